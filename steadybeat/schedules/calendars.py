@@ -1,0 +1,61 @@
+"""Business days: Monday to Friday, or the working days of a country, subdivision or market."""
+
+from calendar import SATURDAY, monthrange
+from datetime import date
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from .errors import ScheduleError, suggestion
+
+if TYPE_CHECKING:
+    from holidays import HolidayBase
+
+
+class Calendar(NamedTuple):
+    code: str
+    subdivision: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.code}-{self.subdivision}" if self.subdivision else self.code
+
+
+@lru_cache(maxsize=256)
+def parse_calendar(name: str) -> Calendar:
+    from holidays.registry import COUNTRIES, FINANCIAL  # Large, and most beats never need it.
+
+    code, _, subdivision = name.strip().upper().replace("_", "-").partition("-")
+    entities = [*COUNTRIES.values(), *FINANCIAL.values()]
+    codes = [known for _, *aliases in entities for known in aliases]
+    if code not in codes:
+        by_name = {title.upper(): known for title, known, *_ in entities}
+        hint = suggestion(
+            by_name.get(code.replace(" ", ""), code),
+            codes,
+            'use a country ("US"), a subdivision ("DE-BY") or a market ("NYSE")',
+        )
+        raise ScheduleError(f'no calendar "{name}"; {hint}', "calendar")
+    if not subdivision:
+        return Calendar(code)
+    subdivisions = {known.upper(): known for known in _holidays(Calendar(code), ()).subdivisions}
+    if subdivision not in subdivisions:
+        hint = f"use one of {', '.join(subdivisions.values())}" if subdivisions else f'use "{code}" alone'
+        raise ScheduleError(f'{code} has no subdivision "{subdivision}"; {hint}', "calendar")
+    return Calendar(code, subdivisions[subdivision])
+
+
+def working_days(calendar: Calendar | None, year: int, month: int) -> list[date]:
+    days = [date(year, month, day) for day in range(1, monthrange(year, month)[1] + 1)]
+    if calendar is None:
+        return [day for day in days if day.weekday() < SATURDAY]
+    # A holiday's make-up working day may fall in the year before or after, and is known only once loaded.
+    holidays = _holidays(calendar, (year - 1, year, year + 1))
+    return [day for day in days if holidays.is_working_day(day)]
+
+
+@lru_cache(maxsize=128)
+def _holidays(calendar: Calendar, years: tuple[int, ...]) -> "HolidayBase":
+    import holidays
+
+    entity = getattr(holidays, calendar.code)
+    loaded: HolidayBase = entity(subdiv=calendar.subdivision, years=years, expand=False)
+    return loaded

@@ -1,0 +1,129 @@
+"""Cron slots: first on a wall clock that never changes, then in a zone whose clock does."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo
+
+from .cron_days import CronDays, days_in_month
+from .wallclock import DAY, END_OF_TIME, SECOND, Span, date_of, first_of, midnight, month_of, span_at
+
+# The rarest pattern, 29 February on a given weekday, can stay away for 40 years.
+_LONGEST_WAIT_IN_MONTHS = 41 * 12
+_LAST_MONTH = month_of(END_OF_TIME)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pattern:
+    """The wall times that an expression matches.
+
+    A day's times are numbered in order, so finding and counting them is arithmetic, however many there are.
+    """
+
+    seconds: tuple[int, ...]
+    minutes: tuple[int, ...]
+    hours: tuple[int, ...]
+    days: CronDays
+    months: tuple[int, ...]
+    years: tuple[int, ...] | None
+    written: tuple[str, ...]  # Second, minute, hour, day of month and month, as the user gave them.
+
+    @property
+    def fixed_time(self) -> bool:
+        return not (self.written[1].startswith("*") or self.written[2].startswith("*"))
+
+    @property
+    def times_a_day(self) -> int:
+        return len(self.hours) * len(self.minutes) * len(self.seconds)
+
+    def first_from(self, wall: int) -> int | None:
+        passed = self._times_before(wall % DAY)
+        if passed == self.times_a_day:
+            wall, passed = wall + DAY, 0
+        today = wall - wall % DAY
+        day = self._first_day_from(today)
+        return None if day is None else day + self._time_number(passed if day == today else 0)
+
+    def count(self, start: int, end: int) -> int:
+        total = 0
+        for month in range(month_of(start), month_of(end) + 1):
+            first = midnight(first_of(month))
+            for number in self._days_in(month):
+                day = first + (number - 1) * DAY
+                if start <= day and day + DAY <= end:
+                    total += self.times_a_day
+                elif start < day + DAY and day < end:
+                    total += self._times_before(end - day) - self._times_before(max(start - day, 0))
+        return total
+
+    def _first_day_from(self, wall: int) -> int | None:
+        this_month, earliest = month_of(wall), date_of(wall).day
+        last_month = self.years[-1] * 12 + 11 if self.years else this_month + _LONGEST_WAIT_IN_MONTHS
+        for month in range(this_month, min(last_month, _LAST_MONTH) + 1):
+            days = self._days_in(month)
+            if days and days[-1] >= earliest:
+                return midnight(first_of(month)) + (days[bisect_left(days, earliest)] - 1) * DAY
+            earliest = 1
+        return None
+
+    def _days_in(self, month: int) -> tuple[int, ...]:
+        year, number = month // 12, month % 12 + 1
+        if number not in self.months or (self.years and year not in self.years):
+            return ()
+        return days_in_month(self.days, year, number)
+
+    def _times_before(self, time_of_day: int) -> int:
+        minutes, second = divmod(-(-time_of_day // SECOND), 60)
+        hour, minute = divmod(minutes, 60)
+        times = bisect_left(self.hours, hour) * len(self.minutes) * len(self.seconds)
+        if hour in self.hours:
+            times += bisect_left(self.minutes, minute) * len(self.seconds)
+            if minute in self.minutes:
+                times += bisect_left(self.seconds, second)
+        return times
+
+    def _time_number(self, number: int) -> int:
+        minutes, second = divmod(number, len(self.seconds))
+        hour, minute = divmod(minutes, len(self.minutes))
+        return (self.hours[hour] * 3600 + self.minutes[minute] * 60 + self.seconds[second]) * SECOND
+
+
+@dataclass(frozen=True, slots=True)
+class Cron:
+    """A fixed time runs once on the night of a clock change; a wildcard hour or minute follows real time."""
+
+    pattern: Pattern
+    zone: ZoneInfo
+
+    def first_from(self, moment: int, origin: int) -> int | None:
+        while True:
+            span = span_at(self.zone, moment)
+            if moment == span.start and self._makes_up_for_gap(span):
+                return moment
+            wall = self.pattern.first_from(self._past_fold(moment, span) + span.offset)
+            if wall is not None and wall - span.offset < span.end:
+                return wall - span.offset
+            # Even an exhausted pattern matches again if the clock is about to go back.
+            if wall is None and span.end - moment > DAY:
+                return None
+            moment = span.end
+
+    def count(self, start: int, end: int, origin: int) -> int:
+        total = 0
+        while start < end:
+            span = span_at(self.zone, start)
+            total += start == span.start and self._makes_up_for_gap(span)
+            first, stop = self._past_fold(start, span), min(end, span.end)
+            if first < stop:
+                total += self.pattern.count(first + span.offset, stop + span.offset)
+            start = stop
+        return total
+
+    def _past_fold(self, moment: int, span: Span) -> int:
+        return max(moment, span.start - span.jump) if span.jump < 0 and self.pattern.fixed_time else moment
+
+    def _makes_up_for_gap(self, span: Span) -> bool:
+        """Whether the span opens with an extra slot, in place of those that the clock skipped."""
+        if span.jump <= 0 or not self.pattern.fixed_time:
+            return False
+        wall = span.start + span.offset
+        return self.pattern.count(wall - span.jump, wall) > 0 and self.pattern.first_from(wall) != wall

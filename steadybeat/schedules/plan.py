@@ -1,0 +1,142 @@
+"""A schedule with its bounds and constraints, in moments and before any spread."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+from zoneinfo import ZoneInfo
+
+from .constraints import Constraints, parse_between
+from .day_rules import parse_day_rules
+from .durations import duration_in_words, parse_duration
+from .errors import ScheduleError, blaming
+from .instants import format_date_or_time, parse_instant, parse_zone
+from .syntax import Kind, Schedule, parse_schedule
+from .wallclock import DAY, END_OF_TIME, START_OF_TIME, YEAR, date_of, micros, to_instant, to_moment, wall_at
+
+# Constraints that have let nothing through for a whole cycle of weekdays and leap years never will.
+_LONGEST_WAIT = 41 * YEAR
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    schedule: Schedule
+    zone: ZoneInfo
+    start: int | None
+    end: int | None  # Included.
+    initial_delay: int | None
+    constraints: Constraints | None
+
+    def origin(self, anchor: int) -> int:
+        """The moment that an interval counts from."""
+        return anchor + (self.initial_delay or 0) if self.start is None else self.start
+
+    def earliest(self, anchor: int) -> int:
+        """Nothing fires before this moment."""
+        start = START_OF_TIME if self.start is None else self.start
+        if self.initial_delay is not None:
+            return max(start, anchor + self.initial_delay)
+        if self.start is None and self.schedule.kind is Kind.INTERVAL:
+            return anchor + 1  # The anchor is on the grid, but the first run is one period later.
+        return start
+
+    def slot_from(self, moment: int, anchor: int, *, before_anchor: bool = False) -> int | None:
+        """The earliest slot at or after `moment`."""
+        if (series := self.schedule.series) is None:
+            return None
+        if not before_anchor:
+            moment = max(moment, self.earliest(anchor))
+        elif self.start is not None:
+            moment = max(moment, self.start)
+        origin, stop = self.origin(anchor), self._stop()
+        give_up = None
+        # The series and the constraints take turns to skip ahead, until they agree.
+        while moment < stop and (slot := series.first_from(moment, origin)) is not None and slot < stop:
+            if self.constraints is None:
+                return slot
+            give_up = give_up or min(stop, slot + _LONGEST_WAIT)
+            if (window := self.constraints.window_from(slot, give_up)) is None:
+                return None
+            if window[0] == slot:
+                return slot
+            moment = window[0]
+        return None
+
+    def allowed_from(self, moment: int, anchor: int) -> int | None:
+        """The earliest moment at or after `moment` that bounds and constraints allow."""
+        moment = max(moment, self.earliest(anchor))
+        if self.constraints is None:
+            return moment if moment < self._stop() else None
+        window = self.constraints.window_from(moment, min(self._stop(), moment + _LONGEST_WAIT))
+        return window[0] if window else None
+
+    def first_from(self, moment: int, anchor: int) -> int | None:
+        """The earliest chance to fire, also for a schedule that has no slots of its own."""
+        return self.slot_from(moment, anchor) if self.schedule.series else self.allowed_from(moment, anchor)
+
+    def count(self, first: int, last: int, anchor: int) -> int:
+        """How many slots lie from one slot to another, both included."""
+        if (series := self.schedule.series) is None:
+            return 0
+        windows = self.constraints.windows(first, last + 1) if self.constraints else [(first, last + 1)]
+        return sum(series.count(start, end, self.origin(anchor)) for start, end in windows)
+
+    def last_slot(self, known: int, until: int, anchor: int) -> int:
+        """The latest slot up to `until`, found by halving the time since a slot that is known."""
+        while (following := self.slot_from(known + 1, anchor)) is not None and following <= until:
+            middle = (following + until + 1) // 2
+            slot = self.slot_from(middle, anchor)
+            if slot is not None and slot <= until:
+                known = slot
+            else:
+                known, until = following, middle
+        return known
+
+    def describe(self) -> str:
+        parts = [self.schedule.describe()]
+        if self.constraints and self.constraints.days:
+            parts.append(self.constraints.days.describe())
+        if self.constraints and self.constraints.hours.between:
+            parts.append("between {} and {}".format(*self.constraints.hours.between))
+        if self.start is not None:
+            parts.append(f"from {self.local_text(self.start)}")
+        if self.end is not None:
+            whole_day = wall_at(self.zone, self.end + 1) % DAY == 0
+            parts.append(
+                f"until {date_of(wall_at(self.zone, self.end)) if whole_day else self.local_text(self.end)}"
+            )
+        if self.initial_delay:
+            parts.append(
+                f"after first waiting {duration_in_words(timedelta(microseconds=self.initial_delay))}"
+            )
+        return ", ".join(parts)
+
+    def local_text(self, moment: int) -> str:
+        return format_date_or_time(to_instant(wall_at(self.zone, moment)).replace(tzinfo=None, microsecond=0))
+
+    def _stop(self) -> int:
+        return END_OF_TIME if self.end is None else min(self.end + 1, END_OF_TIME)
+
+
+def parse_plan(
+    schedule: str,
+    timezone: str,
+    start: str | None,
+    end: str | None,
+    initial_delay: timedelta | None,
+    between: tuple[str, ...] | None,
+    only_on: tuple[str, ...],
+    calendar: str | None,
+    days_off: tuple[date, ...],
+) -> Plan:
+    zone = parse_zone(timezone)
+    parsed = parse_schedule(schedule, zone)
+    with blaming("start"):
+        first = None if start is None else to_moment(parse_instant(start, zone))
+    with blaming("end"):
+        last = None if end is None else to_moment(parse_instant(end, zone, end_of_day=True))
+    if first is not None and last is not None and last < first:
+        raise ScheduleError(f"the end is before the start, {start}", "end")
+    with blaming("initial_delay"):
+        wait = None if initial_delay is None else micros(parse_duration(initial_delay))
+    hours, days = parse_between(between), parse_day_rules(only_on, calendar, days_off)
+    constraints = Constraints(zone, hours, days) if hours.between or days else None
+    return Plan(parsed, zone, first, last, wait, constraints)

@@ -1,0 +1,135 @@
+"""Schedule text, read into its kind, its canonical form and its series of slots."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+from zoneinfo import ZoneInfo
+
+from .cron import Cron
+from .cron_dialects import MACROS, parse_celery_cron, parse_cron
+from .cron_wording import cron_in_words
+from .durations import MONTHS_IN, counted, duration_in_words, format_duration, parse_duration
+from .errors import ScheduleError, suggestion
+from .instants import WEEKDAY_NUMBERS, format_date_or_time, parse_instant, read_date_or_time
+from .series import FixedInterval, MonthInterval, Once, Series
+from .solar import parse_solar
+from .wallclock import micros, to_moment
+
+SHORTEST_INTERVAL = timedelta(seconds=0.1)
+LONGEST_TEXT = 1000
+
+_KEYWORDS = ("every", "delay", "at", "manual", "celery", "solar", "@startup", *MACROS)
+_FORMS = (
+    'write cron such as "0 9 * * *", "every 15m", "delay 2s", "at 2027-01-31 09:00", "manual" or "@startup"'
+)
+
+
+class Kind(StrEnum):
+    CRON = "cron"
+    INTERVAL = "interval"
+    DELAY = "delay"
+    ONCE = "once"
+    MANUAL = "manual"
+    STARTUP = "startup"
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    kind: Kind
+    text: str
+    words: str = ""  # Cron is put into words only on demand.
+    series: Series | None = None
+    delay: timedelta | None = None
+
+    def describe(self) -> str:
+        return cron_in_words(self.series.pattern) if isinstance(self.series, Cron) else self.words
+
+
+def parse_schedule(text: str, zone: ZoneInfo) -> Schedule:
+    if len(text) > LONGEST_TEXT:
+        raise ScheduleError(f"a schedule cannot be longer than {LONGEST_TEXT} characters")
+    words = text.lower().split()
+    text = " ".join(words)
+    match words:
+        case []:
+            raise ScheduleError(f"the schedule is empty; {_FORMS}")
+        case ["manual"]:
+            return Schedule(Kind.MANUAL, text, "Only on demand")
+        case ["@startup"]:
+            return Schedule(Kind.STARTUP, text, "At start-up")
+        case ["@reboot"]:
+            raise ScheduleError('no macro "@reboot"; did you mean "@startup"?')
+        case [macro] if macro in MACROS:
+            return Schedule(Kind.CRON, text, series=Cron(parse_cron(MACROS[macro]), zone))
+        case ["every", *rest]:
+            return _interval(" ".join(rest), zone)
+        case ["delay", *rest]:
+            return _delay(parse_duration(" ".join(rest)))
+        case ["at", *rest]:
+            return _once(" ".join(rest), zone)
+        case ["celery", *rest]:
+            return Schedule(Kind.CRON, text, series=Cron(parse_celery_cron(" ".join(rest)), zone))
+        case ["solar", *rest]:
+            return _solar(rest)
+        case [keyword, *_] if keyword in _KEYWORDS:
+            raise ScheduleError(f'"{keyword}" takes nothing after it')
+        case [macro, *_] if macro.startswith("@"):
+            hint = suggestion(macro, _KEYWORDS, f"use one of {', '.join(MACROS)} or @startup")
+            raise ScheduleError(f'no macro "{macro}"; {hint}')
+        case [word, *rest] if len(rest) < 4 and re.search(r"[a-z]", word):
+            raise ScheduleError(f'no schedule starts with "{word}"; {suggestion(word, _KEYWORDS, _FORMS)}')
+    return Schedule(Kind.CRON, text.upper(), series=Cron(parse_cron(text), zone))
+
+
+def _interval(text: str, zone: ZoneInfo) -> Schedule:
+    if " at " in text or text in WEEKDAY_NUMBERS:
+        raise ScheduleError(
+            '"every" takes a length of time; for a day or time use cron, such as "0 9 * * MON"'
+        )
+    if text.isalpha():
+        text = f"1 {text}"
+    if (match := re.fullmatch(r"([0-9.]+) ?([a-z]+)", text)) and match[2] in MONTHS_IN:
+        return _month_interval(match[1], MONTHS_IN[match[2]], zone)
+    period = parse_duration(text)
+    if period < SHORTEST_INTERVAL:
+        raise ScheduleError(f"an interval cannot be shorter than {format_duration(SHORTEST_INTERVAL)}")
+    series = FixedInterval(micros(period))
+    return Schedule(
+        Kind.INTERVAL, f"every {format_duration(period)}", _every(duration_in_words(period)), series
+    )
+
+
+def _month_interval(amount: str, months_in_unit: int, zone: ZoneInfo) -> Schedule:
+    if not amount.isdigit() or not 1 <= (months := int(amount) * months_in_unit) <= 1200:
+        raise ScheduleError("an interval in months or years is a whole number, from 1 month to 100 years")
+    length = counted(months, "month") if months % 12 else counted(months // 12, "year")
+    return Schedule(Kind.INTERVAL, f"every {length}", _every(length), MonthInterval(months, zone))
+
+
+def _every(length: str) -> str:
+    return "Every " + re.sub(r"^1 (\w+)$", r"\1", length)
+
+
+def _delay(delay: timedelta) -> Schedule:
+    words = f"{duration_in_words(delay)} after the previous run ends"
+    return Schedule(Kind.DELAY, f"delay {format_duration(delay)}", words, delay=delay)
+
+
+def _once(text: str, zone: ZoneInfo) -> Schedule:
+    written = read_date_or_time(text)
+    when = format_date_or_time(written)
+    return Schedule(
+        Kind.ONCE, f"at {when}", f"Once, at {when}", Once(to_moment(parse_instant(written, zone)))
+    )
+
+
+def _solar(words: list[str]) -> Schedule:
+    solar = parse_solar(words)
+    event = " ".join(reversed(solar.event.split("_"))).replace("noon solar", "solar noon")
+    return Schedule(
+        Kind.CRON,
+        f"solar {solar.event} {solar.latitude} {solar.longitude}",
+        f"At {event}, at latitude {solar.latitude} and longitude {solar.longitude}",
+        solar,
+    )

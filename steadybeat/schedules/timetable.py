@@ -1,0 +1,193 @@
+"""When a job fires: what the rest of Steadybeat asks of this package."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from functools import lru_cache
+from hashlib import sha256
+from itertools import islice
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from .cron import Cron
+from .cron_wording import plain_crontab
+from .durations import duration_in_words, parse_duration
+from .errors import ScheduleError, blaming
+from .instants import parse_instant
+from .plan import Plan, parse_plan
+from .syntax import Kind
+from .viability import check_fires
+from .wallclock import SECOND, micros, to_instant, to_moment
+
+_MILLISECOND = SECOND // 1000
+_cached_plan = lru_cache(maxsize=4096)(parse_plan)
+
+
+class Stretch(NamedTuple):
+    count: int  # type: ignore[assignment]  # It hides tuple.count, which nobody needs here.
+    last: datetime
+    before_last: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class Timetable:
+    """A job's schedule, zone, bounds, constraints and spread.
+
+    Every instant passed in is aware. `anchor` is the one at which the job's schedule took effect.
+    """
+
+    _plan: Plan
+    _offset: int | None = None  # This job's share of `spread`.
+
+    @classmethod
+    def build(
+        cls,
+        schedule: str,
+        *,
+        timezone: str = "UTC",
+        start: str | None = None,
+        end: str | None = None,
+        initial_delay: timedelta | None = None,
+        between: tuple[str, str] | None = None,
+        only_on: tuple[str, ...] = (),
+        calendar: str | None = None,
+        days_off: tuple[date, ...] = (),
+        spread: timedelta | None = None,
+        seed: str = "",
+    ) -> "Timetable":
+        hours = None if between is None else tuple(between)
+        plan = _cached_plan(
+            schedule, timezone, start, end, initial_delay, hours, tuple(only_on), calendar, tuple(days_off)
+        )
+        return cls(plan, _share_of(spread, seed, plan.schedule.kind) if spread else None)
+
+    @property
+    def kind(self) -> Kind:
+        return self._plan.schedule.kind
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return self._plan.zone
+
+    @property
+    def text(self) -> str:
+        return self._plan.schedule.text
+
+    @property
+    def delay(self) -> timedelta | None:
+        return self._plan.schedule.delay
+
+    @property
+    def only_on(self) -> tuple[str, ...]:
+        constraints = self._plan.constraints
+        return constraints.days.only_on if constraints and constraints.days else ()
+
+    @property
+    def between(self) -> tuple[str, str] | None:
+        return self._plan.constraints.hours.between if self._plan.constraints else None
+
+    def describe(self) -> str:
+        if not self._offset:
+            return self._plan.describe()
+        return f"{self._plan.describe()}, spread by {duration_in_words(timedelta(microseconds=self._offset))}"
+
+    def first(self, now: datetime, anchor: datetime) -> datetime | None:
+        """The first slot, `now` included, of a job that is created, rescheduled or resumed at `now`."""
+        if self.kind in (Kind.MANUAL, Kind.STARTUP):
+            return None
+        return self._slot(self._plan.first_from(self._moment(now), to_moment(anchor)))
+
+    def next_after(self, after: datetime, anchor: datetime) -> datetime | None:
+        return self._slot(self._plan.slot_from(self._moment(after) + 1, to_moment(anchor)))
+
+    def cycle_after(self, ended: datetime, anchor: datetime) -> datetime | None:
+        """When a second-delay job starts again after a cycle that ended at `ended`."""
+        if self.delay is None:
+            return None
+        return self._slot(self._plan.allowed_from(to_moment(ended) + micros(self.delay), to_moment(anchor)))
+
+    def allows(self, instant: datetime, anchor: datetime) -> bool:
+        moment = self._moment(instant)
+        return self._plan.allowed_from(moment, to_moment(anchor)) == moment
+
+    def slots(
+        self, after: datetime, until: datetime, anchor: datetime, *, before_anchor: bool = False
+    ) -> Iterator[datetime]:
+        """The slots later than `after`, up to and including `until`."""
+        moment, last, anchored = self._moment(after), self._moment(until), to_moment(anchor)
+        while True:
+            slot = self._plan.slot_from(moment + 1, anchored, before_anchor=before_anchor)
+            if slot is None or slot > last:
+                return
+            yield self._instant(moment := slot)
+
+    def stretch(self, first: datetime, until: datetime, anchor: datetime) -> Stretch:
+        """Sum up the slots from `first`, a known slot, to `until`, both included, without visiting each."""
+        plan, start, end, anchored = self._plan, self._moment(first), self._moment(until), to_moment(anchor)
+        second = plan.slot_from(start + 1, anchored)
+        if second is None or second > end:
+            return Stretch(1, self._instant(start), None)
+        last = plan.last_slot(second, end, anchored)
+        before_last = plan.last_slot(start, last - 1, anchored)
+        # `first` is counted apart: after an update of zone or holiday data it may no longer be a slot.
+        return Stretch(
+            1 + plan.count(second, last, anchored), self._instant(last), self._instant(before_last)
+        )
+
+    def upcoming(self, after: datetime, count: int, anchor: datetime | None = None) -> list[datetime]:
+        """The next slots in the job's zone. A second-delay job is shown as if its cycles took no time."""
+        slots = self._preview(self._moment(after), to_moment(anchor or after))
+        return [self._instant(slot).astimezone(self.zone) for slot in islice(slots, max(count, 0))]
+
+    def check_fires(self, now: datetime) -> None:
+        """Refuse a timetable that would never fire from `now` on, or would silently miss whole months."""
+        check_fires(self._plan, self._moment(now), to_moment(now))
+
+    def unix_crontab(self) -> str | None:
+        """The same slots as a plain five-field crontab, if one can say them."""
+        plan, series = self._plan, self._plan.schedule.series
+        extras = (plan.start, plan.end, plan.initial_delay, plan.constraints, self._offset)
+        if isinstance(series, Cron) and all(extra is None for extra in extras):
+            return plain_crontab(series.pattern)
+        return None
+
+    def _preview(self, after: int, anchor: int) -> Iterator[int]:
+        if self.kind in (Kind.MANUAL, Kind.STARTUP):
+            return
+        step = 1 if self.delay is None else max(micros(self.delay), _MILLISECOND)
+        slot = self._plan.first_from(after, anchor)
+        while slot is not None:
+            if slot > after:
+                yield slot
+            slot = self._plan.first_from(slot + step, anchor)
+
+    def _moment(self, instant: datetime) -> int:
+        return to_moment(instant) - (self._offset or 0)
+
+    def _instant(self, moment: int) -> datetime:
+        return to_instant(moment + (self._offset or 0))
+
+    def _slot(self, moment: int | None) -> datetime | None:
+        return None if moment is None else self._instant(moment)
+
+
+def _share_of(spread: timedelta, seed: str, kind: Kind) -> int:
+    if kind in (Kind.DELAY, Kind.STARTUP):
+        raise ScheduleError("this schedule has no fixed times to spread; remove the spread", "spread")
+    steps, step = _spread_steps(spread)
+    # Not hash(): every beat, and every release, must come to the same offset.
+    return int.from_bytes(sha256(seed.encode()).digest()[:8]) % steps * step
+
+
+@lru_cache(maxsize=256)
+def _spread_steps(spread: timedelta) -> tuple[int, int]:
+    with blaming("spread"):
+        width = micros(parse_duration(spread))
+    step = SECOND if width >= 60 * SECOND else _MILLISECOND
+    return max(width // step, 1), step
+
+
+def preview(schedule: str, *, timezone: str = "UTC", after: datetime, count: int = 10) -> list[datetime]:
+    """The next `count` slots strictly later than `after`, which is read in the zone if it is naive."""
+    timetable = Timetable.build(schedule, timezone=timezone)
+    return timetable.upcoming(parse_instant(after, timetable.zone), count)

@@ -1,0 +1,92 @@
+"""Refusal of plans that are well formed but would never fire, or would miss whole months."""
+
+from dataclasses import replace
+
+from .errors import ScheduleError
+from .plan import Plan
+from .syntax import Kind
+from .wallclock import END_OF_TIME, first_of, midnight, moment_of, month_of, wall_at
+
+# In four years every month length has come round, and a month has begun on every weekday.
+_MONTHS_CHECKED = 48
+
+
+def check_fires(plan: Plan, now: int, anchor: int) -> None:
+    if plan.schedule.kind is Kind.MANUAL:
+        return
+    if plan.first_from(now, anchor) is None:
+        raise _why_it_never_fires(plan, now, anchor)
+    if (month := _first_dropped_month(plan, now, anchor)) is not None:
+        raise ScheduleError(
+            f"this would skip whole months, first {first_of(month):%B %Y}, because a constraint drops a run "
+            f"and does not move it; {_what_was_meant(plan)}",
+            "only_on",
+        )
+
+
+def _why_it_never_fires(plan: Plan, now: int, anchor: int) -> ScheduleError:
+    """Put the plan together again piece by piece, and blame the piece that silences it."""
+    if plan.end is not None and plan.end < now:
+        return ScheduleError("the end is in the past", "end")
+
+    trial = replace(plan, start=None, end=None, initial_delay=None, constraints=None)
+    if trial.first_from(now, anchor) is None:
+        if plan.schedule.kind is Kind.ONCE:
+            return ScheduleError(f"this time is in the past; it is now {plan.local_text(now)} in {plan.zone}")
+        return ScheduleError("this never fires: no date to come matches it")
+    trial = replace(trial, start=plan.start)
+    if trial.first_from(now, anchor) is None:
+        return ScheduleError("the schedule has no time left after this start", "start")
+    trial = replace(trial, initial_delay=plan.initial_delay)
+    if trial.first_from(now, anchor) is None:
+        return ScheduleError("the schedule has no time left after this delay", "initial_delay")
+
+    first = replace(plan, end=None).first_from(now, anchor)
+    if first is not None:
+        return ScheduleError(f"the end is before the first run, {plan.local_text(first)}", "end")
+    if plan.constraints and plan.constraints.hours.between:
+        trial = replace(trial, constraints=replace(plan.constraints, days=None))
+        if trial.first_from(now, anchor) is None:
+            return ScheduleError("this never fires: no time of the schedule is inside the window", "between")
+    return ScheduleError(
+        "this never fires: no day of the schedule meets all of these constraints at once", "only_on"
+    )
+
+
+def _first_dropped_month(plan: Plan, now: int, anchor: int) -> int | None:
+    constraints = plan.constraints
+    if constraints is None or constraints.days is None:
+        return None
+    any_day = replace(plan, constraints=replace(constraints, days=None))
+    # Days off are listed one by one, so a month lost to them is no surprise.
+    days = replace(constraints.days, days_off=frozenset())
+    chosen_days = replace(plan, constraints=replace(constraints, days=days))
+
+    begins = max(now, plan.earliest(anchor))
+    ends = END_OF_TIME if plan.end is None else plan.end + 1
+    next_month = month_of(wall_at(plan.zone, begins)) + 1
+    for month in range(next_month, next_month + _MONTHS_CHECKED):
+        start, end = (moment_of(plan.zone, midnight(first_of(each))) for each in (month, month + 1))
+        if end > ends:
+            break
+        if not _fires_within(chosen_days, start, end, anchor) and _fires_within(any_day, start, end, anchor):
+            return month
+    return None
+
+
+def _fires_within(plan: Plan, start: int, end: int, anchor: int) -> bool:
+    return replace(plan, end=end - 1).first_from(start, anchor) is not None
+
+
+def _what_was_meant(plan: Plan) -> str:
+    days = plan.constraints.days if plan.constraints else None
+    if days and (days.business or "weekdays" in days.week_parts):
+        return (
+            'use a daily schedule with only_on "first business day", "last business day" or a '
+            '"business day N" that every month has (in code, on_first_business_day_of_month(), '
+            "on_last_business_day_of_month() or on_business_day(n))"
+        )
+    return (
+        'choose the day in the schedule itself, such as "0 0 9 ? * MON#1" for the first Monday '
+        'or "celery 0 9 13 * fri" for Friday the 13th'
+    )
