@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from importlib import import_module
+
+from cronsim import CronSim
 
 from .cron import Pattern
 from .cron_days import LAST, CronDays, MovingDay
 from .cron_fields import CRON_WEEKDAYS, MONTHS, runs_of
 from .durations import counted
+from .wallclock import to_instant
 
 _NTH = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", LAST: "last"}
 
@@ -44,13 +46,9 @@ def _ranges(values: tuple[int, ...]) -> str:
 
 @lru_cache(maxsize=1024)
 def cron_in_words(pattern: Pattern) -> str:
-    # cron-descriptor cannot tell OR from AND between the day fields, so it is asked about the time only.
-    descriptor = import_module("cron_descriptor")
-    options = descriptor.Options()
-    options.locale_code, options.use_24hour_time_format = "en_US", True
-    second, minute, hour = _time_fields(pattern)
-    fields = f"{minute} {hour} * * *" if pattern.seconds == (0,) else f"{second} {minute} {hour} * * *"
-    parts = [descriptor.get_description(fields, options), _days_in_words(pattern.days)]
+    # cronsim knows neither Quartz's day forms nor years, so it is asked about the time of day only.
+    times = CronSim(f"{' '.join(_time_fields(pattern))} * * *", to_instant(0)).explain()
+    parts = [times.removesuffix(" every day"), _days_in_words(pattern.days)]
     if len(pattern.months) < 12:
         parts.append("in " + listed(_named_runs(pattern.months, lambda month: MONTHS[month - 1].title())))
     if pattern.years:

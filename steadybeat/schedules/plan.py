@@ -9,11 +9,14 @@ from .day_rules import parse_day_rules
 from .durations import duration_in_words, parse_duration
 from .errors import ScheduleError, blaming
 from .instants import format_date_or_time, parse_instant, parse_zone
+from .solar import Solar
 from .syntax import Kind, Schedule, parse_schedule
 from .wallclock import DAY, END_OF_TIME, START_OF_TIME, YEAR, date_of, micros, to_instant, to_moment, wall_at
 
 # Constraints that have let nothing through for a whole cycle of weekdays and leap years never will.
 _LONGEST_WAIT = 41 * YEAR
+# Solar events are slow to compute, and repeat from year to year.
+_LONGEST_SOLAR_WAIT = 4 * YEAR
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,12 +50,12 @@ class Plan:
         elif self.start is not None:
             moment = max(moment, self.start)
         origin, stop = self.origin(anchor), self._stop()
-        give_up = None
+        patience, give_up = _LONGEST_SOLAR_WAIT if isinstance(series, Solar) else _LONGEST_WAIT, None
         # The series and the constraints take turns to skip ahead, until they agree.
         while moment < stop and (slot := series.first_from(moment, origin)) is not None and slot < stop:
             if self.constraints is None:
                 return slot
-            give_up = give_up or min(stop, slot + _LONGEST_WAIT)
+            give_up = give_up or min(stop, slot + patience)
             if (window := self.constraints.window_from(slot, give_up)) is None:
                 return None
             if window[0] == slot:

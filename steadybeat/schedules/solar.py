@@ -89,4 +89,7 @@ def _event_on(solar: Solar, day: int) -> int | None:
             found = search(sun, start=noon, use_center=solar.event.startswith(("dawn", "dusk")))
         except ephem.CircumpolarError:
             return None
+        # On the edge of the polar night ephem answers with the event of the day before or after.
+        if abs(found - noon) > 18 * ephem.hour:
+            return None
     return round(to_moment(found.datetime().replace(tzinfo=UTC)) / SECOND) * SECOND
