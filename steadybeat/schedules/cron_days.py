@@ -80,9 +80,7 @@ def parse_days(day_text: str, weekday_text: str, weekday_field: Field) -> CronDa
 
     # Debian's rule: the fields are alternatives unless one starts with a star, even "*/2".
     either = day_text[0] not in "*?" and weekday_text[0] not in "*?"
-    return CronDays(
-        tuple(sorted(days)), tuple(sorted(weekdays)), tuple(moving_days), tuple(nth_weekdays), either
-    )
+    return CronDays(tuple(sorted(days)), tuple(sorted(weekdays)), tuple(moving_days), tuple(nth_weekdays), either)
 
 
 def _read_moving_day(item: str) -> MovingDay | None:

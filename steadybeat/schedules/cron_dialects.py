@@ -78,8 +78,7 @@ def parse_celery_cron(text: str) -> Pattern:
     fields = text.lower().split()
     if len(fields) != 5:
         raise ScheduleError(
-            '"celery" takes 5 fields (minute, hour, day of month, month, day of week); '
-            f"this has {len(fields)}"
+            f'"celery" takes 5 fields (minute, hour, day of month, month, day of week); this has {len(fields)}'
         )
     minute, hour, day, month, weekday = fields
     return Pattern(

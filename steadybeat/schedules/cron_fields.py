@@ -96,9 +96,7 @@ class Field:
                 "(with six or seven fields, seconds come first)"
             )
         names = f" or {self.names[0][:3].upper()}-{self.names[-1][:3].upper()}" if self.names else ""
-        return ScheduleError(
-            f'{self.name} "{text}" is not a value or range within {self.low}-{self.high}{names}'
-        )
+        return ScheduleError(f'{self.name} "{text}" is not a value or range within {self.low}-{self.high}{names}')
 
 
 SECOND = Field("second", 0, 59)

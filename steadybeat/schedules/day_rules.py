@@ -66,9 +66,7 @@ def _business_day_in_words(number: int) -> str:
     return f"business day {abs(number)} {'of' if number > 0 else 'from the end of'} the month"
 
 
-def parse_day_rules(
-    only_on: tuple[str, ...], calendar: str | None, days_off: tuple[date, ...]
-) -> DayRules | None:
+def parse_day_rules(only_on: tuple[str, ...], calendar: str | None, days_off: tuple[date, ...]) -> DayRules | None:
     words = {_read_word(word) for word in only_on}
     business = any(word.startswith("business") for word in words)
     if not business and (calendar or days_off):
@@ -121,9 +119,7 @@ def open_days(rules: DayRules, year: int, month: int) -> tuple[int, ...]:
     length = monthrange(year, month)[1]
     days = [date(year, month, day) for day in range(1, length + 1)]
     if rules.business:
-        days = working = [
-            day for day in working_days(rules.calendar, year, month) if day not in rules.days_off
-        ]
+        days = working = [day for day in working_days(rules.calendar, year, month) if day not in rules.days_off]
         for number in rules.business_days:
             wanted = working[number - 1 if number > 0 else number] if abs(number) <= len(working) else None
             days = [day for day in days if day == wanted]

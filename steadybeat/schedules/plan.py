@@ -103,13 +103,9 @@ class Plan:
             parts.append(f"from {self.local_text(self.start)}")
         if self.end is not None:
             whole_day = wall_at(self.zone, self.end + 1) % DAY == 0
-            parts.append(
-                f"until {date_of(wall_at(self.zone, self.end)) if whole_day else self.local_text(self.end)}"
-            )
+            parts.append(f"until {date_of(wall_at(self.zone, self.end)) if whole_day else self.local_text(self.end)}")
         if self.initial_delay:
-            parts.append(
-                f"after first waiting {duration_in_words(timedelta(microseconds=self.initial_delay))}"
-            )
+            parts.append(f"after first waiting {duration_in_words(timedelta(microseconds=self.initial_delay))}")
         return ", ".join(parts)
 
     def local_text(self, moment: int) -> str:

@@ -20,9 +20,7 @@ SHORTEST_INTERVAL = timedelta(seconds=0.1)
 LONGEST_TEXT = 1000
 
 _KEYWORDS = ("every", "delay", "at", "manual", "celery", "solar", "@startup", *MACROS)
-_FORMS = (
-    'write cron such as "0 9 * * *", "every 15m", "delay 2s", "at 2027-01-31 09:00", "manual" or "@startup"'
-)
+_FORMS = 'write cron such as "0 9 * * *", "every 15m", "delay 2s", "at 2027-01-31 09:00", "manual" or "@startup"'
 
 
 class Kind(StrEnum):
@@ -84,9 +82,7 @@ def parse_schedule(text: str, zone: ZoneInfo) -> Schedule:
 
 def _interval(text: str, zone: ZoneInfo) -> Schedule:
     if " at " in text or text in WEEKDAY_NUMBERS:
-        raise ScheduleError(
-            '"every" takes a length of time; for a day or time use cron, such as "0 9 * * MON"'
-        )
+        raise ScheduleError('"every" takes a length of time; for a day or time use cron, such as "0 9 * * MON"')
     if text.isalpha():
         text = f"1 {text}"
     if (match := re.fullmatch(r"([0-9.]+) ?([a-z]+)", text)) and match[2] in MONTHS_IN:
@@ -95,9 +91,7 @@ def _interval(text: str, zone: ZoneInfo) -> Schedule:
     if period < SHORTEST_INTERVAL:
         raise ScheduleError(f"an interval cannot be shorter than {format_duration(SHORTEST_INTERVAL)}")
     series = FixedInterval(micros(period))
-    return Schedule(
-        Kind.INTERVAL, f"every {format_duration(period)}", _every(duration_in_words(period)), series
-    )
+    return Schedule(Kind.INTERVAL, f"every {format_duration(period)}", _every(duration_in_words(period)), series)
 
 
 def _month_interval(amount: str, months_in_unit: int, zone: ZoneInfo) -> Schedule:
@@ -119,9 +113,7 @@ def _delay(delay: timedelta) -> Schedule:
 def _once(text: str, zone: ZoneInfo) -> Schedule:
     written = read_date_or_time(text)
     when = format_date_or_time(written)
-    return Schedule(
-        Kind.ONCE, f"at {when}", f"Once, at {when}", Once(to_moment(parse_instant(written, zone)))
-    )
+    return Schedule(Kind.ONCE, f"at {when}", f"Once, at {when}", Once(to_moment(parse_instant(written, zone))))
 
 
 def _solar(words: list[str]) -> Schedule:

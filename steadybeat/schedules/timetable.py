@@ -130,9 +130,7 @@ class Timetable:
         last = plan.last_slot(second, end, anchored)
         before_last = plan.last_slot(start, last - 1, anchored)
         # `first` is counted apart: after an update of zone or holiday data it may no longer be a slot.
-        return Stretch(
-            1 + plan.count(second, last, anchored), self._instant(last), self._instant(before_last)
-        )
+        return Stretch(1 + plan.count(second, last, anchored), self._instant(last), self._instant(before_last))
 
     def upcoming(self, after: datetime, count: int, anchor: datetime | None = None) -> list[datetime]:
         """The next slots in the job's zone. A second-delay job is shown as if its cycles took no time."""

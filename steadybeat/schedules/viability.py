@@ -48,9 +48,7 @@ def _why_it_never_fires(plan: Plan, now: int, anchor: int) -> ScheduleError:
         trial = replace(trial, constraints=replace(plan.constraints, days=None))
         if trial.first_from(now, anchor) is None:
             return ScheduleError("this never fires: no time of the schedule is inside the window", "between")
-    return ScheduleError(
-        "this never fires: no day of the schedule meets all of these constraints at once", "only_on"
-    )
+    return ScheduleError("this never fires: no day of the schedule meets all of these constraints at once", "only_on")
 
 
 def _first_dropped_month(plan: Plan, now: int, anchor: int) -> int | None:

@@ -14,9 +14,7 @@ from steadybeat.schedules import ScheduleError, Timetable, preview
 from steadybeat.schedules.cron_dialects import parse_celery_cron
 
 app = Celery(set_as_current=False)
-thorough = settings(
-    deadline=None, max_examples=150, derandomize=True, suppress_health_check=list(HealthCheck)
-)
+thorough = settings(deadline=None, max_examples=150, derandomize=True, suppress_health_check=list(HealthCheck))
 
 
 def fields(low, high, *names):
@@ -42,17 +40,17 @@ def test_crontab_gives_celerys_values_and_next_time(row, after):
     after = after.replace(microsecond=0)
     theirs = crontab(minute, hour, weekday, day, month, nowfun=lambda: after, app=app)
     ours = parse_celery_cron(" ".join(row))
-    assert [
-        set(values) for values in (ours.minutes, ours.hours, ours.days.days, ours.months, ours.days.weekdays)
-    ] == [theirs.minute, theirs.hour, theirs.day_of_month, theirs.month_of_year, theirs.day_of_week]
-    assert preview(f"celery {' '.join(row)}", after=after, count=1) == [
-        after + theirs.remaining_estimate(after)
+    assert [set(values) for values in (ours.minutes, ours.hours, ours.days.days, ours.months, ours.days.weekdays)] == [
+        theirs.minute,
+        theirs.hour,
+        theirs.day_of_month,
+        theirs.month_of_year,
+        theirs.day_of_week,
     ]
+    assert preview(f"celery {' '.join(row)}", after=after, count=1) == [after + theirs.remaining_estimate(after)]
 
 
-@pytest.mark.parametrize(
-    "weekday", ["thurs", "mon/2", "1-3-5", "*/2/3", "feb", "1/2", "7", "*/0", "1-", "1,", "*/"]
-)
+@pytest.mark.parametrize("weekday", ["thurs", "mon/2", "1-3-5", "*/2/3", "feb", "1/2", "7", "*/0", "1-", "1,", "*/"])
 def test_odd_field_is_read_or_refused_as_celery_does(weekday):
     try:
         expected = crontab(day_of_week=weekday, app=app).day_of_week

@@ -100,9 +100,7 @@ def test_month_of_days_off_is_accepted():
 
 
 def test_year_of_missed_seconds_is_counted_without_visiting_them():
-    timetable = build(
-        "* * * * * ?", timezone="Europe/Berlin", only_on=("weekdays",), between=("9:00", "17:00")
-    )
+    timetable = build("* * * * * ?", timezone="Europe/Berlin", only_on=("weekdays",), between=("9:00", "17:00"))
     first = datetime(2027, 1, 1, 8, tzinfo=UTC)
     started = time.process_time()
     stretch = timetable.stretch(first, datetime(2028, 1, 1, tzinfo=UTC), NOW)

@@ -8,9 +8,7 @@ from hypothesis import strategies as st
 
 from steadybeat.schedules import ScheduleError, Timetable
 
-thorough = settings(
-    deadline=None, max_examples=150, derandomize=True, suppress_health_check=list(HealthCheck)
-)
+thorough = settings(deadline=None, max_examples=150, derandomize=True, suppress_health_check=list(HealthCheck))
 
 CLOCK_CHANGES = [
     ("America/New_York", "2027-03-14 07:00"),
@@ -51,9 +49,7 @@ DAY_RULES = {
     ("sat", "sun"): lambda day: day.weekday() >= 5,
     ("day 31",): lambda day: day.day == monthrange(day.year, day.month)[1],
     ("business days", "friday"): lambda day: day.weekday() == 4,
-    ("first business day",): lambda day: (
-        day.weekday() < 5 if day.day == 1 else day.day < 4 and not day.weekday()
-    ),
+    ("first business day",): lambda day: day.weekday() < 5 if day.day == 1 else day.day < 4 and not day.weekday(),
     (): lambda day: True,
 }
 
@@ -82,9 +78,7 @@ def test_next_slot_is_strictly_later_in_every_zone(schedule, place):
 def test_stretch_equals_visiting_every_slot(schedule, place, between, only_on, spread, outage):
     zone, anchor = place
     end = str(anchor.date() + timedelta(days=100))
-    timetable = Timetable.build(
-        schedule, timezone=zone, between=between, only_on=only_on, spread=spread, end=end
-    )
+    timetable = Timetable.build(schedule, timezone=zone, between=between, only_on=only_on, spread=spread, end=end)
     if first := timetable.first(anchor, anchor):
         slots = [first, *islice(timetable.slots(first, first + outage, anchor), 500)]
         until = slots[-1] if len(slots) > 500 else first + outage
@@ -107,9 +101,7 @@ def test_constraints_equal_filtering_every_slot(schedule, place, between, only_o
         return start <= local.time() < end if start < end else not end <= local.time() < start
 
     every_slot = list(Timetable.build(schedule, timezone=zone).slots(after, until, after))
-    timetable = Timetable.build(
-        schedule, timezone=zone, between=between, only_on=only_on, end=until.isoformat()
-    )
+    timetable = Timetable.build(schedule, timezone=zone, between=between, only_on=only_on, end=until.isoformat())
     expected = list(filter(allowed, every_slot))
     assert list(timetable.slots(after, until, after)) == expected
     assert [slot for slot in every_slot if timetable.allows(slot, after)] == expected

@@ -1,0 +1,1 @@
+"""Alert rules, their outbox and its channels."""

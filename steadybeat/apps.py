@@ -1,0 +1,21 @@
+from importlib import import_module
+
+from django.apps import AppConfig
+
+# Each connects its signal receivers, system checks or Celery tasks when imported.
+_SELF_CONNECTING = (
+    "tasks.alerting",
+    "tasks.executor_tasks",
+    "tasks.run_log",
+    "tasks.worker",
+)
+
+
+class SteadybeatConfig(AppConfig):
+    name = "steadybeat"
+    verbose_name = "Steadybeat"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        for module in _SELF_CONNECTING:
+            import_module(f"steadybeat.{module}")

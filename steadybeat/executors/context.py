@@ -1,0 +1,79 @@
+"""The `run` that an executor receives."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Protocol
+
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.secrets import Masker
+
+
+class Host(Protocol):
+    """What a run needs from the place where it executes: a worker, or a test."""
+
+    @property
+    def cancelled(self) -> bool: ...
+
+    def note(self, text: str, level: int) -> None: ...
+
+    def progress(self, done: float, total: float | None, message: str) -> None: ...
+
+    def map(self, level: str, items: Iterable[Any]) -> int: ...
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One share of a sharded run."""
+
+    index: int
+    total: int
+    parameter: Any = None
+
+
+@dataclass(eq=False, kw_only=True)
+class RunContext:
+    """One attempt at one slot. Its methods are safe to call from threads and from `async` code."""
+
+    id: str
+    job_name: str
+    settings: Any = field(repr=False)
+    scheduled_for: datetime
+    """The slot, in the job's zone. For a manual run, the time it was asked for."""
+    attempt: int = 1
+    idempotency_key: str
+    """The same for every attempt of a slot."""
+    last_success_at: datetime | None = None
+    shard: Shard | None = None
+    host: Host = field(repr=False)
+    mask: Masker = field(default_factory=Masker, repr=False)
+    verdict: Outcome | None = field(default=None, repr=False)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the run has been asked to stop. A long body should look now and then, and return."""
+        return self.host.cancelled
+
+    def note(self, message: object, level: int = logging.INFO) -> None:
+        """Add a line to the run's log."""
+        self.host.note(self.mask(str(message)), level)
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        self.host.progress(float(done), None if total is None else float(total), self.mask(str(message)))
+
+    def map(self, level: str, items: Iterable[Any]) -> int:
+        """Have the executor's method `level` called for each item, on any worker. Returns their number."""
+        return self.host.map(level, items)
+
+    def progressing(self, message: str = "") -> None:
+        """State that the run is in progress, withdrawing any verdict given so far."""
+        self.verdict = None
+        if message:
+            self.note(message)
+
+    def succeeded(self, output: Any = None) -> None:
+        self.verdict = Outcome(Status.SUCCEEDED, output)
+
+    def errored(self, error: BaseException | str = "the executor reported an error", output: Any = None) -> None:
+        self.verdict = Outcome.of_error(error, output)

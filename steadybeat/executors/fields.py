@@ -1,0 +1,67 @@
+"""The building blocks of the job model."""
+
+import difflib
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
+
+from steadybeat.schedules import format_duration, parse_duration
+
+NAME_LIMIT = 200
+
+
+class Section(BaseModel):
+    """A part of a job's definition: immutable, and intolerant of unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The tail of an error message that offers the closest choice, if one is close."""
+    closest = difflib.get_close_matches(word.lower(), list(choices), n=1)
+    return f'; did you mean "{closest[0]}"?' if closest else ""
+
+
+def lowered(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def listed(value: Any) -> Any:
+    """Lets a single value, or values separated by commas, stand for a list."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return value if isinstance(value, list | tuple | set | frozenset) else [value]
+
+
+def _duration(value: Any) -> timedelta:
+    if isinstance(value, bool) or not isinstance(value, str | int | float | timedelta):
+        raise ValueError("must be a duration, such as 30s or 10m")
+    return parse_duration(value)
+
+
+def _positive(duration: timedelta) -> timedelta:
+    if not duration:
+        raise ValueError("must be longer than zero; leave it out to do without")
+    return duration
+
+
+def _name(text: str) -> str:
+    text = text.strip()
+    if not 0 < len(text) <= NAME_LIMIT:
+        raise ValueError(f"must have 1 to {NAME_LIMIT} characters")
+    if not text.isprintable():
+        raise ValueError("must not hold line breaks, tabs or invisible characters")
+    return text
+
+
+Duration = Annotated[
+    timedelta,
+    BeforeValidator(_duration),
+    PlainSerializer(format_duration, when_used="json"),
+    WithJsonSchema({"type": "string", "examples": ["30s", "10m"]}),
+]
+PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
+Name = Annotated[str, AfterValidator(_name)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]

@@ -1,0 +1,145 @@
+"""The one job model behind files, code, the API and the console."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic_core import to_jsonable_python
+
+from steadybeat.executors.fields import Name, Section
+from steadybeat.executors.outcome import storable_text
+from steadybeat.executors.policy import TIMING_FIELDS, Overlap, Policy
+from steadybeat.executors.problems import InvalidJobError, Problem, field_problem, problems_from
+from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.secrets import refers_to_secret
+from steadybeat.schedules import Kind, ScheduleError, Timetable
+
+SETTINGS_LIMIT = 64 * 1024
+_LEADING_KEYS = ("name", "description", "executor", "schedule", "timezone", "enabled", "settings")
+
+
+class TaskCall(Section):
+    """The settings of a job whose executor is a plain Celery task."""
+
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    options: dict[str, Any] = {}
+    """Passed to `apply_async`."""
+
+
+class JobSpec(Policy):
+    """A job's definition. Build one with `parse_job`, which also checks what spans several fields."""
+
+    name: Name
+    executor: str = Field(max_length=255)
+    schedule: str = Field(max_length=1000)
+    timezone: str = "UTC"
+    settings: dict[str, Any] = {}
+    description: str = Field(default="", max_length=10_000)
+    enabled: bool = True
+
+    @field_validator("description", "executor")
+    @classmethod
+    def _storable(cls, text: str) -> str:
+        return storable_text(text).strip()
+
+    @field_validator("settings")
+    @classmethod
+    def _plain_and_small(cls, settings: dict[str, Any]) -> Any:
+        plain = to_jsonable_python(settings)
+        size = len(json.dumps(plain, ensure_ascii=False, allow_nan=False).encode())
+        if size > SETTINGS_LIMIT:
+            raise ValueError(f"{size:,} bytes is over the limit of 64 KB; pass a reference to the data instead")
+        return plain
+
+    @property
+    def timetable(self) -> Timetable:
+        return self.timetable_for(self.schedule, self.timezone, self.name)
+
+    def as_data(self) -> dict[str, Any]:
+        """The definition as a job file would give it, without the defaults."""
+        data = self.model_dump(mode="json", exclude_defaults=True) | {"timezone": self.timezone}
+        return {key: data[key] for key in _LEADING_KEYS if key in data} | data
+
+
+def parse_job(data: Mapping[str, Any], *, default_timezone: str = "UTC") -> JobSpec:
+    """A checked definition in canonical spelling. Raises InvalidJobError with everything that is wrong."""
+    name = str(data.get("name") or "")[:200]
+    given = {"timezone": default_timezone} | {key: value for key, value in data.items() if value is not None}
+    problems: list[Problem] = []
+    try:
+        spec = JobSpec.model_validate(given)
+    except ValidationError as error:
+        problems = list(problems_from(name, JobSpec, error.errors()))
+        # The sound fields may hide further mistakes, and the author should hear of all at once.
+        faulty = {fault["loc"][0] for fault in error.errors()}
+        sound = {key: value for key, value in given.items() if key not in faulty}
+        spec = JobSpec.model_validate({"name": "?", "executor": "", "schedule": "manual"} | sound)
+    reported = {problem.field for problem in problems}
+    canonical: dict[str, Any] = {}
+    further = [*_check_timing(spec, canonical), *_check_executor(spec, canonical)]
+    problems += [Problem(name, p.field, p.message) for p in further if p.field.split(".")[0] not in reported]
+    if problems:
+        raise InvalidJobError(problems)
+    return spec.model_copy(update=canonical)
+
+
+def settings_model(executor: str) -> type[BaseModel] | None:
+    """The model that a job's settings must fit, given the name of its executor."""
+    if found := registry.find(executor):
+        model: type[BaseModel] | None = found.Settings
+        return model
+    return TaskCall if executor.startswith(CELERY_PREFIX) or executor in registry.celery_tasks() else None
+
+
+def timing_problem(spec: JobSpec, error: ScheduleError) -> Problem:
+    value = getattr(spec, error.field) if error.field in ("schedule", "timezone", *TIMING_FIELDS) else None
+    return field_problem(spec.name, error.field, error, value)
+
+
+def _check_timing(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
+    try:
+        timetable = spec.timetable
+    except ScheduleError as error:
+        yield timing_problem(spec, error)
+        return
+    canonical.update(
+        schedule=timetable.text,
+        timezone=timetable.zone.key,
+        only_on=timetable.only_on,
+        between=timetable.between,
+    )
+    if timetable.kind is Kind.DELAY and spec.overlap is Overlap.ALLOW:
+        yield field_problem(spec.name, "overlap", "a second-delay job never overlaps itself", spec.overlap)
+
+
+def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
+    try:
+        canonical["executor"] = executor = registry.canonical_name(spec.executor)
+    except ValueError as error:
+        yield Problem(spec.name, "executor", str(error))
+        return
+    if spec.broadcast and spec.shards:
+        yield field_problem(spec.name, "shards", "a job is either broadcast or sharded, not both")
+    if executor.startswith(CELERY_PREFIX):
+        if spec.broadcast or spec.shards:
+            yield field_problem(spec.name, "executor", "a plain Celery task cannot be broadcast or sharded")
+        if refers_to_secret(spec.settings):
+            yield field_problem(
+                spec.name,
+                "settings",
+                "a Celery task's arguments cross the broker, so they cannot refer to secrets",
+            )
+    if model := settings_model(executor):
+        try:
+            model.model_validate(spec.settings, extra=model.model_config.get("extra", "forbid"))
+        except ValidationError as error:
+            # A secret's value is known only on the worker, which checks it then.
+            errors = [
+                fault
+                for fault in error.errors()
+                if fault["type"] == "extra_forbidden"
+                or not (isinstance(fault["input"], str) and refers_to_secret(fault["input"]))
+            ]
+            yield from problems_from(spec.name, model, errors, under="settings")

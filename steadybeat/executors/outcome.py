@@ -1,0 +1,111 @@
+"""How a run ended, in a form that any database can store."""
+
+import json
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any, Self
+
+from pydantic_core import to_jsonable_python
+
+OUTPUT_LIMIT = 256 * 1024
+ERROR_LIMIT = 64 * 1024
+REASON_LIMIT = 500
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    LOST = "lost"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+    MISSED = "missed"
+    SENT = "sent"
+
+
+UNFINISHED = (Status.QUEUED, Status.RUNNING)
+FAILURES = (Status.FAILED, Status.LOST)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    output: Any = None
+    reason: str = ""
+    """One line on why it did not succeed."""
+    error: str = ""
+    """The whole error, with its traceback."""
+    exception: BaseException | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def of_error(cls, error: BaseException | str, output: Any = None) -> Self:
+        if not isinstance(error, BaseException):
+            return cls(Status.FAILED, output, reason=str(error), error=str(error))
+        report = traceback.TracebackException.from_exception(error)
+        while len(report.stack) > 1 and _is_plumbing(report.stack[0].filename):
+            del report.stack[0]
+        message = next(line for line in report.format_exception_only() if not line.startswith(" "))
+        return cls(Status.FAILED, output, message, "".join(report.format()), error)
+
+    def storable(self, mask: Callable[[str], str] = str) -> Self:
+        """This outcome within the size caps, as plain JSON and text, with secrets masked."""
+        return replace(
+            self,
+            output=storable_value(self.output, mask),
+            reason=shortened(" ".join(storable_text(mask(self.reason)).split()), REASON_LIMIT),
+            error=shortened(storable_text(mask(self.error)), ERROR_LIMIT),
+        )
+
+
+def storable_text(text: str) -> str:
+    """Text without what databases refuse: NUL bytes and lone surrogates."""
+    return text.replace("\0", "\N{SYMBOL FOR NULL}").encode(errors="backslashreplace").decode()
+
+
+def shortened(text: str, limit: int) -> str:
+    """Text within the limit. Both ends stay, since a traceback ends with its point."""
+    if len(text) <= limit:
+        return text
+    kept = (limit - 50) // 2
+    return f"{text[:kept]} [... {len(text) - 2 * kept:,} characters cut ...] {text[-kept:]}"
+
+
+def storable_value(value: Any, mask: Callable[[str], str] = str) -> Any:
+    """Any value as JSON data: what JSON cannot express becomes its repr, and too much becomes cut text."""
+    if value is None:
+        return None
+    try:
+        plain = _cleaned(value, mask)
+        text = json.dumps(plain, ensure_ascii=False)
+    except Exception as error:
+        return f"[{type(value).__name__} output could not be recorded: {type(error).__name__}]"
+    if len(text) <= OUTPUT_LIMIT:
+        return plain
+    return shortened(plain if isinstance(plain, str) else text, OUTPUT_LIMIT)
+
+
+def _cleaned(value: Any, mask: Callable[[str], str]) -> Any:
+    match value:
+        case None | bool() | int():
+            return value
+        case float():
+            return value if value - value == 0 else str(value)
+        case str():
+            return storable_text(mask(value))
+        case bytes():
+            return _cleaned(value.decode(errors="backslashreplace"), mask)
+        case dict():
+            return {str(_cleaned(key, mask)): _cleaned(item, mask) for key, item in value.items()}
+        case list() | tuple() | set() | frozenset():
+            return [_cleaned(item, mask) for item in value]
+    # Pydantic would drain an iterator, which may have no end.
+    return _cleaned(repr(value) if hasattr(value, "__next__") else to_jsonable_python(value, fallback=repr), mask)
+
+
+def _is_plumbing(filename: str) -> bool:
+    return any(
+        part in filename for part in ("/steadybeat/executors/", "/steadybeat/tasks/", "/asyncio/", "/celery/app/")
+    )

@@ -1,0 +1,68 @@
+"""What is wrong with a job's definition, worded for its author."""
+
+import typing
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import ErrorDetails
+
+from steadybeat.executors.fields import suggestion
+
+
+@dataclass(frozen=True)
+class Problem:
+    job: str
+    field: str
+    """A dotted path, such as `retry.delay`; empty where the job as a whole is at fault."""
+    message: str
+    """Begins with the field where there is one."""
+
+    def __str__(self) -> str:
+        return f'job "{self.job}": {self.message}' if self.job else self.message
+
+
+class InvalidJobError(ValueError):
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(problems)
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+def field_problem(job: str, field: str, complaint: object, value: Any = None) -> Problem:
+    shown = f' "{str(value)[:80]}"' if isinstance(value, str | int | float) else ""
+    return Problem(job, field, f"{field}{shown}: {complaint}")
+
+
+def problems_from(
+    job: str, model: type[BaseModel], errors: Iterable[ErrorDetails], under: str = ""
+) -> Iterator[Problem]:
+    """Pydantic's findings. Values under `settings` may be secret, so those are never repeated."""
+    for error in errors:
+        path = error["loc"]
+        field = ".".join(map(str, [under, *path] if under else path))
+        if error["type"] == "extra_forbidden":
+            hint = suggestion(str(path[-1]), _keys_at(model, path[:-1]))
+            yield Problem(job, field, f'unknown key "{field}"{hint}')
+        elif error["type"] == "missing":
+            yield Problem(job, field, f"{field} is required")
+        elif error["type"] == "model_type":
+            keys = ", ".join(_keys_at(model, path))
+            yield field_problem(job, field, f"must be a mapping with keys from: {keys}")
+        else:
+            complaint = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+            secret = field.startswith("settings")
+            yield field_problem(job, field, complaint, None if secret else error["input"])
+
+
+def _keys_at(model: Any, path: Sequence[int | str]) -> list[str]:
+    for step in path:
+        if field := getattr(model, "model_fields", {}).get(step):
+            model = _model_in(field.annotation)
+    return [field.alias or name for name, field in getattr(model, "model_fields", {}).items()]
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)

@@ -1,0 +1,55 @@
+"""The executors that this process has loaded."""
+
+from collections.abc import Callable, Collection
+
+from steadybeat.executors.contract import Executor, class_path
+from steadybeat.executors.fields import suggestion
+from steadybeat.executors.runner import Hooks
+
+CELERY_PREFIX = "celery:"
+"""Marks a job's executor as a plain Celery task."""
+
+
+class LoadError(Exception):
+    """Users' modules cannot be used as they are."""
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.executors: dict[str, type[Executor]] = {}
+        self.hooks: dict[str, Hooks] = {}
+        """By job name, for every job declared in code."""
+        self.celery_tasks: Callable[[], Collection[str]] = tuple
+
+    def register(self, executor: type[Executor]) -> None:
+        if not isinstance(executor.type, str) or not executor.type.strip():
+            raise LoadError(f'{class_path(executor)} needs a type, such as type = "{executor.__name__.lower()}"')
+        if executor.execute is Executor.execute and executor.do_execute is Executor.do_execute:
+            raise LoadError(f"{class_path(executor)} must define do_execute or execute")
+        if executor.Settings and not hasattr(executor.Settings, "model_validate"):
+            raise LoadError(f"{class_path(executor)}.Settings must be a pydantic BaseModel")
+        first = self.executors.setdefault(executor.type, executor)
+        if first is not executor:
+            raise LoadError(
+                f'two executors have the type "{executor.type}": {class_path(first)} and {class_path(executor)}'
+            )
+
+    def find(self, name: str) -> type[Executor] | None:
+        """The executor of this type or class path. Nothing is imported, so a job cannot name arbitrary code."""
+        return self.executors.get(name) or next(
+            (executor for executor in self.executors.values() if class_path(executor) == name), None
+        )
+
+    def canonical_name(self, name: str) -> str:
+        """The name under which a job stores its executor. Raises ValueError if nothing answers to it."""
+        if executor := self.find(name):
+            return executor.type
+        if name.startswith(CELERY_PREFIX) and name != CELERY_PREFIX:
+            return name
+        if name in self.celery_tasks():
+            return CELERY_PREFIX + name
+        hint = suggestion(name, [*self.executors, *self.celery_tasks()])
+        raise ValueError(f'no executor "{name}"{hint or "; load its module with STEADYBEAT_MODULES"}')
+
+
+registry = Registry()

@@ -1,0 +1,111 @@
+"""The one place that calls users' code: predicates, callbacks and bodies."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from steadybeat.executors.capture import capturing
+from steadybeat.executors.context import RunContext
+from steadybeat.executors.contract import Executor, awaited
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.secrets import resolve_secrets
+
+logger = logging.getLogger(__name__)
+
+NO_VERDICT = "execute() returned without a verdict: call run.succeeded() or run.errored()"
+
+
+class Interrupted(BaseException):
+    """Raised inside a body that has to stop now. Not an Exception, so that `except Exception` lets it pass."""
+
+    def __init__(self, outcome: Outcome | None = None) -> None:
+        self.outcome = outcome or Outcome(Status.CANCELLED, reason="interrupted")
+        super().__init__(self.outcome.reason)
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """Code around a job's body, each list in calling order. Any of it may be `async`."""
+
+    predicates: Sequence[Callable[[RunContext], Any]] = ()
+    before: Sequence[Callable[[RunContext], Any]] = ()
+    after: Sequence[Callable[[RunContext, Outcome], Any]] = ()
+
+
+NO_HOOKS = Hooks()
+
+
+@dataclass
+class Runner:
+    """Takes one run, or one part of it, through users' code. No method raises; each gives a storable outcome."""
+
+    run: RunContext
+    hooks: Hooks = NO_HOOKS
+    interruptible: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Marks the stretches in which `Interrupted` may be raised."""
+
+    def prepare(self, executor: type[Executor]) -> Outcome | None:
+        """Give the run its typed settings, with secrets resolved. An outcome means that failed."""
+        return self._guarded(lambda: self._prepare_settings(executor))
+
+    def begin(self, executor: type[Executor] | None = None) -> Outcome | None:
+        """Prepare, ask the predicates and call `before`. An outcome means the body must not run."""
+
+        def steps() -> Outcome | None:
+            if executor:
+                self._prepare_settings(executor)
+            if not all(awaited(predicate(self.run)) for predicate in self.hooks.predicates):
+                return Outcome(Status.SKIPPED, reason="its condition was false")
+            for callback in self.hooks.before:
+                awaited(callback(self.run))
+            return None
+
+        return self._guarded(steps)
+
+    def execute(self, executor: type[Executor]) -> Outcome:
+        def body() -> Outcome:
+            awaited(executor().execute(self.run))
+            return self.run.verdict or Outcome.of_error(NO_VERDICT)
+
+        return self._guarded(body) or Outcome.of_error(NO_VERDICT)
+
+    def call(self, function: Callable[[], Any]) -> Outcome:
+        """Call a part's method or `reduce`: it fails by raising, and what it returns is its output."""
+        outcome = self._guarded(lambda: Outcome(Status.SUCCEEDED, awaited(function())))
+        assert outcome
+        return outcome
+
+    def end(self, outcome: Outcome) -> None:
+        """Call the `after` hooks, which cannot change the outcome."""
+        if outcome.status is Status.SKIPPED:
+            return
+        # The callbacks of a run that timed out have to run past that timeout.
+        undisturbed = Runner(self.run)
+        for callback in self.hooks.after:
+            result = undisturbed.call(partial(callback, self.run, outcome))
+            if result.status is not Status.SUCCEEDED:
+                logger.error("A callback of %s failed: %s", self.run.job_name, result.reason)
+                self.run.note(f"A callback failed: {result.error or result.reason}", logging.ERROR)
+
+    def _prepare_settings(self, executor: type[Executor]) -> None:
+        self.run.settings = resolve_secrets(self.run.settings, self.run.mask)
+        if executor.Settings:
+            self.run.settings = executor.Settings.model_validate(self.run.settings)
+            self.run.mask.add_secret_fields(self.run.settings)
+
+    def _guarded(self, steps: Callable[[], Outcome | None]) -> Outcome | None:
+        try:
+            with capturing(self.run), self.interruptible():
+                outcome = steps()
+        except Interrupted as interruption:
+            where = Outcome.of_error(interruption).error
+            stop = interruption.outcome
+            outcome = Outcome(stop.status, reason=stop.reason, error=where, exception=interruption)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # sys.exit() and asyncio's CancelledError fail the run too.
+            outcome = Outcome.of_error(error)
+        return outcome and outcome.storable(self.run.mask)

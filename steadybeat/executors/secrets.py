@@ -1,0 +1,81 @@
+"""Secrets in settings: `${secret:NAME}` references, and hiding their values in whatever a run leaves behind."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from pydantic import BaseModel, SecretStr
+
+MASK = "********"
+REFERENCE = re.compile(r"\$\{secret:([A-Za-z0-9_]+)\}")
+_SHORTEST_MASKED_LINE = 8
+
+
+class MissingSecretError(LookupError):
+    pass
+
+
+class Masker:
+    """Replaces known secret values in text."""
+
+    def __init__(self) -> None:
+        self._spellings: list[str] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._spellings)
+
+    def __call__(self, text: str) -> str:
+        for spelling in self._spellings:
+            text = text.replace(spelling, MASK)
+        return text
+
+    def add(self, secret: str) -> None:
+        # Errors show values quoted or escaped, and a command's output arrives a line at a time.
+        escaped = {
+            repr(secret)[1:-1],
+            json.dumps(secret)[1:-1],
+            quote(secret),
+            quote(secret, safe=""),
+            quote_plus(secret),
+        }
+        lines = {line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_MASKED_LINE}
+        spellings = {*self._spellings, secret, secret.strip(), *escaped, *lines}
+        self._spellings = sorted((text for text in spellings if text.strip()), key=len, reverse=True)
+
+    def add_secret_fields(self, settings: Any) -> None:
+        """Learn the value of every `SecretStr` in validated settings."""
+        if isinstance(settings, SecretStr):
+            self.add(settings.get_secret_value())
+        elif isinstance(settings, BaseModel):
+            self.add_secret_fields(vars(settings))
+        elif isinstance(settings, dict | list | tuple | set):
+            for item in settings.values() if isinstance(settings, dict) else settings:
+                self.add_secret_fields(item)
+
+
+def refers_to_secret(settings: Any) -> bool:
+    return REFERENCE.search(str(settings)) is not None
+
+
+def resolve_secrets(settings: Any, mask: Masker) -> Any:
+    """The settings with each reference replaced by its value from this process's environment."""
+
+    def value_of(reference: re.Match[str]) -> str:
+        variable = f"STEADYBEAT_SECRET_{reference[1]}"
+        if variable not in os.environ:
+            raise MissingSecretError(f"the settings refer to {reference[0]}, but {variable} is not set on this worker")
+        mask.add(os.environ[variable])
+        return os.environ[variable]
+
+    return _with_texts_changed(settings, lambda text: REFERENCE.sub(value_of, text))
+
+
+def _with_texts_changed(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_texts_changed(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_texts_changed(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value

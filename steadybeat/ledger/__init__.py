@@ -1,0 +1,1 @@
+"""The database of jobs and runs, and every change to their state."""

@@ -1,0 +1,29 @@
+"""The overlap rule: what becomes of a slot or a request while the job has other runs."""
+
+from datetime import datetime
+
+from steadybeat.executors.outcome import UNFINISHED, Status
+from steadybeat.executors.policy import Overlap
+from steadybeat.ledger import finishing, opening
+from steadybeat.ledger.models import Job, Run, Trigger
+from steadybeat.ledger.transaction import Transaction
+
+WAITING_LIMIT = 1000
+"""How many of a job's slots may wait for their turn, under `overlap: queue` or `misfire: all`."""
+
+
+def admit(txn: Transaction, job: Job, trigger: Trigger, slot: datetime | None, *, is_late: bool = False) -> Run:
+    """A queued run, or a skipped one with the reason."""
+    overlap = job.policy.overlap
+    if not job.unfinished or overlap is Overlap.ALLOW:
+        return opening.open_run(txn, job, trigger, slot)
+    # Replays must not cost the job its regular slots, nor a run that an outage left behind its catch-up.
+    if overlap is Overlap.SKIP and job.unfinished > job.replays and not (is_late and not job.held):
+        reason = "the previous run had not finished"
+        return finishing.record_unrun(txn, job, trigger, slot, Status.SKIPPED, reason)
+    if overlap is Overlap.QUEUE and job.unfinished - job.replays > WAITING_LIMIT:
+        reason = f"{WAITING_LIMIT:,} earlier runs were already waiting"
+        return finishing.record_unrun(txn, job, trigger, slot, Status.MISSED, reason)
+    if overlap is Overlap.REPLACE:
+        finishing.cancel_all(txn, job, "replaced by a newer run", UNFINISHED, replays_too=False)
+    return opening.open_run(txn, job, trigger, slot, held=job.unfinished > 0)

@@ -1,0 +1,89 @@
+"""Runs past slots again."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import islice
+
+from steadybeat.executors.outcome import UNFINISHED
+from steadybeat.executors.policy import Overlap
+from steadybeat.ledger import history, opening
+from steadybeat.ledger.errors import RefusedError
+from steadybeat.ledger.models import Job, Run, Status, Trigger
+from steadybeat.ledger.transaction import transaction
+from steadybeat.schedules import Kind
+
+SLOT_LIMIT = 10_000
+_INSTANT = timedelta(microseconds=1)
+
+
+@dataclass(frozen=True)
+class Backfill:
+    slots: list[datetime]
+    """Those that run, or would in a dry run."""
+    left_out: list[datetime]
+    """Those that have succeeded or are under way."""
+    runs: list[Run]
+
+
+def backfill(
+    name: str,
+    start: datetime,
+    end: datetime,
+    *,
+    actor: str,
+    concurrency: int = 1,
+    force: bool = False,
+    dry_run: bool = False,
+) -> Backfill:
+    """Queue the job's slots from `start` to `end`, both included. They take turns behind its regular runs."""
+    with transaction() as txn:
+        job = txn.lock_job_named(history.get_job(name).name)
+        _check(job, start, end, concurrency)
+        # Slots from the next run on are still the schedule's own.
+        end = min(end, txn.now, (job.next_run_at or txn.now + _INSTANT) - _INSTANT)
+        slots = list(islice(job.timetable.slots(start - _INSTANT, end, job.anchor, before_anchor=True), SLOT_LIMIT + 1))
+        if len(slots) > SLOT_LIMIT:
+            raise RefusedError(f"the range holds more than {SLOT_LIMIT:,} slots; backfill it in pieces")
+        attempts: dict[datetime | None, int] = {}
+        done = set()
+        recorded = Run.objects.filter(job_id=job.pk, scheduled_for__range=(start, end))
+        for slot, attempt, status in recorded.values_list("scheduled_for", "attempt", "status"):
+            attempts[slot] = max(attempt, attempts.get(slot, 0))
+            if status in (Status.SUCCEEDED, Status.SENT, *UNFINISHED):
+                done.add(slot)
+        wanted = [slot for slot in slots if slot not in done]
+        if wanted and job.pruned_through and wanted[0] <= job.pruned_through and not force:
+            pruned = job.pruned_through.astimezone(job.zone).isoformat(" ", "seconds")
+            raise RefusedError(
+                f'the history of "{name}" is pruned up to {pruned}, so slots until then may have succeeded already; '
+                "start later, or force the backfill to run them regardless"
+            )
+        runs = [
+            opening.open_run(
+                txn,
+                job,
+                Trigger.BACKFILL,
+                slot,
+                held=True,
+                turn_limit=concurrency,
+                attempt=attempts.get(slot, 0) + 1,
+            )
+            for slot in ([] if dry_run else wanted)
+        ]
+        if runs:
+            opening.give_turns(txn, job)
+            txn.audit(actor, "backfilled", job, start=start.isoformat(), end=end.isoformat(), slots=len(runs))
+        return Backfill(wanted, [slot for slot in slots if slot in done], runs)
+
+
+def _check(job: Job, start: datetime, end: datetime, concurrency: int) -> None:
+    if job.retired_at or job.problem:
+        raise RefusedError(f'"{job.name}" is {job.state()}')
+    if job.timetable.kind not in (Kind.CRON, Kind.INTERVAL, Kind.ONCE):
+        raise RefusedError(f'"{job.name}" has no past slots to run: its schedule is {job.schedule}')
+    if end < start:
+        raise RefusedError("the range ends before it starts")
+    if not 1 <= concurrency <= 100:
+        raise RefusedError("the concurrency must be from 1 to 100")
+    if concurrency > 1 and job.policy.overlap is not Overlap.ALLOW:
+        raise RefusedError(f'"{job.name}" never overlaps itself; a concurrency above 1 needs overlap: allow')

@@ -1,0 +1,171 @@
+"""Which connection the ledger uses, the database's clock, and short write transactions."""
+
+import copy
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from django import db
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.transaction import atomic as django_atomic
+from django.db.utils import load_backend
+
+from steadybeat.config import text_option
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+OUTAGES = (db.OperationalError, db.InterfaceError, db.InternalError)
+"""Errors that say nothing about the statement: trying again later can work."""
+
+IDLE_TRANSACTION_SECONDS = 5
+CLOCK_SQL = {"postgresql": "statement_timestamp()", "mysql": "UTC_TIMESTAMP(6)"}
+_OWN_ALIAS = "steadybeat-engine"
+
+
+class _ThreadState(threading.local):
+    engine_depth = 0
+    pid = 0
+
+
+_thread = _ThreadState()
+_inherited: list[BaseDatabaseWrapper] = []
+_fork_guard = threading.RLock()
+_forking_pid = 0
+
+
+def primary_alias() -> str:
+    return text_option("DATABASE_ALIAS", db.DEFAULT_DB_ALIAS)
+
+
+def alias() -> str:
+    """Routers are never asked: a replica that lags would fire a slot twice."""
+    return _OWN_ALIAS if _thread.engine_depth else primary_alias()
+
+
+def connection() -> BaseDatabaseWrapper:
+    return db.connections[alias()]
+
+
+@contextmanager
+def own_connection() -> Iterator[None]:
+    """Use this thread's private, lasting connection, as beats and workers do.
+
+    It is apart from any transaction of a job's body, and Celery does not close it around each task.
+    """
+    if _thread.pid != os.getpid():
+        _open_own_connection()
+    own = db.connections[_OWN_ALIAS]
+    # SQLite's locks go wrong in a child that was forked while a connection was open.
+    brief = _forking_pid == os.getpid() and own.vendor == "sqlite"
+    with _fork_guard if brief else nullcontext():
+        _thread.engine_depth += 1
+        try:
+            yield
+        except db.Error:
+            brief = True
+            raise
+        finally:
+            _thread.engine_depth -= 1
+            if brief and not _thread.engine_depth:
+                close_own_connection()
+
+
+def close_own_connection() -> None:
+    if _thread.pid == os.getpid():
+        with suppress(db.Error):
+            db.connections[_OWN_ALIAS].close()
+
+
+def expect_forks() -> None:
+    """Say that this process forks workers while other threads use the ledger."""
+    global _forking_pid
+    if not _forking_pid:
+        release = _fork_guard.release
+        os.register_at_fork(before=_fork_guard.acquire, after_in_parent=release, after_in_child=release)
+    _forking_pid = os.getpid()
+
+
+def persistently(operation: Callable[[], T], *, purpose: str, patience: float | None = None) -> T:
+    """Do something on the private connection, trying again for as long as the database is away."""
+    started, failures = time.monotonic(), 0
+    while True:
+        try:
+            with own_connection():
+                return operation()
+        except OUTAGES as error:
+            if patience is not None and time.monotonic() - started > patience:
+                raise
+            if failures % 60 == 1:  # The first failure is usually a stale connection.
+                logger.warning("Cannot %s yet: %s. Trying again.", purpose, describe(error))
+            time.sleep(min(failures * 0.1, 1))
+            failures += 1
+
+
+def describe(error: BaseException) -> str:
+    return " ".join(str(error).split("\n")[0].split()) or type(error).__name__
+
+
+def now() -> datetime:
+    """The one clock that all processes share. With SQLite they share a machine."""
+    current = connection()
+    if current.vendor not in CLOCK_SQL:
+        return datetime.now(UTC)
+    with current.cursor() as cursor:
+        cursor.execute(f"SELECT {clock_columns(current)}")
+        return read_clock(cursor.fetchone()[0])
+
+
+def clock_columns(current: BaseDatabaseWrapper) -> str:
+    """SQL for the time that, in one of the ledger's own transactions, also arms the idle timeout.
+
+    A frozen process then cannot keep rows locked. Set per transaction, it works behind PgBouncer too.
+    """
+    if current.vendor == "postgresql" and len(current.atomic_blocks) == 1:
+        timeout = f"set_config('idle_in_transaction_session_timeout', '{IDLE_TRANSACTION_SECONDS}s', true)"
+        return f"CASE WHEN {timeout} <> '' THEN {CLOCK_SQL['postgresql']} END"
+    return CLOCK_SQL[current.vendor]
+
+
+def read_clock(value: datetime) -> datetime:
+    return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+@contextmanager
+def atomic() -> Iterator[None]:
+    """A write transaction. SQLite has no row locks, so there it takes the write lock at once."""
+    current: Any = connection()
+    if current.vendor != "sqlite":
+        with django_atomic(current.alias):
+            yield
+        return
+    current.ensure_connection()
+    mode, current.transaction_mode = current.transaction_mode, "IMMEDIATE"
+    try:
+        with django_atomic(current.alias):
+            yield
+    finally:
+        current.transaction_mode = mode
+
+
+def _open_own_connection() -> None:
+    if _thread.pid:
+        # Closing the parent's connection, even by dropping it, would close it for the parent too.
+        _inherited.append(db.connections[_OWN_ALIAS])
+    settings = copy.deepcopy(db.connections[primary_alias()].settings_dict)
+    settings.update(AUTOCOMMIT=True, CONN_MAX_AGE=None, CONN_HEALTH_CHECKS=False)
+    options = settings["OPTIONS"]
+    options.pop("pool", None)
+    # Locking a row and then reading must show what its last holder committed.
+    options.pop("isolation_level", None)
+    own = load_backend(settings["ENGINE"]).DatabaseWrapper(settings, _OWN_ALIAS)
+    if own.vendor == "mysql":
+        timeout = f"SET @steadybeat = 1 /*M! , idle_transaction_timeout = {IDLE_TRANSACTION_SECONDS} */"
+        options["init_command"] = ";".join(filter(None, [options.get("init_command"), timeout]))
+    db.connections[_OWN_ALIAS] = own
+    _thread.pid = os.getpid()

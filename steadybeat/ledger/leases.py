@@ -1,0 +1,64 @@
+"""Workers vouch for the work that they have in hand, and learn what they must stop."""
+
+import uuid
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.ledger import database, pace
+from steadybeat.ledger.claiming import Claim
+from steadybeat.ledger.models import Part, Run, Stage, Work
+
+WORK_MODELS: tuple[type[Run], type[Part]] = (Run, Part)
+
+
+class StopOrder(NamedTuple):
+    outcome: Outcome
+    grace_seconds: float
+
+
+def renew(worker: str, executing: Mapping[int, Collection[uuid.UUID]], now: datetime) -> None:
+    """Extend the leases of the tasks that each of the worker's live processes is executing."""
+    for model in WORK_MODELS if executing else ():
+        running = model.objects.filter(stage=Stage.RUNNING, worker=worker)
+        in_hand = [
+            pk for pk, pid, task in running.values_list("id", "pid", "task_id") if task in executing.get(pid or 0, ())
+        ]
+        running.filter(pk__in=in_hand).update(due_at=now + pace.lease())
+
+
+def report_reserved(task_ids: Collection[uuid.UUID], now: datetime) -> None:
+    """These messages are in a worker's hands, so their queue being empty proves nothing."""
+    waiting = [Stage.SENDING, Stage.SENT, Stage.SUSPECT]
+    for reserved in (Run.objects.filter(task_id__in=task_ids), Part.objects.filter(id__in=task_ids)):
+        reserved.filter(stage__in=waiting).update(stage=Stage.SENT, due_at=now + pace.lease())
+
+
+def overdue_processes(worker: str, executing: Mapping[int, Collection[uuid.UUID]], now: datetime) -> set[int]:
+    """The processes that go on with a task long after they were told to stop."""
+    limit = now - pace.lease() / 2
+    task_ids = [task_id for of_process in executing.values() for task_id in of_process]
+    runs = Run.objects.filter(task_id__in=task_ids, worker=worker, stage__in=[Stage.RUNNING, Stage.DONE])
+    parts = Part.objects.filter(stage=Stage.RUNNING, worker=worker, task_id__in=task_ids)
+    deadlines = [
+        *runs.filter(stage=Stage.RUNNING).values_list("pid", "task_id", "timeout_at", "cancel_at"),
+        *parts.values_list("pid", "task_id", "run__timeout_at", "run__cancel_at"),
+    ]
+    with_lease = {(pid, task_id) for pid, task_id, *_ in deadlines}
+    lost = runs.filter(status=Status.LOST, finished_at__lt=limit).values_list("pid", "task_id")
+    overdue = [(pid, task_id) for pid, task_id, *times in deadlines if any(time and time < limit for time in times)]
+    overdue += [holder for holder in lost if holder not in with_lease]
+    return {pid for pid, task_id in overdue if pid and task_id in executing.get(pid, ())}
+
+
+def stop_order(claim: Claim) -> StopOrder | None:
+    """Whether claimed work has been cancelled, or given up for lost."""
+    work: Work = claim.work
+    path = "run__" if claim.part else ""
+    held = type(work).objects.filter(pk=work.id, stage=Stage.RUNNING, claim=work.claim)
+    for cancel_at, reason in held.values_list(f"{path}cancel_at", f"{path}reason"):
+        if cancel_at is None:
+            return None
+        return StopOrder(Outcome(Status.CANCELLED, reason=reason), (cancel_at - database.now()).total_seconds())
+    return StopOrder(Outcome(Status.CANCELLED, reason="stopped, since its lease was gone"), 0)

@@ -1,0 +1,168 @@
+"""A job: its definition, and where it stands."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from django.db import models
+
+from steadybeat.executors.job import JobSpec
+from steadybeat.executors.policy import Policy
+from steadybeat.executors.registry import CELERY_PREFIX
+from steadybeat.ledger.models.base import Row
+from steadybeat.schedules import ScheduleError, Timetable, parse_zone
+
+
+class Origin(StrEnum):
+    """Where a job's definition may be edited."""
+
+    CODE = "code"
+    FILE = "file"
+    BRIDGE = "django-celery-beat"
+    CONSOLE = "console"
+
+
+class Tally(NamedTuple):
+    triggered: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+
+class Job(Row):
+    name = models.CharField(max_length=255, unique=True)
+    origin = models.CharField(max_length=20)
+    owner = models.CharField(max_length=255, default="", help_text="The file, scheduler or row that defines it.")
+    version = models.IntegerField(default=1)
+    description = models.TextField(default="")
+    executor = models.CharField(max_length=255)
+    settings = models.JSONField(default=dict)
+    schedule = models.TextField()
+    timezone = models.CharField(max_length=64, default="UTC")
+    policy_json = models.TextField(default="{}")
+    enabled = models.BooleanField(default=True)
+    created_at = models.DateTimeField()
+
+    paused = models.BooleanField(default=False)
+    retired_at = models.DateTimeField(null=True)
+    deleted = models.BooleanField(default=False, help_text="Hidden, and gone once its history is pruned.")
+    problem = models.TextField(default="", help_text="Why it cannot be evaluated.")
+
+    anchor = models.DateTimeField(help_text="When the schedule took effect; intervals count from here.")
+    next_run_at = models.DateTimeField(null=True)
+    last_slot = models.DateTimeField(null=True)
+
+    # Counts of unfinished runs, so that firing need not look at runs.
+    unfinished = models.IntegerField(default=0)
+    held = models.IntegerField(default=0, help_text="Those that wait for their turn.")
+    replays = models.IntegerField(default=0, help_text="Those that catch up or backfill.")
+
+    last_status = models.CharField(max_length=10, default="")
+    last_run_at = models.DateTimeField(null=True, help_text="When a run was last triggered.")
+    last_finished_at = models.DateTimeField(null=True)
+    last_success_at = models.DateTimeField(null=True)
+    failure_streak = models.IntegerField(default=0)
+    total_triggered = models.BigIntegerField(default=0)
+    total_succeeded = models.BigIntegerField(default=0)
+    total_failed = models.BigIntegerField(default=0)
+    tallies = models.JSONField(default=dict, help_text="A Tally for each of the latest days, in the job's zone.")
+    alert_state = models.JSONField(null=True)
+
+    finished_kept = models.BigIntegerField(default=0)
+    prune_at = models.DateTimeField(null=True)
+    pruned_through = models.DateTimeField(null=True, help_text="The latest slot of a success that was pruned.")
+
+    class Meta(Row.Meta):
+        indexes = [
+            models.Index(fields=["next_run_at"], name="steadybeat_job_next"),
+            models.Index(fields=["prune_at"], name="steadybeat_job_prune"),
+            models.Index(fields=["origin", "owner"], name="steadybeat_job_owner"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_plain_task(self) -> bool:
+        return self.executor.startswith(CELERY_PREFIX)
+
+    @property
+    def is_schedulable(self) -> bool:
+        return self.enabled and not (self.paused or self.retired_at or self.problem)
+
+    @property
+    def policy(self) -> Policy:
+        """The stored policy. Where that is unreadable, the defaults, so that the job's runs can still end."""
+        try:
+            return _read_policy(self.policy_json)
+        except ValueError:
+            return Policy()
+
+    @property
+    def timetable(self) -> Timetable:
+        """Raises ValueError if the stored definition is unreadable."""
+        return _read_policy(self.policy_json).timetable_for(self.schedule, self.timezone, self.name)
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return _read_zone(self.timezone)
+
+    @property
+    def spec(self) -> JobSpec:
+        columns: dict[str, Any] = {name: getattr(self, name) for name in DEFINITION_COLUMNS}
+        return JobSpec.model_construct(name=self.name, **columns, **vars(self.policy))
+
+    def state(self) -> str:
+        """One word for whether and why it fires."""
+        if self.retired_at:
+            return "retired"
+        if not self.is_schedulable:
+            return "invalid" if self.problem else "paused" if self.paused else "disabled"
+        on_demand = self.schedule in ("manual", "@startup")
+        cycling = self.unfinished and self.schedule.startswith("delay ")
+        return "active" if self.next_run_at or on_demand or cycling else "finished"
+
+    def tally(self, now: datetime, *, days_ago: int = 0) -> Tally:
+        day = now.astimezone(self.zone).date() - timedelta(days=days_ago)
+        return Tally(*self.tallies.get(day.isoformat(), ()))
+
+    def count(self, now: datetime, *, triggered: int = 0, succeeded: int = 0, failed: int = 0) -> None:
+        self.total_triggered += triggered
+        self.total_succeeded += succeeded
+        self.total_failed += failed
+        day = now.astimezone(self.zone).date().isoformat()
+        before = Tally(*self.tallies.get(day, ()))
+        after = [before.triggered + triggered, before.succeeded + succeeded, before.failed + failed]
+        self.tallies = dict(sorted((self.tallies | {day: after}).items())[-2:])
+
+
+DEFINITION_COLUMNS = ("description", "executor", "settings", "schedule", "timezone", "enabled")
+
+
+def policy_json(spec: Policy) -> str:
+    return spec.model_dump_json(include=set(Policy.model_fields), exclude_defaults=True)
+
+
+@lru_cache(maxsize=1024)
+def _read_policy(text: str) -> Policy:
+    # In a rolling deploy, newer code may have stored keys that this code does not know.
+    return Policy.model_validate_json(text, extra="ignore")
+
+
+@lru_cache(maxsize=1024)
+def _read_zone(name: str) -> ZoneInfo:
+    try:
+        return parse_zone(name)
+    except ScheduleError:
+        return ZoneInfo("UTC")
+
+
+class Change(Row):
+    """The audit trail: who did what. It outlives the job."""
+
+    at = models.DateTimeField(db_index=True)
+    actor = models.CharField(max_length=255)
+    action = models.CharField(max_length=30)
+    job_name = models.CharField(max_length=255, default="", db_index=True)
+    detail = models.JSONField(default=dict)

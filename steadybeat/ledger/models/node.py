@@ -1,0 +1,45 @@
+"""The processes of the platform, and the rows by which they take turns."""
+
+import uuid
+from enum import StrEnum
+
+from django.db import models
+
+from steadybeat.ledger.models.base import Row
+
+
+class Role(StrEnum):
+    BEAT = "beat"
+    WORKER = "worker"
+
+
+class Node(Row):
+    """One life of a beat or a worker."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    role = models.CharField(max_length=10)
+    name = models.CharField(max_length=255)
+    queues = models.JSONField(default=list)
+    executors = models.JSONField(default=list)
+    concurrency = models.IntegerField(default=0)
+    started_at = models.DateTimeField()
+    seen_at = models.DateTimeField(db_index=True)
+    steady_since = models.DateTimeField(help_text="Since when it has reached the database without a break.")
+    stopped_at = models.DateTimeField(null=True)
+    broker_down_since = models.DateTimeField(null=True, help_text="As a beat sees it.")
+    queue_depths = models.JSONField(default=dict, help_text="Messages waiting in each queue, as a beat sees it.")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def own_queue(self) -> str:
+        """The queue that only this worker consumes, for broadcast runs."""
+        return f"steadybeat.to.{self.id.hex}"
+
+
+class Marker(Row):
+    """A named value that the whole platform shares. Locking its row lets one process at a time do a duty."""
+
+    name = models.CharField(max_length=255, primary_key=True)
+    value = models.JSONField(null=True)

@@ -1,0 +1,185 @@
+"""A run, its parts, its log and its locks."""
+
+import itertools
+import secrets
+import uuid
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+
+from django.db import models
+
+from steadybeat.executors.outcome import UNFINISHED, Status
+from steadybeat.ledger.models.base import Row
+from steadybeat.ledger.models.job import Job
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_sequence = itertools.count()
+
+
+class Trigger(StrEnum):
+    SCHEDULE = "schedule"
+    MANUAL = "manual"
+    STARTUP = "startup"
+    CATCH_UP = "catch-up"
+    BACKFILL = "backfill"
+
+
+REPLAYS = (Trigger.CATCH_UP, Trigger.BACKFILL)
+
+
+class Stage(StrEnum):
+    """Where the work is on its way through the engine. Each stage gives `due_at` its meaning."""
+
+    HELD = "held"  # waits for its turn
+    BLOCKED = "blocked"  # waits for a lock
+    UNSENT = "unsent"  # in the outbox; due to be published
+    SENDING = "sending"  # a plain task that the broker may or may not have; due to count as in doubt
+    SENT = "sent"  # due to be checked for loss
+    SUSPECT = "suspect"  # seems lost; due to be given up unless a worker reports it
+    RUNNING = "running"  # due to lose its lease
+    SPREAD = "spread"  # waits for its parts; due to time out
+    DONE = "done"  # due_at is when it ended
+
+
+ON_THE_WAY = (Stage.UNSENT, Stage.SENDING, Stage.SENT, Stage.SUSPECT)
+
+
+def ordered_id(now: datetime) -> uuid.UUID:
+    """A version 7 UUID from the database's clock, so that ids sort by age whichever process made them."""
+    milliseconds, microseconds = divmod((now - _EPOCH) // timedelta(microseconds=1), 1000)
+    time_bits = milliseconds << 16 | 0x7000 | microseconds
+    return uuid.UUID(int=time_bits << 64 | 1 << 63 | next(_sequence) % 2**30 << 32 | secrets.randbits(32))
+
+
+class Work(Row):
+    """Something that a message announces and a worker claims."""
+
+    id = models.UUIDField(primary_key=True)
+    task_id = models.UUIDField(help_text="The id of the Celery task that carries it.")
+    status = models.CharField(max_length=10, default=Status.QUEUED)
+    stage = models.CharField(max_length=10)
+    due_at = models.DateTimeField()
+    attempt = models.IntegerField(default=1)
+    queue = models.CharField(max_length=255, default="")
+    priority = models.SmallIntegerField(default=0)
+    sends = models.IntegerField(default=0)
+    sent_at = models.DateTimeField(null=True)
+    declined_at = models.DateTimeField(null=True, help_text="When a worker first lacked its executor.")
+    worker = models.CharField(max_length=255, default="")
+    pid = models.IntegerField(null=True)
+    claim = models.UUIDField(null=True, help_text="Lets a worker know its own claim after a broken commit.")
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+    reason = models.TextField(default="")
+    output = models.JSONField(null=True)
+    error = models.TextField(default="")
+
+    class Meta(Row.Meta):
+        abstract = True
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+class Run(Work):
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="runs", db_index=False, db_constraint=False)
+    trigger = models.CharField(max_length=10)
+    scheduled_for = models.DateTimeField(null=True, help_text="The slot. A manual run has none.")
+    slot_count = models.BigIntegerField(default=1, help_text="A missed record stands for a stretch of slots.")
+    last_slot = models.DateTimeField(null=True)
+    series = models.UUIDField(help_text="The first of the attempts that retry one another.")
+    retries = models.IntegerField(default=0)
+    retried = models.BooleanField(default=False)
+    created_at = models.DateTimeField()
+    ready_at = models.DateTimeField(help_text="When it could first have started: its slot, request or retry time.")
+    expires_at = models.DateTimeField(null=True)
+    turn_limit = models.IntegerField(default=1, help_text="While held, it waits until fewer runs than this are out.")
+    holds_locks = models.BooleanField(default=False)
+    timeout_at = models.DateTimeField(null=True)
+    cancel_at = models.DateTimeField(null=True, help_text="Set by a cancel: when its grace ends.")
+    arguments = models.JSONField(null=True, help_text="Those of a plain task's message that had to wait.")
+    progress = models.JSONField(null=True)
+    levels = models.JSONField(null=True)
+    parts_held = models.IntegerField(default=0)
+    parts_out = models.IntegerField(default=0, help_text="Parts on their way, running, or waiting for a retry.")
+    log_size = models.IntegerField(default=0)
+
+    class Meta(Row.Meta):
+        constraints = [
+            models.UniqueConstraint(fields=["job", "scheduled_for", "attempt"], name="steadybeat_run_slot_once")
+        ]
+        indexes = [
+            models.Index(fields=["job", "id"], name="steadybeat_run_history"),
+            models.Index(fields=["status", "job", "id"], name="steadybeat_run_status"),
+            models.Index(fields=["stage", "due_at"], name="steadybeat_run_due"),
+            models.Index(fields=["task_id"], name="steadybeat_run_task"),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+    @property
+    def requested_at(self) -> datetime:
+        """When the first attempt was created."""
+        return _EPOCH + timedelta(milliseconds=self.series.int >> 80, microseconds=self.series.int >> 64 & 0xFFF)
+
+    def idempotency_key(self, job: Job) -> str:
+        if self.scheduled_for is None:
+            return str(self.series)
+        slot = self.scheduled_for.astimezone(UTC).isoformat()
+        return str(uuid.uuid5(uuid.NAMESPACE_URL, f"steadybeat:{job.name}:{slot}"))
+
+
+class Part(Work):
+    """One item of a mapped, sharded or broadcast run. Its attempts share the row."""
+
+    run = models.ForeignKey(Run, models.DO_NOTHING, related_name="parts", db_index=False, db_constraint=False)
+    level = models.CharField(max_length=100)
+    depth = models.SmallIntegerField(default=1, help_text="At 0, a shard or broadcast: the whole executor runs.")
+    item = models.JSONField(null=True)
+    node_id = models.UUIDField(null=True, help_text="The one worker that a broadcast part is for.")
+    staged_by = models.UUIDField(null=True, help_text="Until its parent has succeeded, that parent's claim.")
+
+    class Meta(Row.Meta):
+        indexes = [
+            models.Index(fields=["run", "stage", "id"], name="steadybeat_part_run"),
+            models.Index(fields=["stage", "due_at"], name="steadybeat_part_due"),
+        ]
+
+
+class PartSweep(Row):
+    """An order to delete the parts of one status once their run has ended."""
+
+    run = models.ForeignKey(Run, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
+    status = models.CharField(max_length=10)
+    due_at = models.DateTimeField(db_index=True)
+
+
+class LogLine(Row):
+    run = models.ForeignKey(Run, models.DO_NOTHING, related_name="log", db_index=False, db_constraint=False)
+    at = models.DateTimeField()
+    level = models.SmallIntegerField()
+    text = models.TextField()
+
+    class Meta(Row.Meta):
+        indexes = [models.Index(fields=["run", "id"], name="steadybeat_log_run")]
+
+
+class Lock(Row):
+    """A named lock is held exactly while its row exists."""
+
+    name = models.CharField(max_length=255, primary_key=True)
+    run = models.ForeignKey(Run, models.DO_NOTHING, related_name="+", db_constraint=False)
+
+
+class RunRequest(Row):
+    """Remembers the idempotency key of a "run now"."""
+
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
+    key = models.CharField(max_length=64)
+    run = models.ForeignKey(Run, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
+    at = models.DateTimeField(db_index=True)
+
+    class Meta(Row.Meta):
+        constraints = [models.UniqueConstraint(fields=["job", "key"], name="steadybeat_request_once")]

@@ -1,0 +1,111 @@
+"""What an operator can do to a job or a run, from any route. Each act leaves an audit record."""
+
+import hashlib
+import uuid
+
+from steadybeat.executors.outcome import UNFINISHED
+from steadybeat.ledger import admitting, defining, finishing, firing, history, planning, signals
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.models import Job, Origin, Run, RunRequest, Status, Trigger
+from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.schedules import Kind
+
+
+def run_now(name: str, *, actor: str, idempotency_key: str = "") -> Run:
+    """A manual run, also of a paused job. It obeys the overlap rule, so it may come back `skipped`."""
+    key = idempotency_key and hashlib.sha256(idempotency_key.encode(errors="replace")).hexdigest()
+    with transaction() as txn:
+        job = _lock_unretired(txn, name)
+        if key and (earlier := RunRequest.objects.filter(job_id=job.pk, key=key).first()):
+            return history.get_run(earlier.run_id)
+        if job.problem:
+            raise RefusedError(f'"{name}" cannot run: {job.problem}')
+        if not job.schedule.startswith("delay "):
+            firing.account_for_due_slots(txn, job)
+        run = admitting.admit(txn, job, Trigger.MANUAL, None)
+        if key:
+            txn.add(RunRequest, job_id=job.pk, key=key, run_id=run.id, at=txn.now)
+        txn.audit(actor, "ran", job, run=str(run.id))
+        return run
+
+
+def pause(name: str, *, actor: str) -> Job:
+    """Stop new slots. Runs that exist already go on."""
+    with transaction() as txn:
+        job = _lock_unretired(txn, name)
+        if not job.paused:
+            just_due = job.next_run_at and txn.now - job.next_run_at <= firing.JITTER
+            if not job.schedule.startswith("delay "):
+                firing.account_for_due_slots(txn, job, unrun_reason="" if just_due else "the job was paused")
+            job.paused, job.next_run_at = True, None
+            _record(txn, job, actor, "paused")
+        return job
+
+
+def resume(name: str, *, actor: str) -> Job:
+    """Go on from now; the slots of the pause are not made up. Also gives a flagged job another try."""
+    with transaction() as txn:
+        job = _lock_unretired(txn, name)
+        if not job.enabled and not job.paused:
+            raise RefusedError(f'"{name}" is switched off in {defining.where_to_edit(job)}; enable it there')
+        if job.problem and job.origin == Origin.BRIDGE and not job.paused:
+            raise RefusedError(f'"{name}" cannot run: {job.problem}; mend {defining.where_to_edit(job)}')
+        if job.paused or job.problem:
+            job.paused = False
+            if job.origin != Origin.BRIDGE:
+                job.problem = ""
+            planning.plan_from_now(txn, job)
+            _record(txn, job, actor, "resumed")
+        return job
+
+
+def skip_next(name: str, *, actor: str) -> Run:
+    """Record the next slot as skipped, and leave the later ones alone."""
+    with transaction() as txn:
+        job = _lock_unretired(txn, name)
+        if not (slot := job.next_run_at):
+            why = f"its schedule is {job.schedule}" if job.state() == "active" else f"it is {job.state()}"
+            raise RefusedError(f'"{name}" has no next slot to skip right now: {why}')
+        timetable = job.timetable
+        following = timetable.cycle_after if timetable.kind is Kind.DELAY else timetable.next_after
+        job.next_run_at = following(slot, job.anchor)
+        txn.audit(actor, "skipped", job, slot=slot.isoformat())
+        return finishing.record_unrun(txn, job, Trigger.SCHEDULE, slot, Status.SKIPPED, f"skipped by {actor}")
+
+
+def cancel(run_id: uuid.UUID | str, *, actor: str) -> Run:
+    """A queued run is cancelled at once. A running one is asked to stop, and killed after its grace."""
+    found = history.get_run(run_id)
+    with transaction() as txn:
+        if not (locked := txn.lock_run(found.job_id, found.id)):
+            raise NotFoundError(f"no run {run_id}")
+        job, run = locked
+        if run.is_finished:
+            raise RefusedError(f"run {run.id} has already ended: {run.status}")
+        finishing.cancel(txn, job, run, f"cancelled by {actor}")
+        txn.audit(actor, "cancelled", job, run=str(run.id))
+        return run
+
+
+def delete(name: str, *, actor: str) -> None:
+    """Remove a job with its history. The name is free at once; the rows go in batches."""
+    with transaction() as txn:
+        job = txn.lock_job_named(name)
+        if job.origin != Origin.CONSOLE and not job.retired_at:
+            raise RefusedError(f'"{name}" is defined in {defining.where_to_edit(job)}; remove it there first')
+        job.retired_at, job.next_run_at = txn.now, None
+        finishing.cancel_all(txn, job, "the job was deleted", UNFINISHED)
+        _record(txn, job, actor, "deleted")
+        job.deleted, job.prune_at, job.name = True, txn.now, f"{job.name}\t(deleted {job.pk})"
+
+
+def _lock_unretired(txn: Transaction, name: str) -> Job:
+    job = txn.lock_job_named(history.get_job(name).name)
+    if job.retired_at:
+        raise RefusedError(f'"{name}" is retired: it was removed from {defining.where_to_edit(job)}')
+    return job
+
+
+def _record(txn: Transaction, job: Job, actor: str, action: str) -> None:
+    txn.audit(actor, action, job)
+    txn.announce(signals.job_changed, job, action=action)

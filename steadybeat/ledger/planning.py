@@ -1,0 +1,54 @@
+"""Sets a job's next time."""
+
+import logging
+from datetime import datetime
+
+from steadybeat.ledger import signals
+from steadybeat.ledger.models import Job, Run
+from steadybeat.ledger.transaction import Transaction
+from steadybeat.schedules import Kind
+
+logger = logging.getLogger(__name__)
+
+
+def plan_from_now(txn: Transaction, job: Job) -> None:
+    """After a job is created, rescheduled or resumed: the first slot that is not in the past."""
+    job.next_run_at = None
+    if not job.is_schedulable:
+        return
+    try:
+        job.next_run_at = _first_slot(job, txn.now)
+    except Exception as error:
+        flag(txn, job, error)
+
+
+def plan_next_cycle(txn: Transaction, job: Job) -> None:
+    """After a run ends: a second-delay job that is now free gets its next time."""
+    if job.next_run_at is None and job.schedule.startswith("delay "):
+        plan_from_now(txn, job)
+
+
+def flag(txn: Transaction, job: Job, cause: Exception | str) -> None:
+    """Set aside a job that cannot be evaluated, until it is saved or resumed."""
+    job.next_run_at = None
+    job.problem = " ".join(str(cause).split())[:1000] or type(cause).__name__
+    logger.error('Job "%s" cannot be scheduled: %s', job.name, job.problem)
+    txn.announce(signals.job_changed, job, action="flagged")
+
+
+def _first_slot(job: Job, now: datetime) -> datetime | None:
+    timetable = job.timetable
+    if timetable.kind is Kind.DELAY:
+        if job.unfinished:
+            return None
+        rested = timetable.cycle_after(job.last_finished_at, job.anchor) if job.last_finished_at else now
+        return rested and timetable.first(max(rested, now), job.anchor)
+    slot = timetable.first(now, job.anchor)
+    # A slot that an operator skipped in advance has its record already.
+    while slot and job.last_slot and slot <= job.last_slot and _is_recorded(job, slot):
+        slot = timetable.next_after(slot, job.anchor)
+    return slot
+
+
+def _is_recorded(job: Job, slot: datetime) -> bool:
+    return Run.objects.filter(job_id=job.pk, scheduled_for=slot).exists()

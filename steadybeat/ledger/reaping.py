@@ -1,0 +1,80 @@
+"""Ends work that nobody will finish."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from django.db.models import QuerySet
+
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.ledger import claiming, database, finishing, nodes, parts, spreading
+from steadybeat.ledger.models import Job, Part, Role, Run, Stage, Work
+from steadybeat.ledger.models.run import ON_THE_WAY
+from steadybeat.ledger.transaction import Transaction, transaction
+
+BATCH = 200
+
+
+def reap() -> bool:
+    """One round. True if there may be more."""
+    now = database.now()
+    waiting = Run.objects.filter(stage__in=[Stage.HELD, Stage.BLOCKED, *ON_THE_WAY], status=Status.QUEUED)
+    more = for_each_run(waiting.filter(expires_at__lte=now), claiming.expire)
+    more |= for_each_run(Run.objects.filter(stage=Stage.SPREAD, due_at__lte=now), spreading.wind_down)
+    if nodes.database_has_been_steady(now):
+        lapsed = {"stage": Stage.RUNNING, "due_at__lte": now}
+        more |= _abandon(Run.objects.filter(**lapsed), Part.objects.filter(**lapsed), None)
+        addressed = Part.objects.filter(stage__in=ON_THE_WAY).exclude(node_id=None)
+        stranded = addressed.exclude(node_id__in=nodes.live(Role.WORKER, now).values("pk"))
+        gone = Outcome(Status.LOST, reason="the worker that it was for has gone")
+        more |= _for_each_part(stranded, partial(parts.end_part, outcome=gone, may_retry=False))
+    return more
+
+
+def abandon_task(task_id: uuid.UUID, worker: str, outcome: Outcome, *, before: datetime) -> None:
+    """End whatever a task had started when its worker saw its process die."""
+    held = {"task_id": task_id, "stage": Stage.RUNNING, "worker": worker, "started_at__lte": before}
+    _abandon(Run.objects.filter(**held), Part.objects.filter(**held), outcome)
+
+
+def for_each_run(runs: QuerySet[Run], action: Callable[[Transaction, Job, Run], object]) -> bool:
+    """Act on a batch of runs that still match once they are locked. True if the batch was full."""
+    found = list(runs.values_list("job_id", "id")[:BATCH])
+    for job_id, run_id in found:
+        with transaction() as txn:
+            locked = txn.lock_run(job_id, run_id)
+            if locked and runs.filter(pk=run_id).exists():
+                action(txn, *locked)
+    return len(found) == BATCH
+
+
+def _for_each_part(found: QuerySet[Part], action: Callable[[Transaction, Job, Run, Part], Any]) -> bool:
+    part_ids = list(found.values_list("id", flat=True)[:BATCH])
+    for part_id in part_ids:
+        with transaction() as txn:
+            locked = parts.lock_part(txn, part_id)
+            if locked and found.filter(pk=part_id).exists():
+                action(txn, *locked)
+    return len(part_ids) == BATCH
+
+
+def _abandon(runs: QuerySet[Run], of_runs: QuerySet[Part], outcome: Outcome | None) -> bool:
+    def verdict(txn: Transaction, job: Job, run: Run, worker: str) -> Outcome:
+        if outcome is None:
+            return Outcome(Status.LOST, reason=f"worker {worker} stopped reporting")
+        # A process that was killed for outlasting its timeout or its cancellation is not a loss.
+        return finishing.stopped_outcome(job, run, txn.now) or outcome
+
+    more = for_each_run(runs, lambda txn, job, run: finishing.finish(txn, job, run, verdict(txn, job, run, run.worker)))
+    return more | _for_each_part(
+        of_runs,
+        lambda txn, job, run, part: parts.end_part(txn, job, run, part, verdict(txn, job, run, part.worker)),
+    )
+
+
+def fail_unsendable(works: Sequence[Work], outcome: Outcome) -> None:
+    waiting = {"pk__in": [work.id for work in works], "stage__in": [Stage.UNSENT, Stage.SENDING]}
+    for_each_run(Run.objects.filter(**waiting), partial(finishing.finish, outcome=outcome))
+    _for_each_part(Part.objects.filter(**waiting), partial(parts.end_part, outcome=outcome))

@@ -1,0 +1,12 @@
+"""Status signals. They fire inside the ledger's transactions, so receivers may only write rows.
+
+Every signal carries `job`, which is locked, and `now`. A receiver may assign `job.alert_state`.
+"""
+
+from django.dispatch import Signal
+
+run_finished = Signal()
+"""With `run`, in any final status. `run.retried` says whether another attempt follows."""
+
+job_changed = Signal()
+"""With `action`: created, updated, paused, resumed, retired, deleted or flagged."""

@@ -1,0 +1,1 @@
+"""Runs the alert duties in beats and workers."""

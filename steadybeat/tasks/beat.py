@@ -1,0 +1,132 @@
+"""The beat scheduler. Any number may run at once; each takes what is due and not yet taken."""
+
+import logging
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from celery import beat
+from celery.signals import beat_init
+from django import db
+
+from steadybeat.ledger import database, firing, locks, nodes, outbox, pace, pruning, reaping, startup
+from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.outbox import Parcel
+from steadybeat.tasks import signals
+from steadybeat.tasks.broker_watch import BrokerWatch
+from steadybeat.tasks.courier import BrokerDownError, Courier
+from steadybeat.tasks.preflight import check_database, start_up_or_exit
+from steadybeat.tasks.upkeep import Complaints, Upkeep
+
+logger = logging.getLogger(__name__)
+
+LONGEST_SLEEP = 0.25
+CONTENDED_SLEEP = 0.01
+"""Something is due, but another process has it locked."""
+BRISK_SLEEP = 0.02
+"""While a second-delay job with a delay under the longest sleep is cycling."""
+
+
+class LedgerScheduler(beat.Scheduler):
+    def setup_schedule(self) -> None:
+        self.max_interval = 1  # Only tells Celery how long a silence means a stalled beat.
+        self.last_tick = time.monotonic()
+        """When a tick last ended, with or without the database."""
+        self.node = Node(role=Role.BEAT, name=f"beat@{socket.gethostname()}:{os.getpid()}")
+        self._upkeep = Upkeep()
+        self._complaints = Complaints("Firing")
+        self._waits = firing.Waits(0, 0)
+        self._next_pulse = self._brisk_until = 0.0
+        self._startup_is_settled = False
+        with start_up_or_exit(self.app):
+            self._courier = Courier(self.app)
+            self._broker = BrokerWatch(self.app)
+            self._plan_upkeep()
+            with database.own_connection():
+                check_database()
+            database.persistently(lambda: startup.announce_beat(self.node), purpose="start beat")
+            signals.beat_started.send(None, app=self.app, beat=self, node=self.node, upkeep=self._upkeep)
+        self._upkeep.start()
+
+    def tick(self, *_: Any, **__: Any) -> float:
+        try:
+            with database.own_connection():
+                return self._tick()
+        except Exception as error:
+            self._complaints.log(error)
+            return LONGEST_SLEEP
+        finally:
+            self.last_tick = time.monotonic()
+
+    def close(self) -> None:
+        if hasattr(self, "node"):
+            self._upkeep.stop()
+            with suppress(db.Error), database.own_connection():
+                nodes.report_stopped(self.node)
+
+    @property
+    def info(self) -> str:
+        return f"    . ledger -> {database.connection().vendor}"
+
+    def _tick(self) -> float:
+        expected = self._waits
+        parcels = firing.fire_due_jobs() if expected.job <= LONGEST_SLEEP else []
+        self._send(parcels)
+        if expected.outbox <= LONGEST_SLEEP and not self._broker.down_since:
+            self._send(unsent := outbox.take_due())
+            parcels += unsent
+        self._pulse()
+        self._waits = firing.look_ahead()
+        wait = self._waits.job if self._broker.down_since else min(self._waits)
+        if wait <= 0:
+            return CONTENDED_SLEEP if min(expected) <= 0 and not parcels else 0
+        return min(wait, BRISK_SLEEP if time.monotonic() < self._brisk_until else LONGEST_SLEEP)
+
+    def _send(self, parcels: Sequence[Parcel]) -> None:
+        if not parcels or self._broker.down_since:
+            return
+        try:
+            self._courier.send(parcels)
+        except BrokerDownError as error:
+            self._broker.report_down(error)
+        delays = (job.timetable.delay for job, _ in parcels if job.schedule.startswith("delay ") and not job.problem)
+        if any(delay is not None and delay.total_seconds() < LONGEST_SLEEP for delay in delays):
+            self._brisk_until = time.monotonic() + 2
+
+    def _pulse(self) -> None:
+        # Written by the tick itself, so that a beat whose ticks stall does not count as alive.
+        if time.monotonic() >= self._next_pulse:
+            nodes.report_alive(self.node, broker_down_since=self._broker.down_since, queue_depths=self._broker.depths)
+            self._next_pulse = time.monotonic() + pace.heartbeat().total_seconds()
+
+    def _plan_upkeep(self) -> None:
+        every = self._upkeep.every
+        every(0.25, self._settle_startup)
+        every(0.25, locks.wake_waiters)
+        every(min(1, pace.heartbeat().total_seconds()), reaping.reap)
+        every(0.25, self._broker.look, lane="broker")
+        every(60, self._broker.forget_dead_nodes, lane="broker")
+        every(1, pruning.prune, lane="pruning")
+        every(1, pruning.sweep_parts, lane="pruning")
+        every(600, pruning.prune_records, lane="pruning")
+
+    def _settle_startup(self) -> None:
+        self._startup_is_settled = self._startup_is_settled or startup.settle_startup(self.node)
+
+
+@beat_init.connect
+def _finish_the_tick_on_shutdown(sender: Any, **_: Any) -> None:
+    """Celery's own handler exits in mid-tick, which could leave a plain task's send in doubt."""
+
+    def stop_gently(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        sender.stop()
+
+    if isinstance(sender.scheduler, LedgerScheduler) and threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, stop_gently)

@@ -1,0 +1,65 @@
+"""A connection to the broker that fails fast."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+from celery import Celery
+from kombu import Connection, Producer
+from kombu.exceptions import BatchPublishError, ChannelError, OperationalError  # type: ignore[attr-defined]
+
+logger = logging.getLogger(__name__)
+
+TIMEOUT_SECONDS = 1.5
+_IMPATIENT: dict[str, dict[str, Any]] = {
+    "redis": {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS},
+    "amqp": {"read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS},
+}
+
+
+class BrokerLink:
+    """For one thread. After any error, `reset` it."""
+
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+        self._producer: Producer | None = None
+        self._connection: Any = self._new_connection({})
+        self._driver: str = self._connection.transport.driver_type
+        self._errors = (*self._connection.connection_errors, *self._connection.channel_errors)
+
+    @property
+    def producer(self) -> Producer:
+        if self._producer is None:
+            self._connection = self._new_connection(_IMPATIENT.get(self._driver, {}) | {"max_retries": 0})
+            self._producer = Producer(self._connection, auto_declare=False)
+            self._connection.default_channel  # noqa: B018 - reading it connects
+        return self._producer
+
+    def depth(self, queue: str) -> int:
+        """How many messages wait in a queue. Asking also proves that the broker answers."""
+        channel: Any = self.producer.channel
+        try:
+            return int(channel.queue_declare(queue, passive=True).message_count)
+        except ChannelError as error:
+            if str(getattr(error, "reply_code", "")) != "404":
+                raise
+            return 0
+
+    def purge(self, queue: str) -> None:
+        if self.depth(queue):
+            self._connection.default_channel.queue_purge(queue)
+
+    def is_outage(self, error: BaseException) -> bool:
+        """As opposed to a fault of one message, which trying again would not mend."""
+        if self._driver == "amqp" and isinstance(error, ChannelError):
+            return False
+        return isinstance(error, (OperationalError, BatchPublishError, OSError, *self._errors))
+
+    def reset(self) -> None:
+        self._producer = None
+        # Not close(), which would wait for a goodbye from a broker that may be frozen.
+        with suppress(Exception):
+            self._connection.collect(socket_timeout=0.1)
+
+    def _new_connection(self, options: dict[str, Any]) -> Connection:
+        return self._app.connection_for_write(connect_timeout=TIMEOUT_SECONDS, transport_options=options)

@@ -1,0 +1,52 @@
+"""Beat's view of the broker, kept off the firing path."""
+
+import logging
+import time
+from datetime import datetime
+
+from celery import Celery
+from django import db
+
+from steadybeat.ledger import database, nodes, pace, resending
+from steadybeat.tasks.broker import BrokerLink
+
+logger = logging.getLogger(__name__)
+
+
+class BrokerWatch:
+    def __init__(self, app: Celery) -> None:
+        self.down_since: datetime | None = None
+        self.depths: dict[str, int] = {}
+        self._default_queue: str = app.conf.task_default_queue
+        self._link = BrokerLink(app)
+        self._next_round = 0.0
+
+    def report_down(self, error: BaseException) -> None:
+        if self.down_since is None:
+            self.down_since = database.now()
+            logger.warning("The broker is unreachable: %s. Runs wait in the outbox.", database.describe(error))
+
+    def look(self) -> None:
+        """Probe a broker that is down; measure the queues of one that is up, and look for lost messages."""
+        if self.down_since is None and time.monotonic() < self._next_round:
+            return
+        self._next_round = time.monotonic() + pace.heartbeat().total_seconds()
+        try:
+            queues = {self._default_queue, *nodes.known_queues()}
+            self.depths = {queue: self._link.depth(queue) for queue in sorted(queues)}
+            if self.down_since:
+                self.down_since = None
+                logger.warning("The broker is back.")
+            resending.find_lost_messages(lambda queue: self._link.depth(queue) if queue else 0)
+        except db.Error:
+            raise
+        except Exception as error:
+            self._link.reset()
+            if not self._link.is_outage(error):
+                raise
+            self.report_down(error)
+
+    def forget_dead_nodes(self) -> None:
+        for node in nodes.forget_the_dead(database.now()):
+            if node.queues and not self.down_since:
+                self._link.purge(node.own_queue)

@@ -1,0 +1,69 @@
+"""Tasks whose end only the worker's main process sees: killed, timed out, revoked, expired or unknown."""
+
+import os
+import time
+import uuid
+from collections import deque
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from celery import signals
+from celery.exceptions import TimeLimitExceeded, WorkerLostError
+
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.ledger import database, plain_tasks, reaping
+from steadybeat.tasks import messages, processes
+
+
+class _Casualty(NamedTuple):
+    task_id: uuid.UUID
+    outcome: Outcome
+    had_started: bool
+    noticed: float
+
+
+class Casualties:
+    """Celery's signals fire on its event loop, which must not wait for the database. So they only queue."""
+
+    def __init__(self, worker: str) -> None:
+        self._worker = worker
+        self._pending: deque[_Casualty] = deque()
+        self._main_pid = os.getpid()
+        signals.task_failure.connect(self._on_failure)
+        signals.task_revoked.connect(self._on_revoked)
+        signals.task_unknown.connect(self._on_unknown)
+
+    def record(self) -> None:
+        while self._pending:
+            task_id, outcome, had_started, noticed = self._pending[0]
+            # A later attempt may carry the same task id by now.
+            elapsed = timedelta(seconds=time.monotonic() - noticed)
+            before = database.now() - elapsed
+            if had_started:
+                processes.kill_subprocesses(str(task_id))
+                reaping.abandon_task(task_id, self._worker, outcome.storable(), before=before)
+            if outcome.status is not Status.LOST:
+                plain_tasks.end_unclaimed(task_id, outcome.storable(), before=before)
+            self._pending.popleft()
+
+    def _on_failure(self, task_id: str, exception: BaseException, **_: Any) -> None:
+        if isinstance(exception, TimeLimitExceeded):
+            reason = f"killed at Celery's hard time limit of {exception.args[0]} s"
+            self._add(task_id, Outcome.of_error(reason), had_started=True)
+        elif isinstance(exception, WorkerLostError):
+            self._add(task_id, Outcome(Status.LOST, reason=f"its process died: {exception}"), had_started=True)
+
+    def _on_revoked(self, request: Any, terminated: bool, expired: bool, **_: Any) -> None:
+        if expired:
+            self._add(request.id, Outcome(Status.MISSED, reason="expired before a worker started it"))
+        else:
+            reason = "revoked and terminated through Celery" if terminated else "revoked through Celery"
+            self._add(request.id, Outcome(Status.CANCELLED, reason=reason), had_started=terminated)
+
+    def _on_unknown(self, name: str, id: str, message: Any, **_: Any) -> None:
+        if messages.is_recorded(message.headers or {}):
+            self._add(id, Outcome.of_error(f'worker {self._worker} has no Celery task "{name}"'))
+
+    def _add(self, task_id: str, outcome: Outcome, *, had_started: bool = False) -> None:
+        if os.getpid() == self._main_pid and (parsed := messages.ledger_id(task_id)):
+            self._pending.append(_Casualty(parsed, outcome, had_started, time.monotonic()))

@@ -1,0 +1,113 @@
+"""Publishes the outbox."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from celery import Celery
+from django import db
+
+from steadybeat.executors.outcome import Outcome
+from steadybeat.ledger import database, nodes, outbox, pace, plain_tasks, reaping
+from steadybeat.ledger.models import Job, Part, Run, Stage, Work
+from steadybeat.ledger.outbox import Parcel
+from steadybeat.tasks import messages
+from steadybeat.tasks.broker import BrokerLink
+
+logger = logging.getLogger(__name__)
+
+PLAIN_TASKS_AT_ONCE = 25
+"""A crash leaves at most this many sends in doubt."""
+
+
+class BrokerDownError(Exception):
+    """What was not published stays in the outbox."""
+
+
+class Courier:
+    def __init__(self, app: Celery) -> None:
+        self._app: Any = app
+        self._link = BrokerLink(app)
+
+    def send(self, parcels: Sequence[Parcel]) -> None:
+        by_queue: defaultdict[str, list[Parcel]] = defaultdict(list)
+        plain: list[Parcel] = []
+        for parcel in parcels:
+            if parcel.job.is_plain_task:
+                plain.append(parcel)
+            else:
+                is_addressed = isinstance(parcel.work, Part) and parcel.work.node_id
+                by_queue[parcel.work.queue if is_addressed else parcel.job.policy.queue or self._default_queue].append(
+                    parcel
+                )
+        for queue, of_queue in by_queue.items():
+            self._send_hints(queue, of_queue)
+        for at in range(0, len(plain), PLAIN_TASKS_AT_ONCE):
+            self._send_plain_tasks(plain[at : at + PLAIN_TASKS_AT_ONCE])
+
+    @cached_property
+    def _default_queue(self) -> str:
+        return str(self._app.amqp.router.route({}, messages.RUN_TASK)["queue"].name)
+
+    def _send_hints(self, queue: str, parcels: list[Parcel]) -> None:
+        works = [parcel.work for parcel in parcels]
+        with self._publishing(works):
+            producer: Any = self._link.producer
+            with producer.batch():
+                for job, work in parcels:
+                    work.queue = queue
+                    messages.publish_hint(self._app, producer, job, work)
+            outbox.mark_sent(works)
+
+    def _send_plain_tasks(self, parcels: list[Parcel]) -> None:
+        settings = dict(Job.objects.filter(pk__in={job.pk for job, _ in parcels}).values_list("pk", "settings"))
+        calls: dict[Run, messages.PlainCall] = {}
+        for job, run in parcels:
+            assert isinstance(run, Run)
+            with self._publishing([run]):
+                calls[run] = call = messages.PlainCall.of(self._app, job, run, settings[job.pk])
+                run.queue, run.priority = call.queue, call.priority
+        with self._publishing([]):
+            # A broker found dead now leaves nothing in doubt.
+            self._link.depth(self._default_queue)
+        waiting = outbox.begin_sending(list(calls)) if calls else []
+        sent: list[Run] = []
+        try:
+            while waiting:
+                with self._publishing([]):
+                    producer = self._link.producer
+                run = waiting.pop(0)
+                with self._publishing([run]):
+                    calls[run].publish(self._app, producer)
+                    sent.append(run)
+        finally:
+            database.persistently(
+                lambda: self._settle(sent, waiting),
+                purpose="record a send",
+                patience=pace.lease().total_seconds(),
+            )
+
+    def _settle(self, sent: list[Run], unsent: list[Run]) -> None:
+        if unsent:
+            outbox.put_back(unsent)
+        served = nodes.known_queues()
+        outbox.mark_sent([run for run in sent if run.queue in served], was=Stage.SENDING)
+        if elsewhere := [run for run in sent if run.queue not in served]:
+            plain_tasks.rest_as_sent(elsewhere)
+
+    @contextmanager
+    def _publishing(self, works: Sequence[Work]) -> Iterator[None]:
+        """An outage ends the round. Any other error fails this work alone, since it would recur."""
+        try:
+            yield
+        except db.Error:
+            raise
+        except Exception as error:
+            self._link.reset()
+            if self._link.is_outage(error) or not works:
+                raise BrokerDownError(database.describe(error)) from error
+            failure = Outcome.of_error(f"its message could not be sent: {type(error).__name__}: {error}")
+            reaping.fail_unsendable(works, failure.storable())

@@ -1,0 +1,58 @@
+"""The two Celery tasks that carry executors' work."""
+
+import os
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from celery import shared_task
+from celery.exceptions import Ignore
+
+from steadybeat.executors.outcome import Status
+from steadybeat.ledger import claiming, database, pace, parts
+from steadybeat.ledger.claiming import Claim, Claimant
+from steadybeat.tasks import execution, messages
+
+
+class RunFailed(Exception):
+    """Tells Celery's monitors that a run failed. The ledger has the details."""
+
+
+# Whatever the host's defaults: the ledger redelivers and records, so Celery must do neither.
+_OPTIONS: dict[str, Any] = {
+    "bind": True,
+    "acks_late": False,
+    "ignore_result": True,
+    "store_errors_even_if_ignored": False,
+    "throws": (RunFailed,),
+}
+
+
+@shared_task(name=messages.RUN_TASK, **_OPTIONS)
+def run(task: Any) -> str:
+    outcome = execution.execute_run(task.app, _claim(task, claiming.claim_run))
+    if outcome.status is Status.FAILED:
+        raise RunFailed(outcome.reason)
+    return str(outcome.status)
+
+
+@shared_task(name=messages.PART_TASK, **_OPTIONS)
+def part(task: Any) -> None:
+    execution.execute_parts(task.app, _claim(task, parts.claim_part), lambda: _claimant(task))
+
+
+def _claimant(task: Any) -> Claimant:
+    return Claimant(task.request.hostname, os.getpid(), execution.what_is_lacking)
+
+
+def _claim(task: Any, take: Callable[[uuid.UUID, Claimant], Claim | None]) -> Claim:
+    work_id, claimant = uuid.UUID(task.request.id), _claimant(task)
+    try:
+        claim = database.persistently(
+            lambda: take(work_id, claimant), purpose="claim a run", patience=pace.lease().total_seconds()
+        )
+    except database.OUTAGES:
+        claim = None  # It will be sent again; waiting on would keep the worker from shutting down.
+    if claim is None:
+        raise Ignore
+    return claim

@@ -1,0 +1,64 @@
+"""A worker's main process shows that it is alive, and vouches for the tasks it has in hand."""
+
+import os
+import signal
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from celery.worker import state
+
+from steadybeat.ledger import database, leases, nodes, reaping
+from steadybeat.ledger.models import Node, Role
+from steadybeat.tasks import messages, processes
+
+
+class Heartbeat:
+    def __init__(self, worker: Any, node: Node) -> None:
+        self._worker = worker
+        self._node = node
+
+    def beat(self) -> None:
+        now = nodes.report_alive(self._node, queues=self._queues())
+        executing: defaultdict[int, set[uuid.UUID]] = defaultdict(set)
+        in_hand = set()
+        for request in self._requests():
+            if task_id := messages.ledger_id(request.id):
+                in_hand.add(task_id)
+                if request in state.active_requests:
+                    executing[request.worker_pid].add(task_id)
+        # A frozen process does not get its work done, so its leases must lapse.
+        leases.renew(self._node.name, {pid: ids for pid, ids in executing.items() if processes.is_responsive(pid)}, now)
+        if in_hand:
+            leases.report_reserved(in_hand, now)
+        if executing:
+            for pid in leases.overdue_processes(self._node.name, executing, now) - {os.getpid()}:
+                self._kill(pid, executing[pid])
+
+    def stand_in_for_beat(self) -> bool:
+        """Nothing stays in progress for ever, even while no beat is alive."""
+        return not nodes.live(Role.BEAT, database.now()).exists() and reaping.reap()
+
+    def _queues(self) -> list[str]:
+        names = list(self._worker.app.amqp.queues.consume_from)
+        return sorted(name for name in names if name != self._node.own_queue)
+
+    def _requests(self) -> Iterator[Any]:
+        # Not state.requests, where a second delivery replaces the first. Copying a set is atomic; iterating is not.
+        for kind in ("reserved_requests", "active_requests", "scheduled_requests"):
+            requests = getattr(state, kind)
+            yield from filter(None, (reference() for reference in requests.data.copy()))
+        # Rate-limited requests are in no other list until their turn.
+        for bucket in list(getattr(self._worker.consumer, "task_buckets", {}).values()):
+            yield from (request for request, _ in list(bucket.contents if bucket else ()))
+
+    def _kill(self, pid: int, task_ids: set[uuid.UUID]) -> None:
+        # The process may have moved on to another task while the database was being asked.
+        for request in self._requests():
+            if request.worker_pid == pid and messages.ledger_id(request.id) in task_ids:
+                processes.kill_subprocesses(request.id, of=pid)
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                return

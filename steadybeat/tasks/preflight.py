@@ -1,0 +1,42 @@
+"""What must hold before a beat or a worker starts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from celery import Celery
+from django.conf import settings
+from django.db.migrations.executor import MigrationExecutor
+
+from steadybeat.config import ConfigError
+from steadybeat.executors.registry import LoadError
+from steadybeat.ledger import database, defining, pace
+from steadybeat.tasks.discovery import load_modules
+
+
+@contextmanager
+def start_up_or_exit(app: Celery) -> Iterator[None]:
+    """Celery swallows exceptions from signal handlers and buries the rest in tracebacks; an exit is heard."""
+    try:
+        check_settings()
+        load_modules(app)
+        yield
+    except (ConfigError, LoadError) as error:
+        raise SystemExit(f"steadybeat: {error}") from None
+
+
+def check_settings() -> None:
+    if not settings.USE_TZ:
+        raise ConfigError("USE_TZ is False, so Django would store ambiguous local times; set USE_TZ = True")
+    pace.lease()
+    defining.default_timezone()
+
+
+def check_database() -> None:
+    """Raises ConfigError if the database does not answer or lacks migrations."""
+    current = database.connection()
+    try:
+        executor = MigrationExecutor(current)
+    except database.OUTAGES as error:
+        raise ConfigError(f"cannot reach the database: {database.describe(error)}") from None
+    if executor.migration_plan(executor.loader.graph.leaf_nodes("steadybeat")):
+        raise ConfigError('the database is not migrated; run "steadybeat migrate"')

@@ -1,0 +1,76 @@
+"""The ledger as Celery's result backend, so that `AsyncResult(run_id)` reads the run's own row."""
+
+from typing import Any
+
+from celery import states
+from celery.exceptions import TaskRevokedError
+from django_celery_results.backends import DatabaseBackend
+
+from steadybeat.ledger.models import Run, Status
+from steadybeat.tasks import messages
+from steadybeat.tasks.executor_tasks import RunFailed
+
+PROGRESS = "PROGRESS"
+_STATES = {
+    Status.QUEUED: states.PENDING,
+    Status.SENT: states.PENDING,
+    Status.RUNNING: states.STARTED,
+    Status.SUCCEEDED: states.SUCCESS,
+    Status.FAILED: states.FAILURE,
+    Status.LOST: states.FAILURE,
+    Status.CANCELLED: states.REVOKED,
+    Status.SKIPPED: states.REVOKED,
+    Status.MISSED: states.REVOKED,
+}
+
+
+class LedgerBackend(DatabaseBackend):  # type: ignore[misc]
+    """Other task ids go to django-celery-results, so groups and chords work."""
+
+    def _store_result(
+        self,
+        task_id: str,
+        result: Any,
+        status: str,
+        traceback: Any = None,
+        request: Any = None,
+        using: Any = None,
+    ) -> Any:
+        is_in_ledger = request and request.id == task_id and messages.is_recorded(request)
+        if is_in_ledger and status in states.ALL_STATES:
+            return result
+        return super()._store_result(task_id, result, status, traceback, request, using)
+
+    def _get_task_meta_for(self, task_id: str) -> Any:
+        run_id = messages.ledger_id(task_id)
+        # The attempts of a plain task share the first one's id, which then stands for the latest.
+        run = run_id and (
+            Run.objects.filter(task_id=run_id).order_by("attempt").last() or Run.objects.filter(pk=run_id).first()
+        )
+        if not run:
+            return super()._get_task_meta_for(task_id)
+        if run.status == Status.RUNNING and run.job.is_plain_task:
+            own_state = super()._get_task_meta_for(task_id)
+            if own_state["status"] != states.PENDING:
+                return own_state
+        state, result = _state_and_result(run)
+        traceback = run.error if state == states.FAILURE else None
+        return {
+            "task_id": task_id,
+            "status": state,
+            "result": result,
+            "traceback": traceback,
+            "children": [],
+            "date_done": run.finished_at,
+        }
+
+
+def _state_and_result(run: Run) -> tuple[str, Any]:
+    state = _STATES[Status(run.status)]
+    if state == states.STARTED and run.progress:
+        return PROGRESS, run.progress
+    if state == states.PENDING and run.task_id != run.id:
+        return states.RETRY, None
+    if state == states.FAILURE:
+        return state, RunFailed(run.reason)
+    return state, TaskRevokedError(run.reason) if state == states.REVOKED else run.output

@@ -1,0 +1,32 @@
+"""One line in the process's log for each run that ends."""
+
+import logging
+from functools import partial
+from typing import Any
+
+from django.db.transaction import on_commit
+from django.dispatch import receiver
+
+from steadybeat.executors.outcome import FAILURES
+from steadybeat.ledger import database, signals
+from steadybeat.ledger.models import Job, Run, Status
+
+logger = logging.getLogger("steadybeat.runs")
+
+
+@receiver(signals.run_finished)
+def _log_once_committed(job: Job, run: Run, **_: Any) -> None:
+    level = logging.WARNING if run.status in (*FAILURES, Status.MISSED) else logging.INFO
+    if logger.isEnabledFor(level):
+        on_commit(partial(_log, level, job.name, run), using=database.alias())
+
+
+def _log(level: int, job: str, run: Run) -> None:
+    text = f"{job} {run.status}"
+    if run.started_at and run.finished_at:
+        text += f" in {(run.finished_at - run.started_at).total_seconds():.2f}s"
+    if run.attempt > 1 or run.retried:
+        text += f" (attempt {run.attempt}{', will retry' if run.retried else ''})"
+    if run.reason:
+        text += f": {run.reason}"
+    logger.log(level, "%s", text, extra={"job": job, "run_id": str(run.id), "status": str(run.status)})

@@ -1,0 +1,54 @@
+"""Holds what a body maps until it has succeeded, so that a body that fails leaves no parts behind."""
+
+import json
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import IO, Any
+
+from steadybeat.executors.contract import Executor
+from steadybeat.executors.parts import PART_LIMIT, encoded_items
+from steadybeat.ledger.claiming import Claim
+from steadybeat.ledger.spreading import NewPart
+
+IN_MEMORY_BYTES = 1024 * 1024
+BATCH = 500
+
+
+class Spool:
+    def __init__(self, executor: type[Executor], claim: Claim) -> None:
+        self.counts: Counter[str] = Counter()
+        """By level, in the order of mapping. A level that was given no items counts too."""
+        self._executor = executor
+        self._depth = claim.part.depth + 1 if claim.part else 1
+        self._room = PART_LIMIT - sum(level["total"] for level in claim.run.levels or [])
+        self._file: IO[bytes] | None = None
+        self._lock = threading.RLock()
+
+    def add(self, level: str, items: Iterable[Any]) -> int:
+        """All of the items or, if one is refused or the iterable raises, none."""
+        with self._lock:
+            self._file = self._file or tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 - outlives this call
+            start, count = self._file.tell(), 0
+            room = self._room - self.counts.total()
+            try:
+                for text in encoded_items(self._executor, level, items, depth=self._depth, room=room):
+                    self._file.write(f"[{json.dumps(level)},{text}]\n".encode())
+                    count += 1
+            except BaseException:
+                self._file.truncate(self._file.seek(start))
+                raise
+            self.counts[level] += count
+            return count
+
+    def batches(self) -> Iterator[list[NewPart]]:
+        if self._file:
+            self._file.seek(0)
+            while lines := list(islice(self._file, BATCH)):
+                yield [NewPart(level, self._depth, item) for level, item in map(json.loads, lines)]
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()

@@ -1,0 +1,71 @@
+"""Joins Steadybeat to any Celery worker of a project that has it installed."""
+
+from contextlib import suppress
+from typing import Any
+
+from celery import signals as celery_signals
+from django import db
+
+from steadybeat.executors.registry import registry
+from steadybeat.ledger import database, nodes, pace
+from steadybeat.ledger.models import Node, Role
+from steadybeat.tasks import messages, plain, signals
+from steadybeat.tasks.casualties import Casualties
+from steadybeat.tasks.heartbeat import Heartbeat
+from steadybeat.tasks.preflight import start_up_or_exit
+from steadybeat.tasks.upkeep import Upkeep
+
+
+class _Presence:
+    """Steadybeat's part in one worker's main process."""
+
+    def __init__(self, worker: Any) -> None:
+        self._worker = worker
+        self._node = Node(role=Role.WORKER, name=worker.hostname, executors=sorted(registry.executors))
+        self._upkeep = Upkeep()
+        self._casualties = Casualties(worker.hostname)
+        self._heartbeat = Heartbeat(worker, self._node)
+
+    def start(self) -> None:
+        app, upkeep = self._worker.app, self._upkeep
+        self._node.concurrency = self._worker.concurrency or 0
+        app.amqp.queues.select_add(messages.own_queue(self._node.own_queue))
+        if "prefork" in self._worker.pool_cls.__module__:
+            database.expect_forks()
+        upkeep.every(pace.heartbeat().total_seconds(), self._heartbeat.beat, lane="heartbeat")
+        upkeep.every(0.1, self._casualties.record)
+        upkeep.every(pace.heartbeat().total_seconds(), self._heartbeat.stand_in_for_beat)
+        # A worker that starts before the database does registers with a later heartbeat.
+        with suppress(db.Error), database.own_connection():
+            self._heartbeat.beat()
+        signals.worker_started.send(None, app=app, node=self._node, upkeep=upkeep)
+        upkeep.start()
+
+    def stop(self) -> None:
+        signals.worker_stopped.send_robust(None, app=self._worker.app, node=self._node)
+        self._upkeep.stop()
+        with suppress(db.Error), database.own_connection():
+            self._casualties.record()
+            nodes.report_stopped(self._node)
+
+
+_presences: dict[Any, _Presence] = {}
+
+
+@celery_signals.worker_init.connect
+def _load(sender: Any, **_: Any) -> None:
+    with start_up_or_exit(sender.app):
+        plain.watch_tasks(sender.app)
+
+
+@celery_signals.celeryd_after_setup.connect
+def _start(instance: Any, **_: Any) -> None:
+    with start_up_or_exit(instance.app):
+        _presences[instance] = _Presence(instance)
+        _presences[instance].start()
+
+
+@celery_signals.worker_shutdown.connect
+def _stop(sender: Any, **_: Any) -> None:
+    if presence := _presences.pop(sender, None):
+        presence.stop()

@@ -1,0 +1,66 @@
+"""Plays beat and worker by hand, one ledger call at a time."""
+
+from steadybeat.executors.job import parse_job
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.ledger import claiming, finishing, firing, history, nodes, outbox, pace, saving
+from steadybeat.ledger.models import Node, Origin, Role, Run
+
+
+def define(name="job", schedule="manual", executor="noop", *, origin=Origin.CONSOLE, **fields):
+    """Create or update a job."""
+    spec = parse_job({"name": name, "schedule": schedule, "executor": executor, **fields})
+    saving.save_jobs([spec], origin=origin, actor="test")
+    return job(name)
+
+
+def job(name="job"):
+    return history.get_job(name)
+
+
+def runs(name="job", **filters):
+    """Oldest first."""
+    return list(Run.objects.filter(job__name=name, **filters).order_by("id"))
+
+
+def statuses(name="job"):
+    return [run.status for run in runs(name)]
+
+
+def tick():
+    """What a beat does, up to marking the messages as sent. Returns their runs and parts."""
+    works = [parcel.work for parcel in [*firing.fire_due_jobs(), *outbox.take_due()]]
+    for work in works:
+        work.queue = work.queue or "default"
+    outbox.mark_sent(works)
+    return works
+
+
+def claimant(lacks=""):
+    return claiming.Claimant("worker", 1, lambda job: lacks)
+
+
+def claim(run):
+    return claiming.claim_run(run.id, claimant())
+
+
+def report(claimed, status=Status.SUCCEEDED, output=None, reason=""):
+    return finishing.report_outcome(claimed.run, Outcome(status, output, reason, reason))
+
+
+def execute(run, status=Status.SUCCEEDED, output=None, reason=""):
+    return report(claim(run), status, output, reason)
+
+
+def tick_and_execute(status=Status.SUCCEEDED):
+    return [execute(run, status) for run in tick()]
+
+
+def stay_alive(clock, seconds, node=None):
+    """Move the clock while a node keeps reaching the database."""
+    node = node or Node(role=Role.BEAT, name="beat")
+    end = clock.now.timestamp() + seconds
+    nodes.report_alive(node)
+    while (left := end - clock.now.timestamp()) > 0:
+        clock.advance(seconds=min(left, pace.lease().total_seconds() / 4))
+        nodes.report_alive(node)
+    return node
