@@ -1,0 +1,62 @@
+"""Turns the errors that a user can mend into one message and a non-zero exit."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+from urllib.parse import unquote
+
+import click
+from django import db
+from django.core.exceptions import ImproperlyConfigured
+
+from steadybeat.cli.terminal import inert
+from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.registry import LoadError
+from steadybeat.executors.secrets import MASK, Masker
+from steadybeat.ledger import database
+from steadybeat.ledger.errors import RefusedError
+from steadybeat.schedules import ScheduleError
+
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^\s;]+)(?=@)")
+_SHORTEST_BARE_PASSWORD = 6  # Masking a shorter one wherever it occurs would garble words, and give it away.
+
+
+class Failure(click.ClickException):
+    """Ends a command with a message on stderr and exit status 1."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(inert(without_passwords(message), lines=True))
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        several = "\n" in self.message
+        click.echo(self.message if several else f"steadybeat: {self.message}", file, err=True)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except (ImproperlyConfigured, LoadError, InvalidJobError, RefusedError, ScheduleError) as error:
+        raise Failure(str(error)) from None
+    except database.OUTAGES as error:
+        raise Failure(f"cannot reach the database: {database.describe(error)}") from None
+    except db.Error as error:
+        raise Failure(f"the database reported an error: {database.describe(error)}") from None
+    except BrokenPipeError:
+        # Python flushes stdout once more as it exits, and would complain again.
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise Failure("the output was cut short, because its reader closed the pipe") from None
+
+
+def without_passwords(text: str) -> str:
+    mask = Masker()
+    for variable in ("STEADYBEAT_DATABASE_URL", "STEADYBEAT_BROKER_URL"):
+        for _, password in _URL_PASSWORD.findall(os.environ.get(variable, "")):
+            if len(password) >= _SHORTEST_BARE_PASSWORD:
+                mask.add(password)
+                mask.add(unquote(password))
+    return mask(_URL_PASSWORD.sub(rf"\1{MASK}", text))
