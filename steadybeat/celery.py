@@ -3,10 +3,12 @@
 import os
 
 from celery import Celery
+from kombu.transport import TRANSPORT_ALIASES
 
 from steadybeat.config import servers, text_option
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "steadybeat.config.settings")
+TRANSPORT_ALIASES[servers.EMBEDDED_BROKER_SCHEME] = "steadybeat.tasks.file_broker:Transport"
 
 app = Celery("steadybeat", broker=servers.broker_url(), backend="steadybeat.tasks.results:LedgerBackend")
 app.conf.update(
