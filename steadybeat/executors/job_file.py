@@ -1,0 +1,137 @@
+"""Reads job files, and finds everything that is wrong with them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from steadybeat.executors.fields import suggestion
+from steadybeat.executors.job import JobSpec, parse_job, settings_model
+from steadybeat.executors.job_file_export import WITHHELD, with_stored_secrets, withheld_fields
+from steadybeat.executors.job_file_types import NULLS, shape_of
+from steadybeat.executors.job_file_yaml import Bare, Document, RepeatedKey, YamlError, read_documents
+from steadybeat.executors.problems import InvalidJobError, Problem
+
+SIZE_LIMIT = 50 * 1024 * 1024
+_LAYOUT = 'a job file is a mapping with a list under "jobs:"; for no jobs at all, write "jobs: []"'
+
+
+@dataclass(frozen=True)
+class FileProblem(Problem):
+    path: Path
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = f', job "{self.job}"' if self.job else f", line {self.line}" if self.line else ""
+        return f"{self.path}{place}: {self.message}"
+
+
+@dataclass
+class JobFile:
+    path: Path
+    specs: list[JobSpec] = field(default_factory=list)
+    """The jobs that are sound."""
+    problems: list[FileProblem] = field(default_factory=list)
+
+    def complain(self, message: str, *, job: str = "", key: str = "", line: int | None = None) -> None:
+        self.problems.append(FileProblem(job, key, message, self.path, line))
+
+
+def read_job_files(
+    paths: Iterable[Path],
+    *,
+    default_timezone: str = "UTC",
+    stored_settings: Callable[[str], Any] = lambda name: None,
+) -> list[JobFile]:
+    """Never raises for what a file holds. `stored_settings` supplies the secrets that an export withheld."""
+    reader = _Reader(default_timezone, stored_settings)
+    return [reader.read(path) for path in {path.resolve(): path for path in paths}.values()]
+
+
+@dataclass
+class _Reader:
+    default_timezone: str
+    stored_settings: Callable[[str], Any]
+    first_seen: dict[str, tuple[Path, int | None]] = field(default_factory=dict)
+
+    def read(self, path: Path) -> JobFile:
+        file = JobFile(path)
+        try:
+            with path.open("rb") as stream:
+                content = stream.read(SIZE_LIMIT + 1)
+            if len(content) > SIZE_LIMIT:
+                file.complain("larger than the limit of 50 MB; split it into several files")
+                return file
+            documents = [document for document in read_documents(content) if document.value != ""]
+        except OSError as error:
+            file.complain(f"cannot read it: {error.strerror}")
+        except YamlError as error:
+            file.complain(str(error), line=error.line)
+        else:
+            for document in documents or [Document()]:
+                self._read_document(file, document)
+        return file
+
+    def _read_document(self, file: JobFile, document: Document) -> None:
+        top = document.value if isinstance(document.value, dict) else {}
+        for key in top:
+            if key != "jobs" and not key.startswith("x-"):
+                hint = suggestion(key, ["jobs"]) or '; the top level takes "jobs", and keys that start with "x-"'
+                file.complain(f'unknown key "{key[:80]}"{hint}', key=key)
+        entries = top.get("jobs")
+        repeats_by_job = defaultdict(list)
+        is_one_list = isinstance(entries, list) and all(key.path != ("jobs",) for key in document.repeated_keys)
+        for repeat in document.repeated_keys:
+            if is_one_list and repeat.path[0] == "jobs":
+                repeats_by_job[repeat.path[1]].append(RepeatedKey(repeat.path[2:], repeat.line))
+            else:
+                file.complain(f'key "{_dotted(repeat)}" is given twice', line=repeat.line)
+        if not isinstance(entries, list):
+            file.complain(_LAYOUT, key="jobs")
+            return
+        for index, entry in enumerate(entries):
+            line = document.item_lines.get(index)
+            if isinstance(entry, dict):
+                self._read_job(file, entry, line, repeats_by_job.get(index, []))
+            else:
+                file.complain("a job must be a mapping with a name, an executor and a schedule", line=line)
+
+    def _read_job(self, file: JobFile, entry: dict[str, Any], line: int | None, repeats: list[RepeatedKey]) -> None:
+        data = _typed(entry)
+        name = data["name"].strip()[:200] if isinstance(data.get("name"), str) else ""
+        faults = [(_dotted(key), f'key "{_dotted(key)}" is given twice, again on line {key.line}') for key in repeats]
+        if name in self.first_seen:
+            path, first_line = self.first_seen[name]
+            first = f"line {first_line}" if path == file.path else f"line {first_line} of {path}"
+            faults.append(("name", f"name: given to more than one job, on {first} and on line {line}"))
+        elif name:
+            self.first_seen[name] = (file.path, line)
+        if withheld_fields(data.get("settings")):
+            data["settings"] = with_stored_secrets(data["settings"], self.stored_settings(name))
+            advice = "has no stored value to keep; give the value, or a ${secret:NAME} reference"
+            faults += [(key, f'{key} "{WITHHELD}": {advice}') for key in withheld_fields(data["settings"])]
+        try:
+            spec = parse_job(data, default_timezone=self.default_timezone)
+            if not faults:
+                file.specs.append(spec)
+        except InvalidJobError as error:
+            faults += [(problem.field, problem.message) for problem in error.problems]
+        for key, message in faults:
+            file.complain(message, job=name, key=key, line=line)
+
+
+def _typed(entry: dict[str, Any]) -> dict[str, Any]:
+    job = shape_of(JobSpec)
+    given = {key: value for key, value in entry.items() if not (isinstance(value, Bare) and value in NULLS)}
+    executor = given.get("executor")
+    settings = shape_of(settings_model(executor.strip()) if isinstance(executor, str) else None)
+    # A key without a value keeps its default, but a misspelt one must still be noticed.
+    misspelt = {key: "" for key in entry if job.child(key).is_unknown}
+    return misspelt | {
+        key: (settings if key == "settings" else job.child(key)).typed(value) for key, value in given.items()
+    }
+
+
+def _dotted(key: RepeatedKey) -> str:
+    return ".".join(map(str, key.path))

@@ -1,0 +1,129 @@
+"""Gives each unquoted word the type that its field expects, going by the model's JSON schema."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
+
+from steadybeat.executors.job_file_yaml import Bare
+
+Schema = dict[str, Any]
+
+NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_BOOLEANS = {spell(str(flag)): flag for flag in (True, False) for spell in (str.lower, str.title, str.upper)}
+_SWITCHES = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})|0o[0-7]{1,30}|0x[0-9a-fA-F]{1,16}")
+_FRACTION = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_PADDED_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
+
+
+def untyped_value(word: str) -> Any:
+    """As in YAML 1.2, but `007` keeps its zeros, and what JSON cannot hold stays text."""
+    if word in NULLS:
+        return None
+    if word in _BOOLEANS:
+        return _BOOLEANS[word]
+    if _INTEGER.fullmatch(word):
+        return int(word, 0)
+    if _FRACTION.fullmatch(word) and not word.lstrip("+-").isdigit() and math.isfinite(number := float(word)):
+        return number
+    return str(word)
+
+
+class Shape:
+    """What may stand at one place in a model."""
+
+    def __init__(self, schemas: Iterable[Any], definitions: Schema) -> None:
+        self._definitions = definitions
+        self._choices = list(self._flattened(schemas))
+        self._types = {name for choice in self._choices for name in _types_of(choice)}
+        self._keys = {key for choice in self._choices for key in choice.get("properties", ())}
+        self._positions = max((len(choice.get("prefixItems", ())) for choice in self._choices), default=0)
+        self._children: dict[str | int | None, Shape] = {}
+        self.is_secret = any(choice.get("writeOnly") for choice in self._choices)
+        self.is_unknown = not self._choices
+        """The model has no such place, or none under this name."""
+
+    def child(self, step: str | int) -> "Shape":
+        place = min(step, self._positions) if isinstance(step, int) else step if step in self._keys else None
+        if place not in self._children:
+            schemas = (schema for choice in self._choices for schema in _schemas_at(choice, place))
+            self._children[place] = Shape(schemas, self._definitions)
+        return self._children[place]
+
+    def typed(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.child(key).typed(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.child(index).typed(item) for index, item in enumerate(value)]
+        return self._typed_word(str(value)) if isinstance(value, Bare) else value
+
+    def _typed_word(self, word: str) -> Any:
+        types = self._types
+        if word in NULLS and "null" in types:
+            return None
+        if "string" in types:
+            # Where both text and numbers will do, a number must not lose anything that was typed.
+            other = untyped_value(word) if len(types) > 1 else word
+            fits = _JSON_TYPES[type(other)] in types or (type(other) is int and "number" in types)
+            return other if fits and str(other).lower() == word.lower() else word
+        if "boolean" in types and word.lower() in _SWITCHES:
+            return _SWITCHES[word.lower()]
+        if types & {"integer", "number"} and _PADDED_INTEGER.fullmatch(word):
+            return int(word)
+        if types - {"null"} == {"array"} and word not in NULLS and "string" in self.child(0)._types:
+            return word  # Some lists take a single item in their place.
+        return untyped_value(word)
+
+    def _flattened(self, schemas: Iterable[Any]) -> Iterator[Schema]:
+        pending, followed = list(schemas), set()
+        while pending:
+            schema = pending.pop()
+            if not isinstance(schema, dict):
+                pending += [{}] if schema else []
+                continue
+            choices = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+            if (reference := schema.get("$ref")) and reference not in followed:
+                followed.add(reference)
+                choices.append(self._definitions.get(reference.rpartition("/")[2], {}))
+            pending += choices
+            if schema.get("writeOnly") or not (choices or reference):
+                yield schema
+
+
+class _LenientSchema(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+        return {}
+
+
+@cache
+def shape_of(model: type[BaseModel] | None) -> Shape:
+    schema = model.model_json_schema(schema_generator=_LenientSchema) if model else {}
+    return Shape([schema], schema.get("$defs", {}))
+
+
+def _types_of(schema: Schema) -> list[str]:
+    if "enum" in schema:
+        return [_JSON_TYPES.get(type(member), "object") for member in schema["enum"]]
+    if schema.get("format") == "duration":
+        return ["string", "number"]
+    given = schema.get("type", [])
+    return [given] if isinstance(given, str) else given
+
+
+def _schemas_at(schema: Schema, place: str | int | None) -> list[Any]:
+    if schema.get("type", "any") not in ("any", "array" if isinstance(place, int) else "object"):
+        return []
+    if isinstance(place, int):
+        return schema.get("prefixItems", [])[place : place + 1] or [schema.get("items", True)]
+    if place in schema.get("properties", ()):
+        return [schema["properties"][place]]
+    by_pattern = list(schema.get("patternProperties", {}).values())
+    return by_pattern or [schema.get("additionalProperties", "properties" not in schema)]

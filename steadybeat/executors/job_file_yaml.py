@@ -1,0 +1,184 @@
+"""Reads YAML into dicts, lists and text, within limits, and leaves the types of unquoted words open."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import yaml
+
+DEPTH_LIMIT = 50
+# A value weighs its characters and a little more, since many small values cost as much as one long one.
+_VALUE_WEIGHT = 16
+_JOB_WEIGHT_LIMIT = 16_000_000
+_ALIAS_ALLOWANCE = 8_000_000
+_ALIAS_FACTOR = 100
+_ALIAS_WEIGHT_LIMIT = 400_000_000
+
+_TAG = "tag:yaml.org,2002:"
+_TEXT_TAGS = ("!", f"{_TAG}str")
+_OPEN_TAGS = frozenset(_TAG + name for name in ("int", "float", "bool", "null", "timestamp", "map", "seq"))
+_UNQUOTED_SCHEDULE = re.compile(r"\bschedule:\s+([*@].*?)\s*(?:\s#|, +\w+:|}|$)")
+
+
+class Bare(str):
+    """An unquoted word. Only the field that it fills can tell whether `no` or `007` is text."""
+
+    __slots__ = ()
+
+
+class YamlError(ValueError):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class RepeatedKey(NamedTuple):
+    path: tuple[str | int, ...]
+    line: int
+
+
+@dataclass
+class Document:
+    value: Any = None
+    repeated_keys: list[RepeatedKey] = field(default_factory=list)
+    item_lines: dict[int, int] = field(default_factory=dict)
+    """The line of each item of `jobs`, by its index."""
+
+
+def read_documents(content: bytes) -> list[Document]:
+    """Raises YamlError. An alias yields the very object of its anchor, so treat the values as read-only."""
+    try:
+        return list(_Builder(len(content)).build(yaml.parse(content, Loader=yaml.CSafeLoader)))
+    except yaml.MarkedYAMLError as error:
+        raise _explained(error, content) from None
+    except yaml.reader.ReaderError as error:
+        line = content.count(b"\n", 0, error.position) + 1
+        raise YamlError(line, f"{error.reason}; save the file as UTF-8 text") from None
+
+
+class _Node(NamedTuple):
+    value: Any
+    weight: int
+    height: int
+
+
+@dataclass(slots=True)
+class _Collection:
+    value: Any
+    anchor: str | None
+    weight: int = _VALUE_WEIGHT
+    height: int = 1
+    key: str | None = None
+    merged: list[dict[str, Any]] | None = None
+
+
+class _Builder:
+    def __init__(self, size: int) -> None:
+        self._alias_room = min(_ALIAS_ALLOWANCE + _ALIAS_FACTOR * size, _ALIAS_WEIGHT_LIMIT)
+        self._anchors: dict[str, _Node] = {}
+        self._open: list[_Collection] = []
+        self._document = Document()
+        self._line = 1
+
+    def build(self, events: Iterator[Any]) -> Iterator[Document]:
+        for event in events:
+            self._line = event.start_mark.line + 1
+            if len(self._open) == 2 and self._open[0].key == "jobs":
+                self._document.item_lines[len(self._open[1].value)] = self._line
+            if isinstance(event, yaml.ScalarEvent):
+                self._check_tag(event.tag)
+                is_bare = event.tag in _OPEN_TAGS or not (event.style or event.tag)
+                text = Bare(event.value) if is_bare else event.value
+                self._add(_Node(text, _VALUE_WEIGHT + len(text), 0), event.anchor)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                self._check_tag(event.tag)
+                self._check_depth(1)
+                self._open.append(_Collection({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                self._close(self._open.pop())
+            elif isinstance(event, yaml.AliasEvent):
+                self._add(self._aliased(event.anchor), None)
+            elif isinstance(event, yaml.DocumentEndEvent):
+                yield self._document
+                self._document = Document()
+
+    def _close(self, ended: _Collection) -> None:
+        for defaults in ended.merged or ():
+            for key, value in defaults.items():
+                ended.value.setdefault(key, value)
+        self._add(_Node(ended.value, ended.weight, ended.height), ended.anchor)
+
+    def _aliased(self, anchor: str) -> _Node:
+        if not (node := self._anchors.get(anchor)):
+            raise YamlError(self._line, "this alias has no anchor that ends above it; quote text that starts with *")
+        self._check_depth(node.height)
+        self._alias_room -= node.weight
+        if self._alias_room < 0:
+            raise YamlError(self._line, "aliases expand to far more than the file holds; use fewer or smaller ones")
+        return node
+
+    def _add(self, node: _Node, anchor: str | None) -> None:
+        if anchor:
+            self._anchors[anchor] = node
+        if not self._open:
+            self._document.value = node.value
+            return
+        parent = self._open[-1]
+        parent.weight += node.weight
+        if node.height >= parent.height:
+            parent.height = node.height + 1
+        if parent.weight > _JOB_WEIGHT_LIMIT and len(self._open) > 2:
+            raise YamlError(self._line, "this is far too much for one job, whose settings may hold 64 KB")
+        if isinstance(parent.value, list):
+            parent.value.append(node.value)
+        elif parent.key is None:
+            self._start_entry(parent, node.value)
+        else:
+            self._end_entry(parent, parent.key, node.value)
+
+    def _start_entry(self, mapping: _Collection, key: Any) -> None:
+        if not isinstance(key, str):
+            raise YamlError(self._line, "a key must be text; quote a value that starts with { or [")
+        mapping.key = key
+        if key in mapping.value:
+            path = tuple(len(outer.value) if outer.key is None else str(outer.key) for outer in self._open)
+            self._document.repeated_keys.append(RepeatedKey(path, self._line))
+
+    def _end_entry(self, mapping: _Collection, key: str, value: Any) -> None:
+        mapping.key = None
+        if key != "<<" or not isinstance(key, Bare):
+            mapping.value[str(key)] = value
+            return
+        sources = value if isinstance(value, list) else [value]
+        if not all(isinstance(source, dict) for source in sources):
+            raise YamlError(self._line, '"<<" merges mappings only')
+        mapping.merged = mapping.merged or []
+        mapping.merged += sources
+
+    def _check_tag(self, tag: str | None) -> None:
+        if tag and tag not in _OPEN_TAGS and tag not in _TEXT_TAGS:
+            raise YamlError(self._line, "YAML tags are not supported; quote text that starts with !")
+
+    def _check_depth(self, added: int) -> None:
+        if len(self._open) + added > DEPTH_LIMIT:
+            raise YamlError(self._line, f"nested more than {DEPTH_LIMIT} levels deep")
+
+
+def _explained(error: yaml.MarkedYAMLError, content: bytes) -> YamlError:
+    """Says how to mend the usual slips. Any line but a schedule may hold a secret, so no other is repeated."""
+    index = error.problem_mark.line if error.problem_mark else 0
+    lines = content.decode("utf-8-sig", "replace").split("\n", index + 1)
+    text = lines[index][:2000] if index < len(lines) else ""
+    fault = f"not valid YAML: {error.problem}"
+    if error.context_mark and error.context_mark.line != index:
+        fault += f" {error.context} from line {error.context_mark.line + 1}"
+    if re.match(r"[ -]*\t", text):
+        fault = "YAML does not allow tabs here; indent with spaces"
+    elif schedule := _UNQUOTED_SCHEDULE.search(text):
+        fault = f'YAML needs quotes around text that starts with {schedule[1][0]}; write schedule: "{schedule[1]}"'
+    elif re.search(r": +[*@`%]|\$\{|: .*: ", text):
+        fault += "; put the value in quotes"
+    else:
+        fault += "; check the indentation, quotes and brackets"
+    return YamlError(index + 1, fault)
