@@ -1,0 +1,112 @@
+"""Claims, leases and lost messages."""
+
+import pytest
+
+from steadybeat.ledger import claiming, history, leases, operations, reaping, resending
+from steadybeat.ledger.models import Lock
+from tests.support import engine
+from tests.support.engine import define, job, runs, statuses, stay_alive, tick
+
+pytestmark = pytest.mark.every_database
+
+
+def sent_run(name="job", **fields):
+    define(name, **fields)
+    operations.run_now(name, actor="test")
+    return tick()[0]
+
+
+def resent_within(clock, seconds, depth, reserved=()):
+    resent = []
+    for _ in range(seconds // 2):
+        clock.advance(seconds=2)
+        leases.report_reserved(reserved, clock.now)
+        resending.find_lost_messages(lambda queue: depth)
+        resent += [run.id for run in tick()]
+    return resent
+
+
+def test_only_one_delivery_claims_a_run_but_its_claimant_may_ask_again(clock):
+    run, winner = sent_run(), engine.claimant()
+    assert claiming.claim_run(run.id, winner)
+    assert engine.claim(run) is None
+    assert claiming.claim_run(run.id, winner)
+
+
+def test_reporting_twice_counts_once(clock):
+    claim = engine.claim(sent_run())
+    engine.report(claim)
+    engine.report(claim)
+    assert (job().total_succeeded, job().unfinished) == (1, 0)
+
+
+def test_a_silent_workers_run_is_lost_frees_everything_and_is_retried(clock):
+    claim = engine.claim(sent_run(locks=["ledger"], retry={"attempts": 2, "delay": 0}))
+    beat = stay_alive(clock, 19)
+    reaping.reap()
+    assert statuses() == ["running"]
+    stay_alive(clock, 2, beat)
+    reaping.reap()
+    assert statuses() == ["lost", "queued"]
+    assert not Lock.objects.exists()
+    assert leases.stop_order(claim).grace_seconds == 0
+
+    engine.report(claim, output="done after all")
+    assert statuses() == ["lost", "queued"]
+    assert "succeeded done after all" in history.log_of(claim.run).get().text
+
+
+def test_a_lease_is_renewed_only_for_the_process_that_holds_the_run(clock):
+    held, dropped = engine.claim(sent_run("held")), engine.claim(sent_run("dropped"))
+    beat = stay_alive(clock, 15)
+    leases.renew("worker", {1: [held.run.id], 2: [dropped.run.id]}, clock.now)
+    stay_alive(clock, 15, beat)
+    reaping.reap()
+    assert (statuses("held"), statuses("dropped")) == (["running"], ["lost"])
+
+
+def test_after_a_database_outage_the_reaper_waits_a_whole_lease(clock):
+    beat = stay_alive(clock, 60)
+    engine.claim(sent_run())
+    clock.advance(minutes=5)
+    stay_alive(clock, 19, beat)
+    reaping.reap()
+    assert statuses() == ["running"]
+    stay_alive(clock, 1, beat)
+    reaping.reap()
+    assert statuses() == ["lost"]
+
+
+def test_a_run_missing_from_an_empty_queue_is_sent_again_with_backoff(clock):
+    run = sent_run()
+    assert resent_within(clock, 8, depth=0) == [run.id]
+    assert len(resent_within(clock, 60, depth=0)) == 3
+
+
+def test_a_long_backlog_multiplies_no_messages(clock):
+    sent_run()
+    assert resent_within(clock, 60, depth=1) == []
+
+
+def test_a_run_that_a_worker_has_reserved_is_not_sent_again(clock):
+    run = sent_run()
+    assert resent_within(clock, 60, depth=0, reserved=[run.id]) == []
+
+
+def test_a_run_that_later_ones_overtook_is_sent_again(clock):
+    overtaken = sent_run("overtaken")
+    clock.advance(seconds=5)
+    engine.execute(sent_run("later"))
+    assert resent_within(clock, 8, depth=100) == [overtaken.id]
+
+
+def test_a_worker_that_lacks_the_executor_leaves_the_run_for_five_minutes(clock):
+    run, old_worker = sent_run(), engine.claimant(lacks='executor "noop"')
+    assert claiming.claim_run(run.id, old_worker) is None
+    clock.advance(seconds=299)
+    assert claiming.claim_run(tick()[0].id, old_worker) is None
+    assert statuses() == ["queued"]
+    clock.advance(seconds=1)
+    claiming.claim_run(tick()[0].id, old_worker)
+    assert statuses() == ["failed"]
+    assert 'has no executor "noop"' in runs()[0].reason
