@@ -3,6 +3,8 @@
 import logging
 from datetime import datetime
 
+from django import db
+
 from steadybeat.ledger import signals
 from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.transaction import Transaction
@@ -17,7 +19,9 @@ def plan_from_now(txn: Transaction, job: Job) -> None:
     if not job.is_schedulable:
         return
     try:
-        job.next_run_at = _first_slot(job, txn.now)
+        job.next_run_at = _first_slot(txn, job)
+    except db.Error:
+        raise
     except Exception as error:
         flag(txn, job, error)
 
@@ -36,8 +40,8 @@ def flag(txn: Transaction, job: Job, cause: Exception | str) -> None:
     txn.announce(signals.job_changed, job, action="flagged")
 
 
-def _first_slot(job: Job, now: datetime) -> datetime | None:
-    timetable = job.timetable
+def _first_slot(txn: Transaction, job: Job) -> datetime | None:
+    timetable, now = job.timetable, txn.now
     if timetable.kind is Kind.DELAY:
         if job.unfinished:
             return None
@@ -45,10 +49,11 @@ def _first_slot(job: Job, now: datetime) -> datetime | None:
         return rested and timetable.first(max(rested, now), job.anchor)
     slot = timetable.first(now, job.anchor)
     # A slot that an operator skipped in advance has its record already.
-    while slot and job.last_slot and slot <= job.last_slot and _is_recorded(job, slot):
+    while slot and job.last_slot and slot <= job.last_slot and _is_recorded(txn, job, slot):
         slot = timetable.next_after(slot, job.anchor)
     return slot
 
 
-def _is_recorded(job: Job, slot: datetime) -> bool:
+def _is_recorded(txn: Transaction, job: Job, slot: datetime) -> bool:
+    txn.flush()
     return Run.objects.filter(job_id=job.pk, scheduled_for=slot).exists()

@@ -48,7 +48,7 @@ def sweep_parts() -> bool:
 
 
 def _prune_job(job: Job, now: datetime) -> None:
-    surplus = _surplus(job)
+    surplus = _surplus(job, now)
     ripe = [row for row in surplus if job.deleted or row.due_at <= now - KEPT_FOR_WAITERS][:BATCH]
     ids = [row.id for row in ripe]
     # Dependants go first and outside the job's lock, which firing needs.
@@ -71,7 +71,7 @@ def _prune_job(job: Job, now: datetime) -> None:
             Job.objects.filter(pk=job.pk).delete()
 
 
-def _surplus(job: Job) -> list[Run]:
+def _surplus(job: Job, now: datetime) -> list[Run]:
     """The oldest runs beyond what the job keeps: up to a batch of each kind."""
     keep = job.policy.keep_runs
     runs = history.runs_of(job).only("status", "due_at", "scheduled_for", "log_size", "levels")
@@ -85,7 +85,7 @@ def _surplus(job: Job) -> list[Run]:
         of_kind = runs.filter(status__in=kind)
         for newest_surplus in of_kind.values_list("id", flat=True)[count : count + 1]:
             # A slot skipped in advance must keep its record until its time has come.
-            is_past = Q(scheduled_for=None) | Q(scheduled_for__lte=job.prune_at)
+            is_past = Q(scheduled_for=None) | Q(scheduled_for__lte=now)
             surplus += of_kind.filter(is_past, id__lte=newest_surplus).exclude(id__in=last_results).reverse()[:BATCH]
     return surplus
 

@@ -3,9 +3,8 @@
 Compiling a query costs the ORM more than running it costs the database, and these run for every slot.
 """
 
-import json
 import uuid
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +13,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from pydantic_core import to_json
 
 from steadybeat.ledger import database
+from steadybeat.ledger.models.fields import JsonText
 
 M = TypeVar("M", bound=models.Model)
 
@@ -56,7 +56,7 @@ class Table(Generic[M]):
         fields = model._meta.concrete_fields
         self.columns = [field.attname for field in fields]
         self.key = model._meta.pk.attname
-        self.json_columns = {field.attname for field in fields if isinstance(field, models.JSONField)}
+        self.writers = {field.attname: field.get_prep_value for field in fields if isinstance(field, JsonText)}
         self.readers = {field.attname: reader for field in fields if (reader := _reader(field, current))}
         self.defaults = {field.attname: field.get_default() for field in fields} | {self.key: None}
         self._selections: dict[tuple[str, ...], tuple[list[str], str]] = {}
@@ -108,23 +108,24 @@ class Table(Generic[M]):
         return f"json_populate_recordset(NULL::{self.name}, %s)"
 
     def _records(self, rows: Sequence[M], columns: Sequence[str]) -> str:
-        states = (vars(row) for row in rows)
-        return to_json(
-            [{name: state[name] for name in columns if state[name] is not None} for state in states]
-        ).decode()
+        return to_json([self._values(row, columns) for row in rows]).decode()
 
     def _execute_for_each(self, sql: str, rows: Sequence[M], columns: Sequence[str]) -> None:
         current = database.connection()
-        params = [_adapted(current, [self._value(row, column) for column in columns]) for row in rows]
+        params = [_adapted(current, self._values(row, columns).values()) for row in rows]
         with current.cursor() as cursor:
             if len(params) == 1:
                 cursor.execute(sql, params[0])
             else:
                 cursor.executemany(sql, params)
 
-    def _value(self, row: M, column: str) -> Any:
-        value = vars(row)[column]
-        return json.dumps(value) if value is not None and column in self.json_columns else value
+    def _values(self, row: M, columns: Sequence[str]) -> dict[str, Any]:
+        state = vars(row)
+        values = {column: state[column] for column in columns}
+        for column, write in self.writers.items():
+            if values.get(column) is not None:
+                values[column] = write(values[column])
+        return values
 
     def _instance(self, values: dict[str, Any]) -> M:
         row = self.model.__new__(self.model)
@@ -146,7 +147,7 @@ def _reader(field: Any, current: BaseDatabaseWrapper) -> Callable[[Any], Any] | 
     return read if converters else None
 
 
-def _adapted(current: BaseDatabaseWrapper, params: Sequence[Any]) -> list[Any]:
+def _adapted(current: BaseDatabaseWrapper, params: Iterable[Any]) -> list[Any]:
     if current.vendor == "postgresql":
         return [str(value) if isinstance(value, str) else value for value in params]
     return [_adapted_value(current, value) for value in params]

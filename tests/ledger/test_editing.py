@@ -14,7 +14,7 @@ from tests.support.engine import define, job, runs, statuses, tick, tick_and_exe
 pytestmark = pytest.mark.every_database
 
 
-def spec(name, schedule="@daily", **fields):
+def spec(name, schedule="0 5 * * *", **fields):
     return parse_job({"name": name, "executor": "noop", "schedule": schedule, **fields})
 
 

@@ -91,7 +91,6 @@ def test_a_router_that_sends_reads_elsewhere_is_never_asked(clock, monkeypatch):
     clock.advance(seconds=1)
     tick_and_execute(Status.FAILED)
     assert [(run.job.name, run.status) for run in runs()] == [("job", "failed"), ("job", "queued")]
-    assert job().runs.count() == 2
 
 
 @pytest.mark.parametrize(

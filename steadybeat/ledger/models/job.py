@@ -12,6 +12,7 @@ from steadybeat.executors.job import JobSpec
 from steadybeat.executors.policy import Policy
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models.base import Row
+from steadybeat.ledger.models.fields import ExactName, JsonText
 from steadybeat.schedules import ScheduleError, Timetable, parse_zone
 
 
@@ -31,13 +32,13 @@ class Tally(NamedTuple):
 
 
 class Job(Row):
-    name = models.CharField(max_length=255, unique=True)
+    name = ExactName(max_length=255, unique=True)
     origin = models.CharField(max_length=20)
-    owner = models.CharField(max_length=255, default="", help_text="The file, scheduler or row that defines it.")
+    owner = ExactName(max_length=255, default="", help_text="The file, scheduler or row that defines it.")
     version = models.IntegerField(default=1)
     description = models.TextField(default="")
     executor = models.CharField(max_length=255)
-    settings = models.JSONField(default=dict)
+    settings = JsonText(default=dict)
     schedule = models.TextField()
     timezone = models.CharField(max_length=64, default="UTC")
     policy_json = models.TextField(default="{}")
@@ -66,8 +67,8 @@ class Job(Row):
     total_triggered = models.BigIntegerField(default=0)
     total_succeeded = models.BigIntegerField(default=0)
     total_failed = models.BigIntegerField(default=0)
-    tallies = models.JSONField(default=dict, help_text="A Tally for each of the latest days, in the job's zone.")
-    alert_state = models.JSONField(null=True)
+    tallies = JsonText(default=dict, help_text="A Tally for each of the latest days, in the job's zone.")
+    alert_state = JsonText(null=True)
 
     finished_kept = models.BigIntegerField(default=0)
     prune_at = models.DateTimeField(null=True)
@@ -164,5 +165,5 @@ class Change(Row):
     at = models.DateTimeField(db_index=True)
     actor = models.CharField(max_length=255)
     action = models.CharField(max_length=30)
-    job_name = models.CharField(max_length=255, default="", db_index=True)
-    detail = models.JSONField(default=dict)
+    job_name = ExactName(max_length=255, default="", db_index=True)
+    detail = JsonText(default=dict)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from django.db import models
 
 from steadybeat.ledger.models.base import Row
+from steadybeat.ledger.models.fields import ExactName, JsonText
 
 
 class Role(StrEnum):
@@ -19,15 +20,15 @@ class Node(Row):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     role = models.CharField(max_length=10)
     name = models.CharField(max_length=255)
-    queues = models.JSONField(default=list)
-    executors = models.JSONField(default=list)
+    queues = JsonText(default=list)
+    executors = JsonText(default=list)
     concurrency = models.IntegerField(default=0)
     started_at = models.DateTimeField()
     seen_at = models.DateTimeField(db_index=True)
     steady_since = models.DateTimeField(help_text="Since when it has reached the database without a break.")
     stopped_at = models.DateTimeField(null=True)
     broker_down_since = models.DateTimeField(null=True, help_text="As a beat sees it.")
-    queue_depths = models.JSONField(default=dict, help_text="Messages waiting in each queue, as a beat sees it.")
+    queue_depths = JsonText(default=dict, help_text="Messages waiting in each queue, as a beat sees it.")
 
     def __str__(self) -> str:
         return self.name
@@ -41,5 +42,5 @@ class Node(Row):
 class Marker(Row):
     """A named value that the whole platform shares. Locking its row lets one process at a time do a duty."""
 
-    name = models.CharField(max_length=255, primary_key=True)
-    value = models.JSONField(null=True)
+    name = ExactName(max_length=255, primary_key=True)
+    value = JsonText(null=True)

@@ -10,6 +10,7 @@ from django.db import models
 
 from steadybeat.executors.outcome import UNFINISHED, Status
 from steadybeat.ledger.models.base import Row
+from steadybeat.ledger.models.fields import ExactName, JsonText
 from steadybeat.ledger.models.job import Job
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -71,7 +72,7 @@ class Work(Row):
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
     reason = models.TextField(default="")
-    output = models.JSONField(null=True)
+    output = JsonText(null=True)
     error = models.TextField(default="")
 
     class Meta(Row.Meta):
@@ -98,9 +99,9 @@ class Run(Work):
     holds_locks = models.BooleanField(default=False)
     timeout_at = models.DateTimeField(null=True)
     cancel_at = models.DateTimeField(null=True, help_text="Set by a cancel: when its grace ends.")
-    arguments = models.JSONField(null=True, help_text="Those of a plain task's message that had to wait.")
-    progress = models.JSONField(null=True)
-    levels = models.JSONField(null=True)
+    arguments = JsonText(null=True, help_text="Those of a plain task's message that had to wait.")
+    progress = JsonText(null=True)
+    levels = JsonText(null=True)
     parts_held = models.IntegerField(default=0)
     parts_out = models.IntegerField(default=0, help_text="Parts on their way, running, or waiting for a retry.")
     log_size = models.IntegerField(default=0)
@@ -137,7 +138,7 @@ class Part(Work):
     run = models.ForeignKey(Run, models.DO_NOTHING, related_name="parts", db_index=False, db_constraint=False)
     level = models.CharField(max_length=100)
     depth = models.SmallIntegerField(default=1, help_text="At 0, a shard or broadcast: the whole executor runs.")
-    item = models.JSONField(null=True)
+    item = JsonText(null=True)
     node_id = models.UUIDField(null=True, help_text="The one worker that a broadcast part is for.")
     staged_by = models.UUIDField(null=True, help_text="Until its parent has succeeded, that parent's claim.")
 
@@ -169,7 +170,7 @@ class LogLine(Row):
 class Lock(Row):
     """A named lock is held exactly while its row exists."""
 
-    name = models.CharField(max_length=255, primary_key=True)
+    name = ExactName(max_length=255, primary_key=True)
     run = models.ForeignKey(Run, models.DO_NOTHING, related_name="+", db_constraint=False)
 
 

@@ -1,0 +1,39 @@
+"""Columns that behave alike on every database."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+if TYPE_CHECKING:
+    _AnyField = models.Field[Any, Any]
+    _TextField = models.CharField[str, str]
+else:
+    _AnyField, _TextField = models.Field, models.CharField
+
+
+class JsonText(_AnyField):
+    """JSON that reads back exactly as written. Native columns reorder keys, round numbers or limit depth."""
+
+    empty_strings_allowed = False
+
+    def get_internal_type(self) -> str:
+        return "TextField"
+
+    def get_prep_value(self, value: Any) -> str | None:
+        return None if value is None else json.dumps(value, separators=(",", ":"))
+
+    def from_db_value(self, value: str | None, *_: Any) -> Any:
+        return None if value is None else json.loads(value)
+
+    def value_to_string(self, obj: models.Model) -> Any:
+        return self.value_from_object(obj)
+
+
+class ExactName(_TextField):
+    """MySQL would otherwise take names that differ in case or accents for the same."""
+
+    def db_type(self, connection: BaseDatabaseWrapper) -> str | None:
+        column = super().db_type(connection)
+        return f"{column} CHARACTER SET utf8mb4 COLLATE utf8mb4_bin" if connection.vendor == "mysql" else column
