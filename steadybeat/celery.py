@@ -1,23 +1,37 @@
 """The standalone Celery app: `celery -A steadybeat beat`, or `worker`."""
 
 import os
+import sys
 
 from celery import Celery
 from kombu.transport import TRANSPORT_ALIASES
 
 from steadybeat.config import servers, text_option
+from steadybeat.tasks import standalone_log  # noqa: F401 - connects its signal receivers
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "steadybeat.config.settings")
 TRANSPORT_ALIASES[servers.EMBEDDED_BROKER_SCHEME] = "steadybeat.tasks.file_broker:Transport"
 
+_import_path = sys.path[:]
 app = Celery("steadybeat", broker=servers.broker_url(), backend="steadybeat.tasks.results:LedgerBackend")
+# Celery puts the current folder first, where a user's redis.py or email.py would shadow the real one.
+sys.path[:] = _import_path
+
+# Celery's defaults already suit RabbitMQ 4: control and event queues are exclusive, and QoS is per consumer there.
+# Task events cost a message each, so they stay off until Flower asks for them.
 app.conf.update(
     beat_scheduler="steadybeat.tasks.beat:LedgerScheduler",
     task_default_queue=text_option("QUEUE", "steadybeat"),
     accept_content=["json"],
     worker_prefetch_multiplier=1,
-    worker_concurrency=max(4, os.cpu_count() or 1),
+    # Each process holds a database connection, and a container sees all the cores of its host.
+    worker_concurrency=min(max(4, os.cpu_count() or 1), 16),
     worker_lost_wait=1,
+    worker_proc_alive_timeout=30,
+    # Unlike broker_url, these do not yield to a CELERY_BROKER_URL that is meant for another project.
+    broker_read_url=servers.broker_url(),
+    broker_write_url=servers.broker_url(),
+    broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
     broker_transport_options={"confirm_publish": True},
 )

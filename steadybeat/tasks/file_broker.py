@@ -142,6 +142,7 @@ class Transport(_virtual.Transport):  # type: ignore[misc]
     Channel = Channel
     implements = _virtual.Transport.implements.extend(exchange_type=frozenset(["direct", "topic", "fanout"]))
     driver_type = driver_name = servers.EMBEDDED_BROKER_SCHEME
+    default_connection_params: dict[str, Any] = {}  # Or kombu warns that the URL names no host.
     _next_sweep = 0.0
     _pause = SHORTEST_PAUSE
 

@@ -1,0 +1,21 @@
+import click
+
+from steadybeat.cli import project
+
+
+@click.command()
+def command() -> None:
+    """Create or update the database's tables.
+
+    Safe to repeat, and to start several times at once.
+    """
+    applied = migrate()
+    click.echo(f"Applied {applied} migration{'s' * (applied != 1)}." if applied else "The database is up to date.")
+
+
+def migrate() -> int:
+    project.celery_app()
+    from steadybeat.ledger import migrating
+
+    # A host project decides for itself when its own tables change.
+    return migrating.migrate(None if project.is_standalone() else "steadybeat")

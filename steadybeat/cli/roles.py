@@ -1,0 +1,109 @@
+"""What `beat` and `worker` share: proving the servers usable, then handing over to Celery."""
+
+import logging
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+from django import db
+
+from steadybeat.cli import project
+from steadybeat.cli.failures import without_passwords
+from steadybeat.config import ConfigError, logs
+
+if TYPE_CHECKING:
+    from celery import Celery
+
+RETRY_SECONDS = 1
+
+PASSING_ON = {"ignore_unknown_options": True}
+celery_options = click.argument("celery_options", nargs=-1, type=click.UNPROCESSED)
+wait_for_servers = click.option(
+    "--wait-for-servers",
+    "waits",
+    is_flag=True,
+    help="Wait for the database, its migrations and the broker, instead of exiting.",
+)
+
+
+def console_logger() -> logging.Logger:
+    """For a command's own lines. It stands apart from the root logger, which may be a host project's."""
+    logger = logging.getLogger("steadybeat.command")
+    if not logger.handlers:
+        logger.addHandler(logs.console_handler())
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+    return logger
+
+
+def prepare(*, waits: bool) -> "Celery":
+    """The app, once its servers answer and users' modules are loaded."""
+    app = project.celery_app()
+    from steadybeat.tasks import discovery, preflight
+
+    preflight.check_settings()
+    if waits:
+        _wait_for_servers(app)
+    else:
+        _check_servers(app)
+    discovery.load_modules(app)
+    return app
+
+
+def check_broker(app: "Celery") -> None:
+    from steadybeat.ledger import database
+    from steadybeat.tasks.broker import BrokerLink
+
+    link = BrokerLink(app)
+    try:
+        link.depth(app.conf.task_default_queue)
+    except Exception as error:  # Each transport has errors of its own.
+        address = app.connection_for_write().as_uri()
+        raise ConfigError(f"cannot reach the broker at {address}: {database.describe(error)}") from None
+    finally:
+        link.reset()
+
+
+def run(app: "Celery", role: click.Command, arguments: Sequence[str]) -> None:
+    """Run one of Celery's commands. Its own entry point would let a variable named APP replace the app."""
+    from celery.bin.base import CLIContext
+
+    is_standalone = project.is_standalone()
+    user_options: Any = app.user_options
+    role.params.extend([*user_options.get(role.name, ()), *user_options.get("preload", ())])
+    context = CLIContext(app=app, no_color=False, workdir=None, quiet=is_standalone)
+    status = role.main(
+        [*(["--loglevel=INFO"] if is_standalone else []), *arguments],
+        prog_name=f"celery -A {app.main} {role.name}",
+        obj=context,
+        standalone_mode=False,
+    )
+    click.get_current_context().exit(status or 0)
+
+
+def _check_servers(app: "Celery") -> None:
+    from steadybeat.tasks import preflight
+
+    try:
+        preflight.check_database()
+    finally:
+        db.connections.close_all()
+    check_broker(app)
+
+
+def _wait_for_servers(app: "Celery") -> None:
+    # As a container's first process, it would ignore a signal that has no handler.
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    reported = ""
+    while True:
+        try:
+            _check_servers(app)
+            break
+        except (ConfigError, db.Error) as error:
+            if (problem := without_passwords(str(error))) != reported:
+                console_logger().warning("Waiting: %s", reported := problem)
+            time.sleep(RETRY_SECONDS)
+    signal.signal(signal.SIGTERM, previous)

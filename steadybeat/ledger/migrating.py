@@ -1,0 +1,69 @@
+"""Migrates the database, one process at a time."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from django import db
+from django.core.management import call_command
+from django.db.migrations.recorder import MigrationRecorder
+
+from steadybeat.ledger import database
+
+_POSTGRESQL_KEY = int.from_bytes(b"steadybt")
+_MYSQL_NAME = "CONCAT('steadybeat.', CRC32(DATABASE()))"  # Its locks are the whole server's.
+
+
+def migrate(app_label: str | None = None) -> int:
+    """Apply the migrations that are missing, of one app or of all, and return their number."""
+    current = database.connection()
+    recorder = MigrationRecorder(current)
+    with _turn(current):
+        before = len(recorder.applied_migrations())
+        call_command("migrate", app_label=app_label, database=current.alias, interactive=False, verbosity=0)
+        return len(recorder.applied_migrations()) - before
+
+
+def _turn(current: Any) -> AbstractContextManager[None]:
+    if current.vendor != "sqlite":
+        return _advisory_lock(current)
+    return nullcontext() if current.is_in_memory_db() else _file_lock(f"{current.settings_dict['NAME']}-migrating")
+
+
+@contextmanager
+def _advisory_lock(current: Any) -> Iterator[None]:
+    try:
+        with current.cursor() as cursor:
+            if current.vendor == "postgresql":
+                cursor.execute("SELECT pg_advisory_lock(%s)", [_POSTGRESQL_KEY])
+            else:
+                while not _has_mysql_lock(cursor):
+                    pass
+        yield
+    finally:
+        # The lock ends with the session, whatever state an error has left that in.
+        current.close()
+        if getattr(current, "pool", None):
+            current.close_pool()
+
+
+def _has_mysql_lock(cursor: Any) -> bool:
+    cursor.execute(f"SELECT GET_LOCK({_MYSQL_NAME}, 60)")
+    return bool(cursor.fetchone()[0])
+
+
+@contextmanager
+def _file_lock(path: str) -> Iterator[None]:
+    # Not the database's own file: closing that would drop the locks that SQLite holds on it.
+    try:
+        descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+    except OSError as error:
+        raise db.OperationalError(f"cannot write to {Path(path).parent}: {error.strerror}") from None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

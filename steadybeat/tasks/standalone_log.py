@@ -1,0 +1,69 @@
+"""Gives the standalone app's beat and workers their log. A host project never imports this, and keeps its own."""
+
+import logging
+import warnings
+from typing import Any
+
+from celery import current_app, current_task, signals
+from celery.exceptions import SecurityWarning
+
+from steadybeat.config import logs
+from steadybeat.executors.capture import current_run
+
+logger = logging.getLogger(__name__)
+
+
+@signals.setup_logging.connect
+def _configure(loglevel: int, logfile: str | None, **_: Any) -> None:
+    logs.configure(current_run.get, loglevel, logfile)
+    outcomes = logging.getLogger("celery.app.trace")
+    outcomes.setLevel(logging.INFO)
+    outcomes.addFilter(_adds_to_the_run_line)
+
+
+def _adds_to_the_run_line(record: logging.LogRecord) -> bool:
+    from steadybeat.tasks import messages  # It needs the models, which load after this module.
+
+    task: Any = current_task
+    if record.levelno > logging.INFO or not task:
+        return True
+    return not (task.name.startswith("steadybeat.") or messages.is_recorded(task.request))
+
+
+@signals.celeryd_init.connect
+def _allow_root(**_: Any) -> None:
+    # Root is usual in a container. Celery still refuses it together with pickle.
+    warnings.filterwarnings("ignore", category=SecurityWarning)
+
+
+@signals.worker_process_init.connect
+def _log_what_bodies_print(**_: Any) -> None:
+    current_app.log.redirect_stdouts(logging.INFO)
+
+
+@signals.worker_ready.connect
+def _announce_worker(sender: Any, **_: Any) -> None:
+    from celery.apps.worker import install_worker_term_handler  # type: ignore[attr-defined]
+
+    # Celery would write its own notice past the log, between lines of JSON.
+    install_worker_term_handler(sender.controller, verbose=False)
+    if "prefork" not in type(sender.pool).__module__:
+        _log_what_bodies_print()
+    queues = sorted(name for name in sender.app.amqp.queues.consume_from if not name.startswith("steadybeat.to."))
+    logger.info(
+        "Worker %s is ready for %d runs at once from: %s",
+        sender.hostname,
+        sender.controller.concurrency,
+        ", ".join(queues),
+    )
+
+
+@signals.worker_shutdown.connect
+def _announce_stop(sender: Any, **_: Any) -> None:
+    logger.info("Worker %s has stopped.", sender.hostname)
+
+
+@signals.beat_init.connect
+def _announce_beat(sender: Any, **_: Any) -> None:
+    sender.scheduler  # noqa: B018 - reading it sets it up
+    logger.info("Beat is ready.")
