@@ -1,1 +1,139 @@
-"""Incidents, alerts and their deliveries."""
+"""Incidents, alerts and their deliveries.
+
+No reference has a constraint: jobs and runs may be unwritten yet when an alert names them, and are pruned before it.
+"""
+
+from enum import StrEnum
+
+from django.db import models
+
+from steadybeat.ledger.models import Job, Row
+
+__all__ = ["Alert", "ChannelState", "Delivery", "Incident", "Mute", "StaleCheck"]
+
+
+class Rule(StrEnum):
+    FAILED = "failed"
+    FAILING = "failing"
+    OVERDUE = "overdue"
+    SLOW = "slow"
+    STALE = "stale"
+    INVALID = "invalid"
+    REMINDER = "reminder"
+    RECOVERED = "recovered"
+    CLOSED = "closed"
+    SUCCEEDED = "succeeded"
+    NO_BEAT = "no-beat"
+    NO_WORKER = "no-worker"
+    BROKER_DOWN = "broker-down"
+    DATABASE_DOWN = "database-down"
+
+
+ENDINGS = (Rule.RECOVERED, Rule.CLOSED)
+GOOD_NEWS = (*ENDINGS, Rule.SUCCEEDED)
+
+
+class Incident(Row):
+    """A stretch of trouble with one job, or with one part of the platform."""
+
+    id = models.UUIDField(primary_key=True, help_text="Sorts by age.")
+    open_key = models.CharField(max_length=255, null=True, unique=True)  # noqa: DJ001 - closed ones share NULL
+    job = models.ForeignKey(Job, models.DO_NOTHING, null=True, related_name="+", db_constraint=False)
+    subject = models.CharField(max_length=255, help_text="The job's name, or the platform condition's key.")
+    rules = models.JSONField(default=list, help_text="Those that have fired, in order. Each fires once.")
+    summary = models.TextField(help_text="The latest trouble.")
+    run_id = models.UUIDField(null=True)
+    failures = models.IntegerField(default=0)
+    opened_at = models.DateTimeField()
+    closed_at = models.DateTimeField(null=True, db_index=True)
+    resolution = models.TextField(default="")
+
+    healthy_since = models.DateTimeField(null=True)
+    successes_wanted = models.IntegerField(default=1, help_text="How many in a row it takes to recover.")
+    successes = models.IntegerField(default=0)
+    recover_at = models.DateTimeField(null=True, db_index=True)
+    remind_at = models.DateTimeField(null=True, db_index=True)
+
+    @property
+    def rule(self) -> str:
+        return str(self.rules[-1])
+
+    @property
+    def is_open(self) -> bool:
+        return self.closed_at is None
+
+
+class AlertState(StrEnum):
+    NEW = "new"
+    MUTED = "muted"
+    ROUTED = "routed"
+    UNROUTED = "no channel"
+
+
+class Alert(Row):
+    """One thing to tell. A sender turns it into a delivery for each channel."""
+
+    incident = models.ForeignKey(Incident, models.DO_NOTHING, null=True, related_name="alerts", db_constraint=False)
+    job = models.ForeignKey(Job, models.DO_NOTHING, null=True, related_name="+", db_constraint=False)
+    subject = models.CharField(max_length=255)
+    rule = models.CharField(max_length=50)
+    summary = models.TextField()
+    run_id = models.UUIDField(null=True)
+    slot = models.DateTimeField(null=True)
+    timezone = models.CharField(max_length=64, default="UTC")
+    count = models.BigIntegerField(default=0, help_text="Failures in a row.")
+    channels = models.JSONField(default=list, help_text="The names that its job asks for.")
+    created_at = models.DateTimeField(db_index=True)
+    state = models.CharField(max_length=10, default=AlertState.NEW)
+    due_at = models.DateTimeField(null=True, db_index=True, help_text="When to route it, until that is done.")
+
+
+class DeliveryState(StrEnum):
+    PENDING = "pending"
+    SENDING = "sending"
+    SENT = "sent"
+    ABANDONED = "abandoned"
+
+
+UNDELIVERED = (DeliveryState.PENDING, DeliveryState.SENDING)
+
+
+class Delivery(Row):
+    alert = models.ForeignKey(Alert, models.DO_NOTHING, related_name="deliveries", db_constraint=False)
+    channel = models.CharField(max_length=100)
+    state = models.CharField(max_length=10, default=DeliveryState.PENDING)
+    attempts = models.IntegerField(default=0)
+    last_error = models.TextField(default="")
+    created_at = models.DateTimeField()
+    sent_at = models.DateTimeField(null=True)
+    page = models.UUIDField(null=True, db_index=True, help_text="The pager's incident; a digest's alerts share one.")
+
+    class Meta(Row.Meta):
+        indexes = [models.Index(fields=["state", "channel"], name="steadybeat_delivery_state")]
+
+
+class ChannelState(Row):
+    """Who is sending to a channel, and how much it has had to take."""
+
+    name = models.CharField(max_length=100, primary_key=True)
+    sender = models.UUIDField(null=True, help_text="The node that has a message on its way.")
+    failures = models.IntegerField(default=0)
+    digests = models.IntegerField(default=0, help_text="How many have followed one another.")
+    ready_at = models.DateTimeField(null=True)
+    recent = models.JSONField(default=list, help_text="The timestamps of its latest messages.")
+
+
+class Mute(Row):
+    key = models.CharField(max_length=30, primary_key=True)
+    job = models.ForeignKey(Job, models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False)
+    until = models.DateTimeField()
+    actor = models.CharField(max_length=255)
+    reason = models.TextField(default="")
+
+
+class StaleCheck(Row):
+    """When to look whether a job has succeeded lately, so that a success need not write anything."""
+
+    job = models.OneToOneField(Job, models.DO_NOTHING, primary_key=True, related_name="+", db_constraint=False)
+    since = models.DateTimeField(help_text="Time before this, such as a pause, does not count.")
+    due_at = models.DateTimeField(db_index=True)

@@ -1,0 +1,98 @@
+"""Where alerts go: the Apprise URLs of the option ALERT_URLS. A URL is a secret, so only names are ever shown."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from threading import Thread
+from typing import TYPE_CHECKING
+
+from steadybeat.alerts.messages import Message
+from steadybeat.alerts.rules import project_rules
+from steadybeat.config import ConfigError, raw_option, text_option
+from steadybeat.executors.fields import suggestion
+
+if TYPE_CHECKING:
+    from steadybeat.alerts.services import Service
+
+logger = logging.getLogger(__name__)
+
+TRIAL = Message("[test] Steadybeat", "This channel works. Nothing is wrong.")
+_NAME = r"[\w.-]{1,80}"
+_ENTRY = re.compile(rf"(?:({_NAME})=)?(([A-Za-z0-9]{{1,32}})://.*)")
+# A comma may also stand inside a URL, between recipients.
+_SEPARATOR = re.compile(rf"[,;]*\s[\s,;]*|[,;]+(?=$|(?:{_NAME}=)?[A-Za-z0-9]+://)")
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    group: str
+    """The name that jobs choose it by. Several URLs may share one."""
+    service: "Service" = field(repr=False)
+
+    @property
+    def is_pager(self) -> bool:
+        return self.service.is_pager
+
+    def send(self, message: Message) -> "Future[str]":
+        """Send on a thread of its own. The result is the error, or empty if the channel took the message."""
+        result: Future[str] = Future()
+        # Not a pool's thread, for which a process that is stopping would wait without limit.
+        Thread(target=lambda: result.set_result(self.service.send(message)), daemon=True).start()
+        return result
+
+
+def configured() -> list[Channel]:
+    """Raises ConfigError for a URL or a default that could never work."""
+    channels: dict[str, Channel] = {}
+    for position, entry in enumerate(_entries(raw_option("ALERT_URLS") or ()), 1):
+        from steadybeat.alerts.services import Service  # Apprise takes a second and 30 MB to load.
+
+        where = f"STEADYBEAT_ALERT_URLS, entry {position}"
+        if not (match := _ENTRY.fullmatch(entry)):
+            raise ConfigError(f"{where}: not a URL; write scheme://... or name=scheme://..., and %20 for a space")
+        name = group = match[1] or match[3].lower()
+        number = 1
+        while name in channels:
+            name = f"{group}-{(number := number + 1)}"
+        try:
+            channels[name] = Channel(name, group, Service(match[2]))
+        except ValueError as error:
+            raise ConfigError(f'{where} ("{name}"): {error}') from None
+    _check_defaults(list(channels.values()))
+    return list(channels.values())
+
+
+def chosen(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
+    """The named channels. Without names, or in place of one that is unknown, the project's default."""
+    found = _named(channels, names)
+    unknown = [name for name in names if not _named(channels, [name])]
+    if unknown and channels:
+        logger.warning('A job asks for the channel "%s", which is not configured; using the default.', unknown[0])
+    if unknown or not found:
+        found += _named(channels, project_rules().channels) or channels
+    return [channel for channel in channels if channel in found]
+
+
+def _named(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
+    return [channel for channel in channels if channel.name in names or channel.group in names]
+
+
+def _entries(value: object) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        yield from (f"{name}={url}" for name, urls in value.items() for url in _entries(urls))
+    elif isinstance(value, list | tuple):
+        yield from (entry for item in value for entry in _entries(item))
+    else:
+        yield from filter(None, _SEPARATOR.split(str(value or "")))
+
+
+def _check_defaults(channels: Sequence[Channel]) -> None:
+    for name in project_rules().channels:
+        if not _named(channels, [name]):
+            hint = suggestion(name, [channel.group for channel in channels])
+            raise ConfigError(f'STEADYBEAT_ALERT_CHANNELS: STEADYBEAT_ALERT_URLS has no channel "{name}"{hint}')
+    if (base := text_option("CONSOLE_URL")) and not re.fullmatch(r"https?://[^\s@]+", base):
+        raise ConfigError("STEADYBEAT_CONSOLE_URL must be like https://jobs.example.com, without a login in it")

@@ -1,0 +1,104 @@
+"""What becomes of incidents with time: recovery, the reminder, closing by hand, and being forgotten."""
+
+import uuid
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from django.db.models import Q, QuerySet
+
+from steadybeat.alerts import incidents, overdue, platform
+from steadybeat.alerts.incidents import Trouble
+from steadybeat.alerts.models import Alert, Delivery, DeliveryState, Incident, Mute, Rule
+from steadybeat.alerts.rules import rules_of
+from steadybeat.ledger import database
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.models import Job
+from steadybeat.ledger.transaction import transaction
+
+BATCH = 200
+KEPT_FOR = timedelta(days=90)
+ORPHANS_WAIT_FOR = timedelta(days=1)
+
+
+def follow_up() -> bool:
+    """Send the recoveries and reminders that are due. True if there may be more."""
+    now = database.now()
+    due = Incident.objects.filter(Q(recover_at__lte=now) | Q(remind_at__lte=now))
+    job_ids = list(due.values_list("job_id", flat=True)[:BATCH])
+    if None in job_ids:
+        with transaction() as txn:
+            txn.lock_marker(platform.MARKER)
+            for incident in due.filter(job_id__isnull=True):
+                _follow_up(incident, None, txn.now)
+    if any(job_ids):
+        with transaction() as txn:
+            jobs = overdue.lock_jobs(txn, list(filter(None, job_ids)))
+            for job, trouble in list(overdue.findings(txn.now, jobs)):
+                incidents.report(jobs[job.pk], trouble, txn.now)
+            for incident in due.filter(job_id__in=list(jobs)):
+                _follow_up(incident, jobs[incident.job_id or 0], txn.now)
+    return len(job_ids) == BATCH
+
+
+def resolve(incident_id: uuid.UUID | str, *, actor: str) -> Incident:
+    """Close an incident by hand, as for a job that will not run again. Further trouble opens a new one."""
+    try:
+        incident = Incident.objects.get(pk=uuid.UUID(str(incident_id)))
+    except (ValueError, Incident.DoesNotExist):
+        raise NotFoundError(f'no incident "{incident_id}"') from None
+    with transaction() as txn:
+        job = txn.lock_job(incident.job_id) if incident.job_id else None
+        if not job:
+            txn.lock_marker(platform.MARKER)
+        incident.refresh_from_db()
+        if not incident.is_open:
+            raise RefusedError(f"the incident is closed already: {incident.resolution}")
+        incidents.close(incident, job, f"resolved by {actor}", txn.now)
+        txn.audit(actor, "resolved", job, incident=str(incident.id))
+    return incident
+
+
+def prune(channel_names: Collection[str]) -> bool:
+    """Forget what is long over. True if there may be more."""
+    now = database.now()
+    Mute.objects.filter(until__lte=now).delete()
+    waiting = Delivery.objects.filter(state=DeliveryState.PENDING, created_at__lt=now - ORPHANS_WAIT_FOR)
+    waiting.exclude(channel__in=channel_names).update(
+        state=DeliveryState.ABANDONED, last_error="the channel is no longer configured"
+    )
+    incident_ids = _some(Incident.objects.filter(closed_at__lt=now - KEPT_FOR))
+    notice_ids = _some(Alert.objects.filter(created_at__lt=now - KEPT_FOR, incident_id__isnull=True))
+    alerts = Alert.objects.filter(Q(incident_id__in=incident_ids) | Q(pk__in=notice_ids))
+    Delivery.objects.filter(alert_id__in=list(alerts.values_list("pk", flat=True))).delete()
+    alerts.delete()
+    Incident.objects.filter(pk__in=incident_ids).delete()
+    return BATCH in (len(incident_ids), len(notice_ids))
+
+
+def _follow_up(incident: Incident, job: Job | None, now: datetime) -> None:
+    if job and not rules_of(job).enabled:
+        incidents.close(incident, job, "its alerts were switched off", now)
+        return
+    if incident.recover_at and incident.recover_at <= now:
+        if not (job and job.problem):
+            incidents.recover(incident, job, now)
+            return
+        incident.successes, incident.healthy_since, incident.recover_at = 0, None, None
+    if incident.remind_at and incident.remind_at <= now:
+        _remind(incident, job, now)
+    incident.save()
+
+
+def _remind(incident: Incident, job: Job | None, now: datetime) -> None:
+    if incident.recover_at:
+        incident.remind_at = incident.recover_at
+    elif job and (job.paused or not job.enabled):  # Someone knows, and has stopped it.
+        incident.remind_at = now + max(rules_of(job).remind_after, timedelta(hours=1))
+    else:
+        incident.remind_at = None
+        summary = f"Still {incident.rule} after {incidents.roughly(now - incident.opened_at)}. {incident.summary}"
+        incidents.tell(incident, job, Trouble(Rule.REMINDER, summary, incident.run_id), now)
+
+
+def _some(rows: QuerySet[Incident] | QuerySet[Alert]) -> list[object]:
+    return list(rows.values_list("pk", flat=True)[:BATCH])

@@ -1,0 +1,143 @@
+"""Opens, updates and closes incidents, and writes their alerts. A job's incident is guarded by the job's lock."""
+
+import uuid
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from steadybeat.alerts.models import Alert, Incident, Rule
+from steadybeat.alerts.rules import project_rules, rules_of
+from steadybeat.ledger import tables
+from steadybeat.ledger.models import Job, Run
+from steadybeat.ledger.models.run import ordered_id
+from steadybeat.schedules import format_duration
+
+RELAPSE_WINDOW = timedelta(hours=1)
+SUCCESSES_AFTER_RELAPSE = 3
+
+
+class Trouble(NamedTuple):
+    rule: str
+    summary: str
+    run_id: uuid.UUID | None = None
+    slot: datetime | None = None
+
+    @classmethod
+    def with_run(cls, rule: str, summary: str, run: Run) -> "Trouble":
+        return cls(rule, summary, run.id, run.scheduled_for)
+
+
+def recall(job: Job, key: str) -> Any:
+    """What the rules have noted in the job's own row, which costs no query."""
+    return (job.alert_state or {}).get(key)
+
+
+def remember(job: Job, **facts: Any) -> None:
+    merged = (job.alert_state or {}) | facts
+    job.alert_state = {key: value for key, value in merged.items() if value is not None} or None
+
+
+def open_incident_of(job: Job) -> Incident | None:
+    incident_id = recall(job, "incident")
+    return Incident.objects.filter(pk=incident_id).first() if incident_id else None
+
+
+def report(job: Job, trouble: Trouble, now: datetime, *, is_failure: bool = False, is_loud: bool = True) -> None:
+    """Note trouble, and tell of it unless its rule has fired in this incident. Quiet trouble opens none."""
+    if incident := open_incident_of(job):
+        is_news = is_loud and trouble.rule not in incident.rules
+        incident.rules = [*incident.rules, trouble.rule] if is_news else incident.rules
+        incident.summary, incident.run_id = trouble.summary, trouble.run_id
+        incident.failures += is_failure
+        incident.successes, incident.healthy_since, incident.recover_at = 0, None, None
+        incident.save()
+    elif is_news := is_loud:
+        is_relapse = now.timestamp() - (recall(job, "recovered") or 0) < RELAPSE_WINDOW.total_seconds()
+        incident = start(
+            f"job:{job.pk}",
+            job.name,
+            trouble,
+            now,
+            job=job,
+            failures=job.failure_streak if is_failure else 0,
+            successes_wanted=SUCCESSES_AFTER_RELAPSE if is_relapse else 1,
+        )
+        remember(job, incident=str(incident.id), recovered=None)
+    if is_news:
+        tell(incident, job, trouble, now)
+
+
+def note_success(job: Job, now: datetime) -> None:
+    incident = open_incident_of(job)
+    if incident and not incident.recover_at:
+        incident.successes += 1
+        incident.healthy_since = incident.healthy_since or now
+        if incident.successes >= incident.successes_wanted:
+            incident.recover_at = incident.healthy_since + rules_of(job).recover_after
+        incident.save()
+
+
+def start(key: str, subject: str, trouble: Trouble, now: datetime, *, job: Job | None, **values: Any) -> Incident:
+    remind_after = (rules_of(job) if job else project_rules()).remind_after
+    # Not through the ORM: after an outage, firing opens an incident for every job that missed a slot.
+    table = tables.table(Incident)
+    incident = table.new(
+        id=ordered_id(now),
+        open_key=key,
+        job_id=job.pk if job else None,
+        subject=subject,
+        rules=[trouble.rule],
+        summary=trouble.summary,
+        run_id=trouble.run_id,
+        opened_at=now,
+        remind_at=now + remind_after if remind_after else None,
+        **values,
+    )
+    table.insert([incident])
+    return incident
+
+
+def recover(incident: Incident, job: Job | None, now: datetime) -> None:
+    lasted = roughly((incident.healthy_since or now) - incident.opened_at)
+    summary = f"Back to normal after {lasted} ({', '.join(incident.rules)})."
+    if incident.failures:
+        summary += f" Failures: {incident.failures:,}."
+    _end(incident, job, Trouble(Rule.RECOVERED, summary), "recovered", now)
+    if job:
+        remember(job, recovered=now.timestamp())
+
+
+def close(incident: Incident, job: Job | None, why: str, now: datetime) -> None:
+    """End an incident that has lost its point. Only pagers hear of it."""
+    _end(incident, job, Trouble(Rule.CLOSED, why), why, now)
+
+
+def tell(incident: Incident | None, job: Job | None, news: Trouble, now: datetime) -> None:
+    """Put an alert into the outbox."""
+    about = job.name if job else incident.subject if incident else ""
+    table = tables.table(Alert)
+    alert = table.new(
+        incident_id=incident.id if incident else None,
+        job_id=job.pk if job else None,
+        subject=about,
+        timezone=job.zone.key if job else "UTC",
+        count=job.failure_streak if job else 0,
+        channels=list(rules_of(job).channels) if job else [],
+        created_at=now,
+        due_at=now,
+        **news._asdict(),
+    )
+    table.insert([alert])
+
+
+def roughly(duration: timedelta) -> str:
+    seconds = max(int(duration.total_seconds()), 0)
+    return format_duration(timedelta(seconds=seconds if seconds < 600 else seconds - seconds % 60))
+
+
+def _end(incident: Incident, job: Job | None, news: Trouble, resolution: str, now: datetime) -> None:
+    incident.closed_at, incident.resolution = now, resolution
+    incident.open_key = incident.recover_at = incident.remind_at = None
+    incident.save()
+    tell(incident, job, news, now)
+    if job:
+        remember(job, incident=None)

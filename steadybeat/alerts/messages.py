@@ -1,0 +1,76 @@
+"""The wording of alerts."""
+
+import re
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from steadybeat.alerts.models import GOOD_NEWS, Alert, Rule
+from steadybeat.config import text_option
+from steadybeat.executors.outcome import shortened
+
+DIGEST_LINES = 15
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
+# Slack's <!channel>, Feishu's and Teams's <at>, Google Chat's <users/all>, and everyone's @name.
+_MENTIONS = re.compile(
+    r"<(?=[!@#]|/?at\b|users/)|(?<![A-Za-z0-9])@(?=[\w*])|@(?=everyone|here|channel|room|all\b)", re.I
+)
+
+
+class Message(NamedTuple):
+    title: str
+    body: str
+    is_good_news: bool = False
+    page: uuid.UUID | None = None
+    """The pager's incident that this opens or, as good news, resolves."""
+
+
+def compose(alerts: Sequence[Alert], page: uuid.UUID | None = None) -> Message:
+    title, lines = _single(alerts[0]) if len(alerts) == 1 else _digest(alerts)
+    is_good_news = all(alert.rule in GOOD_NEWS for alert in alerts)
+    return Message(_inert(title), "\n".join(lines), is_good_news, page)
+
+
+def line(alert: Alert) -> str:
+    return plain(f"[{alert.rule}] {alert.subject}: {alert.summary}")
+
+
+def plain(text: str) -> str:
+    """One line that cannot steer a terminal or forge a header."""
+    return _CONTROLS.sub(" ", text)
+
+
+def _inert(text: str) -> str:
+    """Text that mentions nobody: a zero-width space breaks up each chat's markup and leaves it readable."""
+    return _MENTIONS.sub("\\g<0>\N{ZERO WIDTH SPACE}", plain(text))
+
+
+def _single(alert: Alert) -> tuple[str, list[str]]:
+    lines = [f"{'Job' if alert.job_id else 'Platform'}: {alert.subject}"]
+    if alert.slot:
+        slot = alert.slot.astimezone(ZoneInfo(alert.timezone))
+        lines.append(f"Slot: {slot:%Y-%m-%d %H:%M:%S} {alert.timezone}")
+    lines.append(f"Error: {alert.summary}" if alert.rule in (Rule.FAILED, Rule.FAILING) else alert.summary)
+    if alert.count and alert.rule not in GOOD_NEWS:
+        lines.append(f"Failures in a row: {alert.count:,}")
+    return f"[{alert.rule}] {alert.subject}", [*map(_inert, lines), _pointer(alert)]
+
+
+def _digest(alerts: Sequence[Alert]) -> tuple[str, list[str]]:
+    ordered = sorted(alerts, key=lambda alert: (alert.rule in GOOD_NEWS, alert.job_id is not None))
+    counts = ", ".join(f"{count:,} {rule}" for rule, count in Counter(alert.rule for alert in ordered).items())
+    lines = [_inert(shortened(line(alert), 250)) for alert in ordered[:DIGEST_LINES]]
+    if rest := len(ordered) - len(lines):
+        lines.append(f"... and {rest:,} more")
+    return f"[digest] {len(alerts):,} alerts: {counts}", [*lines, _pointer(None)]
+
+
+def _pointer(alert: Alert | None) -> str:
+    base = text_option("CONSOLE_URL").rstrip("/")
+    if alert and alert.run_id:
+        return f"Run: {base}/runs/{alert.run_id}/" if base else f"Run: steadybeat logs {alert.run_id}"
+    if base:
+        return f"See: {base}/jobs/{alert.job_id}/" if alert and alert.job_id else f"See: {base}/"
+    return "See: steadybeat alerts"

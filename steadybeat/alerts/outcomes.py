@@ -1,0 +1,93 @@
+"""The rules that follow from what the ledger records. They run inside its transactions, and only write rows."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from steadybeat.alerts import incidents, overdue, stale
+from steadybeat.alerts.incidents import Trouble, recall, remember
+from steadybeat.alerts.models import Rule
+from steadybeat.alerts.rules import Rules, rules_of
+from steadybeat.ledger import finishing
+from steadybeat.ledger.models import Job, Origin, Run, Status
+
+SUCCESS_NOTICE_GAP = timedelta(minutes=1)
+# The first three are an operator's doing; the last is told as `invalid`.
+_EXCUSED_MISSES = ("the job was paused", "the job was disabled", "the job was retired", "cannot be evaluated")
+
+
+def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
+    """For the success of a healthy job this makes no query."""
+    rules = rules_of(job)
+    if not rules.enabled or job.retired_at:
+        return
+    if run.started_at and job.alert_state:
+        remember(job, unstarted_since=None)
+    if run.status in (Status.SUCCEEDED, Status.SENT):
+        incidents.note_success(job, now)
+        if rules.on_success and run.status == Status.SUCCEEDED:
+            _notice_success(job, run, now)
+    elif finishing.counts_as_failure(job, run):
+        _report_failure(job, run, rules, now)
+    elif rules.overdue and run.status == Status.MISSED and not run.reason.endswith(_EXCUSED_MISSES):
+        incidents.report(job, Trouble.with_run(Rule.OVERDUE, run.reason, run), now)
+    elif rules.overdue and run.status == Status.CANCELLED and not run.started_at and run.reason.startswith("replaced"):
+        _note_replacement(job, run, rules, now)
+
+
+def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
+    rules = rules_of(job)
+    stale.follow(job, rules, now)
+    if job.retired_at or not rules.enabled:
+        if incident := incidents.open_incident_of(job):
+            why = f"the job was {action}" if job.retired_at else "its alerts were switched off"
+            incidents.close(incident, job, why, now)
+    elif job.problem:
+        _report_flag(job, action, now)
+    elif job.alert_state:
+        remember(job, never_valid=None, unstarted_since=None)
+        _note_mended(job, now)
+
+
+def _report_failure(job: Job, run: Run, rules: Rules, now: datetime) -> None:
+    is_failing = job.failure_streak > rules.consecutive_failures
+    error = f"lost: {run.reason}" if run.status == Status.LOST else run.reason or "no reason was given"
+    trouble = Trouble.with_run(Rule.FAILING if is_failing else Rule.FAILED, error, run)
+    incident = incidents.open_incident_of(job) if not is_failing else None
+    # After "failing", a single success that does not last is no reason to say "failed".
+    is_loud = is_failing or (rules.failed and not (incident and Rule.FAILING in incident.rules))
+    incidents.report(job, trouble, now, is_failure=True, is_loud=is_loud)
+
+
+def _notice_success(job: Job, run: Run, now: datetime) -> None:
+    # By slot, so that a job that runs each minute is told of each time, however its runs vary.
+    moment = run.ready_at.timestamp()
+    if abs(moment - (recall(job, "noticed") or 0)) >= SUCCESS_NOTICE_GAP.total_seconds():
+        remember(job, noticed=moment)
+        took = incidents.roughly(now - (run.started_at or now))
+        incidents.tell(None, job, Trouble.with_run(Rule.SUCCEEDED, f"It took {took}.", run), now)
+
+
+def _note_replacement(job: Job, run: Run, rules: Rules, now: datetime) -> None:
+    """Under `overlap: replace` no single run waits long, even if none ever starts."""
+    since = recall(job, "unstarted_since") or run.ready_at.timestamp()
+    remember(job, unstarted_since=since)
+    if (waited := timedelta(seconds=now.timestamp() - since)) > rules.overdue_after:
+        summary = f"No run has started for {incidents.roughly(waited)}: {overdue.Causes(now).of_unclaimed(run)}"
+        incidents.report(job, Trouble.with_run(Rule.OVERDUE, summary, run), now)
+
+
+def _report_flag(job: Job, action: str, now: datetime) -> None:
+    # A periodic task that never could run has not stopped running; old tables are full of them.
+    if job.origin == Origin.BRIDGE and (job.created_at == now or recall(job, "never_valid")):
+        remember(job, never_valid=True)
+    elif action == "flagged":
+        incidents.report(job, Trouble(Rule.INVALID, f"It has stopped running: {job.problem}"), now)
+
+
+def _note_mended(job: Job, now: datetime) -> None:
+    incident = incidents.open_incident_of(job)
+    if incident and incident.rules == [Rule.INVALID]:
+        incidents.recover(incident, job, now)
+    elif incident and Rule.INVALID in incident.rules:
+        incident.rules = [rule for rule in incident.rules if rule != Rule.INVALID]
+        incident.save()

@@ -1,0 +1,81 @@
+"""Incidents that belong to no job."""
+
+from datetime import datetime, timedelta
+
+from steadybeat.alerts import incidents
+from steadybeat.alerts.incidents import Trouble, roughly
+from steadybeat.alerts.models import Incident, Rule
+from steadybeat.alerts.rules import project_rules
+from steadybeat.config import list_option, number_option
+from steadybeat.executors.outcome import storable_text
+from steadybeat.ledger import database, nodes, pace
+from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.transaction import transaction
+
+MARKER = "alerts"
+
+
+def patience() -> timedelta:
+    """How long a part of the platform may be away, as in a deploy, before anyone is told."""
+    return timedelta(seconds=number_option("ALERT_PLATFORM_SECONDS", 3 * pace.lease().total_seconds(), least=1))
+
+
+def is_ignored(rule: str) -> bool:
+    return rule in list_option("ALERT_PLATFORM_IGNORE")
+
+
+def set_condition(key: str, *, active: bool, rule: str, summary: str, settle: timedelta = timedelta()) -> None:
+    """Say whether a named condition holds. Repeat it at will: only a change notifies, and no change costs one read.
+
+    With `settle`, the condition must stay away for that long before its incident ends.
+    """
+    active = active and not is_ignored(rule)
+    open_key = f"platform:{key}"[:255]
+    found = Incident.objects.filter(open_key=open_key)
+    if active == found.filter(recover_at=None).exists():
+        return
+    with transaction() as txn:
+        txn.lock_marker(MARKER)
+        incident = found.first()
+        if incident and active:
+            found.update(healthy_since=None, recover_at=None)
+        elif incident and settle:
+            found.filter(recover_at=None).update(healthy_since=txn.now, recover_at=txn.now + settle)
+        elif incident:
+            incidents.recover(incident, None, txn.now)
+        elif active:
+            trouble = Trouble(rule, storable_text(summary))
+            incidents.tell(incidents.start(open_key, key[:255], trouble, txn.now, job=None), None, trouble, txn.now)
+
+
+def check(observer: Node) -> None:
+    """Look at beats, workers and the broker, as one live node sees them."""
+    now = database.now()
+    beats = list(nodes.live(Role.BEAT, now))
+    if beats:
+        _set("beat", Rule.NO_BEAT)
+    elif away := _absence(Role.BEAT, observer, now):
+        _set("beat", Rule.NO_BEAT, f"No beat has ticked for {away}, so no job is being started.")
+    if nodes.live(Role.WORKER, now).exists():
+        _set("workers", Rule.NO_WORKER)
+    elif away := _absence(Role.WORKER, observer, now):
+        _set("workers", Rule.NO_WORKER, f"No worker has been alive for {away}, so no job is being executed.")
+    down_since = [beat.broker_down_since for beat in beats if beat.broker_down_since]
+    if len(down_since) < len(beats):
+        _set("broker", Rule.BROKER_DOWN)
+    elif beats and (down_for := now - max(down_since)) >= patience():
+        summary = f"The broker has been unreachable for {roughly(down_for)}. Runs wait in the outbox."
+        _set("broker", Rule.BROKER_DOWN, summary)
+
+
+def _absence(role: Role, observer: Node, now: datetime) -> str:
+    """For how long none has been seen, if that is too long. Only time that the observer has witnessed counts."""
+    if observer._state.adding or now - observer.seen_at > pace.lease() / 2:
+        return ""
+    signs = Node.objects.filter(role=role).values_list("seen_at", "stopped_at")
+    last = max([observer.steady_since, *(stopped or seen for seen, stopped in signs)])
+    return roughly(now - last) if now - last >= patience() else ""
+
+
+def _set(key: str, rule: Rule, trouble: str = "") -> None:
+    set_condition(key, active=bool(trouble), rule=rule, summary=trouble, settle=project_rules().recover_after)

@@ -1,0 +1,66 @@
+"""Decides who hears each alert. Senders do this, so a process that records an outcome needs no channels."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from steadybeat.alerts import messages, mutes, platform
+from steadybeat.alerts.channels import Channel, chosen
+from steadybeat.alerts.models import ENDINGS, GOOD_NEWS, Alert, AlertState, Delivery, Incident, Rule
+from steadybeat.ledger import database
+from steadybeat.ledger.transaction import Transaction, transaction
+
+logger = logging.getLogger("steadybeat.alerts")
+
+BATCH = 500
+
+
+def route(channels: Sequence[Channel]) -> bool:
+    """Give the alerts that are due their deliveries, and log them. True if there may be more."""
+    if not Alert.objects.filter(due_at__lte=database.now()).exists():
+        return False
+    with transaction() as txn:
+        txn.lock_marker(platform.MARKER)
+        alerts = txn.lock(Alert, f"due_at <= {{now}} ORDER BY due_at, id LIMIT {BATCH}")
+        alerts.sort(key=lambda alert: alert.pk)
+        unlogged = [alert for alert in alerts if alert.state == AlertState.NEW]
+        router = _Router(txn, channels, alerts)
+        for alert in alerts:
+            router.route(alert)
+    for alert in unlogged:
+        level = logging.INFO if alert.rule in GOOD_NEWS else logging.WARNING
+        logger.log(level, "Alert%s: %s", " (muted)" if alert.state == AlertState.MUTED else "", messages.line(alert))
+    return len(alerts) == BATCH
+
+
+class _Router:
+    def __init__(self, txn: Transaction, channels: Sequence[Channel], alerts: Sequence[Alert]) -> None:
+        self._txn, self._channels = txn, channels
+        self._muted_until: dict[int | None, datetime] = dict(mutes.active(txn.now).values_list("job_id", "until"))
+        incident_ids = {alert.incident_id for alert in alerts if alert.incident_id}
+        self._open = set(Incident.objects.filter(pk__in=incident_ids, closed_at=None).values_list("pk", flat=True))
+        self._heard: defaultdict[object, set[str]] = defaultdict(set)
+        earlier = Delivery.objects.filter(alert__incident_id__in=incident_ids)
+        for incident_id, channel in earlier.values_list("alert__incident_id", "channel"):
+            self._heard[incident_id].add(channel)
+
+    def route(self, alert: Alert) -> None:
+        alert.due_at = None
+        until = max(filter(None, map(self._muted_until.get, (None, alert.job_id))), default=None)
+        is_current = alert.incident_id in self._open
+        if alert.rule in ENDINGS:
+            # Whoever heard of the trouble hears of its end, muted or not, or a pager would go on calling.
+            heard = [channel for channel in self._channels if channel.name in self._heard[alert.incident_id]]
+            self._address(alert, [channel for channel in heard if channel.is_pager or alert.rule == Rule.RECOVERED])
+        elif until:
+            alert.state, alert.due_at = AlertState.MUTED, until if is_current else None
+        elif is_current or alert.state == AlertState.NEW:
+            wanted = chosen(self._channels, alert.channels)
+            self._address(alert, [channel for channel in wanted if alert.incident_id or not channel.is_pager])
+
+    def _address(self, alert: Alert, channels: Sequence[Channel]) -> None:
+        alert.state = AlertState.ROUTED if channels else AlertState.UNROUTED
+        for channel in channels:
+            self._txn.add(Delivery, alert_id=alert.pk, channel=channel.name, created_at=self._txn.now)
+            self._heard[alert.incident_id].add(channel.name)

@@ -1,0 +1,51 @@
+"""A job's alert rules, with the project's defaults filled in."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cache
+
+from pydantic import ValidationError
+
+from steadybeat.config import ConfigError, raw_option
+from steadybeat.executors.alert_rules import AlertRules
+from steadybeat.ledger.models import Job
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A duration of zero switches its rule off."""
+
+    enabled: bool = True
+    channels: tuple[str, ...] = ()
+    failed: bool = True
+    consecutive_failures: int = 10
+    recover_after: timedelta = timedelta(seconds=60)
+    remind_after: timedelta = timedelta(hours=24)
+    overdue: bool = True
+    overdue_after: timedelta = timedelta(minutes=5)
+    blocked_after: timedelta = timedelta(minutes=5)
+    cycle_limit: timedelta = timedelta(hours=1)
+    slow_after: timedelta = timedelta()
+    stale_after: timedelta = timedelta()
+    on_success: bool = False
+    sentry_monitor: bool = False
+
+    def overridden_by(self, given: AlertRules) -> "Rules":
+        changes = {name: value for name, value in vars(given).items() if value is not None}
+        return replace(self, **changes) if changes else self
+
+
+@cache
+def project_rules() -> Rules:
+    """Each key of a job's `alerts` section has its default in the option ALERT_<KEY>."""
+    given = {name: raw_option(f"ALERT_{name.upper()}") for name in AlertRules.model_fields}
+    try:
+        return Rules().overridden_by(AlertRules.model_validate(given))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name, message = str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")
+        raise ConfigError(f'STEADYBEAT_ALERT_{name.upper()} is "{given[name]}": {message}') from None
+
+
+def rules_of(job: Job) -> Rules:
+    return project_rules().overridden_by(job.policy.alerts)

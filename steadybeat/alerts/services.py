@@ -1,0 +1,128 @@
+"""Sends through Apprise, without its leaks and its false successes."""
+
+import logging
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+from urllib.parse import unquote
+
+import requests
+from apprise import Apprise, NotifyFormat, NotifyType, OverflowMode
+
+from steadybeat.alerts.messages import Message, plain
+from steadybeat.executors.fields import suggestion
+from steadybeat.executors.outcome import REASON_LIMIT, storable_text
+from steadybeat.executors.secrets import MASK
+
+ANSWER_SECONDS = 30
+"""Apprise waits 4 s. A slow service that has taken the message would then be sent it again."""
+_TALKATIVE = ("apprise", "urllib3", "oauthlib", "requests_oauthlib")
+_BLIND_TO_ERROR_CODES = ("NotifyDingTalk", "NotifyWeComBot")
+_SHORTEST_SECRET = 4
+
+_complaints: ContextVar[list[str] | None] = ContextVar("steadybeat_complaints", default=None)
+
+
+class Service:
+    """One Apprise URL. Raises ValueError, in words that hold no part of it, if it is unusable."""
+
+    def __init__(self, url: str) -> None:
+        self._secrets = _secrets_in(url)
+        self._lock = threading.Lock()
+        with _overheard() as complaints, suppress(Exception):
+            self._plugin: Any = None
+            self._plugin = Apprise.instantiate(url)
+        if self._plugin is None or any(map(_drops_a_recipient, complaints)):
+            raise ValueError(self._fault(url.partition("://")[0].lower(), complaints))
+        kind = type(self._plugin)
+        self.is_pager = kind.__name__ == "NotifyPagerDuty"
+        if kind.__name__ in _BLIND_TO_ERROR_CODES:
+            vars(sys.modules[kind.__module__])["requests"] = _RequestsThatReadErrorCodes()
+        if not re.search("[?&]rto=", url):
+            self._plugin.socket_read_timeout = max(self._plugin.socket_read_timeout, ANSWER_SECONDS)
+        if self._plugin.overflow_mode == OverflowMode.UPSTREAM:  # The service would refuse a long message for ever.
+            self._plugin.overflow_mode = OverflowMode.TRUNCATE
+
+    def send(self, message: Message) -> str:
+        """The error, or empty if the service took the message."""
+        kind = NotifyType.SUCCESS if message.is_good_news else NotifyType.FAILURE if message.page else NotifyType.INFO
+        with self._lock, _overheard() as complaints:
+            if self.is_pager:
+                self._plugin.dedup = f"steadybeat-{message.page or 'test'}"
+                self._plugin.action = "resolve" if message.is_good_news else "trigger"
+            try:
+                # Declared as text, it is escaped for services that read HTML or Markdown.
+                if self._plugin.notify(message.body, message.title, kind, body_format=NotifyFormat.TEXT):
+                    return ""
+            except Exception as error:
+                complaints.append(f"{type(error).__name__}: {error}")
+        return self._without_secrets(" ".join(complaints)) or "the service did not take the message"
+
+    def _fault(self, scheme: str, complaints: list[str]) -> str:
+        from apprise.manager_plugins import NotificationManager
+
+        schemes = NotificationManager().schemas()
+        if scheme in ("http", "https"):
+            return "Apprise does not know this address; for a plain webhook use json:// or jsons://"
+        if scheme not in schemes:
+            return f"Apprise has no service {scheme}://{suggestion(scheme, schemes)}"
+        return f"not a usable {scheme}:// URL. {self._without_secrets(complaints[0] if complaints else '')}".strip()
+
+    def _without_secrets(self, text: str) -> str:
+        text = re.sub(r"\w+://\S+", MASK, text)
+        return plain(storable_text(self._secrets.sub(MASK, text)))[:REASON_LIMIT]
+
+
+def _secrets_in(url: str) -> re.Pattern[str]:
+    """Any part of a URL may be the key, its host included."""
+    rest = re.sub(r"[?&]\w+=", "/", url.partition("://")[2])
+    parts = {part for text in (rest, unquote(rest)) for part in re.split(r"[/:@?&=,#]", text)}
+    patterns = [
+        re.escape(part) if len(part) >= _SHORTEST_SECRET else rf"\b{re.escape(part)}\b"
+        for part in sorted(filter(None, parts), key=len, reverse=True)
+    ]
+    return re.compile("|".join([*patterns, re.escape(url)]), re.IGNORECASE)
+
+
+def _drops_a_recipient(complaint: str) -> bool:
+    """Apprise accepts such a URL, and then notifies fewer people than it names."""
+    return complaint.startswith(("Dropped invalid", "Dropping invalid"))
+
+
+def _divert(record: logging.LogRecord) -> bool:
+    complaints = _complaints.get()
+    if complaints is not None and record.levelno >= logging.WARNING:
+        complaints.append(record.getMessage())
+    return complaints is None
+
+
+@contextmanager
+def _overheard() -> Iterator[list[str]]:
+    """Keep this thread's requests out of logs and out of Sentry, which both would show URLs. Gives the warnings."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.split(".")[0] in _TALKATIVE:
+            logging.getLogger(name).addFilter(_divert)
+    with ExitStack() as stack:
+        if sentry := sys.modules.get("sentry_sdk"):
+            for scope in (sentry.isolation_scope, sentry.new_scope):
+                stack.enter_context(scope()).set_client(sentry.client.NonRecordingClient())
+        complaints: list[str] = []
+        stack.callback(_complaints.reset, _complaints.set(complaints))
+        yield complaints
+
+
+class _RequestsThatReadErrorCodes:
+    """Stands in for `requests` in the plugins of bots that refuse a message with HTTP 200."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(requests, name)
+
+    def post(self, *args: Any, **kwargs: Any) -> Any:
+        response = requests.post(*args, **kwargs)
+        if _complaints.get() is not None and response.ok and (answer := response.json()).get("errcode"):
+            raise RuntimeError(f"the bot refused the message with code {answer['errcode']}, {answer.get('errmsg')}")
+        return response

@@ -1,0 +1,64 @@
+"""The `stale` rule: no success for a set time."""
+
+from datetime import datetime
+
+from steadybeat.alerts import incidents, overdue
+from steadybeat.alerts.incidents import Trouble
+from steadybeat.alerts.models import Rule, StaleCheck
+from steadybeat.alerts.rules import Rules, project_rules, rules_of
+from steadybeat.ledger import database
+from steadybeat.ledger.models import Job
+from steadybeat.ledger.transaction import transaction
+
+BATCH = 200
+
+
+def follow(job: Job, rules: Rules, now: datetime) -> None:
+    """After a job has changed. A check that is left over drops itself when it falls due."""
+    if not rules.stale_after:
+        return
+    checks = StaleCheck.objects.filter(pk=job.pk)
+    if not (rules.enabled and job.is_schedulable):
+        checks.delete()
+    elif not checks.update(due_at=now):
+        check = StaleCheck(job_id=job.pk, since=now, due_at=now + rules.stale_after)
+        StaleCheck.objects.bulk_create([check], ignore_conflicts=True)
+
+
+def adopt_project_default() -> None:
+    """At start-up: jobs that were saved before the default was set or shortened follow it too."""
+    if not (limit := project_rules().stale_after):
+        return
+    now = database.now()
+    running = Job.objects.filter(enabled=True, paused=False, retired_at=None)
+    unchecked = running.exclude(pk__in=StaleCheck.objects.values("pk")).values_list("pk", flat=True)
+    checks = [StaleCheck(job_id=job_id, since=now, due_at=now + limit) for job_id in unchecked]
+    StaleCheck.objects.bulk_create(checks, ignore_conflicts=True, batch_size=1000)
+    StaleCheck.objects.filter(due_at__gt=now + limit).update(due_at=now + limit)
+
+
+def sweep() -> bool:
+    """True if there may be more."""
+    due = StaleCheck.objects.filter(due_at__lte=database.now())
+    if not (job_ids := list(due.order_by("due_at").values_list("pk", flat=True)[:BATCH])):
+        return False
+    with transaction() as txn:
+        jobs = overdue.lock_jobs(txn, job_ids)
+        for check in due.filter(pk__in=list(jobs)):
+            _look(jobs[check.job_id], check, txn.now)
+        due.filter(pk__in=job_ids).exclude(pk__in=Job.objects.filter(pk__in=job_ids).values("pk")).delete()
+    return len(job_ids) == BATCH
+
+
+def _look(job: Job, check: StaleCheck, now: datetime) -> None:
+    rules = rules_of(job)
+    if not (rules.enabled and rules.stale_after and job.is_schedulable):
+        check.delete()
+        return
+    check.due_at = max(check.since, job.last_success_at or check.since) + rules.stale_after
+    if check.due_at <= now:
+        check.due_at = now + rules.stale_after
+        if job.state() != "finished":
+            quiet_for = incidents.roughly(now - (job.last_success_at or check.since))
+            incidents.report(job, Trouble(Rule.STALE, f"No success for {quiet_for}."), now)
+    check.save()
