@@ -8,6 +8,7 @@ from enum import StrEnum
 from django.db import models
 
 from steadybeat.ledger.models import Job, Row
+from steadybeat.ledger.models.fields import ExactName, JsonText
 
 __all__ = ["Alert", "ChannelState", "Delivery", "Incident", "Mute", "StaleCheck"]
 
@@ -37,10 +38,10 @@ class Incident(Row):
     """A stretch of trouble with one job, or with one part of the platform."""
 
     id = models.UUIDField(primary_key=True, help_text="Sorts by age.")
-    open_key = models.CharField(max_length=255, null=True, unique=True)  # noqa: DJ001 - closed ones share NULL
+    open_key = ExactName(max_length=255, null=True, unique=True)
     job = models.ForeignKey(Job, models.DO_NOTHING, null=True, related_name="+", db_constraint=False)
     subject = models.CharField(max_length=255, help_text="The job's name, or the platform condition's key.")
-    rules = models.JSONField(default=list, help_text="Those that have fired, in order. Each fires once.")
+    rules = JsonText(default=list, help_text="Those that have fired, in order. Each fires once.")
     summary = models.TextField(help_text="The latest trouble.")
     run_id = models.UUIDField(null=True)
     failures = models.IntegerField(default=0)
@@ -82,7 +83,7 @@ class Alert(Row):
     slot = models.DateTimeField(null=True)
     timezone = models.CharField(max_length=64, default="UTC")
     count = models.BigIntegerField(default=0, help_text="Failures in a row.")
-    channels = models.JSONField(default=list, help_text="The names that its job asks for.")
+    channels = JsonText(default=list, help_text="The names that its job asks for.")
     created_at = models.DateTimeField(db_index=True)
     state = models.CharField(max_length=10, default=AlertState.NEW)
     due_at = models.DateTimeField(null=True, db_index=True, help_text="When to route it, until that is done.")
@@ -100,7 +101,7 @@ UNDELIVERED = (DeliveryState.PENDING, DeliveryState.SENDING)
 
 class Delivery(Row):
     alert = models.ForeignKey(Alert, models.DO_NOTHING, related_name="deliveries", db_constraint=False)
-    channel = models.CharField(max_length=100)
+    channel = ExactName(max_length=100)
     state = models.CharField(max_length=10, default=DeliveryState.PENDING)
     attempts = models.IntegerField(default=0)
     last_error = models.TextField(default="")
@@ -115,12 +116,12 @@ class Delivery(Row):
 class ChannelState(Row):
     """Who is sending to a channel, and how much it has had to take."""
 
-    name = models.CharField(max_length=100, primary_key=True)
+    name = ExactName(max_length=100, primary_key=True)
     sender = models.UUIDField(null=True, help_text="The node that has a message on its way.")
     failures = models.IntegerField(default=0)
     digests = models.IntegerField(default=0, help_text="How many have followed one another.")
     ready_at = models.DateTimeField(null=True)
-    recent = models.JSONField(default=list, help_text="The timestamps of its latest messages.")
+    recent = JsonText(default=list, help_text="The timestamps of its latest messages.")
 
 
 class Mute(Row):
