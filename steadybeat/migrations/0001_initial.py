@@ -3,6 +3,7 @@ import uuid
 import django.db.models.deletion
 from django.db import migrations, models
 
+import steadybeat.alerts.models
 import steadybeat.executors.outcome
 import steadybeat.ledger.models.fields
 
@@ -13,6 +14,36 @@ class Migration(migrations.Migration):
     dependencies = []
 
     operations = [
+        migrations.CreateModel(
+            name="Alert",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("subject", models.CharField(max_length=255)),
+                ("rule", models.CharField(max_length=50)),
+                ("summary", models.TextField()),
+                ("run_id", models.UUIDField(null=True)),
+                ("slot", models.DateTimeField(null=True)),
+                ("timezone", models.CharField(default="UTC", max_length=64)),
+                ("count", models.BigIntegerField(default=0, help_text="Failures in a row.")),
+                (
+                    "channels",
+                    steadybeat.ledger.models.fields.JsonText(
+                        default=list, help_text="The names that its job asks for."
+                    ),
+                ),
+                ("created_at", models.DateTimeField(db_index=True)),
+                ("state", models.CharField(default=steadybeat.alerts.models.AlertState["NEW"], max_length=10)),
+                (
+                    "due_at",
+                    models.DateTimeField(db_index=True, help_text="When to route it, until that is done.", null=True),
+                ),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
         migrations.CreateModel(
             name="Change",
             fields=[
@@ -30,10 +61,19 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Marker",
+            name="ChannelState",
             fields=[
-                ("name", steadybeat.ledger.models.fields.ExactName(max_length=255, primary_key=True, serialize=False)),
-                ("value", steadybeat.ledger.models.fields.JsonText(null=True)),
+                ("name", steadybeat.ledger.models.fields.ExactName(max_length=100, primary_key=True, serialize=False)),
+                ("sender", models.UUIDField(help_text="The node that has a message on its way.", null=True)),
+                ("failures", models.IntegerField(default=0)),
+                ("digests", models.IntegerField(default=0, help_text="How many have followed one another.")),
+                ("ready_at", models.DateTimeField(null=True)),
+                (
+                    "recent",
+                    steadybeat.ledger.models.fields.JsonText(
+                        default=list, help_text="The timestamps of its latest messages."
+                    ),
+                ),
             ],
             options={
                 "abstract": False,
@@ -42,28 +82,34 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Node",
+            name="Incident",
             fields=[
-                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
-                ("role", models.CharField(max_length=10)),
-                ("name", models.CharField(max_length=255)),
-                ("queues", steadybeat.ledger.models.fields.JsonText(default=list)),
-                ("executors", steadybeat.ledger.models.fields.JsonText(default=list)),
-                ("concurrency", models.IntegerField(default=0)),
-                ("started_at", models.DateTimeField()),
-                ("seen_at", models.DateTimeField(db_index=True)),
+                ("id", models.UUIDField(help_text="Sorts by age.", primary_key=True, serialize=False)),
+                ("open_key", steadybeat.ledger.models.fields.ExactName(max_length=255, null=True, unique=True)),
                 (
-                    "steady_since",
-                    models.DateTimeField(help_text="Since when it has reached the database without a break."),
+                    "subject",
+                    models.CharField(help_text="The job's name, or the platform condition's key.", max_length=255),
                 ),
-                ("stopped_at", models.DateTimeField(null=True)),
-                ("broker_down_since", models.DateTimeField(help_text="As a beat sees it.", null=True)),
                 (
-                    "queue_depths",
+                    "rules",
                     steadybeat.ledger.models.fields.JsonText(
-                        default=dict, help_text="Messages waiting in each queue, as a beat sees it."
+                        default=list, help_text="Those that have fired, in order. Each fires once."
                     ),
                 ),
+                ("summary", models.TextField(help_text="The latest trouble.")),
+                ("run_id", models.UUIDField(null=True)),
+                ("failures", models.IntegerField(default=0)),
+                ("opened_at", models.DateTimeField()),
+                ("closed_at", models.DateTimeField(db_index=True, null=True)),
+                ("resolution", models.TextField(default="")),
+                ("healthy_since", models.DateTimeField(null=True)),
+                (
+                    "successes_wanted",
+                    models.IntegerField(default=1, help_text="How many in a row it takes to recover."),
+                ),
+                ("successes", models.IntegerField(default=0)),
+                ("recover_at", models.DateTimeField(db_index=True, null=True)),
+                ("remind_at", models.DateTimeField(db_index=True, null=True)),
             ],
             options={
                 "abstract": False,
@@ -131,11 +177,145 @@ class Migration(migrations.Migration):
                 "abstract": False,
                 "default_permissions": (),
                 "base_manager_name": "objects",
-                "indexes": [
-                    models.Index(fields=["next_run_at"], name="steadybeat_job_next"),
-                    models.Index(fields=["prune_at"], name="steadybeat_job_prune"),
-                    models.Index(fields=["origin", "owner"], name="steadybeat_job_owner"),
-                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Lock",
+            fields=[
+                ("name", steadybeat.ledger.models.fields.ExactName(max_length=255, primary_key=True, serialize=False)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="LogLine",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField()),
+                ("level", models.SmallIntegerField()),
+                ("text", models.TextField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Marker",
+            fields=[
+                ("name", steadybeat.ledger.models.fields.ExactName(max_length=255, primary_key=True, serialize=False)),
+                ("value", steadybeat.ledger.models.fields.JsonText(null=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Mute",
+            fields=[
+                ("key", models.CharField(max_length=30, primary_key=True, serialize=False)),
+                ("until", models.DateTimeField()),
+                ("actor", models.CharField(max_length=255)),
+                ("reason", models.TextField(default="")),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Node",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("role", models.CharField(max_length=10)),
+                ("name", models.CharField(max_length=255)),
+                ("queues", steadybeat.ledger.models.fields.JsonText(default=list)),
+                ("executors", steadybeat.ledger.models.fields.JsonText(default=list)),
+                ("concurrency", models.IntegerField(default=0)),
+                ("started_at", models.DateTimeField()),
+                ("seen_at", models.DateTimeField(db_index=True)),
+                (
+                    "steady_since",
+                    models.DateTimeField(help_text="Since when it has reached the database without a break."),
+                ),
+                ("stopped_at", models.DateTimeField(null=True)),
+                ("broker_down_since", models.DateTimeField(help_text="As a beat sees it.", null=True)),
+                (
+                    "queue_depths",
+                    steadybeat.ledger.models.fields.JsonText(
+                        default=dict, help_text="Messages waiting in each queue, as a beat sees it."
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Part",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("task_id", models.UUIDField(help_text="The id of the Celery task that carries it.")),
+                ("status", models.CharField(default=steadybeat.executors.outcome.Status["QUEUED"], max_length=10)),
+                ("stage", models.CharField(max_length=10)),
+                ("due_at", models.DateTimeField()),
+                ("attempt", models.IntegerField(default=1)),
+                ("queue", models.CharField(default="", max_length=255)),
+                ("priority", models.SmallIntegerField(default=0)),
+                ("sends", models.IntegerField(default=0)),
+                ("sent_at", models.DateTimeField(null=True)),
+                ("declined_at", models.DateTimeField(help_text="When a worker first lacked its executor.", null=True)),
+                ("worker", models.CharField(default="", max_length=255)),
+                ("pid", models.IntegerField(null=True)),
+                (
+                    "claim",
+                    models.UUIDField(help_text="Lets a worker know its own claim after a broken commit.", null=True),
+                ),
+                ("started_at", models.DateTimeField(null=True)),
+                ("finished_at", models.DateTimeField(null=True)),
+                ("reason", models.TextField(default="")),
+                ("output", steadybeat.ledger.models.fields.JsonText(null=True)),
+                ("error", models.TextField(default="")),
+                ("level", models.CharField(max_length=100)),
+                (
+                    "depth",
+                    models.SmallIntegerField(
+                        default=1, help_text="At 0, a shard or broadcast: the whole executor runs."
+                    ),
+                ),
+                ("item", steadybeat.ledger.models.fields.JsonText(null=True)),
+                ("node_id", models.UUIDField(help_text="The one worker that a broadcast part is for.", null=True)),
+                (
+                    "staged_by",
+                    models.UUIDField(help_text="Until its parent has succeeded, that parent's claim.", null=True),
+                ),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="PartSweep",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("status", models.CharField(max_length=10)),
+                ("due_at", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
             },
         ),
         migrations.CreateModel(
@@ -204,138 +384,6 @@ class Migration(migrations.Migration):
                     models.IntegerField(default=0, help_text="Parts on their way, running, or waiting for a retry."),
                 ),
                 ("log_size", models.IntegerField(default=0)),
-                (
-                    "job",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="runs",
-                        to="steadybeat.job",
-                    ),
-                ),
-            ],
-            options={
-                "abstract": False,
-                "default_permissions": (),
-                "base_manager_name": "objects",
-            },
-        ),
-        migrations.CreateModel(
-            name="PartSweep",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("status", models.CharField(max_length=10)),
-                ("due_at", models.DateTimeField(db_index=True)),
-                (
-                    "run",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="+",
-                        to="steadybeat.run",
-                    ),
-                ),
-            ],
-            options={
-                "abstract": False,
-                "default_permissions": (),
-                "base_manager_name": "objects",
-            },
-        ),
-        migrations.CreateModel(
-            name="Part",
-            fields=[
-                ("id", models.UUIDField(primary_key=True, serialize=False)),
-                ("task_id", models.UUIDField(help_text="The id of the Celery task that carries it.")),
-                ("status", models.CharField(default=steadybeat.executors.outcome.Status["QUEUED"], max_length=10)),
-                ("stage", models.CharField(max_length=10)),
-                ("due_at", models.DateTimeField()),
-                ("attempt", models.IntegerField(default=1)),
-                ("queue", models.CharField(default="", max_length=255)),
-                ("priority", models.SmallIntegerField(default=0)),
-                ("sends", models.IntegerField(default=0)),
-                ("sent_at", models.DateTimeField(null=True)),
-                ("declined_at", models.DateTimeField(help_text="When a worker first lacked its executor.", null=True)),
-                ("worker", models.CharField(default="", max_length=255)),
-                ("pid", models.IntegerField(null=True)),
-                (
-                    "claim",
-                    models.UUIDField(help_text="Lets a worker know its own claim after a broken commit.", null=True),
-                ),
-                ("started_at", models.DateTimeField(null=True)),
-                ("finished_at", models.DateTimeField(null=True)),
-                ("reason", models.TextField(default="")),
-                ("output", steadybeat.ledger.models.fields.JsonText(null=True)),
-                ("error", models.TextField(default="")),
-                ("level", models.CharField(max_length=100)),
-                (
-                    "depth",
-                    models.SmallIntegerField(
-                        default=1, help_text="At 0, a shard or broadcast: the whole executor runs."
-                    ),
-                ),
-                ("item", steadybeat.ledger.models.fields.JsonText(null=True)),
-                ("node_id", models.UUIDField(help_text="The one worker that a broadcast part is for.", null=True)),
-                (
-                    "staged_by",
-                    models.UUIDField(help_text="Until its parent has succeeded, that parent's claim.", null=True),
-                ),
-                (
-                    "run",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="parts",
-                        to="steadybeat.run",
-                    ),
-                ),
-            ],
-            options={
-                "abstract": False,
-                "default_permissions": (),
-                "base_manager_name": "objects",
-            },
-        ),
-        migrations.CreateModel(
-            name="LogLine",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("at", models.DateTimeField()),
-                ("level", models.SmallIntegerField()),
-                ("text", models.TextField()),
-                (
-                    "run",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="log",
-                        to="steadybeat.run",
-                    ),
-                ),
-            ],
-            options={
-                "abstract": False,
-                "default_permissions": (),
-                "base_manager_name": "objects",
-            },
-        ),
-        migrations.CreateModel(
-            name="Lock",
-            fields=[
-                ("name", steadybeat.ledger.models.fields.ExactName(max_length=255, primary_key=True, serialize=False)),
-                (
-                    "run",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="+",
-                        to="steadybeat.run",
-                    ),
-                ),
             ],
             options={
                 "abstract": False,
@@ -349,24 +397,36 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("key", models.CharField(max_length=64)),
                 ("at", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Delivery",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("channel", steadybeat.ledger.models.fields.ExactName(max_length=100)),
+                ("state", models.CharField(default=steadybeat.alerts.models.DeliveryState["PENDING"], max_length=10)),
+                ("attempts", models.IntegerField(default=0)),
+                ("last_error", models.TextField(default="")),
+                ("created_at", models.DateTimeField()),
+                ("sent_at", models.DateTimeField(null=True)),
                 (
-                    "job",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="+",
-                        to="steadybeat.job",
+                    "page",
+                    models.UUIDField(
+                        db_index=True, help_text="The pager's incident; a digest's alerts share one.", null=True
                     ),
                 ),
                 (
-                    "run",
+                    "alert",
                     models.ForeignKey(
                         db_constraint=False,
-                        db_index=False,
                         on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="+",
-                        to="steadybeat.run",
+                        related_name="deliveries",
+                        to="steadybeat.alert",
                     ),
                 ),
             ],
@@ -375,6 +435,166 @@ class Migration(migrations.Migration):
                 "default_permissions": (),
                 "base_manager_name": "objects",
             },
+        ),
+        migrations.AddField(
+            model_name="alert",
+            name="incident",
+            field=models.ForeignKey(
+                db_constraint=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="alerts",
+                to="steadybeat.incident",
+            ),
+        ),
+        migrations.CreateModel(
+            name="StaleCheck",
+            fields=[
+                (
+                    "job",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to="steadybeat.job",
+                    ),
+                ),
+                ("since", models.DateTimeField(help_text="Time before this, such as a pause, does not count.")),
+                ("due_at", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["next_run_at"], name="steadybeat_job_next"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["prune_at"], name="steadybeat_job_prune"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["origin", "owner"], name="steadybeat_job_owner"),
+        ),
+        migrations.AddField(
+            model_name="incident",
+            name="job",
+            field=models.ForeignKey(
+                db_constraint=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.job",
+            ),
+        ),
+        migrations.AddField(
+            model_name="alert",
+            name="job",
+            field=models.ForeignKey(
+                db_constraint=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.job",
+            ),
+        ),
+        migrations.AddField(
+            model_name="mute",
+            name="job",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.job",
+            ),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="job",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="runs",
+                to="steadybeat.job",
+            ),
+        ),
+        migrations.AddField(
+            model_name="partsweep",
+            name="run",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.run",
+            ),
+        ),
+        migrations.AddField(
+            model_name="part",
+            name="run",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="parts",
+                to="steadybeat.run",
+            ),
+        ),
+        migrations.AddField(
+            model_name="logline",
+            name="run",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="log",
+                to="steadybeat.run",
+            ),
+        ),
+        migrations.AddField(
+            model_name="lock",
+            name="run",
+            field=models.ForeignKey(
+                db_constraint=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.run",
+            ),
+        ),
+        migrations.AddField(
+            model_name="runrequest",
+            name="job",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.job",
+            ),
+        ),
+        migrations.AddField(
+            model_name="runrequest",
+            name="run",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.run",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(fields=["state", "channel"], name="steadybeat_delivery_state"),
         ),
         migrations.AddIndex(
             model_name="run",
