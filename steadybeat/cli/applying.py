@@ -10,7 +10,7 @@ import click
 from django.db.transaction import set_rollback
 
 from steadybeat.cli import project
-from steadybeat.cli.terminal import inert
+from steadybeat.cli.terminal import coloured, inert
 from steadybeat.executors.job import JobSpec
 from steadybeat.executors.job_file import FileProblem, JobFile, read_job_files
 from steadybeat.executors.problems import InvalidJobError
@@ -18,7 +18,7 @@ from steadybeat.ledger import database, defining, history
 from steadybeat.ledger.models import Origin
 from steadybeat.ledger.saving import JobChange, save_jobs
 
-_COLOURS = {"created": "green", "updated": "yellow", "retired": "red"}
+_ACTIONS = ("created", "updated", "retired", "unchanged")
 
 
 def apply_files(paths: Iterable[str | Path], *, dry_run: bool = False, prune: bool = False) -> list[JobChange]:
@@ -71,10 +71,10 @@ def _show(changes: Sequence[JobChange], *, dry_run: bool) -> None:
         counts[action] += 1
         if change.action != "unchanged":
             move = f" (taken over from {former_file})" if former_file else ""
-            click.echo(click.style(f"{action:<11}", fg=_COLOURS.get(action)) + inert(change.name + move))
+            click.echo(coloured(action, 11) + inert(change.name + move))
         for key, (old, new) in differences.items():
             click.echo(inert(f"{'':13}{key}: {_difference(old, new)}"))
-    summary = ", ".join(f"{counts[action]:,} {action}" for action in (*_COLOURS, "unchanged") if counts[action])
+    summary = ", ".join(f"{counts[action]:,} {action}" for action in _ACTIONS if counts[action])
     click.echo((summary or "no jobs") + (" (dry run: nothing was saved)" if dry_run else ""))
 
 

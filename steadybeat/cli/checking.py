@@ -1,0 +1,96 @@
+"""What `steadybeat check` looks at. Each check yields its findings."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from celery import Celery
+from django.core import checks
+
+from steadybeat.cli.paging import in_pages
+from steadybeat.cli.terminal import counted
+from steadybeat.config import ConfigError
+from steadybeat.executors.fields import suggestion
+from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.ledger import database, defining, history, nodes
+from steadybeat.ledger.models import Role
+from steadybeat.tasks import discovery, preflight
+from steadybeat.tasks.broker import BrokerLink
+
+_NAMES_SHOWN = 5
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "warning", "failed"]
+    text: str
+
+
+def options() -> Iterator[Finding]:
+    preflight.check_settings()
+    yield Finding("ok", f"the default time zone is {defining.default_timezone()}")
+
+
+def modules(app: Celery) -> Iterator[Finding]:
+    discovery.load_modules(app)
+    yield Finding("ok", f"{counted(len(registry.executors), 'executor')} loaded")
+
+
+def ledger() -> Iterator[Finding]:
+    preflight.check_database()
+    yield Finding("ok", f"{database.connection().display_name} answers and is migrated")
+
+
+def broker(app: Celery) -> Iterator[Finding]:
+    link, queue = BrokerLink(app), app.conf.task_default_queue
+    try:
+        waiting = link.depth(queue)
+    except Exception as error:  # Each transport has errors of its own, for a refused login above all.
+        raise ConfigError(f"cannot reach the broker: {database.describe(error)}") from None
+    finally:
+        link.reset()
+    yield Finding("ok", f'{counted(waiting, "message")} waiting in the queue "{queue}"')
+
+
+def system(*, with_database: bool) -> Iterator[Finding]:
+    messages = checks.run_checks(databases=[database.alias()] if with_database else None)
+    heard = [message for message in messages if message.level >= checks.WARNING and not message.is_silenced()]
+    for message in heard:
+        text = f"{message.obj}: {message.msg}" if message.obj else message.msg
+        hint, code = f" {message.hint}" if message.hint else "", f" ({message.id})" if message.id else ""
+        yield Finding("failed" if message.is_serious() else "warning", text + hint + code)
+    if not heard:
+        yield Finding("ok", "the system checks pass")
+
+
+def jobs() -> Iterator[Finding]:
+    current = history.jobs().filter(retired_at=None)
+    faults = [
+        f'job "{job.name}" is set aside: {job.problem}'
+        for job in in_pages(current.exclude(problem="").only("name", "problem"), "name")
+    ]
+    # A worker may have been started with modules that this process was not given.
+    workers = nodes.live(Role.WORKER, database.now()).values_list("executors", flat=True)
+    on_workers = {executor for executors in workers for executor in executors}
+    enabled = current.filter(enabled=True)
+    for executor in enabled.order_by("executor").values_list("executor", flat=True).distinct():
+        if executor not in on_workers and (lack := _lack_of(executor)):
+            users = enabled.filter(executor=executor).order_by("name").values_list("name", flat=True)
+            names = ", ".join(f'"{name}"' for name in users[:_NAMES_SHOWN])
+            more = users.count() - _NAMES_SHOWN
+            faults.append(f"job {names}{f' and {more:,} more' if more > 0 else ''}: {lack}")
+    yield from (Finding("failed", fault) for fault in faults)
+    if not faults:
+        yield Finding("ok", f"{counted(current.count(), 'job')}, none flagged or without its executor")
+
+
+def processes() -> Iterator[Finding]:
+    alive = {role: nodes.live(role, database.now()).count() for role in Role}
+    text = " and ".join(counted(count, role) for role, count in alive.items())
+    yield Finding("ok" if all(alive.values()) else "warning", f"{text} alive")
+
+
+def _lack_of(executor: str) -> str:
+    name = executor.removeprefix(CELERY_PREFIX)
+    kind, known = ("executor", registry.executors) if name == executor else ("Celery task", registry.celery_tasks())
+    if name in known:
+        return ""
+    return f'no {kind} "{name}"{suggestion(name, known) or "; load its module with STEADYBEAT_MODULES"}'

@@ -1,0 +1,54 @@
+from datetime import datetime
+from functools import partial
+from zoneinfo import ZoneInfo
+
+import click
+
+from steadybeat.cli import project
+from steadybeat.cli.failures import Failure
+from steadybeat.cli.terminal import counted, local_time, say
+from steadybeat.ledger.errors import RefusedError
+from steadybeat.schedules import ScheduleError, parse_instant
+
+
+@click.command()
+@click.argument("name", metavar="JOB")
+@click.option("--from", "start", required=True, metavar="TIME", help="A date or time in the job's zone.")
+@click.option("--to", "end", required=True, metavar="TIME", help="Included; a date stands for that whole day.")
+@click.option("--dry-run", is_flag=True, help="List the slots, and run none.")
+@click.option("--force", is_flag=True, help="Also run slots whose history is pruned, though they may have succeeded.")
+@click.option("--concurrency", type=int, default=1, metavar="N", help="Slots at once; above 1 needs overlap: allow.")
+@click.option("--no-wait", is_flag=True, help="Queue the runs and return.")
+def command(name: str, start: str, end: str, dry_run: bool, force: bool, concurrency: int, no_wait: bool) -> None:
+    """Run a job's past slots, except those that succeeded."""
+    project.open_ledger()
+    from steadybeat.cli import backfill_progress, following
+    from steadybeat.ledger import backfilling, history
+
+    job = history.get_job(name)
+    bounds = _instant("--from", start, job.zone), _instant("--to", end, job.zone)
+    backfill = partial(backfilling.backfill, name, *bounds, actor=project.actor(), concurrency=concurrency)
+    try:
+        plan = backfill(force=force, dry_run=dry_run)
+    except RefusedError as error:
+        backfill(force=True, dry_run=True)  # Raises again, unless forcing would help.
+        raise Failure(f"{error} (--force)") from None
+    for slot in plan.slots if dry_run else ():
+        say(local_time(slot, job.zone))
+    left_out = f", leaving out {len(plan.left_out):,} that succeeded or are under way" if plan.left_out else ""
+    say(f'{"Would run" if dry_run else "Queued"} {counted(len(plan.slots), "slot")} of "{job.name}"{left_out}')
+    if plan.runs:
+        following.warn_if_nothing_can_run(job)
+    if plan.runs and not no_wait:
+        with following.watching('the backfill goes on, as "steadybeat runs" shows'):
+            succeeded = backfill_progress.wait_for_slots(job, plan.runs)
+        if failed := len(plan.runs) - succeeded:
+            raise Failure(f"{failed:,} of {counted(len(plan.runs), 'slot')} did not succeed")
+        say(f"{counted(succeeded, 'slot')} succeeded")
+
+
+def _instant(option: str, text: str, zone: ZoneInfo) -> datetime:
+    try:
+        return parse_instant(text, zone, end_of_day=option == "--to")
+    except ScheduleError as error:
+        raise Failure(f'{option} "{text}": {error}') from None

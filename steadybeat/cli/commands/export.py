@@ -1,0 +1,31 @@
+import click
+
+from steadybeat.cli import project
+from steadybeat.cli.terminal import warn
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[JOB]...")
+def command(names: tuple[str, ...]) -> None:
+    """Print jobs as a job file, without their secrets.
+
+    With no names, it prints those defined in files and in the console.
+    """
+    project.open_ledger(modules=True)
+    from steadybeat.cli.paging import in_pages
+    from steadybeat.executors.job_file_export import job_as_yaml, knows_secrets_of
+    from steadybeat.ledger import history
+    from steadybeat.ledger.models import Origin
+
+    editable = history.jobs().filter(origin__in=[Origin.FILE, Origin.CONSOLE], retired_at=None)
+    jobs = [history.get_job(name) for name in dict.fromkeys(names)] or in_pages(editable, "name")
+    separator, unloaded = "jobs:\n", set()
+    for job in jobs:
+        if job.settings and not knows_secrets_of(job.executor):
+            unloaded.add(job.executor)
+        click.echo(separator + job_as_yaml(job.spec), nl=False)
+        separator = ""
+    if separator:
+        click.echo("jobs: []")
+    for executor in sorted(unloaded):
+        warn(f'the executor "{executor}" is not loaded, so all its settings count as secret; see STEADYBEAT_MODULES')

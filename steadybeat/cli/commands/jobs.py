@@ -1,0 +1,40 @@
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from steadybeat.cli import project
+from steadybeat.cli.tables import print_table
+from steadybeat.cli.terminal import counted, json_option, local_time, print_json_list, say
+
+if TYPE_CHECKING:
+    from steadybeat.ledger.models import Job
+
+
+@click.command()
+@click.option("--all", "with_retired", is_flag=True, help="Include retired jobs.")
+@json_option
+def command(with_retired: bool, as_json: bool) -> None:
+    """List the jobs, with their next runs and recent counts."""
+    project.open_ledger()
+    from steadybeat.cli.paging import in_pages
+    from steadybeat.ledger import database, history
+
+    now = database.now()
+    listed = history.jobs() if with_retired else history.jobs().filter(retired_at=None)
+    jobs = in_pages(listed.defer("settings", "policy_json"), "name")
+    if as_json:
+        print_json_list(history.job_data(job, now) for job in jobs)
+        return
+    headings = ("job", "schedule", "state", "next run", "last run", "today", "yesterday")
+    if count := print_table(headings, (_row(job, now) for job in jobs)):
+        say(f"\n{counted(count, 'job')}. Counts are triggered/succeeded/failed.")
+    else:
+        say('No jobs yet. Add some with "steadybeat apply FILE".')
+
+
+def _row(job: "Job", now: datetime) -> list[str]:
+    next_run = local_time(job.next_run_at, job.zone) if job.next_run_at else "-"
+    tallies = ["/".join(map(str, job.tally(now, days_ago=days))) for days in (0, 1)]
+    remark = job.problem or (f"{counted(job.unfinished, 'run')} under way" if job.unfinished else "")
+    return [job.name, job.schedule, job.state(), next_run, job.last_status or "-", *tallies, remark]

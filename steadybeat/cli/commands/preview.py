@@ -1,0 +1,73 @@
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from steadybeat.cli import project
+from steadybeat.cli.failures import Failure, explained
+from steadybeat.cli.terminal import json_option, print_json, say
+from steadybeat.config import text_option
+from steadybeat.schedules import Kind, ScheduleError, Timetable, parse_instant, parse_zone
+
+if TYPE_CHECKING:
+    from steadybeat.ledger.models import Job
+
+
+@click.command()
+@click.argument("words", nargs=-1, required=True, metavar="SCHEDULE")
+@click.option("--timezone", metavar="ZONE", help="The default is the job's zone, or STEADYBEAT_TIMEZONE.")
+@click.option("--after", metavar="TIME", help='Such as "2027-01-31 09:00". The default is now.')
+@click.option("--count", "-n", type=click.IntRange(1, 100_000), default=10, metavar="N", help="The default is 10.")
+@json_option
+def command(words: tuple[str, ...], timezone: str | None, after: str | None, count: int, as_json: bool) -> None:
+    """List the next slots of a schedule, or of a job by name."""
+    text, job = " ".join(words), None
+    zone = parse_zone(timezone or text_option("TIMEZONE", "UTC"))
+    try:
+        timetable = Timetable.build(text, timezone=zone.key)
+    except ScheduleError as error:
+        job = _job_named(text, f'schedule "{text[:80]}": {error}')
+        timetable, zone = _timetable_of(job), zone if timezone else job.zone
+    try:
+        start = parse_instant(after, zone) if after else datetime.now(UTC)
+    except ScheduleError as error:
+        raise Failure(f'--after "{after}": {error}') from None
+    if job and not after and job.next_run_at and job.next_run_at > start:
+        # The ledger knows of a skipped slot, and of when a second-delay job last ended.
+        slots = [job.next_run_at, *timetable.upcoming(job.next_run_at, count - 1, job.anchor)]
+    else:
+        slots = timetable.upcoming(start, count, job.anchor if job else None)
+    slots = [slot.astimezone(zone) for slot in slots]
+    if as_json:
+        print_json([slot.isoformat() for slot in slots])
+        return
+    state = f" (the job is {job.state()})" if job and not job.is_schedulable else ""
+    assumption = ", if runs took no time" if timetable.kind is Kind.DELAY else ""
+    say(f"{timetable.describe()}{assumption}; {timetable.zone.key}{state}")
+    for slot in slots:
+        say(f"{slot:%a} {slot.isoformat(' ', 'milliseconds' if slot.microsecond else 'seconds')}")
+    if len(slots) < count:
+        say("No further slots." if slots else "No slots.")
+
+
+def _job_named(name: str, schedule_fault: str) -> "Job":
+    # Looking for a job must not create a ledger.
+    home = Path(text_option("HOME", ".steadybeat")).expanduser()
+    if project.is_standalone() and not text_option("DATABASE_URL") and not home.exists():
+        raise Failure(schedule_fault)
+    try:
+        with explained():
+            project.open_ledger()
+            from steadybeat.ledger import history
+
+            return history.get_job(name)
+    except Failure as failure:
+        raise Failure(f"{schedule_fault}\nNor can it be read as the name of a job: {failure.message}") from None
+
+
+def _timetable_of(job: "Job") -> Timetable:
+    try:
+        return job.timetable
+    except ValueError as error:
+        raise Failure(f'job "{job.name}" cannot be evaluated: {job.problem or error}') from None
