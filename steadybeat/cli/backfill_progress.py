@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from steadybeat.cli import following
 from steadybeat.cli.paging import PAGE
-from steadybeat.cli.terminal import local_time, say
+from steadybeat.cli.terminal import inert, local_time
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import history
 from steadybeat.ledger.models import Job, Run, Status, Trigger
@@ -30,7 +30,8 @@ def wait_for_slots(job: Job, runs: Sequence[Run]) -> int:
             progress.update(bar, completed=done, description=f"slots, {succeeded:,} succeeded")
             if run.status != Status.SUCCEEDED or not console.is_terminal:
                 slot = local_time(run.scheduled_for or run.created_at, job.zone)
-                say(f"{done}/{len(runs)}  {slot}  {run.id}  {run.status}  {run.reason}".rstrip())
+                line = f"{done}/{len(runs)}  {slot}  {run.id}  {run.status}  {run.reason}"
+                console.out(inert(line.rstrip()), highlight=False)
     return succeeded
 
 

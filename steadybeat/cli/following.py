@@ -62,7 +62,7 @@ def follow_attempts(run: Run, job: Job) -> Run:
     while True:
         run = follow(run, partial(run_report.print_line, zone=job.zone))
         run_report.print_outcome(run)
-        if not (retry := patiently(partial(_attempt_after, run))):
+        if not (retry := patiently(partial(attempt_after, run))):
             return run
         run = retry
         say(f"\nAttempt {run.attempt} is run {run.id}, due {local_time(run.ready_at, job.zone)}")
@@ -73,5 +73,5 @@ def _look_at(run: Run, last_line: int) -> tuple[Run, list[LogLine]]:
     return history.get_run(run.id), list(history.log_of(run, after=last_line))
 
 
-def _attempt_after(run: Run) -> Run | None:
+def attempt_after(run: Run) -> Run | None:
     return history.attempts_of(run).filter(id__gt=run.id).first()

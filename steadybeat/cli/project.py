@@ -92,7 +92,7 @@ def _host_app() -> "Celery":
         return found
     current: Celery = _state.get_current_app()
     # Celery makes up an app when nobody has built one, and only that one declines to be current.
-    if not current.set_as_current:
+    if not current.set_as_current:  # type: ignore[attr-defined]
         raise ConfigError(
             "this Django project has no Celery app: create one in celery.py beside its settings, "
             'or name it with STEADYBEAT_CELERY_APP, as in "mysite.celery:app"'

@@ -22,7 +22,10 @@ class _Dumper(yaml.CSafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in text else None if untyped_value(text) == text else "'"
+        style = None if untyped_value(text) == text else "'"
+        if "\n" in text:
+            # After a block that ends in blank lines, the emitter would end the whole document.
+            style = "|" if text.strip() and text.removesuffix("\n") == text.rstrip() else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
@@ -40,9 +43,7 @@ def job_as_yaml(spec: JobSpec) -> str:
     if "settings" in data:
         shape = shape_of(settings_model(spec.executor))
         data["settings"] = _without_secrets(data["settings"], shape, not knows_secrets_of(spec.executor))
-    text: str = yaml.dump([data], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
-    # The emitter ends the document after a text whose last lines are blank.
-    return re.sub(r"(?m)^(?=.)", "  ", text.removesuffix("\n...\n") + "\n" if text.endswith("\n...\n") else text)
+    return yaml.dump([data], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
 
 
 def withheld_fields(settings: Any, path: str = "settings") -> list[str]:

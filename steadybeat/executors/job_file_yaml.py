@@ -98,7 +98,7 @@ class _Builder:
             elif isinstance(event, yaml.CollectionEndEvent):
                 self._close(self._open.pop())
             elif isinstance(event, yaml.AliasEvent):
-                self._add(self._aliased(event.anchor), None)
+                self._add(self._aliased(str(event.anchor)), None)
             elif isinstance(event, yaml.DocumentEndEvent):
                 yield self._document
                 self._document = Document()

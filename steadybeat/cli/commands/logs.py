@@ -33,3 +33,5 @@ def command(run_id: str, follow: bool, as_json: bool) -> None:
         print_json(history.run_data(run, job) | {"log": [history.line_data(line) for line in lines]})
     else:
         run_report.print_outcome(run)
+        if retry := following.attempt_after(run):
+            say(f"Attempt {retry.attempt} is run {retry.id}")

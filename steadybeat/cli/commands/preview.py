@@ -8,6 +8,7 @@ from steadybeat.cli import project
 from steadybeat.cli.failures import Failure, explained
 from steadybeat.cli.terminal import json_option, print_json, say
 from steadybeat.config import text_option
+from steadybeat.ledger.errors import NotFoundError
 from steadybeat.schedules import Kind, ScheduleError, Timetable, parse_instant, parse_zone
 
 if TYPE_CHECKING:
@@ -59,11 +60,15 @@ def _job_named(name: str, schedule_fault: str) -> "Job":
     try:
         with explained():
             project.open_ledger()
-            from steadybeat.ledger import history
-
-            return history.get_job(name)
     except Failure as failure:
-        raise Failure(f"{schedule_fault}\nNor can it be read as the name of a job: {failure.message}") from None
+        raise Failure(f"{schedule_fault} (no job was looked up: {failure.message})") from None
+    from steadybeat.ledger import history
+
+    try:
+        return history.get_job(name)
+    except NotFoundError as error:
+        # One word is more likely meant as a name.
+        raise Failure(schedule_fault if " " in name or name.startswith("@") else str(error)) from None
 
 
 def _timetable_of(job: "Job") -> Timetable:
