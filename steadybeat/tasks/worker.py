@@ -5,6 +5,7 @@ from typing import Any
 
 from celery import signals as celery_signals
 from django import db
+from kombu import Exchange
 
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import database, nodes, pace
@@ -29,7 +30,8 @@ class _Presence:
     def start(self) -> None:
         app, upkeep = self._worker.app, self._upkeep
         self._node.concurrency = self._worker.concurrency or 0
-        app.amqp.queues.select_add(messages.own_queue(self._node.own_queue))
+        # Celery would bind it to the default exchange, where Redis keeps a binding for ever.
+        app.amqp.queues.select_add(messages.own_queue(self._node.own_queue)).exchange = Exchange("")
         if "prefork" in self._worker.pool_cls.__module__:
             database.expect_forks()
         upkeep.every(pace.heartbeat().total_seconds(), self._heartbeat.beat, lane="heartbeat")

@@ -1,0 +1,97 @@
+"""A Redis and a PostgreSQL that a test may stop, freeze or empty."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+import redis
+
+from tests.support import servers
+from tests.support.waiting import wait_for
+
+
+class OwnServer:
+    process = None
+
+    def __init__(self):
+        self.port = servers.free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="steadybeat-server-"))
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self.folder)
+
+    def signal_all(self, number):
+        if self.process and self.process.poll() is None:
+            main = psutil.Process(self.process.pid)
+            for process in [main, *main.children(recursive=True)]:
+                with suppress(psutil.Error):
+                    process.send_signal(number)
+
+    def kill(self):
+        self.signal_all(signal.SIGKILL)
+        self.process.wait()
+
+    def _launch(self, command, answers, **options):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(
+                command, stdout=log, stderr=log, cwd=self.folder, start_new_session=True, **options
+            )
+        wait_for(lambda: self.process.poll() is not None or answers())
+        assert self.process.poll() is None, (self.folder / "log").read_text()
+
+
+class OwnRedis(OwnServer):
+    """Keeps nothing on disk, so it restarts empty."""
+
+    @property
+    def url(self):
+        return f"redis://127.0.0.1:{self.port}/0"
+
+    def client(self):
+        return redis.Redis(port=self.port)
+
+    def start(self):
+        program = shutil.which("redis-server") or servers.missing("redis-server")
+        command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self._launch(command, lambda: servers.is_listening(self.port))
+
+
+class OwnPostgres(OwnServer):
+    def __init__(self):
+        super().__init__()
+        candidates = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
+        initdb = Path(next(filter(None, candidates), None) or servers.missing("PostgreSQL's initdb")).resolve()
+        self._program = initdb.with_name("postgres")
+        # PostgreSQL refuses to run as root.
+        self._user = {"user": "postgres"} if os.geteuid() == 0 else {}
+        if self._user:
+            shutil.chown(self.folder, "postgres")
+        command = [initdb, "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True, **self._user)
+
+    @property
+    def url(self):
+        return f"postgres://postgres@127.0.0.1:{self.port}/postgres"
+
+    def start(self):
+        options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
+        self._launch([self._program, "-D", "data", *options], self._answers, **self._user)
+
+    def stop(self):
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait()
+
+    def _answers(self):
+        with suppress(psycopg.OperationalError), psycopg.connect(self.url):
+            return True
