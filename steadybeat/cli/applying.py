@@ -66,7 +66,7 @@ def _show(changes: Sequence[JobChange], *, dry_run: bool) -> None:
     for change in changes:
         differences = dict(change.differences)
         former_file = differences.pop("owner", (None,))[0]
-        has_only_moved = change.action == "updated" and former_file and not differences
+        has_only_moved = change.action == "updated" and "owner" in change.differences and not differences
         action = "unchanged" if has_only_moved else change.action
         counts[action] += 1
         if change.action != "unchanged":

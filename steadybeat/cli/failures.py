@@ -21,7 +21,7 @@ from steadybeat.ledger.errors import RefusedError
 from steadybeat.schedules import ScheduleError
 
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^\s;]+)(?=@)")
-_SHORTEST_BARE_PASSWORD = 6  # Masking a shorter one wherever it occurs would garble words, and give it away.
+_SHORTEST_BARE_PASSWORD = 6
 
 
 class Failure(click.ClickException):
@@ -56,7 +56,8 @@ def without_passwords(text: str) -> str:
     mask = Masker()
     for variable in ("STEADYBEAT_DATABASE_URL", "STEADYBEAT_BROKER_URL"):
         for _, password in _URL_PASSWORD.findall(os.environ.get(variable, "")):
-            if len(password) >= _SHORTEST_BARE_PASSWORD:
+            # To mask a word such as "postgres" wherever it occurs would garble the message, and give it away.
+            if len(password) >= _SHORTEST_BARE_PASSWORD and not password.isalpha():
                 mask.add(password)
                 mask.add(unquote(password))
     return mask(_URL_PASSWORD.sub(rf"\1{MASK}", text))

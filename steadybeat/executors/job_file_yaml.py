@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 
 DEPTH_LIMIT = 50
+_TOO_DEEP = f"nested more than {DEPTH_LIMIT} levels deep"
 # A value weighs its characters and a little more, since many small values cost as much as one long one.
 _VALUE_WEIGHT = 16
 _JOB_WEIGHT_LIMIT = 16_000_000
@@ -18,6 +19,7 @@ _ALIAS_WEIGHT_LIMIT = 400_000_000
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_TAG}str")
 _OPEN_TAGS = frozenset(_TAG + name for name in ("int", "float", "bool", "null", "timestamp", "map", "seq"))
+_PASTED_SPACE = re.compile("(^ *-?|:)\N{NO-BREAK SPACE}")
 _UNQUOTED_SCHEDULE = re.compile(r"\bschedule:\s+([*@].*?)\s*(?:\s#|, +\w+:|}|$)")
 
 
@@ -162,7 +164,7 @@ class _Builder:
 
     def _check_depth(self, added: int) -> None:
         if len(self._open) + added > DEPTH_LIMIT:
-            raise YamlError(self._line, f"nested more than {DEPTH_LIMIT} levels deep")
+            raise YamlError(self._line, _TOO_DEEP)
 
 
 def _explained(error: yaml.MarkedYAMLError, content: bytes) -> YamlError:
@@ -173,8 +175,16 @@ def _explained(error: yaml.MarkedYAMLError, content: bytes) -> YamlError:
     fault = f"not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line != index:
         fault += f" {error.context} from line {error.context_mark.line + 1}"
-    if re.match(r"[ -]*\t", text):
+    # The parser may stumble only on the line after the one at fault.
+    pasted = [at for at in range(max(index - 1, 0), index + 1) if _PASTED_SPACE.search("".join(lines[at : at + 1]))]
+    if "nesting depth" in fault:  # libyaml looks ahead, and can reach its own limit first.
+        fault = _TOO_DEEP
+    elif re.match(r"[ -]*\t", text):
         fault = "YAML does not allow tabs here; indent with spaces"
+    elif pasted:
+        index, fault = pasted[0], "a no-break space, as in text copied from a page, must be a plain space here"
+    elif text.startswith("```"):
+        fault = "remove the Markdown fence (```) around the YAML"
     elif schedule := _UNQUOTED_SCHEDULE.search(text):
         fault = f'YAML needs quotes around text that starts with {schedule[1][0]}; write schedule: "{schedule[1]}"'
     elif re.search(r": +[*@`%]|\$\{|: .*: ", text):

@@ -1,0 +1,263 @@
+"""The commands, in process."""
+
+import io
+import json
+import logging
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from django.core import checks
+from django.core.management import CommandError, call_command
+from django.db import OperationalError
+from pydantic import BaseModel, SecretStr
+
+from steadybeat import Executor
+from steadybeat.cli import backfill_progress, following, main, paging, tables
+from steadybeat.executors.outcome import Status
+from steadybeat.executors.registry import registry
+from steadybeat.ledger import history, logs, operations
+from steadybeat.ledger.models import Change, Job, Origin, Run
+from tests.support import engine
+from tests.support.clock import at
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(db, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def steadybeat(*arguments, status=0):
+    result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def as_json(*arguments):
+    return json.loads(steadybeat(*arguments, "--json").stdout)
+
+
+def write(path, **schedules):
+    jobs = [{"name": name, "executor": "noop", "schedule": schedule} for name, schedule in schedules.items()]
+    Path(path).write_text(json.dumps({"jobs": jobs}))
+    return path
+
+
+def between_polls(monkeypatch, module, step):
+    monkeypatch.setattr(module, "time", type("Time", (), {"sleep": staticmethod(lambda seconds: step())}))
+
+
+@pytest.mark.every_database
+def test_apply_shows_changes_and_is_repeatable():
+    assert "1 created (dry run" in steadybeat("apply", write("a.yaml", one="@daily"), "--dry-run").stdout
+    assert not Job.objects.exists()
+    steadybeat("apply", write("a.yaml", one="@daily", two="manual"))
+    assert steadybeat("apply", "a.yaml").stdout == "2 unchanged\n"
+
+    result = steadybeat("apply", write("a.yaml", one="every 5m", three="manual"), "--prune")
+
+    assert result.stdout.splitlines() == [
+        "updated    one",
+        "             schedule: @daily -> every 5m",
+        "created    three",
+        "retired    two",
+        "1 created, 1 updated, 1 retired",
+    ]
+    assert [job["name"] for job in as_json("jobs")] == ["one", "three"]
+    assert len(as_json("jobs", "--all")) == 3
+    assert Change.objects.first().actor.startswith("cli:")
+
+
+@pytest.mark.every_database
+def test_apply_saves_nothing_unless_every_file_is_sound():
+    engine.define("coded", origin=Origin.CODE)
+    files = write("a.yaml", fine="manual"), write("b.yaml", bad="61 * * * *", past="at 2001-01-01", coded="@daily")
+
+    errors = steadybeat("apply", *files, status=1).stderr.splitlines()
+
+    assert sorted(line.split(":")[0] for line in errors) == [f'b.yaml, job "{n}"' for n in ("bad", "coded", "past")]
+    assert Job.objects.count() == 1
+
+
+def test_pruning_spares_other_files_and_a_job_that_moves():
+    steadybeat("apply", write("a.yaml", mover="manual"), write("b.yaml"), write("c.yaml", other="manual"))
+    operations.run_now("mover", actor="test")
+
+    steadybeat("apply", write("a.yaml"), write("b.yaml", mover="manual"), "--prune")
+
+    assert (engine.job("mover").owner, engine.statuses("mover")) == ("b.yaml", ["queued"])
+    assert engine.job("other").state() == "active"
+
+
+@pytest.mark.every_database
+def test_export_applies_back_unchanged_and_keeps_secrets(monkeypatch):
+    class Guarded(Executor):
+        type = "guarded"
+
+        class Settings(BaseModel):
+            token: SecretStr
+
+    monkeypatch.setitem(registry.executors, "guarded", Guarded)
+    assert steadybeat("export").stdout == "jobs: []\n"
+    engine.define("secret", "*/5 * * * *", "guarded", origin=Origin.FILE, settings={"token": "hunter2"})
+    engine.define("console", "@daily", between="00:00-06:00", retry={"attempts": 3}, timezone="Asia/Tokyo")
+    engine.define("coded", origin=Origin.CODE)
+    steadybeat("apply", write("a.yaml", filed="manual"))
+
+    Path("out.yaml").write_text(exported := steadybeat("export").stdout)
+
+    assert "hunter2" not in exported
+    assert steadybeat("apply", "out.yaml").stdout.endswith("\n3 unchanged\n")
+    assert engine.job("secret").settings == {"token": "hunter2"}
+
+
+@pytest.mark.every_database
+def test_pages_hold_every_row_once():
+    for name in ("a", "B", "b", "c", "é"):
+        engine.define(name)
+    assert list(paging.in_pages(history.jobs(), "-name", size=2)) == list(history.jobs().order_by("-name"))
+    assert list(paging.in_pages(history.jobs(), "name", size=2)) == list(history.jobs().order_by("name"))
+
+
+def test_jobs_and_runs_show_counts_and_the_last_ten_results(clock):
+    clock.set("23:48:30")
+    engine.define("job", "* * * * *")
+    for minute in range(12):
+        clock.advance(seconds=60 if minute else 30)
+        engine.tick_and_execute(Status.FAILED if minute == 11 else Status.SUCCEEDED)
+    levels = [{"name": "rows", "total": 1200, "succeeded": 1198, "failed": 2}]
+    Run.objects.filter(status="failed").update(reason="out of paper", levels=levels)
+    operations.run_now("job", actor="test")
+
+    assert steadybeat("jobs").stdout.splitlines()[1].split()[-6:-4] == ["2/0/1", "11/11/0"]
+    assert [run["status"] for run in as_json("runs", "job")] == ["queued", "failed", *["succeeded"] * 9]
+    assert [len(as_json("runs", "job", "--limit", limit)) for limit in (2, 500)] == [2, 13]
+    shown = steadybeat("runs", "job").stdout
+    assert "yesterday  11 triggered, 11 succeeded, 0 failed" in shown
+    assert "rows: 1,198 of 1,200 parts succeeded, 2 failed; out of paper" in shown
+
+
+@pytest.mark.parametrize("columns", [40, 60, 200])
+def test_a_narrow_terminal_cuts_nothing(columns, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", str(columns))
+    row = ["x" * 36, "succeeded", "2026-06-01 00:00:00 UTC", "a remark " * 6]
+
+    tables.print_table(["run", "outcome", "for"], [row])
+
+    shown = tables.click.unstyle(capsys.readouterr().out)
+    assert all(cell in shown for cell in row[:3])
+    assert shown.count("remark") == 6
+    assert max(map(len, shown.splitlines())) <= columns
+
+
+def test_users_text_stays_text(clock):
+    text = "[bold]\x1b]0;title\x07\x9b2J\rover"
+    engine.define("[red]job")
+    run = operations.run_now("[red]job", actor="test")
+    engine.tick()
+    claim = engine.claim(run)
+    logs.write_notes(run.id, [logs.Line(clock.now, logging.WARNING, text)], None)
+    engine.report(claim, Status.FAILED, output=text, reason=text)
+
+    shown = steadybeat("logs", run.id).stdout + steadybeat("runs", "[red]job").stdout
+
+    assert shown.replace("\n", "").isprintable()
+    assert shown.count(r"[bold]\x1b]0;title\x07\x9b2J\rover") == 4
+    assert [line["text"] for line in as_json("logs", run.id)["log"]] == [text]
+
+
+def test_preview_takes_a_schedule_or_a_job():
+    after = ("--after", "2027-01-01", "--count", 2)
+    assert as_json("preview", "0 2 * * *", "--timezone", "Europe/Berlin", *after) == [
+        "2027-01-01T02:00:00+01:00",
+        "2027-01-02T02:00:00+01:00",
+    ]
+    job = engine.define("close", "0 18 * * *", only_on="last business day", spread="5m")
+    assert as_json("preview", "close", "--count", 1) == [job.next_run_at.isoformat()]
+    assert "hour 25 is outside 0-23" in steadybeat("preview", "0 25 * * *", status=1).stderr
+    assert 'did you mean "close"?' in steadybeat("preview", "clsoe", status=1).stderr
+
+
+def test_pause_resume_skip_run_and_cancel(clock):
+    clock.set("00:10")
+    engine.define("job", "@hourly")
+    steadybeat("pause", "job")
+    assert engine.job().paused
+    assert "next run 2026-06-01 01:00:00 UTC" in steadybeat("resume", "job").stdout
+    assert "next run 2026-06-01 02:00:00 UTC" in steadybeat("skip", "job").stdout
+    assert "no beat and no worker is alive" in steadybeat("run", "job").stderr
+    assert "skipped: the previous run had not finished" in steadybeat("run", "job", "--wait", status=1).stdout
+    [queued] = engine.runs(status="queued")
+    steadybeat("cancel", queued.id)
+    assert "has already ended: cancelled" in steadybeat("cancel", queued.id, status=1).stderr
+    assert 'did you mean "pause"?' in steadybeat("puase", "job", status=2).stderr
+
+
+@pytest.mark.parametrize(("last", "status"), [(Status.SUCCEEDED, 0), (Status.FAILED, 1)])
+def test_waiting_follows_retries_through_an_outage(last, status, monkeypatch):
+    engine.define(retry={"attempts": 2, "delay": 0})
+    outcomes, outages, get_run = [Status.FAILED, last], [OperationalError("gone")] * 2, history.get_run
+
+    def get_run_after_outages(run_id):
+        if outages:
+            raise outages.pop()
+        return get_run(run_id)
+
+    monkeypatch.setattr(history, "get_run", get_run_after_outages)
+    between_polls(monkeypatch, following, lambda: engine.tick_and_execute(outcomes.pop(0)))
+
+    assert "Attempt 2 is run" in steadybeat("run", "job", "--wait", status=status).stdout
+    assert engine.statuses() == ["failed", last]
+
+
+@pytest.mark.every_database
+def test_backfill_waits_for_its_slots_and_their_retries(clock, monkeypatch):
+    engine.define("job", "0 9 * * *", timezone="Asia/Tokyo", retry={"attempts": 2, "delay": 0})
+    operations.pause("job", actor="test")
+    backfill = ("backfill", "job", "--from", "2026-05-01", "--to", "2026-05-03")
+    failing_attempts = {1: 1, 2: 2, 3: 0}
+
+    def work():
+        for run in engine.tick():
+            fails = run.attempt <= failing_attempts[run.scheduled_for.day]
+            engine.execute(run, Status.FAILED if fails else Status.SUCCEEDED)
+
+    between_polls(monkeypatch, backfill_progress, work)
+
+    assert "1 of 3 slots did not succeed" in steadybeat(*backfill, status=1).stderr
+
+    assert steadybeat(*backfill, "--dry-run").stdout.splitlines()[:-1] == ["2026-05-02 09:00:00 JST"]
+    Job.objects.update(pruned_through=at("2026-05-10 00:00"))
+    assert "--force" in steadybeat(*backfill, status=1).stderr
+    steadybeat(*backfill, "--force", "--no-wait")
+    assert [run.scheduled_for for run in engine.runs(status="queued")] == [at("2026-05-02 00:00")]
+
+
+def test_check_reports_each_fault(monkeypatch):
+    engine.define("fine")
+    steadybeat("check")
+    for name in ("flagged", "orphan", "plain"):
+        engine.define(name)
+    Job.objects.filter(name="flagged").update(problem="unreadable")
+    Job.objects.filter(name="orphan").update(executor="nop")
+    Job.objects.filter(name="plain").update(executor="celery:shop.gone")
+    fault = checks.Error("see redis://:hunter2@localhost", id="test.E001")
+    monkeypatch.setattr(checks.registry.registry, "registered_checks", set())
+    checks.register(lambda **options: [fault])
+
+    shown = steadybeat("check", status=1).stdout
+
+    assert 'job "flagged" is set aside: unreadable' in shown
+    assert 'job "orphan": no executor "nop"; did you mean "noop"?' in shown
+    assert 'job "plain": no Celery task "shop.gone"' in shown
+    assert "see redis://:********@localhost (test.E001)" in shown
+
+
+def test_call_command_offers_the_commands():
+    engine.define()
+    call_command("steadybeat", "jobs", "--json", stdout=(output := io.StringIO()))
+    assert json.loads(output.getvalue())[0]["name"] == "job"
+    with pytest.raises(CommandError, match='no job named "other"'):
+        call_command("steadybeat", "pause", "other")
