@@ -5,8 +5,14 @@ from django.apps import AppConfig
 # Each connects its signal receivers, system checks or Celery tasks when imported.
 _SELF_CONNECTING = (
     "tasks.alerting",
+    "tasks.bridge",
+    "tasks.checks",
     "tasks.executor_tasks",
+    "tasks.futures",
+    "tasks.probes",
+    "tasks.rollups",
     "tasks.run_log",
+    "tasks.schedulers",
     "tasks.worker",
 )
 

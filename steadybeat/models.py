@@ -1,4 +1,9 @@
 """Where Django looks for the app's models."""
 
-from steadybeat.alerts.models import *  # noqa: F403
-from steadybeat.ledger.models import *  # noqa: F403
+# ruff: noqa: F403
+from steadybeat.alerts.models import *
+from steadybeat.console.models import *
+from steadybeat.ledger.models import *
+from steadybeat.ledger.models.declaration import *
+from steadybeat.ledger.models.mirror import *
+from steadybeat.ledger.models.rollup import *

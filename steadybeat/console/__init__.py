@@ -1,0 +1,1 @@
+"""Pages, REST API, metrics and health."""

@@ -1,0 +1,1 @@
+"""API tokens, and the permissions behind the roles."""

@@ -1,0 +1,1 @@
+"""What live beats declare in code."""

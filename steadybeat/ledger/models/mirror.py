@@ -1,0 +1,1 @@
+"""The link between a django-celery-beat row and its job."""

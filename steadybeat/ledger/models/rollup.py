@@ -1,0 +1,1 @@
+"""Counts of outcomes that outlive pruning."""

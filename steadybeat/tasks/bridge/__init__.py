@@ -1,0 +1,1 @@
+"""The bridge to django-celery-beat and `beat_schedule`."""

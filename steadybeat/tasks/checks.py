@@ -1,0 +1,1 @@
+"""Django system checks for settings that cannot work."""

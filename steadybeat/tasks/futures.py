@@ -1,0 +1,1 @@
+"""Joins pools and futures to workers and to the ledger."""

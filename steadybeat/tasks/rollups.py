@@ -1,0 +1,1 @@
+"""Has beats keep the counts behind charts and metrics."""

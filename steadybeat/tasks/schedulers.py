@@ -1,0 +1,1 @@
+"""Joins schedulers declared in code to beats and workers."""
