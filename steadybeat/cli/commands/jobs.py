@@ -5,7 +5,7 @@ import click
 
 from steadybeat.cli import project
 from steadybeat.cli.tables import print_table
-from steadybeat.cli.terminal import counted, json_option, local_time, print_json_list, say
+from steadybeat.cli.terminal import counted, json_option, print_json_list, say
 
 if TYPE_CHECKING:
     from steadybeat.ledger.models import Job
@@ -34,7 +34,16 @@ def command(with_retired: bool, as_json: bool) -> None:
 
 
 def _row(job: "Job", now: datetime) -> list[str]:
-    next_run = local_time(job.next_run_at, job.zone) if job.next_run_at else "-"
     tallies = ["/".join(map(str, job.tally(now, days_ago=days))) for days in (0, 1)]
     remark = job.problem or (f"{counted(job.unfinished, 'run')} under way" if job.unfinished else "")
-    return [job.name, job.schedule, job.state(), next_run, job.last_status or "-", *tallies, remark]
+    return [job.name, job.schedule, job.state(), _next_run(job, now), job.last_status or "-", *tallies, remark]
+
+
+def _next_run(job: "Job", now: datetime) -> str:
+    """Short, so that the table has a chance in 80 columns."""
+    if not job.next_run_at:
+        return "-"
+    slot = job.next_run_at.astimezone(job.zone)
+    return (
+        f"today {slot:%H:%M:%S %Z}" if slot.date() == now.astimezone(job.zone).date() else f"{slot:%Y-%m-%d %H:%M %Z}"
+    )
