@@ -8,10 +8,11 @@ from typing import Any
 
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.job import JobSpec, parse_job, settings_model
-from steadybeat.executors.job_file_export import WITHHELD, with_stored_secrets, withheld_fields
+from steadybeat.executors.job_file_export import WITHHELD
 from steadybeat.executors.job_file_types import NULLS, shape_of
 from steadybeat.executors.job_file_yaml import Bare, Document, RepeatedKey, YamlError, read_documents
 from steadybeat.executors.problems import InvalidJobError, Problem
+from steadybeat.executors.withholding import unrestored_fields, with_stored_secrets, with_stored_values
 
 SIZE_LIMIT = 50 * 1024 * 1024
 _LAYOUT = 'a job file is a mapping with a list under "jobs:"; for no jobs at all, write "jobs: []"'
@@ -107,10 +108,14 @@ class _Reader:
             faults.append(("name", f"name: given to more than one job, on {first} and on line {line}"))
         elif name:
             self.first_seen[name] = (file.path, line)
-        if withheld_fields(data.get("settings")):
-            data["settings"] = with_stored_secrets(data["settings"], self.stored_settings(name))
+        if any(unrestored_fields(data.get("settings"), None, WITHHELD)):
+            stored = self.stored_settings(name)
+            # An export that lacked the executor withheld every value, not only the secret ones.
+            settings = with_stored_values(data["settings"], stored, WITHHELD)
+            data["settings"] = with_stored_secrets(str(data.get("executor")), settings, stored, WITHHELD)
             advice = "has no stored value to keep; give the value, or a ${secret:NAME} reference"
-            faults += [(key, f'{key} "{WITHHELD}": {advice}') for key in withheld_fields(data["settings"])]
+            left = unrestored_fields(data["settings"], None, WITHHELD)
+            faults += [(key, f'{key} "{WITHHELD}": {advice}') for key in left]
         try:
             spec = parse_job(data, default_timezone=self.default_timezone)
             if not faults:

@@ -48,6 +48,8 @@ class Shape:
         self.is_secret = any(choice.get("writeOnly") for choice in self._choices)
         self.is_unknown = not self._choices
         """The model has no such place, or none under this name."""
+        self.is_free_form = any(map(_is_free_form, self._choices))
+        """Text of the user's choosing may stand here, alone or in a container that is no model."""
 
     def child(self, step: str | int) -> "Shape":
         place = min(step, self._positions) if isinstance(step, int) else step if step in self._keys else None
@@ -116,6 +118,11 @@ def _types_of(schema: Schema) -> list[str]:
         return ["string", "number"]
     given = schema.get("type", [])
     return [given] if isinstance(given, str) else given
+
+
+def _is_free_form(schema: Schema) -> bool:
+    is_fixed = schema.keys() & {"enum", "const", "properties"}
+    return not is_fixed and schema.get("type", "any") in ("any", "string", "object", "array")
 
 
 def _schemas_at(schema: Schema, place: str | int | None) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from steadybeat.executors.outcome import FAILURES
-from steadybeat.ledger import database, history
+from steadybeat.ledger import database, history, rollups
 from steadybeat.ledger.finishing import ALWAYS_KEPT, KEPT_FOR_WAITERS
 from steadybeat.ledger.models import Change, Job, LogLine, Part, PartSweep, Run, RunRequest, Stage, Status
 from steadybeat.ledger.transaction import transaction
@@ -24,9 +24,13 @@ def prune() -> bool:
     """Do one round. True if there is more to do."""
     now = database.now()
     due = list(Job.objects.filter(prune_at__lte=now).defer("settings").order_by("prune_at")[:JOBS_AT_ONCE])
+    if not due:
+        return False
+    rollups.fold()
+    counted = rollups.watermark()
     for job in due:
-        _prune_job(job, now)
-    return bool(due)
+        _prune_job(job, now, counted)
+    return True
 
 
 def prune_records() -> bool:
@@ -47,9 +51,11 @@ def sweep_parts() -> bool:
     return bool(sweeps)
 
 
-def _prune_job(job: Job, now: datetime) -> None:
+def _prune_job(job: Job, now: datetime, counted: datetime) -> None:
     surplus = _surplus(job, now)
-    ripe = [row for row in surplus if job.deleted or row.due_at <= now - KEPT_FOR_WAITERS][:BATCH]
+    # A run that the roll-up has yet to count stays, or it would be missing from charts and metrics.
+    cutoff = counted if job.deleted else min(counted, now - KEPT_FOR_WAITERS)
+    ripe = [row for row in surplus if row.due_at <= cutoff][:BATCH]
     ids = [row.id for row in ripe]
     # Dependants go first and outside the job's lock, which firing needs.
     has_dependants = _delete_some(LogLine.objects.filter(run_id__in=[row.id for row in ripe if row.log_size]))

@@ -1,1 +1,16 @@
 """Has beats keep the counts behind charts and metrics."""
+
+from typing import Any
+
+from django.dispatch import receiver
+
+from steadybeat.ledger import rollups
+from steadybeat.tasks import signals
+from steadybeat.tasks.upkeep import Upkeep
+
+FOLD_SECONDS = 5
+
+
+@receiver(signals.beat_started)
+def _start(upkeep: Upkeep, **_: Any) -> None:
+    upkeep.every(FOLD_SECONDS, rollups.fold, lane="pruning")

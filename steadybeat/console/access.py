@@ -1,0 +1,120 @@
+"""Roles, and the users who have them. A role is a Django permission, so a host can give it to its own groups."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Permission
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import ValidationError
+from django.db import IntegrityError, router
+from django.db.transaction import atomic
+
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.transaction import transaction
+
+
+class Role(IntEnum):
+    """Each may do all that those before it may."""
+
+    VIEWER = 1
+    OPERATOR = 2
+    ADMIN = 3
+
+    @property
+    def word(self) -> str:
+        return self.name.lower()
+
+    @property
+    def permission(self) -> str:
+        return f"steadybeat.{self.word}"
+
+
+def role_of(user: Any) -> Role | None:
+    """Superusers are admins. Being logged in, or staff, gives no role."""
+    if not (user and user.is_authenticated and user.is_active and hasattr(user, "has_perm")):
+        return None
+    return next((role for role in reversed(Role) if user.has_perm(role.permission)), None)
+
+
+def users() -> Any:
+    model: Any = get_user_model()
+    return model._default_manager.using(router.db_for_write(model)).order_by(model.USERNAME_FIELD)
+
+
+def find_user(name: str) -> Any:
+    model = users().model
+    return users().filter(**{model.USERNAME_FIELD: model.normalize_username(name)}).first()
+
+
+def create_user(name: str, password: str, role: Role, *, actor: str = "steadybeat") -> Any:
+    """Raises RefusedError if the name is taken or unfit, or the project's password validators object."""
+    model = users().model
+    user = model(**{model.USERNAME_FIELD: model.normalize_username(name)})
+    try:
+        with _audited(actor, "user created", user=name, role=role.word):
+            user.clean_fields(exclude={field.name for field in model._meta.fields} - {model.USERNAME_FIELD})
+            _save_with_password(user, password)
+            _grant(user, role)
+    except IntegrityError as error:
+        why = "exists already" if find_user(name) else f"cannot be created from a name alone: {error}"
+        raise RefusedError(f'the user "{name}" {why}') from error
+    return user
+
+
+def set_role(name: str, role: Role, *, actor: str) -> None:
+    with _audited(actor, "user role set", user=name, role=role.word):
+        _grant(_get(name), role)
+        if (held := role_of(_get(name))) and held > role:
+            raise RefusedError(f'"{name}" would stay {held.word}, as a superuser or through a group; change that first')
+
+
+def set_password(name: str, password: str, *, actor: str) -> None:
+    """Also ends the user's sessions."""
+    with _audited(actor, "user password set", user=name):
+        _save_with_password(_get(name), password)
+
+
+def delete_user(name: str, *, actor: str) -> None:
+    with _audited(actor, "user deleted", user=name):
+        user = _get(name)
+        # In a host project, the others are customers, and deleting one would take their data along.
+        if user.is_active and not role_of(user):
+            raise RefusedError(f'"{name}" has no role in Steadybeat, so is not deleted from here')
+        user.delete()
+
+
+@contextmanager
+def _audited(actor: str, action: str, **detail: str) -> Iterator[None]:
+    try:
+        with transaction() as txn, atomic(users().db):
+            yield
+            txn.audit(actor, action, None, **detail)
+    except ValidationError as error:
+        raise RefusedError(" ".join(error.messages)) from None
+
+
+def _get(name: str) -> Any:
+    if user := find_user(name):
+        return user
+    raise NotFoundError(f'no user named "{name}"')
+
+
+def _save_with_password(user: Any, password: str) -> None:
+    if not password:
+        raise RefusedError("the password is empty")
+    validate_password(password, user)
+    user.set_password(password)
+    user.save()
+
+
+def _grant(user: Any, role: Role) -> None:
+    if not hasattr(user, "user_permissions"):
+        raise RefusedError(f"this project's users hold no permissions; have its backend grant {role.permission}")
+    ours = Permission.objects.using(users().db).filter(
+        content_type__app_label="steadybeat", codename__in=[each.word for each in Role]
+    )
+    user.user_permissions.remove(*ours)
+    user.user_permissions.add(ours.get(codename=role.word))

@@ -1,0 +1,5 @@
+"""Included at `api/v1/`."""
+
+from django.urls import URLPattern
+
+urlpatterns: list[URLPattern] = []

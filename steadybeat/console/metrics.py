@@ -1,0 +1,105 @@
+"""Prometheus metrics, from the database alone, so that every web process gives the same answer."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import accumulate
+
+from django.contrib.auth.decorators import login_not_required
+from django.db.models import Max
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from steadybeat.alerts.history import incidents
+from steadybeat.config import number_option
+from steadybeat.console import tokens
+from steadybeat.console.transactions import outside_transactions
+from steadybeat.executors.outcome import UNFINISHED
+from steadybeat.ledger import database, history, nodes, rollups
+from steadybeat.ledger.models import Node, Role, Status
+
+QUEUE_LIMIT = 100
+
+
+@outside_transactions
+@login_not_required
+@never_cache
+@require_safe
+def metrics(request: HttpRequest) -> HttpResponse:
+    encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+    try:
+        if not tokens.presented(request):
+            advice = "Send a token from `steadybeat token create` as: Authorization: Bearer TOKEN\n"
+            return HttpResponse(advice, "text/plain", status=401, headers={"WWW-Authenticate": "Bearer"})
+        return HttpResponse(encode(_Ledger()), content_type)
+    except database.OUTAGES:
+        return HttpResponse("The database is unavailable.\n", "text/plain", status=503)
+
+
+class _Ledger(Collector):
+    def collect(self) -> Iterator[Metric]:
+        yield from _runs()
+        yield from _platform(database.now())
+        yield from _jobs()
+
+
+def _runs() -> Iterator[Metric]:
+    totals = rollups.totals()
+    runs = CounterMetricFamily("steadybeat_runs", "Runs that have ended.", labels=["status"])
+    for status in Status:
+        if status not in UNFINISHED:
+            runs.add_metric([status], totals.outcomes.get(status, 0))
+    yield runs
+    within = accumulate(totals.lateness.get(str(bound), 0) for bound in rollups.LATENESS_BOUNDS)
+    yield HistogramMetricFamily(
+        "steadybeat_run_lateness_seconds",
+        "How long after it could have started a run did start. Counted when the run ends.",
+        buckets=list(zip(map(floatToGoString, rollups.LATENESS_BOUNDS), within, strict=True)),
+        sum_value=totals.lateness_microseconds / 1e6,
+    )
+
+
+def _platform(now: datetime) -> Iterator[Metric]:
+    beats = list(nodes.live(Role.BEAT, now).order_by("-seen_at"))
+    live = GaugeMetricFamily("steadybeat_live_nodes", "Beats and workers that are alive.", labels=["role"])
+    live.add_metric([Role.BEAT], len(beats))
+    live.add_metric([Role.WORKER], nodes.live(Role.WORKER, now).count())
+    yield live
+    last_tick = Node.objects.filter(role=Role.BEAT).aggregate(last=Max("seen_at"))["last"]
+    yield GaugeMetricFamily(
+        "steadybeat_beat_tick_age_seconds",
+        "Time since any beat last reported a tick; +Inf if none is known.",
+        max((now - last_tick).total_seconds(), 0) if last_tick else float("inf"),
+    )
+    # Only beats look at the broker, so without one nothing is known of it.
+    in_touch = [beat for beat in beats if not beat.broker_down_since]
+    yield GaugeMetricFamily(
+        "steadybeat_broker_up", "Whether a live beat reaches the broker.", int(bool(in_touch)) if beats else None
+    )
+    depths = GaugeMetricFamily("steadybeat_queue_depth", "Messages waiting in the broker.", labels=["queue"])
+    measured = in_touch[0].queue_depths if in_touch else {}
+    for queue in sorted(measured, key=lambda queue: (-measured[queue], queue))[:QUEUE_LIMIT]:
+        depths.add_metric([queue], measured[queue])
+    yield depths
+    yield GaugeMetricFamily("steadybeat_open_incidents", "Incidents that are open.", incidents(only_open=True).count())
+
+
+def _jobs() -> Iterator[Metric]:
+    limit = int(number_option("METRICS_JOB_LIMIT", 500, least=0))
+    jobs = history.jobs().filter(retired_at=None)
+    # The oldest jobs: a choice by health would change between scrapes, and so grow the series without bound.
+    shown = list(jobs.order_by("id").values_list("name", "last_success_at")[: limit + 1])
+    successes = GaugeMetricFamily(
+        "steadybeat_job_last_success_timestamp_seconds", "When a job last succeeded.", labels=["job_name"]
+    )
+    for name, instant in shown[:limit]:
+        if instant:
+            successes.add_metric([name], instant.timestamp())
+    yield successes
+    yield GaugeMetricFamily(
+        "steadybeat_job_series_truncated", "Whether there are more jobs than get a series.", int(len(shown) > limit)
+    )

@@ -1,0 +1,66 @@
+"""API tokens: random, shown once and stored hashed."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+
+from django.db import IntegrityError
+from django.http import HttpRequest
+
+from steadybeat.console.access import Role
+from steadybeat.console.models import Token
+from steadybeat.executors.fields import NAME_LIMIT
+from steadybeat.executors.outcome import storable_text
+from steadybeat.ledger import database
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.transaction import transaction
+
+PREFIX = "sbt_"
+"""Lets secret scanners know a token when they see one."""
+_USE_NOTED_EVERY = timedelta(minutes=1)
+
+
+def create(name: str, role: Role, *, actor: str, lifetime: timedelta | None = None) -> str:
+    """Returns the secret, which cannot be had again."""
+    if not (0 < len(name) <= NAME_LIMIT and name.isprintable() and name == name.strip()):
+        raise RefusedError(f"a token's name must have 1 to {NAME_LIMIT} visible characters")
+    secret = PREFIX + secrets.token_urlsafe(32)
+    try:
+        with transaction() as txn:
+            Token.objects.create(
+                name=name,
+                role=role,
+                digest=_digest(secret),
+                created_at=txn.now,
+                created_by=actor[:255],
+                expires_at=None if lifetime is None else txn.now + lifetime,
+            )
+            txn.audit(actor, "token created", token=name, role=role.word)
+    except IntegrityError:
+        raise RefusedError(f'a token named "{name}" exists already; revoke it or choose another name') from None
+    return secret
+
+
+def revoke(name: str, *, actor: str) -> None:
+    with transaction() as txn:
+        if not Token.objects.filter(name=storable_text(name)).delete()[0]:
+            raise NotFoundError(f'no token named "{name}"')
+        txn.audit(actor, "token revoked", token=name)
+
+
+def presented(request: HttpRequest) -> Token | None:
+    """The valid token in the request's Authorization header, if there is one."""
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not (token := Token.objects.filter(digest=_digest(secret.strip())).first()):
+        return None
+    now = database.now()
+    if token.expires_at and token.expires_at <= now:
+        return None
+    if not token.last_used_at or now - token.last_used_at >= _USE_NOTED_EVERY:
+        Token.objects.filter(pk=token.pk).update(last_used_at=now)
+    return token
+
+
+def _digest(secret: str) -> str:
+    # With 256 random bits there is nothing to guess, so a slow hash would only slow every request.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,0 +1,95 @@
+"""Takes the secrets out of a job's settings before anyone sees them, and puts them back into an edit."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from steadybeat.executors.job import settings_model
+from steadybeat.executors.job_file_types import Shape, shape_of
+from steadybeat.executors.registry import registry
+from steadybeat.executors.secrets import REFERENCE
+
+# A word may lead, as in "Bearer ${secret:TOKEN}". Any other text beside a reference could be a secret itself.
+_ONLY_REFERENCES = re.compile(rf"([A-Za-z]+ )?({REFERENCE.pattern}\W?)+")
+_SECRET_KEY = re.compile(
+    r"passw(or)?d|passphrase|secret|credential|authorization|cookie|(api|access|private|signing|encryption).?key"
+    r"|(token|dsn|signature|webhook(.?url)?|(?<![a-z])(pass|pwd|auth|sig))$",
+    re.IGNORECASE,
+)
+_URL_PASSWORD = re.compile(r"(://[^\s/:{]*:)([^\s/]+)(?=@)")
+_URL_PARAMETER = re.compile(r"([?&]([\w.-]+)=)([^\s&#'\"]+)")
+
+
+def knows_secrets_of(executor: str) -> bool:
+    """Only a loaded executor can tell which of its settings are secret."""
+    return bool(registry.find(executor) or settings_model(executor))
+
+
+def without_secrets(executor: str, settings: Any, placeholder: str) -> Any:
+    """The settings with the placeholder for what is declared secret, or looks it. References stay."""
+    return _hidden(settings, shape_of(settings_model(executor)), not knows_secrets_of(executor), placeholder)
+
+
+def with_stored_secrets(executor: str, settings: Any, stored: Any, placeholder: str) -> Any:
+    """The settings with the stored value in each place that still reads as it was shown."""
+    return _restored(settings, without_secrets(executor, stored, placeholder), stored)
+
+
+def with_stored_values(settings: Any, stored: Any, placeholder: str) -> Any:
+    """The settings with the stored value for each placeholder, whether or not that value is a secret."""
+    return _restored(settings, _hidden(stored, shape_of(None), True, placeholder), stored)
+
+
+def unrestored_fields(settings: Any, stored: Any, placeholder: str, path: str = "settings") -> Iterator[str]:
+    """Where a placeholder is left after restoring, which must not be saved as if it were the secret."""
+    if isinstance(settings, dict | list):
+        earlier = dict(_steps(stored))
+        for step, item in _steps(settings):
+            yield from unrestored_fields(item, earlier.get(step), placeholder, f"{path}.{step}")
+    elif isinstance(settings, str) and settings != stored:
+        mark = re.escape(placeholder)
+        if settings == placeholder or re.search(rf":{mark}@|[?&][\w.-]+={mark}", settings):
+            yield path
+
+
+def _steps(value: Any) -> list[tuple[Any, Any]]:
+    return list(value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ())
+
+
+def _hidden(value: Any, shape: Shape, is_secret: bool, placeholder: str) -> Any:
+    is_secret = is_secret or shape.is_secret or shape.is_unknown
+    if isinstance(value, dict):
+        return {
+            key: _hidden(item, shape.child(key), is_secret or _looks_secret(key, item, shape.child(key)), placeholder)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_hidden(item, shape.child(index), is_secret, placeholder) for index, item in enumerate(value)]
+    if value is None or (isinstance(value, str) and _ONLY_REFERENCES.fullmatch(value)):
+        return value
+    if is_secret:
+        return placeholder
+    return _without_url_secrets(value, placeholder) if isinstance(value, str) else value
+
+
+def _looks_secret(key: str, value: Any, shape: Shape) -> bool:
+    return shape.is_free_form and not isinstance(value, bool) and value != "" and bool(_SECRET_KEY.search(key))
+
+
+def _without_url_secrets(text: str, placeholder: str) -> str:
+    def hide(lead: str, secret: str) -> str:
+        return lead + (secret if _ONLY_REFERENCES.fullmatch(secret) else placeholder)
+
+    text = _URL_PASSWORD.sub(lambda match: hide(match[1], match[2]), text)
+    return _URL_PARAMETER.sub(
+        lambda match: hide(match[1], match[3]) if match[2] == "key" or _SECRET_KEY.search(match[2]) else match[0], text
+    )
+
+
+def _restored(value: Any, shown: Any, stored: Any) -> Any:
+    if isinstance(value, dict) and isinstance(stored, dict):
+        return {key: _restored(item, shown.get(key), stored.get(key)) for key, item in value.items()}
+    # Once a list has grown or shrunk, a secret could end up in another item than its own.
+    if isinstance(value, list) and isinstance(stored, list) and len(value) == len(stored):
+        return list(map(_restored, value, shown, stored))
+    return stored if isinstance(value, str) and value == shown else value
