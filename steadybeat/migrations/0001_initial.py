@@ -1,3 +1,4 @@
+import datetime
 import uuid
 
 import django.db.models.deletion
@@ -319,6 +320,38 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Rollup",
+            fields=[
+                ("id", models.SmallIntegerField(default=1, primary_key=True, serialize=False)),
+                (
+                    "through",
+                    models.DateTimeField(
+                        default=datetime.datetime(1970, 1, 1, 0, 0, tzinfo=datetime.UTC),
+                        help_text="Runs that ended until then are counted here.",
+                    ),
+                ),
+                ("outcomes", steadybeat.ledger.models.fields.JsonText(default=dict, help_text="Runs by status, ever.")),
+                (
+                    "hours",
+                    steadybeat.ledger.models.fields.JsonText(
+                        default=dict, help_text="Runs by status, for each of the latest hours."
+                    ),
+                ),
+                (
+                    "lateness",
+                    steadybeat.ledger.models.fields.JsonText(
+                        default=dict, help_text="Runs by the least bound, in seconds, that their lateness is within."
+                    ),
+                ),
+                ("lateness_microseconds", models.BigIntegerField(default=0)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Run",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
@@ -399,6 +432,35 @@ class Migration(migrations.Migration):
                 ("at", models.DateTimeField(db_index=True)),
             ],
             options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Token",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", steadybeat.ledger.models.fields.ExactName(max_length=200, unique=True)),
+                ("role", models.SmallIntegerField()),
+                (
+                    "digest",
+                    models.CharField(
+                        help_text="The secret's SHA-256; the secret is not kept.", max_length=64, unique=True
+                    ),
+                ),
+                ("created_at", models.DateTimeField()),
+                ("created_by", models.CharField(max_length=255)),
+                ("expires_at", models.DateTimeField(null=True)),
+                ("last_used_at", models.DateTimeField(null=True)),
+            ],
+            options={
+                "verbose_name": "access",
+                "permissions": [
+                    ("viewer", "Viewer: can see jobs, runs and incidents"),
+                    ("operator", "Operator: can also run, pause, cancel and mute"),
+                    ("admin", "Admin: can also create, edit and delete jobs"),
+                ],
                 "abstract": False,
                 "default_permissions": (),
                 "base_manager_name": "objects",
