@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -58,6 +58,15 @@ class Masker:
 
 def refers_to_secret(settings: Any) -> bool:
     return REFERENCE.search(str(settings)) is not None
+
+
+def fields_with_references(value: Any, path: str = "settings") -> Iterator[str]:
+    """The dotted path of each text that `resolve_secrets` would change."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from fields_with_references(item, f"{path}.{key}")
+    elif isinstance(value, str) and REFERENCE.search(value):
+        yield path
 
 
 def resolve_secrets(settings: Any, mask: Masker) -> Any:

@@ -1,15 +1,18 @@
 """Saves sets of jobs, all or none, under the ownership rule."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from django import db
 from django.db.transaction import set_rollback
 
+from steadybeat.config import flag_option
 from steadybeat.executors.job import JobSpec, timing_problem
-from steadybeat.executors.problems import InvalidJobError, Problem
+from steadybeat.executors.problems import InvalidJobError, Problem, field_problem
+from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.secrets import fields_with_references
 from steadybeat.ledger import database, defining, planning, signals
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job, Origin
@@ -17,6 +20,9 @@ from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.schedules import ScheduleError
 
 CHUNK = 500
+_INTERNAL_TASKS = (f"{CELERY_PREFIX}celery.", f"{CELERY_PREFIX}steadybeat.")
+# Of the others, `link` and `chain` start further tasks, and `headers` can replace the task's name.
+_DELIVERY_OPTIONS = ("queue", "priority", "countdown", "expires", "time_limit", "soft_time_limit", "ignore_result")
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ def save_jobs(
 
     `prune` retires this owner's other jobs. `allow_ended` accepts a new schedule that has no time left.
     """
+    if origin == Origin.CONSOLE and (refusals := [problem for spec in specs for problem in console_restrictions(spec)]):
+        raise InvalidJobError(refusals)
     try:
         with transaction() as txn:
             saving = _Saving(txn, origin, owner, actor, allow_ended)
@@ -64,6 +72,33 @@ def save_console_job(spec: JobSpec, *, actor: str, version: int | None) -> JobCh
         if version is None and change.action != "created":
             raise InvalidJobError([Problem(spec.name, "name", "name: a job of this name exists already")])
         return change
+
+
+def console_restrictions(spec: JobSpec) -> list[Problem]:
+    """What this job asks for that only code and job files may, under the current options."""
+    restricted = {
+        "ALLOW_CONSOLE_COMMANDS": list(_code_in(spec)),
+        "ALLOW_CONSOLE_SECRETS": [(path, "refers to a secret") for path in fields_with_references(spec.settings)],
+    }
+    remedy = "so the job must come from code or a job file, unless STEADYBEAT_{} is set"
+    return [
+        field_problem(spec.name, path, f"{what}, {remedy.format(option)}")
+        for option, findings in restricted.items()
+        for path, what in findings
+        if not flag_option(option)
+    ]
+
+
+def _code_in(spec: JobSpec) -> Iterator[tuple[str, str]]:
+    if executor := registry.find(spec.executor):
+        if executor.runs_code:
+            yield "executor", f'"{spec.executor}" runs code'
+        return
+    if spec.executor.startswith(_INTERNAL_TASKS):
+        yield "executor", f'"{spec.executor}" is an internal task that starts other work'
+    for key in spec.settings.get("options", {}):
+        if key not in _DELIVERY_OPTIONS:
+            yield f"settings.options.{key}", "can change what the message runs"
 
 
 @dataclass
