@@ -5,7 +5,8 @@ import warnings
 from typing import Any
 
 from celery import current_app, current_task, signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import SecurityWarning, WorkerLostError
+from celery.utils.log import get_multiprocessing_logger
 
 from steadybeat.config import logs
 from steadybeat.executors.capture import current_run
@@ -19,6 +20,10 @@ def _configure(loglevel: int, logfile: str | None, **_: Any) -> None:
     outcomes = logging.getLogger("celery.app.trace")
     outcomes.setLevel(logging.INFO)
     outcomes.addFilter(_adds_to_the_run_line)
+    logging.getLogger("celery.worker.request").addFilter(_drop_the_pools_traceback)
+    pool: Any = get_multiprocessing_logger()
+    pool.setLevel(logging.ERROR)
+    pool.propagate = True
 
 
 def _adds_to_the_run_line(record: logging.LogRecord) -> bool:
@@ -28,6 +33,13 @@ def _adds_to_the_run_line(record: logging.LogRecord) -> bool:
     if record.levelno > logging.INFO or not task:
         return True
     return not (task.name.startswith("steadybeat.") or messages.is_recorded(task.request))
+
+
+def _drop_the_pools_traceback(record: logging.LogRecord) -> bool:
+    """It shows where the pool noticed that a process had died, and nothing of why."""
+    if record.exc_info and record.exc_info[0] is WorkerLostError:
+        record.exc_info = None
+    return True
 
 
 @signals.celeryd_init.connect
