@@ -54,13 +54,14 @@ class Supervisor:
         self._guard: subprocess.Popen[bytes] | None = None
 
     def run(self) -> None:
-        """Returns after SIGINT, SIGTERM or SIGHUP, once no process is left."""
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            # Under nohup, a closed terminal is no reason to stop.
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, self._request_stop)
+        """Returns after SIGINT, SIGTERM or the end of the terminal, once no process is left."""
+        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        for number in (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])):
+            signal.signal(number, self._request_stop)
+        # A hang-up goes to the session's leader, and one such as make does not pass it on.
+        terminals = [] if under_nohup else [descriptor for descriptor in (0, 1, 2) if os.isatty(descriptor)]
         try:
-            while not self._stop_requests:
+            while not self._stop_requests and all(map(os.isatty, terminals)):
                 self._keep_guard()
                 for post in self._posts:
                     self._keep(post)

@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import stat
+import subprocess
+import sys
 from contextlib import suppress
 
 import psutil
@@ -67,8 +69,9 @@ def job(executor, schedule="delay 0.3s", **fields):
 def all_processes(cluster, process):
     """Those of `up`, once a body has started subprocesses that try to get away."""
     pids = wait_for(lambda: cluster.witnessed("spawned"))[-1]["pids"]
-    cluster.strays = [*descendants(process), *map(psutil.Process, pids)]
-    return cluster.strays
+    found = [*descendants(process), *map(psutil.Process, pids)]
+    cluster.strays += found
+    return found
 
 
 def test_examples_run_on_the_embedded_default_in_private_files(cluster):
@@ -121,8 +124,8 @@ def test_dead_children_start_again_and_a_second_ctrl_c_hurries(cluster, up):
     process = up(job("spawner", overlap="allow", schedule="manual"), job("noop"), STEADYBEAT_STOP_SECONDS="600")
     wait_for_line(process, "noop succeeded")
     operations.run_now("spawner", actor="test")
-    all_processes(cluster, process)
-    of_first_worker = cluster.strays[-3:]
+    # Not the first of the three: with its parents dead as well, nothing ties it to the worker any more.
+    of_first_worker = all_processes(cluster, process)[-2:]
 
     for pid in wait_for_line(process, r"Started (?:beat|worker) \(pid (\d+)\)", 2):
         of_first_worker += psutil.Process(int(pid)).children()
@@ -148,16 +151,36 @@ def test_dead_children_start_again_and_a_second_ctrl_c_hurries(cluster, up):
     assert "Traceback" not in process.log_path.read_text()
 
 
-@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL], ids=["closed terminal", "killed"])
-def test_nothing_outlives_it(cluster, up, number):
-    process = up(job("spawner"), STEADYBEAT_STOP_SECONDS="0.2", STEADYBEAT_LOG_FORMAT="json")
+def test_nothing_outlives_its_own_sigkill(cluster, up):
+    process = up(job("spawner"), STEADYBEAT_LOG_FORMAT="json")
     everything = all_processes(cluster, process)
 
-    cluster.signal_all(process, number)
+    cluster.kill(process)
 
-    process.wait(60)
     wait_for(lambda: not survivors(everything))
     assert all(json.loads(line)["message"] for line in process.log_path.read_text().splitlines())
+
+
+def test_nothing_outlives_its_terminal(cluster, up):
+    (cluster.folder / "jobs.yaml").write_text(json.dumps({"jobs": [job("spawner")]}))
+    window, terminal = os.openpty()
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "steadybeat", "up", "jobs.py", "jobs.yaml"],
+        env=cluster.env | {"STEADYBEAT_STOP_SECONDS": "0.2"},
+        cwd=cluster.folder,
+        stdout=terminal,
+        stderr=terminal,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # The tests may run under nohup.
+    )
+    cluster.strays.append(psutil.Process(process.pid))
+    os.close(terminal)
+    everything = all_processes(cluster, process)
+
+    os.close(window)
+
+    process.wait(60)
+    assert survivors(everything) == []
 
 
 @pytest.mark.parametrize(
