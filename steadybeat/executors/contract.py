@@ -26,6 +26,9 @@ class Executor:
     runs_code: ClassVar[bool] = False
     """Whether its settings amount to code, so that only code and job files may define its jobs."""
 
+    listed: ClassVar[bool] = True
+    """Whether the console offers it. One that was generated for a scheduler's task is not listed."""
+
     def execute(self, run: RunContext) -> Any:
         run.progressing()
         run.succeeded(awaited(self.do_execute(run)))

@@ -21,6 +21,7 @@ from steadybeat.executors.registry import registry
 from steadybeat.executors.runner import NO_HOOKS, Hooks, Runner
 from steadybeat.ledger import database, finishing, parts, spreading
 from steadybeat.ledger.claiming import Claim, Claimant
+from steadybeat.ledger.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.ledger.spreading import NewPart
@@ -43,7 +44,8 @@ def what_is_lacking(job: Job) -> str:
 
 
 def hooks_lacking(job: Job) -> str:
-    return f'task "{job.name}"' if job.origin == Origin.CODE and job.name not in registry.hooks else ""
+    needs_hooks = job.origin == Origin.CODE and job.owner != BEAT_SCHEDULE
+    return f'task "{job.name}"' if needs_hooks and job.name not in registry.hooks else ""
 
 
 def hooks_of(job: Job) -> Hooks:

@@ -1,1 +1,37 @@
 """What live beats declare in code."""
+
+from django.db import models
+
+from steadybeat.ledger.models.base import Row
+from steadybeat.ledger.models.fields import ExactName, JsonText
+from steadybeat.ledger.models.node import Node
+
+__all__ = ["Declaration", "Edition", "Owner"]
+
+
+class Owner(Row):
+    """A scheduler, or anything else in code that declares jobs."""
+
+    name = ExactName(max_length=255, primary_key=True)
+    revision = models.BigIntegerField(default=0, help_text="Moves whenever its jobs change, so that beats look again.")
+    has_jobs = models.BooleanField(default=False)
+    removed_at = models.DateTimeField(null=True, help_text="Beats that started earlier no longer speak for it.")
+
+
+class Edition(Row):
+    """One set of definitions. A higher key is newer, however often and whenever its beats restart."""
+
+    owner = models.ForeignKey(Owner, models.DO_NOTHING, related_name="+")
+    digest = models.CharField(max_length=64)
+    job_names = JsonText(default=list)
+
+    class Meta(Row.Meta):
+        constraints = [models.UniqueConstraint(fields=["owner", "digest"], name="steadybeat_edition_once")]
+
+
+class Declaration(Row):
+    """A beat has this edition in its code."""
+
+    owner = models.ForeignKey(Owner, models.DO_NOTHING, related_name="declarations")
+    edition = models.ForeignKey(Edition, models.DO_NOTHING, related_name="+")
+    node = models.ForeignKey(Node, models.DO_NOTHING, related_name="+", db_constraint=False)

@@ -1,0 +1,88 @@
+"""A beat's watch over what is declared in code: by itself, by other beats, and by none any more."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from steadybeat.alerts import platform
+from steadybeat.executors.job import JobSpec
+from steadybeat.executors.problems import InvalidJobError
+from steadybeat.ledger import database, declarations, pace
+from steadybeat.ledger.declarations import Standing
+from steadybeat.ledger.declaring import Declared
+from steadybeat.ledger.errors import RefusedError
+from steadybeat.ledger.models import Node
+
+logger = logging.getLogger(__name__)
+
+SCHEDULER_GONE = "scheduler-gone"
+NAME_CLASH = "name-clash"
+_CLASHES_NAMED = 5
+
+
+class DeclarationWatch:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._declared: dict[str, Declared] = {}
+        self._missing_since: dict[str, datetime] = {}
+        self._reported: dict[tuple[str, str], tuple[str, object]] = {}
+
+    def declare(self, owner: str, specs: Sequence[JobSpec]) -> None:
+        declared = self._declared[owner] = Declared(self._node, owner, specs)
+        # Someone took one of the names at this very moment; the next look sees that as a clash.
+        with suppress(InvalidJobError, RefusedError):
+            database.persistently(declared.settle, purpose="declare jobs")
+
+    def look(self) -> None:
+        """One query, unless something has changed."""
+        # The beat's last heartbeat serves as the time: nobody dies while this beat is not there to see it.
+        now = self._node.seen_at
+        if self._node.started_at < self._node.steady_since > now - pace.lease():
+            self._missing_since.clear()
+            return  # After an outage, the other beats get a lease to come back.
+        standings = declarations.standings(now, self._node)
+        for owner, standing in standings.items():
+            self._report(SCHEDULER_GONE, owner, self._absence(owner, standing, now), standing)
+        for owner, declared in self._declared.items():
+            if declared.is_unsettled(standings.get(owner), now):
+                if database.now() - now > pace.lease() / 2:
+                    return  # An outage that no heartbeat has noticed yet.
+                declared.settle()
+            if owner in standings and declared.edition >= max(standings[owner].editions, default=0):
+                self._report(NAME_CLASH, owner, _clashes_in_words(declared), standings[owner])
+
+    def _absence(self, owner: str, standing: Standing, now: datetime) -> str | None:
+        """None while it is too early to say."""
+        if standing.editions or not standing.has_jobs:
+            self._missing_since.pop(owner, None)
+            return ""
+        if now - self._missing_since.setdefault(owner, now) < platform.patience():
+            return None
+        return (
+            f'No live beat declares the scheduler "{owner}" any more, and its jobs have been left as they were. '
+            f'Load its module again or, if it is gone for good, run "steadybeat retire-scheduler {owner}".'
+        )
+
+    def _report(self, rule: str, owner: str, trouble: str | None, standing: Standing) -> None:
+        # Another beat may have said otherwise while the owner stood differently.
+        if trouble is None or self._reported.get((rule, owner)) == (trouble, standing):
+            return
+        if trouble:
+            logger.error("%s", trouble)
+        set_trouble(rule, owner, trouble)
+        self._reported[rule, owner] = (trouble, standing)
+
+
+def set_trouble(rule: str, owner: str, trouble: str) -> None:
+    platform.set_condition(f"{rule}:{owner}", active=bool(trouble), rule=rule, summary=trouble)
+
+
+def _clashes_in_words(declared: Declared) -> str:
+    sentences = [
+        f'The job "{name}" of "{declared.owner}" does not run, because {place} defines a job of that name.'
+        for name, place in sorted(declared.clashes.items())
+    ]
+    if len(sentences) > _CLASHES_NAMED:
+        sentences[_CLASHES_NAMED:] = [f"The same goes for {len(sentences) - _CLASHES_NAMED} more."]
+    return " ".join([*sentences, "Rename or remove one of the two."]) if sentences else ""
