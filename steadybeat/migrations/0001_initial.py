@@ -83,6 +83,19 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Edition",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("digest", models.CharField(max_length=64)),
+                ("job_names", steadybeat.ledger.models.fields.JsonText(default=list)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Incident",
             fields=[
                 ("id", models.UUIDField(help_text="Sorts by age.", primary_key=True, serialize=False)),
@@ -253,6 +266,28 @@ class Migration(migrations.Migration):
                     steadybeat.ledger.models.fields.JsonText(
                         default=dict, help_text="Messages waiting in each queue, as a beat sees it."
                     ),
+                ),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Owner",
+            fields=[
+                ("name", steadybeat.ledger.models.fields.ExactName(max_length=255, primary_key=True, serialize=False)),
+                (
+                    "revision",
+                    models.BigIntegerField(
+                        default=0, help_text="Moves whenever its jobs change, so that beats look again."
+                    ),
+                ),
+                ("has_jobs", models.BooleanField(default=False)),
+                (
+                    "removed_at",
+                    models.DateTimeField(help_text="Beats that started earlier no longer speak for it.", null=True),
                 ),
             ],
             options={
@@ -498,6 +533,23 @@ class Migration(migrations.Migration):
                 "base_manager_name": "objects",
             },
         ),
+        migrations.CreateModel(
+            name="Declaration",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "edition",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.DO_NOTHING, related_name="+", to="steadybeat.edition"
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
         migrations.AddField(
             model_name="alert",
             name="incident",
@@ -579,6 +631,30 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="declaration",
+            name="node",
+            field=models.ForeignKey(
+                db_constraint=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.node",
+            ),
+        ),
+        migrations.AddField(
+            model_name="edition",
+            name="owner",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.DO_NOTHING, related_name="+", to="steadybeat.owner"
+            ),
+        ),
+        migrations.AddField(
+            model_name="declaration",
+            name="owner",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.DO_NOTHING, related_name="declarations", to="steadybeat.owner"
+            ),
+        ),
+        migrations.AddField(
             model_name="run",
             name="job",
             field=models.ForeignKey(
@@ -657,6 +733,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="delivery",
             index=models.Index(fields=["state", "channel"], name="steadybeat_delivery_state"),
+        ),
+        migrations.AddConstraint(
+            model_name="edition",
+            constraint=models.UniqueConstraint(fields=("owner", "digest"), name="steadybeat_edition_once"),
         ),
         migrations.AddIndex(
             model_name="run",
