@@ -1,0 +1,121 @@
+"""Plain Celery tasks as executors: they behave as before, and each attempt ends exactly once."""
+
+import os
+import signal
+from datetime import timedelta
+
+import pytest
+
+from steadybeat.ledger import history, operations
+from steadybeat.ledger.models import Run
+from tests.acceptance import plain_bodies
+from tests.support import engine
+from tests.support.own_servers import OwnRedis
+from tests.support.waiting import wait_for
+
+REVOKE = """
+import sys
+from steadybeat.celery import app
+app.control.revoke(sys.argv[1:], terminate=True)
+"""
+
+
+def start(name, task=None, policy=None, **settings):
+    engine.define(name, executor=f"celery:plain.{task or name}", settings=settings, **policy or {})
+    return operations.run_now(name, actor="test")
+
+
+def endings(name):
+    wait_for(lambda: not engine.job(name).unfinished)
+    return [(run.status, run.reason) for run in engine.runs(name)]
+
+
+@pytest.mark.stacks("embedded", "redis", "rabbitmq")
+def test_tasks_keep_their_behaviour_and_are_recorded(cluster):
+    cluster.load(plain_bodies)
+    cluster.start(concurrency=3)
+    audited = start("audited", args=["ab"], kwargs={"times": 2}, options={"headers": {"tenant": "t1"}})
+    start("failing", policy={"retry": {"attempts": 2, "delay": 0}})
+    start("at once", "retrying", args=[0])
+    start("after a while", "retrying", args=[1])
+    start("unroutable", "failing", options={"countdown": "soon"})
+
+    assert endings("audited") == [("succeeded", "")]
+    assert [len(cluster.witnessed(event, task="plain.audited")) for event in ("before_start", "on_success")] == [1, 1]
+    assert cluster.witnessed(task="plain.audited", id=str(audited.id), tenant="t1")
+    assert (engine.runs("audited")[0].output, history.log_of(audited).get().text) == ("abab", "repeating ab")
+    assert endings("failing") == [("failed", "KeyError: 'sku'")] * 2
+    assert 'raise KeyError("sku")' in engine.runs("failing")[0].error
+    for name, countdown in (("at once", 0), ("after a while", 1)):
+        assert endings(name) == [*[("failed", "ConnectionError: not yet")] * 2, ("succeeded", "")]
+        assert [(run.attempt, run.retried) for run in engine.runs(name)] == [(1, True), (2, True), (3, False)]
+        executions = cluster.witnessed(countdown=countdown)
+        assert [entry["carried"] for entry in executions] == [0, 1, 2]
+        assert len({entry["id"] for entry in executions}) == 1
+        assert engine.job(name).failure_streak == 0
+    [(status, reason)] = endings("unroutable")
+    assert (status, reason.split(":")[0]) == ("failed", "its message could not be sent")
+
+
+def test_every_way_of_dying_ends_the_run_once_with_the_reason(cluster):
+    cluster.load(plain_bodies)
+    cluster.start(concurrency=4)
+    terminated = start("terminated", "gated", args=["never"])
+    of_executor = operations.run_now(
+        engine.define("executor", executor="probe", settings={"gate": "never"}).name, actor="test"
+    )
+    revoked = start("revoked", "gated", args=["revoked"], options={"countdown": 3600})
+    start("overrunning")
+    start("dying")
+    start("unknown")
+    start("expired", "gated", args=["expired"], options={"countdown": 1, "expires": 0.5})
+    start("timed out", "gated", {"timeout": "0.5s"}, args=["timed out"])
+    wait_for(lambda: cluster.witnessed(gate="never") and cluster.witnessed(job="executor"))
+    assert cluster.spawn("-c", REVOKE, str(terminated.id), str(of_executor.id), str(revoked.id)).wait() == 0
+
+    assert endings("terminated") == endings("executor") == [("cancelled", "revoked and terminated through Celery")]
+    assert endings("overrunning") == [("failed", "killed at Celery's hard time limit of 1 s")]
+    assert endings("expired") == [("missed", "expired before a worker started it")]
+    assert endings("timed out") == [("failed", "timed out after 0.5s")]
+    assert endings("revoked") == [("cancelled", "revoked through Celery")]
+    [(status, reason)] = endings("dying")
+    assert (status, "signal 9" in reason) == ("lost", True)
+    [(status, reason)] = endings("unknown")
+    assert (status, reason.endswith('has no Celery task "plain.unknown"')) == ("failed", True)
+    assert engine.job("overrunning").total_failed == 1
+
+
+@pytest.mark.stacks("rabbitmq")
+def test_a_late_acknowledged_task_runs_again_as_a_new_attempt_and_a_rate_limit_is_no_loss(cluster):
+    cluster.load(plain_bodies)
+    cluster.start(concurrency=3)
+    for _ in range(2):
+        start("limited", policy={"overlap": "allow"})
+    start("acks_late", args=["late"])
+    os.kill(wait_for(lambda: cluster.witnessed(task="plain.acks_late"))[0]["pid"], signal.SIGKILL)
+    cluster.open_gate("late")
+
+    cluster.wait_for_runs("acks_late", status="succeeded")
+    assert [(run.attempt, run.status) for run in engine.runs("acks_late")] == [(1, "lost"), (2, "succeeded")]
+    assert endings("limited") == [("succeeded", "")] * 2
+    first, second = engine.runs("limited")
+    assert abs(second.started_at - first.started_at) > timedelta(seconds=5)
+
+
+@pytest.mark.stacks("redis")
+def test_a_task_for_another_worker_rests_as_sent_and_repeats_execute_once(cluster):
+    with OwnRedis() as server:
+        cluster.env["STEADYBEAT_BROKER_URL"] = server.url
+        cluster.load(plain_bodies)
+        cluster.start()
+        run = start("audited", policy={"queue": "theirs"}, args=["a"], kwargs={"times": 1})
+        assert cluster.wait_for_end(run).status == "sent"
+        assert engine.job("audited").unfinished == 0
+
+        client = server.client()
+        [message] = client.lrange("theirs", 0, -1)
+        client.lpush(cluster.queue, *[message] * 3)
+        cluster.wait_for_runs("audited", status="succeeded")
+        wait_for(lambda: not client.llen(cluster.queue))
+        assert cluster.wait_for_end(start("failing")).status == "failed"
+        assert len(cluster.witnessed(task="plain.audited")) == Run.objects.filter(job__name="audited").count() == 1

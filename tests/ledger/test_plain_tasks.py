@@ -1,0 +1,82 @@
+"""A plain task's message is never sent twice, and never thrown away."""
+
+from datetime import timedelta
+
+import pytest
+
+from steadybeat.executors.outcome import Outcome
+from steadybeat.ledger import nodes, operations, outbox, plain_tasks, reaping, resending
+from steadybeat.ledger.models import Node, Role, Stage, Status
+from tests.support import engine
+from tests.support.engine import define, job, runs, statuses, stay_alive
+
+pytestmark = pytest.mark.every_database
+
+
+def being_sent(**policy):
+    define(executor="celery:shop.sync", **policy)
+    operations.run_now("job", actor="test")
+    [(_, run)] = outbox.take_due()
+    run.queue = "celery"
+    assert outbox.begin_sending([run]) == [run]
+    return run
+
+
+def deliver(run, retries=0, arguments=None):
+    return plain_tasks.claim_task(run.task_id, retries, arguments, engine.claimant())
+
+
+def watch(clock, seconds, depth):
+    beat = None
+    for _ in range(seconds // 5):
+        beat = stay_alive(clock, 5, beat)
+        resending.find_lost_messages(lambda queue: depth)
+        reaping.reap()
+        assert outbox.take_due() == []
+
+
+def test_a_send_left_in_doubt_is_lost_and_a_late_message_opens_the_next_attempt(clock):
+    run = being_sent()
+    assert outbox.begin_sending([run]) == []
+    watch(clock, 35, depth=5)
+    assert [(run.status, "cut off while sending" in run.reason) for run in runs()] == [("lost", True)]
+
+    engine.report(deliver(run))
+    assert [(run.attempt, run.status) for run in runs()] == [(1, "lost"), (2, "succeeded")]
+    assert deliver(run) is None
+
+
+def test_a_backlog_on_a_served_queue_is_no_loss(clock):
+    nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=["celery"]))
+    outbox.mark_sent([being_sent()], was=Stage.SENDING)
+    watch(clock, 60, depth=5)
+    assert statuses() == ["queued"]
+
+
+def test_a_late_message_waits_while_its_job_has_moved_on(clock):
+    late = being_sent()
+    watch(clock, 35, depth=0)
+    current = deliver(being_sent())
+    assert deliver(late) is None
+    assert outbox.take_due() == []
+    engine.report(current)
+    assert [(run.task_id, run.attempt) for _, run in outbox.take_due()] == [(late.task_id, 2)]
+
+
+def test_a_retry_that_overtakes_the_record_of_its_cause_is_one_attempt(clock):
+    run = being_sent()
+    first = deliver(run)
+    second = deliver(run, retries=1)
+    plain_tasks.report_retry(first.run, Outcome(Status.FAILED), [], retries=1, wait=timedelta())
+    engine.report(second)
+    assert [(run.status, run.retried) for run in runs()] == [("failed", True), ("succeeded", False)]
+    assert job().unfinished == 0
+
+
+def test_a_retry_that_must_wait_for_a_lock_keeps_its_own_arguments(clock):
+    run = being_sent(locks=["stock"])
+    plain_tasks.report_retry(deliver(run).run, Outcome(Status.FAILED), [], retries=1, wait=timedelta())
+    define("holder", locks=["stock"])
+    engine.claim(operations.run_now("holder", actor="test"))
+    assert deliver(run, retries=1, arguments="[[2], {}]") is None
+    assert (runs()[1].stage, runs()[1].arguments) == ("blocked", "[[2], {}]")
