@@ -3,6 +3,7 @@
 from typing import Any
 
 from celery import states
+from celery.app.task import Context
 from celery.exceptions import TaskRevokedError
 from django_celery_results.backends import DatabaseBackend
 
@@ -36,7 +37,10 @@ class LedgerBackend(DatabaseBackend):  # type: ignore[misc]
         request: Any = None,
         using: Any = None,
     ) -> Any:
-        is_in_ledger = request and request.id == task_id and messages.is_recorded(request)
+        # For an unknown task, Celery passes a stand-in for the request, without headers.
+        is_in_ledger = messages.ledger_id(task_id) and (
+            not isinstance(request, Context) or messages.is_recorded(request)
+        )
         if is_in_ledger and status in states.ALL_STATES:
             return result
         return super()._store_result(task_id, result, status, traceback, request, using)
