@@ -60,17 +60,18 @@ def test_tasks_keep_their_behaviour_and_are_recorded(cluster):
 def test_every_way_of_dying_ends_the_run_once_with_the_reason(cluster):
     cluster.load(plain_bodies)
     cluster.start(concurrency=4)
-    terminated = start("terminated", "gated", args=["never"])
+    terminated = start("terminated", "gated", {"locks": ["turn"]}, args=["never"])
     of_executor = operations.run_now(
         engine.define("executor", executor="probe", settings={"gate": "never"}).name, actor="test"
     )
-    revoked = start("revoked", "gated", args=["revoked"], options={"countdown": 3600})
     start("overrunning")
     start("dying")
     start("unknown")
     start("expired", "gated", args=["expired"], options={"countdown": 1, "expires": 0.5})
     start("timed out", "gated", {"timeout": "0.5s"}, args=["timed out"])
     wait_for(lambda: cluster.witnessed(gate="never") and cluster.witnessed(job="executor"))
+    revoked = start("revoked", "gated", {"locks": ["turn"]}, args=["revoked"])
+    cluster.wait_for_runs("revoked", stage="blocked")
     assert cluster.spawn("-c", REVOKE, str(terminated.id), str(of_executor.id), str(revoked.id)).wait() == 0
 
     assert endings("terminated") == endings("executor") == [("cancelled", "revoked and terminated through Celery")]

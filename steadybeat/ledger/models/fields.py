@@ -8,7 +8,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 if TYPE_CHECKING:
     _AnyField = models.Field[Any, Any]
-    _TextField = models.CharField[str, str]
+    _TextField = models.CharField[Any, Any]
 else:
     _AnyField, _TextField = models.Field, models.CharField
 
