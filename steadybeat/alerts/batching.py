@@ -25,8 +25,8 @@ def for_chat(waiting: Sequence[Delivery], *, is_busy: bool) -> Batch:
 def for_pager(waiting: Sequence[Delivery], *, is_busy: bool) -> Batch:
     """A page is resolved when all the incidents that it told of have ended."""
     paged = Delivery.objects.filter(channel=waiting[0].channel, state=DeliveryState.SENT).exclude(page=None)
-    of_these = paged.filter(alert__incident_id__in={delivery.alert.incident_id for delivery in waiting})
-    pages = dict(of_these.values_list("alert__incident_id", "page"))
+    of_these = paged.filter(alert__incident_id__in=set(filter(None, (item.alert.incident_id for item in waiting))))
+    pages: dict[uuid.UUID | None, uuid.UUID | None] = dict(of_these.values_list("alert__incident_id", "page"))
     troubles = [delivery for delivery in waiting if delivery.alert.rule not in ENDINGS]
     if unpaged := [delivery for delivery in troubles if delivery.alert.incident_id not in pages]:
         return for_chat(unpaged, is_busy=is_busy)

@@ -76,6 +76,15 @@ def chosen(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
     return [channel for channel in channels if channel in found]
 
 
+def exactly(channels: Sequence[Channel], names: Sequence[str], *, asked_by: str) -> list[Channel]:
+    """The named channels. Raises ConfigError for a name that is unknown."""
+    for name in names:
+        if not _named(channels, [name]):
+            hint = suggestion(name, [channel.group for channel in channels])
+            raise ConfigError(f'{asked_by}: STEADYBEAT_ALERT_URLS has no channel "{name}"{hint}')
+    return _named(channels, names)
+
+
 def _named(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
     return [channel for channel in channels if channel.name in names or channel.group in names]
 
@@ -90,9 +99,6 @@ def _entries(value: object) -> Iterator[str]:
 
 
 def _check_defaults(channels: Sequence[Channel]) -> None:
-    for name in project_rules().channels:
-        if not _named(channels, [name]):
-            hint = suggestion(name, [channel.group for channel in channels])
-            raise ConfigError(f'STEADYBEAT_ALERT_CHANNELS: STEADYBEAT_ALERT_URLS has no channel "{name}"{hint}')
+    exactly(channels, project_rules().channels, asked_by="STEADYBEAT_ALERT_CHANNELS")
     if (base := text_option("CONSOLE_URL")) and not re.fullmatch(r"https?://[^\s@]+", base):
         raise ConfigError("STEADYBEAT_CONSOLE_URL must be like https://jobs.example.com, without a login in it")

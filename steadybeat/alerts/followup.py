@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Collection
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db.models import Q, QuerySet
 
@@ -100,5 +101,5 @@ def _remind(incident: Incident, job: Job | None, now: datetime) -> None:
         incidents.tell(incident, job, Trouble(Rule.REMINDER, summary, incident.run_id), now)
 
 
-def _some(rows: QuerySet[Incident] | QuerySet[Alert]) -> list[object]:
+def _some(rows: QuerySet[Any]) -> list[Any]:
     return list(rows.values_list("pk", flat=True)[:BATCH])

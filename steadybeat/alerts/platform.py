@@ -1,5 +1,6 @@
 """Incidents that belong to no job."""
 
+import hashlib
 from datetime import datetime, timedelta
 
 from steadybeat.alerts import incidents
@@ -30,7 +31,7 @@ def set_condition(key: str, *, active: bool, rule: str, summary: str, settle: ti
     With `settle`, the condition must stay away for that long before its incident ends.
     """
     active = active and not is_ignored(rule)
-    open_key = f"platform:{key}"[:255]
+    open_key = hashlib.sha256(key.encode()).hexdigest()
     found = Incident.objects.filter(open_key=open_key)
     if active == found.filter(recover_at=None).exists():
         return

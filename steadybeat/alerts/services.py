@@ -65,7 +65,7 @@ class Service:
     def _fault(self, scheme: str, complaints: list[str]) -> str:
         from apprise.manager_plugins import NotificationManager
 
-        schemes = NotificationManager().schemas()
+        schemes = NotificationManager().schemas()  # type: ignore[no-untyped-call]
         if scheme in ("http", "https"):
             return "Apprise does not know this address; for a plain webhook use json:// or jsons://"
         if scheme not in schemes:
@@ -108,8 +108,7 @@ def _overheard() -> Iterator[list[str]]:
             logging.getLogger(name).addFilter(_divert)
     with ExitStack() as stack:
         if sentry := sys.modules.get("sentry_sdk"):
-            for scope in (sentry.isolation_scope, sentry.new_scope):
-                stack.enter_context(scope()).set_client(sentry.client.NonRecordingClient())
+            stack.enter_context(sentry.isolation_scope())  # Breadcrumbs go to this copy, which is thrown away.
         complaints: list[str] = []
         stack.callback(_complaints.reset, _complaints.set(complaints))
         yield complaints

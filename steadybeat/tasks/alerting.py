@@ -19,7 +19,7 @@ from steadybeat.config import ConfigError
 from steadybeat.ledger import database, nodes, pace
 from steadybeat.ledger import signals as ledger_signals
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import signals
+from steadybeat.tasks import sentry, signals  # noqa: F401 - sentry connects its own receivers
 from steadybeat.tasks.upkeep import Upkeep
 
 DISPATCH_SECONDS = 0.5

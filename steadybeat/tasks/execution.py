@@ -25,7 +25,7 @@ from steadybeat.ledger.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.ledger.spreading import NewPart
-from steadybeat.tasks import cluster_modes, escort, part_results
+from steadybeat.tasks import cluster_modes, escort, part_results, sentry
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.courier import BrokerDownError, Courier
 from steadybeat.tasks.spool import Spool
@@ -54,6 +54,7 @@ def hooks_of(job: Job) -> Hooks:
 
 def execute_run(app: Celery, claim: Claim) -> Outcome:
     executor = registry.executors[claim.job.executor]
+    sentry.run_began(claim)
     attendance = Attendance(claim)
     runner = Runner(attendance.context(), hooks_of(claim.job), attendance.interruptible)
     with escort.escorted(attendance), closing(Spool(executor, claim)) as spool:
@@ -76,7 +77,8 @@ def execute_run(app: Celery, claim: Claim) -> Outcome:
     if is_spread:
         _send(app, _record(lambda: spreading.spread(claim, outcome, lines, mapped)))
     else:
-        _record(lambda: finishing.report_outcome(claim.run, outcome, lines, progress))
+        with sentry.explaining(runner.run, outcome):
+            _record(lambda: finishing.report_outcome(claim.run, outcome, lines, progress))
     return outcome
 
 

@@ -19,7 +19,7 @@ from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runner import Runner
 from steadybeat.ledger import database, finishing, plain_tasks
 from steadybeat.ledger.claiming import Claim, Claimant
-from steadybeat.tasks import escort, execution, messages
+from steadybeat.tasks import escort, execution, messages, sentry
 from steadybeat.tasks.attendance import Attendance
 
 LEASE_POLL_SECONDS = 0.25
@@ -59,6 +59,7 @@ def _begin(request: Any) -> None:
         claim = _claim(request)
     except plain_tasks.UnrecordedError:
         return  # Its record has been pruned, which is no reason to drop the work.
+    sentry.run_began(claim)
     # Celery's own way to interrupt a task, which its tasks may already handle.
     attendance = Attendance(claim, interruption=lambda outcome: SoftTimeLimitExceeded(outcome.reason))
     attempt = _Attempt(
@@ -138,7 +139,8 @@ def _record(task: Any, state: str | None, retval: Any, **_: Any) -> None:
         report = partial(plain_tasks.report_retry, claimed, outcome, lines, retries=claimed.retries, wait=timedelta())
     else:
         report = partial(finishing.report_outcome, claimed, outcome, lines, progress)
-    database.persistently(report, purpose="record an outcome")
+    with sentry.explaining(attempt.runner.run, outcome):
+        database.persistently(report, purpose="record an outcome")
 
 
 def _outcome_of(state: str, retval: Any) -> Outcome:

@@ -1,0 +1,118 @@
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from steadybeat.cli import project
+from steadybeat.cli.failures import Failure
+from steadybeat.cli.tables import print_table
+from steadybeat.cli.terminal import counted, json_option, local_time, print_json, say
+
+if TYPE_CHECKING:
+    from steadybeat.alerts.models import Alert, Incident, Mute
+
+
+@click.group(invoke_without_command=True)
+@click.option("--job", "name", metavar="JOB", help="Show only this job's.")
+@click.option("--limit", "-n", type=click.IntRange(1, 10_000), default=20, metavar="N", help="Show the N newest.")
+@json_option
+@click.pass_context
+def command(ctx: click.Context, name: str | None, limit: int, as_json: bool) -> None:
+    """Show open incidents, mutes, and how the latest alerts were delivered."""
+    if ctx.invoked_subcommand:
+        return
+    project.open_ledger()
+    from steadybeat.alerts import history, mutes
+    from steadybeat.ledger import database
+    from steadybeat.ledger.history import get_job
+
+    job = get_job(name) if name else None
+    incidents = history.incidents(job, only_open=True)
+    alerts = history.alerts(job)[:limit]
+    muted = mutes.active(database.now()).select_related("job").order_by("until")
+    relevant = [mute for mute in muted if not job or mute.job_id in (None, job.pk)]
+    if as_json:
+        print_json(
+            {
+                "incidents": [history.incident_data(incident) for incident in incidents],
+                "mutes": [history.mute_data(mute) for mute in relevant],
+                "alerts": [history.alert_data(alert) for alert in alerts],
+            }
+        )
+        return
+    _print_incidents(incidents[:limit], incidents.count())
+    _print_mutes(relevant)
+    _print_alerts(alerts)
+    if waiting := history.undelivered().count():
+        say(f"\nNot delivered yet: {waiting:,}")
+
+
+@command.command()
+@click.argument("names", nargs=-1, metavar="[CHANNEL]...")
+def test(names: tuple[str, ...]) -> None:
+    """Send a test message to each channel. A pager is called, and resolved at once."""
+    project.celery_app()
+    from steadybeat.alerts import channels
+
+    if not (found := channels.configured()):
+        raise Failure("there is no channel; set STEADYBEAT_ALERT_URLS")
+    tried = channels.exactly(found, names, asked_by="alerts test") if names else found
+    failures = 0
+    for channel, sending in [(channel, channel.send(channels.TRIAL)) for channel in tried]:
+        error = sending.result()
+        if channel.is_pager and not error:
+            error = channel.send(channels.TRIAL._replace(is_good_news=True)).result()
+        say(f"{channel.name}: failed: {error}" if error else f"{channel.name}: sent")
+        failures += bool(error)
+    if failures:
+        raise Failure(f"{failures} of {counted(len(tried), 'channel')} failed")
+
+
+@command.command()
+@click.argument("subject", metavar="JOB")
+def resolve(subject: str) -> None:
+    """Close a job's open incident by hand."""
+    project.open_ledger()
+    from steadybeat.alerts import followup, history
+
+    found = history.incidents(only_open=True).filter(subject=subject)
+    if not (incident := next((incident for incident in found if incident.subject == subject), None)):
+        raise Failure(f'"{subject}" has no open incident')
+    followup.resolve(incident.id, actor=project.actor())
+    say(f'The incident of "{subject}" is closed. Further trouble opens a new one.')
+
+
+def _print_incidents(incidents: Iterable["Incident"], total: int) -> None:
+    rows = ([item.subject, ", ".join(item.rules), _time(item.opened_at), item.summary] for item in incidents)
+    shown = print_table(("open incident", "rules", "since"), rows)
+    if not total:
+        say("No open incidents.")
+    elif total > shown:
+        say(f"... and {total - shown:,} more")
+
+
+def _print_mutes(mutes: Iterable["Mute"]) -> None:
+    for mute in mutes:
+        subject = f'"{mute.job.name}"' if mute.job else "Everything"
+        say(f"{subject} is muted until {_time(mute.until)}, by {mute.actor}" + (mute.reason and f": {mute.reason}"))
+
+
+def _print_alerts(alerts: Iterable["Alert"]) -> None:
+    rows = []
+    for alert in alerts:
+        start = [_time(alert.created_at), alert.subject, alert.rule]
+        deliveries = alert.deliveries.all()
+        rows += [[*start, item.channel, item.state, str(item.attempts), item.last_error] for item in deliveries]
+        if not deliveries:
+            rows.append([*start, "-", alert.state, "-", ""])
+    if rows:
+        say("")
+        print_table(("alert", "about", "rule", "channel", "state", "tries"), rows)
+
+
+def _time(instant: datetime) -> str:
+    from steadybeat.ledger.defining import default_timezone
+    from steadybeat.schedules import parse_zone
+
+    return local_time(instant, parse_zone(default_timezone()))

@@ -1,0 +1,28 @@
+import click
+
+from steadybeat.cli import project
+from steadybeat.cli.terminal import local_time, say
+
+
+@click.command()
+@click.argument("name", metavar="[JOB]", required=False)
+@click.option("--all", "everything", is_flag=True, help="Mute every job, and the platform's own alerts.")
+@click.option("--for", "length", metavar="DURATION", help="How long, such as 2h.")
+@click.option("--until", metavar="TIME", help='Until when, such as "2027-01-31 09:00", in the job\'s zone.')
+@click.option("--reason", default="", help="Shown to the others on call.")
+def command(name: str | None, everything: bool, length: str | None, until: str | None, reason: str) -> None:
+    """Hold back a job's alerts for a while. What is still broken afterwards is told then."""
+    if (name is not None) == everything:
+        raise click.UsageError("give either a job or --all")
+    if (length is None) == (until is None):
+        raise click.UsageError("give either --for or --until")
+    project.open_ledger()
+    from steadybeat.alerts import mutes
+    from steadybeat.ledger import database, defining, history
+    from steadybeat.schedules import parse_duration, parse_instant, parse_zone
+
+    zone = parse_zone(defining.default_timezone()) if name is None else history.get_job(name).zone
+    end = database.now() + parse_duration(length or "") if until is None else parse_instant(until, zone)
+    mutes.mute(name, end, actor=project.actor(), reason=reason)
+    subject = "Everything" if everything else f'"{name}"'
+    say(f"{subject} is muted until {local_time(end, zone)}")

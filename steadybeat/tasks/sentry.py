@@ -1,0 +1,166 @@
+"""Reports failures and check-ins to Sentry.
+
+What to send is decided in the transaction that records a run, where the job's lock lets all processes share one
+allowance. It is sent after the commit.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from django.core import checks
+from django.db.transaction import on_commit
+from django.dispatch import receiver
+
+from steadybeat.alerts.incidents import recall, remember
+from steadybeat.alerts.rules import rules_of
+from steadybeat.config import ConfigError, text_option
+from steadybeat.executors.context import RunContext
+from steadybeat.executors.outcome import Outcome
+from steadybeat.ledger import database, finishing, nodes, pace
+from steadybeat.ledger import signals as ledger_signals
+from steadybeat.ledger.claiming import Claim
+from steadybeat.ledger.models import Job, Node, Role, Run, Status
+from steadybeat.ledger.models.run import REPLAYS
+from steadybeat.tasks import sentry_client, sentry_events, sentry_monitors, signals
+from steadybeat.tasks.upkeep import Upkeep
+
+logger = logging.getLogger(__name__)
+
+EVENT_BURST = 10
+EVENT_EVERY = timedelta(minutes=5)
+"""Once its burst is spent, a job earns one event in this time."""
+CHECK_IN_GAP = timedelta(seconds=20)
+"""Sentry takes six a minute for each monitor."""
+BEAT_CHECK_IN_SECONDS = 30
+
+_evidence: ContextVar[tuple[RunContext, Outcome] | None] = ContextVar("steadybeat_evidence", default=None)
+
+
+def run_began(claim: Claim) -> None:
+    """In the process that is about to execute a run."""
+    job, run = claim.job, claim.run
+    is_first_step = not run.retries and run.levels is None
+    try:
+        if (
+            sentry_client.connect()
+            and is_first_step
+            and _is_monitored(job, run)
+            and sentry_monitors.reports_starts(job)
+        ):
+            sentry_monitors.check_in(job.name, "in_progress", sentry_monitors.config_of(job), run.series)
+    except Exception:
+        logger.exception("Sentry was not told that a run began; the run goes on")
+
+
+@contextmanager
+def explaining(context: RunContext, outcome: Outcome) -> Iterator[None]:
+    """Around the recording of an outcome: lends its event the live exception, and the secrets to hide."""
+    token = _evidence.set((context, outcome))
+    try:
+        yield
+    finally:
+        _evidence.reset(token)
+
+
+@receiver(ledger_signals.run_finished)
+def _on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
+    if not sentry_client.is_on():
+        return
+    if finishing.counts_as_failure(job, run):
+        _report_failure(job, run, now)
+    # A slot that was missed gets no check-in, so Sentry rightly misses it too.
+    if _is_monitored(job, run) and not run.retried and run.status != Status.MISSED:
+        _report_end(job, run, now)
+
+
+@receiver(ledger_signals.job_changed)
+def _on_job_changed(job: Job, **_: Any) -> None:
+    """A monitor must not go on expecting the slots of a job that was paused, retired or rescheduled."""
+    if not (known := recall(job, "monitor")) or not sentry_client.is_on():
+        return
+    config = sentry_monitors.config_of(job) or sentry_monitors.AT_REST
+    if config != known:
+        remember(job, monitor=config)
+        _after_commit(partial(sentry_monitors.check_in, job.name, _health(job), config))
+
+
+def _report_failure(job: Job, run: Run, now: datetime) -> None:
+    spent_until = max(recall(job, "events_until") or 0, now.timestamp()) + EVENT_EVERY.total_seconds()
+    withheld = recall(job, "events_withheld") or 0
+    if spent_until > (now + EVENT_BURST * EVENT_EVERY).timestamp():
+        remember(job, events_withheld=withheld + 1)
+        return
+    remember(job, events_until=spent_until, events_withheld=None)
+    context, outcome = _evidence.get() or (None, None)
+    if context and outcome and context.id == str(run.id):
+        _after_commit(partial(sentry_events.capture_failure, job, run, withheld, outcome.exception, context.mask))
+    else:
+        _after_commit(partial(sentry_events.capture_failure, job, run, withheld))
+
+
+def _report_end(job: Job, run: Run, now: datetime) -> None:
+    if not (run.started_at and sentry_monitors.reports_starts(job)):
+        if now.timestamp() - (recall(job, "checked_in") or 0) < CHECK_IN_GAP.total_seconds():
+            return
+        remember(job, checked_in=now.timestamp())
+    config = sentry_monitors.config_of(job) or (sentry_monitors.AT_REST if recall(job, "monitor") else None)
+    remember(job, monitor=config)
+    took = now - run.started_at if run.started_at else None
+    _after_commit(partial(sentry_monitors.check_in, job.name, _health(job), config, run.series, took))
+
+
+def _health(job: Job) -> str:
+    """By the streak, so that a skipped slot neither raises nor clears anything."""
+    return "error" if job.failure_streak else "ok"
+
+
+def _is_monitored(job: Job, run: Run) -> bool:
+    return rules_of(job).sentry_monitor and run.trigger not in REPLAYS
+
+
+def _after_commit(send: Callable[[], object]) -> None:
+    on_commit(lambda: sentry_client.connect() and send(), using=database.alias(), robust=True)
+
+
+@checks.register("steadybeat")
+def _check_options(**_: Any) -> list[checks.CheckMessage]:
+    try:
+        sentry_client.check_dsn()
+    except ConfigError as error:
+        return [checks.Error(str(error), id="steadybeat.E101")]
+    return []
+
+
+@receiver(signals.worker_started)
+def _start_in_worker(**_: Any) -> None:
+    sentry_client.start(in_worker=True)
+
+
+@receiver(signals.beat_started)
+def _start_in_beat(node: Node, upkeep: Upkeep, **_: Any) -> None:
+    sentry_client.start(in_worker=False)
+    if (slug := text_option("SENTRY_BEAT_MONITOR", "steadybeat-beat")).lower() not in ("off", "false", "no"):
+        upkeep.every(pace.heartbeat().total_seconds(), _BeatMonitor(node, slug).check_in, lane="alerts")
+
+
+class _BeatMonitor:
+    def __init__(self, node: Node, slug: str) -> None:
+        self._node, self._slug = node, slug
+        self._next_check_in = 0.0
+
+    def check_in(self) -> None:
+        # Not before the first tick, by which time a host has set up its own client.
+        has_ticked = self._node.seen_at > self._node.started_at
+        if time.monotonic() < self._next_check_in or not has_ticked or not sentry_client.is_on():
+            return
+        # One beat speaks for all. One whose ticks have stalled does not count as live.
+        if nodes.live(Role.BEAT, database.now()).order_by("started_at").first() == self._node:
+            self._next_check_in = time.monotonic() + BEAT_CHECK_IN_SECONDS
+            if sentry_client.connect():
+                sentry_monitors.check_in(self._slug, "ok", sentry_monitors.BEAT)

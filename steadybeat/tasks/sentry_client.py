@@ -1,0 +1,72 @@
+"""Finds the host's Sentry client, or sets up the only one. The SDK is not loaded unless it is used."""
+
+import os
+import sys
+import threading
+from typing import Any
+
+from django.conf import settings
+
+from steadybeat.config import ConfigError
+from steadybeat.tasks import sentry_events
+
+_setting_up = threading.Lock()
+
+
+def dsn() -> str:
+    return str(getattr(settings, "SENTRY_DSN", None) or os.environ.get("SENTRY_DSN", "")).strip()
+
+
+def is_on() -> bool:
+    return _has_client() or bool(dsn())
+
+
+def check_dsn() -> None:
+    if dsn():
+        from sentry_sdk.utils import Dsn
+
+        try:
+            Dsn(dsn())
+        except ValueError:
+            raise ConfigError("SENTRY_DSN is malformed; it should be like https://KEY@sentry.example.com/1") from None
+
+
+def start(*, in_worker: bool) -> None:
+    check_dsn()
+    # A host may yet set up its own client, from one of Celery's signals. There, ours waits until it is needed.
+    if dsn() and settings.SETTINGS_MODULE == "steadybeat.config.settings":
+        connect(in_worker=in_worker)
+
+
+def connect(*, in_worker: bool = False) -> bool:
+    """Whether there is a client to send with."""
+    if dsn() and not _has_client():
+        with _setting_up:
+            if not _has_client():
+                _initialise(in_worker)
+    if is_connected := _has_client():
+        sentry_events.guard_runs()
+    return is_connected
+
+
+def _has_client() -> bool:
+    get_client = getattr(sys.modules.get("sentry_sdk"), "get_client", None)
+    return bool(get_client and get_client().is_active())
+
+
+def _initialise(in_worker: bool) -> None:
+    import sentry_sdk
+    from sentry_sdk.integrations.atexit import AtexitIntegration
+    from sentry_sdk.integrations.celery import CeleryIntegration
+    from sentry_sdk.integrations.dedupe import DedupeIntegration
+
+    integrations: list[Any] = [AtexitIntegration(lambda *_: None), DedupeIntegration()]
+    # The default integrations would send the command line, and as breadcrumbs every URL, command and query.
+    sentry_sdk.init(
+        dsn(),
+        default_integrations=False,
+        auto_enabling_integrations=False,
+        integrations=[*integrations, CeleryIntegration(propagate_traces=False)] if in_worker else integrations,
+        data_collection={"stack_frame_variables": False, "queues": False, "user_info": False},
+        transport_queue_size=1000,
+    )

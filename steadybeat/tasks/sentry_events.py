@@ -1,0 +1,87 @@
+"""A failed run as a Sentry event, without what could be secret, whatever the client's own settings."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from steadybeat.executors.capture import current_run
+from steadybeat.executors.outcome import shortened
+from steadybeat.ledger.models import Job, Run, Status
+
+Mask = Callable[[str], str]
+
+ERROR_SHOWN = 8000
+
+
+def capture_failure(
+    job: Job, run: Run, withheld: int, exception: BaseException | None = None, mask: Mask = str
+) -> None:
+    """`withheld` counts the failures since the job's last event that had none of their own."""
+    import sentry_sdk
+    from sentry_sdk.utils import event_from_exception
+
+    event: Any
+    if exception:
+        event, hint = event_from_exception(exception, mechanism={"type": "steadybeat", "handled": False})
+        if not isinstance(exception, Exception):  # The stack shows where it was stopped, and the reason says why.
+            event["exception"]["values"][-1]["value"] = run.reason
+    else:
+        kind = "RunLost" if run.status == Status.LOST else "RunFailed"
+        event, hint = {"level": "error", "exception": {"values": [{"type": kind, "value": run.reason}]}}, {}
+    with sentry_sdk.new_scope() as scope:
+        scope.set_tags({"job": job.name, "run": str(run.id), "executor": job.executor, "status": str(run.status)})
+        details = {
+            "slot": run.scheduled_for and run.scheduled_for.isoformat(),
+            "attempt": run.attempt,
+            "worker": run.worker,
+            "failures_in_a_row": job.failure_streak,
+            "failures_without_event": withheld,
+            "error": None if exception else shortened(run.error, ERROR_SHOWN),
+        }
+        scope.set_context("run", details)
+        # The innermost scope's processor has the last word, after those of the host's integrations.
+        scope.add_event_processor(partial(_finished, job.name, mask))
+        sentry_sdk.capture_event(event, hint)
+
+
+@cache
+def guard_runs() -> None:
+    """Watch the events that others raise while a body executes."""
+    from sentry_sdk.scope import global_event_processors
+
+    # Ahead of the SDK's check for duplicates, which would take a dropped event's exception for reported.
+    global_event_processors.insert(0, _during_run)
+
+
+def _during_run(event: Any, hint: Any) -> Any:
+    if not (run := current_run.get()):
+        return event
+    errors = event.get("exception", {}).get("values", ())
+    if any((error.get("mechanism") or {}).get("type") == "celery" for error in errors):
+        return None  # The task's own failure, which is reported when it is recorded.
+    event.setdefault("tags", {}).update(job=run.job_name, run=run.id)
+    return _scrubbed(event, run.mask)
+
+
+def _finished(job_name: str, mask: Mask, event: Any, hint: Any) -> Any:
+    event.update(fingerprint=["steadybeat", job_name], transaction=job_name)
+    for key in ("sys.argv", "celery-job"):
+        event.get("extra", {}).pop(key, None)
+    return _scrubbed(event, mask)
+
+
+def _scrubbed(event: Any, mask: Mask) -> Any:
+    event.pop("breadcrumbs", None)
+    for kind in ("exception", "threads"):
+        for item in event.get(kind, {}).get("values", ()):
+            for frame in (item.get("stacktrace") or {}).get("frames", ()):
+                frame.pop("vars", None)
+    return _masked(event, mask)
+
+
+def _masked(value: Any, mask: Mask) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(item, mask) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(item, mask) for item in value]
+    return mask(value) if isinstance(value, str) else value
