@@ -34,8 +34,7 @@ def follow_up() -> bool:
     if any(job_ids):
         with transaction() as txn:
             jobs = overdue.lock_jobs(txn, list(filter(None, job_ids)))
-            for job, trouble in list(overdue.findings(txn.now, jobs)):
-                incidents.report(jobs[job.pk], trouble, txn.now)
+            overdue.report(jobs, txn.now)  # A job with a run that still hangs has not recovered.
             for incident in due.filter(job_id__in=list(jobs)):
                 _follow_up(incident, jobs[incident.job_id or 0], txn.now)
     return len(job_ids) == BATCH

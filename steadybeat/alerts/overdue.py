@@ -1,6 +1,6 @@
 """Finds runs that wait or last too long. The cost follows the unfinished runs."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
@@ -52,22 +52,26 @@ class Causes:
         return f'the workers of its queue "{run.queue}" are busy'
 
 
-def sweep() -> bool:
-    """Report what has become overdue or slow. True if there is more."""
-    found = list(findings(database.now()))
-    if not found:
-        return False
-    unhealed = Incident.objects.filter(closed_at=None, successes=0).values_list("job_id", "rules")
-    told = {(job_id, rule) for job_id, rules in unhealed for rule in rules}
-    news = sorted({job.pk for job, trouble in found if (job.pk, trouble.rule) not in told})
-    if not news:
-        return False
-    with transaction() as txn:
-        jobs = lock_jobs(txn, news[:BATCH])
-        # Looked for again under the locks: a run that has just succeeded must not leave an incident behind.
-        for job, trouble in list(findings(txn.now, jobs)):
-            incidents.report(jobs[job.pk], trouble, txn.now)
-    return len(news) > BATCH
+def sweep() -> None:
+    """Report what has become overdue or slow."""
+    unhealed = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)
+    # A backlog that has been told of is not read again and again.
+    late = unhealed.filter(rules__contains=f'"{Rule.OVERDUE}"').values("job_id")
+    runs, jobs = Run.objects.exclude(status=Status.QUEUED, job_id__in=late), Job.objects.exclude(pk__in=late)
+    if not (found := {(job.pk, trouble.rule) for job, trouble in _findings(runs, jobs, database.now())}):
+        return
+    told = {(job_id, rule) for job_id, rules in unhealed.values_list("job_id", "rules") for rule in rules}
+    news = sorted({job_id for job_id, _ in found - told})
+    for at in range(0, len(news), BATCH):
+        with transaction() as txn:
+            report(lock_jobs(txn, news[at : at + BATCH]), txn.now)
+
+
+def report(locked: Mapping[int, Job], now: datetime) -> None:
+    """Looks afresh under the locks: a run that has just succeeded must not leave an incident behind."""
+    runs, jobs = Run.objects.filter(job_id__in=list(locked)), Job.objects.filter(pk__in=list(locked))
+    for job, trouble in list(_findings(runs, jobs, now)):
+        incidents.report(locked[job.pk], trouble, now)
 
 
 def lock_jobs(txn: Transaction, job_ids: Collection[int]) -> dict[int, Job]:
@@ -76,11 +80,8 @@ def lock_jobs(txn: Transaction, job_ids: Collection[int]) -> dict[int, Job]:
     return {job.pk: job for job in txn.lock(Job, where, list(job_ids), skip_locked=True)} if job_ids else {}
 
 
-def findings(now: datetime, job_ids: Collection[int] | None = None) -> Iterator[Finding]:
-    runs, jobs = Run.objects.all(), Job.objects.defer("settings", "description")
-    if job_ids is not None:
-        runs, jobs = runs.filter(job_id__in=list(job_ids)), jobs.filter(pk__in=list(job_ids))
-    causes = Causes(now)
+def _findings(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> Iterator[Finding]:
+    causes, jobs = Causes(now), jobs.defer("settings", "description")
     yield from _of_active_runs(runs, causes, now)
     yield from _of_backlogs(runs, jobs, now)
     yield from _of_unfired_slots(jobs, causes, now)

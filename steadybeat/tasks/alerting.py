@@ -29,7 +29,7 @@ ledger_signals.run_finished.connect(outcomes.on_run_finished)
 ledger_signals.job_changed.connect(outcomes.on_job_changed)
 
 
-def checked_channels() -> list[channels.Channel]:
+def _checked_channels() -> list[channels.Channel]:
     """Raises ConfigError for any alert option that is wrong."""
     platform.patience(), outbox.gathering(), outbox.rest_after(1)
     return channels.configured()
@@ -38,7 +38,7 @@ def checked_channels() -> list[channels.Channel]:
 @checks.register("steadybeat")
 def _check_options(**_: Any) -> list[checks.CheckMessage]:
     try:
-        checked_channels()
+        _checked_channels()
     except ConfigError as error:
         return [checks.Error(str(error), id="steadybeat.E100")]
     return []
@@ -52,7 +52,7 @@ def _start(node: Node, upkeep: Upkeep, **_: Any) -> None:
 class _Duties:
     def __init__(self, node: Node) -> None:
         self._node, self._pid = node, os.getpid()
-        self._channels = checked_channels()
+        self._channels = _checked_channels()
         self._dispatcher = Dispatcher(self._channels, node.pk)
         self._database_watch = DatabaseWatch(self._channels, node)
         self._is_on_duty = node.role == Role.BEAT
@@ -91,7 +91,8 @@ class _Duties:
         since = self._node.steady_since
         if _is_winding_down() or not since or database.now() - since < pace.lease():
             return False
-        return overdue.sweep() | stale.sweep()
+        overdue.sweep()
+        return stale.sweep()
 
     def _finish_sending(self) -> None:
         """A message that is left in doubt would be sent again."""

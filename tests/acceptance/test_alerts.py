@@ -1,18 +1,182 @@
-"""Alerts from real beats and workers to real HTTP and SMTP servers."""
+"""Alerts from real beats and workers to local HTTP, SMTP and Sentry servers."""
+
+import sqlite3
+import time
+from collections import Counter
+from contextlib import closing
 
 import pytest
+from django.apps import apps
 
+from steadybeat.alerts import history
+from steadybeat.alerts.models import Delivery
+from steadybeat.executors.job import parse_job
+from steadybeat.ledger import operations, saving
+from steadybeat.ledger.models import Origin
+from tests.acceptance import alert_bodies
 from tests.support import engine
-from tests.support.receivers import HttpReceiver
+from tests.support.own_servers import OwnRedis
+from tests.support.receivers import HttpReceiver, SentryReceiver, SmtpReceiver
 from tests.support.waiting import wait_for
+
+SECRET = "planted-9f3b71c2"
+CARD = "4000-planted-0002"
+OUTAGE_SECONDS = 20
+
+HOST_MODULE = """
+import os, sentry_sdk
+sentry_sdk.init(os.environ["HOST_DSN"], release="the-host")
+"""
+
+
+@pytest.fixture
+def hook(cluster):
+    with HttpReceiver() as receiver:
+        cluster.load(alert_bodies)
+        cluster.env["STEADYBEAT_ALERT_URLS"] = f"hook={receiver.url}/{SECRET}-hook"
+        cluster.env["STEADYBEAT_ALERT_GATHER_SECONDS"] = "0.2"
+        yield receiver
+
+
+@pytest.fixture
+def sentry(cluster):
+    with SentryReceiver() as receiver:
+        cluster.env.update(SENTRY_DSN=receiver.dsn, STEADYBEAT_SECRET_PASSWORD=SECRET)
+        yield receiver
+
+
+def run_leaky_jobs():
+    engine.define("leaky", "manual", "leaky", settings={"password": "${secret:PASSWORD}"})
+    engine.define("charge", "manual", "celery:alerts.charge", settings={"kwargs": {"card": CARD}})
+    return [operations.run_now(name, actor="test") for name in ("leaky", "charge")]
+
+
+def events_of(sentry, job):
+    return [event for event in sentry.items("event") if event.get("tags", {}).get("job") == job]
+
+
+def check_leaky_events(sentry, runs):
+    for run, name, function in zip(runs, ("leaky", "charge"), ("do_execute", "charge"), strict=True):
+        [event] = wait_for(lambda name=name: events_of(sentry, name))
+        assert (event["tags"]["run"], event["fingerprint"]) == (str(run.id), ["steadybeat", name])
+        assert event["exception"]["values"][-1]["stacktrace"]["frames"][-1]["function"] == function
+    assert SECRET not in sentry.everything
+    assert CARD not in sentry.everything
+
+
+def test_one_alert_at_the_first_failure_and_one_at_the_eleventh_whatever_is_down(cluster, hook, sentry):
+    with HttpReceiver() as flaky, SmtpReceiver() as mail:
+        cluster.env["STEADYBEAT_ALERT_URLS"] += f" flaky={flaky.url}/{SECRET}-flaky mail={mail.url}"
+        cluster.env["STEADYBEAT_ALERT_RECOVER_AFTER"] = "1h"
+        flaky.status = 503
+        for name, failures, section in [
+            ("twenty-five", 25, {"sentry_monitor": True}),
+            ("ten", 10, {}),
+            ("off", 25, {"enabled": False}),
+        ]:
+            engine.define(name, "delay 0.05s", "fails-then-succeeds", settings={"failures": failures}, alerts=section)
+        worker = cluster.start_worker("-l", "debug", wait=False)
+        doomed = cluster.start_beat(env={"STEADYBEAT_ALERT_GATHER_SECONDS": "600"})
+        wait_for(Delivery.objects.exists)
+        cluster.kill(doomed)
+        assert not hook.requests
+        cluster.start_beat("-l", "debug")
+        wait_for(lambda: flaky.refused)
+        back_at = time.monotonic() + OUTAGE_SECONDS
+        for name in ("twenty-five", "ten", "off"):
+            cluster.wait_for_runs(name, status="succeeded")
+            operations.pause(name, actor="test")
+
+        expected = Counter(["[failed] twenty-five", "[failing] twenty-five", "[failed] ten"])
+        wait_for(lambda: not history.undelivered().exclude(channel="flaky").exists())
+        assert Counter(hook.titles) == Counter(mail.titles) == expected
+        bodies = {payload["title"]: payload["message"] for payload in hook.payloads}
+        assert "RuntimeError: failure 1\nFailures in a row: 1\n" in bodies["[failed] twenty-five"]
+        assert "RuntimeError: failure 11\nFailures in a row: 11\n" in bodies["[failing] twenty-five"]
+        assert f"steadybeat logs {engine.runs('ten')[0].id}" in bodies["[failed] ten"]
+        assert "503" in cluster.command("alerts").stdout
+
+        # The rest of the outage is put to use.
+        for name in ("twenty-five", "ten"):
+            wait_for(lambda name=name: len(events_of(sentry, name)) == 10)
+        assert {item["monitor_slug"] for item in sentry.items("check_in")} == {"twenty-five", "steadybeat-beat"}
+        check_leaky_events(sentry, run_leaky_jobs())
+        engine.define("slow", "manual", "probe", settings={"gate": "never"}, timeout="0.2s", cancel_grace="0.2s")
+        operations.run_now("slow", actor="test")
+        [timed_out] = wait_for(lambda: events_of(sentry, "slow"))
+        assert timed_out["exception"]["values"][-1]["value"] == "timed out after 0.2s"
+        wait_for(lambda: time.monotonic() > back_at)
+        flaky.status = 200
+        wait_for(lambda: not history.undelivered().exists())
+
+    assert worker.poll() is None
+    heard = "\n".join(f"{payload['title']}\n{payload['message']}" for payload in flaky.payloads)
+    assert [heard.count(title) for title in (*expected, "[failed] leaky", "[failed] slow")] == [1] * 5
+    rows = [list(model.objects.values()) for model in apps.get_app_config("steadybeat").get_models()]
+    assert "******** was refused" in heard
+    for text in (cluster.logs(), rows, hook.payloads, heard, [str(item) for item in mail.mails], sentry.everything):
+        assert SECRET not in str(text)
 
 
 @pytest.mark.stacks("redis")
-def test_first(cluster):
-    with HttpReceiver() as hook:
-        cluster.env["STEADYBEAT_ALERT_URLS"] = hook.url
-        engine.define("bad", "delay 0.1s", "probe", settings={"fail": True})
-        cluster.start()
-        wait_for(lambda: len(hook.titles) == 2)
-        print(hook.payloads)
-        assert hook.titles == ["[failed] bad", "[failing] bad"]
+def test_500_failures_are_a_few_messages_and_a_hosts_sentry_client_leaks_nothing(cluster, hook, sentry):
+    del cluster.env["STEADYBEAT_ALERT_GATHER_SECONDS"]
+    (cluster.folder / "host.py").write_text(HOST_MODULE)
+    cluster.env.update(HOST_DSN=sentry.dsn, STEADYBEAT_MODULES=f"host,{cluster.env['STEADYBEAT_MODULES']}")
+    cluster.env["STEADYBEAT_ALERT_PLATFORM_IGNORE"] = "no-worker"
+    _, worker = cluster.start()
+    definition = {"schedule": "delay 1h", "executor": "probe", "settings": {"fail": True}}
+    runs = run_leaky_jobs()
+    check_leaky_events(sentry, runs)
+    assert [event["release"] for event in sentry.items("event")] == ["the-host"] * 2
+    wait_for(lambda: len(hook.titles) == 2)
+
+    specs = [parse_job(definition | {"name": f"job{number}"}) for number in range(500)]
+    saving.save_jobs(specs, origin=Origin.CONSOLE, actor="test")
+    wait_for(lambda: history.incidents().count() == 502, timeout=120, interval=0.25)
+    engine.define("killed", "manual", "probe", settings={"gate": "never"})
+    operations.run_now("killed", actor="test")
+    wait_for(lambda: cluster.witnessed(job="killed"))
+    cluster.kill(worker)
+    [lost] = wait_for(lambda: events_of(sentry, "killed"), interval=0.5)
+    assert (lost["tags"]["status"], history.alerts(engine.job("killed")).get().rule) == ("lost", "failed")
+    wait_for(lambda: Delivery.objects.filter(state="sent").count() == 503, timeout=120, interval=0.25)
+    assert hook.titles[2].startswith("[digest]")
+    assert len(hook.titles[2:]) <= 5
+
+
+def test_the_platform_tells_of_its_own_trouble(cluster, hook, db):
+    def hear(*titles):
+        wait_for(lambda: set(titles) <= set(hook.titles))
+
+    with OwnRedis() as broker:
+        cluster.env.update(
+            STEADYBEAT_BROKER_URL=broker.url,
+            STEADYBEAT_ALERT_PLATFORM_SECONDS="4",
+            STEADYBEAT_ALERT_RECOVER_AFTER="0",
+            STEADYBEAT_ALERT_DIGEST_SECONDS="0",
+        )
+        beat = cluster.start_beat()
+        broker.kill()
+        hear("[no-worker] workers", "[broker-down] broker")
+        broker.start()
+        cluster.start_worker(concurrency=1)
+        hear("[recovered] workers", "[recovered] broker")
+
+        # To the processes, a lock that is never released is a frozen database.
+        with closing(sqlite3.connect(db.removeprefix("sqlite:///"), timeout=30)) as freezer:
+            freezer.execute("BEGIN IMMEDIATE")
+            hear("[database-down] database")
+        hear("[recovered] database")
+
+        beat.terminate()
+        hear("[no-beat] beat")
+    assert len(hook.titles) == 7
+
+
+def test_a_bad_url_stops_start_up(cluster):
+    cluster.env["STEADYBEAT_ALERT_URLS"] = f"slak://{SECRET}"
+    for process in (cluster.start_beat(wait=False), cluster.start_worker(wait=False)):
+        assert process.wait(60) != 0
+        assert 'entry 1 ("slak"): Apprise has no service slak://' in process.log_path.read_text()
+    assert SECRET not in cluster.logs()

@@ -1,0 +1,207 @@
+"""Runs that do not start, or do not end, and parts of the platform that are away."""
+
+import pytest
+
+from steadybeat.alerts import history, platform
+from steadybeat.ledger import backfilling, nodes, operations
+from steadybeat.ledger.models import Node, Role, Status
+from steadybeat.tasks import alerting
+from tests.support import engine
+from tests.support.alerting import last_summary, options, raised  # noqa: F401
+from tests.support.clock import at
+
+
+@pytest.fixture
+def beat(clock):
+    clock.set("00:00:00.5")  # Past the slot at midnight.
+    node = Node(role=Role.BEAT, name="beat")
+    nodes.report_alive(node)
+    return node
+
+
+@pytest.fixture
+def tick_at(clock, beat):
+    def tick(time):
+        clock.set(time)
+        nodes.report_alive(beat)
+        runs = engine.tick()
+        raised()
+        return runs
+
+    return tick
+
+
+@pytest.mark.every_database
+def test_a_run_that_does_not_start_is_overdue_once_with_the_cause(clock, tick_at):
+    engine.define(schedule="0 1 * * *")
+    [run] = tick_at("01:00")
+    tick_at("01:05")
+    assert raised() == []
+    tick_at("01:05:01"), tick_at("01:30")
+    assert raised() == ["overdue"]
+    assert last_summary() == 'Not started after 5m1s: no live worker serves its queue "default"'
+    engine.execute(run)
+    tick_at("01:31")
+    assert raised() == ["overdue", "recovered"]
+
+
+def test_punctual_jobs_are_never_overdue(clock, tick_at):
+    clock.set("00:00:57")
+    engine.define("minutely", "every 60s", alerts={"overdue_after": "2s"})
+    for minute in range(1, 10):
+        [run] = tick_at(f"00:0{minute}:57")
+        engine.execute(run)
+        tick_at(f"00:{minute + 1:02}:30")
+    operations.pause("minutely", actor="test")
+    engine.define("chicago", "0 7 * * *", timezone="America/Chicago")
+    tick_at("07:30"), tick_at("11:59")
+    engine.execute(*tick_at("12:00"))
+    tick_at("12:30")
+    assert raised() == []
+
+
+def test_missed_slots_are_overdue_unless_an_operator_caused_them(clock, tick_at):
+    engine.define("missed", "0 * * * *"), engine.define("paused", "0 * * * *")
+    clock.set("03:55")
+    operations.pause("paused", actor="test")
+    tick_at("03:55")
+    assert raised() == raised("missed") == ["overdue"]
+    assert last_summary() == "2 slots missed: no beat was firing"
+
+
+@pytest.mark.every_database
+def test_slots_that_no_beat_fires_are_overdue(clock):
+    engine.define(schedule="0 1 * * *")
+    clock.set("01:06")
+    assert raised() == ["overdue"]
+    assert last_summary().endswith("no beat is ticking")
+
+
+@pytest.mark.parametrize(
+    ("fields", "start", "quiet", "loud"),
+    [
+        ({"schedule": "*/15 * * * *"}, "00:15", "00:55", "01:00"),
+        ({"schedule": "*/15 * * * *", "overlap": "queue"}, "00:15", "00:45", "01:00"),
+        ({"schedule": "every 10s"}, "00:00:10.5", "00:05:10", "00:05:11"),
+        ({"schedule": "delay 2s"}, "00:00:01", "01:00", "01:00:01"),
+        ({"schedule": "delay 2s", "alerts": {"cycle_limit": "1m"}}, "00:00:01", "00:01", "00:01:01"),
+    ],
+)
+def test_a_hung_job_does_not_go_silent(clock, beat, tick_at, fields, start, quiet, loud):
+    engine.define(**fields)
+    engine.claim(*tick_at(start))
+    while (slot := engine.job().next_run_at) and slot <= at(quiet):
+        tick_at(slot)
+    tick_at(quiet)
+    assert raised() == []
+    tick_at(loud)
+    assert raised() == ["overdue"]
+    assert "has lasted" in last_summary()
+
+
+def test_waiting_for_a_retry_or_a_backfills_turn_is_not_overdue(clock, tick_at):
+    engine.define("retrying", "0 1 * * *", retry={"attempts": 2, "delay": "1h"})
+    engine.define("replayed", "0 0 * * *")
+    engine.execute(*tick_at("01:00"), Status.FAILED)
+    backfilling.backfill("replayed", at("2026-05-20 00:00"), at("2026-05-25 00:00"), actor="test")
+    engine.claim(*tick_at("01:00:01"))
+    tick_at("01:59"), tick_at("02:00"), tick_at("02:04")
+    assert raised() == []
+    tick_at("02:06")
+    assert raised() == raised("retrying") == ["overdue"]
+
+
+def test_retries_that_block_slots_count_as_one_run(clock, tick_at):
+    engine.define(schedule="*/2 * * * *", retry={"attempts": 5, "delay": "1h"})
+    engine.execute(*tick_at("00:02"), Status.FAILED)
+    tick_at("00:04"), tick_at("00:06")
+    assert raised() == []
+    tick_at("00:08")
+    assert raised() == ["overdue"]
+
+
+def test_a_run_that_waits_for_a_lock_names_it(clock, tick_at):
+    for name in ("holder", "waiter"):
+        engine.define(name, locks=["ledger"])
+        engine.claim(operations.run_now(name, actor="test"))
+    tick_at("00:06")
+    assert raised() == raised("waiter") == ["overdue"]
+    assert last_summary().endswith('waiting for the lock "ledger"')
+
+
+@pytest.mark.every_database
+def test_a_growing_line_and_runs_that_are_only_ever_replaced_are_overdue(clock, tick_at):
+    engine.define("replaced", "* * * * *", overlap="replace")
+    queued = engine.define("queued", "* * * * *", overlap="queue")
+    claim = None
+    for minute in range(1, 15):
+        if claim and minute % 2:
+            engine.report(claim)
+        for run in tick_at(f"00:{minute:02}"):
+            claim = engine.claim(run) if run.job_id == queued.pk else claim
+    assert raised("replaced") == raised("queued") == ["overdue"]
+
+
+def test_slow_leaves_the_run_alone_and_holds_off_recovery_while_it_lasts(clock, tick_at):
+    engine.define(overlap="allow", alerts={"slow_after": "10m"})
+    slow = engine.claim(operations.run_now("job", actor="test"))
+    tick_at("00:11")
+    engine.execute(operations.run_now("job", actor="test"))
+    tick_at("00:20")
+    assert raised() == ["slow"]
+    assert engine.report(slow).status == "succeeded"
+    tick_at("00:21")
+    assert raised() == ["slow", "recovered"]
+
+
+def watch(clock, seconds, observer, *others):
+    for _ in range(seconds // 5):
+        clock.advance(seconds=5)
+        for node in (observer, *others):
+            nodes.report_alive(node)
+        platform.check(observer)
+    return raised()
+
+
+@pytest.mark.parametrize(("role", "other", "rule"), [("beat", "worker", "no-worker"), ("worker", "beat", "no-beat")])
+def test_a_role_that_is_gone_pages_but_a_cold_start_or_a_deploy_does_not(clock, role, other, rule):
+    nodes.report_alive(Node(role=other, name="yesterday's"))
+    clock.advance(days=1)
+    observer, first, second = Node(role=role, name="a"), Node(role=other, name="b"), Node(role=other, name="c")
+    watch(clock, 50, observer), watch(clock, 30, observer, first)
+    nodes.report_stopped(first)
+    watch(clock, 50, observer)
+    assert watch(clock, 10, observer, second) == []
+    assert watch(clock, 120, observer) == [rule]
+    watch(clock, 30, observer, second), watch(clock, 90, observer)
+    assert watch(clock, 30, observer, second) == [rule]
+    assert watch(clock, 40, observer, second) == [rule, "recovered"]
+
+
+def test_a_worker_that_was_told_to_stop_does_not_miss_the_beat(clock, monkeypatch):
+    worker = engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="draining"))
+    duties = alerting._Duties(worker)
+    with monkeypatch.context() as patch:
+        patch.setattr("celery.worker.state.should_stop", 0)
+        duties._check_platform()
+    assert raised() == []
+    duties._check_platform()
+    assert raised() == ["no-beat"]
+
+
+def test_the_broker_is_down_when_no_beat_reaches_it(clock, beat, options):
+    options(ALERT_PLATFORM_IGNORE="no-worker")
+    other = Node(role=Role.BEAT, name="other")
+    nodes.report_alive(beat, broker_down_since=clock.now)
+    assert watch(clock, 90, beat, other) == []
+    nodes.report_alive(other, broker_down_since=clock.now)
+    assert watch(clock, 55, beat, other) == []
+    assert watch(clock, 20, beat, other) == ["broker-down"]
+
+
+@pytest.mark.every_database
+def test_a_named_condition_notifies_only_when_it_changes(clock):
+    for active in (False, True, True, False, False, True):
+        platform.set_condition("scheduler shop", active=active, rule="vanished", summary="It is gone.")
+    assert raised("scheduler shop") == ["vanished", "recovered", "vanished"]
+    assert history.incidents(only_open=True).get().summary == "It is gone."

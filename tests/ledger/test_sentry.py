@@ -1,0 +1,119 @@
+"""Events and check-ins through a host's own client, at a local endpoint."""
+
+import pytest
+import sentry_sdk
+from sentry_sdk.integrations.stdlib import StdlibIntegration
+
+from steadybeat.alerts import channels
+from steadybeat.config import ConfigError
+from steadybeat.ledger import operations
+from steadybeat.ledger.models import Status
+from steadybeat.tasks import sentry, sentry_client, sentry_monitors
+from tests.support import engine
+from tests.support.alerting import fail, options, run_once  # noqa: F401
+from tests.support.receivers import HttpReceiver, SentryReceiver
+
+MONITORED = {"sentry_monitor": True}
+
+
+@pytest.fixture
+def sent():
+    with SentryReceiver() as receiver, sentry_sdk.isolation_scope() as scope:
+        client = sentry_sdk.Client(
+            receiver.dsn, default_integrations=False, integrations=[StdlibIntegration()], release="1"
+        )
+        scope.set_client(client)
+        yield lambda kind: client.flush(30) or receiver.items(kind)
+        client.close()
+
+
+def test_a_fast_failing_job_keeps_to_its_allowance_and_says_what_was_withheld(clock, sent):
+    engine.define(), engine.define("other")
+    fail(times=25)
+    lost = run_once(Status.LOST, "other", "worker w stopped reporting")
+    clock.advance(minutes=5)
+    fail(times=2)
+
+    events = sent("event")
+    assert [event["fingerprint"][1] for event in events] == ["job"] * 10 + ["other", "job"]
+    assert events[10]["tags"] == {"job": "other", "run": str(lost.id), "executor": "noop", "status": "lost"}
+    assert events[11]["contexts"]["run"]["failures_without_event"] == 15
+    assert sent("check_in") == []
+
+
+def test_a_run_checks_in_at_its_start_and_after_its_last_attempt(clock, sent, options):
+    options(ALERT_SENTRY_MONITOR="true")
+    engine.define("report", "0 7 * * *", timezone="America/Chicago", retry={"attempts": 2, "delay": "1s"})
+    clock.set("12:00")
+    for status in (Status.FAILED, Status.SUCCEEDED):
+        sentry.run_began(claim := engine.claim(*engine.tick()))
+        engine.report(claim, status)
+        clock.advance(seconds=1)
+
+    began, ended = sent("check_in")
+    assert (began["status"], ended["status"], began["check_in_id"]) == ("in_progress", "ok", ended["check_in_id"])
+    assert began["monitor_slug"] == "report"
+    assert began["monitor_config"]["schedule"] == {"type": "crontab", "value": "0 7 * * *"}
+    assert began["monitor_config"]["timezone"] == "America/Chicago"
+    assert sent("event") == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"schedule": "every 60s"}, 1),
+        ({"schedule": "every 90s"}, 2),
+        ({"schedule": "every 1s"}, 1),
+        ({"schedule": "delay 10m"}, 10),
+        ({"schedule": "0 15 10 ? * MON-FRI"}, "15 10 * * 1-5"),
+        ({"schedule": "0 15 10 ? * 6L"}, None),
+        ({"schedule": "every 1h", "between": "09:00-17:00"}, None),
+        ({"schedule": "0 7 * * *", "only_on": "weekdays"}, None),
+        ({"schedule": "0 7 * * *", "spread": "1h"}, None),
+        ({"schedule": "every 1 month"}, None),
+        ({"schedule": "manual"}, None),
+    ],
+)
+def test_a_monitor_never_expects_more_than_the_job_does(clock, fields, expected):
+    config = sentry_monitors.config_of(engine.define(**fields, alerts=MONITORED))
+    assert (config and config["schedule"]["value"]) == expected
+    # A job that fires at second 57 may check in during the next minute.
+    assert not config or config["checkin_margin"] >= 2
+
+
+def test_a_fast_job_stays_under_the_rate_limit(clock, sent):
+    engine.define(schedule="every 1s", alerts=MONITORED)
+    for _ in range(60):
+        clock.advance(seconds=1)
+        sentry.run_began(claim := engine.claim(*engine.tick()))
+        engine.report(claim)
+    assert [check_in["status"] for check_in in sent("check_in")] == ["ok"] * 3
+
+
+def test_skipped_slots_and_pauses_are_not_missed(clock, sent):
+    engine.define(schedule="*/15 * * * *", alerts=MONITORED)
+    clock.set("00:15"), engine.claim(*engine.tick())
+    clock.set("00:30"), engine.tick()
+    operations.pause("job", actor="test"), operations.resume("job", actor="test")
+    told = [(item["status"], item["monitor_config"]["schedule"]["value"]) for item in sent("check_in")]
+    assert told == [("ok", "*/15 * * * *"), ("ok", 10), ("ok", "*/15 * * * *")]
+
+
+def test_a_channels_url_leaves_no_breadcrumb(sent, options):
+    with HttpReceiver() as hook:
+        options(ALERT_URLS=f"{hook.url}/planted-secret")
+        assert channels.configured()[0].service.send(channels.TRIAL) == ""
+    sentry_sdk.capture_message("the host's own")
+    assert "planted-secret" not in str(sent("event")[0].get("breadcrumbs"))
+
+
+def test_similar_names_get_different_slugs():
+    slugs = [sentry_monitors.slug_of(name) for name in ("shop-poll", "shop.poll", "Shop poll", "报表", "x" * 99, "7")]
+    assert len(set(slugs)) == 6
+    assert all(slug.isascii() and len(slug) <= 50 and not slug.isdecimal() for slug in slugs)
+
+
+def test_a_malformed_dsn_is_refused(monkeypatch):
+    monkeypatch.setenv("SENTRY_DSN", "localhost/1")
+    with pytest.raises(ConfigError, match="SENTRY_DSN is malformed"):
+        sentry_client.check_dsn()

@@ -1,0 +1,64 @@
+"""Plays the alert duties of a beat by hand."""
+
+import uuid
+
+import pytest
+
+from steadybeat.alerts import channels, followup, overdue, rules, stale
+from steadybeat.alerts.dispatcher import Dispatcher
+from steadybeat.alerts.models import Alert
+from steadybeat.ledger import operations
+from steadybeat.ledger.models import Status
+from tests.support import engine
+
+
+@pytest.fixture
+def options(monkeypatch):
+    """Call it with options by name, as in `options(ALERT_FAILED="off")`."""
+
+    def set_options(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(f"STEADYBEAT_{name}", str(value))
+        rules.project_rules.cache_clear()
+
+    yield set_options
+    rules.project_rules.cache_clear()
+
+
+def run_once(status, name="job", reason="boom"):
+    return engine.execute(operations.run_now(name, actor="test"), status, reason=reason)
+
+
+def fail(name="job", times=1, reason="boom"):
+    return [run_once(Status.FAILED, name, reason) for _ in range(times)][-1]
+
+
+def succeed(name="job"):
+    return run_once(Status.SUCCEEDED, name, "")
+
+
+def raised(name=None):
+    """The rules of the alerts so far, after a round of the sweeps."""
+    overdue.sweep(), stale.sweep(), followup.follow_up()
+    alerts = Alert.objects.filter(subject=name) if name else Alert.objects.all()
+    return list(alerts.order_by("id").values_list("rule", flat=True))
+
+
+def last_summary():
+    return Alert.objects.order_by("id").last().summary
+
+
+class Sender:
+    """One process's dispatcher, for the channels that are configured now."""
+
+    def __init__(self, clock, node_id=None):
+        self.clock = clock
+        self.dispatcher = Dispatcher(channels.configured(), node_id or uuid.uuid4())
+
+    def work(self, seconds=5, step=1):
+        for _ in range(0, seconds, step):
+            followup.follow_up()
+            self.dispatcher.dispatch()
+            self.dispatcher.wait(30)
+            self.dispatcher.settle()
+            self.clock.advance(seconds=step)
