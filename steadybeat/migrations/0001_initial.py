@@ -99,7 +99,7 @@ class Migration(migrations.Migration):
             name="Incident",
             fields=[
                 ("id", models.UUIDField(help_text="Sorts by age.", primary_key=True, serialize=False)),
-                ("open_key", steadybeat.ledger.models.fields.ExactName(max_length=255, null=True, unique=True)),
+                ("open_key", models.CharField(max_length=64, null=True, unique=True)),
                 (
                     "subject",
                     models.CharField(help_text="The job's name, or the platform condition's key.", max_length=255),
