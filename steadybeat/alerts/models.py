@@ -38,7 +38,7 @@ class Incident(Row):
     """A stretch of trouble with one job, or with one part of the platform."""
 
     id = models.UUIDField(primary_key=True, help_text="Sorts by age.")
-    open_key = models.CharField(max_length=64, null=True, unique=True)
+    open_key = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 - closed ones share NULL
     job = models.ForeignKey(Job, models.DO_NOTHING, null=True, related_name="+", db_constraint=False)
     subject = models.CharField(max_length=255, help_text="The job's name, or the platform condition's key.")
     rules = JsonText(default=list, help_text="Those that have fired, in order. Each fires once.")

@@ -15,9 +15,11 @@ from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Change, Node, Role, Status
 from tests.support import engine
-from tests.support.alerting import Sender, fail, options, succeed  # noqa: F401
+from tests.support.alerting import Sender, fail, setting_options, succeed
 from tests.support.receivers import HttpReceiver
 from tests.support.waiting import wait_for
+
+options = pytest.fixture(setting_options)
 
 
 @pytest.fixture

@@ -7,8 +7,10 @@ from steadybeat.ledger import backfilling, nodes, operations
 from steadybeat.ledger.models import Node, Role, Status
 from steadybeat.tasks import alerting
 from tests.support import engine
-from tests.support.alerting import last_summary, options, raised  # noqa: F401
+from tests.support.alerting import last_summary, raised, setting_options
 from tests.support.clock import at
+
+options = pytest.fixture(setting_options)
 
 
 @pytest.fixture

@@ -12,7 +12,9 @@ from steadybeat.ledger import database, defining, operations, planning
 from steadybeat.ledger.models import Change, Job, Origin, Status
 from steadybeat.ledger.transaction import transaction
 from tests.support import engine
-from tests.support.alerting import fail, last_summary, options, raised, run_once, succeed  # noqa: F401
+from tests.support.alerting import fail, last_summary, raised, run_once, setting_options, succeed
+
+options = pytest.fixture(setting_options)
 
 
 @pytest.mark.every_database

@@ -10,8 +10,10 @@ from steadybeat.ledger import operations
 from steadybeat.ledger.models import Status
 from steadybeat.tasks import sentry, sentry_client, sentry_monitors
 from tests.support import engine
-from tests.support.alerting import fail, options, run_once  # noqa: F401
+from tests.support.alerting import fail, run_once, setting_options
 from tests.support.receivers import HttpReceiver, SentryReceiver
+
+options = pytest.fixture(setting_options)
 
 MONITORED = {"sentry_monitor": True}
 

@@ -2,8 +2,6 @@
 
 import uuid
 
-import pytest
-
 from steadybeat.alerts import channels, followup, overdue, rules, stale
 from steadybeat.alerts.dispatcher import Dispatcher
 from steadybeat.alerts.models import Alert
@@ -12,9 +10,8 @@ from steadybeat.ledger.models import Status
 from tests.support import engine
 
 
-@pytest.fixture
-def options(monkeypatch):
-    """Call it with options by name, as in `options(ALERT_FAILED="off")`."""
+def setting_options(monkeypatch):
+    """The body of a fixture that takes options by name, as in `options(ALERT_FAILED="off")`."""
 
     def set_options(**values):
         for name, value in values.items():

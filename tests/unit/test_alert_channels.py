@@ -11,8 +11,10 @@ from steadybeat.alerts import channels, messages
 from steadybeat.alerts.models import Alert
 from steadybeat.config import ConfigError
 from tests.support import servers
-from tests.support.alerting import options  # noqa: F401
+from tests.support.alerting import setting_options
 from tests.support.receivers import HttpReceiver
+
+options = pytest.fixture(setting_options)
 
 SECRET = "PlantedSecret0123456789"
 
