@@ -1,1 +1,78 @@
-"""Django system checks for settings that cannot work."""
+"""Django system checks that name a setting which cannot work."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from celery import _state
+from django import db
+from django.conf import settings
+from django.core import checks
+
+from steadybeat.config import ConfigError
+from steadybeat.ledger import database, defining, pace
+from steadybeat.ledger.models import Job
+
+_VENDORS = ("postgresql", "sqlite", "mysql")
+_JSON = {"json", "application/json"}
+
+
+@checks.register("steadybeat")
+def check_settings(**_: Any) -> list[checks.CheckMessage]:
+    return [*_django_settings(), *_database_settings(), *_celery_settings()]
+
+
+@checks.register("steadybeat", checks.Tags.database)
+def check_server(databases: Collection[str] | None = None, **_: Any) -> list[checks.CheckMessage]:
+    alias = database.primary_alias()
+    if not databases or alias not in databases or (connection := db.connections[alias]).vendor != "mysql":
+        return []
+    if not connection.features.has_select_for_update_skip_locked:
+        hint = "Use MariaDB 10.6, MySQL 8.0 or later."
+        return [checks.Error("this server cannot skip locked rows", hint=hint, id="steadybeat.E006")]
+    if not connection.features.supports_transactions:
+        hint = "Make InnoDB the default storage engine."
+        return [checks.Error("this server's tables have no transactions", hint=hint, id="steadybeat.E006")]
+    return []
+
+
+def _django_settings() -> Iterator[checks.CheckMessage]:
+    if not settings.USE_TZ:
+        message = "USE_TZ is False, so Django would store ambiguous local times."
+        yield checks.Error(message, hint="Set USE_TZ = True.", id="steadybeat.E001")
+    for read_option in pace.lease, defining.default_timezone:
+        try:
+            read_option()
+        except ConfigError as error:
+            yield checks.Error(str(error), id="steadybeat.E002")
+
+
+def _database_settings() -> Iterator[checks.CheckMessage]:
+    alias = database.primary_alias()
+    if alias not in db.connections:
+        message = f'STEADYBEAT_DATABASE_ALIAS is "{alias}", which is not in DATABASES.'
+        yield checks.Error(message, hint=f"Use one of: {', '.join(db.connections)}.", id="steadybeat.E003")
+        return
+    connection = db.connections[alias]
+    if connection.vendor not in _VENDORS:
+        message = f'The database "{alias}" uses {connection.settings_dict["ENGINE"]}, which Steadybeat cannot run on.'
+        hint = "Point STEADYBEAT_DATABASE_ALIAS at PostgreSQL, MariaDB, MySQL or SQLite."
+        yield checks.Error(message, hint=hint, id="steadybeat.E004")
+    if not db.router.allow_migrate_model(alias, Job):
+        message = f'DATABASE_ROUTERS keeps Steadybeat\'s tables out of the database "{alias}".'
+        yield checks.Error(message, hint="Set STEADYBEAT_DATABASE_ALIAS to where they are.", id="steadybeat.E005")
+
+
+def _celery_settings() -> Iterator[checks.CheckMessage]:
+    """Warnings, since test settings often have these and a project's other commands work with them."""
+    app: Any = _state.get_current_app()
+    if not app.set_as_current:  # Celery has made this one up, because the project's is not loaded.
+        return
+    if app.conf.task_always_eager:
+        message = "task_always_eager is on, so beat would execute Celery tasks itself and no worker would record them."
+        yield checks.Warning(message, hint="Turn it off wherever beat runs.", id="steadybeat.W001")
+    if not _JSON & set(app.conf.accept_content):
+        message = "accept_content lacks JSON, so workers would refuse the messages of Steadybeat's executors."
+        yield checks.Warning(message, hint='Add "json" to it.', id="steadybeat.W002")
+    if app.conf.task_protocol != 2:
+        message = "task_protocol is 1, whose messages lose the header by which workers record a task."
+        yield checks.Warning(message, hint="Use protocol 2, Celery's default.", id="steadybeat.W003")

@@ -1,1 +1,28 @@
 """The link between a django-celery-beat row and its job."""
+
+from django.db import models
+
+from steadybeat.ledger.models.base import Row
+from steadybeat.ledger.models.fields import JsonText
+from steadybeat.ledger.models.job import Job
+
+STALE = -1
+"""No row has this digest and no job this count, so it forces another look."""
+
+
+class Mirror(Row):
+    """Lock it before its job. The row may be in another database, so nothing joins the two."""
+
+    id = models.BigIntegerField(primary_key=True, help_text="That of the row.")
+    job = models.OneToOneField(Job, models.DO_NOTHING, related_name="mirror", db_constraint=False)
+    digest = models.BigIntegerField(help_text="Of the row as it was mirrored.")
+    timing = JsonText(default=list, help_text="The row's schedule, zone, start, end and one_off, as last planned.")
+    armed = models.BooleanField(default=False, db_index=True, help_text="Planned since Steadybeat took charge.")
+    one_off_slot = models.DateTimeField(null=True)
+    is_spent = models.BooleanField(default=False, help_text="A one-off row that turned out to have run already.")
+
+    # How far the row has been told of the job's runs.
+    triggered_seen = models.BigIntegerField(default=0)
+    uncounted_from = models.UUIDField(help_text="Runs with a lower id are in the row's count.")
+    last_run_at = models.DateTimeField(null=True)
+    run_count = models.BigIntegerField(default=0)

@@ -1,0 +1,55 @@
+from typing import Any
+
+import click
+
+from steadybeat.cli import project
+from steadybeat.cli.terminal import json_option, print_json, say
+
+
+@click.command()
+@click.argument("name", metavar="JOB")
+@click.argument("changes", metavar="[KEY=VALUE]...", nargs=-1)
+@json_option
+def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
+    """Show or set the policies of a periodic task's job.
+
+    For example: overlap=skip keep_runs=50 alerts.consecutive_failures=3. An empty value restores the default.
+    """
+    project.open_ledger()
+    from django.apps import apps
+
+    from steadybeat.ledger import history, mirroring
+
+    if apps.is_installed("django_celery_beat"):
+        from steadybeat.tasks.bridge import reconciling, table
+
+        # Before the switch, a row may have no job yet.
+        reconciling.mirror(list(table.rows().filter(name=name).values_list("pk", flat=True)))
+    job = history.get_job(name)
+    if changes:
+        policies = _with_changes(mirroring.policies_as_data(job.policy), changes)
+        job = mirroring.set_policies(job.name, policies, actor=project.actor(), version=job.version)
+    shown = mirroring.policies_as_data(job.policy)
+    if as_json:
+        print_json(shown)
+        return
+    for key, value in shown.items():
+        for path, each in ({f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}).items():
+            say(f"{path}={','.join(each) if isinstance(each, list) else '' if each is None else each}")
+
+
+def _with_changes(current: dict[str, Any], changes: tuple[str, ...]) -> dict[str, Any]:
+    """The keys that change, each as a whole."""
+    changed: dict[str, Any] = {}
+    for change in changes:
+        path, equals, value = change.partition("=")
+        if not equals:
+            raise click.UsageError(f'"{change}" is not KEY=VALUE; write, for example, overlap=skip')
+        key, _, inner = path.partition(".")
+        if inner:
+            section = changed.get(key, current.get(key))
+            merged = (section if isinstance(section, dict) else {}) | {inner: value}
+            changed[key] = {name: each for name, each in merged.items() if each != ""}
+        else:
+            changed[key] = value or None
+    return changed

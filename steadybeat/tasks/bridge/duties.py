@@ -1,0 +1,95 @@
+"""A Steadybeat beat's part in running django-celery-beat's rows."""
+
+import atexit
+import logging
+import os
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from django import db
+
+from steadybeat.config import ConfigError
+from steadybeat.ledger import database, mirror_charge, mirror_jobs, mirror_runs
+from steadybeat.ledger.mirror_charge import Charge
+from steadybeat.ledger.models import Node
+from steadybeat.tasks.bridge import copied_entries, reconciling, table, write_back
+from steadybeat.tasks.bridge.entries import Entries
+from steadybeat.tasks.upkeep import Upkeep
+
+logger = logging.getLogger(__name__)
+
+RECENT = timedelta(seconds=15)
+"""Longer than any firing transaction stays open."""
+
+
+def start(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> Entries:
+    """Before the first tick. Returns the entries that have no row."""
+    duties = Duties(node)
+    try:
+        others = database.persistently(lambda: duties.begin(app, entries), purpose="read periodic tasks", patience=20)
+    except db.Error as error:
+        raise ConfigError(f"cannot read django-celery-beat's tables: {database.describe(error)}") from None
+    upkeep.every(0.5, partial(_with_fresh_connection, duties.reconcile), lane="bridge")
+    upkeep.every(1, partial(_with_fresh_connection, duties.write_back), lane="bridge")
+    atexit.register(_finish, os.getpid())
+    return others
+
+
+class Duties:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._reconciler = reconciling.Reconciler()
+        self._untold: set[int] = set()
+        self._full_write_at = 0.0
+
+    def begin(self, app: Any, entries: Entries) -> Entries:
+        if self._stock_has_run_unseen(mirror_charge.current()):
+            mirror_charge.hand_back(stock_is_alive=False)
+        if not mirror_charge.take(self._node).since:
+            logger.warning("Periodic tasks wait until the stock scheduler has stopped or been silent for a lease")
+        mirror_jobs.look_again(flagged=True)  # The process that flagged one may only have lacked a package.
+        return copied_entries.refresh(app, entries)
+
+    def reconcile(self) -> bool:
+        if not mirror_charge.is_on_duty(self._node):
+            return False
+        charge = mirror_charge.current()
+        return self._reconciler.step(charge if charge.since else mirror_charge.take(self._node))
+
+    def write_back(self) -> None:
+        if not mirror_charge.is_on_duty(self._node):
+            self._full_write_at = 0
+            return
+        started = time.monotonic()
+        is_full = started >= self._full_write_at
+        due = self._untold | set(mirror_runs.rows_with_news(within=None if is_full else RECENT))
+        full_write_at, self._full_write_at = self._full_write_at, 0  # After a failure, runs may be too old to find.
+        self._untold = write_back.write(due)
+        self._full_write_at = started + reconciling.FULL_PASS_SECONDS if is_full else full_write_at
+
+    def _stock_has_run_unseen(self, charge: Charge) -> bool:
+        """A stock beat without this app announces nothing, but leaves later runs in the rows."""
+        if not charge.since or not (ours := mirror_charge.last_sign_of_charge(charge, self._node)):
+            return False
+        return table.rows().filter(last_run_at__gt=ours, last_run_at__lte=database.now()).exists()
+
+
+def _with_fresh_connection(duty: Callable[[], object]) -> object:
+    """Nothing else renews this thread's connection to rows that live in a database of their own."""
+    try:
+        return duty()
+    except db.Error:
+        db.connections[table.alias()].close()
+        raise
+
+
+def _finish(pid: int) -> None:
+    if os.getpid() == pid:
+        try:
+            with database.own_connection():
+                write_back.write_all()
+        except db.Error as error:
+            logger.warning("The last runs were not written to the periodic tasks: %s", database.describe(error))

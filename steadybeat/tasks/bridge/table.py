@@ -1,0 +1,99 @@
+"""Reads django-celery-beat's table. Digests are computed in the database, so comparing rows fetches none."""
+
+import hashlib
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from django import db
+from django.db.models import BigIntegerField, Count, F, Func, QuerySet, Sum, TextField
+from django.db.models.functions import Cast
+from django_celery_beat.models import PeriodicTask, PeriodicTasks
+
+from steadybeat.ledger import database, mirror_entries
+from steadybeat.ledger.mirror_planning import RowImage
+from steadybeat.tasks.bridge.translation import image_of
+
+PAGE = 500
+"""Rows are compared and mirrored in pages of this many consecutive ids."""
+
+_DEFINITION = (
+    *("id", "name", "task", "description", "enabled", "one_off", "start_time", "expires", "expire_seconds"),
+    *("args", "kwargs", "queue", "exchange", "routing_key", "priority", "headers"),
+    *("interval__every", "interval__period", "clocked__clocked_time"),
+    *("solar__event", "solar__latitude", "solar__longitude"),
+    *(f"crontab__{field}" for field in ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")),
+)
+_ZONE = "crontab__timezone"
+_equipped: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+class _Digest(Func):
+    """48 bits of a hash of all that defines a row, so that a page's sum fits any database's integers."""
+
+    output_field = BigIntegerField()
+
+    def as_postgresql(self, compiler: Any, connection: Any, **_: Any) -> Any:
+        template = "('x' || LEFT(MD5(ROW(%(expressions)s)::text), 12))::bit(48)::bigint"
+        return self.as_sql(compiler, connection, template=template)
+
+    def as_mysql(self, compiler: Any, connection: Any, **_: Any) -> Any:
+        template = "CAST(CONV(LEFT(SHA2(JSON_ARRAY(%(expressions)s), 224), 12), 16, 10) AS SIGNED)"
+        return self.as_sql(compiler, connection, template=template)
+
+    def as_sqlite(self, compiler: Any, connection: Any, **_: Any) -> Any:
+        connection.ensure_connection()
+        if _equipped.get(connection) is not connection.connection:
+            connection.connection.create_function("steadybeat_digest", 1, _digest_of, deterministic=True)
+            _equipped[connection] = connection.connection
+        template = "steadybeat_digest(CAST(json_array(%(expressions)s) AS BLOB))"
+        return self.as_sql(compiler, connection, template=template)
+
+
+def alias() -> str:
+    """Where rows are written, since a replica may lag. Beside the ledger, they share its connection."""
+    home = db.router.db_for_write(PeriodicTask)
+    return database.alias() if home == database.primary_alias() else home
+
+
+def rows() -> QuerySet[Any]:
+    found: QuerySet[Any] = PeriodicTask._base_manager.using(alias())
+    return found
+
+
+def last_change() -> datetime | None:
+    found: datetime | None = PeriodicTasks.objects.using(alias()).values_list("last_update", flat=True).first()
+    return found
+
+
+def digests(chosen: QuerySet[Any]) -> dict[int, int]:
+    return dict(chosen.values_list("pk", _digest()))
+
+
+def row_sums() -> dict[int, tuple[int, int]]:
+    return page_sums(rows(), _digest())
+
+
+def page_sums(chosen: QuerySet[Any], digest: Any) -> dict[int, tuple[int, int]]:
+    """By the first id of each page: how many rows it has, and the sum of their digests."""
+    page = Func(F("pk"), template=f"(%(expressions)s - %(expressions)s %%%% {PAGE})", output_field=BigIntegerField())
+    sums = chosen.order_by().annotate(page=page).values_list("page").annotate(Count("pk"), total=Sum(digest))
+    return {first: (count, total) for first, count, total in sums}
+
+
+def read(ids: Collection[int]) -> dict[int, RowImage]:
+    # As text, since the field raises on a zone that it does not know.
+    computed = {"digest": _digest(), "zone": Cast(_ZONE, TextField())}
+    found = rows().filter(pk__in=list(ids))
+    values = found.values(*_DEFINITION, "last_run_at", "total_run_count", "date_changed", **computed)
+    extra_options = mirror_entries.extra_options()
+    return {row["id"]: image_of(row, extra_options.get(row["name"], {})) for row in values}
+
+
+def _digest() -> _Digest:
+    return _Digest(*_DEFINITION, _ZONE)
+
+
+def _digest_of(definition: bytes) -> int:
+    return int.from_bytes(hashlib.blake2s(definition, digest_size=6).digest())

@@ -1,0 +1,96 @@
+"""Tells rows of their runs, with plain updates that send no signal and leave every other field alone."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django import db
+from django.db.transaction import atomic
+from django_celery_beat.models import PeriodicTask
+
+from steadybeat.ledger import database, mirror_runs
+from steadybeat.ledger.mirror_runs import News
+from steadybeat.ledger.models.mirror import Mirror
+from steadybeat.tasks.bridge import reconciling, table
+
+_LARGEST_COUNT = 2**31 - 1
+
+
+class _Stored(NamedTuple):
+    enabled: bool
+    one_off: bool
+    last_run_at: datetime | None
+    total_run_count: int
+
+
+def write_all(*, within: timedelta | None = None, wait: bool = False) -> set[int]:
+    return write(mirror_runs.rows_with_news(within=within), wait=wait)
+
+
+def write(row_ids: Collection[int], *, wait: bool = False) -> set[int]:
+    """Returns the rows that could not be told yet. Without `wait`, those that the host has locked are among them."""
+    ids, left = sorted(row_ids), set[int]()
+    for at in range(0, len(ids), table.PAGE):
+        page = ids[at : at + table.PAGE]
+        told, to_mirror = _write_page(page, wait=wait)
+        reconciling.mirror(to_mirror)
+        if edited := to_mirror - told:
+            told |= (again := _write_page(sorted(edited), wait=wait))[0]
+            reconciling.mirror(again[1])
+        left |= set(page) - told
+    return left and set(Mirror.objects.filter(pk__in=list(left)[: table.PAGE]).values_list("pk", flat=True))
+
+
+def mend(row_ids: Collection[int]) -> None:
+    """After a save: an instance that was loaded a while ago has put back the last run of that time."""
+    told = Mirror.objects.filter(pk__in=list(row_ids), armed=True).exclude(last_run_at=None)
+    if last_runs := dict(told.values_list("pk", "last_run_at")):
+        stored = table.rows().filter(pk__in=list(last_runs), enabled=True).values_list("pk", "last_run_at")
+        write([pk for pk, last_run_at in stored if not last_run_at or last_run_at < last_runs[pk]])
+
+
+def _write_page(ids: list[int], *, wait: bool) -> tuple[set[int], set[int]]:
+    """The rows that were told, and those to mirror next."""
+    with mirror_runs.news_for(ids, wait=wait) as news, atomic(table.alias(), savepoint=False):
+        locking = table.rows().filter(pk__in=list(news)).select_for_update(skip_locked=not wait).order_by("pk")
+        stored = {pk: _Stored(*values) for pk, *values in locking.values_list("pk", *_Stored._fields)}
+        spent = table.digests(table.rows().filter(pk__in=[pk for pk in stored if news[pk].is_spent]))
+        # A row that was edited after its one run may be meant to run again.
+        edited = {pk for pk, digest in spent.items() if digest != news[pk].mirror.digest}
+        updates = {pk: _updated(row, news[pk]) for pk, row in stored.items() if pk not in edited}
+        _store({pk: row for pk, row in updates.items() if row != stored[pk]})
+        for pk, row in updates.items():
+            news[pk].mark_told(row.total_run_count, was_disabled=pk in spent)
+    return set(updates), set(spent)
+
+
+def _updated(row: _Stored, news: News) -> _Stored:
+    told, last, count = news.mirror.last_run_at, row.last_run_at, row.total_run_count
+    if told and row.enabled and (not last or last < told):
+        count = max(count, news.mirror.run_count)
+        last = told if last or not _has_had_a_slot_since(told, news.mirror) else None
+    # With the rows in another database, a crash can come between the two commits.
+    if news.last_run_at and news.last_run_at != last:
+        count = min(count + news.runs, _LARGEST_COUNT)
+        last = max(last or news.last_run_at, news.last_run_at) if row.enabled else last
+    # The stock scheduler takes any count on a one-off row to mean that it is spent, and resets it when it is.
+    is_one_off = news.is_spent or (row.one_off and news.mirror.timing[4:] == [True])
+    return _Stored(row.enabled and not news.is_spent, row.one_off, last, 0 if is_one_off else count)
+
+
+def _has_had_a_slot_since(last_run_at: datetime, mirror: Mirror) -> bool:
+    """Given its old last run, the stock scheduler would make up for a slot at which the row was disabled."""
+    job = mirror.job
+    following = None if job.problem else job.timetable.next_after(last_run_at, job.anchor)
+    return following is not None and following <= database.now()
+
+
+def _store(rows: dict[int, _Stored]) -> None:
+    connection = db.connections[table.alias()]
+    name, adapt = connection.ops.quote_name(PeriodicTask._meta.db_table), connection.ops.adapt_datetimefield_value
+    if rows:
+        with connection.cursor() as cursor:
+            cursor.executemany(
+                f"UPDATE {name} SET enabled = %s, last_run_at = %s, total_run_count = %s WHERE id = %s",
+                [(row.enabled, adapt(row.last_run_at), row.total_run_count, pk) for pk, row in rows.items()],
+            )
