@@ -5,7 +5,7 @@ Until a Steadybeat beat takes charge, and whenever a stock beat is alive, the ro
 
 from datetime import datetime, timedelta
 
-from django.db.models import Max
+from django.db.models import F, Max
 from pydantic import BaseModel
 
 from steadybeat.ledger import database, nodes, pace, tables
@@ -61,7 +61,8 @@ def hand_back(*, stock_is_alive: bool) -> bool:
     with transaction() as txn:
         marker = txn.lock_marker(_CHARGE)
         was = Charge.model_validate(marker.value or {})
-        charge = Charge(earlier=was.since or was.earlier, stock_seen_at=txn.now if stock_is_alive else None)
+        earlier = was.since if was.since and was.is_settled else was.earlier
+        charge = Charge(earlier=earlier, stock_seen_at=txn.now if stock_is_alive else None)
         marker.value = charge.model_dump(mode="json")
     return _disarm() or was.since is not None
 
@@ -70,11 +71,11 @@ def report_stock_stopped() -> None:
     _change(stock_seen_at=None)
 
 
-def last_sign_of_charge(charge: Charge, beat: Node) -> datetime | None:
-    """The latest instant at which Steadybeat is known to have had the rows, before this beat started."""
+def last_sign_of_charge(charge: Charge) -> datetime | None:
+    """The latest instant at which Steadybeat is known to have had the rows. A beat that has yet to tick is no sign."""
     signs = [
         charge.since,
-        Node.objects.filter(role=Role.BEAT).exclude(pk=beat.pk).aggregate(last=Max("seen_at"))["last"],
+        Node.objects.filter(role=Role.BEAT, seen_at__gt=F("started_at")).aggregate(last=Max("seen_at"))["last"],
         Job.objects.filter(origin=Origin.BRIDGE).aggregate(last=Max("last_run_at"))["last"],
     ]
     return max(filter(None, signs), default=None)

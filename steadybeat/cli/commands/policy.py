@@ -34,7 +34,9 @@ def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
         print_json(shown)
         return
     for key, value in shown.items():
-        for path, each in ({f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}).items():
+        for path, each in (
+            {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        ).items():
             say(f"{path}={','.join(each) if isinstance(each, list) else '' if each is None else each}")
 
 

@@ -68,7 +68,7 @@ def _stored_schedule(given: Any) -> tuple[Any, str]:
         fields = dict(zip(CRON_FIELDS, entries.cron_fields(given), strict=True))
         return _found_or_made(CrontabSchedule, **fields, timezone=str(given.tz)), "crontab"
     if isinstance(given, schedules.schedule):
-        seconds = given.run_every.total_seconds()
+        seconds = given.seconds
         is_fraction = seconds != int(seconds) and seconds * 1e6 < _LARGEST_INTEGER
         every, period = (seconds * 1e6, "microseconds") if is_fraction else (seconds, "seconds")
         return _found_or_made(IntervalSchedule, every=round(every), period=period), "interval"

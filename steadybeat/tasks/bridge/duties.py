@@ -72,7 +72,7 @@ class Duties:
 
     def _stock_has_run_unseen(self, charge: Charge) -> bool:
         """A stock beat without this app announces nothing, but leaves later runs in the rows."""
-        if not charge.since or not (ours := mirror_charge.last_sign_of_charge(charge, self._node)):
+        if not charge.since or not (ours := mirror_charge.last_sign_of_charge(charge)):
             return False
         return table.rows().filter(last_run_at__gt=ours, last_run_at__lte=database.now()).exists()
 

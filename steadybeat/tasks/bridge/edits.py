@@ -16,7 +16,12 @@ from steadybeat.tasks.bridge import reconciling, table, write_back
 
 logger = logging.getLogger(__name__)
 
-_SCHEDULES = {IntervalSchedule: "interval", CrontabSchedule: "crontab", SolarSchedule: "solar", ClockedSchedule: "clocked"}
+_SCHEDULES = {
+    IntervalSchedule: "interval",
+    CrontabSchedule: "crontab",
+    SolarSchedule: "solar",
+    ClockedSchedule: "clocked",
+}
 
 
 class _Pending(threading.local):

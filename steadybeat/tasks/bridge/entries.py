@@ -43,7 +43,8 @@ def read(app: Any) -> Entries:
 
 def declare(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> None:
     translated = [spec_of(app, name, entry) for name, entry in entries.items()]
-    if translated or database.persistently(mirror_entries.jobs().exists, purpose="start beat"):
+    had_entries = database.persistently(lambda: mirror_entries.jobs().exists(), purpose="start beat")
+    if translated or had_entries:
         declare_jobs(node, upkeep, BEAT_SCHEDULE, [spec for spec, _ in translated])
     if causes := {spec.name: cause for spec, cause in translated if cause}:
         upkeep.every(pace.heartbeat().total_seconds(), partial(mirror_entries.flag, causes))
@@ -111,8 +112,9 @@ def _call(entry: Mapping[str, Any]) -> dict[str, Any]:
 def _timing(app: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
     given: Any = entry.get("schedule")
     if isinstance(given, int | float | timedelta):
-        given = schedules.maybe_schedule(given, bool(entry.get("relative")), app=app)
-    zone, start = str(vars(given).get("tz") or app.timezone) if hasattr(given, "__dict__") else "UTC", None
+        period = given if isinstance(given, timedelta) else timedelta(seconds=given)
+        given = schedules.schedule(period, bool(entry.get("relative")), app=app)
+    zone, start = str(given.tz if type(given).__name__ == "TzAwareCrontab" else app.timezone), None
     if _is_plainly(given, schedules.crontab):
         text = crontab_text(cron_fields(given))
     elif _is_plainly(given, schedules.solar):

@@ -1,4 +1,4 @@
-"""Lists, for `steadybeat check`, the rows and entries that would not run. It needs no job, so it works before the switch."""
+"""Lists, for `steadybeat check`, the rows and entries that would not run. It works before the switch too."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -68,5 +68,7 @@ def _definitions(app: Any, declared: entries.Entries) -> Iterator[tuple[str, str
             for row in table.read(ids[at : at + table.PAGE]).values():
                 yield "the periodic task", row.name, row.executor, row.problem
     for name, entry in declared.items():
-        spec, cause = entries.spec_of(app, name, {k: v for k, v in entry.items() if not has_rows or k not in entries.ROW_ONLY})
+        spec, cause = entries.spec_of(
+            app, name, {k: v for k, v in entry.items() if not has_rows or k not in entries.ROW_ONLY}
+        )
         yield "the beat_schedule entry", spec.name, spec.executor, cause

@@ -1,9 +1,9 @@
 """Finds the rows that differ from their jobs, whatever changed them."""
 
 import logging
-import time
 from collections.abc import Collection, Iterator
 from datetime import datetime
+from time import monotonic
 
 from django import db
 from django.db.models import Q
@@ -78,7 +78,7 @@ class Reconciler:
         return self._pass is not None
 
     def _begin(self, charge: Charge) -> bool:
-        started = time.monotonic()
+        started = monotonic()
         if started < self._resting_until:
             return False
         state = (charge.since, table.last_change())
@@ -86,7 +86,7 @@ class Reconciler:
             return False
         begun = reconcile(charge)
         next(begun)
-        ended = time.monotonic()
+        ended = monotonic()
         self._pass, self._seen, self._full_pass_at = begun, state, started + FULL_PASS_SECONDS
         self._resting_until = ended + min((ended - started) * REST_FACTOR, LONGEST_REST)
         return True

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from celery import current_app
-from celery.schedules import ParseException, crontab  # type: ignore[attr-defined]
+from celery.schedules import ParseException, crontab
 from django.conf import settings
 
 from steadybeat.executors.registry import CELERY_PREFIX
@@ -73,7 +73,7 @@ def crontab_text(fields: Sequence[str]) -> str:
     for name, field in zip(CRON_FIELDS, fields, strict=True):
         if field.split() != [field]:  # Spaces would shift the fields. Whether they are allowed is for Celery to say.
             try:
-                crontab(**{name: field})  # type: ignore[arg-type]
+                crontab(**{name: field})
             except (ValueError, ParseException) as error:
                 raise ValueError(f'{name} "{field}": Celery cannot read it: {error}') from None
     return "celery " + " ".join("".join(field.split()) for field in fields)

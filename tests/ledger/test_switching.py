@@ -1,0 +1,178 @@
+"""Switching from the stock scheduler and back, and what the rows are told in between."""
+
+import threading
+from datetime import timedelta
+
+import pytest
+from celery import Celery
+from django.db import connection, transaction
+from django_celery_beat.models import PeriodicTasks
+
+from steadybeat.alerts import overdue
+from steadybeat.alerts.models import Incident
+from steadybeat.ledger import database, mirror_charge, operations
+from steadybeat.tasks.bridge import write_back
+from steadybeat.tasks.bridge.duties import RECENT, Duties
+from tests.support import engine, periodic
+from tests.support.clock import at
+from tests.support.periodic import clocked, create, cron, edit, every, left_by_stock, row, switch, update
+
+pytestmark = pytest.mark.every_database
+
+
+def records(name="job"):
+    return [(run.status, run.scheduled_for, run.slot_count) for run in engine.runs(name)]
+
+
+def run_at(clock, *times):
+    for time in times:
+        clock.set(time)
+        engine.tick_and_execute()
+
+
+def test_slots_since_the_last_saved_run_are_recorded_and_intervals_keep_their_phase(clock):
+    left_by_stock(**every(1), last_run_at=at("09:57:20"), start_time=at("00:00"))
+    left_by_stock("hourly", **cron("0 * * * *"), last_run_at=at("09:00:01"))
+    left_by_stock("new", **every(1, "days"))
+    clock.set("10:00:30")
+    switch()
+    assert engine.tick() == []
+    assert (records(), records("hourly")) == ([("missed", at("09:58:20"), 3)], [("missed", at("10:00"), 1)])
+    assert "the previous scheduler may have run them" in engine.runs()[0].reason
+    next_runs = [engine.job(name).next_run_at for name in ("job", "hourly", "new")]
+    assert next_runs == [at("10:01:20"), at("11:00"), at("2026-06-02 00:00")]
+
+
+@pytest.mark.xfail(reason="alerts/outcomes.py must excuse mirror_planning.IN_DOUBT")
+def test_switch_raises_no_alert(clock):
+    left_by_stock(**every(1), last_run_at=at("09:57"))
+    clock.set("10:00")
+    switch()
+    assert not Incident.objects.exists()
+
+
+def test_nothing_fires_or_is_overdue_while_the_stock_scheduler_has_the_rows(clock):
+    create(**cron("0 * * * *"))
+    operations.pause("job", actor="me"), operations.resume("job", actor="me")
+    clock.set("05:30")
+    assert (engine.tick(), list(overdue.findings(clock.now))) == ([], [])
+    update(last_run_at=at("05:00"))
+    switch()
+    run_at(clock, "06:00")
+
+    mirror_charge.hand_back(stock_is_alive=True)
+    clock.set("09:30")
+    assert (engine.tick(), list(overdue.findings(clock.now))) == ([], [])
+    mirror_charge.hand_back(stock_is_alive=True)
+    switch()
+    assert engine.job().next_run_at is None, "the stock beat is still alive"
+    update(last_run_at=at("08:00"))
+    mirror_charge.report_stock_stopped()
+    switch()
+    run_at(clock, "09:31", "10:00")
+    assert records() == [("succeeded", at("06:00"), 1), ("missed", at("09:00"), 1), ("succeeded", at("10:00"), 1)]
+
+
+@pytest.mark.parametrize(("stock_ran", "statuses"), [(True, ["missed"]), (False, ["missed", "queued"])])
+def test_beat_tells_a_stock_scheduler_without_the_app_from_an_outage(clock, stock_ran, statuses):
+    left_by_stock(**cron("0 * * * *"))
+    switch()
+    clock.set("05:30")
+    if stock_ran:
+        update(last_run_at=at("04:00"))
+    Duties(periodic.beat()).begin(Celery(set_as_current=False), {})
+    engine.tick()
+    periodic.reconcile()
+    engine.tick()
+    assert engine.statuses() == statuses
+
+
+def test_late_clocked_row_fires_unless_a_killed_stock_beat_may_have_sent_it(clock):
+    left_by_stock("late", **clocked("09:30"))
+    left_by_stock("in doubt", **clocked("08:59"))
+    left_by_stock("spent", **clocked("08:00"), total_run_count=1)
+    clock.set("09:00")
+    mirror_charge.hand_back(stock_is_alive=True)
+    clock.set("10:00")
+    switch()
+    create("backdated", **clocked("07:00"))
+    run_at(clock, "10:00", "10:01")
+    write_back.write_all()
+    names = ("late", "in doubt", "spent", "backdated")
+    assert [engine.statuses(name) for name in names] == [["succeeded"], ["missed"], [], ["succeeded"]]
+    assert not any(row(name).enabled for name in names)
+
+
+def test_one_off_fires_once_and_again_when_it_is_enabled_again(clock):
+    switch()
+    create(**every(1), one_off=True)
+    run_at(clock, "00:01", "00:02")
+    edit(expires=at("23:00"))
+    run_at(clock, "00:03:30")
+    write_back.write_all()
+    assert (row().enabled, row().last_run_at, row().total_run_count) == (False, at("00:01"), 0)
+    edit(enabled=True)
+    run_at(clock, "00:04", "00:05")
+    assert [run.scheduled_for for run in engine.runs()] == [at("00:01"), at("00:04")]
+
+
+def test_one_off_that_was_given_a_new_time_after_its_run_stays_enabled(clock):
+    switch()
+    create(**clocked("01:00"))
+    stale = row()
+    run_at(clock, "01:00")
+    update(**clocked("02:00"))
+    write_back.write_all()
+    assert (row().enabled, row().total_run_count, engine.job().next_run_at) == (True, 0, at("02:00"))
+    run_at(clock, "02:00")
+    stale.save()
+    run_at(clock, "02:01")
+    write_back.write_all()
+    assert (len(engine.runs()), row().enabled) == (2, False)
+
+
+def test_scheduled_runs_are_written_back_and_nothing_else_is_touched(clock):
+    left_by_stock(**every(1), total_run_count=40)
+    PeriodicTasks.update_changed()
+    switch()
+    untouched = PeriodicTasks.last_change(), row().date_changed
+    stale = row()
+    run_at(clock, "00:01", "00:02")
+    clock.advance(seconds=5)
+    operations.run_now("job", actor="me")
+    update(description="edited meanwhile")
+    for _ in range(2):
+        assert write_back.write_all(within=RECENT) == set()
+        assert (row().last_run_at, row().total_run_count, row().description) == (at("00:02"), 42, "edited meanwhile")
+    assert (PeriodicTasks.last_change(), row().date_changed) == untouched
+
+    stale.save()
+    assert (row().last_run_at, row().total_run_count) == (at("00:02"), 42)
+    run_at(clock, "00:03")
+    clock.advance(seconds=30)
+    write_back.write_all()
+    assert (row().last_run_at, row().total_run_count) == (at("00:03"), 43)
+
+
+def test_row_that_the_host_has_locked_is_told_later(clock, vendor):
+    if vendor == "sqlite":
+        pytest.skip("SQLite has no row locks")
+    switch()
+    locked, _ = create(**every(1)), create("free", **every(1))
+    clock.set(engine.job().next_run_at + timedelta(seconds=1))
+    engine.tick()
+    left = []
+
+    def write():
+        with database.own_connection():
+            left.extend(write_back.write_all())
+        database.close_own_connection()
+        connection.close()
+
+    with transaction.atomic():
+        update(description="slow request")
+        (thread := threading.Thread(target=write)).start()
+        thread.join()
+    assert (left, row("free").total_run_count) == ([locked.pk], 1)
+    write_back.write(left)
+    assert (row().total_run_count, row().description) == (1, "slow request")

@@ -1,0 +1,64 @@
+"""django-celery-beat rows, and a beat's bridge duties played by hand."""
+
+from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask
+
+from steadybeat.ledger import database, mirror_charge, nodes
+from steadybeat.ledger.models import Node, Role
+from steadybeat.tasks.bridge import reconciling
+from steadybeat.tasks.bridge.translation import CRON_FIELDS
+from tests.support.clock import at
+
+
+def every(count, period="minutes"):
+    return {"interval": IntervalSchedule.objects.create(every=count, period=period)}
+
+
+def cron(text, zone="UTC"):
+    return {
+        "crontab": CrontabSchedule.objects.create(**dict(zip(CRON_FIELDS, text.split(), strict=True)), timezone=zone)
+    }
+
+
+def clocked(time):
+    return {"clocked": ClockedSchedule.objects.create(clocked_time=at(time)), "one_off": True}
+
+
+def create(name="job", **fields):
+    return PeriodicTask.objects.create(name=name, **{"task": "shop.bill"} | fields)
+
+
+def left_by_stock(name="job", **fields):
+    """A row from before Steadybeat was installed."""
+    PeriodicTask.objects.bulk_create([PeriodicTask(name=name, **{"task": "shop.bill"} | fields)])
+    update(name, date_changed=database.now())
+
+
+def row(name="job"):
+    return PeriodicTask.objects.get(name=name)
+
+
+def edit(name="job", /, **fields):
+    found = row(name)
+    for field, value in fields.items():
+        setattr(found, field, value)
+    found.save()
+
+
+def update(name="job", /, **fields):
+    PeriodicTask.objects.filter(name=name).update(**fields)
+
+
+def beat():
+    node = Node(role=Role.BEAT, name="beat")
+    nodes.report_alive(node)
+    return node
+
+
+def reconcile():
+    """Returns how many pages differed."""
+    return len(list(reconciling.reconcile(mirror_charge.current()))) - 1
+
+
+def switch():
+    mirror_charge.take(beat())
+    reconcile()
