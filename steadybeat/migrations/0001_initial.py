@@ -231,6 +231,39 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Mirror",
+            fields=[
+                ("id", models.BigIntegerField(help_text="That of the row.", primary_key=True, serialize=False)),
+                ("digest", models.BigIntegerField(help_text="Of the row as it was mirrored.")),
+                (
+                    "timing",
+                    steadybeat.ledger.models.fields.JsonText(
+                        default=list, help_text="The row's schedule, zone, start, end and one_off, as last planned."
+                    ),
+                ),
+                (
+                    "armed",
+                    models.BooleanField(
+                        db_index=True, default=False, help_text="Planned since Steadybeat took charge."
+                    ),
+                ),
+                ("one_off_slot", models.DateTimeField(null=True)),
+                (
+                    "is_spent",
+                    models.BooleanField(default=False, help_text="A one-off row that turned out to have run already."),
+                ),
+                ("triggered_seen", models.BigIntegerField(default=0)),
+                ("uncounted_from", models.UUIDField(help_text="Runs with a lower id are in the row's count.")),
+                ("last_run_at", models.DateTimeField(null=True)),
+                ("run_count", models.BigIntegerField(default=0)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Mute",
             fields=[
                 ("key", models.CharField(max_length=30, primary_key=True, serialize=False)),
@@ -615,6 +648,16 @@ class Migration(migrations.Migration):
                 null=True,
                 on_delete=django.db.models.deletion.DO_NOTHING,
                 related_name="+",
+                to="steadybeat.job",
+            ),
+        ),
+        migrations.AddField(
+            model_name="mirror",
+            name="job",
+            field=models.OneToOneField(
+                db_constraint=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="mirror",
                 to="steadybeat.job",
             ),
         ),
