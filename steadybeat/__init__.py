@@ -2,10 +2,14 @@
 
 from datetime import UTC, datetime
 
-from steadybeat import schedules
+from steadybeat import schedules, signals
 from steadybeat.executors import Executor, RunContext
+from steadybeat.executors.scheduler import Scheduler
+from steadybeat.executors.scheduler_service import schedulers
+from steadybeat.executors.task import Task
+from steadybeat.executors.task_timing import SchedulerError
 
-__all__ = ["Executor", "RunContext", "preview"]
+__all__ = ["Executor", "RunContext", "Scheduler", "SchedulerError", "Task", "preview", "schedulers", "signals"]
 
 
 def preview(schedule: str, *, timezone: str = "UTC", after: datetime | None = None, count: int = 10) -> list[datetime]:

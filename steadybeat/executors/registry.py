@@ -1,6 +1,8 @@
 """The executors that this process has loaded."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from steadybeat.executors.contract import Executor, class_path
 from steadybeat.executors.fields import suggestion
@@ -8,6 +10,8 @@ from steadybeat.executors.runner import Hooks
 
 CELERY_PREFIX = "celery:"
 """Marks a job's executor as a plain Celery task."""
+
+_borrowed: ContextVar[type[Executor] | None] = ContextVar("steadybeat_borrowed_executor", default=None)
 
 
 class LoadError(Exception):
@@ -22,20 +26,27 @@ class Registry:
         self.celery_tasks: Callable[[], Collection[str]] = tuple
 
     def register(self, executor: type[Executor]) -> None:
-        if not isinstance(executor.type, str) or not executor.type.strip():
-            raise LoadError(f'{class_path(executor)} needs a type, such as type = "{executor.__name__.lower()}"')
-        if executor.execute is Executor.execute and executor.do_execute is Executor.do_execute:
-            raise LoadError(f"{class_path(executor)} must define do_execute or execute")
-        if executor.Settings and not hasattr(executor.Settings, "model_validate"):
-            raise LoadError(f"{class_path(executor)}.Settings must be a pydantic BaseModel")
+        _check(executor)
         first = self.executors.setdefault(executor.type, executor)
         if first is not executor:
             raise LoadError(
                 f'two executors have the type "{executor.type}": {class_path(first)} and {class_path(executor)}'
             )
 
+    @contextmanager
+    def borrowing(self, executor: type[Executor]) -> Iterator[None]:
+        """Know an executor while a job is checked against it, without registering it."""
+        _check(executor)
+        token = _borrowed.set(executor)
+        try:
+            yield
+        finally:
+            _borrowed.reset(token)
+
     def find(self, name: str) -> type[Executor] | None:
         """The executor of this type or class path. Nothing is imported, so a job cannot name arbitrary code."""
+        if (borrowed := _borrowed.get()) and borrowed.type == name:
+            return borrowed
         return self.executors.get(name) or next(
             (executor for executor in self.executors.values() if class_path(executor) == name), None
         )
@@ -50,6 +61,15 @@ class Registry:
             return CELERY_PREFIX + name
         hint = suggestion(name, [*self.executors, *self.celery_tasks()])
         raise ValueError(f'no executor "{name}"{hint or "; load its module with STEADYBEAT_MODULES"}')
+
+
+def _check(executor: type[Executor]) -> None:
+    if not isinstance(executor.type, str) or not executor.type.strip():
+        raise LoadError(f'{class_path(executor)} needs a type, such as type = "{executor.__name__.lower()}"')
+    if executor.execute is Executor.execute and executor.do_execute is Executor.do_execute:
+        raise LoadError(f"{class_path(executor)} must define do_execute or execute")
+    if executor.Settings and not hasattr(executor.Settings, "model_validate"):
+        raise LoadError(f"{class_path(executor)}.Settings must be a pydantic BaseModel")
 
 
 registry = Registry()

@@ -87,8 +87,7 @@ class Runner:
         for callback in self.hooks.after:
             result = undisturbed.call(partial(callback, self.run, outcome))
             if result.status is not Status.SUCCEEDED:
-                logger.error("A callback of %s failed: %s", self.run.job_name, result.reason)
-                self.run.note(f"A callback failed: {result.error or result.reason}", logging.ERROR)
+                report_failed_callback(self.run, result)
 
     def _prepare_settings(self, executor: type[Executor]) -> None:
         self.run.settings = resolve_secrets(self.run.settings, self.run.mask)
@@ -109,3 +108,8 @@ class Runner:
         except BaseException as error:  # sys.exit() and asyncio's CancelledError fail the run too.
             outcome = Outcome.of_error(error)
         return outcome and outcome.storable(self.run.mask)
+
+
+def report_failed_callback(run: RunContext, failure: Outcome) -> None:
+    logger.error("A callback of %s failed: %s", run.job_name, failure.reason)
+    run.note(f"A callback failed: {failure.error or failure.reason}", logging.ERROR)

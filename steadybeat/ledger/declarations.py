@@ -4,12 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
+from uuid import UUID
 
+from steadybeat.executors.scheduler import RESERVED_NAME
 from steadybeat.ledger import pace
 from steadybeat.ledger.models import Node
 from steadybeat.ledger.models.declaration import Edition, Owner
 
-BEAT_SCHEDULE = "beat_schedule"
+BEAT_SCHEDULE = RESERVED_NAME
 """The owner of the entries in Celery's `beat_schedule`."""
 
 
@@ -22,13 +24,13 @@ class Standing:
     removed_at: datetime | None
     editions: frozenset[int]
     """Those in force; none if no live beat declares the owner."""
-    beats: frozenset[object]
+    beats: frozenset[UUID]
     """The keys of the live beats that declare it."""
 
 
 class _Declarer(NamedTuple):
     edition: int
-    id: object
+    id: UUID
     started_at: datetime
     seen_at: datetime
     stopped_at: datetime | None
@@ -52,7 +54,7 @@ def job_names(editions: frozenset[int]) -> dict[int, set[str]]:
 
 def _in_force(
     declarers: list[_Declarer], now: datetime, observer: Node | None
-) -> tuple[frozenset[int], frozenset[object]]:
+) -> tuple[frozenset[int], frozenset[UUID]]:
     lately = now - pace.lease()
     live = [
         beat

@@ -1,0 +1,84 @@
+"""Callbacks, which take as many of the offered arguments as they like, and the signals of all schedulers."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from steadybeat.executors.context import RunContext
+from steadybeat.executors.contract import awaited
+from steadybeat.executors.outcome import Outcome
+from steadybeat.executors.runner import report_failed_callback
+
+logger = logging.getLogger(__name__)
+
+Callback = Callable[..., Any]
+C = TypeVar("C", bound=Callback)
+
+
+def adapted(callback: Callback, *offered: str) -> Callback:
+    """A function of all the offered arguments. Raises TypeError if the callback needs others."""
+    if not callable(callback):
+        raise TypeError(f"a callback must be a function, not {callback!r}; pass it without calling it")
+    try:
+        signature = inspect.signature(callback)
+    except ValueError:  # Some built-in functions have none.
+        return lambda *_: callback()
+    count = _arguments_taken(signature, offered)
+    try:
+        signature.bind(*offered[:count])
+    except TypeError as error:
+        name = getattr(callback, "__name__", "the callback")
+        raise TypeError(f"{name} can be given ({', '.join(offered)}) or fewer: {error}") from None
+    return lambda *arguments: callback(*arguments[:count])
+
+
+def call_harmlessly(callback: Callback, subject: Any, *details: Any) -> None:
+    """Call it with a run or a scheduler, and log whatever it raises."""
+    try:
+        awaited(callback(subject, *details))
+    except (Exception, SystemExit) as error:
+        if isinstance(subject, RunContext):
+            report_failed_callback(subject, Outcome.of_error(error).storable(subject.mask))
+        else:
+            logger.exception('A hook of the scheduler "%s" failed', subject.name)
+
+
+class Signal:
+    def __init__(self, *arguments: str) -> None:
+        self._arguments = arguments
+        self._receivers: list[tuple[Callback, Callback]] = []
+
+    def connect(self, receiver: C) -> C:
+        """Also a decorator. Receivers are called in the order of connecting, each once."""
+        if all(known != receiver for known, _ in self._receivers):
+            self._receivers = [*self._receivers, (receiver, adapted(receiver, *self._arguments))]
+        return receiver
+
+    def disconnect(self, receiver: Callback) -> None:
+        self._receivers = [pair for pair in self._receivers if pair[0] != receiver]
+
+    def send(self, subject: Any, *details: Any) -> None:
+        for _, receiver in self._receivers:
+            call_harmlessly(receiver, subject, *details)
+
+
+before_any_task = Signal("run")
+after_any_task = Signal("run", "outcome")
+on_any_success = Signal("run", "output")
+on_any_error = Signal("run", "error")
+scheduler_startup = Signal("scheduler")
+scheduler_shutdown = Signal("scheduler")
+
+
+def _arguments_taken(signature: inspect.Signature, offered: tuple[str, ...]) -> int:
+    count = 0
+    for parameter, name in zip(signature.parameters.values(), offered, strict=False):
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return len(offered)
+        # In `lambda region=region: ...`, the default is the point.
+        keeps_default = parameter.default is not parameter.empty and parameter.name != name
+        if keeps_default or parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
+            break
+        count += 1
+    return count

@@ -1,0 +1,215 @@
+"""Takes a run through the same steps as a worker does, here and now, with no database or broker."""
+
+import copy
+import json
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from itertools import count
+from typing import Any, NamedTuple
+
+from steadybeat.executors.context import RunContext, Shard
+from steadybeat.executors.contract import Executor
+from steadybeat.executors.job import JobSpec
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.parts import PART_LIMIT, MapError, PartResult, encoded_items, gathered
+from steadybeat.executors.policy import Retry
+from steadybeat.executors.runner import NO_HOOKS, Hooks, Runner
+
+ATTEMPT_LIMIT = 100
+"""Unlimited retries end here, or a test of a body that always fails would not."""
+WORKER = "in-process"
+
+
+@dataclass(frozen=True)
+class RunResult:
+    status: Status
+    output: Any
+    reason: str
+    """One line on why it did not succeed."""
+    error: str
+    """The whole error, with its traceback."""
+    exception: BaseException | None = field(repr=False)
+    notes: list[str]
+    progress: dict[str, Any] | None
+    """The last `done`, `total` and `message`."""
+    levels: list[dict[str, Any]]
+    """For each level of parts, its `name` and how many `succeeded` and `failed` of the `total`."""
+    parts: list[PartResult] = field(repr=False)
+    attempt: int
+
+
+def attempts(
+    executor: type[Executor],
+    spec: JobSpec,
+    hooks: Hooks,
+    slot: datetime,
+    first: int = 1,
+    last_success_at: datetime | None = None,
+) -> Iterator[RunResult]:
+    """The attempts that the job's retry policy gives one slot. Each runs when it is asked for."""
+    for attempt in count(first):
+        result = _Run(executor, spec, hooks, slot, attempt, last_success_at).execute()
+        yield result
+        if not _is_retried(spec.retry, result.status, attempt):
+            return
+
+
+def _is_retried(retry: Retry, status: Status, attempt: int) -> bool:
+    return status is Status.FAILED and attempt < ATTEMPT_LIMIT and retry.wait_after(attempt) is not None
+
+
+class _Part(NamedTuple):
+    level: str
+    depth: int
+    item_json: str
+
+
+@dataclass
+class _Host:
+    """Of one step: the body, an attempt of a part, or reduce."""
+
+    run: "_Run"
+    part: _Part | None = None
+    mapped: list[tuple[str, list[_Part]]] | None = None
+    cancelled: bool = False
+
+    def note(self, text: str, level: int) -> None:
+        self.run.notes.append(text)
+
+    def progress(self, done: float, total: float | None, message: str) -> None:
+        if not self.part:
+            self.run.progress = {"done": done, "total": total, "message": message}
+
+    def map(self, level: str, items: Iterable[Any]) -> int:
+        if self.mapped is None:
+            raise MapError("run.map works in an executor's body and its parts, not in reduce or a callback")
+        depth = self.part.depth + 1 if self.part else 1
+        room = PART_LIMIT - self.run.totals.total() - sum(len(parts) for _, parts in self.mapped)
+        texts = encoded_items(self.run.executor, level, items, depth=depth, room=room)
+        parts = [_Part(level, depth, text) for text in texts]
+        self.mapped.append((level, parts))
+        return len(parts)
+
+    def mapping(self, body: Callable[[], Outcome]) -> Outcome:
+        """What a body maps counts only if it succeeds."""
+        self.mapped = []
+        outcome = body()
+        mapped, self.mapped = self.mapped, None
+        for level, parts in mapped if outcome.status is Status.SUCCEEDED else ():
+            self.run.add_parts(level, parts)
+        return outcome
+
+
+@dataclass
+class _Run:
+    executor: type[Executor]
+    spec: JobSpec
+    hooks: Hooks
+    slot: datetime
+    attempt: int
+    last_success_at: datetime | None
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    notes: list[str] = field(default_factory=list)
+    progress: dict[str, Any] | None = None
+    totals: Counter[str] = field(default_factory=Counter)
+    waiting: deque[_Part] = field(default_factory=deque)
+    results: list[PartResult] = field(default_factory=list)
+
+    def execute(self) -> RunResult:
+        host = _Host(self)
+        runner = self._runner(host, self.attempt, self.hooks)
+        if refusal := runner.begin(self.executor):
+            outcome = refusal
+        elif self.spec.broadcast or self.spec.shards:
+            outcome = self._add_shards()
+        else:
+            outcome = host.mapping(lambda: runner.execute(self.executor))
+        if self.totals:
+            while self.waiting:
+                self.results.append(self._execute_part(self.waiting.popleft()))
+            # On a cluster, another process takes over here.
+            runner = self._runner(host, self.attempt, self.hooks)
+            outcome = self._reduce(runner, outcome.output)
+        runner.end(outcome)
+        return RunResult(
+            **vars(outcome),
+            notes=self.notes,
+            progress=self.progress,
+            levels=self._levels(),
+            parts=self.results,
+            attempt=self.attempt,
+        )
+
+    def add_parts(self, level: str, parts: list[_Part]) -> None:
+        self.totals[level] += len(parts)
+        self.waiting += parts
+
+    def _runner(self, host: _Host, attempt: int, hooks: Hooks = NO_HOOKS, shard: Shard | None = None) -> Runner:
+        context = RunContext(
+            id=self.id,
+            job_name=self.spec.name,
+            settings=copy.deepcopy(self.spec.settings),
+            scheduled_for=self.slot.astimezone(self.spec.timetable.zone),
+            attempt=attempt,
+            idempotency_key=str(uuid.uuid5(uuid.NAMESPACE_URL, f"{self.spec.name}:{self.slot.isoformat()}")),
+            last_success_at=self.last_success_at,
+            shard=shard,
+            host=host,
+        )
+        return Runner(context, hooks)
+
+    def _add_shards(self) -> Outcome:
+        shards = self.spec.shards
+        parameters = [None] * shards if isinstance(shards, int) else shards or [WORKER]
+        level = "shards" if shards else "workers"
+        items = (asdict(Shard(index, len(parameters), value)) for index, value in enumerate(parameters))
+        self.add_parts(level, [_Part(level, 0, json.dumps(item)) for item in items])
+        return Outcome(Status.SUCCEEDED)
+
+    def _execute_part(self, part: _Part) -> PartResult:
+        for attempt in count(1):
+            outcome = self._attempt_part(part, attempt)
+            if not _is_retried(self.spec.parts.retry, outcome.status, attempt):
+                break
+        error = outcome.error or outcome.reason or None
+        return PartResult(part.level, outcome.status, outcome.output, error, json.loads(part.item_json), WORKER)
+
+    def _attempt_part(self, part: _Part, attempt: int) -> Outcome:
+        host, item = _Host(self, part), json.loads(part.item_json)
+        runner = self._runner(host, attempt, shard=None if part.depth else Shard(**item))
+
+        def body() -> Outcome:
+            if not part.depth:
+                return runner.execute(self.executor)
+            return runner.call(lambda: getattr(self.executor(), part.level)(runner.run, item))
+
+        return runner.prepare(self.executor) or host.mapping(body)
+
+    def _reduce(self, runner: Runner, output: Any) -> Outcome:
+        def reduce() -> Any:
+            if hasattr(self.executor, "reduce"):
+                return self.executor().reduce(runner.run, iter(self.results))  # type: ignore[attr-defined]
+            own = [result for result in self.results if result.level in ("shards", "workers")]
+            if self.spec.broadcast:
+                return [{"worker": WORKER, "status": result.status, "output": result.output} for result in own]
+            return [result.output for result in own] if self.spec.shards else output
+
+        reduced = runner.prepare(self.executor) or runner.call(reduce)
+        failures = (result for result in self.results if result.status is Status.FAILED)
+        first_error = next((f'The first part to fail, in "{part.level}":\n{part.error}' for part in failures), "")
+        return gathered(reduced, self._levels(), first_error).storable()
+
+    def _levels(self) -> list[dict[str, Any]]:
+        ended = Counter((result.level, result.status) for result in self.results)
+        return [
+            {
+                "name": level,
+                "total": total,
+                "succeeded": ended[level, Status.SUCCEEDED],
+                "failed": ended[level, Status.FAILED],
+            }
+            for level, total in self.totals.items()
+        ]

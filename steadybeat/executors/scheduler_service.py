@@ -1,0 +1,119 @@
+"""The schedulers that this process has."""
+
+import inspect
+import threading
+import traceback
+from collections.abc import Iterable, Iterator
+
+from steadybeat.executors import callbacks, loading
+from steadybeat.executors.contract import class_path
+from steadybeat.executors.fields import suggestion
+from steadybeat.executors.scheduler import Scheduler
+from steadybeat.executors.task import Task
+from steadybeat.executors.task_timing import SchedulerError
+
+
+class SchedulerService:
+    def __init__(self) -> None:
+        self._schedulers: dict[str, Scheduler] = {}
+        self._classes_seen: set[type[Scheduler]] = set()
+        self._started: set[str] = set()
+        self._turn = threading.RLock()
+
+    def __iter__(self) -> Iterator[Scheduler]:
+        return iter(self.list())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._schedulers
+
+    def register(self, scheduler: Scheduler | type[Scheduler]) -> Scheduler:
+        """Configure a scheduler and add it. Classes in loaded modules are registered without this."""
+        instance = configured(scheduler)
+        if first := self._schedulers.get(instance.name):
+            paths = f"{class_path(type(first))} and {class_path(type(instance))}"
+            raise SchedulerError(f'two schedulers are named "{instance.name}": {paths}')
+        self._schedulers[instance.name] = instance
+        self._classes_seen.add(type(instance))
+        instance.is_registered = True
+        return instance
+
+    def get(self, name: str) -> Scheduler:
+        if name not in self._schedulers:
+            raise self._unknown(name)
+        return self._schedulers[name]
+
+    def remove(self, name: str) -> None:
+        """Retire its jobs and shut it down, on every worker. A beat that starts with it later brings them back."""
+        if not Task.ledger.retire(name) and name not in self._schedulers:
+            raise self._unknown(name)
+        if scheduler := self._schedulers.get(name):
+            self.shut_down(name)
+            for task in scheduler.tasks:
+                task.uninstall()
+            scheduler.is_registered = False
+            del self._schedulers[name]
+
+    def load(self, sources: Iterable[object]) -> None:
+        """Register the classes that the sources have, then check and install every task. Raises SchedulerError."""
+        for kind in loading.subclasses_in(sources, Scheduler):
+            is_base_class = not kind.name and (
+                kind.__subclasses__() or inspect.isabstract(kind) or kind.configure is Scheduler.configure
+            )
+            if not is_base_class and kind not in self._classes_seen:
+                self.register(kind)
+        for scheduler in self:
+            for task in scheduler.tasks:
+                task.install()
+        for scheduler in self:
+            scheduler.specs()
+
+    def start_up(self, name: str) -> None:
+        """Call the start-up hook and signal, unless it has started."""
+        with self._turn:
+            if name in self._schedulers and name not in self._started:
+                self._started.add(name)
+                start_up(self.get(name))
+
+    def shut_down(self, name: str) -> None:
+        """Call the shutdown hook and signal, if it has started."""
+        with self._turn:
+            if name in self._started:
+                self._started.remove(name)
+                shut_down(self.get(name))
+
+    def list(self) -> list[Scheduler]:
+        """In the order of registering."""
+        return [*self._schedulers.values()]
+
+    def _unknown(self, name: str) -> LookupError:
+        return LookupError(f'no scheduler named "{name}"{suggestion(name, self._schedulers)}')
+
+
+def configured(scheduler: Scheduler | type[Scheduler]) -> Scheduler:
+    """An instance that has its tasks. Raises SchedulerError, with the place in the user's code."""
+    kind = scheduler if isinstance(scheduler, type) else type(scheduler)
+    try:
+        instance = scheduler() if isinstance(scheduler, type) else scheduler
+        instance.check_name()
+        if not instance.tasks:
+            instance.configure()
+    except SchedulerError:
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = "" if frame.filename == __file__ else f" ({frame.filename}, line {frame.lineno})"
+        raise SchedulerError(f"cannot configure {class_path(kind)}: {type(error).__name__}: {error}{place}") from error
+    return instance
+
+
+def start_up(scheduler: Scheduler) -> None:
+    callbacks.call_harmlessly(lambda _: scheduler.on_startup(), scheduler)
+    callbacks.scheduler_startup.send(scheduler)
+
+
+def shut_down(scheduler: Scheduler) -> None:
+    callbacks.call_harmlessly(lambda _: scheduler.on_shutdown(), scheduler)
+    callbacks.scheduler_shutdown.send(scheduler)
+
+
+schedulers = SchedulerService()

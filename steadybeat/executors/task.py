@@ -1,0 +1,232 @@
+"""One task of a scheduler: what it calls, its callbacks, and running it in process."""
+
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from typing import TYPE_CHECKING, Any, Self
+
+from steadybeat.executors import callbacks, in_process, task_viability
+from steadybeat.executors.callbacks import Callback
+from steadybeat.executors.context import RunContext
+from steadybeat.executors.contract import Executor
+from steadybeat.executors.in_process import RunResult
+from steadybeat.executors.job import JobSpec, parse_job, timing_problem
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.registry import LoadError, registry
+from steadybeat.executors.runner import Hooks
+from steadybeat.executors.task_bodies import FUNCTION_PREFIX, Body, body_of, generated_executor
+from steadybeat.executors.task_policies import TaskPolicies
+from steadybeat.schedules import ScheduleError, Timetable, parse_instant
+
+if TYPE_CHECKING:
+    from steadybeat.executors.scheduler import Scheduler
+
+_ANY_BODY = Body(FUNCTION_PREFIX, executor=generated_executor(FUNCTION_PREFIX, lambda run: None))
+
+
+class RunError(Exception):
+    """The `error` of a run that raised none itself: it timed out, gave the verdict, or one of its parts failed."""
+
+
+@dataclass(frozen=True)
+class TaskStats:
+    last_run_at: datetime | None = None
+    last_status: Status | None = None
+    next_run_at: datetime | None = None
+    triggered: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+
+class Ledger:
+    """What schedulers ask of the ledger. This one stands for none; an installed app puts its own in place."""
+
+    def default_timezone(self) -> str:
+        return os.environ.get("STEADYBEAT_TIMEZONE") or "UTC"
+
+    def stats(self, job_name: str) -> TaskStats | None:
+        return None
+
+    def retire(self, scheduler_name: str) -> bool:
+        """False if it knows of no such scheduler."""
+        return False
+
+
+class Task(TaskPolicies):
+    """Every method that declares something returns the task, so that calls chain in any order."""
+
+    ledger = Ledger()
+
+    def __init__(self, scheduler: "Scheduler", name: str) -> None:
+        super().__init__(f'scheduler "{scheduler.name}", task "{name}"')
+        self.scheduler = scheduler
+        self.name = name
+        self.job_name = f"{scheduler.name}.{name}"
+        self._body: Body | None = None
+        self._callbacks: dict[str, list[Callback]] = {}
+        self._own_stats = TaskStats()
+        self._last_success_at: datetime | None = None
+
+    def __repr__(self) -> str:
+        return f"<Task {self.job_name}>"
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self._fields.get("enabled", True))
+
+    def call(self, target: Callable[..., Any] | type[Executor] | str, /, *args: Any, **kwargs: Any) -> Self:
+        """A function or a Celery task with its arguments, or an executor with its settings."""
+        if self._body:
+            raise self._error("it calls something already; use a second task")
+        try:
+            self._body = body_of(self.job_name, target, args, kwargs)
+        except TypeError as error:
+            raise self._error(error) from None
+        return self
+
+    def when(self, predicate: Callback) -> Self:
+        """Asked on the worker. If it is false, the run is recorded as skipped."""
+        return self._add_callback("when", predicate)
+
+    def before(self, callback: Callback) -> Self:
+        """If it raises, the run fails and the body does not start."""
+        return self._add_callback("before", callback)
+
+    def on_success(self, callback: Callback) -> Self:
+        return self._add_callback("on_success", callback, "output")
+
+    def on_failure(self, callback: Callback) -> Self:
+        return self._add_callback("on_failure", callback, "error")
+
+    def after(self, callback: Callback) -> Self:
+        """Called last, however the run ended."""
+        return self._add_callback("after", callback, "outcome")
+
+    def run(self, *, scheduled_for: str | date | None = None, attempt: int = 1, retry: bool = False) -> RunResult:
+        """Run the body and its callbacks in this process. With `retry`, follow the retry policy without its waits."""
+        body = self._required_body()
+        if not (executor := body.executor or registry.find(body.name)):
+            raise self._error(f'only the name "{body.name}" is known here; pass the class or task to run it in process')
+        spec = self._parse(body)
+        slot = parse_instant(scheduled_for or datetime.now(UTC), spec.timetable.zone)
+        for result in in_process.attempts(executor, spec, self.hooks(), slot, attempt, self._last_success_at):
+            self._count(result, slot)
+            if not retry:
+                break
+        return result
+
+    def next_runs(self, count: int = 10, *, after: str | date | None = None) -> list[datetime]:
+        """The slots strictly later than `after` (default: now), in the task's zone, were it first deployed then."""
+        timetable = self.timetable()
+        instant = parse_instant(after or datetime.now(UTC), timetable.zone)
+        return timetable.upcoming(instant, count) if self.enabled else []
+
+    def stats(self) -> TaskStats:
+        """From the ledger; from `run()` if there is none, or if this is an unregistered copy that has run."""
+        is_under_test = self._own_stats.triggered and not self.scheduler.is_registered
+        if not is_under_test and (recorded := self.ledger.stats(self.job_name)):
+            return recorded
+        upcoming = self.next_runs(1) if "schedule" in self._fields else []
+        return replace(self._own_stats, next_run_at=next(iter(upcoming), None))
+
+    def spec(self) -> JobSpec:
+        """The job that it declares. Raises SchedulerError for whatever would stop a start-up."""
+        return self._able_to_fire(self._parse(self._required_body()))
+
+    def timetable(self) -> Timetable:
+        return self._able_to_fire(self._parse(_ANY_BODY)).timetable
+
+    def hooks(self) -> Hooks:
+        own, scheduler = self._callbacks.get, self.scheduler
+        succeeding = [
+            *own("on_success", []),
+            self._adapted(scheduler.on_success, "output"),
+            callbacks.on_any_success.send,
+        ]
+        failing = [*own("on_failure", []), self._adapted(scheduler.on_error, "error"), callbacks.on_any_error.send]
+        return Hooks(
+            predicates=own("when", []),
+            before=[callbacks.before_any_task.send, *own("before", [])],
+            after=[
+                *map(_if_succeeded, succeeding),
+                *map(_if_failed, failing),
+                *own("after", []),
+                callbacks.after_any_task.send,
+            ],
+        )
+
+    def install(self) -> None:
+        """Make this process able to execute the task's job."""
+        body = self._required_body()
+        try:
+            if body.executor and not body.is_celery_task:
+                registry.register(body.executor)
+        except LoadError as error:
+            raise self._error(error) from None
+        registry.hooks[self.job_name] = self.hooks()
+
+    def uninstall(self) -> None:
+        registry.hooks.pop(self.job_name, None)
+        registry.executors.pop(FUNCTION_PREFIX + self.job_name, None)
+
+    def _required_body(self) -> Body:
+        if not self._body:
+            raise self._error("it calls nothing; add .call(...)")
+        return self._body
+
+    def _parse(self, body: Body) -> JobSpec:
+        data = {"name": self.job_name, "executor": body.name, "settings": body.settings, "schedule": "manual"}
+        zone = self.scheduler.timezone or self.ledger.default_timezone()
+        try:
+            with registry.borrowing(body.executor) if body.executor and not body.is_celery_task else nullcontext():
+                return parse_job(data | self._fields, default_timezone=zone)
+        except InvalidJobError as error:
+            raise self._error(*(problem.message for problem in error.problems)) from None
+        except LoadError as error:
+            raise self._error(error) from None
+
+    def _able_to_fire(self, spec: JobSpec) -> JobSpec:
+        if self.enabled and "schedule" not in self._fields:
+            raise self._error('it has no frequency; add one, such as .daily_at("08:00"), or say .manual()')
+        try:
+            task_viability.check_fires(spec, datetime.now(UTC))
+        except ScheduleError as error:
+            raise self._error(timing_problem(spec, error).message) from None
+        return spec
+
+    def _add_callback(self, kind: str, callback: Callback, *details: str) -> Self:
+        self._callbacks.setdefault(kind, []).append(self._adapted(callback, *details))
+        return self
+
+    def _adapted(self, callback: Callback, *details: str) -> Callback:
+        try:
+            return callbacks.adapted(callback, "run", *details)
+        except TypeError as error:
+            raise self._error(error) from None
+
+    def _count(self, result: RunResult, at: datetime) -> None:
+        before, succeeded = self._own_stats, result.status is Status.SUCCEEDED
+        self._last_success_at = at if succeeded else self._last_success_at
+        self._own_stats = TaskStats(
+            last_run_at=at,
+            last_status=before.last_status if result.status is Status.SKIPPED else result.status,
+            triggered=before.triggered + 1,
+            succeeded=before.succeeded + succeeded,
+            failed=before.failed + (result.status is Status.FAILED),
+        )
+
+
+def _if_succeeded(callback: Callback) -> Callable[[RunContext, Outcome], Any]:
+    return lambda run, outcome: outcome.status is Status.SUCCEEDED and callback(run, outcome.output)
+
+
+def _if_failed(callback: Callback) -> Callable[[RunContext, Outcome], Any]:
+    def call(run: RunContext, outcome: Outcome) -> Any:
+        # A timeout arrives as an interruption, which is no Exception and would pass a callback's `except`.
+        error = outcome.exception if isinstance(outcome.exception, Exception) else RunError(outcome.reason)
+        return outcome.status is Status.FAILED and callback(run, error)
+
+    return call

@@ -1,0 +1,191 @@
+"""When a scheduler's task fires, said call by call and kept as the keys of the job model."""
+
+from collections.abc import Iterable
+from datetime import date, time, timedelta
+from typing import Any, Self
+from zoneinfo import ZoneInfo
+
+from steadybeat.executors.registry import LoadError
+from steadybeat.schedules import ScheduleError, format_duration, parse_time_of_day, parse_weekday
+
+Length = str | float | timedelta
+"""A duration: "30s", a number of seconds, or a timedelta."""
+
+_WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
+_DAYS_IN_EVERY_MONTH = 28
+
+
+class SchedulerError(LoadError, ValueError):
+    """A scheduler or one of its tasks cannot be used as it is declared."""
+
+
+class TaskTiming:
+    """Frequency, bounds and constraints."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._fields: dict[str, Any] = {}
+
+    def schedule(self, text: str) -> Self:
+        """Any schedule text that a job file takes."""
+        if "schedule" in self._fields:
+            raise self._error(f'it has the frequency "{self._fields["schedule"]}" already; use a second task')
+        return self._set(schedule=text)
+
+    def cron(self, expression: str) -> Self:
+        return self.schedule(expression)
+
+    def every(self, amount: Length, unit: str = "") -> Self:
+        """At a fixed rate, counted from the first deploy or from `start_on`."""
+        return self.schedule(f"every {self._length(amount, unit)}")
+
+    def every_minute(self) -> Self:
+        return self.schedule("* * * * *")
+
+    def every_hour(self) -> Self:
+        return self.schedule("0 * * * *")
+
+    def every_day(self) -> Self:
+        return self.daily_at("00:00")
+
+    def every_week(self) -> Self:
+        return self.weekly_on("monday")
+
+    def every_month(self) -> Self:
+        return self.monthly_on(1)
+
+    def daily_at(self, at: str | time) -> Self:
+        return self._on_the_clock(at)
+
+    def weekly_on(self, weekday: int | str, at: str | time = "00:00") -> Self:
+        """1 is Monday; names work too."""
+        try:
+            number = parse_weekday(weekday)
+        except ScheduleError as error:
+            raise self._error(error) from None
+        return self._on_the_clock(at, weekday=_WEEKDAYS[number - 1])
+
+    def monthly_on(self, day: int, at: str | time = "00:00") -> Self:
+        """A month that is too short has its run on its last day."""
+        if type(day) is not int or not 1 <= day <= 31:
+            raise self._error(f"monthly_on takes a day from 1 to 31, not {day!r}")
+        if day > _DAYS_IN_EVERY_MONTH:
+            return self._on_the_clock(at).day_of_month(day)
+        return self._on_the_clock(at, day=str(day))
+
+    def second_delay(self, seconds: Length) -> Self:
+        """At once, and then this long after each run ends."""
+        return self.schedule(f"delay {self._length(seconds)}")
+
+    def once_at(self, instant: str | date) -> Self:
+        return self.schedule(f"at {instant}")
+
+    def on_startup(self) -> Self:
+        """When a beat starts and no other is alive."""
+        return self.schedule("@startup")
+
+    def manual(self) -> Self:
+        """Only on demand."""
+        return self.schedule("manual")
+
+    def start_on(self, instant: str | date) -> Self:
+        return self._set(start=instant)
+
+    def end_on(self, instant: str | date) -> Self:
+        """A date includes that whole day."""
+        return self._set(end=instant)
+
+    def with_delay(self, amount: Length, unit: str = "") -> Self:
+        """The wait before the first run. Restarts do not repeat it."""
+        return self._set(initial_delay=self._length(amount, unit))
+
+    def between(self, opening: str | time, closing: str | time) -> Self:
+        """A daily window, which may wrap midnight."""
+        if "between" in self._fields:
+            raise self._error("it has a daily window already; use a second task")
+        return self._set(between=(opening, closing))
+
+    def in_timezone(self, zone: str | ZoneInfo) -> Self:
+        return self._set(timezone=str(zone))
+
+    def spread(self, width: Length) -> Self:
+        """Shift every slot by a stable offset below this."""
+        return self._set(spread=width)
+
+    def on_weekdays(self) -> Self:
+        return self._add("only_on", "weekdays")
+
+    def on_weekends(self) -> Self:
+        return self._add("only_on", "weekends")
+
+    def on_monday(self) -> Self:
+        return self._add("only_on", "monday")
+
+    def on_tuesday(self) -> Self:
+        return self._add("only_on", "tuesday")
+
+    def on_wednesday(self) -> Self:
+        return self._add("only_on", "wednesday")
+
+    def on_thursday(self) -> Self:
+        return self._add("only_on", "thursday")
+
+    def on_friday(self) -> Self:
+        return self._add("only_on", "friday")
+
+    def on_saturday(self) -> Self:
+        return self._add("only_on", "saturday")
+
+    def on_sunday(self) -> Self:
+        return self._add("only_on", "sunday")
+
+    def day_of_month(self, day: int) -> Self:
+        """That day, or the last of a month that is too short."""
+        return self._add("only_on", f"day {day}")
+
+    def on_business_days(self) -> Self:
+        return self._add("only_on", "business days")
+
+    def on_first_business_day_of_month(self) -> Self:
+        return self.on_business_day(1)
+
+    def on_last_business_day_of_month(self) -> Self:
+        return self.on_business_day(-1)
+
+    def on_business_day(self, number: int) -> Self:
+        """Of each month; a negative number counts from its end."""
+        return self._add("only_on", f"business day {number}")
+
+    def calendar(self, code: str, days_off: Iterable[str | date] = ()) -> Self:
+        """Whose business days count: a country ("US"), a subdivision ("DE-BY") or a market ("NYSE")."""
+        return self._set(calendar=code).days_off(*[days_off] if isinstance(days_off, str | date) else days_off)
+
+    def days_off(self, *days: str | date) -> Self:
+        """Further dates that are not business days."""
+        return self._add("days_off", *days)
+
+    def _on_the_clock(self, at: str | time, *, day: str = "*", weekday: str = "*") -> Self:
+        try:
+            clock = parse_time_of_day(str(at))
+        except ScheduleError as error:
+            raise self._error(error) from None
+        if not clock.second:
+            return self.schedule(f"{clock.minute} {clock.hour} {day} * {weekday}")
+        days = f"{day} * ?" if weekday == "*" else f"? * {weekday}"
+        return self.schedule(f"{clock.second} {clock.minute} {clock.hour} {days}")
+
+    def _length(self, amount: Length, unit: str = "") -> str:
+        try:
+            return f"{format_duration(amount) if isinstance(amount, timedelta) else amount} {unit}".strip()
+        except ScheduleError as error:
+            raise self._error(error) from None
+
+    def _set(self, **fields: Any) -> Self:
+        self._fields |= fields
+        return self
+
+    def _add(self, key: str, *values: Any) -> Self:
+        return self._set(**{key: [*self._fields.get(key, ()), *values]})
+
+    def _error(self, *complaints: object) -> SchedulerError:
+        return SchedulerError("\n".join(f"{self._label}: {complaint}" for complaint in complaints))

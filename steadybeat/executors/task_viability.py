@@ -1,0 +1,42 @@
+"""Whether a timetable in code can fire. Every start asks again, so the answer must not turn with the date."""
+
+from datetime import UTC, datetime, timedelta
+
+from steadybeat.executors.job import JobSpec
+from steadybeat.schedules import Kind, ScheduleError
+
+_LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
+_A_MONDAY = datetime.fromisoformat("2024-01-01")
+_FIRST_DEPLOYS = (timedelta(), timedelta(days=2, hours=6, minutes=43), timedelta(days=5, hours=14, minutes=17))
+
+
+def check_fires(spec: JobSpec, now: datetime) -> None:
+    """Raises ScheduleError for a timetable that could never fire, but not for one that has merely run out."""
+    timetable = spec.timetable
+    if timetable.kind is Kind.INTERVAL and not spec.start and (spec.between or spec.only_on):
+        _check_whenever_deployed(spec)
+        return
+    try:
+        timetable.check_fires(now)
+    except ScheduleError:
+        # A start-up may come at any time, as may the cycle of a second-delay job.
+        timed = spec.model_copy(update={"schedule": "delay 0s"}).timetable if spec.schedule == "@startup" else timetable
+        if timed.first(now, now) or not timed.first(_LONG_AGO, _LONG_AGO):
+            raise
+
+
+def _check_whenever_deployed(spec: JobSpec) -> None:
+    """An interval counts from its first deploy, which decides whether its slots meet the constraints."""
+    endless = spec.model_copy(update={"end": None}).timetable
+    errors = []
+    for offset in _FIRST_DEPLOYS:
+        try:
+            endless.check_fires(_A_MONDAY.replace(tzinfo=endless.zone) + offset)
+        except ScheduleError as error:
+            errors.append(error)
+    if errors:
+        raise ScheduleError(
+            f"{errors[0]} (an interval counts from its first deploy, whenever that is; "
+            "fix its times with start_on(), or use a frequency on the clock, such as daily_at())",
+            errors[0].field,
+        )
