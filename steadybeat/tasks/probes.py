@@ -1,1 +1,134 @@
-"""Lets an orchestrator see whether a beat or a worker is making progress."""
+"""Lets an orchestrator see whether a beat or a worker is making progress, by HTTP on STEADYBEAT_PROBE_PORT.
+
+A probe is answered from memory, so it costs no process and never waits for a server.
+"""
+
+import logging
+import math
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+from celery.signals import worker_ready
+from django import db
+from django.dispatch import receiver
+
+from steadybeat.config import ConfigError, number_option, text_option
+from steadybeat.ledger import database, pace
+from steadybeat.ledger.models import Job, Node, Run
+from steadybeat.tasks import signals
+from steadybeat.tasks.upkeep import Upkeep
+
+logger = logging.getLogger(__name__)
+
+_consuming = threading.Event()
+worker_ready.connect(lambda **_: _consuming.set(), weak=False)
+
+
+@receiver(signals.beat_started)
+def _watch_beat(beat: Any, node: Node, upkeep: Upkeep, **_: Any) -> None:
+    if port := _port():
+        _serve(port, _Health(node, lambda: beat.last_tick, lambda: True), upkeep)
+
+
+@receiver(signals.worker_started)
+def _watch_worker(node: Node, upkeep: Upkeep, **_: Any) -> None:
+    if not (port := _port()):
+        return
+    last_turn = time.monotonic()
+
+    def take_turn() -> None:
+        nonlocal last_turn
+        last_turn = time.monotonic()
+
+    # This lane renews the leases. While it moves, a restart would only destroy runs that are going well.
+    upkeep.every(pace.heartbeat().total_seconds(), take_turn, lane="heartbeat")
+    _serve(port, _Health(node, lambda: last_turn, _consuming.is_set), upkeep)
+
+
+class _Health:
+    def __init__(self, node: Node, last_progress: Callable[[], float], has_started: Callable[[], bool]) -> None:
+        self._node, self._last_progress, self._has_started = node, last_progress, has_started
+        self._lease = pace.lease().total_seconds()
+        self._seen_at = node.seen_at
+        self._reported = self._database_answered = -math.inf
+
+    def reason_to_restart(self) -> str:
+        """A loop that waits for a frozen or locked database is not at fault, and a restart would not free it."""
+        stalled_for = time.monotonic() - self._last_progress()
+        if stalled_for > self._lease and time.monotonic() - self._database_answered < self._lease / 2:
+            return f"stalled for {stalled_for:.0f} s, although the database answers"
+        return ""
+
+    def reason_to_wait(self) -> str:
+        if not self._has_started():
+            return "not yet connected to the broker"
+        return "no recent heartbeat in the database" if time.monotonic() - self._reported > self._lease else ""
+
+    def watch(self, stopping: threading.Event) -> None:
+        while not stopping.wait(self._lease / 20):
+            # By this process's own clock, which may differ from the database's.
+            if self._node.seen_at != self._seen_at:
+                self._seen_at, self._reported = self._node.seen_at, time.monotonic()
+            if time.monotonic() - self._last_progress() > self._lease:
+                self._ask_database()
+
+    def _ask_database(self) -> None:
+        with suppress(db.Error), database.own_connection():
+            for model in (Job, Run, Node):
+                model.objects.exists()
+            self._database_answered = time.monotonic()
+        database.close_own_connection()
+
+
+def _port() -> int:
+    port = number_option("PROBE_PORT", 0, least=0)
+    if port != int(port) or port > 65535:
+        raise ConfigError(f'STEADYBEAT_PROBE_PORT is "{text_option("PROBE_PORT")}"; use a port from 1 to 65535')
+    return int(port)
+
+
+def _serve(port: int, health: _Health, upkeep: Upkeep) -> None:
+    host = text_option("PROBE_HOST", "127.0.0.1").strip("[]")
+    questions = {"/healthz": health.reason_to_restart, "/readyz": health.reason_to_wait}
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 5
+
+        def do_GET(self) -> None:
+            if self.path not in questions:
+                self.send_error(HTTPStatus.NOT_FOUND)
+                return
+            problem = questions[self.path]()
+            if problem and self.path == "/healthz":
+                logger.error("Failing the liveness probe: %s", problem)
+            body = f"{problem or 'ok'}\n".encode()
+            self.send_response_only(HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: Any) -> None:
+            pass
+
+    class Server(ThreadingTCPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        allow_reuse_address = daemon_threads = True
+
+        def handle_error(self, *_: Any) -> None:
+            logger.debug("A probe went unanswered", exc_info=True)
+
+    try:
+        server = Server((host, port), Handler)
+    except OSError as error:
+        raise ConfigError(f"STEADYBEAT_PROBE_PORT: cannot listen on {host}, port {port}: {error.strerror}") from None
+    os.register_at_fork(after_in_child=server.socket.close)
+    threading.Thread(target=server.serve_forever, name="steadybeat-probes", daemon=True).start()
+    threading.Thread(target=health.watch, args=[upkeep.stopping], name="steadybeat-health", daemon=True).start()
