@@ -1,0 +1,41 @@
+import logging
+import os
+import re
+
+import click
+
+from steadybeat.cli import project, roles
+from steadybeat.config import logs
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to listen (127.0.0.1).")
+@click.option("--port", type=click.IntRange(1, 65535), default=5555, metavar="N", help="The port (5555).")
+@click.option("--url-prefix", default="", metavar="PATH", help="Serve under this path, as in /flower.")
+@roles.wait_for_servers
+def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
+    """Serve Flower, Celery's live monitor.
+
+    It takes the console's accounts and tokens, and respects their roles.
+    """
+    if not host.strip("[] "):  # Tornado would take it for every interface.
+        raise click.BadParameter("it is empty", param_hint="--host")
+    if not re.fullmatch(r"[\w/-]*", url_prefix, re.ASCII):
+        raise click.BadParameter("use only letters, digits, - _ and /", param_hint="--url-prefix")
+    prefix = url_prefix.strip("/")
+    app = roles.prepare(waits=waits)
+    from steadybeat.console import flower_server
+
+    if project.is_standalone():
+        logs.configure(lambda: None, logging.INFO)
+    path = f"/{prefix}/" if prefix else "/"
+    flower_server.serve(
+        app,
+        host=host,
+        port=port,
+        prefix=prefix,
+        by_password=project.is_standalone(),
+        on_ready=lambda: roles.console_logger().info("Flower is ready on %s, port %d, at %s", host, port, path),
+    )
+    # Python would wait for Flower's threads, which may wait for ever on a broker that is away.
+    os._exit(0)

@@ -1,0 +1,78 @@
+"""Puts a login and a role in front of each of Flower's handlers."""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from flower.api.control import TaskRevoke
+from flower.api.tasks import TaskAbort
+from flower.views import BaseHandler
+from flower.views.monitor import Healthcheck
+from flower.views.tasks import TasksDataTable, TaskView
+from tornado.web import Application, Finish, RequestHandler
+
+from steadybeat.console.access import Role
+from steadybeat.console.flower_login import LockedOutError, Logins, Visitor
+from steadybeat.ledger import database
+
+logger = logging.getLogger(__name__)
+
+_ROLE_TO_ACT = {
+    TasksDataTable: Role.VIEWER,  # It searches by POST.
+    TaskView: Role.OPERATOR,
+    TaskRevoke: Role.OPERATOR,
+    TaskAbort: Role.OPERATOR,
+}
+"""Any other change needs an admin: it sends arbitrary tasks, or alters a worker."""
+_LOGIN_ADVICE = "Log in to the console first, or give your console account or a token from `steadybeat token create`."
+
+
+def guard(flower: Application, logins: Logins) -> None:
+    # Threads of their own, since Flower's may all be waiting for the broker.
+    shared = {"logins": logins, "login_threads": ThreadPoolExecutor(2, "steadybeat-login")}
+    for rule in flower.wildcard_router.rules:
+        if issubclass(rule.target, BaseHandler) and rule.target is not Healthcheck:
+            own = {"role_to_act": _ROLE_TO_ACT.get(rule.target, Role.ADMIN)}
+            rule.target = type(rule.target.__name__, (_Guarded, rule.target), shared | own)
+
+
+class _Guarded(RequestHandler):
+    logins: Logins
+    login_threads: ThreadPoolExecutor
+    role_to_act: Role
+    _may_act = False
+
+    async def prepare(self) -> None:
+        self.set_header("X-Frame-Options", "DENY")
+        self.set_header("Cache-Control", "no-store")
+        visitor = await self._visitor()
+        reads = self.request.method in ("GET", "HEAD", "OPTIONS")
+        needed = Role.VIEWER if reads else self.role_to_act
+        if not visitor.role or visitor.role < needed:
+            raise self._refusal(403, f"This needs the role {needed.word}.")
+        if needed > Role.VIEWER:
+            logger.info("Flower: %s asks for %s", visitor.name, self.request.path)
+        self._may_act = visitor.role >= self.role_to_act
+        self.current_user = visitor.name
+
+    def render(self, template_name: str, **values: Any) -> "asyncio.Future[None]":
+        return super().render(template_name, **values | {"read_only": not self._may_act})
+
+    async def _visitor(self) -> Visitor:
+        asked = self.login_threads.submit(self.logins.visitor, self.request.headers, self.request.remote_ip or "")
+        try:
+            visitor = await asyncio.wrap_future(asked)
+        except LockedOutError:
+            raise self._refusal(429, "Too many failed attempts. Try again later.") from None
+        except database.OUTAGES:
+            raise self._refusal(503, "The database is unavailable, so no login can be checked.") from None
+        if not visitor:
+            self.set_header("WWW-Authenticate", 'Basic realm="Steadybeat", charset="UTF-8"')
+            raise self._refusal(401, _LOGIN_ADVICE)
+        return visitor
+
+    def _refusal(self, status: int, text: str) -> Finish:
+        self.set_status(status)
+        self.set_header("Content-Type", "text/plain; charset=utf-8")
+        return Finish(text + "\n")
