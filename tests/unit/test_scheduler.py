@@ -233,10 +233,8 @@ def test_only_a_raising_before_changes_the_outcome():
     heard = []
     shop = Shop()
     sound = shop.task("a").call(lambda: 7).on_success(fail).after(fail).after(lambda run, end: heard.append(end.status))
-    barred = (
-        shop.task("b").call(lambda: heard.append("body")).before(fail)
+    barred = shop.task("b").call(lambda: heard.append("body")).before(fail)
     barred.on_failure(lambda run, error: heard.append(str(error)))
-    )
     signals.before_any_task.connect(fail)
     try:
         result = sound.run()
