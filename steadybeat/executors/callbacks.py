@@ -1,5 +1,6 @@
 """Callbacks, which take as many of the offered arguments as they like, and the signals of all schedulers."""
 
+import asyncio
 import inspect
 import logging
 from collections.abc import Callable
@@ -37,7 +38,7 @@ def call_harmlessly(callback: Callback, subject: Any, *details: Any) -> None:
     """Call it with a run or a scheduler, and log whatever it raises."""
     try:
         awaited(callback(subject, *details))
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(subject, RunContext):
             report_failed_callback(subject, Outcome.of_error(error).storable(subject.mask))
         else:
