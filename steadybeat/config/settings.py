@@ -1,11 +1,18 @@
 """Django settings of the standalone app."""
 
-from steadybeat.config import servers
+import os
+from datetime import timedelta
+
+from django.utils.functional import lazy
+
+from steadybeat.config import servers, text_option, web
 
 DATABASES = {"default": servers.database()}
 INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "axes",
     "django_celery_beat",
     "django_celery_results",
     "steadybeat",
@@ -14,3 +21,54 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 USE_TZ = True
 TIME_ZONE = "UTC"
 LOGGING_CONFIG = None
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
+]
+
+# The rest is the console's. Django's checks would make every worker import all of it.
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
+_address = web.public_address()
+
+SECRET_KEY = lazy(web.secret_key, str)()
+ALLOWED_HOSTS = web.allowed_hosts()
+ROOT_URLCONF = "steadybeat.console.standalone.urls"
+MIDDLEWARE = [
+    "steadybeat.console.standalone.middleware.probes",
+    "django.middleware.security.SecurityMiddleware",
+    "steadybeat.console.standalone.middleware.known_hosts",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.locale.LocaleMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "axes.middleware.AxesMiddleware",
+]
+
+# Served straight from the package, so that nothing is collected and the file system may be read-only.
+STATIC_URL = f"{_address.path}/static/"
+WHITENOISE_USE_FINDERS = True
+
+# Browsers share cookies between the ports of a host, where other Django sites may run.
+SESSION_COOKIE_NAME = "steadybeat_session"
+CSRF_COOKIE_NAME = "steadybeat_csrf"
+CSRF_COOKIE_HTTPONLY = True
+CSRF_FAILURE_VIEW = "steadybeat.console.standalone.errors.csrf_failure"
+CSRF_TRUSTED_ORIGINS = [_address.origin] if _address.origin else []
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _address.is_secure
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _address.is_secure else None
+
+LANGUAGE_CODE = "en"
+LOCALE_PATHS = [folder for folder in [text_option("LOCALE_PATH")] if folder]
+
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+# By name and address together: neither a shared address nor a known name lets one client lock out the others.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_CLIENT_IP_CALLABLE = "steadybeat.console.standalone.throttling.client_address"
+AXES_LOCKOUT_CALLABLE = "steadybeat.console.standalone.throttling.locked_out"
+AXES_DISABLE_ACCESS_LOG = True
+AXES_VERBOSE = False

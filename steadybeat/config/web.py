@@ -1,0 +1,73 @@
+"""How the standalone console is reached, and the key that signs its sessions."""
+
+import os
+import re
+import secrets
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from steadybeat.config import servers
+from steadybeat.config.options import ConfigError, list_option, number_option, text_option
+
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+SHORTEST_KEY = 32
+_URL = re.compile(r"(?P<origin>https?://(?P<host>[\w.-]+|\[[0-9a-fA-F:.]+\])(?::\d{1,5})?)(?P<path>(?:/[\w.~-]+)*)/?")
+
+
+class PublicAddress(NamedTuple):
+    origin: str = ""
+    host: str = ""
+    path: str = ""
+    """Empty, or with a leading slash and no trailing one."""
+
+    @property
+    def is_secure(self) -> bool:
+        return self.origin.startswith("https:")
+
+
+def public_address() -> PublicAddress:
+    if not (url := text_option("CONSOLE_URL")):
+        return PublicAddress()
+    if not (parts := _URL.fullmatch(url)):
+        raise ConfigError("STEADYBEAT_CONSOLE_URL must be like https://jobs.example.com, without a login in it")
+    # As a browser spells it in its Origin header.
+    origin = parts["origin"].lower().removesuffix(":443" if url.startswith("https:") else ":80")
+    return PublicAddress(origin, parts["host"].lower(), parts["path"])
+
+
+def allowed_hosts() -> list[str]:
+    return [*LOOPBACK_NAMES, *filter(None, [public_address().host]), *list_option("ALLOWED_HOSTS")]
+
+
+def proxy_count() -> int:
+    """How many proxies add to X-Forwarded-For. The console speaks no TLS, so an https address implies one."""
+    return int(number_option("PROXY_COUNT", int(public_address().is_secure), least=0))
+
+
+@cache
+def secret_key() -> str:
+    if not (key := text_option("SECRET_KEY")):
+        return _kept_key(servers.home() / "secret-key")
+    if len(key) < SHORTEST_KEY:
+        raise ConfigError(f"STEADYBEAT_SECRET_KEY is too short to be safe; use {SHORTEST_KEY} random characters or more")
+    return key
+
+
+def _kept_key(path: Path) -> str:
+    try:
+        if not path.exists():
+            # Linked into place whole, so that processes which start together agree on one key.
+            with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+                draft.write(secrets.token_urlsafe(48))
+                draft.flush()
+                os.fsync(draft.fileno())
+                os.link(draft.name, path)
+        key = path.read_text().strip()
+    except OSError as error:
+        raise ConfigError(f"cannot keep a secret key in {path}: {error.strerror}; set STEADYBEAT_SECRET_KEY") from None
+    if len(key) < SHORTEST_KEY:
+        raise ConfigError(f"the secret key in {path} is damaged; delete the file to get a new one")
+    return key

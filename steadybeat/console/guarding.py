@@ -1,0 +1,117 @@
+"""What every page goes through: the method, CSRF, the login, the role, and errors that have a page of their own."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import wraps
+from typing import Any
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+from django.conf import settings
+from django.contrib import auth
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import resolve_url
+from django.urls import NoReverseMatch, get_script_prefix, is_valid_path, reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.translation import gettext as _
+from django.views.decorators.csrf import csrf_protect
+from django.views.decorators.http import require_http_methods
+
+from steadybeat.console import wording
+from steadybeat.console.access import Role, role_of
+from steadybeat.console.rendering import problem_page, viewer_zone
+from steadybeat.console.transactions import outside_transactions
+from steadybeat.ledger import database
+from steadybeat.ledger.errors import NotFoundError
+
+View = Callable[..., HttpResponse]
+
+
+class Visit(HttpRequest):
+    """A request that has passed the guard."""
+
+    user: Any
+    role: Role
+    actor: str
+    now: datetime
+    zone: ZoneInfo
+
+
+def open_page(*methods: str) -> Callable[[View], View]:
+    """A view for anyone, which stands on none of a host project's middleware but that for sessions."""
+
+    def decorate(view: View) -> View:
+        @wraps(view)
+        def answer(request: HttpRequest, **arguments: Any) -> HttpResponse:
+            if not hasattr(request, "user"):
+                request.user = auth.get_user(request)
+            try:
+                return view(request, **arguments)
+            except NotFoundError as error:
+                return problem_page(request, 404, _("Not found"), wording.sentence(error))
+            except database.OUTAGES:
+                vars(request).pop("role", None)  # The page around the message needs the database too.
+                return problem_page(request, 503, _("The database does not answer"), _("Try again in a moment."))
+
+        allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)
+        return outside_transactions(login_not_required(require_http_methods(allowed)(csrf_protect(answer))))
+
+    return decorate
+
+
+def page(needed: Role = Role.VIEWER, *, methods: Sequence[str] = ("GET",)) -> Callable[[View], View]:
+    def decorate(view: View) -> View:
+        @open_page(*methods)
+        @wraps(view)
+        def answer(request: Visit, **arguments: Any) -> HttpResponse:
+            if not request.user.is_authenticated:
+                return _to_login(request)
+            if (role := role_of(request.user)) is None:
+                advice = _("Your account has no role in Steadybeat. Ask an administrator for one.")
+                return problem_page(request, 403, _("No access"), advice)
+            request.role, request.actor = role, f"console:{request.user.get_username()}"
+            request.now, request.zone = database.now(), viewer_zone(request)
+            if role < needed:
+                advice = _("This needs the role “%(needed)s”, and yours is “%(role)s”.")
+                roles = {"needed": wording.word(needed.word), "role": wording.word(role.word)}
+                return problem_page(request, 403, _("Not allowed"), advice % roles)
+            return view(request, **arguments)
+
+        return answer
+
+    return decorate
+
+
+def action(needed: Role = Role.OPERATOR) -> Callable[[View], View]:
+    return page(needed, methods=("POST",))
+
+
+def host_login_url() -> str | None:
+    """The project's own login page, if it has one. Django's default LOGIN_URL leads nowhere."""
+    try:
+        url = resolve_url(settings.LOGIN_URL)
+    except NoReverseMatch:
+        return None
+    parts = urlsplit(url)
+    if parts.netloc:
+        return url
+    is_routed = is_valid_path("/" + parts.path.removeprefix(get_script_prefix()))
+    return url if is_routed and parts.path != reverse("steadybeat:login") else None
+
+
+def way_back(request: HttpRequest, default: str = "") -> str:
+    """Where the request asks to go next, if that is on this site."""
+    wanted = request.POST.get("next") or request.GET.get("next", "")
+    is_local = wanted.startswith("/") and wanted.isprintable() and url_has_allowed_host_and_scheme(wanted, None)
+    return wanted if is_local else default or reverse("steadybeat:overview")
+
+
+def _to_login(request: HttpRequest) -> HttpResponse:
+    if "HX-Request" in request.headers:
+        # Reloading leads to the login and back to the whole page.
+        return HttpResponse(status=401, headers={"HX-Refresh": "true"})
+    back = request.get_full_path() if request.method != "POST" else way_back(request)
+    url = host_login_url() or reverse("steadybeat:login")
+    return redirect_to_login(request.build_absolute_uri(back) if urlsplit(url).netloc else back, url)

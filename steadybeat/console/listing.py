@@ -1,0 +1,55 @@
+"""Finding jobs and runs for lists, at a cost that does not grow with the history."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.db.models import Q, QuerySet
+from django.utils.translation import gettext as _
+
+from steadybeat.ledger import database, history
+from steadybeat.ledger.errors import NotFoundError
+from steadybeat.ledger.models import Job, Run
+
+STRIP_LENGTH = 20
+_CURRENT = Q(retired_at=None)
+JOB_FILTERS = {
+    "": _CURRENT,
+    "failing": _CURRENT & (Q(failure_streak__gt=0) | ~Q(problem="")),
+    "running": Q(unfinished__gt=0),
+    "paused": _CURRENT & (Q(paused=True) | Q(enabled=False)),
+    "retired": ~_CURRENT,
+}
+
+
+def job_by_id(pk: int) -> Job:
+    if job := history.jobs().filter(pk=pk).first():
+        return job
+    raise NotFoundError(_("there is no such job; it may have been deleted"))
+
+
+def brief_runs() -> QuerySet[Run]:
+    """Without the columns that may hold hundreds of kilobytes."""
+    return Run.objects.defer("output", "error", "arguments")
+
+
+def with_jobs(runs: Sequence[Run]) -> list[Run]:
+    """Not by a join, which would keep the planner from stopping at the end of a page. Deleted jobs' runs drop out."""
+    jobs = history.jobs().only("name", "timezone").in_bulk({run.job_id for run in runs})
+    shown = [run for run in runs if run.job_id in jobs]
+    for run in shown:
+        run.job = jobs[run.job_id]
+    return shown
+
+
+def recent_statuses(jobs: Sequence[Job]) -> dict[int, list[str]]:
+    """Those of each job's latest runs, oldest first, in one query that reads no other runs."""
+    statuses: dict[int, list[str]] = defaultdict(list)
+    if not jobs:
+        return statuses
+    latest = f"SELECT job_id, id, status FROM {Run._meta.db_table} WHERE job_id = %s ORDER BY id DESC LIMIT %s"
+    union = " UNION ALL ".join(f"SELECT * FROM ({latest}) AS runs{index}" for index in range(len(jobs)))
+    with database.connection().cursor() as cursor:
+        cursor.execute(union, [value for job in jobs for value in (job.pk, STRIP_LENGTH)])
+        for job_id, _run_id, status in sorted(cursor.fetchall()):
+            statuses[job_id].append(status)
+    return statuses

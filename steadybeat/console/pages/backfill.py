@@ -1,0 +1,57 @@
+"""Running past slots: first shown, then confirmed."""
+
+from datetime import datetime
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from steadybeat.console import listing, notices, wording
+from steadybeat.console.access import Role
+from steadybeat.console.guarding import Visit, page
+from steadybeat.console.rendering import render
+from steadybeat.ledger import backfilling
+from steadybeat.ledger.errors import RefusedError
+from steadybeat.ledger.models import Job
+from steadybeat.schedules import ScheduleError, parse_instant
+
+SLOTS_SHOWN = 12
+
+
+@page(Role.OPERATOR, methods=("GET", "POST"))
+def backfill(request: Visit, pk: int) -> HttpResponse:
+    job = listing.job_by_id(pk)
+    given = request.POST if request.method == "POST" else request.GET
+    values = {name: given.get(name, "") for name in ("start", "end", "concurrency", "force")}
+    errors: dict[str, str] = {}
+    context: dict[str, Any] = {"job": job, "values": values, "errors": errors}
+    if request.method != "POST":
+        return render(request, "backfill", context)
+    start, end = (_instant(job, name, values[name], errors) for name in ("start", "end"))
+    if not ((concurrency := values["concurrency"] or "1").isdecimal() and len(concurrency) < 5):
+        errors["concurrency"] = _("Enter a whole number.")
+    if start and end and not errors:
+        is_confirmed = "confirm" in request.POST
+        options: dict[str, Any] = {"concurrency": int(concurrency), "force": bool(values["force"])}
+        try:
+            plan = backfilling.backfill(job.name, start, end, actor=request.actor, dry_run=not is_confirmed, **options)
+        except RefusedError as error:
+            errors["form"] = wording.sentence(error)
+        else:
+            if plan.runs:
+                notices.tell(request, ngettext("Queued %d slot.", "Queued %d slots.", len(plan.runs)) % len(plan.runs))
+                return redirect("steadybeat:job-logs", pk)
+            context |= {"plan": plan, "shown": plan.slots[:SLOTS_SHOWN], "more": len(plan.slots[SLOTS_SHOWN:])}
+            # A bare date or a range that reaches into the future must not grow between showing and confirming.
+            context["last"] = plan.slots[-1].isoformat() if plan.slots else ""
+    return render(request, "backfill", context, status=400 if errors else 200)
+
+
+def _instant(job: Job, name: str, text: str, errors: dict[str, str]) -> datetime | None:
+    try:
+        return parse_instant(text, job.zone, end_of_day=name == "end")
+    except ScheduleError as error:
+        errors[name] = wording.sentence(error)
+        return None

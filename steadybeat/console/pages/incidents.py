@@ -1,0 +1,39 @@
+"""Incidents, and what became of their alerts."""
+
+import uuid
+
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+
+from steadybeat.alerts import history, mutes
+from steadybeat.console.guarding import Visit, page
+from steadybeat.console.paging import page_of, parameter
+from steadybeat.console.rendering import render
+from steadybeat.ledger.errors import NotFoundError
+
+MUTES_SHOWN = 20
+
+
+@page()
+def incidents(request: Visit) -> HttpResponse:
+    state = parameter(request, "state")
+    context = {
+        "state": state,
+        "page": page_of(request, history.incidents(only_open=state == "open")),
+        "mutes": list(mutes.active(request.now).select_related("job").order_by("key")[:MUTES_SHOWN]),
+        "undelivered": history.undelivered().count(),
+    }
+    return render(request, "incidents", context)
+
+
+@page()
+def alerts(request: Visit) -> HttpResponse:
+    return render(request, "alerts", {"page": page_of(request, history.alerts())})
+
+
+@page()
+def incident(request: Visit, incident_id: uuid.UUID) -> HttpResponse:
+    if not (found := history.incidents().filter(pk=incident_id).first()):
+        raise NotFoundError(_("there is no such incident; it may have been pruned"))
+    told = history.alerts().filter(incident_id=incident_id)
+    return render(request, "incident", {"incident": found, "page": page_of(request, told)})

@@ -1,0 +1,109 @@
+"""One job, in tabs."""
+
+from datetime import datetime
+from typing import Any
+
+import yaml
+from django.http import HttpResponse
+
+from steadybeat.alerts import history as alert_history
+from steadybeat.alerts import mutes
+from steadybeat.console import charts, listing, secret_settings
+from steadybeat.console.guarding import Visit, page
+from steadybeat.console.pages import runs
+from steadybeat.console.paging import page_of
+from steadybeat.console.rendering import render
+from steadybeat.executors.contract import display_name
+from steadybeat.executors.outcome import UNFINISHED
+from steadybeat.executors.registry import registry
+from steadybeat.ledger import defining, history
+from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
+from steadybeat.schedules import Kind
+
+UPCOMING = 10
+RESULTS_SHOWN = 10
+
+
+@page()
+def summary(request: Visit, pk: int) -> HttpResponse:
+    job = listing.job_by_id(pk)
+    latest = _latest_results(job, charts.RUN_COLUMNS)
+    durations = [(run, run.finished_at - run.started_at) for run in latest[::-1] if run.started_at and run.finished_at]
+    delays = [(run, run.started_at - run.ready_at) for run, _length in durations if run.started_at]
+    definition = job.spec.as_data()
+    if job.settings:
+        definition["settings"] = secret_settings.hidden(job.executor, job.settings)
+    context = {
+        "latest": latest[0] if latest else None,
+        "in_progress": listing.brief_runs().filter(job_id=pk, status__in=UNFINISHED).order_by("-status", "id").first(),
+        "upcoming": _upcoming(job),
+        "durations": durations and charts.time_chart(durations, request.zone, request.now),
+        "delays": delays and charts.time_chart(delays, request.zone, request.now),
+        "definition": yaml.safe_dump(definition, sort_keys=False, allow_unicode=True),
+    }
+    return _render_tab(request, job, "summary", context)
+
+
+@page()
+def logs(request: Visit, pk: int) -> HttpResponse:
+    job = listing.job_by_id(pk)
+    return _render_tab(request, job, "logs", runs.filtered(request, listing.brief_runs().filter(job_id=pk)))
+
+
+@page()
+def past(request: Visit, pk: int) -> HttpResponse:
+    job = listing.job_by_id(pk)
+    context = {
+        "today": job.tally(request.now),
+        "yesterday": job.tally(request.now, days_ago=1),
+        "total": Tally(job.total_triggered, job.total_succeeded, job.total_failed),
+        "results": _latest_results(job, RESULTS_SHOWN),
+    }
+    return _render_tab(request, job, "history", context)
+
+
+@page()
+def alerts(request: Visit, pk: int) -> HttpResponse:
+    job = listing.job_by_id(pk)
+    return _render_tab(request, job, "alerts", {"page": page_of(request, alert_history.alerts(job))})
+
+
+@page()
+def changes(request: Visit, pk: int) -> HttpResponse:
+    job = listing.job_by_id(pk)
+    return _render_tab(request, job, "changes", {"page": page_of(request, Change.objects.filter(job_name=job.name))})
+
+
+def _render_tab(request: Visit, job: Job, tab: str, context: dict[str, Any]) -> HttpResponse:
+    executor = registry.find(job.executor)
+    shared = {
+        "job": job,
+        "tab": tab,
+        "executor_name": display_name(executor) if executor else job.executor,
+        "where_to_edit": "" if job.origin == Origin.CONSOLE else defining.where_to_edit(job),
+        "incident": alert_history.incidents(job, only_open=True).first(),
+        "mute": mutes.mute_of(job, request.now),
+        "has_slots": has_slots(job),
+    }
+    return render(request, f"job_{tab}", shared | context)
+
+
+def has_slots(job: Job) -> bool:
+    """Whether its past runs stand for fixed times, which can be run again."""
+    try:
+        return job.timetable.kind in (Kind.CRON, Kind.INTERVAL, Kind.ONCE)
+    except ValueError:
+        return False
+
+
+def _upcoming(job: Job) -> list[datetime]:
+    if not job.next_run_at:
+        return []
+    try:
+        return [job.next_run_at, *job.timetable.upcoming(job.next_run_at, UPCOMING - 1, job.anchor)]
+    except ValueError:
+        return []
+
+
+def _latest_results(job: Job, count: int) -> list[Run]:
+    return list(listing.brief_runs().filter(job_id=job.pk, status__in=history.RESULTS).order_by("-id")[:count])

@@ -1,0 +1,102 @@
+"""What an operator does to one job, or to several at once."""
+
+from collections.abc import Callable
+
+from django.http import HttpResponse, HttpResponseRedirect
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from steadybeat.console import listing, notices, wording
+from steadybeat.console.access import Role
+from steadybeat.console.guarding import Visit, action, page, way_back
+from steadybeat.console.paging import PAGE_SIZE
+from steadybeat.console.rendering import render
+from steadybeat.ledger import defining, history, operations
+from steadybeat.ledger.errors import RefusedError
+from steadybeat.ledger.models import Job, Origin, Run, Status
+
+
+def run_once(request: Visit, job: Job) -> Run:
+    """Once for each showing of the form, however often that is sent."""
+    return operations.run_now(job.name, actor=request.actor, idempotency_key=request.POST.get("once", ""))
+
+
+def _run(request: Visit, job: Job) -> None:
+    if (started := run_once(request, job)).status == Status.SKIPPED:
+        raise RefusedError(_("“%(job)s” was skipped: %(reason)s") % {"job": job.name, "reason": started.reason})
+
+
+_VERBS: dict[str, Callable[[Visit, Job], object]] = {
+    "run": _run,
+    "pause": lambda request, job: operations.pause(job.name, actor=request.actor),
+    "resume": lambda request, job: operations.resume(job.name, actor=request.actor),
+}
+
+
+@action()
+def several(request: Visit) -> HttpResponse:
+    """The button is named after the verb. Its value is a job, or empty for those that are ticked."""
+    verb = next((verb for verb in _VERBS if verb in request.POST), "")
+    chosen = [request.POST[verb]] if request.POST.get(verb) else request.POST.getlist("job")
+    ids = [int(pk) for pk in chosen if pk.isdecimal() and len(pk) < 19]
+    jobs = list(history.jobs().filter(pk__in=ids).order_by("name")) if verb and len(ids) <= PAGE_SIZE else []
+    if not jobs:
+        notices.tell(request, _("Choose from 1 to %(most)d jobs first.") % {"most": PAGE_SIZE}, tone="bad")
+    done = [job for job in jobs if _attempt(request, _VERBS[verb], job)]
+    if done:
+        notices.tell(request, _report(verb, done))
+    return HttpResponseRedirect(way_back(request, reverse("steadybeat:jobs")))
+
+
+@action()
+def run(request: Visit, pk: int) -> HttpResponse:
+    job = listing.job_by_id(pk)
+    try:
+        return redirect("steadybeat:run", run_once(request, job).id)
+    except RefusedError as error:
+        notices.tell(request, wording.sentence(error), tone="bad")
+        return redirect("steadybeat:job", pk)
+
+
+@action()
+def skip(request: Visit, pk: int) -> HttpResponse:
+    _attempt(request, _skip, listing.job_by_id(pk))
+    return redirect("steadybeat:job", pk)
+
+
+@page(Role.ADMIN, methods=("GET", "POST"))
+def delete(request: Visit, pk: int) -> HttpResponse:
+    job = listing.job_by_id(pk)
+    if request.method != "POST":
+        is_deletable = job.origin == Origin.CONSOLE or job.retired_at
+        return render(request, "delete", {"job": job, "where_to_edit": "" if is_deletable else defining.where_to_edit(job)})
+    if not _attempt(request, lambda request, job: operations.delete(job.name, actor=request.actor), job):
+        return redirect("steadybeat:job", pk)
+    notices.tell(request, _("Deleted “%(job)s”.") % {"job": job.name})
+    return redirect("steadybeat:jobs")
+
+
+def _skip(request: Visit, job: Job) -> None:
+    # Otherwise a double click, or a slot that has fired meanwhile, would skip one that nobody meant.
+    if job.next_run_at and request.POST.get("slot") != job.next_run_at.isoformat():
+        raise RefusedError(_("the next run has changed since the page was shown, so nothing was skipped"))
+    skipped = operations.skip_next(job.name, actor=request.actor)
+    slot = wording.absolute(skipped.scheduled_for or request.now, request.zone, request.now)
+    notices.tell(request, _("The run of %(time)s is skipped.") % {"time": slot})
+
+
+def _attempt(request: Visit, act: Callable[[Visit, Job], object], job: Job) -> bool:
+    try:
+        act(request, job)
+    except RefusedError as error:
+        notices.tell(request, wording.sentence(error), tone="bad")
+        return False
+    return True
+
+
+def _report(verb: str, jobs: list[Job]) -> str:
+    count = len(jobs)
+    what = f"“{jobs[0].name}”" if count == 1 else ngettext("%d job", "%d jobs", count) % count
+    return {"run": _("Queued %s."), "pause": _("Paused %s."), "resume": _("Resumed %s.")}[verb] % what

@@ -1,0 +1,40 @@
+"""Silencing one job's alerts, or all."""
+
+from django.http import HttpResponse, HttpResponseRedirect
+from django.urls import reverse
+from django.utils.translation import gettext as _
+
+from steadybeat.alerts import mutes
+from steadybeat.console import listing, notices, wording
+from steadybeat.console.access import Role
+from steadybeat.console.guarding import Visit, action, page, way_back
+from steadybeat.console.rendering import render
+from steadybeat.ledger.errors import RefusedError
+from steadybeat.schedules import ScheduleError, parse_duration
+
+
+@page(Role.OPERATOR, methods=("GET", "POST"))
+def mute(request: Visit, pk: int | None = None) -> HttpResponse:
+    job = None if pk is None else listing.job_by_id(pk)
+    length, reason = request.POST.get("length", "1h"), request.POST.get("reason", "")
+    context = {"job": job, "length": length, "reason": reason, "back": _back(request, pk)}
+    if request.method != "POST":
+        return render(request, "mute", context)
+    try:
+        until = request.now + parse_duration(length)
+        mutes.mute(job.name if job else None, until, actor=request.actor, reason=reason)
+    except (RefusedError, ScheduleError) as error:
+        return render(request, "mute", context | {"error": wording.sentence(error)}, status=400)
+    notices.tell(request, _("Muted until %(time)s.") % {"time": wording.absolute(until, request.zone, request.now)})
+    return HttpResponseRedirect(_back(request, pk))
+
+
+@action()
+def unmute(request: Visit, pk: int | None = None) -> HttpResponse:
+    if mutes.unmute(None if pk is None else listing.job_by_id(pk).name, actor=request.actor):
+        notices.tell(request, _("The mute has ended."))
+    return HttpResponseRedirect(_back(request, pk))
+
+
+def _back(request: Visit, pk: int | None) -> str:
+    return way_back(request, reverse("steadybeat:incidents") if pk is None else reverse("steadybeat:job", args=[pk]))

@@ -1,0 +1,60 @@
+"""The processes, the executors, and the audit trail."""
+
+from collections import Counter
+
+from django.db.models import Count
+from django.http import HttpResponse
+
+from steadybeat.console import catalogue
+from steadybeat.console.guarding import Visit, page
+from steadybeat.console.paging import page_of
+from steadybeat.console.rendering import render
+from steadybeat.console.vitals import Vitals
+from steadybeat.ledger import history
+from steadybeat.ledger.models import Change, Node, Part, Run, Stage
+
+GONE_SHOWN = 20
+
+
+@page()
+def workers(request: Visit) -> HttpResponse:
+    vitals = Vitals.at(request.now)
+    busy: Counter[str] = Counter()
+    for model in (Run, Part):
+        busy.update(dict(model.objects.filter(stage=Stage.RUNNING).values_list("worker").annotate(Count("*"))))
+    served = Counter(queue for worker in vitals.workers for queue in worker.queues)
+    depths = vitals.queue_depths
+    alive = [node.pk for node in (*vitals.beats, *vitals.workers)]
+    context = {
+        "vitals": vitals,
+        "workers": [(worker, busy[worker.name], _shared(worker.queues)) for worker in vitals.workers],
+        "queues": [(name, depths.get(name), served[name]) for name in _shared([*served, *depths])],
+        "gone": list(Node.objects.exclude(pk__in=alive).order_by("-seen_at")[:GONE_SHOWN]),
+    }
+    return render(request, "workers", context)
+
+
+@page()
+def executors(request: Visit) -> HttpResponse:
+    jobs = dict(history.jobs().filter(retired_at=None).values_list("executor").annotate(Count("*")))
+    offering = Counter(name for worker in Vitals.at(request.now).workers for name in worker.executors)
+    rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in catalogue.entries()]
+    context = {
+        "executors": [row for row in rows if not row[0].is_task],
+        "tasks": [row for row in rows if row[0].is_task],
+    }
+    return render(request, "executors", context)
+
+
+@page()
+def activity(request: Visit) -> HttpResponse:
+    listed = page_of(request, Change.objects.all())
+    ids = dict(history.jobs().filter(name__in={change.job_name for change in listed.rows}).values_list("name", "pk"))
+    for change in listed.rows:
+        vars(change)["job_id"] = ids.get(change.job_name)
+    return render(request, "activity", {"page": listed})
+
+
+def _shared(queues: list[str]) -> list[str]:
+    """Without each worker's own queue for broadcasts."""
+    return sorted({name for name in queues if not name.startswith("steadybeat.to.")})

@@ -1,0 +1,118 @@
+"""One run, with its log, attempts and parts."""
+
+import logging
+import uuid
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+
+from steadybeat.console import notices, wording
+from steadybeat.console.guarding import Visit, action, page
+from steadybeat.console.pages import job_actions
+from steadybeat.console.pages.job import has_slots
+from steadybeat.console.paging import page_of, parameter
+from steadybeat.console.rendering import render, secured
+from steadybeat.ledger import backfilling, history, operations
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.models import Part, Run, Status
+
+LINES_AT_ONCE = 500
+ATTEMPTS_SHOWN = 20
+PARTS_SHOWN = 25
+_PART_STATUSES = (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED)
+
+
+@page()
+def run(request: Visit, run_id: uuid.UUID) -> HttpResponse:
+    found = _get(run_id)
+    status = parameter(request, "status")
+    parts = Part.objects.filter(run_id=run_id, **({"status": status} if status else {}))
+    context = {
+        "run": found,
+        "job": found.job,
+        "attempts": _attempts(found),
+        "page": page_of(request, parts, "id", PARTS_SHOWN) if found.levels else None,
+        "status": status,
+        "statuses": _PART_STATUSES,
+        "repeats_slot": _repeats_slot(found),
+    }
+    # The log keeps itself up to date.
+    return render(request, "run", context if "HX-Request" in request.headers else context | _log_after(found, 0))
+
+
+@page()
+def log(request: Visit, run_id: uuid.UUID, after: int) -> HttpResponse:
+    context = _log_after(_get(run_id), after)
+    if context["may_grow"] and not context["lines"]:
+        return secured(HttpResponse(status=204))
+    return render(request, "parts/log_lines", context)
+
+
+@page()
+def log_file(request: Visit, run_id: uuid.UUID) -> HttpResponse:
+    lines = history.log_of(_get(run_id)).values_list("at", "level", "text")
+    text = "".join(f"{at.isoformat()} {logging.getLevelName(level)} {text}\n" for at, level, text in lines)
+    headers = {"Content-Disposition": f'attachment; filename="{run_id}.log"'}
+    return secured(HttpResponse(text, content_type="text/plain; charset=utf-8", headers=headers))
+
+
+@action()
+def cancel(request: Visit, run_id: uuid.UUID) -> HttpResponse:
+    try:
+        cancelled = operations.cancel(_get(run_id).id, actor=request.actor)
+        notices.tell(request, _("The run is cancelled.") if cancelled.is_finished else _("The run is asked to stop."))
+    except RefusedError as error:
+        notices.tell(request, wording.sentence(error), tone="bad")
+    return redirect("steadybeat:run", run_id)
+
+
+@action()
+def again(request: Visit, run_id: uuid.UUID) -> HttpResponse:
+    """A slot that did not succeed runs as that slot, with its time and its idempotency key."""
+    found = _get(run_id)
+    slot = found.scheduled_for
+    try:
+        if not (slot and _repeats_slot(found)):
+            return redirect("steadybeat:run", job_actions.run_once(request, found.job).id)
+        plan = backfilling.backfill(found.job.name, slot, slot, actor=request.actor)
+        if not plan.runs:
+            done = _("this slot has since succeeded or is under way")
+            raise RefusedError(done if plan.left_out else _("this time is not a past slot of the job's schedule"))
+    except RefusedError as error:
+        notices.tell(request, wording.sentence(error), tone="bad")
+        return redirect("steadybeat:run", run_id)
+    return redirect("steadybeat:run", plan.runs[0].id)
+
+
+def _get(run_id: uuid.UUID) -> Run:
+    found = history.get_run(run_id)
+    if found.job.deleted:
+        raise NotFoundError(_("the job of this run was deleted"))
+    return found
+
+
+def _repeats_slot(found: Run) -> bool:
+    return bool(found.scheduled_for) and found.status not in (Status.SUCCEEDED, Status.SENT) and has_slots(found.job)
+
+
+def _attempts(found: Run) -> list[Run]:
+    if found.scheduled_for:
+        attempts = Run.objects.filter(job_id=found.job_id, scheduled_for=found.scheduled_for)
+    else:
+        attempts = history.attempts_of(found) if found.retried or found.retries else Run.objects.none()
+    nearby = attempts.filter(attempt__gt=found.attempt - ATTEMPTS_SHOWN // 2).defer("output", "error", "arguments")
+    return list(nearby.order_by("attempt")[:ATTEMPTS_SHOWN])
+
+
+def _log_after(found: Run, after: int) -> dict[str, Any]:
+    # The run was read first, so no line is missed if it has ended.
+    lines = list(history.log_of(found, after=after)[:LINES_AT_ONCE])
+    return {
+        "run": found,
+        "lines": lines,
+        "after": lines[-1].pk if lines else after,
+        "has_more": len(lines) == LINES_AT_ONCE,
+        "may_grow": not found.is_finished,
+    }

@@ -1,0 +1,24 @@
+"""Lists of runs."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpResponse
+
+from steadybeat.console import listing
+from steadybeat.console.guarding import Visit, page
+from steadybeat.console.paging import page_of, parameter
+from steadybeat.console.rendering import render
+from steadybeat.ledger.models import Run, Status
+
+
+@page()
+def runs(request: Visit) -> HttpResponse:
+    context = filtered(request, listing.brief_runs())
+    return render(request, "runs", context | {"runs": listing.with_jobs(context["runs"])})
+
+
+def filtered(request: Visit, found: QuerySet[Run]) -> dict[str, Any]:
+    status = parameter(request, "status")
+    listed = page_of(request, found.filter(status=status) if status else found)
+    return {"page": listed, "runs": listed.rows, "status": status, "statuses": list(Status)}

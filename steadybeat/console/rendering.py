@@ -1,0 +1,78 @@
+"""Renders pages with an engine of the console's own, so that nothing depends on a host project's TEMPLATES."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from zoneinfo import ZoneInfo
+
+from django.http import HttpRequest, HttpResponse
+from django.middleware.csrf import get_token
+from django.template import Context, Engine
+from django.templatetags.static import static
+from django.utils.cache import add_never_cache_headers
+
+from steadybeat.config import text_option
+from steadybeat.console import notices
+from steadybeat.console.access import Role
+from steadybeat.ledger import defining
+from steadybeat.schedules import ScheduleError, parse_zone
+
+ZONE_COOKIE = "steadybeat_zone"
+THEME_COOKIE = "steadybeat_theme"
+_TEMPLATES = Path(__file__).parents[1] / "templates"
+
+
+def render(request: HttpRequest, name: str, context: dict[str, Any], *, status: int = 200) -> HttpResponse:
+    role = getattr(request, "role", None)
+    theme = request.COOKIES.get(THEME_COOKIE)
+    shared = {
+        "request": request,
+        "csrf_token": get_token(request),
+        "now": getattr(request, "now", None),
+        "zone": viewer_zone(request),
+        "theme": theme if theme in ("light", "dark") else "",
+        "role": role,
+        "may_operate": role is not None and role >= Role.OPERATOR,
+        "may_edit": role is Role.ADMIN,
+        "flower_url": text_option("FLOWER_URL").rstrip("/"),
+        "notices": notices.take(request) if role is not None and not is_refresh(request) else [],
+    }
+    # A host's thousands separator must not reach ids or coordinates, nor its active zone the times.
+    text = _engine().get_template(f"steadybeat/{name}.html").render(Context(shared | context, use_l10n=False, use_tz=False))
+    return secured(HttpResponse(text, status=status))
+
+
+def problem_page(request: HttpRequest, status: int, title: str, advice: str) -> HttpResponse:
+    return render(request, "problem", {"title": title, "advice": advice, "status": status}, status=status)
+
+
+def secured(response: HttpResponse) -> HttpResponse:
+    # A host project may keep its static files on another origin.
+    files = " ".join(filter(None, ["'self'", urlsplit(static("steadybeat/console.js")).netloc]))
+    response["Content-Security-Policy"] = (
+        f"default-src 'none'; script-src {files}; style-src {files}; img-src {files}; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    )
+    response["X-Content-Type-Options"] = "nosniff"
+    response["Referrer-Policy"] = "same-origin"
+    add_never_cache_headers(response)
+    return response
+
+
+def is_refresh(request: HttpRequest) -> bool:
+    """Whether a page is fetching part of itself, as opposed to a person acting."""
+    return "HX-Request" in request.headers and "X-Acting" not in request.headers
+
+
+def viewer_zone(request: HttpRequest) -> ZoneInfo:
+    try:
+        return parse_zone(unquote(request.COOKIES.get(ZONE_COOKIE, "")))
+    except ScheduleError:
+        return parse_zone(defining.default_timezone())
+
+
+@cache
+def _engine() -> Engine:
+    libraries = ["django.templatetags.i18n", "django.templatetags.static", "steadybeat.console.tags"]
+    return Engine(dirs=[str(_TEMPLATES)], builtins=libraries)

@@ -1,0 +1,33 @@
+"""What happens to a request before sessions and routing."""
+
+from collections.abc import Callable
+
+from django.core.exceptions import DisallowedHost
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
+
+from steadybeat.console import health
+
+Handler = Callable[[HttpRequest], HttpResponse]
+
+
+def probes(get_response: Handler) -> Handler:
+    """Kubernetes addresses a pod by its IP address, which no list of hosts can foresee."""
+    views: dict[str, Handler] = {"/healthz": health.healthz, "/readyz": health.readyz}
+    return lambda request: views.get(request.path, get_response)(request)
+
+
+def known_hosts(get_response: Handler) -> Handler:
+    """Says how to mend what Django would answer with a bare "Bad Request"."""
+
+    def check(request: HttpRequest) -> HttpResponse:
+        try:
+            # So does Prometheus, and its token is proof enough.
+            if request.path == "/metrics" and "Authorization" in request.headers:
+                request.META["HTTP_HOST"] = "localhost"
+            request.get_host()
+        except DisallowedHost:
+            advice = "Unknown host name. Set STEADYBEAT_CONSOLE_URL, or add the name to STEADYBEAT_ALLOWED_HOSTS.\n"
+            return HttpResponseBadRequest(advice, content_type="text/plain; charset=utf-8")
+        return get_response(request)
+
+    return check

@@ -1,0 +1,81 @@
+"""Serves the console with gunicorn."""
+
+import errno
+import logging
+import os
+import socket
+from pathlib import Path
+from typing import Any
+
+from django import db
+from django.core.handlers.wsgi import WSGIHandler
+from django.urls import get_resolver
+from gunicorn import glogging  # type: ignore[import-untyped]
+from gunicorn.app.base import BaseApplication  # type: ignore[import-untyped]
+
+from steadybeat.config import ConfigError
+
+THREADS = 4
+CONNECTION_SECONDS = 300
+_IN_MEMORY = Path("/dev/shm")
+
+
+class PortInUseError(ConfigError):
+    pass
+
+
+def bound_socket(host: str, port: int) -> socket.socket:
+    """Bound here, since gunicorn would try for five seconds and then report a bare error number."""
+    try:
+        family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+        both = family == socket.AF_INET6 and address[0] == "::"
+        return socket.create_server(address, family=family, dualstack_ipv6=both)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise PortInUseError(f"port {port} on {host} is in use; choose another with --port") from None
+        raise ConfigError(f"cannot listen on {host}, port {port}: {error}") from None
+
+
+def serve(listener: socket.socket, *, workers: int) -> None:
+    """Does not return."""
+    application = WSGIHandler()
+    get_resolver().url_patterns  # noqa: B018 - imports the views once, before the fork
+    db.connections.close_all()
+    db.connections.settings[db.DEFAULT_DB_ALIAS].update(CONN_MAX_AGE=CONNECTION_SECONDS, CONN_HEALTH_CHECKS=True)
+    # Every 404 and every probe of a database that is away would otherwise be a line.
+    logging.getLogger("django.request").addFilter(lambda record: bool(record.exc_info) and record.levelname == "ERROR")
+    options = {
+        "bind": f"fd://{listener.detach()}",
+        "workers": workers,
+        "worker_class": "gthread",
+        "threads": THREADS,
+        "graceful_timeout": 5,
+        "logger_class": _RootLogger,
+        "loglevel": "warning",
+        "control_socket_disable": True,
+        # The image's file system is read-only.
+        "worker_tmp_dir": str(_IN_MEMORY) if os.access(_IN_MEMORY, os.W_OK) else None,
+        # Django's settings alone decide whether a proxy is believed.
+        "secure_scheme_headers": {},
+    }
+    _Server(application, options).run()
+
+
+class _RootLogger(glogging.Logger):  # type: ignore[misc]
+    def setup(self, cfg: Any) -> None:
+        super().setup(cfg)
+        self.error_log.handlers.clear()
+        self.error_log.propagate = True
+
+
+class _Server(BaseApplication):  # type: ignore[misc]
+    def __init__(self, application: WSGIHandler, options: dict[str, Any]) -> None:
+        self._application, self._options = application, options
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name in self._options.keys() & self.cfg.settings.keys():  # Older releases have no control socket.
+            self.cfg.set(name, self._options[name])
+
+    def load(self) -> WSGIHandler:
+        return self._application

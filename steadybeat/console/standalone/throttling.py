@@ -1,0 +1,29 @@
+"""What django-axes needs to know in order to throttle logins."""
+
+import ipaddress
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+
+from steadybeat.config import web
+from steadybeat.console.pages.login import login_page
+
+
+def client_address(request: HttpRequest) -> str | None:
+    """As the outermost of the operator's own proxies saw it. A client can forge whatever stands before that."""
+    peer: str | None = request.META.get("REMOTE_ADDR")
+    hops = [*request.headers.get("X-Forwarded-For", "").split(","), peer or ""]
+    try:
+        return str(ipaddress.ip_address(hops[-1 - web.proxy_count()].strip().partition("%")[0]))
+    except (IndexError, ValueError):
+        return peer
+
+
+def locked_out(request: HttpRequest, response: HttpResponse | None, credentials: Any) -> HttpResponse:
+    wait = settings.AXES_COOLOFF_TIME.seconds
+    error = _("Too many failed attempts. Try again in %(minutes)d minutes.") % {"minutes": wait // 60}
+    page = login_page(request, errors=[error], status=429)
+    page["Retry-After"] = wait
+    return page

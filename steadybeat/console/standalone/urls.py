@@ -1,0 +1,20 @@
+from django.urls import URLPattern, URLResolver, include, path
+from django.views.generic import RedirectView
+
+from steadybeat.config import web
+from steadybeat.console import metrics
+from steadybeat.console.standalone import errors, password
+
+_prefix = f"{web.public_address().path}/".lstrip("/")
+
+urlpatterns: list[URLPattern | URLResolver] = [
+    path(_prefix, include("steadybeat.console.urls")),
+    path(f"{_prefix}password/", password.change, name="steadybeat-password"),
+    # For those who come straight to the process, past the proxy that adds the prefix.
+    path("metrics", metrics.metrics),
+    path("", RedirectView.as_view(pattern_name="steadybeat:overview")),
+]
+
+handler400 = errors.bad_request
+handler404 = errors.not_found
+handler500 = errors.server_error

@@ -1,0 +1,44 @@
+"""Whether beats, workers and the broker are alive, as the ledger has it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from steadybeat.ledger import nodes
+from steadybeat.ledger.models import Node, Role
+
+
+@dataclass(frozen=True)
+class Vitals:
+    beats: list[Node]
+    workers: list[Node]
+
+    @classmethod
+    def at(cls, now: datetime) -> "Vitals":
+        return cls(*(list(nodes.live(role, now).order_by("name")) for role in (Role.BEAT, Role.WORKER)))
+
+    @property
+    def last_tick(self) -> datetime | None:
+        return max((beat.seen_at for beat in self.beats), default=None)
+
+    @property
+    def capacity(self) -> int:
+        return sum(worker.concurrency for worker in self.workers)
+
+    @property
+    def broker_down_since(self) -> datetime | None:
+        """Only beats watch the broker, and it is up if any of them reaches it."""
+        times = [beat.broker_down_since for beat in self.beats if beat.broker_down_since]
+        return max(times) if times and len(times) == len(self.beats) else None
+
+    @property
+    def queue_depths(self) -> dict[str, int]:
+        witnesses = sorted((beat for beat in self.beats if not beat.broker_down_since), key=lambda beat: beat.seen_at)
+        return {queue: depth or 0 for beat in witnesses for queue, depth in beat.queue_depths.items()}
+
+    @property
+    def waiting(self) -> int:
+        return sum(self.queue_depths.values())
+
+    @property
+    def are_sound(self) -> bool:
+        return bool(self.beats and self.workers and not self.broker_down_since)

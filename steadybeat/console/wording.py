@@ -1,0 +1,119 @@
+"""The ledger's words, lengths of time and instants, in the viewer's language."""
+
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from django.utils import dateformat, numberformat
+from django.utils.formats import get_format
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop as noop
+
+_WORDS = {
+    # Runs
+    "queued": noop("Queued"),
+    "running": noop("Running"),
+    "succeeded": noop("Succeeded"),
+    "failed": noop("Failed"),
+    "lost": noop("Lost"),
+    "cancelled": noop("Cancelled"),
+    "skipped": noop("Skipped"),
+    "missed": noop("Missed"),
+    "sent": noop("Sent"),
+    "schedule": noop("Schedule"),
+    "manual": noop("Manual"),
+    "startup": noop("Start-up"),
+    "catch-up": noop("Catch-up"),
+    "backfill": noop("Backfill"),
+    # Jobs
+    "active": noop("Active"),
+    "paused": noop("Paused"),
+    "disabled": noop("Disabled"),
+    "invalid": noop("Invalid"),
+    "finished": noop("Finished"),
+    "retired": noop("Retired"),
+    "code": noop("Code"),
+    "file": noop("File"),
+    "console": noop("Console or API"),
+    "django-celery-beat": "django-celery-beat",
+    # Alerts
+    "failing": noop("Failing"),
+    "overdue": noop("Overdue"),
+    "slow": noop("Slow"),
+    "stale": noop("Stale"),
+    "reminder": noop("Reminder"),
+    "recovered": noop("Recovered"),
+    "closed": noop("Closed"),
+    "no-beat": noop("No beat"),
+    "no-worker": noop("No worker"),
+    "broker-down": noop("Broker down"),
+    "database-down": noop("Database down"),
+    "new": noop("New"),
+    "muted": noop("Muted"),
+    "no channel": noop("No channel"),
+    "pending": noop("Pending"),
+    "sending": noop("Sending"),
+    "abandoned": noop("Abandoned"),
+    # Changes
+    "created": noop("Created"),
+    "updated": noop("Edited"),
+    "deleted": noop("Deleted"),
+    "resumed": noop("Resumed"),
+    "ran": noop("Ran by hand"),
+    "backfilled": noop("Backfilled"),
+    "unmuted": noop("Unmuted"),
+    # Roles
+    "viewer": noop("Viewer"),
+    "operator": noop("Operator"),
+    "admin": noop("Admin"),
+}
+_UNITS = ((86400, noop("%dd")), (3600, noop("%dh")), (60, noop("%dm")), (1, noop("%ds")))
+
+
+def word(key: str) -> str:
+    return _(_WORDS[key]) if key in _WORDS else str(capfirst(key))
+
+
+def sentence(message: object) -> str:
+    """The engine's messages are written to follow a prefix."""
+    return f"{capfirst(str(message))}".removesuffix(".") + "."
+
+
+def number(value: float) -> str:
+    shown = int(value) if value == int(value) else round(value, 2)
+    separators = get_format("DECIMAL_SEPARATOR"), get_format("THOUSAND_SEPARATOR")
+    return numberformat.format(shown, separators[0], None, 3, separators[1], force_grouping=True)
+
+
+def duration(length: timedelta) -> str:
+    seconds = max(length.total_seconds(), 0)
+    if seconds < 1:
+        return _("%dms") % (seconds * 1000)
+    if seconds < 10:
+        return _("%ss") % number(round(seconds, 1))
+    return _in_two_units(int(seconds))
+
+
+def relative(instant: datetime, now: datetime) -> str:
+    seconds = round(abs(instant - now).total_seconds())
+    if not seconds:
+        return _("now")
+    # Seconds that tick on every row would distract from what has really changed.
+    length = _in_two_units(seconds if seconds < 60 else seconds // 60 * 60)
+    return (_("in %s") if instant > now else _("%s ago")) % length
+
+
+def absolute(instant: datetime, zone: ZoneInfo, now: datetime) -> str:
+    local = instant.astimezone(zone)
+    # Translators: formats of Django's "date" filter.
+    pattern = _("D, M j, H:i:s") if local.year == now.astimezone(zone).year else _("D, M j, Y, H:i:s")
+    return dateformat.format(local, pattern)
+
+
+def _in_two_units(seconds: int) -> str:
+    at = next(index for index, (size, _label) in enumerate(_UNITS) if seconds >= size)
+    terms = []
+    for size, label in _UNITS[at : at + 2]:
+        amount, seconds = divmod(seconds, size)
+        terms += [_(label) % amount] if amount else []
+    return " ".join(terms)
