@@ -52,7 +52,7 @@ def secret_key() -> str:
     if not (key := text_option("SECRET_KEY")):
         return _kept_key(servers.home() / "secret-key")
     if len(key) < SHORTEST_KEY:
-        raise ConfigError(f"STEADYBEAT_SECRET_KEY is too short to be safe; use {SHORTEST_KEY} random characters or more")
+        raise ConfigError(f"STEADYBEAT_SECRET_KEY is too short; use {SHORTEST_KEY} random characters or more")
     return key
 
 

@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import dataclass
 
+from steadybeat.config import flag_option
 from steadybeat.executors.contract import display_name
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 
@@ -14,7 +15,8 @@ class Entry:
     name: str
     description: str = ""
     settings: tuple[str, ...] = ()
-    runs_code: bool = False
+    is_barred: bool = False
+    """Only code and job files may define its jobs."""
 
     @property
     def is_task(self) -> bool:
@@ -29,10 +31,12 @@ def entries() -> list[Entry]:
             display_name(executor),
             inspect.cleandoc(executor.__doc__ or "").split("\n\n")[0],
             tuple(executor.Settings.model_fields) if executor.Settings else (),
-            executor.runs_code,
+            executor.runs_code and not flag_option("ALLOW_CONSOLE_COMMANDS"),
         )
         for executor in registry.executors.values()
         if getattr(executor, "listed", True)
     ]
-    tasks = [Entry(CELERY_PREFIX + name, name) for name in sorted(registry.celery_tasks()) if not name.startswith("celery.")]
+    tasks = [
+        Entry(CELERY_PREFIX + name, name) for name in sorted(registry.celery_tasks()) if not name.startswith("celery.")
+    ]
     return [*sorted(executors, key=lambda entry: entry.name.casefold()), *tasks]

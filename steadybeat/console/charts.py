@@ -42,7 +42,9 @@ class Chart:
 
 def outcome_chart(hours: Sequence[tuple[datetime, Mapping[str, int]]], zone: ZoneInfo) -> Chart:
     highest = max(sum(counts.values()) for _start, counts in hours)
-    top = next(step * 10**power for power in count() for step in (2, 4, 6, 8, 10, 12, 16) if step * 10**power >= highest)
+    top = next(
+        step * 10**power for power in count() for step in (2, 4, 6, 8, 10, 12, 16) if step * 10**power >= highest
+    )
     bars = []
     for column, (start, counts) in enumerate(hours):
         shown = [(status.value, counts[status]) for status in STACKED if counts.get(status)]
@@ -61,7 +63,9 @@ def time_chart(measured: Sequence[tuple[Run, timedelta]], zone: ZoneInfo, now: d
     bars = []
     for column, (run, length) in enumerate(measured, columns - len(measured)):
         title = f"{wording.absolute(run.ready_at, zone, now)}\n{wording.word(run.status)}: {wording.duration(length)}"
-        bars.append(Bar(*_place(column, columns), _stack([(run.status, length.total_seconds())], top), title, str(run.id)))
+        bars.append(
+            Bar(*_place(column, columns), _stack([(run.status, length.total_seconds())], top), title, str(run.id))
+        )
     return Chart(bars, [*(wording.duration(timedelta(seconds=top / share)) for share in (1, 2)), "0"], [])
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
+from celery import current_app
 from django.conf import settings
 from django.contrib import auth
 from django.contrib.auth.decorators import login_not_required
@@ -21,10 +22,11 @@ from django.views.decorators.http import require_http_methods
 
 from steadybeat.console import wording
 from steadybeat.console.access import Role, role_of
-from steadybeat.console.rendering import problem_page, viewer_zone
+from steadybeat.console.rendering import problem_page, render, viewer_zone
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.ledger import database
 from steadybeat.ledger.errors import NotFoundError
+from steadybeat.tasks import discovery
 
 View = Callable[..., HttpResponse]
 
@@ -70,13 +72,17 @@ def page(needed: Role = Role.VIEWER, *, methods: Sequence[str] = ("GET",)) -> Ca
                 return _to_login(request)
             if (role := role_of(request.user)) is None:
                 advice = _("Your account has no role in Steadybeat. Ask an administrator for one.")
-                return problem_page(request, 403, _("No access"), advice)
+                return render(
+                    request, "problem", {"title": _("No access"), "advice": advice, "no_role": True}, status=403
+                )
             request.role, request.actor = role, f"console:{request.user.get_username()}"
             request.now, request.zone = database.now(), viewer_zone(request)
             if role < needed:
                 advice = _("This needs the role “%(needed)s”, and yours is “%(role)s”.")
                 roles = {"needed": wording.word(needed.word), "role": wording.word(role.word)}
                 return problem_page(request, 403, _("Not allowed"), advice % roles)
+            # A host project's web process has had no other occasion to learn the executors.
+            discovery.load_modules(current_app._get_current_object())  # type: ignore[attr-defined]
             return view(request, **arguments)
 
         return answer

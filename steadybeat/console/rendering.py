@@ -39,7 +39,11 @@ def render(request: HttpRequest, name: str, context: dict[str, Any], *, status: 
         "notices": notices.take(request) if role is not None and not is_refresh(request) else [],
     }
     # A host's thousands separator must not reach ids or coordinates, nor its active zone the times.
-    text = _engine().get_template(f"steadybeat/{name}.html").render(Context(shared | context, use_l10n=False, use_tz=False))
+    text = (
+        _engine()
+        .get_template(f"steadybeat/{name}.html")
+        .render(Context(shared | context, use_l10n=False, use_tz=False))
+    )
     return secured(HttpResponse(text, status=status))
 
 

@@ -3,12 +3,13 @@
 import json
 import logging
 import uuid
+from collections import Counter
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.template import Context, Library
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
@@ -21,17 +22,19 @@ register.filter("word", wording.word)
 register.filter("number", wording.number)
 register.filter("duration", wording.duration)
 register.filter("sentence", wording.sentence)
-register.filter("level_name", logging.getLevelName)
+register.filter("instant", lambda text: datetime.fromisoformat(text))
+register.filter("level_name", lambda level: logging.getLevelName(level))
 
 _LOOKS = {
-    "good": {"succeeded": "check", "recovered": "check", "active": "pulse", "alive": "check"},
+    "good": {"succeeded": "check", "recovered": "check", "active": "pulse", "delivered": "check"},
     "bad": {"failed": "cross", "failing": "cross", "lost": "alert", "invalid": "alert", "abandoned": "cross"},
     "warn": {"missed": "alert", "paused": "pause", "pending": "clock", "no channel": "mute", "reminder": "bell"},
     "busy": {"running": "spinner", "queued": "clock", "sending": "clock", "new": "clock"},
     "quiet": {"skipped": "skip", "sent": "send", "muted": "mute", "finished": "check", "closed": "check"}
-    | dict.fromkeys(("cancelled", "disabled", "retired"), "stop"),
+    | dict.fromkeys(("cancelled", "disabled", "retired", "stopped"), "stop"),
 }
 _LOOK_OF = {key: (tone, icon) for tone, icons in _LOOKS.items() for key, icon in icons.items()}
+_TROUBLE = ("bad", "alert")
 
 
 @register.simple_tag
@@ -41,9 +44,14 @@ def icon(name: str) -> SafeString:
 
 @register.simple_tag
 def badge(key: str) -> SafeString:
-    """With a shape and a word, so that colour never stands alone. Any other key is some kind of trouble."""
-    tone, shape = _LOOK_OF.get(key, ("bad", "alert"))
-    return format_html('<span class="badge {}">{}{}</span>', tone, icon(shape), wording.word(key))
+    """With a shape and a word, so that colour never stands alone."""
+    colour, shape = _LOOK_OF.get(key, _TROUBLE)
+    return format_html('<span class="badge {}">{}{}</span>', colour, icon(shape), wording.word(key))
+
+
+@register.filter
+def tone(key: str) -> str:
+    return _LOOK_OF.get(key, _TROUBLE)[0]
 
 
 @register.simple_tag(takes_context=True)
@@ -65,7 +73,9 @@ def in_job_zone(context: Context, instant: datetime | None, job_zone: ZoneInfo) 
     if not instant or instant.astimezone(job_zone).utcoffset() == instant.astimezone(context["zone"]).utcoffset():
         return ""
     text = wording.absolute(instant, job_zone, context["now"])
-    return format_html('<span class="sub" title="{}">{} {}</span>', job_zone, text, instant.astimezone(job_zone).tzname())
+    return format_html(
+        '<span class="sub" title="{}">{} {}</span>', job_zone, text, instant.astimezone(job_zone).tzname()
+    )
 
 
 @register.simple_tag(takes_context=True)
@@ -75,9 +85,12 @@ def clock(context: Context, instant: datetime) -> str:
 
 @register.simple_tag(takes_context=True)
 def took(context: Context, work: Work) -> str:
-    if not work.started_at:
-        return "\N{EN DASH}"
-    return wording.duration((work.finished_at or context["now"]) - work.started_at)
+    return between(context, work.started_at, work.finished_at) if work.started_at else "\N{EN DASH}"
+
+
+@register.simple_tag(takes_context=True)
+def between(context: Context, start: datetime, end: datetime | None) -> str:
+    return wording.duration((end or context["now"]) - start)
 
 
 @register.simple_tag
@@ -91,12 +104,18 @@ def open_incident_count() -> int:
     return alert_history.incidents(only_open=True).count()
 
 
-@register.simple_tag
-def url_if_any(name: str) -> str:
-    try:
-        return reverse(name)
-    except NoReverseMatch:
-        return ""
+@register.simple_tag(takes_context=True)
+def nav(context: Context, name: str, *below: str) -> SafeString:
+    """The attributes of a link to a section, which is current on its own page and on those below it."""
+    match = context["request"].resolver_match
+    is_current = match and match.url_name.partition("-")[0] in (name, *below)
+    return format_html('href="{}" aria-current="{}"', reverse(f"steadybeat:{name}"), "page" if is_current else "false")
+
+
+@register.filter
+def current(shown: object, chosen: object) -> str:
+    """The value of `aria-current`."""
+    return "page" if shown == chosen else "false"
 
 
 @register.filter
@@ -110,6 +129,29 @@ def in_words(job: Job) -> str:
         return job.timetable.describe()
     except ValueError:
         return job.schedule
+
+
+@register.filter
+def follows_a_clock(job: Job) -> bool:
+    """Whether its zone matters enough to be named in a list."""
+    return not job.schedule.startswith(("every ", "delay ", "manual", "@startup"))
+
+
+@register.filter
+def tally(statuses: list[str]) -> str:
+    return ", ".join(f"{wording.word(status)}: {count}" for status, count in Counter(statuses).items())
+
+
+@register.filter
+def least_share(part: int, whole: int) -> int:
+    """In percent, and wide enough to be seen."""
+    return max(round(100 * part / whole), 3)
+
+
+@register.filter
+def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
+    """In a template, `.items` would yield to a key of that name."""
+    return list(mapping.items())
 
 
 @register.filter

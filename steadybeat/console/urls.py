@@ -43,6 +43,7 @@ urlpatterns = [
     path("runs/<uuid:run_id>/again/", run.again, name="run-again"),
     path("incidents/", incidents.incidents, name="incidents"),
     path("incidents/<uuid:incident_id>/", incidents.incident, name="incident"),
+    path("incidents/<uuid:incident_id>/resolve/", incidents.resolve, name="incident-resolve"),
     path("alerts/", incidents.alerts, name="alerts"),
     path("alerts/mute/", muting.mute, name="mute"),
     path("alerts/unmute/", muting.unmute, name="unmute"),

@@ -53,6 +53,7 @@ _WORDS = {
     "no channel": noop("No channel"),
     "pending": noop("Pending"),
     "sending": noop("Sending"),
+    "delivered": noop("Delivered"),
     "abandoned": noop("Abandoned"),
     # Changes
     "created": noop("Created"),
@@ -62,6 +63,18 @@ _WORDS = {
     "ran": noop("Ran by hand"),
     "backfilled": noop("Backfilled"),
     "unmuted": noop("Unmuted"),
+    "resolved": noop("Resolved"),
+    "token created": noop("Token created"),
+    "token revoked": noop("Token revoked"),
+    "user created": noop("User created"),
+    "user deleted": noop("User deleted"),
+    "user role set": noop("Role set"),
+    "user password set": noop("Password set"),
+    # Processes
+    "beat": noop("Beat"),
+    "worker": noop("Worker"),
+    "stopped": noop("Stopped"),
+    "silent": noop("Silent"),
     # Roles
     "viewer": noop("Viewer"),
     "operator": noop("Operator"),

@@ -1,6 +1,7 @@
 import io
 import logging
 import os
+import secrets
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -10,21 +11,25 @@ import click
 from django import db
 from django.conf import ENVIRONMENT_VARIABLE
 
-from steadybeat.cli import project, roles
+from steadybeat.cli import ports, project, roles
 from steadybeat.cli.commands.migrate import migrate
 from steadybeat.cli.supervisor import Child, Supervisor
-from steadybeat.config import ConfigError, list_option, logs, number_option, servers
+from steadybeat.config import ConfigError, list_option, logs, number_option, servers, web
 
 if TYPE_CHECKING:
     from celery import Celery
 
 JOB_FILE_SUFFIXES = (".yaml", ".yml", ".json")
+CONSOLE_PORT = 8000
+FLOWER_PORT = 5555
+FIRST_USER = "admin"
 
 
 @click.command()
 @click.argument("sources", nargs=-1, metavar="[MODULE_OR_FILE]...")
-@click.option("--port", type=click.IntRange(1, 65535), default=8000, metavar="N", help="The console's port (8000).")
-def command(sources: tuple[str, ...], port: int) -> None:
+@click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="The console's port (8000, or the next free).")
+@click.option("--flower", "with_flower", is_flag=True, help="Also start Flower, and link to it from the console.")
+def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> None:
     """Migrate, load modules and job files, and run every process.
 
     Ctrl-C stops them all, once the runs in progress have finished.
@@ -34,22 +39,64 @@ def command(sources: tuple[str, ...], port: int) -> None:
     logger = roles.console_logger()
     grace = number_option("STOP_SECONDS", 20, least=0)
     _add_modules([source for source in sources if source not in files])
+    console_port = _console_port(port)
+    flower_port = ports.first_free(FLOWER_PORT, besides=console_port) if with_flower else 0
+    if flower_port:
+        os.environ["STEADYBEAT_FLOWER_URL"] = f"http://{ports.LOOPBACK}:{flower_port}"
     environment = _environment_of_children()
     migrate()
     roles.prepare(waits=False)
     logger.info("Database: %s. Broker: %s.", _database_name(), _broker_name(app))
     _apply(files, logger)
+    if console_port:
+        _create_first_administrator()
     db.connections.close_all()
-    Supervisor(children(port), environment=environment, grace=grace, logger=logger).run()
+    Supervisor(children(console_port, flower_port), environment=environment, grace=grace, logger=logger).run()
 
 
-def children(port: int) -> list[Child]:
+def children(console_port: int, flower_port: int) -> list[Child]:
+    """A port of 0 leaves that server out."""
     # A server that is away when a child starts again is waited for.
     shared = ["--wait-for-servers", "--loglevel=INFO"]
+    served = [
+        ("console", "web", console_port, f"{web.public_address().path}/"),
+        ("Flower", "flower", flower_port, "/"),
+    ]
     return [
         Child("beat", ["beat", *shared], "sends jobs as they fall due"),
         Child("worker", ["worker", *shared, "--job-queues", "--without-mingle"], "executes them"),
+        *(
+            Child(name, [role, "--wait-for-servers", f"--port={port}"], f"open http://{ports.LOOPBACK}:{port}{path}")
+            for name, role, port, path in served
+            if port
+        ),
     ]
+
+
+def _console_port(wanted: int | None) -> int:
+    """0 in a Django project, whose own site includes the console."""
+    if not project.is_standalone():
+        return 0
+    web.secret_key()  # A bad one is better heard now than from a child that starts again and again.
+    if wanted is None:
+        return ports.first_free(CONSOLE_PORT)
+    ports.listening_socket(ports.LOOPBACK, wanted).close()
+    return wanted
+
+
+def _create_first_administrator() -> None:
+    from steadybeat.console import access
+
+    if access.users().exists():
+        return
+    password = secrets.token_urlsafe(15)
+    access.create_user(FIRST_USER, password, access.Role.ADMIN, actor=project.actor())
+    # Past the log, which may be kept in a file or parsed as JSON.
+    click.echo(
+        f"\nLog in to the console as {FIRST_USER} with the password {click.style(password, bold=True)}\n"
+        f'It is shown only now. "steadybeat user password {FIRST_USER}" sets another.\n',
+        err=logs.is_json(),
+    )
 
 
 def _add_modules(modules: Sequence[str]) -> None:

@@ -6,13 +6,13 @@ import time
 import click
 from django import db
 
-from steadybeat.cli import project, roles
+from steadybeat.cli import ports, project, roles
 from steadybeat.cli.failures import without_passwords
 from steadybeat.config import ConfigError, logs, web
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to listen (127.0.0.1).")
+@click.option("--host", default=ports.LOOPBACK, metavar="ADDRESS", help="Where to listen (127.0.0.1).")
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, metavar="N", help="The port (8000).")
 @click.option("--workers", type=click.IntRange(1, 64), default=2, metavar="N", help="Processes of four threads (2).")
 @click.option(
@@ -32,7 +32,8 @@ def command(host: str, port: int, workers: int, waits: bool) -> None:
     web.proxy_count()
     _check_database(waits=waits)
     discovery.load_modules(app)
-    listener = server.bound_socket(host, port)
+    # Bound here, since gunicorn would try for five seconds and then report a bare error number.
+    listener = ports.listening_socket(host, port)
     roles.console_logger().info("The console is ready on %s, port %d.", host, port)
     server.serve(listener, workers=workers)
 

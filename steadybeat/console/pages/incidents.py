@@ -3,13 +3,15 @@
 import uuid
 
 from django.http import HttpResponse
+from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
-from steadybeat.alerts import history, mutes
-from steadybeat.console.guarding import Visit, page
+from steadybeat.alerts import followup, history, mutes
+from steadybeat.console import notices, wording
+from steadybeat.console.guarding import Visit, action, page
 from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render
-from steadybeat.ledger.errors import NotFoundError
+from steadybeat.ledger.errors import NotFoundError, RefusedError
 
 MUTES_SHOWN = 20
 
@@ -37,3 +39,13 @@ def incident(request: Visit, incident_id: uuid.UUID) -> HttpResponse:
         raise NotFoundError(_("there is no such incident; it may have been pruned"))
     told = history.alerts().filter(incident_id=incident_id)
     return render(request, "incident", {"incident": found, "page": page_of(request, told)})
+
+
+@action()
+def resolve(request: Visit, incident_id: uuid.UUID) -> HttpResponse:
+    try:
+        followup.resolve(incident_id, actor=request.actor)
+        notices.tell(request, _("The incident is closed. Further trouble opens a new one."))
+    except RefusedError as error:
+        notices.tell(request, wording.sentence(error), tone="bad")
+    return redirect("steadybeat:incident", incident_id)

@@ -4,7 +4,9 @@ from datetime import datetime
 from typing import Any
 
 import yaml
+from django.db.models import QuerySet
 from django.http import HttpResponse
+from django.utils.translation import gettext as _
 
 from steadybeat.alerts import history as alert_history
 from steadybeat.alerts import mutes
@@ -27,7 +29,7 @@ RESULTS_SHOWN = 10
 @page()
 def summary(request: Visit, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
-    latest = _latest_results(job, charts.RUN_COLUMNS)
+    latest = list(_results(job)[: charts.RUN_COLUMNS])
     durations = [(run, run.finished_at - run.started_at) for run in latest[::-1] if run.started_at and run.finished_at]
     delays = [(run, run.started_at - run.ready_at) for run, _length in durations if run.started_at]
     definition = job.spec.as_data()
@@ -53,13 +55,13 @@ def logs(request: Visit, pk: int) -> HttpResponse:
 @page()
 def past(request: Visit, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
-    context = {
-        "today": job.tally(request.now),
-        "yesterday": job.tally(request.now, days_ago=1),
-        "total": Tally(job.total_triggered, job.total_succeeded, job.total_failed),
-        "results": _latest_results(job, RESULTS_SHOWN),
-    }
-    return _render_tab(request, job, "history", context)
+    tallies = [
+        (_("Today"), job.tally(request.now)),
+        (_("Yesterday"), job.tally(request.now, days_ago=1)),
+        (_("All time"), Tally(job.total_triggered, job.total_succeeded, job.total_failed)),
+    ]
+    results = _results(job).defer(None)[:RESULTS_SHOWN]
+    return _render_tab(request, job, "history", {"tallies": tallies, "results": list(results)})
 
 
 @page()
@@ -105,5 +107,5 @@ def _upcoming(job: Job) -> list[datetime]:
         return []
 
 
-def _latest_results(job: Job, count: int) -> list[Run]:
-    return list(listing.brief_runs().filter(job_id=job.pk, status__in=history.RESULTS).order_by("-id")[:count])
+def _results(job: Job) -> QuerySet[Run]:
+    return listing.brief_runs().filter(job_id=job.pk, status__in=history.RESULTS).order_by("-id")

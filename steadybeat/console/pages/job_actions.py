@@ -71,7 +71,9 @@ def delete(request: Visit, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
     if request.method != "POST":
         is_deletable = job.origin == Origin.CONSOLE or job.retired_at
-        return render(request, "delete", {"job": job, "where_to_edit": "" if is_deletable else defining.where_to_edit(job)})
+        return render(
+            request, "delete", {"job": job, "where_to_edit": "" if is_deletable else defining.where_to_edit(job)}
+        )
     if not _attempt(request, lambda request, job: operations.delete(job.name, actor=request.actor), job):
         return redirect("steadybeat:job", pk)
     notices.tell(request, _("Deleted “%(job)s”.") % {"job": job.name})

@@ -21,7 +21,7 @@ def workers(request: Visit) -> HttpResponse:
     vitals = Vitals.at(request.now)
     busy: Counter[str] = Counter()
     for model in (Run, Part):
-        busy.update(dict(model.objects.filter(stage=Stage.RUNNING).values_list("worker").annotate(Count("*"))))
+        busy.update(dict(model.objects.filter(stage=Stage.RUNNING).values_list("worker").annotate(count=Count("*"))))
     served = Counter(queue for worker in vitals.workers for queue in worker.queues)
     depths = vitals.queue_depths
     alive = [node.pk for node in (*vitals.beats, *vitals.workers)]
@@ -36,7 +36,7 @@ def workers(request: Visit) -> HttpResponse:
 
 @page()
 def executors(request: Visit) -> HttpResponse:
-    jobs = dict(history.jobs().filter(retired_at=None).values_list("executor").annotate(Count("*")))
+    jobs = dict(history.jobs().filter(retired_at=None).values_list("executor").annotate(count=Count("*")))
     offering = Counter(name for worker in Vitals.at(request.now).workers for name in worker.executors)
     rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in catalogue.entries()]
     context = {

@@ -16,7 +16,7 @@ from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render, secured
 from steadybeat.ledger import backfilling, history, operations
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.models import Part, Run, Status
+from steadybeat.ledger.models import Part, Run, Stage, Status
 
 LINES_AT_ONCE = 500
 ATTEMPTS_SHOWN = 20
@@ -36,6 +36,7 @@ def run(request: Visit, run_id: uuid.UUID) -> HttpResponse:
         "page": page_of(request, parts, "id", PARTS_SHOWN) if found.levels else None,
         "status": status,
         "statuses": _PART_STATUSES,
+        "waiting_for": _waiting_for(request, found),
         "repeats_slot": _repeats_slot(found),
     }
     # The log keeps itself up to date.
@@ -95,6 +96,20 @@ def _get(run_id: uuid.UUID) -> Run:
 
 def _repeats_slot(found: Run) -> bool:
     return bool(found.scheduled_for) and found.status not in (Status.SUCCEEDED, Status.SENT) and has_slots(found.job)
+
+
+def _waiting_for(request: Visit, found: Run) -> str:
+    if found.status != Status.QUEUED:
+        return ""
+    if found.stage == Stage.HELD:
+        return _("It waits for the job's earlier runs to end.")
+    if found.stage == Stage.BLOCKED:
+        return _("It waits for a lock: %(names)s.") % {"names": ", ".join(found.job.policy.locks)}
+    if found.ready_at > request.now:
+        return _("It is due %(when)s.") % {"when": wording.relative(found.ready_at, request.now)}
+    if found.stage in (Stage.UNSENT, Stage.SENDING):
+        return _("It waits for a beat to put it on the broker.")
+    return _("It waits for a worker on the queue “%(queue)s”.") % {"queue": found.queue}
 
 
 def _attempts(found: Run) -> list[Run]:

@@ -1,6 +1,5 @@
 """Serves the console with gunicorn."""
 
-import errno
 import logging
 import os
 import socket
@@ -13,27 +12,9 @@ from django.urls import get_resolver
 from gunicorn import glogging  # type: ignore[import-untyped]
 from gunicorn.app.base import BaseApplication  # type: ignore[import-untyped]
 
-from steadybeat.config import ConfigError
-
 THREADS = 4
 CONNECTION_SECONDS = 300
 _IN_MEMORY = Path("/dev/shm")
-
-
-class PortInUseError(ConfigError):
-    pass
-
-
-def bound_socket(host: str, port: int) -> socket.socket:
-    """Bound here, since gunicorn would try for five seconds and then report a bare error number."""
-    try:
-        family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        both = family == socket.AF_INET6 and address[0] == "::"
-        return socket.create_server(address, family=family, dualstack_ipv6=both)
-    except (OSError, UnicodeError) as error:
-        if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise PortInUseError(f"port {port} on {host} is in use; choose another with --port") from None
-        raise ConfigError(f"cannot listen on {host}, port {port}: {error}") from None
 
 
 def serve(listener: socket.socket, *, workers: int) -> None:

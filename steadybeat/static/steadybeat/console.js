@@ -1,0 +1,123 @@
+"use strict";
+
+const root = document.documentElement;
+const byId = (id) => document.getElementById(id);
+const all = (selector) => [...document.querySelectorAll(selector)];
+const on = (type, handle) => document.addEventListener(type, handle);
+
+function remember(name, value) {
+  const cookie = `steadybeat_${name}=${encodeURIComponent(value)}`;
+  const isNew = !document.cookie.split("; ").includes(cookie);
+  document.cookie = `${cookie}; path=/; max-age=31536000; samesite=lax`;
+  return isNew;
+}
+
+// Live updates: the page fetches itself, and htmx morphs in what has changed.
+
+let timer;
+let askedAt = 0;
+let logWasAtEnd = false;
+
+function isSelecting() {
+  const selection = getSelection();
+  // The log only grows, so a selection in it is safe.
+  return !selection.isCollapsed && !byId("log")?.contains(selection.anchorNode);
+}
+
+function planRefresh(took = 0) {
+  clearTimeout(timer);
+  const seconds = Number(byId("live").dataset.every);
+  // A slow server is asked less often.
+  if (seconds) timer = setTimeout(refresh, Math.max(seconds * 1000, Math.min(took * 10, 15000)));
+}
+
+function refresh() {
+  if (document.hidden || isSelecting() || !Number(byId("live").dataset.every)) return planRefresh();
+  byId("live").dispatchEvent(new Event("refresh"));
+}
+
+on("htmx:config:request", ({ target, detail: { ctx } }) => {
+  if (target.id === "jobs") ctx.request.headers["X-Acting"] = "true";
+  if (target.id === "live") askedAt = performance.now();
+});
+
+on("htmx:after:request", (event) => {
+  const { status } = event.detail.ctx.response;
+  const isWhole = event.detail.ctx.select === "#live";
+  byId("offline").hidden = status < 500;
+  const isUnfit = status >= 500 || (status >= 400 && status !== 401 && !isWhole);
+  if (isUnfit || (event.target.id === "live" && isSelecting())) return event.preventDefault();
+  if (event.target.id === "jobs") all(".tick input").forEach((box) => (box.checked = false));
+  const log = byId("log");
+  logWasAtEnd = log && log.scrollHeight - log.scrollTop - log.clientHeight < 30;
+});
+
+on("htmx:error", ({ detail }) => {
+  if (detail.error?.name !== "AbortError" || performance.now() - askedAt > 10000) byId("offline").hidden = false;
+});
+
+on("htmx:after:swap", () => {
+  if (logWasAtEnd && getSelection().isCollapsed) byId("log")?.scrollTo(0, byId("log").scrollHeight);
+  if (byId("filters")) history.replaceState(null, "", byId("live").getAttribute("hx-get"));
+  countTicks();
+});
+
+on("htmx:finally:request", ({ target, detail }) => {
+  if (detail.ctx.select === "#live") planRefresh(target.id === "live" ? performance.now() - askedAt : 0);
+});
+
+on("visibilitychange", refresh);
+on("selectionchange", () => (byId("held").hidden = !(isSelecting() && Number(byId("live").dataset.every))));
+
+// Controls
+
+function countTicks() {
+  if (!byId("tick-all")) return;
+  const count = all("[name=job]:checked").length;
+  byId("ticked").value = count;
+  byId("tick-all").checked = count === all("[name=job]").length;
+  byId("tick-all").indeterminate = count > 0 && !byId("tick-all").checked;
+}
+
+on("change", ({ target }) => {
+  if (target.id === "tick-all") all("[name=job]").forEach((box) => (box.checked = target.checked));
+  countTicks();
+});
+
+on("click", (event) => {
+  const control = (attribute) => event.target.closest(`[data-${attribute}]`);
+  all(".menu[open]").forEach((menu) => (menu.open = menu.contains(event.target)));
+  if (control("confirm") && !confirm(control("confirm").dataset.confirm)) event.preventDefault();
+  control("dismiss")?.parentElement.remove();
+  if (control("schedule")) {
+    byId("field-schedule").value = control("schedule").dataset.schedule;
+    byId("field-schedule").dispatchEvent(new Event("input", { bubbles: true }));
+  }
+  if (control("switch-theme")) {
+    const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    remember("theme", (root.dataset.theme = isDark ? "light" : "dark"));
+  }
+});
+
+on("keydown", (event) => {
+  const search = document.querySelector("[type=search]");
+  if (event.key === "/" && search && event.target !== search) {
+    event.preventDefault();
+    search.focus();
+  }
+  for (const menu of event.key === "Escape" ? all(".menu[open]") : []) {
+    menu.open = false;
+    menu.querySelector("summary").focus();
+  }
+});
+
+// Start
+
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const isInWrongZone = remember("zone", zone) && zone !== root.dataset.zone;
+document.querySelector("[aria-invalid=true]")?.focus();
+document.querySelector(".sidebar [aria-current=page]")?.scrollIntoView({ block: "nearest", inline: "center" });
+if (byId("log")?.querySelector(".tail")) byId("log").scrollTo(0, byId("log").scrollHeight);
+countTicks();
+if (isInWrongZone) setTimeout(refresh, 50);
+else planRefresh();
