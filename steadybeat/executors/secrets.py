@@ -11,11 +11,16 @@ from pydantic import BaseModel, SecretStr
 
 MASK = "********"
 REFERENCE = re.compile(r"\$\{secret:([A-Za-z0-9_]+)\}")
-_SHORTEST_MASKED_LINE = 8
+_SHORTEST_TELLING = 8
+"""A shorter piece of a secret, or a shorter guess at one, would match innocent text everywhere."""
 
 
 class MissingSecretError(LookupError):
     pass
+
+
+class PossibleSecret(SecretStr):
+    """Never shown, like a header's value. It is masked only if it is long enough: it may well be "1"."""
 
 
 class Masker:
@@ -32,6 +37,11 @@ class Masker:
             text = text.replace(spelling, MASK)
         return text
 
+    @property
+    def longest(self) -> int:
+        """How much of a stream's end to hold back, lest a secret be cut in two."""
+        return len(self._spellings[0]) if self._spellings else 0
+
     def add(self, secret: str) -> None:
         # Errors show values quoted or escaped, and a command's output arrives a line at a time.
         escaped = {
@@ -41,13 +51,21 @@ class Masker:
             quote(secret, safe=""),
             quote_plus(secret),
         }
-        lines = {line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_MASKED_LINE}
+        lines = {line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_TELLING}
         spellings = {*self._spellings, secret, secret.strip(), *escaped, *lines}
         self._spellings = sorted((text for text in spellings if text.strip()), key=len, reverse=True)
 
+    def add_possible(self, text: str) -> None:
+        # The last word is the token in "Bearer TOKEN".
+        for candidate in (text.strip(), *text.split()[-1:]):
+            if len(candidate) >= _SHORTEST_TELLING:
+                self.add(candidate)
+
     def add_secret_fields(self, settings: Any) -> None:
         """Learn the value of every `SecretStr` in validated settings."""
-        if isinstance(settings, SecretStr):
+        if isinstance(settings, PossibleSecret):
+            self.add_possible(settings.get_secret_value())
+        elif isinstance(settings, SecretStr):
             self.add(settings.get_secret_value())
         elif isinstance(settings, BaseModel):
             self.add_secret_fields(vars(settings))

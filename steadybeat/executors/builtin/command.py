@@ -1,0 +1,166 @@
+"""The `command` executor: a program, or an inline shell or Python script."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+
+from steadybeat.executors.builtin import process_group
+from steadybeat.executors.builtin.process_group import ProcessGroup
+from steadybeat.executors.builtin.transcript import Transcript
+from steadybeat.executors.context import RunContext
+from steadybeat.executors.contract import Executor
+from steadybeat.executors.fields import Section
+from steadybeat.executors.outcome import Outcome, Status
+
+POLL_SECONDS = 0.05
+# A list of what is harmless, since nobody can list every name under which a host keeps its credentials.
+_INHERITED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|TZ|TMPDIR|LANG|LANGUAGE|LC_\w+|VIRTUAL_ENV|PYTHONPATH|LD_LIBRARY_PATH"
+    r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|STEADYBEAT_TASK_ID"
+)
+
+
+def _variable_name(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("a variable's name has only letters, digits and underscores, and no digit first")
+    return name
+
+
+def _not_steadybeats(name: str) -> str:
+    if name.startswith("STEADYBEAT_"):
+        raise ValueError("Steadybeat's own variables are not passed on; put ${secret:NAME} in env instead")
+    return name
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must not hold a NUL character")
+    return text
+
+
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+Text = Annotated[str, AfterValidator(_without_nul)]
+
+
+class CommandSettings(Section):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    args: list[Text] = Field(default=[], description="The program and its arguments, or a script's arguments")
+    shell: Text | None = Field(default=None, description="A script for sh -e, or for what its #! line names")
+    python: Text | None = Field(default=None, description="A script for the worker's own Python")
+    cwd: Text | None = Field(default=None, description="The folder to run in; by default the worker's")
+    env: dict[VariableName, Text] = Field(default={}, description="Variables to set")
+    pass_env: list[Annotated[VariableName, AfterValidator(_not_steadybeats)]] = Field(
+        default=[], description="Names of further variables to take from the worker"
+    )
+    success_codes: list[Annotated[int, Field(ge=0, le=255)]] = Field(
+        default=[0], min_length=1, description="The exit codes that count as success"
+    )
+
+    @model_validator(mode="after")
+    def _has_one_thing_to_run(self) -> Self:
+        if self.shell and self.python:
+            raise ValueError("give shell or python, not both")
+        if not (self.shell or self.python or self.args):
+            raise ValueError("give args, shell or python")
+        return self
+
+
+class Command(Executor):
+    """Runs a program, or an inline shell or Python script. Its exit code decides the outcome."""
+
+    type = "command"
+    Settings = CommandSettings
+    runs_code = True
+
+    def execute(self, run: RunContext) -> None:
+        settings: CommandSettings = run.settings
+        env = _environment(run)
+        with _invocation(settings) as (arguments, script_fds), closing(Transcript(run)) as transcript:
+            if obstacle := _obstacle(arguments[0], settings.cwd, env):
+                run.errored(obstacle)
+                return
+            with process_group.started(arguments, env=env, cwd=settings.cwd or None, pass_fds=script_fds) as group:
+                code = _follow(run, group, transcript)
+        if code in settings.success_codes:
+            run.succeeded({"exit_code": code})
+        else:
+            run.verdict = _failure(code, list(transcript.tail))
+
+
+def _follow(run: RunContext, group: ProcessGroup, transcript: Transcript) -> int:
+    # Polls, since a body in the threads pool cannot be interrupted while it waits.
+    is_stopping = False
+    # After a cancel the whole group has the grace, even if its shell dies at once. An interruption ends that.
+    while (code := group.exit_code) is None or (is_stopping and group.has_members()):
+        if not is_stopping and (is_stopping := run.cancelled):
+            group.send(signal.SIGTERM)
+        transcript.write(group.read(POLL_SECONDS))
+    group.send(signal.SIGKILL)
+    for chunk in group.unread():
+        transcript.write(chunk)
+    return code
+
+
+@contextmanager
+def _invocation(settings: CommandSettings) -> Iterator[tuple[list[str], list[int]]]:
+    """The arguments, and the descriptors that they refer to."""
+    script = settings.shell or settings.python
+    if not script:
+        yield settings.args, []
+        return
+    if settings.python:
+        # Without -P, the folder of temporary files would come first on the import path.
+        interpreter = [sys.executable, "-P"]
+    else:
+        named = script.partition("\n")[0][2:].split() if script.startswith("#!") else []
+        interpreter = named or [process_group.SHELL, "-e"]
+    # A script may hold secrets. A file without a name is on no command line, and no crash leaves it behind.
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(script.encode(errors="surrogateescape"))
+        file.seek(0)
+        yield [*interpreter, f"/dev/fd/{file.fileno()}", *settings.args], [file.fileno()]
+
+
+def _environment(run: RunContext) -> dict[str, str]:
+    settings: CommandSettings = run.settings
+    env = {"PATH": os.defpath, "PYTHONUNBUFFERED": "1"}
+    env |= {name: text for name, text in os.environ.items() if _INHERITED.fullmatch(name) or name in settings.pass_env}
+    env |= {
+        "JOB_NAME": run.job_name,
+        "JOB_RUN_ID": run.id,
+        "JOB_SLOT": run.scheduled_for.isoformat(),
+        "JOB_ATTEMPT": str(run.attempt),
+        "JOB_IDEMPOTENCY_KEY": run.idempotency_key,
+    }
+    if shard := run.shard:
+        env |= {"JOB_SHARD_INDEX": str(shard.index), "JOB_SHARD_TOTAL": str(shard.total)}
+        if (parameter := shard.parameter) is not None:
+            env["JOB_SHARD_PARAMETER"] = parameter if isinstance(parameter, str) else json.dumps(parameter)
+    return env | settings.env
+
+
+def _obstacle(program: str, cwd: str | None, env: dict[str, str]) -> str:
+    folder = Path(cwd or ".").absolute()
+    if not folder.is_dir():
+        return f'cwd "{folder}" is not a folder on this worker'
+    search_path = os.pathsep.join(str(folder / entry) for entry in env["PATH"].split(os.pathsep))
+    if shutil.which(folder / program if os.sep in program else program, path=search_path):
+        return ""
+    hint = "; give each argument as an item of its own, or use shell" if " " in program else ""
+    return f'no executable program "{program}" on this worker{hint}'
+
+
+def _failure(code: int, tail: list[str]) -> Outcome:
+    ending = f"exit code {code}" if code >= 0 else f"killed by signal {-code} ({signal.strsignal(-code)})"
+    return Outcome(Status.FAILED, {"exit_code": code}, ": ".join([ending, *tail[-1:]]), "\n".join([ending, *tail]))

@@ -1,0 +1,162 @@
+"""The `http` executor: one request, judged by its status or by a field of its response."""
+
+import json
+import time
+from base64 import b64encode
+from contextlib import suppress
+from dataclasses import replace
+from http.client import HTTPException
+from typing import Any, ClassVar
+from urllib.parse import unquote, unquote_to_bytes, urljoin
+
+from urllib3 import HTTPHeaderDict
+from urllib3.exceptions import HTTPError
+
+from steadybeat.executors.builtin.addresses import LinkLocalError
+from steadybeat.executors.builtin.exchange import RESPONSE_LIMIT, Exchange, Request, Response
+from steadybeat.executors.builtin.http_settings import HttpSettings, web_url
+from steadybeat.executors.context import RunContext
+from steadybeat.executors.contract import Executor
+from steadybeat.schedules import format_duration
+
+REDIRECT_LIMIT = 5
+RECORDED_LIMIT = 64 * 1024
+_NOT_JSON = object()
+
+
+class _RequestError(Exception):
+    pass
+
+
+class Http(Executor):
+    """Sends a request. Its status, or a field of its JSON response, decides the outcome."""
+
+    type = "http"
+    Settings = HttpSettings
+    allows_link_local: ClassVar[bool] = False
+
+    def execute(self, run: RunContext) -> None:
+        try:
+            request, response = self._fetch(run, _first_request(run))
+        except _RequestError as error:
+            run.errored(str(error))
+            return
+        document = _document(response)
+        output = {"status": response.status} | _recorded_body(run, response, document)
+        if complaint := _complaint(run.settings, response, document):
+            run.errored(f"{request} answered {response.status}{complaint}", output)
+        else:
+            run.succeeded(output)
+
+    def _fetch(self, run: RunContext, request: Request) -> tuple[Request, Response]:
+        deadline = time.monotonic() + run.settings.timeout.total_seconds()
+        for _ in range(REDIRECT_LIMIT + 1):
+            response = self._exchange(run, request, deadline)
+            run.note(f"{request} answered {response.status}")
+            if not response.location or response.status in run.settings.success_status:
+                return request, response
+            request = _redirected(run, request, response)
+        raise _RequestError(f"{request}: more than {REDIRECT_LIMIT} redirects")
+
+    def _exchange(self, run: RunContext, request: Request, deadline: float) -> Response:
+        def check() -> None:
+            if run.cancelled:
+                raise _RequestError(f"{request} was abandoned")
+            if time.monotonic() >= deadline:
+                raise _RequestError(f"{request} took longer than {format_duration(run.settings.timeout)}")
+
+        # urllib3 logs the whole URL when a response's headers are malformed.
+        run.mask.add_possible(request.url.query or "")
+        check()
+        timeout = run.settings.timeout.total_seconds()
+        try:
+            return Exchange(request, timeout=timeout, allow_link_local=self.allows_link_local).complete(check)
+        except LinkLocalError as error:
+            raise _RequestError(f"{request} was refused: {error}") from None
+        except (OSError, HTTPError, HTTPException, UnicodeError) as error:
+            check()
+            raise _RequestError(f"{request} failed: {type(error).__name__}: {error}") from None
+
+
+def _own_headers(run: RunContext) -> HTTPHeaderDict:
+    # A server would take the shards of one run for repeats of each other.
+    key = f"{run.idempotency_key}-{run.shard.index}" if run.shard else run.idempotency_key
+    return HTTPHeaderDict({"User-Agent": "steadybeat", "Accept-Encoding": "gzip", "Idempotency-Key": key})
+
+
+def _first_request(run: RunContext) -> Request:
+    settings: HttpSettings = run.settings
+    url, headers, body = web_url(settings.url), _own_headers(run), None
+    if url.auth:
+        user, _, password = url.auth.partition(":")
+        token = b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
+        run.mask.add(unquote(password or user))
+        run.mask.add(token)
+        headers["Authorization"] = f"Basic {token}"
+    if isinstance(settings.body, str):
+        body, headers["Content-Type"] = settings.body.encode(), "text/plain; charset=utf-8"
+    elif settings.body is not None:
+        body, headers["Content-Type"] = json.dumps(settings.body).encode(), "application/json"
+    for name, value in settings.headers.items():
+        headers[name] = value.get_secret_value()
+    return Request(settings.method, url._replace(auth=None), headers, body)
+
+
+def _redirected(run: RunContext, request: Request, response: Response) -> Request:
+    answered = f"{request} answered {response.status}"
+    try:
+        following = replace(request, url=web_url(urljoin(request.url.url, response.location))._replace(auth=None))
+    except ValueError:
+        raise _RequestError(f"{answered}, with a redirect to no http or https URL") from None
+    if response.status == 303 and request.method != "HEAD":
+        following = replace(following, method="GET", body=None, headers=request.headers.copy())
+        following.headers.discard("Content-Type")
+    elif response.status in (301, 302) and request.method not in ("GET", "HEAD"):
+        # A browser would go on with GET, and the job would succeed without having done anything.
+        raise _RequestError(f"{answered}, which would turn it into a GET; mend the URL, or list it in success_status")
+    if _is_same_server(request, following):
+        return following
+    if following.body is not None:
+        raise _RequestError(f"{answered}, but its body is not sent on to another server ({following.url.netloc})")
+    return replace(following, headers=_own_headers(run))
+
+
+def _is_same_server(first: Request, second: Request) -> bool:
+    ends = [(request.url.scheme, request.port) for request in (first, second)]
+    return first.url.host == second.url.host and (ends[0] == ends[1] or ends == [("http", 80), ("https", 443)])
+
+
+def _document(response: Response) -> Any:
+    if len(response.body) <= RESPONSE_LIMIT:
+        with suppress(ValueError, RecursionError):
+            return json.loads(response.body)
+    return _NOT_JSON
+
+
+def _recorded_body(run: RunContext, response: Response, document: Any) -> dict[str, Any]:
+    if document is not _NOT_JSON and len(response.body) <= RECORDED_LIMIT:
+        return {"body": document}
+    text = run.mask(response.body.decode(errors="replace")).encode()
+    if len(text) <= RECORDED_LIMIT:
+        return {"body": text.decode()}
+    return {"body": text[:RECORDED_LIMIT].decode(errors="ignore"), "truncated": True}
+
+
+def _complaint(settings: HttpSettings, response: Response, document: Any) -> str:
+    """What keeps the response from being a success, as the end of a sentence."""
+    if response.status not in (settings.success_status or range(200, 300)):
+        return f", not {' or '.join(map(str, settings.success_status)) or '2xx'}"
+    if not (path := settings.success_field):
+        return ""
+    if document is _NOT_JSON:
+        return f', but "{path}" cannot be read: the response is not JSON of at most 1 MB'
+    for step in path.split("."):
+        try:
+            document = document[int(step) if isinstance(document, list) else step]
+        except (LookupError, TypeError, ValueError):
+            return f', but the response has no "{path}"'
+    expected = settings.success_value
+    # Python takes 0 for False, and APIs mean opposite things by them.
+    if document == expected and isinstance(document, bool) == isinstance(expected, bool):
+        return ""
+    return f', but "{path}" is {json.dumps(document)}, not {json.dumps(expected)}'

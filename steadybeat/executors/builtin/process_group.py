@@ -1,0 +1,96 @@
+"""A command's processes, which end together and never outlive the process that started them."""
+
+import os
+import selectors
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+
+SHELL = "/bin/sh"
+_READ_BYTES = 64 * 1024
+_READS_TO_EMPTY_A_PIPE = 16
+
+# A killed worker cleans nothing up, but its end of a pipe closes. The guard waits for that, in a session of its own.
+_GUARD = 'read group || exit; read _; kill -s KILL -- "-$group"'
+# The command names its own group before it starts, so that it is never unguarded.
+_LAUNCHER = 'echo $$ >&0 && exec "$@" </dev/null'
+
+
+class ProcessGroup:
+    def __init__(self, leader: subprocess.Popen[bytes], selector: selectors.BaseSelector) -> None:
+        assert leader.stdout
+        self._leader = leader
+        self._output = leader.stdout.fileno()
+        self._selector = selector
+        selector.register(self._output, selectors.EVENT_READ)
+
+    @property
+    def exit_code(self) -> int | None:
+        """The command's own; negative after a signal."""
+        return self._leader.poll()
+
+    def has_members(self) -> bool:
+        for pid in psutil.pids():
+            with suppress(OSError, psutil.Error):
+                if os.getpgid(pid) == self._leader.pid and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                    return True
+        return False
+
+    def send(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._leader.pid, number)
+
+    def read(self, timeout: float) -> bytes:
+        """What the group has written to either stream. Empty if that is nothing within the timeout."""
+        if not self._selector.select(timeout):
+            return b""
+        if chunk := os.read(self._output, _READ_BYTES):
+            return chunk
+        self._selector.unregister(self._output)
+        with suppress(subprocess.TimeoutExpired):
+            self._leader.wait(timeout)
+        return b""
+
+    def unread(self) -> Iterator[bytes]:
+        """What is in the pipe now. A process that left the group could go on writing for ever."""
+        for _ in range(_READS_TO_EMPTY_A_PIPE):
+            if not (chunk := self.read(0)):
+                return
+            yield chunk
+
+
+@contextmanager
+def started(
+    arguments: Sequence[str], *, env: Mapping[str, str], cwd: str | None, pass_fds: Sequence[int]
+) -> Iterator[ProcessGroup]:
+    """Whatever is left of the group is killed on the way out."""
+    with ExitStack() as stack:
+        guard = subprocess.Popen(
+            [SHELL, "-c", _GUARD, "steadybeat-guard"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={},
+            start_new_session=True,
+        )
+        stack.enter_context(guard)
+        selector = stack.enter_context(selectors.DefaultSelector())
+        leader = subprocess.Popen(
+            [SHELL, "-c", _LAUNCHER, "steadybeat", *arguments],
+            stdin=guard.stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=env,
+            cwd=cwd,
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
+        group = ProcessGroup(leader, selector)
+        stack.enter_context(leader)
+        stack.callback(guard.kill)
+        # Not left to the guard, which an interruption kills with the run's other subprocesses.
+        stack.callback(group.send, signal.SIGKILL)
+        yield group

@@ -1,0 +1,110 @@
+"""The virtual pool: coroutines on one event loop, for thousands of waits at once."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from steadybeat.executors.capture import cancel_with_run, carried_context, outlive_runs
+from steadybeat.executors.contract import awaited
+from steadybeat.executors.pools.future import Future, this_thread
+from steadybeat.executors.pools.pool import Pool, join, start_thread
+from steadybeat.executors.pools.threads import cached
+
+T = TypeVar("T")
+
+
+class VirtualPool(Pool):
+    def __init__(self) -> None:
+        # A plain function that waits would stop the loop, so those get threads.
+        self._threads = cached()
+        super().__init__("virtual")
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        call: Callable[[], Any] = partial(fn, *args, **kwargs)
+        if not inspect.iscoroutinefunction(fn):
+            call = partial(self._on_a_thread, call)
+        future: Future[T] = Future()
+        with self._lock:
+            self._check_open()
+            self._started_loop().call_soon_threadsafe(self._create_task, future, call, context=carried_context())
+        cancel_with_run(future)
+        return future
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.RLock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop_thread: threading.Thread | None = None
+        self._closing = asyncio.Event()
+        self._tasks: dict[asyncio.Task[None], Future[Any]] = {}
+
+    def _started_loop(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            loop = asyncio.new_event_loop()
+            loop.set_default_executor(ThreadPoolExecutor(initializer=outlive_runs))
+            self._loop, self._loop_thread = loop, start_thread(partial(self._run_loop, loop), self.kind)
+        return self._loop
+
+    def _run_loop(self, loop: asyncio.AbstractEventLoop) -> None:
+        this_thread.runs_a_pools_loop = True
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(self._until_drained())
+        self._threads.shutdown()
+
+    async def _until_drained(self) -> None:
+        await self._closing.wait()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _create_task(self, future: Future[Any], call: Callable[[], Awaitable[Any]]) -> None:
+        task = asyncio.create_task(_await_into(future, call))
+        self._tasks[task] = future
+        task.add_done_callback(self._tasks.pop)
+        future.add_done_callback(lambda ended: self._on_loop(task.cancel) if ended.cancelled() else None)
+
+    async def _on_a_thread(self, call: Callable[[], Any]) -> Any:
+        result = await self._threads.call_after(0, call)
+        # As from `lambda: fetch(url)`.
+        return await result if inspect.isawaitable(result) else awaited(result)
+
+    def _on_loop(self, callback: Callable[[], object]) -> None:
+        if self._loop:
+            with suppress(RuntimeError):  # The loop has closed, and its tasks have ended.
+                self._loop.call_soon_threadsafe(callback)
+
+    def _cancel_all(self) -> None:
+        for future in list(self._tasks.values()):
+            future.cancel()
+
+    def _close(self, *, cancel_futures: bool) -> None:
+        with self._lock:
+            self.is_shut_down = True
+        if cancel_futures:
+            self._on_loop(self._cancel_all)
+        self._on_loop(self._closing.set)
+
+    def _join(self, deadline: float | None) -> None:
+        if self._loop_thread:
+            join(self._loop_thread, deadline)
+
+
+async def _await_into(future: Future[T], call: Callable[[], Awaitable[T]]) -> None:
+    if future.cancelled():
+        return
+    try:
+        result = await call()
+    except asyncio.CancelledError:
+        future.cancel()
+    except BaseException as error:  # A SystemExit would otherwise end the loop for everyone.
+        future.fail(error)
+        del future  # The traceback holds this frame, and the cycle would put off reporting an unseen failure.
+    else:
+        future.succeed(result)
+
+
+def virtual() -> VirtualPool:
+    """Coroutines share one event loop, without limit. Plain functions get threads, as in `cached`."""
+    return VirtualPool()

@@ -1,0 +1,175 @@
+"""A `concurrent.futures.Future` that can be chained and awaited."""
+
+import asyncio
+import concurrent.futures
+import logging
+import math
+import threading
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import CancelledError, InvalidStateError
+from contextlib import suppress
+from typing import Any, TypeVar, overload
+
+from steadybeat.executors.capture import active_run, carried_context
+from steadybeat.executors.context import RunContext
+
+logger = logging.getLogger("steadybeat.pools")
+T = TypeVar("T")
+U = TypeVar("U")
+
+# In Celery's threads pool, a body can only be interrupted between two waits.
+_WAIT_SLICE_SECONDS = 0.2
+
+
+class DeadlockError(RuntimeError):
+    """Waiting here could keep the awaited work from ever happening."""
+
+
+class RunFailedError(Exception):
+    """A run that `run_job` asked for has ended without success."""
+
+    def __init__(self, run: dict[str, Any]) -> None:
+        super().__init__(run)
+        self.run = run
+        """Its last attempt, as in `steadybeat runs --json`."""
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [f'job "{self.run["job"]}" ended as {self.run["status"]}', self.run["reason"]]))
+
+
+class _ThisThread(threading.local):
+    runs_a_pools_loop = False
+
+
+this_thread = _ThisThread()
+
+
+class Future(concurrent.futures.Future[T]):
+    def __init__(self, *, needs_worker: bool = False) -> None:
+        super().__init__()
+        self.needs_worker = needs_worker
+        """Whether it waits for a run on the cluster, directly or not."""
+        self._run = active_run()
+        self._unseen_error: BaseException | None = None
+        self.add_done_callback(_tell_waiters_of_cancel)
+
+    def get(self, timeout: float | None = None) -> T:
+        """The result. Raises what the call raised, or TimeoutError after so many seconds."""
+        return self.result(timeout)
+
+    def result(self, timeout: float | None = None) -> T:
+        self._wait(timeout)
+        return super().result()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._wait(timeout)
+        return super().exception()
+
+    def __await__(self) -> Generator[Any, None, T]:
+        self._refuse_to_hold_a_worker()
+        return asyncio.wrap_future(self).__await__()
+
+    @overload
+    def then(self, function: Callable[[T], Awaitable[U]]) -> "Future[U]": ...
+    @overload
+    def then(self, function: Callable[[T], U]) -> "Future[U]": ...
+    def then(self, function: Callable[[T], Any]) -> "Future[Any]":
+        """A future for `function(result)`. A failure passes it by."""
+        return self._chained(function, on_failure=False)
+
+    @overload
+    def exceptionally(self, function: Callable[[BaseException], Awaitable[U]]) -> "Future[T | U]": ...
+    @overload
+    def exceptionally(self, function: Callable[[BaseException], U]) -> "Future[T | U]": ...
+    def exceptionally(self, function: Callable[[BaseException], Any]) -> "Future[Any]":
+        """A future for this one's result or, if it fails, for `function(error)`."""
+        return self._chained(function, on_failure=True)
+
+    def begin(self) -> bool:
+        """Mark it as running, unless it has been cancelled."""
+        with self._condition:
+            return not self.cancelled() and self.set_running_or_notify_cancel()
+
+    def succeed(self, result: T) -> None:
+        """Like `fail` and `adopt`, it does nothing to a future that has ended."""
+        with suppress(InvalidStateError):
+            self.set_result(result)
+
+    def fail(self, error: BaseException) -> None:
+        if isinstance(error, StopIteration):  # asyncio cannot pass it on, and would leave an `await` hanging.
+            cause, error = error, RuntimeError("the call raised StopIteration")
+            error.__cause__ = cause
+        with self._condition:
+            if not self.done():
+                self._unseen_error = error
+        with suppress(InvalidStateError):
+            self.set_exception(error)
+
+    def adopt(self, ended: concurrent.futures.Future[T]) -> None:
+        """End as another future has."""
+        if ended.cancelled():
+            self.cancel()
+        elif (error := ended.exception()) is not None:
+            self.fail(error)
+        else:
+            self.succeed(ended.result())
+
+    def follow(self, other: concurrent.futures.Future[T]) -> None:
+        """End when another future does, and pass a cancel on to it."""
+        other.add_done_callback(self.adopt)
+        self.add_done_callback(lambda _: other.cancel())
+
+    def _chained(self, function: Callable[[Any], Any], *, on_failure: bool) -> "Future[Any]":
+        from steadybeat.executors.pools.named import run_async  # Pools are built on futures.
+
+        following: Future[Any] = Future(needs_worker=self.needs_worker)
+        context = carried_context()
+
+        def go_on(_: object) -> None:
+            if self.cancelled() or (self.exception() is not None) != on_failure:
+                following.adopt(self)
+            elif not following.cancelled():
+                # Never on the thread that ended this future, which may be an event loop or follow every job.
+                following.follow(context.run(run_async, function, self.exception() if on_failure else self.result()))
+
+        self.add_done_callback(go_on)
+        return following
+
+    def _wait(self, timeout: float | None) -> None:
+        self._refuse_to_hold_a_worker()
+        if this_thread.runs_a_pools_loop and not self.done():
+            raise DeadlockError("get() would stop every coroutine of this pool; await the future instead")
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not self.done():
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"the future had not ended after {timeout} s")
+            with suppress(TimeoutError, CancelledError):
+                super().exception(min(left, _WAIT_SLICE_SECONDS))
+        self._unseen_error = None
+
+    def _refuse_to_hold_a_worker(self) -> None:
+        if self.needs_worker and not self.done() and active_run():
+            raise DeadlockError(
+                "waiting for run_job inside a run holds a worker that the other job may need, which can deadlock "
+                "the pool; spread the work with run.map and gather it in reduce"
+            )
+
+    def __del__(self) -> None:
+        if self._unseen_error is not None:
+            report_failure("A call failed, and nothing asked for its result", self._unseen_error, self._run)
+
+
+def report_failure(what: str, error: BaseException, run: RunContext | None) -> None:
+    """For a failure that no caller will see."""
+    text = f"{what}:\n{''.join(traceback.format_exception(error)).rstrip()}"
+    if run:
+        run.note(text, logging.ERROR)
+    logger.error("%s", run.mask(text) if run else text)
+
+
+def _tell_waiters_of_cancel(future: concurrent.futures.Future[Any]) -> None:
+    # `concurrent.futures.wait` hears of a cancel only from this call, which is otherwise a pool's to make.
+    if future.cancelled():
+        future.set_running_or_notify_cancel()

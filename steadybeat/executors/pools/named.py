@@ -1,0 +1,73 @@
+"""This process's pools by name, and `run_async`."""
+
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar, overload
+
+from steadybeat.executors.fields import suggestion
+from steadybeat.executors.pools.coroutines import VirtualPool, virtual
+from steadybeat.executors.pools.future import Future
+from steadybeat.executors.pools.pool import Pool
+
+T = TypeVar("T")
+P = TypeVar("P", bound=Pool)
+
+DEFAULT = "default"
+
+_named: dict[str, Pool] = {}
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@overload
+def create_pool(name: str) -> VirtualPool: ...
+@overload
+def create_pool(name: str, kind: P) -> P: ...
+def create_pool(name: str, kind: Pool | None = None) -> Pool:
+    """A pool of a kind such as `fixed(4)`, by default `virtual()`. Asking again gives the same pool."""
+    kind = virtual() if kind is None else kind
+    if not isinstance(kind, Pool):
+        raise TypeError(f"a pool's kind is virtual(), fixed(n), cached() or scheduled(), not {kind!r}")
+    with _lock:
+        if not has_pool(name):
+            _named[name] = kind
+        if (existing := _named[name]).kind != kind.kind:
+            raise ValueError(f'pool "{name}" is {existing.kind} already; shut it down to make it {kind.kind}')
+        return existing
+
+
+def get_pool(name: str = DEFAULT) -> Pool:
+    """Raises LookupError, except for the default pool, which is created when it is first needed."""
+    with _lock:
+        if has_pool(name):
+            return _named[name]
+        if name == DEFAULT:
+            return create_pool(name)
+        raise LookupError(f'no pool "{name}" in this process{suggestion(name, _named) or "; call create_pool first"}')
+
+
+def has_pool(name: str) -> bool:
+    pool = _named.get(name)
+    return pool is not None and not pool.is_shut_down
+
+
+def shutdown_pool(name: str, *, wait: bool = True, cancel_futures: bool = False) -> None:
+    """Close the pool, if there is one, and free its name."""
+    with _lock:
+        pool = _named.pop(name, None)
+    if pool:
+        pool.shutdown(wait, cancel_futures=cancel_futures)
+
+
+@overload
+def run_async(fn: Callable[..., Awaitable[T]], /, *args: Any, pool: str | Pool = ..., **kwargs: Any) -> Future[T]: ...
+@overload
+def run_async(fn: Callable[..., T], /, *args: Any, pool: str | Pool = ..., **kwargs: Any) -> Future[T]: ...
+def run_async(fn: Callable[..., Any], /, *args: Any, pool: str | Pool = DEFAULT, **kwargs: Any) -> Future[Any]:
+    """Call a plain or `async` function in a pool. What it notes and logs reaches the caller's run."""
+    if inspect.iscoroutine(fn):
+        fn.close()
+        raise TypeError(f"run_async takes the function and its arguments: run_async({fn.__name__}, ...)")
+    return (get_pool(pool) if isinstance(pool, str) else pool).submit(fn, *args, **kwargs)

@@ -1,0 +1,170 @@
+"""Pools of threads: fixed, cached and scheduled. The standard one can neither shrink nor delay a call."""
+
+import heapq
+import itertools
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextvars import Context
+from datetime import timedelta
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from steadybeat.executors.capture import active_run, cancel_with_run, carried_context
+from steadybeat.executors.contract import awaited
+from steadybeat.executors.pools.future import Future, report_failure
+from steadybeat.executors.pools.pool import Pool, join, start_thread
+from steadybeat.schedules import parse_duration
+
+T = TypeVar("T")
+Delay = float | str | timedelta
+
+after_each_call: list[Callable[[], None]] = []
+"""Run on a pool's thread, to release what a call may have left there."""
+_sequence = itertools.count()
+
+
+class _Entry(NamedTuple):
+    due: float
+    sequence: int
+    future: Future[Any]
+    context: Context
+    step: Callable[[], None]
+
+
+class ThreadPool(Pool):
+    def __init__(self, kind: str, size: int, idle_seconds: float = math.inf) -> None:
+        if type(size) is not int or size < 1:
+            raise ValueError(f"a pool's size must be a whole number of at least 1, not {size!r}")
+        self._size, self._idle_seconds = size, idle_seconds
+        super().__init__(kind)
+
+    @property
+    def thread_count(self) -> int:
+        return len(self._threads)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        call = partial(fn, *args, **kwargs)
+        return self.call_after(0, lambda: awaited(call()))
+
+    def call_after(self, seconds: float, call: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._enqueue(time.monotonic() + seconds, future, partial(_call_once, future, call))
+        cancel_with_run(future)
+        return future
+
+    def _start_afresh(self) -> None:
+        self._changed = threading.Condition()
+        self._entries: list[_Entry] = []
+        self._threads: set[threading.Thread] = set()
+        self._busy = 0
+
+    def _enqueue(self, due: float, future: Future[Any], step: Callable[[], None]) -> None:
+        with self._changed:
+            self._check_open()
+            if len(self._threads) < min(self._size, self._busy + len(self._entries) + 1):
+                self._threads.add(start_thread(self._work, self.kind))
+            heapq.heappush(self._entries, _Entry(due, next(_sequence), future, carried_context(), step))
+            self._changed.notify()
+
+    def _work(self) -> None:
+        while entry := self._take():
+            try:
+                entry.context.run(entry.step)
+                for release in after_each_call:
+                    release()
+            except Exception as error:
+                report_failure("A pool could not clean up after a call", error, None)
+            del entry  # An idle thread must not keep a result alive.
+            with self._changed:
+                self._busy -= 1
+
+    def _take(self) -> _Entry | None:
+        """The next call, once it is due. None tells the thread to end."""
+        with self._changed:
+            retires_at = time.monotonic() + self._idle_seconds
+            while self._entries or not (self.is_shut_down or time.monotonic() >= retires_at):
+                wait = (self._entries[0].due if self._entries else retires_at) - time.monotonic()
+                if self._entries and wait <= 0:
+                    self._busy += 1
+                    return heapq.heappop(self._entries)
+                self._changed.wait(min(wait, threading.TIMEOUT_MAX))
+            self._threads.discard(threading.current_thread())
+            return None
+
+    def _close(self, *, cancel_futures: bool) -> None:
+        with self._changed:
+            self.is_shut_down = True
+            cutoff = -math.inf if cancel_futures else time.monotonic()
+            dropped = [entry for entry in self._entries if entry.due > cutoff]
+            self._entries = sorted(entry for entry in self._entries if entry.due <= cutoff)
+            self._changed.notify_all()
+        for entry in dropped:
+            entry.future.cancel()
+
+    def _join(self, deadline: float | None) -> None:
+        for thread in self._threads.copy():
+            join(thread, deadline)
+
+
+class ScheduledPool(ThreadPool):
+    def schedule(self, delay: Delay, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        """Call once, after a delay such as 1.5 or "10m"."""
+        call = partial(fn, *args, **kwargs)
+        return self.call_after(parse_duration(delay).total_seconds(), lambda: awaited(call()))
+
+    def repeat(
+        self, every: Delay, fn: Callable[[], Any], *, first_after: Delay | None = None, from_end: bool = False
+    ) -> Future[None]:
+        """Call at a fixed rate or, with `from_end`, with a fixed pause, until the returned future is cancelled."""
+        if not (period := parse_duration(every).total_seconds()):
+            raise ValueError("the time between repeating calls must be longer than zero")
+        repetition: Future[None] = Future()
+
+        def step(due: float) -> None:
+            if repetition.cancelled():
+                return
+            try:
+                awaited(fn())
+            except BaseException as error:
+                report_failure("A repeating call failed, and will be made again", error, active_run())
+            now = time.monotonic()
+            # Turns that passed during the call are left out rather than made up in a burst.
+            due = now + period - (0 if from_end else (now - due) % period)
+            try:
+                self._enqueue(due, repetition, partial(step, due))
+            except RuntimeError:
+                repetition.cancel()
+
+        first = time.monotonic() + parse_duration(every if first_after is None else first_after).total_seconds()
+        self._enqueue(first, repetition, partial(step, first))
+        cancel_with_run(repetition)
+        return repetition
+
+
+def _call_once(future: Future[T], call: Callable[[], T]) -> None:
+    if future.begin():
+        try:
+            result = call()
+        except BaseException as error:
+            future.fail(error)
+            del future  # The traceback holds this frame, and the cycle would put off reporting an unseen failure.
+        else:
+            future.succeed(result)
+
+
+def fixed(size: int) -> ThreadPool:
+    """At most `size` calls at once. Further ones wait their turn."""
+    return ThreadPool(f"fixed({size})", size)
+
+
+def cached(most: int = 256, *, idle: Delay = 60) -> ThreadPool:
+    """Grows by a thread whenever all are busy, and drops those that have been idle."""
+    seconds = parse_duration(idle).total_seconds()
+    return ThreadPool(f"cached({most}, idle={seconds:g})", most, seconds)
+
+
+def scheduled(size: int = 1) -> ScheduledPool:
+    """Like `fixed`, with `schedule` and `repeat` for delayed and repeating calls."""
+    return ScheduledPool(f"scheduled({size})", size)
