@@ -1,0 +1,26 @@
+"""Takes an executor through the runner, with no worker and no database."""
+
+from datetime import UTC, datetime
+
+from steadybeat import RunContext
+from steadybeat.executors.runner import Runner
+
+
+class Notes(list):
+    cancelled = False
+
+    def note(self, text, level):
+        self.append(text)
+
+
+def context(notes=None, settings=None, **facts):
+    slot = datetime(2027, 1, 1, tzinfo=UTC)
+    host = Notes() if notes is None else notes
+    return RunContext(
+        id="1", job_name="job", settings=settings or {}, scheduled_for=slot, idempotency_key="key", host=host, **facts
+    )
+
+
+def execute(executor, settings, notes=None, **facts):
+    runner = Runner(context(notes, settings, **facts))
+    return runner.begin(executor) or runner.execute(executor)
