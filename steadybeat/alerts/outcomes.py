@@ -42,7 +42,7 @@ def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
             why = f"the job was {action}" if job.retired_at else "its alerts were switched off"
             incidents.close(incident, job, why, now)
     elif job.problem:
-        _report_flag(job, action, now)
+        _report_flag(job, now)
     elif job.alert_state:
         remember(job, never_valid=None, unstarted_since=None)
         _note_mended(job, now)
@@ -76,11 +76,11 @@ def _note_replacement(job: Job, run: Run, rules: Rules, now: datetime) -> None:
         incidents.report(job, Trouble.with_run(Rule.OVERDUE, summary, run), now)
 
 
-def _report_flag(job: Job, action: str, now: datetime) -> None:
+def _report_flag(job: Job, now: datetime) -> None:
     # A periodic task that never could run has not stopped running; old tables are full of them.
     if job.origin == Origin.BRIDGE and (job.created_at == now or recall(job, "never_valid")):
         remember(job, never_valid=True)
-    elif action == "flagged":
+    elif job.enabled and not job.paused:
         incidents.report(job, Trouble(Rule.INVALID, f"It has stopped running: {job.problem}"), now)
 
 

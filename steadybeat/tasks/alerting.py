@@ -19,7 +19,7 @@ from steadybeat.config import ConfigError
 from steadybeat.ledger import database, nodes, pace
 from steadybeat.ledger import signals as ledger_signals
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import sentry, signals  # noqa: F401 - sentry connects its own receivers
+from steadybeat.tasks import sentry, sentry_client, signals  # noqa: F401 - sentry connects its own receivers
 from steadybeat.tasks.upkeep import Upkeep
 
 DISPATCH_SECONDS = 0.5
@@ -29,16 +29,21 @@ ledger_signals.run_finished.connect(outcomes.on_run_finished)
 ledger_signals.job_changed.connect(outcomes.on_job_changed)
 
 
+def check_options() -> None:
+    """Raises ConfigError for an option of the alerts or of Sentry that would stop a beat or a worker."""
+    _checked_channels()
+    sentry_client.check_dsn()
+
+
 def _checked_channels() -> list[channels.Channel]:
-    """Raises ConfigError for any alert option that is wrong."""
     platform.patience(), outbox.gathering(), outbox.rest_after(1)
     return channels.configured()
 
 
 @checks.register("steadybeat")
-def _check_options(**_: Any) -> list[checks.CheckMessage]:
+def _system_check(**_: Any) -> list[checks.CheckMessage]:
     try:
-        _checked_channels()
+        check_options()
     except ConfigError as error:
         return [checks.Error(str(error), id="steadybeat.E100")]
     return []

@@ -13,13 +13,12 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from django.core import checks
 from django.db.transaction import on_commit
 from django.dispatch import receiver
 
 from steadybeat.alerts.incidents import recall, remember
 from steadybeat.alerts.rules import rules_of
-from steadybeat.config import ConfigError, text_option
+from steadybeat.config import text_option
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import database, finishing, nodes, pace
@@ -126,15 +125,6 @@ def _is_monitored(job: Job, run: Run) -> bool:
 
 def _after_commit(send: Callable[[], object]) -> None:
     on_commit(lambda: sentry_client.connect() and send(), using=database.alias(), robust=True)
-
-
-@checks.register("steadybeat")
-def _check_options(**_: Any) -> list[checks.CheckMessage]:
-    try:
-        sentry_client.check_dsn()
-    except ConfigError as error:
-        return [checks.Error(str(error), id="steadybeat.E101")]
-    return []
 
 
 @receiver(signals.worker_started)

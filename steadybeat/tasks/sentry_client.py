@@ -57,16 +57,19 @@ def _has_client() -> bool:
 def _initialise(in_worker: bool) -> None:
     import sentry_sdk
     from sentry_sdk.integrations.atexit import AtexitIntegration
-    from sentry_sdk.integrations.celery import CeleryIntegration
     from sentry_sdk.integrations.dedupe import DedupeIntegration
 
     integrations: list[Any] = [AtexitIntegration(lambda *_: None), DedupeIntegration()]
+    if in_worker:  # It also reports the tasks that no job started.
+        from sentry_sdk.integrations.celery import CeleryIntegration
+
+        integrations.append(CeleryIntegration(propagate_traces=False))
     # The default integrations would send the command line, and as breadcrumbs every URL, command and query.
     sentry_sdk.init(
         dsn(),
         default_integrations=False,
         auto_enabling_integrations=False,
-        integrations=[*integrations, CeleryIntegration(propagate_traces=False)] if in_worker else integrations,
+        integrations=integrations,
         data_collection={"stack_frame_variables": False, "queues": False, "user_info": False},
         transport_queue_size=1000,
     )

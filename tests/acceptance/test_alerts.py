@@ -46,7 +46,7 @@ def sentry(cluster):
 
 
 def run_leaky_jobs():
-    engine.define("leaky", "manual", "leaky", settings={"password": "${secret:PASSWORD}"})
+    engine.define("leaky", "manual", "leaky", origin=Origin.FILE, settings={"password": "${secret:PASSWORD}"})
     engine.define("charge", "manual", "celery:alerts.charge", settings={"kwargs": {"card": CARD}})
     return [operations.run_now(name, actor="test") for name in ("leaky", "charge")]
 
@@ -67,7 +67,7 @@ def check_leaky_events(sentry, runs):
 def test_one_alert_at_the_first_failure_and_one_at_the_eleventh_whatever_is_down(cluster, hook, sentry):
     with HttpReceiver() as flaky, SmtpReceiver() as mail:
         cluster.env["STEADYBEAT_ALERT_URLS"] += f" flaky={flaky.url}/{SECRET}-flaky mail={mail.url}"
-        cluster.env["STEADYBEAT_ALERT_RECOVER_AFTER"] = "1h"
+        cluster.env.update(STEADYBEAT_ALERT_RECOVER_AFTER="1h", STEADYBEAT_ALERT_PLATFORM_SECONDS="600")
         flaky.status = 503
         for name, failures, section in [
             ("twenty-five", 25, {"sentry_monitor": True}),
@@ -180,3 +180,11 @@ def test_a_bad_url_stops_start_up(cluster):
         assert process.wait(60) != 0
         assert 'entry 1 ("slak"): Apprise has no service slak://' in process.log_path.read_text()
     assert SECRET not in cluster.logs()
+
+
+@pytest.mark.xfail(reason="up does not call alerting.check_options before it starts its children")
+def test_a_bad_url_stops_up(cluster):
+    up = cluster.spawn("-m", "steadybeat", "up", env={"STEADYBEAT_ALERT_URLS": "slak://token"})
+    wait_for(lambda: up.poll() is not None or "Started beat" in up.log_path.read_text())
+    assert up.poll() == 1
+    assert "no service slak://" in up.log_path.read_text()

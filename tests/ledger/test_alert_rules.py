@@ -185,7 +185,9 @@ def test_a_periodic_task_that_never_could_run_raises_none(clock):
     flag()
     assert raised() == []
     engine.define("row", origin=Origin.BRIDGE)
-    flag(), flag()
+    operations.pause("row", actor="test"), flag()
+    assert raised() == []
+    operations.resume("row", actor="test"), flag()
     assert raised() == ["invalid"]
 
 
