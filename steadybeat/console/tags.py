@@ -15,6 +15,7 @@ from django.utils.safestring import SafeString
 
 from steadybeat.alerts import history as alert_history
 from steadybeat.console import wording
+from steadybeat.console.editing.fields import Field
 from steadybeat.ledger.models import Job, Run, Work
 
 register = Library()
@@ -146,6 +147,12 @@ def tally(statuses: list[str]) -> str:
 def least_share(part: int, whole: int) -> int:
     """In percent, and wide enough to be seen."""
     return max(round(100 * part / whole), 3)
+
+
+@register.filter
+def choices_with(field: Field, text: str) -> list[tuple[str, str]]:
+    """A browser would quietly send the first choice in place of a stored value that is not among them."""
+    return [*field.choices, *([] if text in dict(field.choices) else [(text, text)])]
 
 
 @register.filter

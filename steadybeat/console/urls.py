@@ -7,6 +7,7 @@ from steadybeat.console.api import urls as api
 from steadybeat.console.pages import (
     assets,
     backfill,
+    editor,
     incidents,
     job,
     job_actions,
@@ -24,6 +25,10 @@ urlpatterns = [
     path("", overview.overview, name="overview"),
     path("jobs/", jobs.jobs, name="jobs"),
     path("jobs/act/", job_actions.several, name="jobs-act"),
+    path("jobs/new/", editor.edit, name="job-new"),
+    path("jobs/new/preview/", editor.preview),
+    path("jobs/<int:pk>/edit/", editor.edit, name="job-edit"),
+    path("jobs/<int:pk>/edit/preview/", editor.preview),
     path("jobs/<int:pk>/", job.summary, name="job"),
     path("jobs/<int:pk>/logs/", job.logs, name="job-logs"),
     path("jobs/<int:pk>/history/", job.past, name="job-history"),

@@ -94,7 +94,7 @@ def _create_first_administrator() -> None:
     # Past the log, which may be kept in a file or parsed as JSON.
     click.echo(
         f"\nLog in to the console as {FIRST_USER} with the password {click.style(password, bold=True)}\n"
-        f'It is shown only now. "steadybeat user password {FIRST_USER}" sets another.\n',
+        f'It is shown only now. "steadybeat user set-password {FIRST_USER}" sets another.\n',
         err=logs.is_json(),
     )
 

@@ -36,7 +36,7 @@ def workers(request: Visit) -> HttpResponse:
 
 @page()
 def executors(request: Visit) -> HttpResponse:
-    jobs = dict(history.jobs().filter(retired_at=None).values_list("executor").annotate(count=Count("*")))
+    jobs: dict[str, int] = dict(history.jobs().filter(retired_at=None).values_list("executor").annotate(Count("pk")))
     offering = Counter(name for worker in Vitals.at(request.now).workers for name in worker.executors)
     rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in catalogue.entries()]
     context = {

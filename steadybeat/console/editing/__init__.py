@@ -1,0 +1,1 @@
+"""The form in which a job is added or edited."""

@@ -1,0 +1,80 @@
+"""One input of the editor: how a value of a job's definition becomes text, and back."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from django.utils.translation import gettext as _
+
+from steadybeat.executors.job_file_types import Shape, shape_of
+from steadybeat.executors.job_file_yaml import Bare, YamlError, read_documents
+
+Kind = Literal["word", "words", "text", "secret", "choice", "data"]
+_ONE_LINE = 60
+
+
+@dataclass(frozen=True)
+class Field:
+    path: tuple[str, ...]
+    label: str
+    hint: str = ""
+    placeholder: str = ""
+    kind: Kind = "word"
+    choices: tuple[tuple[str, str], ...] = ()
+    is_wide: bool = False
+    shape: Shape | None = None
+    """Of a setting. The job model reads its other fields from text by itself."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    def value_in(self, data: Any) -> Any:
+        for step in self.path:
+            data = data.get(step) if isinstance(data, dict) else None
+        return data
+
+    def text_of(self, value: Any) -> str:
+        if value is None:
+            return ""
+        if self.kind == "words":
+            return ", ".join(map(str, value))
+        if isinstance(value, str) and self.kind != "data":
+            return plain_lines(value)
+        text = json.dumps(value, ensure_ascii=False)
+        return text if len(text) <= _ONE_LINE else json.dumps(value, ensure_ascii=False, indent=2)
+
+    def value_of(self, text: str) -> Any:
+        """None leaves it to its default. Raises ValueError."""
+        if not text.strip():
+            return None
+        if self.kind == "data":
+            return (self.shape or shape_of(None)).typed(_read_yaml(text))
+        if self.kind == "secret" or (self.kind == "text" and "\n" in text.strip()):
+            return text
+        if self.kind == "text":
+            return text.strip("\n")
+        return self.shape.typed(Bare(text.strip())) if self.shape else text.strip()
+
+
+def yes_or_no(default: bool | None) -> tuple[tuple[str, str], ...]:
+    answers = {True: _("Yes"), False: _("No")}
+    unset = "" if default is None else _("Default (%s)") % answers[default]
+    return ("", unset), ("true", answers[True]), ("false", answers[False])
+
+
+def plain_lines(text: str) -> str:
+    """Browsers send every line break as CR LF."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_yaml(text: str) -> Any:
+    try:
+        documents = read_documents(text.encode())
+    except YamlError as error:
+        raise ValueError(_("line %(line)d: %(fault)s") % {"line": error.line, "fault": error}) from None
+    if len(documents) > 1:
+        raise ValueError(_("write one document, without “---”"))
+    if documents and (repeated := documents[0].repeated_keys):
+        raise ValueError(_("line %(line)d repeats a key") % {"line": repeated[0].line})
+    return documents[0].value if documents else None

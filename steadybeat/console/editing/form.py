@@ -1,0 +1,148 @@
+"""A job's definition as the texts of a form, and those texts saved."""
+
+import copy
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from django.utils.translation import gettext as _
+
+from steadybeat.console import secret_settings, wording
+from steadybeat.console.editing import sections
+from steadybeat.console.editing.fields import Field, plain_lines
+from steadybeat.console.editing.settings_fields import settings_fields
+from steadybeat.executors.job import parse_job
+from steadybeat.executors.policy import Policy
+from steadybeat.executors.problems import InvalidJobError, Problem
+from steadybeat.ledger import defining, mirroring, saving
+from steadybeat.ledger.errors import RefusedError, StaleEditError
+from steadybeat.ledger.models import Job, Origin
+
+
+class Input(NamedTuple):
+    field: Field
+    text: str
+    errors: list[str]
+
+
+class JobForm:
+    """`given` holds what was typed, and may lack fields. Without a job, the form creates one."""
+
+    def __init__(self, job: Job | None, given: Mapping[str, Any]) -> None:
+        self.job = job
+        self.only_policies = bool(job and job.origin == Origin.BRIDGE)
+        self.executor = (
+            job.executor if job and self.only_policies else given.get("executor", job.executor if job else "")
+        )
+        # Secrets that were meant for one executor are not handed to another.
+        self._stored_settings = job.settings if job and job.executor == self.executor else {}
+        self._shown = self._shown_definition()
+        self.identity, self.schedule, self.folded = sections.identity(), sections.schedule(), sections.folded()
+        self.settings = settings_fields(self.executor, self._stored_settings) if self.executor else []
+        if self.only_policies:
+            self._narrow_to_policies()
+        self.originals = {field.name: field.text_of(field.value_in(self._shown)) for field in self._fields()}
+        self.texts = {name: plain_lines(given.get(name, original)) for name, original in self.originals.items()}
+        self.errors: dict[str, list[str]] = {}
+        self.is_merged = False
+        self._given = given
+
+    def inputs(self, fields: Iterable[Field]) -> list[Input]:
+        return [Input(field, self.texts[field.name], self.errors.get(field.name, [])) for field in fields]
+
+    def save(self, actor: str) -> str | None:
+        """The job's name, or None with `errors` or `is_merged` set."""
+        if self.job and self._given.get("version") != str(self.job.version):
+            self._merge()
+            return None
+        try:
+            return self._save(self._definition(), actor)
+        except InvalidJobError as error:
+            self._place(error.problems)
+        except StaleEditError:
+            assert self.job
+            self.job.refresh_from_db()
+            vars(self).update(vars(JobForm(self.job, self._given)))
+            self._merge()
+        except RefusedError as error:
+            self.errors[""] = [wording.sentence(error)]
+        return None
+
+    def _save(self, data: dict[str, Any], actor: str) -> str | None:
+        version = self.job.version if self.job else None
+        if self.job and self.only_policies:
+            policies = {key: data.get(key) for key in mirroring.SETTABLE}
+            return mirroring.set_policies(self.job.name, policies, actor=actor, version=version).name
+        if isinstance(settings := data.get("settings"), dict):
+            try:
+                data["settings"] = secret_settings.restored(self.executor, settings, self._stored_settings)
+            except InvalidJobError as error:
+                self._place(error.problems)
+        spec = parse_job(data, default_timezone=defining.default_timezone())
+        return None if self.errors else saving.save_console_job(spec, actor=actor, version=version).name
+
+    def _definition(self) -> dict[str, Any]:
+        """What was not touched keeps its stored value, which text may not spell exactly."""
+        data = copy.deepcopy(self._shown)
+        for field in self._fields():
+            if self.texts[field.name] != self.originals[field.name]:
+                try:
+                    put(data, field.path, field.value_of(self.texts[field.name]))
+                except ValueError as error:
+                    self.errors[field.name] = [wording.sentence(error)]
+        return data | ({"name": self.job.name} if self.job else {})
+
+    def _shown_definition(self) -> dict[str, Any]:
+        policy = self.job.policy if self.job else Policy()
+        data = self.job.spec.as_data() if self.job else {}
+        settings = secret_settings.hidden(self.executor, self._stored_settings) or None
+        return data | {"settings": settings, "overlap": policy.overlap.value, "misfire": policy.misfire.value}
+
+    def _narrow_to_policies(self) -> None:
+        self.identity, self.schedule, self.settings = [], [], []
+        for section in self.folded:
+            section.fields[:] = [field for field in section.fields if field.path[0] in mirroring.SETTABLE]
+        self.folded = [section for section in self.folded if section.fields]
+
+    def _fields(self) -> list[Field]:
+        return [*self.identity, *self.schedule, *self.settings, *(f for part in self.folded for f in part.fields)]
+
+    def _merge(self) -> None:
+        """Take over what someone else saved meanwhile, and mark where both changed the same field."""
+        try:
+            before = dict(json.loads(self._given.get("originals", "")))
+        except (TypeError, ValueError):
+            before = {}
+        self.is_merged = True
+        for name, theirs in self.originals.items():
+            if self.texts[name] == before.get(name):
+                self.texts[name] = theirs
+            elif theirs not in (before.get(name), self.texts[name]):
+                self.errors[name] = [_("Meanwhile this was saved as: %s") % (theirs or _("default"))]
+
+    def _place(self, problems: Iterable[Problem]) -> None:
+        unreadable = set(self.errors)
+        for problem in problems:
+            owners = (name for name in self.texts if f"{problem.field}.".startswith(f"{name}."))
+            if (name := next(owners, "")) not in unreadable:
+                self.errors.setdefault(name, []).append(complaint(problem, name))
+
+
+def put(data: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
+    for step in path[:-1]:
+        data[step] = data.get(step) or {}
+        data = data[step]
+    if value is None:
+        data.pop(path[-1], None)
+    else:
+        data[path[-1]] = value
+
+
+def complaint(problem: Problem, beside: str) -> str:
+    """Beside its own field, a message need not name that field and its value."""
+    if problem.field != beside:
+        return problem.message
+    if problem.message == f"{beside} is required":
+        return _("This is required.")
+    return wording.sentence(re.sub(rf'(?s)^{re.escape(beside)}( ".*?")?: ', "", problem.message))

@@ -1,0 +1,136 @@
+"""The editor's fields for everything but the settings, in the active language."""
+
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from django.utils.translation import gettext as _
+
+from steadybeat.alerts.rules import project_rules
+from steadybeat.console.editing.fields import Field, yes_or_no
+from steadybeat.executors.policy import Policy
+from steadybeat.ledger import defining
+from steadybeat.schedules import format_duration
+
+
+class Section(NamedTuple):
+    key: str
+    title: str
+    summary: str
+    fields: list[Field]
+
+
+def identity() -> list[Field]:
+    return [
+        Field(("name",), _("Name")),
+        Field(("executor",), _("Executor"), kind="choice"),
+        Field(("description",), _("Description"), kind="text", is_wide=True),
+    ]
+
+
+def schedule() -> list[Field]:
+    return [
+        Field(("schedule",), _("Schedule"), _("Unix or Quartz cron, every, delay, at, solar, manual or @startup.")),
+        Field(("timezone",), _("Time zone"), placeholder=defining.default_timezone()),
+    ]
+
+
+def folded() -> list[Section]:
+    parts = [
+        _policy("broadcast", _("Run on every worker"), kind="choice", choices=yes_or_no(False)),
+        _policy("shards", _("Shards"), _("A count, or a list of parameters."), kind="data"),
+        _policy("parts.concurrency", _("Parts at once")),
+    ]
+    return [
+        Section("timing", _("Limits on the schedule"), _("Start, end, hours, business days"), timing()),
+        Section("running", _("Running"), _("Overlap, missed slots, timeout, queue"), _running()),
+        Section("retry", _("Retries"), _("Attempts and backoff"), _retry("retry")),
+        Section("alerts", _("Alerts"), _("When to notify, and whom"), _alerts()),
+        Section("parts", _("Parts"), _("Broadcast, shards, and retries of parts"), [*parts, *_retry("parts.retry")]),
+    ]
+
+
+def timing() -> list[Field]:
+    return [
+        _policy("start", _("Start"), _("No slot before this date or time.")),
+        _policy("end", _("End"), _("No slot after this date or time.")),
+        _policy("between", _("Only between"), _("Two times of day, such as 22:00-06:00."), kind="words"),
+        _policy("only_on", _("Only on"), _("Such as weekdays, monday or last business day."), kind="words"),
+        _policy("calendar", _("Holiday calendar"), _("Such as US, DE-BY or NYSE.")),
+        _policy("days_off", _("Further days off"), _("Dates, separated by commas."), kind="words"),
+        _policy("initial_delay", _("Initial delay"), _("How long to wait before the first run.")),
+        _policy("spread", _("Spread"), _("Shifts every slot by one fixed offset below this.")),
+    ]
+
+
+def _running() -> list[Field]:
+    overlaps = (
+        ("skip", _("Skip the new run")),
+        ("queue", _("Queue the new run")),
+        ("replace", _("Cancel the old run")),
+        ("allow", _("Run both")),
+    )
+    misfires = (("once", _("Run the latest")), ("skip", _("Run none")), ("all", _("Run all, in order")))
+    return [
+        _policy("overlap", _("If the last run has not ended"), kind="choice", choices=overlaps),
+        _policy("misfire", _("If slots were missed"), kind="choice", choices=misfires),
+        _policy("timeout", _("Timeout"), _("Such as 90s, 10m or 2h.")),
+        _policy("misfire_grace", _("A slot is missed after")),
+        _policy("expires", _("Expires after"), _("A run that has not started by then is skipped.")),
+        _policy("cancel_grace", _("Time to stop"), _("After a cancel, before the run is killed.")),
+        _policy("queue", _("Queue")),
+        _policy("locks", _("Locks"), _("Jobs that share one never run together."), kind="words"),
+        _policy("keep_runs", _("Runs to keep"), _("A number, or “all”.")),
+        Field(("enabled",), _("Enabled"), kind="choice", choices=yes_or_no(True)),
+    ]
+
+
+def _retry(under: str) -> list[Field]:
+    return [
+        _policy(f"{under}.attempts", _("Attempts"), _("Counting the first. A number, or “unlimited”.")),
+        _policy(f"{under}.delay", _("Delay")),
+        _policy(f"{under}.backoff", _("Backoff"), _("Each delay is this many times the last.")),
+        _policy(f"{under}.max_delay", _("Longest delay")),
+    ]
+
+
+def _alerts() -> list[Field]:
+    labels = {
+        "enabled": _("Alert at all"),
+        "channels": _("Channels"),
+        "failed": _("At the first failure"),
+        "consecutive_failures": _("After more failures in a row than"),
+        "overdue": _("When a run is overdue"),
+        "overdue_after": _("A run is overdue after"),
+        "slow_after": _("A run is slow after"),
+        "stale_after": _("Without a success for"),
+        "blocked_after": _("When a run blocks others for"),
+        "cycle_limit": _("When a delay cycle lasts"),
+        "recover_after": _("Recovered once healthy for"),
+        "remind_after": _("Remind after"),
+        "on_success": _("At every success"),
+        "sentry_monitor": _("Check in with Sentry"),
+    }
+    fields = []
+    for key, label in labels.items():
+        default = getattr(project_rules(), key)
+        if isinstance(default, bool):
+            fields.append(Field(("alerts", key), label, kind="choice", choices=yes_or_no(default)))
+        elif isinstance(default, tuple):
+            fields.append(Field(("alerts", key), label, placeholder=", ".join(default), kind="words"))
+        else:
+            fields.append(Field(("alerts", key), label, placeholder=_spelled(default) or "off"))
+    return fields
+
+
+def _policy(name: str, label: str, hint: str = "", **details: Any) -> Field:
+    path = tuple(name.split("."))
+    default: Any = Policy()
+    for step in path:
+        default = getattr(default, step)
+    return Field(path, label, hint, _spelled(default), **details)
+
+
+def _spelled(default: Any) -> str:
+    if not default:
+        return ""
+    return format_duration(default) if isinstance(default, timedelta) else str(default)

@@ -1,0 +1,65 @@
+"""A form for an executor's settings, from the JSON schema of its model."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+from pydantic import PydanticUserError
+
+from steadybeat.console.editing.fields import Field, yes_or_no
+from steadybeat.executors.job import settings_model
+from steadybeat.executors.job_file_types import Schema, Shape, shape_of
+
+_SCALARS = ("string", "integer", "number")
+
+
+def settings_fields(executor: str, stored_keys: Collection[str]) -> list[Field]:
+    """One plain editor, where fields cannot cover all that the settings may hold or do hold."""
+    model = settings_model(executor)
+    try:
+        schema = model.model_json_schema() if model else {}
+    except PydanticUserError:
+        schema = {}
+    shape, properties = shape_of(model), schema.get("properties")
+    if properties is None or schema.get("additionalProperties") or set(stored_keys) - set(properties):
+        hint = _("As YAML or JSON.")
+        return [Field(("settings",), _("Settings"), hint, "key: value", "data", is_wide=True, shape=shape)]
+    return [
+        _field(key, described, schema, shape.child(key), is_required=key in schema.get("required", ()))
+        for key, described in properties.items()
+    ]
+
+
+def _field(key: str, described: Schema, schema: Schema, shape: Shape, *, is_required: bool) -> Field:
+    title, words = described.get("title", ""), key.replace("_", " ")
+    # Pydantic makes up a title In Capitals for a field that has none.
+    label = str(capfirst(words)) if title.lower() in ("", words.lower()) else title
+    hint = " ".join(filter(None, [described.get("description"), _("Required.") if is_required else ""]))
+    field = Field(("settings", key), label, hint, shape=shape)
+    default, sole = described.get("default"), _sole_choice(described, schema)
+    if shape.is_secret and sole.get("type") == "string":
+        return replace(field, kind="secret", hint=f"{hint} {_('It is never shown again.')}".strip())
+    if sole.get("type") == "boolean":
+        return replace(field, kind="choice", choices=yes_or_no(default if isinstance(default, bool) else None))
+    if "enum" in sole and sole.get("type") in _SCALARS:
+        unset = "" if default is None else _("Default (%s)") % default
+        return replace(
+            field, kind="choice", choices=(("", unset), *((field.text_of(each),) * 2 for each in sole["enum"]))
+        )
+    if sole.get("type") not in _SCALARS:
+        field = replace(field, kind="data", is_wide=True, hint=f"{hint} {_('As YAML or JSON.')}".strip())
+    elif sole["type"] == "string" and not sole.keys() & {"format", "pattern"}:
+        field = replace(field, kind="text")
+    is_private = "writeOnly" in str(schema) and field.kind == "data"
+    return field if is_private else replace(field, placeholder=field.text_of(default))
+
+
+def _sole_choice(described: Schema, schema: Schema) -> dict[str, Any]:
+    """The one type that a setting may have besides null. Empty if it has several."""
+    choices = [choice for choice in described.get("anyOf", [described]) if choice.get("type") != "null"]
+    if len(choices) != 1:
+        return {}
+    found: dict[str, Any] = schema.get("$defs", {}).get(choices[0].get("$ref", "").rpartition("/")[2], choices[0])
+    return found

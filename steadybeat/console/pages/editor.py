@@ -1,0 +1,86 @@
+"""Adding and editing a job."""
+
+import json
+from functools import cache
+from typing import Any
+from zoneinfo import available_timezones
+
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+
+from steadybeat.console import catalogue, listing, notices
+from steadybeat.console.access import Role
+from steadybeat.console.editing.form import JobForm
+from steadybeat.console.editing.preview import preview_of
+from steadybeat.console.guarding import Visit, action, page
+from steadybeat.console.paging import parameter
+from steadybeat.console.rendering import problem_page, render
+from steadybeat.ledger import defining, history
+from steadybeat.ledger.models import Job, Origin
+
+EXAMPLES = ("every 15m", "0 2 * * *", "0 9 * * mon-fri", "delay 5s", "manual")
+
+
+@page(Role.ADMIN, methods=("GET", "POST"))
+def edit(request: Visit, pk: int | None = None) -> HttpResponse:
+    job = None if pk is None else listing.job_by_id(pk)
+    if job and job.retired_at:
+        return problem_page(request, 409, _("This job is retired"), _("Define it again to bring it back."))
+    if job and job.origin in (Origin.CODE, Origin.FILE):
+        return render(request, "edit_elsewhere", {"job": job, "where_to_edit": defining.where_to_edit(job)})
+    if request.method != "POST":
+        return _render(request, JobForm(job, {} if job else {"executor": parameter(request, "executor")}))
+    form = JobForm(job, request.POST)
+    if "HX-Request" in request.headers:  # Another executor was chosen, and the page wants its fields.
+        return _render(request, form)
+    if not (name := form.save(request.actor)):
+        return _render(request, form, status=409 if form.is_merged else 400)
+    notices.tell(request, _("Saved “%(job)s”.") % {"job": name})
+    return redirect("steadybeat:job", history.get_job(name).pk)
+
+
+@action(Role.ADMIN)
+def preview(request: Visit, pk: int | None = None) -> HttpResponse:
+    job = None if pk is None else listing.job_by_id(pk)
+    return render(request, "parts/preview", {"preview": preview_of(job, request.POST, request.now)})
+
+
+def _render(request: Visit, form: JobForm, status: int = 200) -> HttpResponse:
+    job: Job | None = form.job
+    offered = [entry for entry in catalogue.entries() if not entry.is_barred]
+    chosen = next((entry for entry in offered if entry.key == form.executor), None)
+    if form.executor and not chosen:
+        offered.append(chosen := catalogue.Entry(form.executor, form.executor))
+    context: dict[str, Any] = {
+        "job": job,
+        "form": form,
+        "general_errors": form.errors.get("", []),
+        "originals": json.dumps(form.originals),
+        "identity": form.inputs(form.identity),
+        "schedule": form.inputs(form.schedule),
+        "settings": form.inputs(form.settings),
+        "folded": [
+            (section, form.inputs(section.fields), any(_needs_showing(form, field.name) for field in section.fields))
+            for section in form.folded
+        ],
+        "chosen": chosen,
+        "offered": [
+            (_("Executors"), [entry for entry in offered if not entry.is_task]),
+            (_("Celery tasks"), [entry for entry in offered if entry.is_task]),
+        ],
+        "examples": EXAMPLES,
+        "zones": _zone_names(),
+        "preview": None if form.only_policies else preview_of(job, form.texts, request.now),
+    }
+    return render(request, "edit", context, status=status)
+
+
+def _needs_showing(form: JobForm, name: str) -> bool:
+    is_default = (name, form.texts[name]) in (("overlap", "skip"), ("misfire", "once"), (name, ""))
+    return name in form.errors or not is_default
+
+
+@cache
+def _zone_names() -> list[str]:
+    return ["UTC", *sorted(name for name in available_timezones() if "/" in name and not name.startswith("Etc/"))]
