@@ -6,10 +6,11 @@ from enum import IntEnum
 from typing import Any
 
 from django.contrib.auth import get_user_model
-from django.contrib.auth.models import Permission
+from django.contrib.auth.models import Permission, PermissionsMixin
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, router
+from django.db.models import Q, QuerySet
 from django.db.transaction import atomic
 
 from steadybeat.ledger.errors import NotFoundError, RefusedError
@@ -44,6 +45,15 @@ def users() -> Any:
     return model._default_manager.using(router.db_for_write(model)).order_by(model.USERNAME_FIELD)
 
 
+def users_with_roles() -> list[tuple[Any, Role]]:
+    candidates = users()
+    if issubclass(candidates.model, PermissionsMixin):  # A host may have millions of others.
+        ours = _permissions()
+        granted = Q(is_superuser=True) | Q(user_permissions__in=ours) | Q(groups__permissions__in=ours)
+        candidates = candidates.filter(granted).distinct()
+    return [(user, role) for user in candidates if (role := role_of(user))]
+
+
 def find_user(name: str) -> Any:
     model = users().model
     return users().filter(**{model.USERNAME_FIELD: model.normalize_username(name)}).first()
@@ -64,10 +74,10 @@ def create_user(name: str, password: str, role: Role, *, actor: str = "steadybea
     return user
 
 
-def set_role(name: str, role: Role, *, actor: str) -> None:
-    with _audited(actor, "user role set", user=name, role=role.word):
+def set_role(name: str, role: Role | None, *, actor: str) -> None:
+    with _audited(actor, "user role set", user=name, role=role.word if role else "none"):
         _grant(_get(name), role)
-        if (held := role_of(_get(name))) and held > role:
+        if (held := role_of(_get(name))) and held > (role or 0):
             raise RefusedError(f'"{name}" would stay {held.word}, as a superuser or through a group; change that first')
 
 
@@ -80,8 +90,8 @@ def set_password(name: str, password: str, *, actor: str) -> None:
 def delete_user(name: str, *, actor: str) -> None:
     with _audited(actor, "user deleted", user=name):
         user = _get(name)
-        # In a host project, the others are customers, and deleting one would take their data along.
-        if user.is_active and not role_of(user):
+        # In a host project, the others may be customers, and deleting one would take their data along.
+        if not role_of(user):
             raise RefusedError(f'"{name}" has no role in Steadybeat, so is not deleted from here')
         user.delete()
 
@@ -110,11 +120,16 @@ def _save_with_password(user: Any, password: str) -> None:
     user.save()
 
 
-def _grant(user: Any, role: Role) -> None:
+def _grant(user: Any, role: Role | None) -> None:
     if not hasattr(user, "user_permissions"):
-        raise RefusedError(f"this project's users hold no permissions; have its backend grant {role.permission}")
-    ours = Permission.objects.using(users().db).filter(
-        content_type__app_label="steadybeat", codename__in=[each.word for each in Role]
-    )
-    user.user_permissions.remove(*ours)
-    user.user_permissions.add(ours.get(codename=role.word))
+        raise RefusedError(
+            "this project's users hold no permissions of their own; its authentication backend grants roles"
+        )
+    user.user_permissions.remove(*_permissions())
+    if role:
+        user.user_permissions.add(_permissions().get(codename=role.word))
+
+
+def _permissions() -> QuerySet[Permission]:
+    codenames = [role.word for role in Role]
+    return Permission.objects.using(users().db).filter(content_type__app_label="steadybeat", codename__in=codenames)

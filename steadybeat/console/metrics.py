@@ -1,11 +1,12 @@
 """Prometheus metrics, from the database alone, so that every web process gives the same answer."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import accumulate
 
 from django.contrib.auth.decorators import login_not_required
-from django.db.models import Max
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
@@ -18,9 +19,10 @@ from steadybeat.alerts.history import incidents
 from steadybeat.config import number_option
 from steadybeat.console import tokens
 from steadybeat.console.transactions import outside_transactions
+from steadybeat.console.vitals import vitals
 from steadybeat.executors.outcome import UNFINISHED
-from steadybeat.ledger import database, history, nodes, rollups
-from steadybeat.ledger.models import Node, Role, Status
+from steadybeat.ledger import database, history, rollups
+from steadybeat.ledger.models import Role, Status
 
 QUEUE_LIMIT = 100
 
@@ -64,26 +66,20 @@ def _runs() -> Iterator[Metric]:
 
 
 def _platform(now: datetime) -> Iterator[Metric]:
-    beats = list(nodes.live(Role.BEAT, now).order_by("-seen_at"))
+    state = vitals(now)
     live = GaugeMetricFamily("steadybeat_live_nodes", "Beats and workers that are alive.", labels=["role"])
-    live.add_metric([Role.BEAT], len(beats))
-    live.add_metric([Role.WORKER], nodes.live(Role.WORKER, now).count())
+    live.add_metric([Role.BEAT], state.beats)
+    live.add_metric([Role.WORKER], state.workers)
     yield live
-    last_tick = Node.objects.filter(role=Role.BEAT).aggregate(last=Max("seen_at"))["last"]
     yield GaugeMetricFamily(
         "steadybeat_beat_tick_age_seconds",
         "Time since any beat last reported a tick; +Inf if none is known.",
-        max((now - last_tick).total_seconds(), 0) if last_tick else float("inf"),
+        max((now - state.last_tick_at).total_seconds(), 0) if state.last_tick_at else math.inf,
     )
-    # Only beats look at the broker, so without one nothing is known of it.
-    in_touch = [beat for beat in beats if not beat.broker_down_since]
-    yield GaugeMetricFamily(
-        "steadybeat_broker_up", "Whether a live beat reaches the broker.", int(bool(in_touch)) if beats else None
-    )
+    yield GaugeMetricFamily("steadybeat_broker_up", "Whether a live beat reaches the broker.", state.broker_up)
     depths = GaugeMetricFamily("steadybeat_queue_depth", "Messages waiting in the broker.", labels=["queue"])
-    measured = in_touch[0].queue_depths if in_touch else {}
-    for queue in sorted(measured, key=lambda queue: (-measured[queue], queue))[:QUEUE_LIMIT]:
-        depths.add_metric([queue], measured[queue])
+    for queue, depth in Counter(state.queue_depths).most_common(QUEUE_LIMIT):
+        depths.add_metric([queue], depth)
     yield depths
     yield GaugeMetricFamily("steadybeat_open_incidents", "Incidents that are open.", incidents(only_open=True).count())
 

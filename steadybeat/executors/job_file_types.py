@@ -105,9 +105,14 @@ class _LenientSchema(GenerateJsonSchema):
         return {}
 
 
+def schema_of(model: type[BaseModel]) -> Schema:
+    """Its JSON schema, in which a type that JSON cannot describe takes anything."""
+    return model.model_json_schema(schema_generator=_LenientSchema)
+
+
 @cache
 def shape_of(model: type[BaseModel] | None) -> Shape:
-    schema = model.model_json_schema(schema_generator=_LenientSchema) if model else {}
+    schema = schema_of(model) if model else {}
     return Shape([schema], schema.get("$defs", {}))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from steadybeat.executors.job import settings_model
 from steadybeat.executors.job_file_types import Shape, shape_of
 from steadybeat.executors.registry import registry
-from steadybeat.executors.secrets import REFERENCE
+from steadybeat.executors.secrets import MASK, REFERENCE
 
 # A word may lead, as in "Bearer ${secret:TOKEN}". Any other text beside a reference could be a secret itself.
 _ONLY_REFERENCES = re.compile(rf"([A-Za-z]+ )?({REFERENCE.pattern}\W?)+")
@@ -38,6 +38,10 @@ def with_stored_secrets(executor: str, settings: Any, stored: Any, placeholder: 
 def with_stored_values(settings: Any, stored: Any, placeholder: str) -> Any:
     """The settings with the stored value for each placeholder, whether or not that value is a secret."""
     return _restored(settings, _hidden(stored, shape_of(None), True, placeholder), stored)
+
+
+def holds_secret(key: str, value: Any, shape: Shape) -> bool:
+    return bool(_hidden(value, shape, _looks_secret(key, value, shape), MASK) != value)
 
 
 def unrestored_fields(settings: Any, stored: Any, placeholder: str, path: str = "settings") -> Iterator[str]:

@@ -1,5 +1,72 @@
-"""Included at `api/v1/`."""
+"""Included at `api/v1/`. Nothing here reverses a URL, so it works under any prefix and namespace."""
 
-from django.urls import URLPattern
+from collections.abc import Callable
+from typing import Any
 
-urlpatterns: list[URLPattern] = []
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, re_path
+from django.views.decorators.csrf import csrf_exempt
+from ninja import NinjaAPI
+
+from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs
+from steadybeat.console.api.failures import explain_errors, failure
+from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson
+from steadybeat.console.transactions import outside_transactions
+
+View = Callable[..., HttpResponse]
+
+api = NinjaAPI(
+    title="Steadybeat",
+    version="1",
+    description="Everything that the console can do. A job's name goes into a path percent-encoded.",
+    openapi_url=None,
+    parser=StrictJson(),
+)
+explain_errors(api)
+# Actions come before jobs, whose path takes any name and so would match theirs.
+for module in (actions, jobs, runs, incidents, changes, platform, reference):
+    api.add_router("", module.routes)
+
+_patterns: dict[str, Any] = {pattern.name: pattern for pattern in api.urls[0] if isinstance(pattern, URLPattern)}
+_JOB_ROUTE = "jobs/<path:name>"
+_job_view: View = next(pattern.callback for pattern in _patterns.values() if str(pattern.pattern) == _JOB_ROUTE)
+
+
+def _served(view: View, action: str = "") -> View:
+    def answer(request: HttpRequest, **arguments: str) -> HttpResponse:
+        length = request.headers.get("Content-Length", "")
+        if length.isdecimal() and float(length) > BODY_LIMIT:
+            response = failure(413, f"the body is over the limit of {BODY_LIMIT:,} bytes")
+        elif action and request.method != "POST":
+            # Servers decode %2F, so only the method tells the job "a/run" from running the job "a".
+            response = _job_view(request, name=arguments["name"] + action)
+        else:
+            response = view(request, **arguments)
+        if response.status_code == 405:
+            allowed, response = response["Allow"], failure(405, f"{request.method} is not allowed here")
+            response["Allow"] = allowed
+        response.setdefault("Cache-Control", "no-store")
+        response.setdefault("X-Content-Type-Options", "nosniff")
+        return response
+
+    # Each route checks its caller, and CSRF where that is a session.
+    return outside_transactions(login_not_required(csrf_exempt(answer)))
+
+
+def _no_route(request: HttpRequest) -> HttpResponse:
+    return failure(404, "the API has no such path; see docs or openapi.json")
+
+
+def _action_of(route: str) -> str:
+    return route.removeprefix(_JOB_ROUTE) if route.startswith(_JOB_ROUTE) else ""
+
+
+urlpatterns = [
+    *(
+        URLPattern(pattern.pattern, _served(pattern.callback, _action_of(str(pattern.pattern))), name=f"api-{name}")
+        for name, pattern in _patterns.items()
+        if name != "api-root"
+    ),
+    re_path("", _served(_no_route)),
+]

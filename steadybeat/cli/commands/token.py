@@ -1,0 +1,73 @@
+from datetime import UTC, datetime
+
+import click
+
+from steadybeat.cli import project
+from steadybeat.cli.commands.user import role_option
+from steadybeat.cli.failures import Failure
+from steadybeat.cli.tables import print_table
+from steadybeat.cli.terminal import inert, json_option, local_time, print_json, say
+from steadybeat.schedules import ScheduleError, parse_duration
+
+
+@click.group()
+def command() -> None:
+    """Create, list and revoke tokens for the API and /metrics."""
+
+
+@command.command()
+@click.argument("name")
+@role_option
+@click.option("--expires-in", metavar="DURATION", help='Such as "90d". The default is never.')
+def create(name: str, role: str, expires_in: str | None) -> None:
+    """Print a new token, and nothing else, on standard output."""
+    try:
+        lifetime = None if expires_in is None else parse_duration(expires_in)
+    except ScheduleError as error:
+        raise Failure(f'--expires-in "{expires_in}": {error}') from None
+    project.open_ledger()
+    from steadybeat.console import tokens
+    from steadybeat.console.access import Role
+
+    click.echo(tokens.create(name, Role[role.upper()], actor=project.actor(), lifetime=lifetime))
+    click.echo(inert(f'Created the {role} token "{name}". Store it now; it cannot be shown again.'), err=True)
+
+
+@command.command("list")
+@json_option
+def list_tokens(as_json: bool) -> None:
+    """List the tokens, without their secrets."""
+    project.open_ledger()
+    from steadybeat.console.access import Role
+    from steadybeat.console.models import Token
+
+    def shown(instant: datetime | None) -> str | None:
+        return instant and (instant.isoformat() if as_json else local_time(instant, UTC))
+
+    tokens = [
+        {
+            "name": token.name,
+            "role": Role(token.role).word,
+            "created_by": token.created_by,
+            "created_at": shown(token.created_at),
+            "last_used_at": shown(token.last_used_at),
+            "expires_at": shown(token.expires_at),
+        }
+        for token in Token.objects.order_by("name")
+    ]
+    rows = ([*(cell or "-" for cell in token.values()), ""] for token in tokens)
+    if as_json:
+        print_json(tokens)
+    elif not print_table(("token", "role", "created by", "created", "last used", "expires"), rows):
+        say('No tokens yet. Add one with "steadybeat token create NAME --role ROLE".')
+
+
+@command.command()
+@click.argument("name")
+def revoke(name: str) -> None:
+    """Make a token stop working at once."""
+    project.open_ledger()
+    from steadybeat.console import tokens
+
+    tokens.revoke(name, actor=project.actor())
+    say(f'The token "{name}" is revoked.')

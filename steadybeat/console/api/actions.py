@@ -1,0 +1,147 @@
+"""What an operator does to jobs."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal, Self
+from uuid import UUID
+
+from ninja import Status
+from pydantic import BaseModel, Field, model_validator
+
+from steadybeat.alerts import mutes
+from steadybeat.alerts.history import mute_data
+from steadybeat.console.access import Role
+from steadybeat.console.api import outputs
+from steadybeat.console.api.callers import Call
+from steadybeat.console.api.inputs import IdempotencyKey, Input, Instant, JobName, Text
+from steadybeat.console.api.jobs import JOB_PATH, job_detail
+from steadybeat.console.api.routing import Routes
+from steadybeat.executors.fields import PositiveDuration
+from steadybeat.ledger import backfilling, database, history, operations
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.models import Job
+
+routes = Routes(tags=["Actions"])
+
+BULK_LIMIT = 200
+
+
+class BackfillRequest(Input):
+    start: Instant
+    end: Instant
+    concurrency: int = Field(1, ge=1, le=100)
+    force: bool = Field(False, description="Run slots whose history is pruned, though they may have succeeded.")
+    dry_run: bool = False
+
+
+class Backfill(BaseModel):
+    slots: list[outputs.Time] = Field(description="Those that run, or would in a dry run.")
+    left_out: list[outputs.Time] = Field(description="Those that have succeeded or are under way.")
+    runs: list[UUID]
+
+
+class MuteRequest(Input):
+    """Give either `until` or `duration`."""
+
+    until: Instant | None = None
+    duration: PositiveDuration | None = None
+    reason: str = Field("", max_length=1000)
+
+    @model_validator(mode="after")
+    def _has_one_end(self) -> Self:
+        if (self.until is None) == (self.duration is None):
+            raise ValueError("give either until or duration")
+        return self
+
+    def end(self) -> datetime:
+        return self.until or database.now() + (self.duration or timedelta())
+
+
+class BulkRequest(Input):
+    action: Literal["pause", "resume", "run"]
+    jobs: Annotated[list[Text], Field(min_length=1, max_length=BULK_LIMIT)]
+
+
+class BulkResult(BaseModel):
+    job: str
+    error: str | None = Field(None, description="Null where the action was taken.")
+    run: outputs.Run | None = None
+
+
+@routes.route("POST", f"{JOB_PATH}/run", Role.OPERATOR, outputs.Run)
+def run_job(request: Call, name: JobName, key: IdempotencyKey = "") -> Any:
+    """Also a paused one. The run obeys the job's overlap rule, so it may come back `skipped`."""
+    return start_run(request, history.get_job(name), key)
+
+
+@routes.route("POST", f"{JOB_PATH}/pause", Role.OPERATOR, outputs.JobDetail)
+def pause_job(request: Call, name: JobName) -> Any:
+    """Runs that exist already go on."""
+    return job_detail(operations.pause(name, actor=request.auth.actor).name)
+
+
+@routes.route("POST", f"{JOB_PATH}/resume", Role.OPERATOR, outputs.JobDetail)
+def resume_job(request: Call, name: JobName) -> Any:
+    """The slots of the pause are not made up."""
+    return job_detail(operations.resume(name, actor=request.auth.actor).name)
+
+
+@routes.route("POST", f"{JOB_PATH}/skip", Role.OPERATOR, outputs.Run)
+def skip_next_slot(request: Call, name: JobName) -> Any:
+    """Answers with the record of the skip."""
+    job = history.get_job(name)
+    return history.run_data(operations.skip_next(name, actor=request.auth.actor), job)
+
+
+@routes.route("POST", f"{JOB_PATH}/backfill", Role.OPERATOR, Backfill)
+def backfill_job(request: Call, name: JobName, body: BackfillRequest) -> Any:
+    """Queues the slots from `start` to `end`, both included."""
+    done = backfilling.backfill(name, actor=request.auth.actor, **dict(body))
+    return {"slots": done.slots, "left_out": done.left_out, "runs": [run.id for run in done.runs]}
+
+
+@routes.route("POST", f"{JOB_PATH}/mute", Role.OPERATOR, outputs.Mute)
+def mute_job(request: Call, name: JobName, body: MuteRequest) -> Any:
+    """Incidents are still recorded meanwhile."""
+    return mute_data(mutes.mute(name, body.end(), actor=request.auth.actor, reason=body.reason))
+
+
+@routes.route("POST", f"{JOB_PATH}/unmute", Role.OPERATOR, None, status=204)
+def unmute_job(request: Call, name: JobName) -> Any:
+    mutes.unmute(name, actor=request.auth.actor)
+    return Status(204, None)
+
+
+@routes.route("POST", "/mute", Role.OPERATOR, outputs.Mute)
+def mute_everything(request: Call, body: MuteRequest) -> Any:
+    return mute_data(mutes.mute(None, body.end(), actor=request.auth.actor, reason=body.reason))
+
+
+@routes.route("POST", "/unmute", Role.OPERATOR, None, status=204)
+def unmute_everything(request: Call) -> Any:
+    """The mutes of single jobs stay."""
+    mutes.unmute(None, actor=request.auth.actor)
+    return Status(204, None)
+
+
+@routes.route("POST", "/bulk", Role.OPERATOR, list[BulkResult])
+def act_on_jobs(request: Call, body: BulkRequest, key: IdempotencyKey = "") -> Any:
+    """Each job stands alone: one that refuses does not stop the others."""
+    jobs = {job.name: job for job in history.jobs().filter(name__in=body.jobs).only("name")}
+    results: list[dict[str, Any]] = []
+    for name in dict.fromkeys(body.jobs):
+        results.append({"job": name})
+        try:
+            if name not in jobs:
+                raise NotFoundError(f'no job named "{name}"')
+            if body.action == "run":
+                results[-1]["run"] = start_run(request, jobs[name], key)
+            else:
+                act = operations.pause if body.action == "pause" else operations.resume
+                act(name, actor=request.auth.actor)
+        except RefusedError as error:
+            results[-1]["error"] = str(error)
+    return results
+
+
+def start_run(request: Call, job: Job, key: str) -> dict[str, Any]:
+    return history.run_data(operations.run_now(job.name, actor=request.auth.actor, idempotency_key=key), job)

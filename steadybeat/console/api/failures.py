@@ -1,0 +1,61 @@
+"""Every error has the same form: one sentence, and what is wrong with each field."""
+
+import logging
+from collections.abc import Iterable
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from ninja import NinjaAPI
+from ninja.errors import HttpError, ValidationError
+from pydantic import BaseModel
+
+from steadybeat.executors.problems import InvalidJobError
+from steadybeat.ledger import database
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+
+logger = logging.getLogger(__name__)
+
+STATUSES = frozenset((400, 401, 403, 404, 409, 413, 422, 503))
+
+
+class FieldError(BaseModel):
+    field: str
+    message: str
+
+
+class Failure(BaseModel):
+    detail: str
+    errors: list[FieldError]
+
+
+def failure(status: int, detail: str, errors: Iterable[FieldError] = ()) -> HttpResponse:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return JsonResponse(Failure(detail=detail, errors=list(errors)).model_dump(), status=status, headers=headers)
+
+
+def explain_errors(api: NinjaAPI) -> None:
+    for kind in (HttpError, ValidationError, InvalidJobError, RefusedError, *database.OUTAGES):
+        api.add_exception_handler(kind, _explained)  # type: ignore[arg-type]
+
+
+def _explained(request: HttpRequest, error: Exception) -> HttpResponse:
+    match error:
+        case HttpError():
+            return failure(error.status_code, error.message)
+        case RefusedError():
+            return failure(404 if isinstance(error, NotFoundError) else 409, str(error))
+        case InvalidJobError():
+            return _invalid([FieldError(field=problem.field, message=problem.message) for problem in error.problems])
+        case ValidationError():
+            return _invalid([_field_error(fault["loc"], fault["msg"]) for fault in error.errors])
+    logger.warning("The API cannot reach the database: %s", database.describe(error))
+    return failure(503, "the database is unavailable; try again")
+
+
+def _invalid(errors: list[FieldError]) -> HttpResponse:
+    return failure(422, "; ".join(error.message for error in errors), errors)
+
+
+def _field_error(location: tuple[str | int, ...], complaint: str) -> FieldError:
+    # A body's location goes on with the name of the view's argument, which means nothing to the caller.
+    field = ".".join(map(str, location[2:] if location[0] == "body" else location[1:]))
+    return FieldError(field=field, message=f"{field or 'the body'}: {complaint.removeprefix('Value error, ')}")

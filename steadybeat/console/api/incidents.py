@@ -1,0 +1,98 @@
+"""Incidents, their alerts and deliveries, and mutes."""
+
+from typing import Any
+from uuid import UUID
+
+from ninja import Query
+from pydantic import BaseModel, Field
+
+from steadybeat.alerts import history as alert_history
+from steadybeat.alerts import models, mutes
+from steadybeat.console.access import Role
+from steadybeat.console.api import outputs
+from steadybeat.console.api.callers import Call
+from steadybeat.console.api.inputs import Text
+from steadybeat.console.api.paging import Paging
+from steadybeat.console.api.routing import Routes
+from steadybeat.ledger import database, history
+from steadybeat.ledger.errors import NotFoundError
+from steadybeat.ledger.models import Job
+
+routes = Routes(tags=["Incidents"])
+
+ALERTS_SHOWN = 50
+
+
+class Delivery(BaseModel):
+    channel: str
+    state: models.DeliveryState
+    attempts: int
+    last_error: str | None
+    sent_at: outputs.Time | None
+
+
+class Alert(BaseModel):
+    id: int
+    incident: UUID | None
+    job: str | None
+    subject: str
+    rule: str
+    summary: str
+    run: UUID | None
+    slot: outputs.Time | None
+    count: int
+    created_at: outputs.Time
+    state: models.AlertState
+    deliveries: list[Delivery]
+
+
+class IncidentDetail(outputs.Incident):
+    alerts: list[Alert] = Field(description=f"The latest {ALERTS_SHOWN}, newest first.")
+
+
+class IncidentFilter(Paging):
+    job: Text = ""
+    open: bool | None = None
+
+
+class AlertFilter(Paging):
+    job: Text = ""
+    incident: UUID | None = None
+
+
+@routes.route("GET", "/incidents", Role.VIEWER, outputs.Page[outputs.Incident])
+def list_incidents(request: Call, query: Query[IncidentFilter]) -> Any:
+    """Newest first."""
+    incidents = alert_history.incidents(_job(query.job))
+    if query.open is not None:
+        incidents = incidents.filter(closed_at__isnull=query.open)
+    return query.page(incidents, "-id", alert_history.incident_data)
+
+
+@routes.route("GET", "/incidents/{incident_id}", Role.VIEWER, IncidentDetail)
+def get_incident(request: Call, incident_id: UUID) -> Any:
+    """With its alerts and their deliveries."""
+    if not (incident := alert_history.incidents().filter(pk=incident_id).first()):
+        raise NotFoundError(f"no incident {incident_id}")
+    alerts = alert_history.alerts().filter(incident_id=incident_id)[:ALERTS_SHOWN]
+    return alert_history.incident_data(incident) | {"alerts": [alert_history.alert_data(alert) for alert in alerts]}
+
+
+@routes.route("GET", "/alerts", Role.VIEWER, outputs.Page[Alert])
+def list_alerts(request: Call, query: Query[AlertFilter]) -> Any:
+    """Newest first, with their deliveries."""
+    alerts = alert_history.alerts(_job(query.job))
+    if query.incident:
+        alerts = alerts.filter(incident_id=query.incident)
+    return query.page(alerts, "-id", alert_history.alert_data)
+
+
+@routes.route("GET", "/mutes", Role.VIEWER, outputs.Page[outputs.Mute])
+def list_mutes(request: Call, query: Query[Paging]) -> Any:
+    """Those that are in force."""
+    in_force = mutes.active(database.now()).exclude(job__deleted=True).select_related("job")
+    return query.page(in_force, "key", alert_history.mute_data)
+
+
+def _job(name: str) -> Job | None:
+    return history.get_job(name) if name else None

@@ -1,0 +1,50 @@
+"""The kinds of value that several routes take."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from django.http import HttpRequest
+from ninja import Header
+from ninja.parser import Parser
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic_core import from_json
+
+from steadybeat.executors.outcome import storable_text
+
+BODY_LIMIT = 1024 * 1024
+
+
+class StrictJson(Parser):
+    def parse_body(self, request: HttpRequest) -> Any:
+        # Python's own parser takes NaN, lone surrogates and any depth, none of which could be stored.
+        return from_json(request.body, allow_inf_nan=False)
+
+
+class Input(BaseModel):
+    """A misspelt key is refused: an ignored `dryrun` would start real runs."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+def _within_reach(instant: datetime) -> datetime:
+    if not 1971 <= instant.year <= 2999:
+        raise ValueError("must be in the years 1971 to 2999")
+    return instant
+
+
+def _without_padding(name: str) -> str:
+    # Clients resolve "." and ".." in a URL, so these two names travel with a space after them.
+    return name.rstrip() if name in (". ", ".. ") else name
+
+
+Text = Annotated[str, Field(max_length=255), AfterValidator(storable_text)]
+JobName = Annotated[Text, AfterValidator(_without_padding)]
+Instant = Annotated[AwareDatetime, AfterValidator(_within_reach)]
+IdempotencyKey = Annotated[
+    str,
+    Header(
+        alias="Idempotency-Key",
+        max_length=255,
+        description="Sending the same key again within a day gives the same run of the job, and starts no other.",
+    ),
+]

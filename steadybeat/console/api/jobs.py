@@ -1,0 +1,173 @@
+"""Finding jobs, and editing their definitions."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from django.db.models import Q, Value
+from django.db.models.functions import Lower
+from django.db.models.lookups import Contains
+from ninja import Body, Query, Status
+from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, create_model
+
+from steadybeat.alerts import mutes
+from steadybeat.alerts.history import mute_data
+from steadybeat.console import secret_settings
+from steadybeat.console.access import Role
+from steadybeat.console.api import outputs
+from steadybeat.console.api.callers import Call
+from steadybeat.console.api.inputs import JobName, Text
+from steadybeat.console.api.paging import Paging
+from steadybeat.console.api.routing import Routes
+from steadybeat.executors.job import JobSpec, parse_job
+from steadybeat.executors.problems import InvalidJobError, field_problem
+from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.ledger import database, defining, history, models, operations, saving
+from steadybeat.ledger.errors import RefusedError, StaleEditError
+from steadybeat.ledger.models import Job, Origin
+
+routes = Routes(tags=["Jobs"])
+
+JOB_PATH = "/jobs/{path:name}"
+SLOTS_SHOWN = 10
+
+_SCHEDULABLE = Q(retired_at=None, problem="", paused=False, enabled=True)
+_WILL_RUN = (
+    Q(next_run_at__isnull=False)
+    | Q(schedule__in=["manual", "@startup"])
+    | Q(unfinished__gt=0, schedule__startswith="delay ")
+)
+_IN_STATE = {
+    None: Q(retired_at=None),
+    "retired": Q(retired_at__isnull=False),
+    "invalid": Q(retired_at=None) & ~Q(problem=""),
+    "paused": Q(retired_at=None, problem="", paused=True),
+    "disabled": Q(retired_at=None, problem="", paused=False, enabled=False),
+    "active": _SCHEDULABLE & _WILL_RUN,
+    "finished": _SCHEDULABLE & ~_WILL_RUN,
+}
+
+
+def described_by(model: type[BaseModel]) -> PlainValidator:
+    """Documents a body as the model, and leaves judging it to the checks that files and pages go through."""
+    return PlainValidator(TypeAdapter(dict[str, Any]).validate_python, json_schema_input_type=model)
+
+
+class JobEdit(JobSpec):
+    """A whole definition. The name, if given, must be the job's own."""
+
+    name: str = ""
+    version: int = Field(description="The version that you read.")
+
+
+JobPatch = create_model(
+    "JobPatch", __base__=JobEdit, __doc__="Only the keys to change.", executor=(str, ""), schedule=(str, "")
+)
+
+
+class JobFilter(Paging):
+    search: Text = Field("", description="Part of the name or description, in any case.")
+    state: outputs.State | None = Field(None, description="The default is all but retired.")
+    last_status: models.Status | None = None
+    origin: Origin | None = None
+    executor: Text = ""
+
+
+@routes.route("GET", "/jobs", Role.VIEWER, outputs.Page[outputs.Job])
+def list_jobs(request: Call, query: Query[JobFilter]) -> Any:
+    """By name."""
+    exact = {key: value for key in ("last_status", "origin", "executor") if (value := getattr(query, key))}
+    jobs = history.jobs().filter(_IN_STATE[query.state], **exact).defer("settings", "policy_json")
+    if query.search:
+        # On MySQL, names compare exactly even in `icontains`.
+        in_name = Contains(Lower("name"), Lower(Value(query.search)))
+        jobs = jobs.filter(Q(in_name) | Q(description__icontains=query.search))
+    now = database.now()
+    return query.page(jobs, "name", lambda job: history.job_data(job, now))
+
+
+@routes.route("POST", "/jobs", Role.ADMIN, outputs.JobDetail, status=201)
+def create_job(request: Call, body: Annotated[dict[str, Any], described_by(JobSpec), Body(...)]) -> Any:
+    spec = _parsed(body, None)
+    saving.save_console_job(spec, actor=request.auth.actor, version=None)
+    return Status(201, job_detail(spec.name))
+
+
+@routes.route("GET", JOB_PATH, Role.VIEWER, outputs.JobDetail)
+def get_job(request: Call, name: JobName) -> Any:
+    return job_detail(name)
+
+
+@routes.route("PUT", JOB_PATH, Role.ADMIN, outputs.JobDetail)
+def replace_job(request: Call, name: JobName, body: Annotated[dict[str, Any], described_by(JobEdit), Body(...)]) -> Any:
+    """Keys left out return to their defaults. A hidden secret that is sent back as it was shown is kept."""
+    return _edit(request, history.get_job(name), body)
+
+
+@routes.route("PATCH", JOB_PATH, Role.ADMIN, outputs.JobDetail)
+def update_job(request: Call, name: JobName, body: Annotated[dict[str, Any], described_by(JobPatch), Body(...)]) -> Any:
+    """Each key that is given is replaced whole, and null returns it to its default."""
+    job = history.get_job(name)
+    return _edit(request, job, _definition(job) | body)
+
+
+@routes.route("DELETE", JOB_PATH, Role.ADMIN, None, status=204)
+def delete_job(request: Call, name: JobName) -> Any:
+    """With its history. Its unfinished runs are cancelled."""
+    operations.delete(history.get_job(name).name, actor=request.auth.actor)
+    return Status(204, None)
+
+
+def job_detail(name: str) -> dict[str, Any]:
+    job, now = history.get_job(name), database.now()
+    mute = mutes.mute_of(job, now)
+    words, slots = _timing(job)
+    return history.job_data(job, now) | {
+        "definition": _definition(job),
+        "edited_in": defining.where_to_edit(job),
+        "schedule_in_words": words,
+        "next_slots": slots,
+        "mute": mute and mute_data(mute),
+    }
+
+
+def _timing(job: Job) -> tuple[str | None, list[datetime]]:
+    try:
+        timetable = job.timetable
+    except ValueError:
+        return None, []
+    if not (first := job.next_run_at):
+        return timetable.describe(), []
+    return timetable.describe(), [first.astimezone(job.zone), *timetable.upcoming(first, SLOTS_SHOWN - 1, job.anchor)]
+
+
+def _definition(job: Job) -> dict[str, Any]:
+    return job.spec.as_data() | {"settings": secret_settings.hidden(job.executor, job.settings)}
+
+
+def _edit(request: Call, job: Job, body: dict[str, Any]) -> dict[str, Any]:
+    if job.origin != Origin.CONSOLE:
+        raise RefusedError(f'"{job.name}" is defined in {defining.where_to_edit(job)}; change it there')
+    version = body.pop("version", None)
+    if type(version) is not int:
+        raise InvalidJobError([field_problem(job.name, "version", "give the version of the job that you read")])
+    if body.get("name") not in (None, "", job.name):
+        raise InvalidJobError([field_problem(job.name, "name", "a job cannot be renamed; create another")])
+    # The secrets that are restored below must be those of the version that the edit rests on.
+    if version != job.version:
+        raise StaleEditError(f'someone else changed "{job.name}" in the meantime; it is at version {job.version}')
+    saving.save_console_job(_parsed(body | {"name": job.name}, job), actor=request.auth.actor, version=version)
+    return job_detail(job.name)
+
+
+def _parsed(data: dict[str, Any], job: Job | None) -> JobSpec:
+    if isinstance(settings := data.get("settings"), dict):
+        executor = str(data.get("executor"))
+        # Another executor might show what this one keeps secret.
+        stored = job.settings if job and _is_same_executor(executor, job.executor) else {}
+        data = data | {"settings": secret_settings.restored(job.executor if job else executor, settings, stored)}
+    return parse_job(data, default_timezone=defining.default_timezone())
+
+
+def _is_same_executor(given: str, stored: str) -> bool:
+    found = registry.find(given)
+    return stored in (found.type if found else given, CELERY_PREFIX + given)

@@ -1,0 +1,176 @@
+"""The platform as a whole: how it is doing, its processes, its executors, and what a schedule would do."""
+
+from typing import Annotated, Any
+from uuid import UUID
+
+from ninja import Query
+from pydantic import BaseModel, Field
+
+from steadybeat.alerts import history as alert_history
+from steadybeat.console.access import Role
+from steadybeat.console.api import outputs
+from steadybeat.console.api.callers import Call
+from steadybeat.console.api.inputs import Instant, Text
+from steadybeat.console.api.paging import Paging
+from steadybeat.console.api.routing import Routes
+from steadybeat.console.api.runs import runs_data
+from steadybeat.console.vitals import Vitals, vitals
+from steadybeat.executors import withholding
+from steadybeat.executors.contract import display_name
+from steadybeat.executors.job import TaskCall
+from steadybeat.executors.job_file_types import Shape, schema_of
+from steadybeat.executors.policy import Policy
+from steadybeat.executors.problems import InvalidJobError, field_problem
+from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.ledger import database, defining, history, models, pace, rollups
+from steadybeat.schedules import ScheduleError
+
+routes = Routes(tags=["Platform"])
+
+SHOWN = 20
+
+
+class Hour(BaseModel):
+    start: outputs.Time
+    outcomes: dict[str, int] = Field(description="Runs that ended in this hour, by status.")
+
+
+class Overview(BaseModel):
+    now: outputs.Time
+    platform: Vitals
+    open_incident_count: int
+    open_incidents: list[outputs.Incident]
+    hours: list[Hour]
+    running_count: int
+    running: list[outputs.Run]
+    next_up: list[outputs.Job]
+
+
+class Node(BaseModel):
+    id: UUID
+    role: models.Role
+    name: str
+    alive: bool
+    queues: list[str]
+    executors: list[str]
+    concurrency: int
+    started_at: outputs.Time
+    seen_at: outputs.Time
+    stopped_at: outputs.Time | None
+
+
+class Executor(BaseModel):
+    type: str = Field(description="What a job gives as its `executor`.")
+    name: str
+    description: str
+    runs_code: bool
+    settings_schema: dict[str, Any] | None = Field(description="JSON Schema; null where any settings will do.")
+
+
+class PreviewRequest(Policy):
+    """A schedule, with any of a job's bounds and constraints."""
+
+    schedule: str = Field(max_length=1000, examples=["0 9 * * mon-fri"])
+    timezone: Text = ""
+    name: Text = Field("", description="The job's name, which decides its share of `spread`.")
+    after: Instant | None = None
+    count: int = Field(10, ge=1, le=1000)
+
+
+class Preview(BaseModel):
+    schedule: str
+    timezone: str
+    in_words: str
+    slots: list[outputs.Time]
+
+
+class Identity(BaseModel):
+    actor: str
+    role: str
+
+
+@routes.route("GET", "/overview", Role.VIEWER, Overview)
+def get_overview(request: Call, hours: Annotated[int, Query(ge=1, le=rollups.HOURS_KEPT)] = 24) -> Any:
+    """Its lists hold 20 entries at most."""
+    now = database.now()
+    incidents = alert_history.incidents(only_open=True)
+    running = models.Run.objects.filter(status=models.Status.RUNNING)
+    next_up = history.jobs().filter(next_run_at__isnull=False).defer("settings", "policy_json").order_by("next_run_at")
+    return {
+        "now": now,
+        "platform": vitals(now),
+        "open_incident_count": incidents.count(),
+        "open_incidents": [alert_history.incident_data(incident) for incident in incidents[:SHOWN]],
+        "hours": [{"start": start, "outcomes": counts} for start, counts in rollups.outcomes_by_hour(now, hours)],
+        "running_count": running.count(),
+        "running": runs_data(list(running.order_by("started_at")[:SHOWN])),
+        "next_up": [history.job_data(job, now) for job in next_up[:SHOWN]],
+    }
+
+
+@routes.route("GET", "/workers", Role.VIEWER, outputs.Page[Node])
+def list_workers(request: Call, query: Query[Paging]) -> Any:
+    """Those that have gone stay listed for up to a day."""
+    return _nodes(models.Role.WORKER, query)
+
+
+@routes.route("GET", "/beats", Role.VIEWER, outputs.Page[Node])
+def list_beats(request: Call, query: Query[Paging]) -> Any:
+    """Those that have gone stay listed for up to a day."""
+    return _nodes(models.Role.BEAT, query)
+
+
+@routes.route("GET", "/executors", Role.VIEWER, list[Executor])
+def list_executors(request: Call) -> Any:
+    """What a job can run: executors, then plain Celery tasks."""
+    executors = [
+        Executor(
+            type=kind,
+            name=display_name(executor),
+            description=" ".join((executor.__doc__ or "").split()),
+            runs_code=executor.runs_code,
+            settings_schema=executor.Settings and _settings_schema(executor.Settings),
+        )
+        for kind, executor in sorted(registry.executors.items())
+    ]
+    call = schema_of(TaskCall)
+    return executors + [
+        Executor(type=CELERY_PREFIX + task, name=task, description="", runs_code=False, settings_schema=call)
+        for task in sorted(registry.celery_tasks())
+    ]
+
+
+@routes.route("POST", "/preview", Role.VIEWER, Preview)
+def preview_schedule(request: Call, body: PreviewRequest) -> Any:
+    """The schedule in words and its next slots. It changes nothing."""
+    after = body.after or database.now()
+    try:
+        timetable = body.timetable_for(body.schedule, body.timezone or defining.default_timezone(), body.name)
+        timetable.check_fires(after)
+    except ScheduleError as error:
+        raise InvalidJobError([field_problem("", error.field, error, getattr(body, error.field, None))]) from None
+    slots = timetable.upcoming(after, body.count)
+    return Preview(schedule=timetable.text, timezone=timetable.zone.key, in_words=timetable.describe(), slots=slots)
+
+
+@routes.route("GET", "/me", Role.VIEWER, Identity)
+def get_caller(request: Call) -> Any:
+    """Your role, and your name in the audit trail."""
+    return Identity(actor=request.auth.actor, role=request.auth.role.word)
+
+
+def _nodes(role: models.Role, query: Paging) -> dict[str, Any]:
+    since = database.now() - pace.lease()
+    nodes = models.Node.objects.filter(role=role)
+    return query.page(nodes, "id", lambda node: vars(node) | {"alive": not node.stopped_at and node.seen_at > since})
+
+
+def _settings_schema(model: type[BaseModel]) -> dict[str, Any]:
+    """Without the defaults that are secret, as one read from the environment may be."""
+    schema = schema_of(model)
+    definitions = schema.get("$defs", {})
+    for section in (schema, *definitions.values()):
+        for key, field in section.get("properties", {}).items():
+            if "default" in field and withholding.holds_secret(key, field["default"], Shape([field], definitions)):
+                del field["default"]
+    return schema

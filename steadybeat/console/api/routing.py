@@ -1,0 +1,34 @@
+"""Declares routes, none of which can be without a role."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ninja import Router
+
+from steadybeat.console.access import Role
+from steadybeat.console.api.callers import BearerToken, ConsoleSession
+from steadybeat.console.api.failures import STATUSES, Failure
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+
+class Routes(Router):
+    def route(
+        self, method: str, path: str, needed: Role, response: Any, *, status: int = 200, listed: bool = True
+    ) -> Callable[[View], View]:
+        def declare(view: View) -> View:
+            self.add_api_operation(
+                path,
+                [method],
+                view,
+                auth=[BearerToken(needed), ConsoleSession(needed)],
+                response={status: response, STATUSES: Failure},
+                operation_id=view.__name__,
+                summary=view.__name__.replace("_", " ").capitalize(),
+                description=f"{' '.join((view.__doc__ or '').split())} Role: {needed.word}.".strip(),
+                include_in_schema=listed,
+                openapi_extra={"x-role": needed.word},
+            )
+            return view
+
+        return declare

@@ -1,0 +1,121 @@
+"""Runs, with their logs, attempts and parts."""
+
+from typing import Annotated, Any
+from uuid import UUID
+
+from ninja import Query
+from pydantic import BaseModel, Field
+
+from steadybeat.console.access import Role
+from steadybeat.console.api import outputs
+from steadybeat.console.api.actions import start_run
+from steadybeat.console.api.callers import Call
+from steadybeat.console.api.inputs import IdempotencyKey, Text
+from steadybeat.console.api.paging import Paging
+from steadybeat.console.api.routing import Routes
+from steadybeat.ledger import history, operations
+from steadybeat.ledger.errors import NotFoundError
+from steadybeat.ledger.models import Part, Run, Status
+
+routes = Routes(tags=["Runs"])
+
+
+class RunFilter(Paging):
+    job: Text = ""
+    status: Status | None = None
+
+
+class PartFilter(Paging):
+    level: Text = ""
+    status: Status | None = None
+
+
+class LogLine(BaseModel):
+    id: int
+    at: outputs.Time
+    level: str
+    text: str
+
+
+class Log(BaseModel):
+    items: list[LogLine]
+    has_more: bool = Field(description="Further lines are stored already.")
+    run_finished: bool
+
+
+@routes.route("GET", "/runs", Role.VIEWER, outputs.Page[outputs.Run])
+def list_runs(request: Call, query: Query[RunFilter]) -> Any:
+    """Newest first, with the records of skipped and missed slots."""
+    runs = history.runs_of(history.get_job(query.job)) if query.job else Run.objects.all()
+    if query.status is Status.SUCCEEDED and not query.job:
+        # Nearly all runs are: reading the newest is quick, and sorting what the index of statuses gives is not.
+        runs = runs.exclude(status__in=[status for status in Status if status is not Status.SUCCEEDED])
+    elif query.status:
+        runs = runs.filter(status=query.status)
+    found, cursor = query.take(runs, "-id")
+    return {"items": runs_data(found), "next_cursor": cursor}
+
+
+@routes.route("GET", "/runs/{run_id}", Role.VIEWER, outputs.Run)
+def get_run(request: Call, run_id: UUID) -> Any:
+    run = _run(run_id)
+    return history.run_data(run, run.job)
+
+
+@routes.route("GET", "/runs/{run_id}/log", Role.VIEWER, Log)
+def get_log(
+    request: Call,
+    run_id: UUID,
+    after: Annotated[int, Query(ge=0, le=2**53, description="The id of the last line that you have.")] = 0,
+    limit: Annotated[int, Query(ge=1, le=5000)] = 1000,
+) -> Any:
+    """To follow a run, ask again until `run_finished` is true and `has_more` is false."""
+    # The run is read first, so that no line can arrive unseen before its end.
+    run = _run(run_id)
+    lines = list(history.log_of(run, after=after)[: limit + 1])
+    items = [history.line_data(line) for line in lines[:limit]]
+    return {"items": items, "has_more": len(lines) > limit, "run_finished": run.is_finished}
+
+
+@routes.route("GET", "/runs/{run_id}/attempts", Role.VIEWER, outputs.Page[outputs.Run])
+def list_attempts(request: Call, run_id: UUID, query: Query[Paging]) -> Any:
+    """The run with its earlier tries and its retries, oldest first."""
+    run = _run(run_id)
+    return query.page(history.attempts_of(run), "id", lambda attempt: history.run_data(attempt, run.job))
+
+
+@routes.route("GET", "/runs/{run_id}/parts", Role.VIEWER, outputs.Page[outputs.Part])
+def list_parts(request: Call, run_id: UUID, query: Query[PartFilter]) -> Any:
+    """Those that succeeded are deleted ten minutes after the run ends; the run's `levels` keep their count."""
+    exact = {key: value for key in ("level", "status") if (value := getattr(query, key))}
+    return query.page(Part.objects.filter(run_id=_run(run_id).id, **exact), "id", _part_data)
+
+
+@routes.route("POST", "/runs/{run_id}/cancel", Role.OPERATOR, outputs.Run)
+def cancel_run(request: Call, run_id: UUID) -> Any:
+    """A queued run ends at once. A running one is asked to stop, and killed after its grace."""
+    job = _run(run_id).job
+    return history.run_data(operations.cancel(run_id, actor=request.auth.actor), job)
+
+
+@routes.route("POST", "/runs/{run_id}/again", Role.OPERATOR, outputs.Run)
+def run_again(request: Call, run_id: UUID, key: IdempotencyKey = "") -> Any:
+    """A new manual run of the same job. To run a past slot as that slot, backfill it."""
+    return start_run(request, _run(run_id).job, key)
+
+
+def runs_data(runs: list[Run]) -> list[dict[str, Any]]:
+    """Without the runs of deleted jobs, which are on their way out."""
+    jobs = history.jobs().only("name").in_bulk({run.job_id for run in runs})
+    return [history.run_data(run, jobs[run.job_id]) for run in runs if run.job_id in jobs]
+
+
+def _run(run_id: UUID) -> Run:
+    run = history.get_run(run_id)
+    if run.job.deleted:
+        raise NotFoundError(f"no run {run_id}; its job was deleted")
+    return run
+
+
+def _part_data(part: Part) -> dict[str, Any]:
+    return vars(part) | {key: getattr(part, key) or None for key in ("reason", "error", "worker")}
