@@ -122,9 +122,7 @@ def _save_with_password(user: Any, password: str) -> None:
 
 def _grant(user: Any, role: Role | None) -> None:
     if not hasattr(user, "user_permissions"):
-        raise RefusedError(
-            "this project's users hold no permissions of their own; its authentication backend grants roles"
-        )
+        raise RefusedError("this project's users hold no permissions; its authentication backend must grant roles")
     user.user_permissions.remove(*_permissions())
     if role:
         user.user_permissions.add(_permissions().get(codename=role.word))

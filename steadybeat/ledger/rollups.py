@@ -93,7 +93,7 @@ def _ended_after(instant: datetime) -> QuerySet[Run]:
 
 
 def _add(rollup: Rollup, runs: QuerySet[Run]) -> Rollup:
-    outcomes, lateness = Counter(rollup.outcomes), Counter(rollup.lateness)
+    outcomes, lateness = Counter[str](rollup.outcomes), Counter[str](rollup.lateness)
     hours = defaultdict(Counter, {hour: Counter(counts) for hour, counts in rollup.hours.items()})
     for status, ended, ready, started in runs.values_list("status", "due_at", "ready_at", "started_at"):
         outcomes[status] += 1

@@ -42,7 +42,9 @@ def list_tokens(as_json: bool) -> None:
     from steadybeat.console.models import Token
 
     def shown(instant: datetime | None) -> str | None:
-        return instant and (instant.isoformat() if as_json else local_time(instant, UTC))
+        if instant is None:
+            return None
+        return instant.isoformat() if as_json else local_time(instant, UTC)
 
     tokens = [
         {

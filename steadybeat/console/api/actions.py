@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from ninja import Status
-from pydantic import BaseModel, Field, model_validator
+from ninja import Body, Status
+from pydantic import BaseModel, Field, create_model, model_validator
 
 from steadybeat.alerts import mutes
 from steadybeat.alerts.history import mute_data
@@ -13,10 +13,11 @@ from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import IdempotencyKey, Input, Instant, JobName, Text
-from steadybeat.console.api.jobs import JOB_PATH, job_detail
+from steadybeat.console.api.jobs import JOB_PATH, Data, described_by, job_detail, take_version
 from steadybeat.console.api.routing import Routes
 from steadybeat.executors.fields import PositiveDuration
-from steadybeat.ledger import backfilling, database, history, operations
+from steadybeat.executors.policy import Policy
+from steadybeat.ledger import backfilling, database, history, mirroring, operations
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job
 
@@ -54,6 +55,18 @@ class MuteRequest(Input):
 
     def end(self) -> datetime:
         return self.until or database.now() + (self.duration or timedelta())
+
+
+_POLICY_FIELDS: dict[str, Any] = {
+    key: (Policy.model_fields[key].rebuild_annotation(), None) for key in mirroring.SETTABLE
+}
+PolicyChange = create_model(
+    "PolicyChange",
+    __base__=Input,
+    __doc__="Only the keys to change. Each is replaced whole, and null returns it to its default.",
+    version=(int | None, Field(None, description="If given, the job must still be at this version.")),
+    **_POLICY_FIELDS,
+)
 
 
 class BulkRequest(Input):
@@ -109,6 +122,13 @@ def mute_job(request: Call, name: JobName, body: MuteRequest) -> Any:
 def unmute_job(request: Call, name: JobName) -> Any:
     mutes.unmute(name, actor=request.auth.actor)
     return Status(204, None)
+
+
+@routes.route("POST", f"{JOB_PATH}/policies", Role.ADMIN, outputs.JobDetail)
+def set_policies(request: Call, name: JobName, body: Annotated[Data, described_by(PolicyChange), Body(...)]) -> Any:
+    """For the job of a django-celery-beat periodic task, whose row has no fields for these."""
+    version = take_version(body) if body.get("version") is not None else body.pop("version", None)
+    return job_detail(mirroring.set_policies(name, body, actor=request.auth.actor, version=version).name)
 
 
 @routes.route("POST", "/mute", Role.OPERATOR, outputs.Mute)

@@ -27,6 +27,8 @@ from steadybeat.ledger.models import Job, Origin
 
 routes = Routes(tags=["Jobs"])
 
+Data = dict[str, Any]
+
 JOB_PATH = "/jobs/{path:name}"
 SLOTS_SHOWN = 10
 
@@ -86,7 +88,7 @@ def list_jobs(request: Call, query: Query[JobFilter]) -> Any:
 
 
 @routes.route("POST", "/jobs", Role.ADMIN, outputs.JobDetail, status=201)
-def create_job(request: Call, body: Annotated[dict[str, Any], described_by(JobSpec), Body(...)]) -> Any:
+def create_job(request: Call, body: Annotated[Data, described_by(JobSpec), Body(...)]) -> Any:
     spec = _parsed(body, None)
     saving.save_console_job(spec, actor=request.auth.actor, version=None)
     return Status(201, job_detail(spec.name))
@@ -98,13 +100,13 @@ def get_job(request: Call, name: JobName) -> Any:
 
 
 @routes.route("PUT", JOB_PATH, Role.ADMIN, outputs.JobDetail)
-def replace_job(request: Call, name: JobName, body: Annotated[dict[str, Any], described_by(JobEdit), Body(...)]) -> Any:
+def replace_job(request: Call, name: JobName, body: Annotated[Data, described_by(JobEdit), Body(...)]) -> Any:
     """Keys left out return to their defaults. A hidden secret that is sent back as it was shown is kept."""
     return _edit(request, history.get_job(name), body)
 
 
 @routes.route("PATCH", JOB_PATH, Role.ADMIN, outputs.JobDetail)
-def update_job(request: Call, name: JobName, body: Annotated[dict[str, Any], described_by(JobPatch), Body(...)]) -> Any:
+def update_job(request: Call, name: JobName, body: Annotated[Data, described_by(JobPatch), Body(...)]) -> Any:
     """Each key that is given is replaced whole, and null returns it to its default."""
     job = history.get_job(name)
     return _edit(request, job, _definition(job) | body)
@@ -130,6 +132,13 @@ def job_detail(name: str) -> dict[str, Any]:
     }
 
 
+def take_version(body: Data) -> int:
+    version = body.pop("version", None)
+    if type(version) is not int:
+        raise InvalidJobError([field_problem("", "version", "give the version of the job that you read")])
+    return version
+
+
 def _timing(job: Job) -> tuple[str | None, list[datetime]]:
     try:
         timetable = job.timetable
@@ -147,9 +156,7 @@ def _definition(job: Job) -> dict[str, Any]:
 def _edit(request: Call, job: Job, body: dict[str, Any]) -> dict[str, Any]:
     if job.origin != Origin.CONSOLE:
         raise RefusedError(f'"{job.name}" is defined in {defining.where_to_edit(job)}; change it there')
-    version = body.pop("version", None)
-    if type(version) is not int:
-        raise InvalidJobError([field_problem(job.name, "version", "give the version of the job that you read")])
+    version = take_version(body)
     if body.get("name") not in (None, "", job.name):
         raise InvalidJobError([field_problem(job.name, "name", "a job cannot be renamed; create another")])
     # The secrets that are restored below must be those of the version that the edit rests on.

@@ -22,7 +22,7 @@ class Page(BaseModel, Generic[T]):
     next_cursor: str | None = Field(description="Null on the last page.")
 
     @classmethod
-    def model_parametrized_name(cls, params: tuple[type[Any], ...]) -> str:
+    def model_parametrized_name(cls, params: tuple[Any, ...]) -> str:
         return f"{params[0].__name__}Page"
 
 

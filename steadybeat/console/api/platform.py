@@ -137,6 +137,7 @@ def list_executors(request: Call) -> Any:
     return executors + [
         Executor(type=CELERY_PREFIX + task, name=task, description="", runs_code=False, settings_schema=call)
         for task in sorted(registry.celery_tasks())
+        if not task.startswith("celery.")
     ]
 
 

@@ -13,9 +13,10 @@ from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import IdempotencyKey, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
-from steadybeat.ledger import history, operations
-from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.models import Part, Run, Status
+from steadybeat.ledger import backfilling, history, operations
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.models import Part, Run, Status, Trigger
+from steadybeat.ledger.transaction import transaction
 
 routes = Routes(tags=["Runs"])
 
@@ -100,8 +101,24 @@ def cancel_run(request: Call, run_id: UUID) -> Any:
 
 @routes.route("POST", "/runs/{run_id}/again", Role.OPERATOR, outputs.Run)
 def run_again(request: Call, run_id: UUID, key: IdempotencyKey = "") -> Any:
-    """A new manual run of the same job. To run a past slot as that slot, backfill it."""
-    return start_run(request, _run(run_id).job, key)
+    """A slot that did not succeed runs again as that slot, and asking twice gives the same new attempt.
+
+    Any other run is repeated as a manual run of its job.
+    """
+    run = _run(run_id)
+    job, slot = run.job, run.scheduled_for
+    if not slot or run.status in (Status.SUCCEEDED, Status.SENT) or job.schedule.startswith("delay "):
+        return start_run(request, job, key)
+    later = Run.objects.filter(job_id=job.pk, scheduled_for=slot, attempt__gt=run.attempt, trigger=Trigger.BACKFILL)
+    with transaction() as txn:
+        txn.lock_job(job.pk)
+        if not (repeat := later.order_by("attempt").first()):
+            plan = backfilling.backfill(job.name, slot, slot, actor=request.auth.actor)
+            if not plan.runs:
+                why = "has succeeded or is under way" if plan.left_out else "is not a past slot of the job's schedule"
+                raise RefusedError(f"{slot.isoformat()} {why}")
+            [repeat] = plan.runs
+    return history.run_data(repeat, job)
 
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:

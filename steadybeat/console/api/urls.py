@@ -1,11 +1,10 @@
 """Included at `api/v1/`. Nothing here reverses a URL, so it works under any prefix and namespace."""
 
 from collections.abc import Callable
-from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern, re_path
+from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI
 
@@ -28,9 +27,9 @@ explain_errors(api)
 for module in (actions, jobs, runs, incidents, changes, platform, reference):
     api.add_router("", module.routes)
 
-_patterns: dict[str, Any] = {pattern.name: pattern for pattern in api.urls[0] if isinstance(pattern, URLPattern)}
+_patterns = [pattern for pattern in api.urls[0] if isinstance(pattern, URLPattern) and pattern.name != "api-root"]
 _JOB_ROUTE = "jobs/<path:name>"
-_job_view: View = next(pattern.callback for pattern in _patterns.values() if str(pattern.pattern) == _JOB_ROUTE)
+_job_view: View = next(pattern.callback for pattern in _patterns if str(pattern.pattern) == _JOB_ROUTE)
 
 
 def _served(view: View, action: str = "") -> View:
@@ -64,9 +63,8 @@ def _action_of(route: str) -> str:
 
 urlpatterns = [
     *(
-        URLPattern(pattern.pattern, _served(pattern.callback, _action_of(str(pattern.pattern))), name=f"api-{name}")
-        for name, pattern in _patterns.items()
-        if name != "api-root"
+        path(str(each.pattern), _served(each.callback, _action_of(str(each.pattern))), name=f"api-{each.name}")
+        for each in _patterns
     ),
     re_path("", _served(_no_route)),
 ]
