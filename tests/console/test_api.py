@@ -19,7 +19,7 @@ from tests.support.api import Api, as_a_host, job_path
 from tests.support.clock import at
 from tests.support.engine import define
 
-HOURLY = {"name": "job", "executor": "noop", "schedule": "0 * * * *"}
+HOURLY = {"name": "job", "executor": "noop", "schedule": "30 * * * *"}
 
 
 class Vault(Executor):
@@ -56,7 +56,7 @@ def fail(name):
 
 def test_a_job_is_created_edited_run_and_deleted_and_each_change_names_the_token(api):
     job = api.post("/jobs", HOURLY | {"retry": {"attempts": 3}}, expect=201)
-    assert (job["state"], job["next_run_at"]) == ("active", "2026-06-01T01:00:00+00:00")
+    assert (job["state"], job["next_run_at"]) == ("active", "2026-06-01T00:30:00+00:00")
     assert len(job["next_slots"]) == 10
     job = api.call("PUT", "/jobs/job", job["definition"] | {"timeout": "5m", "version": 1})
     assert (job["definition"]["retry"], job["definition"]["timeout"]) == ({"attempts": 3}, "5m")
@@ -64,7 +64,7 @@ def test_a_job_is_created_edited_run_and_deleted_and_each_change_names_the_token
     assert (job["description"], "timeout" in job["definition"], "retry" in job["definition"]) == ("new", False, True)
     assert api.post("/jobs/job/skip")["status"] == "skipped"
     assert api.post("/jobs/job/pause")["paused"]
-    assert api.post("/jobs/job/resume")["next_run_at"] == "2026-06-01T02:00:00+00:00"
+    assert api.post("/jobs/job/resume")["next_run_at"] == "2026-06-01T01:30:00+00:00"
     assert api.post("/jobs/job/mute", {"duration": "2h"})["until"] == "2026-06-01T02:00:00+00:00"
     assert [mute["job"] for mute in api.everything("/mutes")] == [api.get("/jobs/job")["mute"]["job"]] == ["job"]
     api.post("/jobs/job/unmute", expect=204)
@@ -188,7 +188,7 @@ def test_a_run_shows_its_log_parts_and_attempts(api):
     run = f"/runs/{claim.run.id}"
     lines = [logs.Line(at("00:00"), 20, text) for text in "abc"]
     logs.write_notes(claim.run.id, lines, {"done": 1, "total": 4, "message": "busy"})
-    spreading.stage_parts(claim, 0, [spreading.NewPart("page", number) for number in range(3)])
+    spreading.stage_parts(claim, 0, [spreading.NewPart("page", 1, number) for number in range(3)])
     assert api.get(run)["progress"] == {"done": 1, "total": 4, "message": "busy"}
     assert [part["item"] for part in api.everything(f"{run}/parts", limit=2)] == [0, 1, 2]
     head = api.get(f"{run}/log", limit=2)
@@ -280,7 +280,7 @@ def test_paging_neither_repeats_nor_skips_while_rows_come_and_go(api):
 
 def test_the_number_of_queries_does_not_grow_with_the_data(api, clock):
     def add(name):
-        define(name, "@hourly", alerts={"enabled": True})
+        define(name, "every 1h", alerts={"enabled": True})
         fail(name), fail("0")
         engine.claim(operations.run_now(name, actor="test")) if name != "0" else None
         api.post(job_path(name, "/mute"), {"until": (clock.now + timedelta(hours=1)).isoformat()})

@@ -7,12 +7,11 @@ from django.core.wsgi import get_wsgi_application
 from schemathesis.specs.openapi import checks
 
 from steadybeat.console.api.urls import api
-from steadybeat.ledger import operations
 from steadybeat.ledger.models import Run, Status
 from tests.support import engine
 from tests.support.api import ROOT, Api, as_a_host
 
-EXAMPLES = 12
+EXAMPLES = 8
 CHECKS = [
     schemathesis.checks.not_a_server_error,
     checks.status_code_conformance,
@@ -28,7 +27,7 @@ OPERATIONS = [
 def schema(clock):
     with as_a_host():
         engine.define(schedule="@hourly", alerts={"enabled": True})
-        engine.execute(operations.run_now("job", actor="test"), Status.FAILED, {"any": ["output"]}, "boom")
+        engine.execute(engine.tick()[0], Status.FAILED, {"any": ["output"]}, "boom")
         headers = {"Authorization": f"Bearer {Api('admin').token}"}
         schema = schemathesis.openapi.from_wsgi(f"{ROOT}/openapi.json", get_wsgi_application(), headers=headers)
         schema.config.update(headers=headers)

@@ -3,6 +3,7 @@
 import json
 from urllib.parse import quote
 
+from django.conf import settings
 from django.test import Client, override_settings
 from django.urls import include, path
 
@@ -23,6 +24,7 @@ urlpatterns = [path("ops/jobs/", include((_console, "steadybeat")))]
 
 def as_a_host():
     return override_settings(
+        SETTINGS_MODULE=settings.SETTINGS_MODULE,
         ROOT_URLCONF=__name__,
         SECRET_KEY="only for tests",
         ALLOWED_HOSTS=["*"],
