@@ -66,7 +66,13 @@ def test_every_route_as_each_role_and_as_nobody():
         path = re.sub(r"{\w+}", str(uuid.UUID(int=1)), template)
         for caller, role in callers:
             status = caller.send(method, path, {}, {"X-CSRFToken": CSRF}).status_code
-            expected = [401] if role is None else [403] if role < Role[needed.upper()] else [200, 204, 404, 422]
+            expected = (
+                [302 if path == "/docs" else 401]
+                if role is None
+                else [403]
+                if role < Role[needed.upper()]
+                else [200, 204, 404, 422]
+            )
             assert status in expected, (method, template, role)
 
 

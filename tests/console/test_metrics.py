@@ -4,15 +4,18 @@ import math
 
 import pytest
 from django.db import OperationalError, connection
+from django.db.models import F
 from django.test import Client, override_settings
 from prometheus_client.parser import text_string_to_metric_families
 
 from steadybeat.ledger import nodes, operations, pruning, rollups
 from steadybeat.ledger.models import Node, Run, Status
+from steadybeat.ledger.models.rollup import Rollup
 from tests.support import engine
 from tests.support.api import Api, as_a_host
 from tests.support.clock import at
 from tests.support.engine import define
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture
@@ -109,6 +112,14 @@ def test_counts_stay_exact_when_pruning_is_ahead_after_an_outage(scrape, clock, 
         assert rollups.outcomes_by_hour(at("01:30"), 2) == hours
         clock.advance(minutes=5)
     assert (before["runs_total:succeeded"], Run.objects.count()) == (16, 10)
+
+
+def test_a_beat_folds_runs_that_nothing_prunes(cluster):
+    define()
+    engine.execute(operations.run_now("job", actor="test"))
+    Run.objects.update(due_at=F("due_at") - rollups.SETTLING)
+    cluster.beat()
+    wait_for(lambda: Rollup.objects.filter(outcomes={"succeeded": 1}).exists())
 
 
 @pytest.mark.parametrize("act", [rollups.fold, rollups.totals])

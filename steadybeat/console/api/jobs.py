@@ -18,6 +18,7 @@ from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import JobName, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
+from steadybeat.console.user_code import load_executors
 from steadybeat.executors.job import JobSpec, parse_job
 from steadybeat.executors.problems import InvalidJobError, field_problem
 from steadybeat.executors.registry import CELERY_PREFIX, registry
@@ -150,6 +151,7 @@ def _timing(job: Job) -> tuple[str | None, list[datetime]]:
 
 
 def _definition(job: Job) -> dict[str, Any]:
+    load_executors()
     return job.spec.as_data() | {"settings": secret_settings.hidden(job.executor, job.settings)}
 
 
@@ -167,6 +169,7 @@ def _edit(request: Call, job: Job, body: dict[str, Any]) -> dict[str, Any]:
 
 
 def _parsed(data: dict[str, Any], job: Job | None) -> JobSpec:
+    load_executors()
     if isinstance(settings := data.get("settings"), dict):
         executor = str(data.get("executor"))
         # Another executor might show what this one keeps secret.

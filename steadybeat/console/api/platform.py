@@ -14,6 +14,7 @@ from steadybeat.console.api.inputs import Instant, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.api.runs import runs_data
+from steadybeat.console.user_code import load_executors
 from steadybeat.console.vitals import Vitals, vitals
 from steadybeat.executors import withholding
 from steadybeat.executors.contract import display_name
@@ -123,6 +124,7 @@ def list_beats(request: Call, query: Query[Paging]) -> Any:
 @routes.route("GET", "/executors", Role.VIEWER, list[Executor])
 def list_executors(request: Call) -> Any:
     """What a job can run: executors, then plain Celery tasks."""
+    load_executors()
     executors = [
         Executor(
             type=kind,

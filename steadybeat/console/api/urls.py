@@ -1,10 +1,11 @@
-"""Included at `api/v1/`. Nothing here reverses a URL, so it works under any prefix and namespace."""
+"""Included at `api/v1/`."""
 
 from collections.abc import Callable
 
 from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern, path, re_path
+from django.urls import URLPattern, path, re_path, reverse
 from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI
 
@@ -29,7 +30,7 @@ for module in (actions, jobs, runs, incidents, changes, platform, reference):
 
 _patterns = [pattern for pattern in api.urls[0] if isinstance(pattern, URLPattern) and pattern.name != "api-root"]
 _JOB_ROUTE = "jobs/<path:name>"
-_job_view: View = next(pattern.callback for pattern in _patterns if str(pattern.pattern) == _JOB_ROUTE)
+_views: dict[str, View] = {str(pattern.pattern): pattern.callback for pattern in _patterns}
 
 
 def _served(view: View, action: str = "") -> View:
@@ -39,10 +40,12 @@ def _served(view: View, action: str = "") -> View:
             response = failure(413, f"the body is over the limit of {BODY_LIMIT:,} bytes")
         elif action and request.method != "POST":
             # Servers decode %2F, so only the method tells the job "a/run" from running the job "a".
-            response = _job_view(request, name=arguments["name"] + action)
+            response = _views[_JOB_ROUTE](request, name=arguments["name"] + action)
         else:
             response = view(request, **arguments)
-        if response.status_code == 405:
+        if response.status_code == 401 and view is _views["docs"] and "Authorization" not in request.headers:
+            response = redirect_to_login(request.get_full_path(), reverse("steadybeat:login"))
+        elif response.status_code == 405:
             allowed, response = response["Allow"], failure(405, f"{request.method} is not allowed here")
             response["Allow"] = allowed
         response.setdefault("Cache-Control", "no-store")

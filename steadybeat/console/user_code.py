@@ -1,0 +1,41 @@
+"""Loads users' executors into a host project's web process, which no Steadybeat command has started."""
+
+import logging
+import threading
+from functools import cache
+from typing import Any
+
+from celery import _state
+from celery.app.utils import find_app
+
+from steadybeat.config import text_option
+from steadybeat.executors.registry import LoadError, registry
+from steadybeat.tasks import discovery
+
+logger = logging.getLogger(__name__)
+_turn = threading.Lock()
+
+
+def load_executors() -> None:
+    """Call before validating a job, showing its settings or listing executors."""
+    with _turn:
+        _load()
+
+
+@cache
+def _load() -> None:
+    if registry.celery_tasks is not tuple:
+        return
+    try:
+        discovery.load_modules(_celery_app())
+    except LoadError:
+        # Operators need to pause and cancel most of all after a broken deploy.
+        logger.exception("The console lacks some executors")
+
+
+def _celery_app() -> Any:
+    if name := text_option("CELERY_APP"):
+        return find_app(name)
+    # An app is current only in the thread that built it, and requests come on others.
+    apps = _state._get_active_apps()  # type: ignore[attr-defined]
+    return next((app for app in apps if app.set_as_current), None) or _state.get_current_app()

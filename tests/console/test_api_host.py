@@ -1,0 +1,111 @@
+"""The API in a process of a host project with its own user model, and its reference page in a browser."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import pytest
+from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
+from django.core.wsgi import get_wsgi_application
+from playwright.sync_api import expect, sync_playwright
+
+from steadybeat.console import access
+from tests.support import engine, servers
+from tests.support.api import ROOT, Api, as_a_host
+
+CHROMIUM = "/usr/bin/chromium"
+HOST = {
+    "__init__.py": """
+        from celery import Celery
+
+        app = Celery("shop")
+
+        @app.task
+        def bill(): ...
+    """,
+    "settings.py": """
+        SECRET_KEY, USE_TZ, ALLOWED_HOSTS = "only for tests", True, ["*"]
+        INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "steadybeat", "shop"]
+        DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "shop.db", "ATOMIC_REQUESTS": True}}
+        AUTH_USER_MODEL, ROOT_URLCONF = "shop.Member", "tests.support.api"
+    """,
+    "models.py": """
+        from django.contrib.auth.models import AbstractBaseUser, PermissionsMixin
+        from django.db import models
+
+        class Member(AbstractBaseUser, PermissionsMixin):
+            USERNAME_FIELD = "email"
+            email = models.EmailField(unique=True)
+    """,
+    "jobs.py": """
+        from steadybeat import Executor
+
+        class Restock(Executor):
+            type = "restock"
+
+            def do_execute(self, run): ...
+    """,
+    "__main__.py": """
+        from concurrent.futures import ThreadPoolExecutor
+
+        import django
+        from django.core.management import call_command
+
+        django.setup()
+        from steadybeat.console import access
+        from tests.support.api import Api
+
+        call_command("makemigrations", "shop", verbosity=0)
+        call_command("migrate", verbosity=0)
+        access.create_user("ann@shop.test", "password", access.Role.OPERATOR)
+        print(*[f"{user} {role.word}" for user, role in access.users_with_roles()])
+
+        def create(executor, api=Api("admin")):
+            return api.post("/jobs", {"name": executor, "executor": executor, "schedule": "manual"}, expect=201)
+
+        print(*[job["executor"] for job in ThreadPoolExecutor(1).map(create, ["restock", "shop.bill"])])
+    """,
+}
+
+
+def test_a_host_has_its_own_users_executors_and_tasks(tmp_path):
+    (tmp_path / "shop").mkdir()
+    for name, source in HOST.items():
+        (tmp_path / "shop" / name).write_text(textwrap.dedent(source))
+    variables = os.environ | {"DJANGO_SETTINGS_MODULE": "shop.settings", "PYTHONPATH": str(Path(__file__).parents[2])}
+    host = subprocess.run([sys.executable, "-m", "shop"], cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert host.stdout.splitlines() == ["ann@shop.test operator", "restock celery:shop.bill"], host.stderr
+
+
+@pytest.fixture
+def address(db):
+    with as_a_host(), ThreadedWSGIServer(("127.0.0.1", 0), WSGIRequestHandler) as server:
+        server.set_app(get_wsgi_application())
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_the_reference_page_works_with_a_session_and_loads_only_from_its_own_site(address):
+    if not Path(CHROMIUM).exists():
+        servers.missing("chromium")
+    engine.define()
+    cookies = Api(user=access.create_user("ann", "a long and unusual password", access.Role.OPERATOR)).client.cookies
+    requested, errors = [], []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page.context.add_cookies(
+            [{"name": name, "value": each.value, "url": address} for name, each in cookies.items()]
+        )
+        page.on("request", lambda request: requested.append(request.url))
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.goto(f"{address}{ROOT}/docs")
+        page.get_by_text("Pause job").click()
+        page.get_by_role("button", name="Try it out").click()
+        page.get_by_placeholder("name").fill("job")
+        page.get_by_role("button", name="Execute").click()
+        expect(page.locator(".live-responses-table")).to_contain_text('"paused": true', timeout=60_000)
+    assert errors == [url for url in requested if not url.startswith((address, "data:"))] == []
