@@ -7,6 +7,7 @@ from datetime import datetime
 from itertools import accumulate
 
 from django.contrib.auth.decorators import login_not_required
+from django.db.models import Max
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
@@ -19,10 +20,10 @@ from steadybeat.alerts.history import incidents
 from steadybeat.config import number_option
 from steadybeat.console import tokens
 from steadybeat.console.transactions import outside_transactions
-from steadybeat.console.vitals import vitals
+from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import database, history, rollups
-from steadybeat.ledger.models import Role, Status
+from steadybeat.ledger.models import Node, Role, Status
 
 QUEUE_LIMIT = 100
 
@@ -66,19 +67,22 @@ def _runs() -> Iterator[Metric]:
 
 
 def _platform(now: datetime) -> Iterator[Metric]:
-    state = vitals(now)
+    vitals = Vitals.at(now)
     live = GaugeMetricFamily("steadybeat_live_nodes", "Beats and workers that are alive.", labels=["role"])
-    live.add_metric([Role.BEAT], state.beats)
-    live.add_metric([Role.WORKER], state.workers)
+    live.add_metric([Role.BEAT], len(vitals.beats))
+    live.add_metric([Role.WORKER], len(vitals.workers))
     yield live
+    # Of dead beats too, or the age would stop growing when it matters most.
+    last_tick = Node.objects.filter(role=Role.BEAT).aggregate(last=Max("seen_at"))["last"]
     yield GaugeMetricFamily(
         "steadybeat_beat_tick_age_seconds",
         "Time since any beat last reported a tick; +Inf if none is known.",
-        max((now - state.last_tick_at).total_seconds(), 0) if state.last_tick_at else math.inf,
+        max((now - last_tick).total_seconds(), 0) if last_tick else math.inf,
     )
-    yield GaugeMetricFamily("steadybeat_broker_up", "Whether a live beat reaches the broker.", state.broker_up)
+    broker_up = not vitals.broker_down_since if vitals.beats else None
+    yield GaugeMetricFamily("steadybeat_broker_up", "Whether a live beat reaches the broker.", broker_up)
     depths = GaugeMetricFamily("steadybeat_queue_depth", "Messages waiting in the broker.", labels=["queue"])
-    for queue, depth in Counter(state.queue_depths).most_common(QUEUE_LIMIT):
+    for queue, depth in Counter(vitals.queue_depths).most_common(QUEUE_LIMIT):
         depths.add_metric([queue], depth)
     yield depths
     yield GaugeMetricFamily("steadybeat_open_incidents", "Incidents that are open.", incidents(only_open=True).count())

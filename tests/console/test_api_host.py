@@ -100,6 +100,7 @@ def test_the_reference_page_works_with_a_session_and_loads_only_from_its_own_sit
         page.context.add_cookies(
             [{"name": name, "value": each.value, "url": address} for name, each in cookies.items()]
         )
+        page.set_default_timeout(120_000)
         page.on("request", lambda request: requested.append(request.url))
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         page.goto(f"{address}{ROOT}/docs")

@@ -118,8 +118,8 @@ def test_a_beat_folds_runs_that_nothing_prunes(cluster):
     define()
     engine.execute(operations.run_now("job", actor="test"))
     Run.objects.update(due_at=F("due_at") - rollups.SETTLING)
-    cluster.beat()
-    wait_for(lambda: Rollup.objects.filter(outcomes={"succeeded": 1}).exists())
+    cluster.start_beat()
+    wait_for(lambda: [rollup.outcomes for rollup in Rollup.objects.all()] == [{"succeeded": 1}])
 
 
 @pytest.mark.parametrize("act", [rollups.fold, rollups.totals])

@@ -7,19 +7,11 @@ from django.conf import settings
 from django.test import Client, override_settings
 from django.urls import include, path
 
-from steadybeat.console import health, metrics, tokens
+from steadybeat.console import tokens
 from steadybeat.console.access import Role
-from steadybeat.console.api import urls
 
 ROOT = "/ops/jobs/api/v1"
-_console = [
-    path("api/v1/", include(urls)),
-    path("healthz", health.healthz),
-    path("readyz", health.readyz),
-    path("metrics", metrics.metrics),
-    path("login/", health.healthz, name="login"),
-]
-urlpatterns = [path("ops/jobs/", include((_console, "steadybeat")))]
+urlpatterns = [path("ops/jobs/", include("steadybeat.console.urls"))]
 
 
 def as_a_host():

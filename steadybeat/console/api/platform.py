@@ -1,5 +1,6 @@
 """The platform as a whole: how it is doing, its processes, its executors, and what a schedule would do."""
 
+from functools import cache
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -7,6 +8,7 @@ from ninja import Query
 from pydantic import BaseModel, Field
 
 from steadybeat.alerts import history as alert_history
+from steadybeat.console import catalogue
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
@@ -15,14 +17,12 @@ from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.api.runs import runs_data
 from steadybeat.console.user_code import load_executors
-from steadybeat.console.vitals import Vitals, vitals
+from steadybeat.console.vitals import Vitals
 from steadybeat.executors import withholding
-from steadybeat.executors.contract import display_name
-from steadybeat.executors.job import TaskCall
+from steadybeat.executors.job import settings_model
 from steadybeat.executors.job_file_types import Shape, schema_of
 from steadybeat.executors.policy import Policy
 from steadybeat.executors.problems import InvalidJobError, field_problem
-from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import database, defining, history, models, pace, rollups
 from steadybeat.schedules import ScheduleError
 
@@ -36,9 +36,17 @@ class Hour(BaseModel):
     outcomes: dict[str, int] = Field(description="Runs that ended in this hour, by status.")
 
 
+class Platform(BaseModel):
+    beats: int
+    workers: int
+    last_tick_at: outputs.Time | None
+    broker_up: bool | None = Field(description="Null while no beat is alive to look.")
+    queue_depths: dict[str, int]
+
+
 class Overview(BaseModel):
     now: outputs.Time
-    platform: Vitals
+    platform: Platform
     open_incident_count: int
     open_incidents: list[outputs.Incident]
     hours: list[Hour]
@@ -64,7 +72,7 @@ class Executor(BaseModel):
     type: str = Field(description="What a job gives as its `executor`.")
     name: str
     description: str
-    runs_code: bool
+    barred: bool = Field(description="Only code and job files may define its jobs.")
     settings_schema: dict[str, Any] | None = Field(description="JSON Schema; null where any settings will do.")
 
 
@@ -99,7 +107,7 @@ def get_overview(request: Call, hours: Annotated[int, Query(ge=1, le=rollups.HOU
     next_up = history.jobs().filter(next_run_at__isnull=False).defer("settings", "policy_json").order_by("next_run_at")
     return {
         "now": now,
-        "platform": vitals(now),
+        "platform": _platform(Vitals.at(now)),
         "open_incident_count": incidents.count(),
         "open_incidents": [alert_history.incident_data(incident) for incident in incidents[:SHOWN]],
         "hours": [{"start": start, "outcomes": counts} for start, counts in rollups.outcomes_by_hour(now, hours)],
@@ -125,21 +133,15 @@ def list_beats(request: Call, query: Query[Paging]) -> Any:
 def list_executors(request: Call) -> Any:
     """What a job can run: executors, then plain Celery tasks."""
     load_executors()
-    executors = [
+    return [
         Executor(
-            type=kind,
-            name=display_name(executor),
-            description=" ".join((executor.__doc__ or "").split()),
-            runs_code=executor.runs_code,
-            settings_schema=executor.Settings and _settings_schema(executor.Settings),
+            type=entry.key,
+            name=entry.name,
+            description=entry.description,
+            barred=entry.is_barred,
+            settings_schema=_settings_schema(model) if (model := settings_model(entry.key)) else None,
         )
-        for kind, executor in sorted(registry.executors.items())
-    ]
-    call = schema_of(TaskCall)
-    return executors + [
-        Executor(type=CELERY_PREFIX + task, name=task, description="", runs_code=False, settings_schema=call)
-        for task in sorted(registry.celery_tasks())
-        if not task.startswith("celery.")
+        for entry in catalogue.entries()
     ]
 
 
@@ -162,12 +164,23 @@ def get_caller(request: Call) -> Any:
     return Identity(actor=request.auth.actor, role=request.auth.role.word)
 
 
+def _platform(vitals: Vitals) -> Platform:
+    return Platform(
+        beats=len(vitals.beats),
+        workers=len(vitals.workers),
+        last_tick_at=vitals.last_tick,
+        broker_up=not vitals.broker_down_since if vitals.beats else None,
+        queue_depths=vitals.queue_depths,
+    )
+
+
 def _nodes(role: models.Role, query: Paging) -> dict[str, Any]:
     since = database.now() - pace.lease()
     nodes = models.Node.objects.filter(role=role)
     return query.page(nodes, "id", lambda node: vars(node) | {"alive": not node.stopped_at and node.seen_at > since})
 
 
+@cache
 def _settings_schema(model: type[BaseModel]) -> dict[str, Any]:
     """Without the defaults that are secret, as one read from the environment may be."""
     schema = schema_of(model)

@@ -6,6 +6,7 @@ from uuid import UUID
 from ninja import Query
 from pydantic import BaseModel, Field
 
+from steadybeat.console import listing
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.actions import start_run
@@ -122,9 +123,7 @@ def run_again(request: Call, run_id: UUID, key: IdempotencyKey = "") -> Any:
 
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:
-    """Without the runs of deleted jobs, which are on their way out."""
-    jobs = history.jobs().only("name").in_bulk({run.job_id for run in runs})
-    return [history.run_data(run, jobs[run.job_id]) for run in runs if run.job_id in jobs]
+    return [history.run_data(run, run.job) for run in listing.with_jobs(runs)]
 
 
 def _run(run_id: UUID) -> Run:
