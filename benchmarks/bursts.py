@@ -1,0 +1,80 @@
+"""Many jobs due at once: the time from their slot to the last message on the broker."""
+
+import statistics
+import time
+from datetime import UTC, datetime
+
+from benchmarks.rig import Figure, add_idle_jobs, add_jobs, execute, megabytes, rig, settle, sleep_until
+
+COUNT = 10_000
+IDLE = 100_000
+CAP_SECONDS = 90
+PEERS = {
+    # The step in benchmarks.peers, the seconds it needs to get ready, and how much faster Steadybeat should be.
+    "RedBeat": ("redbeat", 15, 3),
+    "APScheduler 3, jobs in PostgreSQL": ("apscheduler_on_postgres", 25, 5),
+    "APScheduler 3, jobs in Redis": ("apscheduler_on_redis", 15, None),
+    "django-celery-beat": ("django_celery_beat", 20, 30),
+}
+
+
+def burst():
+    with rig() as cluster:
+        add_idle_jobs(IDLE)
+        beat = cluster.start_beat()
+        bare = statistics.median(peer(cluster, "publish", lead=4)[0] for _ in range(3))
+        ours = statistics.median(fire(cluster, f"due{round}", COUNT) for round in range(3))
+        plain = fire(cluster, "plain", COUNT, "celery:bench.noop")
+        large = fire(cluster, "large", 10 * COUNT)
+        memory = megabytes(beat)
+    yield Figure("10,000 due: bare publishing", bare, "s")
+    yield Figure("10,000 due: Steadybeat", ours, "s")
+    yield Figure("10,000 due: Steadybeat, plain Celery tasks", plain, "s")
+    yield Figure("Steadybeat's time over bare publishing", ours / bare, "times", at_most=1.5)
+    yield Figure("100,000 due: Steadybeat", large, "s")
+    yield Figure("100,000 due over 10,000 due", large / ours, "times", at_most=12)
+    yield Figure("Beat's memory after the bursts", memory, "MB", at_most=150)
+    for name, (step, lead, target) in PEERS.items():
+        with rig() as cluster:
+            seconds, sent = peer(cluster, step, lead)
+        yield Figure(f"10,000 due: {name}" + (f", stopped at {sent:,}" if sent < COUNT else ""), seconds, "s")
+        yield Figure(
+            f"Faster than {name}" + (", at least" if sent < COUNT else ""), seconds / ours, "times", at_least=target
+        )
+
+
+def fire(cluster, prefix, count, executor="noop"):
+    jobs = add_jobs(prefix, count, "0 3 * * *", executor)
+    due = time.time() + 3 + count / 10_000
+    jobs.update(next_run_at=datetime.fromtimestamp(due, UTC))
+    settle()
+    assert time.time() < due, "the set-up ran into the measurement"
+    seconds, sent = until_sent(cluster, count, due)
+    assert sent == count
+    # Left waiting, these runs would be sent again during the next round.
+    forget_runs(cluster)
+    return seconds
+
+
+def forget_runs(cluster):
+    execute("TRUNCATE steadybeat_run")
+    cluster.redis.delete(cluster.queue)
+
+
+def peer(cluster, step, lead):
+    due = time.time() + lead
+    process = cluster.spawn("-m", "benchmarks.peers", step, str(COUNT), str(due))
+    result = until_sent(cluster, COUNT, due)
+    cluster.kill(process)
+    log = process.log_path.read_text()
+    assert step == "publish" or float(log.split("ready ")[1].split()[0]) < due, f"{step} was not ready in time"
+    cluster.redis.delete(cluster.queue)
+    return result
+
+
+def until_sent(cluster, count, due):
+    sleep_until(due - 0.2)
+    assert not cluster.redis.llen(cluster.queue), "messages were sent early"
+    while (sent := cluster.redis.llen(cluster.queue)) < count and time.time() < due + CAP_SECONDS:
+        time.sleep(0.01)
+    return time.time() - due, sent

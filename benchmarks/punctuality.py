@@ -1,0 +1,112 @@
+"""How close to their time bodies start. The bodies read the clock themselves."""
+
+import random
+import time
+from collections import defaultdict
+from datetime import timedelta
+from itertools import pairwise
+
+from django_celery_beat.models import IntervalSchedule, PeriodicTask
+
+from benchmarks.rig import Figure, add_idle_jobs, cpu_seconds, megabytes, percentile, rig, settle
+from steadybeat.ledger import history
+from tests.support import engine
+from tests.support.waiting import wait_for
+
+WARM_UP_SECONDS = 10
+
+
+def second_delay_gaps():
+    for count, target in ((50, 25), (100, 20)):
+        with rig() as cluster:
+            add_idle_jobs(100_000)
+            cluster.start(concurrency=4)
+            for number in range(count):
+                engine.define(f"cycling{number}", "delay 1s", "timed")
+            began = time.time() + WARM_UP_SECONDS
+            time.sleep(WARM_UP_SECONDS + 30)
+            times = defaultdict(list)
+            for entry in cluster.witnessed("ran"):
+                times[entry["job"]].append(entry["at"])
+        gaps = [(earlier, 1000 * (later - earlier - 1)) for ran in times.values() for earlier, later in pairwise(ran)]
+        errors = [error for at, error in gaps if at >= began]
+        yield Figure(f"{count} second-delay jobs: gap error, median", percentile(errors, 50), "ms")
+        yield Figure(f"{count} second-delay jobs: gap error, p99", percentile(errors, 99), "ms", at_most=target)
+        yield Figure(f"{count} second-delay jobs: gap error, least", min(error for _, error in gaps), "ms", at_least=0)
+
+
+def million_idle_jobs():
+    with rig() as cluster:
+        add_idle_jobs(1_000_000)
+        beat, _ = cluster.start(concurrency=4)
+        engine.define(schedule="every 1s", executor="timed")
+        time.sleep(WARM_UP_SECONDS)
+        began, cpu = time.time(), cpu_seconds(beat)
+        for number in range(1, 56):
+            engine.define(f"idle-{number * 1000}", f"{number} 0 1 6 *")
+            time.sleep(2)
+        share, memory = (cpu_seconds(beat) - cpu) / (time.time() - began), megabytes(beat)
+        yield Figure("A million idle jobs: lateness, p99", percentile(lateness(cluster, began), 99), "ms", at_most=25)
+    yield Figure("A million idle jobs: beat's memory", memory, "MB", at_most=150)
+    yield Figure("A million idle jobs: beat's share of a core", 100 * share, "%", at_most=3)
+
+
+def killed_beats():
+    with rig() as cluster:
+        beats = [cluster.start_beat(), cluster.start(concurrency=4)[0]]
+        for number in range(10):
+            engine.define(f"job{number}", "every 0.25s", "timed", overlap="allow")
+        began = time.time()
+        for _ in range(10):
+            time.sleep(1 + random.random())
+            cluster.kill(beats.pop(0))
+            time.sleep(1.5)
+            beats.append(cluster.start_beat())
+        late = lateness(cluster, began)
+        missed = sum(len(engine.runs(f"job{number}", status="missed")) for number in range(10))
+    yield Figure("One of two beats killed, ten times: latest slot", max(late), "ms", at_most=1000)
+    yield Figure("One of two beats killed, ten times: missed records", missed, "", at_most=0)
+
+
+def new_jobs():
+    with rig() as cluster:
+        add_idle_jobs(100_000)
+        cluster.start_beat()
+        waits = []
+        for number in range(50):
+            time.sleep(random.random() / 4)
+            began = time.time()
+            engine.define(f"new{number}", "delay 1h")
+            wait_for(lambda number=number: cluster.redis.llen(cluster.queue) > number, interval=0.002)
+            waits.append(time.time() - began)
+    yield Figure("A new due job to its message, slowest of 50", 1000 * max(waits), "ms", at_most=300)
+
+
+def periodic_task_rows():
+    with rig() as cluster:
+        yearly = IntervalSchedule.objects.create(every=365, period="days")
+        PeriodicTask.objects.bulk_create(
+            (PeriodicTask(name=f"row{n}", task="bench.noop", interval=yearly) for n in range(100_000)), 5000
+        )
+        beat, _ = cluster.start(concurrency=4)
+        wait_for(lambda: history.jobs().count() >= 100_000, timeout=600, interval=1)
+        settle()
+        PeriodicTask.objects.create(
+            name="job", task="bench.noop", interval=IntervalSchedule.objects.create(every=1, period="seconds")
+        )
+        first = cluster.wait_for_runs(status="succeeded")[0].scheduled_for
+        for number in range(31):
+            row = PeriodicTask.objects.get(name=f"row{number}")
+            row.args = f"[{number}]"
+            row.save()
+            time.sleep(2)
+        runs = engine.runs(status="succeeded", scheduled_for__lt=first + timedelta(seconds=60))
+        latest = max((run.started_at - run.scheduled_for).total_seconds() for run in runs)
+        memory = megabytes(beat)
+    yield Figure("100,000 django-celery-beat rows: slots run of 60", len(runs), "", at_least=60)
+    yield Figure("100,000 django-celery-beat rows: latest slot", 1000 * latest, "ms")
+    yield Figure("100,000 django-celery-beat rows: beat's memory", memory, "MB", at_most=150)
+
+
+def lateness(cluster, since):
+    return [1000 * (entry["at"] - entry["slot"]) for entry in cluster.witnessed("ran") if entry["slot"] >= since]

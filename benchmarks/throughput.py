@@ -1,0 +1,81 @@
+"""Work done by one worker with two processes."""
+
+import time
+
+from django.db.models import Max, Min
+from django_celery_results.models import TaskResult
+
+from benchmarks.rig import Figure, add_jobs, megabytes, rig, settle
+from steadybeat.ledger import database, operations
+from steadybeat.ledger.models import Run
+from tests.support import engine
+from tests.support.waiting import wait_for
+
+COUNT = 10_000
+PEER_PREFETCH = (4, 64)
+PEER = {"PEER_BACKEND": "django-db"}
+
+
+def recorded_runs():
+    """No-op runs that wait on the broker when the worker starts."""
+    with rig() as cluster:
+        cluster.start_beat()
+        jobs = add_jobs("due", COUNT)
+        settle()
+        jobs.update(next_run_at=database.now())
+        wait_for(lambda: cluster.redis.llen(cluster.queue) == COUNT)
+        cluster.start_worker()
+        ours = drained_per_second(cluster, Run.objects.filter(status="succeeded"), "finished_at")
+    theirs = max(peer_per_second(prefetch) for prefetch in PEER_PREFETCH)
+    yield Figure("Recorded runs: Steadybeat", ours, "a second")
+    yield Figure("Recorded runs: Celery with django-celery-results", theirs, "a second")
+    yield Figure("Recorded runs, Steadybeat over Celery", ours / theirs, "times", at_least=2)
+
+
+def mapped_runs():
+    with rig() as cluster:
+        _, worker = cluster.start()
+        small, small_memory = mapped(worker, COUNT)
+        large, large_memory = mapped(worker, 10 * COUNT)
+    with rig() as cluster:
+        start_peer_worker(cluster, PEER_PREFETCH[-1])
+        client = cluster.spawn("-m", "benchmarks.peers", "chord", str(COUNT), "0", env=PEER)
+        assert client.wait() == 0, client.log_path.read_text()
+        chord = float(client.log_path.read_text().split("seconds ")[1])
+    yield Figure("10,000 parts: Steadybeat", small, "s")
+    yield Figure("10,000 parts: a chord on django-celery-results", chord, "s")
+    yield Figure("Faster than the chord", chord / small, "times", at_least=2)
+    yield Figure("100,000 parts: Steadybeat", large, "s")
+    yield Figure("100,000 parts over 10,000", large / small, "times", at_most=12)
+    yield Figure("Largest worker process, 10,000 parts", small_memory, "MB")
+    yield Figure("Largest worker process, 100,000 parts", large_memory, "MB", at_most=1.1 * small_memory)
+
+
+def mapped(worker, count):
+    engine.define(executor="sum", settings={"count": count})
+    run, memory = operations.run_now("job", actor="benchmark"), 0
+    while not run.is_finished:
+        time.sleep(0.25)
+        run.refresh_from_db()
+        memory = max(memory, megabytes(worker))
+    assert run.output == sum(range(count)), run.error
+    return (run.finished_at - run.created_at).total_seconds(), memory
+
+
+def peer_per_second(prefetch):
+    with rig() as cluster:
+        cluster.spawn("-m", "benchmarks.peers", "publish", str(COUNT), "0").wait()
+        start_peer_worker(cluster, prefetch)
+        return drained_per_second(cluster, TaskResult.objects.filter(status="SUCCESS"), "date_done")
+
+
+def start_peer_worker(cluster, prefetch):
+    options = ["--prefetch-multiplier", str(prefetch), "--loglevel", "warning"]
+    cluster.start_worker(*options, app="benchmarks.peer_app", env=PEER, wait=False)
+
+
+def drained_per_second(cluster, done, end):
+    wait_for(lambda: not cluster.redis.llen(cluster.queue), timeout=600, interval=0.5)
+    wait_for(lambda: done.count() == COUNT, interval=0.5)
+    span = done.aggregate(first=Min(end), last=Max(end))
+    return (COUNT - 1) / (span["last"] - span["first"]).total_seconds()
