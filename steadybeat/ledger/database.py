@@ -31,6 +31,7 @@ _OWN_ALIAS = "steadybeat-engine"
 class _ThreadState(threading.local):
     engine_depth = 0
     pid = 0
+    cursor: Any = None
 
 
 _thread = _ThreadState()
@@ -74,6 +75,22 @@ def own_connection() -> Iterator[None]:
             _thread.engine_depth -= 1
             if brief and not _thread.engine_depth:
                 close_own_connection()
+
+
+def preparing_cursor() -> Any:
+    """On a private PostgreSQL connection, a driver's cursor whose statements the server plans only once."""
+    if not _thread.engine_depth or (own := db.connections[_OWN_ALIAS]).vendor != "postgresql":
+        return None
+    own.ensure_connection()
+    if _thread.cursor is None or _thread.cursor.connection is not own.connection:
+        import psycopg
+
+        _thread.cursor = psycopg.Cursor(own.connection)
+        # A pooler makes up the process id that it announces. Behind one, nothing may outlive a transaction.
+        with own.wrap_database_errors:
+            if own.connection.execute("SELECT pg_backend_pid()").fetchone()[0] == own.connection.info.backend_pid:
+                own.connection.prepare_threshold = 2
+    return _thread.cursor
 
 
 def close_own_connection() -> None:

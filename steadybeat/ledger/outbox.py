@@ -51,19 +51,21 @@ def mark_sent(works: Sequence[Work], *, was: Stage = Stage.UNSENT) -> None:
     for (model, queue, sends, sent_at), ids in groups.items():
         assert sent_at
         patience = pace.heartbeat() * 2 ** min(sends, 6)
+        among, params = tables.one_of("id", ids)
         tables.execute(
             f"UPDATE {model._meta.db_table} SET stage = %s, due_at = %s, queue = %s, sends = %s "
-            f"WHERE id IN ({tables.marks(ids)}) AND stage = %s AND sent_at = %s",
-            [Stage.SENT, sent_at + patience, queue, sends + 1, *ids, was, sent_at],
+            f"WHERE {among} AND stage = %s AND sent_at = %s",
+            [Stage.SENT, sent_at + patience, queue, sends + 1, *params, was, sent_at],
         )
 
 
 def begin_sending(runs: Sequence[Run]) -> list[Run]:
     """Take plain tasks out of the outbox before publishing, since these must never be sent twice."""
     planned = {run.id: run for run in runs}
+    among, params = tables.one_of("id", planned)
     with transaction() as txn:
         taken = []
-        for stored in txn.lock(Run, f"id IN ({tables.marks(planned)}) ORDER BY id", list(planned)):
+        for stored in txn.lock(Run, f"{among} ORDER BY id", params):
             run = planned[stored.id]
             if stored.stage == Stage.UNSENT and stored.sent_at == run.sent_at:
                 stored.stage, stored.due_at = Stage.SENDING, txn.now + pace.lease()

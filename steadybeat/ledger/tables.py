@@ -16,6 +16,7 @@ from steadybeat.ledger import database
 from steadybeat.ledger.models.fields import JsonText
 
 M = TypeVar("M", bound=models.Model)
+T = TypeVar("T")
 
 _tables: dict[tuple[type, str], "Table[Any]"] = {}
 
@@ -30,17 +31,18 @@ def table(model: type[M]) -> "Table[M]":
 
 def execute(sql: str, params: Sequence[Any] = ()) -> int:
     """Run a statement and return how many rows it matched."""
-    current = database.connection()
-    with current.cursor() as cursor:
-        cursor.execute(sql, _adapted(current, params))
-        return int(cursor.rowcount)
+    return _run(sql, params, lambda cursor: int(cursor.rowcount))
 
 
 def fetch(sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-    current = database.connection()
-    with current.cursor() as cursor:
-        cursor.execute(sql, _adapted(current, params))
-        return list(cursor.fetchall())
+    return _run(sql, params, lambda cursor: list(cursor.fetchall()))
+
+
+def one_of(column: str, values: Collection[Any]) -> tuple[str, list[Any]]:
+    """A condition and its parameters. PostgreSQL gets one statement for lists of any length."""
+    if database.connection().vendor == "postgresql":
+        return f"{column} = ANY(%s)", [list(values)]
+    return f"{column} IN ({marks(values)})", list(values)
 
 
 def marks(values: Collection[Any]) -> str:
@@ -99,8 +101,12 @@ class Table(Generic[M]):
             sql = f"UPDATE {self.name} SET {changes} FROM {self._recordset} new WHERE {match}"
             execute(sql, [self._records(rows, keyed)])
         else:
-            changes = ", ".join(f"{name} = %s" for name in map(self.quote, columns))
-            self._execute_for_each(f"UPDATE {self.name} SET {changes} WHERE {self.key} = %s", rows, keyed)
+            self._execute_for_each(self.update_sql(columns), rows, keyed)
+
+    def update_sql(self, columns: Iterable[str]) -> str:
+        """Takes the columns' values, then the key."""
+        changes = ", ".join(f"{name} = %s" for name in map(self.quote, columns))
+        return f"UPDATE {self.name} SET {changes} WHERE {self.key} = %s"
 
     @property
     def _recordset(self) -> str:
@@ -108,18 +114,18 @@ class Table(Generic[M]):
         return f"json_populate_recordset(NULL::{self.name}, %s)"
 
     def _records(self, rows: Sequence[M], columns: Sequence[str]) -> str:
-        return to_json([self._values(row, columns) for row in rows]).decode()
+        return to_json([self.values(row, columns) for row in rows]).decode()
 
     def _execute_for_each(self, sql: str, rows: Sequence[M], columns: Sequence[str]) -> None:
+        params = [list(self.values(row, columns).values()) for row in rows]
+        if len(params) == 1:
+            execute(sql, params[0])
+            return
         current = database.connection()
-        params = [_adapted(current, self._values(row, columns).values()) for row in rows]
         with current.cursor() as cursor:
-            if len(params) == 1:
-                cursor.execute(sql, params[0])
-            else:
-                cursor.executemany(sql, params)
+            cursor.executemany(sql, [_adapted(current, of_row) for of_row in params])
 
-    def _values(self, row: M, columns: Sequence[str]) -> dict[str, Any]:
+    def values(self, row: M, columns: Sequence[str]) -> dict[str, Any]:
         state = vars(row)
         values = {column: state[column] for column in columns}
         for column, write in self.writers.items():
@@ -133,6 +139,16 @@ class Table(Generic[M]):
         row._state = models.base.ModelState()
         row._state.adding = False
         return row
+
+
+def _run(sql: str, params: Sequence[Any], read: Callable[[Any], T]) -> T:
+    current = database.connection()
+    if prepared := database.preparing_cursor():
+        with current.wrap_database_errors:
+            return read(prepared.execute(sql, _adapted(current, params)))
+    with current.cursor() as cursor:
+        cursor.execute(sql, _adapted(current, params))
+        return read(cursor)
 
 
 def _reader(field: Any, current: BaseDatabaseWrapper) -> Callable[[Any], Any] | None:
