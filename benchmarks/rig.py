@@ -65,10 +65,7 @@ def add_jobs(prefix, count, schedule="0 0 1 1 *", executor="noop", **fields):
 
 def add_idle_jobs(count):
     add_jobs("idle", count)
-    execute(
-        "UPDATE steadybeat_job SET next_run_at = now() + interval '30 days' + id * interval '1 second' WHERE name LIKE 'idle-%%'",
-        [],
-    )
+    execute("UPDATE steadybeat_job SET next_run_at = now() + (3e6 + id) * interval '1 second' WHERE name ^@ 'idle-'")
     settle()
 
 

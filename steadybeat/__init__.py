@@ -2,14 +2,29 @@
 
 from datetime import UTC, datetime
 
-from steadybeat import schedules, signals
+from steadybeat import pools, schedules, signals
 from steadybeat.executors import Executor, RunContext
 from steadybeat.executors.scheduler import Scheduler
 from steadybeat.executors.scheduler_service import schedulers
 from steadybeat.executors.task import Task
 from steadybeat.executors.task_timing import SchedulerError
+from steadybeat.pools import all_of, any_of, run_async, run_job
 
-__all__ = ["Executor", "RunContext", "Scheduler", "SchedulerError", "Task", "preview", "schedulers", "signals"]
+__all__ = [
+    "Executor",
+    "RunContext",
+    "Scheduler",
+    "SchedulerError",
+    "Task",
+    "all_of",
+    "any_of",
+    "pools",
+    "preview",
+    "run_async",
+    "run_job",
+    "schedulers",
+    "signals",
+]
 
 
 def preview(schedule: str, *, timezone: str = "UTC", after: datetime | None = None, count: int = 10) -> list[datetime]:

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from pydantic import ValidationError
+
 from steadybeat.executors.capture import capturing
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor, awaited
 from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.problems import InvalidJobError, problems_from
 from steadybeat.executors.secrets import resolve_secrets
 
 logger = logging.getLogger(__name__)
@@ -92,7 +95,11 @@ class Runner:
     def _prepare_settings(self, executor: type[Executor]) -> None:
         self.run.settings = resolve_secrets(self.run.settings, self.run.mask)
         if executor.Settings:
-            self.run.settings = executor.Settings.model_validate(self.run.settings)
+            try:
+                self.run.settings = executor.Settings.model_validate(self.run.settings)
+            except ValidationError as error:
+                # Pydantic's own text shows both ends of a long input, which no mask would match.
+                raise InvalidJobError(problems_from("", executor.Settings, error.errors(), "settings")) from None
             self.run.mask.add_secret_fields(self.run.settings)
 
     def _guarded(self, steps: Callable[[], Outcome | None]) -> Outcome | None:

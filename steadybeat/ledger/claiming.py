@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import database, finishing, locks, pace, tables
+from steadybeat.ledger import finishing, locks, pace
 from steadybeat.ledger.models import Job, Part, Run, Stage, Work
 from steadybeat.ledger.models.run import ON_THE_WAY
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -33,6 +33,10 @@ class Claim:
     run: Run
     at: datetime
     part: Part | None = None
+    job_version: str = ""
+    """The version of the job's row, where the claim took the short cut."""
+    asked: float = 0
+    """When that claim was sent, on the monotonic clock."""
 
     @property
     def work(self) -> Work:
@@ -41,27 +45,16 @@ class Claim:
 
 def claim_run(run_id: uuid.UUID, claimant: Claimant) -> Claim | None:
     """Take a queued run, or the reduce step of one whose parts have ended. Safe to repeat."""
-    if not (found := read_with_job(run_id)):
+    with transaction() as txn:
+        for job in txn.lock(Job, f"id = (SELECT job_id FROM {Run._meta.db_table} WHERE id = %s)", [run_id], whole=True):
+            txn.read_clock_again()  # The lease must not count from before the wait for the job.
+            for run in txn.lock(Run, "id = %s", [run_id]):
+                if run.stage == Stage.RUNNING and run.claim == claimant.token:
+                    return Claim(job, run, txn.now)
+                # The broker may deliver a message twice; only the delivery that finds it waiting may execute.
+                if run.stage in ON_THE_WAY and take(txn, job, run, claimant):
+                    return Claim(job, run, txn.now)
         return None
-    job, run, now = found
-    if run.stage == Stage.RUNNING and run.claim == claimant.token:
-        return Claim(job, run, now)
-    if run.stage not in ON_THE_WAY:
-        return None
-    if run.status != Status.QUEUED or job.policy.locks or has_expired(run, now) or claimant.lacks(job):
-        with transaction() as txn:
-            locked = txn.lock_run(job.pk, run_id)
-            if locked and locked[1].stage in ON_THE_WAY and take(txn, *locked, claimant):
-                return Claim(job, locked[1], txn.now)
-            return None
-    changes = start(job, run, claimant, now)
-    # The broker may deliver a message twice; only the delivery that flips the status may execute.
-    assignments = ", ".join(f"{name} = %s" for name in changes)
-    claimed = tables.execute(
-        f"UPDATE {Run._meta.db_table} SET {assignments} WHERE id = %s AND status = %s",
-        [*changes.values(), run_id, Status.QUEUED],
-    )
-    return Claim(job, run, now) if claimed else None
 
 
 def take(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
@@ -77,21 +70,13 @@ def take(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
     return False
 
 
-def start(job: Job, work: Work, claimant: Claimant, now: datetime) -> dict[str, object]:
-    """Mark work as running, and return the changes."""
-    changes: dict[str, object] = {
-        "stage": Stage.RUNNING,
-        "due_at": now + pace.lease(),
-        "worker": claimant.worker,
-        "pid": claimant.pid,
-        "claim": claimant.token,
-    }
+def start(job: Job, work: Work, claimant: Claimant, now: datetime) -> None:
+    work.stage, work.due_at = Stage.RUNNING, now + pace.lease()
+    work.worker, work.pid, work.claim = claimant.worker, claimant.pid, claimant.token
     if work.status == Status.QUEUED:
-        changes |= {"status": Status.RUNNING, "started_at": now, "reason": ""}
+        work.status, work.started_at, work.reason = Status.RUNNING, now, ""
         if isinstance(work, Run) and job.policy.timeout:
-            changes["timeout_at"] = now + job.policy.timeout
-    vars(work).update(changes)
-    return changes
+            work.timeout_at = now + job.policy.timeout
 
 
 def hand_over(txn: Transaction, work: Work, claimant: Claimant, lacking: str) -> Outcome | None:
@@ -111,15 +96,3 @@ def has_expired(run: Run, now: datetime) -> bool:
 
 def expire(txn: Transaction, job: Job, run: Run) -> None:
     finishing.finish(txn, job, run, Outcome(Status.MISSED, reason="expired before a worker started it"))
-
-
-def read_with_job(run_id: uuid.UUID) -> tuple[Job, Run, datetime] | None:
-    """A run, its job and the time, in one round trip and without locks."""
-    jobs, runs = tables.table(Job), tables.table(Run)
-    (job_columns, job_sql), (run_columns, run_sql) = jobs.selection(("description",)), runs.selection()
-    clock = database.CLOCK_SQL.get(database.connection().vendor, "NULL")
-    join = f"{runs.name} JOIN {jobs.name} ON {jobs.name}.id = {runs.name}.job_id"
-    for row in tables.fetch(f"SELECT {job_sql}, {run_sql}, {clock} FROM {join} WHERE {runs.name}.id = %s", [run_id]):
-        now = database.read_clock(row[-1]) if row[-1] else database.now()
-        return jobs.read(job_columns, row), runs.read(run_columns, row[len(job_columns) :]), now
-    return None

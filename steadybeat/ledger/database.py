@@ -69,7 +69,8 @@ def own_connection() -> Iterator[None]:
         try:
             yield
         except db.Error:
-            brief = True
+            if not own.in_atomic_block:
+                close_own_connection()  # Whoever tries again needs a live one.
             raise
         finally:
             _thread.engine_depth -= 1

@@ -67,7 +67,8 @@ def begin_sending(runs: Sequence[Run]) -> list[Run]:
         taken = []
         for stored in txn.lock(Run, f"{among} ORDER BY id", params):
             run = planned[stored.id]
-            if stored.stage == Stage.UNSENT and stored.sent_at == run.sent_at:
+            # Already sending with this very time is the caller's own earlier try, whose answer was lost.
+            if stored.stage in (Stage.UNSENT, Stage.SENDING) and stored.sent_at == run.sent_at:
                 stored.stage, stored.due_at = Stage.SENDING, txn.now + pace.lease()
                 stored.queue, stored.priority = run.queue, run.priority
                 taken.append(run)

@@ -123,15 +123,19 @@ class Transaction:
             if isinstance(result, db.Error):
                 raise result
 
+    def changed(self, row: Row) -> list[str]:
+        """The columns of a locked row that differ from what is stored."""
+        state = vars(row)
+        return [column for column, value in self._as_stored[type(row), row.pk].items() if state[column] != value]
+
     def flush(self) -> None:
         """Write what has changed so far, so that queries see it."""
         updates: defaultdict[type[Row], tuple[list[Row], set[str]]] = defaultdict(lambda: ([], set()))
-        for key, stored in self._as_stored.items():
-            state = vars(self._rows[key])
-            if changed := [column for column, value in stored.items() if state[column] != value]:
-                updates[key[0]][0].append(self._rows[key])
+        for key, row in self._rows.items():
+            if changed := self.changed(row):
+                updates[key[0]][0].append(row)
                 updates[key[0]][1].update(changed)
-                stored.update((column, state[column]) for column in changed)
+                self._as_stored[key].update((column, vars(row)[column]) for column in changed)
         for model, (rows, columns) in updates.items():
             tables.table(model).update(rows, sorted(columns))
         new, self._new = self._new, defaultdict(list)

@@ -1,14 +1,11 @@
 """A connection to the broker that fails fast."""
 
-import logging
 from contextlib import suppress
 from typing import Any
 
 from celery import Celery
 from kombu import Connection, Producer
 from kombu.exceptions import BatchPublishError, ChannelError, OperationalError  # type: ignore[attr-defined]
-
-logger = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 1.5
 _IMPATIENT: dict[str, dict[str, Any]] = {
@@ -22,6 +19,7 @@ class BrokerLink:
 
     def __init__(self, app: Celery) -> None:
         self._app = app
+        self._failures = 0
         self._producer: Producer | None = None
         self._connection: Any = self._new_connection({})
         self._driver: str = self._connection.transport.driver_type
@@ -31,6 +29,9 @@ class BrokerLink:
     def producer(self) -> Producer:
         if self._producer is None:
             self._connection = self._new_connection(_IMPATIENT.get(self._driver, {}) | {"max_retries": 0})
+            # Of several broker URLs, each failure moves on to the next.
+            for _ in range(self._failures % (len(self._connection.alt) or 1)):
+                self._connection.maybe_switch_next()
             self._producer = Producer(self._connection, auto_declare=False)
             self._connection.default_channel  # noqa: B018 - reading it connects
         return self._producer
@@ -57,6 +58,7 @@ class BrokerLink:
 
     def reset(self) -> None:
         self._producer = None
+        self._failures += 1
         # Not close(), which would wait for a goodbye from a broker that may be frozen.
         with suppress(Exception):
             self._connection.collect(socket_timeout=0.1)

@@ -1,11 +1,10 @@
 """Publishes the outbox."""
 
-import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from celery import Celery
 from django import db
@@ -17,7 +16,7 @@ from steadybeat.ledger.outbox import Parcel
 from steadybeat.tasks import messages
 from steadybeat.tasks.broker import BrokerLink
 
-logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 PLAIN_TASKS_AT_ONCE = 25
 """A crash leaves at most this many sends in doubt."""
@@ -64,16 +63,18 @@ class Courier:
 
     def _send_plain_tasks(self, parcels: list[Parcel]) -> None:
         settings = dict(Job.objects.filter(pk__in={job.pk for job, _ in parcels}).values_list("pk", "settings"))
+        served = nodes.known_queues()
         calls: dict[Run, messages.PlainCall] = {}
         for job, run in parcels:
             assert isinstance(run, Run)
             with self._publishing([run]):
                 calls[run] = call = messages.PlainCall.of(self._app, job, run, settings[job.pk])
                 run.queue, run.priority = call.queue, call.priority
+                call.options["headers"][messages.AWAITED_HEADER] = call.queue in served
         with self._publishing([]):
             # A broker found dead now leaves nothing in doubt.
             self._link.depth(self._default_queue)
-        waiting = outbox.begin_sending(list(calls)) if calls else []
+        waiting = _insist(lambda: outbox.begin_sending(list(calls))) if calls else []
         sent: list[Run] = []
         try:
             while waiting:
@@ -84,16 +85,11 @@ class Courier:
                     calls[run].publish(self._app, producer)
                     sent.append(run)
         finally:
-            database.persistently(
-                lambda: self._settle(sent, waiting),
-                purpose="record a send",
-                patience=pace.lease().total_seconds(),
-            )
+            _insist(lambda: self._settle(sent, waiting, served))
 
-    def _settle(self, sent: list[Run], unsent: list[Run]) -> None:
+    def _settle(self, sent: list[Run], unsent: list[Run], served: set[str]) -> None:
         if unsent:
             outbox.put_back(unsent)
-        served = nodes.known_queues()
         outbox.mark_sent([run for run in sent if run.queue in served], was=Stage.SENDING)
         if elsewhere := [run for run in sent if run.queue not in served]:
             plain_tasks.rest_as_sent(elsewhere)
@@ -111,3 +107,8 @@ class Courier:
                 raise BrokerDownError(database.describe(error)) from error
             failure = Outcome.of_error(f"its message could not be sent: {type(error).__name__}: {error}")
             reaping.fail_unsendable(works, failure.storable())
+
+
+def _insist(step: Callable[[], T]) -> T:
+    """Giving up at a database error would leave sends in doubt that are not."""
+    return database.persistently(step, purpose="record a send", patience=pace.lease().total_seconds())

@@ -19,7 +19,7 @@ from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.parts import gathered
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runner import NO_HOOKS, Hooks, Runner
-from steadybeat.ledger import database, finishing, parts, spreading
+from steadybeat.ledger import database, finishing, logs, parts, shortcuts, spreading
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Job, Origin
@@ -78,7 +78,7 @@ def execute_run(app: Celery, claim: Claim) -> Outcome:
         _send(app, _record(lambda: spreading.spread(claim, outcome, lines, mapped)))
     else:
         with sentry.explaining(runner.run, outcome):
-            _record(lambda: finishing.report_outcome(claim.run, outcome, lines, progress))
+            _record(lambda: _report(claim, outcome, lines, progress))
     return outcome
 
 
@@ -92,6 +92,11 @@ def execute_parts(app: Celery, first: Claim, next_claimant: Callable[[], Claiman
         successor = next_claimant() if time.monotonic() < slice_ends else None
         claim, parcels = _record(partial(parts.report_part, claim, outcome, attendance.close()[0], mapped, successor))
         _send(app, parcels)
+
+
+def _report(claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], progress: Any) -> None:
+    if lines or not shortcuts.finish(claim, outcome, progress):
+        finishing.report_outcome(claim.run, outcome, lines, progress)
 
 
 def _execute_part(attendance: Attendance) -> tuple[Outcome, dict[str, int]]:

@@ -3,13 +3,15 @@
 import os
 import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from celery import shared_task
 from celery.exceptions import Ignore
 
 from steadybeat.executors.outcome import Status
-from steadybeat.ledger import claiming, database, pace, parts
+from steadybeat.executors.registry import registry
+from steadybeat.ledger import claiming, database, pace, parts, shortcuts
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.tasks import execution, messages
 
@@ -30,7 +32,7 @@ _OPTIONS: dict[str, Any] = {
 
 @shared_task(name=messages.RUN_TASK, **_OPTIONS)
 def run(task: Any) -> str:
-    outcome = execution.execute_run(task.app, _claim(task, claiming.claim_run))
+    outcome = execution.execute_run(task.app, _claim(task, partial(_claim_run, task.request.shadow)))
     if outcome.status is Status.FAILED:
         raise RunFailed(outcome.reason)
     return str(outcome.status)
@@ -39,6 +41,11 @@ def run(task: Any) -> str:
 @shared_task(name=messages.PART_TASK, **_OPTIONS)
 def part(task: Any) -> None:
     execution.execute_parts(task.app, _claim(task, parts.claim_part), lambda: _claimant(task))
+
+
+def _claim_run(job_name: str, run_id: uuid.UUID, claimant: Claimant) -> Claim | None:
+    code_job = job_name if job_name in registry.hooks else ""
+    return shortcuts.claim(run_id, claimant, list(registry.executors), code_job) or claiming.claim_run(run_id, claimant)
 
 
 def _claimant(task: Any) -> Claimant:

@@ -15,6 +15,8 @@ RUN_TASK = "steadybeat.run"
 PART_TASK = "steadybeat.part"
 RECORDED_HEADER = "steadybeat_task_id"
 """Marks a plain task's message as one that the ledger waits for. `self.retry` carries it on."""
+AWAITED_HEADER = "steadybeat_awaited"
+"""Its run stays on record until a worker has reported on it, so without a record the message is a repeat."""
 _IMPATIENT = {"retry": False, "confirm_timeout": 2 * TIMEOUT_SECONDS}
 
 

@@ -58,7 +58,9 @@ def _begin(request: Any) -> None:
     try:
         claim = _claim(request)
     except plain_tasks.UnrecordedError:
-        return  # Its record has been pruned, which is no reason to drop the work.
+        if request.get(messages.AWAITED_HEADER):
+            raise Ignore from None
+        return  # Nobody waited for it, so its pruned record says nothing about whether it has run.
     sentry.run_began(claim)
     # Celery's own way to interrupt a task, which its tasks may already handle.
     attendance = Attendance(claim, interruption=lambda outcome: SoftTimeLimitExceeded(outcome.reason))

@@ -6,7 +6,7 @@ import pytest
 
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import nodes, operations, outbox, plain_tasks, reaping, resending
-from steadybeat.ledger.models import Node, Role, Stage, Status
+from steadybeat.ledger.models import Node, Role, Run, Stage, Status
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses, stay_alive
 
@@ -37,7 +37,8 @@ def watch(clock, seconds, depth):
 
 def test_a_send_left_in_doubt_is_lost_and_a_late_message_opens_the_next_attempt(clock):
     run = being_sent()
-    assert outbox.begin_sending([run]) == []
+    of_another_beat = Run(id=run.id, sent_at=run.sent_at - timedelta(seconds=1))
+    assert outbox.begin_sending([of_another_beat]) == []
     watch(clock, 35, depth=5)
     assert [(run.status, "cut off while sending" in run.reason) for run in runs()] == [("lost", True)]
 

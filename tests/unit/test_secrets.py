@@ -1,4 +1,3 @@
-import pytest
 from pydantic import BaseModel
 
 from steadybeat import Executor
@@ -10,7 +9,6 @@ class Counting(Executor):
         count: int
 
 
-@pytest.mark.xfail(strict=True, reason="pydantic's error shows both ends of a long input, which no mask matches")
 def test_a_long_secret_that_does_not_fit_its_setting_is_not_shown_in_part(monkeypatch):
     monkeypatch.setenv("STEADYBEAT_SECRET_KEY", "swordfish" * 9)
     outcome = execute(Counting, {"count": "${secret:KEY}"})

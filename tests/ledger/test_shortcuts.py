@@ -1,0 +1,82 @@
+"""The one-statement claim and finish give what the general way gives, or step aside."""
+
+import logging
+import time
+from dataclasses import replace
+
+import pytest
+
+from steadybeat.alerts.models import Alert
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.ledger import database, operations, reaping, shortcuts
+from steadybeat.ledger.models import Origin, Run
+from tests.support import engine
+from tests.support.engine import define, job, runs, statuses
+
+pytestmark = pytest.mark.stacks("redis")
+SUCCESS = Outcome(Status.SUCCEEDED, {"rows": 3})
+
+
+def claim(run, executors=("noop",), code_job=""):
+    with database.own_connection():
+        return shortcuts.claim(run.id, engine.claimant(), executors, code_job)
+
+
+def finish(clock, claimed):
+    clock.advance(seconds=1)
+    with database.own_connection():
+        return shortcuts.finish(replace(claimed, asked=time.monotonic()), SUCCESS, None)
+
+
+def queued(**fields):
+    define(**fields)
+    return operations.run_now("job", actor="test")
+
+
+def test_a_run_is_claimed_once_and_its_success_moves_everything_on(clock, caplog):
+    caplog.set_level(logging.INFO, "steadybeat.runs")
+    run = queued(schedule="delay 5s")
+    claimed = claim(run)
+    assert claim(run) is None
+    assert finish(clock, claimed)
+    assert not finish(clock, claimed)
+    [ended] = runs()
+    assert (ended.status, ended.stage, ended.output, ended.worker) == ("succeeded", "done", {"rows": 3}, "worker")
+    assert (job().next_run_at - ended.finished_at).total_seconds() == 5
+    assert (job().unfinished, job().tally(clock.now)) == (0, (1, 1, 0))
+    assert len(caplog.records) == 1
+
+
+@pytest.mark.parametrize(
+    "fields", [{"locks": ["a"]}, {"timeout": "1m"}, {"expires": "1m"}, {"executor": "probe"}, {"origin": Origin.CODE}]
+)
+def test_a_run_that_needs_a_decision_is_left_to_the_general_claim(clock, fields):
+    assert claim(queued(**fields)) is None
+    assert statuses() == ["queued"]
+
+
+def test_a_run_that_was_given_up_meanwhile_stays_lost(clock):
+    claimed = claim(queued())
+    engine.stay_alive(clock, 21)
+    reaping.reap()
+    assert not finish(clock, claimed)
+    assert (statuses(), job().total_succeeded) == (["lost"], 0)
+
+
+def test_a_pause_during_the_run_is_not_overwritten(clock):
+    claimed = claim(queued(schedule="delay 5s"))
+    operations.pause("job", actor="test")
+    assert not finish(clock, claimed)
+    assert (statuses(), job().next_run_at) == (["running"], None)
+
+
+@pytest.mark.parametrize("fields", [{"overlap": "queue"}, {"alerts": {"on_success": True}}])
+def test_a_success_that_concerns_other_rows_changes_nothing(clock, fields):
+    run = queued(**fields)
+    operations.run_now("job", actor="test")
+    claimed = claim(run)
+    before = list(Run.objects.values()), Alert.objects.count()
+    assert not finish(clock, claimed)
+    assert (list(Run.objects.values()), Alert.objects.count()) == before
+    with database.own_connection():
+        assert engine.report(claimed).status == "succeeded"
