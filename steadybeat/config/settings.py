@@ -72,3 +72,5 @@ AXES_CLIENT_IP_CALLABLE = "steadybeat.console.standalone.throttling.client_addre
 AXES_LOCKOUT_CALLABLE = "steadybeat.console.standalone.throttling.locked_out"
 AXES_DISABLE_ACCESS_LOG = True
 AXES_VERBOSE = False
+# A password is often typed into the field for the name.
+AXES_SENSITIVE_PARAMETERS = ["username"]

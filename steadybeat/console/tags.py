@@ -16,6 +16,7 @@ from django.utils.safestring import SafeString
 from steadybeat.alerts import history as alert_history
 from steadybeat.console import wording
 from steadybeat.console.editing.fields import Field
+from steadybeat.ledger import pace
 from steadybeat.ledger.models import Job, Run, Work
 
 register = Library()
@@ -130,6 +131,12 @@ def in_words(job: Job) -> str:
         return job.timetable.describe()
     except ValueError:
         return job.schedule
+
+
+@register.filter
+def is_overdue(job: Job, now: datetime) -> bool:
+    """Whether its slot has passed without any beat taking it."""
+    return job.next_run_at is not None and now - job.next_run_at > pace.lease()
 
 
 @register.filter

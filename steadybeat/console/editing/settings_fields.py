@@ -1,5 +1,6 @@
 """A form for an executor's settings, from the JSON schema of its model."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from steadybeat.console.editing.fields import Field, yes_or_no
 from steadybeat.executors.job import settings_model
 from steadybeat.executors.job_file_types import Schema, Shape, shape_of
 
+_ACRONYMS = re.compile(r"\b(api|url|id|http|sql|json|tls)\b", re.IGNORECASE)
 _SCALARS = ("string", "integer", "number")
 
 
@@ -35,7 +37,11 @@ def settings_fields(executor: str, stored_keys: Collection[str]) -> list[Field]:
 def _field(key: str, described: Schema, schema: Schema, shape: Shape, *, is_required: bool) -> Field:
     title, words = described.get("title", ""), key.replace("_", " ")
     # Pydantic makes up a title In Capitals for a field that has none.
-    label = str(capfirst(words)) if title.lower() in ("", words.lower()) else title
+    label = (
+        _ACRONYMS.sub(lambda word: word[0].upper(), str(capfirst(words)))
+        if title.lower() in ("", words.lower())
+        else title
+    )
     hint = " ".join(filter(None, [described.get("description"), _("Required.") if is_required else ""]))
     field = Field(("settings", key), label, hint, shape=shape)
     default, sole = described.get("default"), _sole_choice(described, schema)

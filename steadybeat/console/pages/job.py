@@ -41,7 +41,7 @@ def summary(request: Visit, pk: int) -> HttpResponse:
         "upcoming": _upcoming(job),
         "durations": durations and charts.time_chart(durations, request.zone, request.now),
         "delays": delays and charts.time_chart(delays, request.zone, request.now),
-        "definition": yaml.safe_dump(definition, sort_keys=False, allow_unicode=True),
+        "definition": yaml.safe_dump(definition, sort_keys=False, allow_unicode=True, width=10**6),
     }
     return _render_tab(request, job, "summary", context)
 

@@ -16,6 +16,7 @@ from steadybeat.ledger import history, rollups
 from steadybeat.ledger.models import Job, Run, Status
 
 SHOWN = 6
+FAILURES_READ = 100
 
 
 @page()
@@ -39,7 +40,15 @@ def overview(request: Visit) -> HttpResponse:
         "running": listing.with_jobs(list(running.order_by("started_at")[:SHOWN])),
         "running_count": running.count(),
         "queued_count": Run.objects.filter(status=Status.QUEUED).count(),
-        "next_up": list(Job.objects.exclude(next_run_at=None).order_by("next_run_at")[:SHOWN]),
-        "failures": listing.with_jobs(list(failures[:SHOWN])),
+        "next_up": list(Job.objects.exclude(next_run_at=None).order_by("next_run_at")[: SHOWN + 2]),
+        "failures": listing.with_jobs(_one_for_each_job(list(failures[:FAILURES_READ]))),
     }
     return render(request, "overview", context)
+
+
+def _one_for_each_job(runs: list[Run]) -> list[Run]:
+    """A job that fails every minute must not crowd out the one that failed last night."""
+    latest: dict[int, Run] = {}
+    for run in runs:
+        latest.setdefault(run.job_id, run)
+    return list(latest.values())[:SHOWN]

@@ -15,6 +15,7 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
+    vars(request).pop("role", None)  # Without the sidebar, whose queries may be what failed.
     return problem_page(request, 500, _("Something went wrong"), _("The console's log has the details."))
 
 

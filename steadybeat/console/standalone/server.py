@@ -25,6 +25,7 @@ def serve(listener: socket.socket, *, workers: int) -> None:
     db.connections.settings[db.DEFAULT_DB_ALIAS].update(CONN_MAX_AGE=CONNECTION_SECONDS, CONN_HEALTH_CHECKS=True)
     # Every 404 and every probe of a database that is away would otherwise be a line.
     logging.getLogger("django.request").addFilter(lambda record: bool(record.exc_info) and record.levelname == "ERROR")
+    logging.getLogger("axes").setLevel(logging.WARNING)
     options = {
         "bind": f"fd://{listener.detach()}",
         "workers": workers,
