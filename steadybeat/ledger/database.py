@@ -82,6 +82,8 @@ def preparing_cursor() -> Any:
     """On a private PostgreSQL connection, a driver's cursor whose statements the server plans only once."""
     if not _thread.engine_depth or (own := db.connections[_OWN_ALIAS]).vendor != "postgresql":
         return None
+    if own.execute_wrappers:
+        return None  # Whoever watches Django's queries must see these too.
     own.ensure_connection()
     if _thread.cursor is None or _thread.cursor.connection is not own.connection:
         import psycopg
