@@ -1,12 +1,12 @@
 """Schedulers on real beats and workers."""
 
 import pytest
+from django.db.models import F
 
 from steadybeat import Scheduler, schedulers
 from steadybeat.alerts.models import Incident
 from steadybeat.ledger import history, operations
 from steadybeat.ledger.models import Change, Node, Run
-from steadybeat.ledger.models.declaration import Declaration
 from tests.support import engine
 from tests.support.waiting import wait_for
 
@@ -20,6 +20,11 @@ OLD, NEW = {"RELEASE": "old"}, {"RELEASE": "new"}
 def stop(process):
     process.terminate()
     process.wait(60)
+
+
+def wait_for_first_tick(beat):
+    """By then it has declared its jobs."""
+    wait_for(Node.objects.filter(name__endswith=f":{beat.pid}", seen_at__gt=F("started_at")).exists)
 
 
 def test_every_kind_of_call_runs_on_the_worker_with_its_callbacks_in_order(cluster):
@@ -55,7 +60,7 @@ def test_rolling_deploy_with_old_and_new_code_side_by_side(cluster):
     cluster.env["STEADYBEAT_MODULES"] += f",{MODULE}"
     old_worker = cluster.start_worker(env=OLD, concurrency=1, wait=False)
     old_beat = cluster.start_beat(env=OLD)
-    wait_for(Declaration.objects.exists)
+    wait_for_first_tick(old_beat)
     operations.pause("rolling.paused", actor="test")
     assert cluster.wait_for_end(operations.run_now("rolling.only-old", actor="test")).output == "old"
 
@@ -66,7 +71,7 @@ def test_rolling_deploy_with_old_and_new_code_side_by_side(cluster):
     cluster.start_worker(env=NEW, concurrency=1, wait=False)
     stop(old_beat)
     old_beat = cluster.start_beat(env=OLD)
-    wait_for(lambda: Declaration.objects.filter(node__name__endswith=f":{old_beat.pid}").exists())
+    wait_for_first_tick(old_beat)
     assert engine.job("rolling.only-old").state() == "active"
     stop(old_beat)
     stop(old_worker)
@@ -85,7 +90,7 @@ def test_vanished_scheduler_alerts_until_an_operator_retires_it(cluster):
     cluster.env |= {"STEADYBEAT_ALERT_PLATFORM_SECONDS": "1", "STEADYBEAT_ALERT_PLATFORM_IGNORE": "no-worker"}
     with_scheduler = cluster.start_beat(env=OLD | {"STEADYBEAT_MODULES": MODULE}, wait=False)
     cluster.start_beat()
-    wait_for(Declaration.objects.exists)
+    wait_for_first_tick(with_scheduler)
     stop(with_scheduler)
     open_incidents = Incident.objects.filter(closed_at=None, subject="scheduler-gone:rolling")
     wait_for(open_incidents.exists)
@@ -99,3 +104,17 @@ def test_task_that_would_drop_months_stops_the_start_up(cluster):
     assert beat.wait(60) != 0
     assert 'scheduler "never", task "close": only_on: this would skip whole months' in beat.log_path.read_text()
     assert (Node.objects.exists(), history.jobs().exists()) == (False, False)
+
+
+@pytest.mark.xfail(reason="Celery's signal handler builds a second scheduler while the first is being set up")
+def test_beat_that_is_stopped_while_it_declares_exits(cluster):
+    (cluster.folder / "stalling.py").write_text(
+        "from steadybeat.tasks.signals import beat_started\n"
+        "from tests.support.executors import pass_gate, witness\n"
+        "beat_started.connect(lambda **_: witness('start') or pass_gate('never'), weak=False)\n"
+    )
+    beat = cluster.start_beat(env={"STEADYBEAT_MODULES": "stalling"})
+    wait_for(cluster.witnessed)
+    beat.terminate()
+    wait_for(lambda: beat.poll() is not None or len(cluster.witnessed()) > 1)
+    assert beat.poll() is not None
