@@ -84,7 +84,6 @@ def test_switching_to_steadybeat_and_back_fires_nothing_twice(shop, redis):
     wait_for_more("usage", 2)
     assert not Run.objects.exists()
     stop(stock)
-    phase = periodic.row("usage").last_run_at
     shop.wait_for_runs("usage", 2, status="succeeded")
     assert engine.job("hourly").next_run_at == periodic.row("hourly").last_run_at + timedelta(hours=1)
     rows = set(PeriodicTask.objects.values_list("name", flat=True))
@@ -115,6 +114,7 @@ def test_switching_to_steadybeat_and_back_fires_nothing_twice(shop, redis):
     wait_for(lambda: len(invoices("usage")) == sent["usage"] + len(recorded))
     assert len(set(invoices("usage"))) == len(invoices("usage"))
     assert [len(invoices(kind)) for kind in ("welcome", "hourly", "last", "sundays", "daily")] == [1, 1, 1, 0, 0]
+    phase = engine.job("usage").anchor
     slots = [(run.scheduled_for, run.last_slot or run.scheduled_for) for run in engine.runs("usage")]
     assert {later[0] - earlier[1] for earlier, later in pairwise([(phase, phase), *slots])} == {timedelta(seconds=2)}
     in_doubt = len(engine.runs("usage", status="lost"))

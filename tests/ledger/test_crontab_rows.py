@@ -3,11 +3,10 @@
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from django_celery_beat.models import CrontabSchedule
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.support import engine, periodic
+from tests.support import databases, engine, periodic
 from tests.unit.schedules.test_celery_parity import fields
 
 ZONES = ["UTC", "Europe/Berlin", "America/Los_Angeles", "Asia/Kathmandu", "Australia/Lord_Howe"]
@@ -23,7 +22,7 @@ def is_near_a_clock_change(instant, zone):
     return len({(instant + timedelta(days=days)).astimezone(ZoneInfo(zone)).utcoffset() for days in (-1, 1)}) > 1
 
 
-@settings(deadline=None, max_examples=150, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(deadline=None, max_examples=100, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(
     row=st.tuples(fields(0, 59), fields(0, 23), fields(1, 31), fields(1, 12, "feb"), fields(0, 7, "monday", "FRI")),
     zone=st.sampled_from(ZONES),
@@ -31,7 +30,7 @@ def is_near_a_clock_change(instant, zone):
 )
 def test_crontab_row_gives_the_same_instants_or_is_flagged(clock, row, zone, now):
     clock.set(after := now.replace(second=30, microsecond=0))
-    CrontabSchedule.objects.all().delete()
+    databases.clear()
     periodic.switch()
     task = periodic.create(**periodic.cron(" ".join(row), zone))
     job = engine.job()

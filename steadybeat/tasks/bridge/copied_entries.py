@@ -57,16 +57,16 @@ def _fields_of(app: Any, entry: Mapping[str, Any]) -> tuple[dict[str, Any], dict
         "headers": json.dumps(options.pop("headers", {})),
         "expire_seconds": seconds and int(seconds),
     }
-    stored, field = _stored_schedule(schedules.maybe_schedule(entry["schedule"], app=app))
+    stored, field = _stored_schedule(app, schedules.maybe_schedule(entry["schedule"], app=app))
     no_schedule = dict.fromkeys(("interval_id", "crontab_id", "solar_id", "clocked_id"))
     return fields | no_schedule | {f"{field}_id": stored.pk}, options
 
 
-def _stored_schedule(given: Any) -> tuple[Any, str]:
+def _stored_schedule(app: Any, given: Any) -> tuple[Any, str]:
     """The stock scheduler's own copies lose fractions of a second, and garble a crontab that is given as lists."""
     if isinstance(given, schedules.crontab):
         fields = dict(zip(CRON_FIELDS, entries.cron_fields(given), strict=True))
-        return _found_or_made(CrontabSchedule, **fields, timezone=str(given.tz)), "crontab"
+        return _found_or_made(CrontabSchedule, **fields, timezone=entries.zone_of(app, given)), "crontab"
     if isinstance(given, schedules.schedule):
         seconds = given.seconds
         is_fraction = seconds != int(seconds) and seconds * 1e6 < _LARGEST_INTEGER

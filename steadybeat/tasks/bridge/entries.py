@@ -102,6 +102,10 @@ def cron_fields(crontab: Any) -> list[str]:
     ]
 
 
+def zone_of(app: Any, given: Any) -> str:
+    return str(given.tz if type(given).__name__ == "TzAwareCrontab" else app.timezone)
+
+
 def _call(entry: Mapping[str, Any]) -> dict[str, Any]:
     options, seconds = storable_options(entry)
     args, kwargs = as_json("args", list(entry.get("args") or ())), as_json("kwargs", dict(entry.get("kwargs") or {}))
@@ -114,7 +118,7 @@ def _timing(app: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(given, int | float | timedelta):
         period = given if isinstance(given, timedelta) else timedelta(seconds=given)
         given = schedules.schedule(period, bool(entry.get("relative")), app=app)
-    zone, start = str(given.tz if type(given).__name__ == "TzAwareCrontab" else app.timezone), None
+    zone, start = zone_of(app, given), None
     if _is_plainly(given, schedules.crontab):
         text = crontab_text(cron_fields(given))
     elif _is_plainly(given, schedules.solar):
