@@ -9,10 +9,10 @@ import sentry_sdk
 from celery import Celery, current_app, signals
 
 FOLDER = Path(os.environ["TEST_FOLDER"])
-GUESTS = os.environ["GUESTS"].split()
+guests = os.environ["GUESTS"].split()
 
 SECRET_KEY = "test"
-INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", *GUESTS]
+INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", *guests]
 DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": str(FOLDER / "host.sqlite3")}}
 LOGGING = {"version": 1, "disable_existing_loggers": False, "loggers": {"host": {"level": "ERROR"}}}
 
@@ -54,6 +54,6 @@ def write_down(where):
         "sentry": [{key: repr(value) for key, value in client.options.items()}, sorted(client.integrations)],
         "admin": [len(admin.sites.all_sites), admin.sites.AdminSite.site_header, admin.sites.AdminSite.index_template],
     }
-    path = FOLDER / f"{where}-{len(GUESTS)}.json"
+    path = FOLDER / f"{where}-{len(guests)}.json"
     path.with_suffix(".new").write_text(json.dumps(seen, default=str))
     path.with_suffix(".new").replace(path)

@@ -18,6 +18,17 @@ from tests.support.waiting import wait_for
 
 PROJECT = ROOT / "examples" / "django_project"
 
+IN_THE_BROWSER = """
+from django.contrib import admin
+from django.test import Client
+from billing.models import Employee
+client = Client(SERVER_NAME="localhost")
+client.force_login(Employee.objects.create_superuser("ops@example.com", "secret"))
+assert not [model for model in admin.site._registry if model._meta.app_label == "steadybeat"]
+assert client.get("/admin/django_celery_beat/periodictask/").status_code == 200
+assert client.get("/jobs/", follow=True).status_code == 200
+"""
+
 
 @pytest.fixture
 def redis():
@@ -89,6 +100,8 @@ def test_switching_to_steadybeat_and_back_fires_nothing_twice(shop, redis):
     rows = set(PeriodicTask.objects.values_list("name", flat=True))
     assert set(Job.objects.values_list("name", flat=True)) == rows | {"billing.count"}
     assert {"reminders", "monthly", "celery.backend_cleanup"} <= rows
+
+    manage(shop, "shell", "-c", IN_THE_BROWSER)
 
     on_duty = Node.objects.get(pk=Marker.objects.get(name="bridge.duty").value)
     beats.sort(key=lambda beat: on_duty.name.endswith(f":{beat.pid}"))

@@ -23,7 +23,10 @@ def test_host_with_only_auth_and_contenttypes_runs_and_keeps_its_settings(db, tm
 
     try:
         assert host.spawn("-m", "django", "migrate", env={"GUESTS": "steadybeat"}).wait() == 0
-        assert configuration("steadybeat", "steadybeat") == configuration("", "celery.beat:Scheduler")
+        with_app = configuration("steadybeat", "steadybeat")
+        # A recorded task's log lines are copied to its run, in addition to wherever they went before.
+        with_app[PLACES.index("task")]["logging"][""][2].remove(["_RunLogHandler", 0, 0])
+        assert with_app == configuration("", "celery.beat:Scheduler")
     finally:
         host.close()
         print(host.logs()[-20_000:])

@@ -5,15 +5,17 @@ from datetime import timedelta
 
 import pytest
 from celery import Celery
-from django.db import connection, transaction
-from django_celery_beat.models import PeriodicTasks
+from django.db import connection, connections, transaction
+from django.test import override_settings
+from django_celery_beat.models import PeriodicTask, PeriodicTasks
 
-from steadybeat.alerts import overdue
+from steadybeat.alerts import overdue, platform
 from steadybeat.alerts.models import Incident
 from steadybeat.ledger import database, mirror_charge, operations
+from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks.bridge import write_back
 from steadybeat.tasks.bridge.duties import RECENT, Duties
-from tests.support import engine, periodic
+from tests.support import databases, engine, periodic
 from tests.support.clock import at
 from tests.support.periodic import clocked, create, cron, edit, every, left_by_stock, row, switch, update
 
@@ -48,6 +50,13 @@ def test_switch_raises_no_alert(clock):
     left_by_stock(**every(1), last_run_at=at("09:57"))
     clock.set("10:00")
     switch()
+    assert not Incident.objects.exists()
+
+
+@pytest.mark.xfail(reason="alerts/platform.py must not miss a beat while no job waits for one")
+def test_worker_misses_no_beat_before_the_switch(clock):
+    create(**every(1))
+    platform.check(engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="worker")))
     assert not Incident.objects.exists()
 
 
@@ -176,3 +185,34 @@ def test_row_that_the_host_has_locked_is_told_later(clock, vendor):
     assert (left, row("free").total_run_count) == ([locked.pk], 1)
     write_back.write(left)
     assert (row().total_run_count, row().description) == (1, "slow request")
+
+
+class RowsApart:
+    def db_for_write(self, model, **_):
+        return "rows" if model._meta.app_label == "django_celery_beat" else None
+
+    db_for_read = db_for_write
+
+
+@pytest.fixture
+def rows_apart(db, vendor, migrated_databases):
+    databases.connect_to(migrated_databases("postgres" if vendor == "sqlite" else "sqlite"))
+    databases.clear()
+    connections.settings["rows"] = dict(connections.settings["default"])
+    databases.connect_to(db)
+    with override_settings(DATABASE_ROUTERS=[RowsApart()]):
+        yield
+    connections["rows"].close()
+    del connections["rows"], connections.settings["rows"]
+
+
+def test_rows_may_be_in_another_database(rows_apart, clock):
+    left_by_stock("once", **clocked("00:01"))
+    switch()
+    with transaction.atomic(), transaction.atomic("rows"):
+        create(**every(1))
+    run_at(clock, "00:01", "00:02")
+    with database.own_connection():
+        write_back.write_all()
+    assert (row().total_run_count, row().last_run_at, row("once").enabled) == (2, at("00:02"), False)
+    assert not PeriodicTask.objects.using("default").exists()

@@ -1,4 +1,4 @@
-"""A Django project that runs django-celery-beat. The only line that it has added for Steadybeat is marked."""
+"""A Django project that runs django-celery-beat. The one setting that it has changed for Steadybeat is marked."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ BASE_DIR = Path(__file__).resolve().parent.parent
 
 DEBUG = env.bool("DEBUG", True)
 SECRET_KEY = env.str("SECRET_KEY", "only for trying out this example")
+ALLOWED_HOSTS = ["localhost", "127.0.0.1"]
 ROOT_URLCONF = "shop.urls"
 STATIC_URL = "static/"
 AUTH_USER_MODEL = "billing.Employee"
