@@ -64,14 +64,16 @@ def test_nothing_fires_or_is_overdue_while_the_stock_scheduler_has_the_rows(cloc
     create(**cron("0 * * * *"))
     operations.pause("job", actor="me"), operations.resume("job", actor="me")
     clock.set("05:30")
-    assert (engine.tick(), list(overdue.findings(clock.now))) == ([], [])
+    overdue.sweep()
+    assert (engine.tick(), Incident.objects.count()) == ([], 0)
     update(last_run_at=at("05:00"))
     switch()
     run_at(clock, "06:00")
 
     mirror_charge.hand_back(stock_is_alive=True)
     clock.set("09:30")
-    assert (engine.tick(), list(overdue.findings(clock.now))) == ([], [])
+    overdue.sweep()
+    assert (engine.tick(), Incident.objects.count()) == ([], 0)
     mirror_charge.hand_back(stock_is_alive=True)
     switch()
     assert engine.job().next_run_at is None, "the stock beat is still alive"

@@ -35,10 +35,12 @@ def write(row_ids: Collection[int], *, wait: bool = False) -> set[int]:
         told, to_mirror = _write_page(page, wait=wait)
         reconciling.mirror(to_mirror)
         if edited := to_mirror - told:
-            told |= (again := _write_page(sorted(edited), wait=wait))[0]
-            reconciling.mirror(again[1])
+            told_now, to_mirror = _write_page(sorted(edited), wait=wait)
+            reconciling.mirror(to_mirror)
+            told |= told_now
         left |= set(page) - told
-    return left and set(Mirror.objects.filter(pk__in=list(left)[: table.PAGE]).values_list("pk", flat=True))
+    # Some were deleted meanwhile. Those past a page are found again by the next full look.
+    return set(Mirror.objects.filter(pk__in=list(left)[: table.PAGE]).values_list("pk", flat=True))
 
 
 def mend(row_ids: Collection[int]) -> None:
