@@ -8,11 +8,13 @@ from steadybeat.alerts.incidents import Trouble, recall, remember
 from steadybeat.alerts.models import Rule
 from steadybeat.alerts.rules import Rules, rules_of
 from steadybeat.ledger import finishing
+from steadybeat.ledger.mirror_planning import IN_DOUBT
 from steadybeat.ledger.models import Job, Origin, Run, Status
 
 SUCCESS_NOTICE_GAP = timedelta(minutes=1)
-# The first three are an operator's doing; the last is told as `invalid`.
-_EXCUSED_MISSES = ("the job was paused", "the job was disabled", "the job was retired", "cannot be evaluated")
+_OPERATORS_DOING = ("the job was paused", "the job was disabled", "the job was retired")
+# A schedule that cannot be evaluated is told as `invalid`.
+_EXCUSED_MISSES = (*_OPERATORS_DOING, IN_DOUBT, "cannot be evaluated")
 
 
 def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:

@@ -17,6 +17,7 @@ _SECRET_KEY = re.compile(
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"(://[^\s/:{]*:)([^\s/]+)(?=@)")
+_URL_START = re.compile(r"^\s*([a-zA-Z][\w+.-]*)://([^\s/?#\\]*)")
 _URL_PARAMETER = re.compile(r"([?&]([\w.-]+)=)([^\s&#'\"]+)")
 
 
@@ -31,7 +32,12 @@ def without_secrets(executor: str, settings: Any, placeholder: str) -> Any:
 
 
 def with_stored_secrets(executor: str, settings: Any, stored: Any, placeholder: str) -> Any:
-    """The settings with the stored value in each place that still reads as it was shown."""
+    """The settings with the stored value in each place that still reads as it was shown.
+
+    None is restored once the settings name a new server, or an editor could have the secrets sent to their own.
+    """
+    if _servers_in(settings) - _servers_in(stored):
+        return settings
     return _restored(settings, without_secrets(executor, stored, placeholder), stored)
 
 
@@ -54,6 +60,12 @@ def unrestored_fields(settings: Any, stored: Any, placeholder: str, path: str = 
         mark = re.escape(placeholder)
         if settings == placeholder or re.search(rf":{mark}@|[?&][\w.-]+={mark}", settings):
             yield path
+
+
+def _servers_in(value: Any) -> set[str]:
+    if isinstance(value, str):
+        return {f"{scheme}://{authority.rpartition('@')[2]}".lower() for scheme, authority in _URL_START.findall(value)}
+    return {server for _, item in _steps(value) for server in _servers_in(item)}
 
 
 def _steps(value: Any) -> list[tuple[Any, Any]]:

@@ -4,9 +4,10 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -34,6 +35,8 @@ BRISK_SLEEP = 0.02
 
 class LedgerScheduler(beat.Scheduler):
     def setup_schedule(self) -> None:
+        # Celery's own handler would build a second scheduler in order to close it.
+        _on_stop_signals(lambda: sys.exit(0))
         self.max_interval = 1  # Only tells Celery how long a silence means a stalled beat.
         self.last_tick = time.monotonic()
         """When a tick last ended, with or without the database."""
@@ -122,11 +125,15 @@ class LedgerScheduler(beat.Scheduler):
 @beat_init.connect
 def _finish_the_tick_on_shutdown(sender: Any, **_: Any) -> None:
     """Celery's own handler exits in mid-tick, which could leave a plain task's send in doubt."""
+    if isinstance(sender.scheduler, LedgerScheduler):
+        _on_stop_signals(sender.stop)
 
-    def stop_gently(number: int, _frame: object) -> None:
+
+def _on_stop_signals(stop: Callable[[], object]) -> None:
+    def handle(number: int, _frame: object) -> None:
         signal.signal(number, signal.SIG_DFL)
-        sender.stop()
+        stop()
 
-    if isinstance(sender.scheduler, LedgerScheduler) and threading.current_thread() is threading.main_thread():
+    if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, stop_gently)
+            signal.signal(number, handle)

@@ -106,7 +106,6 @@ def test_task_that_would_drop_months_stops_the_start_up(cluster):
     assert (Node.objects.exists(), history.jobs().exists()) == (False, False)
 
 
-@pytest.mark.xfail(reason="Celery's signal handler builds a second scheduler while the first is being set up")
 def test_beat_that_is_stopped_while_it_declares_exits(cluster):
     (cluster.folder / "stalling.py").write_text(
         "from steadybeat.tasks.signals import beat_started\n"

@@ -175,3 +175,11 @@ def test_untyped_settings_hide_what_looks_secret_and_get_it_back():
     assert shown["args"] == [f"redis://:{PLACEHOLDER}@host/0", f"https://host/?a=1&access_token={PLACEHOLDER}&b=2"]
     assert restored("noop", shown, harmless | secret) == harmless | secret
     assert hidden("not loaded", {"any": "value"}) == {"any": PLACEHOLDER}
+
+
+def test_hidden_secrets_do_not_follow_an_edit_to_another_server():
+    stored = {"url": "https://billing.example/close", "password": "hunter2"}
+    shown = hidden("noop", stored)
+    assert restored("noop", shown | {"url": "https://billing.example/open"}, stored)["password"] == "hunter2"
+    with pytest.raises(InvalidJobError, match="enter the secret again"):
+        restored("noop", shown | {"url": "https://billing.example@elsewhere.example/close"}, stored)

@@ -45,7 +45,6 @@ def test_slots_since_the_last_saved_run_are_recorded_and_intervals_keep_their_ph
     assert next_runs == [at("10:01:20"), at("11:00"), at("2026-06-02 00:00")]
 
 
-@pytest.mark.xfail(reason="alerts/outcomes.py must excuse mirror_planning.IN_DOUBT")
 def test_switch_raises_no_alert(clock):
     left_by_stock(**every(1), last_run_at=at("09:57"))
     clock.set("10:00")
