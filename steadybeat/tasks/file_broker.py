@@ -21,7 +21,7 @@ from steadybeat.tasks.file_broker_store import QueueFolder, Store
 
 SHORTEST_PAUSE = 0.001
 LONGEST_PAUSE = 0.02
-WORKER_TURN_SECONDS = 0.2
+DELIVERIES_A_TURN = 16
 SWEEP_SECONDS = 2
 AUTO_DELETE_SECONDS = 10
 """How long an auto-delete queue outlives its consumer, or waits for the first."""
@@ -33,7 +33,7 @@ _base: Any = base
 
 class QoS(_virtual.QoS):  # type: ignore[misc]
     def can_consume(self) -> bool:
-        """A worker takes no more than it can start: a full pool would block its loop, and with it ping and revoke."""
+        """A worker takes no more than it can start, since what it has taken dies with it."""
         if not self.prefetch_count:
             return True
         # Copying a set is atomic; iterating is not, and the pool's thread changes this one.
@@ -140,7 +140,10 @@ class Transport(_virtual.Transport):  # type: ignore[misc]
     """Its files are in STEADYBEAT_HOME, or in the transport option `folder`."""
 
     Channel = Channel
-    implements = _virtual.Transport.implements.extend(exchange_type=frozenset(["direct", "topic", "fanout"]))
+    # Without an event loop, a pool's children share one pipe, and one that dies holding its lock stops them all.
+    implements = _virtual.Transport.implements.extend(
+        asynchronous=True, exchange_type=frozenset(["direct", "topic", "fanout"])
+    )
     driver_type = driver_name = servers.EMBEDDED_BROKER_SCHEME
     default_connection_params: dict[str, Any] = {}  # Or kombu warns that the URL names no host.
     _next_sweep = 0.0
@@ -150,23 +153,36 @@ class Transport(_virtual.Transport):  # type: ignore[misc]
     def store(self) -> Store:
         return Store(Path(self.client.transport_options.get("folder") or servers.home() / "broker"))
 
+    def register_with_event_loop(self, connection: Any, loop: Any) -> None:
+        def poll() -> None:
+            try:
+                for _ in range(DELIVERIES_A_TURN):
+                    if not self._deliver_one():
+                        break
+            finally:
+                if self.channels:
+                    loop.call_later(self._pause, poll)
+
+        loop.call_later(SHORTEST_PAUSE, poll)
+
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:
-        if timeout and any(channel.qos.prefetch_count for channel in self.channels):
-            # A worker attends to its pending operations, and to a request to stop, only between two calls.
-            timeout = min(timeout, WORKER_TURN_SECONDS)
         began = time.monotonic()
-        while True:
-            self.sweep_if_due()
-            with suppress(Empty):
-                self.cycle.get(self._deliver)
-                self._pause = SHORTEST_PAUSE
-                return
+        while not self._deliver_one():
             if timeout is not None and time.monotonic() - began >= timeout:
                 raise TimeoutError
             time.sleep(self._pause)
-            self._pause = min(self._pause * 1.5, LONGEST_PAUSE)
 
     def sweep_if_due(self) -> None:
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + SWEEP_SECONDS
             self.store.sweep()
+
+    def _deliver_one(self) -> bool:
+        self.sweep_if_due()
+        self._pause = min(self._pause * 1.5, LONGEST_PAUSE)
+        try:
+            self.cycle.get(self._deliver)
+        except Empty:
+            return False
+        self._pause = SHORTEST_PAUSE
+        return True
