@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Collection, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from steadybeat.executors.outcome import Outcome, Status
@@ -35,9 +35,21 @@ def report_reserved(task_ids: Collection[uuid.UUID], now: datetime) -> None:
         reserved.filter(stage__in=waiting).update(stage=Stage.SENT, due_at=now + pace.lease())
 
 
+def time_to_stop() -> timedelta:
+    """How long a process has to end a task that it must stop, before it is killed."""
+    return pace.lease() / 2
+
+
+def is_held_by_another(task_id: uuid.UUID, worker: str, survivors: Collection[int]) -> bool:
+    """Whether a process that died had only a repeat of the task's message."""
+    running = (model.objects.filter(task_id=task_id, stage=Stage.RUNNING) for model in WORK_MODELS)
+    holders = [holder for rows in running for holder in rows.values_list("worker", "pid")]
+    return bool(holders) and all(name != worker or pid in survivors for name, pid in holders)
+
+
 def overdue_processes(worker: str, executing: Mapping[int, Collection[uuid.UUID]], now: datetime) -> set[int]:
     """The processes that go on with a task long after they were told to stop."""
-    limit = now - pace.lease() / 2
+    limit = now - time_to_stop()
     task_ids = [task_id for of_process in executing.values() for task_id in of_process]
     runs = Run.objects.filter(task_id__in=task_ids, worker=worker, stage__in=[Stage.RUNNING, Stage.DONE])
     parts = Part.objects.filter(stage=Stage.RUNNING, worker=worker, task_id__in=task_ids)

@@ -42,6 +42,8 @@ def claim_task(task_id: uuid.UUID, retries: int, arguments: Any, claimant: Claim
                 return None
             # A late message is never thrown away, but its job may have moved on to another run.
             must_wait = job.policy.overlap != "allow" and job.unfinished > (run.stage == Stage.RUNNING)
+            # Should its process die before it reports, the retry policy must not add an attempt beside Celery's.
+            run.retried |= run.stage == Stage.RUNNING
             run = opening.open_next_attempt(txn, job, run, at=txn.now, retries=retries, held=must_wait)
             txn.flush()
         if run.stage not in (Stage.HELD, Stage.BLOCKED) and claiming.take(txn, job, run, claimant):

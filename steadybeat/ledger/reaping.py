@@ -1,12 +1,12 @@
 """Ends work that nobody will finish."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import claiming, database, finishing, nodes, parts, spreading
@@ -33,10 +33,13 @@ def reap() -> bool:
     return more
 
 
-def abandon_task(task_id: uuid.UUID, worker: str, outcome: Outcome, *, before: datetime) -> None:
-    """End whatever a task had started when its worker saw its process die."""
+def abandon_task(
+    task_id: uuid.UUID, worker: str, outcome: Outcome, *, before: datetime, survivors: Collection[int]
+) -> None:
+    """End whatever a task had started when its worker saw its process die. `survivors` have the same task in hand."""
     held = {"task_id": task_id, "stage": Stage.RUNNING, "worker": worker, "started_at__lte": before}
-    _abandon(Run.objects.filter(**held), Part.objects.filter(**held), outcome)
+    spared = Q(pid__in=survivors)
+    _abandon(Run.objects.filter(~spared, **held), Part.objects.filter(~spared, **held), outcome)
 
 
 def for_each_run(runs: QuerySet[Run], action: Callable[[Transaction, Job, Run], object]) -> bool:

@@ -4,6 +4,7 @@ import os
 import time
 import uuid
 from collections import deque
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from celery import signals
 from celery.exceptions import TimeLimitExceeded, WorkerLostError
 
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import database, plain_tasks, reaping
+from steadybeat.ledger import database, leases, plain_tasks, reaping
 from steadybeat.tasks import messages, processes
 
 
@@ -25,8 +26,9 @@ class _Casualty(NamedTuple):
 class Casualties:
     """Celery's signals fire on its event loop, which must not wait for the database. So they only queue."""
 
-    def __init__(self, worker: str) -> None:
+    def __init__(self, worker: str, executing: Callable[[], Mapping[int, Collection[uuid.UUID]]]) -> None:
         self._worker = worker
+        self._executing = executing
         self._pending: deque[_Casualty] = deque()
         self._main_pid = os.getpid()
         signals.task_failure.connect(self._on_failure)
@@ -39,9 +41,10 @@ class Casualties:
             # A later attempt may carry the same task id by now.
             elapsed = timedelta(seconds=time.monotonic() - noticed)
             before = database.now() - elapsed
-            if had_started:
+            survivors = [pid for pid, task_ids in self._executing().items() if task_id in task_ids]
+            if had_started and not leases.is_held_by_another(task_id, self._worker, survivors):
                 processes.kill_subprocesses(str(task_id))
-                reaping.abandon_task(task_id, self._worker, outcome.storable(), before=before)
+                reaping.abandon_task(task_id, self._worker, outcome.storable(), before=before, survivors=survivors)
             if outcome.status is not Status.LOST:
                 plain_tasks.end_unclaimed(task_id, outcome.storable(), before=before)
             self._pending.popleft()

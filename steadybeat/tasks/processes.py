@@ -16,6 +16,14 @@ def is_responsive(pid: int) -> bool:
         return False
 
 
+def is_frozen(pid: int) -> bool:
+    """Stopped by a signal. A debugger's hold does not count."""
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    except psutil.Error:
+        return False
+
+
 def kill_subprocesses(task_id: str, *, of: int | None = None, since: float = 0) -> None:
     """Kill what carries the task's mark, and what descends from a process and started after `since`."""
     doomed: set[psutil.Process] = set()

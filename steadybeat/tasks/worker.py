@@ -24,8 +24,8 @@ class _Presence:
         self._worker = worker
         self._node = Node(role=Role.WORKER, name=worker.hostname, executors=sorted(registry.executors))
         self._upkeep = Upkeep()
-        self._casualties = Casualties(worker.hostname)
         self._heartbeat = Heartbeat(worker, self._node)
+        self._casualties = Casualties(worker.hostname, self._heartbeat.executing)
 
     def start(self) -> None:
         app, upkeep = self._worker.app, self._upkeep
@@ -35,6 +35,8 @@ class _Presence:
         if "prefork" in self._worker.pool_cls.__module__:
             database.expect_forks()
         upkeep.every(pace.heartbeat().total_seconds(), self._heartbeat.beat, lane="heartbeat")
+        upkeep.every(pace.heartbeat().total_seconds(), self._heartbeat.replace_frozen_children, lane="heartbeat")
+        upkeep.every(pace.heartbeat().total_seconds(), self._heartbeat.report_reserved)
         upkeep.every(0.1, self._casualties.record)
         upkeep.every(pace.heartbeat().total_seconds(), self._heartbeat.stand_in_for_beat)
         # A worker that starts before the database does registers with a later heartbeat.
@@ -51,6 +53,23 @@ class _Presence:
             nodes.report_stopped(self._node)
 
 
+def _outlive_lost_connections(consumer: Any) -> None:
+    """Celery closes a broken connection twice. On Redis, with messages in hand, the second time can end the worker."""
+    recover = consumer.on_connection_error_after_connected
+
+    def recover_safely(error: Exception) -> None:
+        close = consumer.connection.close
+
+        def close_what_is_left() -> None:
+            with suppress(AttributeError):
+                close()
+
+        consumer.connection.close = close_what_is_left
+        recover(error)
+
+    consumer.on_connection_error_after_connected = recover_safely
+
+
 _presences: dict[Any, _Presence] = {}
 
 
@@ -63,6 +82,7 @@ def _load(sender: Any, **_: Any) -> None:
 @celery_signals.celeryd_after_setup.connect
 def _start(instance: Any, **_: Any) -> None:
     with start_up_or_exit(instance.app):
+        _outlive_lost_connections(instance.consumer)
         _presences[instance] = _Presence(instance)
         _presences[instance].start()
 

@@ -81,3 +81,12 @@ def test_a_retry_that_must_wait_for_a_lock_keeps_its_own_arguments(clock):
     engine.claim(operations.run_now("holder", actor="test"))
     assert deliver(run, retries=1, arguments="[[2], {}]") is None
     assert (runs()[1].stage, runs()[1].arguments) == ("blocked", "[[2], {}]")
+
+
+def test_an_attempt_that_dies_after_sending_its_retry_is_not_retried_a_second_time(clock):
+    run = being_sent(retry={"attempts": 3, "delay": 0})
+    deliver(run)
+    engine.report(deliver(run, retries=1))
+    watch(clock, 35, depth=0)
+    assert statuses() == ["lost", "succeeded"]
+    assert job().failure_streak == 0

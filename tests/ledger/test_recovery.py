@@ -2,6 +2,7 @@
 
 import pytest
 
+from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import claiming, history, leases, operations, reaping, resending
 from steadybeat.ledger.models import Lock
 from tests.support import engine
@@ -110,3 +111,16 @@ def test_a_worker_that_lacks_the_executor_leaves_the_run_for_five_minutes(clock)
     claiming.claim_run(tick()[0].id, old_worker)
     assert statuses() == ["failed"]
     assert 'has no executor "noop"' in runs()[0].reason
+
+
+def test_a_process_that_dies_with_a_repeat_of_the_message_costs_the_run_nothing(clock):
+    run = engine.claim(sent_run()).run
+    died = Outcome(Status.LOST, reason="its process died")
+    assert leases.is_held_by_another(run.id, "worker", survivors=[run.pid])
+    assert leases.is_held_by_another(run.id, "other worker", survivors=[])
+    reaping.abandon_task(run.id, "worker", died, before=clock.now, survivors=[run.pid])
+    assert statuses() == ["running"]
+
+    assert not leases.is_held_by_another(run.id, "worker", survivors=[run.pid + 1])
+    reaping.abandon_task(run.id, "worker", died, before=clock.now, survivors=[run.pid + 1])
+    assert statuses() == ["lost"]
