@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: up test lint format requirements
+.PHONY: up test chaos lint format requirements
 
 up: $(VENV)/base.installed
 	exec $(BIN)/steadybeat up examples/jobs.py examples/jobs.yaml $(ARGS)
@@ -12,6 +12,12 @@ up: $(VENV)/base.installed
 # The tests mostly wait for processes, so four at once pay even on two cores.
 test: $(VENV)/dev.installed
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+
+# Real processes under faults, checked against the promises; as in: make chaos SEED=7 FAULTS=500
+SEED ?= 1
+FAULTS ?= 200
+chaos: $(VENV)/dev.installed
+	CI=true CHAOS_SEED=$(SEED) CHAOS_FAULTS=$(FAULTS) $(BIN)/pytest -q -s --tb=short tests/chaos/test_faults.py $(ARGS)
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

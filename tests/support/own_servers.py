@@ -12,6 +12,7 @@ import psutil
 import psycopg
 import redis
 
+from steadybeat.cli.supervisor_guard import is_alive
 from tests.support import servers
 from tests.support.waiting import wait_for
 
@@ -34,13 +35,21 @@ class OwnServer:
     def signal_all(self, number):
         if self.process and self.process.poll() is None:
             main = psutil.Process(self.process.pid)
-            for process in [main, *main.children(recursive=True)]:
+            main.suspend()  # Or it might fork a child that the signal misses.
+            family = [*main.children(recursive=True), main]
+            for process in family:
                 with suppress(psutil.Error):
                     process.send_signal(number)
+            if number != signal.SIGSTOP:
+                main.resume()
+            return family
+        return []
 
     def kill(self):
-        self.signal_all(signal.SIGKILL)
+        family = self.signal_all(signal.SIGKILL)
         self.process.wait()
+        # PostgreSQL does not start while a child of its former self is left.
+        wait_for(lambda: not any(map(is_alive, family)))
 
     def _launch(self, command, answers, **options):
         with (self.folder / "log").open("a") as log:
@@ -52,19 +61,23 @@ class OwnServer:
 
 
 class OwnRedis(OwnServer):
-    """Keeps nothing on disk, so it restarts empty."""
+    """Restarts empty, unless it was told to SAVE."""
 
     @property
     def url(self):
         return f"redis://127.0.0.1:{self.port}/0"
 
     def client(self):
-        return redis.Redis(port=self.port)
+        return redis.Redis("127.0.0.1", port=self.port)
 
     def start(self):
         program = shutil.which("redis-server") or servers.missing("redis-server")
         command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        self._launch(command, lambda: servers.is_listening(self.port))
+        self._launch(command, self._answers)
+
+    def _answers(self):
+        with suppress(redis.ConnectionError):
+            return servers.is_listening(self.port) and self.client().ping()
 
 
 class OwnPostgres(OwnServer):
@@ -87,6 +100,13 @@ class OwnPostgres(OwnServer):
     def start(self):
         options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
         self._launch([self._program, "-D", "data", *options], self._answers, **self._user)
+
+    def __exit__(self, *_):
+        # Unlike SIGKILL, this leaves no shared memory behind.
+        self.signal_all(signal.SIGCONT)
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+        super().__exit__()
 
     def stop(self):
         self.process.send_signal(signal.SIGINT)

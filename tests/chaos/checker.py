@@ -1,0 +1,246 @@
+"""Holds witness and ledger against the promises. It uses none of the product's code."""
+
+import math
+import re
+from collections import Counter
+from datetime import UTC, datetime
+from itertools import pairwise
+
+from tests.chaos.evidence import SLACK_SECONDS, Violation, grouped
+
+SLOT = "1: every slot is accounted for"
+ONCE = "2: an attempt starts at most once"
+ENDS = "3: nothing stays in progress"
+OVERLAP = "4: no overlap"
+EARLY = "4: never early"
+STALL = "4: never stalls"
+ALERT = "5: a due alert is delivered"
+CHANGE = "6: changes count from now"
+TRUTH = "the ledger tells the truth"
+COUNTS = "the daily counts are right"
+MISHAP = "processes and operators carry on"
+
+PRECISION = 0.001
+
+
+def violations(evidence):
+    checks = (slots, skips, attempts, agreement, endings, losses, overlaps, cycles, alerts, deliveries, counts)
+    found = [Violation(*violation) for check in checks for violation in check(evidence)]
+    return found + [Violation(MISHAP, mishap) for mishap in evidence.mishaps]
+
+
+def slots(evidence):
+    for job in evidence.jobs:
+        records = [run for run in evidence.runs_of[job.name] if run.attempt == 1]
+        if job.delay is not None:
+            for run in records:
+                if not any(spell.start - PRECISION <= run.slot <= spell.end for spell in job.spells):
+                    yield CHANGE, f"{run} is for a time when the job was paused"
+            continue
+        due = [slot for spell in job.spells for slot in _slots_of(spell)]
+        accounts = Counter()
+        for run in records:
+            covered = [slot for slot in due if run.slot - PRECISION < slot < (run.last_slot or run.slot) + PRECISION]
+            accounts.update(covered)
+            if not covered or abs(covered[0] - run.slot) > PRECISION:
+                yield CHANGE, f"{run} is for a time that the schedule then in force did not have"
+            elif len(covered) != run.slot_count:
+                yield SLOT, f"{run} counts {run.slot_count} slots and covers {len(covered)}"
+        for slot in due:
+            if accounts[slot] != 1:
+                yield SLOT, f"{job.name} has {accounts[slot]} records of the slot {slot:.3f}"
+
+
+def _slots_of(spell):
+    first, last = (math.floor((edge - spell.origin) / spell.period) for edge in (spell.start, spell.end))
+    return [spell.origin + number * spell.period for number in range(first + 1, last + 1)]
+
+
+def skips(evidence):
+    """A slot that did not run has a reason, and the reason is true."""
+    for run in evidence.runs:
+        if run.is_unrun and not run.reason:
+            yield SLOT, f"{run} gives no reason"
+        elif run.status == "skipped":
+            # Each time is read as its transaction begins, which may then wait for the other's lock.
+            margin = SLACK_SECONDS if evidence.faults_during(run.created - SLACK_SECONDS, run.created) else 1
+            others = (other for other in evidence.runs_of[run.job] if not other.is_unrun)
+            if not any(other.created - margin <= run.created <= _freed(evidence, other) + margin for other in others):
+                yield SLOT, f"{run} was skipped while its job was free"
+        elif run.status == "missed" and evidence.calm(run.slot, run.created) > evidence.allowance:
+            yield SLOT, f"{run} was missed for no fault"
+
+
+def _freed(evidence, run):
+    """By when the end of a run was surely committed."""
+    finished = run.finished or math.inf
+    return max([finished, *(fault.end for fault in evidence.faults_during(finished, finished + 1) if fault.hinders)])
+
+
+def attempts(evidence):
+    starts = Counter((body.run, body.step, body.attempt) for body in evidence.bodies)
+    for (run_id, step, attempt), count in starts.items():
+        if count > 1:
+            yield ONCE, f"{evidence.run_by_id.get(run_id)}: attempt {attempt} of its {step} started {count} times"
+    jobs = {job.name: job for job in evidence.jobs}
+    for of_slot in grouped(evidence.runs, lambda run: (run.job, run.slot)).values():
+        of_slot.sort(key=lambda run: run.attempt)
+        last = of_slot[-1]
+        if [run.attempt for run in of_slot] != list(range(1, len(of_slot) + 1)):
+            yield ONCE, f"the attempts up to {last} are not numbered in a row"
+        for run in of_slot[:-1]:
+            if run.status not in ("failed", "lost"):
+                yield ONCE, f"{run} was followed by another attempt"
+        if last.status in ("failed", "lost") and (last.retried or last.attempt < jobs[last.job].attempts):
+            yield SLOT, f"{last} was never retried"
+
+
+def agreement(evidence):
+    for body in evidence.bodies:
+        run = evidence.run_by_id.get(body.run)
+        if not run or run.started is None or run.is_unrun:
+            yield TRUTH, f"a body of {body.job} ran at {body.start:.3f}, unknown to the ledger: {run}"
+        elif body.start < run.slot - PRECISION:
+            yield EARLY, f"{run} started {run.slot - body.start:.3f} s before its slot"
+        elif not run.started - PRECISION <= body.start:
+            yield TRUTH, f"{run} began {run.started - body.start:.3f} s before its recorded start"
+        elif not _was_lost(run, body) and body.last_sign > (run.finished or math.inf) + PRECISION:
+            yield TRUTH, f"{run} went on for {body.last_sign - run.finished:.3f} s after its recorded end"
+    for run in evidence.runs:
+        seen = {(body.step, body.ending) for body in evidence.bodies_of[run.id]}
+        steps = {step for step, _ in seen}
+        if run.status == "succeeded" and not (steps and all((step, "succeeded") in seen for step in steps)):
+            yield TRUTH, f"{run}, but the witness saw {sorted(seen)}"
+        elif run.status == "failed" and not (run.lost_parts or any(ending == "failed" for _, ending in seen)):
+            yield TRUTH, f"{run} ({run.reason}), but the witness saw {sorted(seen)}"
+        elif run.status in ("cancelled", "sent"):
+            yield TRUTH, f"{run} ({run.reason}), which nobody asked for"
+
+
+def _was_lost(run, body):
+    return run.status == "lost" or body.step in run.lost_parts
+
+
+def endings(evidence):
+    for run in evidence.runs:
+        end = run.finished or evidence.end
+        signs = [body.last_sign for body in evidence.bodies_of[run.id] if body.last_sign <= end]
+        silence = evidence.calm(max([run.started, *signs]), end) if run.started else 0
+        if run.finished is None:
+            yield ENDS, f"{run} never ended"
+        elif silence > evidence.allowance:
+            yield ENDS, f"{run} stayed in progress for {silence:.1f} s of calm after its last sign of life"
+    for job in evidence.jobs:
+        if job.occupied and all(run.finished for run in evidence.runs_of[job.name]):
+            yield ENDS, f"{job.name} counts as occupied, though all its runs have ended"
+    for name in evidence.held_locks:
+        yield ENDS, f'the lock "{name}" is still held'
+
+
+def losses(evidence):
+    """A run is not given up while its worker is well."""
+    for run in evidence.runs:
+        if run.status == "lost" and run.started:
+            # The server may carry out a claim a moment after its sender has been struck.
+            struck = any(run.pid in fault.pids for fault in evidence.faults_during(run.started - 1, run.finished))
+            if not (struck or any(fault.cuts_off for fault in evidence.faults_during(run.started, run.finished))):
+                yield TRUTH, f"{run} ({run.reason}), though nothing had happened to its process {run.pid}"
+
+
+def overlaps(evidence):
+    groups = {f"the job {job.name}": {job.name} for job in evidence.jobs if not job.may_overlap}
+    for job in evidence.jobs:
+        for lock in job.locks:
+            groups.setdefault(f"the lock {lock}", set()).add(job.name)
+    for label, names in groups.items():
+        going = []
+        for body in sorted((body for body in evidence.bodies if body.job in names), key=lambda body: body.start):
+            going = [earlier for earlier in going if earlier.last_sign > body.start]
+            for earlier in going:
+                are_siblings = earlier.run == body.run and earlier.step != body.step
+                if not (are_siblings or _may_go_on(evidence, earlier) or _may_go_on(evidence, body)):
+                    first, second = (evidence.run_by_id.get(each.run) for each in (earlier, body))
+                    yield OVERLAP, f"under {label}, {second} started at {body.start:.3f} during {first}"
+            going.append(body)
+    for body in evidence.bodies:
+        run = evidence.run_by_id.get(body.run)
+        if run and run.status == "lost" and evidence.calm(run.finished, body.last_sign) > SLACK_SECONDS:
+            yield OVERLAP, f"the body of {run} was not stopped when its worker reached the database again"
+
+
+def _may_go_on(evidence, body):
+    """The stated limit: the body of a lost run, in a worker that was frozen or cut off."""
+    run = evidence.run_by_id.get(body.run)
+    if not (run and run.started and _was_lost(run, body)):
+        return False
+    faults = evidence.faults_during(run.started, body.last_sign)
+    return any(fault.cuts_off or body.pid in fault.pids for fault in faults)
+
+
+def cycles(evidence):
+    for job in evidence.jobs:
+        runs = [run for run in evidence.runs_of[job.name] if not run.is_unrun]
+        for run in runs if job.delay is not None else ():
+            if run.attempt == 1 and (bodies := evidence.bodies_of[run.id]):
+                ends = [other.finished for other in runs if other.slot < run.slot and other.created < run.created]
+                rest = bodies[0].start - max(filter(None, ends), default=-math.inf)
+                if rest < job.delay - PRECISION:
+                    yield EARLY, f"{run} started {rest:.3f} s after the previous cycle, not {job.delay} s"
+        # Any job with a schedule must keep moving: a loss or an end counts as a move, and a skipped slot does not.
+        moves = sorted(moment for run in runs for moment in (run.started, run.finished) if moment)
+        moves = sorted([*moves, *(body.last_sign for run in runs for body in evidence.bodies_of[run.id])])
+        for spell in job.spells:
+            end = min(spell.end, evidence.end)
+            within = [spell.start, *(moment for moment in moves if spell.start < moment < end), end]
+            for before, after in pairwise(within):
+                # A lost message is first missed, and then sent again; its job may also wait for a lost run's lock.
+                limit = 2 * evidence.allowance + (job.delay or spell.period)
+                if after - before > limit and (calm := evidence.calm(before, after)) > limit:
+                    yield STALL, f"{job.name} stood still for {calm:.1f} s of calm after {before:.3f}"
+
+
+def alerts(evidence):
+    def is_told(subject, start, end, rules):
+        return any(
+            incident.subject == subject and incident.opened <= end and incident.closed >= start
+            for incident in evidence.incidents
+            if rules & set(incident.alerts)
+        )
+
+    for run in evidence.runs:
+        is_failure = run.status in ("failed", "lost") and not run.retried
+        is_miss = run.status == "missed" and not run.reason.endswith("the job was paused")
+        if is_failure or is_miss:
+            rules = {"failed", "failing"} if is_failure else {"overdue"}
+            if not is_told(run.job, run.finished, _freed(evidence, run) + SLACK_SECONDS, rules):
+                yield ALERT, f"{run} raised no alert"
+    subjects = {"no-beat": "beat", "no-worker": "workers", "broker-down": "broker"}
+    for fault in evidence.faults:
+        if fault.calls_for and not is_told(subjects[fault.calls_for], fault.start, fault.end, {fault.calls_for}):
+            yield ALERT, f'"{fault.kind}" stopped every job at {fault.start:.3f} and raised no alert'
+
+
+def deliveries(evidence):
+    text = "\n".join(evidence.messages)
+    heard = Counter(re.findall(r"^\[([\w-]+)\] ([\w-]+)(?::|$)", text, re.MULTILINE))
+    due = Counter((rule, incident.subject) for incident in evidence.incidents for rule in incident.alerts)
+    unnamed = sum(map(int, re.findall(r"^\.\.\. and (\d+) more", text, re.MULTILINE)))
+    if (unheard := due - heard).total() > unnamed:
+        yield ALERT, f"the channel never heard of {dict(unheard)}, and digests left only {unnamed} unnamed"
+
+
+def counts(evidence):
+    for job in evidence.jobs:
+        days = {}
+        for run in evidence.runs_of[job.name]:
+            if not run.is_unrun:
+                days.setdefault(_day(run.created), [0, 0, 0])[0] += 1
+            if run.status in ("succeeded", "failed", "lost"):
+                days.setdefault(_day(run.finished), [0, 0, 0])[1 if run.status == "succeeded" else 2] += 1
+        totals = tuple(sum(day[column] for day in days.values()) for column in range(3))
+        if (job.tallies, job.totals) != (days, totals):
+            yield COUNTS, f"{job.name} counts {job.tallies}, in all {job.totals}, and its runs make {days}"
+
+
+def _day(moment):
+    return datetime.fromtimestamp(moment, UTC).date().isoformat()

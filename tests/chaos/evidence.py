@@ -1,0 +1,153 @@
+"""What the checker is given: the witness's bodies, the ledger's rows and the faults. Times are Unix seconds."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+SLACK_SECONDS = 6
+"""For a busy machine, and the five seconds for which a frozen process may keep a row locked."""
+
+
+class Violation(NamedTuple):
+    rule: str
+    detail: str
+
+
+@dataclass
+class Body:
+    """One execution, as its witness saw it."""
+
+    job: str
+    run: str
+    start: float
+    last_sign: float
+    ending: str = ""
+    """Succeeded or failed; empty if it was killed or stopped."""
+    step: str = "body"
+    attempt: int = 1
+    pid: int = 0
+
+
+@dataclass
+class Run:
+    id: str
+    job: str
+    status: str
+    slot: float
+    created: float
+    started: float | None = None
+    finished: float | None = None
+    attempt: int = 1
+    reason: str = ""
+    retried: bool = False
+    slot_count: int = 1
+    last_slot: float | None = None
+    pid: int | None = None
+    lost_parts: frozenset = frozenset()
+    """The steps, among its parts, that were given up for lost at least once."""
+
+    def __str__(self):
+        return f"{self.job} run {self.id} (slot {self.slot:.3f}, attempt {self.attempt}, {self.status})"
+
+    @property
+    def is_unrun(self):
+        return self.status in ("skipped", "missed")
+
+
+class Spell(NamedTuple):
+    """A time in which a job was active under one schedule. A second-delay job has no period."""
+
+    start: float
+    end: float
+    period: float = 0
+    origin: float = 0
+
+
+@dataclass
+class Job:
+    name: str
+    spells: list[Spell]
+    delay: float | None = None
+    may_overlap: bool = False
+    locks: tuple = ()
+    attempts: int = 1
+    tallies: dict = field(default_factory=dict)
+    totals: tuple = (0, 0, 0)
+    occupied: int = 0
+
+
+@dataclass
+class Fault:
+    kind: str
+    target: str
+    start: float
+    end: float = math.inf
+    pids: frozenset = frozenset()
+    """The processes that it killed or froze."""
+    hinders: bool = True
+    """Whether work may be late because of it."""
+    cuts_off: bool = False
+    """Whether it keeps processes from the database."""
+    calls_for: str = ""
+    """The platform alert that it must raise."""
+
+
+class Incident(NamedTuple):
+    subject: str
+    opened: float
+    closed: float
+    alerts: tuple
+    """The rule of each alert."""
+
+
+@dataclass
+class Evidence:
+    lease: float
+    end: float
+    jobs: list[Job] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    bodies: list[Body] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)
+    messages: list[str] = field(default_factory=list)
+    """The title and text of each message that the alert channel accepted."""
+    held_locks: list[str] = field(default_factory=list)
+    mishaps: list[str] = field(default_factory=list)
+    """What went wrong in plain sight, such as a process that exited by itself."""
+
+    @property
+    def allowance(self):
+        """The promised 30 s are one and a half leases."""
+        return 1.5 * self.lease + SLACK_SECONDS
+
+    @cached_property
+    def run_by_id(self):
+        return {run.id: run for run in self.runs}
+
+    @cached_property
+    def runs_of(self):
+        return grouped(sorted(self.runs, key=lambda run: (run.slot, run.attempt)), lambda run: run.job)
+
+    @cached_property
+    def bodies_of(self):
+        return grouped(sorted(self.bodies, key=lambda body: body.start), lambda body: body.run)
+
+    def faults_during(self, start, end):
+        return [fault for fault in self.faults if fault.start <= end and fault.end >= start]
+
+    def calm(self, start, end):
+        """The longest stretch between two times in which no fault excused a delay."""
+        longest = 0
+        for fault in sorted(self.faults_during(start, end), key=lambda fault: fault.start):
+            if fault.hinders:
+                longest, start = max(longest, fault.start - start), max(start, fault.end)
+        return max(longest, end - start)
+
+
+def grouped(items, key):
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

@@ -1,0 +1,278 @@
+"""The faults. Each takes the rig, its own dice and how long to last, and returns once it has undone itself."""
+
+import ast
+import os
+import re
+import signal
+import socket
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+
+import psutil
+import psycopg
+from django import db
+
+from steadybeat.alerts.models import Incident
+from steadybeat.ledger import operations
+from steadybeat.ledger.models import Change
+from tests.chaos.patience import came_true
+from tests.support.waiting import wait_for
+
+SCHEDULES = ("* * * * * ?", "*/2 * * * * ?", "*/3 * * * * ?", "every 1s", "every 1.5s")
+_QUOTED = re.compile(rb'"(?:[^"\\]|\\.)*"')
+
+
+def _send(number, pids):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def _strike(rig, dice, number, pids):
+    """Signal processes; half the time, just as the database has answered one of them."""
+    if dice.random() < 0.5 and not rig.is_embedded:
+        wire, draft = rig.folder / f"trip-{dice.choice(pids)}", rig.folder / f"draft-{time.monotonic_ns()}"
+        draft.write_text(str(int(number)))
+        draft.rename(wire)
+        came_true(lambda: not wire.exists(), 1.5, interval=0.005)
+        wire.unlink(missing_ok=True)
+        time.sleep(0.05)  # A process that has just taken the wire is about to signal itself.
+    _send(number, pids)
+
+
+def _thaw(pids):
+    _send(signal.SIGCONT, pids)
+
+
+def kill(role, rig, dice, seconds, *, kind, main_only=False):
+    post = dice.choice(getattr(rig, role))
+    with rig.fault(kind, post) as fault:
+        fault.pids = family = rig.family(post)
+        _strike(rig, dice, signal.SIGKILL, family[:1] if main_only else family)
+        time.sleep(min(seconds, 1))
+        fault.pids = {*family, *_group(family[0])}
+        rig.kill(post)
+        rig.launch(post)
+
+
+def _group(leader):
+    """With the children that were forked at the last moment."""
+    for pid in psutil.pids():
+        with suppress(ProcessLookupError):
+            if os.getpgid(pid) == leader:
+                yield pid
+
+
+def freeze(role, rig, dice, seconds, *, kind, main_only=False):
+    post = dice.choice(getattr(rig, role))
+    with rig.fault(kind, post) as fault:
+        family = rig.family(post)
+        _strike(rig, dice, signal.SIGSTOP, family[:1] if main_only else family)
+        fault.pids = {*family, *rig.family(post)}
+        time.sleep(seconds)
+        _thaw(family)
+
+
+def _pick_child(rig, dice):
+    """Of a worker that is up, since Celery refuses to start with a pool that is not whole."""
+    post, rank = dice.choice(rig.workers), dice.random()
+    children = wait_for(lambda: rig.is_up(post) and rig.family(post)[1:], 300)
+    return post, children[int(rank * len(children))]
+
+
+def kill_child(rig, dice, seconds, *, kind):
+    post, child = _pick_child(rig, dice)
+    with rig.fault(kind, f"child {child} of {post}", pids={child}):
+        _strike(rig, dice, signal.SIGKILL, [child])
+
+
+def freeze_child(rig, dice, seconds, *, kind, for_good=False):
+    post, child = _pick_child(rig, dice)
+    with rig.fault(kind, f"child {child} of {post}", pids={child}):
+        _strike(rig, dice, signal.SIGSTOP, [child])
+        if not for_good:
+            time.sleep(seconds)
+            _thaw([child])
+
+
+def skew_clock(role, rig, dice, seconds, *, kind):
+    """The process keeps its wrong clock until another fault replaces it."""
+    post = dice.choice(getattr(rig, role))
+    with rig.fault(kind, post) as fault:
+        fault.pids = rig.stop(post)
+        rig.launch(post, skew=dice.choice((-60, 60)))
+
+
+def roll(rig, dice, seconds, *, kind):
+    with rig.fault(kind, "every process", pids=set()) as fault:
+        for post in dice.sample(sorted(rig.processes), len(rig.processes)):
+            with rig.turns[post]:
+                rig.notice_exit(post)
+                fault.pids.update(rig.stop(post))
+                rig.launch(post)
+
+
+def restart_broker(rig, dice, seconds, *, kind):
+    """From a snapshot that is a moment old, so that it both loses and repeats messages."""
+    with rig.fault(kind, "broker"):
+        rig.redis.client().save()
+        time.sleep(0.3)
+        rig.redis.kill()
+        time.sleep(seconds)
+        rig.redis.start()
+
+
+def empty_broker(rig, dice, seconds, *, kind):
+    with rig.fault(kind, "broker"):
+        ends = time.monotonic() + min(seconds, 2)
+        while time.monotonic() < ends:
+            rig.redis.client().flushall()
+            time.sleep(0.05)
+
+
+def repeat_messages(rig, dice, seconds, *, kind):
+    """Each message comes again at once, and a third time when its run is long over."""
+    with rig.fault(kind, "broker", hinders=False), socket.create_connection(("127.0.0.1", rig.redis.port)) as tap:
+        client, seen, unread = rig.redis.client(), [], b""
+        tap.sendall(b"MONITOR\r\n")
+        tap.settimeout(0.1)
+        ends = time.monotonic() + max(seconds, 2)
+        while time.monotonic() < ends:
+            with suppress(TimeoutError):
+                *lines, unread = (unread + tap.recv(1 << 16)).split(b"\r\n")
+                for line in lines:
+                    if f'"lpush" "{rig.cluster.queue}"'.encode() in line.lower():
+                        messages = [ast.literal_eval(f"b{word.decode()}") for word in _QUOTED.findall(line)[2:]]
+                        client.rpush(rig.cluster.queue, *messages)
+                        seen += messages
+        for message in seen:
+            client.rpush(rig.cluster.queue, message)
+
+
+def freeze_server(target, rig, dice, seconds, *, kind):
+    server = rig.postgres if target == "database" else rig.redis
+    with rig.fault(kind, target, cuts_off=target == "database"):
+        server.signal_all(signal.SIGSTOP)
+        time.sleep(seconds)
+        server.signal_all(signal.SIGCONT)
+
+
+def restart_database(rig, dice, seconds, *, kind, crash=False):
+    with rig.fault(kind, "database", cuts_off=True):
+        rig.postgres.kill() if crash else rig.postgres.stop()
+        time.sleep(seconds)
+        rig.postgres.start()
+
+
+def drop_connections(rig, dice, seconds, *, kind):
+    others = "backend_type = 'client backend' AND pid <> pg_backend_pid()"
+    with rig.fault(kind, "database", cuts_off=True), psycopg.connect(rig.postgres.url, autocommit=True) as admin:
+        for _ in range(3):
+            admin.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+            time.sleep(min(seconds, 2) / 3)
+
+
+def lose_answers(rig, dice, seconds, *, kind):
+    with rig.fault(kind, "database", cuts_off=True):
+        (flag := rig.folder / "lose-answers").touch()
+        time.sleep(min(seconds + 1, 4))
+        flag.unlink()
+
+
+def refuse_alerts(rig, dice, seconds, *, kind):
+    with rig.fault(kind, "channel", hinders=False):
+        rig.channel.status = 503
+        time.sleep(seconds)
+        rig.channel.status = 200
+
+
+def take_away(role, rule, rig, dice, seconds, *, kind):
+    """Stop every job, until the platform says so."""
+    posts = getattr(rig, role, [])
+    with rig.fault(kind, role, calls_for=rule) as fault, ExitStack() as turns:
+        for post in posts:
+            turns.enter_context(rig.turns[post])
+        fault.pids = {pid for post in posts for pid in rig.family(post)}
+        for post in posts:
+            rig.kill(post)
+        if not posts:
+            rig.redis.kill()
+        came_true(lambda: _is_raised(rule), 60, interval=0.25)
+        rig.launch(*posts) if posts else rig.redis.start()
+
+
+def _is_raised(rule):
+    try:
+        return any(rule in incident.rules for incident in Incident.objects.filter(job=None, closed_at=None))
+    except db.Error:
+        db.connection.close()
+
+
+def _operate(rig, kind, name, action, act):
+    """An operator tries until told that it worked, and then the audit trail must have it."""
+
+    def tried():
+        try:
+            before = Change.objects.filter(job_name=name, action=action).count() if not marks else marks[0]
+            marks[:] = [before]
+            act()
+            return Change.objects.filter(job_name=name, action=action).count() - before, None
+        except db.Error:
+            db.connection.close()
+
+    marks = []
+    recorded, _ = wait_for(tried, 120, interval=0.25)
+    rig.edits.append(kind)
+    if recorded != 1:
+        rig.mishaps.append(f"one {kind} of {name} left {recorded} records in the audit trail")
+
+
+def pause(rig, dice, seconds):
+    name = dice.choice(["paused", "paused", "delay", "edited", "plain-delay"])
+    with rig.turns[f"pause {name}"]:
+        _operate(rig, "pause", name, "paused", lambda: operations.pause(name, actor="test"))
+        time.sleep(seconds)
+        _operate(rig, "resume", name, "resumed", lambda: operations.resume(name, actor="test"))
+
+
+def edit(rig, dice, seconds):
+    """A new schedule for one job, or a new description, which must move nothing, for any."""
+    name = "edited" if dice.random() < 0.6 else dice.choice(sorted(rig.jobs))
+    changes = {"description": str(dice.random())} | ({"schedule": dice.choice(SCHEDULES)} if name == "edited" else {})
+    with rig.turns[f"edit {name}"]:
+        _operate(rig, "edit", name, "updated", lambda: rig.define(name, **rig.jobs[name] | changes))
+
+
+KILLS = {
+    "beat killed": partial(kill, "beats"),
+    "worker killed": partial(kill, "workers"),
+    "worker's main process killed": partial(kill, "workers", main_only=True),
+    "pool child killed": kill_child,
+}
+COMMON = KILLS | {
+    "beat frozen": partial(freeze, "beats"),
+    "worker frozen": partial(freeze, "workers"),
+    "worker's main process frozen": partial(freeze, "workers", main_only=True),
+    "pool child frozen": freeze_child,
+    "pool child frozen for good": partial(freeze_child, for_good=True),
+    "broker restarted": restart_broker,
+    "broker emptied": empty_broker,
+    "broker frozen": partial(freeze_server, "broker"),
+    "broker repeats messages": repeat_messages,
+    "database restarted": restart_database,
+    "database crashed": partial(restart_database, crash=True),
+    "database frozen": partial(freeze_server, "database"),
+    "database drops connections": drop_connections,
+    "database's answers lost": lose_answers,
+    "alert channel down": refuse_alerts,
+}
+SLOW = {
+    "beat's clock a minute off": partial(skew_clock, "beats"),
+    "worker's clock a minute off": partial(skew_clock, "workers"),
+    "rolling restart": roll,
+    "no beat left": partial(take_away, "beats", "no-beat"),
+    "no worker left": partial(take_away, "workers", "no-worker"),
+    "no broker left": partial(take_away, "broker", "broker-down"),
+}
+ALL = COMMON | SLOW

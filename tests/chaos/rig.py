@@ -1,0 +1,159 @@
+"""The platform under test: its servers, its processes, and a record of what was done to them."""
+
+import re
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+from django.db import connections
+
+from steadybeat.executors.loading import register_executors
+from steadybeat.ledger.models import Origin
+from tests.chaos import gathering, workload
+from tests.chaos.evidence import Evidence, Fault
+from tests.support import databases, engine, servers
+from tests.support.cluster import LEASE_SECONDS, Cluster
+from tests.support.own_servers import OwnPostgres, OwnRedis
+from tests.support.receivers import HttpReceiver
+from tests.support.waiting import wait_for
+
+START_SECONDS = 120
+STOP_SECONDS = 30
+"""As long as an orchestrator waits before it kills."""
+
+
+class Rig(ExitStack):
+    """Each process has a post, such as "worker 1", which its replacement takes over."""
+
+    def __init__(self, folder, *, embedded=False, size=2, lease=LEASE_SECONDS, jobs=None, sabotage=None, home=None):
+        super().__init__()
+        self.folder, self.lease, self.is_embedded = folder, lease, embedded
+        self.home = home or folder / "home"
+        self.jobs = jobs or workload.JOBS
+        self.beats, self.workers = ([f"{role} {n + 1}" for n in range(size)] for role in ("beat", "worker"))
+        self.processes, self.faults, self.mishaps, self.edits = {}, [], [], []
+        self.turns = defaultdict(threading.RLock)
+        """By target, which suffers one fault at a time."""
+        self._modules = [f"tests.chaos.{name}" for name in ("workload", "tripwires", sabotage) if name]
+        self._ready = set()
+        self._spawning = threading.Lock()
+
+    def start(self):
+        self.channel = self.enter_context(HttpReceiver())
+        self.home.mkdir(exist_ok=True)
+        if not self.is_embedded:
+            self.postgres, self.redis = self.enter_context(OwnPostgres()), self.enter_context(OwnRedis())
+        url = f"sqlite:///{self.home}/ledger.sqlite3" if self.is_embedded else self.postgres.url
+        self.cluster = Cluster(self.folder, "" if self.is_embedded else url)
+        self.callback(connections.close_all)
+        self.callback(self.cluster.close)
+        self.cluster.env |= {
+            "STEADYBEAT_HOME": str(self.home),
+            "STEADYBEAT_BROKER_URL": "" if self.is_embedded else self.redis.url,
+            "STEADYBEAT_MODULES": ",".join(self._modules),
+            "STEADYBEAT_LEASE_SECONDS": str(self.lease),
+            "STEADYBEAT_ALERT_URLS": self.channel.url,
+            "STEADYBEAT_ALERT_GATHER_SECONDS": "0",
+            "STEADYBEAT_ALERT_DIGEST_SECONDS": "0",
+            "STEADYBEAT_ALERT_PLATFORM_SECONDS": "2",
+            "STEADYBEAT_ALERT_RECOVER_AFTER": "1s",
+        }
+        databases.migrate(url)
+        gathering.keep_pruned_rows()
+        register_executors([workload])
+        self.launch(*self.beats, *self.workers)
+        for name, definition in self.jobs.items():
+            self.define(name, **definition)
+        return self
+
+    @property
+    def allowance(self):
+        return Evidence(self.lease, end=0).allowance
+
+    def define(self, name, **definition):
+        engine.define(name, origin=Origin.FILE, **definition)
+
+    def launch(self, *posts, skew=0):
+        """Start processes, and wait until they are ready."""
+        env = {"LD_PRELOAD": str(self._skewed_clock), "TEST_CLOCK_SKEW": str(skew)} if skew else {}
+        for post in posts:
+            self._spawn(post, env)
+        for post in posts:
+            wait_for(lambda post=post: self._is_ready(post, env), START_SECONDS)
+            self._ready.add(self.processes[post])
+
+    def family(self, post):
+        """The ids of a post's process and, after it, of its pool's children."""
+        main = self.processes[post].pid
+        with suppress(psutil.Error):
+            return [main, *sorted(child.pid for child in psutil.Process(main).children())]
+        return [main]
+
+    def is_up(self, post):
+        return self.processes[post] in self._ready
+
+    def kill(self, post):
+        self.cluster.kill(self.processes[post])
+
+    def stop(self, post):
+        """Returns the processes that had to be killed in the end."""
+        process = self.processes[post]
+        process.send_signal(signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(STOP_SECONDS)
+            return []
+        family = self.family(post)
+        self.kill(post)
+        return family
+
+    def notice_exit(self, post):
+        """Outside a fault, no process may end."""
+        if (process := self.processes[post]).poll() is not None:
+            self.mishaps.append(f"{post} exited by itself with {process.returncode}; see {process.log_path}")
+            self.launch(post)
+
+    def notice_crashes(self):
+        """Also those of processes that a fault was about to end anyway."""
+        for process in self.cluster.processes:
+            if crash := re.search("Unrecoverable error.*|Exception in thread.*", process.log_path.read_text()):
+                self.mishaps.append(f"{crash[0]}; see {process.log_path}")
+
+    @contextmanager
+    def fault(self, kind, target, **facts):
+        with self.turns[target]:
+            if target in self.processes:
+                self.notice_exit(target)
+            self.faults.append(fault := Fault(kind, target, time.time(), **facts))
+            yield fault
+            fault.end = time.time()
+
+    def _spawn(self, post, env):
+        with self._spawning:
+            if post in self.beats:
+                self.processes[post] = self.cluster.start_beat(env=env, wait=False)
+            else:
+                self.processes[post] = self.cluster.start_worker(concurrency=3, env=env, wait=False)
+
+    def _is_ready(self, post, env):
+        process = self.processes[post]
+        has_exited, log = process.poll() is not None, process.log_path.read_text()
+        if has_exited and " is ready" not in log:
+            # It may refuse to start without its database, but not with a traceback.
+            if "steadybeat: cannot reach the database" not in log:
+                self.mishaps.append(f"{post} failed to start; see {process.log_path}")
+            self._spawn(post, env)
+        return " is ready" in log
+
+    @cached_property
+    def _skewed_clock(self):
+        compiler = shutil.which("cc") or servers.missing("a C compiler")
+        library, source = self.folder / "skewed_clock.so", Path(__file__).with_name("skewed_clock.c")
+        subprocess.run([compiler, "-shared", "-fPIC", "-o", library, source], check=True)
+        return library

@@ -1,0 +1,134 @@
+"""Deals faults in bursts, lets the platform recover after each, and has the outcome checked."""
+
+import random
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from django import db
+
+from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident
+from steadybeat.ledger import database, operations
+from steadybeat.ledger.models import Job, Run
+from tests.chaos import checker, faults, gathering
+from tests.chaos.evidence import Evidence
+from tests.chaos.patience import came_true
+
+SECONDS_BETWEEN_FAULTS = 0.6
+LONG_FAULTS = 0.25
+"""The share of faults that outlast the lease."""
+
+
+def bursts(seed, count, common, slow=()):
+    """Lists of kinds. Every kind comes up before any comes twice, and each burst has one slow fault."""
+    dice = random.Random(seed)
+
+    def deck(kinds):
+        while True:
+            yield from dice.sample(sorted(kinds), len(kinds))
+
+    commons, slows = deck(common), deck(slow)
+    while count > 0:
+        size = min(count, 16 if slow else 8)
+        yield [next(slows if slow and not position else commons) for position in range(size)]
+        count -= size
+
+
+def strike(rig, seed, kinds):
+    """One burst, among an operator's edits. The seed fixes each fault's time, target and length."""
+    dice = random.Random(seed)
+    acts = [partial(faults.ALL[kind], kind=kind) for kind in kinds] + [faults.pause, faults.edit, faults.edit] * 2
+
+    def perform(act, wait, own_dice, seconds):
+        time.sleep(wait)
+        try:
+            act(rig, own_dice, seconds)
+        finally:
+            db.connection.close()
+
+    with ThreadPoolExecutor(len(acts)) as pool:
+        going = []
+        for act in acts:
+            seconds = rig.lease + dice.uniform(0, 3) if dice.random() < LONG_FAULTS else dice.uniform(0.1, 2)
+            wait = dice.uniform(0, SECONDS_BETWEEN_FAULTS * len(kinds))
+            going.append(pool.submit(perform, act, wait, random.Random(dice.random()), seconds))
+    for future in going:
+        future.result()
+    db.connection.close()
+
+
+def recover(rig):
+    """Wait until what the faults left unfinished has ended. If that takes too long, the checker will object."""
+    for post in rig.processes:
+        rig.notice_exit(post)
+    left = Run.objects.filter(finished_at=None, created_at__lte=database.now()).exclude(stage="held")
+    came_true(lambda: not left.exists(), 2 * rig.allowance + 10, interval=0.25)
+
+
+def conclude(rig, patience=90):
+    """Pause every job, let runs and alerts drain, and check."""
+    for name in rig.jobs:
+        operations.pause(name, actor="test")
+    pending = (
+        Run.objects.filter(finished_at=None),
+        Job.objects.filter(unfinished__gt=0),
+        Incident.objects.filter(closed_at=None).exclude(recover_at=None),
+        Alert.objects.exclude(due_at=None),
+        Delivery.objects.filter(state__in=UNDELIVERED),
+    )
+    came_true(lambda: not any(rows.exists() for rows in pending), patience, interval=0.25)
+    for post in rig.processes:
+        rig.notice_exit(post)
+    rig.cluster.close()
+    rig.notice_crashes()
+    evidence = gathering.gather(rig)
+    return Report(evidence, checker.violations(evidence), Counter(rig.edits), len(gathering.pruned(Run)))
+
+
+def weather(rig, seed, bursts):
+    for number, kinds in enumerate(bursts):
+        strike(rig, f"{seed}/{number}", kinds)
+        recover(rig)
+    return conclude(rig)
+
+
+@dataclass
+class Report:
+    evidence: Evidence
+    violations: list
+    edits: Counter
+    pruned: int
+
+    @property
+    def broken_rules(self):
+        return {violation.rule for violation in self.violations}
+
+    def __str__(self):
+        evidence = self.evidence
+        kinds = Counter(fault.kind for fault in evidence.faults)
+        statuses = Counter(run.status for run in evidence.runs)
+        alerts = sum(len(incident.alerts) for incident in evidence.incidents)
+        return "\n".join(
+            [
+                f"Faults: {kinds.total()}",
+                *(f"  {count:4} {kind}" for kind, count in sorted(kinds.items())),
+                f"Changes by an operator: {_listed(self.edits)}",
+                f"Runs checked: {statuses.total():,} ({_listed(statuses)}), of which {self.pruned:,} were pruned",
+                f"Bodies witnessed: {len(evidence.bodies):,}",
+                f"Alerts: {alerts:,}, in {len(evidence.messages):,} messages",
+                f"Violations: {len(self.violations)}",
+                *(f"  [{rule}] {detail}" for rule, detail in self.violations[:50]),
+            ]
+        )
+
+    def timeline(self):
+        return "\n".join(
+            f"{fault.start:.3f} to {fault.end:.3f}: {fault.kind} ({fault.target}) {sorted(fault.pids) or ''}"
+            for fault in self.evidence.faults
+        )
+
+
+def _listed(counts):
+    return ", ".join(f"{count:,} {name}" for name, count in counts.most_common()) or "none"

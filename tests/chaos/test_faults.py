@@ -1,0 +1,35 @@
+"""The promises hold under faults. `make chaos` sets CHAOS_FAULTS for a long run."""
+
+import os
+
+import pytest
+
+from tests.chaos import faults, storm
+from tests.chaos.rig import Rig
+
+SEED = int(os.environ.get("CHAOS_SEED") or 1)
+COUNT = int(os.environ.get("CHAOS_FAULTS") or 0)
+
+pytestmark = pytest.mark.timeout(400 + 20 * COUNT)
+
+
+def assert_no_violation(title, rig, bursts):
+    report = storm.weather(rig.start(), SEED, bursts)
+    print(f"\n{title}, seed {SEED}\n{report}")
+    assert not report.violations, f"The logs and the witness are in {rig.folder}.\n{report.timeline()}"
+    ran = {run.job for run in report.evidence.runs if run.started}
+    assert ran == set(rig.jobs)
+    assert report.pruned or not COUNT
+
+
+def test_promises_hold_on_postgresql_and_redis(tmp_path):
+    short = [[*faults.COMMON, "beat's clock a minute off", "worker's clock a minute off"]]
+    with Rig(tmp_path) as rig:
+        bursts = storm.bursts(SEED, COUNT, faults.COMMON, faults.SLOW) if COUNT else short
+        assert_no_violation("PostgreSQL and Redis", rig, bursts)
+
+
+def test_promises_hold_on_the_embedded_default_when_processes_are_killed(tmp_path):
+    with Rig(tmp_path, embedded=True, size=2 if COUNT else 1) as rig:
+        bursts = storm.bursts(SEED, max(COUNT // 8, len(faults.KILLS)), faults.KILLS)
+        assert_no_violation("SQLite and the file broker", rig, bursts)

@@ -1,0 +1,35 @@
+"""The checker can fail: with a mechanism taken out of the processes, it names the promise that breaks."""
+
+import random
+import time
+
+from tests.chaos import checker, faults, gathering, storm, workload
+from tests.chaos.rig import Rig
+from tests.support.waiting import wait_for
+
+
+def test_without_the_claim_a_repeated_message_runs_twice(tmp_path):
+    with Rig(tmp_path, size=1, jobs={"delay": workload.job("delay 0.1s")}, sabotage="without_claim") as rig:
+        rig.start()
+
+        def has_repeated():
+            faults.repeat_messages(rig, random.Random(1), 0, kind="broker repeats messages")
+            runs = [body.run for body in gathering.bodies(tmp_path)]
+            return len(runs) > len(set(runs))
+
+        wait_for(has_repeated)
+        assert checker.ONCE in storm.conclude(rig).broken_rules
+
+
+def test_without_the_reaper_the_run_of_a_killed_worker_never_ends(tmp_path):
+    jobs = {"long": workload.job("delay 0.1s", seconds=300)}
+    with Rig(tmp_path, embedded=True, size=1, lease=2, jobs=jobs, sabotage="without_reaper") as rig:
+        rig.start()
+        wait_for(lambda: gathering.bodies(tmp_path))
+        with rig.fault("worker killed", "worker 1", pids=rig.family("worker 1")):
+            rig.kill("worker 1")
+        killed = time.monotonic()
+        rig.launch("worker 1")
+
+        report = storm.conclude(rig, patience=killed + rig.allowance - time.monotonic())
+        assert checker.ENDS in report.broken_rules

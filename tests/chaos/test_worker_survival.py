@@ -1,0 +1,53 @@
+"""Faults that the long run found to stop a worker, each on its own."""
+
+import signal
+
+import psutil
+import pytest
+
+from steadybeat.ledger import operations
+from tests.acceptance import bodies
+from tests.support import engine
+from tests.support.own_servers import OwnRedis
+from tests.support.up import wait_for_line
+from tests.support.waiting import wait_for
+
+
+def test_a_pool_child_that_freezes_or_dies_while_idle_is_replaced_and_work_goes_on(cluster):
+    cluster.env["STEADYBEAT_LEASE_SECONDS"] = "2"
+    engine.define(executor="probe", retry={"attempts": 5, "delay": 0})
+    _, worker = cluster.start(concurrency=1)
+    wait_for_line(worker, "is ready")
+    [child] = psutil.Process(worker.pid).children()
+    child.send_signal(signal.SIGSTOP)
+    operations.run_now("job", actor="test")
+
+    cluster.wait_for_runs(status="succeeded")
+    assert not child.is_running()
+
+    [idle] = psutil.Process(worker.pid).children()
+    idle.kill()
+    operations.run_now("job", actor="test")
+    cluster.wait_for_runs(count=2, status="succeeded")
+
+
+@pytest.mark.stacks("redis")
+def test_a_worker_that_holds_a_message_outlives_a_restart_of_redis(cluster):
+    with OwnRedis() as server:
+        cluster.env["STEADYBEAT_BROKER_URL"] = server.url
+        cluster.load(bodies)
+        engine.define(executor="probe")
+        engine.define("later", executor="celery:plain.add", settings={"args": [1, 2], "options": {"countdown": 600}})
+        _, worker = cluster.start(concurrency=1)
+        operations.run_now("later", actor="test")
+        client = server.client()
+        wait_for(lambda: client.hlen("unacked") and client.client_list("pubsub"))
+        # The worst order: the connection for remote control breaks first, while the other waits for a task.
+        worker.send_signal(signal.SIGSTOP)
+        client.client_kill_filter(_type="pubsub")
+        server.kill()
+        worker.send_signal(signal.SIGCONT)
+        wait_for_line(worker, "Cannot connect to redis")
+
+        server.start()
+        assert cluster.wait_for_end(operations.run_now("job", actor="test")).status == "succeeded"
