@@ -1,9 +1,10 @@
 """The standalone Celery app: `celery -A steadybeat beat`, or `worker`."""
 
+import gc
 import os
 import sys
 
-from celery import Celery
+from celery import Celery, signals
 from kombu.transport import TRANSPORT_ALIASES
 
 from steadybeat.config import servers, text_option
@@ -35,3 +36,10 @@ app.conf.update(
     broker_connection_max_retries=None,
     broker_transport_options={"confirm_publish": True},
 )
+
+
+@signals.worker_process_init.connect
+@signals.worker_ready.connect
+def _spare_the_collector(**_: object) -> None:
+    # Looking through all that was imported would hold up a run for tens of milliseconds.
+    gc.freeze()

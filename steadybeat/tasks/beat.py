@@ -1,6 +1,6 @@
 """The beat scheduler. Any number may run at once; each takes what is due and not yet taken."""
 
-import logging
+import gc
 import os
 import signal
 import socket
@@ -23,8 +23,6 @@ from steadybeat.tasks.broker_watch import BrokerWatch
 from steadybeat.tasks.courier import BrokerDownError, Courier
 from steadybeat.tasks.preflight import check_database, start_up_or_exit
 from steadybeat.tasks.upkeep import Complaints, Upkeep
-
-logger = logging.getLogger(__name__)
 
 LONGEST_SLEEP = 0.25
 CONTENDED_SLEEP = 0.01
@@ -54,6 +52,8 @@ class LedgerScheduler(beat.Scheduler):
                 check_database()
             database.persistently(lambda: startup.announce_beat(self.node), purpose="start beat")
             signals.beat_started.send(None, app=self.app, beat=self, node=self.node, upkeep=self._upkeep)
+        # Looking through all that was imported would hold up a tick for tens of milliseconds.
+        gc.freeze()
         self._upkeep.start()
 
     def tick(self, *_: Any, **__: Any) -> float:

@@ -15,6 +15,7 @@ from steadybeat.console.access import Role, role_of
 from steadybeat.console.api import urls
 from steadybeat.console.models import Token
 from steadybeat.console.secret_settings import PLACEHOLDER, hidden, restored
+from steadybeat.executors.problems import InvalidJobError
 from steadybeat.ledger.models import Change
 from tests.support import engine
 from tests.support.api import Api, as_a_host

@@ -82,7 +82,7 @@ class Job(Row):
         ]
 
     def __str__(self) -> str:
-        return self.name
+        return str(self.name)
 
     @property
     def is_plain_task(self) -> bool:
