@@ -38,12 +38,13 @@ def claim_task(task_id: uuid.UUID, retries: int, arguments: Any, claimant: Claim
         if run.status == Status.SENT:
             _reopen(job, run)
         elif run.status != Status.QUEUED:
-            if retries == run.retries and run.status != Status.LOST:
+            # The latest attempt that says it was retried has outlived its successor, which was pruned.
+            if run.retried or (retries == run.retries and run.status != Status.LOST):
                 return None
             # A late message is never thrown away, but its job may have moved on to another run.
             must_wait = job.policy.overlap != "allow" and job.unfinished > (run.stage == Stage.RUNNING)
-            # Should its process die before it reports, the retry policy must not add an attempt beside Celery's.
-            run.retried |= run.stage == Stage.RUNNING
+            # Should it still be running and then die, the retry policy must not add an attempt beside this one.
+            run.retried = True
             run = opening.open_next_attempt(txn, job, run, at=txn.now, retries=retries, held=must_wait)
             txn.flush()
         if run.stage not in (Stage.HELD, Stage.BLOCKED) and claiming.take(txn, job, run, claimant):

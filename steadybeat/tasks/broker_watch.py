@@ -2,7 +2,7 @@
 
 import logging
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from celery import Celery
 from django import db
@@ -12,6 +12,9 @@ from steadybeat.tasks.broker import BrokerLink
 
 logger = logging.getLogger(__name__)
 
+PROBATION = timedelta(seconds=2)
+"""A broker that is full answers questions and refuses messages, so only sending shows that an outage is over."""
+
 
 class BrokerWatch:
     def __init__(self, app: Celery) -> None:
@@ -20,11 +23,14 @@ class BrokerWatch:
         self._default_queue: str = app.conf.task_default_queue
         self._link = BrokerLink(app)
         self._next_round = 0.0
+        self._outage_began: datetime | None = None
+        self._answered_at: datetime | None = None
 
     def report_down(self, error: BaseException) -> None:
-        if self.down_since is None:
-            self.down_since = database.now()
+        if not (began := self._outage_began):
+            began = database.now()
             logger.warning("The broker is unreachable: %s. Runs wait in the outbox.", database.describe(error))
+        self.down_since = self._outage_began = began
 
     def look(self) -> None:
         """Probe a broker that is down; measure the queues of one that is up, and look for lost messages."""
@@ -35,7 +41,9 @@ class BrokerWatch:
             queues = {self._default_queue, *nodes.known_queues()}
             self.depths = {queue: self._link.depth(queue) for queue in sorted(queues)}
             if self.down_since:
-                self.down_since = None
+                self.down_since, self._answered_at = None, database.now()
+            elif self._outage_began and self._answered_at and database.now() - self._answered_at >= PROBATION:
+                self._outage_began = None
                 logger.warning("The broker is back.")
             resending.find_lost_messages(lambda queue: self._link.depth(queue) if queue else 0)
         except db.Error:

@@ -207,8 +207,11 @@ def alerts(evidence):
             if rules & set(incident.alerts)
         )
 
+    created = {(run.job, run.slot, run.attempt): run.created for run in evidence.runs}
     for run in evidence.runs:
-        is_failure = run.status in ("failed", "lost") and not run.retried
+        # An attempt that a late message opened was not foreseen, and excuses nothing.
+        follows = created.get((run.job, run.slot, run.attempt + 1), math.inf)
+        is_failure = run.status in ("failed", "lost") and not (run.retried and follows < run.finished + SLACK_SECONDS)
         is_miss = run.status == "missed" and not run.reason.endswith("the job was paused")
         if is_failure or is_miss:
             rules = {"failed", "failing"} if is_failure else {"overdue"}

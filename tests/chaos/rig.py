@@ -139,7 +139,10 @@ class Rig(ExitStack):
             if post in self.beats:
                 self.processes[post] = self.cluster.start_beat(env=env, wait=False)
             else:
-                self.processes[post] = self.cluster.start_worker(concurrency=3, env=env, wait=False)
+                # The broker is the rig's own, so its workers may talk to each other as they do in production.
+                options = ["-l", "info", "-c", "3", "-n", f"worker{len(self.cluster.processes)}@chaos"]
+                command = ["-m", "celery", "-A", "steadybeat", "worker", *options]
+                self.processes[post] = self.cluster.spawn(*command, label="worker", env=env)
 
     def _is_ready(self, post, env):
         process = self.processes[post]

@@ -90,3 +90,14 @@ def test_an_attempt_that_dies_after_sending_its_retry_is_not_retried_a_second_ti
     watch(clock, 35, depth=0)
     assert statuses() == ["lost", "succeeded"]
     assert job().failure_streak == 0
+
+
+@pytest.mark.parametrize("retries", [0, 1], ids=["late", "retry"])
+def test_a_repeat_does_not_run_again_once_the_attempt_that_succeeded_is_pruned(clock, retries):
+    run = being_sent()
+    if retries:
+        plain_tasks.report_retry(deliver(run).run, Outcome(Status.FAILED), [], retries=1, wait=timedelta())
+    else:
+        watch(clock, 35, depth=0)
+    engine.report(deliver(run, retries)).delete()
+    assert deliver(run, retries) is None
