@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.utils.functional import lazy
 
-from steadybeat.config import servers, text_option, web
+from steadybeat.config import list_option, servers, web
 
 DATABASES = {"default": servers.database()}
 INSTALLED_APPS = [
@@ -59,7 +59,8 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _address.is_secure
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _address.is_secure else None
 
 LANGUAGE_CODE = "en"
-LOCALE_PATHS = [folder for folder in [text_option("LOCALE_PATH")] if folder]
+LOCALE_PATHS = list_option("LOCALE_PATHS")
+LANGUAGES = web.languages(LOCALE_PATHS)
 
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
 # By name and address together: neither a shared address nor a known name lets one client lock out the others.

@@ -1,4 +1,4 @@
-"""How the standalone console is reached, and the key that signs its sessions."""
+"""How the standalone console is reached, its languages, and the key that signs its sessions."""
 
 import os
 import re
@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+from django.utils.translation import to_language
 
 from steadybeat.config import servers
 from steadybeat.config.options import ConfigError, list_option, number_option, text_option
@@ -40,6 +42,13 @@ def public_address() -> PublicAddress:
 
 def allowed_hosts() -> list[str]:
     return [*LOOPBACK_NAMES, *filter(None, [public_address().host]), *list_option("ALLOWED_HOSTS")]
+
+
+def languages(folders: list[str]) -> list[tuple[str, str]]:
+    """Those with a catalogue. In any other, Django's own translations would show as stray words in English pages."""
+    catalogues = (path for folder in folders for path in Path(folder).glob("*/LC_MESSAGES/django.mo"))
+    codes = {"en", *(to_language(path.parents[1].name) for path in catalogues)}
+    return [(code, code) for code in sorted(codes)]
 
 
 def proxy_count() -> int:

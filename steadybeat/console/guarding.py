@@ -7,7 +7,6 @@ from typing import Any
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
-from celery import current_app
 from django.conf import settings
 from django.contrib import auth
 from django.contrib.auth.decorators import login_not_required
@@ -24,9 +23,9 @@ from steadybeat.console import wording
 from steadybeat.console.access import Role, role_of
 from steadybeat.console.rendering import problem_page, render, viewer_zone
 from steadybeat.console.transactions import outside_transactions
+from steadybeat.console.user_code import load_executors
 from steadybeat.ledger import database
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.tasks import discovery
 
 View = Callable[..., HttpResponse]
 
@@ -81,8 +80,7 @@ def page(needed: Role = Role.VIEWER, *, methods: Sequence[str] = ("GET",)) -> Ca
                 advice = _("This needs the role “%(needed)s”, and yours is “%(role)s”.")
                 roles = {"needed": wording.word(needed.word), "role": wording.word(role.word)}
                 return problem_page(request, 403, _("Not allowed"), advice % roles)
-            # A host project's web process has had no other occasion to learn the executors.
-            discovery.load_modules(current_app._get_current_object())  # type: ignore[attr-defined]
+            load_executors()
             return view(request, **arguments)
 
         return answer

@@ -32,6 +32,15 @@ def brief_runs() -> QuerySet[Run]:
     return Run.objects.defer("output", "error", "arguments")
 
 
+def runs_of(job: Job) -> QuerySet[Run]:
+    """Newest first.
+
+    Given `job_id = n`, PostgreSQL may walk the primary key instead of the job's index, past every later run of the
+    other jobs. A range of one, sorted by job, leaves it no such choice.
+    """
+    return brief_runs().filter(job_id__gte=job.pk, job_id__lte=job.pk).order_by("-job_id", "-id")
+
+
 def with_jobs(runs: Sequence[Run]) -> list[Run]:
     """Not by a join, which would keep the planner from stopping at the end of a page. Deleted jobs' runs drop out."""
     jobs = history.jobs().only("name", "timezone").in_bulk({run.job_id for run in runs})
@@ -46,10 +55,13 @@ def recent_statuses(jobs: Sequence[Job]) -> dict[int, list[str]]:
     statuses: dict[int, list[str]] = defaultdict(list)
     if not jobs:
         return statuses
-    latest = f"SELECT job_id, id, status FROM {Run._meta.db_table} WHERE job_id = %s ORDER BY id DESC LIMIT %s"
+    latest = (
+        f"SELECT job_id, id, status FROM {Run._meta.db_table} "
+        "WHERE job_id BETWEEN %s AND %s ORDER BY job_id DESC, id DESC LIMIT %s"  # As in `runs_of`.
+    )
     union = " UNION ALL ".join(f"SELECT * FROM ({latest}) AS runs{index}" for index in range(len(jobs)))
     with database.connection().cursor() as cursor:
-        cursor.execute(union, [value for job in jobs for value in (job.pk, STRIP_LENGTH)])
+        cursor.execute(union, [value for job in jobs for value in (job.pk, job.pk, STRIP_LENGTH)])
         for job_id, _run_id, status in sorted(cursor.fetchall()):
             statuses[job_id].append(status)
     return statuses

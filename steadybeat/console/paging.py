@@ -24,7 +24,9 @@ class Page(Generic[M]):
 
 
 def page_of(request: HttpRequest, found: QuerySet[M], order: str = "-id", size: int = PAGE_SIZE) -> Page[M]:
+    """Columns that `found` is sorted by before the key must each have a single value."""
     key = order.removeprefix("-")
+    columns = [*(str(column).removeprefix("-") for column in found.query.order_by[:-1]), key]
     is_backward = bool(request.GET.get("before"))
     cursor = parameter(request, "before" if is_backward else "after")
     is_descending = order.startswith("-") != is_backward
@@ -33,7 +35,7 @@ def page_of(request: HttpRequest, found: QuerySet[M], order: str = "-id", size: 
             found = found.filter(**{f"{key}__{'lt' if is_descending else 'gt'}": cursor})
         except (ValidationError, ValueError):
             raise NotFoundError(_("this list has no such page")) from None
-    rows = list(found.order_by(f"-{key}" if is_descending else key)[: size + 1])
+    rows = list(found.order_by(*(f"-{column}" if is_descending else column for column in columns))[: size + 1])
     has_more, rows = len(rows) > size, rows[:size]
     if is_backward:
         rows.reverse()

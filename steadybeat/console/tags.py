@@ -25,6 +25,7 @@ register.filter("number", wording.number)
 register.filter("duration", wording.duration)
 register.filter("sentence", wording.sentence)
 register.filter("instant", lambda text: datetime.fromisoformat(text))
+register.filter("words", lambda text: text.split())
 register.filter("level_name", lambda level: logging.getLevelName(level))
 
 _LOOKS = {

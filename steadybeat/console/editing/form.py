@@ -73,7 +73,8 @@ class JobForm:
         version = self.job.version if self.job else None
         if self.job and self.only_policies:
             policies = {key: data.get(key) for key in mirroring.SETTABLE}
-            return mirroring.set_policies(self.job.name, policies, actor=actor, version=version).name
+            mirroring.set_policies(self.job.name, policies, actor=actor, version=version)
+            return str(self.job.name)
         if isinstance(settings := data.get("settings"), dict):
             try:
                 data["settings"] = secret_settings.restored(self.executor, settings, self._stored_settings)

@@ -12,6 +12,7 @@ from pydantic import PydanticUserError
 from steadybeat.console.editing.fields import Field, yes_or_no
 from steadybeat.executors.job import settings_model
 from steadybeat.executors.job_file_types import Schema, Shape, shape_of
+from steadybeat.executors.withholding import holds_secret
 
 _ACRONYMS = re.compile(r"\b(api|url|id|http|sql|json|tls)\b", re.IGNORECASE)
 _SCALARS = ("string", "integer", "number")
@@ -58,8 +59,7 @@ def _field(key: str, described: Schema, schema: Schema, shape: Shape, *, is_requ
         field = replace(field, kind="data", is_wide=True, hint=f"{hint} {_('As YAML or JSON.')}".strip())
     elif sole["type"] == "string" and not sole.keys() & {"format", "pattern"}:
         field = replace(field, kind="text")
-    is_private = "writeOnly" in str(schema) and field.kind == "data"
-    return field if is_private else replace(field, placeholder=field.text_of(default))
+    return field if holds_secret(key, default, shape) else replace(field, placeholder=field.text_of(default))
 
 
 def _sole_choice(described: Schema, schema: Schema) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def summary(request: Visit, pk: int) -> HttpResponse:
 @page()
 def logs(request: Visit, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
-    return _render_tab(request, job, "logs", runs.filtered(request, listing.brief_runs().filter(job_id=pk)))
+    return _render_tab(request, job, "logs", runs.filtered(request, listing.runs_of(job)))
 
 
 @page()
@@ -108,4 +108,4 @@ def _upcoming(job: Job) -> list[datetime]:
 
 
 def _results(job: Job) -> QuerySet[Run]:
-    return listing.brief_runs().filter(job_id=job.pk, status__in=history.RESULTS).order_by("-id")
+    return listing.runs_of(job).filter(status__in=history.RESULTS)

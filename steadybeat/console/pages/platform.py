@@ -2,10 +2,11 @@
 
 from collections import Counter
 
-from django.db.models import Count
+from django.db.models import Count, Q
 from django.http import HttpResponse
 
 from steadybeat.console import catalogue
+from steadybeat.console.access import Role
 from steadybeat.console.guarding import Visit, page
 from steadybeat.console.paging import page_of
 from steadybeat.console.rendering import render
@@ -48,7 +49,8 @@ def executors(request: Visit) -> HttpResponse:
 
 @page()
 def activity(request: Visit) -> HttpResponse:
-    listed = page_of(request, Change.objects.all())
+    on_access = Q(action__startswith="user ") | Q(action__startswith="token ")
+    listed = page_of(request, Change.objects.all() if request.role is Role.ADMIN else Change.objects.exclude(on_access))
     ids = dict(history.jobs().filter(name__in={change.job_name for change in listed.rows}).values_list("name", "pk"))
     for change in listed.rows:
         vars(change)["job_id"] = ids.get(change.job_name)

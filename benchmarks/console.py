@@ -1,0 +1,181 @@
+"""`python -m benchmarks.console [--queries]`: times every page and API list with 100,000 jobs and a million runs.
+
+Each figure is the median of five requests to `steadybeat web`. `--queries` also shows each one's slowest query.
+"""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from urllib.request import Request, urlopen
+
+import django
+
+JOBS, RUNS, BUSY_JOB_RUNS, PARTS = 100_000, 1_000_000, 200_000, 100_000
+LIMIT_MS = 200
+_REQUESTS = 5
+# The n-th of a million instants, a second apart, and a time-ordered id for it.
+_AT = f"(now() - ({RUNS} + 60 - n) * interval '1 second')"
+_ID = f"(lpad(to_hex((extract(epoch FROM {_AT}) * 1000)::bigint), 12, '0') || '7' || left(md5(n::text), 19))::uuid"
+
+
+def pages(*, shows_queries=False):
+    from django.conf import settings
+    from django.test import Client
+
+    from benchmarks.rig import Figure, rig
+    from steadybeat.config import web
+    from steadybeat.console import access
+    from tests.support import servers
+    from tests.support.waiting import wait_for
+
+    with rig() as cluster:
+        paths = _paths(*_fill())
+        client = Client(headers={"Host": "localhost"})
+        client.force_login(access.create_user("admin", "only for measuring", access.Role.ADMIN))
+        cookie = {"Cookie": client.cookies[settings.SESSION_COOKIE_NAME].OutputString(attrs=())}
+        port = servers.free_port()
+        cluster.spawn("-m", "steadybeat", "web", f"--port={port}", env={"STEADYBEAT_SECRET_KEY": web.secret_key()})
+        wait_for(lambda: servers.is_listening(port))
+        for label, path in paths.items():
+            times = [
+                _milliseconds(Request(f"http://127.0.0.1:{port}/{path}", headers=cookie)) for _ in range(_REQUESTS)
+            ]
+            yield Figure(f"Console: /{label}", statistics.median(times), "ms", at_most=LIMIT_MS)
+            if shows_queries:
+                _show_slowest_query(client, path)
+
+
+def _paths(busy, old, quiet, run, incident):
+    lists = ["?status=" + status for status in ("succeeded", "failed", "lost", "running", "cancelled")]
+    searches = ["?q=job-7", "?q=nothing", "?origin=code", "?executor=probe"]
+    job_tabs = [
+        "",
+        "logs/",
+        "logs/?before=" + "0" * 32,
+        "logs/?status=failed",
+        "logs/?status=lost",
+        "history/",
+        "alerts/",
+        "changes/",
+        "edit/",
+    ]
+    patterns = [
+        *["", "incidents/", "incidents/?state=open", "incidents/{incident}/", "alerts/"],
+        *["workers/", "executors/", "activity/", "jobs/new/"],
+        *(f"jobs/{query}" for query in ["", "?after=job-f", "?q=busy", "?q=old", *searches]),
+        *(f"jobs/?state={state}" for state in ("failing", "running", "paused", "retired")),
+        *(f"jobs/{{{job}}}/{tab}" for job in ("busy", "old", "quiet") for tab in job_tabs),
+        *(f"runs/{query}" for query in ["", *lists]),
+        *(f"runs/{{run}}/{rest}" for rest in ("", "?status=failed", "?status=lost", "log/0/")),
+        *(f"api/v1/{name}" for name in ("overview", "workers", "beats", "executors", "mutes")),
+        *(f"api/v1/jobs{query}" for query in ("", "?search=nothing", "?state=paused", "?last_status=lost", "/busy")),
+        *(f"api/v1/runs{query}" for query in ["", "?job=busy", "?job=old", "?job=old&status=failed", *lists]),
+        *(f"api/v1/runs/{{run}}/{name}" for name in ("log", "attempts", "parts", "parts?status=lost")),
+        *(f"api/v1/{name}{query}" for name in ("incidents", "alerts", "changes") for query in ("", "?job=old")),
+    ]
+    return {each: each.format(busy=busy, old=old, quiet=quiet, run=run, incident=incident) for each in patterns}
+
+
+def _fill():
+    """Two jobs have a long history, one of them long ago. The others' names are in no order on disk."""
+    from benchmarks.rig import execute, settle
+    from steadybeat.alerts.models import Alert, Delivery, Incident
+    from steadybeat.ledger import operations, rollups
+    from steadybeat.ledger.models import Change, Job, LogLine, Part, Run, Stage, Status
+    from tests.support import engine
+
+    busy, old = (engine.define(name, "* * * * *", keep_runs="all") for name in ("busy", "old"))
+    operations.run_now("busy", actor="benchmark")
+    [run] = engine.tick_and_execute(Status.FAILED)[:1]
+    _copy(
+        Job,
+        JOBS - 2,
+        name="'job-' || md5(n::text)",
+        schedule="mod(n, 60) || ' ' || mod(n, 24) || ' * * *'",
+        next_run_at="now() + (3600 + n) * interval '1 second'",
+        failure_streak="(mod(n, 5000) = 0)::int",
+        paused="mod(n, 3000) = 0",
+    )
+    any_job = f"{old.pk} + 1 + mod(n::bigint * 7919, {JOBS - 2})"
+    status = "CASE WHEN mod(n, 20011) = 0 THEN 'lost' WHEN mod(n, 53) = 0 THEN 'failed' ELSE 'succeeded' END"
+    _copy(
+        Run,
+        RUNS,
+        job_id=f"CASE WHEN n < {BUSY_JOB_RUNS} THEN {old.pk} WHEN mod(n, 4) = 0 THEN {busy.pk} ELSE {any_job} END",
+        status=status,
+        **dict.fromkeys(("id", "task_id", "series"), _ID),
+        **dict.fromkeys(("scheduled_for", "created_at", "ready_at", "started_at", "finished_at", "due_at"), _AT),
+    )
+    execute("UPDATE steadybeat_run SET status = 'running', stage = 'running' WHERE due_at > now() - interval '200s'")
+    level = {"name": "item", "total": PARTS, "succeeded": PARTS, "failed": 0}
+    Run.objects.filter(pk=run.pk).update(levels=[level], status=Status.FAILED, stage=Stage.DONE)
+    Part(id=run.id, task_id=run.id, run=run, level="item", stage=Stage.DONE, due_at=run.due_at).save()
+    LogLine(run=run, at=run.due_at, level=20, text="A line of an ordinary length, with a number in it: 12345").save()
+    _copy(Part, PARTS, id=_ID, status=status)
+    _copy(LogLine, 10_000)
+    _copy(Change, 2 * JOBS, job_name="CASE WHEN n < 20000 THEN 'old' ELSE 'job-' || md5((n / 2)::text) END")
+    incident = Incident.objects.get()
+    _copy(
+        Incident, 50_000, id=_ID, open_key="NULL", job_id=any_job, closed_at=f"CASE WHEN mod(n, 500) > 0 THEN {_AT} END"
+    )
+    _copy(Alert, 100_000, job_id=any_job, incident_id=_ID)
+    Delivery(alert=Alert.objects.earliest("id"), channel="ops", state="sent", created_at=run.due_at).save()
+    _copy(Delivery, 100_000, alert_id="alert_id + n")
+    settle()
+    while rollups.fold():
+        pass
+    return busy.pk, old.pk, old.pk + 1, run.id, incident.id
+
+
+def _copy(model, count, **expressions):
+    """Copies of the table's first row, with these SQL expressions of their number `n` for some columns."""
+    from benchmarks.rig import execute
+
+    kept = {field.column: f'"{field.column}"' for field in model._meta.concrete_fields if not field.primary_key}
+    columns, table = kept | expressions, model._meta.db_table
+    names = ", ".join(f'"{name}"' for name in columns)
+    execute(
+        f"INSERT INTO {table} ({names}) SELECT {', '.join(columns.values())} "
+        f"FROM (SELECT * FROM {table} ORDER BY id LIMIT 1) first, generate_series(1, {count}) n"
+    )
+
+
+def _milliseconds(request):
+    started = time.perf_counter()
+    with urlopen(request) as response:
+        response.read()
+    assert response.url == request.full_url, "the session was not accepted"
+    return 1000 * (time.perf_counter() - started)
+
+
+def _show_slowest_query(client, path):
+    from django.db import connection
+    from django.test.utils import CaptureQueriesContext
+
+    with CaptureQueriesContext(connection) as queries:
+        client.get(f"/{path}")
+    slowest = max(queries, key=lambda query: float(query["time"]))
+    print(f"    {len(queries)} queries; {slowest['time']} s: {slowest['sql'].rpartition(' FROM ')[2][:300]}")
+
+
+def main():
+    from benchmarks import report
+    from steadybeat.executors.loading import register_executors
+    from tests.support import executors
+
+    register_executors([executors])
+    print(report.HEADER)
+    are_met = True
+    for figure in pages(shows_queries="--queries" in sys.argv):
+        print(report.row(figure), flush=True)
+        are_met &= figure.is_met
+    return are_met
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update(STEADYBEAT_HOME=home, DJANGO_SETTINGS_MODULE="steadybeat.config.settings")
+        django.setup()
+        sys.exit(not main())

@@ -1,0 +1,189 @@
+"""Adding and editing jobs, by sending back the form as a browser would."""
+
+import shutil
+import subprocess
+from typing import Literal
+
+import pytest
+from django.test import override_settings
+from django.utils.translation import gettext_lazy
+from pydantic import BaseModel, SecretStr
+
+from steadybeat import Executor
+from steadybeat.config import web
+from steadybeat.console.editing import sections
+from steadybeat.executors.policy import Policy
+from steadybeat.executors.registry import registry
+from steadybeat.ledger.models import Job
+from tests.support import engine, periodic, servers
+from tests.support.console import Page, visitor
+
+
+class Charge(Executor):
+    type = "charge"
+    name = gettext_lazy("Charge customers")
+
+    class Settings(BaseModel):
+        account: str
+        region: Literal["eu", "us"] = "eu"
+        batch: int = 200
+        dry_run: bool = True
+        plans: list[str] = []
+        key: SecretStr | None = None
+
+    def do_execute(self, run): ...
+
+
+class Shell(Charge):
+    type, name, runs_code = "shell", "Run a command", True
+
+
+class Unlisted(Charge):
+    type, name, listed = "unlisted", "Not for people", False
+
+
+@pytest.fixture
+def client(db, monkeypatch):
+    for executor in (Charge, Shell, Unlisted):
+        monkeypatch.setitem(registry.executors, executor.type, executor)
+    return visitor("admin")
+
+
+def edit_path(name="job"):
+    return f"/jobs/{engine.job(name).pk}/edit/"
+
+
+def save(client, path, changes, *, form=None, status=302):
+    response = client.post(path, (form or Page(client.get(path)).form) | changes)
+    page = Page(response, status)
+    return None if status == 302 else page
+
+
+def test_every_policy_has_a_field(db):
+    def leaves(model, prefix=""):
+        for name, field in model.model_fields.items():
+            is_section = isinstance(field.default, BaseModel)
+            yield from leaves(type(field.default), f"{prefix}{name}.") if is_section else [prefix + name]
+
+    assert {field.name for section in sections.folded() for field in section.fields} == {*leaves(Policy), "enabled"}
+
+
+def test_job_is_created_with_settings_of_the_right_types(client):
+    typed = {"account": "007", "region": "us", "batch": "50", "dry_run": "false", "plans": "[2024, no]", "key": " k "}
+    rest = {"name": "job", "schedule": "@daily", "retry.attempts": "3", "only_on": "monday, friday", "shards": "4"}
+    save(client, "/jobs/new/?executor=charge", rest | {f"settings.{key}": text for key, text in typed.items()})
+    job = engine.job()
+    assert job.settings == typed | {"batch": 50, "dry_run": False, "plans": ["2024", "no"]}
+    assert (job.policy.retry.attempts, job.policy.only_on, job.policy.shards) == (3, ("monday", "friday"), 4)
+
+
+def test_all_errors_show_beside_their_fields_and_nothing_typed_is_lost(client):
+    typed = {
+        "schedule": "0 25 * * *",
+        "description": "\r\nTwo\r\nlines",
+        "settings.batch": "many",
+        "settings.plans": "[unclosed",
+        "retry.delay": "soon",
+        "alerts.enabled": "false",
+    }
+    page = save(client, "/jobs/new/?executor=charge", typed, status=400)
+    assert page.marked_fields() == {"name", "settings.account", *typed} - {"description", "alerts.enabled"}
+    assert "Hour 25 is outside 0-23." in page.text
+    assert page.form.items() >= typed.items()
+    assert not Job.objects.exists()
+
+
+def test_taken_name_is_refused(client):
+    engine.define()
+    page = save(client, "/jobs/new/?executor=noop", {"name": "job", "schedule": "@daily"}, status=400)
+    assert page.marked_fields() == {"name"}
+    assert engine.job().schedule == "manual"
+
+
+def test_edit_changes_only_what_was_touched(client):
+    settings = {"account": "", "plans": ["a,b", "1e3"], "key": "hunter2-hunter2", "dry_run": "yes"}
+    policies = {"locks": ["a, b"], "between": "22:00-06:00", "alerts": {"channels": [], "remind_after": "off"}}
+    before = engine.define("job", "every 1h", "charge", settings=settings, description="a\r\nb", **policies)
+    save(client, edit_path(), {"timeout": "5m", "name": "another"})
+    assert engine.job().spec.as_data() == before.spec.as_data() | {"timeout": "5m"}
+    assert engine.job().next_run_at == before.next_run_at
+
+
+def test_secret_is_never_shown_and_not_handed_to_another_executor(client):
+    job = engine.define(executor="charge", settings={"account": "a", "key": "hunter2"})
+    save(client, edit_path(), {"settings.key": "hunter3"})
+    assert engine.job().settings["key"] == "hunter3"
+    for tab in ("", "edit/", "changes/"):
+        assert "hunter" not in Page(client.get(f"/jobs/{job.pk}/{tab}")).html
+    assert save(client, edit_path(), {"executor": "unlisted"}, status=400).marked_fields() == {"settings.key"}
+    save(client, edit_path(), {"settings.key": ""})
+    assert engine.job().settings == {"account": "a"}
+
+
+def test_executor_without_a_model_gets_a_plain_editor(client):
+    path, job = "/jobs/new/?executor=noop", {"name": "job", "schedule": "manual"}
+    for unfit in ("a: 1\na: 2", "[1]", "a: b: c"):
+        assert save(client, path, job | {"settings": unfit}, status=400).marked_fields() == {"settings"}
+    save(client, path, job | {"settings": "size: 3\r\npassword: hunter2"})
+    shown = Page(client.get(edit_path())).form["settings"]
+    assert "hunter2" not in shown
+    save(client, edit_path(), {"settings": shown.replace("3", "4")})
+    assert engine.job().settings == {"size": 4, "password": "hunter2"}
+
+
+def test_two_edits_at_once_are_merged_for_review(client):
+    engine.define(schedule="@daily")
+    mine = Page(client.get(edit_path())).form
+    save(client, edit_path(), {"timeout": "5m", "description": "theirs"})
+    page = save(client, edit_path(), {"schedule": "every 1h", "description": "mine"}, form=mine, status=409)
+    assert engine.job().description == "theirs"
+    assert page.marked_fields() == {"description"}
+    assert "Meanwhile this was saved as: theirs" in page.text
+    save(client, edit_path(), {}, form=page.form)
+    assert (
+        engine.job().spec.as_data().items() >= {"schedule": "every 1h", "timeout": "5m", "description": "mine"}.items()
+    )
+
+
+def test_executors_that_run_code_or_are_unlisted_are_not_offered(client):
+    offered = Page(client.get("/jobs/new/")).text
+    assert ("Charge customers" in offered, "Run a command" in offered, "Not for people" in offered) == (
+        True,
+        False,
+        False,
+    )
+    job = {"name": "job", "schedule": "manual", "settings.account": "a"}
+    assert "runs code" in save(client, "/jobs/new/?executor=shell", job, status=400).text
+
+
+def test_job_of_a_periodic_task_takes_policies_only(client):
+    periodic.create(**periodic.every(5))
+    periodic.switch()
+    assert "schedule" not in Page(client.get(edit_path())).form
+    save(client, edit_path(), {"retry.attempts": "3", "schedule": "manual"})
+    job = engine.job()
+    assert (job.policy.retry.attempts, job.policy.overlap, job.schedule) == (3, "allow", "every 5m")
+
+
+def test_preview_gives_words_and_times_or_the_fault(client, clock):
+    def preview(**typed):
+        return Page(client.post("/jobs/new/preview/", typed)).text
+
+    assert "Sat, Jun 6, 07:00:00 Sat, Jun 6, 09:00:00 CEST" in preview(
+        schedule="0 9 * * *", timezone="Europe/Berlin", only_on="weekends"
+    )
+    assert preview(schedule="0 25 * * *") == "Hour 25 is outside 0-23."
+    assert preview(schedule="@daily", timezone="Mars").startswith("Timezone:")
+    assert preview(schedule="@daily", spread="wide").startswith("Spread")
+
+
+def test_executor_is_named_in_the_viewers_language(client, tmp_path):
+    (folder := tmp_path / "de/LC_MESSAGES").mkdir(parents=True)
+    header = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=UTF-8\\n"\n'
+    entries = 'msgid "Charge customers"\nmsgstr "Kunden belasten"\nmsgid "New job"\nmsgstr "Neuer Job"\n'
+    compiler = shutil.which("msgfmt") or servers.missing("gettext")
+    subprocess.run([compiler, "-o", folder / "django.mo", "-"], input=header + entries, text=True, check=True)
+    with override_settings(LOCALE_PATHS=[tmp_path], LANGUAGES=web.languages([tmp_path])):
+        german, french = (Page(client.get("/jobs/new/", headers={"Accept-Language": code})) for code in ("de", "fr"))
+    assert ("Kunden belasten" in german.text, "Neuer Job" in german.text) == (True, True)
+    assert ("Charge customers" in french.text, '<html lang="en"' in french.html) == (True, True)

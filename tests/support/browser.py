@@ -1,0 +1,46 @@
+"""Headless Chromium, driven by Playwright."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import servers
+
+PATIENCE_MS = 60_000
+_QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@contextmanager
+def browser_page(base_url, **options):
+    """A page that accepts confirmations. An error in a script, or a breach of the page's policy, fails the test."""
+    executable = shutil.which("chromium") or servers.missing("chromium on PATH")
+    faults = []
+    with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
+        # Playwright keeps an event loop running in this thread, which Django takes for async code.
+        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+        browser = playwright.chromium.launch(executable_path=executable, args=_QUIET)
+        page = browser.new_page(base_url=base_url, reduced_motion="reduce", **options)
+        page.set_default_timeout(PATIENCE_MS)
+        expect.set_options(timeout=PATIENCE_MS)
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        yield page
+        browser.close()
+    assert not faults
+
+
+def log_in(page, name, password):
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(password)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("navigation", name="Main")).to_be_visible()
