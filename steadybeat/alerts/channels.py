@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from threading import Thread
 from typing import TYPE_CHECKING
 
-from steadybeat.alerts.messages import Message
+from steadybeat.alerts.messages import Message, without_details
 from steadybeat.alerts.rules import project_rules
 from steadybeat.config import ConfigError, raw_option, text_option
 from steadybeat.executors.fields import suggestion
@@ -36,11 +36,18 @@ class Channel:
     def is_pager(self) -> bool:
         return self.service.is_pager
 
-    def send(self, message: Message) -> "Future[str]":
+    def send(self, message: Message, *, or_without_details: bool = False) -> "Future[str]":
         """Send on a thread of its own. The result is the error, or empty if the channel took the message."""
         result: Future[str] = Future()
+
+        def deliver() -> None:
+            error = self.service.send(message)
+            if error and or_without_details and not self.service.send(without_details(message)):
+                error = ""
+            result.set_result(error)
+
         # Not a pool's thread, for which a process that is stopping would wait without limit.
-        Thread(target=lambda: result.set_result(self.service.send(message)), daemon=True).start()
+        Thread(target=deliver, daemon=True).start()
         return result
 
 

@@ -13,10 +13,11 @@ from datetime import UTC, datetime, timedelta
 import psutil
 
 from steadybeat.alerts import incidents, messages, mutes, outbox, platform
+from steadybeat.alerts.census import Census
 from steadybeat.alerts.channels import Channel, chosen
 from steadybeat.alerts.models import Alert, AlertState, Delivery, DeliveryState, Incident, Rule
-from steadybeat.ledger import database, nodes, pace
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger import pace
+from steadybeat.ledger.models import Node
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.transaction import transaction
 
@@ -72,11 +73,11 @@ class DatabaseWatch:
             for send in outage.sends if is_down else ():
                 self._attempt(send, outage)
 
-    def keep_up(self) -> None:
+    def keep_up(self, census: Census) -> None:
         """While the database answers: learn who would speak, and put an outage that is over on record."""
-        now = database.now()
-        beat, worker = (nodes.live(role, now).order_by("started_at").first() for role in (Role.BEAT, Role.WORKER))
-        self._is_spokesman = self._node in (beat, worker)
+        now, beats, workers = census
+        self._is_spokesman = self._node in (*beats[:1], *workers[:1])
+        beat = next(iter(beats), None)
         place, _, pid = beat.name.rpartition(":") if beat and beat != self._node else ("", "", "")
         self._local_beat = int(pid) if place == f"beat@{socket.gethostname()}" else None
         mute = mutes.mute_of(None, now)

@@ -24,7 +24,8 @@ class Dispatcher:
         for channel in self._channels:
             if channel.name in ripe and (consignment := outbox.take(channel, self._sender)):
                 if consignment.message:
-                    self._under_way[channel.name] = consignment, channel.send(consignment.message)
+                    sending = channel.send(consignment.message, or_without_details=consignment.is_often_refused)
+                    self._under_way[channel.name] = consignment, sending
                 else:
                     outbox.settle(consignment, "")
         return has_more

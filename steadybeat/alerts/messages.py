@@ -33,6 +33,12 @@ def compose(alerts: Sequence[Alert], page: uuid.UUID | None = None) -> Message:
     return Message(_inert(title), "\n".join(lines), is_good_news, page)
 
 
+def without_details(message: Message) -> Message:
+    """For a service that refuses what an error says, as a firewall does with SQL."""
+    pointer = message.body.rpartition("\n")[2]
+    return message._replace(body=f"The channel refused this message with its details.\n{pointer}")
+
+
 def line(alert: Alert) -> str:
     return plain(f"[{alert.rule}] {alert.subject}: {alert.summary}")
 

@@ -21,6 +21,8 @@ LONGEST_GATHERING = 5
 """In spans of the quiet that ends a gathering."""
 REST_DOUBLINGS = 3
 SINGLES_A_MINUTE = 10
+OFTEN = 8
+"""After this many failed attempts, the fault may lie in what a message says."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Consignment:
     delivery_ids: Sequence[int]
     message: messages.Message | None
     """None if there is nothing to say yet, as when one job of a pager's digest recovers."""
+    is_often_refused: bool
 
 
 def gathering() -> timedelta:
@@ -76,7 +79,8 @@ def take(channel: Channel, sender: uuid.UUID) -> Consignment | None:
         Delivery.objects.filter(pk__in=ids).update(state=DeliveryState.SENDING, attempts=F("attempts") + 1, page=page)
         state.sender = sender
     alerts = [delivery.alert for delivery in batch.deliveries]
-    return Consignment(channel.name, sender, ids, None if batch.is_silent else messages.compose(alerts, batch.page))
+    message = None if batch.is_silent else messages.compose(alerts, batch.page)
+    return Consignment(channel.name, sender, ids, message, batch.deliveries[0].attempts >= OFTEN)
 
 
 def settle(consignment: Consignment, error: str) -> None:

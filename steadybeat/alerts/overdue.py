@@ -8,11 +8,12 @@ from itertools import islice
 from django.db.models import Count, Min, Q, QuerySet
 
 from steadybeat.alerts import incidents
+from steadybeat.alerts.census import Census
 from steadybeat.alerts.incidents import Trouble, roughly
 from steadybeat.alerts.models import Incident, Rule
 from steadybeat.alerts.rules import Rules, project_rules, rules_of
 from steadybeat.executors.policy import Overlap
-from steadybeat.ledger import database, nodes, tables
+from steadybeat.ledger import nodes, tables
 from steadybeat.ledger.models import Job, Node, Role, Run, Stage, Status, Trigger
 from steadybeat.ledger.models.run import ON_THE_WAY, REPLAYS
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -20,6 +21,7 @@ from steadybeat.ledger.transaction import Transaction, transaction
 BATCH = 200
 BLOCKED_SLOTS = 3
 _ACTIVE = (*ON_THE_WAY, Stage.BLOCKED, Stage.RUNNING, Stage.SPREAD)
+_OWN_RULES = '"alerts"'
 _BULKY = ("output", "error", "arguments", "progress", "levels", "job__settings", "job__description")
 
 Finding = tuple[Job, Trouble]
@@ -52,19 +54,21 @@ class Causes:
         return f'the workers of its queue "{run.queue}" are busy'
 
 
-def sweep() -> None:
+def sweep(census: Census) -> None:
     """Report what has become overdue or slow."""
+    if census.beats and not Run.objects.filter(stage__in=(*_ACTIVE, Stage.HELD)).exists():
+        return
     unhealed = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)
     # A backlog that has been told of is not read again and again.
     late = unhealed.filter(rules__contains=f'"{Rule.OVERDUE}"').values("job_id")
     runs, jobs = Run.objects.exclude(status=Status.QUEUED, job_id__in=late), Job.objects.exclude(pk__in=late)
-    if not (found := {(job.pk, trouble.rule) for job, trouble in _findings(runs, jobs, database.now())}):
-        return
-    told = {(job_id, rule) for job_id, rules in unhealed.values_list("job_id", "rules") for rule in rules}
-    news = sorted({job_id for job_id, _ in found - told})
-    for at in range(0, len(news), BATCH):
-        with transaction() as txn:
-            report(lock_jobs(txn, news[at : at + BATCH]), txn.now)
+    found = sorted({(job.pk, trouble.rule) for job, trouble in _findings(runs, jobs, census.now)})
+    for at in range(0, len(found), BATCH):
+        batch = set(found[at : at + BATCH])
+        known = unhealed.filter(job_id__in={job_id for job_id, _ in batch}).values_list("job_id", "rules")
+        if news := batch - {(job_id, rule) for job_id, rules in known for rule in rules}:
+            with transaction() as txn:
+                report(lock_jobs(txn, {job_id for job_id, _ in news}), txn.now)
 
 
 def report(locked: Mapping[int, Job], now: datetime) -> None:
@@ -91,7 +95,7 @@ def _of_active_runs(runs: QuerySet[Run], causes: Causes, now: datetime) -> Itera
     usual = project_rules()
     soonest = min(filter(None, (usual.overdue_after, usual.blocked_after, usual.cycle_limit, usual.slow_after)))
     # Spares beat the reading of a burst of young runs that all follow the project's rules.
-    may_be_late = Q(created_at__lte=now - soonest) | Q(retries__gt=0) | Q(job__policy_json__contains='"alerts"')
+    may_be_late = Q(created_at__lte=now - soonest) | Q(retries__gt=0) | Q(job__policy_json__contains=_OWN_RULES)
     for run in runs.filter(may_be_late, stage__in=_ACTIVE).select_related("job").defer(*_BULKY):
         job = run.job
         rules = rules_of(job)
@@ -151,7 +155,12 @@ def _of_backlogs(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> Ite
 def _of_unfired_slots(jobs: QuerySet[Job], causes: Causes, now: datetime) -> Iterator[Finding]:
     if causes.beats:
         return
-    for job in jobs.filter(next_run_at__lt=now):
+    # Every worker looks, and while no beat fires, every job soon has a slot that is due.
+    usual = project_rules()
+    may_be_late = Q(policy_json__contains=_OWN_RULES)
+    if usual.enabled and usual.overdue:
+        may_be_late |= Q(next_run_at__lt=now - usual.overdue_after)
+    for job in jobs.filter(may_be_late, next_run_at__lt=now).iterator():
         if job.next_run_at and _is_past_grace(job, late := now - job.next_run_at):
             summary = f"Not started after {roughly(late)}: no beat is ticking"
             yield job, Trouble(Rule.OVERDUE, summary, slot=job.next_run_at)

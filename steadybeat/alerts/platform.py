@@ -1,19 +1,22 @@
 """Incidents that belong to no job."""
 
 import hashlib
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from steadybeat.alerts import incidents
+from steadybeat.alerts.census import Census
 from steadybeat.alerts.incidents import Trouble, roughly
 from steadybeat.alerts.models import Incident, Rule
 from steadybeat.alerts.rules import project_rules
 from steadybeat.config import list_option, number_option
 from steadybeat.executors.outcome import storable_text
-from steadybeat.ledger import database, nodes, pace
+from steadybeat.ledger import pace
 from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.transaction import transaction
 
 MARKER = "alerts"
+_PARTS = {"beat": Rule.NO_BEAT, "workers": Rule.NO_WORKER, "broker": Rule.BROKER_DOWN}
 
 
 def patience() -> timedelta:
@@ -31,7 +34,7 @@ def set_condition(key: str, *, active: bool, rule: str, summary: str, settle: ti
     With `settle`, the condition must stay away for that long before its incident ends.
     """
     active = active and not is_ignored(rule)
-    open_key = hashlib.sha256(key.encode()).hexdigest()
+    open_key = _open_key(key)
     found = Incident.objects.filter(open_key=open_key)
     if active == found.filter(recover_at=None).exists():
         return
@@ -49,24 +52,33 @@ def set_condition(key: str, *, active: bool, rule: str, summary: str, settle: ti
             incidents.tell(incidents.start(open_key, key[:255], trouble, txn.now, job=None), None, trouble, txn.now)
 
 
-def check(observer: Node) -> None:
+def check(observer: Node, census: Census) -> None:
     """Look at beats, workers and the broker, as one live node sees them."""
-    now = database.now()
-    beats = list(nodes.live(Role.BEAT, now))
+    keys = {_open_key(key): key for key in _PARTS}
+    unhealed = Incident.objects.filter(open_key__in=keys, recover_at=None).values_list("open_key", flat=True)
+    troubled = {keys[str(open_key)] for open_key in unhealed}
+    for key, trouble in _states(observer, census):
+        if bool(trouble) != (key in troubled):
+            settle = project_rules().recover_after
+            set_condition(key, active=bool(trouble), rule=_PARTS[key], summary=trouble, settle=settle)
+
+
+def _states(observer: Node, census: Census) -> Iterator[tuple[str, str]]:
+    """Each part's trouble, which is empty if it is well. A part that has not been away for long is left out."""
+    now, beats, workers = census
     if beats:
-        _set("beat", Rule.NO_BEAT)
+        yield "beat", ""
     elif away := _absence(Role.BEAT, observer, now):
-        _set("beat", Rule.NO_BEAT, f"No beat has ticked for {away}, so no job is being started.")
-    if nodes.live(Role.WORKER, now).exists():
-        _set("workers", Rule.NO_WORKER)
+        yield "beat", f"No beat has ticked for {away}, so no job is being started."
+    if workers:
+        yield "workers", ""
     elif away := _absence(Role.WORKER, observer, now):
-        _set("workers", Rule.NO_WORKER, f"No worker has been alive for {away}, so no job is being executed.")
+        yield "workers", f"No worker has been alive for {away}, so no job is being executed."
     down_since = [beat.broker_down_since for beat in beats if beat.broker_down_since]
     if len(down_since) < len(beats):
-        _set("broker", Rule.BROKER_DOWN)
+        yield "broker", ""
     elif beats and (down_for := now - max(down_since)) >= patience():
-        summary = f"The broker has been unreachable for {roughly(down_for)}. Runs wait in the outbox."
-        _set("broker", Rule.BROKER_DOWN, summary)
+        yield "broker", f"The broker has been unreachable for {roughly(down_for)}. Runs wait in the outbox."
 
 
 def _absence(role: Role, observer: Node, now: datetime) -> str:
@@ -78,5 +90,5 @@ def _absence(role: Role, observer: Node, now: datetime) -> str:
     return roughly(now - last) if now - last >= patience() else ""
 
 
-def _set(key: str, rule: Rule, trouble: str = "") -> None:
-    set_condition(key, active=bool(trouble), rule=rule, summary=trouble, settle=project_rules().recover_after)
+def _open_key(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()

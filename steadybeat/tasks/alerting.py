@@ -3,8 +3,8 @@
 import atexit
 import os
 import threading
-from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from celery.worker import state as worker_state
@@ -12,17 +12,18 @@ from django import db
 from django.core import checks
 from django.dispatch import receiver
 
-from steadybeat.alerts import channels, followup, outbox, outcomes, overdue, platform, stale
+from steadybeat.alerts import agenda, channels, followup, outbox, outcomes, overdue, platform, stale
+from steadybeat.alerts.census import Census
 from steadybeat.alerts.database_watch import DatabaseWatch
 from steadybeat.alerts.dispatcher import Dispatcher
 from steadybeat.config import ConfigError
-from steadybeat.ledger import database, nodes, pace
+from steadybeat.ledger import database, pace
 from steadybeat.ledger import signals as ledger_signals
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import sentry, sentry_client, signals  # noqa: F401 - sentry connects its own receivers
 from steadybeat.tasks.upkeep import Upkeep
 
-DISPATCH_SECONDS = 0.5
+AGENDA_SECONDS = 0.5
 LAST_WORDS_SECONDS = 5
 
 ledger_signals.run_finished.connect(outcomes.on_run_finished)
@@ -64,40 +65,48 @@ class _Duties:
         self._has_adopted_defaults = False
 
     def plan(self, upkeep: Upkeep) -> None:
-        def every(seconds: float, duty: Callable[[], object]) -> None:
-            upkeep.every(seconds, lambda: self._is_on_duty and duty(), lane="alerts")
-
-        heartbeat = pace.heartbeat().total_seconds()
-        upkeep.every(heartbeat, self._keep_up, lane="alerts")
-        upkeep.every(DISPATCH_SECONDS, self._dispatcher.settle, lane="alerts")
-        every(DISPATCH_SECONDS, self._dispatcher.dispatch)
-        every(heartbeat, followup.follow_up)
-        every(heartbeat, self._check_platform)
-        every(2 * heartbeat, self._sweep)
-        every(600, lambda: followup.prune([channel.name for channel in self._channels]))
+        upkeep.every(2 * pace.heartbeat().total_seconds(), self.look_around, lane="alerts")
+        upkeep.every(AGENDA_SECONDS, self.work, lane="alerts")
+        upkeep.every(600, self._prune, lane="alerts")
         watch = self._database_watch.watch
         threading.Thread(target=watch, args=[upkeep.stopping], name="steadybeat-database-watch", daemon=True).start()
         atexit.register(self._finish_sending)
 
-    def _keep_up(self) -> None:
-        self._database_watch.keep_up()
-        if self._node.role == Role.WORKER:
-            self._is_on_duty = not nodes.live(Role.BEAT, database.now()).exists()
-        elif not self._has_adopted_defaults:
+    def look_around(self) -> None:
+        """Find the trouble that no deadline announces."""
+        census = Census.take()
+        self._database_watch.keep_up(census)
+        self._is_on_duty = self._node.role == Role.BEAT or not census.beats
+        if self._node.role == Role.BEAT and not self._has_adopted_defaults:
             stale.adopt_project_default()
             self._has_adopted_defaults = True
+        if self._is_on_duty and not _is_winding_down():
+            platform.check(self._node, census)
+        if self._is_on_duty and self._may_judge(census.now):
+            overdue.sweep(census)
 
-    def _check_platform(self) -> None:
-        if not _is_winding_down():
-            platform.check(self._node)
-
-    def _sweep(self) -> bool:
-        # After a start or an outage, the others get a lease's time to arrive and to catch up.
-        since = self._node.steady_since
-        if _is_winding_down() or not since or database.now() - since < pace.lease():
+    def work(self) -> bool:
+        """Do what is due. True if there is more."""
+        self._dispatcher.settle()
+        if not self._is_on_duty:
             return False
-        overdue.sweep()
-        return stale.sweep()
+        due = agenda.look()
+        # Mail comes first, so that a fault in another duty cannot hold it up.
+        has_more = due.mail and self._dispatcher.dispatch()
+        has_more |= due.follow_ups and followup.follow_up()
+        has_more |= due.stale_checks and self._may_judge(database.now()) and stale.sweep()
+        return has_more
+
+    def _may_judge(self, now: datetime) -> bool:
+        """After a start or an outage, the others get a lease's time to arrive and to catch up."""
+        node = self._node
+        if _is_winding_down() or not node.steady_since:
+            return False
+        # Until the first heartbeat after an outage, `steady_since` is still the time from before it.
+        return now - node.seen_at <= pace.lease() / 2 and now - node.steady_since >= pace.lease()
+
+    def _prune(self) -> bool:
+        return self._is_on_duty and followup.prune([channel.name for channel in self._channels])
 
     def _finish_sending(self) -> None:
         """A message that is left in doubt would be sent again."""

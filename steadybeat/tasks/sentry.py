@@ -104,11 +104,14 @@ def _report_failure(job: Job, run: Run, now: datetime) -> None:
 
 
 def _report_end(job: Job, run: Run, now: datetime) -> None:
-    if not (run.started_at and sentry_monitors.reports_starts(job)):
+    has_told_start = run.started_at and sentry_monitors.reports_starts(job)
+    if not has_told_start:
         if now.timestamp() - (recall(job, "checked_in") or 0) < CHECK_IN_GAP.total_seconds():
             return
         remember(job, checked_in=now.timestamp())
-    config = sentry_monitors.config_of(job) or (sentry_monitors.AT_REST if recall(job, "monitor") else None)
+    # The start of a job's first run creates its monitor, and leaves no trace in the job's row.
+    has_monitor = has_told_start or recall(job, "monitor")
+    config = sentry_monitors.config_of(job) or (sentry_monitors.AT_REST if has_monitor else None)
     remember(job, monitor=config)
     took = now - run.started_at if run.started_at else None
     _after_commit(partial(sentry_monitors.check_in, job.name, _health(job), config, run.series, took))

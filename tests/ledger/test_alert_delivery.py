@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from steadybeat.alerts import channels, followup, history, mutes
+from steadybeat.alerts.census import Census
 from steadybeat.alerts.database_watch import DatabaseWatch
 from steadybeat.alerts.models import Delivery
 from steadybeat.cli import main
@@ -83,7 +84,7 @@ def test_a_channel_that_is_down_is_tried_with_backoff_and_then_hears_all_in_orde
     sender = Sender(clock)
     sender.work(90, step=3)
     waiting = history.undelivered().first()
-    assert 5 < waiting.attempts == len(hook.refused) < 13
+    assert 5 < waiting.attempts <= len(hook.refused) < 15
     assert "503" in waiting.last_error
     hook.status = 200
     sender.work(90, step=10)
@@ -109,6 +110,17 @@ def test_a_hanging_channel_delays_no_other_and_is_sent_to_again_only_when_its_se
     hook.is_answering.set()
     wait_for(lambda: second.dispatch() or not history.undelivered().exists())
     assert (hook.titles, other.titles) == (["[failed] job"] * 2, ["[failed] job"])
+
+
+@pytest.mark.parametrize(("others", "title"), [("", "[failed] sql"), ("abcd", "[digest] 5 alerts: 5 failed")])
+def test_an_error_that_the_service_refuses_to_carry_does_not_block_its_channel(clock, hook, others, title):
+    hook.banned = b"SELECT"
+    engine.define("sql")
+    fail("sql", reason="syntax error in SELECT * FROM"), break_jobs(others)
+    Sender(clock).work(120, step=10)
+    assert hook.titles == [title]
+    assert "refused this message with its details.\n" in hook.payloads[0]["message"]
+    assert not history.undelivered().exists()
 
 
 def test_a_job_chooses_its_channels_and_a_misspelt_one_silences_nothing(clock, hook, other, options):
@@ -194,7 +206,7 @@ def test_a_database_outage_is_told_directly_once_and_the_outbox_makes_up_for_a_f
     def step(seconds, *, is_up):
         for beat, watch in zip(beats, watches, strict=True):
             if is_up:
-                clock.advance(seconds=0.001), nodes.report_alive(beat), watch.keep_up()
+                clock.advance(seconds=0.001), nodes.report_alive(beat), watch.keep_up(Census.take())
             watch.step(timedelta(seconds=seconds))
 
     step(1, is_up=True), step(59, is_up=False), step(1, is_up=True), step(1, is_up=True)

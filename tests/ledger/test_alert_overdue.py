@@ -1,9 +1,11 @@
 """Runs that do not start, or do not end, and parts of the platform that are away."""
 
 import pytest
+from django.test.utils import CaptureQueriesContext
 
-from steadybeat.alerts import history, platform
-from steadybeat.ledger import backfilling, nodes, operations
+from steadybeat.alerts import history, overdue, platform
+from steadybeat.alerts.census import Census
+from steadybeat.ledger import backfilling, database, nodes, operations
 from steadybeat.ledger.models import Node, Role, Status
 from steadybeat.tasks import alerting
 from tests.support import engine
@@ -161,7 +163,7 @@ def watch(clock, seconds, observer, *others):
         clock.advance(seconds=5)
         for node in (observer, *others):
             nodes.report_alive(node)
-        platform.check(observer)
+        platform.check(observer, Census.take())
     return raised()
 
 
@@ -185,10 +187,41 @@ def test_a_worker_that_was_told_to_stop_does_not_miss_the_beat(clock, monkeypatc
     duties = alerting._Duties(worker)
     with monkeypatch.context() as patch:
         patch.setattr("celery.worker.state.should_stop", 0)
-        duties._check_platform()
+        duties.look_around()
     assert raised() == []
-    duties._check_platform()
+    duties.look_around()
     assert raised() == ["no-beat"]
+
+
+def test_nothing_is_overdue_until_a_lease_after_a_database_outage(clock, options):
+    options(ALERT_PLATFORM_IGNORE="no-worker")
+    beat = engine.stay_alive(clock, 30)
+    engine.define(schedule="0 1 * * *")
+    duties = alerting._Duties(beat)
+    clock.set("01:10")
+    duties.look_around()  # It may reach the database before the first tick does.
+    assert not history.incidents().exists()
+    engine.tick(), engine.stay_alive(clock, 301, beat), duties.look_around()
+    assert history.incidents().get().rule == "overdue"
+
+
+@pytest.mark.every_database
+def test_idle_duties_make_few_queries(clock):
+    beat, worker = Node(role=Role.BEAT, name="beat"), engine.stay_alive(clock, 1, Node(role=Role.WORKER, name="w"))
+    engine.stay_alive(clock, 30, beat), nodes.report_alive(worker)
+    duties = alerting._Duties(beat)
+    for duty, most in [(duties.work, 1), (duties.look_around, 5)]:
+        with CaptureQueriesContext(database.connection()) as queries:
+            duty()
+        assert 0 < len(queries) <= most
+
+
+def test_without_a_beat_only_jobs_that_may_be_past_their_grace_are_read(clock, monkeypatch):
+    engine.define("patient", "0 1 * * *"), engine.define("urgent", "0 1 * * *", alerts={"overdue_after": "1m"})
+    read, rules_of = set(), overdue.rules_of
+    monkeypatch.setattr(overdue, "rules_of", lambda job: read.add(job.name) or rules_of(job))
+    clock.set("01:02")
+    assert (raised(), read) == (["overdue"], {"urgent"})
 
 
 def test_the_broker_is_down_when_no_beat_reaches_it(clock, beat, options):

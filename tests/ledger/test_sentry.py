@@ -101,6 +101,14 @@ def test_skipped_slots_and_pauses_are_not_missed(clock, sent):
     assert told == [("ok", "*/15 * * * *"), ("ok", 10), ("ok", "*/15 * * * *")]
 
 
+def test_a_job_that_is_paused_during_its_first_run_is_not_missed(clock, sent):
+    engine.define(schedule="0 1 * * *", alerts=MONITORED)
+    clock.set("01:00")
+    sentry.run_began(claim := engine.claim(*engine.tick()))
+    operations.pause("job", actor="test"), engine.report(claim)
+    assert sent("check_in")[-1]["monitor_config"] == sentry_monitors.AT_REST
+
+
 def test_a_channels_url_leaves_no_breadcrumb(sent, options):
     with HttpReceiver() as hook:
         options(ALERT_URLS=f"{hook.url}/planted-secret")

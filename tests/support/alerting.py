@@ -2,7 +2,8 @@
 
 import uuid
 
-from steadybeat.alerts import channels, followup, overdue, rules, stale
+from steadybeat.alerts import agenda, channels, followup, overdue, rules, stale
+from steadybeat.alerts.census import Census
 from steadybeat.alerts.dispatcher import Dispatcher
 from steadybeat.alerts.models import Alert
 from steadybeat.ledger import operations
@@ -36,7 +37,11 @@ def succeed(name="job"):
 
 def raised(name=None):
     """The rules of the alerts so far, after a round of the sweeps."""
-    overdue.sweep(), stale.sweep(), followup.follow_up()
+    overdue.sweep(Census.take())
+    if agenda.look().stale_checks:
+        stale.sweep()
+    if agenda.look().follow_ups:
+        followup.follow_up()
     alerts = Alert.objects.filter(subject=name) if name else Alert.objects.all()
     return list(alerts.order_by("id").values_list("rule", flat=True))
 
@@ -55,7 +60,8 @@ class Sender:
     def work(self, seconds=5, step=1):
         for _ in range(0, seconds, step):
             followup.follow_up()
-            self.dispatcher.dispatch()
+            if agenda.look().mail:
+                self.dispatcher.dispatch()
             self.dispatcher.wait(30)
             self.dispatcher.settle()
             self.clock.advance(seconds=step)

@@ -19,10 +19,11 @@ class Request(NamedTuple):
 
 
 class HttpReceiver:
-    """Takes any POST. Set `status` and `answer` to refuse, or clear `is_answering` to keep callers waiting."""
+    """Takes any POST. Set `status`, `answer` or `banned` to refuse, or clear `is_answering` to keep callers waiting."""
 
     def __init__(self):
         self.status, self.answer = 200, b"{}"
+        self.banned = b""
         self.requests, self.refused = [], []
         self.is_answering = threading.Event()
         self.is_answering.set()
@@ -33,7 +34,7 @@ class HttpReceiver:
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 if self.headers.get("Content-Encoding") == "gzip":
                     body = gzip.decompress(body)
-                status = receiver.status
+                status = 403 if receiver.banned and receiver.banned in body else receiver.status
                 (receiver.requests if status < 300 else receiver.refused).append(Request(self.path, body))
                 receiver.is_answering.wait()
                 self.send_response(status)
