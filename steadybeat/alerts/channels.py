@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from steadybeat.alerts.messages import Message, without_details
 from steadybeat.alerts.rules import project_rules
-from steadybeat.config import ConfigError, raw_option, text_option
+from steadybeat.config import ConfigError, raw_option, web
 from steadybeat.executors.fields import suggestion
 
 if TYPE_CHECKING:
@@ -107,5 +107,4 @@ def _entries(value: object) -> Iterator[str]:
 
 def _check_defaults(channels: Sequence[Channel]) -> None:
     exactly(channels, project_rules().channels, asked_by="STEADYBEAT_ALERT_CHANNELS")
-    if (base := text_option("CONSOLE_URL")) and not re.fullmatch(r"https?://[^\s@]+", base):
-        raise ConfigError("STEADYBEAT_CONSOLE_URL must be like https://jobs.example.com, without a login in it")
+    web.public_address()  # Messages link to it.

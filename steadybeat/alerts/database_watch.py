@@ -17,13 +17,15 @@ from steadybeat.alerts.census import Census
 from steadybeat.alerts.channels import Channel, chosen
 from steadybeat.alerts.models import Alert, AlertState, Delivery, DeliveryState, Incident, Rule
 from steadybeat.ledger import pace
-from steadybeat.ledger.models import Node
+from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.transaction import transaction
 
 logger = logging.getLogger("steadybeat.alerts")
 
 STEP_SECONDS = 0.5
+SECOND_VOICE = 5
+"""A worker cannot ask a distant beat whether it has spoken, so it waits this many times as long."""
 
 
 @dataclass
@@ -53,6 +55,7 @@ class DatabaseWatch:
         self._outage: _Outage | None = None
         # As last seen in the database.
         self._is_spokesman = True
+        self._relies_on_beat = node.role == Role.WORKER
         self._local_beat: int | None = None
         self._muted_until = datetime.now(UTC)
 
@@ -77,8 +80,8 @@ class DatabaseWatch:
         """While the database answers: learn who would speak, and put an outage that is over on record."""
         now, beats, workers = census
         self._is_spokesman = self._node in (*beats[:1], *workers[:1])
-        beat = next(iter(beats), None)
-        place, _, pid = beat.name.rpartition(":") if beat and beat != self._node else ("", "", "")
+        self._relies_on_beat = bool(beats) and self._node.role == Role.WORKER
+        place, _, pid = beats[0].name.rpartition(":") if self._relies_on_beat else ("", "", "")
         self._local_beat = int(pid) if place == f"beat@{socket.gethostname()}" else None
         mute = mutes.mute_of(None, now)
         self._muted_until = mute.until if mute else now
@@ -88,8 +91,11 @@ class DatabaseWatch:
             self._outage = None
 
     def _may_speak(self) -> bool:
-        """The oldest beat speaks. So does the oldest worker, unless it can see that this beat still lives."""
-        if self._local_beat and psutil.pid_exists(self._local_beat):
+        """The oldest beat speaks. The oldest worker stands in, unless it can see that this beat still lives."""
+        if self._local_beat:
+            if psutil.pid_exists(self._local_beat):
+                return False
+        elif self._relies_on_beat and self._silence < SECOND_VOICE * platform.patience():
             return False
         is_muted = datetime.now(UTC) < self._muted_until or platform.is_ignored(Rule.DATABASE_DOWN)
         return self._is_spokesman and not is_muted

@@ -105,13 +105,20 @@ def test_one_alert_at_the_first_failure_and_one_at_the_eleventh_whatever_is_down
         operations.run_now("slow", actor="test")
         [timed_out] = wait_for(lambda: events_of(sentry, "slow"))
         assert timed_out["exception"]["values"][-1]["value"] == "timed out after 0.2s"
+        assert worker.poll() is None
+        engine.define("killed", "manual", "probe", settings={"gate": "never"})
+        operations.run_now("killed", actor="test")
+        wait_for(lambda: cluster.witnessed(job="killed"))
+        cluster.kill(worker)
+        [lost] = wait_for(lambda: events_of(sentry, "killed"), interval=0.5)
+        assert (lost["tags"]["status"], history.alerts(engine.job("killed")).get().rule) == ("lost", "failed")
         wait_for(lambda: time.monotonic() > back_at)
         flaky.status = 200
         wait_for(lambda: not history.undelivered().exists())
 
-    assert worker.poll() is None
     heard = "\n".join(f"{payload['title']}\n{payload['message']}" for payload in flaky.payloads)
-    assert [heard.count(title) for title in (*expected, "[failed] leaky", "[failed] slow")] == [1] * 5
+    titles = [*expected, "[failed] leaky", "[failed] slow", "[failed] killed"]
+    assert [heard.count(title) for title in titles] == [1] * 6
     rows = [list(model.objects.values()) for model in apps.get_app_config("steadybeat").get_models()]
     assert "******** was refused" in heard
     for text in (cluster.logs(), rows, hook.payloads, heard, [str(item) for item in mail.mails], sentry.everything):
@@ -123,8 +130,8 @@ def test_500_failures_are_a_few_messages_and_a_hosts_sentry_client_leaks_nothing
     del cluster.env["STEADYBEAT_ALERT_GATHER_SECONDS"]
     (cluster.folder / "host.py").write_text(HOST_MODULE)
     cluster.env.update(HOST_DSN=sentry.dsn, STEADYBEAT_MODULES=f"host,{cluster.env['STEADYBEAT_MODULES']}")
-    cluster.env["STEADYBEAT_ALERT_PLATFORM_IGNORE"] = "no-worker"
-    _, worker = cluster.start()
+    cluster.env["STEADYBEAT_ALERT_DIGEST_SECONDS"] = "4"  # A shorter rest only makes the bound harder to keep.
+    cluster.start()
     definition = {"schedule": "delay 1h", "executor": "probe", "settings": {"fail": True}}
     runs = run_leaky_jobs()
     check_leaky_events(sentry, runs)
@@ -134,13 +141,7 @@ def test_500_failures_are_a_few_messages_and_a_hosts_sentry_client_leaks_nothing
     specs = [parse_job(definition | {"name": f"job{number}"}) for number in range(500)]
     saving.save_jobs(specs, origin=Origin.CONSOLE, actor="test")
     wait_for(lambda: history.incidents().count() == 502, timeout=120, interval=0.25)
-    engine.define("killed", "manual", "probe", settings={"gate": "never"})
-    operations.run_now("killed", actor="test")
-    wait_for(lambda: cluster.witnessed(job="killed"))
-    cluster.kill(worker)
-    [lost] = wait_for(lambda: events_of(sentry, "killed"), interval=0.5)
-    assert (lost["tags"]["status"], history.alerts(engine.job("killed")).get().rule) == ("lost", "failed")
-    wait_for(lambda: Delivery.objects.filter(state="sent").count() == 503, timeout=120, interval=0.25)
+    wait_for(lambda: Delivery.objects.filter(state="sent").count() == 502, timeout=120, interval=0.25)
     assert hook.titles[2].startswith("[digest]")
     assert len(hook.titles[2:]) <= 5
 

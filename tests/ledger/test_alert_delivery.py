@@ -219,6 +219,18 @@ def test_a_database_outage_is_told_directly_once_and_the_outbox_makes_up_for_a_f
     assert hook.titles == other.titles == ["[database-down] database", "[recovered] database"]
 
 
+@pytest.mark.parametrize(("beat_name", "seconds"), [(None, 60), ("beat@elsewhere:1", 300)])
+def test_a_worker_leaves_a_short_database_outage_to_the_beat(clock, caplog, beat_name, seconds):
+    if beat_name:
+        nodes.report_alive(Node(role=Role.BEAT, name=beat_name))
+    watch = DatabaseWatch([], engine.stay_alive(clock, 1, Node(role=Role.WORKER, name="worker")))
+    watch.keep_up(Census.take()), watch.step(timedelta())
+    watch.step(timedelta(seconds=seconds - 1))
+    assert "[database-down]" not in caplog.text
+    watch.step(timedelta(seconds=1))
+    assert "[database-down]" in caplog.text
+
+
 def test_the_commands(clock, hook, other, options):
     def steadybeat(line, status=0):
         result = CliRunner().invoke(main, line.split())
