@@ -1,10 +1,11 @@
 """Copies what a body writes with `logging` into its run's log."""
 
 import logging
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
@@ -77,6 +78,8 @@ def capturing(run: RunContext) -> Iterator[None]:
     try:
         yield
     finally:
+        with suppress(Exception):  # An unfinished line belongs to this run, and only this run can mask it.
+            sys.stdout.flush()
         _open_futures.pop(run, None)
         current_run.reset(token)
         if on_main_thread:

@@ -1,15 +1,17 @@
 """Gives the standalone app's beat and workers their log. A host project never imports this, and keeps its own."""
 
 import logging
+import sys
 import warnings
 from typing import Any
 
-from celery import current_app, current_task, signals
+from celery import current_task, signals
 from celery.exceptions import SecurityWarning, WorkerLostError
 from celery.utils.log import get_multiprocessing_logger
 
 from steadybeat.config import logs
 from steadybeat.executors.capture import current_run
+from steadybeat.tasks.printing import PrintLog
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +52,7 @@ def _allow_root(**_: Any) -> None:
 
 @signals.worker_process_init.connect
 def _log_what_bodies_print(**_: Any) -> None:
-    current_app.log.redirect_stdouts(logging.INFO)
+    sys.stdout = sys.stderr = PrintLog(logging.getLogger("celery.redirected"))
 
 
 @signals.worker_ready.connect
