@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import re
 import sys
 from pathlib import Path
 
@@ -166,6 +167,44 @@ def test_users_text_stays_text(clock):
     assert shown.replace("\n", "").isprintable()
     assert shown.count(r"[bold]\x1b]0;title\x07\x9b2J\rover") == 4
     assert [line["text"] for line in as_json("logs", run.id)["log"]] == [text]
+
+
+def test_following_a_log_shows_each_line_once_and_then_the_outcome(clock, monkeypatch):
+    engine.define()
+    run = operations.run_now("job", actor="test")
+    assert 'no run of "job" has started yet' in steadybeat("logs", "job", status=1).stderr
+    engine.tick()
+    claim, texts = engine.claim(run), ["first", "second"]
+
+    def work():
+        logs.write_notes(run.id, [logs.Line(clock.now, logging.INFO, texts.pop(0))], None)
+        if not texts:
+            engine.report(claim, output="done")
+
+    between_polls(monkeypatch, following, work)
+
+    followed = steadybeat("logs", "job", "-f").stdout
+    assert [line.split()[-1] for line in followed.splitlines()[1:-1]] == ["first", "second", "done"]
+    assert followed == steadybeat("logs", run.id).stdout
+
+
+def test_apply_loads_the_modules_that_it_is_given(monkeypatch):
+    monkeypatch.setattr(registry, "executors", dict(registry.executors))
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    source = "import steadybeat\nclass Own(steadybeat.Executor):\n    type = 'own'\n    do_execute = print"
+    Path("applied_jobs.py").write_text(source)
+    Path("a.yaml").write_text("jobs: [{name: job, executor: own, schedule: manual}]")
+
+    steadybeat("apply", "applied_jobs.py", status=2)
+    steadybeat("apply", "applied_jobs.py", "a.yaml")
+
+    assert engine.job().executor == "own"
+
+
+def test_the_manual_has_a_row_for_every_command():
+    page = (Path(__file__).parents[2] / "docs/command-line.md").read_text()
+    cells = " ".join(line.split(" | ")[0] for line in page.splitlines() if line.startswith("| `"))
+    assert set(main.list_commands(None)) <= set(re.findall(r"`([a-z-]+)", cells))
 
 
 def test_preview_takes_a_schedule_or_a_job():

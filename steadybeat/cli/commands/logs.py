@@ -1,9 +1,15 @@
+import uuid
 from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 
 from steadybeat.cli import project
+from steadybeat.cli.failures import Failure
 from steadybeat.cli.terminal import json_option, local_time, print_json, say
+
+if TYPE_CHECKING:
+    from steadybeat.ledger.models import Run
 
 
 @click.command()
@@ -11,13 +17,16 @@ from steadybeat.cli.terminal import json_option, local_time, print_json, say
 @click.option("--follow", "-f", is_flag=True, help="Go on until the run ends.")
 @json_option
 def command(run_id: str, follow: bool, as_json: bool) -> None:
-    """Show a run's log, then its output or error."""
+    """Show a run's log, then its output or error.
+
+    RUN is a run's id, or a job's name for its latest run that has started.
+    """
     project.open_ledger()
     from steadybeat.cli import following, run_report
     from steadybeat.ledger import history
     from steadybeat.ledger.models import LogLine
 
-    run = history.get_run(run_id)
+    run = _run_named(run_id)
     job = run.job
     lines: list[LogLine] = []
     on_line = lines.append if as_json else partial(run_report.print_line, zone=job.zone)
@@ -35,3 +44,16 @@ def command(run_id: str, follow: bool, as_json: bool) -> None:
         run_report.print_outcome(run)
         if retry := following.attempt_after(run):
             say(f"Attempt {retry.attempt} is run {retry.id}")
+
+
+def _run_named(text: str) -> "Run":
+    from steadybeat.ledger import history
+
+    try:
+        run_id = uuid.UUID(text.strip())
+    except ValueError:
+        job = history.get_job(text)
+        if latest := history.runs_of(job).exclude(started_at=None).first():
+            return latest
+        raise Failure(f'no run of "{job.name}" has started yet') from None
+    return history.get_run(run_id)
