@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Protocol
 
@@ -77,3 +77,8 @@ class RunContext:
 
     def errored(self, error: BaseException | str = "the executor reported an error", output: Any = None) -> None:
         self.verdict = Outcome.of_error(error, output)
+
+    def concluded(self, returned: Any) -> Outcome:
+        """The outcome of a method that has returned: a success, unless it gave another verdict on the way."""
+        verdict = self.verdict or Outcome(Status.SUCCEEDED)
+        return verdict if returned is None else replace(verdict, output=returned)

@@ -31,7 +31,7 @@ class Executor:
 
     def execute(self, run: RunContext) -> Any:
         run.progressing()
-        run.succeeded(awaited(self.do_execute(run)))
+        run.verdict = run.concluded(awaited(self.do_execute(run)))
 
     def do_execute(self, run: RunContext) -> Any:
         raise NotImplementedError(f"{class_path(type(self))} must define do_execute or execute")

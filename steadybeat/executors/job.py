@@ -1,6 +1,7 @@
 """The one job model behind files, code, the API and the console."""
 
 import json
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from steadybeat.executors.outcome import storable_text
 from steadybeat.executors.policy import TIMING_FIELDS, Overlap, Policy
 from steadybeat.executors.problems import InvalidJobError, Problem, field_problem, problems_from
 from steadybeat.executors.registry import CELERY_PREFIX, registry
-from steadybeat.executors.secrets import refers_to_secret
+from steadybeat.executors.secrets import malformed_references, refers_to_secret
 from steadybeat.schedules import Kind, ScheduleError, Timetable
 
 SETTINGS_LIMIT = 64 * 1024
@@ -131,6 +132,9 @@ def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Proble
                 "settings",
                 "a Celery task's arguments cross the broker, so they cannot refer to secrets",
             )
+    elif malformed := malformed_references(spec.settings):
+        complaint = f"{malformed[0]} is not a reference; write ${{secret:NAME}}, with letters, digits and underscores"
+        yield field_problem(spec.name, "settings", complaint)
     if model := settings_model(executor):
         try:
             model.model_validate(spec.settings, extra=model.model_config.get("extra", "forbid"))
@@ -143,3 +147,7 @@ def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Proble
                 or not (isinstance(fault["input"], str) and refers_to_secret(fault["input"]))
             ]
             yield from problems_from(spec.name, model, errors, under="settings")
+        except Exception as error:  # Pydantic lets all but ValueError and AssertionError out of a user's validator.
+            complaint = f"a validator of {model.__qualname__} raised {type(error).__name__}"
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            yield field_problem(spec.name, "settings", f"{complaint} ({place.filename}, line {place.lineno})")

@@ -9,6 +9,8 @@ from typing import Any, Self
 
 from pydantic_core import to_jsonable_python
 
+from steadybeat.executors.secrets import MASK
+
 OUTPUT_LIMIT = 256 * 1024
 ERROR_LIMIT = 64 * 1024
 REASON_LIMIT = 500
@@ -47,7 +49,10 @@ class Outcome:
         report = traceback.TracebackException.from_exception(error)
         while len(report.stack) > 1 and _is_plumbing(report.stack[0].filename):
             del report.stack[0]
-        message = next(line for line in report.format_exception_only() if not line.startswith(" "))
+        first = report
+        while first.exceptions:  # A group's own message only counts its members.
+            first = first.exceptions[0]
+        message = next(line for line in first.format_exception_only() if not line.startswith(" "))
         return cls(Status.FAILED, output, message, "".join(report.format()), error)
 
     def storable(self, mask: Callable[[str], str] = str) -> Self:
@@ -89,6 +94,8 @@ def storable_value(value: Any, mask: Callable[[str], str] = str) -> Any:
 
 def _cleaned(value: Any, mask: Callable[[str], str]) -> Any:
     match value:
+        case int() | float() if mask(str(value)) == MASK:
+            return MASK
         case None | bool() | int():
             return value
         case float():

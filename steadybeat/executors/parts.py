@@ -1,12 +1,13 @@
 """What `run.map` accepts, and what `reduce` receives."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from steadybeat.executors.capture import active_run
 from steadybeat.executors.contract import Executor, class_path
 from steadybeat.executors.outcome import Outcome, Status, storable_value
 
@@ -35,6 +36,9 @@ def encoded_items(
     executor: type[Executor], level: str, items: Iterable[Any], *, depth: int, room: int
 ) -> Iterator[str]:
     """Each item as one line of JSON. Raises MapError for whatever a worker could not take up."""
+    if not isinstance(level, str):
+        name = getattr(level, "__name__", "pages")
+        raise MapError(f'run.map takes the name of a method first, as in run.map("{name}", items)')
     if level in _NOT_LEVELS or len(level) > 100 or not callable(getattr(executor, level, None)):
         raise MapError(
             f'cannot map "{level}": {class_path(executor)} needs a method {level}(self, run, item) of its own'
@@ -43,19 +47,33 @@ def encoded_items(
         raise MapError(f'cannot map "{level}": parts nest at most {DEPTH_LIMIT} levels deep')
     if isinstance(items, str | bytes):
         raise MapError(f'cannot map "{level}" over one string; put it in a list')
+    if isinstance(items, AsyncIterable) and not isinstance(items, Iterable):
+        raise MapError(f'cannot map "{level}" over an async iterable; call run.map for each batch inside "async for"')
+    run = active_run()
     for position, item in enumerate(items):
         if position >= room:
             raise MapError(TOO_MANY_PARTS)
-        yield _encoded(item, f'item {position} of "{level}"')
+        what = f'item {position} of "{level}"'
+        text = _encoded(item, what)
+        if run and (reference := run.mask.reference_revealed_by(text)):
+            raise MapError(f"{what} holds the value of {reference}, and items are stored; parts get run.settings too")
+        yield text
 
 
 def gathered(reduced: Outcome, levels: Sequence[dict[str, Any]], first_error: str) -> Outcome:
     """The outcome of a whole run, which fails if its reduce step or any part did."""
-    failed = sum(level["failed"] for level in levels)
-    if reduced.status is not Status.SUCCEEDED or not failed:
+    total, succeeded, failed = (sum(level[key] for level in levels) for key in ("total", "succeeded", "failed"))
+    if succeeded == total:
         return reduced
-    reason = f"{failed:,} of {sum(level['total'] for level in levels):,} parts failed"
-    return Outcome(Status.FAILED, reduced.output, reason, f"{reason}. {first_error}")
+    # A part that was revoked through Celery has neither failed nor done its work.
+    reason = (
+        f"{total - succeeded:,} of {total:,} parts {'failed' if succeeded + failed == total else 'did not succeed'}"
+    )
+    error = f"{reason}. {first_error}".rstrip()
+    if reduced.status is Status.SUCCEEDED:
+        return Outcome(Status.FAILED, reduced.output, reason, error)
+    # Most often reduce has tripped over a failed part's missing output, and that part is the real news.
+    return replace(reduced, error=f"{error}\n\nThen, in reduce:\n{reduced.error or reduced.reason}")
 
 
 def _encoded(item: Any, what: str) -> str:

@@ -10,6 +10,8 @@ from pydantic_core import ErrorDetails
 
 from steadybeat.executors.fields import suggestion
 
+_KEYS_LISTED = 10
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -42,7 +44,9 @@ def problems_from(
         path = error["loc"]
         field = ".".join(map(str, [under, *path] if under else path))
         if error["type"] == "extra_forbidden":
-            hint = suggestion(str(path[-1]), _keys_at(model, path[:-1]))
+            known = _keys_at(model, path[:-1])
+            choices = f"; the keys are: {', '.join(known)}" if 0 < len(known) <= _KEYS_LISTED else ""
+            hint = suggestion(str(path[-1]), known) or choices
             yield Problem(job, field, f'unknown key "{field}"{hint}')
         elif error["type"] == "missing":
             yield Problem(job, field, f"{field} is required")

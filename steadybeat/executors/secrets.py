@@ -11,6 +11,8 @@ from pydantic import BaseModel, SecretStr
 
 MASK = "********"
 REFERENCE = re.compile(r"\$\{secret:([A-Za-z0-9_]+)\}")
+# Not the shell's ${secret:-default} or ${secret:0:4}.
+_MEANT_AS_REFERENCE = re.compile(r"\$\{ *secrets?: *[A-Za-z][^{}\n]{0,100}\}", re.IGNORECASE)
 _SHORTEST_TELLING = 8
 """A shorter piece of a secret, or a shorter guess at one, would match innocent text everywhere."""
 
@@ -28,6 +30,7 @@ class Masker:
 
     def __init__(self) -> None:
         self._spellings: list[str] = []
+        self._referenced: dict[str, str] = {}
 
     def __bool__(self) -> bool:
         return bool(self._spellings)
@@ -55,6 +58,14 @@ class Masker:
         spellings = {*self._spellings, secret, secret.strip(), *escaped, *lines}
         self._spellings = sorted((text for text in spellings if text.strip()), key=len, reverse=True)
 
+    def add_referenced(self, reference: str, secret: str) -> None:
+        self.add(secret)
+        if len(secret.strip()) >= _SHORTEST_TELLING:
+            self._referenced[reference] = json.dumps(secret.strip(), ensure_ascii=False)[1:-1]
+
+    def reference_revealed_by(self, json_text: str) -> str | None:
+        return next((reference for reference, secret in self._referenced.items() if secret in json_text), None)
+
     def add_possible(self, text: str) -> None:
         # The last word is the token in "Bearer TOKEN".
         for candidate in (text.strip(), *text.split()[-1:]):
@@ -78,6 +89,11 @@ def refers_to_secret(settings: Any) -> bool:
     return REFERENCE.search(str(settings)) is not None
 
 
+def malformed_references(settings: Any) -> list[str]:
+    """What looks like a reference, but would reach the body as it is written."""
+    return [text for text in _MEANT_AS_REFERENCE.findall(str(settings)) if not REFERENCE.fullmatch(text)]
+
+
 def fields_with_references(value: Any, path: str = "settings") -> Iterator[str]:
     """The dotted path of each text that `resolve_secrets` would change."""
     if isinstance(value, dict | list):
@@ -94,7 +110,7 @@ def resolve_secrets(settings: Any, mask: Masker) -> Any:
         variable = f"STEADYBEAT_SECRET_{reference[1]}"
         if variable not in os.environ:
             raise MissingSecretError(f"the settings refer to {reference[0]}, but {variable} is not set on this worker")
-        mask.add(os.environ[variable])
+        mask.add_referenced(reference[0], os.environ[variable])
         return os.environ[variable]
 
     return _with_texts_changed(settings, lambda text: REFERENCE.sub(value_of, text))

@@ -38,7 +38,7 @@ def parts_of(claim: Claim) -> Iterator[list[NewPart]]:
 
 def outputs(job: Job, results: Iterable[PartResult]) -> Any:
     """The output of a run whose executor has no `reduce`: one entry for each worker or shard."""
-    own = (result for result in results if result.level in (SHARDS, WORKERS))
+    own = (result for result in results if result.level == (WORKERS if job.policy.broadcast else SHARDS))
     if job.policy.broadcast:
         return [
             {"worker": result.item["parameter"], "status": result.status, "output": result.output} for result in own

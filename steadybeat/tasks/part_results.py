@@ -1,9 +1,10 @@
 """Streams the results of a run's parts to its `reduce`."""
 
 import uuid
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from weakref import WeakSet
 
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.parts import PartResult
@@ -12,7 +13,27 @@ from steadybeat.ledger import database, spreading
 PAGE = 250
 
 
-def results_of(run_id: uuid.UUID) -> Generator[PartResult, None, None]:
+class Results:
+    """Each iteration reads them afresh: a second pass over a mere generator would silently find none."""
+
+    def __init__(self, run_id: uuid.UUID) -> None:
+        self._run_id = run_id
+        self._passes: WeakSet[Generator[PartResult, None, None]] = WeakSet()
+
+    def __iter__(self) -> Iterator[PartResult]:
+        self._passes.add(reading := _read(self._run_id))
+        return reading
+
+    def close(self) -> None:
+        for reading in list(self._passes):
+            reading.close()
+
+
+def results_of(run_id: uuid.UUID) -> Results:
+    return Results(run_id)
+
+
+def _read(run_id: uuid.UUID) -> Generator[PartResult, None, None]:
     # Read on another thread, since Django refuses queries from an `async` reduce.
     with ThreadPoolExecutor(1, "steadybeat-results") as reader:
         try:

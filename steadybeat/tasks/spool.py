@@ -9,7 +9,7 @@ from itertools import islice
 from typing import IO, Any
 
 from steadybeat.executors.contract import Executor
-from steadybeat.executors.parts import PART_LIMIT, encoded_items
+from steadybeat.executors.parts import PART_LIMIT, MapError, encoded_items
 from steadybeat.ledger.claiming import Claim
 from steadybeat.ledger.spreading import NewPart
 
@@ -26,12 +26,15 @@ class Spool:
         self._room = PART_LIMIT - sum(level["total"] for level in claim.run.levels or [])
         self._file: IO[bytes] | None = None
         self._lock = threading.RLock()
+        self._is_sealed = False
 
     def add(self, level: str, items: Iterable[Any]) -> int:
         """All of the items or, if one is refused or the iterable raises, none."""
         with self._lock:
+            if self._is_sealed:
+                raise MapError(f'cannot map "{level}" after the body has returned')
             self._file = self._file or tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 - outlives this call
-            start, count = self._file.tell(), 0
+            start, counts_before, count = self._file.tell(), self.counts.copy(), 0
             room = self._room - self.counts.total()
             try:
                 for text in encoded_items(self._executor, level, items, depth=self._depth, room=room):
@@ -39,11 +42,15 @@ class Spool:
                     count += 1
             except BaseException:
                 self._file.truncate(self._file.seek(start))
+                # The iterable may have mapped too. A run would wait for ever for parts that are only counted.
+                self.counts = counts_before
                 raise
             self.counts[level] += count
             return count
 
     def batches(self) -> Iterator[list[NewPart]]:
+        with self._lock:  # A thread that the body did not wait for may be in the middle of mapping.
+            self._is_sealed = True
         if self._file:
             self._file.seek(0)
             while lines := list(islice(self._file, BATCH)):

@@ -8,16 +8,17 @@ import subprocess
 import sys
 import threading
 from datetime import UTC, date, datetime
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import AfterValidator, BaseModel, SecretStr
 
 from steadybeat import Executor, RunContext
 from steadybeat.executors import loading
 from steadybeat.executors.job import parse_job
 from steadybeat.executors.outcome import OUTPUT_LIMIT
 from steadybeat.executors.problems import InvalidJobError
-from steadybeat.executors.registry import LoadError, Registry
+from steadybeat.executors.registry import LoadError, Registry, registry
 from steadybeat.executors.runner import Runner
 
 
@@ -74,6 +75,36 @@ def test_with_execute_the_verdict_at_its_return_counts(execute, status, reason):
     outcome = outcome_of(execute=execute)
     assert outcome.status == status
     assert reason in outcome.reason
+
+
+def test_an_error_reported_from_do_execute_is_not_turned_into_a_success():
+    outcome = outcome_of(do_execute=lambda self, run: run.errored("no stock") or {"sent": 1})
+    assert (outcome.status, outcome.reason, outcome.output) == ("failed", "no stock", {"sent": 1})
+    assert outcome_of(do_execute=lambda self, run: run.succeeded(3)).output == 3
+
+
+def test_the_reason_of_an_exception_group_is_its_first_member():
+    def fail(self, run):
+        raise ExceptionGroup("outer", [ExceptionGroup("inner", [ValueError("no stock")])])
+
+    assert outcome_of(do_execute=fail).reason == "ValueError: no stock"
+
+
+def test_a_validator_that_breaks_is_a_problem_of_the_job():
+    class Broken(Executor):
+        type = "broken"
+        do_execute = print
+
+        class Settings(BaseModel):
+            region: Annotated[str, AfterValidator(lambda region: {}[region])]
+
+    with registry.borrowing(Broken), pytest.raises(InvalidJobError, match=r"raised KeyError \(.*test_executors"):
+        parse_job({"name": "job", "executor": "broken", "schedule": "manual", "settings": {"region": "eu"}})
+
+
+def test_an_unknown_key_that_resembles_none_gets_the_list():
+    with pytest.raises(InvalidJobError, match="the keys are: attempts, delay"):
+        parse_job({"name": "job", "executor": "noop", "schedule": "manual", "retry": {"count": 3}})
 
 
 def circular():

@@ -1,6 +1,10 @@
+import pytest
 from pydantic import BaseModel
 
 from steadybeat import Executor
+from steadybeat.executors.job import parse_job
+from steadybeat.executors.problems import InvalidJobError
+from steadybeat.testing import run_executor
 from tests.support.bodies_in_process import execute
 
 
@@ -14,3 +18,37 @@ def test_a_long_secret_that_does_not_fit_its_setting_is_not_shown_in_part(monkey
     outcome = execute(Counting, {"count": "${secret:KEY}"})
     assert "valid integer" in outcome.error
     assert "swordfish" not in outcome.error
+
+
+def test_a_secret_that_became_a_number_is_masked_in_the_output(monkeypatch):
+    class Echo(Counting):
+        def do_execute(self, run):
+            return [run.settings.count, 7]
+
+    monkeypatch.setenv("STEADYBEAT_SECRET_PIN", "4815")
+    assert execute(Echo, {"count": "${secret:PIN}"}).output == ["********", 7]
+
+
+@pytest.mark.parametrize(("secret", "status"), [('sword"fish', "failed"), ("1", "succeeded")])
+def test_an_item_must_not_carry_a_secret_into_the_database(secret, status, monkeypatch):
+    class Passing(Executor):
+        type = "passing"
+
+        def do_execute(self, run):
+            run.map("pages", [{"url": f"/page/1?key={run.settings['key']}"}])
+
+        def pages(self, run, item):
+            pass
+
+    monkeypatch.setenv("STEADYBEAT_SECRET_KEY", secret)
+    result = run_executor(Passing, {"key": "${secret:KEY}"})
+    assert result.status == status
+    assert ("holds the value of ${secret:KEY}" in result.reason) == (status == "failed")
+
+
+@pytest.mark.parametrize("text", ["${secret:my-token}", "${secret: KEY}", "${SECRET:KEY}", "${secrets:KEY}"])
+def test_a_misspelt_reference_is_refused_but_shell_syntax_is_not(text):
+    job = {"name": "job", "executor": "noop", "schedule": "manual"}
+    parse_job(job | {"settings": {"script": "${secret:KEY} ${secret:-none} ${SECRET:0:4}"}})
+    with pytest.raises(InvalidJobError, match="is not a reference"):
+        parse_job(job | {"settings": {"token": text}})

@@ -1,0 +1,102 @@
+"""What a body may map, and how parts add up to an outcome."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from steadybeat import Executor
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.parts import MapError, PartResult, gathered
+from steadybeat.executors.policy import Policy
+from steadybeat.tasks import cluster_modes, part_results
+from steadybeat.tasks.spool import Spool
+from steadybeat.testing import run_executor
+
+
+class Paging(Executor):
+    type = "paging"
+
+    def do_execute(self, run):
+        run.map("pages", [1, 2])
+
+    def pages(self, run, page):
+        return page
+
+
+@pytest.fixture
+def spool():
+    made = Spool(Paging, SimpleNamespace(part=None, run=SimpleNamespace(levels=None)))
+    yield made
+    made.close()
+
+
+def test_counts_match_the_parts_after_an_iterable_that_mapped_and_then_raised(spool):
+    def items():
+        yield 1
+        spool.add("pages", [2])
+        raise OSError
+
+    spool.add("pages", [0])
+    with pytest.raises(OSError):  # noqa: PT011
+        spool.add("pages", items())
+    assert ([part.item for batch in spool.batches() for part in batch], spool.counts) == ([0], {"pages": 1})
+
+
+def test_a_thread_cannot_map_once_the_parts_are_being_stored(spool):
+    list(spool.batches())
+    with pytest.raises(MapError, match="after the body has returned"):
+        spool.add("pages", [1])
+
+
+def test_the_usual_mistakes_say_what_to_write(spool):
+    async def pages():
+        yield 1
+
+    with pytest.raises(MapError, match=r'run.map\("pages", items\)'):
+        spool.add(Paging().pages, [1])
+    with pytest.raises(MapError, match="async for"):
+        spool.add("pages", pages())
+
+
+def test_a_part_that_was_revoked_fails_the_run():
+    outcome = gathered(Outcome(Status.SUCCEEDED), [{"total": 3, "succeeded": 2, "failed": 0}], "")
+    assert (outcome.status, outcome.reason) == ("failed", "1 of 3 parts did not succeed")
+
+
+def test_a_reduce_that_trips_over_a_failed_part_does_not_hide_it():
+    class Tripping(Paging):
+        def pages(self, run, page):
+            raise ValueError("a bad page")
+
+        def reduce(self, run, results):
+            return sum(result.output for result in results)
+
+    result = run_executor(Tripping)
+    assert result.reason.startswith("TypeError")
+    assert "ValueError: a bad page" in result.error
+
+
+@pytest.mark.xfail(reason="Runner.call ignores the verdict", strict=True)
+def test_a_part_that_reports_an_error_has_failed():
+    class Reporting(Paging):
+        def pages(self, run, page):
+            run.errored("no stock")
+
+    assert run_executor(Reporting).reason == "2 of 2 parts failed"
+
+
+def test_reduce_may_loop_over_its_results_twice(monkeypatch):
+    part = SimpleNamespace(level="pages", status="succeeded", output=5, error="", item=1, worker="worker")
+    monkeypatch.setattr(part_results.spreading, "ended_parts", lambda *_: [part])
+    monkeypatch.setattr(part_results.database, "persistently", lambda read, purpose: read())
+    results = part_results.results_of(None)
+    assert [[result.output for result in results] for _ in range(2)] == [[5], [5]]
+
+
+def test_a_broadcast_may_map_a_level_named_shards():
+    results = [
+        PartResult("workers", Status.SUCCEEDED, 1, None, {"parameter": "one"}),
+        PartResult("shards", Status.SUCCEEDED, 2, None, 7),
+    ]
+    outputs = cluster_modes.outputs(SimpleNamespace(policy=Policy(broadcast=True)), results)
+    assert outputs == [{"worker": "one", "status": "succeeded", "output": 1}]
