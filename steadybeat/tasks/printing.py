@@ -53,6 +53,6 @@ class PrintLog(io.TextIOBase):
         if text.strip():
             self._logging_threads.add(threading.get_ident())
             try:
-                self._logger.info("%s", text)
+                self._logger.info("%s", text.removesuffix("\r"))
             finally:
                 self._logging_threads.discard(threading.get_ident())

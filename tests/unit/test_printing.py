@@ -14,7 +14,7 @@ def test_a_body_prints_whole_lines_into_its_own_run(monkeypatch):
             thread = threading.Thread(target=print, args=["from", "a thread"])
             thread.start()
             thread.join()
-            print("100%")
+            print("100%", end="\r\n")
             print("key", run.settings["key"], end="")
 
     logger = logging.getLogger("printed")
