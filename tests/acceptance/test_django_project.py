@@ -80,6 +80,7 @@ def sends_of(stock_beat):
     return Counter(line.split("Sending due task ")[1].split()[0] for line in lines)
 
 
+@pytest.mark.timeout(600)  # It starts a dozen processes, one after the other.
 def test_switching_to_steadybeat_and_back_fires_nothing_twice(shop, redis):
     manage(shop, "migrate")
     manage(shop, "create_schedules")
@@ -128,10 +129,10 @@ def test_switching_to_steadybeat_and_back_fires_nothing_twice(shop, redis):
     assert len(set(invoices("usage"))) == len(invoices("usage"))
     assert [len(invoices(kind)) for kind in ("welcome", "hourly", "last", "sundays", "daily")] == [1, 1, 1, 0, 0]
     phase = engine.job("usage").anchor
-    slots = [(run.scheduled_for, run.last_slot or run.scheduled_for) for run in engine.runs("usage")]
+    firsts = engine.runs("usage", attempt=1)
+    slots = [(run.scheduled_for, run.last_slot or run.scheduled_for) for run in firsts]
     assert {later[0] - earlier[1] for earlier, later in pairwise([(phase, phase), *slots])} == {timedelta(seconds=2)}
-    in_doubt = len(engine.runs("usage", status="lost"))
-    assert periodic.row("usage").total_run_count == len(invoices("usage")) + in_doubt
+    assert periodic.row("usage").total_run_count == sent["usage"] + sum(run.status != "missed" for run in firsts)
     results = query("SELECT status FROM django_celery_results_taskresult WHERE task_id = %s", str(recorded[0].task_id))
     assert results == [("SUCCESS",)]
     assert not Incident.objects.filter(job_id=engine.job("hourly").pk).exists()
