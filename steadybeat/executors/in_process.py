@@ -191,7 +191,7 @@ class _Run:
     def _reduce(self, runner: Runner, output: Any) -> Outcome:
         def reduce() -> Any:
             if hasattr(self.executor, "reduce"):
-                return self.executor().reduce(runner.run, iter(self.results))  # type: ignore[attr-defined]
+                return self.executor().reduce(runner.run, self.results)  # type: ignore[attr-defined]
             own = [result for result in self.results if result.level in ("shards", "workers")]
             if self.spec.broadcast:
                 return [{"worker": WORKER, "status": result.status, "output": result.output} for result in own]

@@ -137,7 +137,7 @@ def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Proble
         yield field_problem(spec.name, "settings", complaint)
     if model := settings_model(executor):
         try:
-            model.model_validate(spec.settings, extra=model.model_config.get("extra", "forbid"))
+            model.model_validate(spec.settings, strict=False, extra=model.model_config.get("extra", "forbid"))
         except ValidationError as error:
             # A secret's value is known only on the worker, which checks it then.
             errors = [

@@ -76,8 +76,9 @@ class Runner:
         return self._guarded(body) or Outcome.of_error(NO_VERDICT)
 
     def call(self, function: Callable[[], Any]) -> Outcome:
-        """Call a part's method or `reduce`: it fails by raising, and what it returns is its output."""
-        outcome = self._guarded(lambda: Outcome(Status.SUCCEEDED, awaited(function())))
+        """Call a part's method or `reduce`: it fails by raising or `run.errored`, and returns its output."""
+        self.run.verdict = None  # A callback must not inherit the body's.
+        outcome = self._guarded(lambda: self.run.concluded(awaited(function())))
         assert outcome
         return outcome
 
@@ -96,7 +97,7 @@ class Runner:
         self.run.settings = resolve_secrets(self.run.settings, self.run.mask)
         if executor.Settings:
             try:
-                self.run.settings = executor.Settings.model_validate(self.run.settings)
+                self.run.settings = executor.Settings.model_validate(self.run.settings, strict=False)
             except ValidationError as error:
                 # Pydantic's own text shows both ends of a long input, which no mask would match.
                 raise InvalidJobError(problems_from("", executor.Settings, error.errors(), "settings")) from None

@@ -117,7 +117,7 @@ def _execute_part(attendance: Attendance) -> tuple[Outcome, dict[str, int]]:
 
 
 def _reduce(runner: Runner, executor: type[Executor], claim: Claim) -> Outcome:
-    with closing(part_results.results_of(claim.run.id)) as results:
+    with closing(part_results.Results(claim.run.id)) as results:
 
         def reduce() -> Any:
             if hasattr(executor, "reduce"):

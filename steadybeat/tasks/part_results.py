@@ -29,10 +29,6 @@ class Results:
             reading.close()
 
 
-def results_of(run_id: uuid.UUID) -> Results:
-    return Results(run_id)
-
-
 def _read(run_id: uuid.UUID) -> Generator[PartResult, None, None]:
     # Read on another thread, since Django refuses queries from an `async` reduce.
     with ThreadPoolExecutor(1, "steadybeat-results") as reader:

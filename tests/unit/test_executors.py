@@ -224,3 +224,14 @@ def test_a_module_that_fails_to_import_is_named_with_the_line(tmp_path, monkeypa
 def test_importing_the_package_needs_neither_settings_nor_django_nor_celery():
     code = "import steadybeat, sys; steadybeat.preview('@daily'); assert not {'django', 'celery'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, env={"PYTHONPATH": os.pathsep.join(sys.path)})
+
+
+def test_strict_settings_still_take_their_values_from_json():
+    class Strict(Executor):
+        class Settings(BaseModel, strict=True):
+            day: date
+
+        def do_execute(self, run):
+            return run.settings.day.year
+
+    assert outcome_of(Strict, {"day": "2027-01-31"}).output == 2027

@@ -76,7 +76,6 @@ def test_a_reduce_that_trips_over_a_failed_part_does_not_hide_it():
     assert "ValueError: a bad page" in result.error
 
 
-@pytest.mark.xfail(reason="Runner.call ignores the verdict", strict=True)
 def test_a_part_that_reports_an_error_has_failed():
     class Reporting(Paging):
         def pages(self, run, page):
@@ -89,7 +88,7 @@ def test_reduce_may_loop_over_its_results_twice(monkeypatch):
     part = SimpleNamespace(level="pages", status="succeeded", output=5, error="", item=1, worker="worker")
     monkeypatch.setattr(part_results.spreading, "ended_parts", lambda *_: [part])
     monkeypatch.setattr(part_results.database, "persistently", lambda read, purpose: read())
-    results = part_results.results_of(None)
+    results = part_results.Results(None)
     assert [[result.output for result in results] for _ in range(2)] == [[5], [5]]
 
 
