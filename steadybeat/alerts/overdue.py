@@ -54,8 +54,9 @@ class Causes:
         return f'the workers of its queue "{run.queue}" are busy'
 
 
-def sweep(census: Census) -> None:
+def sweep(census: Census | None = None) -> None:
     """Report what has become overdue or slow."""
+    census = census or Census.take()
     if census.beats and not Run.objects.filter(stage__in=(*_ACTIVE, Stage.HELD)).exists():
         return
     unhealed = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)

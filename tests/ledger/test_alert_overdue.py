@@ -4,7 +4,6 @@ import pytest
 from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts import history, overdue, platform
-from steadybeat.alerts.census import Census
 from steadybeat.ledger import backfilling, database, nodes, operations
 from steadybeat.ledger.models import Node, Role, Status
 from steadybeat.tasks import alerting
@@ -163,7 +162,7 @@ def watch(clock, seconds, observer, *others):
         clock.advance(seconds=5)
         for node in (observer, *others):
             nodes.report_alive(node)
-        platform.check(observer, Census.take())
+        platform.check(observer)
     return raised()
 
 

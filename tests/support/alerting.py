@@ -3,7 +3,6 @@
 import uuid
 
 from steadybeat.alerts import agenda, channels, followup, overdue, rules, stale
-from steadybeat.alerts.census import Census
 from steadybeat.alerts.dispatcher import Dispatcher
 from steadybeat.alerts.models import Alert
 from steadybeat.ledger import operations
@@ -37,7 +36,7 @@ def succeed(name="job"):
 
 def raised(name=None):
     """The rules of the alerts so far, after a round of the sweeps."""
-    overdue.sweep(Census.take())
+    overdue.sweep()
     if agenda.look().stale_checks:
         stale.sweep()
     if agenda.look().follow_ups:
