@@ -10,6 +10,7 @@ from django.test import override_settings
 from django_celery_beat.models import PeriodicTask, PeriodicTasks
 
 from steadybeat.alerts import overdue, platform
+from steadybeat.alerts.census import Census
 from steadybeat.alerts.models import Incident
 from steadybeat.ledger import database, mirror_charge, operations
 from steadybeat.ledger.models import Node, Role
@@ -55,7 +56,7 @@ def test_switch_raises_no_alert(clock):
 @pytest.mark.xfail(reason="alerts/platform.py must not miss a beat while no job waits for one")
 def test_worker_misses_no_beat_before_the_switch(clock):
     create(**every(1))
-    platform.check(engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="worker")))
+    platform.check(engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="worker")), Census.take())
     assert not Incident.objects.exists()
 
 
