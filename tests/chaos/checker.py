@@ -123,9 +123,7 @@ def _was_lost(run, body):
 
 def endings(evidence):
     for run in evidence.runs:
-        end = run.finished or evidence.end
-        signs = [body.last_sign for body in evidence.bodies_of[run.id] if body.last_sign <= end]
-        silence = evidence.calm(max([run.started, *signs]), end) if run.started else 0
+        silence = evidence.silence(run)
         if run.finished is None:
             yield ENDS, f"{run} never ended"
         elif silence > evidence.allowance:

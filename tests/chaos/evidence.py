@@ -137,6 +137,12 @@ class Evidence:
     def faults_during(self, start, end):
         return [fault for fault in self.faults if fault.start <= end and fault.end >= start]
 
+    def silence(self, run):
+        """For how long, in calm, a run was in progress after its last sign of life."""
+        end = run.finished or self.end
+        signs = [body.last_sign for body in self.bodies_of[run.id] if body.last_sign <= end]
+        return self.calm(max([run.started, *signs]), end) if run.started else 0
+
     def calm(self, start, end):
         """The longest stretch between two times in which no fault excused a delay."""
         longest = 0

@@ -110,13 +110,17 @@ class Report:
         kinds = Counter(fault.kind for fault in evidence.faults)
         statuses = Counter(run.status for run in evidence.runs)
         alerts = sum(len(incident.alerts) for incident in evidence.incidents)
+        lost = [run for run in evidence.runs if run.status == "lost"]
+        outliving = sum(body.last_sign > run.finished for run in lost for body in evidence.bodies_of[run.id])
+        silence = max(map(evidence.silence, lost), default=0)
         return "\n".join(
             [
                 f"Faults: {kinds.total()}",
                 *(f"  {count:4} {kind}" for kind, count in sorted(kinds.items())),
                 f"Changes by an operator: {_listed(self.edits)}",
                 f"Runs checked: {statuses.total():,} ({_listed(statuses)}), of which {self.pruned:,} were pruned",
-                f"Bodies witnessed: {len(evidence.bodies):,}",
+                f"Bodies witnessed: {len(evidence.bodies):,}, of which {outliving} outlived a lost run for a while",
+                f"Longest calm before a run was declared lost: {silence:.1f} s, at a lease of {evidence.lease} s",
                 f"Alerts: {alerts:,}, in {len(evidence.messages):,} messages",
                 f"Violations: {len(self.violations)}",
                 *(f"  [{rule}] {detail}" for rule, detail in self.violations[:50]),
