@@ -64,7 +64,7 @@ def test_nothing_fires_or_is_overdue_while_the_stock_scheduler_has_the_rows(cloc
     create(**cron("0 * * * *"))
     operations.pause("job", actor="me"), operations.resume("job", actor="me")
     clock.set("05:30")
-    overdue.sweep()
+    overdue.sweep(Census.take())
     assert (engine.tick(), Incident.objects.count()) == ([], 0)
     update(last_run_at=at("05:00"))
     switch()
@@ -72,7 +72,7 @@ def test_nothing_fires_or_is_overdue_while_the_stock_scheduler_has_the_rows(cloc
 
     mirror_charge.hand_back(stock_is_alive=True)
     clock.set("09:30")
-    overdue.sweep()
+    overdue.sweep(Census.take())
     assert (engine.tick(), Incident.objects.count()) == ([], 0)
     mirror_charge.hand_back(stock_is_alive=True)
     switch()
