@@ -1,0 +1,175 @@
+# Only database.url and broker.url are needed. Each secret is given either here, or as a key of a Secret of your own.
+
+image:
+  # Build it from the Dockerfile. Any image with `steadybeat` on its PATH works.
+  repository: steadybeat
+  tag: "" # The chart's appVersion.
+  digest: "" # Wins over the tag.
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # Names.
+
+database:
+  url: "" # postgres://user:password@host:5432/name
+  existingSecret: ""
+  existingSecretKey: database-url
+
+broker:
+  url: "" # redis://, rediss://, amqp:// or amqps://
+  existingSecret: ""
+  existingSecretKey: broker-url
+
+# Signs the console's sessions. Without one, it is derived from the password in database.url, or from trial.password.
+secretKey:
+  value: "" # 32 random characters or more.
+  existingSecret: ""
+  existingSecretKey: secret-key
+
+# The first administrator, created if no user has this name. Later changes of the password here have no effect.
+admin:
+  name: admin
+  password: ""
+  existingSecret: ""
+  existingSecretKey: admin-password
+
+# Jobs, as in a job file. Every release applies them, and retires those that an earlier one had and it lacks.
+jobs: []
+# Whole job files by name, as with --set-file 'jobFiles.billing\.yaml=billing.yaml'.
+jobFiles: {}
+# Python files by name, with executors and schedulers.
+modules: {}
+# Job files (paths) and modules (dotted names or paths) that are in your image.
+imageJobFiles: []
+imageModules: []
+
+# Variables for every Steadybeat container, such as STEADYBEAT_TIMEZONE.
+env: {}
+# Likewise, but kept in a Secret: STEADYBEAT_ALERT_URLS, SENTRY_DSN, STEADYBEAT_SECRET_*.
+secretEnv: {}
+# In Kubernetes' own form. What these name must exist before the release, since the setup hook uses them too.
+extraEnv: []
+envFrom: []
+extraVolumes: []
+extraVolumeMounts: []
+serviceAccountName: ""
+
+# The hook that migrates, creates the administrator and applies the jobs.
+setup:
+  # PostgreSQL itself, where `database` is a pooler in transaction mode.
+  database:
+    url: ""
+    existingSecret: ""
+    existingSecretKey: direct-database-url
+  deadlineSeconds: 1800
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+
+beat:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+
+# One Deployment for each pool. A pool may set any key of workerDefaults.
+workers:
+  - name: default
+
+workerDefaults:
+  replicas: 2
+  queues: [] # Empty for the default queue.
+  concurrency: 4
+  pool: prefork
+  # How long a stopping worker may take over its runs. What is still running then is killed, and recorded as lost.
+  gracePeriodSeconds: 300
+  extraArgs: []
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 10
+    targetCPUUtilization: 70
+    metrics: [] # In place of the CPU target.
+
+web:
+  enabled: true
+  replicas: 2
+  processes: 2
+  url: "" # The address in people's browsers. By default, that of the Ingress.
+  allowedHosts: [] # Further host names.
+  service: {type: ClusterIP, port: 80, annotations: {}}
+  resources:
+    requests: {cpu: 100m, memory: 384Mi}
+
+flower:
+  enabled: false
+  url: "" # The address in people's browsers. By default /flower on the Ingress, or else that of a port-forward.
+  service: {type: ClusterIP, port: 5555, annotations: {}}
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  annotations: {}
+  tls: true # Whether browsers use https.
+  tlsSecret: "" # Empty for the controller's own certificate.
+
+networkPolicy:
+  enabled: false
+  # Who may reach the console and Flower, such as the ingress controller and Prometheus. Empty for this namespace.
+  from: []
+  # Where pods may connect to, besides DNS and each other. Empty for anywhere.
+  egress: []
+
+monitoring:
+  serviceMonitor:
+    enabled: false
+    # Holds a token from: steadybeat token create prometheus --role viewer
+    tokenSecret: ""
+    tokenSecretKey: token
+    interval: 30s
+    labels: {}
+  rules:
+    enabled: false
+    labels: {}
+    latenessSeconds: 30
+    queueDepth: 1000
+
+# One PostgreSQL and one Redis, in place of `database` and `broker`. They have no replica and no backup.
+trial:
+  enabled: false
+  password: "" # For both. PostgreSQL keeps the one that it was first given.
+  postgresql:
+    image: postgres:17
+    storage: 2Gi
+    storageClassName: ""
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+  redis:
+    image: redis:7.4
+    resources:
+      requests: {cpu: 50m, memory: 64Mi}
+
+disruptionBudgets: true
+listenAddress: 0.0.0.0 # "::" in an IPv6 cluster.
+fullnameOverride: ""
+
+# For every Steadybeat pod. beat, web, flower, setup and each pool may set these seven for themselves.
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: [] # Empty to spread over nodes and zones where possible.
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
