@@ -6,6 +6,7 @@
 {{- else if $password -}}
 {{ list "secret key" .Release.Namespace .Release.Name $password | toJson | sha256sum }}
 {{- else -}}
+{{- include "steadybeat.checks" . -}}{{/* A missing database is the better message, whichever template comes first. */ -}}
 {{ fail "set secretKey.value (32 random characters or more) or secretKey.existingSecret; the chart can derive a key only from a password in database.url" }}
 {{- end -}}
 {{- end }}

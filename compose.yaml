@@ -1,0 +1,118 @@
+# The production stack on one machine. It needs three secrets, from the environment or a .env file:
+#   SERVERS_PASSWORD=$(openssl rand -hex 16) STEADYBEAT_SECRET_KEY=$(openssl rand -hex 32) ADMIN_PASSWORD=...
+name: steadybeat
+
+x-environment: &environment
+  STEADYBEAT_DATABASE_URL: postgres://steadybeat:${SERVERS_PASSWORD:?set it to random letters and digits}@postgresql:5432/steadybeat
+  STEADYBEAT_BROKER_URL: redis://:${SERVERS_PASSWORD}@redis:6379/0
+  STEADYBEAT_HOME: /tmp/steadybeat
+  STEADYBEAT_MODULES: /etc/steadybeat/jobs.py
+  STEADYBEAT_ALERT_URLS: ${STEADYBEAT_ALERT_URLS:-}
+  STEADYBEAT_CONSOLE_URL: ${STEADYBEAT_CONSOLE_URL:-http://localhost:8000}
+  STEADYBEAT_PROBE_PORT: "8001"
+
+x-confined: &confined
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  restart: unless-stopped
+
+x-steadybeat: &steadybeat
+  <<: *confined
+  build: .
+  init: true
+  tmpfs: [/tmp]
+  volumes: ["${JOBS_FOLDER:-./examples}:/etc/steadybeat:ro"]
+  environment: *environment
+  depends_on:
+    setup: {condition: service_completed_successfully}
+
+x-health: &health
+  test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8001/readyz')"]
+  interval: 15s
+  timeout: 5s
+  start_period: 60s
+
+services:
+  setup:
+    <<: *steadybeat
+    restart: "no"
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        steadybeat migrate
+        steadybeat user create admin --role admin --password-env ADMIN_PASSWORD --if-missing
+        steadybeat apply --prune /etc/steadybeat/jobs.yaml
+    environment:
+      <<: *environment
+      ADMIN_PASSWORD: ${ADMIN_PASSWORD:?set it to the password for the user admin}
+    depends_on:
+      postgresql: {condition: service_healthy}
+
+  beat:
+    <<: *steadybeat
+    command: [beat, --wait-for-servers]
+    deploy: {replicas: 2}
+    healthcheck: *health
+
+  worker:
+    <<: *steadybeat
+    command: [worker, --concurrency=4, --job-queues, --wait-for-servers]
+    stop_grace_period: 5m
+    healthcheck: *health
+
+  web:
+    <<: *steadybeat
+    command: [web, --host=0.0.0.0, --port=8000, --wait-for-servers]
+    ports: ["127.0.0.1:8000:8000"]
+    environment:
+      <<: *environment
+      STEADYBEAT_SECRET_KEY: ${STEADYBEAT_SECRET_KEY:?set it to 32 random characters or more}
+      STEADYBEAT_FLOWER_URL: ${STEADYBEAT_FLOWER_URL:-http://localhost:5555}
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/readyz')"]
+
+  flower:
+    <<: *steadybeat
+    command: [flower, --host=0.0.0.0, --port=5555, --wait-for-servers]
+    ports: ["127.0.0.1:5555:5555"]
+    environment:
+      <<: *environment
+      STEADYBEAT_SECRET_KEY: ${STEADYBEAT_SECRET_KEY}
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:5555/healthcheck')"]
+
+  postgresql:
+    <<: *confined
+    image: postgres:17
+    user: postgres
+    environment:
+      POSTGRES_USER: steadybeat
+      POSTGRES_PASSWORD: ${SERVERS_PASSWORD}
+    tmpfs: [/tmp, "/var/run/postgresql:mode=1777"]
+    volumes: ["postgresql:/var/lib/postgresql/data"]
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=steadybeat]
+      interval: 2s
+      start_period: 60s
+
+  redis:
+    <<: *confined
+    image: redis:7.4
+    user: redis
+    # The password goes by standard input, so that it is on no command line.
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        exec redis-server - <<CONFIG
+        requirepass $$REDIS_PASSWORD
+        save ""
+        CONFIG
+    tmpfs: [/tmp]
+    environment:
+      REDIS_PASSWORD: ${SERVERS_PASSWORD}
+
+volumes:
+  postgresql:
