@@ -41,6 +41,7 @@ def serve(app: Celery, *, host: str, port: int, prefix: str, by_password: bool, 
     # The first has a line for each request, the second for each question that no worker is there to answer.
     for name in ("tornado.access", "flower.inspector"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    logging.getLogger("axes").setLevel(logging.WARNING)
     # Flower's own client knows only Redis, and RabbitMQ's management API.
     BaseHandler.get_broker = lambda _: _Queues(app)
 

@@ -14,13 +14,13 @@ from tests.support import servers
 
 
 class Pod:
-    def __init__(self, workload, existing, folder, programs, addresses=None):
+    def __init__(self, workload, existing, folder, image_variables, addresses=None):
         """`existing` are the Secrets and ConfigMaps in the cluster by now."""
         self.name, self.spec = workload["metadata"]["name"], pod_of(workload)["spec"]
         self.main = self.spec["containers"][0]
         self.folder, self.process = folder, None
         self.port = servers.free_port()
-        self._programs = programs
+        self._image_variables = image_variables
         self._existing = {(found["kind"], found["metadata"]["name"]): data_of(found) for found in existing}
         self._user = image.as_user(self.spec["securityContext"]["runAsUser"])
         self._addresses = {"0.0.0.0": "127.0.0.1", **(addresses or {})}
@@ -79,15 +79,17 @@ class Pod:
     def _launch(self, container, *more_arguments):
         mounts = {mount["mountPath"]: str(self.folder / mount["name"]) for mount in container.get("volumeMounts", ())}
         changes = mounts | self._addresses
-        pattern = re.compile(rf"(?<![\w/])({'|'.join(map(re.escape, changes))})\b")
+        pattern = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, changes))})\b")
 
         def local(text):
             return pattern.sub(lambda match: changes[match[0]], text).replace("$$", "$")
 
-        variables = {"PATH": f"{self._programs}:/usr/local/bin:/usr/bin:/bin", "TMPDIR": mounts.get("/tmp", "")}
+        variables = self._image_variables | {"TMPDIR": mounts.get("/tmp", "")}
         for entry in container.get("env", ()):
             key = entry.get("valueFrom", {}).get("secretKeyRef")
-            variables[entry["name"]] = self._existing["Secret", key["name"]][key["key"]] if key else local(entry["value"])
+            variables[entry["name"]] = (
+                self._existing["Secret", key["name"]][key["key"]] if key else local(entry["value"])
+            )
         command = [*map(local, container["command"] + container.get("args", [])), *more_arguments]
         with (self.folder / "log").open("a") as log:
             return subprocess.Popen(

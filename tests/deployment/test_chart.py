@@ -40,7 +40,13 @@ FULL = {
     "podAnnotations": {"note": "x"},
     "workers": [
         {"name": "default", "autoscaling": {"enabled": True, "maxReplicas": 20}},
-        {"name": "gpu", "replicas": 0, "queues": ["a", "b"], "gracePeriodSeconds": 3_000_000, "nodeSelector": {"g": "y"}},
+        {
+            "name": "gpu",
+            "replicas": 0,
+            "queues": ["a", "b"],
+            "gracePeriodSeconds": 3_000_000,
+            "nodeSelector": {"g": "y"},
+        },
     ],
     "flower": {"enabled": True},
     "ingress": {"enabled": True, "host": "jobs.example.com", "className": "nginx", "tlsSecret": "tls"},
@@ -131,7 +137,9 @@ def test_whatever_a_pod_names_exists_by_the_time_it_starts(release):
 def test_each_selector_picks_exactly_its_own_pods(release):
     for found in release.all("Deployment", "StatefulSet", "Service", "PodDisruptionBudget"):
         selector = found["spec"]["selector"].get("matchLabels", found["spec"]["selector"])
-        picked = [each for each in release.workloads() if pod_of(each)["metadata"]["labels"].items() >= selector.items()]
+        picked = [
+            each for each in release.workloads() if pod_of(each)["metadata"]["labels"].items() >= selector.items()
+        ]
         assert [each["metadata"]["name"] for each in picked] == [found["metadata"]["name"]]
 
 
@@ -215,7 +223,10 @@ def test_the_ingress_the_policies_and_the_monitor_lead_to_the_right_services():
         assert door["ports"][0]["port"] == main_container(release, name)["ports"][0]["containerPort"]
     monitor = release.get("ServiceMonitor", "web")
     assert monitor["metadata"]["labels"]["release"] == "prometheus"
-    assert release.get("Service", "web")["metadata"]["labels"].items() >= monitor["spec"]["selector"]["matchLabels"].items()
+    assert (
+        release.get("Service", "web")["metadata"]["labels"].items()
+        >= monitor["spec"]["selector"]["matchLabels"].items()
+    )
     assert monitor["spec"]["endpoints"][0]["authorization"]["credentials"] == {"name": "scraper", "key": "token"}
 
 

@@ -14,7 +14,7 @@ from steadybeat.console import access
 from tests.deployment import image
 from tests.deployment.kubelet import Pod
 from tests.deployment.rendering import TRIAL, Release, data_of, hook_events
-from tests.support import databases, engine, servers
+from tests.support import databases, engine
 from tests.support.waiting import wait_for
 
 SLOW = """
@@ -40,11 +40,11 @@ def node():
         (folder := Path(name)).chmod(0o755)
 
         def pod(workload, existing, addresses=None):
-            pods.append(Pod(workload, existing, folder / f"pod-{len(pods)}", programs, addresses))
+            pods.append(Pod(workload, existing, folder / f"pod-{len(pods)}", variables, addresses))
             return pods[-1]
 
         try:
-            programs = image.build(folder)
+            variables = image.build(folder)
             yield pod
         finally:
             os.umask(previous_mask)
@@ -84,7 +84,6 @@ def start_the_trials_redis(node):
 
 @pytest.mark.timeout(600)
 def test_a_release_installs_runs_its_jobs_passes_its_probes_upgrades_and_stops_gently(database_url, node):
-    servers.url_of("redis")
     values = TRIAL | {
         "trial": {"enabled": False},
         "database": {"url": database_url},
@@ -97,7 +96,9 @@ def test_a_release_installs_runs_its_jobs_passes_its_probes_upgrades_and_stops_g
     }
     release = Release(values)
     set_up(node, release, "pre-install")
-    pods = {name: node(release.get("Deployment", name), lasting(release)).start() for name in release.names("Deployment")}
+    pods = {
+        name: node(release.get("Deployment", name), lasting(release)).start() for name in release.names("Deployment")
+    }
     assert set(pods) == {"beat", "worker-default", "worker-reports", "web", "flower"}
 
     for pod in pods.values():
