@@ -1,5 +1,6 @@
 import base64
 import re
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -22,11 +23,16 @@ PASSWORD = "correct horse: stäble"
 
 
 @pytest.fixture
-def flower(cluster, stack, request):
+def broker(stack):
+    """On the shared Redis, Flower would hear the workers of other tests."""
+    with OwnRedis() if stack == "redis" else nullcontext() as server:
+        yield server
+
+
+@pytest.fixture
+def flower(broker, cluster, stack):
     """Its address, once it knows a worker that is held up in a run of the job "monthly-invoices"."""
-    if stack == "redis":  # Flower would hear the workers of other tests.
-        (broker := OwnRedis()).start()
-        request.addfinalizer(broker.__exit__)
+    if broker:
         cluster.env["STEADYBEAT_BROKER_URL"] = broker.url
     cluster.env["STEADYBEAT_MODULES"] += ",tests.deployment.secretive"
     address = f"http://127.0.0.1:{(port := servers.free_port())}/flower"
