@@ -8,6 +8,8 @@ from typing import Any
 from flower.api.control import TaskRevoke
 from flower.api.tasks import TaskAbort
 from flower.views import BaseHandler
+from flower.views.auth import LoginHandler
+from flower.views.error import NotFoundErrorHandler
 from flower.views.monitor import Healthcheck
 from flower.views.tasks import TasksDataTable, TaskView
 from tornado.web import Application, Finish, RequestHandler
@@ -32,6 +34,8 @@ def guard(flower: Application, logins: Logins) -> None:
     # Threads of their own, since Flower's may all be waiting for the broker.
     shared = {"logins": logins, "login_threads": ThreadPoolExecutor(2, "steadybeat-login")}
     for rule in flower.wildcard_router.rules:
+        if rule.target is LoginHandler:  # Flower's OAuth page, which builds a handler of another class.
+            rule.target = NotFoundErrorHandler
         if issubclass(rule.target, BaseHandler) and rule.target is not Healthcheck:
             own = {"role_to_act": _ROLE_TO_ACT.get(rule.target, Role.ADMIN)}
             rule.target = type(rule.target.__name__, (_Guarded, rule.target), shared | own)
