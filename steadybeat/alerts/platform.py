@@ -11,8 +11,9 @@ from steadybeat.alerts.models import Incident, Rule
 from steadybeat.alerts.rules import project_rules
 from steadybeat.config import list_option, number_option
 from steadybeat.executors.outcome import storable_text
-from steadybeat.ledger import pace
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger import mirror_charge, pace
+from steadybeat.ledger.models import Job, Node, Role
+from steadybeat.ledger.models.mirror import Mirror
 from steadybeat.ledger.transaction import transaction
 
 MARKER = "alerts"
@@ -68,7 +69,7 @@ def _states(observer: Node, census: Census) -> Iterator[tuple[str, str]]:
     now, beats, workers = census
     if beats:
         yield "beat", ""
-    elif away := _absence(Role.BEAT, observer, now):
+    elif (away := _absence(Role.BEAT, observer, now)) and not _stock_scheduler_has_every_job():
         yield "beat", f"No beat has ticked for {away}, so no job is being started."
     if workers:
         yield "workers", ""
@@ -79,6 +80,12 @@ def _states(observer: Node, census: Census) -> Iterator[tuple[str, str]]:
         yield "broker", ""
     elif beats and (down_for := now - max(down_since)) >= patience():
         yield "broker", f"The broker has been unreachable for {roughly(down_for)}. Runs wait in the outbox."
+
+
+def _stock_scheduler_has_every_job() -> bool:
+    """As in a django-celery-beat project before its switch, or after switching back."""
+    has_rows = Mirror.objects.exists() and not mirror_charge.current().since
+    return has_rows and not Job.objects.filter(next_run_at__isnull=False).exists()
 
 
 def _absence(role: Role, observer: Node, now: datetime) -> str:

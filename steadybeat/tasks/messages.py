@@ -1,5 +1,6 @@
 """What goes onto the broker."""
 
+import json
 import uuid
 from dataclasses import dataclass
 from typing import Any, Self
@@ -73,6 +74,8 @@ class PlainCall:
     @classmethod
     def of(cls, app: Any, job: Job, run: Run, settings: dict[str, Any]) -> Self:
         name = job.executor.removeprefix(CELERY_PREFIX)
+        # Kombu spells datetimes, UUIDs and decimals as objects, which only its JSON serializer would read back.
+        settings = loads(json.dumps(settings))
         args, kwargs = loads(run.arguments) if run.arguments else (settings.get("args", []), settings.get("kwargs", {}))
         options = dict(settings.get("options", {}))
         options["headers"] = (options.get("headers") or {}) | {RECORDED_HEADER: str(run.task_id)}

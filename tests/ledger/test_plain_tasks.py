@@ -1,12 +1,16 @@
 """A plain task's message is never sent twice, and never thrown away."""
 
+import json
 from datetime import timedelta
 
 import pytest
+from celery import Celery
+from kombu.utils.json import dumps
 
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import nodes, operations, outbox, plain_tasks, reaping, resending
 from steadybeat.ledger.models import Node, Role, Run, Stage, Status
+from steadybeat.tasks.messages import PlainCall
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses, stay_alive
 
@@ -101,3 +105,8 @@ def test_a_repeat_does_not_run_again_once_the_attempt_that_succeeded_is_pruned(c
         watch(clock, 35, depth=0)
     engine.report(deliver(run, retries)).delete()
     assert deliver(run, retries) is None
+
+
+def test_typed_arguments_reach_any_serializer_as_objects(clock):
+    run = being_sent(settings=json.loads(dumps({"args": [clock.now]})))
+    assert PlainCall.of(Celery(set_as_current=False), job(), run, job().settings).args == [clock.now]

@@ -53,7 +53,6 @@ def test_switch_raises_no_alert(clock):
     assert not Incident.objects.exists()
 
 
-@pytest.mark.xfail(reason="alerts/platform.py must not miss a beat while no job waits for one")
 def test_worker_misses_no_beat_before_the_switch(clock):
     create(**every(1))
     platform.check(engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="worker")), Census.take())
