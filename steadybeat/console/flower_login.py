@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from django import db
+from django.apps import apps
 from django.conf import settings
 from django.contrib import auth
 from django.http import HttpRequest
@@ -81,7 +82,9 @@ def _is_locked_out(request: HttpRequest, name: str) -> bool:
 
 
 def _user_of_session(request: HttpRequest) -> Any:
-    if not (key := parse_cookie(request.META.get("HTTP_COOKIE", "")).get(settings.SESSION_COOKIE_NAME)):
+    key = parse_cookie(request.META.get("HTTP_COOKIE", "")).get(settings.SESSION_COOKIE_NAME)
+    # In a project without sessions, the cookie is that of another site on this host.
+    if not (key and apps.is_installed("django.contrib.sessions")):
         return None
     request.session = import_module(settings.SESSION_ENGINE).SessionStore(key)
     user = auth.get_user(request)

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 import requests
-from django.test import Client, override_settings
+from django.test import Client, modify_settings, override_settings
 from kombu import Connection
 from playwright.sync_api import expect
 
@@ -153,5 +153,7 @@ def test_a_host_project_admits_its_sessions_and_tokens_but_no_password(account):
     (client := Client()).force_login(account, backend="django.contrib.auth.backends.ModelBackend")
     cookie = {"Cookie": client.cookies.output(attrs=[], header="", sep=";")}
     assert visitor(cookie) == ("vera", Role.VIEWER)
+    with modify_settings(INSTALLED_APPS={"remove": "django.contrib.sessions"}):
+        assert visitor(cookie) is None
     client.logout()
     assert visitor(cookie) is None
