@@ -1,11 +1,14 @@
 """The example project, moved from the stock scheduler to Steadybeat and back."""
 
+import signal
 from collections import Counter
 from datetime import timedelta
 from itertools import pairwise
 
+import psycopg
 import pytest
 from django.db import connection
+from django.db.models import F
 from django_celery_beat.models import PeriodicTask
 
 from steadybeat.alerts.models import Incident
@@ -18,10 +21,13 @@ from tests.support.waiting import wait_for
 
 PROJECT = ROOT / "examples" / "django_project"
 
-IN_THE_BROWSER = """
+SET_UP_AND_BROWSE = """
 from django.contrib import admin
+from django.core.management import call_command
 from django.test import Client
 from billing.models import Employee
+call_command("migrate")
+call_command("create_schedules")
 client = Client(SERVER_NAME="localhost")
 client.force_login(Employee.objects.create_superuser("ops@example.com", "secret"))
 assert not [model for model in admin.site._registry if model._meta.app_label == "steadybeat"]
@@ -75,34 +81,55 @@ def stop(process):
     process.wait()
 
 
+def freeze_when(shop, process, condition):
+    """Asked while the process is frozen, the condition still holds when the next signal arrives."""
+
+    def is_caught():
+        shop.signal_all(process, signal.SIGSTOP)
+        if not (holds := condition()):
+            shop.signal_all(process, signal.SIGCONT)
+        return holds
+
+    wait_for(is_caught)
+
+
+def start_stock(shop):
+    return shop.start_beat("--scheduler", "django", "--max-interval", "1", "-l", "debug", app="shop", wait=False)
+
+
+def stop_stock(shop, beat):
+    """It exits in mid-tick, and could have logged and counted a task that it has not sent."""
+    freeze_when(shop, beat, lambda: "beat: Waking up" in beat.log_path.read_text().splitlines()[-1])
+    beat.terminate()
+    shop.signal_all(beat, signal.SIGCONT)
+    beat.wait()
+
+
 def sends_of(stock_beat):
     lines = [line for line in stock_beat.log_path.read_text().splitlines() if "Sending due task" in line]
     return Counter(line.split("Sending due task ")[1].split()[0] for line in lines)
 
 
-@pytest.mark.timeout(600)  # It starts a dozen processes, one after the other.
+@pytest.mark.timeout(600)  # It starts nine processes.
 def test_switching_to_steadybeat_and_back_fires_nothing_twice(shop, redis):
-    manage(shop, "migrate")
-    manage(shop, "create_schedules")
+    manage(shop, "shell", "-c", SET_UP_AND_BROWSE)
     hourly = {"task": "billing.tasks.invoice", **periodic.every(1, "hours")}
     periodic.create("hourly", args='["hourly"]', last_run_at=database.now() - timedelta(hours=2), **hourly)
-    worker = shop.start_worker(app="shop")
-    stock = shop.start_beat("--scheduler", "django", "--max-interval", "1", app="shop", wait=False)
-    wait_for(lambda: invoices("welcome") and invoices("hourly") and invoices("reminder"))
+    worker, stock = shop.start_worker(app="shop", concurrency=1, wait=False), start_stock(shop)
     assert '"sundays"' in manage(shop, "steadybeat", "check", status=1)
+    wait_for(lambda: invoices("welcome") and invoices("hourly") and invoices("reminder"))
 
     # The new beats start while the old one still runs, as in a rolling deploy.
-    beats = [shop.start_beat("--scheduler", "steadybeat", app="shop") for _ in range(2)]
-    wait_for_more("usage", 2)
-    assert not Run.objects.exists()
-    stop(stock)
+    beats = [shop.start_beat("--scheduler", "steadybeat", app="shop", wait=False) for _ in range(2)]
+    wait_for(lambda: Node.objects.filter(role="beat", seen_at__gt=F("started_at")).count() == 2)
+    wait_for_more("usage", 1)
+    assert not engine.runs("usage")
+    stop_stock(shop, stock)
     shop.wait_for_runs("usage", 2, status="succeeded")
     assert engine.job("hourly").next_run_at == periodic.row("hourly").last_run_at + timedelta(hours=1)
     rows = set(PeriodicTask.objects.values_list("name", flat=True))
     assert set(Job.objects.values_list("name", flat=True)) == rows | {"billing.count"}
     assert {"reminders", "monthly", "celery.backend_cleanup"} <= rows
-
-    manage(shop, "shell", "-c", IN_THE_BROWSER)
 
     on_duty = Node.objects.get(pk=Marker.objects.get(name="bridge.duty").value)
     beats.sort(key=lambda beat: on_duty.name.endswith(f":{beat.pid}"))
@@ -111,16 +138,18 @@ def test_switching_to_steadybeat_and_back_fires_nothing_twice(shop, redis):
     wait_for(lambda: engine.job("daily").settings["args"] == ["edited"])
 
     # The last beat dies with a run that its row has not been told of.
-    with database.atomic():
-        periodic.create("last", args='["last"]', start_time=database.now() + timedelta(seconds=2), **hourly)
-    with database.atomic():
-        PeriodicTask.objects.select_for_update().get(name="last")
+    last = periodic.create("last", task="billing.tasks.invoice", args='["last"]', **periodic.clocked("2100-01-01"))
+    with psycopg.connect(shop.env["DATABASE_URL"]) as slow_request:
+        slow_request.execute("SELECT 1 FROM django_celery_beat_periodictask WHERE id = %s FOR UPDATE", [last.pk])
+        last.clocked.clocked_time = database.now()
+        last.clocked.save()
         wait_for(lambda: invoices("last"))
-        wait_for(lambda: not Run.objects.filter(stage="sending").exists() and shop.kill(beats[0]) is None)
-    assert periodic.row("last").last_run_at is None
-    stock_again = shop.start_beat("--scheduler", "django", "--max-interval", "1", app="shop", wait=False)
+        freeze_when(shop, beats[0], lambda: not Run.objects.filter(stage="sending").exists())
+        shop.kill(beats[0])
+    assert (periodic.row("last").enabled, periodic.row("last").last_run_at) == (True, None)
+    stock_again = start_stock(shop)
     wait_for(lambda: sends_of(stock_again)["usage"] >= 2)
-    stop(stock_again)
+    stop_stock(shop, stock_again)
 
     sent = sends_of(stock) + sends_of(stock_again)
     wait_for(lambda: not Run.objects.filter(finished_at=None).exists())
@@ -145,7 +174,7 @@ def test_switching_to_steadybeat_and_back_fires_nothing_twice(shop, redis):
     shop.wait_for_runs("dropped", stage="sent")
     redis.kill()
     redis.start()
-    shop.start_worker(app="shop")
+    shop.start_worker(app="shop", concurrency=1)
     shop.wait_for_runs("dropped", status="lost")
     stop(beat)
     assert periodic.row("usage").last_run_at == engine.job("usage").last_run_at
