@@ -43,9 +43,11 @@ class TaskPolicies(TaskTiming):
     def misfire(self, rule: Literal["once", "skip", "all"], *, grace: Length | None = None) -> Self:
         return self._set(misfire=rule, misfire_grace=grace)
 
-    def locks(self, *names: str) -> Self:
+    def locks(self, *names: str | list[str]) -> Self:
         """Jobs that share a name never run at once."""
-        return self._add("locks", *names)
+        for given in names:
+            self._add("locks", *given if isinstance(given, list) else [given])
+        return self
 
     def queue(self, name: str) -> Self:
         return self._set(queue=name)

@@ -18,11 +18,20 @@ def check_fires(spec: JobSpec, now: datetime) -> None:
         return
     try:
         timetable.check_fires(now)
-    except ScheduleError:
+    except ScheduleError as error:
         # A start-up may come at any time, as may the cycle of a second-delay job.
         timed = spec.model_copy(update={"schedule": "delay 0s"}).timetable if spec.schedule == "@startup" else timetable
         if timed.first(now, now) or not timed.first(_LONG_AGO, _LONG_AGO):
-            raise
+            raise ScheduleError(f"{error}{_daily_hint(spec, error, now)}", error.field) from None
+
+
+def _daily_hint(spec: JobSpec, error: ScheduleError, now: datetime) -> str:
+    """`every_week().on_friday()` reads well, but its frequency has only Mondays."""
+    if error.field != "only_on" or "never fires" not in str(error) or spec.timetable.kind is not Kind.CRON:
+        return ""
+    if not spec.model_copy(update={"schedule": "0 0 * * *", "between": None}).timetable.first(now, now):
+        return ""
+    return "; a constraint filters the frequency, so use every_day() or daily_at() and let it pick the days"
 
 
 def _check_whenever_deployed(spec: JobSpec) -> None:

@@ -120,7 +120,7 @@ def test_every_key_of_the_job_model_has_a_spelling(task):
     task.start_on("2027-01-01").end_on("2099-01-01").with_delay("1m").between("17:00", "19:00").spread("5m")
     task.on_business_days().calendar("DE-BY").days_off(date(2027, 12, 24))
     task.overlap("queue").with_no_overlaps().misfire("skip", grace=5).timeout("10m").cancel_grace(1).expires("50m")
-    task.retry(attempts=3, delay="30s", backoff=2, max_delay="5m").locks("a").locks("b").queue("billing")
+    task.retry(attempts=3, delay="30s", backoff=2, max_delay="5m").locks("a").locks(["b"]).queue("billing")
     task.keep_runs("all").alerts(failed=False).shards(range(2)).parts(concurrency=2, retry={"attempts": 2})
     data = task.spec().as_data()
     assert set(JobSpec.model_fields) - set(data) == {"broadcast"}
@@ -325,3 +325,18 @@ assert not {"django", "celery", "kombu"} & set(sys.modules)
         [sys.executable, "-c", script], cwd=tmp_path, env={"PYTHONPATH": Path(__file__).parents[2]}, check=True
     )
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("declare", "is_suggested"),
+    [
+        (lambda task: task.every_month().on_last_business_day_of_month(), True),
+        (lambda task: task.every_week().on_friday(), True),
+        (lambda task: task.every_week().on_weekends().on_business_days(), False),
+    ],
+)
+def test_frequency_that_misses_its_constraint_is_pointed_to_a_daily_one(declare, is_suggested):
+    scheduler = type("Shop", (Scheduler,), {"name": "shop"})()
+    with pytest.raises(ValueError, match="never fires") as refusal:
+        declare(scheduler.task("close")).next_runs()
+    assert ("use every_day() or daily_at()" in str(refusal.value)) is is_suggested
