@@ -13,7 +13,7 @@ from steadybeat.ledger.models import Job, Marker, Node, Origin, Role
 from steadybeat.ledger.models.mirror import Mirror
 from steadybeat.ledger.transaction import transaction
 
-_CHARGE, _DUTY = "bridge.charge", "bridge.duty"
+CHARGE, DUTY = "bridge.charge", "bridge.duty"
 _PAGE = 900
 STOCK_SAVES_WITHIN = timedelta(minutes=5)
 
@@ -35,13 +35,13 @@ class Charge(BaseModel):
 
 
 def current() -> Charge:
-    return Charge.model_validate(Marker.objects.filter(name=_CHARGE).values_list("value", flat=True).first() or {})
+    return Charge.model_validate(Marker.objects.filter(name=CHARGE).values_list("value", flat=True).first() or {})
 
 
 def take(beat: Node) -> Charge:
     """Make the switch, unless a stock beat may be alive."""
     with transaction() as txn:
-        marker = txn.lock_marker(_CHARGE)
+        marker = txn.lock_marker(CHARGE)
         charge = Charge.model_validate(marker.value or {})
         # After a database outage, the stock beat gets a whole lease to show itself.
         recovered = [beat.steady_since] if beat.steady_since > beat.started_at else []
@@ -59,7 +59,7 @@ def settle(charge: Charge) -> None:
 def hand_back(*, stock_is_alive: bool) -> bool:
     """Stop firing the rows. True if any was still Steadybeat's."""
     with transaction() as txn:
-        marker = txn.lock_marker(_CHARGE)
+        marker = txn.lock_marker(CHARGE)
         was = Charge.model_validate(marker.value or {})
         earlier = was.since if was.since and was.is_settled else was.earlier
         charge = Charge(earlier=earlier, stock_seen_at=txn.now if stock_is_alive else None)
@@ -81,28 +81,26 @@ def last_sign_of_charge(charge: Charge) -> datetime | None:
     return max(filter(None, signs), default=None)
 
 
-def is_on_duty(beat: Node) -> bool:
+def take_duty(beat: Node) -> bool:
     """One beat at a time reconciles and writes back, and keeps the duty for as long as it lives."""
-    holder = Marker.objects.filter(name=_DUTY).values_list("value", flat=True).first()
+    holder = Marker.objects.filter(name=DUTY).values_list("value", flat=True).first()
     if holder == str(beat.pk):
         return True
     if holder and nodes.live(Role.BEAT, database.now()).filter(pk=holder).exists():
         return False
     with transaction() as txn:
-        marker = txn.lock_marker(_DUTY)
+        marker = txn.lock_marker(DUTY)
         if marker.value == holder:
             marker.value = str(beat.pk)
         return bool(marker.value == str(beat.pk))
 
 
-def _change(*, only_if: Charge | None = None, **changes: object) -> Charge:
+def _change(*, only_if: Charge | None = None, **changes: object) -> None:
     with transaction() as txn:
-        marker = txn.lock_marker(_CHARGE)
+        marker = txn.lock_marker(CHARGE)
         charge = Charge.model_validate(marker.value or {})
         if only_if is None or charge == only_if:
-            charge = charge.model_copy(update=changes)
-            marker.value = charge.model_dump(mode="json")
-        return charge
+            marker.value = charge.model_copy(update=changes).model_dump(mode="json")
 
 
 def _disarm() -> bool:

@@ -250,6 +250,6 @@ def test_reconciler_looks_when_told_of_a_change_and_otherwise_twice_a_minute(mon
 
 def test_one_beat_at_a_time_is_on_duty(clock):
     first, second = periodic.beat(), periodic.beat()
-    assert [mirror_charge.is_on_duty(beat) for beat in (first, second, first)] == [True, False, True]
+    assert [mirror_charge.take_duty(beat) for beat in (first, second, first)] == [True, False, True]
     engine.stay_alive(clock, 21, second)
-    assert [mirror_charge.is_on_duty(beat) for beat in (second, first)] == [True, False]
+    assert [mirror_charge.take_duty(beat) for beat in (second, first)] == [True, False]

@@ -7,15 +7,17 @@ import pytest
 from celery import Celery
 from django.db import connection, connections, transaction
 from django.test import override_settings
+from django.test.utils import CaptureQueriesContext
 from django_celery_beat.models import PeriodicTask, PeriodicTasks
 
 from steadybeat.alerts import overdue, platform
 from steadybeat.alerts.census import Census
 from steadybeat.alerts.models import Incident
-from steadybeat.ledger import database, mirror_charge, operations
+from steadybeat.ledger import database, mirror_charge, mirror_runs, nodes, operations
+from steadybeat.ledger.mirror_agenda import RECENT
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks.bridge import write_back
-from steadybeat.tasks.bridge.duties import RECENT, Duties
+from steadybeat.tasks.bridge.duties import Duties
 from tests.support import databases, engine, periodic
 from tests.support.clock import at
 from tests.support.periodic import clocked, create, cron, edit, every, left_by_stock, row, switch, update
@@ -152,7 +154,7 @@ def test_scheduled_runs_are_written_back_and_nothing_else_is_touched(clock):
     operations.run_now("job", actor="me")
     update(description="edited meanwhile")
     for _ in range(2):
-        assert write_back.write_all(within=RECENT) == set()
+        assert write_back.write(mirror_runs.rows_with_news(within=RECENT)) == set()
         assert (row().last_run_at, row().total_run_count, row().description) == (at("00:02"), 42, "edited meanwhile")
     assert (PeriodicTasks.last_change(), row().date_changed) == untouched
 
@@ -162,6 +164,33 @@ def test_scheduled_runs_are_written_back_and_nothing_else_is_touched(clock):
     clock.advance(seconds=30)
     write_back.write_all()
     assert (row().last_run_at, row().total_run_count) == (at("00:03"), 43)
+
+
+def do_duties(duties):
+    while duties.reconcile():
+        pass
+    duties.write_back()
+
+
+def test_idle_duties_ask_two_questions_and_still_notice_runs_and_a_vacancy(clock):
+    left_by_stock(**every(1))
+    first, second = periodic.beat(), periodic.beat()
+    on_duty, standby = Duties(first), Duties(second)
+    do_duties(on_duty), do_duties(standby)
+    for duties, most in (on_duty, 2), (standby, 1):
+        with CaptureQueriesContext(connection) as queries:
+            do_duties(duties)
+        assert 0 < len(queries) <= most
+
+    run_at(clock, "00:01")
+    nodes.report_alive(first)
+    do_duties(on_duty)
+    assert row().total_run_count == 1
+
+    run_at(clock, "00:02")
+    nodes.report_alive(second)
+    do_duties(standby)
+    assert row().total_run_count == 2
 
 
 def test_row_that_the_host_has_locked_is_told_later(clock, vendor):

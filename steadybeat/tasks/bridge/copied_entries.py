@@ -16,7 +16,6 @@ from steadybeat.tasks.bridge.translation import CRON_FIELDS, ROUTING_FIELDS
 
 logger = logging.getLogger(__name__)
 
-
 _LARGEST_INTEGER = 2**31 - 1
 
 

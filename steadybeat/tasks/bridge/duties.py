@@ -5,14 +5,14 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime
 from functools import partial
 from typing import Any
 
 from django import db
 
 from steadybeat.config import ConfigError
-from steadybeat.ledger import database, mirror_charge, mirror_jobs, mirror_runs
+from steadybeat.ledger import database, mirror_agenda, mirror_charge, mirror_jobs, mirror_runs
 from steadybeat.ledger.mirror_charge import Charge
 from steadybeat.ledger.models import Node
 from steadybeat.tasks.bridge import copied_entries, reconciling, table, write_back
@@ -20,9 +20,6 @@ from steadybeat.tasks.bridge.entries import Entries
 from steadybeat.tasks.upkeep import Upkeep
 
 logger = logging.getLogger(__name__)
-
-RECENT = timedelta(seconds=15)
-"""Longer than any firing transaction stays open."""
 
 
 def start(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> Entries:
@@ -32,7 +29,7 @@ def start(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> Entries:
         others = database.persistently(lambda: duties.begin(app, entries), purpose="read periodic tasks", patience=20)
     except db.Error as error:
         raise ConfigError(f"cannot read django-celery-beat's tables: {database.describe(error)}") from None
-    upkeep.every(0.5, partial(_with_fresh_connection, duties.reconcile), lane="bridge")
+    upkeep.every(1, partial(_with_fresh_connection, duties.reconcile), lane="bridge")
     upkeep.every(1, partial(_with_fresh_connection, duties.write_back), lane="bridge")
     atexit.register(_finish, os.getpid())
     return others
@@ -44,6 +41,8 @@ class Duties:
         self._reconciler = reconciling.Reconciler()
         self._untold: set[int] = set()
         self._full_write_at = 0.0
+        self._is_on_duty = self._may_have_news = False
+        self._applied_at: datetime | None = None
 
     def begin(self, app: Any, entries: Entries) -> Entries:
         if self._stock_has_run_unseen(mirror_charge.current()):
@@ -54,21 +53,30 @@ class Duties:
         return copied_entries.refresh(app, entries)
 
     def reconcile(self) -> bool:
-        if not mirror_charge.is_on_duty(self._node):
+        """Also finds out whether `write_back` has work."""
+        agenda = mirror_agenda.read(self._node)
+        self._is_on_duty, self._may_have_news = agenda.is_on_duty or self._apply_for_duty(), agenda.may_have_news
+        if not self._is_on_duty:
             return False
-        charge = mirror_charge.current()
-        return self._reconciler.step(charge if charge.since else mirror_charge.take(self._node))
+        return self._reconciler.step(agenda.charge if agenda.charge.since else mirror_charge.take(self._node))
 
     def write_back(self) -> None:
-        if not mirror_charge.is_on_duty(self._node):
+        if not self._is_on_duty:
             self._full_write_at = 0
             return
         started = time.monotonic()
         is_full = started >= self._full_write_at
-        due = self._untold | set(mirror_runs.rows_with_news(within=None if is_full else RECENT))
+        if not (is_full or self._untold or self._may_have_news):
+            return
+        due = self._untold | set(mirror_runs.rows_with_news(within=None if is_full else mirror_agenda.RECENT))
         full_write_at, self._full_write_at = self._full_write_at, 0  # After a failure, runs may be too old to find.
         self._untold = write_back.write(due)
         self._full_write_at = started + reconciling.FULL_PASS_SECONDS if is_full else full_write_at
+
+    def _apply_for_duty(self) -> bool:
+        """Once a heartbeat."""
+        applied_at, self._applied_at = self._applied_at, self._node.seen_at
+        return applied_at != self._applied_at and mirror_charge.take_duty(self._node)
 
     def _stock_has_run_unseen(self, charge: Charge) -> bool:
         """A stock beat without this app announces nothing, but leaves later runs in the rows."""

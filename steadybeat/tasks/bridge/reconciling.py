@@ -60,7 +60,7 @@ def reconcile(charge: Charge) -> Iterator[None]:
 class Reconciler:
     def __init__(self) -> None:
         self._pass: Iterator[None] | None = None
-        self._seen: tuple[datetime | None, datetime | None] | None = None
+        self._seen: tuple[datetime | None, object] | None = None
         self._resting_until = self._full_pass_at = 0.0
 
     def step(self, charge: Charge) -> bool:

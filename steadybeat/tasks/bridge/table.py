@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Collection
-from datetime import datetime
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -62,9 +61,11 @@ def rows() -> QuerySet[Any]:
     return found
 
 
-def last_change() -> datetime | None:
-    found: datetime | None = PeriodicTasks.objects.using(alias()).values_list("last_update", flat=True).first()
-    return found
+def last_change() -> object:
+    """Only to compare with an earlier answer. An idle beat keeps asking, so it is ready-made SQL."""
+    with db.connections[alias()].cursor() as cursor:
+        cursor.execute(f"SELECT MAX(last_update) FROM {PeriodicTasks._meta.db_table}")
+        return cursor.fetchone()[0]
 
 
 def digests(chosen: QuerySet[Any]) -> dict[int, int]:

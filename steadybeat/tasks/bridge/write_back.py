@@ -1,7 +1,7 @@
 """Tells rows of their runs, with plain updates that send no signal and leave every other field alone."""
 
 from collections.abc import Collection
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import NamedTuple
 
 from django import db
@@ -23,8 +23,8 @@ class _Stored(NamedTuple):
     total_run_count: int
 
 
-def write_all(*, within: timedelta | None = None, wait: bool = False) -> set[int]:
-    return write(mirror_runs.rows_with_news(within=within), wait=wait)
+def write_all(*, wait: bool = False) -> set[int]:
+    return write(mirror_runs.rows_with_news(), wait=wait)
 
 
 def write(row_ids: Collection[int], *, wait: bool = False) -> set[int]:
