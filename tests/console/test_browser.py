@@ -118,6 +118,7 @@ def use_the_list_while_it_updates(page):
     expect(page.locator("tbody tr")).to_have_count(21)
     expect(page.get_by_label("report-19")).to_be_focused()
     expect(page.locator("#bulk")).to_contain_text("2 selected")
+    expect(page.locator("#notices")).to_be_empty()
 
     page.locator("#bulk").get_by_role("button", name="Pause").click()
     expect(page.locator("#notices")).to_contain_text("Paused 2 jobs")

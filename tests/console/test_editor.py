@@ -93,6 +93,11 @@ def test_all_errors_show_beside_their_fields_and_nothing_typed_is_lost(client):
     assert not Job.objects.exists()
 
 
+def test_built_in_executor_shows_its_defaults_as_they_are_typed(client):
+    page = Page(client.get("/jobs/new/?executor=http"))
+    assert [attrs["placeholder"] for _, attrs in page.tags if attrs.get("name") == "settings.timeout"] == ["30s"]
+
+
 def test_taken_name_is_refused(client):
     engine.define()
     page = save(client, "/jobs/new/?executor=noop", {"name": "job", "schedule": "@daily"}, status=400)
@@ -111,6 +116,7 @@ def test_edit_changes_only_what_was_touched(client):
 
 def test_secret_is_never_shown_and_not_handed_to_another_executor(client):
     job = engine.define(executor="charge", settings={"account": "a", "key": "hunter2"})
+    assert save(client, edit_path(), {"settings.key": "********new"}, status=400).marked_fields() == {"settings.key"}
     save(client, edit_path(), {"settings.key": "hunter3"})
     assert engine.job().settings["key"] == "hunter3"
     for tab in ("", "edit/", "changes/"):

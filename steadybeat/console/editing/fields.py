@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from steadybeat.executors.job_file_types import Shape, shape_of
 from steadybeat.executors.job_file_yaml import Bare, YamlError, read_documents
+from steadybeat.executors.secrets import MASK
 
 Kind = Literal["word", "words", "text", "secret", "choice", "data"]
 _ONE_LINE = 60
@@ -50,6 +51,8 @@ class Field:
             return None
         if self.kind == "data":
             return (self.shape or shape_of(None)).typed(_read_yaml(text))
+        if self.kind == "secret" and MASK in text and text != MASK:
+            raise ValueError(_("this still holds the stars that stand for the stored secret; clear it and type again"))
         if self.kind == "secret" or (self.kind == "text" and "\n" in text.strip()):
             return text
         if self.kind == "text":

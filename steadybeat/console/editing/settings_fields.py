@@ -3,16 +3,19 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from pydantic import PydanticUserError
 
+from steadybeat.console import wording
 from steadybeat.console.editing.fields import Field, yes_or_no
 from steadybeat.executors.job import settings_model
 from steadybeat.executors.job_file_types import Schema, Shape, shape_of
 from steadybeat.executors.withholding import holds_secret
+from steadybeat.schedules import format_duration
 
 _ACRONYMS = re.compile(r"\b(api|url|id|http|sql|json|tls)\b", re.IGNORECASE)
 _SCALARS = ("string", "integer", "number")
@@ -29,6 +32,10 @@ def settings_fields(executor: str, stored_keys: Collection[str]) -> list[Field]:
     if properties is None or schema.get("additionalProperties") or set(stored_keys) - set(properties):
         hint = _("As YAML or JSON.")
         return [Field(("settings",), _("Settings"), hint, "key: value", "data", is_wide=True, shape=shape)]
+    for key, info in model.model_fields.items() if model else ():
+        # A schema spells this default as PT30S, which only pydantic's own duration type reads.
+        if isinstance(info.default, timedelta) and "examples" in _sole_choice(properties.get(key, {}), schema):
+            properties[key]["default"] = format_duration(info.default)
     return [
         _field(key, described, schema, shape.child(key), is_required=key in schema.get("required", ()))
         for key, described in properties.items()
@@ -43,7 +50,8 @@ def _field(key: str, described: Schema, schema: Schema, shape: Shape, *, is_requ
         if title.lower() in ("", words.lower())
         else title
     )
-    hint = " ".join(filter(None, [described.get("description"), _("Required.") if is_required else ""]))
+    about = wording.sentence(described["description"]) if described.get("description") else ""
+    hint = f"{about} {_('Required.')}".strip() if is_required else about
     field = Field(("settings", key), label, hint, shape=shape)
     default, sole = described.get("default"), _sole_choice(described, schema)
     if shape.is_secret and sole.get("type") == "string":

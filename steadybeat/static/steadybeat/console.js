@@ -99,6 +99,9 @@ on("click", (event) => {
   }
 });
 
+// Typing replaces what stands for a stored secret.
+on("focusin", ({ target }) => target.matches(".is-secret") && target.select());
+
 on("keydown", (event) => {
   const search = document.querySelector("[type=search]");
   if (event.key === "/" && search && event.target !== search) {
@@ -116,7 +119,8 @@ on("keydown", (event) => {
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const isInWrongZone = remember("zone", zone) && zone !== root.dataset.zone;
 document.querySelector("[aria-invalid=true]")?.focus();
-document.querySelector(".sidebar [aria-current=page]")?.scrollIntoView({ block: "nearest", inline: "center" });
+// On a phone, these lists scroll sideways.
+all("[aria-current=page]").forEach((link) => (link.parentElement.scrollLeft = link.offsetLeft - innerWidth / 3));
 if (byId("log")?.querySelector(".tail")) byId("log").scrollTo(0, byId("log").scrollHeight);
 countTicks();
 if (isInWrongZone) setTimeout(refresh, 50);
