@@ -98,7 +98,8 @@ def word(key: str) -> str:
 
 def sentence(message: object) -> str:
     """The engine's messages are written to follow a prefix."""
-    return f"{capfirst(str(message))}".removesuffix(".") + "."
+    text = f"{capfirst(str(message))}"
+    return text if text.endswith((".", "?", "!")) else f"{text}."
 
 
 def number(value: float) -> str:

@@ -91,12 +91,12 @@ def _create_first_administrator() -> None:
         return
     password = secrets.token_urlsafe(15)
     access.create_user(FIRST_USER, password, access.Role.ADMIN, actor=project.actor())
-    # Past the log, which may be kept in a file or parsed as JSON.
-    click.echo(
-        f"\nLog in to the console as {FIRST_USER} with the password {click.style(password, bold=True)}\n"
-        f'It is shown only now. "steadybeat user set-password {FIRST_USER}" sets another.\n',
-        err=logs.is_json(),
+    text = (
+        f"Log in to the console as {FIRST_USER} with the password {password}\n"
+        f'It is shown only now. "steadybeat user set-password {FIRST_USER}" sets another.'
     )
+    # In the log's format, but past its level: nobody could log in without this line.
+    logs.console_handler().emit(logging.LogRecord("steadybeat.command", logging.INFO, "", 0, text, None, None))
 
 
 def _add_modules(modules: Sequence[str]) -> None:
