@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
+# Tests start hundreds of processes, each of which would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: up test chaos lint format requirements
 
 up: $(VENV)/base.installed

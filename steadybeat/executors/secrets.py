@@ -108,6 +108,8 @@ def resolve_secrets(settings: Any, mask: Masker) -> Any:
 
     def value_of(reference: re.Match[str]) -> str:
         variable = f"STEADYBEAT_SECRET_{reference[1]}"
+        if reference[1] == "KEY":
+            raise MissingSecretError(f"{variable} signs the console's sessions; give the job's secret another name")
         if variable not in os.environ:
             raise MissingSecretError(f"the settings refer to {reference[0]}, but {variable} is not set on this worker")
         mask.add_referenced(reference[0], os.environ[variable])

@@ -22,8 +22,8 @@ def test_a_body_prints_whole_lines_into_its_own_run(monkeypatch):
     stream = PrintLog(logger)
     monkeypatch.setattr(logger, "handlers", [logging.StreamHandler(stream)])
     monkeypatch.setattr(sys, "stdout", stream)
-    monkeypatch.setenv("STEADYBEAT_SECRET_KEY", "swordfish")
+    monkeypatch.setenv("STEADYBEAT_SECRET_API", "swordfish")
 
-    execute(Printing, {"key": "${secret:KEY}"}, notes := Notes())
+    execute(Printing, {"key": "${secret:API}"}, notes := Notes())
 
     assert notes == ["from a thread", "sent 3 of 100%", "key ********"]

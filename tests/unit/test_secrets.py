@@ -14,8 +14,8 @@ class Counting(Executor):
 
 
 def test_a_long_secret_that_does_not_fit_its_setting_is_not_shown_in_part(monkeypatch):
-    monkeypatch.setenv("STEADYBEAT_SECRET_KEY", "swordfish" * 9)
-    outcome = execute(Counting, {"count": "${secret:KEY}"})
+    monkeypatch.setenv("STEADYBEAT_SECRET_API", "swordfish" * 9)
+    outcome = execute(Counting, {"count": "${secret:API}"})
     assert "valid integer" in outcome.error
     assert "swordfish" not in outcome.error
 
@@ -40,15 +40,20 @@ def test_an_item_must_not_carry_a_secret_into_the_database(secret, status, monke
         def pages(self, run, item):
             pass
 
-    monkeypatch.setenv("STEADYBEAT_SECRET_KEY", secret)
-    result = run_executor(Passing, {"key": "${secret:KEY}"})
+    monkeypatch.setenv("STEADYBEAT_SECRET_API", secret)
+    result = run_executor(Passing, {"key": "${secret:API}"})
     assert result.status == status
-    assert ("holds the value of ${secret:KEY}" in result.reason) == (status == "failed")
+    assert ("holds the value of ${secret:API}" in result.reason) == (status == "failed")
 
 
 @pytest.mark.parametrize("text", ["${secret:my-token}", "${secret: KEY}", "${SECRET:KEY}", "${secrets:KEY}"])
 def test_a_misspelt_reference_is_refused_but_shell_syntax_is_not(text):
     job = {"name": "job", "executor": "noop", "schedule": "manual"}
-    parse_job(job | {"settings": {"script": "${secret:KEY} ${secret:-none} ${SECRET:0:4}"}})
+    parse_job(job | {"settings": {"script": "${secret:API} ${secret:-none} ${SECRET:0:4}"}})
     with pytest.raises(InvalidJobError, match="is not a reference"):
         parse_job(job | {"settings": {"token": text}})
+
+
+def test_the_consoles_signing_key_is_no_jobs_secret(monkeypatch):
+    monkeypatch.setenv("STEADYBEAT_SECRET_KEY", "7")
+    assert "give the job's secret another name" in execute(Counting, {"count": "${secret:KEY}"}).reason
