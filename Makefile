@@ -7,7 +7,7 @@ COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header 
 # Tests start hundreds of processes, each of which would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: up test chaos lint format requirements
+.PHONY: up test chaos bench lint format requirements
 
 up: $(VENV)/base.installed
 	exec $(BIN)/steadybeat up examples/jobs.py examples/jobs.yaml $(ARGS)
@@ -21,6 +21,11 @@ SEED ?= 1
 FAULTS ?= 200
 chaos: $(VENV)/dev.installed
 	CI=true CHAOS_SEED=$(SEED) CHAOS_FAULTS=$(FAULTS) $(BIN)/pytest -q -s --tb=short tests/chaos/test_faults.py $(ARGS)
+
+# About half an hour, on an idle machine; ARGS=burst picks cases.
+bench: $(VENV)/dev.installed
+	$(INSTALL) -r requirements/bench.txt
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
@@ -38,6 +43,7 @@ requirements:
 	$(COMPILE) $(ARGS) pyproject.toml requirements/dev.in --extra postgres --extra solar -o requirements/dev.txt
 	$(COMPILE) pyproject.toml --extra postgres --extra solar -c requirements/dev.txt -o requirements/production.txt
 	$(COMPILE) pyproject.toml -c requirements/dev.txt -o requirements/base.txt
+	$(COMPILE) $(ARGS) requirements/bench.in -c requirements/dev.txt -o requirements/bench.txt
 	$(COMPILE) $(ARGS) requirements/mysql.in -o requirements/mysql.txt
 
 $(BIN)/pip:

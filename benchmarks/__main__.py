@@ -9,7 +9,7 @@ import django
 
 
 def main(names):
-    from benchmarks import bodies, bursts, punctuality, report, soak, throughput
+    from benchmarks import bodies, bursts, console, punctuality, report, soak, throughput
     from steadybeat.executors.loading import register_executors
     from tests.support import executors
 
@@ -23,6 +23,7 @@ def main(names):
         punctuality.killed_beats,
         punctuality.new_jobs,
         punctuality.periodic_task_rows,
+        console.console_pages,
         soak.soak,
     ]
     cases = {case.__name__: case for case in every_case}

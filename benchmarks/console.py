@@ -1,16 +1,20 @@
-"""`python -m benchmarks.console [--queries]`: times every page and API list with 100,000 jobs and a million runs.
+"""Every console page and API list, with 100,000 jobs and a million runs: the median of five requests each."""
 
-Each figure is the median of five requests to `steadybeat web`. `--queries` also shows each one's slowest query.
-"""
-
-import os
 import statistics
-import sys
-import tempfile
 import time
 from urllib.request import Request, urlopen
 
-import django
+from django.conf import settings
+from django.test import Client
+
+from benchmarks.rig import Figure, execute, rig, settle
+from steadybeat.alerts.models import Alert, Delivery, Incident
+from steadybeat.config import web
+from steadybeat.console import access
+from steadybeat.ledger import operations, rollups
+from steadybeat.ledger.models import Change, Job, LogLine, Part, Run, Stage, Status
+from tests.support import engine, servers
+from tests.support.waiting import wait_for
 
 JOBS, RUNS, BUSY_JOB_RUNS, PARTS = 100_000, 1_000_000, 200_000, 100_000
 LIMIT_MS = 200
@@ -20,16 +24,7 @@ _AT = f"(now() - ({RUNS} + 60 - n) * interval '1 second')"
 _ID = f"(lpad(to_hex((extract(epoch FROM {_AT}) * 1000)::bigint), 12, '0') || '7' || left(md5(n::text), 19))::uuid"
 
 
-def pages(*, shows_queries=False):
-    from django.conf import settings
-    from django.test import Client
-
-    from benchmarks.rig import Figure, rig
-    from steadybeat.config import web
-    from steadybeat.console import access
-    from tests.support import servers
-    from tests.support.waiting import wait_for
-
+def console_pages():
     with rig() as cluster:
         paths = _paths(*_fill())
         client = Client(headers={"Host": "localhost"})
@@ -38,13 +33,12 @@ def pages(*, shows_queries=False):
         port = servers.free_port()
         cluster.spawn("-m", "steadybeat", "web", f"--port={port}", env={"STEADYBEAT_SECRET_KEY": web.secret_key()})
         wait_for(lambda: servers.is_listening(port))
-        for label, path in paths.items():
-            times = [
-                _milliseconds(Request(f"http://127.0.0.1:{port}/{path}", headers=cookie)) for _ in range(_REQUESTS)
-            ]
-            yield Figure(f"Console: /{label}", statistics.median(times), "ms", at_most=LIMIT_MS)
-            if shows_queries:
-                _show_slowest_query(client, path)
+        requests = {label: Request(f"http://127.0.0.1:{port}/{path}", headers=cookie) for label, path in paths.items()}
+        times = {label: statistics.median(map(_milliseconds, [each] * _REQUESTS)) for label, each in requests.items()}
+    yield Figure(f"Console and API: median of {len(times)} addresses", statistics.median(times.values()), "ms")
+    for rank, label in enumerate(sorted(times, key=times.get, reverse=True)):
+        if not rank or times[label] > LIMIT_MS:
+            yield Figure(f"Console and API: slowest, `/{label}`", times[label], "ms", at_most=LIMIT_MS)
 
 
 def _paths(busy, old, quiet, run, incident):
@@ -80,12 +74,6 @@ def _paths(busy, old, quiet, run, incident):
 
 def _fill():
     """Two jobs have a long history, one of them long ago. The others' names are in no order on disk."""
-    from benchmarks.rig import execute, settle
-    from steadybeat.alerts.models import Alert, Delivery, Incident
-    from steadybeat.ledger import operations, rollups
-    from steadybeat.ledger.models import Change, Job, LogLine, Part, Run, Stage, Status
-    from tests.support import engine
-
     busy, old = (engine.define(name, "* * * * *", keep_runs="all") for name in ("busy", "old"))
     operations.run_now("busy", actor="benchmark")
     [run] = engine.tick_and_execute(Status.FAILED)[:1]
@@ -131,8 +119,6 @@ def _fill():
 
 def _copy(model, count, **expressions):
     """Copies of the table's first row, with these SQL expressions of their number `n` for some columns."""
-    from benchmarks.rig import execute
-
     kept = {field.column: f'"{field.column}"' for field in model._meta.concrete_fields if not field.primary_key}
     columns, table = kept | expressions, model._meta.db_table
     names = ", ".join(f'"{name}"' for name in columns)
@@ -148,34 +134,3 @@ def _milliseconds(request):
         response.read()
     assert response.url == request.full_url, "the session was not accepted"
     return 1000 * (time.perf_counter() - started)
-
-
-def _show_slowest_query(client, path):
-    from django.db import connection
-    from django.test.utils import CaptureQueriesContext
-
-    with CaptureQueriesContext(connection) as queries:
-        client.get(f"/{path}")
-    slowest = max(queries, key=lambda query: float(query["time"]))
-    print(f"    {len(queries)} queries; {slowest['time']} s: {slowest['sql'].rpartition(' FROM ')[2][:300]}")
-
-
-def main():
-    from benchmarks import report
-    from steadybeat.executors.loading import register_executors
-    from tests.support import executors
-
-    register_executors([executors])
-    print(report.HEADER)
-    are_met = True
-    for figure in pages(shows_queries="--queries" in sys.argv):
-        print(report.row(figure), flush=True)
-        are_met &= figure.is_met
-    return are_met
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home:
-        os.environ.update(STEADYBEAT_HOME=home, DJANGO_SETTINGS_MODULE="steadybeat.config.settings")
-        django.setup()
-        sys.exit(not main())

@@ -9,7 +9,7 @@ from itertools import pairwise
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
 from benchmarks.rig import Figure, add_idle_jobs, cpu_seconds, megabytes, percentile, rig, settle
-from steadybeat.ledger import history
+from steadybeat.ledger import mirror_charge
 from tests.support import engine
 from tests.support.waiting import wait_for
 
@@ -89,7 +89,7 @@ def periodic_task_rows():
             (PeriodicTask(name=f"row{n}", task="bench.noop", interval=yearly) for n in range(100_000)), 5000
         )
         beat, _ = cluster.start(concurrency=4)
-        wait_for(lambda: history.jobs().count() >= 100_000, timeout=600, interval=1)
+        wait_for(lambda: mirror_charge.current().is_settled, timeout=600, interval=1)
         settle()
         PeriodicTask.objects.create(
             name="job", task="bench.noop", interval=IntervalSchedule.objects.create(every=1, period="seconds")

@@ -24,7 +24,7 @@ def recorded_runs():
         settle()
         jobs.update(next_run_at=database.now())
         wait_for(lambda: cluster.redis.llen(cluster.queue) == COUNT)
-        cluster.start_worker()
+        cluster.start_worker("--loglevel", "warning")
         ours = drained_per_second(cluster, Run.objects.filter(status="succeeded"), "finished_at")
     theirs = max(peer_per_second(prefetch) for prefetch in PEER_PREFETCH)
     yield Figure("Recorded runs: Steadybeat", ours, "a second")

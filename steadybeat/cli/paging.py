@@ -13,7 +13,7 @@ def in_pages(rows: QuerySet[M], order: str, *, size: int = PAGE) -> Iterator[M]:
     """`order` names a unique column. Not `iterator()`: without server-side cursors, the driver holds every row."""
     column = order.removeprefix("-")
     beyond = f"{column}__gt" if column == order else f"{column}__lt"
-    rest = rows = rows.order_by(order)
+    rest = rows = rows.order_by(*rows.query.order_by[:-1], order)
     while True:
         page = list(rest[:size])
         yield from page

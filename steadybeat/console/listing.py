@@ -19,6 +19,8 @@ JOB_FILTERS = {
     "paused": _CURRENT & (Q(paused=True) | Q(enabled=False)),
     "retired": ~_CURRENT,
 }
+_BULKY = ("output", "error", "arguments")
+"""These may hold hundreds of kilobytes."""
 
 
 def job_by_id(pk: int) -> Job:
@@ -28,17 +30,11 @@ def job_by_id(pk: int) -> Job:
 
 
 def brief_runs() -> QuerySet[Run]:
-    """Without the columns that may hold hundreds of kilobytes."""
-    return Run.objects.defer("output", "error", "arguments")
+    return Run.objects.defer(*_BULKY)
 
 
 def runs_of(job: Job) -> QuerySet[Run]:
-    """Newest first.
-
-    Given `job_id = n`, PostgreSQL may walk the primary key instead of the job's index, past every later run of the
-    other jobs. A range of one, sorted by job, leaves it no such choice.
-    """
-    return brief_runs().filter(job_id__gte=job.pk, job_id__lte=job.pk).order_by("-job_id", "-id")
+    return history.runs_of(job).defer(*_BULKY)
 
 
 def with_jobs(runs: Sequence[Run]) -> list[Run]:
@@ -57,7 +53,7 @@ def recent_statuses(jobs: Sequence[Job]) -> dict[int, list[str]]:
         return statuses
     latest = (
         f"SELECT job_id, id, status FROM {Run._meta.db_table} "
-        "WHERE job_id BETWEEN %s AND %s ORDER BY job_id DESC, id DESC LIMIT %s"  # As in `runs_of`.
+        "WHERE job_id BETWEEN %s AND %s ORDER BY job_id DESC, id DESC LIMIT %s"  # As in `history.runs_of`.
     )
     union = " UNION ALL ".join(f"SELECT * FROM ({latest}) AS runs{index}" for index in range(len(jobs)))
     with database.connection().cursor() as cursor:

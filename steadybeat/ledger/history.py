@@ -40,8 +40,12 @@ def get_run(run_id: uuid.UUID | str) -> Run:
 
 
 def runs_of(job: Job) -> QuerySet[Run]:
-    """Newest first."""
-    return Run.objects.filter(job_id=job.pk).order_by("-id")
+    """Newest first.
+
+    Given `job_id = n`, PostgreSQL may walk the primary key instead of the job's index, past every later run of the
+    other jobs. A range of one, sorted by job, leaves it no such choice.
+    """
+    return Run.objects.filter(job_id__gte=job.pk, job_id__lte=job.pk).order_by("-job_id", "-id")
 
 
 def attempts_of(run: Run) -> QuerySet[Run]:

@@ -183,7 +183,6 @@ def test_a_bad_url_stops_start_up(cluster):
     assert SECRET not in cluster.logs()
 
 
-@pytest.mark.xfail(reason="up does not call alerting.check_options before it starts its children")
 def test_a_bad_url_stops_up(cluster):
     up = cluster.spawn("-m", "steadybeat", "up", env={"STEADYBEAT_ALERT_URLS": "slak://token"})
     wait_for(lambda: up.poll() is not None or "Started beat" in up.log_path.read_text())

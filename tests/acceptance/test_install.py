@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import servers
 from tests.support.cluster import ROOT
+from tests.support.servers import free_port
 from tests.support.up import wait_for_line
 
 PLUGIN_PROJECT = """
@@ -74,7 +75,7 @@ def test_installed_copy_runs_a_users_files_and_a_packages_executor(cluster, tmp_
     for name in ("tasks", "config"):
         (cluster.folder / f"{name}.py").write_text("raise SystemExit('a file of the user was imported')")
     del cluster.env["PYTHONPATH"], cluster.env["STEADYBEAT_MODULES"]
-    command = [str(prefix / "bin/steadybeat"), "up", "jobs.py", "jobs.yaml"]
+    command = [str(prefix / "bin/steadybeat"), "up", f"--port={free_port()}", "jobs.py", "jobs.yaml"]
     process = cluster.spawn("-c", f"import os; os.execv({command[0]!r}, {command!r})", label="up")
 
     wait_for_line(process, "hello succeeded")

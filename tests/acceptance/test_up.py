@@ -14,6 +14,7 @@ import pytest
 from steadybeat.ledger import history, operations
 from tests.support import engine
 from tests.support.cluster import ROOT
+from tests.support.servers import free_port
 from tests.support.up import descendants, start_up, survivors, wait_for_line
 from tests.support.waiting import wait_for
 
@@ -165,7 +166,7 @@ def test_nothing_outlives_its_terminal(cluster, up):
     (cluster.folder / "jobs.yaml").write_text(json.dumps({"jobs": [job("spawner")]}))
     window, terminal = os.openpty()
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "steadybeat", "up", "jobs.py", "jobs.yaml"],
+        [sys.executable, "-P", "-m", "steadybeat", "up", f"--port={free_port()}", "jobs.py", "jobs.yaml"],
         env=cluster.env | {"STEADYBEAT_STOP_SECONDS": "0.2"},
         cwd=cluster.folder,
         stdout=terminal,

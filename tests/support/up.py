@@ -5,11 +5,13 @@ import re
 import psutil
 
 from steadybeat.cli.supervisor_guard import is_alive
+from tests.support.servers import free_port
 from tests.support.waiting import wait_for
 
 
 def start_up(cluster, *arguments, env=None):
-    return cluster.spawn("-m", "steadybeat", "up", *arguments, label="up", env=env)
+    # Tests that run side by side would all find the default port free.
+    return cluster.spawn("-m", "steadybeat", "up", f"--port={free_port()}", *arguments, label="up", env=env)
 
 
 def wait_for_line(process, pattern, count=1):

@@ -43,7 +43,10 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
     flower_port = ports.first_free(FLOWER_PORT, besides=console_port) if with_flower else 0
     if flower_port:
         os.environ["STEADYBEAT_FLOWER_URL"] = f"http://{ports.LOOPBACK}:{flower_port}"
+    if console_port:  # So that alerts link to their runs.
+        os.environ.setdefault("STEADYBEAT_CONSOLE_URL", f"http://{ports.LOOPBACK}:{console_port}")
     environment = _environment_of_children()
+    _check_alert_options()
     migrate()
     roles.prepare(waits=False)
     logger.info("Database: %s. Broker: %s.", _database_name(), _broker_name(app))
@@ -97,6 +100,12 @@ def _create_first_administrator() -> None:
     )
     # In the log's format, but past its level: nobody could log in without this line.
     logs.console_handler().emit(logging.LogRecord("steadybeat.command", logging.INFO, "", 0, text, None, None))
+
+
+def _check_alert_options() -> None:
+    from steadybeat.tasks import alerting
+
+    alerting.check_options()
 
 
 def _add_modules(modules: Sequence[str]) -> None:

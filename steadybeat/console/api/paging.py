@@ -20,12 +20,12 @@ class Paging(Schema):
     cursor: str = Field("", max_length=2000, description="The `next_cursor` of the page before.")
 
     def take(self, rows: QuerySet[M], order: str) -> tuple[list[M], str | None]:
-        """A page in the order of one unique column, and the cursor of the next."""
+        """A page in the order of one unique column, and the next cursor. Leading sort columns must be constant."""
         column = order.removeprefix("-")
         if self.cursor:
             comparison = "gt" if order == column else "lt"
             rows = rows.filter(**{f"{column}__{comparison}": self._key(rows.model._meta.get_field(column))})
-        found = list(rows.order_by(order)[: self.limit + 1])
+        found = list(rows.order_by(*rows.query.order_by[:-1], order)[: self.limit + 1])
         if len(found) <= self.limit:
             return found, None
         last = str(getattr(found[self.limit - 1], column))
