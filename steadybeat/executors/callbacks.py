@@ -26,12 +26,17 @@ def adapted(callback: Callback, *offered: str) -> Callback:
     except ValueError:  # Some built-in functions have none.
         return lambda *_: callback()
     count = _arguments_taken(signature, offered)
+    # `lambda error: ...` means the error, although the run comes first.
+    names = list(signature.parameters)[:count]
+    places = (
+        [offered.index(name) for name in names] if set(names) <= set(offered) and len(names) == count else range(count)
+    )
     try:
         signature.bind(*offered[:count])
     except TypeError as error:
         name = getattr(callback, "__name__", "the callback")
         raise TypeError(f"{name} can be given ({', '.join(offered)}) or fewer: {error}") from None
-    return lambda *arguments: callback(*arguments[:count])
+    return lambda *arguments: callback(*(arguments[place] for place in places))
 
 
 def call_harmlessly(callback: Callback, subject: Any, *details: Any) -> None:

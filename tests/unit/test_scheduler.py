@@ -340,3 +340,9 @@ def test_frequency_that_misses_its_constraint_is_pointed_to_a_daily_one(declare,
     with pytest.raises(ValueError, match="never fires") as refusal:
         declare(scheduler.task("close")).next_runs()
     assert ("use every_day() or daily_at()" in str(refusal.value)) is is_suggested
+
+
+def test_callback_that_names_only_the_error_gets_the_error():
+    seen, scheduler = [], type("Shop", (Scheduler,), {"name": "shop"})()
+    scheduler.task("t").call(lambda: 1 / 0).on_failure(lambda error: seen.append(type(error))).run()
+    assert seen == [ZeroDivisionError]
