@@ -68,17 +68,17 @@ def test_timeout_cancel_and_the_workers_death_stop_a_commands_whole_group(cluste
 
 def test_a_secret_reaches_its_destination_and_nothing_else(cluster):
     secret = "planted-swordfish"
-    cluster.env |= {"STEADYBEAT_SECRET_KEY": secret, "STEADYBEAT_LOG_LEVEL": "debug"}
+    cluster.env |= {"STEADYBEAT_SECRET_API": secret, "STEADYBEAT_LOG_LEVEL": "debug"}
 
     def files_with(text):
         return [path for path in cluster.folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
 
     with HttpReceiver() as receiver:
         receiver.answer = f'{{"echo": "{secret}"}}'.encode()
-        url = f"http://127.0.0.1:{receiver.port}/${{secret:KEY}}"
+        url = f"http://127.0.0.1:{receiver.port}/${{secret:API}}"
         runs = [
-            start("shell", shell='echo "${#KEY} $KEY ${secret:KEY}"; exit 1', env={"KEY": "${secret:KEY}"}),
-            start("request", "http", url=url, method="POST", body="${secret:KEY}", success_field="echo"),
+            start("shell", shell='echo "${#KEY} $KEY ${secret:API}"; exit 1', env={"KEY": "${secret:API}"}),
+            start("request", "http", url=url, method="POST", body="${secret:API}", success_field="echo"),
         ]
         # With no worker yet, the messages stay in the broker's folder.
         cluster.start_beat()

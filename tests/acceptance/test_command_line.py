@@ -40,7 +40,8 @@ def test_apply_run_and_backfill_against_a_real_beat_and_worker(cluster):
 def test_help_and_preview_need_no_settings_and_create_nothing(cluster):
     bare = {"STEADYBEAT_DATABASE_URL": "", "STEADYBEAT_MODULES": "missing"}
 
-    assert all(name in cluster.command("--help", env=bare).stdout for name in main.list_commands(None))
+    listed = cluster.command("--help", env=bare).stdout
+    assert all(name in listed for name in main.list_commands(None))
     assert "hour 25" in cluster.command("preview", "0 25 * * *", env=bare, check=False).stderr
     assert not (cluster.folder / "home").exists()
 

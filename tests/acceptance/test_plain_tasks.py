@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from steadybeat.ledger import history, operations
-from steadybeat.ledger.models import Run
+from steadybeat.ledger.models import Origin, Run
 from tests.acceptance import plain_bodies
 from tests.support import engine
 from tests.support.own_servers import OwnRedis
@@ -21,7 +21,7 @@ app.control.revoke(sys.argv[1:], terminate=True)
 
 
 def start(name, task=None, policy=None, **settings):
-    engine.define(name, executor=f"celery:plain.{task or name}", settings=settings, **policy or {})
+    engine.define(name, executor=f"celery:plain.{task or name}", origin=Origin.FILE, settings=settings, **policy or {})
     return operations.run_now(name, actor="test")
 
 
