@@ -88,6 +88,8 @@ class Fault:
     """The processes that it killed or froze."""
     hinders: bool = True
     """Whether work may be late because of it."""
+    spares_reaper: bool = False
+    """Whether losses must be declared in time all the same."""
     cuts_off: bool = False
     """Whether it keeps processes from the database."""
     calls_for: str = ""
@@ -141,13 +143,15 @@ class Evidence:
         """For how long, in calm, a run was in progress after its last sign of life."""
         end = run.finished or self.end
         signs = [body.last_sign for body in self.bodies_of[run.id] if body.last_sign <= end]
-        return self.calm(max([run.started, *signs]), end) if run.started else 0
+        # A mapped run also needs the broker and free workers to get on.
+        needs_only_reaper = run.status == "lost" and all(body.step == "body" for body in self.bodies_of[run.id])
+        return self.calm(max([run.started, *signs]), end, for_reaper=needs_only_reaper) if run.started else 0
 
-    def calm(self, start, end):
+    def calm(self, start, end, *, for_reaper=False):
         """The longest stretch between two times in which no fault excused a delay."""
         longest = 0
         for fault in sorted(self.faults_during(start, end), key=lambda fault: fault.start):
-            if fault.hinders:
+            if fault.hinders and not (for_reaper and fault.spares_reaper):
                 longest, start = max(longest, fault.start - start), max(start, fault.end)
         return max(longest, end - start)
 

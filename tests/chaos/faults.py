@@ -7,6 +7,7 @@ import signal
 import socket
 import time
 from contextlib import ExitStack, suppress
+from datetime import timedelta
 from functools import partial
 
 import psutil
@@ -14,8 +15,8 @@ import psycopg
 from django import db
 
 from steadybeat.alerts.models import Incident
-from steadybeat.ledger import operations
-from steadybeat.ledger.models import Change
+from steadybeat.ledger import database, operations
+from steadybeat.ledger.models import Change, Run
 from tests.chaos.patience import came_true
 from tests.support.waiting import wait_for
 
@@ -47,7 +48,7 @@ def _thaw(pids):
 
 def kill(role, rig, dice, seconds, *, kind, main_only=False):
     post = dice.choice(getattr(rig, role))
-    with rig.fault(kind, post) as fault:
+    with rig.fault(kind, post, spares_reaper=role == "workers") as fault:
         fault.pids = family = rig.family(post)
         _strike(rig, dice, signal.SIGKILL, family[:1] if main_only else family)
         time.sleep(min(seconds, 1))
@@ -72,6 +73,18 @@ def freeze(role, rig, dice, seconds, *, kind, main_only=False):
         fault.pids = {*family, *rig.family(post)}
         time.sleep(seconds)
         _thaw(family)
+
+
+def freeze_until_replaced(rig, dice, seconds, *, kind):
+    """The promises' stated limit: a body goes on after its run was lost and the next one has begun."""
+    running = Run.objects.filter(job__name="long", status="running")
+    run = wait_for(lambda: running.filter(started_at__gt=database.now() - timedelta(seconds=0.5)).first(), 120)
+    [post] = (post for post in rig.workers if run.pid in rig.family(post))
+    with rig.fault(kind, post, pids=rig.family(post), spares_reaper=True) as fault:
+        _send(signal.SIGSTOP, fault.pids)
+        time.sleep(rig.lease + 1.5)
+        came_true(running.exclude(pk=run.pk).exists, 2 * rig.allowance, interval=0.1)
+        _thaw(fault.pids)
 
 
 def _pick_child(rig, dice):
@@ -99,7 +112,7 @@ def freeze_child(rig, dice, seconds, *, kind, for_good=False):
 def skew_clock(role, rig, dice, seconds, *, kind):
     """The process keeps its wrong clock until another fault replaces it."""
     post = dice.choice(getattr(rig, role))
-    with rig.fault(kind, post) as fault:
+    with rig.fault(kind, post, spares_reaper=role == "workers") as fault:
         fault.pids = rig.stop(post)
         rig.launch(post, skew=dice.choice((-60, 60)))
 
@@ -115,7 +128,7 @@ def roll(rig, dice, seconds, *, kind):
 
 def restart_broker(rig, dice, seconds, *, kind):
     """From a snapshot that is a moment old, so that it both loses and repeats messages."""
-    with rig.fault(kind, "broker"):
+    with rig.fault(kind, "broker", spares_reaper=True):
         rig.redis.client().save()
         time.sleep(0.3)
         rig.redis.kill()
@@ -124,7 +137,7 @@ def restart_broker(rig, dice, seconds, *, kind):
 
 
 def empty_broker(rig, dice, seconds, *, kind):
-    with rig.fault(kind, "broker"):
+    with rig.fault(kind, "broker", spares_reaper=True):
         ends = time.monotonic() + min(seconds, 2)
         while time.monotonic() < ends:
             rig.redis.client().flushall()
@@ -152,7 +165,7 @@ def repeat_messages(rig, dice, seconds, *, kind):
 
 def freeze_server(target, rig, dice, seconds, *, kind):
     server = rig.postgres if target == "database" else rig.redis
-    with rig.fault(kind, target, cuts_off=target == "database"):
+    with rig.fault(kind, target, cuts_off=target == "database", spares_reaper=target == "broker"):
         server.signal_all(signal.SIGSTOP)
         time.sleep(seconds)
         server.signal_all(signal.SIGCONT)
@@ -190,7 +203,7 @@ def refuse_alerts(rig, dice, seconds, *, kind):
 def take_away(role, rule, rig, dice, seconds, *, kind):
     """Stop every job, until the platform says so."""
     posts = getattr(rig, role, [])
-    with rig.fault(kind, role, calls_for=rule) as fault, ExitStack() as turns:
+    with rig.fault(kind, role, calls_for=rule, spares_reaper=role != "beats") as fault, ExitStack() as turns:
         for post in posts:
             turns.enter_context(rig.turns[post])
         fault.pids = {pid for post in posts for pid in rig.family(post)}
@@ -275,4 +288,5 @@ SLOW = {
     "no worker left": partial(take_away, "workers", "no-worker"),
     "no broker left": partial(take_away, "broker", "broker-down"),
 }
-ALL = COMMON | SLOW
+ALONE = {"busy worker frozen until replaced": freeze_until_replaced}
+ALL = COMMON | SLOW | ALONE

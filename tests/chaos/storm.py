@@ -1,5 +1,6 @@
 """Deals faults in bursts, lets the platform recover after each, and has the outcome checked."""
 
+import itertools
 import random
 import time
 from collections import Counter
@@ -21,7 +22,7 @@ LONG_FAULTS = 0.25
 """The share of faults that outlast the lease."""
 
 
-def bursts(seed, count, common, slow=()):
+def bursts(seed, count, common, slow=(), alone=()):
     """Lists of kinds. Every kind comes up before any comes twice, and each burst has one slow fault."""
     dice = random.Random(seed)
 
@@ -30,10 +31,16 @@ def bursts(seed, count, common, slow=()):
             yield from dice.sample(sorted(kinds), len(kinds))
 
     commons, slows = deck(common), deck(slow)
-    while count > 0:
+    for number in itertools.count():
         size = min(count, 16 if slow else 8)
-        yield [next(slows if slow and not position else commons) for position in range(size)]
-        count -= size
+        if alone and number % 4 == 1:
+            kinds = list(alone)[:size]
+        else:
+            kinds = [next(slows if slow and not position else commons) for position in range(size)]
+        if not kinds:
+            return
+        yield kinds
+        count -= len(kinds)
 
 
 def strike(rig, seed, kinds):

@@ -70,6 +70,10 @@ FAULTY = {
     "an attempt after a success": (checker.ONCE, lambda s: s.add("cron", 20, start=22, attempt=2)),
     "a run that never ends": (checker.ENDS, lambda s: change(s.runs[1], status="running", finished=None)),
     "a loss that is declared late": (checker.ENDS, lambda s: s.lose(1, at=60)),
+    "a loss that waits for the worker's return": (
+        checker.ENDS,
+        lambda s: (s.lose(1, at=60, fault_end=55), change(s.evidence.faults[0], spares_reaper=True)),
+    ),
     "a lock that stays held": (checker.ENDS, lambda s: s.evidence.held_locks.append("till")),
     "a job that stays occupied": (checker.ENDS, lambda s: change(s.cron, occupied=1)),
     "two runs of a job at once": (

@@ -23,13 +23,15 @@ def assert_no_violation(title, rig, bursts):
 
 
 def test_promises_hold_on_postgresql_and_redis(tmp_path):
-    short = [[*faults.COMMON, "beat's clock a minute off", "worker's clock a minute off"]]
+    # Starting a process is what takes time, so the two short runs share out the ways to kill a worker.
+    short = [[*sorted(faults.COMMON.keys() - {"worker killed"}), "worker's clock a minute off"]]
     with Rig(tmp_path) as rig:
-        bursts = storm.bursts(SEED, COUNT, faults.COMMON, faults.SLOW) if COUNT else short
+        bursts = storm.bursts(SEED, COUNT, faults.COMMON, faults.SLOW, faults.ALONE) if COUNT else short
         assert_no_violation("PostgreSQL and Redis", rig, bursts)
 
 
 def test_promises_hold_on_the_embedded_default_when_processes_are_killed(tmp_path):
+    short = [["beat killed", "worker killed", "pool child killed"]]
     with Rig(tmp_path, embedded=True, size=2 if COUNT else 1) as rig:
-        bursts = storm.bursts(SEED, max(COUNT // 8, len(faults.KILLS)), faults.KILLS)
+        bursts = storm.bursts(SEED, max(COUNT // 8, len(faults.KILLS)), faults.KILLS) if COUNT else short
         assert_no_violation("SQLite and the file broker", rig, bursts)

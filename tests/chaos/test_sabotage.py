@@ -1,7 +1,6 @@
 """The checker can fail: with a mechanism taken out of the processes, it names the promise that breaks."""
 
 import random
-import time
 
 from tests.chaos import checker, faults, gathering, storm, workload
 from tests.chaos.rig import Rig
@@ -28,8 +27,6 @@ def test_without_the_reaper_the_run_of_a_killed_worker_never_ends(tmp_path):
         wait_for(lambda: gathering.bodies(tmp_path))
         with rig.fault("worker killed", "worker 1", pids=rig.family("worker 1")):
             rig.kill("worker 1")
-        killed = time.monotonic()
-        rig.launch("worker 1")
+        del rig.processes["worker 1"]  # Reaping is beat's duty.
 
-        report = storm.conclude(rig, patience=killed + rig.allowance - time.monotonic())
-        assert checker.ENDS in report.broken_rules
+        assert checker.ENDS in storm.conclude(rig, patience=rig.allowance).broken_rules
