@@ -13,7 +13,7 @@ from django import db
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident
 from steadybeat.ledger import database, operations
 from steadybeat.ledger.models import Job, Run
-from tests.chaos import checker, faults, gathering
+from tests.chaos import checker, edits, faults, gathering
 from tests.chaos.evidence import Evidence
 from tests.chaos.patience import came_true
 
@@ -46,7 +46,7 @@ def bursts(seed, count, common, slow=(), alone=()):
 def strike(rig, seed, kinds):
     """One burst, among an operator's edits. The seed fixes each fault's time, target and length."""
     dice = random.Random(seed)
-    acts = [partial(faults.ALL[kind], kind=kind) for kind in kinds] + [faults.pause, faults.edit, faults.edit] * 2
+    acts = [partial(faults.ALL[kind], kind=kind) for kind in kinds] + [edits.pause, edits.edit, edits.edit] * 2
 
     def perform(act, wait, own_dice, seconds):
         time.sleep(wait)
