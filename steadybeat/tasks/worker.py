@@ -83,6 +83,10 @@ def _load(sender: Any, **_: Any) -> None:
 def _start(instance: Any, **_: Any) -> None:
     with start_up_or_exit(instance.app):
         _outlive_lost_connections(instance.consumer)
+        if instance.app.connection_for_read().transport.driver_type == "redis":
+            from steadybeat.tasks import redis_receipts  # Importing the Redis client takes a tenth of a second.
+
+            redis_receipts.install()
         _presences[instance] = _Presence(instance)
         _presences[instance].start()
 
