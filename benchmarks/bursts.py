@@ -5,6 +5,8 @@ import time
 from datetime import UTC, datetime
 
 from benchmarks.rig import Figure, add_idle_jobs, add_jobs, execute, megabytes, rig, settle, sleep_until
+from steadybeat.ledger import nodes
+from steadybeat.ledger.models import Node, Role
 
 COUNT = 10_000
 IDLE = 100_000
@@ -21,6 +23,8 @@ PEERS = {
 def burst():
     with rig() as cluster:
         add_idle_jobs(IDLE)
+        # A worker on record, so that plain tasks are awaited. A live one would take the messages that are counted.
+        nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=[cluster.queue]))
         beat = cluster.start_beat()
         bare = statistics.median(peer(cluster, "publish", lead=4)[0] for _ in range(3))
         ours = statistics.median(fire(cluster, f"due{round}", COUNT) for round in range(3))

@@ -93,6 +93,8 @@ def preparing_cursor() -> Any:
         with own.wrap_database_errors:
             if own.connection.execute("SELECT pg_backend_pid()").fetchone()[0] == own.connection.info.backend_pid:
                 own.connection.prepare_threshold = 2
+                # A plan that was made while a table was small must still do once it is large.
+                own.connection.execute("SET enable_seqscan = off; SET jit = off")
     return _thread.cursor
 
 

@@ -62,10 +62,9 @@ def mark_sent(works: Sequence[Work], *, was: Stage = Stage.UNSENT) -> None:
 def begin_sending(runs: Sequence[Run]) -> list[Run]:
     """Take plain tasks out of the outbox before publishing, since these must never be sent twice."""
     planned = {run.id: run for run in runs}
-    among, params = tables.one_of("id", planned)
     with transaction() as txn:
         taken = []
-        for stored in txn.lock(Run, f"{among} ORDER BY id", params):
+        for stored in txn.lock_all(Run, planned):
             run = planned[stored.id]
             # Already sending with this very time is the caller's own earlier try, whose answer was lost.
             if stored.stage in (Stage.UNSENT, Stage.SENDING) and stored.sent_at == run.sent_at:

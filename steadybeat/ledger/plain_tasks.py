@@ -87,11 +87,11 @@ def end_unclaimed(task_id: uuid.UUID, outcome: Outcome, *, before: datetime | No
 def rest_as_sent(runs: Sequence[Run]) -> None:
     """Nobody will report on these, since no Steadybeat worker serves their queue."""
     with transaction() as txn:
-        for sent in sorted(runs, key=lambda run: run.job_id):
-            locked = txn.lock_run(sent.job_id, sent.id)
-            if locked and locked[1].stage == Stage.SENDING:
-                reason = f'no Steadybeat worker serves the queue "{sent.queue}", so the outcome is unknown'
-                finishing.finish(txn, *locked, Outcome(Status.SENT, reason=reason))
+        jobs = {job.pk: job for job in txn.lock_all(Job, {run.job_id for run in runs})}
+        for run in txn.lock_all(Run, [run.id for run in runs]):
+            if run.stage == Stage.SENDING:
+                reason = f'no Steadybeat worker serves the queue "{run.queue}", so the outcome is unknown'
+                finishing.finish(txn, jobs[run.job_id], run, Outcome(Status.SENT, reason=reason))
 
 
 def _lock_latest(txn: Transaction, task_id: uuid.UUID) -> tuple[Job, Run] | None:

@@ -97,9 +97,10 @@ class Table(Generic[M]):
         keyed = [*columns, self.key]
         if self.is_postgres and len(rows) > 1:
             changes = ", ".join(f"{name} = new.{name}" for name in map(self.quote, columns))
-            match = f"{self.name}.{self.key} = new.{self.key}"
+            # The planner takes a recordset for 100 rows, and would rather read the whole table than look them up.
+            match = f"{self.name}.{self.key} = new.{self.key} AND {self.name}.{self.key} = ANY(%s)"
             sql = f"UPDATE {self.name} SET {changes} FROM {self._recordset} new WHERE {match}"
-            execute(sql, [self._records(rows, keyed)])
+            execute(sql, [self._records(rows, keyed), [row.pk for row in rows]])
         else:
             self._execute_for_each(self.update_sql(columns), rows, keyed)
 
@@ -114,7 +115,9 @@ class Table(Generic[M]):
         return f"json_populate_recordset(NULL::{self.name}, %s)"
 
     def _records(self, rows: Sequence[M], columns: Sequence[str]) -> str:
-        return to_json([self.values(row, columns) for row in rows]).decode()
+        # A column that is left out reads as null.
+        used = [column for column in columns if any(row.__dict__[column] is not None for row in rows)]
+        return to_json([self.values(row, used) for row in rows]).decode()
 
     def _execute_for_each(self, sql: str, rows: Sequence[M], columns: Sequence[str]) -> None:
         params = [list(self.values(row, columns).values()) for row in rows]
@@ -145,7 +148,7 @@ def _run(sql: str, params: Sequence[Any], read: Callable[[Any], T]) -> T:
     current = database.connection()
     if prepared := database.preparing_cursor():
         with current.wrap_database_errors:
-            return read(prepared.execute(sql, _adapted(current, params)))
+            return read(prepared.execute(sql, _adapted(current, params), binary=True))
     with current.cursor() as cursor:
         cursor.execute(sql, _adapted(current, params))
         return read(cursor)

@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
@@ -75,6 +75,10 @@ class Transaction:
         if reads_clock and rows:
             self._now = database.read_clock(rows[0][-1])
         return [self._track(table.read(columns, row)) for row in rows]
+
+    def lock_all(self, model: type[R], ids: Collection[Any]) -> list[R]:
+        among, params = tables.one_of("id", ids)
+        return self.lock(model, f"{among} ORDER BY id", params)
 
     def lock_job(self, job_id: int) -> Job | None:
         return self._rows.get((Job, job_id)) or next(iter(self.lock(Job, "id = %s", [job_id])), None)

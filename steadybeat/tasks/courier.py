@@ -38,14 +38,15 @@ class Courier:
             if parcel.job.is_plain_task:
                 plain.append(parcel)
             else:
-                is_addressed = isinstance(parcel.work, Part) and parcel.work.node_id
-                by_queue[parcel.work.queue if is_addressed else parcel.job.policy.queue or self._default_queue].append(
-                    parcel
-                )
+                by_queue[self._queue_of(*parcel)].append(parcel)
         for queue, of_queue in by_queue.items():
             self._send_hints(queue, of_queue)
-        for at in range(0, len(plain), PLAIN_TASKS_AT_ONCE):
-            self._send_plain_tasks(plain[at : at + PLAIN_TASKS_AT_ONCE])
+        if plain:
+            self._send_plain_tasks(plain)
+
+    def _queue_of(self, job: Job, work: Work) -> str:
+        is_addressed = isinstance(work, Part) and work.node_id
+        return work.queue if is_addressed else job.policy.queue or self._default_queue
 
     @cached_property
     def _default_queue(self) -> str:
@@ -54,11 +55,9 @@ class Courier:
     def _send_hints(self, queue: str, parcels: list[Parcel]) -> None:
         works = [parcel.work for parcel in parcels]
         with self._publishing(works):
-            producer: Any = self._link.producer
-            with producer.batch():
-                for job, work in parcels:
-                    work.queue = queue
-                    messages.publish_hint(self._app, producer, job, work)
+            messages.publish_hints(self._app, self._link.producer, queue, parcels)
+            for work in works:
+                work.queue = queue
             outbox.mark_sent(works)
 
     def _send_plain_tasks(self, parcels: list[Parcel]) -> None:
@@ -74,7 +73,12 @@ class Courier:
         with self._publishing([]):
             # A broker found dead now leaves nothing in doubt.
             self._link.depth(self._default_queue)
-        waiting = _insist(lambda: outbox.begin_sending(list(calls))) if calls else []
+        runs = list(calls)
+        for at in range(0, len(runs), PLAIN_TASKS_AT_ONCE):
+            self._publish_once(runs[at : at + PLAIN_TASKS_AT_ONCE], calls, served)
+
+    def _publish_once(self, runs: list[Run], calls: dict[Run, messages.PlainCall], served: set[str]) -> None:
+        waiting = _insist(lambda: outbox.begin_sending(runs))
         sent: list[Run] = []
         try:
             while waiting:

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,7 +10,8 @@ from kombu import Exchange, Queue
 from kombu.utils.json import loads
 
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.ledger.models import Job, Part, Run, Work
+from steadybeat.ledger.models import Job, Part, Run
+from steadybeat.ledger.outbox import Parcel
 from steadybeat.tasks.broker import TIMEOUT_SECONDS
 
 RUN_TASK = "steadybeat.run"
@@ -18,7 +20,8 @@ RECORDED_HEADER = "steadybeat_task_id"
 """Marks a plain task's message as one that the ledger waits for. `self.retry` carries it on."""
 AWAITED_HEADER = "steadybeat_awaited"
 """Its run stays on record until a worker has reported on it, so without a record the message is a repeat."""
-_IMPATIENT = {"retry": False, "confirm_timeout": 2 * TIMEOUT_SECONDS}
+_NO_ARGUMENTS = b"[[],{},{}]"
+_IMPATIENT: dict[str, Any] = {"retry": False, "confirm_timeout": 2 * TIMEOUT_SECONDS}
 
 
 def own_queue(name: str) -> Queue:
@@ -26,23 +29,24 @@ def own_queue(name: str) -> Queue:
     return Queue(name, Exchange(""), routing_key=name, expires=600)
 
 
-def publish_hint(app: Any, producer: Any, job: Job, work: Work) -> None:
-    """An executor's message holds nothing but the id of its run or part, and the job's name for monitors."""
-    is_part = isinstance(work, Part)
-    name = PART_TASK if is_part else RUN_TASK
-    message = app.amqp.as_task_v2(
-        str(work.id),
-        name,
-        shadow=job.name,
-        ignore_result=True,
-        argsrepr="()",
-        kwargsrepr="{}",
-        origin="steadybeat",
-    )
-    # Celery leaves out what is absent; every header costs time in beat, the broker and the worker.
-    message = message._replace(headers={key: value for key, value in message.headers.items() if value is not None})
-    queue = own_queue(work.queue) if isinstance(work, Part) and work.node_id else work.queue
-    app.amqp.send_task_message(producer, name, message, queue=queue, serializer="json", **_IMPATIENT)
+def publish_hints(app: Any, producer: Any, queue_name: str, parcels: Sequence[Parcel]) -> None:
+    """An executor's message holds nothing but the id of its run or part, and the job's name for monitors.
+
+    It is written by hand, since Celery would take as long to build it as the ledger takes to fire its job.
+    """
+    is_addressed = isinstance(first := parcels[0].work, Part) and first.node_id
+    queue = own_queue(queue_name) if is_addressed else app.amqp.queues[queue_name]
+    producer.maybe_declare(queue)
+    if queue.exchange.type == "direct":
+        route = {"exchange": "", "routing_key": queue.name}
+    else:
+        route = {"exchange": queue.exchange.name, "routing_key": queue.routing_key or app.conf.task_default_routing_key}
+    options = route | _IMPATIENT | {"content_type": "application/json", "content_encoding": "utf-8", "delivery_mode": 2}
+    with producer.batch():
+        for job, work in parcels:
+            task_id = str(work.id)
+            headers = {"task": PART_TASK if isinstance(work, Part) else RUN_TASK, "id": task_id, "shadow": job.name}
+            producer.publish(_NO_ARGUMENTS, headers=headers, correlation_id=task_id, **options)
 
 
 def ledger_id(task_id: object) -> uuid.UUID | None:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 else:
     _AnyField, _TextField = models.Field, models.CharField
 
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
 
 class JsonText(_AnyField):
     """JSON that reads back exactly as written. Native columns reorder keys, round numbers or limit depth."""
@@ -22,7 +24,7 @@ class JsonText(_AnyField):
         return "TextField"
 
     def get_prep_value(self, value: Any) -> str | None:
-        return None if value is None else json.dumps(value, separators=(",", ":"))
+        return None if value is None else _encode(value)
 
     def from_db_value(self, value: str | None, *_: Any) -> Any:
         return None if value is None else json.loads(value)
