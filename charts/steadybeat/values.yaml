@@ -1,7 +1,8 @@
-# Only database.url and broker.url are needed. Each secret is given either here, or as a key of a Secret of your own.
+# Only image.repository, database.url and broker.url are needed.
+# Each secret is given either here, or as a key of a Secret of your own.
 
 image:
-  # Build it from the Dockerfile. Any image with `steadybeat` on its PATH works.
+  # Build it from the Dockerfile. Any image with `steadybeat` and `python` on its PATH works.
   repository: steadybeat
   tag: "" # The chart's appVersion.
   digest: "" # Wins over the tag.

@@ -66,7 +66,8 @@ class Runner:
                 awaited(callback(self.run))
             return None
 
-        return self._guarded(steps)
+        has_settings = executor and (executor.Settings or self.run.settings)
+        return self._guarded(steps) if has_settings or self.hooks.predicates or self.hooks.before else None
 
     def execute(self, executor: type[Executor]) -> Outcome:
         def body() -> Outcome:

@@ -76,10 +76,18 @@ def backfill(
         return Backfill(wanted, [slot for slot in slots if slot in done], runs)
 
 
+def has_slots(job: Job) -> bool:
+    """Whether its past runs stand for fixed times, which can be run again."""
+    try:
+        return job.timetable.kind in (Kind.CRON, Kind.INTERVAL, Kind.ONCE)
+    except ValueError:
+        return False
+
+
 def _check(job: Job, start: datetime, end: datetime, concurrency: int) -> None:
     if job.retired_at or job.problem:
         raise RefusedError(f'"{job.name}" is {job.state()}')
-    if job.timetable.kind not in (Kind.CRON, Kind.INTERVAL, Kind.ONCE):
+    if not has_slots(job):
         raise RefusedError(f'"{job.name}" has no past slots to run: its schedule is {job.schedule}')
     if end < start:
         raise RefusedError("the range ends before it starts")

@@ -31,6 +31,7 @@ _OWN_ALIAS = "steadybeat-engine"
 class _ThreadState(threading.local):
     engine_depth = 0
     pid = 0
+    own: BaseDatabaseWrapper
     cursor: Any = None
 
 
@@ -50,7 +51,7 @@ def alias() -> str:
 
 
 def connection() -> BaseDatabaseWrapper:
-    return db.connections[alias()]
+    return _thread.own if _thread.engine_depth else db.connections[primary_alias()]
 
 
 @contextmanager
@@ -61,7 +62,7 @@ def own_connection() -> Iterator[None]:
     """
     if _thread.pid != os.getpid():
         _open_own_connection()
-    own = db.connections[_OWN_ALIAS]
+    own = _thread.own
     # SQLite's locks go wrong in a child that was forked while a connection was open.
     brief = _forking_pid == os.getpid() and own.vendor == "sqlite"
     with _fork_guard if brief else nullcontext():
@@ -80,7 +81,7 @@ def own_connection() -> Iterator[None]:
 
 def preparing_cursor() -> Any:
     """On a private PostgreSQL connection, a driver's cursor whose statements the server plans only once."""
-    if not _thread.engine_depth or (own := db.connections[_OWN_ALIAS]).vendor != "postgresql":
+    if not _thread.engine_depth or (own := _thread.own).vendor != "postgresql":
         return None
     if own.execute_wrappers:
         return None  # Whoever watches Django's queries must see these too.
@@ -101,7 +102,7 @@ def preparing_cursor() -> Any:
 def close_own_connection() -> None:
     if _thread.pid == os.getpid():
         with suppress(db.Error):
-            db.connections[_OWN_ALIAS].close()
+            _thread.own.close()
 
 
 def expect_forks() -> None:
@@ -178,7 +179,7 @@ def atomic() -> Iterator[None]:
 def _open_own_connection() -> None:
     if _thread.pid:
         # Closing the parent's connection, even by dropping it, would close it for the parent too.
-        _inherited.append(db.connections[_OWN_ALIAS])
+        _inherited.append(_thread.own)
     settings = copy.deepcopy(db.connections[primary_alias()].settings_dict)
     settings.update(AUTOCOMMIT=True, CONN_MAX_AGE=None, CONN_HEALTH_CHECKS=False)
     options = settings["OPTIONS"]
@@ -189,5 +190,5 @@ def _open_own_connection() -> None:
     if own.vendor == "mysql":
         timeout = f"SET @steadybeat = 1 /*M! , idle_transaction_timeout = {IDLE_TRANSACTION_SECONDS} */"
         options["init_command"] = ";".join(filter(None, [options.get("init_command"), timeout]))
-    db.connections[_OWN_ALIAS] = own
+    db.connections[_OWN_ALIAS] = _thread.own = own
     _thread.pid = os.getpid()

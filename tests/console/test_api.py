@@ -219,6 +219,16 @@ def test_the_overview_leads_to_an_incident_and_its_deliveries(api, clock):
     assert api.get(f"/incidents/{incident['id']}")["alerts"][0]["deliveries"][0]["last_error"] == "HTTP 500"
     assert api.everything("/incidents", open=False) == api.everything("/incidents", job="busy") == []
     assert [node["alive"] for path in ("/workers", "/beats") for node in api.everything(path)] == [False, True]
+    api.post(f"/incidents/{incident['id']}/resolve")
+    assert api.get("/overview")["open_incidents"] == []
+
+
+def test_a_failed_slot_of_a_job_that_no_longer_has_slots_runs_again_by_hand(api, clock):
+    define(schedule="every 1h")
+    clock.advance(hours=1)
+    [failed] = engine.tick_and_execute(Status.FAILED)
+    define(schedule="@startup")
+    assert api.post(f"/runs/{failed.id}/again")["trigger"] == "manual"
 
 
 def test_secrets_are_never_returned_and_survive_an_edit(api):

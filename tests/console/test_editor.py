@@ -151,6 +151,16 @@ def test_two_edits_at_once_are_merged_for_review(client):
     )
 
 
+def test_merging_keeps_the_settings_of_an_executor_that_the_other_editor_chose(client):
+    engine.define(settings={"mine": 1})
+    mine = Page(client.get(edit_path())).form
+    engine.define(executor="celery:shop.sync", settings={"args": [7]})
+    page = save(client, edit_path(), {"description": "mine"}, form=mine, status=409)
+    save(client, edit_path(), {}, form=page.form)
+    job = engine.job()
+    assert (job.executor, job.settings, job.description) == ("celery:shop.sync", {"args": [7]}, "mine")
+
+
 def test_executors_that_run_code_or_are_unlisted_are_not_offered(client):
     offered = Page(client.get("/jobs/new/")).text
     assert ("Charge customers" in offered, "Run a command" in offered, "Not for people" in offered) == (

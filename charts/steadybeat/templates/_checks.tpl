@@ -12,7 +12,7 @@
 {{/* Not in the schema, whose errors would repeat the password. */}}
 {{- range $name, $url := dict "database.url" $v.database.url "setup.database.url" $v.setup.database.url -}}
   {{- if and $url (not (regexMatch "^(postgres|postgresql|mysql|mariadb)://" $url)) -}}
-    {{- fail (printf "%s must start with postgres:// or mysql://; pods cannot share a SQLite file" $name) -}}
+    {{- fail (printf "%s must start with postgres:// (or mysql://, if your image has the mysql extra); pods cannot share a SQLite file" $name) -}}
   {{- end -}}
 {{- end -}}
 {{- if and $v.broker.url (not (regexMatch "^(rediss?|amqps?|sentinel)://" $v.broker.url)) -}}

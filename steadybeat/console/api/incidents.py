@@ -6,8 +6,8 @@ from uuid import UUID
 from ninja import Query
 from pydantic import BaseModel, Field
 
+from steadybeat.alerts import followup, models, mutes
 from steadybeat.alerts import history as alert_history
-from steadybeat.alerts import models, mutes
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
@@ -76,6 +76,13 @@ def get_incident(request: Call, incident_id: UUID) -> Any:
         raise NotFoundError(f"no incident {incident_id}")
     alerts = alert_history.alerts().filter(incident_id=incident_id)[:ALERTS_SHOWN]
     return alert_history.incident_data(incident) | {"alerts": [alert_history.alert_data(alert) for alert in alerts]}
+
+
+@routes.route("POST", "/incidents/{incident_id}/resolve", Role.OPERATOR, IncidentDetail)
+def resolve_incident(request: Call, incident_id: UUID) -> Any:
+    """Closes it by hand. Further trouble opens a new one."""
+    followup.resolve(incident_id, actor=request.auth.actor)
+    return get_incident(request, incident_id)
 
 
 @routes.route("GET", "/alerts", Role.VIEWER, outputs.Page[Alert])

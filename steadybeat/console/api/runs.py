@@ -108,7 +108,7 @@ def run_again(request: Call, run_id: UUID, key: IdempotencyKey = "") -> Any:
     """
     run = _run(run_id)
     job, slot = run.job, run.scheduled_for
-    if not slot or run.status in (Status.SUCCEEDED, Status.SENT) or job.schedule.startswith("delay "):
+    if not slot or run.status in (Status.SUCCEEDED, Status.SENT) or not backfilling.has_slots(job):
         return start_run(request, job, key)
     later = Run.objects.filter(job_id=job.pk, scheduled_for=slot, attempt__gt=run.attempt, trigger=Trigger.BACKFILL)
     with transaction() as txn:

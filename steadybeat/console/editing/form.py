@@ -115,6 +115,10 @@ class JobForm:
             before = dict(json.loads(self._given.get("originals", "")))
         except (TypeError, ValueError):
             before = {}
+        if self.job and self.job.executor != self.executor == before.get("executor"):
+            # They chose another executor, so the fields and values of the settings must be that one's.
+            given = {name: text for name, text in self._given.items() if not name.startswith(("executor", "settings"))}
+            vars(self).update(vars(JobForm(self.job, given)))
         self.is_merged = True
         for name, theirs in self.originals.items():
             if self.texts[name] == before.get(name):

@@ -18,9 +18,8 @@ from steadybeat.console.rendering import render
 from steadybeat.executors.contract import display_name
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import defining, history
+from steadybeat.ledger import backfilling, defining, history
 from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
-from steadybeat.schedules import Kind
 
 UPCOMING = 10
 RESULTS_SHOWN = 10
@@ -85,17 +84,9 @@ def _render_tab(request: Visit, job: Job, tab: str, context: dict[str, Any]) -> 
         "where_to_edit": "" if job.origin == Origin.CONSOLE else defining.where_to_edit(job),
         "incident": alert_history.incidents(job, only_open=True).first(),
         "mute": mutes.mute_of(job, request.now),
-        "has_slots": has_slots(job),
+        "has_slots": backfilling.has_slots(job),
     }
     return render(request, f"job_{tab}", shared | context)
-
-
-def has_slots(job: Job) -> bool:
-    """Whether its past runs stand for fixed times, which can be run again."""
-    try:
-        return job.timetable.kind in (Kind.CRON, Kind.INTERVAL, Kind.ONCE)
-    except ValueError:
-        return False
 
 
 def _upcoming(job: Job) -> list[datetime]:

@@ -11,10 +11,10 @@ from django.utils.translation import gettext as _
 from steadybeat.console import notices, wording
 from steadybeat.console.guarding import Visit, action, page
 from steadybeat.console.pages import job_actions
-from steadybeat.console.pages.job import has_slots
 from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render, secured
 from steadybeat.ledger import backfilling, history, operations
+from steadybeat.ledger.backfilling import has_slots
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Part, Run, Stage, Status
 

@@ -84,13 +84,13 @@ def test_six_fields_are_read_seconds_first():
     assert upcoming(build("30 0 9 * * MON"), 1) == ["2027-01-04 09:00:30"]
 
 
-def test_cron_is_read_in_the_jobs_zone():  # Scenario 8
+def test_cron_is_read_in_the_jobs_zone():
     started = at("2026-06-01")
     timetable = build("0 7 * * *", timezone="America/Los_Angeles")
     assert timetable.first(started, started) == at("2026-06-01 14:00")
 
 
-def test_schedule_stops_at_its_end():  # Scenario 15
+def test_schedule_stops_at_its_end():
     timetable = build("* * * * *", end="2027-01-01 12:00:30")
     assert timetable.next_after(at("2027-01-01 11:59"), NOW) == at("2027-01-01 12:00")
     assert timetable.next_after(at("2027-01-01 12:00"), NOW) is None
@@ -101,7 +101,7 @@ def test_end_date_includes_its_whole_day():
     assert upcoming(build("@daily", end="9999-12-31", timezone="America/Adak"), 1)
 
 
-def test_hourly_job_runs_25_times_when_the_clock_goes_back():  # Scenario 17
+def test_hourly_job_runs_25_times_when_the_clock_goes_back():
     timetable = build("0 * * * *", timezone="America/Los_Angeles")
     first, until = at("2026-11-01 00:00-07:00"), at("2026-11-01 23:59-08:00")
     assert timetable.stretch(first, until, first).count == 25
@@ -110,7 +110,7 @@ def test_hourly_job_runs_25_times_when_the_clock_goes_back():  # Scenario 17
 @pytest.mark.parametrize(
     ("schedule", "expected"),
     [
-        ("4 16 * * *", ["2026-03-08T16:04:00-04:00", "2026-03-09T16:04:00-04:00"]),  # Scenario 18
+        ("4 16 * * *", ["2026-03-08T16:04:00-04:00", "2026-03-09T16:04:00-04:00"]),
         ("0 17 * * *", ["2026-11-01T17:00:00-05:00", "2026-11-02T17:00:00-05:00"]),
         ("celery 30 2 * * *", ["2026-03-08T03:00:00-04:00", "2026-03-09T02:30:00-04:00"]),
         ("celery 30 1 * * *", ["2026-11-01T01:30:00-04:00", "2026-11-02T01:30:00-05:00"]),
@@ -124,7 +124,7 @@ def test_day_of_a_clock_change(schedule, expected):
 
 
 @pytest.mark.parametrize(("schedule", "runs"), [("celery 0 22 1-7 * sat", 12), ("0 22 1-7 * sat", 124)])
-def test_celery_needs_both_day_fields_to_match_and_unix_either(schedule, runs):  # Scenario 28
+def test_celery_needs_both_day_fields_to_match_and_unix_either(schedule, runs):
     assert len(list(build(schedule).slots(at("2026-01-01"), at("2027-01-01"), NOW))) == runs
 
 
