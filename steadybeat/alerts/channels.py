@@ -12,6 +12,7 @@ from steadybeat.alerts.messages import Message, without_details
 from steadybeat.alerts.rules import project_rules
 from steadybeat.config import ConfigError, raw_option, web
 from steadybeat.executors.fields import suggestion
+from steadybeat.ledger import forks
 
 if TYPE_CHECKING:
     from steadybeat.alerts.services import Service
@@ -40,6 +41,7 @@ class Channel:
         """Send on a thread of its own. The result is the error, or empty if the channel took the message."""
         result: Future[str] = Future()
 
+        @forks.held_off()
         def deliver() -> None:
             error = self.service.send(message)
             if error and or_without_details and not self.service.send(without_details(message)):

@@ -2,11 +2,12 @@
 
 import copy
 import logging
+import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from django.db.transaction import atomic as django_atomic
 from django.db.utils import load_backend
 
 from steadybeat.config import text_option
+from steadybeat.ledger import forks
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -37,8 +39,6 @@ class _ThreadState(threading.local):
 
 _thread = _ThreadState()
 _inherited: list[BaseDatabaseWrapper] = []
-_fork_guard = threading.RLock()
-_forking_pid = 0
 
 
 def primary_alias() -> str:
@@ -64,8 +64,8 @@ def own_connection() -> Iterator[None]:
         _open_own_connection()
     own = _thread.own
     # SQLite's locks go wrong in a child that was forked while a connection was open.
-    brief = _forking_pid == os.getpid() and own.vendor == "sqlite"
-    with _fork_guard if brief else nullcontext():
+    brief = forks.are_expected() and own.vendor == "sqlite"
+    with forks.held_off(math.inf if brief else forks.PATIENCE_SECONDS):
         _thread.engine_depth += 1
         try:
             yield
@@ -103,15 +103,6 @@ def close_own_connection() -> None:
     if _thread.pid == os.getpid():
         with suppress(db.Error):
             _thread.own.close()
-
-
-def expect_forks() -> None:
-    """Say that this process forks workers while other threads use the ledger."""
-    global _forking_pid
-    if not _forking_pid:
-        release = _fork_guard.release
-        os.register_at_fork(before=_fork_guard.acquire, after_in_parent=release, after_in_child=release)
-    _forking_pid = os.getpid()
 
 
 def persistently(operation: Callable[[], T], *, purpose: str, patience: float | None = None) -> T:

@@ -5,10 +5,13 @@ from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from django.db.models import QuerySet
+
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import database, pace
 from steadybeat.ledger.claiming import Claim
 from steadybeat.ledger.models import Part, Run, Stage, Work
+from steadybeat.ledger.models.run import ON_THE_WAY
 
 WORK_MODELS: tuple[type[Run], type[Part]] = (Run, Part)
 
@@ -31,8 +34,20 @@ def renew(worker: str, executing: Mapping[int, Collection[uuid.UUID]], now: date
 def report_reserved(task_ids: Collection[uuid.UUID], now: datetime) -> None:
     """These messages are in a worker's hands, so their queue being empty proves nothing."""
     waiting = [Stage.SENDING, Stage.SENT, Stage.SUSPECT]
-    for reserved in (Run.objects.filter(task_id__in=task_ids), Part.objects.filter(id__in=task_ids)):
+    for reserved in _work_of(task_ids):
         reserved.filter(stage__in=waiting).update(stage=Stage.SENT, due_at=now + pace.lease())
+
+
+def unclaimed(worker: str, in_hand: Collection[tuple[int, uuid.UUID]]) -> set[tuple[int, uuid.UUID]]:
+    """Of processes and the tasks that they were given, those that have claimed nothing while their work waits."""
+    busy: set[int | None] = set()
+    waiting: set[uuid.UUID] = set()
+    for model in WORK_MODELS if in_hand else ():
+        busy.update(model.objects.filter(stage=Stage.RUNNING, worker=worker).values_list("pid", flat=True))
+    if idle := {task_id for pid, task_id in in_hand if pid not in busy}:
+        for rows in _work_of(idle):
+            waiting.update(rows.filter(stage__in=ON_THE_WAY).values_list("task_id", flat=True))
+    return {(pid, task_id) for pid, task_id in in_hand if pid not in busy and task_id in waiting}
 
 
 def time_to_stop() -> timedelta:
@@ -74,3 +89,8 @@ def stop_order(claim: Claim) -> StopOrder | None:
             return None
         return StopOrder(Outcome(Status.CANCELLED, reason=reason), (cancel_at - database.now()).total_seconds())
     return StopOrder(Outcome(Status.CANCELLED, reason="stopped, since its lease was gone"), 0)
+
+
+def _work_of(task_ids: Collection[uuid.UUID]) -> tuple[QuerySet[Run], QuerySet[Part]]:
+    """What the messages with these ids announce."""
+    return Run.objects.filter(task_id__in=task_ids), Part.objects.filter(id__in=task_ids)

@@ -1,6 +1,5 @@
 """A worker's main process shows that it is alive, and vouches for the tasks it has in hand."""
 
-import logging
 import math
 import os
 import signal
@@ -13,18 +12,15 @@ from typing import Any
 
 from celery.worker import state
 
-from steadybeat.ledger import database, leases, nodes, pace, reaping
+from steadybeat.ledger import database, leases, nodes, reaping
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import messages, processes
-
-logger = logging.getLogger(__name__)
 
 
 class Heartbeat:
     def __init__(self, worker: Any, node: Node) -> None:
         self._worker = worker
         self._node = node
-        self._frozen_since: dict[int, float] = {}
 
     def beat(self) -> None:
         now = nodes.report_alive(self._node, queues=self._queues())
@@ -41,16 +37,6 @@ class Heartbeat:
         if in_hand := {task_id for request in self._requests() if (task_id := messages.ledger_id(request.id))}:
             leases.report_reserved(in_hand, database.now())
 
-    def replace_frozen_children(self) -> None:
-        """The pool goes on handing tasks to a frozen child, where they would wait, reserved, for ever."""
-        now, patience = time.monotonic(), (pace.lease() + leases.time_to_stop()).total_seconds()
-        frozen = filter(processes.is_frozen, self._children())
-        self._frozen_since = {pid: self._frozen_since.get(pid, now) for pid in frozen}
-        for pid in (pid for pid, since in self._frozen_since.items() if now - since > patience):
-            logger.warning("Process %d of the pool has been frozen for %d s, and is being replaced.", pid, patience)
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-
     def executing(self, *, for_seconds: float = -math.inf) -> dict[int, set[uuid.UUID]]:
         """The ledger's tasks that each process has begun."""
         found: defaultdict[int, set[uuid.UUID]] = defaultdict(set)
@@ -63,11 +49,6 @@ class Heartbeat:
     def stand_in_for_beat(self) -> bool:
         """Nothing stays in progress for ever, even while no beat is alive."""
         return not nodes.live(Role.BEAT, database.now()).exists() and reaping.reap()
-
-    def _children(self) -> list[int]:
-        # Only the prefork pool has any, and only once it has started.
-        pool = getattr(self._worker.pool, "_pool", None)
-        return [child.pid for child in list(getattr(pool, "_pool", ())) if getattr(child, "pid", None)]
 
     def _queues(self) -> list[str]:
         names = list(self._worker.app.amqp.queues.consume_from)

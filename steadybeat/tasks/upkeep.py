@@ -49,7 +49,7 @@ class Upkeep:
         """Call `duty` at this interval on the ledger's own connection, and sooner while it returns True.
 
         The duties of a lane share a thread and a database connection. A duty must not wait long on the network
-        in a worker: on SQLite, it keeps the worker from forking meanwhile.
+        in a worker, since it keeps the worker from forking meanwhile.
         """
         self._lanes[lane].append(_Duty(seconds, duty))
 

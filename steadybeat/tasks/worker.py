@@ -8,11 +8,12 @@ from django import db
 from kombu import Exchange
 
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import database, nodes, pace
+from steadybeat.ledger import database, forks, nodes, pace
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import messages, plain, signals
 from steadybeat.tasks.casualties import Casualties
 from steadybeat.tasks.heartbeat import Heartbeat
+from steadybeat.tasks.pool_watch import PoolWatch
 from steadybeat.tasks.preflight import start_up_or_exit
 from steadybeat.tasks.upkeep import Upkeep
 
@@ -33,12 +34,13 @@ class _Presence:
         # Celery would bind it to the default exchange, where Redis keeps a binding for ever.
         app.amqp.queues.select_add(messages.own_queue(self._node.own_queue)).exchange = Exchange("")
         if "prefork" in self._worker.pool_cls.__module__:
-            database.expect_forks()
-        upkeep.every(pace.heartbeat().total_seconds(), self._heartbeat.beat, lane="heartbeat")
-        upkeep.every(pace.heartbeat().total_seconds(), self._heartbeat.replace_frozen_children, lane="heartbeat")
-        upkeep.every(pace.heartbeat().total_seconds(), self._heartbeat.report_reserved)
+            forks.expect()
+        interval = pace.heartbeat().total_seconds()
+        upkeep.every(interval, self._heartbeat.beat, lane="heartbeat")
+        upkeep.every(interval, PoolWatch(self._worker, self._heartbeat.executing).look, lane="heartbeat")
+        upkeep.every(interval, self._heartbeat.report_reserved)
         upkeep.every(0.1, self._casualties.record)
-        upkeep.every(pace.heartbeat().total_seconds(), self._heartbeat.stand_in_for_beat)
+        upkeep.every(interval, self._heartbeat.stand_in_for_beat)
         # A worker that starts before the database does registers with a later heartbeat.
         with suppress(db.Error), database.own_connection():
             self._heartbeat.beat()

@@ -164,7 +164,8 @@ class Cluster:
             channel = connection.default_channel
             for queue in self.queues | {node.own_queue for node in Node.objects.filter(role=Role.WORKER)}:
                 if connection.transport.driver_type == "redis":
-                    channel.client.delete(queue, f"_kombu.binding.{queue}", *channel.client.keys(f"{queue}\x06*"))
+                    bindings = f"_kombu.binding.{queue}", f"_kombu.binding_permanent.{queue}"
+                    channel.client.delete(queue, *bindings, *channel.client.keys(f"{queue}\x06*"))
                 else:
                     channel.queue_delete(queue)
                     channel.exchange_delete(queue)
