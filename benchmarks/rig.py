@@ -1,9 +1,9 @@
-"""A fresh database, a Redis of its own and processes on them, for one measurement."""
+"""A PostgreSQL and a Redis of its own, and processes on them, for one measurement."""
 
 import math
 import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from django.db import connection
 from steadybeat.ledger.models import Job
 from tests.support import databases, engine
 from tests.support.cluster import Cluster
-from tests.support.own_servers import OwnRedis
+from tests.support.own_servers import OwnPostgres, OwnRedis
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,14 @@ class Figure:
 @contextmanager
 def rig(*, embedded=False):
     """A cluster with the product's default settings. `cluster.redis` is a client of its broker."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        databases.empty_database("sqlite" if embedded else "postgres", folder) as url,
-        OwnRedis() as redis,
-        closing(Cluster(Path(folder), url)) as cluster,
-    ):
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        redis = stack.enter_context(OwnRedis())
+        if embedded:
+            url = stack.enter_context(databases.empty_database("sqlite", folder))
+        else:
+            url = stack.enter_context(OwnPostgres(durable=True)).url
+        cluster = stack.enter_context(closing(Cluster(Path(folder), url)))
         databases.migrate(url)
         del cluster.env["STEADYBEAT_LEASE_SECONDS"]
         cluster.env["STEADYBEAT_MODULES"] += ",benchmarks.bodies"

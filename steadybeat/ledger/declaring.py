@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from django.db.models import F, QuerySet
+from django.db.models import F
 
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.job import JobSpec
@@ -65,10 +65,12 @@ class Declared:
                 actor=self.node.name,
                 allow_ended=True,
             )
-            retired = _retire_all_but(txn, self.owner, set().union(*names.values()), self.node.name)
+            kept = set().union(*names.values())
+            retired = saving.retire_all_but(txn, kept, origin=Origin.CODE, owner=self.owner, actor=self.node.name)
             if retired or any(change.action == "created" or change.differences for change in changes):
                 owner.revision += 1
-            owner.has_jobs, owner.removed_at = _jobs_of(self.owner).exists(), None
+            owner.has_jobs = Job.objects.filter(origin=Origin.CODE, owner=self.owner, retired_at=None).exists()
+            owner.removed_at = None
             owner.save()
         self.clashes, self._settled, self._settled_at = clashes, (owner.revision, editions), txn.now
 
@@ -122,22 +124,8 @@ def remove_owner(name: str, *, actor: str, force: bool = False) -> list[str]:
             raise RefusedError(f'{beat.name} still declares the scheduler "{name}"; remove it from the code first')
         Declaration.objects.filter(owner_id=name).delete()
         Owner.objects.filter(name=name).update(revision=F("revision") + 1, has_jobs=False, removed_at=txn.now)
-        return _retire_all_but(txn, name, (), actor)
+        return saving.retire_all_but(txn, (), origin=Origin.CODE, owner=name, actor=actor)
 
 
 def removed_since(instant: datetime) -> set[str]:
     return set(Owner.objects.filter(removed_at__gte=instant).values_list("name", flat=True))
-
-
-def _jobs_of(owner: str) -> QuerySet[Job]:
-    return Job.objects.filter(origin=Origin.CODE, owner=owner, retired_at=None)
-
-
-def _retire_all_but(txn: Transaction, owner: str, kept: Collection[str], actor: str) -> list[str]:
-    names = [name for name in _jobs_of(owner).order_by("name").values_list("name", flat=True) if name not in kept]
-    for at in range(0, len(names), saving.CHUNK):
-        for job in defining.lock_by_name(txn, names[at : at + saving.CHUNK]):
-            txn.read_clock_again()
-            defining.retire(txn, job, actor=actor)
-        txn.forget()
-    return names

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Case, Max, When
 
 from steadybeat.executors.policy import Overlap
-from steadybeat.ledger.models import Job, Run, Stage, Trigger
+from steadybeat.ledger.models import Job, Run, Stage, Status, Trigger
 from steadybeat.ledger.models.run import REPLAYS, ordered_id
 from steadybeat.ledger.transaction import Transaction
 
@@ -46,7 +46,7 @@ def open_run(
 def occupy(job: Job, run: Run) -> None:
     job.unfinished += 1
     job.replays += run.trigger in REPLAYS
-    if job.schedule.startswith("delay "):
+    if job.is_second_delay:
         job.next_run_at = None
 
 
@@ -90,7 +90,7 @@ def give_turns(txn: Transaction, job: Job) -> None:
 
 def _next_in_line(txn: Transaction, job: Job) -> Run | None:
     txn.flush()
-    line = Run.objects.filter(status="queued", job_id=job.pk, stage=Stage.HELD)
+    line = Run.objects.filter(status=Status.QUEUED, job_id=job.pk, stage=Stage.HELD)
     backfill_last = Case(When(trigger=Trigger.BACKFILL, then=1), default=0)
     run_id = line.order_by(backfill_last, "id").values_list("id", flat=True).first()
     return txn.lock(Run, "id = %s", [run_id])[0] if run_id else None

@@ -20,7 +20,7 @@ def run_now(name: str, *, actor: str, idempotency_key: str = "") -> Run:
             return history.get_run(earlier.run_id)
         if job.problem:
             raise RefusedError(f'"{name}" cannot run: {job.problem}')
-        if not job.schedule.startswith("delay "):
+        if not job.is_second_delay:
             firing.account_for_due_slots(txn, job)
         run = admitting.admit(txn, job, Trigger.MANUAL, None)
         if key:
@@ -35,7 +35,7 @@ def pause(name: str, *, actor: str) -> Job:
         job = _lock_unretired(txn, name)
         if not job.paused:
             just_due = job.next_run_at and txn.now - job.next_run_at <= firing.JITTER
-            if not job.schedule.startswith("delay "):
+            if not job.is_second_delay:
                 firing.account_for_due_slots(txn, job, unrun_reason="" if just_due else "the job was paused")
             job.paused, job.next_run_at = True, None
             _record(txn, job, actor, "paused")

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.policy import Overlap
 from steadybeat.ledger import claiming, finishing, logs, opening
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.models import Job, Run, Stage
@@ -42,7 +43,7 @@ def claim_task(task_id: uuid.UUID, retries: int, arguments: Any, claimant: Claim
             if run.retried or (retries == run.retries and run.status != Status.LOST):
                 return None
             # A late message is never thrown away, but its job may have moved on to another run.
-            must_wait = job.policy.overlap != "allow" and job.unfinished > (run.stage == Stage.RUNNING)
+            must_wait = job.policy.overlap is not Overlap.ALLOW and job.unfinished > (run.stage == Stage.RUNNING)
             # Should it still be running and then die, the retry policy must not add an attempt beside this one.
             run.retried = True
             run = opening.open_next_attempt(txn, job, run, at=txn.now, retries=retries, held=must_wait)

@@ -28,7 +28,7 @@ def plan_from_now(txn: Transaction, job: Job) -> None:
 
 def plan_next_cycle(txn: Transaction, job: Job) -> None:
     """After a run ends: a second-delay job that is now free gets its next time."""
-    if job.next_run_at is None and job.schedule.startswith("delay "):
+    if job.next_run_at is None and job.is_second_delay:
         plan_from_now(txn, job)
 
 

@@ -1,7 +1,7 @@
 """Saves sets of jobs, all or none, under the ownership rule."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -51,10 +51,10 @@ def save_jobs(
         raise InvalidJobError(refusals)
     try:
         with transaction() as txn:
-            saving = _Saving(txn, origin, owner, actor, allow_ended)
-            changes = saving.save(specs)
+            changes = _Saving(txn, origin, owner, actor, allow_ended).save(specs)
             if prune:
-                changes += saving.retire_all_but({spec.name for spec in specs})
+                retired = retire_all_but(txn, {spec.name for spec in specs}, origin=origin, owner=owner, actor=actor)
+                changes += [JobChange(name, "retired") for name in retired]
             if dry_run:
                 txn.forget()
                 set_rollback(True, database.alias())
@@ -72,6 +72,18 @@ def save_console_job(spec: JobSpec, *, actor: str, version: int | None) -> JobCh
         if version is None and change.action != "created":
             raise InvalidJobError([Problem(spec.name, "name", "name: a job of this name exists already")])
         return change
+
+
+def retire_all_but(txn: Transaction, kept: Collection[str], *, origin: Origin, owner: str, actor: str) -> list[str]:
+    """Retire an owner's other jobs, and return their names."""
+    owned = Job.objects.filter(origin=origin, owner=owner, retired_at=None)
+    names = [name for name in owned.order_by("name").values_list("name", flat=True) if name not in kept]
+    for at in range(0, len(names), CHUNK):
+        for job in defining.lock_by_name(txn, names[at : at + CHUNK]):
+            txn.read_clock_again()
+            defining.retire(txn, job, actor=actor)
+        txn.forget()
+    return names
 
 
 def console_restrictions(spec: JobSpec) -> list[Problem]:
@@ -118,16 +130,6 @@ class _Saving:
         if self.problems:
             raise InvalidJobError(self.problems)
         return changes
-
-    def retire_all_but(self, kept: set[str]) -> list[JobChange]:
-        owned = Job.objects.filter(origin=self.origin, owner=self.owner, retired_at=None)
-        names = [name for name in owned.order_by("name").values_list("name", flat=True) if name not in kept]
-        for at in range(0, len(names), CHUNK):
-            for job in defining.lock_by_name(self.txn, names[at : at + CHUNK]):
-                self.txn.read_clock_again()
-                defining.retire(self.txn, job, actor=self.actor)
-            self.txn.forget()
-        return [JobChange(name, "retired") for name in names]
 
     def _save_chunk(self, specs: Sequence[JobSpec]) -> list[JobChange]:
         by_name = {spec.name: spec for spec in specs}

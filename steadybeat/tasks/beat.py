@@ -97,7 +97,7 @@ class LedgerScheduler(beat.Scheduler):
             self._courier.send(parcels)
         except BrokerDownError as error:
             self._broker.report_down(error)
-        delays = (job.timetable.delay for job, _ in parcels if job.schedule.startswith("delay ") and not job.problem)
+        delays = (job.timetable.delay for job, _ in parcels if job.is_second_delay and not job.problem)
         if any(delay is not None and delay.total_seconds() < LONGEST_SLEEP for delay in delays):
             self._brisk_until = time.monotonic() + 2
 

@@ -81,8 +81,11 @@ class OwnRedis(OwnServer):
 
 
 class OwnPostgres(OwnServer):
-    def __init__(self):
+    """Has the stock settings if `durable`; otherwise its commits do not wait for the disk."""
+
+    def __init__(self, *, durable=False):
         super().__init__()
+        self._durable = durable
         candidates = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
         initdb = Path(next(filter(None, candidates), None) or servers.missing("PostgreSQL's initdb")).resolve()
         self._program = initdb.with_name("postgres")
@@ -98,7 +101,7 @@ class OwnPostgres(OwnServer):
         return f"postgres://postgres@127.0.0.1:{self.port}/postgres"
 
     def start(self):
-        options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
+        options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", "", *([] if self._durable else ["-F"])]
         self._launch([self._program, "-D", "data", *options], self._answers, **self._user)
 
     def __exit__(self, *_):

@@ -89,6 +89,11 @@ class Job(Row):
         return self.executor.startswith(CELERY_PREFIX)
 
     @property
+    def is_second_delay(self) -> bool:
+        """Unlike the timetable, this is known even if the definition is unreadable."""
+        return self.schedule.startswith("delay ")
+
+    @property
     def is_schedulable(self) -> bool:
         return self.enabled and not (self.paused or self.retired_at or self.problem)
 
@@ -121,7 +126,7 @@ class Job(Row):
         if not self.is_schedulable:
             return "invalid" if self.problem else "paused" if self.paused else "disabled"
         on_demand = self.schedule in ("manual", "@startup")
-        cycling = self.unfinished and self.schedule.startswith("delay ")
+        cycling = self.unfinished and self.is_second_delay
         return "active" if self.next_run_at or on_demand or cycling else "finished"
 
     def tally(self, now: datetime, *, days_ago: int = 0) -> Tally:
