@@ -35,8 +35,8 @@ class Claim:
     part: Part | None = None
     job_version: str = ""
     """The version of the job's row, where the claim took the short cut."""
-    asked: float = 0
-    """When that claim was sent, on the monotonic clock."""
+    monotonic_at: float = 0
+    """Then also `at` on the monotonic clock, erring on the early side."""
 
     @property
     def work(self) -> Work:

@@ -15,12 +15,14 @@ from typing import Any, NoReturn
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import database, finishing, pace, tables
 from steadybeat.ledger.claiming import Claim, Claimant
+from steadybeat.ledger.clock_readings import ClockReadings
 from steadybeat.ledger.models import Job, Origin, Run, Stage
 from steadybeat.ledger.models.run import ON_THE_WAY
 from steadybeat.ledger.transaction import Transaction
 
 LONGEST_BET_SECONDS = 1
 """Beyond this, round trips no longer matter, and the job's row has probably changed."""
+_readings = ClockReadings()
 
 
 def claim(run_id: uuid.UUID, claimant: Claimant, executors: Sequence[str], code_job: str) -> Claim | None:
@@ -37,7 +39,8 @@ def claim(run_id: uuid.UUID, claimant: Claimant, executors: Sequence[str], code_
     for row in tables.fetch(_claim_sql(database.CLOCK_SQL["postgresql"]), params):
         run = runs.read(run_columns, row[len(job_columns) :])
         assert run.started_at
-        return Claim(jobs.read(job_columns, row), run, run.started_at, job_version=row[-1], asked=asked)
+        place = _readings.place(run.started_at, asked=asked, answered=time.monotonic())
+        return Claim(jobs.read(job_columns, row), run, run.started_at, job_version=row[-1], monotonic_at=place)
     return None
 
 
@@ -46,10 +49,10 @@ def finish(claim: Claim, outcome: Outcome, progress: Any) -> bool:
 
     Whatever else ends a run changes its job too, so that one comparison guards both rows.
     """
-    elapsed = time.monotonic() - claim.asked
+    elapsed = time.monotonic() - claim.monotonic_at
     if not claim.job_version or outcome.status is not Status.SUCCEEDED or elapsed > LONGEST_BET_SECONDS:
         return False
-    # Counted from before the claim was sent, this is never earlier than the body's end.
+    # Never earlier than the body's end. The statement checks that it is not in the future either.
     now = claim.at + timedelta(seconds=elapsed)
     txn = _Rehearsal(now)
     job, run = txn.copy_of(claim.job), txn.copy_of(claim.run)

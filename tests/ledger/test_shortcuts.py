@@ -25,7 +25,7 @@ def claim(run, executors=("noop",), code_job=""):
 def finish(clock, claimed):
     clock.advance(seconds=1)
     with database.own_connection():
-        return shortcuts.finish(replace(claimed, asked=time.monotonic()), SUCCESS, None)
+        return shortcuts.finish(replace(claimed, monotonic_at=time.monotonic()), SUCCESS, None)
 
 
 def queued(**fields):
