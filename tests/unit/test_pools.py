@@ -162,7 +162,7 @@ def test_a_failure_that_nobody_looks_at_is_logged_without_secrets(caplog):
     with capturing(run):
         run_async(int, "seen").exception()
         run_async(int, "swordfish")
-    wait_for(lambda: (gc.collect(), notes)[1])
+    wait_for(lambda: (gc.collect(), "********" in caplog.text)[1])
     assert len(notes) == 1
     assert all("********" in text and "'swordfish'" not in text for text in (notes[0], caplog.text))
 
@@ -173,6 +173,7 @@ from steadybeat.pools import run_async
 async def late():
     await asyncio.sleep(0.1)
     print([name for name in ("django", "celery") if name in sys.modules])
-run_async(late)"""
+run_async(late)
+run_async(sys.stderr.write, "plain")"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
-    assert (done.stdout, done.stderr) == ("[]\n", "")
+    assert (done.stdout, done.stderr) == ("[]\n", "plain")

@@ -26,11 +26,14 @@ class VirtualPool(Pool):
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         call: Callable[[], Any] = partial(fn, *args, **kwargs)
-        if not inspect.iscoroutinefunction(fn):
-            call = partial(self._on_a_thread, call)
         future: Future[T] = Future()
         with self._lock:
             self._check_open()
+            if not inspect.iscoroutinefunction(fn):
+                # Handed over now: by the time the loop gets to it, a process that is ending has closed the threads.
+                on_a_thread = self._threads.call_after(0, call)
+                future.add_done_callback(lambda _: on_a_thread.cancel())
+                call = partial(_final_result, on_a_thread)
             self._started_loop().call_soon_threadsafe(self._create_task, future, call, context=carried_context())
         cancel_with_run(future)
         return future
@@ -65,11 +68,6 @@ class VirtualPool(Pool):
         task.add_done_callback(self._tasks.pop)
         future.add_done_callback(lambda ended: self._on_loop(task.cancel) if ended.cancelled() else None)
 
-    async def _on_a_thread(self, call: Callable[[], Any]) -> Any:
-        result = await self._threads.call_after(0, call)
-        # As from `lambda: fetch(url)`.
-        return await result if inspect.isawaitable(result) else awaited(result)
-
     def _on_loop(self, callback: Callable[[], object]) -> None:
         if self._loop:
             with suppress(RuntimeError):  # The loop has closed, and its tasks have ended.
@@ -89,6 +87,12 @@ class VirtualPool(Pool):
     def _join(self, deadline: float | None) -> None:
         if self._loop_thread:
             join(self._loop_thread, deadline)
+
+
+async def _final_result(future: Future[Any]) -> Any:
+    result = await future
+    # As from `lambda: fetch(url)`.
+    return await result if inspect.isawaitable(result) else awaited(result)
 
 
 async def _await_into(future: Future[T], call: Callable[[], Awaitable[T]]) -> None:
