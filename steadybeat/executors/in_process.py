@@ -5,11 +5,12 @@ import json
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
 from typing import Any, NamedTuple
 
+from steadybeat.executors import shards
 from steadybeat.executors.context import RunContext, Shard
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.job import JobSpec
@@ -162,11 +163,10 @@ class _Run:
         return Runner(context, hooks)
 
     def _add_shards(self) -> Outcome:
-        shards = self.spec.shards
-        parameters = [None] * shards if isinstance(shards, int) else shards or [WORKER]
-        level = "shards" if shards else "workers"
-        items = (asdict(Shard(index, len(parameters), value)) for index, value in enumerate(parameters))
-        self.add_parts(level, [_Part(level, 0, json.dumps(item)) for item in items])
+        level = shards.SHARDS if self.spec.shards else shards.WORKERS
+        self.add_parts(
+            level, [_Part(level, 0, json.dumps(item)) for item in shards.items(self.spec.shards or [WORKER])]
+        )
         return Outcome(Status.SUCCEEDED)
 
     def _execute_part(self, part: _Part) -> PartResult:
@@ -174,8 +174,8 @@ class _Run:
             outcome = self._attempt_part(part, attempt)
             if not _is_retried(self.spec.parts.retry, outcome.status, attempt):
                 break
-        error = outcome.error or outcome.reason or None
-        return PartResult(part.level, outcome.status, outcome.output, error, json.loads(part.item_json), WORKER)
+        error, item = outcome.error or outcome.reason or None, json.loads(part.item_json)
+        return PartResult(part.level, outcome.status, outcome.output, error, item, WORKER, part.depth)
 
     def _attempt_part(self, part: _Part, attempt: int) -> Outcome:
         host, item = _Host(self, part), json.loads(part.item_json)
@@ -192,10 +192,7 @@ class _Run:
         def reduce() -> Any:
             if hasattr(self.executor, "reduce"):
                 return self.executor().reduce(runner.run, self.results)  # type: ignore[attr-defined]
-            own = [result for result in self.results if result.level in ("shards", "workers")]
-            if self.spec.broadcast:
-                return [{"worker": WORKER, "status": result.status, "output": result.output} for result in own]
-            return [result.output for result in own] if self.spec.shards else output
+            return shards.outputs(self.spec, self.results) if self.spec.broadcast or self.spec.shards else output
 
         reduced = runner.prepare(self.executor) or runner.call(reduce)
         failures = (result for result in self.results if result.status is Status.FAILED)

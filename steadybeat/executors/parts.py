@@ -28,8 +28,10 @@ class PartResult:
     status: Status
     output: Any
     error: str | None
-    item: Any = None
-    worker: str = ""
+    item: Any
+    worker: str
+    depth: int
+    """0 for a shard or a broadcast's part, and from 1 for what was mapped."""
 
 
 def encoded_items(

@@ -1,19 +1,16 @@
-"""Sharded and broadcast jobs: runs whose parts each execute the whole executor."""
+"""Sharded and broadcast jobs on a cluster: which parts they have, and for which workers."""
 
+import time
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from typing import Any
 
-from steadybeat.executors.context import Shard
+from steadybeat.executors import shards
 from steadybeat.executors.parts import PartResult
-from steadybeat.ledger import database, nodes
+from steadybeat.ledger import database, nodes, pace
 from steadybeat.ledger.claiming import Claim
 from steadybeat.ledger.models import Job, Node, Role
 from steadybeat.ledger.spreading import NewPart
 from steadybeat.tasks.spool import BATCH
-
-SHARDS = "shards"
-WORKERS = "workers"
 
 
 def is_used_by(job: Job) -> bool:
@@ -21,34 +18,38 @@ def is_used_by(job: Job) -> bool:
 
 
 def parts_of(claim: Claim) -> Iterator[list[NewPart]]:
-    shards = claim.job.policy.shards
-    if shards is None:
-        workers = database.persistently(lambda: _addressees(claim), purpose="list the workers")
-        parts = [
-            NewPart(WORKERS, 0, asdict(Shard(index, len(workers), node.name)), node.pk, node.own_queue)
-            for index, node in enumerate(workers)
-        ]
+    if claim.job.policy.shards:
+        parts = [NewPart(shards.SHARDS, 0, item) for item in shards.items(claim.job.policy.shards)]
     else:
-        parameters = [None] * shards if isinstance(shards, int) else shards
+        workers = _addressees(claim)
         parts = [
-            NewPart(SHARDS, 0, asdict(Shard(index, len(parameters), value))) for index, value in enumerate(parameters)
+            NewPart(shards.WORKERS, 0, item, node.pk, node.own_queue)
+            for node, item in zip(workers, shards.items([node.name for node in workers]), strict=True)
         ]
     return (parts[at : at + BATCH] for at in range(0, len(parts), BATCH))
 
 
 def outputs(job: Job, results: Iterable[PartResult]) -> Any:
-    """The output of a run whose executor has no `reduce`: one entry for each worker or shard."""
-    own = (result for result in results if result.level == (WORKERS if job.policy.broadcast else SHARDS))
-    if job.policy.broadcast:
-        return [
-            {"worker": result.item["parameter"], "status": result.status, "output": result.output} for result in own
-        ]
-    return [result.output for result in own]
+    return shards.outputs(job.policy, results)
 
 
 def _addressees(claim: Claim) -> list[Node]:
-    """The live workers; of a job with a queue, those that serve it."""
-    queue = claim.job.policy.queue
+    if not database.persistently(lambda: nodes.database_has_been_steady(database.now()), purpose="list the workers"):
+        # Just after an outage, every worker looks dead until its next heartbeat.
+        time.sleep(2 * pace.heartbeat().total_seconds())
+    # With no part at all, the run would succeed without having run anywhere.
+    return database.persistently(lambda: _live_workers(claim.job) or [_claimant(claim)], purpose="list the workers")
+
+
+def _live_workers(job: Job) -> list[Node]:
+    """Of a job with a queue, those that serve it."""
+    queue = job.policy.queue
     live = nodes.live(Role.WORKER, database.now()).order_by("name", "started_at")
     # A worker that was killed and restarted still has its former life on record.
     return list({node.name: node for node in live if not queue or queue in node.queues}.values())
+
+
+def _claimant(claim: Claim) -> Node:
+    """The worker that has taken the run. If the ledger does not know it, its part is lost and fails the run."""
+    lives = Node.objects.filter(role=Role.WORKER, name=claim.run.worker)
+    return lives.order_by("started_at").last() or Node(name=claim.run.worker)

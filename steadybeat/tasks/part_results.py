@@ -45,6 +45,7 @@ def _read(run_id: uuid.UUID) -> Generator[PartResult, None, None]:
                         part.error or None,
                         part.item,
                         part.worker,
+                        part.depth,
                     )
                 if len(page) < PAGE:
                     return

@@ -6,9 +6,8 @@ import pytest
 
 from steadybeat import Executor
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.parts import MapError, PartResult, gathered
-from steadybeat.executors.policy import Policy
-from steadybeat.tasks import cluster_modes, part_results
+from steadybeat.executors.parts import MapError, gathered
+from steadybeat.tasks import part_results
 from steadybeat.tasks.spool import Spool
 from steadybeat.testing import run_executor
 
@@ -85,17 +84,20 @@ def test_a_part_that_reports_an_error_has_failed():
 
 
 def test_reduce_may_loop_over_its_results_twice(monkeypatch):
-    part = SimpleNamespace(level="pages", status="succeeded", output=5, error="", item=1, worker="worker")
+    part = SimpleNamespace(level="pages", status="succeeded", output=5, error="", item=1, worker="worker", depth=1)
     monkeypatch.setattr(part_results.spreading, "ended_parts", lambda *_: [part])
     monkeypatch.setattr(part_results.database, "persistently", lambda read, purpose: read())
     results = part_results.Results(None)
     assert [[result.output for result in results] for _ in range(2)] == [[5], [5]]
 
 
-def test_a_broadcast_may_map_a_level_named_shards():
-    results = [
-        PartResult("workers", Status.SUCCEEDED, 1, None, {"parameter": "one"}),
-        PartResult("shards", Status.SUCCEEDED, 2, None, 7),
-    ]
-    outputs = cluster_modes.outputs(SimpleNamespace(policy=Policy(broadcast=True)), results)
-    assert outputs == [{"worker": "one", "status": "succeeded", "output": 1}]
+def test_what_a_shard_maps_stays_out_of_the_runs_output_whatever_its_level():
+    class Namesake(Paging):
+        shards = workers = Paging.pages
+
+        def do_execute(self, run):
+            return run.map("shards", [7]) + run.map("workers", [8])
+
+    assert run_executor(Namesake, shards=2).output == [2, 2]
+    [entry] = run_executor(Namesake, broadcast=True).output
+    assert entry == {"worker": "in-process", "status": "succeeded", "output": 2}

@@ -1,0 +1,27 @@
+"""The parts of a sharded or broadcast run, which each execute the whole executor, and what they add up to."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from steadybeat.executors.context import Shard
+from steadybeat.executors.parts import PartResult
+from steadybeat.executors.policy import Policy
+
+SHARDS = "shards"
+WORKERS = "workers"
+
+
+def items(count_or_parameters: int | Sequence[Any]) -> list[dict[str, Any]]:
+    """Each part's `Shard`, as the item that it is stored as."""
+    parameters = [None] * count_or_parameters if isinstance(count_or_parameters, int) else count_or_parameters
+    return [asdict(Shard(index, len(parameters), value)) for index, value in enumerate(parameters)]
+
+
+def outputs(policy: Policy, results: Iterable[PartResult]) -> list[Any]:
+    """The output of a run whose executor has no `reduce`: one entry for each worker or shard."""
+    # Not by level, since a shard may map a level of the same name.
+    own = (result for result in results if not result.depth)
+    if policy.broadcast:
+        return [{"worker": part.item["parameter"], "status": part.status, "output": part.output} for part in own]
+    return [part.output for part in own]

@@ -1,0 +1,29 @@
+"""Which workers a broadcast is for."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from steadybeat.ledger import nodes, operations
+from steadybeat.ledger.models import Node, Role
+from steadybeat.tasks import cluster_modes
+from tests.support import engine
+
+
+def addressees(**fields):
+    engine.define(broadcast=True, **fields)
+    claim = engine.claim(operations.run_now("job", actor="test"))
+    return [part.item["parameter"] for batch in cluster_modes.parts_of(claim) for part in batch]
+
+
+def test_a_broadcast_just_after_an_outage_waits_to_hear_from_the_workers(clock, monkeypatch):
+    workers = [engine.stay_alive(clock, 60, Node(role=Role.WORKER, name=name)) for name in ("other", "worker")]
+    clock.advance(minutes=5)
+    monkeypatch.setattr(cluster_modes, "time", SimpleNamespace(sleep=lambda _: list(map(nodes.report_alive, workers))))
+    assert addressees() == ["other", "worker"]
+
+
+@pytest.mark.parametrize("name", ["worker", "other"])
+def test_a_broadcast_that_finds_no_worker_is_for_the_one_that_took_it(clock, name):
+    engine.stay_alive(clock, 60, Node(role=Role.WORKER, name=name, queues=["default"]))
+    assert addressees(queue="billing") == ["worker"]
