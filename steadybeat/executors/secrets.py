@@ -4,12 +4,14 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 MASK = "********"
+SECRET_TYPES = (SecretStr, SecretBytes, Secret)
 REFERENCE = re.compile(r"\$\{secret:([A-Za-z0-9_]+)\}")
 # Not the shell's ${secret:-default} or ${secret:0:4}.
 _MEANT_AS_REFERENCE = re.compile(r"\$\{ *secrets?: *[A-Za-z][^{}\n]{0,100}\}", re.IGNORECASE)
@@ -73,14 +75,17 @@ class Masker:
                 self.add(candidate)
 
     def add_secret_fields(self, settings: Any) -> None:
-        """Learn the value of every `SecretStr` in validated settings."""
+        """Learn the value of every field of a secret type in validated settings."""
         if isinstance(settings, PossibleSecret):
             self.add_possible(settings.get_secret_value())
-        elif isinstance(settings, SecretStr):
-            self.add(settings.get_secret_value())
+        elif isinstance(settings, SECRET_TYPES):
+            value = settings.get_secret_value()
+            self.add(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))
         elif isinstance(settings, BaseModel):
             self.add_secret_fields(vars(settings))
-        elif isinstance(settings, dict | list | tuple | set):
+        elif is_dataclass(settings):
+            self.add_secret_fields([getattr(settings, field.name, None) for field in fields(settings)])
+        elif isinstance(settings, dict | list | tuple | set | frozenset):
             for item in settings.values() if isinstance(settings, dict) else settings:
                 self.add_secret_fields(item)
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel
 
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.registry import CELERY_PREFIX
+from steadybeat.executors.secrets import SECRET_TYPES
 
 FUNCTION_PREFIX = "task:"
 """Begins the type of the executor that is generated for a function."""
@@ -75,10 +76,13 @@ def _plain(value: Any) -> Any:
         return _plain(value.model_dump(by_alias=True, exclude_unset=True))
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        # Every process must come to the same definition, and a set's order differs between them.
+        return sorted(map(_plain, value), key=repr)
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     # As JSON it would turn into asterisks.
-    return value.get_secret_value() if isinstance(value, SecretStr) else value
+    return value.get_secret_value() if isinstance(value, SECRET_TYPES) else value
 
 
 def _celery_body(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Body:

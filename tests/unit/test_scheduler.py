@@ -229,6 +229,10 @@ def test_what_cannot_be_called_is_refused(task, declare, message):
         declare(task).run()
 
 
+def test_a_set_among_the_settings_gives_the_same_definition_in_every_process(task):
+    assert task.call("noop", letters=set("steady")).manual().spec().settings == {"letters": list("adesty")}
+
+
 def test_only_a_raising_before_changes_the_outcome():
     heard = []
     shop = Shop()

@@ -1,5 +1,7 @@
+from dataclasses import dataclass
+
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from steadybeat import Executor
 from steadybeat.executors.job import parse_job
@@ -57,3 +59,30 @@ def test_a_misspelt_reference_is_refused_but_shell_syntax_is_not(text):
 def test_the_consoles_signing_key_is_no_jobs_secret(monkeypatch):
     monkeypatch.setenv("STEADYBEAT_SECRET_KEY", "7")
     assert "give the job's secret another name" in execute(Counting, {"count": "${secret:KEY}"}).reason
+
+
+@dataclass
+class Login:
+    password: SecretStr
+
+
+def test_secret_settings_of_any_type_and_in_any_container_reach_the_body_and_are_masked():
+    seen = []
+
+    class Revealing(Executor):
+        type = "revealing"
+
+        class Settings(BaseModel):
+            login: Login
+            keys: frozenset[SecretStr]
+            token: Secret[str]
+            salt: SecretBytes
+
+        def do_execute(self, run):
+            secrets = [run.settings.login.password, *run.settings.keys, run.settings.token, run.settings.salt]
+            seen.extend(secret.get_secret_value() for secret in secrets)
+            return seen
+
+    settings = Revealing.Settings(login={"password": "one"}, keys=["two"], token="three", salt="four")
+    assert run_executor(Revealing, settings).output == ["********"] * 4
+    assert seen == ["one", "two", "three", b"four"]
