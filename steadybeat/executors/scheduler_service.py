@@ -95,6 +95,8 @@ def configured(scheduler: Scheduler | type[Scheduler]) -> Scheduler:
     try:
         instance = scheduler() if isinstance(scheduler, type) else scheduler
         instance.check_name()
+        if inspect.iscoroutinefunction(instance.configure):
+            raise SchedulerError(f"{class_path(kind)}: configure must not be async, or it would declare no tasks")
         if not instance.tasks:
             instance.configure()
     except SchedulerError:

@@ -305,6 +305,7 @@ def test_service_registers_lists_and_removes():
         ({"name": ""}, "needs a name"),
         ({"name": "a.b"}, "letters, digits"),
         ({"name": "beat_schedule"}, "reserved"),
+        ({"name": "other", "configure": later}, "must not be async"),
         ({"name": "other", "configure": fail}, r"RuntimeError: boom \(.*test_scheduler.py, line"),
     ],
 )
