@@ -28,9 +28,8 @@ def adapted(callback: Callback, *offered: str) -> Callback:
     count = _arguments_taken(signature, offered)
     # `lambda error: ...` means the error, although the run comes first.
     names = list(signature.parameters)[:count]
-    places = (
-        [offered.index(name) for name in names] if set(names) <= set(offered) and len(names) == count else range(count)
-    )
+    is_by_name = set(names) <= set(offered) and len(names) == count
+    places = [offered.index(name) for name in names] if is_by_name else range(count)
     try:
         signature.bind(*offered[:count])
     except TypeError as error:

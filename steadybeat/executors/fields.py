@@ -35,12 +35,6 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple | set | frozenset) else [value]
 
 
-def _duration(value: Any) -> timedelta:
-    if isinstance(value, bool) or not isinstance(value, str | int | float | timedelta):
-        raise ValueError("must be a duration, such as 30s or 10m")
-    return parse_duration(value)
-
-
 def _positive(duration: timedelta) -> timedelta:
     if not duration:
         raise ValueError("must be longer than zero; leave it out to do without")
@@ -58,7 +52,7 @@ def _name(text: str) -> str:
 
 Duration = Annotated[
     timedelta,
-    BeforeValidator(_duration),
+    BeforeValidator(parse_duration),
     PlainSerializer(format_duration, when_used="json"),
     WithJsonSchema({"type": "string", "examples": ["30s", "10m"]}),
 ]

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_core import to_jsonable_python
 
-from steadybeat.executors.fields import Name, Section
+from steadybeat.executors.fields import NAME_LIMIT, Name, Section
 from steadybeat.executors.outcome import storable_text
 from steadybeat.executors.policy import TIMING_FIELDS, Overlap, Policy
 from steadybeat.executors.problems import InvalidJobError, Problem, field_problem, problems_from
@@ -66,7 +66,7 @@ class JobSpec(Policy):
 
 def parse_job(data: Mapping[str, Any], *, default_timezone: str = "UTC") -> JobSpec:
     """A checked definition in canonical spelling. Raises InvalidJobError with everything that is wrong."""
-    name = str(data.get("name") or "")[:200]
+    name = str(data.get("name") or "")[:NAME_LIMIT]
     given = {"timezone": default_timezone} | {key: value for key, value in data.items() if value is not None}
     problems: list[Problem] = []
     try:

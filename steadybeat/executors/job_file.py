@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from steadybeat.executors.fields import suggestion
+from steadybeat.executors.fields import NAME_LIMIT, suggestion
 from steadybeat.executors.job import JobSpec, parse_job, settings_model
 from steadybeat.executors.job_file_export import WITHHELD
 from steadybeat.executors.job_file_types import NULLS, shape_of
@@ -100,7 +100,7 @@ class _Reader:
 
     def _read_job(self, file: JobFile, entry: dict[str, Any], line: int | None, repeats: list[RepeatedKey]) -> None:
         data = _typed(entry)
-        name = data["name"].strip()[:200] if isinstance(data.get("name"), str) else ""
+        name = data["name"].strip()[:NAME_LIMIT] if isinstance(data.get("name"), str) else ""
         faults = [(_dotted(key), f'key "{_dotted(key)}" is given twice, again on line {key.line}') for key in repeats]
         if name in self.first_seen:
             path, first_line = self.first_seen[name]

@@ -68,9 +68,8 @@ def gathered(reduced: Outcome, levels: Sequence[dict[str, Any]], first_error: st
     if succeeded == total:
         return reduced
     # A part that was revoked through Celery has neither failed nor done its work.
-    reason = (
-        f"{total - succeeded:,} of {total:,} parts {'failed' if succeeded + failed == total else 'did not succeed'}"
-    )
+    ending = "failed" if succeeded + failed == total else "did not succeed"
+    reason = f"{total - succeeded:,} of {total:,} parts {ending}"
     error = f"{reason}. {first_error}".rstrip()
     if reduced.status is Status.SUCCEEDED:
         return Outcome(Status.FAILED, reduced.output, reason, error)

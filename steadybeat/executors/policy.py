@@ -29,13 +29,13 @@ class Misfire(StrEnum):
     ALL = "all"
 
 
-def _count_or(word: str, least: int, most: int = COUNT_LIMIT) -> BeforeValidator:
+def _count_or(word: str, least: int) -> BeforeValidator:
     def read(value: Any) -> int | str:
         text = str(value).strip().lower()
         if text == word:
             return word
-        if not (text.isdecimal() and len(text) < 12 and least <= int(text) <= most):
-            raise ValueError(f'must be a whole number from {least} to {most:,}, or "{word}"')
+        if not (text.isdecimal() and len(text) < 12 and least <= int(text) <= COUNT_LIMIT):
+            raise ValueError(f'must be a whole number from {least} to {COUNT_LIMIT:,}, or "{word}"')
         return int(text)
 
     return BeforeValidator(read)

@@ -70,9 +70,9 @@ class Runner:
         return self._guarded(steps) if has_settings or self.hooks.predicates or self.hooks.before else None
 
     def execute(self, executor: type[Executor]) -> Outcome:
-        def body() -> Outcome:
+        def body() -> Outcome | None:
             awaited(executor().execute(self.run))
-            return self.run.verdict or Outcome.of_error(NO_VERDICT)
+            return self.run.verdict
 
         return self._guarded(body) or Outcome.of_error(NO_VERDICT)
 
