@@ -7,36 +7,23 @@ import os
 import subprocess
 import sys
 import threading
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator, BaseModel, SecretStr
 
-from steadybeat import Executor, RunContext
+from steadybeat import Executor
 from steadybeat.executors import loading
 from steadybeat.executors.job import parse_job
 from steadybeat.executors.outcome import OUTPUT_LIMIT
 from steadybeat.executors.problems import InvalidJobError
 from steadybeat.executors.registry import LoadError, Registry, registry
-from steadybeat.executors.runner import Runner
+from tests.support.bodies_in_process import Notes, execute
 
 
-class Notes(list):
-    cancelled = False
-
-    def note(self, text, level):
-        self.append(text)
-
-
-def outcome_of(executor=None, settings=None, notes=None, **methods):
-    executor = executor or type("Made", (Executor,), methods)
-    host = Notes() if notes is None else notes
-    run = RunContext(
-        id="1", job_name="job", settings=settings or {}, scheduled_for=datetime.now(UTC), idempotency_key="k", host=host
-    )
-    runner = Runner(run)
-    return runner.begin(executor) or runner.execute(executor)
+def outcome_of(notes=None, **methods):
+    return execute(type("Made", (Executor,), methods), {}, notes)
 
 
 def test_do_execute_may_be_plain_or_async():
@@ -63,7 +50,7 @@ def test_exiting_or_yielding_is_a_failure_too():
 
 
 @pytest.mark.parametrize(
-    ("execute", "status", "reason"),
+    ("method", "status", "reason"),
     [
         (lambda self, run: run.succeeded(), "succeeded", ""),
         (lambda self, run: (run.succeeded(), run.errored("no stock")), "failed", "no stock"),
@@ -71,8 +58,8 @@ def test_exiting_or_yielding_is_a_failure_too():
         (lambda self, run: run.progressing(), "failed", "returned without a verdict"),
     ],
 )
-def test_with_execute_the_verdict_at_its_return_counts(execute, status, reason):
-    outcome = outcome_of(execute=execute)
+def test_with_execute_the_verdict_at_its_return_counts(method, status, reason):
+    outcome = outcome_of(execute=method)
     assert outcome.status == status
     assert reason in outcome.reason
 
@@ -163,11 +150,11 @@ def test_secrets_are_resolved_and_masked_everywhere(monkeypatch, caplog):
         execute = do_execute
 
     monkeypatch.setenv("STEADYBEAT_SECRET_API", "s3cr3t")
-    outcome = outcome_of(Leaky, {"token": "Bearer ${secret:API}", "password": "hun\\ter2"}, notes := Notes())
+    outcome = execute(Leaky, {"token": "Bearer ${secret:API}", "password": "hun\\ter2"}, notes := Notes())
     masked = "Bearer ******** '********'"
     assert (notes, outcome.output, outcome.reason) == ([masked] * 2, {masked: [masked]}, f"ValueError: {masked}")
     assert "s3cr3t" not in caplog.text + outcome.error
-    assert "STEADYBEAT_SECRET_GONE is not set" in outcome_of(Leaky, {"token": "${secret:GONE}"}).reason
+    assert "STEADYBEAT_SECRET_GONE is not set" in execute(Leaky, {"token": "${secret:GONE}"}).reason
 
 
 def test_two_executors_with_one_type_are_both_named():
@@ -234,4 +221,4 @@ def test_strict_settings_still_take_their_values_from_json():
         def do_execute(self, run):
             return run.settings.day.year
 
-    assert outcome_of(Strict, {"day": "2027-01-31"}).output == 2027
+    assert execute(Strict, {"day": "2027-01-31"}).output == 2027
