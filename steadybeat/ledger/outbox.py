@@ -1,12 +1,11 @@
 """Work whose message has yet to reach the broker."""
 
-import uuid
 from collections import defaultdict
-from collections.abc import Sequence
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
 
-from steadybeat.ledger import pace, tables
+from steadybeat.ledger import database, pace, tables
 from steadybeat.ledger.models import Job, Part, Run, Stage, Work
 from steadybeat.ledger.transaction import Transaction, transaction
 
@@ -45,33 +44,23 @@ def take_due() -> list[Parcel]:
 
 def mark_sent(works: Sequence[Work], *, was: Stage = Stage.UNSENT) -> None:
     """Note that the broker took the messages. Work that has moved on meanwhile is left alone."""
-    groups: defaultdict[tuple[type[Work], str, int, datetime | None], list[uuid.UUID]] = defaultdict(list)
-    for work in works:
-        groups[type(work), work.queue, work.sends, work.sent_at].append(work.id)
-    for (model, queue, sends, sent_at), ids in groups.items():
-        assert sent_at
-        patience = pace.heartbeat() * 2 ** min(sends, 6)
-        among, params = tables.one_of("id", ids)
-        tables.execute(
-            f"UPDATE {model._meta.db_table} SET stage = %s, due_at = %s, queue = %s, sends = %s "
-            f"WHERE {among} AND stage = %s AND sent_at = %s",
-            [Stage.SENT, sent_at + patience, queue, sends + 1, *params, was, sent_at],
-        )
+    for group in _alike(works):
+        first = group[0]
+        assert first.sent_at
+        patience = pace.heartbeat() * 2 ** min(first.sends, 6)
+        _move(group, [was], stage=Stage.SENT, due_at=first.sent_at + patience, sends=first.sends + 1)
 
 
 def begin_sending(runs: Sequence[Run]) -> list[Run]:
     """Take plain tasks out of the outbox before publishing, since these must never be sent twice."""
-    planned = {run.id: run for run in runs}
-    with transaction() as txn:
-        taken = []
-        for stored in txn.lock_all(Run, planned):
-            run = planned[stored.id]
-            # Already sending with this very time is the caller's own earlier try, whose answer was lost.
-            if stored.stage in (Stage.UNSENT, Stage.SENDING) and stored.sent_at == run.sent_at:
-                stored.stage, stored.due_at = Stage.SENDING, txn.now + pace.lease()
-                stored.queue, stored.priority = run.queue, run.priority
-                taken.append(run)
-        return taken
+    due_at = database.now() + pace.lease()
+    # Already sending is the caller's own earlier try, whose answer was lost.
+    sendable = [Stage.UNSENT, Stage.SENDING]
+    if sum(_move(group, sendable, stage=Stage.SENDING, due_at=due_at) for group in _alike(runs)) == len(runs):
+        return list(runs)
+    sending = Run.objects.filter(pk__in=[run.id for run in runs], stage=Stage.SENDING)
+    taken = set(sending.values_list("id", "sent_at"))
+    return [run for run in runs if (run.id, run.sent_at) in taken]
 
 
 def put_back(runs: Sequence[Run]) -> None:
@@ -79,3 +68,22 @@ def put_back(runs: Sequence[Run]) -> None:
     with transaction() as txn:
         taken = Run.objects.filter(pk__in=[run.id for run in runs], stage=Stage.SENDING)
         taken.update(stage=Stage.UNSENT, due_at=txn.now)
+
+
+def _alike(works: Sequence[Work]) -> Iterable[list[Work]]:
+    groups: defaultdict[Hashable, list[Work]] = defaultdict(list)
+    for work in works:
+        groups[type(work), work.queue, work.priority, work.sends, work.sent_at].append(work)
+    return groups.values()
+
+
+def _move(group: list[Work], stages: Sequence[Stage], **values: Any) -> int:
+    """Change the rows that are in one of the stages and still reserved by the caller, as `sent_at` shows."""
+    first = group[0]
+    values |= {"queue": first.queue, "priority": first.priority}
+    among, ids = tables.one_of("id", [work.id for work in group])
+    return tables.execute(
+        f"UPDATE {first._meta.db_table} SET {', '.join(f'{column} = %s' for column in values)} "
+        f"WHERE {among} AND stage IN ({tables.marks(stages)}) AND sent_at = %s",
+        [*values.values(), *ids, *stages, first.sent_at],
+    )

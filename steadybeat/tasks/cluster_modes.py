@@ -1,11 +1,9 @@
 """Sharded and broadcast jobs on a cluster: which parts they have, and for which workers."""
 
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from steadybeat.executors import shards
-from steadybeat.executors.parts import PartResult
 from steadybeat.ledger import database, nodes, pace
 from steadybeat.ledger.claiming import Claim
 from steadybeat.ledger.models import Job, Node, Role
@@ -27,10 +25,6 @@ def parts_of(claim: Claim) -> Iterator[list[NewPart]]:
             for node, item in zip(workers, shards.items([node.name for node in workers]), strict=True)
         ]
     return (parts[at : at + BATCH] for at in range(0, len(parts), BATCH))
-
-
-def outputs(job: Job, results: Iterable[PartResult]) -> Any:
-    return shards.outputs(job.policy, results)
 
 
 def _addressees(claim: Claim) -> list[Node]:

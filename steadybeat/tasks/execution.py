@@ -13,6 +13,7 @@ from billiard.common import _should_have_exited  # type: ignore[attr-defined]
 from celery import Celery
 from django import db
 
+from steadybeat.executors import shards
 from steadybeat.executors.context import Shard
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.outcome import Outcome, Status
@@ -123,7 +124,7 @@ def _reduce(runner: Runner, executor: type[Executor], claim: Claim) -> Outcome:
             if hasattr(executor, "reduce"):
                 return executor().reduce(runner.run, results)  # type: ignore[attr-defined]
             return (
-                cluster_modes.outputs(claim.job, results) if cluster_modes.is_used_by(claim.job) else claim.run.output
+                shards.outputs(claim.job.policy, results) if cluster_modes.is_used_by(claim.job) else claim.run.output
             )
 
         reduced = runner.prepare(executor) or runner.call(reduce)
