@@ -14,6 +14,7 @@ from django.db.models import Q, QuerySet
 from django.db.transaction import atomic
 
 from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.models import Change
 from steadybeat.ledger.transaction import transaction
 
 
@@ -38,6 +39,12 @@ def role_of(user: Any) -> Role | None:
     if not (user and user.is_authenticated and user.is_active and hasattr(user, "has_perm")):
         return None
     return next((role for role in reversed(Role) if user.has_perm(role.permission)), None)
+
+
+def visible_changes(role: Role) -> QuerySet[Change]:
+    """Only admins see those to users and tokens."""
+    on_access = Q(action__startswith="user ") | Q(action__startswith="token ")
+    return Change.objects.all() if role is Role.ADMIN else Change.objects.exclude(on_access)
 
 
 def users() -> Any:

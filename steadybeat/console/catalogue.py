@@ -34,7 +34,7 @@ def entries() -> list[Entry]:
             executor.runs_code and not flag_option("ALLOW_CONSOLE_COMMANDS"),
         )
         for executor in registry.executors.values()
-        if getattr(executor, "listed", True)
+        if executor.listed
     ]
     tasks = [
         Entry(CELERY_PREFIX + name, name) for name in sorted(registry.celery_tasks()) if not name.startswith("celery.")

@@ -1,7 +1,9 @@
-"""Finding jobs and runs for lists, at a cost that does not grow with the history."""
+"""Finding the jobs and runs that pages and the API show, at a cost that does not grow with the history."""
 
+import uuid
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 
 from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
@@ -11,6 +13,7 @@ from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Job, Run
 
 STRIP_LENGTH = 20
+NEXT_SLOTS = 10
 _CURRENT = Q(retired_at=None)
 JOB_FILTERS = {
     "": _CURRENT,
@@ -19,7 +22,7 @@ JOB_FILTERS = {
     "paused": _CURRENT & (Q(paused=True) | Q(enabled=False)),
     "retired": ~_CURRENT,
 }
-_BULKY = ("output", "error", "arguments")
+BULKY = ("output", "error", "arguments")
 """These may hold hundreds of kilobytes."""
 
 
@@ -29,12 +32,29 @@ def job_by_id(pk: int) -> Job:
     raise NotFoundError(_("there is no such job; it may have been deleted"))
 
 
+def run_by_id(run_id: uuid.UUID) -> Run:
+    run = history.get_run(run_id)
+    if run.job.deleted:
+        raise NotFoundError(_("the job of this run was deleted"))
+    return run
+
+
+def next_slots(job: Job) -> list[datetime]:
+    """In the job's zone."""
+    if not (first := job.next_run_at):
+        return []
+    try:
+        return [first.astimezone(job.zone), *job.timetable.upcoming(first, NEXT_SLOTS - 1, job.anchor)]
+    except ValueError:
+        return []
+
+
 def brief_runs() -> QuerySet[Run]:
-    return Run.objects.defer(*_BULKY)
+    return Run.objects.defer(*BULKY)
 
 
 def runs_of(job: Job) -> QuerySet[Run]:
-    return history.runs_of(job).defer(*_BULKY)
+    return history.runs_of(job).defer(*BULKY)
 
 
 def with_jobs(runs: Sequence[Run]) -> list[Run]:

@@ -79,8 +79,7 @@ def _platform(now: datetime) -> Iterator[Metric]:
         "Time since any beat last reported a tick; +Inf if none is known.",
         max((now - last_tick).total_seconds(), 0) if last_tick else math.inf,
     )
-    broker_up = not vitals.broker_down_since if vitals.beats else None
-    yield GaugeMetricFamily("steadybeat_broker_up", "Whether a live beat reaches the broker.", broker_up)
+    yield GaugeMetricFamily("steadybeat_broker_up", "Whether a live beat reaches the broker.", vitals.broker_up)
     depths = GaugeMetricFamily("steadybeat_queue_depth", "Messages waiting in the broker.", labels=["queue"])
     for queue, depth in Counter(vitals.queue_depths).most_common(QUEUE_LIMIT):
         depths.add_metric([queue], depth)

@@ -2,12 +2,19 @@
 
 from django.http import HttpRequest
 
+from steadybeat.console import wording
+from steadybeat.ledger.errors import RefusedError
+
 _KEY = "steadybeat_notices"
 _KEPT = 5
 
 
 def tell(request: HttpRequest, text: str, *, tone: str = "good") -> None:
     request.session[_KEY] = [*request.session.get(_KEY, []), {"text": text, "tone": tone}][-_KEPT:]
+
+
+def tell_refusal(request: HttpRequest, error: RefusedError) -> None:
+    tell(request, wording.sentence(error), tone="bad")
 
 
 def take(request: HttpRequest) -> list[dict[str, str]]:

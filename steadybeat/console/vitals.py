@@ -31,6 +31,11 @@ class Vitals:
         return max(times) if times and len(times) == len(self.beats) else None
 
     @property
+    def broker_up(self) -> bool | None:
+        """None while no beat is alive to look."""
+        return not self.broker_down_since if self.beats else None
+
+    @property
     def queue_depths(self) -> dict[str, int]:
         witnesses = sorted((beat for beat in self.beats if not beat.broker_down_since), key=lambda beat: beat.seen_at)
         return {queue: depth or 0 for beat in witnesses for queue, depth in beat.queue_depths.items()}
@@ -41,4 +46,4 @@ class Vitals:
 
     @property
     def are_sound(self) -> bool:
-        return bool(self.beats and self.workers and not self.broker_down_since)
+        return bool(self.workers and self.broker_up)

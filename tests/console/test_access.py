@@ -14,13 +14,14 @@ from steadybeat.console import access
 from steadybeat.console.access import Role, role_of
 from steadybeat.console.api import urls
 from steadybeat.console.models import Token
-from steadybeat.console.secret_settings import PLACEHOLDER, hidden, restored
+from steadybeat.console.secret_settings import hidden, restored
 from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.secrets import MASK
 from steadybeat.ledger.models import Change
 from tests.support import engine
 from tests.support.api import Api, as_a_host
+from tests.support.console import PASSWORD
 
-PASSWORD = "a long and unusual password"
 CSRF = "c" * 32
 ROUTES = [
     (method.upper(), path, operation["x-role"])
@@ -173,9 +174,9 @@ def test_untyped_settings_hide_what_looks_secret_and_get_it_back():
     shown = hidden("noop", harmless | secret)
     assert "s3cret" not in str(shown)
     assert shown.items() >= harmless.items()
-    assert shown["args"] == [f"redis://:{PLACEHOLDER}@host/0", f"https://host/?a=1&access_token={PLACEHOLDER}&b=2"]
+    assert shown["args"] == [f"redis://:{MASK}@host/0", f"https://host/?a=1&access_token={MASK}&b=2"]
     assert restored("noop", shown, harmless | secret) == harmless | secret
-    assert hidden("not loaded", {"any": "value"}) == {"any": PLACEHOLDER}
+    assert hidden("not loaded", {"any": "value"}) == {"any": MASK}
 
 
 def test_hidden_secrets_do_not_follow_an_edit_to_another_server():

@@ -10,8 +10,8 @@ from pydantic import BaseModel, SecretStr
 
 from steadybeat import Executor
 from steadybeat.alerts.models import Alert, Delivery
-from steadybeat.console.secret_settings import PLACEHOLDER
 from steadybeat.executors.registry import registry
+from steadybeat.executors.secrets import MASK
 from steadybeat.ledger import database, history, logs, nodes, operations, spreading
 from steadybeat.ledger.models import Change, Job, Node, Origin, Status
 from tests.support import engine
@@ -242,11 +242,11 @@ def test_secrets_are_never_returned_and_survive_an_edit(api):
         api.post("/jobs", HOURLY | {"executor": "vault", "settings": {"logins": "s3cret-4"}}, expect=422),
         # Another executor would show them, and another host would be sent them.
         api.call("PATCH", "/jobs/job", {"executor": "noop", "version": 2}, expect=422),
-        api.call("PATCH", "/jobs/job", {"settings": {"url": f"https://bob:{PLACEHOLDER}@x"}, "version": 2}, expect=422),
+        api.call("PATCH", "/jobs/job", {"settings": {"url": f"https://bob:{MASK}@x"}, "version": 2}, expect=422),
         *map(api.get, ("/jobs", "/jobs/job", "/jobs/task", "/changes", "/overview", "/executors", "/openapi.json")),
     ]
     assert "s3cret" not in json.dumps(answers)
-    assert job["definition"]["settings"]["logins"] == [{"user": "ann", "word": PLACEHOLDER}]
+    assert job["definition"]["settings"]["logins"] == [{"user": "ann", "word": MASK}]
     assert (engine.job().settings, engine.job("task").settings) == (settings, call)
     [vault] = [executor for executor in api.get("/executors") if executor["type"] == "vault"]
     assert (vault["name"], vault["settings_schema"]["properties"]["url"]["default"]) == ("Open the vault", "")

@@ -2,21 +2,17 @@
 
 from typing import Any
 
-from django.db.models import Q
 from ninja import Query
 from pydantic import BaseModel, Field
 
-from steadybeat.console.access import Role
+from steadybeat.console.access import Role, visible_changes
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
-from steadybeat.ledger import models
 
 routes = Routes(tags=["Audit"])
-
-_ON_ACCESS = Q(action__startswith="user ") | Q(action__startswith="token ")
 
 
 class Change(BaseModel):
@@ -35,7 +31,7 @@ class ChangeFilter(Paging):
 @routes.route("GET", "/changes", Role.VIEWER, outputs.Page[Change])
 def list_changes(request: Call, query: Query[ChangeFilter]) -> Any:
     """Who did what, newest first. Only admins see the changes to users and tokens."""
-    changes = models.Change.objects.filter(job_name=query.job) if query.job else models.Change.objects.all()
-    if request.auth.role < Role.ADMIN:
-        changes = changes.exclude(_ON_ACCESS)
+    changes = visible_changes(request.auth.role)
+    if query.job:
+        changes = changes.filter(job_name=query.job)
     return query.page(changes, "-id", lambda change: vars(change) | {"job": change.job_name or None})

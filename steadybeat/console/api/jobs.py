@@ -1,6 +1,5 @@
 """Finding jobs, and editing their definitions."""
 
-from datetime import datetime
 from typing import Annotated, Any
 
 from django.db.models import Q, Value
@@ -11,7 +10,7 @@ from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, create_model
 
 from steadybeat.alerts import mutes
 from steadybeat.alerts.history import mute_data
-from steadybeat.console import secret_settings
+from steadybeat.console import listing, secret_settings
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
@@ -31,7 +30,6 @@ routes = Routes(tags=["Jobs"])
 Data = dict[str, Any]
 
 JOB_PATH = "/jobs/{path:name}"
-SLOTS_SHOWN = 10
 
 _SCHEDULABLE = Q(retired_at=None, problem="", paused=False, enabled=True)
 _WILL_RUN = (
@@ -123,12 +121,11 @@ def delete_job(request: Call, name: JobName) -> Any:
 def job_detail(name: str) -> dict[str, Any]:
     job, now = history.get_job(name), database.now()
     mute = mutes.mute_of(job, now)
-    words, slots = _timing(job)
     return history.job_data(job, now) | {
         "definition": _definition(job),
         "edited_in": defining.where_to_edit(job),
-        "schedule_in_words": words,
-        "next_slots": slots,
+        "schedule_in_words": _in_words(job),
+        "next_slots": listing.next_slots(job),
         "mute": mute and mute_data(mute),
     }
 
@@ -140,14 +137,11 @@ def take_version(body: Data) -> int:
     return version
 
 
-def _timing(job: Job) -> tuple[str | None, list[datetime]]:
+def _in_words(job: Job) -> str | None:
     try:
-        timetable = job.timetable
+        return job.timetable.describe()
     except ValueError:
-        return None, []
-    if not (first := job.next_run_at):
-        return timetable.describe(), []
-    return timetable.describe(), [first.astimezone(job.zone), *timetable.upcoming(first, SLOTS_SHOWN - 1, job.anchor)]
+        return None
 
 
 def _definition(job: Job) -> dict[str, Any]:

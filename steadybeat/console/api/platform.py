@@ -169,7 +169,7 @@ def _platform(vitals: Vitals) -> Platform:
         beats=len(vitals.beats),
         workers=len(vitals.workers),
         last_tick_at=vitals.last_tick,
-        broker_up=not vitals.broker_down_since if vitals.beats else None,
+        broker_up=vitals.broker_up,
         queue_depths=vitals.queue_depths,
     )
 

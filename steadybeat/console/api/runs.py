@@ -15,7 +15,7 @@ from steadybeat.console.api.inputs import IdempotencyKey, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.ledger import backfilling, history, operations
-from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Status, Trigger
 from steadybeat.ledger.transaction import transaction
 
@@ -60,7 +60,7 @@ def list_runs(request: Call, query: Query[RunFilter]) -> Any:
 
 @routes.route("GET", "/runs/{run_id}", Role.VIEWER, outputs.Run)
 def get_run(request: Call, run_id: UUID) -> Any:
-    run = _run(run_id)
+    run = listing.run_by_id(run_id)
     return history.run_data(run, run.job)
 
 
@@ -73,7 +73,7 @@ def get_log(
 ) -> Any:
     """To follow a run, ask again until `run_finished` is true and `has_more` is false."""
     # The run is read first, so that no line can arrive unseen before its end.
-    run = _run(run_id)
+    run = listing.run_by_id(run_id)
     lines = list(history.log_of(run, after=after)[: limit + 1])
     items = [history.line_data(line) for line in lines[:limit]]
     return {"items": items, "has_more": len(lines) > limit, "run_finished": run.is_finished}
@@ -82,7 +82,7 @@ def get_log(
 @routes.route("GET", "/runs/{run_id}/attempts", Role.VIEWER, outputs.Page[outputs.Run])
 def list_attempts(request: Call, run_id: UUID, query: Query[Paging]) -> Any:
     """The run with its earlier tries and its retries, oldest first."""
-    run = _run(run_id)
+    run = listing.run_by_id(run_id)
     return query.page(history.attempts_of(run), "id", lambda attempt: history.run_data(attempt, run.job))
 
 
@@ -90,13 +90,13 @@ def list_attempts(request: Call, run_id: UUID, query: Query[Paging]) -> Any:
 def list_parts(request: Call, run_id: UUID, query: Query[PartFilter]) -> Any:
     """Those that succeeded are deleted ten minutes after the run ends; the run's `levels` keep their count."""
     exact = {key: value for key in ("level", "status") if (value := getattr(query, key))}
-    return query.page(Part.objects.filter(run_id=_run(run_id).id, **exact), "id", _part_data)
+    return query.page(Part.objects.filter(run_id=listing.run_by_id(run_id).id, **exact), "id", _part_data)
 
 
 @routes.route("POST", "/runs/{run_id}/cancel", Role.OPERATOR, outputs.Run)
 def cancel_run(request: Call, run_id: UUID) -> Any:
     """A queued run ends at once. A running one is asked to stop, and killed after its grace."""
-    job = _run(run_id).job
+    job = listing.run_by_id(run_id).job
     return history.run_data(operations.cancel(run_id, actor=request.auth.actor), job)
 
 
@@ -106,7 +106,7 @@ def run_again(request: Call, run_id: UUID, key: IdempotencyKey = "") -> Any:
 
     Any other run is repeated as a manual run of its job.
     """
-    run = _run(run_id)
+    run = listing.run_by_id(run_id)
     job, slot = run.job, run.scheduled_for
     if not slot or run.status in (Status.SUCCEEDED, Status.SENT) or not backfilling.has_slots(job):
         return start_run(request, job, key)
@@ -124,13 +124,6 @@ def run_again(request: Call, run_id: UUID, key: IdempotencyKey = "") -> Any:
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:
     return [history.run_data(run, run.job) for run in listing.with_jobs(runs)]
-
-
-def _run(run_id: UUID) -> Run:
-    run = history.get_run(run_id)
-    if run.job.deleted:
-        raise NotFoundError(f"no run {run_id}; its job was deleted")
-    return run
 
 
 def _part_data(part: Part) -> dict[str, Any]:

@@ -30,6 +30,9 @@ class JobForm:
     """`given` holds what was typed, and may lack fields. Without a job, the form creates one."""
 
     def __init__(self, job: Job | None, given: Mapping[str, Any]) -> None:
+        self._fill(job, given)
+
+    def _fill(self, job: Job | None, given: Mapping[str, Any]) -> None:
         self.job = job
         self.only_policies = bool(job and job.origin == Origin.BRIDGE)
         self.executor = (
@@ -63,7 +66,7 @@ class JobForm:
         except StaleEditError:
             assert self.job
             self.job.refresh_from_db()
-            vars(self).update(vars(JobForm(self.job, self._given)))
+            self._fill(self.job, self._given)
             self._merge()
         except RefusedError as error:
             self.errors[""] = [wording.sentence(error)]
@@ -89,7 +92,7 @@ class JobForm:
         for field in self._fields():
             if self.texts[field.name] != self.originals[field.name]:
                 try:
-                    put(data, field.path, field.value_of(self.texts[field.name]))
+                    _put(data, field.path, field.value_of(self.texts[field.name]))
                 except ValueError as error:
                     self.errors[field.name] = [wording.sentence(error)]
         return data | ({"name": self.job.name} if self.job else {})
@@ -118,7 +121,7 @@ class JobForm:
         if self.job and self.job.executor != self.executor == before.get("executor"):
             # They chose another executor, so the fields and values of the settings must be that one's.
             given = {name: text for name, text in self._given.items() if not name.startswith(("executor", "settings"))}
-            vars(self).update(vars(JobForm(self.job, given)))
+            self._fill(self.job, given)
         self.is_merged = True
         for name, theirs in self.originals.items():
             if self.texts[name] == before.get(name):
@@ -131,10 +134,10 @@ class JobForm:
         for problem in problems:
             owners = (name for name in self.texts if f"{problem.field}.".startswith(f"{name}."))
             if (name := next(owners, "")) not in unreadable:
-                self.errors.setdefault(name, []).append(complaint(problem, name))
+                self.errors.setdefault(name, []).append(_complaint(problem, name))
 
 
-def put(data: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
+def _put(data: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
     for step in path[:-1]:
         data[step] = data.get(step) or {}
         data = data[step]
@@ -144,7 +147,7 @@ def put(data: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
         data[path[-1]] = value
 
 
-def complaint(problem: Problem, beside: str) -> str:
+def _complaint(problem: Problem, beside: str) -> str:
     """Beside its own field, a message need not name that field and its value."""
     if problem.field != beside:
         return problem.message

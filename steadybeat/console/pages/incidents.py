@@ -7,7 +7,7 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from steadybeat.alerts import followup, history, mutes
-from steadybeat.console import notices, wording
+from steadybeat.console import notices
 from steadybeat.console.guarding import Visit, action, page
 from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render
@@ -47,5 +47,5 @@ def resolve(request: Visit, incident_id: uuid.UUID) -> HttpResponse:
         followup.resolve(incident_id, actor=request.actor)
         notices.tell(request, _("The incident is closed. Further trouble opens a new one."))
     except RefusedError as error:
-        notices.tell(request, wording.sentence(error), tone="bad")
+        notices.tell_refusal(request, error)
     return redirect("steadybeat:incident", incident_id)

@@ -1,6 +1,5 @@
 """One job, in tabs."""
 
-from datetime import datetime
 from typing import Any
 
 import yaml
@@ -21,7 +20,6 @@ from steadybeat.executors.registry import registry
 from steadybeat.ledger import backfilling, defining, history
 from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
 
-UPCOMING = 10
 RESULTS_SHOWN = 10
 
 
@@ -37,7 +35,7 @@ def summary(request: Visit, pk: int) -> HttpResponse:
     context = {
         "latest": latest[0] if latest else None,
         "in_progress": listing.brief_runs().filter(job_id=pk, status__in=UNFINISHED).order_by("-status", "id").first(),
-        "upcoming": _upcoming(job),
+        "upcoming": listing.next_slots(job),
         "durations": durations and charts.time_chart(durations, request.zone, request.now),
         "delays": delays and charts.time_chart(delays, request.zone, request.now),
         "definition": yaml.safe_dump(definition, sort_keys=False, allow_unicode=True, width=10**6),
@@ -87,15 +85,6 @@ def _render_tab(request: Visit, job: Job, tab: str, context: dict[str, Any]) -> 
         "has_slots": backfilling.has_slots(job),
     }
     return render(request, f"job_{tab}", shared | context)
-
-
-def _upcoming(job: Job) -> list[datetime]:
-    if not job.next_run_at:
-        return []
-    try:
-        return [job.next_run_at, *job.timetable.upcoming(job.next_run_at, UPCOMING - 1, job.anchor)]
-    except ValueError:
-        return []
 
 
 def _results(job: Job) -> QuerySet[Run]:

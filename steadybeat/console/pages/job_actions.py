@@ -56,7 +56,7 @@ def run(request: Visit, pk: int) -> HttpResponse:
     try:
         return redirect("steadybeat:run", run_once(request, job).id)
     except RefusedError as error:
-        notices.tell(request, wording.sentence(error), tone="bad")
+        notices.tell_refusal(request, error)
         return redirect("steadybeat:job", pk)
 
 
@@ -93,7 +93,7 @@ def _attempt(request: Visit, act: Callable[[Visit, Job], object], job: Job) -> b
     try:
         act(request, job)
     except RefusedError as error:
-        notices.tell(request, wording.sentence(error), tone="bad")
+        notices.tell_refusal(request, error)
         return False
     return True
 

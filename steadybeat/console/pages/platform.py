@@ -2,17 +2,17 @@
 
 from collections import Counter
 
-from django.db.models import Count, Q
+from django.db.models import Count
 from django.http import HttpResponse
 
 from steadybeat.console import catalogue
-from steadybeat.console.access import Role
+from steadybeat.console.access import visible_changes
 from steadybeat.console.guarding import Visit, page
 from steadybeat.console.paging import page_of
 from steadybeat.console.rendering import render
 from steadybeat.console.vitals import Vitals
 from steadybeat.ledger import history
-from steadybeat.ledger.models import Change, Node, Part, Run, Stage
+from steadybeat.ledger.models import Node, Part, Run, Stage
 
 GONE_SHOWN = 20
 
@@ -49,8 +49,7 @@ def executors(request: Visit) -> HttpResponse:
 
 @page()
 def activity(request: Visit) -> HttpResponse:
-    on_access = Q(action__startswith="user ") | Q(action__startswith="token ")
-    listed = page_of(request, Change.objects.all() if request.role is Role.ADMIN else Change.objects.exclude(on_access))
+    listed = page_of(request, visible_changes(request.role))
     ids = dict(history.jobs().filter(name__in={change.job_name for change in listed.rows}).values_list("name", "pk"))
     for change in listed.rows:
         vars(change)["job_id"] = ids.get(change.job_name)

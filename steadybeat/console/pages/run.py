@@ -8,14 +8,14 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
-from steadybeat.console import notices, wording
+from steadybeat.console import listing, notices, wording
 from steadybeat.console.guarding import Visit, action, page
 from steadybeat.console.pages import job_actions
 from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render, secured
 from steadybeat.ledger import backfilling, history, operations
 from steadybeat.ledger.backfilling import has_slots
-from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Stage, Status
 
 LINES_AT_ONCE = 500
@@ -26,7 +26,7 @@ _PART_STATUSES = (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED, Status.FAILED
 
 @page()
 def run(request: Visit, run_id: uuid.UUID) -> HttpResponse:
-    found = _get(run_id)
+    found = listing.run_by_id(run_id)
     status = parameter(request, "status")
     parts = Part.objects.filter(run_id=run_id, **({"status": status} if status else {}))
     context = {
@@ -45,7 +45,7 @@ def run(request: Visit, run_id: uuid.UUID) -> HttpResponse:
 
 @page()
 def log(request: Visit, run_id: uuid.UUID, after: int) -> HttpResponse:
-    context = _log_after(_get(run_id), after)
+    context = _log_after(listing.run_by_id(run_id), after)
     if context["may_grow"] and not context["lines"]:
         return secured(HttpResponse(status=204))
     return render(request, "parts/log_lines", context)
@@ -53,7 +53,7 @@ def log(request: Visit, run_id: uuid.UUID, after: int) -> HttpResponse:
 
 @page()
 def log_file(request: Visit, run_id: uuid.UUID) -> HttpResponse:
-    lines = history.log_of(_get(run_id)).values_list("at", "level", "text")
+    lines = history.log_of(listing.run_by_id(run_id)).values_list("at", "level", "text")
     text = "".join(f"{at.isoformat()} {logging.getLevelName(level)} {text}\n" for at, level, text in lines)
     headers = {"Content-Disposition": f'attachment; filename="{run_id}.log"'}
     return secured(HttpResponse(text, content_type="text/plain; charset=utf-8", headers=headers))
@@ -62,17 +62,17 @@ def log_file(request: Visit, run_id: uuid.UUID) -> HttpResponse:
 @action()
 def cancel(request: Visit, run_id: uuid.UUID) -> HttpResponse:
     try:
-        cancelled = operations.cancel(_get(run_id).id, actor=request.actor)
+        cancelled = operations.cancel(listing.run_by_id(run_id).id, actor=request.actor)
         notices.tell(request, _("The run is cancelled.") if cancelled.is_finished else _("The run is asked to stop."))
     except RefusedError as error:
-        notices.tell(request, wording.sentence(error), tone="bad")
+        notices.tell_refusal(request, error)
     return redirect("steadybeat:run", run_id)
 
 
 @action()
 def again(request: Visit, run_id: uuid.UUID) -> HttpResponse:
     """A slot that did not succeed runs as that slot, with its time and its idempotency key."""
-    found = _get(run_id)
+    found = listing.run_by_id(run_id)
     slot = found.scheduled_for
     try:
         if not (slot and _repeats_slot(found)):
@@ -82,16 +82,9 @@ def again(request: Visit, run_id: uuid.UUID) -> HttpResponse:
             done = _("this slot has since succeeded or is under way")
             raise RefusedError(done if plan.left_out else _("this time is not a past slot of the job's schedule"))
     except RefusedError as error:
-        notices.tell(request, wording.sentence(error), tone="bad")
+        notices.tell_refusal(request, error)
         return redirect("steadybeat:run", run_id)
     return redirect("steadybeat:run", plan.runs[0].id)
-
-
-def _get(run_id: uuid.UUID) -> Run:
-    found = history.get_run(run_id)
-    if found.job.deleted:
-        raise NotFoundError(_("the job of this run was deleted"))
-    return found
 
 
 def _repeats_slot(found: Run) -> bool:
@@ -117,7 +110,7 @@ def _attempts(found: Run) -> list[Run]:
         attempts = Run.objects.filter(job_id=found.job_id, scheduled_for=found.scheduled_for)
     else:
         attempts = history.attempts_of(found) if found.retried or found.retries else Run.objects.none()
-    nearby = attempts.filter(attempt__gt=found.attempt - ATTEMPTS_SHOWN // 2).defer("output", "error", "arguments")
+    nearby = attempts.filter(attempt__gt=found.attempt - ATTEMPTS_SHOWN // 2).defer(*listing.BULKY)
     return list(nearby.order_by("attempt")[:ATTEMPTS_SHOWN])
 
 
