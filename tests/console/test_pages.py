@@ -137,10 +137,19 @@ def test_failed_slot_runs_again_as_that_slot_and_only_once(client, clock):
     engine.define("job", "0 2 * * *")
     failed = fire(clock, "02:00", Status.FAILED)
     clock.set("09:00")
-    assert "Attempts" in act(client, f"/runs/{failed.id}/again/").text
-    assert "under way" in act(client, f"/runs/{failed.id}/again/").text
-    assert [(run.scheduled_for, run.attempt) for run in engine.runs()] == [(at("02:00"), 1), (at("02:00"), 2)]
+    for _ in range(2):
+        assert "Attempts" in act(client, f"/runs/{failed.id}/again/").text
     assert "cancelled by console:admin" in act(client, f"/runs/{engine.runs()[1].id}/cancel/").text
+    assert "run again already" in act(client, f"/runs/{failed.id}/again/").text
+    assert [(run.scheduled_for, run.attempt) for run in engine.runs()] == [(at("02:00"), 1), (at("02:00"), 2)]
+
+
+def test_slot_whose_retry_has_succeeded_is_not_run_again(client, clock):
+    engine.define("job", "0 2 * * *", retry={"attempts": 2})
+    failed = fire(clock, "02:00", Status.FAILED)
+    fire(clock, "02:01")
+    assert "has since succeeded" in act(client, f"/runs/{failed.id}/again/").text
+    assert engine.statuses() == ["failed", "succeeded"]
 
 
 def test_backfill_runs_what_it_showed(client, clock):

@@ -83,7 +83,7 @@ class BulkResult(BaseModel):
 @routes.route("POST", f"{JOB_PATH}/run", Role.OPERATOR, outputs.Run)
 def run_job(request: Call, name: JobName, key: IdempotencyKey = "") -> Any:
     """Also a paused one. The run obeys the job's overlap rule, so it may come back `skipped`."""
-    return start_run(request, history.get_job(name), key)
+    return _start_run(request, history.get_job(name), key)
 
 
 @routes.route("POST", f"{JOB_PATH}/pause", Role.OPERATOR, outputs.JobDetail)
@@ -154,7 +154,7 @@ def act_on_jobs(request: Call, body: BulkRequest, key: IdempotencyKey = "") -> A
             if name not in jobs:
                 raise NotFoundError(f'no job named "{name}"')
             if body.action == "run":
-                results[-1]["run"] = start_run(request, jobs[name], key)
+                results[-1]["run"] = _start_run(request, jobs[name], key)
             else:
                 act = operations.pause if body.action == "pause" else operations.resume
                 act(name, actor=request.auth.actor)
@@ -163,5 +163,5 @@ def act_on_jobs(request: Call, body: BulkRequest, key: IdempotencyKey = "") -> A
     return results
 
 
-def start_run(request: Call, job: Job, key: str) -> dict[str, Any]:
+def _start_run(request: Call, job: Job, key: str) -> dict[str, Any]:
     return history.run_data(operations.run_now(job.name, actor=request.auth.actor, idempotency_key=key), job)

@@ -6,18 +6,15 @@ from uuid import UUID
 from ninja import Query
 from pydantic import BaseModel, Field
 
-from steadybeat.console import listing
+from steadybeat.console import listing, repeating
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
-from steadybeat.console.api.actions import start_run
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import IdempotencyKey, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
-from steadybeat.ledger import backfilling, history, operations
-from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.models import Part, Run, Status, Trigger
-from steadybeat.ledger.transaction import transaction
+from steadybeat.ledger import history, operations
+from steadybeat.ledger.models import Part, Run, Status
 
 routes = Routes(tags=["Runs"])
 
@@ -107,19 +104,7 @@ def run_again(request: Call, run_id: UUID, key: IdempotencyKey = "") -> Any:
     Any other run is repeated as a manual run of its job.
     """
     run = listing.run_by_id(run_id)
-    job, slot = run.job, run.scheduled_for
-    if not slot or run.status in (Status.SUCCEEDED, Status.SENT) or not backfilling.has_slots(job):
-        return start_run(request, job, key)
-    later = Run.objects.filter(job_id=job.pk, scheduled_for=slot, attempt__gt=run.attempt, trigger=Trigger.BACKFILL)
-    with transaction() as txn:
-        txn.lock_job(job.pk)
-        if not (repeat := later.order_by("attempt").first()):
-            plan = backfilling.backfill(job.name, slot, slot, actor=request.auth.actor)
-            if not plan.runs:
-                why = "has succeeded or is under way" if plan.left_out else "is not a past slot of the job's schedule"
-                raise RefusedError(f"{slot.isoformat()} {why}")
-            [repeat] = plan.runs
-    return history.run_data(repeat, job)
+    return history.run_data(repeating.run_again(run, actor=request.auth.actor, idempotency_key=key), run.job)
 
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:

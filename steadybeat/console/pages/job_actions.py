@@ -18,13 +18,13 @@ from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job, Origin, Run, Status
 
 
-def run_once(request: Visit, job: Job) -> Run:
+def _run_once(request: Visit, job: Job) -> Run:
     """Once for each showing of the form, however often that is sent."""
     return operations.run_now(job.name, actor=request.actor, idempotency_key=request.POST.get("once", ""))
 
 
 def _run(request: Visit, job: Job) -> None:
-    if (started := run_once(request, job)).status == Status.SKIPPED:
+    if (started := _run_once(request, job)).status == Status.SKIPPED:
         raise RefusedError(_("“%(job)s” was skipped: %(reason)s") % {"job": job.name, "reason": started.reason})
 
 
@@ -54,7 +54,7 @@ def several(request: Visit) -> HttpResponse:
 def run(request: Visit, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
     try:
-        return redirect("steadybeat:run", run_once(request, job).id)
+        return redirect("steadybeat:run", _run_once(request, job).id)
     except RefusedError as error:
         notices.tell_refusal(request, error)
         return redirect("steadybeat:job", pk)

@@ -8,13 +8,11 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
-from steadybeat.console import listing, notices, wording
+from steadybeat.console import listing, notices, repeating, wording
 from steadybeat.console.guarding import Visit, action, page
-from steadybeat.console.pages import job_actions
 from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render, secured
-from steadybeat.ledger import backfilling, history, operations
-from steadybeat.ledger.backfilling import has_slots
+from steadybeat.ledger import history, operations
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Stage, Status
 
@@ -37,7 +35,7 @@ def run(request: Visit, run_id: uuid.UUID) -> HttpResponse:
         "status": status,
         "statuses": _PART_STATUSES,
         "waiting_for": _waiting_for(request, found),
-        "repeats_slot": _repeats_slot(found),
+        "repeats_slot": repeating.repeats_slot(found),
     }
     # The log keeps itself up to date.
     return render(request, "run", context if "HX-Request" in request.headers else context | _log_after(found, 0))
@@ -71,24 +69,15 @@ def cancel(request: Visit, run_id: uuid.UUID) -> HttpResponse:
 
 @action()
 def again(request: Visit, run_id: uuid.UUID) -> HttpResponse:
-    """A slot that did not succeed runs as that slot, with its time and its idempotency key."""
     found = listing.run_by_id(run_id)
-    slot = found.scheduled_for
     try:
-        if not (slot and _repeats_slot(found)):
-            return redirect("steadybeat:run", job_actions.run_once(request, found.job).id)
-        plan = backfilling.backfill(found.job.name, slot, slot, actor=request.actor)
-        if not plan.runs:
-            done = _("this slot has since succeeded or is under way")
-            raise RefusedError(done if plan.left_out else _("this time is not a past slot of the job's schedule"))
+        repeat = repeating.run_again(found, actor=request.actor, idempotency_key=request.POST.get("once", ""))
     except RefusedError as error:
         notices.tell_refusal(request, error)
         return redirect("steadybeat:run", run_id)
-    return redirect("steadybeat:run", plan.runs[0].id)
-
-
-def _repeats_slot(found: Run) -> bool:
-    return bool(found.scheduled_for) and found.status not in (Status.SUCCEEDED, Status.SENT) and has_slots(found.job)
+    if repeat.scheduled_for and repeat.is_finished:
+        notices.tell(request, _("Nothing was started: the slot has been run again already, by this run."), tone="bad")
+    return redirect("steadybeat:run", repeat.id)
 
 
 def _waiting_for(request: Visit, found: Run) -> str:
