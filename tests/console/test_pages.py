@@ -8,6 +8,7 @@ from django import db as django_db
 
 from steadybeat.alerts import mutes
 from steadybeat.alerts.models import Incident
+from steadybeat.console import listing
 from steadybeat.ledger import database, logs, nodes, operations
 from steadybeat.ledger.models import Change, Node, Origin, Role, Run, Status
 from tests.support import engine
@@ -131,6 +132,15 @@ def test_form_that_is_sent_twice_acts_once(client):
         last = act(client, f"/jobs/{job.pk}/skip/", slot=job.next_run_at.isoformat())
     assert sorted(engine.statuses()) == ["queued", "skipped"]
     assert "nothing was skipped" in last.text
+
+
+@pytest.mark.every_database
+def test_two_skips_that_race_skip_one_slot(client, monkeypatch):
+    job = engine.define("job", "@daily")
+    monkeypatch.setattr(listing, "job_by_id", lambda _: job)  # Both read the job before either skips.
+    for _ in range(2):
+        client.post(f"/jobs/{job.pk}/skip/", {"slot": job.next_run_at.isoformat()})
+    assert engine.statuses() == ["skipped"]
 
 
 def test_failed_slot_runs_again_as_that_slot_and_only_once(client, clock):

@@ -16,6 +16,7 @@ from steadybeat.console.rendering import render
 from steadybeat.ledger import defining, history, operations
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job, Origin, Run, Status
+from steadybeat.ledger.transaction import transaction
 
 
 def _run_once(request: Visit, job: Job) -> Run:
@@ -81,12 +82,14 @@ def delete(request: Visit, pk: int) -> HttpResponse:
 
 
 def _skip(request: Visit, job: Job) -> None:
-    # Otherwise a double click, or a slot that has fired meanwhile, would skip one that nobody meant.
-    if job.next_run_at and request.POST.get("slot") != job.next_run_at.isoformat():
-        raise RefusedError(_("the next run has changed since the page was shown, so nothing was skipped"))
-    skipped = operations.skip_next(job.name, actor=request.actor)
-    slot = wording.absolute(skipped.scheduled_for or request.now, request.zone, request.now)
-    notices.tell(request, _("The run of %(time)s is skipped.") % {"time": slot})
+    with transaction() as txn:
+        # Otherwise a double click, or a slot that has fired meanwhile, would skip one that nobody meant.
+        slot = txn.lock_job_named(job.name).next_run_at
+        if slot and request.POST.get("slot") != slot.isoformat():
+            raise RefusedError(_("the next slot has changed since the page was shown, so nothing was skipped"))
+        operations.skip_next(job.name, actor=request.actor)
+    time = wording.absolute(slot or request.now, request.zone, request.now)
+    notices.tell(request, _("The slot of %(time)s is skipped.") % {"time": time})
 
 
 def _attempt(request: Visit, act: Callable[[Visit, Job], object], job: Job) -> bool:
