@@ -11,6 +11,7 @@ from steadybeat.alerts.models import Incident
 from steadybeat.console import listing
 from steadybeat.ledger import database, logs, nodes, operations
 from steadybeat.ledger.models import Change, Node, Origin, Role, Run, Status
+from steadybeat.ledger.models.run import ordered_id
 from tests.support import engine
 from tests.support.clock import at
 from tests.support.console import Page, visitor
@@ -57,9 +58,12 @@ def test_overview_says_all_clear_only_while_all_is(client, clock):
 def test_one_noisy_job_does_not_hide_other_failures(client, clock):
     engine.define("nightly", "0 1 * * *", alerts={"enabled": False})
     fire(clock, "01:00", Status.FAILED, "last night's reason")
-    engine.define("noisy", "* * * * *")
-    for minute in range(8):
-        fire(clock, f"01:0{minute}", Status.FAILED)
+    engine.define("noisy", "1 * * * *")
+    run = fire(clock, "01:01", Status.FAILED)
+    for _ in range(300):
+        run.id, run.attempt = ordered_id(clock.now), run.attempt + 1
+        run.status = Status.FAILED
+        run.save(force_insert=True)
     assert "nightly last night's reason" in read(client, "/").text
 
 

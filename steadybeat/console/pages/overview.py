@@ -1,6 +1,7 @@
 """Whether everything ran, what went wrong, and what runs next."""
 
 from collections import Counter
+from uuid import UUID
 
 from django.db.models import Count
 from django.http import HttpResponse
@@ -16,7 +17,8 @@ from steadybeat.ledger import history, rollups
 from steadybeat.ledger.models import Job, Run, Status
 
 SHOWN = 6
-FAILURES_READ = 100
+FAILURES_READ = 2000
+"""Enough to see past all that several jobs keep by default."""
 
 
 @page()
@@ -24,7 +26,6 @@ def overview(request: Visit) -> HttpResponse:
     hours = rollups.outcomes_by_hour(request.now)
     totals = sum((Counter(counts) for _start, counts in hours), Counter[str]())
     running = listing.brief_runs().filter(status=Status.RUNNING)
-    failures = listing.brief_runs().filter(status__in=FAILURES).order_by("-id")
     counts = {name or "all": Count("pk", filter=listing.JOB_FILTERS[name]) for name in ("", "failing", "paused")}
     context = {
         "incidents": list(alert_history.incidents(only_open=True)[:SHOWN]),
@@ -41,14 +42,15 @@ def overview(request: Visit) -> HttpResponse:
         "running_count": running.count(),
         "queued_count": Run.objects.filter(status=Status.QUEUED).count(),
         "next_up": list(Job.objects.exclude(next_run_at=None).order_by("next_run_at")[: SHOWN + 2]),
-        "failures": listing.with_jobs(_one_for_each_job(list(failures[:FAILURES_READ]))),
+        "failures": listing.with_jobs(_latest_failures()),
     }
     return render(request, "overview", context)
 
 
-def _one_for_each_job(runs: list[Run]) -> list[Run]:
-    """A job that fails every minute must not crowd out the one that failed last night."""
-    latest: dict[int, Run] = {}
-    for run in runs:
-        latest.setdefault(run.job_id, run)
-    return list(latest.values())[:SHOWN]
+def _latest_failures() -> list[Run]:
+    """One for each job, so that a job that fails every second does not crowd out the one that failed last night."""
+    failures = listing.brief_runs().filter(status__in=FAILURES).order_by("-id")
+    latest: dict[int, UUID] = {}
+    for job_id, run_id in failures.values_list("job_id", "id")[:FAILURES_READ]:
+        latest.setdefault(job_id, run_id)
+    return list(failures.filter(pk__in=list(latest.values())[:SHOWN]))
