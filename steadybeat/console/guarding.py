@@ -1,5 +1,6 @@
 """What every page goes through: the method, CSRF, the login, the role, and errors that have a page of their own."""
 
+import logging
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import wraps
@@ -27,6 +28,8 @@ from steadybeat.console.user_code import load_executors
 from steadybeat.ledger import database
 from steadybeat.ledger.errors import NotFoundError
 
+logger = logging.getLogger(__name__)
+
 View = Callable[..., HttpResponse]
 
 
@@ -46,13 +49,14 @@ def open_page(*methods: str) -> Callable[[View], View]:
     def decorate(view: View) -> View:
         @wraps(view)
         def answer(request: HttpRequest, **arguments: Any) -> HttpResponse:
-            if not hasattr(request, "user"):
-                request.user = auth.get_user(request)
             try:
+                if not hasattr(request, "user"):
+                    request.user = auth.get_user(request)
                 return view(request, **arguments)
             except NotFoundError as error:
                 return problem_page(request, 404, _("Not found"), wording.sentence(error))
-            except database.OUTAGES:
+            except database.OUTAGES as error:
+                logger.warning("The console cannot reach the database: %s", database.describe(error))
                 vars(request).pop("role", None)  # The page around the message needs the database too.
                 return problem_page(request, 503, _("The database does not answer"), _("Try again in a moment."))
 

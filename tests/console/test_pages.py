@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 from django import db as django_db
+from django.test import modify_settings
 
 from steadybeat.alerts import mutes
 from steadybeat.alerts.models import Incident
@@ -231,11 +232,13 @@ def test_run_links_to_its_task_in_flower(client, monkeypatch):
     assert "may have been pruned" in Page(client.get(f"/runs/{uuid.uuid4()}/"), 404).text
 
 
-def test_database_outage_gets_a_page_of_its_own(client):
+@pytest.mark.parametrize("lacking", ["", "django.contrib.auth.middleware.AuthenticationMiddleware"])
+def test_database_outage_gets_a_page_of_its_own_and_a_line_in_the_log(client, caplog, lacking):
     def refuse(*_):
         raise django_db.OperationalError("password=hunter2")
 
-    with django_db.connection.execute_wrapper(refuse):
+    with modify_settings(MIDDLEWARE={"remove": lacking}), django_db.connection.execute_wrapper(refuse):
         page = Page(client.get("/"), 503)
     assert "The database does not answer" in page.text
     assert "hunter2" not in page.html
+    assert "cannot reach the database" in caplog.text
