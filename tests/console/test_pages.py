@@ -11,7 +11,7 @@ from steadybeat.alerts import mutes
 from steadybeat.alerts.models import Incident
 from steadybeat.console import listing
 from steadybeat.ledger import database, logs, nodes, operations
-from steadybeat.ledger.models import Change, Node, Origin, Role, Run, Status
+from steadybeat.ledger.models import Change, Job, Node, Origin, Role, Run, Status
 from steadybeat.ledger.models.run import ordered_id
 from tests.support import engine
 from tests.support.clock import at
@@ -192,6 +192,17 @@ def test_mute_resolve_and_delete(client, clock):
     assert "No jobs yet" in act(client, f"/jobs/{job.pk}/delete/").text
     assert client.get(f"/runs/{run.id}/").status_code == 404
     assert "console:admin Deleted job" in read(client, "/activity/").text
+
+
+def test_mute_of_a_deleted_job_is_not_listed(client, clock):
+    job = engine.define()
+    for name in ("job", None):
+        mutes.mute(name, clock.now + timedelta(hours=1), actor="test")
+    operations.delete("job", actor="test")
+    for _ in ("hidden", "pruned"):
+        assert read(client, "/incidents/").text.count("muted until") == 1
+        assert len(client.get("/api/v1/mutes").json()["items"]) == 1
+        Job.objects.filter(pk=job.pk).delete()
 
 
 def test_job_from_a_file_says_where_to_change_it(client):
