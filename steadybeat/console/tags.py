@@ -140,10 +140,12 @@ def is_overdue(job: Job, now: datetime) -> bool:
     return job.next_run_at is not None and now - job.next_run_at > pace.lease()
 
 
-@register.filter
-def follows_a_clock(job: Job) -> bool:
-    """Whether its zone matters enough to be named in a list."""
-    return not job.schedule.startswith(("every ", "delay ", "manual", "@startup"))
+@register.simple_tag(takes_context=True)
+def schedule_of(context: Context, job: Job) -> str:
+    """In words, with the job's zone where the schedule follows a clock other than the viewer's."""
+    follows_a_clock = not job.schedule.startswith(("every ", "delay ", "manual", "@startup"))
+    is_elsewhere = follows_a_clock and job.timezone != context["zone"].key
+    return f"{in_words(job)} · {job.timezone}" if is_elsewhere else in_words(job)
 
 
 @register.filter

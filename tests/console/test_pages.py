@@ -99,6 +99,8 @@ def test_job_shows_its_next_times_in_the_viewers_zone_and_its_own(client, clock)
     text = read(client, f"/jobs/{job.pk}/").text
     assert "Sun, May 31, 20:00:00 Mon, Jun 1, 09:00:00 JST" in text
     assert text.count("JST") == 10
+    for path in ("/", "/jobs/"):
+        assert "At 09:00 · Asia/Tokyo" in read(client, path).text
 
 
 def test_logs_give_reasons_and_history_gives_counts(client, clock):
@@ -112,7 +114,7 @@ def test_logs_give_reasons_and_history_gives_counts(client, clock):
     assert f"23 slots {engine.runs(status=Status.MISSED)[0].reason}" in kept
     assert "skipped by ann" not in read(client, f"/jobs/{job.pk}/logs/", status="missed").text
     history = read(client, f"/jobs/{job.pk}/history/").text
-    assert "Today Triggered 1 Succeeded 0 Failed 1 Yesterday Triggered 1 Succeeded 1 Failed 0" in history
+    assert "Today UTC Triggered 1 Succeeded 0 Failed 1 Yesterday UTC Triggered 1 Succeeded 1 Failed 0" in history
     assert "account 9 total, 7 succeeded, 2 failed" in history
     assert "job Failing" in history
 
