@@ -68,14 +68,12 @@ def test_every_route_as_each_role_and_as_nobody():
         path = re.sub(r"{\w+}", str(uuid.UUID(int=1)), template)
         for caller, role in callers:
             status = caller.send(method, path, {}, {"X-CSRFToken": CSRF}).status_code
-            expected = (
-                [302 if path == "/docs" else 401]
-                if role is None
-                else [403]
-                if role < Role[needed.upper()]
-                else [200, 204, 404, 422]
-            )
-            assert status in expected, (method, template, role)
+            if role is None:
+                assert status == (302 if path == "/docs" else 401), (method, template)
+            elif role < Role[needed.upper()]:
+                assert status == 403, (method, template, role)
+            else:
+                assert status in (200, 204, 404, 422), (method, template, role)
 
 
 def test_a_session_needs_the_csrf_token_to_change_anything():
@@ -118,12 +116,8 @@ def test_the_life_of_a_user():
     assert "exists already" in steadybeat(*create, WORD=PASSWORD, status=1).stderr
     assert "valid username" in steadybeat("user", "create", "a b", status=1).stderr
     ann = User.objects.get()
-    assert (ann.check_password(PASSWORD), role_of(ann), ann.is_staff, ann.is_superuser) == (
-        True,
-        Role.ADMIN,
-        False,
-        False,
-    )
+    assert ann.check_password(PASSWORD)
+    assert (role_of(ann), ann.is_staff, ann.is_superuser) == (Role.ADMIN, False, False)
     session = session_of(ann)
     steadybeat("user", "set-role", "ann", "viewer")
     assert session.get("/me")["role"] == "viewer"

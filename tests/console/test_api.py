@@ -192,11 +192,8 @@ def test_a_run_shows_its_log_parts_and_attempts(api):
     assert api.get(run)["progress"] == {"done": 1, "total": 4, "message": "busy"}
     assert [part["item"] for part in api.everything(f"{run}/parts", limit=2)] == [0, 1, 2]
     head = api.get(f"{run}/log", limit=2)
-    assert ([line["text"] for line in head["items"]], head["has_more"], head["run_finished"]) == (
-        ["a", "b"],
-        True,
-        False,
-    )
+    assert [line["text"] for line in head["items"]] == ["a", "b"]
+    assert (head["has_more"], head["run_finished"]) == (True, False)
     engine.report(claim, Status.FAILED, reason="boom")
     tail = api.get(f"{run}/log", after=head["items"][-1]["id"])
     assert ([line["text"] for line in tail["items"]], tail["has_more"], tail["run_finished"]) == (["c"], False, True)
@@ -289,26 +286,18 @@ def test_paging_neither_repeats_nor_skips_while_rows_come_and_go(api):
 
 
 def test_the_number_of_queries_does_not_grow_with_the_data(api, clock):
+    paths = ["jobs", "jobs/0", "runs", "runs?job=0", "incidents", "alerts", "mutes", "changes", "workers", "overview"]
+
     def add(name):
         define(name, "every 1h", alerts={"enabled": True})
         fail(name), fail("0")
-        engine.claim(operations.run_now(name, actor="test")) if name != "0" else None
+        if name != "0":
+            engine.claim(operations.run_now(name, actor="test"))
         api.post(job_path(name, "/mute"), {"until": (clock.now + timedelta(hours=1)).isoformat()})
         nodes.report_alive(Node(role="worker", name=name))
 
     def counts():
-        for path in (
-            "jobs",
-            "jobs/0",
-            "runs",
-            "runs?job=0",
-            "incidents",
-            "alerts",
-            "mutes",
-            "changes",
-            "workers",
-            "overview",
-        ):
+        for path in paths:
             with CaptureQueriesContext(connection) as queries:
                 api.get(f"/{path}")
             yield path, len(queries)

@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from django.core.wsgi import get_wsgi_application
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from steadybeat.console import access
-from tests.support import engine, servers
+from tests.support import engine
 from tests.support.api import ROOT, Api, as_a_host
+from tests.support.browser import browser_page
+from tests.support.console import PASSWORD
 
-CHROMIUM = "/usr/bin/chromium"
 HOST = {
     "__init__.py": """
         from celery import Celery
@@ -90,23 +91,19 @@ def address(db):
 
 
 def test_the_reference_page_works_with_a_session_and_loads_only_from_its_own_site(address):
-    if not Path(CHROMIUM).exists():
-        servers.missing("chromium")
     engine.define()
-    cookies = Api(user=access.create_user("ann", "a long and unusual password", access.Role.OPERATOR)).client.cookies
+    cookies = Api(user=access.create_user("ann", PASSWORD, access.Role.OPERATOR)).client.cookies
     requested, errors = [], []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+    with browser_page(address) as page:
         page.context.add_cookies(
             [{"name": name, "value": each.value, "url": address} for name, each in cookies.items()]
         )
-        page.set_default_timeout(120_000)
         page.on("request", lambda request: requested.append(request.url))
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.goto(f"{address}{ROOT}/docs")
+        page.goto(f"{ROOT}/docs")
         page.get_by_text("Pause job").click()
         page.get_by_role("button", name="Try it out").click()
         page.get_by_placeholder("name").fill("job")
         page.get_by_role("button", name="Execute").click()
-        expect(page.locator(".live-responses-table")).to_contain_text('"paused": true', timeout=60_000)
+        expect(page.locator(".live-responses-table")).to_contain_text('"paused": true')
     assert errors == [url for url in requested if not url.startswith((address, "data:"))] == []

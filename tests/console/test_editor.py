@@ -163,11 +163,9 @@ def test_merging_keeps_the_settings_of_an_executor_that_the_other_editor_chose(c
 
 def test_executors_that_run_code_or_are_unlisted_are_not_offered(client):
     offered = Page(client.get("/jobs/new/")).text
-    assert ("Charge customers" in offered, "Run a command" in offered, "Not for people" in offered) == (
-        True,
-        False,
-        False,
-    )
+    assert "Charge customers" in offered
+    assert "Run a command" not in offered
+    assert "Not for people" not in offered
     job = {"name": "job", "schedule": "manual", "settings.account": "a"}
     assert "runs code" in save(client, "/jobs/new/?executor=shell", job, status=400).text
 
