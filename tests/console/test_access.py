@@ -14,13 +14,14 @@ from steadybeat.console import access
 from steadybeat.console.access import Role, role_of
 from steadybeat.console.api import urls
 from steadybeat.console.models import Token
-from steadybeat.console.secret_settings import PLACEHOLDER, hidden, restored
+from steadybeat.console.secret_settings import hidden, restored
 from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.secrets import MASK
 from steadybeat.ledger.models import Change
 from tests.support import engine
 from tests.support.api import Api, as_a_host
+from tests.support.console import PASSWORD
 
-PASSWORD = "a long and unusual password"
 CSRF = "c" * 32
 ROUTES = [
     (method.upper(), path, operation["x-role"])
@@ -67,14 +68,12 @@ def test_every_route_as_each_role_and_as_nobody():
         path = re.sub(r"{\w+}", str(uuid.UUID(int=1)), template)
         for caller, role in callers:
             status = caller.send(method, path, {}, {"X-CSRFToken": CSRF}).status_code
-            expected = (
-                [302 if path == "/docs" else 401]
-                if role is None
-                else [403]
-                if role < Role[needed.upper()]
-                else [200, 204, 404, 422]
-            )
-            assert status in expected, (method, template, role)
+            if role is None:
+                assert status == (302 if path == "/docs" else 401), (method, template)
+            elif role < Role[needed.upper()]:
+                assert status == 403, (method, template, role)
+            else:
+                assert status in (200, 204, 404, 422), (method, template, role)
 
 
 def test_a_session_needs_the_csrf_token_to_change_anything():
@@ -117,12 +116,8 @@ def test_the_life_of_a_user():
     assert "exists already" in steadybeat(*create, WORD=PASSWORD, status=1).stderr
     assert "valid username" in steadybeat("user", "create", "a b", status=1).stderr
     ann = User.objects.get()
-    assert (ann.check_password(PASSWORD), role_of(ann), ann.is_staff, ann.is_superuser) == (
-        True,
-        Role.ADMIN,
-        False,
-        False,
-    )
+    assert ann.check_password(PASSWORD)
+    assert (role_of(ann), ann.is_staff, ann.is_superuser) == (Role.ADMIN, False, False)
     session = session_of(ann)
     steadybeat("user", "set-role", "ann", "viewer")
     assert session.get("/me")["role"] == "viewer"
@@ -173,9 +168,9 @@ def test_untyped_settings_hide_what_looks_secret_and_get_it_back():
     shown = hidden("noop", harmless | secret)
     assert "s3cret" not in str(shown)
     assert shown.items() >= harmless.items()
-    assert shown["args"] == [f"redis://:{PLACEHOLDER}@host/0", f"https://host/?a=1&access_token={PLACEHOLDER}&b=2"]
+    assert shown["args"] == [f"redis://:{MASK}@host/0", f"https://host/?a=1&access_token={MASK}&b=2"]
     assert restored("noop", shown, harmless | secret) == harmless | secret
-    assert hidden("not loaded", {"any": "value"}) == {"any": PLACEHOLDER}
+    assert hidden("not loaded", {"any": "value"}) == {"any": MASK}
 
 
 def test_hidden_secrets_do_not_follow_an_edit_to_another_server():

@@ -5,11 +5,14 @@ from datetime import timedelta
 
 import pytest
 from django import db as django_db
+from django.test import modify_settings
 
 from steadybeat.alerts import mutes
 from steadybeat.alerts.models import Incident
+from steadybeat.console import listing
 from steadybeat.ledger import database, logs, nodes, operations
-from steadybeat.ledger.models import Change, Node, Origin, Role, Run, Status
+from steadybeat.ledger.models import Change, Job, Node, Origin, Role, Run, Status
+from steadybeat.ledger.models.run import ordered_id
 from tests.support import engine
 from tests.support.clock import at
 from tests.support.console import Page, visitor
@@ -56,9 +59,12 @@ def test_overview_says_all_clear_only_while_all_is(client, clock):
 def test_one_noisy_job_does_not_hide_other_failures(client, clock):
     engine.define("nightly", "0 1 * * *", alerts={"enabled": False})
     fire(clock, "01:00", Status.FAILED, "last night's reason")
-    engine.define("noisy", "* * * * *")
-    for minute in range(8):
-        fire(clock, f"01:0{minute}", Status.FAILED)
+    engine.define("noisy", "1 * * * *")
+    run = fire(clock, "01:01", Status.FAILED)
+    for _ in range(300):
+        run.id, run.attempt = ordered_id(clock.now), run.attempt + 1
+        run.status = Status.FAILED
+        run.save(force_insert=True)
     assert "nightly last night's reason" in read(client, "/").text
 
 
@@ -93,6 +99,8 @@ def test_job_shows_its_next_times_in_the_viewers_zone_and_its_own(client, clock)
     text = read(client, f"/jobs/{job.pk}/").text
     assert "Sun, May 31, 20:00:00 Mon, Jun 1, 09:00:00 JST" in text
     assert text.count("JST") == 10
+    for path in ("/", "/jobs/"):
+        assert "At 09:00 · Asia/Tokyo" in read(client, path).text
 
 
 def test_logs_give_reasons_and_history_gives_counts(client, clock):
@@ -106,7 +114,7 @@ def test_logs_give_reasons_and_history_gives_counts(client, clock):
     assert f"23 slots {engine.runs(status=Status.MISSED)[0].reason}" in kept
     assert "skipped by ann" not in read(client, f"/jobs/{job.pk}/logs/", status="missed").text
     history = read(client, f"/jobs/{job.pk}/history/").text
-    assert "Today Triggered 1 Succeeded 0 Failed 1 Yesterday Triggered 1 Succeeded 1 Failed 0" in history
+    assert "Today UTC Triggered 1 Succeeded 0 Failed 1 Yesterday UTC Triggered 1 Succeeded 1 Failed 0" in history
     assert "account 9 total, 7 succeeded, 2 failed" in history
     assert "job Failing" in history
 
@@ -133,14 +141,32 @@ def test_form_that_is_sent_twice_acts_once(client):
     assert "nothing was skipped" in last.text
 
 
+@pytest.mark.every_database
+def test_two_skips_that_race_skip_one_slot(client, monkeypatch):
+    job = engine.define("job", "@daily")
+    monkeypatch.setattr(listing, "job_by_id", lambda _: job)  # Both read the job before either skips.
+    for _ in range(2):
+        client.post(f"/jobs/{job.pk}/skip/", {"slot": job.next_run_at.isoformat()})
+    assert engine.statuses() == ["skipped"]
+
+
 def test_failed_slot_runs_again_as_that_slot_and_only_once(client, clock):
     engine.define("job", "0 2 * * *")
     failed = fire(clock, "02:00", Status.FAILED)
     clock.set("09:00")
-    assert "Attempts" in act(client, f"/runs/{failed.id}/again/").text
-    assert "under way" in act(client, f"/runs/{failed.id}/again/").text
-    assert [(run.scheduled_for, run.attempt) for run in engine.runs()] == [(at("02:00"), 1), (at("02:00"), 2)]
+    for _ in range(2):
+        assert "Attempts" in act(client, f"/runs/{failed.id}/again/").text
     assert "cancelled by console:admin" in act(client, f"/runs/{engine.runs()[1].id}/cancel/").text
+    assert "run again already" in act(client, f"/runs/{failed.id}/again/").text
+    assert [(run.scheduled_for, run.attempt) for run in engine.runs()] == [(at("02:00"), 1), (at("02:00"), 2)]
+
+
+def test_slot_whose_retry_has_succeeded_is_not_run_again(client, clock):
+    engine.define("job", "0 2 * * *", retry={"attempts": 2})
+    failed = fire(clock, "02:00", Status.FAILED)
+    fire(clock, "02:01")
+    assert "has since succeeded" in act(client, f"/runs/{failed.id}/again/").text
+    assert engine.statuses() == ["failed", "succeeded"]
 
 
 def test_backfill_runs_what_it_showed(client, clock):
@@ -168,6 +194,17 @@ def test_mute_resolve_and_delete(client, clock):
     assert "No jobs yet" in act(client, f"/jobs/{job.pk}/delete/").text
     assert client.get(f"/runs/{run.id}/").status_code == 404
     assert "console:admin Deleted job" in read(client, "/activity/").text
+
+
+def test_mute_of_a_deleted_job_is_not_listed(client, clock):
+    job = engine.define()
+    for name in ("job", None):
+        mutes.mute(name, clock.now + timedelta(hours=1), actor="test")
+    operations.delete("job", actor="test")
+    for _ in ("hidden", "pruned"):
+        assert read(client, "/incidents/").text.count("muted until") == 1
+        assert len(client.get("/api/v1/mutes").json()["items"]) == 1
+        Job.objects.filter(pk=job.pk).delete()
 
 
 def test_job_from_a_file_says_where_to_change_it(client):
@@ -208,11 +245,13 @@ def test_run_links_to_its_task_in_flower(client, monkeypatch):
     assert "may have been pruned" in Page(client.get(f"/runs/{uuid.uuid4()}/"), 404).text
 
 
-def test_database_outage_gets_a_page_of_its_own(client):
+@pytest.mark.parametrize("lacking", ["", "django.contrib.auth.middleware.AuthenticationMiddleware"])
+def test_database_outage_gets_a_page_of_its_own_and_a_line_in_the_log(client, caplog, lacking):
     def refuse(*_):
         raise django_db.OperationalError("password=hunter2")
 
-    with django_db.connection.execute_wrapper(refuse):
+    with modify_settings(MIDDLEWARE={"remove": lacking}), django_db.connection.execute_wrapper(refuse):
         page = Page(client.get("/"), 503)
     assert "The database does not answer" in page.text
     assert "hunter2" not in page.html
+    assert "cannot reach the database" in caplog.text

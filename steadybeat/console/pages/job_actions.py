@@ -16,15 +16,16 @@ from steadybeat.console.rendering import render
 from steadybeat.ledger import defining, history, operations
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job, Origin, Run, Status
+from steadybeat.ledger.transaction import transaction
 
 
-def run_once(request: Visit, job: Job) -> Run:
+def _run_once(request: Visit, job: Job) -> Run:
     """Once for each showing of the form, however often that is sent."""
     return operations.run_now(job.name, actor=request.actor, idempotency_key=request.POST.get("once", ""))
 
 
 def _run(request: Visit, job: Job) -> None:
-    if (started := run_once(request, job)).status == Status.SKIPPED:
+    if (started := _run_once(request, job)).status == Status.SKIPPED:
         raise RefusedError(_("“%(job)s” was skipped: %(reason)s") % {"job": job.name, "reason": started.reason})
 
 
@@ -54,9 +55,9 @@ def several(request: Visit) -> HttpResponse:
 def run(request: Visit, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
     try:
-        return redirect("steadybeat:run", run_once(request, job).id)
+        return redirect("steadybeat:run", _run_once(request, job).id)
     except RefusedError as error:
-        notices.tell(request, wording.sentence(error), tone="bad")
+        notices.tell_refusal(request, error)
         return redirect("steadybeat:job", pk)
 
 
@@ -81,19 +82,21 @@ def delete(request: Visit, pk: int) -> HttpResponse:
 
 
 def _skip(request: Visit, job: Job) -> None:
-    # Otherwise a double click, or a slot that has fired meanwhile, would skip one that nobody meant.
-    if job.next_run_at and request.POST.get("slot") != job.next_run_at.isoformat():
-        raise RefusedError(_("the next run has changed since the page was shown, so nothing was skipped"))
-    skipped = operations.skip_next(job.name, actor=request.actor)
-    slot = wording.absolute(skipped.scheduled_for or request.now, request.zone, request.now)
-    notices.tell(request, _("The run of %(time)s is skipped.") % {"time": slot})
+    with transaction() as txn:
+        # Otherwise a double click, or a slot that has fired meanwhile, would skip one that nobody meant.
+        slot = txn.lock_job_named(job.name).next_run_at
+        if slot and request.POST.get("slot") != slot.isoformat():
+            raise RefusedError(_("the next slot has changed since the page was shown, so nothing was skipped"))
+        operations.skip_next(job.name, actor=request.actor)
+    time = wording.absolute(slot or request.now, request.zone, request.now)
+    notices.tell(request, _("The slot of %(time)s is skipped.") % {"time": time})
 
 
 def _attempt(request: Visit, act: Callable[[Visit, Job], object], job: Job) -> bool:
     try:
         act(request, job)
     except RefusedError as error:
-        notices.tell(request, wording.sentence(error), tone="bad")
+        notices.tell_refusal(request, error)
         return False
     return True
 
