@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Secret, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from steadybeat.executors.job_file_yaml import Bare
@@ -20,6 +20,7 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})|0o[0-7]{1,30}|0x[0-9a-fA-F]{1,
 _FRACTION = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _PADDED_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
+_SECRET_SERIALIZER = dict(TypeAdapter(Secret[str]).core_schema)["serialization"]["function"]
 
 
 def untyped_value(word: str) -> Any:
@@ -103,6 +104,12 @@ class _LenientSchema(GenerateJsonSchema):
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
         return {}
+
+    def json_or_python_schema(self, schema: Any) -> Schema:
+        described = super().json_or_python_schema(schema)
+        # Pydantic marks SecretStr like this but not Secret[...], which only its serializer gives away.
+        serializer = schema.get("serialization", {}).get("function")
+        return described | {"writeOnly": True} if serializer is _SECRET_SERIALIZER else described
 
 
 def schema_of(model: type[BaseModel]) -> Schema:

@@ -123,9 +123,9 @@ def _reduce(runner: Runner, executor: type[Executor], claim: Claim) -> Outcome:
         def reduce() -> Any:
             if hasattr(executor, "reduce"):
                 return executor().reduce(runner.run, results)  # type: ignore[attr-defined]
-            return (
-                shards.outputs(claim.job.policy, results) if cluster_modes.is_used_by(claim.job) else claim.run.output
-            )
+            if cluster_modes.is_used_by(claim.job):
+                return shards.outputs(claim.job.policy, results)
+            return claim.run.output
 
         reduced = runner.prepare(executor) or runner.call(reduce)
     return gathered(reduced, claim.run.levels or [], claim.run.error).storable()

@@ -60,11 +60,13 @@ def _log_what_bodies_print(**_: Any) -> None:
 def _announce_worker(sender: Any, **_: Any) -> None:
     from celery.apps.worker import install_worker_term_handler  # type: ignore[attr-defined]
 
+    from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
+
     # Celery would write its own notice past the log, between lines of JSON.
     install_worker_term_handler(sender.controller, verbose=False)
     if "prefork" not in type(sender.pool).__module__:
         _log_what_bodies_print()
-    queues = sorted(name for name in sender.app.amqp.queues.consume_from if not name.startswith("steadybeat.to."))
+    queues = sorted(name for name in sender.app.amqp.queues.consume_from if not name.startswith(OWN_QUEUE_PREFIX))
     logger.info(
         "Worker %s is ready for %d runs at once from: %s",
         sender.hostname,

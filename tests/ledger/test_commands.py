@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from django.core import checks
 from django.core.management import CommandError, call_command
 from django.db import OperationalError
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Secret, SecretStr
 
 from steadybeat import Executor
 from steadybeat.cli import backfill_progress, following, main, paging, tables
@@ -98,19 +98,21 @@ def test_export_applies_back_unchanged_and_keeps_secrets(monkeypatch):
 
         class Settings(BaseModel):
             token: SecretStr
+            pin: Secret[int]
 
     monkeypatch.setitem(registry.executors, "guarded", Guarded)
     assert steadybeat("export").stdout == "jobs: []\n"
-    engine.define("secret", "*/5 * * * *", "guarded", origin=Origin.FILE, settings={"token": "hunter2"})
+    secrets = {"token": "hunter2", "pin": 918273}
+    engine.define("secret", "*/5 * * * *", "guarded", origin=Origin.FILE, settings=secrets)
     engine.define("console", "@daily", between="00:00-06:00", retry={"attempts": 3}, timezone="Asia/Tokyo")
     engine.define("coded", origin=Origin.CODE)
     steadybeat("apply", write("a.yaml", filed="manual"))
 
     Path("out.yaml").write_text(exported := steadybeat("export").stdout)
 
-    assert "hunter2" not in exported
+    assert not any(str(secret) in exported for secret in secrets.values())
     assert steadybeat("apply", "out.yaml").stdout.endswith("\n3 unchanged\n")
-    assert engine.job("secret").settings == {"token": "hunter2"}
+    assert engine.job("secret").settings == secrets
 
 
 @pytest.mark.every_database

@@ -13,6 +13,7 @@ from steadybeat.console.rendering import render
 from steadybeat.console.vitals import Vitals
 from steadybeat.ledger import history
 from steadybeat.ledger.models import Node, Part, Run, Stage
+from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 
 GONE_SHOWN = 20
 
@@ -58,4 +59,4 @@ def activity(request: Visit) -> HttpResponse:
 
 def _shared(queues: list[str]) -> list[str]:
     """Without each worker's own queue for broadcasts."""
-    return sorted({name for name in queues if not name.startswith("steadybeat.to.")})
+    return sorted({name for name in queues if not name.startswith(OWN_QUEUE_PREFIX)})

@@ -8,6 +8,8 @@ from django.db import models
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.fields import ExactName, JsonText
 
+OWN_QUEUE_PREFIX = "steadybeat.to."
+
 
 class Role(StrEnum):
     BEAT = "beat"
@@ -36,7 +38,7 @@ class Node(Row):
     @property
     def own_queue(self) -> str:
         """The queue that only this worker consumes, for broadcast runs."""
-        return f"steadybeat.to.{self.id.hex}"
+        return OWN_QUEUE_PREFIX + self.id.hex
 
 
 class Marker(Row):
