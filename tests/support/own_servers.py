@@ -1,4 +1,4 @@
-"""A Redis and a PostgreSQL that a test may stop, freeze or empty."""
+"""Servers that a test may stop, freeze or empty."""
 
 import os
 import shutil
@@ -89,10 +89,7 @@ class OwnPostgres(OwnServer):
         candidates = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
         initdb = Path(next(filter(None, candidates), None) or servers.missing("PostgreSQL's initdb")).resolve()
         self._program = initdb.with_name("postgres")
-        # PostgreSQL refuses to run as root.
-        self._user = {"user": "postgres"} if os.geteuid() == 0 else {}
-        if self._user:
-            shutil.chown(self.folder, "postgres")
+        self._user = _other_than_root(self.folder)
         command = [initdb, "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(command, cwd=self.folder, check=True, capture_output=True, **self._user)
 
@@ -118,3 +115,29 @@ class OwnPostgres(OwnServer):
     def _answers(self):
         with suppress(psycopg.OperationalError), psycopg.connect(self.url):
             return True
+
+
+class OwnPgBouncer(OwnServer):
+    """Pools a PostgreSQL by transaction."""
+
+    def __init__(self, postgres, *, size):
+        self._program = shutil.which("pgbouncer") or servers.missing("pgbouncer")
+        super().__init__()
+        self.url = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={postgres.port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = any\npool_mode = transaction\ndefault_pool_size = {size}\n"
+        )
+
+    def start(self):
+        command = [self._program, "pgbouncer.ini"]
+        self._launch(command, lambda: servers.is_listening(self.port), **_other_than_root(self.folder))
+
+
+def _other_than_root(folder):
+    """Options of Popen for a server that refuses to run as root."""
+    if os.geteuid():
+        return {}
+    shutil.chown(folder, "postgres")
+    return {"user": "postgres"}
