@@ -6,15 +6,14 @@ from typing import Literal, NamedTuple
 from celery import Celery
 from django.core import checks
 
+from steadybeat.cli import roles
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
-from steadybeat.config import ConfigError
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import database, defining, history, nodes
 from steadybeat.ledger.models import Role
 from steadybeat.tasks import discovery, preflight
-from steadybeat.tasks.broker import BrokerLink
 
 _NAMES_SHOWN = 5
 
@@ -40,13 +39,7 @@ def ledger() -> Iterator[Finding]:
 
 
 def broker(app: Celery) -> Iterator[Finding]:
-    link, queue = BrokerLink(app), app.conf.task_default_queue
-    try:
-        waiting = link.depth(queue)
-    except Exception as error:  # Each transport has errors of its own, for a refused login above all.
-        raise ConfigError(f"cannot reach the broker: {database.describe(error)}") from None
-    finally:
-        link.reset()
+    waiting, queue = roles.check_broker(app), app.conf.task_default_queue
     yield Finding("ok", f'{counted(waiting, "message")} waiting in the queue "{queue}"')
 
 

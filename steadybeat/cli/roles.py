@@ -1,10 +1,11 @@
-"""What `beat` and `worker` share: proving the servers usable, then handing over to Celery."""
+"""What the commands that keep running share: proving the servers usable, then handing over to Celery."""
 
 import logging
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,7 +18,7 @@ from steadybeat.config import ConfigError, logs
 if TYPE_CHECKING:
     from celery import Celery
 
-RETRY_SECONDS = 1
+_RETRY_SECONDS = 1
 
 PASSING_ON = {"ignore_unknown_options": True}
 celery_options = click.argument("celery_options", nargs=-1, type=click.UNPROCESSED)
@@ -39,28 +40,30 @@ def console_logger() -> logging.Logger:
     return logger
 
 
-def prepare(*, waits: bool) -> "Celery":
+def prepare(*, waits: bool, needs_broker: bool = True) -> "Celery":
     """The app, once its servers answer and users' modules are loaded."""
     app = project.celery_app()
     from steadybeat.tasks import discovery, preflight
 
     preflight.check_settings()
+    check = partial(_check_servers, app, needs_broker=needs_broker)
     if waits:
-        _wait_for_servers(app)
+        _wait_until_it_passes(check)
     else:
-        _check_servers(app)
+        check()
     discovery.load_modules(app)
     return app
 
 
-def check_broker(app: "Celery") -> None:
+def check_broker(app: "Celery") -> int:
+    """Returns how many messages wait in the default queue."""
     from steadybeat.ledger import database
     from steadybeat.tasks.broker import BrokerLink
 
     link = BrokerLink(app)
     try:
-        link.depth(app.conf.task_default_queue)
-    except Exception as error:  # Each transport has errors of its own.
+        return link.depth(app.conf.task_default_queue)
+    except Exception as error:  # Each transport has errors of its own, for a refused login above all.
         address = app.connection_for_write().as_uri()
         raise ConfigError(f"cannot reach the broker at {address}: {database.describe(error)}") from None
     finally:
@@ -84,26 +87,27 @@ def run(app: "Celery", role: click.Command, arguments: Sequence[str]) -> None:
     click.get_current_context().exit(status or 0)
 
 
-def _check_servers(app: "Celery") -> None:
+def _check_servers(app: "Celery", *, needs_broker: bool) -> None:
     from steadybeat.tasks import preflight
 
     try:
         preflight.check_database()
     finally:
         db.connections.close_all()
-    check_broker(app)
+    if needs_broker:
+        check_broker(app)
 
 
-def _wait_for_servers(app: "Celery") -> None:
+def _wait_until_it_passes(check: Callable[[], None]) -> None:
     # As a container's first process, it would ignore a signal that has no handler.
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     reported = ""
     while True:
         try:
-            _check_servers(app)
+            check()
             break
         except (ConfigError, db.Error) as error:
             if (problem := without_passwords(str(error))) != reported:
                 console_logger().warning("Waiting: %s", reported := problem)
-            time.sleep(RETRY_SECONDS)
+            time.sleep(_RETRY_SECONDS)
     signal.signal(signal.SIGTERM, previous)
