@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 from celery import Celery
 from django.core import checks
 
-from steadybeat.cli import roles
+from steadybeat.cli import project, roles
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
+from steadybeat.config import flag_option, logs, text_option, web
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import database, defining, history, nodes
@@ -23,8 +24,19 @@ class Finding(NamedTuple):
     text: str
 
 
-def options() -> Iterator[Finding]:
+def check_options() -> None:
+    """Raises ConfigError for an option that would stop beat, a worker or the console. The alerts check their own."""
     preflight.check_settings()
+    if project.is_standalone():
+        logs.console_handler()
+        flag_option("LOG_RUN_OUTPUT")
+        web.proxy_count()
+        if text_option("SECRET_KEY"):  # Without one, asking would create a key.
+            web.secret_key()
+
+
+def options() -> Iterator[Finding]:
+    check_options()
     yield Finding("ok", f"the default time zone is {defining.default_timezone()}")
 
 

@@ -200,3 +200,12 @@ def test_faulty_source_ends_it_before_anything_starts(cluster, name, content, me
     assert message in done.stderr
     assert "Traceback" not in done.stderr
     assert "Started" not in done.stdout
+
+
+@pytest.mark.parametrize(("option", "value"), [("PROXY_COUNT", "many"), ("PROBE_PORT", "8001")])
+def test_option_that_would_stop_a_child_ends_it_before_anything_starts(cluster, option, value):
+    done = cluster.command("up", check=False, env={f"STEADYBEAT_{option}": value})
+
+    assert done.returncode == 1
+    assert f"STEADYBEAT_{option}" in done.stderr
+    assert "Started" not in done.stdout

@@ -16,6 +16,7 @@ from pydantic import BaseModel, SecretStr
 
 from steadybeat import Executor
 from steadybeat.cli import backfill_progress, following, main, paging, tables
+from steadybeat.config import web
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import history, logs, operations
@@ -292,6 +293,14 @@ def test_check_reports_each_fault(monkeypatch):
     assert 'job "orphan": no executor "nop"; did you mean "noop"?' in shown
     assert 'job "plain": no Celery task "shop.gone"' in shown
     assert "see redis://:********@localhost (test.E001)" in shown
+
+
+@pytest.mark.parametrize("option", ["LOG_LEVEL", "LOG_FORMAT", "LOG_RUN_OUTPUT", "PROXY_COUNT", "SECRET_KEY"])
+def test_check_fails_on_an_option_that_would_stop_a_process(option, monkeypatch):
+    monkeypatch.setenv(f"STEADYBEAT_{option}", "wrong")
+    monkeypatch.setattr(web, "secret_key", web.secret_key.__wrapped__)
+
+    assert re.search(f"failed +options +STEADYBEAT_{option} ", steadybeat("check", status=1).stdout)
 
 
 def test_call_command_offers_the_commands():

@@ -46,7 +46,7 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
     if console_port:  # So that alerts link to their runs.
         os.environ.setdefault("STEADYBEAT_CONSOLE_URL", f"http://{ports.LOOPBACK}:{console_port}")
     environment = _environment_of_children()
-    _check_alert_options()
+    _check_options()
     migrate()
     roles.prepare(waits=False)
     logger.info("Database: %s. Broker: %s.", _database_name(), _broker_name(app))
@@ -80,7 +80,6 @@ def _console_port(wanted: int | None) -> int:
     """0 in a Django project, whose own site includes the console."""
     if not project.is_standalone():
         return 0
-    web.secret_key()  # A bad one is better heard now than from a child that starts again and again.
     if wanted is None:
         return ports.first_free(CONSOLE_PORT)
     ports.listening_socket(ports.LOOPBACK, wanted).close()
@@ -102,10 +101,17 @@ def _create_first_administrator() -> None:
     logs.console_handler().emit(logging.LogRecord("steadybeat.command", logging.INFO, "", 0, text, None, None))
 
 
-def _check_alert_options() -> None:
+def _check_options() -> None:
+    """A bad one is better heard now than from a child that starts again and again."""
+    from steadybeat.cli import checking
     from steadybeat.tasks import alerting
 
+    checking.check_options()
     alerting.check_options()
+    if project.is_standalone():
+        web.secret_key()
+    if number_option("PROBE_PORT", 0, least=0):
+        raise ConfigError('unset STEADYBEAT_PROBE_PORT for "up", whose beat and worker cannot share a port')
 
 
 def _add_modules(modules: Sequence[str]) -> None:
