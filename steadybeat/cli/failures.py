@@ -3,9 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 from urllib.parse import unquote
 
 import click
@@ -22,6 +22,7 @@ from steadybeat.schedules import ScheduleError
 
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^\s;]+)(?=@)")
 _SHORTEST_BARE_PASSWORD = 6
+T = TypeVar("T")
 
 
 class Failure(click.ClickException):
@@ -50,6 +51,14 @@ def explained() -> Iterator[None]:
         with suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise Failure("the output was cut short, because its reader closed the pipe") from None
+
+
+def parsed(option: str, text: str, parse: Callable[[str], T]) -> T:
+    """Reads a time, a duration or a zone, and names the option if it is malformed."""
+    try:
+        return parse(text)
+    except ScheduleError as error:
+        raise Failure(f'{option} "{text}": {error}') from None
 
 
 def without_passwords(text: str) -> str:

@@ -20,6 +20,7 @@ SETTINGS = """
 from steadybeat.config.servers import database
 DATABASES = {"default": database()}
 INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "steadybeat"]
+STEADYBEAT_TIMEZONE = "Asia/Tokyo"
 """
 
 
@@ -78,7 +79,7 @@ def test_a_closed_pipe_gives_no_traceback(cluster):
     assert done.stderr == "steadybeat: the output was cut short, because its reader closed the pipe\n"
 
 
-def test_a_host_project_keeps_its_own_celery_app(cluster):
+def test_a_host_project_keeps_its_own_celery_app_and_options(cluster):
     (package := cluster.folder / "shop").mkdir()
     (package / "settings.py").write_text(SETTINGS)
     host = {"DJANGO_SETTINGS_MODULE": "shop.settings"}
@@ -96,3 +97,4 @@ def test_a_host_project_keeps_its_own_celery_app(cluster):
     assert manage.wait(120) == 0
     assert manage.log_path.read_text().splitlines() == ["created    bill", "1 created", "False"]
     assert engine.job("bill").executor == "celery:shop.bill"
+    assert "00:00:00+09:00" in cluster.command("preview", "@daily", env=host).stdout

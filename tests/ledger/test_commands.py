@@ -220,6 +220,22 @@ def test_preview_takes_a_schedule_or_a_job():
     assert 'did you mean "close"?' in steadybeat("preview", "clsoe", status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("mute job --for soon", '--for "soon": not a duration'),
+        ("mute job --until soon", '--until "soon": not a date'),
+        ("preview job --after soon", '--after "soon": not a date'),
+        ("backfill job --from 2026-01-01 --to soon", '--to "soon": not a date'),
+        ("token create new --expires-in soon", '--expires-in "soon": not a duration'),
+        ("token create new --expires-in 0", "--expires-in must be longer than zero"),
+    ],
+)
+def test_a_bad_time_is_refused_with_the_name_of_its_option(command, message):
+    engine.define()
+    assert message in steadybeat(*command.split(), status=1).stderr
+
+
 def test_pause_resume_skip_run_and_cancel(clock):
     clock.set("00:10")
     engine.define("job", "@hourly")

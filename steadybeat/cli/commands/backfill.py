@@ -1,14 +1,12 @@
-from datetime import datetime
 from functools import partial
-from zoneinfo import ZoneInfo
 
 import click
 
 from steadybeat.cli import project
-from steadybeat.cli.failures import Failure
+from steadybeat.cli.failures import Failure, parsed
 from steadybeat.cli.terminal import counted, local_time, say
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.schedules import ScheduleError, parse_instant
+from steadybeat.schedules import parse_instant
 
 
 @click.command()
@@ -26,8 +24,9 @@ def command(name: str, start: str, end: str, dry_run: bool, force: bool, concurr
     from steadybeat.ledger import backfilling, history
 
     job = history.get_job(name)
-    bounds = _instant("--from", start, job.zone), _instant("--to", end, job.zone)
-    backfill = partial(backfilling.backfill, name, *bounds, actor=project.actor(), concurrency=concurrency)
+    first = parsed("--from", start, lambda text: parse_instant(text, job.zone))
+    last = parsed("--to", end, lambda text: parse_instant(text, job.zone, end_of_day=True))
+    backfill = partial(backfilling.backfill, name, first, last, actor=project.actor(), concurrency=concurrency)
     try:
         plan = backfill(force=force, dry_run=dry_run)
     except RefusedError as error:
@@ -45,10 +44,3 @@ def command(name: str, start: str, end: str, dry_run: bool, force: bool, concurr
         if failed := len(plan.runs) - succeeded:
             raise Failure(f"{failed:,} of {counted(len(plan.runs), 'slot')} did not succeed")
         say(f"{counted(succeeded, 'slot')} succeeded")
-
-
-def _instant(option: str, text: str, zone: ZoneInfo) -> datetime:
-    try:
-        return parse_instant(text, zone, end_of_day=option == "--to")
-    except ScheduleError as error:
-        raise Failure(f'{option} "{text}": {error}') from None

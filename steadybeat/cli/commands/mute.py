@@ -1,7 +1,9 @@
 import click
 
 from steadybeat.cli import project
+from steadybeat.cli.failures import parsed
 from steadybeat.cli.terminal import local_time, say
+from steadybeat.schedules import parse_duration, parse_instant, parse_zone
 
 
 @click.command()
@@ -19,10 +21,12 @@ def command(name: str | None, everything: bool, length: str | None, until: str |
     project.open_ledger()
     from steadybeat.alerts import mutes
     from steadybeat.ledger import database, defining, history
-    from steadybeat.schedules import parse_duration, parse_instant, parse_zone
 
     zone = parse_zone(defining.default_timezone()) if name is None else history.get_job(name).zone
-    end = database.now() + parse_duration(length or "") if until is None else parse_instant(until, zone)
+    if until is None:
+        end = database.now() + parsed("--for", length or "", parse_duration)
+    else:
+        end = parsed("--until", until, lambda text: parse_instant(text, zone))
     mutes.mute(name, end, actor=project.actor(), reason=reason)
     subject = "Everything" if everything else f'"{name}"'
     say(f"{subject} is muted until {local_time(end, zone)}")

@@ -1,11 +1,12 @@
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 import click
 
 from steadybeat.cli import project
-from steadybeat.cli.failures import Failure, explained
+from steadybeat.cli.failures import Failure, explained, parsed
 from steadybeat.cli.terminal import json_option, print_json, say
 from steadybeat.config import text_option
 from steadybeat.ledger.errors import NotFoundError
@@ -24,16 +25,13 @@ if TYPE_CHECKING:
 def command(words: tuple[str, ...], timezone: str | None, after: str | None, count: int, as_json: bool) -> None:
     """List the next slots of a schedule, or of a job by name."""
     text, job = " ".join(words), None
-    zone = parse_zone(timezone or text_option("TIMEZONE", "UTC"))
+    zone = parse_zone(timezone) if timezone else _default_zone()
     try:
         timetable = Timetable.build(text, timezone=zone.key)
     except ScheduleError as error:
         job = _job_named(text, f'schedule "{text[:80]}": {error}')
         timetable, zone = _timetable_of(job), zone if timezone else job.zone
-    try:
-        start = parse_instant(after, zone) if after else datetime.now(UTC)
-    except ScheduleError as error:
-        raise Failure(f'--after "{after}": {error}') from None
+    start = parsed("--after", after, lambda given: parse_instant(given, zone)) if after else datetime.now(UTC)
     if job and not after and job.next_run_at and job.next_run_at > start:
         # The ledger knows of a skipped slot, and of when a second-delay job last ended.
         slots = [job.next_run_at, *timetable.upcoming(job.next_run_at, count - 1, job.anchor)]
@@ -50,6 +48,12 @@ def command(words: tuple[str, ...], timezone: str | None, after: str | None, cou
         say(f"{slot:%a} {slot.isoformat(' ', 'milliseconds' if slot.microsecond else 'seconds')}")
     if len(slots) < count:
         say("No further slots." if slots else "No slots.")
+
+
+def _default_zone() -> ZoneInfo:
+    if not project.is_standalone():
+        project.celery_app()  # Loads the project's settings, which may name the zone.
+    return parsed("STEADYBEAT_TIMEZONE", text_option("TIMEZONE", "UTC"), parse_zone)
 
 
 def _job_named(name: str, schedule_fault: str) -> "Job":

@@ -1,13 +1,13 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import click
 
 from steadybeat.cli import project
 from steadybeat.cli.commands.user import role_option
-from steadybeat.cli.failures import Failure
+from steadybeat.cli.failures import Failure, parsed
 from steadybeat.cli.tables import print_table
 from steadybeat.cli.terminal import inert, json_option, local_time, print_json, say
-from steadybeat.schedules import ScheduleError, parse_duration
+from steadybeat.schedules import parse_duration
 
 
 @click.group()
@@ -21,10 +21,9 @@ def command() -> None:
 @click.option("--expires-in", metavar="DURATION", help='Such as "90d". The default is never.')
 def create(name: str, role: str, expires_in: str | None) -> None:
     """Print a new token, and nothing else, on standard output."""
-    try:
-        lifetime = None if expires_in is None else parse_duration(expires_in)
-    except ScheduleError as error:
-        raise Failure(f'--expires-in "{expires_in}": {error}') from None
+    lifetime = None if expires_in is None else parsed("--expires-in", expires_in, parse_duration)
+    if lifetime == timedelta(0):
+        raise Failure("--expires-in must be longer than zero; leave it out for a token that never expires")
     project.open_ledger()
     from steadybeat.console import tokens
     from steadybeat.console.access import Role
