@@ -34,8 +34,11 @@ class Child:
 
 @dataclass
 class _Post:
+    """A child's place, which one process after another fills."""
+
     child: Child
     mark: str
+    """In the environment of all that the child starts, so that the guard can find them."""
     process: subprocess.Popen[bytes] | None = None
     starts_at: float = 0
     backoff: float = FIRST_BACKOFF

@@ -14,7 +14,7 @@ from steadybeat.schedules import format_duration
 # Control characters, lone surrogates, and the marks that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
-COLOURS = (
+_COLOURS = (
     dict.fromkeys(("succeeded", "created", "ok"), "green")
     | dict.fromkeys(("queued", "running", "sent"), "cyan")
     | dict.fromkeys(("skipped", "missed", "cancelled", "paused", "disabled", "updated", "warning"), "yellow")
@@ -34,7 +34,7 @@ def inert(text: object, *, lines: bool = False) -> str:
 
 
 def coloured(status: str, width: int = 0) -> str:
-    return click.style(status, fg=COLOURS.get(status)) + " " * (width - len(status))
+    return click.style(status, fg=_COLOURS.get(status)) + " " * (width - len(status))
 
 
 def say(text: str) -> None:

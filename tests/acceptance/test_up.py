@@ -134,7 +134,7 @@ def test_dead_children_start_again_and_a_second_ctrl_c_hurries(cluster, up):
 
     wait_for_line(process, "was killed by signal 9", 2)
     assert survivors(of_first_worker) == []
-    wait_for_line(process, "is ready", 4)
+    wait_for_line(process, r"Worker \S+ is ready", 2)
     engine.define("later", "delay 1s", queue="named-after-the-start")
     cluster.wait_for_runs("later", status="succeeded")
 

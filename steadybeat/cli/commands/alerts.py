@@ -8,6 +8,7 @@ from steadybeat.cli import project
 from steadybeat.cli.failures import Failure
 from steadybeat.cli.tables import print_table
 from steadybeat.cli.terminal import counted, json_option, local_time, print_json, say
+from steadybeat.schedules import parse_zone
 
 if TYPE_CHECKING:
     from steadybeat.alerts.models import Alert, Incident, Mute
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
 
 @click.group(invoke_without_command=True)
 @click.option("--job", "name", metavar="JOB", help="Show only this job's.")
-@click.option("--limit", "-n", type=click.IntRange(1, 10_000), default=20, metavar="N", help="Show the N newest.")
+@click.option("--limit", "-n", type=click.IntRange(1, 10_000), default=20, metavar="N", help="Show the N newest (20).")
 @json_option
 @click.pass_context
 def command(ctx: click.Context, name: str | None, limit: int, as_json: bool) -> None:
-    """Show open incidents, mutes, and how the latest alerts were delivered."""
+    """Show open incidents, mutes and the latest deliveries."""
     if ctx.invoked_subcommand:
         return
     project.open_ledger()
@@ -77,6 +78,7 @@ def resolve(subject: str) -> None:
     from steadybeat.alerts import followup, history
 
     found = history.incidents(only_open=True).filter(subject=subject)
+    # Compared again, since MySQL ignores case.
     if not (incident := next((incident for incident in found if incident.subject == subject), None)):
         raise Failure(f'"{subject}" has no open incident')
     followup.resolve(incident.id, actor=project.actor())
@@ -113,6 +115,5 @@ def _print_alerts(alerts: Iterable["Alert"]) -> None:
 
 def _time(instant: datetime) -> str:
     from steadybeat.ledger.defining import default_timezone
-    from steadybeat.schedules import parse_zone
 
     return local_time(instant, parse_zone(default_timezone()))

@@ -1,6 +1,7 @@
 import click
 
 from steadybeat.cli import project
+from steadybeat.cli.terminal import counted
 
 
 @click.command()
@@ -10,7 +11,7 @@ def command() -> None:
     Safe to repeat, and to start several times at once.
     """
     applied = migrate()
-    click.echo(f"Applied {applied} migration{'s' * (applied != 1)}." if applied else "The database is up to date.")
+    click.echo(f"Applied {counted(applied, 'migration')}." if applied else "The database is up to date.")
 
 
 def migrate() -> int:

@@ -34,10 +34,18 @@ def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
         print_json(shown)
         return
     for key, value in shown.items():
-        for path, each in (
-            {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
-        ).items():
-            say(f"{path}={','.join(each) if isinstance(each, list) else '' if each is None else each}")
+        _print(key, value)
+
+
+def _print(path: str, value: Any) -> None:
+    """As KEY=VALUE lines that the command would take back."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            _print(f"{path}.{key}", inner)
+    elif isinstance(value, list):
+        say(f"{path}={','.join(value)}")
+    else:
+        say(f"{path}={'' if value is None else value}")
 
 
 def _with_changes(current: dict[str, Any], changes: tuple[str, ...]) -> dict[str, Any]:

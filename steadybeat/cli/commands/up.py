@@ -30,9 +30,9 @@ FIRST_USER = "admin"
 @click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="The console's port (8000, or the next free).")
 @click.option("--flower", "with_flower", is_flag=True, help="Also start Flower, and link to it from the console.")
 def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> None:
-    """Migrate, load modules and job files, and run every process.
+    """Migrate, load modules and job files, and run it all.
 
-    Ctrl-C stops them all, once the runs in progress have finished.
+    Ctrl-C stops every process. Runs in progress get 20 seconds to finish, or STEADYBEAT_STOP_SECONDS.
     """
     files = [source for source in sources if source.lower().endswith(JOB_FILE_SUFFIXES)]
     app = project.celery_app()
@@ -54,10 +54,10 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
     if console_port:
         _create_first_administrator()
     db.connections.close_all()
-    Supervisor(children(console_port, flower_port), environment=environment, grace=grace, logger=logger).run()
+    Supervisor(_children(console_port, flower_port), environment=environment, grace=grace, logger=logger).run()
 
 
-def children(console_port: int, flower_port: int) -> list[Child]:
+def _children(console_port: int, flower_port: int) -> list[Child]:
     """A port of 0 leaves that server out."""
     # A server that is away when a child starts again is waited for.
     shared = ["--wait-for-servers", "--loglevel=INFO"]

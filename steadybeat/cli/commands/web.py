@@ -14,7 +14,7 @@ from steadybeat.config import ConfigError, logs, web
     "--wait-for-servers", "waits", is_flag=True, help="Wait for the database and its migrations, instead of exiting."
 )
 def command(host: str, port: int, workers: int, waits: bool) -> None:
-    """Serve the console, the REST API, metrics and health checks."""
+    """Serve the console, the API, metrics and health checks."""
     if not project.is_standalone():
         raise ConfigError('a Django project serves the console itself: include "steadybeat.console.urls" in its URLs')
     project.celery_app()
