@@ -155,7 +155,8 @@ disruptionBudgets: true
 listenAddress: 0.0.0.0 # "::" in an IPv6 cluster.
 fullnameOverride: ""
 
-# For every Steadybeat pod. beat, web, flower, setup and each pool may set these seven for themselves.
+# For every Steadybeat pod. beat, web, flower, setup and each pool may set these seven for themselves;
+# setup, which is one pod, has no spread.
 nodeSelector: {}
 tolerations: []
 affinity: {}

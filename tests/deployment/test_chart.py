@@ -197,6 +197,13 @@ def test_pools_take_their_own_values_over_the_defaults():
     assert {"--queues=a,b", "--concurrency=4"} <= set(main_container(release, "worker-gpu")["args"])
 
 
+def test_labels_and_annotations_reach_every_pod():
+    for workload in rendered("full").workloads():
+        metadata = pod_of(workload)["metadata"]
+        assert (metadata["labels"]["team"], metadata["annotations"]["note"]) == ("billing", "x")
+    assert [found["kind"] for found in rendered("full").hooks("test")] == ["Pod"]
+
+
 def test_variables_arrive_as_typed_and_from_the_secrets_that_were_named():
     release = rendered("full")
     web = variables_of(main_container(release, "web"))

@@ -34,7 +34,7 @@
 {{- range $name := concat (keys $v.env) (keys $v.secretEnv) -}}
   {{- if hasKey $set $name -}}
     {{- fail (printf "the chart sets %s itself; use %s" $name (get $set $name)) -}}
-  {{- else if and (hasKey $v.env $name) (regexMatch "^(STEADYBEAT_SECRET_.*|STEADYBEAT_ALERT_.*URLS|SENTRY_DSN)$" $name) -}}
+  {{- else if and (hasKey $v.env $name) (regexMatch "^(STEADYBEAT_SECRET_.*|STEADYBEAT_ALERT_URLS|SENTRY_DSN)$" $name) -}}
     {{- fail (printf "env.%s is a secret; put it in secretEnv, or in a Secret named in envFrom" $name) -}}
   {{- end -}}
 {{- end -}}

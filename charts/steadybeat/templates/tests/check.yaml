@@ -1,12 +1,12 @@
 {{- $name := include "steadybeat.fullname" . }}
 {{- $test := dict "root" . "component" "test" "own" .Values.setup "source" (print $name "-config") }}
+{{- $_ := set $test "annotations" (dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation") }}
 apiVersion: v1
 kind: Pod
 metadata:
-  {{- include "steadybeat.metadata" (list . "test") | nindent 2 }}
-  annotations:
-    helm.sh/hook: test
-    helm.sh/hook-delete-policy: before-hook-creation
+  name: {{ $name }}-test
+  namespace: {{ quote .Release.Namespace }}
+  {{- include "steadybeat.podMetadata" $test | nindent 2 }}
 spec:
   restartPolicy: Never
   {{- include "steadybeat.pod" $test | nindent 2 }}
