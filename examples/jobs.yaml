@@ -1,4 +1,4 @@
-# The executors are in jobs.py. While "steadybeat up" runs, try in another terminal:
+# The executors are in jobs.py. While "make up" runs, try in another terminal, after ". .venv/bin/activate":
 #   steadybeat jobs
 #   steadybeat runs hello
 #   steadybeat run invoices --wait
