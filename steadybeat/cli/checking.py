@@ -6,15 +6,15 @@ from typing import Literal, NamedTuple
 from celery import Celery
 from django.core import checks
 
+from steadybeat.cli import project, roles
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
-from steadybeat.config import ConfigError
+from steadybeat.config import flag_option, logs, text_option, web
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import database, defining, history, nodes
 from steadybeat.ledger.models import Role
 from steadybeat.tasks import discovery, preflight
-from steadybeat.tasks.broker import BrokerLink
 
 _NAMES_SHOWN = 5
 
@@ -24,8 +24,19 @@ class Finding(NamedTuple):
     text: str
 
 
-def options() -> Iterator[Finding]:
+def check_options() -> None:
+    """Raises ConfigError for an option that would stop beat, a worker or the console. The alerts check their own."""
     preflight.check_settings()
+    if project.is_standalone():
+        logs.console_handler()
+        flag_option("LOG_RUN_OUTPUT")
+        web.proxy_count()
+        if text_option("SECRET_KEY"):  # Without one, asking would create a key.
+            web.secret_key()
+
+
+def options() -> Iterator[Finding]:
+    check_options()
     yield Finding("ok", f"the default time zone is {defining.default_timezone()}")
 
 
@@ -40,13 +51,7 @@ def ledger() -> Iterator[Finding]:
 
 
 def broker(app: Celery) -> Iterator[Finding]:
-    link, queue = BrokerLink(app), app.conf.task_default_queue
-    try:
-        waiting = link.depth(queue)
-    except Exception as error:  # Each transport has errors of its own, for a refused login above all.
-        raise ConfigError(f"cannot reach the broker: {database.describe(error)}") from None
-    finally:
-        link.reset()
+    waiting, queue = roles.check_broker(app), app.conf.task_default_queue
     yield Finding("ok", f'{counted(waiting, "message")} waiting in the queue "{queue}"')
 
 

@@ -134,7 +134,7 @@ def test_dead_children_start_again_and_a_second_ctrl_c_hurries(cluster, up):
 
     wait_for_line(process, "was killed by signal 9", 2)
     assert survivors(of_first_worker) == []
-    wait_for_line(process, "is ready", 4)
+    wait_for_line(process, r"Worker \S+ is ready", 2)
     engine.define("later", "delay 1s", queue="named-after-the-start")
     cluster.wait_for_runs("later", status="succeeded")
 
@@ -199,4 +199,13 @@ def test_faulty_source_ends_it_before_anything_starts(cluster, name, content, me
     assert done.returncode == 1
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+    assert "Started" not in done.stdout
+
+
+@pytest.mark.parametrize(("option", "value"), [("PROXY_COUNT", "many"), ("PROBE_PORT", "8001")])
+def test_option_that_would_stop_a_child_ends_it_before_anything_starts(cluster, option, value):
+    done = cluster.command("up", check=False, env={f"STEADYBEAT_{option}": value})
+
+    assert done.returncode == 1
+    assert f"STEADYBEAT_{option}" in done.stderr
     assert "Started" not in done.stdout

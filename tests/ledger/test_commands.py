@@ -16,6 +16,7 @@ from pydantic import BaseModel, Secret, SecretStr
 
 from steadybeat import Executor
 from steadybeat.cli import backfill_progress, following, main, paging, tables
+from steadybeat.config import web
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import history, logs, operations
@@ -221,6 +222,22 @@ def test_preview_takes_a_schedule_or_a_job():
     assert 'did you mean "close"?' in steadybeat("preview", "clsoe", status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("mute job --for soon", '--for "soon": not a duration'),
+        ("mute job --until soon", '--until "soon": not a date'),
+        ("preview job --after soon", '--after "soon": not a date'),
+        ("backfill job --from 2026-01-01 --to soon", '--to "soon": not a date'),
+        ("token create new --expires-in soon", '--expires-in "soon": not a duration'),
+        ("token create new --expires-in 0", "--expires-in must be longer than zero"),
+    ],
+)
+def test_a_bad_time_is_refused_with_the_name_of_its_option(command, message):
+    engine.define()
+    assert message in steadybeat(*command.split(), status=1).stderr
+
+
 def test_pause_resume_skip_run_and_cancel(clock):
     clock.set("00:10")
     engine.define("job", "@hourly")
@@ -294,6 +311,14 @@ def test_check_reports_each_fault(monkeypatch):
     assert 'job "orphan": no executor "nop"; did you mean "noop"?' in shown
     assert 'job "plain": no Celery task "shop.gone"' in shown
     assert "see redis://:********@localhost (test.E001)" in shown
+
+
+@pytest.mark.parametrize("option", ["LOG_LEVEL", "LOG_FORMAT", "LOG_RUN_OUTPUT", "PROXY_COUNT", "SECRET_KEY"])
+def test_check_fails_on_an_option_that_would_stop_a_process(option, monkeypatch):
+    monkeypatch.setenv(f"STEADYBEAT_{option}", "wrong")
+    monkeypatch.setattr(web, "secret_key", web.secret_key.__wrapped__)
+
+    assert re.search(f"failed +options +STEADYBEAT_{option} ", steadybeat("check", status=1).stdout)
 
 
 def test_call_command_offers_the_commands():

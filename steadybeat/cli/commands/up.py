@@ -30,9 +30,9 @@ FIRST_USER = "admin"
 @click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="The console's port (8000, or the next free).")
 @click.option("--flower", "with_flower", is_flag=True, help="Also start Flower, and link to it from the console.")
 def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> None:
-    """Migrate, load modules and job files, and run every process.
+    """Migrate, load modules and job files, and run it all.
 
-    Ctrl-C stops them all, once the runs in progress have finished.
+    Ctrl-C stops every process. Runs in progress get 20 seconds to finish, or STEADYBEAT_STOP_SECONDS.
     """
     files = [source for source in sources if source.lower().endswith(JOB_FILE_SUFFIXES)]
     app = project.celery_app()
@@ -46,7 +46,7 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
     if console_port:  # So that alerts link to their runs.
         os.environ.setdefault("STEADYBEAT_CONSOLE_URL", f"http://{ports.LOOPBACK}:{console_port}")
     environment = _environment_of_children()
-    _check_alert_options()
+    _check_options()
     migrate()
     roles.prepare(waits=False)
     logger.info("Database: %s. Broker: %s.", _database_name(), _broker_name(app))
@@ -54,10 +54,10 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
     if console_port:
         _create_first_administrator()
     db.connections.close_all()
-    Supervisor(children(console_port, flower_port), environment=environment, grace=grace, logger=logger).run()
+    Supervisor(_children(console_port, flower_port), environment=environment, grace=grace, logger=logger).run()
 
 
-def children(console_port: int, flower_port: int) -> list[Child]:
+def _children(console_port: int, flower_port: int) -> list[Child]:
     """A port of 0 leaves that server out."""
     # A server that is away when a child starts again is waited for.
     shared = ["--wait-for-servers", "--loglevel=INFO"]
@@ -80,7 +80,6 @@ def _console_port(wanted: int | None) -> int:
     """0 in a Django project, whose own site includes the console."""
     if not project.is_standalone():
         return 0
-    web.secret_key()  # A bad one is better heard now than from a child that starts again and again.
     if wanted is None:
         return ports.first_free(CONSOLE_PORT)
     ports.listening_socket(ports.LOOPBACK, wanted).close()
@@ -102,10 +101,17 @@ def _create_first_administrator() -> None:
     logs.console_handler().emit(logging.LogRecord("steadybeat.command", logging.INFO, "", 0, text, None, None))
 
 
-def _check_alert_options() -> None:
+def _check_options() -> None:
+    """A bad one is better heard now than from a child that starts again and again."""
+    from steadybeat.cli import checking
     from steadybeat.tasks import alerting
 
+    checking.check_options()
     alerting.check_options()
+    if project.is_standalone():
+        web.secret_key()
+    if number_option("PROBE_PORT", 0, least=0):
+        raise ConfigError('unset STEADYBEAT_PROBE_PORT for "up", whose beat and worker cannot share a port')
 
 
 def _add_modules(modules: Sequence[str]) -> None:
