@@ -27,6 +27,9 @@ class Finding(NamedTuple):
 def check_options() -> None:
     """Raises ConfigError for an option that would stop beat, a worker or the console. The alerts check their own."""
     preflight.check_settings()
+    flag_option("ALLOW_CONSOLE_COMMANDS")
+    flag_option("ALLOW_CONSOLE_SECRETS")
+    web.metrics_job_limit()
     if project.is_standalone():
         logs.console_handler()
         flag_option("LOG_RUN_OUTPUT")

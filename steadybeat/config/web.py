@@ -51,6 +51,10 @@ def languages(folders: list[str]) -> list[tuple[str, str]]:
     return [(code, code) for code in sorted(codes)]
 
 
+def metrics_job_limit() -> int:
+    return int(number_option("METRICS_JOB_LIMIT", 500, least=0))
+
+
 def proxy_count() -> int:
     """How many proxies add to X-Forwarded-For. The console speaks no TLS, so an https address implies one."""
     return int(number_option("PROXY_COUNT", int(public_address().is_secure), least=0))

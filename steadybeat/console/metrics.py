@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from steadybeat.alerts.history import incidents
-from steadybeat.config import number_option
+from steadybeat.config import web
 from steadybeat.console import tokens
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.vitals import Vitals
@@ -88,7 +88,7 @@ def _platform(now: datetime) -> Iterator[Metric]:
 
 
 def _jobs() -> Iterator[Metric]:
-    limit = int(number_option("METRICS_JOB_LIMIT", 500, least=0))
+    limit = web.metrics_job_limit()
     jobs = history.jobs().filter(retired_at=None)
     # The oldest jobs: a choice by health would change between scrapes, and so grow the series without bound.
     shown = list(jobs.order_by("id").values_list("name", "last_success_at")[: limit + 1])

@@ -39,4 +39,6 @@ def check_database() -> None:
     except database.OUTAGES as error:
         raise ConfigError(f"cannot reach the database: {database.describe(error)}") from None
     if executor.migration_plan(executor.loader.graph.leaf_nodes("steadybeat")):
-        raise ConfigError('the database is not migrated; run "steadybeat migrate"')
+        # The default file depends on the current folder, so it may simply be the wrong one.
+        which = f" ({current.settings_dict['NAME']})" if current.vendor == "sqlite" else ""
+        raise ConfigError(f'the database is not migrated{which}; run "steadybeat migrate"')

@@ -39,7 +39,7 @@ def test_two_migrations_at_once_take_turns(cluster, unmigrated):
         ("worker", "BROKER_URL", "redis://:{password}@127.0.0.1:{port}/0", "cannot reach the broker at redis://"),
         ("beat", "BROKER_URL", "amqp://u:{password}@127.0.0.1:{port}//", "cannot reach the broker at amqp://"),
         ("worker", "DATABASE_URL", "postgres://u:{password}@127.0.0.1:{port}/db", "cannot reach the database"),
-        ("beat", "DATABASE_URL", "sqlite:///empty.sqlite3", 'not migrated; run "steadybeat migrate"'),
+        ("beat", "DATABASE_URL", "sqlite:///empty.sqlite3", 'empty.sqlite3); run "steadybeat migrate"'),
         ("worker", "MODULES", "no_such_module", "cannot import no_such_module"),
     ],
 )

@@ -313,7 +313,18 @@ def test_check_reports_each_fault(monkeypatch):
     assert "see redis://:********@localhost (test.E001)" in shown
 
 
-@pytest.mark.parametrize("option", ["LOG_LEVEL", "LOG_FORMAT", "LOG_RUN_OUTPUT", "PROXY_COUNT", "SECRET_KEY"])
+@pytest.mark.parametrize(
+    "option",
+    [
+        "LOG_LEVEL",
+        "LOG_FORMAT",
+        "LOG_RUN_OUTPUT",
+        "PROXY_COUNT",
+        "SECRET_KEY",
+        "ALLOW_CONSOLE_COMMANDS",
+        "METRICS_JOB_LIMIT",
+    ],
+)
 def test_check_fails_on_an_option_that_would_stop_a_process(option, monkeypatch):
     monkeypatch.setenv(f"STEADYBEAT_{option}", "wrong")
     monkeypatch.setattr(web, "secret_key", web.secret_key.__wrapped__)
