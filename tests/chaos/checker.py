@@ -6,7 +6,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from itertools import pairwise
 
-from tests.chaos.evidence import SLACK_SECONDS, Violation, grouped
+from tests.chaos.evidence import SLACK_SECONDS, Violation, alerts_in, grouped
 
 SLOT = "1: every slot is accounted for"
 ONCE = "2: an attempt starts at most once"
@@ -21,6 +21,8 @@ COUNTS = "the daily counts are right"
 MISHAP = "processes and operators carry on"
 
 PRECISION = 0.001
+SHORTEST_GRACE = 1
+"""No job of the workload gives up a slot sooner."""
 
 
 def violations(evidence):
@@ -61,12 +63,16 @@ def skips(evidence):
     for run in evidence.runs:
         if run.is_unrun and not run.reason:
             yield SLOT, f"{run} gives no reason"
+        elif run.status == "skipped" and evidence.job_by_name[run.job].may_overlap:
+            yield SLOT, f"{run} was skipped, though its job may overlap"
         elif run.status == "skipped":
             # Each time is read as its transaction begins, which may then wait for the other's lock.
             margin = SLACK_SECONDS if evidence.faults_during(run.created - SLACK_SECONDS, run.created) else 1
             others = (other for other in evidence.runs_of[run.job] if not other.is_unrun)
             if not any(other.created - margin <= run.created <= _freed(evidence, other) + margin for other in others):
                 yield SLOT, f"{run} was skipped while its job was free"
+        elif run.status == "missed" and run.created - run.slot < SHORTEST_GRACE:
+            yield SLOT, f"{run} was given up while it was still on time"
         elif run.status == "missed" and evidence.calm(run.slot, run.created) > evidence.allowance:
             yield SLOT, f"{run} was missed for no fault"
 
@@ -82,7 +88,6 @@ def attempts(evidence):
     for (run_id, step, attempt), count in starts.items():
         if count > 1:
             yield ONCE, f"{evidence.run_by_id.get(run_id)}: attempt {attempt} of its {step} started {count} times"
-    jobs = {job.name: job for job in evidence.jobs}
     for of_slot in grouped(evidence.runs, lambda run: (run.job, run.slot)).values():
         of_slot.sort(key=lambda run: run.attempt)
         last = of_slot[-1]
@@ -91,7 +96,9 @@ def attempts(evidence):
         for run in of_slot[:-1]:
             if run.status not in ("failed", "lost"):
                 yield ONCE, f"{run} was followed by another attempt"
-        if last.status in ("failed", "lost") and (last.retried or last.attempt < jobs[last.job].attempts):
+        if last.status in ("failed", "lost") and (
+            last.retried or last.attempt < evidence.job_by_name[last.job].attempts
+        ):
             yield SLOT, f"{last} was never retried"
 
 
@@ -108,8 +115,9 @@ def agreement(evidence):
             yield TRUTH, f"{run} went on for {body.last_sign - run.finished:.3f} s after its recorded end"
     for run in evidence.runs:
         seen = {(body.step, body.ending) for body in evidence.bodies_of[run.id]}
-        steps = {step for step, _ in seen}
-        if run.status == "succeeded" and not (steps and all((step, "succeeded") in seen for step in steps)):
+        if run.status == "succeeded" and not seen >= {
+            (step, "succeeded") for step in evidence.job_by_name[run.job].steps
+        }:
             yield TRUTH, f"{run}, but the witness saw {sorted(seen)}"
         elif run.status == "failed" and not (run.lost_parts or any(ending == "failed" for _, ending in seen)):
             yield TRUTH, f"{run} ({run.reason}), but the witness saw {sorted(seen)}"
@@ -215,18 +223,15 @@ def alerts(evidence):
             rules = {"failed", "failing"} if is_failure else {"overdue"}
             if not is_told(run.job, run.finished, _freed(evidence, run) + SLACK_SECONDS, rules):
                 yield ALERT, f"{run} raised no alert"
-    subjects = {"no-beat": "beat", "no-worker": "workers", "broker-down": "broker"}
     for fault in evidence.faults:
-        if fault.calls_for and not is_told(subjects[fault.calls_for], fault.start, fault.end, {fault.calls_for}):
-            yield ALERT, f'"{fault.kind}" stopped every job at {fault.start:.3f} and raised no alert'
+        if fault.unheard:
+            yield ALERT, f'"{fault.kind}" stopped every job at {fault.start:.3f}, and nobody heard "{fault.unheard}"'
 
 
 def deliveries(evidence):
-    text = "\n".join(evidence.messages)
-    heard = Counter(re.findall(r"^\[([\w-]+)\] ([\w-]+)(?::|$)", text, re.MULTILINE))
     due = Counter((rule, incident.subject) for incident in evidence.incidents for rule in incident.alerts)
-    unnamed = sum(map(int, re.findall(r"^\.\.\. and (\d+) more", text, re.MULTILINE)))
-    if (unheard := due - heard).total() > unnamed:
+    unnamed = sum(map(int, re.findall(r"^\.\.\. and (\d+) more", "\n".join(evidence.messages), re.MULTILINE)))
+    if (unheard := due - alerts_in(evidence.messages)).total() > unnamed:
         yield ALERT, f"the channel never heard of {dict(unheard)}, and digests left only {unnamed} unnamed"
 
 

@@ -1,7 +1,8 @@
 """What the checker is given: the witness's bodies, the ledger's rows and the faults. Times are Unix seconds."""
 
 import math
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -73,6 +74,8 @@ class Job:
     may_overlap: bool = False
     locks: tuple = ()
     attempts: int = 1
+    steps: frozenset = frozenset({"body"})
+    """What a run must have executed to succeed."""
     tallies: dict = field(default_factory=dict)
     totals: tuple = (0, 0, 0)
     occupied: int = 0
@@ -92,8 +95,8 @@ class Fault:
     """Whether losses must be declared in time all the same."""
     cuts_off: bool = False
     """Whether it keeps processes from the database."""
-    calls_for: str = ""
-    """The platform alert that it must raise."""
+    unheard: str = ""
+    """The platform alert that it called for, if that did not reach the channel while the fault lasted."""
 
 
 class Incident(NamedTuple):
@@ -125,6 +128,10 @@ class Evidence:
         return 1.5 * self.lease + SLACK_SECONDS
 
     @cached_property
+    def job_by_name(self):
+        return {job.name: job for job in self.jobs}
+
+    @cached_property
     def run_by_id(self):
         return {run.id: run for run in self.runs}
 
@@ -154,6 +161,11 @@ class Evidence:
             if fault.hinders and not (for_reaper and fault.spares_reaper):
                 longest, start = max(longest, fault.start - start), max(start, fault.end)
         return max(longest, end - start)
+
+
+def alerts_in(messages):
+    """How often each (rule, subject) is named, in a title or in a line of a digest."""
+    return Counter(re.findall(r"^\[([\w-]+)\] ([\w-]+)(?::|$)", "\n".join(messages), re.MULTILINE))
 
 
 def grouped(items, key):

@@ -14,9 +14,11 @@ import psutil
 import psycopg
 from django import db
 
-from steadybeat.alerts.models import Incident
+from steadybeat.alerts.models import Alert
 from steadybeat.ledger import database
 from steadybeat.ledger.models import Run
+from tests.chaos import gathering, workload
+from tests.chaos.evidence import alerts_in
 from tests.chaos.patience import came_true
 from tests.support.waiting import wait_for
 
@@ -84,6 +86,13 @@ def freeze_until_replaced(rig, dice, seconds, *, kind):
         time.sleep(rig.lease + 1.5)
         came_true(running.exclude(pk=run.pk).exists, 2 * rig.allowance, interval=0.1)
         _thaw(fault.pids)
+
+    def has_stopped():
+        signs = [body.last_sign for body in gathering.bodies(rig.folder) if body.run == str(run.id)]
+        return time.time() - max([fault.end, *signs]) > 1
+
+    # The next fault would excuse a body that its worker fails to stop.
+    came_true(has_stopped, workload.LINGER_SECONDS, interval=0.5)
 
 
 def _pick_child(rig, dice):
@@ -199,10 +208,10 @@ def refuse_alerts(rig, dice, seconds, *, kind):
         rig.channel.status = 200
 
 
-def take_away(role, rule, rig, dice, seconds, *, kind):
-    """Stop every job, until the platform says so."""
+def take_away(role, rule, subject, rig, dice, seconds, *, kind):
+    """Stop every job, until the channel has heard so."""
     posts = getattr(rig, role, [])
-    with rig.fault(kind, role, calls_for=rule, spares_reaper=role != "beats") as fault, ExitStack() as turns:
+    with rig.fault(kind, role, spares_reaper=role != "beats") as fault, ExitStack() as turns:
         for post in posts:
             turns.enter_context(rig.turns[post])
         fault.pids = {pid for post in posts for pid in rig.family(post)}
@@ -210,13 +219,16 @@ def take_away(role, rule, rig, dice, seconds, *, kind):
             rig.kill(post)
         if not posts:
             rig.redis.kill()
-        came_true(lambda: _is_raised(rule), 60, interval=0.25)
+        if not came_true(lambda: _is_heard(rig, rule, subject), 90, interval=0.25):
+            fault.unheard = rule
         rig.launch(*posts) if posts else rig.redis.start()
 
 
-def _is_raised(rule):
+def _is_heard(rig, rule, subject):
+    """Counted over the whole run, since an earlier fault may have opened the incident."""
+    raised, heard = Alert.objects.filter(rule=rule), alerts_in(gathering.messages(rig.channel))[rule, subject]
     try:
-        return any(rule in incident.rules for incident in Incident.objects.filter(job=None, closed_at=None))
+        return raised.filter(incident__closed_at=None).exists() and raised.count() <= heard
     except db.Error:
         db.connection.close()
 
@@ -248,9 +260,9 @@ SLOW = {
     "beat's clock a minute off": partial(skew_clock, "beats"),
     "worker's clock a minute off": partial(skew_clock, "workers"),
     "rolling restart": roll,
-    "no beat left": partial(take_away, "beats", "no-beat"),
-    "no worker left": partial(take_away, "workers", "no-worker"),
-    "no broker left": partial(take_away, "broker", "broker-down"),
+    "no beat left": partial(take_away, "beats", "no-beat", "beat"),
+    "no worker left": partial(take_away, "workers", "no-worker", "workers"),
+    "no broker left": partial(take_away, "broker", "broker-down", "broker"),
 }
 ALONE = {"busy worker frozen until replaced": freeze_until_replaced}
 ALL = COMMON | SLOW | ALONE

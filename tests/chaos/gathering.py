@@ -9,6 +9,7 @@ from django.db import connection
 
 from steadybeat.alerts import models as alerts
 from steadybeat.ledger import models as ledger
+from tests.chaos import workload
 from tests.chaos.evidence import Body, Evidence, Incident, Job, Run, Spell, grouped
 
 _KEEP_DELETED = {
@@ -48,10 +49,14 @@ def gather(rig):
         bodies=bodies(rig.folder),
         faults=rig.faults,
         incidents=[_incident(incident) for incident in alerts.Incident.objects.prefetch_related("alerts")],
-        messages=[f"{payload['title']}\n{payload['message']}" for payload in rig.channel.payloads],
+        messages=messages(rig.channel),
         held_locks=list(ledger.Lock.objects.values_list("name", flat=True)),
         mishaps=rig.mishaps,
     )
+
+
+def messages(channel):
+    return [f"{payload['title']}\n{payload['message']}" for payload in channel.payloads]
 
 
 def bodies(folder):
@@ -97,6 +102,7 @@ def _job(job, definition):
         may_overlap=definition.get("overlap") == "allow",
         locks=tuple(definition.get("locks", ())),
         attempts=definition.get("retry", {}).get("attempts", 1),
+        steps=workload.MAPPED_STEPS if definition["executor"] == workload.WatchedMap.type else Job.steps,
         tallies=job.tallies,
         totals=(job.total_triggered, job.total_succeeded, job.total_failed),
         occupied=job.unfinished or job.held or job.replays,

@@ -67,11 +67,16 @@ def strike(rig, seed, kinds):
 
 
 def recover(rig):
-    """Wait until what the faults left unfinished has ended. If that takes too long, the checker will object."""
+    """Wait until what the faults left unfinished has ended, and every job has started again.
+
+    A job that has stalled thus gets a calm that is long enough for the checker to object.
+    """
     for post in rig.processes:
         rig.notice_exit(post)
-    left = Run.objects.filter(finished_at=None, created_at__lte=database.now()).exclude(stage="held")
-    came_true(lambda: not left.exists(), 2 * rig.allowance + 10, interval=0.25)
+    now = database.now()
+    left = Run.objects.filter(finished_at=None, created_at__lte=now).exclude(stage="held")
+    still = Job.objects.exclude(pk__in=Run.objects.filter(started_at__gt=now).values("job_id"))
+    came_true(lambda: not (left.exists() or still.exists()), 2 * rig.allowance + 10, interval=0.25)
 
 
 def conclude(rig, patience=90):

@@ -32,12 +32,24 @@ class Story:
         body.ending, body.last_sign = "", last_sign or body.start
         self.evidence.faults.append(Fault("frozen", "worker", run.started, fault_end or run.started + 1, set(pids)))
         if is_told:
-            self.evidence.incidents.append(Incident(run.job, at, math.inf, ("failed",)))
-            self.evidence.messages.append(f"[failed] {run.job}\nJob: {run.job}")
+            self.tell(run.job, at, "failed")
 
     def leave_unrun(self, index, status, **facts):
         self.runs[index] = replace(self.runs[index], status=status, started=None, **facts)
         del self.bodies[index]
+
+    def skip(self):
+        change(self.runs[0], finished=20.5)
+        self.leave_unrun(1, "skipped", reason="busy")
+
+    def miss(self, *, at, is_told=True):
+        self.leave_unrun(1, "missed", reason="no beat was firing", created=at, finished=at)
+        if is_told:
+            self.tell("cron", at, "overdue")
+
+    def tell(self, job, at, rule):
+        self.evidence.incidents.append(Incident(job, at, math.inf, (rule,)))
+        self.evidence.messages.append(f"[{rule}] {job}\nJob: {job}")
 
     def broken_rules(self):
         for job in self.evidence.jobs:
@@ -62,12 +74,17 @@ def overlap(story, **loss):
 
 FAULTY = {
     "a slot without a record": (checker.SLOT, lambda s: (s.runs.pop(1), s.bodies.pop(1))),
-    "a stretch with a wrong count": (checker.SLOT, lambda s: s.leave_unrun(1, "skipped", reason="x", slot_count=2)),
+    "a slot with two records": (checker.SLOT, lambda s: (s.skip(), change(s.runs[0], last_slot=20, slot_count=2))),
+    "a stretch with a wrong count": (checker.SLOT, lambda s: (s.miss(at=23), change(s.runs[1], slot_count=2))),
     "a skip without a reason": (checker.SLOT, lambda s: s.leave_unrun(1, "skipped")),
     "a skip while the job was free": (checker.SLOT, lambda s: s.leave_unrun(1, "skipped", reason="busy")),
+    "a skip of a job that may overlap": (checker.SLOT, lambda s: (s.skip(), change(s.cron, may_overlap=True))),
+    "a miss of a slot that is on time": (checker.SLOT, lambda s: s.miss(at=20.1)),
+    "a miss without a fault": (checker.SLOT, lambda s: s.miss(at=60)),
     "a retry that never came": (checker.SLOT, lambda s: (s.lose(1, at=27), change(s.cron, attempts=2))),
     "a body that starts twice": (checker.ONCE, lambda s: s.bodies.append(replace(s.bodies[0], start=11))),
     "an attempt after a success": (checker.ONCE, lambda s: s.add("cron", 20, start=22, attempt=2)),
+    "a gap among the attempts": (checker.ONCE, lambda s: (s.lose(1, at=27), s.add("cron", 20, start=28, attempt=3))),
     "a run that never ends": (checker.ENDS, lambda s: change(s.runs[1], status="running", finished=None)),
     "a loss that is declared late": (checker.ENDS, lambda s: s.lose(1, at=60)),
     "a loss that waits for the worker's return": (
@@ -89,15 +106,24 @@ FAULTY = {
     "a delay cut short": (checker.EARLY, lambda s: change(s.runs[2], finished=2.5)),
     "a chain that stops": (checker.STALL, lambda s: change(s.delay, spells=[Spell(1, 100)])),
     "a failure without an alert": (checker.ALERT, lambda s: s.lose(1, at=27, is_told=False)),
+    "a miss without an alert": (checker.ALERT, lambda s: s.miss(at=23, is_told=False)),
     "an alert that never arrives": (checker.ALERT, undelivered),
     "a silent standstill": (
         checker.ALERT,
-        lambda s: s.evidence.faults.append(Fault("no beat", "beats", 30, 90, calls_for="no-beat")),
+        lambda s: s.evidence.faults.append(Fault("no beat", "beats", 30, 90, unheard="no-beat")),
     ),
     "a slot from before a resume": (checker.CHANGE, lambda s: change(s.cron, spells=[Spell(11, 25, period=10)])),
     "a schedule that has shifted": (checker.CHANGE, lambda s: s.add("cron", 23)),
     "a cycle in a pause": (checker.CHANGE, lambda s: s.add("delay", 30)),
     "a success that never happened": (checker.TRUTH, lambda s: s.bodies.pop(0)),
+    "a success that left out a step": (checker.TRUTH, lambda s: change(s.cron, steps={"body", "reduce"})),
+    "a failure that never happened": (
+        checker.TRUTH,
+        lambda s: (change(s.runs[1], status="failed"), s.tell("cron", 21, "failed")),
+    ),
+    "a cancellation that nobody asked for": (checker.TRUTH, lambda s: change(s.runs[1], status="cancelled")),
+    "a body before its recorded start": (checker.TRUTH, lambda s: change(s.runs[1], started=20.5)),
+    "a body after its recorded end": (checker.TRUTH, lambda s: change(s.runs[1], finished=20.5)),
     "a body without a run": (checker.TRUTH, lambda s: s.bodies.append(Body("cron", "", 50, 51))),
     "a loss without a cause": (checker.TRUTH, lambda s: s.lose(1, at=27, pids=[8])),
     "a daily count that is off": (checker.COUNTS, lambda s: change(s.cron, tallies={"1970-01-01": [2, 1, 0]})),
@@ -105,6 +131,8 @@ FAULTY = {
 }
 SOUND = {
     "no fault": lambda s: None,
+    "a skip while the job was busy": Story.skip,
+    "a miss that is told": lambda s: s.miss(at=23),
     "a loss in time": lambda s: s.lose(1, at=27),
     "a loss that a long outage delays": lambda s: s.lose(1, at=60, fault_end=55),
     "a lost body that goes on in a frozen worker": lambda s: overlap(s, fault_end=20),

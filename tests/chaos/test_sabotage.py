@@ -30,3 +30,13 @@ def test_without_the_reaper_the_run_of_a_killed_worker_never_ends(tmp_path):
         del rig.processes["worker 1"]  # Reaping is beat's duty.
 
         assert checker.ENDS in storm.conclude(rig, patience=rig.allowance).broken_rules
+
+
+def test_without_the_next_cycle_a_second_delay_job_stalls(tmp_path):
+    jobs = {"delay": workload.job("delay 0.1s")}
+    with Rig(tmp_path, embedded=True, size=1, lease=2, jobs=jobs, sabotage="without_next_cycle") as rig:
+        rig.start()
+        wait_for(lambda: gathering.bodies(tmp_path))
+        storm.recover(rig)
+
+        assert checker.STALL in storm.conclude(rig).broken_rules

@@ -14,6 +14,7 @@ from steadybeat.executors.capture import current_run
 PULSE_SECONDS = 0.1
 LINGER_SECONDS = 12
 PARTS = 4
+MAPPED_STEPS = frozenset({"map", *(f"part {item}" for item in range(PARTS)), "reduce"})
 PART_RETRY = {"attempts": 3, "delay": 0.1}
 
 
