@@ -122,12 +122,8 @@ class _Batch:
         if job.origin != Origin.BRIDGE:
             job.origin, job.policy_json = Origin.BRIDGE, _DEFAULT_POLICY
         was_flagged_so = bool(row.problem) and job.problem == row.problem
-        job.owner, job.description, job.executor, job.settings = (
-            str(row.id),
-            row.description,
-            row.executor,
-            row.settings,
-        )
+        job.owner, job.description = str(row.id), row.description
+        job.executor, job.settings = row.executor, row.settings
         job.schedule, job.timezone, job.enabled = row.schedule, row.timezone, enabled
         job.problem, job.retired_at = row.problem, None
         job.version += 1

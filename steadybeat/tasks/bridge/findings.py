@@ -60,15 +60,12 @@ def _definitions(app: Any, declared: entries.Entries) -> Iterator[tuple[str, str
     if has_rows:
         from steadybeat.tasks.bridge import table
 
-        copied = set(table.rows().filter(name__in=list(declared)).values_list("name", flat=True))
         # Beat copies an entry over its row, so the entry is what counts.
-        enabled = table.rows().filter(enabled=True).exclude(name__in=copied)
-        ids = list(enabled.order_by("pk").values_list("pk", flat=True))
-        for at in range(0, len(ids), table.PAGE):
-            for row in table.read(ids[at : at + table.PAGE]).values():
+        enabled = table.rows().filter(enabled=True).exclude(name__in=list(declared))
+        for page in table.in_pages(enabled.values_list("pk", flat=True)):
+            for row in table.read(page).values():
                 yield "the periodic task", row.name, row.executor, row.problem
     for name, entry in declared.items():
-        spec, cause = entries.spec_of(
-            app, name, {k: v for k, v in entry.items() if not has_rows or k not in entries.ROW_ONLY}
-        )
+        for_job = {key: value for key, value in entry.items() if not (has_rows and key in entries.ROW_ONLY)}
+        spec, cause = entries.spec_of(app, name, for_job)
         yield "the beat_schedule entry", spec.name, spec.executor, cause

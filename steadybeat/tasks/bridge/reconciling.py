@@ -22,9 +22,7 @@ REST_FACTOR, LONGEST_REST = 8, 8
 
 def mirror(row_ids: Collection[int]) -> None:
     """One row that the database refuses does not hold up the others."""
-    ids = sorted(row_ids)
-    for at in range(0, len(ids), table.PAGE):
-        page = ids[at : at + table.PAGE]
+    for page in table.in_pages(row_ids):
         try:
             mirror_jobs.mirror_rows(page, table.read)
         except (db.IntegrityError, db.DataError):  # Most often, another process created the same job just now.

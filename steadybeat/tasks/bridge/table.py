@@ -1,7 +1,7 @@
 """Reads django-celery-beat's table. Digests are computed in the database, so comparing rows fetches none."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -59,6 +59,11 @@ def alias() -> str:
 def rows() -> QuerySet[Any]:
     found: QuerySet[Any] = PeriodicTask._base_manager.using(alias())
     return found
+
+
+def in_pages(row_ids: Iterable[int]) -> Iterator[list[int]]:
+    ids = sorted(row_ids)
+    return (ids[at : at + PAGE] for at in range(0, len(ids), PAGE))
 
 
 def last_change() -> object:

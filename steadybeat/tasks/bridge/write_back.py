@@ -29,9 +29,8 @@ def write_all(*, wait: bool = False) -> set[int]:
 
 def write(row_ids: Collection[int], *, wait: bool = False) -> set[int]:
     """Returns the rows that could not be told yet. Without `wait`, those that the host has locked are among them."""
-    ids, left = sorted(row_ids), set[int]()
-    for at in range(0, len(ids), table.PAGE):
-        page = ids[at : at + table.PAGE]
+    left = set[int]()
+    for page in table.in_pages(row_ids):
         told, to_mirror = _write_page(page, wait=wait)
         reconciling.mirror(to_mirror)
         if edited := to_mirror - told:
