@@ -9,7 +9,7 @@ import pytest
 from django.apps import apps
 
 from steadybeat.alerts import history
-from steadybeat.alerts.models import Delivery
+from steadybeat.alerts.models import Alert, Delivery
 from steadybeat.executors.job import parse_job
 from steadybeat.ledger import operations, saving
 from steadybeat.ledger.models import Origin
@@ -51,6 +51,11 @@ def run_leaky_jobs():
     return [operations.run_now(name, actor="test") for name in ("leaky", "charge")]
 
 
+def wait_until_delivered(deliveries):
+    """An alert has no deliveries until it is routed."""
+    wait_for(lambda: not (Alert.objects.exclude(due_at=None).exists() or deliveries.exists()))
+
+
 def events_of(sentry, job):
     return [event for event in sentry.items("event") if event.get("tags", {}).get("job") == job]
 
@@ -88,7 +93,7 @@ def test_one_alert_at_the_first_failure_and_one_at_the_eleventh_whatever_is_down
             operations.pause(name, actor="test")
 
         expected = Counter(["[failed] twenty-five", "[failing] twenty-five", "[failed] ten"])
-        wait_for(lambda: not history.undelivered().exclude(channel="flaky").exists())
+        wait_until_delivered(history.undelivered().exclude(channel="flaky"))
         assert Counter(hook.titles) == Counter(mail.titles) == expected
         bodies = {payload["title"]: payload["message"] for payload in hook.payloads}
         assert "RuntimeError: failure 1\nFailures in a row: 1\n" in bodies["[failed] twenty-five"]
@@ -114,7 +119,7 @@ def test_one_alert_at_the_first_failure_and_one_at_the_eleventh_whatever_is_down
         assert (lost["tags"]["status"], history.alerts(engine.job("killed")).get().rule) == ("lost", "failed")
         wait_for(lambda: time.monotonic() > back_at)
         flaky.status = 200
-        wait_for(lambda: not history.undelivered().exists())
+        wait_until_delivered(history.undelivered())
 
     heard = "\n".join(f"{payload['title']}\n{payload['message']}" for payload in flaky.payloads)
     titles = [*expected, "[failed] leaky", "[failed] slow", "[failed] killed"]
