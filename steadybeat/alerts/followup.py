@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 
 from steadybeat.alerts import incidents, overdue, platform
 from steadybeat.alerts.incidents import Trouble
-from steadybeat.alerts.models import Alert, Delivery, DeliveryState, Incident, Mute, Rule
+from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, DeliveryState, Incident, Mute, Rule
 from steadybeat.alerts.rules import rules_of
 from steadybeat.ledger import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
@@ -62,7 +62,7 @@ def prune(channel_names: Collection[str]) -> bool:
     """Forget what is long over. True if there may be more."""
     now = database.now()
     Mute.objects.filter(until__lte=now).delete()
-    waiting = Delivery.objects.filter(state=DeliveryState.PENDING, created_at__lt=now - ORPHANS_WAIT_FOR)
+    waiting = Delivery.objects.filter(state__in=UNDELIVERED, created_at__lt=now - ORPHANS_WAIT_FOR)
     waiting.exclude(channel__in=channel_names).update(
         state=DeliveryState.ABANDONED, last_error="the channel is no longer configured"
     )

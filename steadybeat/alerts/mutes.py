@@ -41,6 +41,11 @@ def unmute(name: str | None, *, actor: str) -> bool:
         return True
 
 
+def forget(job: Job) -> None:
+    """When a job is deleted: once its row is gone, its mute would read as one of everything."""
+    Mute.objects.filter(pk=_key(job)).delete()
+
+
 def active(now: datetime) -> QuerySet[Mute]:
     """A mute without a job covers everything."""
     return Mute.objects.filter(until__gt=now)

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from steadybeat.alerts import incidents, overdue, stale
+from steadybeat.alerts import incidents, mutes, overdue, stale
 from steadybeat.alerts.incidents import Trouble, recall, remember
 from steadybeat.alerts.models import Rule
 from steadybeat.alerts.rules import Rules, rules_of
@@ -39,6 +39,8 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
 def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
     rules = rules_of(job)
     stale.follow(job, rules, now)
+    if action == "deleted":
+        mutes.forget(job)
     if job.retired_at or not rules.enabled:
         if incident := incidents.open_incident_of(job):
             why = f"the job was {action}" if job.retired_at else "its alerts were switched off"

@@ -54,9 +54,8 @@ class Causes:
         return f'the workers of its queue "{run.queue}" are busy'
 
 
-def sweep(census: Census | None = None) -> None:
+def sweep(census: Census) -> None:
     """Report what has become overdue or slow."""
-    census = census or Census.take()
     if census.beats and not Run.objects.filter(stage__in=(*_ACTIVE, Stage.HELD)).exists():
         return
     unhealed = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)
@@ -169,4 +168,4 @@ def _of_unfired_slots(jobs: QuerySet[Job], causes: Causes, now: datetime) -> Ite
 
 def _is_past_grace(job: Job, waited: timedelta) -> bool:
     rules = rules_of(job)
-    return rules.enabled and rules.overdue and waited > rules.overdue_after
+    return rules.enabled and rules.overdue and not job.retired_at and waited > rules.overdue_after

@@ -53,12 +53,12 @@ def set_condition(key: str, *, active: bool, rule: str, summary: str, settle: ti
             incidents.tell(incidents.start(open_key, key[:255], trouble, txn.now, job=None), None, trouble, txn.now)
 
 
-def check(observer: Node, census: Census | None = None) -> None:
+def check(observer: Node, census: Census) -> None:
     """Look at beats, workers and the broker, as one live node sees them."""
     keys = {_open_key(key): key for key in _PARTS}
     unhealed = Incident.objects.filter(open_key__in=keys, recover_at=None).values_list("open_key", flat=True)
     troubled = {keys[str(open_key)] for open_key in unhealed}
-    for key, trouble in _states(observer, census or Census.take()):
+    for key, trouble in _states(observer, census):
         if bool(trouble) != (key in troubled):
             settle = project_rules().recover_after
             set_condition(key, active=bool(trouble), rule=_PARTS[key], summary=trouble, settle=settle)

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from steadybeat.alerts import channels, followup, history, mutes
 from steadybeat.alerts.census import Census
 from steadybeat.alerts.database_watch import DatabaseWatch
-from steadybeat.alerts.models import Delivery
+from steadybeat.alerts.models import UNDELIVERED, Delivery
 from steadybeat.cli import main
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.errors import RefusedError
@@ -132,12 +132,14 @@ def test_a_job_chooses_its_channels_and_a_misspelt_one_silences_nothing(clock, h
     assert (hook.titles, other.titles) == (["[failed] plain", "[failed] misspelt"], ["[failed] invoices"])
 
 
-def test_deliveries_to_a_removed_channel_are_given_up_after_a_day(clock, hook):
+@pytest.mark.parametrize("state", UNDELIVERED)
+def test_deliveries_to_a_removed_channel_are_given_up_after_a_day(clock, hook, state):
     break_jobs(["job"])
     Sender(clock).work(1)
+    Delivery.objects.update(state=state)
     clock.advance(hours=25)
     followup.prune(["json"])
-    assert Delivery.objects.get().state == "pending"
+    assert Delivery.objects.get().state == state
     followup.prune(["mailto"])
     assert Delivery.objects.get().state == "abandoned"
 
@@ -171,6 +173,14 @@ def test_a_mute_holds_alerts_back_and_tells_only_what_is_still_broken(clock, hoo
     assert Change.objects.filter(actor="ops").count() == 3
     with pytest.raises(RefusedError, match="must end in the future"):
         mutes.mute("muted", clock.now, actor="ops")
+
+
+def test_a_mute_ends_with_its_job(clock):
+    for name in ("deleted", "kept"):
+        engine.define(name)
+        mutes.mute(name, clock.now + timedelta(hours=1), actor="ops")
+    operations.delete("deleted", actor="ops")
+    assert [mute.job.name for mute in mutes.active(clock.now)] == ["kept"]
 
 
 @pytest.mark.every_database

@@ -4,10 +4,11 @@ import pytest
 from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts import history, overdue, platform
-from steadybeat.ledger import backfilling, database, nodes, operations
+from steadybeat.alerts.census import Census
+from steadybeat.ledger import backfilling, database, mirroring, nodes, operations
 from steadybeat.ledger.models import Node, Role, Status
 from steadybeat.tasks import alerting
-from tests.support import engine
+from tests.support import engine, periodic
 from tests.support.alerting import last_summary, raised, setting_options
 from tests.support.clock import at
 
@@ -145,6 +146,17 @@ def test_a_growing_line_and_runs_that_are_only_ever_replaced_are_overdue(clock, 
     assert raised("replaced") == raised("queued") == ["overdue"]
 
 
+def test_the_line_that_a_deleted_row_leaves_behind_opens_no_incident(clock, tick_at):
+    periodic.switch()
+    row = periodic.create(**periodic.cron("* * * * *"))
+    mirroring.set_policies("job", {"overlap": "queue"}, actor="test")
+    for minute in range(1, 5):
+        tick_at(f"00:{minute:02}")
+    row.delete()
+    tick_at("00:30")
+    assert (engine.statuses(), raised()) == (["queued"] * 4, [])
+
+
 def test_slow_leaves_the_run_alone_and_holds_off_recovery_while_it_lasts(clock, tick_at):
     engine.define(overlap="allow", alerts={"slow_after": "10m"})
     slow = engine.claim(operations.run_now("job", actor="test"))
@@ -162,7 +174,7 @@ def watch(clock, seconds, observer, *others):
         clock.advance(seconds=5)
         for node in (observer, *others):
             nodes.report_alive(node)
-        platform.check(observer)
+        platform.check(observer, Census.take())
     return raised()
 
 

@@ -3,6 +3,7 @@
 import uuid
 
 from steadybeat.alerts import agenda, channels, followup, overdue, rules, stale
+from steadybeat.alerts.census import Census
 from steadybeat.alerts.dispatcher import Dispatcher
 from steadybeat.alerts.models import Alert
 from steadybeat.ledger import operations
@@ -36,7 +37,7 @@ def succeed(name="job"):
 
 def raised(name=None):
     """The rules of the alerts so far, after a round of the sweeps."""
-    overdue.sweep()
+    overdue.sweep(Census.take())
     if agenda.look().stale_checks:
         stale.sweep()
     if agenda.look().follow_ups:
