@@ -124,7 +124,7 @@ def _hang(job: Job, run: Run, rules: Rules, now: datetime) -> str:
         return ""
     lasted = now - since
     note = f" (attempt {run.attempt})" if is_retrying else ""
-    if job.schedule.startswith("delay "):
+    if job.is_second_delay:
         return f"One cycle has lasted {roughly(lasted)}{note}." if lasted >= rules.cycle_limit else ""
     if lasted >= rules.blocked_after and _has_blocked_slots(job, since, now):
         return f"One run has lasted {roughly(lasted)}{note} and blocked at least {BLOCKED_SLOTS} slots."

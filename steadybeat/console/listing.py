@@ -8,8 +8,6 @@ from datetime import datetime
 from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
 
-from steadybeat.alerts import mutes
-from steadybeat.alerts.models import Mute
 from steadybeat.ledger import database, history
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Job, Run
@@ -49,11 +47,6 @@ def next_slots(job: Job) -> list[datetime]:
         return [first.astimezone(job.zone), *job.timetable.upcoming(first, NEXT_SLOTS - 1, job.anchor)]
     except ValueError:
         return []
-
-
-def active_mutes(now: datetime) -> QuerySet[Mute]:
-    """A mute outlasts its job, and once that is gone would pass for a mute of everything."""
-    return mutes.active(now).filter(Q(job_id__isnull=True) | Q(job__deleted=False)).select_related("job")
 
 
 def brief_runs() -> QuerySet[Run]:

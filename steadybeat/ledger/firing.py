@@ -124,10 +124,10 @@ def _fire_late(txn: Transaction, job: Job, timetable: Timetable, first: datetime
     else:
         stretch = timetable.stretch(first, txn.now, job.anchor)
         if policy.misfire is Misfire.SKIP and txn.now - stretch.last > policy.misfire_grace:
-            _record_missed(txn, job, first, stretch.last, stretch.count, NO_BEAT)
+            record_missed(txn, job, first, stretch.last, stretch.count, NO_BEAT)
             return
         if stretch.before_last:
-            _record_missed(txn, job, first, stretch.before_last, stretch.count - 1, NO_BEAT)
+            record_missed(txn, job, first, stretch.before_last, stretch.count - 1, NO_BEAT)
         admitting.admit(txn, job, Trigger.SCHEDULE, stretch.last, is_late=True)
 
 
@@ -150,9 +150,9 @@ def _catch_up(txn: Transaction, job: Job, timetable: Timetable, first: datetime)
 
 def _miss(txn: Transaction, job: Job, timetable: Timetable, first: datetime, until: datetime, reason: str) -> None:
     stretch = timetable.stretch(first, until, job.anchor)
-    _record_missed(txn, job, first, stretch.last, stretch.count, reason)
+    record_missed(txn, job, first, stretch.last, stretch.count, reason)
 
 
-def _record_missed(txn: Transaction, job: Job, first: datetime, last: datetime, count: int, cause: str) -> None:
+def record_missed(txn: Transaction, job: Job, first: datetime, last: datetime, count: int, cause: str) -> None:
     reason = f"{count:,} {'slot' if count == 1 else 'slots'} missed: {cause}"
     finishing.record_unrun(txn, job, Trigger.SCHEDULE, first, Status.MISSED, reason, slot_count=count, last_slot=last)

@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from steadybeat.executors.policy import Policy
-from steadybeat.ledger import finishing
+from steadybeat.ledger import firing
 from steadybeat.ledger.mirror_charge import Charge
-from steadybeat.ledger.models import Job, Run, Status, Trigger
+from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.models.job import policy_json
 from steadybeat.ledger.models.mirror import Mirror
 from steadybeat.ledger.transaction import Transaction
@@ -108,7 +108,7 @@ def _take_over(txn: Transaction, job: Job, row: RowImage, switch: datetime, earl
     job.next_run_at = first = _first_unaccounted(job, row, earlier_switch)
     if first and first <= switch:
         stretch = job.timetable.stretch(first, switch, job.anchor)
-        _record_doubt(txn, job, first, stretch.last, stretch.count)
+        firing.record_missed(txn, job, first, stretch.last, stretch.count, IN_DOUBT)
         job.next_run_at = job.timetable.next_after(switch, job.anchor)
 
 
@@ -142,7 +142,7 @@ def _plan_one_off(
     mirror.one_off_slot = slot
     change_policy(job, end=_text(slot))
     if switch and slot <= switch and charge.stock_may_have_sent(max(slot, row.changed_at)):
-        _record_doubt(txn, job, slot, slot, 1)
+        firing.record_missed(txn, job, slot, slot, 1, IN_DOUBT)
     elif not job.paused:
         job.next_run_at = slot
 
@@ -150,11 +150,6 @@ def _plan_one_off(
 def _spend(txn: Transaction, job: Job, mirror: Mirror) -> None:
     mirror.is_spent = True
     change_policy(job, start=None, end=_text(txn.now - _TICK))
-
-
-def _record_doubt(txn: Transaction, job: Job, first: datetime, last: datetime, count: int) -> None:
-    reason = f"{count:,} {'slot' if count == 1 else 'slots'} missed: {IN_DOUBT}"
-    finishing.record_unrun(txn, job, Trigger.SCHEDULE, first, Status.MISSED, reason, slot_count=count, last_slot=last)
 
 
 def _record_of(txn: Transaction, job: Job, slot: datetime) -> Run | None:

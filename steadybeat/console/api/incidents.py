@@ -6,9 +6,8 @@ from uuid import UUID
 from ninja import Query
 from pydantic import BaseModel, Field
 
-from steadybeat.alerts import followup, models
+from steadybeat.alerts import followup, models, mutes
 from steadybeat.alerts import history as alert_history
-from steadybeat.console import listing
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
@@ -98,7 +97,7 @@ def list_alerts(request: Call, query: Query[AlertFilter]) -> Any:
 @routes.route("GET", "/mutes", Role.VIEWER, outputs.Page[outputs.Mute])
 def list_mutes(request: Call, query: Query[Paging]) -> Any:
     """Those that are in force."""
-    return query.page(listing.active_mutes(database.now()), "key", alert_history.mute_data)
+    return query.page(mutes.active(database.now()).select_related("job"), "key", alert_history.mute_data)
 
 
 def _job(name: str) -> Job | None:

@@ -6,8 +6,8 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
-from steadybeat.alerts import followup, history
-from steadybeat.console import listing, notices
+from steadybeat.alerts import followup, history, mutes
+from steadybeat.console import notices
 from steadybeat.console.guarding import Visit, action, page
 from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render
@@ -22,7 +22,7 @@ def incidents(request: Visit) -> HttpResponse:
     context = {
         "state": state,
         "page": page_of(request, history.incidents(only_open=state == "open")),
-        "mutes": list(listing.active_mutes(request.now).order_by("key")[:MUTES_SHOWN]),
+        "mutes": list(mutes.active(request.now).select_related("job").order_by("key")[:MUTES_SHOWN]),
         "undelivered": history.undelivered().count(),
     }
     return render(request, "incidents", context)
