@@ -1,5 +1,6 @@
-"""Work done by one worker with two processes."""
+"""Work done by one worker."""
 
+import statistics
 import time
 
 from django.db.models import Max, Min
@@ -12,24 +13,25 @@ from tests.support import engine
 from tests.support.waiting import wait_for
 
 COUNT = 10_000
+ROUNDS = 3
+PROCESSES = (2, 4)
 PEER_PREFETCH = (4, 64)
 PEER = {"PEER_BACKEND": "django-db"}
 
 
 def recorded_runs():
-    """No-op runs that wait on the broker when the worker starts."""
-    with rig() as cluster:
-        cluster.start_beat()
-        jobs = add_jobs("due", COUNT)
-        settle()
-        jobs.update(next_run_at=database.now())
-        wait_for(lambda: cluster.redis.llen(cluster.queue) == COUNT)
-        cluster.start_worker("--loglevel", "warning")
-        ours = drained_per_second(cluster, Run.objects.filter(status="succeeded"), "finished_at")
-    theirs = max(peer_per_second(prefetch) for prefetch in PEER_PREFETCH)
-    yield Figure("Recorded runs: Steadybeat", ours, "a second")
-    yield Figure("Recorded runs: Celery with django-celery-results", theirs, "a second")
-    yield Figure("Recorded runs, Steadybeat over Celery", ours / theirs, "times", at_least=2)
+    """No-op runs that wait on the broker when the worker starts. The rivals take turns, as the machine's pace drifts."""
+    for processes in PROCESSES:
+        rounds = [
+            (our_per_second(processes), *(peer_per_second(processes, prefetch) for prefetch in PEER_PREFETCH))
+            for _ in range(ROUNDS)
+        ]
+        ours, *by_prefetch = map(statistics.median, zip(*rounds, strict=True))
+        theirs, ratios = max(by_prefetch), [ours / max(theirs) for ours, *theirs in rounds]
+        yield Figure(f"Recorded runs: Steadybeat, {processes} processes", ours, "a second")
+        yield Figure(f"Recorded runs: Celery with django-celery-results, {processes} processes", theirs, "a second")
+        yield Figure(f"Steadybeat over Celery, {processes} processes", ours / theirs, "times", at_least=2)
+        yield Figure(f"Steadybeat over Celery, {processes} processes, worst round", min(ratios), "times")
 
 
 def mapped_runs():
@@ -38,7 +40,7 @@ def mapped_runs():
         small, small_memory = mapped(worker, COUNT)
         large, large_memory = mapped(worker, 10 * COUNT)
     with rig() as cluster:
-        start_peer_worker(cluster, PEER_PREFETCH[-1])
+        start_peer_worker(cluster, 2, PEER_PREFETCH[-1])
         client = cluster.spawn("-m", "benchmarks.peers", "chord", str(COUNT), "0", env=PEER)
         assert client.wait() == 0, client.log_path.read_text()
         chord = float(client.log_path.read_text().split("seconds ")[1])
@@ -62,16 +64,27 @@ def mapped(worker, count):
     return (run.finished_at - run.created_at).total_seconds(), memory
 
 
-def peer_per_second(prefetch):
+def our_per_second(processes):
+    with rig() as cluster:
+        cluster.start_beat()
+        jobs = add_jobs("due", COUNT)
+        settle()
+        jobs.update(next_run_at=database.now())
+        wait_for(lambda: cluster.redis.llen(cluster.queue) == COUNT)
+        cluster.start_worker("--loglevel", "warning", concurrency=processes)
+        return drained_per_second(cluster, Run.objects.filter(status="succeeded"), "finished_at")
+
+
+def peer_per_second(processes, prefetch):
     with rig() as cluster:
         cluster.spawn("-m", "benchmarks.peers", "publish", str(COUNT), "0").wait()
-        start_peer_worker(cluster, prefetch)
+        start_peer_worker(cluster, processes, prefetch)
         return drained_per_second(cluster, TaskResult.objects.filter(status="SUCCESS"), "date_done")
 
 
-def start_peer_worker(cluster, prefetch):
+def start_peer_worker(cluster, processes, prefetch):
     options = ["--prefetch-multiplier", str(prefetch), "--loglevel", "warning"]
-    cluster.start_worker(*options, app="benchmarks.peer_app", env=PEER, wait=False)
+    cluster.start_worker(*options, concurrency=processes, app="benchmarks.peer_app", env=PEER, wait=False)
 
 
 def drained_per_second(cluster, done, end):

@@ -16,6 +16,9 @@ class Host(Protocol):
     @property
     def cancelled(self) -> bool: ...
 
+    @property
+    def idempotency_key(self) -> str: ...
+
     def note(self, text: str, level: int) -> None: ...
 
     def progress(self, done: float, total: float | None, message: str) -> None: ...
@@ -42,8 +45,6 @@ class RunContext:
     scheduled_for: datetime
     """The slot, in the job's zone. For a manual run, the time it was asked for."""
     attempt: int = 1
-    idempotency_key: str
-    """The same for every attempt of a slot."""
     last_success_at: datetime | None = None
     shard: Shard | None = None
     host: Host = field(repr=False)
@@ -54,6 +55,11 @@ class RunContext:
     def cancelled(self) -> bool:
         """Whether the run has been asked to stop. A long body should look now and then, and return."""
         return self.host.cancelled
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt of a slot."""
+        return self.host.idempotency_key
 
     def note(self, message: object, level: int = logging.INFO) -> None:
         """Add a line to the run's log."""

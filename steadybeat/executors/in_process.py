@@ -77,6 +77,10 @@ class _Host:
     mapped: list[tuple[str, list[_Part]]] | None = None
     cancelled: bool = False
 
+    @property
+    def idempotency_key(self) -> str:
+        return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{self.run.spec.name}:{self.run.slot.isoformat()}"))
+
     def note(self, text: str, level: int) -> None:
         self.run.notes.append(text)
 
@@ -155,7 +159,6 @@ class _Run:
             settings=copy.deepcopy(self.spec.settings),
             scheduled_for=self.slot.astimezone(self.spec.timetable.zone),
             attempt=attempt,
-            idempotency_key=str(uuid.uuid5(uuid.NAMESPACE_URL, f"{self.spec.name}:{self.slot.isoformat()}")),
             last_success_at=self.last_success_at,
             shard=shard,
             host=host,

@@ -6,9 +6,10 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from django import db
@@ -26,6 +27,7 @@ OUTAGES = (db.OperationalError, db.InterfaceError, db.InternalError)
 """Errors that say nothing about the statement: trying again later can work."""
 
 IDLE_TRANSACTION_SECONDS = 5
+CURSORS_KEPT = 32
 CLOCK_SQL = {"postgresql": "statement_timestamp()", "mysql": "UTC_TIMESTAMP(6)"}
 _OWN_ALIAS = "steadybeat-engine"
 
@@ -34,7 +36,8 @@ class _ThreadState(threading.local):
     engine_depth = 0
     pid = 0
     own: BaseDatabaseWrapper
-    cursor: Any = None
+    prepared_on: Any = None
+    statement: Callable[[str], Callable[[Sequence[Any]], Any]]
 
 
 _thread = _ThreadState()
@@ -79,24 +82,30 @@ def own_connection() -> Iterator[None]:
                 close_own_connection()
 
 
-def preparing_cursor() -> Any:
-    """On a private PostgreSQL connection, a driver's cursor whose statements the server plans only once."""
+def prepared(sql: str) -> Callable[[Sequence[Any]], Any] | None:
+    """On a private PostgreSQL connection, a driver's way to execute a statement that the server plans only once."""
     if not _thread.engine_depth or (own := _thread.own).vendor != "postgresql":
         return None
     if own.execute_wrappers:
         return None  # Whoever watches Django's queries must see these too.
-    own.ensure_connection()
-    if _thread.cursor is None or _thread.cursor.connection is not own.connection:
-        import psycopg
-
-        _thread.cursor = psycopg.Cursor(own.connection)
-        # A pooler makes up the process id that it announces. Behind one, nothing may outlive a transaction.
+    if own.connection is None or own.connection is not _thread.prepared_on:
+        own.ensure_connection()
         with own.wrap_database_errors:
-            if own.connection.execute("SELECT pg_backend_pid()").fetchone()[0] == own.connection.info.backend_pid:
-                own.connection.prepare_threshold = 2
-                # A plan that was made while a table was small must still do once it is large.
-                own.connection.execute("SET enable_seqscan = off; SET jit = off")
-    return _thread.cursor
+            _thread.statement = _start_preparing(own.connection)
+        _thread.prepared_on = own.connection
+    return _thread.statement(sql)
+
+
+def _start_preparing(session: Any) -> Callable[[str], Callable[[Sequence[Any]], Any]]:
+    import psycopg
+
+    # A pooler makes up the process id that it announces. Behind one, nothing may outlive a transaction.
+    if session.execute("SELECT pg_backend_pid()").fetchone()[0] == session.info.backend_pid:
+        session.prepare_threshold = 2
+        # A plan that was made while a table was small must still do once it is large.
+        session.execute("SET enable_seqscan = off; SET jit = off")
+    # A cursor for each statement, since it looks up its type adapters anew whenever the statement changes.
+    return lru_cache(CURSORS_KEPT)(lambda sql: partial(psycopg.Cursor(session).execute, sql, binary=True))
 
 
 def close_own_connection() -> None:

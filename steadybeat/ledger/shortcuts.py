@@ -6,7 +6,7 @@ Each is a guarded bet. Where it does not hold, nothing has changed and the gener
 import json
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import cache
@@ -23,9 +23,10 @@ from steadybeat.ledger.transaction import Transaction
 LONGEST_BET_SECONDS = 1
 """Beyond this, round trips no longer matter, and the job's row has probably changed."""
 _readings = ClockReadings()
+_as_json = cache(json.dumps)
 
 
-def claim(run_id: uuid.UUID, claimant: Claimant, executors: Sequence[str], code_job: str) -> Claim | None:
+def claim(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...], code_job: str) -> Claim | None:
     """Take a queued run that has no lock, timeout or expiry, if the worker is sure to have its code.
 
     That is so for one of its `executors`; for a job declared in code, only if it is the `code_job` too.
@@ -34,7 +35,7 @@ def claim(run_id: uuid.UUID, claimant: Claimant, executors: Sequence[str], code_
         return None
     jobs, runs = tables.table(Job), tables.table(Run)
     job_columns, run_columns = jobs.selection(("description",))[0], runs.selection()[0]
-    params = [pace.lease(), claimant.worker, claimant.pid, claimant.token, run_id, json.dumps(executors), code_job]
+    params = [pace.lease(), claimant.worker, claimant.pid, claimant.token, run_id, _as_json(executors), code_job]
     asked = time.monotonic()
     for row in tables.fetch(_claim_sql(database.CLOCK_SQL["postgresql"]), params):
         run = runs.read(run_columns, row[len(job_columns) :])
@@ -66,8 +67,7 @@ def finish(claim: Claim, outcome: Outcome, progress: Any) -> bool:
     # A cancel leaves the job alone, but writes the run's reason.
     of_job, of_run = jobs.values(job, txn.changed(job)), runs.values(run, [*txn.changed(run), "reason"])
     is_recorded = tables.execute(
-        f"WITH job AS ({jobs.update_sql(of_job)} AND xmin::text = %s AND %s <= {database.CLOCK_SQL['postgresql']} "
-        f"RETURNING 1) {runs.update_sql(of_run)} AND EXISTS (SELECT FROM job)",
+        _finish_sql(database.CLOCK_SQL["postgresql"], tuple(of_job), tuple(of_run)),
         [*of_job.values(), job.pk, claim.job_version, now, *of_run.values(), run.id],
     )
     if is_recorded:
@@ -124,4 +124,12 @@ def _claim_sql(clock: str) -> str:
             AND %s::jsonb ? executor AND (origin <> '{Origin.CODE}' OR name || '' = %s)
             AND strpos(policy_json, '"locks"') = 0 AND strpos(policy_json, '"timeout"') = 0
         RETURNING {jobs.selection(("description",))[1]}, {runs.selection()[1]}, {job}.xmin::text
+    """
+
+
+@cache
+def _finish_sql(clock: str, of_job: tuple[str, ...], of_run: tuple[str, ...]) -> str:
+    return f"""
+        WITH job AS ({tables.table(Job).update_sql(of_job)} AND xmin::text = %s AND %s <= {clock} RETURNING 1)
+        {tables.table(Run).update_sql(of_run)} AND EXISTS (SELECT FROM job)
     """

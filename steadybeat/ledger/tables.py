@@ -146,9 +146,9 @@ class Table(Generic[M]):
 
 def _run(sql: str, params: Sequence[Any], read: Callable[[Any], T]) -> T:
     current = database.connection()
-    if prepared := database.preparing_cursor():
+    if prepared := database.prepared(sql):
         with current.wrap_database_errors:
-            return read(prepared.execute(sql, _adapted(current, params), binary=True))
+            return read(prepared(_adapted(current, params)))
     with current.cursor() as cursor:
         cursor.execute(sql, _adapted(current, params))
         return read(cursor)

@@ -60,7 +60,6 @@ class Attendance:
             settings=copy.deepcopy(job.settings),
             scheduled_for=(run.scheduled_for or run.requested_at).astimezone(job.zone),
             attempt=(part or run).attempt,
-            idempotency_key=run.idempotency_key(job),
             last_success_at=job.last_success_at,
             shard=shard,
             host=self,
@@ -70,6 +69,10 @@ class Attendance:
     def cancelled(self) -> bool:
         self.saw_stop = self._is_asked_to_stop or bool(self.interrupted_at) or time.monotonic() >= self.stop_at
         return self.saw_stop
+
+    @property
+    def idempotency_key(self) -> str:
+        return self.claim.run.idempotency_key(self.claim.job)
 
     def note(self, text: str, level: int) -> None:
         if self._log_room >= 0:

@@ -45,7 +45,8 @@ def part(task: Any) -> None:
 
 def _claim_run(job_name: str, run_id: uuid.UUID, claimant: Claimant) -> Claim | None:
     code_job = job_name if job_name in registry.hooks else ""
-    return shortcuts.claim(run_id, claimant, list(registry.executors), code_job) or claiming.claim_run(run_id, claimant)
+    claim = shortcuts.claim(run_id, claimant, tuple(registry.executors), code_job)
+    return claim or claiming.claim_run(run_id, claimant)
 
 
 def _claimant(task: Any) -> Claimant:

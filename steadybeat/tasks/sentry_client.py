@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from functools import cache
 from typing import Any
 
 from django.conf import settings
@@ -13,6 +14,7 @@ from steadybeat.tasks import sentry_events
 _setting_up = threading.Lock()
 
 
+@cache
 def dsn() -> str:
     return str(getattr(settings, "SENTRY_DSN", None) or os.environ.get("SENTRY_DSN", "")).strip()
 

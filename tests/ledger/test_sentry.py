@@ -125,5 +125,6 @@ def test_similar_names_get_different_slugs():
 
 def test_a_malformed_dsn_is_refused(monkeypatch):
     monkeypatch.setenv("SENTRY_DSN", "localhost/1")
+    monkeypatch.setattr(sentry_client, "dsn", sentry_client.dsn.__wrapped__)
     with pytest.raises(ConfigError, match="SENTRY_DSN is malformed"):
         sentry_client.check_dsn()

@@ -8,6 +8,7 @@ from steadybeat.executors.runner import Runner
 
 class Notes(list):
     cancelled = False
+    idempotency_key = "key"
 
     def note(self, text, level):
         self.append(text)
@@ -16,9 +17,7 @@ class Notes(list):
 def context(notes=None, settings=None, **facts):
     slot = datetime(2027, 1, 1, tzinfo=UTC)
     host = Notes() if notes is None else notes
-    return RunContext(
-        id="1", job_name="job", settings=settings or {}, scheduled_for=slot, idempotency_key="key", host=host, **facts
-    )
+    return RunContext(id="1", job_name="job", settings=settings or {}, scheduled_for=slot, host=host, **facts)
 
 
 def execute(executor, settings, notes=None, **facts):
