@@ -20,7 +20,7 @@ PEER = {"PEER_BACKEND": "django-db"}
 
 
 def recorded_runs():
-    """No-op runs that wait on the broker when the worker starts. The rivals take turns, as the machine's pace drifts."""
+    """No-op runs that wait on the broker when the worker starts. The rivals take turns, as machines drift."""
     for processes in PROCESSES:
         rounds = [
             (our_per_second(processes), *(peer_per_second(processes, prefetch) for prefetch in PEER_PREFETCH))
