@@ -4,7 +4,7 @@ import statistics
 import time
 from datetime import UTC, datetime
 
-from benchmarks.rig import Figure, add_idle_jobs, add_jobs, execute, megabytes, rig, settle, sleep_until
+from benchmarks.rig import ROUNDS, Figure, add_idle_jobs, add_jobs, execute, megabytes, rig, settle, sleep_until
 from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Node, Role
 
@@ -26,8 +26,8 @@ def burst():
         # A worker on record, so that plain tasks are awaited. A live one would take the messages that are counted.
         nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=[cluster.queue]))
         beat = cluster.start_beat()
-        bare = statistics.median(peer(cluster, "publish", lead=4)[0] for _ in range(3))
-        ours = statistics.median(fire(cluster, f"due{round}", COUNT) for round in range(3))
+        bare = statistics.median(peer(cluster, "publish", lead=4)[0] for _ in range(ROUNDS))
+        ours = statistics.median(fire(cluster, f"due{round}", COUNT) for round in range(ROUNDS))
         plain = fire(cluster, "plain", COUNT, "celery:bench.noop")
         large = fire(cluster, "large", 10 * COUNT)
         memory = megabytes(beat)

@@ -3,12 +3,24 @@
 import random
 import time
 from collections import defaultdict
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
+from statistics import median
 
+import psutil
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
-from benchmarks.rig import Figure, add_idle_jobs, cpu_seconds, megabytes, percentile, rig, settle
+from benchmarks.rig import (
+    ROUNDS,
+    Figure,
+    add_idle_jobs,
+    cpu_seconds,
+    megabytes,
+    percent_stolen,
+    percentile,
+    rig,
+    settle,
+)
 from steadybeat.ledger import mirror_charge
 from tests.support import engine
 from tests.support.waiting import wait_for
@@ -17,22 +29,35 @@ WARM_UP_SECONDS = 10
 
 
 def second_delay_gaps():
-    for count, target in ((50, 25), (100, 20)):
-        with rig() as cluster:
-            add_idle_jobs(100_000)
-            cluster.start(concurrency=4)
-            for number in range(count):
-                engine.define(f"cycling{number}", "delay 1s", "timed")
-            began = time.time() + WARM_UP_SECONDS
-            time.sleep(WARM_UP_SECONDS + 30)
-            times = defaultdict(list)
-            for entry in cluster.witnessed("ran"):
-                times[entry["job"]].append(entry["at"])
-        gaps = [(earlier, 1000 * (later - earlier - 1)) for ran in times.values() for earlier, later in pairwise(ran)]
-        errors = [error for at, error in gaps if at >= began]
-        yield Figure(f"{count} second-delay jobs: gap error, median", percentile(errors, 50), "ms")
-        yield Figure(f"{count} second-delay jobs: gap error, p99", percentile(errors, 99), "ms", at_most=target)
-        yield Figure(f"{count} second-delay jobs: gap error, least", min(error for _, error in gaps), "ms", at_least=0)
+    """Jobs that are created together stay in a bunch, and queue behind one another at every cycle."""
+    for count, is_spread, target in ((50, False, 25), (100, False, 20), (100, True, 20)):
+        before = psutil.cpu_times()
+        rounds = [gap_errors(count, is_spread) for _ in range(ROUNDS)]
+        what = f"{count} second-delay jobs, {'spread over the second' if is_spread else 'created together'}"
+        tails = [percentile(errors, 99) for errors in rounds]
+        yield Figure(f"{what}: gap error, median", median(map(median, rounds)), "ms")
+        yield Figure(f"{what}: gap error, p99", median(tails), "ms", at_most=target)
+        yield Figure(f"{what}: gap error, p99 of the worst round", max(tails), "ms")
+        yield Figure(f"{what}: gap error, least", min(map(min, rounds)), "ms", at_least=0)
+        yield Figure(f"{what}: CPU time withheld by the hypervisor", percent_stolen(before), "%")
+
+
+def gap_errors(count, is_spread):
+    with rig() as cluster:
+        add_idle_jobs(100_000)
+        cluster.start(concurrency=4)
+        first = datetime.now(UTC) + timedelta(seconds=2)
+        for number in range(count):
+            start = {"start": (first + timedelta(seconds=number / count)).isoformat()} if is_spread else {}
+            engine.define(f"cycling{number}", "delay 1s", "timed", **start)
+        began = time.time() + WARM_UP_SECONDS
+        time.sleep(WARM_UP_SECONDS + 30)
+        times = defaultdict(list)
+        for entry in cluster.witnessed("ran"):
+            times[entry["job"]].append(entry["at"])
+    gaps = [(earlier, 1000 * (later - earlier - 1)) for ran in times.values() for earlier, later in pairwise(ran)]
+    assert min(error for _, error in gaps) >= 0, "a cycle started early"
+    return [error for at, error in gaps if at >= began]
 
 
 def million_idle_jobs():

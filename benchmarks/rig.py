@@ -15,6 +15,8 @@ from tests.support import databases, engine
 from tests.support.cluster import Cluster
 from tests.support.own_servers import OwnPostgres, OwnRedis
 
+ROUNDS = 3
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -96,6 +98,12 @@ def megabytes(process):
 
 def cpu_seconds(process):
     return sum(psutil.Process(process.pid).cpu_times()[:2])
+
+
+def percent_stolen(since):
+    """Of the CPU time that a virtual machine has wanted since a reading of `psutil.cpu_times`, what it was denied."""
+    spent = {kind: seconds - getattr(since, kind) for kind, seconds in psutil.cpu_times()._asdict().items()}
+    return 100 * spent.get("steal", 0) / (sum(spent.values()) - spent["idle"])
 
 
 def sleep_until(instant):

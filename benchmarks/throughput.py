@@ -6,14 +6,13 @@ import time
 from django.db.models import Max, Min
 from django_celery_results.models import TaskResult
 
-from benchmarks.rig import Figure, add_jobs, megabytes, rig, settle
+from benchmarks.rig import ROUNDS, Figure, add_jobs, megabytes, rig, settle
 from steadybeat.ledger import database, operations
 from steadybeat.ledger.models import Run
 from tests.support import engine
 from tests.support.waiting import wait_for
 
 COUNT = 10_000
-ROUNDS = 3
 PROCESSES = (2, 4)
 PEER_PREFETCH = (4, 64)
 PEER = {"PEER_BACKEND": "django-db"}

@@ -29,6 +29,7 @@ OUTAGES = (db.OperationalError, db.InterfaceError, db.InternalError)
 IDLE_TRANSACTION_SECONDS = 5
 CURSORS_KEPT = 32
 CLOCK_SQL = {"postgresql": "statement_timestamp()", "mysql": "UTC_TIMESTAMP(6)"}
+_ASYNCHRONOUS_COMMIT = "(SELECT set_config('synchronous_commit', 'off', true)) <> ''"
 _OWN_ALIAS = "steadybeat-engine"
 
 
@@ -153,6 +154,14 @@ def clock_columns(current: BaseDatabaseWrapper) -> str:
         timeout = f"set_config('idle_in_transaction_session_timeout', '{IDLE_TRANSACTION_SECONDS}s', true)"
         return f"CASE WHEN {timeout} <> '' THEN {CLOCK_SQL['postgresql']} END"
     return CLOCK_SQL[current.vendor]
+
+
+def without_waiting_for_the_disk() -> str:
+    """An SQL condition that always holds, and lets PostgreSQL forget the transaction should it crash at once.
+
+    The next ordinary commit, by whichever process, puts this one on disk too.
+    """
+    return _ASYNCHRONOUS_COMMIT if connection().vendor == "postgresql" else "TRUE"
 
 
 def read_clock(value: datetime) -> datetime:

@@ -23,9 +23,11 @@ _DUE = "next_run_at <= {now}"
 
 def fire_due_jobs() -> list[Parcel]:
     """Fire one batch. The caller publishes what is returned; should it die first, any other beat will."""
+    # Nothing starts before a later commit, of its claim or its send. So what is forgotten can simply fire again.
+    batch = f"{_DUE} AND {database.without_waiting_for_the_disk()} ORDER BY next_run_at LIMIT {BATCH}"
     try:
         with transaction() as txn:
-            return _fire(txn, txn.lock(Job, f"{_DUE} ORDER BY next_run_at LIMIT {BATCH}", skip_locked=True))
+            return _fire(txn, txn.lock(Job, batch, skip_locked=True))
     except (db.IntegrityError, db.DataError):
         due = Job.objects.filter(next_run_at__lte=database.now()).order_by("next_run_at")
         return [parcel for job_id in due.values_list("pk", flat=True)[:BATCH] for parcel in _fire_alone(job_id)]

@@ -82,6 +82,8 @@ def _move(group: list[Work], stages: Sequence[Stage], **values: Any) -> int:
     first = group[0]
     values |= {"queue": first.queue, "priority": first.priority}
     among, ids = tables.one_of("id", [work.id for work in group])
+    if Stage.SENDING not in stages:  # An executor's send, if forgotten, only costs a second message.
+        among += f" AND {database.without_waiting_for_the_disk()}"
     return tables.execute(
         f"UPDATE {first._meta.db_table} SET {', '.join(f'{column} = %s' for column in values)} "
         f"WHERE {among} AND stage IN ({tables.marks(stages)}) AND sent_at = %s",

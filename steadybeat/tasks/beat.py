@@ -54,6 +54,8 @@ class LedgerScheduler(beat.Scheduler):
             signals.beat_started.send(None, app=self.app, beat=self, node=self.node, upkeep=self._upkeep)
         # Looking through all that was imported would hold up a tick for tens of milliseconds.
         gc.freeze()
+        # After each of its round trips, a tick may wait this long for an upkeep thread. Python's default is 5 ms.
+        sys.setswitchinterval(0.001)
         self._upkeep.start()
 
     def tick(self, *_: Any, **__: Any) -> float:
