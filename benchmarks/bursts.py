@@ -28,13 +28,14 @@ def burst():
         beat = cluster.start_beat()
         bare = statistics.median(peer(cluster, "publish", lead=4)[0] for _ in range(ROUNDS))
         ours = statistics.median(fire(cluster, f"due{round}", COUNT) for round in range(ROUNDS))
-        plain = fire(cluster, "plain", COUNT, "celery:bench.noop")
+        plain = statistics.median(fire(cluster, f"plain{round}", COUNT, "celery:bench.noop") for round in range(ROUNDS))
         large = fire(cluster, "large", 10 * COUNT)
         memory = megabytes(beat)
     yield Figure("10,000 due: bare publishing", bare, "s")
     yield Figure("10,000 due: Steadybeat", ours, "s")
     yield Figure("10,000 due: Steadybeat, plain Celery tasks", plain, "s")
     yield Figure("Steadybeat's time over bare publishing", ours / bare, "times", at_most=1.5)
+    yield Figure("The same with plain Celery tasks", plain / bare, "times")
     yield Figure("100,000 due: Steadybeat", large, "s")
     yield Figure("100,000 due over 10,000 due", large / ours, "times", at_most=12)
     yield Figure("Beat's memory after the bursts", memory, "MB", at_most=150)
@@ -45,6 +46,7 @@ def burst():
         yield Figure(
             f"Faster than {name}" + (", at least" if sent < COUNT else ""), seconds / ours, "times", at_least=target
         )
+        yield Figure("The same with plain Celery tasks", seconds / plain, "times")
 
 
 def fire(cluster, prefix, count, executor="noop"):
@@ -71,7 +73,7 @@ def peer(cluster, step, lead):
     result = until_sent(cluster, COUNT, due)
     cluster.kill(process)
     log = process.log_path.read_text()
-    assert step == "publish" or float(log.split("ready ")[1].split()[0]) < due, f"{step} was not ready in time"
+    assert float(log.split("ready ")[1].split()[0]) < due, f"{step} was not ready in time"
     cluster.redis.delete(cluster.queue)
     return result
 

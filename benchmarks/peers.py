@@ -26,6 +26,7 @@ def send():
 def publish(count, due):
     """No scheduler at all: the loop that every Celery scheduler ends in."""
     producer().channel  # noqa: B018 - connects
+    say_ready()
     time.sleep(max(due - time.time(), 0))
     for _ in range(count):
         send()
@@ -70,7 +71,7 @@ def apscheduler(count, due, store):
             misfire_grace_time=None,
         )
     scheduler.resume()
-    print("ready", time.time(), flush=True)
+    say_ready()
     time.sleep(3600)
 
 

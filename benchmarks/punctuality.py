@@ -1,5 +1,6 @@
 """How close to their time bodies start. The bodies read the clock themselves."""
 
+import math
 import random
 import time
 from collections import defaultdict
@@ -55,6 +56,7 @@ def gap_errors(count, is_spread):
         times = defaultdict(list)
         for entry in cluster.witnessed("ran"):
             times[entry["job"]].append(entry["at"])
+        assert sum(ran[-1] > time.time() - 3 for ran in times.values()) == count, "a job has stalled"
     gaps = [(earlier, 1000 * (later - earlier - 1)) for ran in times.values() for earlier, later in pairwise(ran)]
     assert min(error for _, error in gaps) >= 0, "a cycle started early"
     return [error for at, error in gaps if at >= began]
@@ -71,7 +73,9 @@ def million_idle_jobs():
             engine.define(f"idle-{number * 1000}", f"{number} 0 1 6 *")
             time.sleep(2)
         share, memory = (cpu_seconds(beat) - cpu) / (time.time() - began), megabytes(beat)
-        yield Figure("A million idle jobs: lateness, p99", percentile(lateness(cluster, began), 99), "ms", at_most=25)
+        late, unrun = lateness(cluster, began, ["job"], period=1)
+    yield Figure("A million idle jobs: lateness, p99", percentile(late, 99), "ms", at_most=25)
+    yield Figure("A million idle jobs: slots not run", unrun, "", at_most=0)
     yield Figure("A million idle jobs: beat's memory", memory, "MB", at_most=150)
     yield Figure("A million idle jobs: beat's share of a core", 100 * share, "%", at_most=3)
 
@@ -79,18 +83,16 @@ def million_idle_jobs():
 def killed_beats():
     with rig() as cluster:
         beats = [cluster.start_beat(), cluster.start(concurrency=4)[0]]
-        for number in range(10):
-            engine.define(f"job{number}", "every 0.25s", "timed", overlap="allow")
+        names = [engine.define(f"job{number}", "every 0.25s", "timed", overlap="allow").name for number in range(10)]
         began = time.time()
         for _ in range(10):
             time.sleep(1 + random.random())
             cluster.kill(beats.pop(0))
             time.sleep(1.5)
             beats.append(cluster.start_beat())
-        late = lateness(cluster, began)
-        missed = sum(len(engine.runs(f"job{number}", status="missed")) for number in range(10))
+        late, unrun = lateness(cluster, began, names, period=0.25)
     yield Figure("One of two beats killed, ten times: latest slot", max(late), "ms", at_most=1000)
-    yield Figure("One of two beats killed, ten times: missed records", missed, "", at_most=0)
+    yield Figure("One of two beats killed, ten times: slots not run", unrun, "", at_most=0)
 
 
 def new_jobs():
@@ -133,5 +135,11 @@ def periodic_task_rows():
     yield Figure("100,000 django-celery-beat rows: beat's memory", memory, "MB", at_most=150)
 
 
-def lateness(cluster, since):
-    return [1000 * (entry["at"] - entry["slot"]) for entry in cluster.witnessed("ran") if entry["slot"] >= since]
+def lateness(cluster, since, names, *, period):
+    """Of the jobs' slots until now: how many milliseconds late each body started, and how many slots had none."""
+    until = time.time()
+    time.sleep(2)
+    late = [1000 * (ran["at"] - ran["slot"]) for ran in cluster.witnessed("ran") if since <= ran["slot"] < until]
+    anchors = [engine.job(name).anchor.timestamp() for name in names]
+    slots = sum(math.ceil((until - anchor) / period) - math.ceil((since - anchor) / period) for anchor in anchors)
+    return late, slots - len(late)

@@ -2,12 +2,15 @@
 
 import os
 import time
+from datetime import timedelta
 from pathlib import Path
 
+import psutil
 from django.db import connection
 
-from benchmarks.rig import Figure, execute, megabytes, rig
-from steadybeat.ledger.models import LogLine, Run
+from benchmarks.rig import Figure, execute, rig
+from steadybeat.ledger import database
+from steadybeat.ledger.models import Job, LogLine, Run
 from tests.support import databases, engine
 
 MINUTES = 10
@@ -40,8 +43,12 @@ def soak():
 
 def sample(cluster):
     databases.connect_to(cluster.database_url)
+    lately = database.now() - timedelta(seconds=5)
+    assert Job.objects.filter(last_success_at__gt=lately).count() == JOBS, "the load has stopped"
+    mains = [psutil.Process(process.pid) for process in cluster.processes]
+    processes = [each for main in mains for each in (main, *main.children())]
     found = {
-        ("beat and worker", "MB"): sum(map(megabytes, cluster.processes)),
+        ("all processes", "MB"): sum(process.memory_full_info().pss for process in processes) / 1e6,
         ("runs and log lines", "rows"): Run.objects.count() + LogLine.objects.count(),
     }
     if connection.vendor == "sqlite":

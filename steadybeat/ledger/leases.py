@@ -8,6 +8,7 @@ from typing import NamedTuple
 from django.db.models import QuerySet
 
 from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger import database, pace
 from steadybeat.ledger.claiming import Claim
 from steadybeat.ledger.models import Part, Run, Stage, Work
@@ -39,13 +40,17 @@ def report_reserved(task_ids: Collection[uuid.UUID], now: datetime) -> None:
 
 
 def unclaimed(worker: str, in_hand: Collection[tuple[int, uuid.UUID]]) -> set[tuple[int, uuid.UUID]]:
-    """Of processes and the tasks that they were given, those that have claimed nothing while their work waits."""
+    """Of processes and the tasks that they were given, those that have claimed nothing while their work waits.
+
+    Plain Celery tasks are left out: their message is not sent again, so it is worth waiting for without limit.
+    """
     busy: set[int | None] = set()
     waiting: set[uuid.UUID] = set()
     for model in WORK_MODELS if in_hand else ():
         busy.update(model.objects.filter(stage=Stage.RUNNING, worker=worker).values_list("pid", flat=True))
     if idle := {task_id for pid, task_id in in_hand if pid not in busy}:
-        for rows in _work_of(idle):
+        runs, parts = _work_of(idle)
+        for rows in (runs.exclude(job__executor__startswith=CELERY_PREFIX), parts):
             waiting.update(rows.filter(stage__in=ON_THE_WAY).values_list("task_id", flat=True))
     return {(pid, task_id) for pid, task_id in in_hand if pid not in busy and task_id in waiting}
 

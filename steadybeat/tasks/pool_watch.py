@@ -21,7 +21,7 @@ class PoolWatch:
     def __init__(self, worker: Any, executing: Callable[..., Mapping[int, Collection[uuid.UUID]]]) -> None:
         self._worker = worker
         self._executing = executing
-        self._patience = (pace.lease() + leases.time_to_stop()) / pace.heartbeat()
+        self._patience = round((pace.lease() + leases.time_to_stop()) / pace.heartbeat())
         self._frozen: dict[int, int] = {}
         self._hung: dict[tuple[int, uuid.UUID], int] = {}
 
@@ -38,8 +38,8 @@ class PoolWatch:
             self._replace(pid, looks, "held a task without starting it")
 
     def _replace(self, pid: int, looks: int, fault: str) -> None:
-        if looks > self._patience:
-            seconds = (looks * pace.heartbeat()).total_seconds()
+        if looks == self._patience + 1:
+            seconds = (self._patience * pace.heartbeat()).total_seconds()
             logger.warning("Process %d of the pool has %s for %d s, and is being replaced.", pid, fault, seconds)
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

@@ -104,7 +104,9 @@ def test_one_alert_at_the_first_failure_and_one_at_the_eleventh_whatever_is_down
         # The rest of the outage is put to use.
         for name in ("twenty-five", "ten"):
             wait_for(lambda name=name: len(events_of(sentry, name)) == 10)
-        assert {item["monitor_slug"] for item in sentry.items("check_in")} == {"twenty-five", "steadybeat-beat"}
+        # The second beat checks in only once the first has been silent for a lease.
+        monitors = {"twenty-five", "steadybeat-beat"}
+        wait_for(lambda: {item["monitor_slug"] for item in sentry.items("check_in")} == monitors)
         check_leaky_events(sentry, run_leaky_jobs())
         engine.define("slow", "manual", "probe", settings={"gate": "never"}, timeout="0.2s", cancel_grace="0.2s")
         operations.run_now("slow", actor="test")

@@ -124,3 +124,12 @@ def test_a_process_that_dies_with_a_repeat_of_the_message_costs_the_run_nothing(
     assert not leases.is_held_by_another(run.id, "worker", survivors=[run.pid + 1])
     reaping.abandon_task(run.id, "worker", died, before=clock.now, survivors=[run.pid + 1])
     assert statuses() == ["lost"]
+
+
+def test_only_a_process_that_sits_on_an_executors_unclaimed_run_counts_as_hung(clock):
+    for name, executor in (("running", "noop"), ("waiting", "noop"), ("plain", "celery:shop.sync")):
+        engine.define(name, executor=executor)
+    running, waiting, plain = (operations.run_now(name, actor="test") for name in ("running", "waiting", "plain"))
+    busy = engine.claim(running).run.pid
+    in_hand = [(busy, waiting.id), (2, waiting.id), (3, plain.id), (4, running.id)]
+    assert leases.unclaimed("worker", in_hand) == {(2, waiting.id)}
