@@ -22,7 +22,7 @@ FAULTS ?= 200
 chaos: $(VENV)/dev.installed
 	CI=true CHAOS_SEED=$(SEED) CHAOS_FAULTS=$(FAULTS) $(BIN)/pytest -q -s --tb=short tests/chaos/test_faults.py $(ARGS)
 
-# About 50 minutes, on an idle machine; ARGS=burst picks cases.
+# About an hour, on an idle machine; ARGS=burst picks cases.
 bench: $(VENV)/dev.installed
 	$(INSTALL) -r requirements/bench.txt
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,10 +1,25 @@
 """Many jobs due at once: the time from their slot to the last message on the broker."""
 
-import statistics
 import time
+from collections import defaultdict
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from statistics import median
 
-from benchmarks.rig import ROUNDS, Figure, add_idle_jobs, add_jobs, execute, megabytes, rig, settle, sleep_until
+import psutil
+
+from benchmarks.rig import (
+    ROUNDS,
+    Figure,
+    add_idle_jobs,
+    add_jobs,
+    execute,
+    megabytes,
+    percent_stolen,
+    rig,
+    settle,
+    sleep_until,
+)
 from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Node, Role
 
@@ -21,32 +36,46 @@ PEERS = {
 
 
 def burst():
-    with rig() as cluster:
-        add_idle_jobs(IDLE)
-        # A worker on record, so that plain tasks are awaited. A live one would take the messages that are counted.
-        nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=[cluster.queue]))
-        beat = cluster.start_beat()
-        bare = statistics.median(peer(cluster, "publish", lead=4)[0] for _ in range(ROUNDS))
-        ours = statistics.median(fire(cluster, f"due{round}", COUNT) for round in range(ROUNDS))
-        plain = statistics.median(fire(cluster, f"plain{round}", COUNT, "celery:bench.noop") for round in range(ROUNDS))
-        large = fire(cluster, "large", 10 * COUNT)
-        memory = megabytes(beat)
-    yield Figure("10,000 due: bare publishing", bare, "s")
+    """The rivals take turns, as machines drift. A peer that had to be stopped gets no second turn."""
+    seconds, stopped_at, before = defaultdict(list), {}, psutil.cpu_times()
+    for _ in range(ROUNDS):
+        with beat_among_idle_jobs() as (cluster, beat):
+            seconds["bare"].append(peer(cluster, "publish", lead=4)[0])
+            seconds["ours"].append(fire(cluster, "due", COUNT))
+            seconds["plain"].append(fire(cluster, "plain", COUNT, "celery:bench.noop"))
+            seconds["large"].append(fire(cluster, "large", 10 * COUNT))
+            memory = megabytes(beat)
+        for name, (step, lead, _) in PEERS.items():
+            if name not in stopped_at:
+                with rig() as cluster:
+                    taken, sent = peer(cluster, step, lead)
+                seconds[name].append(taken)
+                stopped_at |= {name: sent} if sent < COUNT else {}
+    bare, ours, plain, large = (median(seconds[name]) for name in ("bare", "ours", "plain", "large"))
     yield Figure("10,000 due: Steadybeat", ours, "s")
     yield Figure("10,000 due: Steadybeat, plain Celery tasks", plain, "s")
+    yield Figure("10,000 due: bare publishing", bare, "s")
     yield Figure("Steadybeat's time over bare publishing", ours / bare, "times", at_most=1.5)
     yield Figure("The same with plain Celery tasks", plain / bare, "times")
     yield Figure("100,000 due: Steadybeat", large, "s")
     yield Figure("100,000 due over 10,000 due", large / ours, "times", at_most=12)
     yield Figure("Beat's memory after the bursts", memory, "MB", at_most=150)
-    for name, (step, lead, target) in PEERS.items():
-        with rig() as cluster:
-            seconds, sent = peer(cluster, step, lead)
-        yield Figure(f"10,000 due: {name}" + (f", stopped at {sent:,}" if sent < COUNT else ""), seconds, "s")
-        yield Figure(
-            f"Faster than {name}" + (", at least" if sent < COUNT else ""), seconds / ours, "times", at_least=target
-        )
-        yield Figure("The same with plain Celery tasks", seconds / plain, "times")
+    yield Figure("Bursts: CPU time withheld by the hypervisor", percent_stolen(before), "%")
+    for name, (_, _, target) in PEERS.items():
+        theirs = median(seconds[name])
+        stopped = f", stopped at {stopped_at[name]:,}" if name in stopped_at else ""
+        yield Figure(f"10,000 due: {name}{stopped}", theirs, "s")
+        yield Figure(f"Faster than {name}{stopped}", theirs / ours, "times", at_least=target)
+        yield Figure("The same with plain Celery tasks", theirs / plain, "times")
+
+
+@contextmanager
+def beat_among_idle_jobs():
+    with rig() as cluster:
+        add_idle_jobs(IDLE)
+        # A worker on record, so that plain tasks are awaited. A live one would take the messages that are counted.
+        nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=[cluster.queue]))
+        yield cluster, cluster.start_beat()
 
 
 def fire(cluster, prefix, count, executor="noop"):
