@@ -44,19 +44,22 @@ def take_due() -> list[Parcel]:
 
 def mark_sent(works: Sequence[Work], *, was: Stage = Stage.UNSENT) -> None:
     """Note that the broker took the messages. Work that has moved on meanwhile is left alone."""
+    # An executor's send, if a crash forgets it, only costs a second message.
+    may_be_forgotten = was is Stage.UNSENT
     for group in _alike(works):
         first = group[0]
         assert first.sent_at
         patience = pace.heartbeat() * 2 ** min(first.sends, 6)
-        _move(group, [was], stage=Stage.SENT, due_at=first.sent_at + patience, sends=first.sends + 1)
+        sent = {"stage": Stage.SENT, "due_at": first.sent_at + patience, "sends": first.sends + 1}
+        _move(group, [was], sent, may_be_forgotten=may_be_forgotten)
 
 
 def begin_sending(runs: Sequence[Run]) -> list[Run]:
     """Take plain tasks out of the outbox before publishing, since these must never be sent twice."""
     due_at = database.now() + pace.lease()
     # Already sending is the caller's own earlier try, whose answer was lost.
-    sendable = [Stage.UNSENT, Stage.SENDING]
-    if sum(_move(group, sendable, stage=Stage.SENDING, due_at=due_at) for group in _alike(runs)) == len(runs):
+    sendable, changes = [Stage.UNSENT, Stage.SENDING], {"stage": Stage.SENDING, "due_at": due_at}
+    if sum(_move(group, sendable, changes) for group in _alike(runs)) == len(runs):
         return list(runs)
     sending = Run.objects.filter(pk__in=[run.id for run in runs], stage=Stage.SENDING)
     taken = set(sending.values_list("id", "sent_at"))
@@ -77,12 +80,14 @@ def _alike(works: Sequence[Work]) -> Iterable[list[Work]]:
     return groups.values()
 
 
-def _move(group: list[Work], stages: Sequence[Stage], **values: Any) -> int:
+def _move(
+    group: list[Work], stages: Sequence[Stage], changes: dict[str, Any], *, may_be_forgotten: bool = False
+) -> int:
     """Change the rows that are in one of the stages and still reserved by the caller, as `sent_at` shows."""
     first = group[0]
-    values |= {"queue": first.queue, "priority": first.priority}
+    values = changes | {"queue": first.queue, "priority": first.priority}
     among, ids = tables.one_of("id", [work.id for work in group])
-    if Stage.SENDING not in stages:  # An executor's send, if forgotten, only costs a second message.
+    if may_be_forgotten:
         among += f" AND {database.without_waiting_for_the_disk()}"
     return tables.execute(
         f"UPDATE {first._meta.db_table} SET {', '.join(f'{column} = %s' for column in values)} "
