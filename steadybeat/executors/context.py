@@ -1,13 +1,19 @@
 """The `run` that an executor receives."""
 
 import logging
+import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.secrets import Masker
+
+
+def key_of_slot(job_name: str, slot: datetime) -> str:
+    """A scheduled run's idempotency key. Receivers store it, so it must not change between releases."""
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"steadybeat:{job_name}:{slot.astimezone(UTC).isoformat()}"))
 
 
 class Host(Protocol):

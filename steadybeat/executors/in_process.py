@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from steadybeat.executors import shards
-from steadybeat.executors.context import RunContext, Shard
+from steadybeat.executors.context import RunContext, Shard, key_of_slot
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.job import JobSpec
 from steadybeat.executors.outcome import Outcome, Status
@@ -79,7 +79,7 @@ class _Host:
 
     @property
     def idempotency_key(self) -> str:
-        return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{self.run.spec.name}:{self.run.slot.isoformat()}"))
+        return key_of_slot(self.run.spec.name, self.run.slot)
 
     def note(self, text: str, level: int) -> None:
         self.run.notes.append(text)
@@ -128,7 +128,7 @@ class _Run:
         runner = self._runner(host, self.attempt, self.hooks)
         if refusal := runner.begin(self.executor):
             outcome = refusal
-        elif self.spec.broadcast or self.spec.shards:
+        elif shards.are_used_by(self.spec):
             outcome = self._add_shards()
         else:
             outcome = host.mapping(lambda: runner.execute(self.executor))
@@ -183,21 +183,11 @@ class _Run:
     def _attempt_part(self, part: _Part, attempt: int) -> Outcome:
         host, item = _Host(self, part), json.loads(part.item_json)
         runner = self._runner(host, attempt, shard=None if part.depth else Shard(**item))
-
-        def body() -> Outcome:
-            if not part.depth:
-                return runner.execute(self.executor)
-            return runner.call(lambda: getattr(self.executor(), part.level)(runner.run, item))
-
-        return runner.prepare(self.executor) or host.mapping(body)
+        refusal = runner.prepare(self.executor)
+        return refusal or host.mapping(lambda: runner.execute_part(self.executor, part.level, item))
 
     def _reduce(self, runner: Runner, output: Any) -> Outcome:
-        def reduce() -> Any:
-            if hasattr(self.executor, "reduce"):
-                return self.executor().reduce(runner.run, self.results)  # type: ignore[attr-defined]
-            return shards.outputs(self.spec, self.results) if self.spec.broadcast or self.spec.shards else output
-
-        reduced = runner.prepare(self.executor) or runner.call(reduce)
+        reduced = runner.reduce(self.executor, self.spec, self.results, output)
         failures = (result for result in self.results if result.status is Status.FAILED)
         first_error = next((f'The first part to fail, in "{part.level}":\n{part.error}' for part in failures), "")
         return gathered(reduced, self._levels(), first_error).storable()

@@ -1,7 +1,7 @@
 """The one place that calls users' code: predicates, callbacks and bodies."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -9,10 +9,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from steadybeat.executors import shards
 from steadybeat.executors.capture import capturing
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor, awaited
 from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.parts import PartResult
+from steadybeat.executors.policy import Policy
 from steadybeat.executors.problems import InvalidJobError, problems_from
 from steadybeat.executors.secrets import resolve_secrets
 
@@ -75,6 +78,22 @@ class Runner:
             return self.run.verdict
 
         return self._guarded(body) or Outcome.of_error(NO_VERDICT)
+
+    def execute_part(self, executor: type[Executor], level: str, item: Any) -> Outcome:
+        """A shard executes the whole executor, and a mapped item its level's method."""
+        if self.run.shard:
+            return self.execute(executor)
+        return self.call(lambda: getattr(executor(), level)(self.run, item))
+
+    def reduce(self, executor: type[Executor], policy: Policy, results: Iterable[PartResult], output: Any) -> Outcome:
+        """`output` is that of the body, which stands unless there are shards or a `reduce` method."""
+
+        def reduce() -> Any:
+            if hasattr(executor, "reduce"):
+                return executor().reduce(self.run, results)  # type: ignore[attr-defined]
+            return shards.outputs(policy, results) if shards.are_used_by(policy) else output
+
+        return self.prepare(executor) or self.call(reduce)
 
     def call(self, function: Callable[[], Any]) -> Outcome:
         """Call a part's method or `reduce`: it fails by raising or `run.errored`, and returns its output."""

@@ -12,6 +12,10 @@ SHARDS = "shards"
 WORKERS = "workers"
 
 
+def are_used_by(policy: Policy) -> bool:
+    return policy.broadcast or policy.shards is not None
+
+
 def items(count_or_parameters: int | Sequence[Any]) -> list[dict[str, Any]]:
     """Each part's `Shard`, as the item that it is stored as."""
     parameters = [None] * count_or_parameters if isinstance(count_or_parameters, int) else count_or_parameters

@@ -11,10 +11,6 @@ from steadybeat.ledger.spreading import NewPart
 from steadybeat.tasks.spool import BATCH
 
 
-def is_used_by(job: Job) -> bool:
-    return job.policy.broadcast or job.policy.shards is not None
-
-
 def parts_of(claim: Claim) -> Iterator[list[NewPart]]:
     if claim.job.policy.shards:
         parts = [NewPart(shards.SHARDS, 0, item) for item in shards.items(claim.job.policy.shards)]

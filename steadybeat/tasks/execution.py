@@ -64,7 +64,7 @@ def execute_run(app: Celery, claim: Claim) -> Outcome:
             outcome = _reduce(runner, executor, claim)
         elif refusal := runner.begin(executor):
             outcome = refusal
-        elif cluster_modes.is_used_by(claim.job):
+        elif shards.are_used_by(claim.job.policy):
             outcome = Outcome(Status.SUCCEEDED)
             mapped = _stage(claim, cluster_modes.parts_of(claim))
         else:
@@ -106,12 +106,7 @@ def _execute_part(attendance: Attendance) -> tuple[Outcome, dict[str, int]]:
     executor = registry.executors[claim.job.executor]
     run = attendance.context(None if part.depth else Shard(**part.item or {}))
     runner = Runner(run, interruptible=attendance.interruptible)
-
-    def body() -> Outcome:
-        if not part.depth:
-            return runner.execute(executor)
-        return runner.call(lambda: getattr(executor(), part.level)(run, part.item))
-
+    body = partial(runner.execute_part, executor, part.level, part.item)
     with escort.escorted(attendance), closing(Spool(executor, claim)) as spool:
         outcome = attendance.judged(runner.prepare(executor) or _with_spool(attendance, spool, body))
         return outcome, _stage_spool(claim, spool, outcome)
@@ -119,15 +114,7 @@ def _execute_part(attendance: Attendance) -> tuple[Outcome, dict[str, int]]:
 
 def _reduce(runner: Runner, executor: type[Executor], claim: Claim) -> Outcome:
     with closing(part_results.Results(claim.run.id)) as results:
-
-        def reduce() -> Any:
-            if hasattr(executor, "reduce"):
-                return executor().reduce(runner.run, results)  # type: ignore[attr-defined]
-            if cluster_modes.is_used_by(claim.job):
-                return shards.outputs(claim.job.policy, results)
-            return claim.run.output
-
-        reduced = runner.prepare(executor) or runner.call(reduce)
+        reduced = runner.reduce(executor, claim.job.policy, results, claim.run.output)
     return gathered(reduced, claim.run.levels or [], claim.run.error).storable()
 
 

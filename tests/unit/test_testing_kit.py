@@ -1,7 +1,10 @@
+from datetime import UTC, datetime
+
 import pytest
 from pydantic import BaseModel
 
 from steadybeat import Executor, Scheduler
+from steadybeat.ledger.models import Job, Run
 from steadybeat.testing import run_executor, simulate
 
 
@@ -35,6 +38,13 @@ class Sharded(Executor):
         return [run.shard.index, run.shard.total, run.shard.parameter]
 
 
+class Keyed(Executor):
+    type = "keyed"
+
+    def do_execute(self, run):
+        return run.idempotency_key
+
+
 def counts(result):
     return [tuple(level.values()) for level in result.levels]
 
@@ -45,6 +55,12 @@ def test_parts_are_retried_and_only_a_successful_attempt_maps():
     assert (result.status, result.output, result.notes) == ("succeeded", 9, ["for 2027-01-01 00:00 JST"])
     assert result.progress == {"done": 1, "total": 2, "message": "mapping"}
     assert counts(result) == [("branch", 2, 2, 0), ("leaf", 5, 5, 0)]
+
+
+def test_a_slots_idempotency_key_is_the_one_a_worker_gives_it_in_any_zone():
+    in_tokyo = run_executor(Keyed, scheduled_for="2027-01-01 09:00", timezone="Asia/Tokyo")
+    stored = Run(scheduled_for=datetime(2027, 1, 1, tzinfo=UTC))
+    assert in_tokyo.output == stored.idempotency_key(Job(name="keyed"))
 
 
 def test_failed_part_fails_the_run_after_reduce():

@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from django.db import models
 
+from steadybeat.executors.context import key_of_slot
 from steadybeat.executors.outcome import UNFINISHED, Status
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.fields import ExactName, JsonText
@@ -126,10 +127,7 @@ class Run(Work):
         return _EPOCH + timedelta(milliseconds=self.series.int >> 80, microseconds=self.series.int >> 64 & 0xFFF)
 
     def idempotency_key(self, job: Job) -> str:
-        if self.scheduled_for is None:
-            return str(self.series)
-        slot = self.scheduled_for.astimezone(UTC).isoformat()
-        return str(uuid.uuid5(uuid.NAMESPACE_URL, f"steadybeat:{job.name}:{slot}"))
+        return key_of_slot(job.name, self.scheduled_for) if self.scheduled_for else str(self.series)
 
 
 class Part(Work):
