@@ -14,7 +14,7 @@ from steadybeat.executors.fields import suggestion
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import database, defining, history, nodes
 from steadybeat.ledger.models import Role
-from steadybeat.tasks import discovery, preflight
+from steadybeat.tasks import discovery, preflight, probes
 
 _NAMES_SHOWN = 5
 
@@ -25,11 +25,13 @@ class Finding(NamedTuple):
 
 
 def check_options() -> None:
-    """Raises ConfigError for an option that would stop beat, a worker or the console. The alerts check their own."""
+    """Raises ConfigError for an option that would stop one of the processes. The alerts check their own."""
     preflight.check_settings()
     flag_option("ALLOW_CONSOLE_COMMANDS")
     flag_option("ALLOW_CONSOLE_SECRETS")
+    probes.chosen_port()
     web.metrics_job_limit()
+    web.flower_max_tasks()
     if project.is_standalone():
         logs.console_handler()
         flag_option("LOG_RUN_OUTPUT")

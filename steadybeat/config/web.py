@@ -55,6 +55,10 @@ def metrics_job_limit() -> int:
     return int(number_option("METRICS_JOB_LIMIT", 500, least=0))
 
 
+def flower_max_tasks() -> int:
+    return int(number_option("FLOWER_MAX_TASKS", 10_000, least=1))
+
+
 def proxy_count() -> int:
     """How many proxies add to X-Forwarded-For. The console speaks no TLS, so an https address implies one."""
     return int(number_option("PROXY_COUNT", int(public_address().is_secure), least=0))

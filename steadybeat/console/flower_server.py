@@ -19,7 +19,7 @@ from flower.options import options
 from flower.urls import settings
 from flower.views import BaseHandler
 
-from steadybeat.config import ConfigError, number_option
+from steadybeat.config import ConfigError, web
 from steadybeat.console.flower_guard import guard
 from steadybeat.console.flower_login import Logins
 from steadybeat.executors.secrets import MASK
@@ -33,7 +33,7 @@ _SECRETS_OF_A_URL = re.compile(r"(?<=://)[^\s;]*(?=@)|(?<=\?)[^\s;]+")
 def serve(app: Celery, *, host: str, port: int, prefix: str, by_password: bool, on_ready: Callable[[], None]) -> None:
     """Returns on SIGTERM or SIGINT. Flower's own variables and file are not read: they could open it up."""
     options.address, options.port, options.url_prefix = host.strip("[]"), port, prefix
-    options.max_tasks = int(number_option("FLOWER_MAX_TASKS", 10_000, least=1))
+    options.max_tasks = web.flower_max_tasks()
     options.purge_offline_workers = FORGET_WORKERS_SECONDS
     # Turns on Flower's check for cross-site requests, and shuts any handler that the guard might miss.
     options.basic_auth = [f"nobody:{secrets.token_urlsafe()}"]

@@ -34,13 +34,13 @@ worker_ready.connect(lambda **_: _consuming.set(), weak=False)
 
 @receiver(signals.beat_started)
 def _watch_beat(beat: Any, node: Node, upkeep: Upkeep, **_: Any) -> None:
-    if port := _port():
+    if port := chosen_port():
         _serve(port, _Health(node, lambda: beat.last_tick, lambda: True), upkeep)
 
 
 @receiver(signals.worker_started)
 def _watch_worker(node: Node, upkeep: Upkeep, **_: Any) -> None:
-    if not (port := _port()):
+    if not (port := chosen_port()):
         return
     last_turn = time.monotonic()
 
@@ -88,7 +88,8 @@ class _Health:
         database.close_own_connection()
 
 
-def _port() -> int:
+def chosen_port() -> int:
+    """0 if probes are off."""
     port = number_option("PROBE_PORT", 0, least=0)
     if port != int(port) or port > 65535:
         raise ConfigError(f'STEADYBEAT_PROBE_PORT is "{text_option("PROBE_PORT")}"; use a port from 1 to 65535')

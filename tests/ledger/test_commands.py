@@ -323,6 +323,8 @@ def test_check_reports_each_fault(monkeypatch):
         "SECRET_KEY",
         "ALLOW_CONSOLE_COMMANDS",
         "METRICS_JOB_LIMIT",
+        "FLOWER_MAX_TASKS",
+        "PROBE_PORT",
     ],
 )
 def test_check_fails_on_an_option_that_would_stop_a_process(option, monkeypatch):

@@ -104,13 +104,13 @@ def _create_first_administrator() -> None:
 def _check_options() -> None:
     """A bad one is better heard now than from a child that starts again and again."""
     from steadybeat.cli import checking
-    from steadybeat.tasks import alerting
+    from steadybeat.tasks import alerting, probes
 
     checking.check_options()
     alerting.check_options()
     if project.is_standalone():
         web.secret_key()
-    if number_option("PROBE_PORT", 0, least=0):
+    if probes.chosen_port():
         raise ConfigError('unset STEADYBEAT_PROBE_PORT for "up", whose beat and worker cannot share a port')
 
 

@@ -18,11 +18,12 @@ def command(host: str, port: int, workers: int, waits: bool) -> None:
     if not project.is_standalone():
         raise ConfigError('a Django project serves the console itself: include "steadybeat.console.urls" in its URLs')
     project.celery_app()
+    from steadybeat.cli import checking
     from steadybeat.console.standalone import server
 
     logs.configure(lambda: None, logging.INFO)
+    checking.check_options()
     web.secret_key()
-    web.proxy_count()
     # The console must come up without the broker, in order to show that it is down.
     roles.prepare(waits=waits, needs_broker=False)
     # Bound here, since gunicorn would try for five seconds and then report a bare error number.
