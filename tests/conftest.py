@@ -9,6 +9,7 @@ import tempfile
 from contextlib import ExitStack
 
 import django
+import hypothesis
 import pytest
 
 for variable in [name for name in os.environ if name.startswith(("STEADYBEAT_", "SENTRY_"))]:
@@ -23,6 +24,12 @@ from tests.support.clock import Clock  # noqa: E402
 from tests.support.cluster import STACKS, Cluster  # noqa: E402
 
 register_executors([executors])
+
+# The same examples each time, and no verdict on speed.
+hypothesis.settings.register_profile(
+    "steady", derandomize=True, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("steady")
 
 
 def pytest_configure(config):

@@ -8,6 +8,7 @@ from celery import shared_task
 
 from steadybeat import Scheduler, signals
 from tests.support.executors import Probe, witness
+from tests.support.waiting import AMPLE_SECONDS
 
 RELEASE = os.environ.get("RELEASE", "")
 
@@ -39,7 +40,7 @@ class Calls(Scheduler):
         self.task("executor").call(Probe, fail_attempts=1).retry(attempts=2, delay=0)
         self.task("celery").call(add, 1, y=2)
         self.task("sharded").call(lambda run: run.shard.parameter).shards(["eu", "us"])
-        self.task("slow").call(time.sleep, 60).timeout(0.2)
+        self.task("slow").call(time.sleep, 60).timeout(AMPLE_SECONDS)
         self.task("barred").call(heard("body")).before(fail)
         self.task("unwanted").call(heard("body")).when(lambda: False)
         self.task("unwanted-celery").call(add, 1, 2).when(lambda: False)

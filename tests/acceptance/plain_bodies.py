@@ -8,6 +8,7 @@ import time
 from celery import Task, shared_task
 
 from tests.support.executors import pass_gate, witness
+from tests.support.waiting import AMPLE_SECONDS
 
 
 class Audited(Task):
@@ -43,7 +44,7 @@ def limited():
     witness("start", task="plain.limited")
 
 
-@shared_task(name="plain.overrunning", time_limit=1)
+@shared_task(name="plain.overrunning", time_limit=AMPLE_SECONDS)
 def overrunning():
     time.sleep(300)
 

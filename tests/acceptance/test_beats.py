@@ -36,7 +36,8 @@ def test_two_beats_run_each_slot_once_while_other_jobs_are_edited(cluster, stack
         cluster.wait_for_runs(count=done, status="succeeded")
 
     runs = assert_each_slot_is_accounted_for_once(cluster, "job")
-    assert {run.status for run in runs} == {"succeeded"}
+    # A slot may be due and not yet fired at the moment of the pause.
+    assert {run.status for run in runs if not run.reason.endswith("the job was paused")} == {"succeeded"}
 
 
 def test_restarting_everything_repeats_nothing_and_stalls_nothing(cluster):

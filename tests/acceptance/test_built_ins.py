@@ -3,7 +3,7 @@
 import os
 import signal
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from django.apps import apps
@@ -18,7 +18,7 @@ from tests.support import engine
 from tests.support.cluster import ROOT
 from tests.support.processes import is_gone
 from tests.support.receivers import HttpReceiver
-from tests.support.waiting import wait_for
+from tests.support.waiting import AMPLE_SECONDS, wait_for
 
 # A grandchild that ignores TERM and lacks the task's mark, so that only a kill of the group reaches it.
 FAMILY = """trap 'echo cleaning up' TERM
@@ -47,10 +47,10 @@ def start_family(name, **policy):
 def test_timeout_cancel_and_the_workers_death_stop_a_commands_whole_group(cluster, pool):
     cluster.start_beat(wait=False)
     worker = cluster.start_worker("--pool", pool, concurrency=2)
-    slow, has_ended = start_family("slow", timeout="2s")
-    cancelled, has_ended_too = start_family("cancelled", cancel_grace="2s")
+    slow, has_ended = start_family("slow", timeout=AMPLE_SECONDS)
+    cancelled, has_ended_too = start_family("cancelled", cancel_grace=AMPLE_SECONDS)
     operations.cancel(cancelled.id, actor="test")
-    assert cluster.wait_for_end(slow).reason == "timed out after 2s"
+    assert cluster.wait_for_end(slow).reason == f"timed out after {AMPLE_SECONDS}s"
     assert (cluster.wait_for_end(cancelled).status, log_of(cancelled)[1:]) == ("cancelled", ["cleaning up"])
     wait_for(lambda: has_ended() and has_ended_too())
 
@@ -71,7 +71,10 @@ def test_a_secret_reaches_its_destination_and_nothing_else(cluster):
     cluster.env |= {"STEADYBEAT_SECRET_API": secret, "STEADYBEAT_LOG_LEVEL": "debug"}
 
     def files_with(text):
-        return [path for path in cluster.folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+        for path in cluster.folder.rglob("*"):
+            with suppress(FileNotFoundError, IsADirectoryError):  # The broker moves its files.
+                if text.encode() in path.read_bytes():
+                    yield path
 
     with HttpReceiver() as receiver:
         receiver.answer = f'{{"echo": "{secret}"}}'.encode()
@@ -83,7 +86,7 @@ def test_a_secret_reaches_its_destination_and_nothing_else(cluster):
         # With no worker yet, the messages stay in the broker's folder.
         cluster.start_beat()
         wait_for(lambda: all(any(path.suffix != ".log" for path in files_with(str(run.id))) for run in runs))
-        assert not files_with(secret)
+        assert not list(files_with(secret))
         cluster.start_worker()
         shell, request = map(cluster.wait_for_end, runs)
 
@@ -92,7 +95,7 @@ def test_a_secret_reaches_its_destination_and_nothing_else(cluster):
     assert (request.status, request.output["body"]) == ("failed", {"echo": "********"})
     assert secret not in str([list(model.objects.values()) for model in apps.get_app_config("steadybeat").get_models()])
     wait_for(lambda: "request failed" in cluster.logs())
-    assert not files_with(secret)
+    assert not list(files_with(secret))
 
 
 @pytest.mark.stacks("redis")

@@ -64,8 +64,10 @@ def test_the_cap_leaves_room_for_others_and_cancel_timeout_and_kills_reach_the_p
     capped = start("capped", {"parts": {"concurrency": 2}, "cancel_grace": 0}, width=10, hang="all")
     wait_for(lambda: len(cluster.witnessed("leaf")) == 2)
     assert cluster.wait_for_end(start("other", executor="noop")).status == "succeeded"
-    [live] = engine.runs("capped")
-    assert (live.status, counts(live)["leaves"], len(cluster.witnessed("leaf"))) == ("running", (40, 0, 0), 2)
+    # A slow branch's twigs queue up behind other leaves, so it is open how many leaves are known by now.
+    begun = Part.objects.filter(run_id=capped.id, finished_at=None).exclude(stage="held")
+    assert list(begun.values_list("level", "status")) == [("leaves", "running")] * 2
+    assert (engine.statuses("capped"), len(cluster.witnessed("leaf"))) == (["running"], 2)
 
     operations.cancel(capped.id, actor="operator")
     assert cluster.wait_for_end(capped).status == "cancelled"

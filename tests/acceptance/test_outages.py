@@ -105,6 +105,7 @@ def test_the_run_of_a_killed_worker_is_lost_and_frees_its_job_and_lock(cluster):
     assert engine.job().total_failed == 1
 
 
+@pytest.mark.stacks("redis")  # On SQLite, a process that is frozen while it writes holds up all others.
 def test_killed_and_frozen_processes_lose_their_runs_and_their_bodies_stop(cluster):
     for name in ("killed", "frozen", "thawed"):
         engine.define(name, executor="probe", settings={"gate": "never"})

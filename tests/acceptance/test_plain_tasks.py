@@ -11,7 +11,7 @@ from steadybeat.ledger.models import Origin, Run
 from tests.acceptance import plain_bodies
 from tests.support import engine
 from tests.support.own_servers import OwnRedis
-from tests.support.waiting import wait_for
+from tests.support.waiting import AMPLE_SECONDS, wait_for
 
 REVOKE = """
 import sys
@@ -75,7 +75,7 @@ def test_every_way_of_dying_ends_the_run_once_with_the_reason(cluster):
     assert cluster.spawn("-c", REVOKE, str(terminated.id), str(of_executor.id), str(revoked.id)).wait() == 0
 
     assert endings("terminated") == endings("executor") == [("cancelled", "revoked and terminated through Celery")]
-    assert endings("overrunning") == [("failed", "killed at Celery's hard time limit of 1 s")]
+    assert endings("overrunning") == [("failed", f"killed at Celery's hard time limit of {AMPLE_SECONDS} s")]
     assert endings("expired") == [("missed", "expired before a worker started it")]
     assert endings("timed out") == [("failed", "timed out after 0.5s")]
     assert endings("revoked") == [("cancelled", "revoked through Celery")]

@@ -6,14 +6,14 @@ import sys
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-import psutil
 import pytest
 from django_celery_results.models import TaskResult
 
 from steadybeat.ledger import database, history, logs, operations
 from tests.acceptance import bodies
 from tests.support import engine
-from tests.support.waiting import wait_for
+from tests.support.processes import is_gone
+from tests.support.waiting import AMPLE_SECONDS, wait_for
 
 READ_RESULTS = """
 import json, sys, django, celery
@@ -32,13 +32,6 @@ for line in sys.stdin:
 
 def run_now(name="job"):
     return operations.run_now(name, actor="test")
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.stacks("embedded", "redis")
@@ -79,7 +72,7 @@ def test_timeout_and_cancel_stop_any_body_and_its_subprocesses(cluster):
     cluster.load(bodies)
     cluster.start(concurrency=4)
     for manner in ("sleeps", "swallows", "holds the interpreter"):
-        engine.define(manner, executor="stubborn", settings={"manner": manner}, timeout="1s")
+        engine.define(manner, executor="stubborn", settings={"manner": manner}, timeout=AMPLE_SECONDS)
     engine.define("obliging", executor="stubborn", settings={"manner": "obliging"}, cancel_grace="1h")
     engine.define("deaf", executor="stubborn", settings={"manner": "sleeps"}, cancel_grace="0.5s")
     runs = {name: run_now(name) for name in ("obliging", "deaf", "sleeps", "swallows", "holds the interpreter")}
@@ -88,12 +81,13 @@ def test_timeout_and_cancel_stop_any_body_and_its_subprocesses(cluster):
         operations.cancel(runs[name].id, actor="operator")
 
     ended = {name: cluster.wait_for_end(run) for name, run in runs.items()}
+    timed_out = ("failed", f"timed out after {AMPLE_SECONDS}s")
     assert {name: (run.status, run.reason) for name, run in ended.items()} == {
         "obliging": ("cancelled", "cancelled by operator"),
         "deaf": ("cancelled", "cancelled by operator"),
-        "sleeps": ("failed", "timed out after 1s"),
-        "swallows": ("failed", "timed out after 1s"),
-        "holds the interpreter": ("failed", "timed out after 1s"),
+        "sleeps": timed_out,
+        "swallows": timed_out,
+        "holds the interpreter": timed_out,
     }
     assert ended["obliging"].output == "stopped early"
     assert "time.sleep(300)" in ended["sleeps"].error
@@ -139,7 +133,7 @@ def test_policies_hold_in_real_processes(cluster):
     beat.terminate()
     beat.wait()
     cluster.start_beat()
-    wait_for(lambda: cluster.witnessed(job="replacing"))
+    wait_for(history.log_of(engine.runs("replacing")[0]).exists)
     run_now("replacing")
     cluster.wait_for_runs("replacing", status="cancelled")
     cluster.open_gate("replacing")

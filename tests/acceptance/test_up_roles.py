@@ -73,7 +73,9 @@ def test_workers_have_distinct_names_take_options_and_log_json(cluster):
     wait_for_line(worker, "bad failed")
     wait_for_line(other, "is ready")
 
-    entry = json.loads(worker.log_path.read_text().splitlines()[0])
+    entries = [json.loads(line) for line in wait_for_line(worker, "(.+)\n")]
+    assert "info" not in {entry["level"] for entry in entries}
+    entry = next(entry for entry in entries if "job" in entry)
     assert entry.items() >= {"job": "bad", "run_id": str(engine.runs("bad")[0].id), "status": "failed"}.items()
     workers = Node.objects.filter(role=Role.WORKER)
     assert len({node.name for node in workers}) == 2

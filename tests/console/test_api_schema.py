@@ -43,14 +43,7 @@ def test_the_api_keeps_to_its_schema(schema):
         operation = schema[path][method]
         cases = [operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode]
 
-        @hypothesis.settings(
-            max_examples=EXAMPLES,
-            derandomize=True,
-            database=None,
-            deadline=None,
-            phases=[hypothesis.Phase.generate],
-            suppress_health_check=list(hypothesis.HealthCheck),
-        )
+        @hypothesis.settings(max_examples=EXAMPLES, phases=[hypothesis.Phase.generate])
         @hypothesis.given(case=hypothesis.strategies.one_of(cases), misses=hypothesis.strategies.integers(0, 3))
         def exercise(case, misses):
             if misses < 3:  # A random name would only ever show the 404.

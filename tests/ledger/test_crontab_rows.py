@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import databases, engine, periodic
@@ -22,7 +22,6 @@ def is_near_a_clock_change(instant, zone):
     return len({(instant + timedelta(days=days)).astimezone(ZoneInfo(zone)).utcoffset() for days in (-1, 1)}) > 1
 
 
-@settings(deadline=None, max_examples=100, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(
     row=st.tuples(fields(0, 59), fields(0, 23), fields(1, 31), fields(1, 12, "feb"), fields(0, 7, "monday", "FRI")),
     zone=st.sampled_from(ZONES),

@@ -1,7 +1,9 @@
 """The database and broker servers that tests may use, and what happens where one is missing."""
 
+import itertools
 import os
 import socket
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
@@ -12,6 +14,11 @@ URLS = {
     "redis": os.environ.get("TEST_REDIS_URL", "redis://127.0.0.1:6379/9"),
     "rabbitmq": os.environ.get("TEST_RABBITMQ_URL", "amqp://guest:guest@127.0.0.1:5672//"),
 }
+
+# Below the range from which the system hands out ports, and apart from those of the other test processes.
+_PORTS_A_PROCESS = 50
+_first_port = 16_000 + os.getpid() % 180 * _PORTS_A_PROCESS
+_own_ports = itertools.cycle(range(_first_port, _first_port + _PORTS_A_PROCESS))
 
 
 def missing(what):
@@ -35,6 +42,8 @@ def is_listening(port, host="127.0.0.1"):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One that stays free until it is used, and while its server restarts."""
+    for port in itertools.islice(_own_ports, _PORTS_A_PROCESS):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    pytest.fail("all the ports of this test process are in use")

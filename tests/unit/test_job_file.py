@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
@@ -211,7 +211,7 @@ _VALUES = st.recursive(
 
 
 def test_any_settings_survive_an_export():
-    @settings(deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=60)
     @given(st.dictionaries(_TEXTS, _VALUES, max_size=3))
     def survives(values):
         common = {"executor": "noop", "schedule": "* * * * *", "settings": values}

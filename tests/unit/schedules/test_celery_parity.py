@@ -7,14 +7,14 @@ from itertools import pairwise
 import pytest
 from celery import Celery
 from celery.schedules import ParseException, crontab, solar
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from steadybeat.schedules import ScheduleError, Timetable, preview
 from steadybeat.schedules.cron_dialects import parse_celery_cron
 
 app = Celery(set_as_current=False)
-thorough = settings(deadline=None, max_examples=150, derandomize=True, suppress_health_check=list(HealthCheck))
+thorough = settings(max_examples=150)
 
 
 def fields(low, high, *names):

@@ -2,7 +2,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from steadybeat.schedules import (
@@ -40,7 +40,6 @@ def test_duration_is_read_and_written_short(value, seconds, canonical):
 
 
 @given(st.timedeltas(timedelta(0), timedelta(days=36_500)))
-@settings(deadline=None, suppress_health_check=[HealthCheck.too_slow])
 def test_duration_round_trips(duration):
     assert parse_duration(format_duration(duration)) == duration
 

@@ -3,12 +3,12 @@ from datetime import UTC, datetime, time, timedelta
 from itertools import islice, pairwise
 from zoneinfo import ZoneInfo, available_timezones
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from steadybeat.schedules import ScheduleError, Timetable
 
-thorough = settings(deadline=None, max_examples=150, derandomize=True, suppress_health_check=list(HealthCheck))
+thorough = settings(max_examples=150)
 
 CLOCK_CHANGES = [
     ("America/New_York", "2027-03-14 07:00"),
