@@ -104,7 +104,7 @@ def test_an_endless_binary_line_takes_little_memory():
 
     tracemalloc.start()
     try:
-        command(notes := Counted(), python="import os\nfor _ in range(300): os.write(1, b'\\0\\xff' * 50_000)")
+        command(notes := Counted(), python=r"open(1, 'wb').write(b'\0\xff' * 15_000_000)")
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
