@@ -91,6 +91,7 @@ def test_a_beat_frozen_in_mid_tick_loses_its_locks_and_later_goes_on(cluster):
     frozen_at = database.now()
     other = cluster.start_beat()
     cluster.wait_for_runs(count=3, status="succeeded", created_at__gt=frozen_at)
+    cluster.wait_for_runs(status="succeeded", created_at__gt=frozen_at + timedelta(seconds=20))
 
     frozen.send_signal(signal.SIGCONT)
     assert other.poll() is None

@@ -18,6 +18,13 @@ import sys
 from steadybeat.celery import app
 app.control.revoke(sys.argv[1:], terminate=True)
 """
+SHORT_VISIBILITY = """
+from celery.signals import task_postrun
+from steadybeat.celery import app
+from tests.support.executors import witness
+task_postrun.connect(lambda state, **_: witness("delivery", state=state), weak=False)
+app.conf.broker_transport_options |= dict(visibility_timeout=1, unacked_restore_interval=1, unacked_restore_throttle=1)
+"""
 
 
 def start(name, task=None, policy=None, **settings):
@@ -101,6 +108,21 @@ def test_a_late_acknowledged_task_runs_again_as_a_new_attempt_and_a_rate_limit_i
     assert endings("limited") == [("succeeded", "")] * 2
     first, second = engine.runs("limited")
     assert abs(second.started_at - first.started_at) > timedelta(seconds=5)
+
+
+@pytest.mark.stacks("redis")
+def test_a_task_that_outlasts_the_visibility_timeout_of_redis_executes_once(cluster):
+    with OwnRedis() as server:
+        (cluster.folder / "impatient.py").write_text(SHORT_VISIBILITY)
+        cluster.env["STEADYBEAT_MODULES"] += ",impatient"
+        cluster.env["STEADYBEAT_BROKER_URL"] = server.url
+        cluster.load(plain_bodies)
+        cluster.start()
+        start("acks_late", args=["late"])
+        wait_for(lambda: cluster.witnessed("delivery", state="IGNORED"))
+        cluster.open_gate("late")
+        assert endings("acks_late") == [("succeeded", "")]
+        assert len(cluster.witnessed(task="plain.acks_late")) == 1
 
 
 @pytest.mark.stacks("redis")
