@@ -20,6 +20,7 @@ def main(names):
         throughput.mapped_runs,
         punctuality.second_delay_gaps,
         punctuality.million_idle_jobs,
+        punctuality.pruning,
         punctuality.killed_beats,
         punctuality.new_jobs,
         punctuality.periodic_task_rows,

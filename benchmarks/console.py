@@ -7,6 +7,7 @@ from urllib.request import Request, urlopen
 from django.conf import settings
 from django.test import Client
 
+from benchmarks.history import NTH_ID, NTH_TIME, add_past_runs, copy_rows
 from benchmarks.rig import Figure, execute, rig, settle
 from steadybeat.alerts.models import Alert, Delivery, Incident
 from steadybeat.config import web
@@ -16,12 +17,9 @@ from steadybeat.ledger.models import Change, Job, LogLine, Part, Run, Stage, Sta
 from tests.support import engine, servers
 from tests.support.waiting import wait_for
 
-JOBS, RUNS, BUSY_JOB_RUNS, PARTS = 100_000, 1_000_000, 200_000, 100_000
+JOBS, BUSY_JOB_RUNS, PARTS = 100_000, 200_000, 100_000
 LIMIT_MS = 200
 _REQUESTS = 5
-# The n-th of a million instants, a second apart, and a time-ordered id for it.
-_AT = f"(now() - ({RUNS} + 60 - n) * interval '1 second')"
-_ID = f"(lpad(to_hex((extract(epoch FROM {_AT}) * 1000)::bigint), 12, '0') || '7' || left(md5(n::text), 19))::uuid"
 
 
 def console_pages():
@@ -77,7 +75,7 @@ def _fill():
     busy, old = (engine.define(name, "* * * * *", keep_runs="all") for name in ("busy", "old"))
     operations.run_now("busy", actor="benchmark")
     [run] = engine.tick_and_execute(Status.FAILED)[:1]
-    _copy(
+    copy_rows(
         Job,
         JOBS - 2,
         name="'job-' || md5(n::text)",
@@ -88,44 +86,32 @@ def _fill():
     )
     any_job = f"{old.pk} + 1 + mod(n::bigint * 7919, {JOBS - 2})"
     status = "CASE WHEN mod(n, 20011) = 0 THEN 'lost' WHEN mod(n, 53) = 0 THEN 'failed' ELSE 'succeeded' END"
-    _copy(
-        Run,
-        RUNS,
-        job_id=f"CASE WHEN n < {BUSY_JOB_RUNS} THEN {old.pk} WHEN mod(n, 4) = 0 THEN {busy.pk} ELSE {any_job} END",
-        status=status,
-        **dict.fromkeys(("id", "task_id", "series"), _ID),
-        **dict.fromkeys(("scheduled_for", "created_at", "ready_at", "started_at", "finished_at", "due_at"), _AT),
-    )
+    owner = f"CASE WHEN n < {BUSY_JOB_RUNS} THEN {old.pk} WHEN mod(n, 4) = 0 THEN {busy.pk} ELSE {any_job} END"
+    add_past_runs(job_id=owner, status=status)
     execute("UPDATE steadybeat_run SET status = 'running', stage = 'running' WHERE due_at > now() - interval '200s'")
     level = {"name": "item", "total": PARTS, "succeeded": PARTS, "failed": 0}
     Run.objects.filter(pk=run.pk).update(levels=[level], status=Status.FAILED, stage=Stage.DONE)
     Part(id=run.id, task_id=run.id, run=run, level="item", stage=Stage.DONE, due_at=run.due_at).save()
     LogLine(run=run, at=run.due_at, level=20, text="A line of an ordinary length, with a number in it: 12345").save()
-    _copy(Part, PARTS, id=_ID, status=status)
-    _copy(LogLine, 10_000)
-    _copy(Change, 2 * JOBS, job_name="CASE WHEN n < 20000 THEN 'old' ELSE 'job-' || md5((n / 2)::text) END")
+    copy_rows(Part, PARTS, id=NTH_ID, status=status)
+    copy_rows(LogLine, 10_000)
+    copy_rows(Change, 2 * JOBS, job_name="CASE WHEN n < 20000 THEN 'old' ELSE 'job-' || md5((n / 2)::text) END")
     incident = Incident.objects.get()
-    _copy(
-        Incident, 50_000, id=_ID, open_key="NULL", job_id=any_job, closed_at=f"CASE WHEN mod(n, 500) > 0 THEN {_AT} END"
+    copy_rows(
+        Incident,
+        50_000,
+        id=NTH_ID,
+        open_key="NULL",
+        job_id=any_job,
+        closed_at=f"CASE WHEN mod(n, 500) > 0 THEN {NTH_TIME} END",
     )
-    _copy(Alert, 100_000, job_id=any_job, incident_id=_ID)
+    copy_rows(Alert, 100_000, job_id=any_job, incident_id=NTH_ID)
     Delivery(alert=Alert.objects.earliest("id"), channel="ops", state="sent", created_at=run.due_at).save()
-    _copy(Delivery, 100_000, alert_id="alert_id + n")
+    copy_rows(Delivery, 100_000, alert_id="alert_id + n")
     settle()
     while rollups.fold():
         pass
     return busy.pk, old.pk, old.pk + 1, run.id, incident.id
-
-
-def _copy(model, count, **expressions):
-    """Copies of the table's first row, with these SQL expressions of their number `n` for some columns."""
-    kept = {field.column: f'"{field.column}"' for field in model._meta.concrete_fields if not field.primary_key}
-    columns, table = kept | expressions, model._meta.db_table
-    names = ", ".join(f'"{name}"' for name in columns)
-    execute(
-        f"INSERT INTO {table} ({names}) SELECT {', '.join(columns.values())} "
-        f"FROM (SELECT * FROM {table} ORDER BY id LIMIT 1) first, generate_series(1, {count}) n"
-    )
 
 
 def _milliseconds(request):

@@ -11,6 +11,7 @@ from statistics import median
 import psutil
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
+from benchmarks.history import RUNS, add_past_runs
 from benchmarks.rig import (
     ROUNDS,
     Figure,
@@ -22,7 +23,8 @@ from benchmarks.rig import (
     rig,
     settle,
 )
-from steadybeat.ledger import mirror_charge
+from steadybeat.ledger import mirror_charge, operations, rollups
+from steadybeat.ledger.models import Job
 from tests.support import engine
 from tests.support.waiting import wait_for
 
@@ -78,6 +80,33 @@ def million_idle_jobs():
     yield Figure("A million idle jobs: slots not run", unrun, "", at_most=0)
     yield Figure("A million idle jobs: beat's memory", memory, "MB", at_most=150)
     yield Figure("A million idle jobs: beat's share of a core", 100 * share, "%", at_most=3)
+
+
+def pruning():
+    """A job with a million runs stops keeping them all."""
+    with rig() as cluster:
+        engine.define("old", keep_runs="all")
+        engine.execute(operations.run_now("old", actor="benchmark"))
+        add_past_runs()
+        unfinished = operations.run_now(engine.define("old", keep_runs="all", queue="unserved").name, actor="benchmark")
+        Job.objects.update(finished_kept=RUNS + 1)
+        settle()
+        while rollups.fold():
+            pass
+        beat, _ = cluster.start(concurrency=4)
+        engine.define(schedule="every 1s", executor="timed")
+        time.sleep(WARM_UP_SECONDS)
+        began = time.time()
+        engine.define("old", keep_runs=300, queue="unserved")
+        wait_for(lambda: engine.job("old").finished_kept <= 300, timeout=1800, interval=1)
+        seconds, memory = time.time() - began, megabytes(beat)
+        late, unrun = lateness(cluster, began, ["job"], period=1)
+        assert (len(engine.runs("old")), engine.runs("old", status="queued")) == (301, [unfinished])
+    yield Figure("Pruning a million runs", seconds, "s")
+    yield Figure("Pruning a million runs: a one-second job's lateness, p99", percentile(late, 99), "ms")
+    yield Figure("Pruning a million runs: the latest slot", max(late), "ms", at_most=1000)
+    yield Figure("Pruning a million runs: slots not run", unrun, "", at_most=0)
+    yield Figure("Pruning a million runs: beat's memory", memory, "MB", at_most=150)
 
 
 def killed_beats():
