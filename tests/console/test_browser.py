@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Job
 from tests.support import engine
-from tests.support.browser import browser_page, log_in
+from tests.support.browser import browser_page, follow, log_in
 from tests.support.up import start_up, wait_for_line
 
 MODULE = """
@@ -63,7 +63,7 @@ def test_from_the_first_login_to_reading_a_failure(cluster):
 
 
 def create_job(page):
-    page.get_by_role("link", name="New job").click()
+    follow(page.get_by_role("link", name="New job"))
     page.get_by_label("Name", exact=True).fill("billing")
     page.get_by_label("Executor").select_option(label="Bill customers")
     page.get_by_label("Customers").fill("lots")
@@ -71,16 +71,17 @@ def create_job(page):
     expect(page.locator("#preview")).to_contain_text("Hour 25 is outside 0-23")
     page.get_by_label("Schedule", exact=True).fill("0 2 29 2 *")
     expect(page.locator("#preview li").first).to_contain_text(re.compile("Feb 29.*11:00:00.*02:00:00 UTC"))
-    page.get_by_role("button", name="Create job").click()
+    follow(page.get_by_role("button", name="Create job"))
     expect(page.get_by_label("Customers")).to_be_focused()
     expect(page.get_by_label("Customers")).to_have_accessible_description(re.compile("valid integer"))
     page.get_by_label("Customers").fill("600")
-    page.keyboard.press("Enter")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_contain_text("Saved “billing”")
 
 
 def run_it_and_watch_it_fail(page, cluster):
-    page.get_by_role("button", name="Run now").click()
+    follow(page.get_by_role("button", name="Run now"))
     log = page.get_by_role("log")
     expect(page.locator("#progress")).to_contain_text("waiting for the bank")
     expect(log.locator(".line")).to_have_count(600)
@@ -99,8 +100,7 @@ def run_it_and_watch_it_fail(page, cluster):
 def use_the_list_while_it_updates(page):
     for number in range(20):
         engine.define(f"report-{number:02}")
-    page.get_by_role("link", name="Jobs").first.click()
-    page.wait_for_load_state()
+    follow(page.get_by_role("link", name="Jobs").first)
     page.keyboard.press("/")
     page.keyboard.type("REPORT")
     expect(page.locator("tbody tr")).to_have_count(20)

@@ -14,7 +14,7 @@ from steadybeat.console.access import Role
 from steadybeat.console.flower_login import LockedOutError, Logins
 from steadybeat.ledger import operations
 from tests.support import engine, servers
-from tests.support.browser import browser_page
+from tests.support.browser import browser_page, follow
 from tests.support.own_servers import OwnRedis
 from tests.support.up import wait_for_line
 from tests.support.waiting import wait_for
@@ -69,13 +69,13 @@ def test_an_operator_finds_a_run_by_its_job_in_a_browser_and_terminates_it(clust
     (run,) = engine.runs("monthly-invoices")
     with browser_page(flower, http_credentials={"username": "olive", "password": PASSWORD}) as page:
         page.goto(f"{flower}/")
-        page.get_by_role("link", name="w@test").click()
+        follow(page.get_by_role("link", name="w@test"))
         expect(page.get_by_role("tab", name="Config")).to_be_visible()
         assert not page.get_by_text("Shut Down").count()
         page.goto(f"{flower}/broker")
         expect(page.get_by_role("cell", name=cluster.queue)).to_be_visible()
         page.goto(f"{flower}/tasks")
-        page.get_by_role("row").filter(has_text="monthly-invoices").locator(f"a[href$='/task/{run.task_id}']").click()
+        follow(page.get_by_role("row").filter(has_text="monthly-invoices").locator(f"a[href$='/task/{run.task_id}']"))
         page.get_by_role("button", name="Terminate").click()
         assert cluster.wait_for_end(run).status == "cancelled"
 

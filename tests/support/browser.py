@@ -39,8 +39,15 @@ def browser_page(base_url, **options):
     assert not faults
 
 
+def follow(control):
+    """Click, and wait for the next page's scripts. Its controls show before they work."""
+    with control.page.expect_navigation():
+        control.click()
+
+
 def log_in(page, name, password):
     page.get_by_label("Name").fill(name)
     page.get_by_label("Password").fill(password)
-    page.keyboard.press("Enter")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
     expect(page.get_by_role("navigation", name="Main")).to_be_visible()
