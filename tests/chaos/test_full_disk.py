@@ -16,7 +16,9 @@ from tests.chaos.rig import Rig
 from tests.support import servers
 from tests.support.waiting import wait_for
 
-JOBS = {name: workload.JOBS[name] for name in ("cron", "delay", "plain-delay", "mapped")}
+JOBS = {name: workload.JOBS[name] for name in ("cron", "delay", "mapped")}
+# One that retries would publish by itself, and have Celery log its traceback if that meets the full disk.
+JOBS["plain-delay"] = workload.job("delay 0.5s", "celery:chaos.plain", seconds=0.2)
 BULKY_JOB = {"name": "bulky", "schedule": "manual", "executor": "watched", "settings": {"text": "x" * 50_000}}
 
 
