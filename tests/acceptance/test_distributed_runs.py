@@ -67,7 +67,8 @@ def test_the_cap_leaves_room_for_others_and_cancel_timeout_and_kills_reach_the_p
     # A slow branch's twigs queue up behind other leaves, so it is open how many leaves are known by now.
     begun = Part.objects.filter(run_id=capped.id, finished_at=None).exclude(stage="held")
     assert list(begun.values_list("level", "status")) == [("leaves", "running")] * 2
-    assert (engine.statuses("capped"), len(cluster.witnessed("leaf"))) == (["running"], 2)
+    [live], known = engine.runs("capped"), Part.objects.filter(run_id=capped.id, level="leaves").count()
+    assert (live.status, counts(live)["leaves"], len(cluster.witnessed("leaf"))) == ("running", (known, 0, 0), 2)
 
     operations.cancel(capped.id, actor="operator")
     assert cluster.wait_for_end(capped).status == "cancelled"
