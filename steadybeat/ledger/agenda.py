@@ -5,7 +5,7 @@ from steadybeat.ledger.models import Job, Part, PartSweep, Row, Run, Stage
 from steadybeat.ledger.models.run import ON_THE_WAY
 
 
-def has_lock_waiters() -> bool:
+def has_blocked_runs() -> bool:
     return any_of(_exists(Run, Stage.BLOCKED))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import finishing, locks, pace
+from steadybeat.ledger import finishing, pace, places
 from steadybeat.ledger.models import Job, Part, Run, Stage, Work
 from steadybeat.ledger.models.run import ON_THE_WAY
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -64,7 +64,12 @@ def take(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
     elif lacking := claimant.lacks(job):
         if failure := hand_over(txn, run, claimant, lacking):
             finishing.finish(txn, job, run, failure)
-    elif run.status != Status.QUEUED or locks.acquire(txn, job, run):
+    elif (
+        run.status != Status.QUEUED
+        or run.places
+        or not job.policy.locks
+        or places.request(txn, run, dict.fromkeys(job.policy.locks, 1))
+    ):
         start(job, run, claimant, txn.now)
         return True
     return False
@@ -96,3 +101,7 @@ def has_expired(run: Run, now: datetime) -> bool:
 
 def expire(txn: Transaction, job: Job, run: Run) -> None:
     finishing.finish(txn, job, run, Outcome(Status.MISSED, reason="expired before a worker started it"))
+
+
+def _has_places(txn: Transaction, job: Job, run: Run) -> bool:
+    return bool(run.places) or not job.policy.locks or places.request(txn, run, dict.fromkeys(job.policy.locks, 1))

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from steadybeat.executors.outcome import FAILURES, Outcome, Status
-from steadybeat.ledger import logs, opening, planning, signals
-from steadybeat.ledger.models import Job, Lock, PartSweep, Run, Stage
+from steadybeat.ledger import logs, opening, places, planning, signals
+from steadybeat.ledger.models import Job, PartSweep, Run, Stage
 from steadybeat.ledger.models.run import REPLAYS
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.schedules import format_duration
@@ -119,12 +119,11 @@ def _cancel(txn: Transaction, job: Job, run: Run, reason: str) -> None:
 
 def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: bool = True) -> None:
     job.unfinished -= 1
-    job.held -= run.stage == Stage.HELD
+    if run.stage == Stage.HELD:
+        opening.leave_line(job, run)
     job.replays -= run.trigger in REPLAYS
     job.last_finished_at = txn.now
-    if run.holds_locks:
-        Lock.objects.filter(run_id=run.id).delete()
-        run.holds_locks = False
+    places.release(txn, run)
     if run.levels is not None:
         txn.add(PartSweep, run_id=run.id, status=Status.QUEUED, due_at=txn.now)
         txn.add(PartSweep, run_id=run.id, status=Status.SUCCEEDED, due_at=txn.now + SUCCEEDED_PARTS_KEPT_FOR)

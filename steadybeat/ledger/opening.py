@@ -3,12 +3,16 @@
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Case, Max, When
+from django.db.models import Max
 
 from steadybeat.executors.policy import Overlap
-from steadybeat.ledger.models import Job, Run, Stage, Status, Trigger
+from steadybeat.ledger import tables
+from steadybeat.ledger.models import Job, Run, Stage, Trigger, Turn
 from steadybeat.ledger.models.run import REPLAYS, ordered_id
 from steadybeat.ledger.transaction import Transaction
+
+_TURNS = Turn._meta.db_table
+_NEXT_IN_LINE = f"id = (SELECT run_id FROM {_TURNS} WHERE job_id = %s ORDER BY is_backfill, run_id LIMIT 1)"
 
 
 def new_run(txn: Transaction, job: Job, trigger: str, slot: datetime | None, **values: Any) -> Run:
@@ -31,10 +35,9 @@ def open_run(
     txn: Transaction, job: Job, trigger: str, slot: datetime | None, *, held: bool = False, **values: Any
 ) -> Run:
     """A queued run, which occupies its job from now on."""
-    run = new_run(txn, job, trigger, slot, stage=Stage.HELD if held else Stage.UNSENT, **values)
+    run = new_run(txn, job, trigger, slot, stage=Stage.UNSENT, **values)
     if held:
-        run.reason = "waiting for its turn"
-        job.held += 1
+        hold(txn, job, run)
     if trigger not in REPLAYS and (expires := job.policy.expires):
         run.expires_at = run.due_at + expires
     occupy(job, run)
@@ -75,6 +78,17 @@ def open_next_attempt(
     return run
 
 
+def hold(txn: Transaction, job: Job, run: Run) -> None:
+    run.stage, run.reason = Stage.HELD, "waiting for its turn"
+    job.held += 1
+    txn.add(Turn, run_id=run.id, job_id=job.pk, is_backfill=run.trigger == Trigger.BACKFILL)
+
+
+def leave_line(job: Job, run: Run) -> None:
+    job.held -= 1
+    tables.execute(f"DELETE FROM {_TURNS} WHERE run_id = %s", [run.id])
+
+
 def give_turns(txn: Transaction, job: Job) -> None:
     """Move held runs to the outbox, oldest first and backfill last, as far as there is room."""
     while job.held and (run := _next_in_line(txn, job)):
@@ -82,7 +96,7 @@ def give_turns(txn: Transaction, job: Job) -> None:
         out = (job.replays if job.policy.overlap is Overlap.ALLOW else job.unfinished) - job.held
         if out >= run.turn_limit:
             return
-        job.held -= 1
+        leave_line(job, run)
         run.stage, run.due_at, run.reason = Stage.UNSENT, txn.now, ""
         if run.trigger in REPLAYS:
             run.ready_at = txn.now
@@ -90,7 +104,4 @@ def give_turns(txn: Transaction, job: Job) -> None:
 
 def _next_in_line(txn: Transaction, job: Job) -> Run | None:
     txn.flush()
-    line = Run.objects.filter(status=Status.QUEUED, job_id=job.pk, stage=Stage.HELD)
-    backfill_last = Case(When(trigger=Trigger.BACKFILL, then=1), default=0)
-    run_id = line.order_by(backfill_last, "id").values_list("id", flat=True).first()
-    return txn.lock(Run, "id = %s", [run_id])[0] if run_id else None
+    return next(iter(txn.lock(Run, _NEXT_IN_LINE, [job.pk])), None)

@@ -106,7 +106,7 @@ class _Rehearsal(Transaction):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise _NeedsTheDatabase
 
-    lock = add = flush = _refuse
+    lock = add = at_end = flush = _refuse
 
 
 @cache

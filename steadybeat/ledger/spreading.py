@@ -21,6 +21,7 @@ class NewPart(NamedTuple):
     level: str
     depth: int
     item: Any
+    key: uuid.UUID | None = None
     node_id: uuid.UUID | None = None
     queue: str = ""
 

@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
@@ -23,7 +23,7 @@ BULKY = {Job: ("settings", "description")}
 
 
 class Transaction:
-    """Lock a job before its runs, and a run before its parts.
+    """Lock a job before its runs, a run before its parts, and the places last.
 
     Changes are found by comparison, so assign a new JSON value rather than editing one in place.
     """
@@ -34,6 +34,7 @@ class Transaction:
         self._rows: dict[tuple[type[Row], Any], Any] = {}
         self._as_stored: dict[tuple[type[Row], Any], dict[str, Any]] = {}
         self._new: defaultdict[type[Row], list[Row]] = defaultdict(list)
+        self._last_steps: defaultdict[Callable[[Transaction, list[Any]], object], list[Any]] = defaultdict(list)
 
     @property
     def now(self) -> datetime:
@@ -111,6 +112,14 @@ class Transaction:
         """The new rows that have not been flushed yet."""
         return self._new[model]  # type: ignore[return-value]
 
+    def in_hand(self, model: type[R]) -> list[R]:
+        """The rows that are locked, or new and flushed."""
+        return [row for (kind, _), row in self._rows.items() if kind is model]
+
+    def at_end(self, step: "Callable[[Transaction, list[R]], object]", row: R) -> None:
+        """Have `step` called once, with all the rows given for it, when nothing else remains to be locked."""
+        self._last_steps[step].append(row)
+
     def audit(self, actor: str, action: str, job: Job | None = None, **detail: Any) -> None:
         self.add(
             Change,
@@ -150,6 +159,13 @@ class Transaction:
                 if row.pk is not None:
                     self._track(row)
 
+    def complete(self) -> None:
+        """Take the last steps, and write everything."""
+        while self._last_steps:
+            step, rows = self._last_steps.popitem()
+            step(self, rows)
+        self.flush()
+
     def forget(self) -> None:
         """Flush, and stop watching the rows read so far. Keeps a long transaction's cost linear."""
         self.flush()
@@ -170,4 +186,4 @@ def transaction() -> Iterator[Transaction]:
     with database.atomic():
         txn = Transaction()
         yield txn
-        txn.flush()
+        txn.complete()

@@ -15,7 +15,7 @@ from celery import beat
 from celery.signals import beat_init
 from django import db
 
-from steadybeat.ledger import agenda, database, firing, locks, nodes, outbox, pace, pruning, reaping, startup
+from steadybeat.ledger import agenda, database, firing, nodes, outbox, pace, places, pruning, reaping, startup
 from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.tasks import signals
@@ -112,7 +112,7 @@ class LedgerScheduler(beat.Scheduler):
     def _plan_upkeep(self) -> None:
         every = self._upkeep.every
         every(0.25, self._settle_startup)
-        every(0.25, lambda: locks.wake_waiters() if agenda.has_lock_waiters() else None)
+        every(1, lambda: places.grant_overlooked() if agenda.has_blocked_runs() else None)
         every(min(1, pace.heartbeat().total_seconds()), lambda: agenda.may_need_reaping() and reaping.reap())
         every(0.25, self._broker.look, lane="broker")
         every(60, self._broker.forget_dead_nodes, lane="broker")

@@ -17,7 +17,7 @@ def parts_of(claim: Claim) -> Iterator[list[NewPart]]:
     else:
         workers = _addressees(claim)
         parts = [
-            NewPart(shards.WORKERS, 0, item, node.pk, node.own_queue)
+            NewPart(shards.WORKERS, 0, item, node_id=node.pk, queue=node.own_queue)
             for node, item in zip(workers, shards.items([node.name for node in workers]), strict=True)
         ]
     return (parts[at : at + BATCH] for at in range(0, len(parts), BATCH))

@@ -50,7 +50,7 @@ def gather(rig):
         faults=rig.faults,
         incidents=[_incident(incident) for incident in alerts.Incident.objects.prefetch_related("alerts")],
         messages=messages(rig.channel),
-        held_locks=list(ledger.Lock.objects.values_list("name", flat=True)),
+        held_locks=list(ledger.Place.objects.values_list("name", flat=True)),
         mishaps=rig.mishaps,
     )
 

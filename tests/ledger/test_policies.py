@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from steadybeat.executors.policy import Retry
-from steadybeat.ledger import locks, operations, pruning, reaping
+from steadybeat.ledger import operations, pruning, reaping
 from steadybeat.ledger.backfilling import backfill
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Status
@@ -88,14 +88,12 @@ def test_jobs_that_share_a_lock_take_turns_in_order_of_arrival(clock):
     holding = claim(run_now("holder"))
     assert claim(run_now("waiter")) is None
     assert claim(run_now("unrelated"))
-    locks.wake_waiters()
     assert tick() == []
     assert runs("waiter")[0].reason == 'waiting for the lock "a"'
 
     report(holding)
     assert claim(run_now("holder")) is None
     for expected in ("waiter", "holder"):
-        locks.wake_waiters()
         assert [run.job.name for run in tick_and_execute()] == [expected]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import claiming, history, leases, operations, reaping, resending
-from steadybeat.ledger.models import Lock
+from steadybeat.ledger.models import Place
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses, stay_alive, tick
 
@@ -49,7 +49,7 @@ def test_a_silent_workers_run_is_lost_frees_everything_and_is_retried(clock):
     stay_alive(clock, 2, beat)
     reaping.reap()
     assert statuses() == ["lost", "queued"]
-    assert not Lock.objects.exists()
+    assert not Place.objects.exists()
     assert leases.stop_order(claim).grace_seconds == 0
 
     engine.report(claim, output="done after all")

@@ -2,18 +2,20 @@ from steadybeat.executors.outcome import Status
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.job import Change, Job, Origin, Tally
 from steadybeat.ledger.models.node import Marker, Node, Role
-from steadybeat.ledger.models.run import Lock, LogLine, Part, PartSweep, Run, RunRequest, Stage, Trigger, Work
+from steadybeat.ledger.models.run import LogLine, Part, PartSweep, Run, RunRequest, Stage, Trigger, Work
+from steadybeat.ledger.models.waiting import JobEdit, Place, Turn
 
 __all__ = [
     "Change",
     "Job",
-    "Lock",
+    "JobEdit",
     "LogLine",
     "Marker",
     "Node",
     "Origin",
     "Part",
     "PartSweep",
+    "Place",
     "Role",
     "Row",
     "Run",
@@ -22,5 +24,6 @@ __all__ = [
     "Status",
     "Tally",
     "Trigger",
+    "Turn",
     "Work",
 ]

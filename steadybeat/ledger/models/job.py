@@ -53,6 +53,10 @@ class Job(Row):
     anchor = models.DateTimeField(help_text="When the schedule took effect; intervals count from here.")
     next_run_at = models.DateTimeField(null=True)
     last_slot = models.DateTimeField(null=True)
+    skip_at = models.DateTimeField(null=True, help_text="While it is paused: slots from then on have no record yet.")
+    pause_record = models.UUIDField(null=True, help_text="The skipped run that counts the slots of this pause.")
+    withdrawn_at = models.DateTimeField(null=True, help_text="Queued runs from until then are being cancelled.")
+    follows_deleted = models.BooleanField(default=False, help_text="A deleted job of this name may still be running.")
 
     # Counts of unfinished runs, so that firing need not look at runs.
     unfinished = models.IntegerField(default=0)
@@ -77,6 +81,7 @@ class Job(Row):
     class Meta(Row.Meta):
         indexes = [
             models.Index(fields=["next_run_at"], name="steadybeat_job_next"),
+            models.Index(fields=["skip_at"], name="steadybeat_job_skip"),
             models.Index(fields=["prune_at"], name="steadybeat_job_prune"),
             models.Index(fields=["origin", "owner"], name="steadybeat_job_owner"),
         ]

@@ -28,6 +28,7 @@ class Node(Row):
     started_at = models.DateTimeField()
     seen_at = models.DateTimeField(db_index=True)
     steady_since = models.DateTimeField(help_text="Since when it has reached the database without a break.")
+    stopping_since = models.DateTimeField(null=True, help_text="A worker that ends its runs, and takes no more.")
     stopped_at = models.DateTimeField(null=True)
     broker_down_since = models.DateTimeField(null=True, help_text="As a beat sees it.")
     queue_depths = JsonText(default=dict, help_text="Messages waiting in each queue, as a beat sees it.")

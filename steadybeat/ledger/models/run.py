@@ -1,4 +1,4 @@
-"""A run, its parts, its log and its locks."""
+"""A run, its parts and its log."""
 
 import itertools
 import secrets
@@ -11,7 +11,7 @@ from django.db import models
 from steadybeat.executors.context import key_of_slot
 from steadybeat.executors.outcome import UNFINISHED, Status
 from steadybeat.ledger.models.base import Row
-from steadybeat.ledger.models.fields import ExactName, JsonText
+from steadybeat.ledger.models.fields import JsonText
 from steadybeat.ledger.models.job import Job
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -33,7 +33,7 @@ class Stage(StrEnum):
     """Where the work is on its way through the engine. Each stage gives `due_at` its meaning."""
 
     HELD = "held"  # waits for its turn
-    BLOCKED = "blocked"  # waits for a lock
+    BLOCKED = "blocked"  # turned back by the gate; waits for a place, or for its job to be mended
     UNSENT = "unsent"  # in the outbox; due to be published
     SENDING = "sending"  # a plain task that the broker may or may not have; due to count as in doubt
     SENT = "sent"  # due to be checked for loss
@@ -97,10 +97,12 @@ class Run(Work):
     ready_at = models.DateTimeField(help_text="When it could first have started: its slot, request or retry time.")
     expires_at = models.DateTimeField(null=True)
     turn_limit = models.IntegerField(default=1, help_text="While held, it waits until fewer runs than this are out.")
-    holds_locks = models.BooleanField(default=False)
+    places = JsonText(null=True, help_text="The names of the places that it has or, while blocked, waits for.")
+    reserved_by = models.UUIDField(null=True, help_text="The worker that last reported holding its message.")
     timeout_at = models.DateTimeField(null=True)
     cancel_at = models.DateTimeField(null=True, help_text="Set by a cancel: when its grace ends.")
-    arguments = JsonText(null=True, help_text="Those of a plain task's message that had to wait.")
+    arguments = JsonText(null=True, help_text="Those of a plain task's own retry; empty if JSON cannot hold them.")
+    definition = JsonText(null=True, help_text="While it has parts: what its job said to execute when it started.")
     progress = JsonText(null=True)
     levels = JsonText(null=True)
     parts_held = models.IntegerField(default=0)
@@ -137,6 +139,7 @@ class Part(Work):
     level = models.CharField(max_length=100)
     depth = models.SmallIntegerField(default=1, help_text="At 0, a shard or broadcast: the whole executor runs.")
     item = JsonText(null=True)
+    key = models.UUIDField(null=True, help_text="Its idempotency key.")
     node_id = models.UUIDField(null=True, help_text="The one worker that a broadcast part is for.")
     staged_by = models.UUIDField(null=True, help_text="Until its parent has succeeded, that parent's claim.")
 
@@ -163,13 +166,6 @@ class LogLine(Row):
 
     class Meta(Row.Meta):
         indexes = [models.Index(fields=["run", "id"], name="steadybeat_log_run")]
-
-
-class Lock(Row):
-    """A named lock is held exactly while its row exists."""
-
-    name = ExactName(max_length=255, primary_key=True)
-    run = models.ForeignKey(Run, models.DO_NOTHING, related_name="+", db_constraint=False)
 
 
 class RunRequest(Row):
