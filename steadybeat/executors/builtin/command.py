@@ -14,13 +14,15 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from steadybeat.executors.builtin import process_group
+from steadybeat.executors.builtin import process_group, scripts
 from steadybeat.executors.builtin.process_group import ProcessGroup
+from steadybeat.executors.builtin.scripts.references import UnsafeReferenceError, variable_for
 from steadybeat.executors.builtin.transcript import Transcript
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.fields import Section
 from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.secrets import secret_value
 
 POLL_SECONDS = 0.05
 # A list of what is harmless, since nobody can list every name under which a host keeps its credentials.
@@ -73,6 +75,8 @@ class CommandSettings(Section):
             raise ValueError("give shell or python, not both")
         if not (self.shell or self.python or self.args):
             raise ValueError("give args, shell or python")
+        # When a job is saved, this sees its references, and refuses those that cannot be passed as data.
+        scripts.with_references_as_variables(self.shell, self.python, self.args)
         return self
 
 
@@ -84,8 +88,12 @@ class Command(Executor):
     runs_code = True
 
     def execute(self, run: RunContext) -> None:
-        settings: CommandSettings = run.settings
-        env = _environment(run)
+        try:
+            settings = _with_secrets_as_data(run)
+        except UnsafeReferenceError as error:
+            run.errored(str(error))
+            return
+        env = _environment(run, settings)
         with _invocation(settings) as (arguments, script_fds), closing(Transcript(run)) as transcript:
             if obstacle := _obstacle(arguments[0], settings.cwd, env):
                 run.errored(obstacle)
@@ -96,6 +104,25 @@ class Command(Executor):
             run.succeeded({"exit_code": code})
         else:
             run.verdict = _failure(code, list(transcript.tail))
+
+
+def _with_secrets_as_data(run: RunContext) -> CommandSettings:
+    """The settings, with scripts that read their secrets from variables in place of those that have them put in."""
+    settings: CommandSettings = run.settings
+    written = run.mask.templates
+    changes = scripts.with_references_as_variables(
+        written.get("settings.shell", settings.shell),
+        written.get("settings.python", settings.python),
+        [written.get(f"settings.args.{index}", text) for index, text in enumerate(settings.args)],
+    )
+    return settings.model_copy(
+        update={
+            "shell": changes.shell,
+            "python": changes.python,
+            "args": [changes.args.get(index, text) for index, text in enumerate(settings.args)],
+            "env": settings.env | {variable_for(name): secret_value(name) for name in changes.secrets},
+        }
+    )
 
 
 def _follow(run: RunContext, group: ProcessGroup, transcript: Transcript) -> int:
@@ -123,17 +150,15 @@ def _invocation(settings: CommandSettings) -> Iterator[tuple[list[str], list[int
         # Without -P, the folder of temporary files would come first on the import path.
         interpreter = [sys.executable, "-P"]
     else:
-        named = script.partition("\n")[0][2:].split() if script.startswith("#!") else []
-        interpreter = named or [process_group.SHELL, "-e"]
-    # A script may hold secrets. A file without a name is on no command line, and no crash leaves it behind.
+        interpreter = scripts.named_interpreter(script) or [process_group.SHELL, "-e"]
+    # A script may be confidential. A file without a name is on no command line, and no crash leaves it behind.
     with tempfile.TemporaryFile(buffering=0) as file:
         file.write(script.encode(errors="surrogateescape"))
         file.seek(0)
         yield [*interpreter, f"/dev/fd/{file.fileno()}", *settings.args], [file.fileno()]
 
 
-def _environment(run: RunContext) -> dict[str, str]:
-    settings: CommandSettings = run.settings
+def _environment(run: RunContext, settings: CommandSettings) -> dict[str, str]:
     env = {"PATH": os.defpath, "PYTHONUNBUFFERED": "1"}
     env |= {name: text for name, text in os.environ.items() if _INHERITED.fullmatch(name) or name in settings.pass_env}
     env |= {

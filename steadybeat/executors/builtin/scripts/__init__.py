@@ -1,0 +1,43 @@
+"""Keeps secrets out of the text of scripts. A reference becomes a read of a variable, which is never parsed."""
+
+from typing import NamedTuple
+
+from steadybeat.executors.builtin.scripts import interpreters, python_script, shell_script
+from steadybeat.executors.builtin.scripts.interpreters import Language
+from steadybeat.executors.builtin.scripts.references import refuse_references
+from steadybeat.executors.secrets import REFERENCE
+
+
+class Rewritten(NamedTuple):
+    shell: str | None
+    python: str | None
+    args: dict[int, str]
+    """Those that are scripts, by position."""
+    secrets: set[str]
+    """The names of those that the scripts read."""
+
+
+def named_interpreter(script: str) -> list[str]:
+    return script.partition("\n")[0][2:].split() if script.startswith("#!") else []
+
+
+def with_references_as_variables(shell: str | None, python: str | None, args: list[str]) -> Rewritten:
+    """Raises UnsafeReferenceError for a reference whose value would be code even so."""
+    secrets: set[str] = set()
+
+    def rewritten(script: str, language: Language, program: str) -> str:
+        if not (names := REFERENCE.findall(script)):
+            return script
+        secrets.update(names)
+        if language is Language.OTHER:
+            refuse_references(script, f"in code for {program}")
+        return python_script.rewritten(script) if language is Language.PYTHON else shell_script.rewritten(script)
+
+    if shell:
+        named = named_interpreter(shell) or ["sh"]
+        refuse_references(" ".join(named), "in the #! line")
+        return Rewritten(rewritten(shell, interpreters.language_of(named), " ".join(named)), None, {}, secrets)
+    if python:
+        return Rewritten(None, rewritten(python, Language.PYTHON, "python"), {}, secrets)
+    inline = {at: rewritten(args[at], language, program) for at, program, language in interpreters.code_in(args)}
+    return Rewritten(None, None, inline, secrets)
