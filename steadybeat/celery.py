@@ -1,20 +1,23 @@
-"""The standalone Celery app: `celery -A steadybeat beat`, or `worker`."""
+"""The standalone Celery app: `celery -A steadybeat beat`, `worker` or `flower`."""
 
 import gc
 import os
 import sys
+from typing import Any
 
 from celery import Celery, signals
 from kombu.transport import TRANSPORT_ALIASES
 
-from steadybeat.config import servers, text_option
-from steadybeat.tasks import standalone_log  # noqa: F401 - connects its signal receivers
+from steadybeat.config import broker, servers, text_option
+from steadybeat.tasks import standalone_log, transports  # noqa: F401 - the first connects its signal receivers
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "steadybeat.config.settings")
 TRANSPORT_ALIASES[servers.EMBEDDED_BROKER_SCHEME] = "steadybeat.tasks.file_broker:Transport"
+transports.install()
 
+_broker = broker.configured()
 _import_path = sys.path[:]
-app = Celery("steadybeat", broker=servers.broker_url(), backend="steadybeat.tasks.results:LedgerBackend")
+app = Celery("steadybeat", broker=_broker.url, backend="steadybeat.tasks.results:LedgerBackend")
 # Celery puts the current folder first, where a user's redis.py or email.py would shadow the real one.
 sys.path[:] = _import_path
 
@@ -30,12 +33,23 @@ app.conf.update(
     worker_lost_wait=1,
     worker_proc_alive_timeout=30,
     # Unlike broker_url, these do not yield to a CELERY_BROKER_URL that is meant for another project.
-    broker_read_url=servers.broker_url(),
-    broker_write_url=servers.broker_url(),
+    broker_read_url=_broker.url,
+    broker_write_url=_broker.url,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
-    broker_transport_options={"confirm_publish": True},
+    broker_transport_options={"confirm_publish": True, **_broker.transport_options},
 )
+
+
+def _our_flower(info_name: str, args: list[str], **_: Any) -> Any:
+    from steadybeat.cli import main
+
+    return main.make_context("steadybeat", ["flower", *args])
+
+
+# Flower's own command listens on every interface, without a login. Celery has picked it before it loads this app.
+if _flower := sys.modules.get("flower.command"):
+    _flower.flower.make_context = _our_flower
 
 
 @signals.worker_process_init.connect

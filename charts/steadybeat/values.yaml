@@ -15,9 +15,12 @@ database:
   existingSecretKey: database-url
 
 broker:
-  url: "" # redis://, rediss://, amqp:// or amqps://
+  url: "" # redis://, rediss://, sentinel://, amqp:// or amqps://
   existingSecret: ""
   existingSecretKey: broker-url
+  # A Secret with the CA that signed the broker's certificate, if that is a private one.
+  caSecret: ""
+  caSecretKey: ca.crt
 
 # Signs the console's sessions. Without one, it is derived from the password in database.url, or from trial.password.
 secretKey:

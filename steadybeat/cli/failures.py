@@ -21,6 +21,7 @@ from steadybeat.ledger.errors import RefusedError
 from steadybeat.schedules import ScheduleError
 
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^\s;]+)(?=@)")
+_PASSWORD_PARAMETER = re.compile(r"([?&]\w*password=)([^\s&;]+)")
 _SHORTEST_BARE_PASSWORD = 6
 T = TypeVar("T")
 
@@ -64,7 +65,8 @@ def parsed(option: str, text: str, parse: Callable[[str], T]) -> T:
 def without_passwords(text: str) -> str:
     mask = Masker()
     for variable in ("STEADYBEAT_DATABASE_URL", "STEADYBEAT_BROKER_URL"):
-        for _, password in _URL_PASSWORD.findall(os.environ.get(variable, "")):
+        url = os.environ.get(variable, "")
+        for _, password in _URL_PASSWORD.findall(url) + _PASSWORD_PARAMETER.findall(url):
             # To mask a word such as "postgres" wherever it occurs would garble the message, and give it away.
             if len(password) >= _SHORTEST_BARE_PASSWORD and not password.isalpha():
                 mask.add(password)

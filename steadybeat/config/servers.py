@@ -1,16 +1,17 @@
-"""Where the standalone app finds its database and broker."""
+"""Where the standalone app keeps its files and finds its database."""
 
 import importlib.util
+import sqlite3
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import environ
 
+from steadybeat.config import sqlite
 from steadybeat.config.options import ConfigError, text_option
 
 EMBEDDED_BROKER_SCHEME = "filesystem"
-_BROKER_SCHEMES = ("redis", "rediss", "amqp", "amqps", "sentinel", EMBEDDED_BROKER_SCHEME)
 _DRIVERS = {"postgresql": ("psycopg", "postgres"), "mysql": ("MySQLdb", "mysql")}
 _DATABASE_VENDORS = {
     "postgres": "postgresql",
@@ -49,18 +50,17 @@ def database() -> dict[str, Any]:
     embedded: dict[str, Any] = {} if url else {"NAME": str(_embedded_database())}
     vendor, entry = _database_from_url(url) if url else ("sqlite3", embedded)
     return entry | {
-        "ENGINE": f"django.db.backends.{vendor}",
+        "ENGINE": _engine(vendor),
         "OPTIONS": _CONNECTION_OPTIONS[vendor] | entry.get("OPTIONS", {}),
         # A cursor that outlives its transaction breaks behind PgBouncer.
         "DISABLE_SERVER_SIDE_CURSORS": True,
     }
 
 
-def broker_url() -> str:
-    url = text_option("BROKER_URL", f"{EMBEDDED_BROKER_SCHEME}://")
-    for alternative in url.split(";"):
-        _scheme("BROKER_URL", alternative, _BROKER_SCHEMES, "redis://localhost:6379/0")
-    return url
+def _engine(vendor: str) -> str:
+    if vendor == "sqlite3" and sqlite.has_wal_reset_bug(sqlite3.sqlite_version_info):
+        return sqlite.__name__
+    return f"django.db.backends.{vendor}"
 
 
 def _embedded_database() -> Path:
@@ -76,7 +76,7 @@ def _embedded_database() -> Path:
 
 
 def _database_from_url(url: str) -> tuple[str, dict[str, Any]]:
-    scheme = _scheme("DATABASE_URL", url, tuple(_DATABASE_VENDORS), "postgres://user:password@host:5432/name")
+    scheme = checked_scheme("DATABASE_URL", url, tuple(_DATABASE_VENDORS), "postgres://user:password@host:5432/name")
     vendor = _DATABASE_VENDORS[scheme]
     entry: dict[str, Any] = environ.Env.db_url_config(url, engine=f"django.db.backends.{vendor}")
     if entry.get("NAME") in (None, "", ":memory:"):
@@ -88,7 +88,7 @@ def _database_from_url(url: str) -> tuple[str, dict[str, Any]]:
     return vendor, entry
 
 
-def _scheme(option: str, url: str, allowed: tuple[str, ...], example: str) -> str:
+def checked_scheme(option: str, url: str, allowed: tuple[str, ...], example: str) -> str:
     # No message repeats the URL, which may hold a password.
     try:
         parts = urlsplit(url)

@@ -23,17 +23,16 @@ class BrokerLink:
         self._producer: Producer | None = None
         self._connection: Any = self._new_connection({})
         self._driver: str = self._connection.transport.driver_type
-        self._errors = (*self._connection.connection_errors, *self._connection.channel_errors)
+        self._errors: tuple[type[BaseException], ...] = (
+            OperationalError,
+            *self._connection.connection_errors,
+            *self._connection.channel_errors,
+        )
 
     @property
     def producer(self) -> Producer:
         if self._producer is None:
-            self._connection = self._new_connection(_IMPATIENT.get(self._driver, {}) | {"max_retries": 0})
-            # Of several broker URLs, each failure moves on to the next.
-            for _ in range(self._failures % (len(self._connection.alt) or 1)):
-                self._connection.maybe_switch_next()
-            self._producer = Producer(self._connection, auto_declare=False)
-            self._connection.default_channel  # noqa: B018 - reading it connects
+            self._producer = self._connect_to_any()
         return self._producer
 
     def depth(self, queue: str) -> int:
@@ -54,7 +53,7 @@ class BrokerLink:
         """As opposed to a fault of one message, which trying again would not mend."""
         if self._driver == "amqp" and isinstance(error, ChannelError):
             return False
-        return isinstance(error, (OperationalError, BatchPublishError, OSError, *self._errors))
+        return isinstance(error, (BatchPublishError, OSError, *self._errors))
 
     def reset(self) -> None:
         self._producer = None
@@ -62,6 +61,26 @@ class BrokerLink:
         # Not close(), which would wait for a goodbye from a broker that may be frozen.
         with suppress(Exception):
             self._connection.collect(socket_timeout=0.1)
+
+    def _connect_to_any(self) -> Producer:
+        # Each attempt through a Sentinel asks all of them.
+        fallbacks = 0 if self._connection.transport_cls == "sentinel" else len(self._connection.alt) - 1
+        try:
+            return self._connect()
+        except self._errors:
+            for _ in range(fallbacks):
+                self.reset()
+                with suppress(*self._errors):
+                    return self._connect()
+            raise
+
+    def _connect(self) -> Producer:
+        self._connection = self._new_connection(_IMPATIENT.get(self._driver, {}) | {"max_retries": 0})
+        # Of several broker URLs, each failure moves on to the next.
+        for _ in range(self._failures % (len(self._connection.alt) or 1)):
+            self._connection.maybe_switch_next()
+        self._connection.default_channel  # noqa: B018 - reading it connects
+        return Producer(self._connection, auto_declare=False)
 
     def _new_connection(self, options: dict[str, Any]) -> Connection:
         return self._app.connection_for_write(connect_timeout=TIMEOUT_SECONDS, transport_options=options)

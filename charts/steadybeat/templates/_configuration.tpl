@@ -72,6 +72,7 @@ helm-{{ include "steadybeat.fullname" . }}.yaml
 {{- range keys $v.modules | sortAlpha }}{{ $modules = append $modules (print "/etc/steadybeat/modules/" .) }}{{ end -}}
 {{- $plain := dict "HOME" "/tmp" "STEADYBEAT_HOME" "/tmp/steadybeat" "STEADYBEAT_LOG_FORMAT" "json" "STEADYBEAT_MODULES" (join "," $modules) -}}
 {{- with include "steadybeat.consoleUrl" .root }}{{ $_ := set $plain "STEADYBEAT_CONSOLE_URL" . }}{{ end -}}
+{{- if $v.broker.caSecret }}{{ $_ := set $plain "STEADYBEAT_BROKER_CA_FILE" "/etc/steadybeat-broker/ca.crt" }}{{ end -}}
 {{- range $name, $value := .env }}{{ $_ := set $plain $name $value }}{{ end -}}
 {{- range $name, $value := $v.env }}{{ $_ := set $plain $name $value }}{{ end -}}
 {{ include "steadybeat.secretVariable" (list "STEADYBEAT_DATABASE_URL" (.database | default $v.database) .source "database-url") }}

@@ -34,6 +34,13 @@ volumes:
         {{- range eq .component "setup" | ternary (include "steadybeat.jobFiles" .root | fromJson | keys | sortAlpha) (list "jobs") }}
         - {key: {{ quote . }}, path: {{ printf "jobs/%s/%s" . (include "steadybeat.jobFileName" $.root) | quote }}}
         {{- end }}
+  {{- with $v.broker.caSecret }}
+  - name: broker-ca
+    secret:
+      secretName: {{ quote . }}
+      items:
+        - {key: {{ $v.broker.caSecretKey | default "ca.crt" | quote }}, path: ca.crt}
+  {{- end }}
   {{- with $v.extraVolumes }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
@@ -52,6 +59,9 @@ resources:
 volumeMounts:
   - {name: tmp, mountPath: /tmp}
   - {name: files, mountPath: /etc/steadybeat, readOnly: true}
+  {{- if $v.broker.caSecret }}
+  - {name: broker-ca, mountPath: /etc/steadybeat-broker, readOnly: true}
+  {{- end }}
   {{- with $v.extraVolumeMounts }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

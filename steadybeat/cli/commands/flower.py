@@ -9,9 +9,9 @@ from steadybeat.config import logs
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to listen (127.0.0.1).")
+@click.option("--host", "--address", default="127.0.0.1", metavar="ADDRESS", help="Where to listen (127.0.0.1).")
 @click.option("--port", type=click.IntRange(1, 65535), default=5555, metavar="N", help="The port (5555).")
-@click.option("--url-prefix", default="", metavar="PATH", help="Serve under this path, as in /flower.")
+@click.option("--url-prefix", "--url_prefix", default="", metavar="PATH", help="Serve under this path, as in /flower.")
 @roles.wait_for_servers
 def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
     """Serve Flower, Celery's live monitor.
