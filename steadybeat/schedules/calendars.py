@@ -1,6 +1,7 @@
 """Business days: Monday to Friday, or the working days of a country, subdivision or market."""
 
 from calendar import SATURDAY, monthrange
+from collections import Counter
 from datetime import date
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -49,7 +50,27 @@ def working_days(calendar: Calendar | None, year: int, month: int) -> list[date]
         return [day for day in days if day.weekday() < SATURDAY]
     # A holiday's make-up working day may fall in the year before or after, and is known only once loaded.
     holidays = _holidays(calendar, (year - 1, year, year + 1))
-    return [day for day in days if holidays.is_working_day(day)]
+    regional = () if calendar.subdivision else _holidays_of_most_subdivisions(calendar.code, year)
+    return [day for day in days if holidays.is_working_day(day) and day not in regional]
+
+
+@lru_cache(maxsize=1024)
+def _holidays_of_most_subdivisions(code: str, year: int) -> frozenset[date]:
+    """Those that two thirds of them keep. For a country, the library lists only what holds in all of it."""
+    national = _holidays(Calendar(code), (year - 1, year, year + 1))
+    subdivisions = national.subdivisions
+    exceptions_allowed = len(subdivisions) // 3
+    kept_by: Counter[date] = Counter()
+    common: list[date] = []
+    for asked, subdivision in enumerate(subdivisions, 1):
+        # Not through the cache, from which a large country's subdivisions would push everything else.
+        kept_by.update(
+            day for day in _holidays.__wrapped__(Calendar(code, subdivision), (year,)) if day not in national
+        )
+        common = [day for day, count in kept_by.items() if asked - count <= exceptions_allowed]
+        if not common and asked > exceptions_allowed:
+            break
+    return frozenset(common)
 
 
 @lru_cache(maxsize=128)
