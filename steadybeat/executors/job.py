@@ -64,10 +64,16 @@ class JobSpec(Policy):
         return {key: data[key] for key in _LEADING_KEYS if key in data} | data
 
 
+_KEYS = frozenset(JobSpec.model_fields)
+
+
 def parse_job(data: Mapping[str, Any], *, default_timezone: str = "UTC") -> JobSpec:
     """A checked definition in canonical spelling. Raises InvalidJobError with everything that is wrong."""
     name = str(data.get("name") or "")[:NAME_LIMIT]
-    given = {"timezone": default_timezone} | {key: value for key, value in data.items() if value is not None}
+    # Null stands for a key's default, but a misspelt key must still be noticed.
+    given = {"timezone": default_timezone} | {
+        key: value for key, value in data.items() if value is not None or key not in _KEYS
+    }
     problems: list[Problem] = []
     try:
         spec = JobSpec.model_validate(given)

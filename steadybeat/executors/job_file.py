@@ -131,9 +131,7 @@ def _typed(entry: dict[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in entry.items() if not (isinstance(value, Bare) and value in NULLS)}
     executor = given.get("executor")
     settings = shape_of(settings_model(executor.strip()) if isinstance(executor, str) else None)
-    # A key without a value keeps its default, but a misspelt one must still be noticed.
-    misspelt = {key: "" for key in entry if job.child(key).is_unknown}
-    return misspelt | {
+    return dict.fromkeys(entry) | {
         key: (settings if key == "settings" else job.child(key)).typed(value) for key, value in given.items()
     }
 

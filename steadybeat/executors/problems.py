@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from steadybeat.executors.fields import suggestion
 
-_KEYS_LISTED = 10
+_NAMES_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,7 @@ def problems_from(
         path = error["loc"]
         field = ".".join(map(str, [under, *path] if under else path))
         if error["type"] == "extra_forbidden":
-            known = _keys_at(model, path[:-1])
-            choices = f"; the keys are: {', '.join(known)}" if 0 < len(known) <= _KEYS_LISTED else ""
-            hint = suggestion(str(path[-1]), known) or choices
-            yield Problem(job, field, f'unknown key "{field}"{hint}')
+            yield Problem(job, field, f'unknown key "{field}"{key_hint(model, path)}')
         elif error["type"] == "missing":
             yield Problem(job, field, f"{field} is required")
         elif error["type"] == "model_type":
@@ -57,6 +54,16 @@ def problems_from(
             complaint = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
             secret = field.startswith("settings")
             yield field_problem(job, field, complaint, None if secret else error["input"])
+
+
+def key_hint(model: type[BaseModel], path: Sequence[int | str]) -> str:
+    """The tail of a message about an unknown key: the nearest that the model has there, or else all of them."""
+    return name_hint(str(path[-1]), _keys_at(model, path[:-1]), "keys")
+
+
+def name_hint(unknown: str, known: Sequence[str], plural: str) -> str:
+    choices = f"; the {plural} are: {', '.join(known)}" if 0 < len(known) <= _NAMES_LISTED else ""
+    return suggestion(unknown, known) or choices
 
 
 def _keys_at(model: Any, path: Sequence[int | str]) -> list[str]:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI
-from ninja.errors import HttpError, ValidationError
+from ninja.errors import HttpError, ValidationError, ValidationErrorContext
 from pydantic import BaseModel
 
-from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.problems import InvalidJobError, key_hint
 from steadybeat.ledger import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 
@@ -27,13 +27,31 @@ class Failure(BaseModel):
     errors: list[FieldError]
 
 
+class UnreadInputError(Exception):
+    def __init__(self, errors: list[FieldError]) -> None:
+        self.errors = errors
+
+
 def failure(status: int, detail: str, errors: Iterable[FieldError] = ()) -> HttpResponse:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
     return JsonResponse(Failure(detail=detail, errors=list(errors)).model_dump(), status=status, headers=headers)
 
 
+class Api(NinjaAPI):
+    def validation_error_from_error_contexts(self, error_contexts: list[ValidationErrorContext]) -> ValidationError:
+        """Only here is the model known that a key was unknown to."""
+        error = super().validation_error_from_error_contexts(error_contexts)
+        originals = [
+            (each.model, fault) for each in error_contexts for fault in each.pydantic_validation_error.errors()
+        ]
+        for fault, (model, original) in zip(error.errors, originals, strict=True):
+            if original["type"] == "extra_forbidden":
+                fault["msg"] = f"unknown key{key_hint(model, original['loc'])}"
+        return error
+
+
 def explain_errors(api: NinjaAPI) -> None:
-    for kind in (HttpError, ValidationError, InvalidJobError, RefusedError, *database.OUTAGES):
+    for kind in (HttpError, ValidationError, UnreadInputError, InvalidJobError, RefusedError, *database.OUTAGES):
         api.add_exception_handler(kind, _explained)  # type: ignore[arg-type]
 
 
@@ -45,6 +63,8 @@ def _explained(request: HttpRequest, error: Exception) -> HttpResponse:
             return failure(404 if isinstance(error, NotFoundError) else 409, str(error))
         case InvalidJobError():
             return _invalid([FieldError(field=problem.field, message=problem.message) for problem in error.problems])
+        case UnreadInputError():
+            return _invalid(error.errors)
         case ValidationError():
             return _invalid([_field_error(fault["loc"], fault["msg"]) for fault in error.errors])
     logger.warning("The API cannot reach the database: %s", database.describe(error))

@@ -1,13 +1,16 @@
-"""Declares routes, none of which can be without a role."""
+"""Declares routes, none of which can be without a role or ignore a part of its request."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypeVar
 
+from django.http import HttpRequest
 from ninja import Router
 
 from steadybeat.console.access import Role
 from steadybeat.console.api.callers import BearerToken, ConsoleSession
 from steadybeat.console.api.failures import STATUSES, Failure
+from steadybeat.console.api.unknown_input import refuse_unread_input
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -17,10 +20,15 @@ class Routes(Router):
         self, method: str, path: str, needed: Role, response: Any, *, status: int = 200, listed: bool = True
     ) -> Callable[[View], View]:
         def declare(view: View) -> View:
+            @wraps(view)
+            def checked(request: HttpRequest, **arguments: Any) -> Any:
+                refuse_unread_input(request, operation)
+                return view(request, **arguments)
+
             self.add_api_operation(
                 path,
                 [method],
-                view,
+                checked,
                 auth=[BearerToken(needed), ConsoleSession(needed)],
                 response={status: response, STATUSES: Failure},
                 operation_id=view.__name__,
@@ -29,6 +37,7 @@ class Routes(Router):
                 include_in_schema=listed,
                 openapi_extra={"x-role": needed.word},
             )
+            operation = self.path_operations[path].operations[-1]
             return view
 
         return declare

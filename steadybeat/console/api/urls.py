@@ -7,16 +7,15 @@ from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path, re_path, reverse
 from django.views.decorators.csrf import csrf_exempt
-from ninja import NinjaAPI
 
 from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs
-from steadybeat.console.api.failures import explain_errors, failure
+from steadybeat.console.api.failures import Api, explain_errors, failure
 from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson
 from steadybeat.console.transactions import outside_transactions
 
 View = Callable[..., HttpResponse]
 
-api = NinjaAPI(
+api = Api(
     title="Steadybeat",
     version="1",
     description="Everything that the console can do. A job's name goes into a path percent-encoded.",

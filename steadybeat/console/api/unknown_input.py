@@ -1,0 +1,70 @@
+"""Refuses what django-ninja would pass over: unknown parameters, repeated ones, and a body that nothing reads."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from django.http import HttpRequest
+from ninja.operation import Operation
+from ninja.params.models import BodyModel, QueryModel
+from pydantic_core import from_json
+
+from steadybeat.console.api.failures import FieldError, UnreadInputError
+from steadybeat.executors.problems import name_hint
+
+_FAULTS_SHOWN = 20
+
+
+def refuse_unread_input(request: HttpRequest, operation: Operation) -> None:
+    """Call once ninja has parsed the body, if the operation takes one."""
+    takes_body = any(issubclass(model, BodyModel) for model in operation.models)
+    parameters = [
+        name
+        for model in operation.models
+        if issubclass(model, QueryModel)
+        for name in vars(model)["__ninja_flatten_map__"]
+    ]
+    faults = [
+        *_query_faults(request, parameters),
+        *(_repeated_keys(request) if takes_body else _unwanted_body(request)),
+    ]
+    if faults:
+        shown = [(name[:80], complaint) for name, complaint in faults[:_FAULTS_SHOWN]]
+        raise UnreadInputError(
+            [FieldError(field=name, message=f"{name or 'the request'}: {why}") for name, why in shown]
+        )
+
+
+def _query_faults(request: HttpRequest, parameters: list[str]) -> Iterator[tuple[str, str]]:
+    for name, values in request.GET.lists():
+        if name not in parameters:
+            hint = name_hint(name[:80], parameters, "parameters") if parameters else "; this route takes none"
+            yield name, f"unknown query parameter{hint}"
+        elif len(values) > 1:
+            yield name, f"given {len(values)} times, but it takes one value"
+
+
+def _repeated_keys(request: HttpRequest) -> list[tuple[str, str]]:
+    repeated: list[str] = []
+
+    def note_repeats(pairs: list[tuple[str, Any]]) -> None:
+        repeated.extend(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
+
+    json.loads(request.body or "{}", object_pairs_hook=note_repeats, parse_int=str)
+    return [(key, "this key is given more than once") for key in repeated]
+
+
+def _unwanted_body(request: HttpRequest) -> list[tuple[str, str]]:
+    """Many clients send `{}`, `null` or a form without fields when they have nothing to say."""
+    content: Any
+    if request.method == "POST" and request.content_type == "multipart/form-data":
+        content = dict.fromkeys([*request.POST, *request.FILES])  # The CSRF check may have consumed the raw body.
+    else:
+        try:
+            content = from_json(request.body.strip() or b"null")
+        except ValueError:
+            content = request.body
+    if content is None or isinstance(content, dict):
+        return [(key, "unknown key; this route takes no body") for key in content or ()]
+    return [("", "this route takes no body")]
