@@ -1,12 +1,13 @@
 """Runs past slots again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from itertools import islice
 
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.policy import Overlap
-from steadybeat.ledger import history, opening
+from steadybeat.ledger import database, history, opening
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job, Run, Status, Trigger
 from steadybeat.ledger.transaction import transaction
@@ -18,11 +19,16 @@ _INSTANT = timedelta(microseconds=1)
 
 @dataclass(frozen=True)
 class Backfill:
-    slots: list[datetime]
-    """Those that run, or would in a dry run."""
+    end: datetime
+    attempts: dict[datetime, int]
+    """The slots that run, or would in a dry run, each with the number of its attempt."""
     left_out: list[datetime]
     """Those that have succeeded or are under way."""
     runs: list[Run]
+
+    @cached_property
+    def slots(self) -> list[datetime]:
+        return list(self.attempts)
 
 
 def backfill(
@@ -36,44 +42,45 @@ def backfill(
     dry_run: bool = False,
 ) -> Backfill:
     """Queue the job's slots from `start` to `end`, both included. They take turns behind its regular runs."""
+    job = history.get_job(name)
+    if dry_run:
+        return _plan(job, start, end, database.now(), concurrency, force)
     with transaction() as txn:
-        job = txn.lock_job_named(history.get_job(name).name)
-        _check(job, start, end, concurrency)
-        # Slots from the next run on are still the schedule's own.
-        end = min(end, txn.now, (job.next_run_at or txn.now + _INSTANT) - _INSTANT)
-        slots = list(islice(job.timetable.slots(start - _INSTANT, end, job.anchor, before_anchor=True), SLOT_LIMIT + 1))
-        if len(slots) > SLOT_LIMIT:
-            raise RefusedError(f"the range holds more than {SLOT_LIMIT:,} slots; backfill it in pieces")
-        attempts: dict[datetime | None, int] = {}
-        done = set()
-        recorded = Run.objects.filter(job_id=job.pk, scheduled_for__range=(start, end))
-        for slot, attempt, status in recorded.values_list("scheduled_for", "attempt", "status"):
-            attempts[slot] = max(attempt, attempts.get(slot, 0))
-            if status in (Status.SUCCEEDED, Status.SENT, *UNFINISHED):
-                done.add(slot)
-        wanted = [slot for slot in slots if slot not in done]
-        if wanted and job.pruned_through and wanted[0] <= job.pruned_through and not force:
-            pruned = job.pruned_through.astimezone(job.zone).isoformat(" ", "seconds")
-            raise RefusedError(
-                f'the history of "{name}" is pruned up to {pruned}, so slots until then may have succeeded already; '
-                "start later, or force the backfill to run them regardless"
-            )
+        job = txn.lock_job_named(job.name)
+        plan = _plan(job, start, end, txn.now, concurrency, force)
         runs = [
-            opening.open_run(
-                txn,
-                job,
-                Trigger.BACKFILL,
-                slot,
-                held=True,
-                turn_limit=concurrency,
-                attempt=attempts.get(slot, 0) + 1,
-            )
-            for slot in ([] if dry_run else wanted)
+            opening.open_run(txn, job, Trigger.BACKFILL, slot, held=True, turn_limit=concurrency, attempt=attempt)
+            for slot, attempt in plan.attempts.items()
         ]
         if runs:
             opening.give_turns(txn, job)
-            txn.audit(actor, "backfilled", job, start=start.isoformat(), end=end.isoformat(), slots=len(runs))
-        return Backfill(wanted, [slot for slot in slots if slot in done], runs)
+            txn.audit(actor, "backfilled", job, start=start.isoformat(), end=plan.end.isoformat(), slots=len(runs))
+        return replace(plan, runs=runs)
+
+
+def _plan(job: Job, start: datetime, end: datetime, now: datetime, concurrency: int, force: bool) -> Backfill:
+    _check(job, start, end, concurrency)
+    # Slots from the next run on are still the schedule's own.
+    end = min(end, now, (job.next_run_at or job.skip_at or now + _INSTANT) - _INSTANT)
+    slots = list(islice(job.timetable.slots(start - _INSTANT, end, job.anchor, before_anchor=True), SLOT_LIMIT + 1))
+    if len(slots) > SLOT_LIMIT:
+        raise RefusedError(f"the range holds more than {SLOT_LIMIT:,} slots; backfill it in pieces")
+    attempts: dict[datetime | None, int] = {}
+    done = set()
+    recorded = Run.objects.filter(job_id=job.pk, scheduled_for__range=(start, end))
+    for slot, attempt, status in recorded.values_list("scheduled_for", "attempt", "status"):
+        attempts[slot] = max(attempt, attempts.get(slot, 0))
+        if status in (Status.SUCCEEDED, Status.SENT, *UNFINISHED):
+            done.add(slot)
+    wanted = [slot for slot in slots if slot not in done]
+    if wanted and job.pruned_through and wanted[0] <= job.pruned_through and not force:
+        pruned = job.pruned_through.astimezone(job.zone).isoformat(" ", "seconds")
+        raise RefusedError(
+            f'the history of "{job.name}" is pruned up to {pruned}, so slots until then may have succeeded already; '
+            "start later, or force the backfill to run them regardless"
+        )
+    next_attempts = {slot: attempts.get(slot, 0) + 1 for slot in wanted}
+    return Backfill(end, next_attempts, [slot for slot in slots if slot in done], [])
 
 
 def has_slots(job: Job) -> bool:
