@@ -1,8 +1,7 @@
 """Where alerts go: the Apprise URLs of the option ALERT_URLS. A URL is a secret, so only names are ever shown."""
 
 import logging
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from threading import Thread
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from steadybeat.alerts.messages import Message, without_details
 from steadybeat.alerts.rules import project_rules
-from steadybeat.config import ConfigError, raw_option, web
+from steadybeat.config import ConfigError, web
+from steadybeat.config.alert_urls import alert_urls
 from steadybeat.executors.fields import suggestion
 from steadybeat.ledger import forks
 
@@ -20,10 +20,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 TRIAL = Message("[test] Steadybeat", "This channel works. Nothing is wrong.")
-_NAME = r"[\w.-]{1,80}"
-_ENTRY = re.compile(rf"(?:({_NAME})=)?(([A-Za-z0-9]{{1,32}})://.*)")
-# A comma may also stand inside a URL, between recipients.
-_SEPARATOR = re.compile(rf"[,;]*\s[\s,;]*|[,;]+(?=$|(?:{_NAME}=)?[A-Za-z0-9]+://)")
 
 
 @dataclass(frozen=True)
@@ -55,23 +51,16 @@ class Channel:
 
 def configured() -> list[Channel]:
     """Raises ConfigError for a URL or a default that could never work."""
-    channels: dict[str, Channel] = {}
-    for position, entry in enumerate(_entries(raw_option("ALERT_URLS") or ()), 1):
+    channels = []
+    for entry in alert_urls():
         from steadybeat.alerts.services import Service  # Apprise takes a second and 30 MB to load.
 
-        where = f"STEADYBEAT_ALERT_URLS, entry {position}"
-        if not (match := _ENTRY.fullmatch(entry)):
-            raise ConfigError(f"{where}: not a URL; write scheme://... or name=scheme://..., and %20 for a space")
-        name = group = match[1] or match[3].lower()
-        number = 1
-        while name in channels:
-            name = f"{group}-{(number := number + 1)}"
         try:
-            channels[name] = Channel(name, group, Service(match[2]))
+            channels.append(Channel(entry.name, entry.group, Service(entry.url)))
         except ValueError as error:
-            raise ConfigError(f'{where} ("{name}"): {error}') from None
-    _check_defaults(list(channels.values()))
-    return list(channels.values())
+            raise ConfigError(f'{entry.where} ("{entry.name}"): {error}') from None
+    _check_defaults(channels)
+    return channels
 
 
 def chosen(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
@@ -96,15 +85,6 @@ def exactly(channels: Sequence[Channel], names: Sequence[str], *, asked_by: str)
 
 def _named(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
     return [channel for channel in channels if channel.name in names or channel.group in names]
-
-
-def _entries(value: object) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        yield from (f"{name}={url}" for name, urls in value.items() for url in _entries(urls))
-    elif isinstance(value, list | tuple):
-        yield from (entry for item in value for entry in _entries(item))
-    else:
-        yield from filter(None, _SEPARATOR.split(str(value or "")))
 
 
 def _check_defaults(channels: Sequence[Channel]) -> None:

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from steadybeat.executors.fields import suggestion
 
 _NAMES_LISTED = 10
+_NAMES_QUOTED = 5
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,12 @@ def key_hint(model: type[BaseModel], path: Sequence[int | str]) -> str:
 def name_hint(unknown: str, known: Sequence[str], plural: str) -> str:
     choices = f"; the {plural} are: {', '.join(known)}" if 0 < len(known) <= _NAMES_LISTED else ""
     return suggestion(unknown, known) or choices
+
+
+def some_names(names: Sequence[str]) -> str:
+    """The first few in quotes, and how many more there are."""
+    more = f" and {len(names) - _NAMES_QUOTED:,} more" if len(names) > _NAMES_QUOTED else ""
+    return ", ".join(f'"{name}"' for name in names[:_NAMES_QUOTED]) + more
 
 
 def _keys_at(model: Any, path: Sequence[int | str]) -> list[str]:

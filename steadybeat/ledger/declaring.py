@@ -11,6 +11,8 @@ from django.db.models import F
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.job import JobSpec
 from steadybeat.ledger import declarations, defining, nodes, pace, saving
+from steadybeat.ledger.channel_names import KnownChannels
+from steadybeat.ledger.comparing import CHUNK
 from steadybeat.ledger.declarations import Standing
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job, Node, Origin, Role
@@ -31,6 +33,8 @@ class Declared:
     edition: int = 0
     clashes: dict[str, str] = field(default_factory=dict)
     """The jobs left out because their name is taken, each with the place that has it."""
+    refusals: dict[str, str] = field(default_factory=dict)
+    """The jobs left as they were because they name an unknown alert channel, each with the complaint."""
     _settled: tuple[int, frozenset[int]] | None = None
     _settled_at: datetime | None = None
 
@@ -38,10 +42,10 @@ class Declared:
         if not standing:
             return True
         if self._is_overruled(standing.removed_at):
-            self.clashes = {}
+            self.clashes, self.refusals = {}, {}
             return False
-        if self.clashes and self._settled_at and now - self._settled_at >= pace.lease():
-            return True  # The name may be free by now.
+        if (self.clashes or self.refusals) and self._settled_at and now - self._settled_at >= pace.lease():
+            return True  # The name may be free by now, or another beat may have brought the channel.
         return self.node.pk not in standing.beats or self._settled != (standing.revision, standing.editions)
 
     def settle(self) -> None:
@@ -58,8 +62,9 @@ class Declared:
             superseded = set().union(*(names[other] for other in editions if other > self.edition))
             mine = [spec for spec in self.specs if spec.name not in superseded]
             clashes = self._clashes({spec.name for spec in mine}, everyone)
+            refusals = unknown_channels([spec for spec in mine if spec.name not in clashes])
             changes = saving.save_jobs(
-                [spec for spec in mine if spec.name not in clashes],
+                [spec for spec in mine if spec.name not in clashes and spec.name not in refusals],
                 origin=Origin.CODE,
                 owner=self.owner,
                 actor=self.node.name,
@@ -72,7 +77,8 @@ class Declared:
             owner.has_jobs = Job.objects.filter(origin=Origin.CODE, owner=self.owner, retired_at=None).exists()
             owner.removed_at = None
             owner.save()
-        self.clashes, self._settled, self._settled_at = clashes, (owner.revision, editions), txn.now
+        self.clashes, self.refusals = clashes, refusals
+        self._settled, self._settled_at = (owner.revision, editions), txn.now
 
     def _is_overruled(self, removed_at: datetime | None) -> bool:
         return removed_at is not None and self.node.started_at <= removed_at
@@ -98,8 +104,8 @@ class Declared:
     def _clashes(self, names: set[str], everyone: dict[str, Standing]) -> dict[str, str]:
         listed, taken = sorted(names), list[Job]()
         others = Job.objects.filter(retired_at=None).exclude(origin=Origin.CODE, owner=self.owner)
-        for at in range(0, len(listed), saving.CHUNK):
-            taken += others.filter(name__in=listed[at : at + saving.CHUNK])
+        for at in range(0, len(listed), CHUNK):
+            taken += others.filter(name__in=listed[at : at + CHUNK])
         # A job may move here from another owner in code, once no beat declares it there.
         rivals = frozenset().union(*(everyone[job.owner].editions for job in taken if job.owner in everyone))
         still_declared = set().union(*declarations.job_names(rivals).values())
@@ -108,6 +114,17 @@ class Declared:
             for job in taken
             if job.origin != Origin.CODE or job.name in still_declared
         }
+
+
+def unknown_channels(specs: Sequence[JobSpec]) -> dict[str, str]:
+    """The jobs that cannot be saved for an alert channel that they name, each with the complaint."""
+    known = KnownChannels()
+    return {
+        spec.name: problem.message
+        for spec in specs
+        if known.problems(spec.name, spec)
+        for problem in known.problems(spec.name, spec, Job.objects.filter(name=spec.name).first())
+    }
 
 
 def remove_owner(name: str, *, actor: str, force: bool = False) -> list[str]:

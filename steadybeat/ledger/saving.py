@@ -1,36 +1,23 @@
 """Saves sets of jobs, all or none, under the ownership rule."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
 
 from django import db
-from django.db.transaction import set_rollback
 
 from steadybeat.config import flag_option
-from steadybeat.executors.job import JobSpec, timing_problem
+from steadybeat.executors.job import JobSpec
 from steadybeat.executors.problems import InvalidJobError, Problem, field_problem
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.secrets import fields_with_references
-from steadybeat.ledger import database, defining, planning, signals
+from steadybeat.ledger import defining, planning, signals
+from steadybeat.ledger.comparing import CHUNK, Comparison, JobChange, Write, other_jobs
 from steadybeat.ledger.errors import RefusedError, StaleEditError
-from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models import Origin
 from steadybeat.ledger.transaction import Transaction, transaction
-from steadybeat.schedules import ScheduleError
 
-CHUNK = 500
 _INTERNAL_TASKS = (f"{CELERY_PREFIX}celery.", f"{CELERY_PREFIX}steadybeat.")
 # Of the others, `link` and `chain` start further tasks, and `headers` can replace the task's name.
 _DELIVERY_OPTIONS = ("queue", "priority", "countdown", "expires", "time_limit", "soft_time_limit", "ignore_result")
-
-
-@dataclass(frozen=True)
-class JobChange:
-    name: str
-    action: Literal["created", "updated", "unchanged", "retired"]
-    differences: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-    """Old and new value by field; None stands for the default. Settings may be secret, so only their keys show."""
 
 
 def save_jobs(
@@ -40,7 +27,6 @@ def save_jobs(
     owner: str = "",
     actor: str,
     prune: bool = False,
-    dry_run: bool = False,
     allow_ended: bool = False,
 ) -> list[JobChange]:
     """Make the stored jobs match the specs, all or none. Raises InvalidJobError with every problem.
@@ -49,18 +35,30 @@ def save_jobs(
     """
     if origin == Origin.CONSOLE and (refusals := [problem for spec in specs for problem in console_restrictions(spec)]):
         raise InvalidJobError(refusals)
+    comparison = Comparison(origin, allow_ended)
+    comparison.compare({owner: specs}, prune=prune)
+    comparison.raise_problems()
+    with transaction() as txn:
+        write(txn, comparison, actor=actor)
+    return list(comparison.changes.values())
+
+
+def write(txn: Transaction, comparison: Comparison, *, actor: str) -> None:
+    """Carry out what a comparison found. Jobs that stay as they are remain unlocked, so that they go on firing."""
+    new = [each for each in comparison.writes if not each.compared_with]
+    stored = [each for each in comparison.writes if each.compared_with]
     try:
-        with transaction() as txn:
-            changes = _Saving(txn, origin, owner, actor, allow_ended).save(specs)
-            if prune:
-                retired = retire_all_but(txn, {spec.name for spec in specs}, origin=origin, owner=owner, actor=actor)
-                changes += [JobChange(name, "retired") for name in retired]
-            if dry_run:
-                txn.forget()
-                set_rollback(True, database.alias())
-            return changes
+        # New jobs first: nobody waits for their rows, while a stored job cannot fire from its lock until the commit.
+        for at in range(0, len(new), CHUNK):
+            _create(txn, comparison, new[at : at + CHUNK], actor)
+        for at in range(0, len(stored), CHUNK):
+            _update(txn, comparison, stored[at : at + CHUNK], actor)
     except db.IntegrityError as error:
         raise RefusedError("a job of the same name was created at the same moment; nothing was saved") from error
+    comparison.raise_problems()
+    for owner, names in comparison.surplus.items():
+        for name in set(names) - set(_retire(txn, names, comparison.origin, owner, actor)):
+            del comparison.changes[name]
 
 
 def save_console_job(spec: JobSpec, *, actor: str, version: int | None) -> JobChange:
@@ -76,14 +74,53 @@ def save_console_job(spec: JobSpec, *, actor: str, version: int | None) -> JobCh
 
 def retire_all_but(txn: Transaction, kept: Collection[str], *, origin: Origin, owner: str, actor: str) -> list[str]:
     """Retire an owner's other jobs, and return their names."""
-    owned = Job.objects.filter(origin=origin, owner=owner, retired_at=None)
-    names = [name for name in owned.order_by("name").values_list("name", flat=True) if name not in kept]
+    return _retire(txn, other_jobs(kept, origin=origin, owner=owner), origin, owner, actor)
+
+
+def _create(txn: Transaction, comparison: Comparison, writes: Sequence[Write], actor: str) -> None:
+    txn.read_clock_again()
+    specs = [each.spec for each in writes]
+    jobs = defining.create(txn, specs, origin=comparison.origin, owners=[each.owner for each in writes])
+    for job, spec in zip(jobs, specs, strict=True):
+        planning.plan_from_now(txn, job)
+        if not job.next_run_at:
+            comparison.check_fires(spec, txn.now)  # Its last slot may have passed since the comparison.
+        txn.audit(actor, "created", job)
+        txn.announce(signals.job_changed, job, action="created")
+    txn.forget()
+
+
+def _update(txn: Transaction, comparison: Comparison, writes: Sequence[Write], actor: str) -> None:
+    locked = {job.name: job for job in defining.lock_by_name(txn, [each.spec.name for each in writes])}
+    txn.read_clock_again()
+    for spec, owner, compared_with in writes:
+        if not (job := locked.get(spec.name)):
+            raise StaleEditError(f'someone deleted "{spec.name}" at the same moment; nothing was saved')
+        change = comparison.changes[spec.name]
+        if (job.pk, job.version) != compared_with:
+            change = comparison.judge(job, spec, owner, txn.now)
+        if change.action == "unchanged" or comparison.problems:
+            continue
+        job.origin, job.owner = comparison.origin, owner
+        defining.redefine(txn, job, spec)
+        if not job.next_run_at:
+            comparison.check_fires(spec, txn.now)
+        txn.audit(actor, change.action, job, differences=change.differences)
+    txn.forget()
+
+
+def _retire(txn: Transaction, names: Sequence[str], origin: Origin, owner: str, actor: str) -> list[str]:
+    retired = []
     for at in range(0, len(names), CHUNK):
-        for job in defining.lock_by_name(txn, names[at : at + CHUNK]):
-            txn.read_clock_again()
-            defining.retire(txn, job, actor=actor)
+        locked = defining.lock_by_name(txn, names[at : at + CHUNK])
+        txn.read_clock_again()
+        for job in locked:
+            # It may have changed hands since it was listed.
+            if (job.origin, job.owner, job.retired_at) == (origin, owner, None):
+                defining.retire(txn, job, actor=actor)
+                retired.append(job.name)
         txn.forget()
-    return names
+    return sorted(retired)
 
 
 def console_restrictions(spec: JobSpec) -> list[Problem]:
@@ -111,66 +148,3 @@ def _code_in(spec: JobSpec) -> Iterator[tuple[str, str]]:
     for key in spec.settings.get("options", {}):
         if key not in _DELIVERY_OPTIONS:
             yield f"settings.options.{key}", "can change what the message runs"
-
-
-@dataclass
-class _Saving:
-    txn: Transaction
-    origin: Origin
-    owner: str
-    actor: str
-    allow_ended: bool
-    problems: list[Problem] = field(default_factory=list)
-
-    def save(self, specs: Sequence[JobSpec]) -> list[JobChange]:
-        repeated = (name for name, count in Counter(spec.name for spec in specs).items() if count > 1)
-        if problems := [Problem(name, "name", "name: given to more than one job") for name in repeated]:
-            raise InvalidJobError(problems)
-        changes = [change for at in range(0, len(specs), CHUNK) for change in self._save_chunk(specs[at : at + CHUNK])]
-        if self.problems:
-            raise InvalidJobError(self.problems)
-        return changes
-
-    def _save_chunk(self, specs: Sequence[JobSpec]) -> list[JobChange]:
-        by_name = {spec.name: spec for spec in specs}
-        stored = {job.name: job for job in Job.objects.filter(name__in=by_name)}
-        # Jobs that stay as they are remain unlocked, so that they go on firing.
-        touched = [name for name, job in stored.items() if name in by_name and self._differs(job, by_name[name])]
-        locked = defining.lock_by_name(self.txn, touched)
-        self.txn.read_clock_again()
-        changes = {job.name: self._update(job, by_name[job.name]) for job in locked}
-        new = [spec for spec in specs if spec.name not in stored and self._can_fire(spec)]
-        for job in defining.create(self.txn, new, origin=self.origin, owners=[self.owner] * len(new)):
-            planning.plan_from_now(self.txn, job)
-            self.txn.audit(self.actor, "created", job)
-            self.txn.announce(signals.job_changed, job, action="created")
-            changes[job.name] = JobChange(job.name, "created")
-        self.txn.forget()
-        return [changes.get(name) or JobChange(name, "unchanged") for name in by_name]
-
-    def _differs(self, job: Job, spec: JobSpec) -> bool:
-        has_moved = job.origin == self.origin and job.owner != self.owner
-        return bool(job.retired_at or job.problem or has_moved or defining.differences(job, spec))
-
-    def _update(self, job: Job, spec: JobSpec) -> JobChange:
-        differences = defining.differences(job, spec)
-        change = JobChange(job.name, "created" if job.retired_at else "updated", differences)
-        if job.origin != self.origin and not job.retired_at:
-            message = f"name: this job is defined in {defining.where_to_edit(job)}; change it there"
-            self.problems.append(Problem(job.name, "name", message))
-        elif not defining.is_retimed(job, spec) or self._can_fire(spec):
-            if job.owner != self.owner:
-                differences["owner"] = (job.owner, self.owner)
-            job.origin, job.owner = self.origin, self.owner
-            defining.redefine(self.txn, job, spec)
-            self.txn.audit(self.actor, change.action, job, differences=differences)
-        return change
-
-    def _can_fire(self, spec: JobSpec) -> bool:
-        try:
-            if not self.allow_ended:
-                spec.timetable.check_fires(self.txn.now)
-        except ScheduleError as error:
-            self.problems.append(timing_problem(spec, error))
-            return False
-        return True

@@ -17,7 +17,7 @@ from steadybeat.alerts.census import Census
 from steadybeat.alerts.database_watch import DatabaseWatch
 from steadybeat.alerts.dispatcher import Dispatcher
 from steadybeat.config import ConfigError
-from steadybeat.ledger import database, pace
+from steadybeat.ledger import channel_names, database, pace
 from steadybeat.ledger import signals as ledger_signals
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import sentry, sentry_client, signals  # noqa: F401 - sentry connects its own receivers
@@ -78,6 +78,7 @@ class _Duties:
         self._database_watch.keep_up(census)
         self._is_on_duty = self._node.role == Role.BEAT or not census.beats
         if self._node.role == Role.BEAT and not self._has_adopted_defaults:
+            channel_names.record(self._node)
             stale.adopt_project_default()
             self._has_adopted_defaults = True
         if self._is_on_duty and not _is_winding_down():

@@ -18,7 +18,9 @@ logger = logging.getLogger(__name__)
 
 SCHEDULER_GONE = "scheduler-gone"
 NAME_CLASH = "name-clash"
-_CLASHES_NAMED = 5
+UNKNOWN_CHANNEL = "unknown-channel"
+RULES = (SCHEDULER_GONE, NAME_CLASH, UNKNOWN_CHANNEL)
+_JOBS_NAMED = 5
 
 
 class DeclarationWatch:
@@ -51,6 +53,7 @@ class DeclarationWatch:
                 declared.settle()
             if owner in standings and declared.edition >= max(standings[owner].editions, default=0):
                 self._report(NAME_CLASH, owner, _clashes_in_words(declared), standings[owner])
+                self._report(UNKNOWN_CHANNEL, owner, _refusals_in_words(declared), standings[owner])
 
     def _absence(self, owner: str, standing: Standing, now: datetime) -> str | None:
         """None while it is too early to say."""
@@ -83,6 +86,18 @@ def _clashes_in_words(declared: Declared) -> str:
         f'The job "{name}" of "{declared.owner}" does not run, because {place} defines a job of that name.'
         for name, place in sorted(declared.clashes.items())
     ]
-    if len(sentences) > _CLASHES_NAMED:
-        sentences[_CLASHES_NAMED:] = [f"The same goes for {len(sentences) - _CLASHES_NAMED} more."]
-    return " ".join([*sentences, "Rename or remove one of the two."]) if sentences else ""
+    return _paragraph(sentences, "Rename or remove one of the two.")
+
+
+def _refusals_in_words(declared: Declared) -> str:
+    sentences = [
+        f'The job "{name}" of "{declared.owner}" was not saved ({complaint}).'
+        for name, complaint in sorted(declared.refusals.items())
+    ]
+    return _paragraph(sentences, "A new job does not run until that is mended; any other keeps its former definition.")
+
+
+def _paragraph(sentences: list[str], ending: str) -> str:
+    if len(sentences) > _JOBS_NAMED:
+        sentences[_JOBS_NAMED:] = [f"The same goes for {len(sentences) - _JOBS_NAMED} more."]
+    return " ".join([*sentences, ending]) if sentences else ""

@@ -217,6 +217,8 @@ def test_variables_arrive_as_typed_and_from_the_secrets_that_were_named():
     direct = variables_of(migrate)["STEADYBEAT_DATABASE_URL"]["secretKeyRef"]
     assert data_of(release.get("Secret", "setup"))[direct["key"]] == FULL["setup"]["database"]["url"]
     assert apply["args"][-1] == "/app/jobs.yaml"
+    # The files' base name, which is the owner of the jobs that version 0.1 stored.
+    assert apply["command"][-2:] == ["--owner", apply["args"][0].rpartition("/")[2]]
 
 
 def test_the_ingress_the_policies_and_the_monitor_lead_to_the_right_services():

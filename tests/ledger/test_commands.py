@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from django.core import checks
 from django.core.management import CommandError, call_command
 from django.db import OperationalError
@@ -23,17 +22,12 @@ from steadybeat.ledger import history, logs, operations
 from steadybeat.ledger.models import Change, Job, Origin, Run
 from tests.support import engine
 from tests.support.clock import at
+from tests.support.commands import steadybeat
 
 
 @pytest.fixture(autouse=True)
 def _in_a_folder(db, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def steadybeat(*arguments, status=0):
-    result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 def as_json(*arguments):

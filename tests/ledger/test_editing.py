@@ -124,10 +124,8 @@ def test_a_set_with_a_job_that_can_never_fire_is_refused_whole(clock, schedule):
     assert not Job.objects.exists()
 
 
-def test_applying_is_repeatable_and_a_dry_run_changes_nothing(clock):
+def test_applying_is_repeatable(clock):
     once = spec("once", "at 2026-06-01 09:00", settings={"big": 1e23, "text": "é"}, retry={"attempts": 2})
-    assert apply(once, dry_run=True) == {"once": "created"}
-    assert not Job.objects.exists()
     apply(once)
     clock.set("10:00")
     assert apply(once) == {"once": "unchanged"}

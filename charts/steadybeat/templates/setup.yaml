@@ -62,7 +62,7 @@ spec:
         {{- end }}
       containers:
         - name: apply
-          command: [steadybeat, apply, --prune]
+          command: [steadybeat, apply, --prune, --owner, {{ include "steadybeat.jobFileName" . | quote }}]
           args:
             {{- range include "steadybeat.jobFiles" . | fromJson | keys | sortAlpha }}
             - /etc/steadybeat/jobs/{{ . }}/{{ include "steadybeat.jobFileName" $ }}

@@ -32,6 +32,8 @@ FIRST_USER = "admin"
 def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> None:
     """Migrate, load modules and job files, and run it all.
 
+    Jobs that were deleted from the files are retired.
+
     Ctrl-C stops every process. Runs in progress get 20 seconds to finish, or STEADYBEAT_STOP_SECONDS.
     """
     files = [source for source in sources if source.lower().endswith(JOB_FILE_SUFFIXES)]
@@ -135,13 +137,16 @@ def _environment_of_children() -> dict[str, str]:
 
 def _apply(files: Sequence[str], logger: logging.Logger) -> None:
     from steadybeat.cli.applying import apply_files
+    from steadybeat.ledger.applying import Pruning
 
     if files:
         # Through the log, which may be JSON.
         with redirect_stdout(io.StringIO()) as report:
-            apply_files(files)
+            warnings = apply_files(files, pruning=Pruning.OR_WARN)
         *changes, summary = report.getvalue().splitlines()
         logger.info("%s", "\n".join([f"Applied {', '.join(files)}: {summary}", *changes]))
+        for warning in warnings:
+            logger.warning("%s", warning)
 
 
 def _database_name() -> str:

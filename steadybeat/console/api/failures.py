@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from typing import Any
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI
@@ -38,7 +39,9 @@ def failure(status: int, detail: str, errors: Iterable[FieldError] = ()) -> Http
 
 
 class Api(NinjaAPI):
-    def validation_error_from_error_contexts(self, error_contexts: list[ValidationErrorContext]) -> ValidationError:
+    def validation_error_from_error_contexts(
+        self, error_contexts: "list[ValidationErrorContext[Any]]"
+    ) -> ValidationError:
         """Only here is the model known that a key was unknown to."""
         error = super().validation_error_from_error_contexts(error_contexts)
         originals = [
