@@ -1,5 +1,6 @@
 """What `steadybeat check` looks at. Each check yields its findings."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -11,12 +12,13 @@ from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
 from steadybeat.config import flag_option, logs, text_option, web
 from steadybeat.executors.fields import suggestion
+from steadybeat.executors.problems import some_names
 from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.scheduler_service import schedulers
 from steadybeat.ledger import database, defining, history, nodes
+from steadybeat.ledger.channel_names import KnownChannels
 from steadybeat.ledger.models import Role
 from steadybeat.tasks import discovery, preflight, probes
-
-_NAMES_SHOWN = 5
 
 
 class Finding(NamedTuple):
@@ -84,12 +86,30 @@ def jobs() -> Iterator[Finding]:
     for executor in enabled.order_by("executor").values_list("executor", flat=True).distinct():
         if executor not in on_workers and (lack := _lack_of(executor)):
             users = enabled.filter(executor=executor).order_by("name").values_list("name", flat=True)
-            names = ", ".join(f'"{name}"' for name in users[:_NAMES_SHOWN])
-            more = users.count() - _NAMES_SHOWN
-            faults.append(f"job {names}{f' and {more:,} more' if more > 0 else ''}: {lack}")
+            faults.append(f"job {some_names(list(users))}: {lack}")
     yield from (Finding("failed", fault) for fault in faults)
     if not faults:
         yield Finding("ok", f"{counted(current.count(), 'job')}, none flagged or without its executor")
+
+
+def channels() -> Iterator[Finding]:
+    known = KnownChannels()
+    users: defaultdict[str, list[str]] = defaultdict(list)
+    naming = history.jobs().filter(retired_at=None, policy_json__contains='"channels":')
+    for job in in_pages(naming.only("name", "policy_json"), "name"):
+        for channel in job.policy.alerts.channels or ():
+            users[channel].append(job.name)
+    # A beat refuses these, so they may never be stored.
+    for spec in (spec for scheduler in schedulers for spec in scheduler.specs()):
+        for channel in known.unknown(spec.alerts.channels or ()):
+            users[channel].append(spec.name)
+    unknown = known.unknown(sorted(users))
+    for channel in unknown:
+        yield Finding("failed", f"job {some_names(sorted(set(users[channel])))}: {known.complaint(channel)}")
+    if users and not known.names:
+        yield Finding("warning", f"jobs name {some_names(sorted(users))}, but no channel is set up here or on a beat")
+    elif not unknown:
+        yield Finding("ok", "no job names an unknown alert channel")
 
 
 def processes() -> Iterator[Finding]:

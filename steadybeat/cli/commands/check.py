@@ -9,9 +9,9 @@ from steadybeat.cli.terminal import coloured, inert
 
 @click.command()
 def command() -> None:
-    """Check options, modules, database, broker and jobs."""
+    """Check options, modules, database, broker, jobs, their alert channels and their queues."""
     app = project.celery_app()
-    from steadybeat.cli import checking
+    from steadybeat.cli import checking, queue_check
 
     sound = {
         "options": _report("options", checking.options()),
@@ -22,6 +22,9 @@ def command() -> None:
     sound["django"] = _report("django", checking.system(with_database=sound["database"]))
     if sound["options"] and sound["modules"] and sound["database"]:
         sound["jobs"] = _report("jobs", checking.jobs())
+        sound["channels"] = _report("channels", checking.channels())
+        if sound["broker"]:
+            sound["queues"] = _report("queues", queue_check.queues(app))
         sound["processes"] = _report("processes", checking.processes())
     if failed := [subject for subject in sound if not sound[subject]]:
         raise Failure(f"these checks failed: {', '.join(failed)}")

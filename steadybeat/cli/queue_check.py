@@ -1,0 +1,98 @@
+"""Finds the queues that work goes to and no live worker serves."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db.models import Count, Q
+
+from steadybeat.cli.checking import Finding
+from steadybeat.cli.paging import in_pages
+from steadybeat.cli.terminal import counted
+from steadybeat.executors.fields import suggestion
+from steadybeat.executors.problems import name_hint, some_names
+from steadybeat.ledger import database, history, nodes
+from steadybeat.ledger.models import Job, Part, Role, Run, Stage, Status
+from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
+from steadybeat.tasks import messages
+
+REPLY_SECONDS = 1
+
+
+@dataclass
+class _Use:
+    jobs: list[str] = field(default_factory=list)
+    waiting: int = 0
+    needs_steadybeat: bool = False
+    """Otherwise only plain tasks go there, which any Celery worker can take."""
+
+    def __str__(self) -> str:
+        uses = [f"is used by job {some_names(self.jobs)}"] if self.jobs else []
+        return " and ".join([*uses, f"has {counted(self.waiting, 'run')} waiting"] if self.waiting else uses)
+
+
+def queues(app: Any) -> Iterator[Finding]:
+    uses: defaultdict[str, _Use] = defaultdict(_Use)
+    findings = list(_note_jobs(app, uses))
+    _note_waiting(uses)
+    workers = nodes.live(Role.WORKER, database.now()).filter(stopping_since=None)
+    served = sorted({queue for names in workers.values_list("queues", flat=True) for queue in names})
+    unserved = {queue: use for queue, use in sorted(uses.items()) if queue not in served}
+    foreign = _served_by_any_worker(app) if any(not use.needs_steadybeat for use in unserved.values()) else set()
+    for queue, use in unserved.items():
+        if use.needs_steadybeat or queue not in foreign:
+            findings.append(_finding(queue, use, served))
+    yield from findings or [Finding("ok", f"{counted(len(uses), 'queue')} in use, none without a live worker")]
+
+
+def _finding(queue: str, use: _Use, served: list[str]) -> Finding:
+    text = f'no live worker serves the queue "{queue}"'
+    if not served:
+        return Finding("warning", text)  # As before the first start, when nothing says that the name is wrong.
+    text += f", which {use}"
+    if use.needs_steadybeat or queue in nodes.known_queues() or suggestion(queue, served):
+        return Finding("failed", text + name_hint(queue, served, "served queues"))
+    return Finding("warning", f"{text}; that is as it should be only if another application's workers take its tasks")
+
+
+def _note_jobs(app: Any, uses: defaultdict[str, _Use]) -> Iterator[Finding]:
+    """Yields a finding for each job that cannot be routed at all."""
+    default = str(app.amqp.router.route({}, messages.RUN_TASK)["queue"].name)
+    in_use = Q(enabled=True, retired_at=None, problem="") | Q(unfinished__gt=0)
+    for job in in_pages(history.jobs().filter(in_use), "name"):
+        if job.state() == "finished" and not job.unfinished:
+            continue
+        try:
+            queue = _queue_of_task(app, job) if job.is_plain_task else job.policy.queue or default
+        except Exception as error:  # Routers are the project's own code.
+            yield Finding("failed", f'job "{job.name}" cannot be routed: {type(error).__name__}: {error}')
+        else:
+            if queue:
+                uses[queue].jobs.append(job.name)
+                uses[queue].needs_steadybeat |= not job.is_plain_task
+
+
+def _queue_of_task(app: Any, job: Job) -> str:
+    return messages.PlainCall.of(app, job, Run(task_id=uuid.uuid4()), job.settings).queue
+
+
+def _note_waiting(uses: defaultdict[str, _Use]) -> None:
+    """Only what is on the broker: anything else goes to the queue that its job has by then."""
+    for model in (Run, Part):
+        sent = model.objects.filter(status=Status.QUEUED, stage__in=(Stage.SENT, Stage.SUSPECT))
+        shared = sent.exclude(queue="").exclude(queue__startswith=OWN_QUEUE_PREFIX)
+        runs = Count("id") if model is Run else Count("run_id", distinct=True)
+        for queue, count in shared.order_by().values_list("queue").annotate(count=runs):
+            uses[queue].waiting += count
+            uses[queue].needs_steadybeat = True
+
+
+def _served_by_any_worker(app: Any) -> set[str]:
+    """Workers without Steadybeat are not in the ledger, but most answer Celery's remote control."""
+    try:
+        replies = app.control.inspect(timeout=REPLY_SECONDS).active_queues() or {}
+        return {queue["name"] for of_worker in replies.values() for queue in of_worker}
+    except Exception:  # Some brokers have no remote control, and each refuses in its own way.
+        return set()
