@@ -8,7 +8,8 @@ from steadybeat.cli.terminal import counted
 def command() -> None:
     """Create or update the database's tables.
 
-    Safe to repeat, and to start several times at once.
+    Safe to repeat, and to start several times at once. Before an upgrade that changes Steadybeat's tables, stop all
+    beats and workers: it refuses while one is running.
     """
     applied = migrate()
     click.echo(f"Applied {counted(applied, 'migration')}." if applied else "The database is up to date.")
