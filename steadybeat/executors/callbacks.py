@@ -4,10 +4,11 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from steadybeat.executors.context import RunContext
-from steadybeat.executors.contract import awaited
+from steadybeat.executors.exits import CleanExit, called
 from steadybeat.executors.outcome import Outcome
 from steadybeat.executors.runner import report_failed_callback
 
@@ -41,7 +42,8 @@ def adapted(callback: Callback, *offered: str) -> Callback:
 def call_harmlessly(callback: Callback, subject: Any, *details: Any) -> None:
     """Call it with a run or a scheduler, and log whatever it raises."""
     try:
-        awaited(callback(subject, *details))
+        with suppress(CleanExit):
+            called(callback, subject, *details)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(subject, RunContext):
             report_failed_callback(subject, Outcome.of_error(error).storable(subject.mask))

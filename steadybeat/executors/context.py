@@ -64,15 +64,20 @@ class RunContext:
 
     @property
     def idempotency_key(self) -> str:
-        """The same for every attempt of a slot."""
+        """The same for every attempt of a slot. Each part has its own."""
         return self.host.idempotency_key
 
     def note(self, message: object, level: int = logging.INFO) -> None:
         """Add a line to the run's log."""
-        self.host.note(self.mask(str(message)), level)
+        if not isinstance(level, int):
+            raise TypeError(f"run.note takes one message and a level such as logging.WARNING, not the level {level!r}")
+        if level < 0:
+            raise ValueError(f"run.note takes a level such as logging.WARNING, which is never negative, not {level}")
+        self.host.note(self.mask(str(message)), int(level))
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
-        self.host.progress(float(done), None if total is None else float(total), self.mask(str(message)))
+        numbers = _number("done", done), None if total is None else _number("total", total)
+        self.host.progress(*numbers, self.mask(str(message)))
 
     def map(self, level: str, items: Iterable[Any]) -> int:
         """Have the executor's method `level` called for each item, on any worker. Returns their number."""
@@ -94,3 +99,10 @@ class RunContext:
         """The outcome of a method that has returned: a success, unless it gave another verdict on the way."""
         verdict = self.verdict or Outcome(Status.SUCCEEDED)
         return verdict if returned is None else replace(verdict, output=returned)
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise TypeError(f"run.progress(done, total, message) takes a number as {name}, not {value!r}") from None

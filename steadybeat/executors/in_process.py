@@ -15,6 +15,7 @@ from steadybeat.executors.context import RunContext, Shard, key_of_slot
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.job import JobSpec
 from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.part_keys import KeyedItem, keyed
 from steadybeat.executors.parts import PART_LIMIT, MapError, PartResult, encoded_items, gathered
 from steadybeat.executors.policy import Retry
 from steadybeat.executors.runner import NO_HOOKS, Hooks, Runner
@@ -66,6 +67,7 @@ class _Part(NamedTuple):
     level: str
     depth: int
     item_json: str
+    key: uuid.UUID
 
 
 @dataclass
@@ -74,12 +76,16 @@ class _Host:
 
     run: "_Run"
     part: _Part | None = None
-    mapped: list[tuple[str, list[_Part]]] | None = None
+    mapped: list[tuple[str, list[str]]] | None = None
     cancelled: bool = False
 
     @property
     def idempotency_key(self) -> str:
-        return key_of_slot(self.run.spec.name, self.run.slot)
+        return str(self.part.key) if self.part else key_of_slot(self.run.spec.name, self.run.slot)
+
+    @property
+    def _depth_of_parts(self) -> int:
+        return self.part.depth + 1 if self.part else 1
 
     def note(self, text: str, level: int) -> None:
         self.run.notes.append(text)
@@ -91,20 +97,20 @@ class _Host:
     def map(self, level: str, items: Iterable[Any]) -> int:
         if self.mapped is None:
             raise MapError("run.map works in an executor's body and its parts, not in reduce or a callback")
-        depth = self.part.depth + 1 if self.part else 1
-        room = PART_LIMIT - self.run.totals.total() - sum(len(parts) for _, parts in self.mapped)
-        texts = encoded_items(self.run.executor, level, items, depth=depth, room=room)
-        parts = [_Part(level, depth, text) for text in texts]
-        self.mapped.append((level, parts))
-        return len(parts)
+        room = PART_LIMIT - self.run.totals.total() - sum(len(texts) for _, texts in self.mapped)
+        texts = list(encoded_items(self.run.executor, level, items, depth=self._depth_of_parts, room=room))
+        self.mapped.append((level, texts))
+        return len(texts)
 
     def mapping(self, body: Callable[[], Outcome]) -> Outcome:
         """What a body maps counts only if it succeeds."""
         self.mapped = []
         outcome = body()
         mapped, self.mapped = self.mapped, None
-        for level, parts in mapped if outcome.status is Status.SUCCEEDED else ():
-            self.run.add_parts(level, parts)
+        if mapped and outcome.status is Status.SUCCEEDED:
+            self.run.totals.update({level: 0 for level, _ in mapped})
+            items = ((level, json.loads(text)) for level, texts in mapped for text in texts)
+            self.run.add_parts(self._depth_of_parts, keyed(self.idempotency_key, self._depth_of_parts, items))
         return outcome
 
 
@@ -129,7 +135,7 @@ class _Run:
         if refusal := runner.begin(self.executor):
             outcome = refusal
         elif shards.are_used_by(self.spec):
-            outcome = self._add_shards()
+            outcome = self._add_shards(host.idempotency_key)
         else:
             outcome = host.mapping(lambda: runner.execute(self.executor))
         if self.totals:
@@ -148,9 +154,10 @@ class _Run:
             attempt=self.attempt,
         )
 
-    def add_parts(self, level: str, parts: list[_Part]) -> None:
-        self.totals[level] += len(parts)
-        self.waiting += parts
+    def add_parts(self, depth: int, items: Iterable[KeyedItem]) -> None:
+        for level, item, key in items:
+            self.totals[level] += 1
+            self.waiting.append(_Part(level, depth, json.dumps(item), key))
 
     def _runner(self, host: _Host, attempt: int, hooks: Hooks = NO_HOOKS, shard: Shard | None = None) -> Runner:
         context = RunContext(
@@ -165,11 +172,9 @@ class _Run:
         )
         return Runner(context, hooks)
 
-    def _add_shards(self) -> Outcome:
+    def _add_shards(self, run_key: str) -> Outcome:
         level = shards.SHARDS if self.spec.shards else shards.WORKERS
-        self.add_parts(
-            level, [_Part(level, 0, json.dumps(item)) for item in shards.items(self.spec.shards or [WORKER])]
-        )
+        self.add_parts(0, shards.keyed_items(run_key, level, self.spec.shards or [WORKER]))
         return Outcome(Status.SUCCEEDED)
 
     def _execute_part(self, part: _Part) -> PartResult:

@@ -55,11 +55,19 @@ class Outcome:
         message = next(line for line in first.format_exception_only() if not line.startswith(" "))
         return cls(Status.FAILED, output, message, "".join(report.format()), error)
 
-    def storable(self, mask: Callable[[str], str] = str) -> Self:
-        """This outcome within the size caps, as plain JSON and text, with secrets masked."""
+    def storable(self, mask: Callable[[str], str] = str, *, of_part: bool = False) -> Self:
+        """This outcome within the size caps, as plain JSON and text, with secrets masked.
+
+        A part's output is the input of `reduce`, so the part fails if that cannot be stored whole.
+        """
+        output, flaw = _stored(self.output, mask)
+        if flaw and of_part:
+            reason = f"the part's output {flaw}"
+            failure = replace(self, status=Status.FAILED, reason=reason, error=reason)
+            return replace(failure if self.status is Status.SUCCEEDED else self, output=None).storable(mask)
         return replace(
             self,
-            output=storable_value(self.output, mask),
+            output=output,
             reason=shortened(" ".join(storable_text(mask(self.reason)).split()), REASON_LIMIT),
             error=shortened(storable_text(mask(self.error)), ERROR_LIMIT),
         )
@@ -80,16 +88,23 @@ def shortened(text: str, limit: int) -> str:
 
 def storable_value(value: Any, mask: Callable[[str], str] = str) -> Any:
     """Any value as JSON data: what JSON cannot express becomes its repr, and too much becomes cut text."""
+    return _stored(value, mask)[0]
+
+
+def _stored(value: Any, mask: Callable[[str], str]) -> tuple[Any, str]:
+    """What is stored and, if that is not the whole value, why."""
     if value is None:
-        return None
+        return None, ""
     try:
         plain = _cleaned(value, mask)
         text = json.dumps(plain, ensure_ascii=False)
     except Exception as error:
-        return f"[{type(value).__name__} output could not be recorded: {type(error).__name__}]"
+        flaw = f"could not be recorded: {type(error).__name__}"
+        return f"[{type(value).__name__} output {flaw}]", flaw
     if len(text) <= OUTPUT_LIMIT:
-        return plain
-    return shortened(plain if isinstance(plain, str) else text, OUTPUT_LIMIT)
+        return plain, ""
+    flaw = f"has {len(text):,} characters as JSON, over the limit of 256 KB; store it elsewhere and return its key"
+    return shortened(plain if isinstance(plain, str) else text, OUTPUT_LIMIT), flaw
 
 
 def _cleaned(value: Any, mask: Callable[[str], str]) -> Any:

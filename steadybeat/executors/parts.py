@@ -51,6 +51,8 @@ def encoded_items(
         raise MapError(f'cannot map "{level}" over one string; put it in a list')
     if isinstance(items, AsyncIterable) and not isinstance(items, Iterable):
         raise MapError(f'cannot map "{level}" over an async iterable; call run.map for each batch inside "async for"')
+    if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
+        raise MapError(f'cannot map "{level}" over {type(items).__name__}; give a list or another iterable of items')
     run = active_run()
     for position, item in enumerate(items):
         if position >= room:

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from steadybeat.executors import shards
 from steadybeat.executors.capture import capturing
 from steadybeat.executors.context import RunContext
-from steadybeat.executors.contract import Executor, awaited
+from steadybeat.executors.contract import Executor
+from steadybeat.executors.exits import CleanExit, called
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.parts import PartResult
 from steadybeat.executors.policy import Policy
@@ -52,6 +53,7 @@ class Runner:
     hooks: Hooks = NO_HOOKS
     interruptible: Callable[[], AbstractContextManager[object]] = nullcontext
     """Marks the stretches in which `Interrupted` may be raised."""
+    _is_part: bool = field(default=False, init=False)
 
     def prepare(self, executor: type[Executor]) -> Outcome | None:
         """Give the run its typed settings, with secrets resolved. An outcome means that failed."""
@@ -63,10 +65,11 @@ class Runner:
         def steps() -> Outcome | None:
             if executor:
                 self._prepare_settings(executor)
-            if not all(awaited(predicate(self.run)) for predicate in self.hooks.predicates):
+            if not all(called(predicate, self.run) for predicate in self.hooks.predicates):
                 return Outcome(Status.SKIPPED, reason="its condition was false")
             for callback in self.hooks.before:
-                awaited(callback(self.run))
+                with suppress(CleanExit):
+                    called(callback, self.run)
             return None
 
         has_settings = executor and (executor.Settings or self.run.settings)
@@ -74,13 +77,17 @@ class Runner:
 
     def execute(self, executor: type[Executor]) -> Outcome:
         def body() -> Outcome | None:
-            awaited(executor().execute(self.run))
+            try:
+                called(lambda: executor().execute(self.run))
+            except CleanExit:
+                return self.run.concluded(None)
             return self.run.verdict
 
         return self._guarded(body) or Outcome.of_error(NO_VERDICT)
 
     def execute_part(self, executor: type[Executor], level: str, item: Any) -> Outcome:
         """A shard executes the whole executor, and a mapped item its level's method."""
+        self._is_part = True
         if self.run.shard:
             return self.execute(executor)
         return self.call(lambda: getattr(executor(), level)(self.run, item))
@@ -97,8 +104,15 @@ class Runner:
 
     def call(self, function: Callable[[], Any]) -> Outcome:
         """Call a part's method or `reduce`: it fails by raising or `run.errored`, and returns its output."""
+
+        def steps() -> Outcome:
+            try:
+                return self.run.concluded(called(function))
+            except CleanExit:
+                return self.run.concluded(None)
+
         self.run.verdict = None  # A callback must not inherit the body's.
-        outcome = self._guarded(lambda: self.run.concluded(awaited(function())))
+        outcome = self._guarded(steps)
         assert outcome
         return outcome
 
@@ -133,9 +147,9 @@ class Runner:
             outcome = Outcome(stop.status, reason=stop.reason, error=where, exception=interruption)
         except KeyboardInterrupt:
             raise
-        except BaseException as error:  # sys.exit() and asyncio's CancelledError fail the run too.
+        except BaseException as error:  # sys.exit(1) and asyncio's CancelledError fail the run too.
             outcome = Outcome.of_error(error)
-        return outcome and outcome.storable(self.run.mask)
+        return outcome and outcome.storable(self.run.mask, of_part=self._is_part)
 
 
 def report_failed_callback(run: RunContext, failure: Outcome) -> None:

@@ -1,10 +1,11 @@
 """The parts of a sharded or broadcast run, which each execute the whole executor, and what they add up to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from steadybeat.executors.context import Shard
+from steadybeat.executors.part_keys import KeyedItem, keyed
 from steadybeat.executors.parts import PartResult
 from steadybeat.executors.policy import Policy
 
@@ -16,10 +17,11 @@ def are_used_by(policy: Policy) -> bool:
     return policy.broadcast or policy.shards is not None
 
 
-def items(count_or_parameters: int | Sequence[Any]) -> list[dict[str, Any]]:
+def keyed_items(run_key: str, level: str, count_or_parameters: int | Sequence[Any]) -> Iterator[KeyedItem]:
     """Each part's `Shard`, as the item that it is stored as."""
     parameters = [None] * count_or_parameters if isinstance(count_or_parameters, int) else count_or_parameters
-    return [asdict(Shard(index, len(parameters), value)) for index, value in enumerate(parameters)]
+    items = (asdict(Shard(index, len(parameters), value)) for index, value in enumerate(parameters))
+    return keyed(run_key, 0, ((level, item) for item in items))
 
 
 def outputs(policy: Policy, results: Iterable[PartResult]) -> list[Any]:

@@ -12,13 +12,16 @@ from steadybeat.tasks.spool import BATCH
 
 
 def parts_of(claim: Claim) -> Iterator[list[NewPart]]:
+    run_key = claim.run.idempotency_key(claim.job)
     if claim.job.policy.shards:
-        parts = [NewPart(shards.SHARDS, 0, item) for item in shards.items(claim.job.policy.shards)]
+        keyed = shards.keyed_items(run_key, shards.SHARDS, claim.job.policy.shards)
+        parts = [NewPart(level, 0, item, key) for level, item, key in keyed]
     else:
         workers = _addressees(claim)
+        keyed = shards.keyed_items(run_key, shards.WORKERS, [node.name for node in workers])
         parts = [
-            NewPart(shards.WORKERS, 0, item, node_id=node.pk, queue=node.own_queue)
-            for node, item in zip(workers, shards.items([node.name for node in workers]), strict=True)
+            NewPart(level, 0, item, key, node.pk, node.own_queue)
+            for node, (level, item, key) in zip(workers, keyed, strict=True)
         ]
     return (parts[at : at + BATCH] for at in range(0, len(parts), BATCH))
 

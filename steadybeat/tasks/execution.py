@@ -69,7 +69,7 @@ def execute_run(app: Celery, claim: Claim) -> Outcome:
             mapped = _stage(claim, cluster_modes.parts_of(claim))
         else:
             outcome = _with_spool(attendance, spool, partial(runner.execute, executor))
-            mapped = _stage_spool(claim, spool, outcome)
+            mapped = _stage_spool(attendance, spool, outcome)
         outcome = attendance.judged(outcome)
         is_spread = bool(mapped) and outcome.status is Status.SUCCEEDED
         if not is_spread:
@@ -109,7 +109,7 @@ def _execute_part(attendance: Attendance) -> tuple[Outcome, dict[str, int]]:
     body = partial(runner.execute_part, executor, part.level, part.item)
     with escort.escorted(attendance), closing(Spool(executor, claim)) as spool:
         outcome = attendance.judged(runner.prepare(executor) or _with_spool(attendance, spool, body))
-        return outcome, _stage_spool(claim, spool, outcome)
+        return outcome, _stage_spool(attendance, spool, outcome)
 
 
 def _reduce(runner: Runner, executor: type[Executor], claim: Claim) -> Outcome:
@@ -128,10 +128,10 @@ def _with_spool(attendance: Attendance, spool: Spool, body: Callable[[], Outcome
     return attendance.judged(outcome)
 
 
-def _stage_spool(claim: Claim, spool: Spool, outcome: Outcome) -> dict[str, int]:
+def _stage_spool(attendance: Attendance, spool: Spool, outcome: Outcome) -> dict[str, int]:
     if outcome.status is not Status.SUCCEEDED:
         return {}
-    _stage(claim, spool.batches())
+    _stage(attendance.claim, spool.batches(attendance.idempotency_key))
     return dict(spool.counts)
 
 

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import IO, Any
 
 from steadybeat.executors.contract import Executor
+from steadybeat.executors.part_keys import keyed
 from steadybeat.executors.parts import PART_LIMIT, MapError, encoded_items
 from steadybeat.ledger.claiming import Claim
 from steadybeat.ledger.spreading import NewPart
@@ -48,13 +49,17 @@ class Spool:
             self.counts[level] += count
             return count
 
-    def batches(self) -> Iterator[list[NewPart]]:
+    def seal(self) -> None:
         with self._lock:  # A thread that the body did not wait for may be in the middle of mapping.
             self._is_sealed = True
+
+    def batches(self, parent_key: str) -> Iterator[list[NewPart]]:
+        self.seal()
         if self._file:
             self._file.seek(0)
-            while lines := list(islice(self._file, BATCH)):
-                yield [NewPart(level, self._depth, item) for level, item in map(json.loads, lines)]
+            items = keyed(parent_key, self._depth, map(json.loads, self._file))
+            while batch := list(islice(items, BATCH)):
+                yield [NewPart(level, self._depth, item, key) for level, item, key in batch]
 
     def close(self) -> None:
         if self._file:

@@ -38,11 +38,11 @@ def test_counts_match_the_parts_after_an_iterable_that_mapped_and_then_raised(sp
     spool.add("pages", [0])
     with pytest.raises(OSError):  # noqa: PT011
         spool.add("pages", items())
-    assert ([part.item for batch in spool.batches() for part in batch], spool.counts) == ([0], {"pages": 1})
+    assert ([part.item for batch in spool.batches("key") for part in batch], spool.counts) == ([0], {"pages": 1})
 
 
 def test_a_thread_cannot_map_once_the_parts_are_being_stored(spool):
-    list(spool.batches())
+    list(spool.batches("key"))
     with pytest.raises(MapError, match="after the body has returned"):
         spool.add("pages", [1])
 

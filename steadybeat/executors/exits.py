@@ -1,0 +1,53 @@
+"""The ways out of users' code besides returning and raising: `sys.exit`, and the end of a process that it forked."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from steadybeat.executors.contract import awaited
+
+
+class CleanExit(SystemExit):
+    """The code called `sys.exit(0)`, as management commands do when all went well."""
+
+
+def called(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The value of a plain or `async` function of the user's."""
+    return guarding_exits(lambda: awaited(function(*arguments)))
+
+
+def guarding_exits(call: Callable[[], Any]) -> Any:
+    """Only the calling process comes back from this. A fork that did would report the run, and then take more work."""
+    pid = os.getpid()
+    try:
+        result = call()
+    except BaseException as error:
+        if os.getpid() != pid:
+            _end_fork(error)
+        # Not subclasses, with which Celery ends a worker.
+        if type(error) is SystemExit and _exit_code(error) == 0:
+            raise CleanExit(error.code).with_traceback(error.__traceback__) from None
+        raise
+    if os.getpid() != pid:
+        _end_fork(SystemExit())
+    return result
+
+
+def _exit_code(error: BaseException) -> int:
+    code = error.code if isinstance(error, SystemExit) else 1
+    return code if isinstance(code, int) else int(code is not None)
+
+
+def _end_fork(error: BaseException) -> NoReturn:
+    """As the interpreter would, but without its clean-up, which would close the parent's connections."""
+    with suppress(BaseException):
+        if not isinstance(error, SystemExit):
+            traceback.print_exception(error)
+        elif not isinstance(error.code, int | None):
+            sys.stderr.write(f"{error.code}\n")
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(_exit_code(error) & 0xFF)

@@ -1,0 +1,35 @@
+"""The idempotency keys of parts. Receivers store them, so they must not change between releases."""
+
+import json
+import sqlite3
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+
+class KeyedItem(NamedTuple):
+    level: str
+    item: Any
+    key: uuid.UUID
+
+
+def keyed(parent_key: str, depth: int, items: Iterable[tuple[str, Any]]) -> Iterator[KeyedItem]:
+    """Gives each level and item of one parent a key, which does not depend on their order. Equal items are numbered."""
+    # A nameless database moves to a temporary file as it grows. A set of a million keys would take 100 MB.
+    with closing(sqlite3.connect("")) as seen:
+        seen.execute("CREATE TABLE seen (key BLOB PRIMARY KEY, repeats INTEGER) WITHOUT ROWID")
+        for level, item in items:
+            name = json.dumps([parent_key, depth, level, item if depth else _identity_of_shard(item)], sort_keys=True)
+            key = uuid.uuid5(uuid.NAMESPACE_URL, f"steadybeat:part:{name}")
+            row = [key.bytes]
+            if not seen.execute("INSERT OR IGNORE INTO seen VALUES (?, 0)", row).rowcount:
+                seen.execute("UPDATE seen SET repeats = repeats + 1 WHERE key = ?", row)
+                [repeats] = seen.execute("SELECT repeats FROM seen WHERE key = ?", row).fetchone()
+                key = uuid.uuid5(key, str(repeats))
+            yield KeyedItem(level, item, key)
+
+
+def _identity_of_shard(shard: dict[str, Any]) -> Any:
+    # A worker's index in a broadcast changes as others come and go.
+    return shard if shard["parameter"] is None else {"parameter": shard["parameter"]}
