@@ -51,6 +51,7 @@ SHELL = [
     ("""printf %s "$(case @ in x) ;; @) printf %s @;; esac)" """, "@"),
     ("if [ @ = '@' ]; then for a in @; do printf %s \"$a\"; done; fi", "@"),
     ("""sh -c 'printf %s "$1"' sh @ 2>&1 | cat""", "@"),
+    ("true @ | sh; printf %s @ | python3 -mthis >/dev/null", ""),
     ("printf %s @ | python3 -c 'print(open(0).read())'", "@\n"),
 ]
 
@@ -116,6 +117,10 @@ def test_so_do_scripts_in_arguments_and_after_a_first_line(settings, written):
                 "sh -c 'echo @'",
                 "echo $(env -i python3 -c 'print(\"@\")')",
                 "echo 'echo @' | sh",
+                "{ echo 'echo @'; } | sh",
+                "(echo 'echo @') | sh",
+                '${SHELL} -c "echo @"',
+                "timeout 5 @",
                 "python3 - <<'EOF'\nprint('@')\nEOF",
                 "cat <<EOF | bash\necho @\nEOF",
                 "sed 's/a/@/' /dev/null",

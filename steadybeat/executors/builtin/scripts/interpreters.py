@@ -22,6 +22,7 @@ class Code(NamedTuple):
 _SHELL = re.compile(r"(a|ba|da|k|mk|z)?sh")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
 _OTHER = re.compile(r"(perl|ruby|node|nodejs|php|lua|Rscript|fish|t?csh|pwsh)[\d.]*")
+_USUAL_VARIABLES = {"$SHELL": "sh", "$BASH": "bash", "$PYTHON": "python"}
 _CODE_OPTION = re.compile(r"-[A-Za-z]{0,3}[ceErp]|--(eval|print|command)|-Command")
 _SSH_VALUE_OPTIONS = "BbcDEeFIiJLlmOoPpQRSWw"
 _LOCAL_WRAPPERS = {"env", "timeout", "nice", "ionice", "nohup", "setsid", "stdbuf", "flock", "time", "busybox"}
@@ -53,6 +54,8 @@ def reader_of_code(words: Sequence[str]) -> str | None:
             return name
         if _language(name) is not Language.OTHER or _OTHER.fullmatch(name) or name in ("source", "."):
             first = _first_operand(rest, "oOWX")
+            if any(option.startswith("-m") for option in rest[:first]):
+                continue
             if "-s" in rest[:first] or rest[first : first + 1] in ([], ["-"], ["/dev/stdin"]):
                 return name
     return None
@@ -115,4 +118,4 @@ def _language(name: str) -> Language:
 
 
 def _name(word: str) -> str:
-    return word.rpartition("/")[2]
+    return _USUAL_VARIABLES.get(re.sub("[{}]", "", word)) or word.rpartition("/")[2]

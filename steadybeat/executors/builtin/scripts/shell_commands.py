@@ -19,7 +19,14 @@ def unquoted(word: str) -> str:
 
 
 def from_the_program_on(words: list[str]) -> list[str]:
-    return list(dropwhile(_BEFORE_THE_PROGRAM.fullmatch, words))
+    rest = list(dropwhile(_BEFORE_THE_PROGRAM.fullmatch, words))
+    takes_a_word = len(rest) > 1 and rest[0] in ("function", "timeout") and not rest[1].startswith("-")
+    return from_the_program_on(rest[2:]) if takes_a_word else rest
+
+
+def printed_by(words: list[str]) -> str:
+    """The words that a command is known to write to its output."""
+    return " ".join(words) if from_the_program_on(words)[:1] in (["echo"], ["printf"]) else ""
 
 
 def check(all_words: list[str], standard_input: str) -> None:

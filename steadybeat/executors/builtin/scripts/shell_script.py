@@ -22,7 +22,7 @@ _TEXT_EXPANSION = re.compile(r"\$\{(?:\w+|[@*])(?::?[-=+?]|[#%/])")
 class _Command:
     words: list[str] = field(default_factory=list)
     input: str = ""
-    """The text of what feeds it: earlier commands of its pipeline, and here-documents."""
+    """Its here-documents and here-strings."""
 
 
 @dataclass
@@ -38,6 +38,17 @@ def rewritten(script: str) -> str:
     scanner = _Scanner(script)
     scanner.commands()
     return "".join(scanner.output)
+
+
+def _check(pipelines: list[list[_Command]]) -> None:
+    earlier = ""
+    for pipeline in pipelines:
+        # What a group or a loop sends down a pipe may come from any command before its end.
+        upstream = earlier if pipeline[0].words in ([], ["}"], ["done"], ["fi"]) else ""
+        for command in pipeline:
+            shell_commands.check(command.words, upstream + command.input)
+            printed = command.input + shell_commands.printed_by(command.words)
+            upstream, earlier = upstream + printed, earlier + printed
 
 
 class _Scanner:
@@ -76,11 +87,7 @@ class _Scanner:
                     pipelines[-1].append(_Command())
                 elif command.words:
                     pipelines.append([_Command()])
-        for pipeline in pipelines:
-            upstream = ""
-            for command in pipeline:
-                shell_commands.check(command.words, upstream + command.input)
-                upstream += " ".join([command.input, *command.words])
+        _check(pipelines)
 
     def expanding_text(self, closer: str = "") -> None:
         """What is in double quotes, or in a here-document."""
