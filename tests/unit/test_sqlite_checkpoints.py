@@ -5,8 +5,8 @@ import pytest
 from django.db import ConnectionHandler
 
 from steadybeat.config import servers, sqlite
-from steadybeat.config.sqlite.base import WAL_LIMIT
 
+WAL_LIMIT = 2 * 1024 * 1024
 ROW_BYTES = 100_000
 ROWS_TO_FILL = WAL_LIMIT // ROW_BYTES + 1
 
@@ -20,6 +20,7 @@ def file(tmp_path):
 def ledger(file, monkeypatch):
     monkeypatch.setenv("STEADYBEAT_DATABASE_URL", f"sqlite:///{file}")
     monkeypatch.setattr("steadybeat.config.sqlite.base.LOOK_SECONDS", 0)
+    monkeypatch.setattr("steadybeat.config.sqlite.base.WAL_LIMIT", WAL_LIMIT)
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "sqlite_version_info", (3, 51, 2))
         settings = servers.database()

@@ -12,10 +12,10 @@ from typing import Any
 
 from django.db.backends.sqlite3 import base
 
-WAL_LIMIT = 4 * 1024 * 1024
-"""About the 1,000 pages at which SQLite itself would checkpoint."""
+WAL_LIMIT = 16 * 1024 * 1024
+"""Four times SQLite's own, since commits are slower while the file grows past it and awaits its checkpoint."""
 LOOK_SECONDS = 0.05
-"""Asking for the size after every commit would make a small one a fifth slower."""
+"""How often a connection that writes asks for the size."""
 _RETRY_BYTES = 256 * 1024
 
 
