@@ -9,7 +9,7 @@ import django
 
 
 def main(names):
-    from benchmarks import bodies, bursts, console, punctuality, report, soak, throughput
+    from benchmarks import backlogs, bodies, bursts, console, punctuality, report, soak, throughput
     from steadybeat.executors.loading import register_executors
     from tests.support import executors
 
@@ -18,6 +18,9 @@ def main(names):
         bursts.burst,
         throughput.recorded_runs,
         throughput.mapped_runs,
+        backlogs.lock_lines,
+        backlogs.late_backlog,
+        backlogs.duties_with_a_backlog,
         punctuality.second_delay_gaps,
         punctuality.million_idle_jobs,
         punctuality.pruning,

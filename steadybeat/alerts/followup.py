@@ -32,9 +32,10 @@ def follow_up() -> bool:
             for incident in due.filter(job_id__isnull=True):
                 _follow_up(incident, None, txn.now)
     if any(job_ids):
+        findings = overdue.find(of_jobs := list(filter(None, job_ids)), now)
         with transaction() as txn:
-            jobs = overdue.lock_jobs(txn, list(filter(None, job_ids)))
-            overdue.report(jobs, txn.now)  # A job with a run that still hangs has not recovered.
+            jobs = overdue.lock_jobs(txn, of_jobs)
+            overdue.report(jobs, findings, txn.now)  # A job with a run that still hangs has not recovered.
             for incident in due.filter(job_id__in=list(jobs)):
                 _follow_up(incident, jobs[incident.job_id or 0], txn.now)
     return len(job_ids) == BATCH

@@ -7,7 +7,7 @@ from steadybeat.alerts import incidents, mutes, overdue, stale
 from steadybeat.alerts.incidents import Trouble, recall, remember
 from steadybeat.alerts.models import Rule
 from steadybeat.alerts.rules import Rules, rules_of
-from steadybeat.ledger import finishing
+from steadybeat.ledger import finishing, pauses
 from steadybeat.ledger.mirror_planning import IN_DOUBT
 from steadybeat.ledger.models import Job, Origin, Run, Status
 
@@ -32,6 +32,8 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
         _report_failure(job, run, rules, now)
     elif rules.overdue and run.status == Status.MISSED and not run.reason.endswith(_EXCUSED_MISSES):
         incidents.report(job, Trouble.with_run(Rule.OVERDUE, run.reason, run), now)
+    elif rules.overdue and pauses.took_the_last_slot(job, run):
+        incidents.report(job, Trouble.with_run(Rule.OVERDUE, f"{run.reason}, and has no later one", run), now)
     elif rules.overdue and run.status == Status.CANCELLED and not run.started_at and run.reason.startswith("replaced"):
         _note_replacement(job, run, rules, now)
 

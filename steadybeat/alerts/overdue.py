@@ -1,11 +1,13 @@
-"""Finds runs that wait or last too long. The cost follows the unfinished runs."""
+"""Finds runs that wait or last too long. It searches without a lock, and checks a few rows under the job's."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
+from typing import Any, NamedTuple
 
-from django.db.models import Count, Min, Q, QuerySet
+from django.db.models import Case, Count, Min, Q, QuerySet, When, Window
+from django.db.models.functions import Coalesce, Greatest, RowNumber
 
 from steadybeat.alerts import incidents
 from steadybeat.alerts.census import Census
@@ -13,18 +15,26 @@ from steadybeat.alerts.incidents import Trouble, roughly
 from steadybeat.alerts.models import Incident, Rule
 from steadybeat.alerts.rules import Rules, project_rules, rules_of
 from steadybeat.executors.policy import Overlap
-from steadybeat.ledger import nodes, tables
+from steadybeat.ledger import history, nodes, tables
 from steadybeat.ledger.models import Job, Node, Role, Run, Stage, Status, Trigger
 from steadybeat.ledger.models.run import ON_THE_WAY, REPLAYS
 from steadybeat.ledger.transaction import Transaction, transaction
 
-BATCH = 200
+BATCH = 50
 BLOCKED_SLOTS = 3
+SLOW_AT_LEAST = timedelta(hours=1)
+SLOW_FACTOR = 3
+RECENT_SUCCESSES = 100
+
 _ACTIVE = (*ON_THE_WAY, Stage.BLOCKED, Stage.RUNNING, Stage.SPREAD)
 _OWN_RULES = '"alerts"'
-_BULKY = ("output", "error", "arguments", "progress", "levels", "job__settings", "job__description")
+_BULKY = ("output", "error", "arguments", "progress", "levels", "definition")
 
-Finding = tuple[Job, Trouble]
+
+class Finding(NamedTuple):
+    job_id: int
+    trouble: Trouble
+    run: Run | None = None
 
 
 class Causes:
@@ -39,7 +49,7 @@ class Causes:
 
     @cached_property
     def _served_queues(self) -> set[str]:
-        return {queue for worker in nodes.live(Role.WORKER, self._now) for queue in worker.queues}
+        return {queue for worker in nodes.taking_work(self._now) for queue in worker.queues}
 
     def of_waiting(self, run: Run) -> str:
         return run.reason if run.stage == Stage.BLOCKED or run.declined_at else self.of_unclaimed(run)
@@ -59,23 +69,44 @@ def sweep(census: Census) -> None:
     if census.beats and not Run.objects.filter(stage__in=(*_ACTIVE, Stage.HELD)).exists():
         return
     unhealed = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)
-    # A backlog that has been told of is not read again and again.
-    late = unhealed.filter(rules__contains=f'"{Rule.OVERDUE}"').values("job_id")
-    runs, jobs = Run.objects.exclude(status=Status.QUEUED, job_id__in=late), Job.objects.exclude(pk__in=late)
-    found = sorted({(job.pk, trouble.rule) for job, trouble in _findings(runs, jobs, census.now)})
+    # A backlog that has been told of is not read again and again. It is looked at once more before a recovery.
+    late = Incident.objects.filter(closed_at=None, job_id__isnull=False, rules__contains=f'"{Rule.OVERDUE}"')
+    late_ids = late.values("job_id")
+    runs, jobs = Run.objects.exclude(status=Status.QUEUED, job_id__in=late_ids), Job.objects.exclude(pk__in=late_ids)
+    found = sorted(_findings(runs, jobs, census.now), key=lambda finding: finding.job_id)
     for at in range(0, len(found), BATCH):
-        batch = set(found[at : at + BATCH])
-        known = unhealed.filter(job_id__in={job_id for job_id, _ in batch}).values_list("job_id", "rules")
-        if news := batch - {(job_id, rule) for job_id, rules in known for rule in rules}:
+        batch = found[at : at + BATCH]
+        told = unhealed.filter(job_id__in={finding.job_id for finding in batch}).values_list("job_id", "rules")
+        known = {(job_id, rule) for job_id, rules in told for rule in rules}
+        if news := [finding for finding in batch if (finding.job_id, finding.trouble.rule) not in known]:
             with transaction() as txn:
-                report(lock_jobs(txn, {job_id for job_id, _ in news}), txn.now)
+                report(lock_jobs(txn, {finding.job_id for finding in news}), news, txn.now)
 
 
-def report(locked: Mapping[int, Job], now: datetime) -> None:
-    """Looks afresh under the locks: a run that has just succeeded must not leave an incident behind."""
-    runs, jobs = Run.objects.filter(job_id__in=list(locked)), Job.objects.filter(pk__in=list(locked))
-    for job, trouble in list(_findings(runs, jobs, now)):
-        incidents.report(locked[job.pk], trouble, now)
+def find(job_ids: Collection[int], now: datetime) -> list[Finding]:
+    """Call it before the jobs are locked: its cost follows their unfinished runs."""
+    runs = Run.objects.filter(status__in=[Status.QUEUED, Status.RUNNING], job_id__in=job_ids)
+    return list(_findings(runs, Job.objects.filter(pk__in=job_ids), now))
+
+
+def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime) -> None:
+    """Report what still holds under the locks: a run that has just succeeded must not leave an incident behind."""
+    causes = Causes(now)
+    runs = Run.objects.defer(*_BULKY).in_bulk([finding.run.id for finding in findings if finding.run])
+    for job_id, trouble, was in findings:
+        if not (job := locked.get(job_id)):
+            continue
+        if was is None:
+            is_over = job.next_run_at != trouble.slot if trouble.slot else job.held < BLOCKED_SLOTS
+            troubles = [] if is_over else [trouble]
+        else:
+            run = runs.get(was.id)
+            if was.status == Status.QUEUED and not (run and run.status == Status.QUEUED):
+                # A backlog that is being worked off has a new first run at every look.
+                run = history.runs_of(job).filter(status=Status.QUEUED, id__gt=was.id).reverse().first()
+            troubles = [each for each in _of_run(job, run, causes, now) if each.rule == trouble.rule] if run else []
+        for current in troubles:
+            incidents.report(job, current, now)
 
 
 def lock_jobs(txn: Transaction, job_ids: Collection[int]) -> dict[int, Job]:
@@ -93,18 +124,40 @@ def _findings(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> Iterat
 
 def _of_active_runs(runs: QuerySet[Run], causes: Causes, now: datetime) -> Iterator[Finding]:
     usual = project_rules()
-    soonest = min(filter(None, (usual.overdue_after, usual.blocked_after, usual.cycle_limit, usual.slow_after)))
+    limits = (usual.overdue_after, usual.blocked_after, usual.cycle_limit, usual.slow_after, SLOW_AT_LEAST)
     # Spares beat the reading of a burst of young runs that all follow the project's rules.
-    may_be_late = Q(created_at__lte=now - soonest) | Q(retries__gt=0) | Q(job__policy_json__contains=_OWN_RULES)
-    for run in runs.filter(may_be_late, stage__in=_ACTIVE).select_related("job").defer(*_BULKY):
-        job = run.job
-        rules = rules_of(job)
-        if not rules.enabled or job.retired_at:
-            continue
-        if rules.overdue and (summary := _lateness(job, run, rules, causes, now) or _hang(job, run, rules, now)):
-            yield job, Trouble.with_run(Rule.OVERDUE, summary, run)
-        if rules.slow_after and run.started_at and now - run.started_at > rules.slow_after:
-            yield job, Trouble.with_run(Rule.SLOW, f"Still running after {roughly(now - run.started_at)}.", run)
+    is_old = Q(created_at__lte=now - min(filter(None, limits)))
+    may_be_late = is_old | Q(retries__gt=0) | Q(job__policy_json__contains=_OWN_RULES)
+    # Of a job's runs that are alike, the one that has waited or lasted longest speaks for all.
+    alike: list[Any] = ["job_id", "status", Case(When(retries__gt=0, then=1), default=0)]
+    rank = Window(RowNumber(), partition_by=alike, order_by=Coalesce("started_at", Greatest("ready_at", "created_at")))
+    firsts = runs.filter(may_be_late, stage__in=_ACTIVE).annotate(rank=rank).filter(rank=1)
+    run_ids = list(firsts.values_list("id", flat=True))
+    for at in range(0, len(run_ids), 10 * BATCH):
+        page = Run.objects.filter(pk__in=run_ids[at : at + 10 * BATCH]).select_related("job")
+        for run in page.defer(*_BULKY, "job__settings", "job__description"):
+            yield from (Finding(run.job_id, trouble, run) for trouble in _of_run(run.job, run, causes, now))
+
+
+def _of_run(job: Job, run: Run, causes: Causes, now: datetime) -> Iterator[Trouble]:
+    rules = rules_of(job)
+    if not rules.enabled or job.retired_at or run.stage not in _ACTIVE:
+        return
+    if summary := rules.overdue and (_lateness(job, run, rules, causes, now) or _hang(job, run, rules, now)):
+        yield Trouble.with_run(Rule.OVERDUE, summary, run)
+        if rules.slow_after is None:
+            return  # The default is for hangs that nothing else tells of.
+    if run.started_at and _is_slow(job, rules, lasted := now - run.started_at):
+        yield Trouble.with_run(Rule.SLOW, f"Still running after {roughly(lasted)}.", run)
+
+
+def _is_slow(job: Job, rules: Rules, lasted: timedelta) -> bool:
+    if rules.slow_after is not None:
+        return timedelta() < rules.slow_after < lasted
+    if lasted <= SLOW_AT_LEAST:
+        return False
+    recent = history.runs_of(job).filter(status=Status.SUCCEEDED).values_list("started_at", "finished_at")
+    return all(lasted > SLOW_FACTOR * (end - start) for start, end in recent[:RECENT_SUCCESSES] if start and end)
 
 
 def _lateness(job: Job, run: Run, rules: Rules, causes: Causes, now: datetime) -> str:
@@ -149,7 +202,7 @@ def _of_backlogs(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> Ite
     for job_id, length, oldest in lines:
         if (job := by_id.get(job_id)) and not job.replays and _is_past_grace(job, now - oldest):
             summary = f"{length:,} runs are waiting for their turn, the first for {roughly(now - oldest)}."
-            yield job, Trouble(Rule.OVERDUE, summary)
+            yield Finding(job_id, Trouble(Rule.OVERDUE, summary))
 
 
 def _of_unfired_slots(jobs: QuerySet[Job], causes: Causes, now: datetime) -> Iterator[Finding]:
@@ -163,7 +216,7 @@ def _of_unfired_slots(jobs: QuerySet[Job], causes: Causes, now: datetime) -> Ite
     for job in jobs.filter(may_be_late, next_run_at__lt=now).iterator():
         if job.next_run_at and _is_past_grace(job, late := now - job.next_run_at):
             summary = f"Not started after {roughly(late)}: no beat is ticking"
-            yield job, Trouble(Rule.OVERDUE, summary, slot=job.next_run_at)
+            yield Finding(job.pk, Trouble(Rule.OVERDUE, summary, slot=job.next_run_at))
 
 
 def _is_past_grace(job: Job, waited: timedelta) -> bool:

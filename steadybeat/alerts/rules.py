@@ -25,7 +25,8 @@ class Rules:
     overdue_after: timedelta = timedelta(minutes=5)
     blocked_after: timedelta = timedelta(minutes=5)
     cycle_limit: timedelta = timedelta(hours=1)
-    slow_after: timedelta = timedelta()
+    slow_after: timedelta | None = None
+    """None goes by how long the job's runs have taken lately."""
     stale_after: timedelta = timedelta()
     on_success: bool = False
     sentry_monitor: bool = False

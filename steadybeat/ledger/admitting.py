@@ -2,10 +2,11 @@
 
 from datetime import datetime
 
-from steadybeat.executors.outcome import UNFINISHED, Status
+from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.policy import Overlap
-from steadybeat.ledger import finishing, opening
+from steadybeat.ledger import finishing, opening, tables
 from steadybeat.ledger.models import Job, Run, Trigger
+from steadybeat.ledger.models.run import REPLAYS
 from steadybeat.ledger.transaction import Transaction
 
 WAITING_LIMIT = 1000
@@ -24,6 +25,21 @@ def admit(txn: Transaction, job: Job, trigger: Trigger, slot: datetime | None, *
     if overlap is Overlap.QUEUE and job.unfinished - job.replays > WAITING_LIMIT:
         reason = f"{WAITING_LIMIT:,} earlier runs were already waiting"
         return finishing.record_unrun(txn, job, trigger, slot, Status.MISSED, reason)
-    if overlap is Overlap.REPLACE:
-        finishing.cancel_all(txn, job, "replaced by a newer run", UNFINISHED, replays_too=False)
+    if overlap is Overlap.REPLACE and job.unfinished > job.replays:
+        regular = f"{tables.table(Run).quote('trigger')} NOT IN {tuple(map(str, REPLAYS))}"
+        for status in (Status.QUEUED, Status.RUNNING):
+            finishing.cancel_all(txn, job, "replaced by a newer run", status, condition=regular)
     return opening.open_run(txn, job, trigger, slot, held=job.unfinished > 0)
+
+
+def readmit(txn: Transaction, job: Job, run: Run) -> None:
+    """A plain task that counted as `sent` has reached a worker after all, perhaps with all its successors."""
+    overlap = job.policy.overlap
+    if overlap is Overlap.ALLOW:
+        return
+    later = Run.objects.filter(job_id=job.pk, id__gt=run.id).exclude(trigger__in=REPLAYS)
+    takes_turns = run.trigger in REPLAYS or (overlap is Overlap.QUEUE and not job.is_second_delay)
+    if not takes_turns and later.exclude(status__in=[Status.SKIPPED, Status.MISSED, Status.CANCELLED]).exists():
+        finishing.finish(txn, job, run, Outcome(Status.SKIPPED, reason="a later run was sent before a worker took it"))
+    elif job.unfinished > 1:
+        opening.hold(txn, job, run)

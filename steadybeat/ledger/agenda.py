@@ -1,7 +1,7 @@
 """Whether an upkeep duty may have work. An idle beat keeps asking, so each answer is one ready-made statement."""
 
 from steadybeat.ledger import database, tables
-from steadybeat.ledger.models import Job, Part, PartSweep, Row, Run, Stage
+from steadybeat.ledger.models import Job, JobEdit, Part, PartSweep, Row, Run, Stage
 from steadybeat.ledger.models.run import ON_THE_WAY
 
 
@@ -22,6 +22,14 @@ def has_unclaimed_messages() -> bool:
 
 def has_prunable_jobs() -> bool:
     return any_of(is_due(Job, "prune_at"))
+
+
+def has_paused_slots() -> bool:
+    return any_of(is_due(Job, "skip_at"))
+
+
+def has_edits() -> bool:
+    return any_of(is_due(JobEdit))
 
 
 def has_part_sweeps() -> bool:

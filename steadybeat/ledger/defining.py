@@ -6,8 +6,8 @@ from typing import Any
 from steadybeat.config import ConfigError, text_option
 from steadybeat.executors.job import JobSpec
 from steadybeat.executors.policy import TIMING_FIELDS
-from steadybeat.ledger import finishing, firing, opening, planning, signals, tables
-from steadybeat.ledger.models import Job, Origin, Status
+from steadybeat.ledger import edits, firing, opening, places, planning, signals, tables
+from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.schedules import ScheduleError, parse_zone
@@ -34,6 +34,8 @@ def where_to_edit(job: Job) -> str:
 
 def create(txn: Transaction, specs: Sequence[JobSpec], *, origin: Origin, owners: Sequence[str]) -> list[Job]:
     """Insert and lock new jobs. They have no next time yet."""
+    names = [spec.name for spec in specs]
+    still_running = places.deleted_jobs_still_running(names)
     for spec, owner in zip(specs, owners, strict=True):
         columns = {name: getattr(spec, name) for name in DEFINITION_COLUMNS}
         txn.add(
@@ -45,10 +47,10 @@ def create(txn: Transaction, specs: Sequence[JobSpec], *, origin: Origin, owners
             tallies={},
             created_at=txn.now,
             anchor=txn.now,
+            follows_deleted=spec.name in still_running,
             **columns,
         )
     txn.flush()
-    names = [spec.name for spec in specs]
     by_name = {job.name: job for job in lock_by_name(txn, names)}
     return [by_name[name] for name in names]
 
@@ -61,20 +63,24 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     """Give a locked job a new definition. Only a change of timing moves its next run."""
     retimed = is_retimed(job, spec)
     was_schedulable = job.is_schedulable
-    if retimed or not spec.enabled:
+    if retimed or job.paused or not spec.enabled:
         firing.account_for_due_slots(txn, job, unrun_reason="" if spec.enabled else "the job was disabled")
     if (
         _timing(job.spec, ("schedule", "initial_delay")) != _timing(spec, ("schedule", "initial_delay"))
         or job.retired_at
     ):
         job.anchor = txn.now
+    if (job.executor, job.settings, job.policy_json) != (spec.executor, spec.settings, policy_json(spec)):
+        edits.note(txn, job)
     for column in DEFINITION_COLUMNS:
         setattr(job, column, getattr(spec, column))
     if job.policy.keep_runs != spec.keep_runs:
         job.prune_at = txn.now
     job.policy_json, job.problem, job.retired_at = policy_json(spec), "", None
     job.version += 1
-    if retimed or was_schedulable != job.is_schedulable:
+    if retimed:
+        job.pause_record = None
+    if retimed or job.paused or was_schedulable != job.is_schedulable:
         planning.plan_from_now(txn, job)
     opening.give_turns(txn, job)
     txn.announce(signals.job_changed, job, action="updated")
@@ -85,8 +91,7 @@ def retire(txn: Transaction, job: Job, *, actor: str) -> None:
     firing.account_for_due_slots(txn, job, unrun_reason="the job was retired")
     job.retired_at, job.next_run_at = txn.now, None
     job.version += 1
-    if job.unfinished:
-        finishing.cancel_all(txn, job, "the job was retired", [Status.QUEUED])
+    edits.withdraw_queued_runs(txn, job)
     txn.audit(actor, "retired", job)
     txn.announce(signals.job_changed, job, action="retired")
 
@@ -105,6 +110,8 @@ def differences(job: Job, spec: JobSpec) -> dict[str, tuple[Any, Any]]:
     found = {
         key: (old.get(key), new.get(key)) for key in old | new if key != "settings" and old.get(key) != new.get(key)
     }
+    if job.policy_fault:
+        found["policy"] = ("(unreadable)", "(replaced)")
     for key in job.settings | spec.settings:
         if job.settings.get(key, ...) != spec.settings.get(key, ...):
             found[f"settings.{key}"] = (

@@ -13,6 +13,7 @@ from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.schedules import format_duration
 
 ALWAYS_KEPT = 10
+CANCELS_AT_ONCE = 200
 KEPT_FOR_WAITERS = timedelta(seconds=60)
 SUCCEEDED_PARTS_KEPT_FOR = timedelta(minutes=10)
 
@@ -20,12 +21,18 @@ SUCCEEDED_PARTS_KEPT_FOR = timedelta(minutes=10)
 def report_outcome(claimed: Run, outcome: Outcome, lines: Sequence[logs.Line] = (), progress: Any = None) -> Run | None:
     """Record what a worker has to say of the run it claimed. Safe to repeat."""
     with transaction() as txn:
-        if not (locked := txn.lock_run(claimed.job_id, claimed.id)):
-            return None
-        job, run = locked
-        if accept_report(txn, run, claimed, outcome, lines, progress):
-            finish(txn, job, run, outcome)
-        return run
+        record_report(txn, claimed, outcome, lines, progress)
+        return next((run for run in txn.in_hand(Run) if run.id == claimed.id), None)
+
+
+def record_report(txn: Transaction, claimed: Run, outcome: Outcome, lines: Sequence[logs.Line], progress: Any) -> bool:
+    """False if the claim no longer held."""
+    if not (locked := txn.lock_run(claimed.job_id, claimed.id)):
+        return False
+    job, run = locked
+    if holds := accept_report(txn, run, claimed, outcome, lines, progress):
+        finish(txn, job, run, outcome)
+    return holds
 
 
 def accept_report(
@@ -84,15 +91,15 @@ def cancel(txn: Transaction, job: Job, run: Run, reason: str) -> None:
     _move_on(txn, job)
 
 
-def cancel_all(
-    txn: Transaction, job: Job, reason: str, statuses: Sequence[Status], *, replays_too: bool = True
-) -> None:
+def cancel_all(txn: Transaction, job: Job, reason: str, status: Status, *, condition: str = "TRUE") -> list[Run]:
+    """Cancel the job's runs of a status that meet an SQL condition; of queued ones, a batch. Returns them."""
     txn.flush()
-    runs = [run for status in statuses for run in txn.lock(Run, "status = %s AND job_id = %s", [status, job.pk])]
+    limit = f" LIMIT {CANCELS_AT_ONCE}" if status is Status.QUEUED else ""
+    runs = txn.lock(Run, f"status = %s AND job_id = %s AND {condition} ORDER BY id{limit}", [status, job.pk])
     for run in runs:
-        if replays_too or run.trigger not in REPLAYS:
-            _cancel(txn, job, run, reason)
+        _cancel(txn, job, run, reason)
     _move_on(txn, job)
+    return runs
 
 
 def stopped_outcome(job: Job, run: Run, now: datetime) -> Outcome | None:
@@ -149,6 +156,7 @@ def _move_on(txn: Transaction, job: Job) -> None:
 def _close(txn: Transaction, job: Job, run: Run, outcome: Outcome) -> None:
     run.status, run.stage = outcome.status, Stage.DONE
     run.finished_at = run.due_at = txn.now
+    run.definition = None
     run.reason, run.output, run.error = outcome.reason, outcome.output, outcome.error
     job.finished_kept += 1
     keep = job.policy.keep_runs

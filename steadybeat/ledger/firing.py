@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django import db
 
 from steadybeat.executors.policy import Misfire
-from steadybeat.ledger import admitting, database, finishing, opening, planning, tables
+from steadybeat.ledger import admitting, database, finishing, opening, pauses, planning, tables
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
 from steadybeat.ledger.outbox import Parcel, reserve
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -55,6 +55,7 @@ def look_ahead() -> Waits:
 
 def account_for_due_slots(txn: Transaction, job: Job, *, unrun_reason: str = "") -> None:
     """Give each of the job's due slots a run or a record, and advance it. With a reason, none runs."""
+    pauses.account_for_pause(txn, job)
     first = job.next_run_at
     if first is None or first > txn.now:
         return

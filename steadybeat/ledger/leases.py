@@ -32,11 +32,12 @@ def renew(worker: str, executing: Mapping[int, Collection[uuid.UUID]], now: date
         running.filter(pk__in=in_hand).update(due_at=now + pace.lease())
 
 
-def report_reserved(task_ids: Collection[uuid.UUID], now: datetime) -> None:
+def report_reserved(task_ids: Collection[uuid.UUID], now: datetime, node_id: uuid.UUID | None = None) -> None:
     """These messages are in a worker's hands, so their queue being empty proves nothing."""
     waiting = [Stage.SENDING, Stage.SENT, Stage.SUSPECT]
-    for reserved in _work_of(task_ids):
-        reserved.filter(stage__in=waiting).update(stage=Stage.SENT, due_at=now + pace.lease())
+    runs, parts = _work_of(task_ids)
+    runs.filter(stage__in=waiting).update(stage=Stage.SENT, due_at=now + pace.lease(), reserved_by=node_id)
+    parts.filter(stage__in=waiting).update(stage=Stage.SENT, due_at=now + pace.lease())
 
 
 def unclaimed(worker: str, in_hand: Collection[tuple[int, uuid.UUID]]) -> set[tuple[int, uuid.UUID]]:

@@ -3,7 +3,18 @@
 import logging
 from collections.abc import Callable, Collection
 
-from steadybeat.ledger import defining, firing, mirror_charge, mirror_planning, mirror_runs, planning, signals, tables
+from steadybeat.ledger import (
+    defining,
+    edits,
+    firing,
+    mirror_charge,
+    mirror_planning,
+    mirror_runs,
+    places,
+    planning,
+    signals,
+    tables,
+)
 from steadybeat.ledger.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.mirror_planning import RowImage
 from steadybeat.ledger.mirroring import DEFAULTS
@@ -104,9 +115,18 @@ class _Batch:
             if old_name != names[row_id]:
                 txn.audit(ACTOR, "renamed", own[row_id], differences={"name": (old_name, names[row_id])})
         new = {names[row.id]: row.id for row in unnamed if row.id not in own}
+        still_running = places.deleted_jobs_still_running(new)
         for name in new:
             values = {"executor": "", "schedule": "manual", "settings": {}, "tallies": {}, "version": 0}
-            txn.add(Job, name=name, origin="", created_at=txn.now, anchor=txn.now, **values)
+            txn.add(
+                Job,
+                name=name,
+                origin="",
+                created_at=txn.now,
+                anchor=txn.now,
+                follows_deleted=name in still_running,
+                **values,
+            )
         txn.flush()
         own |= {new[job.name]: job for job in defining.lock_by_name(txn, list(new))}
         return set(new.values())
@@ -123,9 +143,11 @@ class _Batch:
             job.origin, job.policy_json = Origin.BRIDGE, _DEFAULT_POLICY
         was_flagged_so = bool(row.problem) and job.problem == row.problem
         job.owner, job.description = str(row.id), row.description
+        if (job.executor, job.settings) != (row.executor, row.settings):
+            edits.note(txn, job)
         job.executor, job.settings = row.executor, row.settings
         job.schedule, job.timezone, job.enabled = row.schedule, row.timezone, enabled
-        job.problem, job.retired_at = row.problem, None
+        job.problem, job.retired_at = row.problem or job.policy_fault, None
         job.version += 1
         mirror_planning.change_policy(job, expires=row.expires_after)
         if must_plan:

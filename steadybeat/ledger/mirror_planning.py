@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from steadybeat.executors.policy import Policy
-from steadybeat.ledger import firing
+from steadybeat.ledger import firing, planning
 from steadybeat.ledger.mirror_charge import Charge
 from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.models.job import policy_json
@@ -50,7 +50,8 @@ class RowImage:
 
 
 def change_policy(job: Job, **changes: Any) -> None:
-    job.policy_json = _changed_policy(job.policy_json, tuple(changes.items()))
+    if not job.policy_fault:  # Writing it back would drop what this version cannot read.
+        job.policy_json = _changed_policy(job.policy_json, tuple(changes.items()))
 
 
 def is_switching(row: RowImage, mirror: Mirror, charge: Charge) -> bool:
@@ -67,7 +68,7 @@ def plan(txn: Transaction, job: Job, mirror: Mirror, row: RowImage, charge: Char
         _set_phase(txn, job, row, is_first=bool(switch) or not mirror.timing)
     change_policy(job, end=row.timing[3])
     was_spent = not is_retimed and mirror.one_off_slot and _record_of(txn, job, mirror.one_off_slot)
-    job.next_run_at, mirror.one_off_slot, mirror.is_spent = None, None, False
+    job.next_run_at, job.skip_at, mirror.one_off_slot, mirror.is_spent = None, None, None, False
     if not job.enabled or job.problem:
         return
     if row.one_off and (row.run_count or was_spent):
@@ -76,8 +77,8 @@ def plan(txn: Transaction, job: Job, mirror: Mirror, row: RowImage, charge: Char
         _plan_one_off(txn, job, mirror, row, charge, switch, is_retimed=is_retimed)
     elif switch and not job.paused:
         _take_over(txn, job, row, switch, charge.earlier)
-    elif not job.paused:
-        job.next_run_at = _first_slot(txn, job, row, is_retimed=is_retimed)
+    else:
+        planning.set_next_slot(job, _first_slot(txn, job, row, is_retimed=is_retimed))
 
 
 def _set_phase(txn: Transaction, job: Job, row: RowImage, *, is_first: bool) -> None:
@@ -143,8 +144,8 @@ def _plan_one_off(
     change_policy(job, end=_text(slot))
     if switch and slot <= switch and charge.stock_may_have_sent(max(slot, row.changed_at)):
         firing.record_missed(txn, job, slot, slot, 1, IN_DOUBT)
-    elif not job.paused:
-        job.next_run_at = slot
+    else:
+        planning.set_next_slot(job, slot)
 
 
 def _spend(txn: Transaction, job: Job, mirror: Mirror) -> None:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.policy import Overlap, Policy
 from steadybeat.executors.problems import InvalidJobError, Problem, problems_from
-from steadybeat.ledger import defining, opening, signals
+from steadybeat.ledger import defining, edits, opening, signals, unreadable
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.models.job import policy_json
@@ -32,14 +32,19 @@ def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version:
             raise StaleEditError(f'someone else changed "{name}" in the meantime')
         before, after = job.policy, job.policy.model_copy(update=changes)
         old, new = policies_as_data(before), policies_as_data(after)
-        if differences := {key: (old[key], new[key]) for key in SETTABLE if old[key] != new[key]}:
+        if job.policy_fault and changes.keys() < set(SETTABLE):
+            raise RefusedError(f'"{name}": {job.policy_fault}; to replace it, set or reset every key at once')
+        differences = {key: (old[key], new[key]) for key in SETTABLE if old[key] != new[key]}
+        if differences or job.policy_fault:
             if before.keep_runs != after.keep_runs:
                 job.prune_at = txn.now
             job.policy_json = policy_json(after)
             job.version += 1
+            edits.note(txn, job)
             opening.give_turns(txn, job)
             txn.audit(actor, "updated", job, differences=differences)
             txn.announce(signals.job_changed, job, action="updated")
+            unreadable.settle_flag(txn, job)
         return job
 
 

@@ -34,6 +34,11 @@ def live(role: Role, now: datetime) -> QuerySet[Node]:
     return Node.objects.filter(role=role, stopped_at=None, seen_at__gt=now - pace.lease())
 
 
+def taking_work(now: datetime) -> QuerySet[Node]:
+    """The live workers that have not been told to stop."""
+    return live(Role.WORKER, now).filter(stopping_since=None)
+
+
 def database_has_been_steady(now: datetime) -> bool:
     """Whether someone has reached the database for a whole lease. Only then does silence mean death."""
     return Node.objects.filter(seen_at__gt=now - pace.lease() / 2, steady_since__lte=now - pace.lease()).exists()

@@ -3,8 +3,7 @@
 import hashlib
 import uuid
 
-from steadybeat.executors.outcome import UNFINISHED
-from steadybeat.ledger import admitting, defining, finishing, firing, history, planning, signals
+from steadybeat.ledger import admitting, defining, edits, finishing, firing, history, pauses, places, planning, signals
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job, Origin, Run, RunRequest, Status, Trigger
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -18,8 +17,8 @@ def run_now(name: str, *, actor: str, idempotency_key: str = "") -> Run:
         job = _lock_unretired(txn, name)
         if key and (earlier := RunRequest.objects.filter(job_id=job.pk, key=key).first()):
             return history.get_run(earlier.run_id)
-        if job.problem:
-            raise RefusedError(f'"{name}" cannot run: {job.problem}')
+        if problem := job.problem or job.policy_fault:
+            raise RefusedError(f'"{name}" cannot run: {problem}')
         if not job.is_second_delay:
             firing.account_for_due_slots(txn, job)
         run = admitting.admit(txn, job, Trigger.MANUAL, None)
@@ -37,13 +36,14 @@ def pause(name: str, *, actor: str) -> Job:
             just_due = job.next_run_at and txn.now - job.next_run_at <= firing.JITTER
             if not job.is_second_delay:
                 firing.account_for_due_slots(txn, job, unrun_reason="" if just_due else "the job was paused")
-            job.paused, job.next_run_at = True, None
+            job.paused = True
+            planning.set_next_slot(job, job.next_run_at)
             _record(txn, job, actor, "paused")
         return job
 
 
 def resume(name: str, *, actor: str) -> Job:
-    """Go on from now; the slots of the pause are not made up. Also gives a flagged job another try."""
+    """Go on from now; the slots of the pause are skipped. Also gives a flagged job another try."""
     with transaction() as txn:
         job = _lock_unretired(txn, name)
         if not job.enabled and not job.paused:
@@ -51,9 +51,11 @@ def resume(name: str, *, actor: str) -> Job:
         if job.problem and job.origin == Origin.BRIDGE and not job.paused:
             raise RefusedError(f'"{name}" cannot run: {job.problem}; mend {defining.where_to_edit(job)}')
         if job.paused or job.problem:
-            job.paused = False
+            pauses.account_for_pause(txn, job)
+            job.paused, job.pause_record = False, None
             if job.origin != Origin.BRIDGE:
                 job.problem = ""
+                edits.note(txn, job)
             planning.plan_from_now(txn, job)
             _record(txn, job, actor, "resumed")
         return job
@@ -93,10 +95,12 @@ def delete(name: str, *, actor: str) -> None:
         job = txn.lock_job_named(name)
         if job.origin != Origin.CONSOLE and not job.retired_at:
             raise RefusedError(f'"{name}" is defined in {defining.where_to_edit(job)}; remove it there first')
-        job.retired_at, job.next_run_at = txn.now, None
-        finishing.cancel_all(txn, job, "the job was deleted", UNFINISHED)
+        job.retired_at, job.next_run_at, job.deleted = txn.now, None, True
+        edits.withdraw_queued_runs(txn, job)
+        for run in finishing.cancel_all(txn, job, "the job was deleted", Status.RUNNING):
+            places.seize(txn, run, places.of_deleted_job(job.name))
         _record(txn, job, actor, "deleted")
-        job.deleted, job.prune_at, job.name = True, txn.now, f"{job.name}\t(deleted {job.pk})"
+        job.prune_at, job.name = txn.now, f"{job.name}\t(deleted {job.pk})"
 
 
 def _lock_unretired(txn: Transaction, name: str) -> Job:

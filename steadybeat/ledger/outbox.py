@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from steadybeat.ledger import database, pace, tables
-from steadybeat.ledger.models import Job, Part, Run, Stage, Work
+from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Work
 from steadybeat.ledger.transaction import Transaction, transaction
 
 BATCH = 500
@@ -18,6 +18,11 @@ HEAD_START_EACH = timedelta(milliseconds=2)
 class Parcel(NamedTuple):
     job: Job
     work: Work
+
+    @property
+    def is_plain_task(self) -> bool:
+        """Parts and reduce steps stay an executor's, whatever their job has become."""
+        return self.job.is_plain_task and isinstance(self.work, Run) and self.work.status == Status.QUEUED
 
 
 def reserve(txn: Transaction, parcels: Sequence[tuple[Job, Work]]) -> list[Parcel]:
@@ -38,8 +43,14 @@ def take_due() -> list[Parcel]:
         if parts:
             job_ids |= dict(Run.objects.filter(pk__in={part.run_id for part in parts}).values_list("id", "job_id"))
         jobs = Job.objects.defer("settings", "description").in_bulk(set(job_ids.values()))
-        parcels: list[tuple[Job, Work]] = [(jobs[run.job_id], run) for run in runs]
-        return reserve(txn, [*parcels, *((jobs[job_ids[part.run_id]], part) for part in parts)])
+        parcels: list[tuple[Job, Work]] = []
+        for run_id, work in [*((run.id, run) for run in runs), *((part.run_id, part) for part in parts)]:
+            if job := jobs.get(job_ids.get(run_id, 0)):
+                parcels.append((job, work))
+            else:
+                work.status, work.stage, work.finished_at = Status.CANCELLED, Stage.DONE, txn.now
+                work.reason = "what it belonged to is gone"
+        return reserve(txn, parcels)
 
 
 def mark_sent(works: Sequence[Work], *, was: Stage = Stage.UNSENT) -> None:

@@ -1,12 +1,13 @@
 """The life of one part: claimed, then ended or retried."""
 
+import logging
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from steadybeat.executors.outcome import FAILURES, Outcome, Status
 from steadybeat.executors.parts import PART_LIMIT, TOO_MANY_PARTS
-from steadybeat.ledger import claiming, logs, outbox, spreading
+from steadybeat.ledger import claiming, gate, logs, outbox, spreading
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.models import Job, Part, Run, Stage
 from steadybeat.ledger.models.run import ON_THE_WAY
@@ -21,10 +22,12 @@ def claim_part(part_id: uuid.UUID, claimant: Claimant) -> Claim | None:
         job, run, part = locked
         if part.stage == Stage.RUNNING and part.claim == claimant.token:
             return Claim(job, run, txn.now, part)
-        if part.stage not in ON_THE_WAY or spreading.is_stopping(txn, run):
+        # A part's attempts share its id, so a repeat of an earlier message must not cut a retry's delay short.
+        is_early = part.sent_at is None and part.due_at > txn.now
+        if part.stage not in ON_THE_WAY or is_early or spreading.is_stopping(txn, run):
             return None
         if lacking := claimant.lacks(job):
-            if failure := claiming.hand_over(txn, part, claimant, lacking):
+            if failure := gate.hand_over(txn, part, claimant, lacking):
                 end_part(txn, job, run, part, failure)
             return None
         claiming.start(job, part, claimant, txn.now)
@@ -72,7 +75,7 @@ def end_part(
     wait = job.policy.parts.retry.wait_after(part.attempt) if has_failed and may_retry else None
     if wait is not None and not spreading.is_stopping(txn, run):
         part.status, part.stage, part.due_at = Status.QUEUED, Stage.UNSENT, txn.now + wait
-        part.attempt, part.task_id, part.sends = part.attempt + 1, part.id, 0
+        part.attempt, part.task_id, part.sends, part.sent_at = part.attempt + 1, part.id, 0, None
         return []
     part.status, part.stage = outcome.status, Stage.DONE
     part.finished_at = part.due_at = txn.now
@@ -84,11 +87,23 @@ def end_part(
     return spreading.release(txn, job, run)
 
 
+def drop_from_broadcast(txn: Transaction, job: Job, run: Run, part: Part) -> None:
+    """Its worker is stopping and takes no more work. The run goes on without it, unless it was the only one."""
+    if next(level["total"] for level in run.levels if level["name"] == part.level) == 1:
+        end_part(txn, job, run, part, Outcome(Status.LOST, reason="the only worker is stopping"), may_retry=False)
+        return
+    Part.objects.filter(pk=part.id).delete()
+    run.parts_out -= 1
+    spreading.count_in_level(run, part.level, "total", -1)
+    logs.append(txn, run, [logs.Line(txn.now, logging.INFO, f"Left out {part.item['parameter']}, which is stopping.")])
+    spreading.release(txn, job, run)
+
+
 def lock_part(txn: Transaction, part_id: uuid.UUID) -> tuple[Job, Run, Part] | None:
-    """A part and its run, both locked, and their job, which is not."""
+    """A part and its run, both locked, and their job as the run started with it, which is not."""
     for run in txn.lock(Run, f"id = (SELECT run_id FROM {Part._meta.db_table} WHERE id = %s)", [part_id]):
         for part in txn.lock(Part, "id = %s", [part_id]):
-            return Job.objects.get(pk=run.job_id), run, part
+            return run.job_as_started(Job.objects.get(pk=run.job_id)), run, part
     return None
 
 

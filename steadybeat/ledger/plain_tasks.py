@@ -7,9 +7,10 @@ from typing import Any
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.policy import Overlap
-from steadybeat.ledger import claiming, finishing, logs, opening
+from steadybeat.ledger import admitting, claiming, finishing, logs, opening
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.models import Job, Run, Stage
+from steadybeat.ledger.models.run import ON_THE_WAY
 from steadybeat.ledger.transaction import Transaction, transaction
 
 
@@ -38,24 +39,35 @@ def claim_task(task_id: uuid.UUID, retries: int, arguments: Any, claimant: Claim
             raise StillRunningError(run)
         if run.status == Status.SENT:
             _reopen(job, run)
+            admitting.readmit(txn, job, run)
         elif run.status != Status.QUEUED:
             # The latest attempt that says it was retried has outlived its successor, which was pruned.
             if run.retried or (retries == run.retries and run.status != Status.LOST):
                 return None
+            if run.started_at and run.sends > 1 and retries == run.retries:
+                return None  # The attempt was sent again, and this is the other message.
             # A late message is never thrown away, but its job may have moved on to another run.
             must_wait = job.policy.overlap is not Overlap.ALLOW and job.unfinished > (run.stage == Stage.RUNNING)
             # Should it still be running and then die, the retry policy must not add an attempt beside this one.
             run.retried = True
             run = opening.open_next_attempt(txn, job, run, at=txn.now, retries=retries, held=must_wait)
             txn.flush()
-        if run.stage not in (Stage.HELD, Stage.BLOCKED) and claiming.take(txn, job, run, claimant):
+        if run.stage in ON_THE_WAY and claiming.take(txn, job, run, claimant):
             return Claim(job, run, txn.now)
         if retries:
             run.arguments = arguments
         return None
 
 
-def report_retry(claimed: Run, outcome: Outcome, lines: Sequence[logs.Line], *, retries: int, wait: timedelta) -> None:
+def report_retry(
+    claimed: Run,
+    outcome: Outcome,
+    lines: Sequence[logs.Line],
+    *,
+    retries: int,
+    wait: timedelta,
+    arguments: str | None = None,
+) -> None:
     """The attempt failed, and Celery has a message out for the next one."""
     with transaction() as txn:
         if not (locked := txn.lock_run(claimed.job_id, claimed.id)):
@@ -69,6 +81,7 @@ def report_retry(claimed: Run, outcome: Outcome, lines: Sequence[logs.Line], *, 
             following = opening.open_next_attempt(txn, job, run, at=txn.now + wait, retries=retries)
             following.stage, following.sends, following.sent_at = Stage.SENT, 1, following.due_at
             following.queue, following.priority = run.queue, run.priority
+            following.task_id, following.arguments = run.task_id, arguments
         finishing.finish(txn, job, run, outcome)
 
 
@@ -91,8 +104,13 @@ def rest_as_sent(runs: Sequence[Run]) -> None:
         jobs = {job.pk: job for job in txn.lock_all(Job, {run.job_id for run in runs})}
         for run in txn.lock_all(Run, [run.id for run in runs]):
             if run.stage == Stage.SENDING:
-                reason = f'no Steadybeat worker serves the queue "{run.queue}", so the outcome is unknown'
-                finishing.finish(txn, jobs[run.job_id], run, Outcome(Status.SENT, reason=reason))
+                finishing.finish(txn, jobs[run.job_id], run, outcome_unknown(run))
+
+
+def outcome_unknown(run: Run) -> Outcome:
+    return Outcome(
+        Status.SENT, reason=f'no Steadybeat worker serves the queue "{run.queue}", so the outcome is unknown'
+    )
 
 
 def _lock_latest(txn: Transaction, task_id: uuid.UUID) -> tuple[Job, Run] | None:

@@ -15,15 +15,21 @@ logger = logging.getLogger(__name__)
 
 def plan_from_now(txn: Transaction, job: Job) -> None:
     """After a job is created, rescheduled or resumed: the first slot that is not in the past."""
-    job.next_run_at = None
-    if not job.is_schedulable:
+    set_next_slot(job, None)
+    if not job.is_in_force:
         return
     try:
-        job.next_run_at = _first_slot(txn, job)
+        set_next_slot(job, _first_slot(txn, job))
     except db.Error:
         raise
     except Exception as error:
         flag(txn, job, error)
+
+
+def set_next_slot(job: Job, slot: datetime | None) -> None:
+    """A paused job's slot is due to be recorded as skipped, not to be fired. A cycle is no slot to skip."""
+    job.next_run_at = None if job.paused else slot
+    job.skip_at = slot if job.paused and not job.is_second_delay else None
 
 
 def plan_next_cycle(txn: Transaction, job: Job) -> None:
@@ -34,7 +40,7 @@ def plan_next_cycle(txn: Transaction, job: Job) -> None:
 
 def flag(txn: Transaction, job: Job, cause: Exception | str) -> None:
     """Set aside a job that cannot be evaluated, until it is saved or resumed."""
-    job.next_run_at = None
+    set_next_slot(job, None)
     job.problem = " ".join(str(cause).split())[:1000] or type(cause).__name__
     logger.error('Job "%s" cannot be scheduled: %s', job.name, job.problem)
     txn.announce(signals.job_changed, job, action="flagged")

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from steadybeat.executors.outcome import FAILURES
-from steadybeat.ledger import database, history, rollups
+from steadybeat.ledger import database, history, rollups, unreadable
 from steadybeat.ledger.finishing import ALWAYS_KEPT, KEPT_FOR_WAITERS
 from steadybeat.ledger.models import Change, Job, LogLine, Part, PartSweep, Run, RunRequest, Stage, Status
 from steadybeat.ledger.transaction import transaction
@@ -52,6 +52,8 @@ def sweep_parts() -> bool:
 
 
 def _prune_job(job: Job, now: datetime, counted: datetime) -> None:
+    if job.policy_fault and not job.deleted:
+        unreadable.review(job.pk)
     surplus = _surplus(job, now)
     # A run that the roll-up has yet to count stays, or it would be missing from charts and metrics.
     cutoff = counted if job.deleted else min(counted, now - KEPT_FOR_WAITERS)
@@ -83,7 +85,7 @@ def _surplus(job: Job, now: datetime) -> list[Run]:
     runs = history.runs_of(job).only("status", "due_at", "scheduled_for", "log_size", "levels")
     if job.deleted:
         return list(runs.filter(stage=Stage.DONE).reverse()[:BATCH])
-    if keep == "all":
+    if keep == "all" or job.policy_fault:
         return []
     last_results = list(runs.filter(status__in=history.RESULTS).values_list("id", flat=True)[:ALWAYS_KEPT])
     surplus: list[Run] = []

@@ -6,26 +6,41 @@ message that has started. The run is then a suspect for a while, in which a work
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from enum import Enum, auto
+from functools import partial
 
-from django.db.models import Max, Q, QuerySet
+from django.db.models import F, Max, Q, QuerySet, Value
+from django.db.models.functions import Greatest
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.ledger import database, finishing, nodes, pace, reaping
+from steadybeat.ledger import database, finishing, nodes, pace, plain_tasks, reaping
 from steadybeat.ledger.leases import WORK_MODELS
-from steadybeat.ledger.models import Job, Part, Run, Stage
+from steadybeat.ledger.models import Job, Node, Part, Run, Stage
+from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.transaction import Transaction
 
 BATCH = 2000
 OVERTAKING_MARGIN = timedelta(seconds=2)
 """Several beats and workers reorder messages by less than this."""
-_PLAIN = Q(job__executor__startswith=CELERY_PREFIX)
+PLAIN_SENDS = 8
+"""A plain task whose message vanishes this often is being discarded, not lost."""
+
+_PLAIN = Q(job__executor__startswith=CELERY_PREFIX, status=Status.QUEUED)
 
 
-def find_lost_messages(depth_of: Callable[[str], int]) -> None:
+class PlainResends(Enum):
+    """Which plain tasks may be sent again. A worker without Steadybeat would run one and leave no trace."""
+
+    ALL = auto()  # Every worker claims.
+    RESERVED = auto()  # Those that died with a worker that claims.
+    NONE = auto()  # The broker itself delivers those again, to whichever worker.
+
+
+def find_lost_messages(depth_of: Callable[[str], int], plain: PlainResends = PlainResends.RESERVED) -> None:
     """One round, given a way to ask the broker how many messages a queue holds."""
     now = database.now()
-    _settle_suspects(now)
+    _settle_suspects(now, plain)
     for model in WORK_MODELS:
         unclaimed = model.objects.filter(stage__in=[Stage.SENT, Stage.SENDING], due_at__lte=now)
         for queue, priority in unclaimed.values_list("queue", "priority").distinct():
@@ -33,6 +48,22 @@ def find_lost_messages(depth_of: Callable[[str], int]) -> None:
             if depth_of(queue):
                 suspects = suspects.filter(_overtaken(queue, priority, now) | _never_to_be_claimed(queue))
             _suspect(suspects, now)
+
+
+def send_again(found: QuerySet[Run] | QuerySet[Part]) -> bool:
+    """Put a batch back into the outbox. True if there may be more."""
+    changes: dict[str, object] = {"stage": Stage.UNSENT, "due_at": (now := database.now())}
+    if found.model is Run:
+        found = found.exclude(arguments=UNKNOWN_ARGUMENTS)
+        # A task's own retry may be waiting out its countdown. Even a send in doubt may have left a message.
+        changes |= {
+            "due_at": Greatest(F("ready_at"), Value(now)),
+            "sends": Greatest(F("sends"), 1),
+            "reserved_by": None,
+        }
+    ids = list(found.values_list("id", flat=True)[:BATCH])
+    found.model.objects.filter(pk__in=ids, stage__in=[Stage.SENT, Stage.SUSPECT]).update(**changes)
+    return len(ids) == BATCH
 
 
 def _suspect(found: QuerySet[Run] | QuerySet[Part], now: datetime) -> None:
@@ -46,23 +77,30 @@ def _suspect(found: QuerySet[Run] | QuerySet[Part], now: datetime) -> None:
         still.update(stage=Stage.SUSPECT, due_at=now + benefit)
 
 
-def _settle_suspects(now: datetime) -> None:
+def _settle_suspects(now: datetime, plain: PlainResends) -> None:
     due = Q(stage=Stage.SUSPECT, due_at__lte=now)
-    for rows in (Run.objects.filter(due).exclude(_PLAIN), Part.objects.filter(due)):
-        ids = list(rows.values_list("id", flat=True)[:BATCH])
-        rows.model.objects.filter(due, pk__in=ids).update(stage=Stage.UNSENT)
-    if nodes.database_has_been_steady(now):
-        reaping.for_each_run(Run.objects.filter(due, _PLAIN), _give_up)
+    send_again(Run.objects.filter(due).exclude(_PLAIN))
+    send_again(Part.objects.filter(due))
+    if (suspects := Run.objects.filter(due, _PLAIN)).exists() and nodes.database_has_been_steady(now):
+        known = nodes.known_queues()
+        safe = suspects.filter(queue__in=known, sends__lt=PLAIN_SENDS)
+        if plain is PlainResends.RESERVED:
+            killed = Node.objects.filter(stopped_at=None, seen_at__lte=now - pace.lease())
+            safe = safe.filter(reserved_by__in=killed.values("pk"))
+        if plain is PlainResends.NONE or not send_again(safe):
+            reaping.for_each_run(suspects, partial(_give_up, known_queues=known))
 
 
-def _give_up(txn: Transaction, job: Job, run: Run) -> None:
+def _give_up(txn: Transaction, job: Job, run: Run, known_queues: set[str]) -> None:
+    if run.sends and run.queue not in known_queues:
+        finishing.finish(txn, job, run, plain_tasks.outcome_unknown(run))
+        return
     what = (
         "its message left the broker without reaching a Steadybeat worker"
         if run.sends
         else "beat was cut off while sending it"
     )
-    reason = f"{what}; a plain Celery task is never sent twice"
-    finishing.finish(txn, job, run, Outcome(Status.LOST, reason=reason))
+    finishing.finish(txn, job, run, Outcome(Status.LOST, reason=f"{what}, and sending it again could run it twice"))
 
 
 def _overtaken(queue: str, priority: int, now: datetime) -> Q:

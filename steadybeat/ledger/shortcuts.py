@@ -9,11 +9,11 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NoReturn
 
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import database, finishing, pace, tables
+from steadybeat.ledger import database, finishing, gate, pace, tables
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.clock_readings import ClockReadings
 from steadybeat.ledger.models import Job, Origin, Run, Stage
@@ -23,11 +23,11 @@ from steadybeat.ledger.transaction import Transaction
 LONGEST_BET_SECONDS = 1
 """Beyond this, round trips no longer matter, and the job's row has probably changed."""
 _readings = ClockReadings()
-_as_json = cache(json.dumps)
+_as_json = lru_cache(8)(json.dumps)
 
 
 def claim(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...], code_job: str) -> Claim | None:
-    """Take a queued run that has no lock, timeout or expiry, if the worker is sure to have its code.
+    """Take a queued run whose policy is known to be plain, if the worker is sure to have its code.
 
     That is so for one of its `executors`; for a job declared in code, only if it is the `code_job` too.
     """
@@ -36,6 +36,7 @@ def claim(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...], cod
     jobs, runs = tables.table(Job), tables.table(Run)
     job_columns, run_columns = jobs.selection(("description",))[0], runs.selection()[0]
     params = [pace.lease(), claimant.worker, claimant.pid, claimant.token, run_id, _as_json(executors), code_job]
+    params.append(_as_json(gate.plain_policies()))
     asked = time.monotonic()
     for row in tables.fetch(_claim_sql(database.CLOCK_SQL["postgresql"]), params):
         run = runs.read(run_columns, row[len(job_columns) :])
@@ -116,13 +117,13 @@ def _claim_sql(clock: str) -> str:
     stages = ", ".join(f"'{stage}'" for stage in ON_THE_WAY)
     # Concatenating keeps the planner off the indexes on status and stage, which a backlog makes slow.
     return f"""
-        UPDATE {run} SET status = '{Status.RUNNING}', stage = '{Stage.RUNNING}', reason = '',
+        UPDATE {run} SET status = '{Status.RUNNING}', stage = '{Stage.RUNNING}', reason = '', task_id = {run}.id,
             started_at = {clock}, due_at = {clock} + %s, worker = %s, pid = %s, claim = %s
         FROM {job}
-        WHERE {run}.id = %s AND {job}.id = {run}.job_id AND expires_at IS NULL
+        WHERE {run}.id = %s AND {job}.id = {run}.job_id AND expires_at IS NULL AND places IS NULL
             AND status || '' = '{Status.QUEUED}' AND stage || '' IN ({stages})
             AND %s::jsonb ? executor AND (origin <> '{Origin.CODE}' OR name || '' = %s)
-            AND strpos(policy_json, '"locks"') = 0 AND strpos(policy_json, '"timeout"') = 0
+            AND %s::jsonb ? policy_json AND withdrawn_at IS NULL AND NOT follows_deleted
         RETURNING {jobs.selection(("description",))[1]}, {runs.selection()[1]}, {job}.xmin::text
     """
 

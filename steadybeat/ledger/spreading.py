@@ -60,6 +60,8 @@ def spread(claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], mapped: M
         for run in txn.lock(Run, "id = %s", [claim.run.id]):
             if finishing.accept_report(txn, run, claim.run, outcome, lines):
                 run.stage, run.output, run.sends = Stage.SPREAD, outcome.output, 0
+                run.task_id = run.id  # That of its reduce step's message.
+                run.keep_definition(claim.job)
                 run.due_at = txn.now if run.cancel_at else run.timeout_at or txn.now + NEVER
                 add_parts(run, mapped)
                 return outbox.reserve(txn, [(claim.job, work) for work in release(txn, claim.job, run)])

@@ -38,6 +38,15 @@ def fetch(sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     return _run(sql, params, lambda cursor: list(cursor.fetchall()))
 
 
+def select(model: type[M], column: str, values: Collection[Any]) -> list[M]:
+    """The rows with one of these values, unlocked."""
+    columns, selection = (of_model := table(model)).selection()
+    among, params = one_of(column, values)
+    return [
+        of_model.read(columns, row) for row in fetch(f"SELECT {selection} FROM {of_model.name} WHERE {among}", params)
+    ]
+
+
 def one_of(column: str, values: Collection[Any]) -> tuple[str, list[Any]]:
     """A condition and its parameters. PostgreSQL gets one statement for lists of any length."""
     if database.connection().vendor == "postgresql":

@@ -35,7 +35,7 @@ def carry_over(apps: Any, schema_editor: Any) -> None:
 def _fill_places(rows: Any) -> None:
     places = [rows("Place").model(name=lock.name, run_id=lock.run_id, granted=True) for lock in rows("Lock")]
     for run_id, policy in rows("Run").filter(stage="blocked").values_list("id", "job__policy_json"):
-        places += [rows("Place").model(name=name, run_id=run_id) for name in _locks_in(policy)]
+        places += [rows("Place").model(name=name, run_id=run_id) for name in set(_policy_value(policy, "locks") or ())]
     rows("Place").bulk_create(places, batch_size=500)
     names: dict[uuid.UUID, list[str]] = {}
     for place in places:
@@ -45,17 +45,19 @@ def _fill_places(rows: Any) -> None:
     rows("Run").filter(stage="blocked", places=None).update(stage="unsent")
 
 
-def _locks_in(policy: str) -> set[str]:
+def _policy_value(policy: str, key: str) -> Any:
     try:
-        return set(json.loads(policy)["locks"])
+        return json.loads(policy)[key]
     except (ValueError, LookupError, TypeError):
-        return set()
+        return None
 
 
 def _fill_mapped_runs(rows: Any) -> None:
     for run in rows("Run").filter(stage__in=UNFINISHED, levels__isnull=False).select_related("job"):
         job = run.job
-        run.definition = {"executor": job.executor, "settings": job.settings, "policy_json": job.policy_json}
+        shards, broadcast = _policy_value(job.policy_json, "shards"), _policy_value(job.policy_json, "broadcast")
+        modes = {"shards": len(shards) if isinstance(shards, list) else shards, "broadcast": bool(broadcast)}
+        run.definition = {"executor": job.executor, "settings": job.settings, "modes": modes}
         run.save(update_fields=["definition"])
         # Its parts may have handed out their run's key already, so they keep it.
         slot = run.scheduled_for and run.scheduled_for.astimezone(UTC).isoformat()

@@ -15,7 +15,20 @@ from celery import beat
 from celery.signals import beat_init
 from django import db
 
-from steadybeat.ledger import agenda, database, firing, nodes, outbox, pace, places, pruning, reaping, startup
+from steadybeat.ledger import (
+    agenda,
+    database,
+    edits,
+    firing,
+    nodes,
+    outbox,
+    pace,
+    pauses,
+    pruning,
+    reaping,
+    startup,
+    unreadable,
+)
 from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.tasks import signals
@@ -112,12 +125,14 @@ class LedgerScheduler(beat.Scheduler):
     def _plan_upkeep(self) -> None:
         every = self._upkeep.every
         every(0.25, self._settle_startup)
-        every(1, lambda: places.grant_overlooked() if agenda.has_blocked_runs() else None)
+        every(0.5, lambda: agenda.has_edits() and edits.follow(self._courier.queues_of))
+        every(1, lambda: agenda.has_paused_slots() and pauses.skip_due_slots())
         every(min(1, pace.heartbeat().total_seconds()), lambda: agenda.may_need_reaping() and reaping.reap())
         every(0.25, self._broker.look, lane="broker")
         every(60, self._broker.forget_dead_nodes, lane="broker")
         every(1, lambda: agenda.has_prunable_jobs() and pruning.prune(), lane="pruning")
         every(1, lambda: agenda.has_part_sweeps() and pruning.sweep_parts(), lane="pruning")
+        every(600, unreadable.review_policies, lane="pruning")
         every(600, pruning.prune_records, lane="pruning")
 
     def _settle_startup(self) -> None:

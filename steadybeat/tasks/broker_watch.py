@@ -7,7 +7,9 @@ from datetime import datetime, timedelta
 from celery import Celery
 from django import db
 
+from steadybeat.config.mode import is_standalone
 from steadybeat.ledger import database, nodes, pace, resending
+from steadybeat.ledger.resending import PlainResends
 from steadybeat.tasks.broker import BrokerLink
 
 logger = logging.getLogger(__name__)
@@ -22,6 +24,7 @@ class BrokerWatch:
         self.depths: dict[str, int] = {}
         self._default_queue: str = app.conf.task_default_queue
         self._link = BrokerLink(app)
+        self._plain_resends = _plain_resends(app)
         self._next_round = 0.0
         self._outage_began: datetime | None = None
         self._answered_at: datetime | None = None
@@ -45,7 +48,7 @@ class BrokerWatch:
             elif self._outage_began and self._answered_at and database.now() - self._answered_at >= PROBATION:
                 self._outage_began = None
                 logger.warning("The broker is back.")
-            resending.find_lost_messages(lambda queue: self._link.depth(queue) if queue else 0)
+            resending.find_lost_messages(lambda queue: self._link.depth(queue) if queue else 0, self._plain_resends)
         except db.Error:
             raise
         except Exception as error:
@@ -58,3 +61,10 @@ class BrokerWatch:
         for node in nodes.forget_the_dead(database.now()):
             if node.queues and not self.down_since:
                 self._link.purge(node.own_queue)
+
+
+def _plain_resends(app: Celery) -> PlainResends:
+    if is_standalone():
+        return PlainResends.ALL
+    redelivers = app.connection_for_write().transport.driver_type == "amqp"
+    return PlainResends.NONE if redelivers else PlainResends.RESERVED

@@ -1,5 +1,6 @@
 """Publishes the outbox."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,8 +9,12 @@ from typing import Any, TypeVar
 
 from celery import Celery
 from django import db
+from django.db.models import TextField
+from django.db.models.functions import Cast
 
-from steadybeat.executors.outcome import Outcome
+from steadybeat.config.mode import is_standalone
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.policy import Overlap
 from steadybeat.ledger import database, nodes, outbox, pace, plain_tasks, reaping
 from steadybeat.ledger.models import Job, Part, Run, Stage, Work
 from steadybeat.ledger.outbox import Parcel
@@ -35,7 +40,7 @@ class Courier:
         by_queue: defaultdict[str, list[Parcel]] = defaultdict(list)
         plain: list[Parcel] = []
         for parcel in parcels:
-            if parcel.job.is_plain_task:
+            if parcel.is_plain_task:
                 plain.append(parcel)
             else:
                 by_queue[self._queue_of(*parcel)].append(parcel)
@@ -43,6 +48,16 @@ class Courier:
             self._send_hints(queue, of_queue)
         if plain:
             self._send_plain_tasks(plain)
+
+    def queues_of(self, job: Job) -> tuple[str, str]:
+        """Where the job's runs would go now, and where its parts would."""
+        of_runs = of_parts = job.policy.queue or self._default_queue
+        if job.is_plain_task:
+            try:
+                of_runs = messages.PlainCall.of(self._app, job, Run(), json.dumps(job.settings)).queue
+            except Exception:
+                of_runs = ""  # Sending will fail the runs, with the cause.
+        return of_runs, of_parts
 
     def _queue_of(self, job: Job, work: Work) -> str:
         is_addressed = isinstance(work, Part) and work.node_id
@@ -61,7 +76,9 @@ class Courier:
             outbox.mark_sent(works)
 
     def _send_plain_tasks(self, parcels: list[Parcel]) -> None:
-        settings = dict(Job.objects.filter(pk__in={job.pk for job, _ in parcels}).values_list("pk", "settings"))
+        # As text, so that settings which cannot be read fail their own run alone.
+        jobs = Job.objects.filter(pk__in={job.pk for job, _ in parcels})
+        settings = dict(jobs.values_list("pk", Cast("settings", TextField())))
         served = nodes.known_queues()
         calls: dict[Run, messages.PlainCall] = {}
         for job, run in parcels:
@@ -69,15 +86,24 @@ class Courier:
             with self._publishing([run]):
                 calls[run] = call = messages.PlainCall.of(self._app, job, run, settings[job.pk])
                 run.queue, run.priority = call.queue, call.priority
-                call.options["headers"][messages.AWAITED_HEADER] = call.queue in served
+                call.options["headers"][messages.AWAITED_HEADER] = call.queue in served or self._is_ours(job, call)
         with self._publishing([]):
             # A broker found dead now leaves nothing in doubt.
             self._link.depth(self._default_queue)
         runs = list(calls)
         for at in range(0, len(runs), PLAIN_TASKS_AT_ONCE):
-            self._publish_once(runs[at : at + PLAIN_TASKS_AT_ONCE], calls, served)
+            self._publish_once(runs[at : at + PLAIN_TASKS_AT_ONCE], calls)
 
-    def _publish_once(self, runs: list[Run], calls: dict[Run, messages.PlainCall], served: set[str]) -> None:
+    def _is_ours(self, job: Job, call: messages.PlainCall) -> bool:
+        """Whether to wait for a Steadybeat worker on a queue that none has served yet."""
+        if job.last_status == Status.SENT or not call.queue:
+            return False  # Some other worker has been taking its messages.
+        is_loaded = call.name in self._app.tasks
+        if job.policy.overlap is Overlap.ALLOW:
+            return is_loaded and is_standalone()  # A project's workers may not have Steadybeat yet.
+        return is_loaded or call.queue == self._default_queue
+
+    def _publish_once(self, runs: list[Run], calls: dict[Run, messages.PlainCall]) -> None:
         waiting = _insist(lambda: outbox.begin_sending(runs))
         sent: list[Run] = []
         try:
@@ -89,13 +115,13 @@ class Courier:
                     calls[run].publish(self._app, producer)
                     sent.append(run)
         finally:
-            _insist(lambda: self._settle(sent, waiting, served))
+            _insist(lambda: self._settle(sent, waiting, calls))
 
-    def _settle(self, sent: list[Run], unsent: list[Run], served: set[str]) -> None:
+    def _settle(self, sent: list[Run], unsent: list[Run], calls: dict[Run, messages.PlainCall]) -> None:
         if unsent:
             outbox.put_back(unsent)
-        outbox.mark_sent([run for run in sent if run.queue in served], was=Stage.SENDING)
-        if elsewhere := [run for run in sent if run.queue not in served]:
+        outbox.mark_sent([run for run in sent if calls[run].is_awaited], was=Stage.SENDING)
+        if elsewhere := [run for run in sent if not calls[run].is_awaited]:
             plain_tasks.rest_as_sent(elsewhere)
 
     @contextmanager

@@ -1,6 +1,5 @@
 """What goes onto the broker."""
 
-import json
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from kombu.utils.json import loads
 
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models import Job, Part, Run
+from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.tasks.broker import TIMEOUT_SECONDS
 
@@ -76,10 +76,12 @@ class PlainCall:
     priority: int
 
     @classmethod
-    def of(cls, app: Any, job: Job, run: Run, settings: dict[str, Any]) -> Self:
+    def of(cls, app: Any, job: Job, run: Run, settings_json: str) -> Self:
         name = job.executor.removeprefix(CELERY_PREFIX)
         # Kombu spells datetimes, UUIDs and decimals as objects, which only its JSON serializer would read back.
-        settings = loads(json.dumps(settings))
+        settings = loads(settings_json)
+        if run.arguments == UNKNOWN_ARGUMENTS:
+            raise ValueError("the task retried itself with arguments that JSON cannot hold, and then had to wait")
         args, kwargs = loads(run.arguments) if run.arguments else (settings.get("args", []), settings.get("kwargs", {}))
         options = dict(settings.get("options", {}))
         options["headers"] = (options.get("headers") or {}) | {RECORDED_HEADER: str(run.task_id)}
@@ -92,6 +94,10 @@ class PlainCall:
         of_task = {key: value for key, value in task._get_exec_options().items() if value is not None} if task else {}
         route = app.amqp.router.route(of_task | options, name, args, kwargs, task)
         return cls(name, args, kwargs, options, _destination(app, route), int(route.get("priority") or 0))
+
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self.options["headers"].get(AWAITED_HEADER))
 
     def publish(self, app: Any, producer: Any) -> None:
         options = self.options | _IMPATIENT | {"producer": producer}

@@ -1,12 +1,15 @@
 """The ledger as Celery's result backend, so that `AsyncResult(run_id)` reads the run's own row."""
 
+import uuid
 from typing import Any
 
-from celery import states
+from celery import signals, states
 from celery.app.task import Context
 from celery.exceptions import TaskRevokedError
 from django_celery_results.backends import DatabaseBackend
+from django_celery_results.models import TaskResult
 
+from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models import Run, Status
 from steadybeat.tasks import messages
 from steadybeat.tasks.executor_tasks import RunFailed
@@ -47,12 +50,12 @@ class LedgerBackend(DatabaseBackend):  # type: ignore[misc]
 
     def _get_task_meta_for(self, task_id: str) -> Any:
         run_id = messages.ledger_id(task_id)
-        # The attempts of a plain task share the first one's id, which then stands for the latest.
-        run = run_id and (
-            Run.objects.filter(task_id=run_id).order_by("attempt").last() or Run.objects.filter(pk=run_id).first()
-        )
-        if not run:
-            return super()._get_task_meta_for(task_id)
+        if not (run := run_id and _run_of(run_id)):
+            meta = super()._get_task_meta_for(task_id)
+            if run_id and not self._is_of_another_task(task_id):
+                gone = RunFailed(f"there is no run {task_id} any more: it has been pruned, so its result is unknown")
+                return meta | {"status": states.FAILURE, "result": gone}
+            return meta
         if run.status == Status.RUNNING and run.job.is_plain_task:
             own_state = super()._get_task_meta_for(task_id)
             if own_state["status"] != states.PENDING:
@@ -67,6 +70,23 @@ class LedgerBackend(DatabaseBackend):  # type: ignore[misc]
             "children": [],
             "date_done": run.finished_at,
         }
+
+    def _is_of_another_task(self, task_id: str) -> bool:
+        """A state of a task's own, such as PROGRESS, may be all that a pruned run has left."""
+        return bool(TaskResult.objects.filter(task_id=task_id, status__in=states.ALL_STATES).exists())
+
+
+@signals.before_task_publish.connect
+def _note_a_lookalike_id(headers: dict[str, Any], **_: Any) -> None:
+    """A caller's own version 7 task id would otherwise pass for that of a pruned run."""
+    if messages.ledger_id(headers.get("id")) and not messages.is_recorded(headers):
+        TaskResult.objects.get_or_create(task_id=headers["id"], defaults={"task_name": headers.get("task")})
+
+
+def _run_of(run_id: uuid.UUID) -> Run | None:
+    # The attempts of a plain task share the first one's id, which then stands for the latest.
+    attempts = Run.objects.filter(task_id=run_id, job__executor__startswith=CELERY_PREFIX)
+    return attempts.order_by("attempt").last() or Run.objects.filter(pk=run_id).first()
 
 
 def _state_and_result(run: Run) -> tuple[str, Any]:

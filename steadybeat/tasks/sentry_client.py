@@ -9,6 +9,7 @@ from typing import Any
 from django.conf import settings
 
 from steadybeat.config import ConfigError
+from steadybeat.config.mode import is_standalone
 from steadybeat.tasks import sentry_events
 
 _setting_up = threading.Lock()
@@ -36,7 +37,7 @@ def check_dsn() -> None:
 def start(*, in_worker: bool) -> None:
     check_dsn()
     # A host may yet set up its own client, from one of Celery's signals. There, ours waits until it is needed.
-    if dsn() and settings.SETTINGS_MODULE == "steadybeat.config.settings":
+    if dsn() and is_standalone():
         connect(in_worker=in_worker)
 
 

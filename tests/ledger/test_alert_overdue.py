@@ -105,7 +105,7 @@ def test_a_hung_job_does_not_go_silent(clock, beat, tick_at, fields, start, quie
 
 def test_waiting_for_a_retry_or_a_backfills_turn_is_not_overdue(clock, tick_at):
     engine.define("retrying", "0 1 * * *", retry={"attempts": 2, "delay": "1h"})
-    engine.define("replayed", "0 0 * * *")
+    engine.define("replayed", "0 0 * * *", alerts={"slow_after": "off"})
     engine.execute(*tick_at("01:00"), Status.FAILED)
     backfilling.backfill("replayed", at("2026-05-20 00:00"), at("2026-05-25 00:00"), actor="test")
     engine.claim(*tick_at("01:00:01"))

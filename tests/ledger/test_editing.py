@@ -52,7 +52,7 @@ def test_a_pause_misses_nothing_and_resuming_goes_on_from_now(clock):
     clock.set("2026-06-08 09:02")
     assert tick() == []
     assert operations.resume("job", actor="operator").next_run_at == at("2026-06-08 09:05")
-    assert runs() == []
+    assert [run.status for run in runs()] == ["skipped"]
     assert list(Change.objects.order_by("id").values_list("action", flat=True)) == ["created", "paused", "resumed"]
 
 

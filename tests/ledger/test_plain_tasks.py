@@ -1,4 +1,4 @@
-"""A plain task's message is never sent twice, and never thrown away."""
+"""A plain task's message never runs twice, and is never thrown away."""
 
 import json
 from datetime import timedelta
@@ -8,8 +8,10 @@ from celery import Celery
 from kombu.utils.json import dumps
 
 from steadybeat.executors.outcome import Outcome
-from steadybeat.ledger import nodes, operations, outbox, plain_tasks, reaping, resending
+from steadybeat.ledger import leases, nodes, operations, outbox, plain_tasks, reaping, resending
 from steadybeat.ledger.models import Node, Role, Run, Stage, Status
+from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
+from steadybeat.ledger.resending import PlainResends
 from steadybeat.tasks.messages import PlainCall
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses, stay_alive
@@ -109,4 +111,89 @@ def test_a_repeat_does_not_run_again_once_the_attempt_that_succeeded_is_pruned(c
 
 def test_typed_arguments_reach_any_serializer_as_objects(clock):
     run = being_sent(settings=json.loads(dumps({"args": [clock.now]})))
-    assert PlainCall.of(Celery(set_as_current=False), job(), run, job().settings).args == [clock.now]
+    assert PlainCall.of(Celery(set_as_current=False), job(), run, json.dumps(job().settings)).args == [clock.now]
+
+
+def vanish(clock, resends):
+    """What is sent again while the queue is empty and the worker silent."""
+    beat, resent = None, []
+    for _ in range(9):
+        beat = stay_alive(clock, 5, beat)
+        resending.find_lost_messages(lambda queue: 0, resends)
+        if resent := [run for _, run in outbox.take_due()]:
+            break
+    return resent
+
+
+def on_a_served_queue(**policy):
+    nodes.report_alive(worker := Node(role=Role.WORKER, name="worker", queues=["celery"]))
+    outbox.mark_sent([run := being_sent(**policy)], was=Stage.SENDING)
+    return worker, run
+
+
+@pytest.mark.parametrize(
+    ("resends", "holder", "status"),
+    [
+        (PlainResends.ALL, None, "queued"),
+        (PlainResends.RESERVED, "killed", "queued"),
+        (PlainResends.RESERVED, "stopped", "lost"),
+        (PlainResends.RESERVED, None, "lost"),
+        (PlainResends.NONE, "killed", "lost"),
+    ],
+)
+def test_a_vanished_message_is_sent_again_only_if_no_other_worker_can_have_run_it(clock, resends, holder, status):
+    worker, run = on_a_served_queue()
+    if holder:
+        leases.report_reserved([run.task_id], clock.now, worker.pk)
+    if holder == "stopped":
+        nodes.report_stopped(worker)
+    assert len(vanish(clock, resends)) == (status == "queued")
+    assert statuses() == [status]
+
+
+def test_of_two_messages_for_one_attempt_the_second_never_runs(clock):
+    _, run = on_a_served_queue()
+    outbox.mark_sent(vanish(clock, PlainResends.ALL))
+    assert deliver(run)
+    watch(clock, 35, depth=0)
+    assert deliver(run) is None
+    assert statuses() == ["lost"]
+
+
+@pytest.mark.parametrize("arguments", ["[[2], {}]", UNKNOWN_ARGUMENTS])
+def test_a_tasks_own_retry_is_sent_again_with_its_arguments_and_not_early(clock, arguments):
+    _, run = on_a_served_queue(settings={"args": [1]})
+    wait = timedelta(minutes=10)
+    plain_tasks.report_retry(deliver(run).run, Outcome(Status.FAILED), [], retries=1, wait=wait, arguments=arguments)
+    assert vanish(clock, PlainResends.ALL) == []
+    clock.advance(minutes=10)
+    calls = [PlainCall.of(Celery(set_as_current=False), job(), run, "{}") for run in vanish(clock, PlainResends.ALL)]
+    assert [(call.args, call.options["retries"]) for call in calls] == ([([2], 1)] if arguments else [])
+    assert statuses() == ["failed", "queued" if arguments else "lost"]
+
+
+def test_a_message_that_leaves_a_queue_of_other_workers_is_not_sent_again(clock):
+    outbox.mark_sent([being_sent()], was=Stage.SENDING)
+    assert vanish(clock, PlainResends.ALL) == []
+    assert statuses() == ["sent"]
+
+
+@pytest.mark.parametrize(
+    ("overlap", "expected"),
+    [
+        ("skip", ["skipped", "skipped", "running"]),
+        ("replace", ["skipped", "skipped", "running"]),
+        ("queue", ["running", "queued", "queued"]),
+        ("allow", ["running"] * 3),
+    ],
+)
+def test_sent_runs_that_reach_a_worker_together_obey_the_overlap_rule(clock, overlap, expected):
+    sent = []
+    for _ in range(3):
+        sent.append(being_sent(overlap=overlap))
+        plain_tasks.rest_as_sent(sent[-1:])
+    claims = [claim for run in sent if (claim := deliver(run))]
+    assert statuses() == expected
+    for claim in claims:
+        engine.report(claim)
+    assert [run.id for _, run in outbox.take_due()] == [run.id for run in sent[1:2] if overlap == "queue"]

@@ -10,13 +10,9 @@ from steadybeat.ledger.backfilling import backfill
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Status
 from tests.support.clock import at
-from tests.support.engine import claim, define, job, report, runs, statuses, tick, tick_and_execute
+from tests.support.engine import claim, define, job, report, run_now, runs, statuses, tick, tick_and_execute
 
 pytestmark = pytest.mark.every_database
-
-
-def run_now(name="job"):
-    return operations.run_now(name, actor="test")
 
 
 def test_each_attempt_is_a_run_and_the_waits_grow_up_to_the_cap(clock):

@@ -9,7 +9,7 @@ import pytest
 from steadybeat.alerts.models import Alert
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import database, operations, reaping, shortcuts
-from steadybeat.ledger.models import Origin, Run
+from steadybeat.ledger.models import Job, Origin, Run
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses
 
@@ -55,6 +55,17 @@ def test_a_run_that_needs_a_decision_is_left_to_the_general_claim(clock, fields)
     assert statuses() == ["queued"]
 
 
+def test_only_a_policy_that_the_gate_has_found_plain_takes_the_fast_path(clock):
+    for policy, is_plain in (({"keep_runs": 17}, True), ({"keep_runs": 17, "timeout": "1m"}, False)):
+        for is_known in (False, is_plain):
+            claimed = claim(run := queued(**policy))
+            assert bool(claimed) == is_known
+            engine.report(claimed or engine.claim(run))
+    run = queued()
+    Job.objects.update(policy_json='{"a_newer_limit":1}')
+    assert claim(run) is None
+
+
 def test_a_run_that_was_given_up_meanwhile_stays_lost(clock):
     claimed = claim(queued())
     engine.stay_alive(clock, 21)
@@ -72,9 +83,11 @@ def test_a_pause_during_the_run_is_not_overwritten(clock):
 
 @pytest.mark.parametrize("fields", [{"overlap": "queue"}, {"alerts": {"on_success": True}}])
 def test_a_success_that_concerns_other_rows_changes_nothing(clock, fields):
-    run = queued(**fields)
+    engine.execute(queued(**fields))  # The gate has now seen the policy.
+    clock.advance(minutes=1)
     operations.run_now("job", actor="test")
-    claimed = claim(run)
+    operations.run_now("job", actor="test")
+    claimed = claim(runs(status="queued")[0])
     before = list(Run.objects.values()), Alert.objects.count()
     assert not finish(clock, claimed)
     assert (list(Run.objects.values()), Alert.objects.count()) == before

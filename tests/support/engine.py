@@ -2,8 +2,21 @@
 
 from steadybeat.executors.job import parse_job
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import claiming, finishing, firing, history, nodes, outbox, pace, saving
+from steadybeat.ledger import (
+    claiming,
+    defining,
+    edits,
+    finishing,
+    firing,
+    history,
+    nodes,
+    operations,
+    outbox,
+    pace,
+    saving,
+)
 from steadybeat.ledger.models import Node, Origin, Role, Run
+from steadybeat.ledger.transaction import transaction
 
 
 def define(name="job", schedule="manual", executor="noop", *, origin=Origin.CONSOLE, **fields):
@@ -28,19 +41,33 @@ def statuses(name="job"):
 
 def tick():
     """What a beat does, up to marking the messages as sent. Returns their runs and parts."""
-    works = [parcel.work for parcel in [*firing.fire_due_jobs(), *outbox.take_due()]]
-    for work in works:
-        work.queue = work.queue or "default"
-    outbox.mark_sent(works)
+    parcels = [*firing.fire_due_jobs(), *outbox.take_due()]
+    for of_job, work in parcels:
+        work.queue = of_job.policy.queue or work.queue or "default"
+    outbox.mark_sent(works := [parcel.work for parcel in parcels])
     return works
+
+
+def follow_edits():
+    while edits.follow(lambda job: (job.policy.queue or "default",) * 2):
+        pass
+
+
+def run_now(name="job"):
+    return operations.run_now(name, actor="test")
+
+
+def retire(name):
+    with transaction() as txn:
+        defining.retire(txn, txn.lock_job_named(name), actor="test")
 
 
 def claimant(lacks=""):
     return claiming.Claimant("worker", 1, lambda job: lacks)
 
 
-def claim(run):
-    return claiming.claim_run(run.id, claimant())
+def claim(run, lacks=""):
+    return claiming.claim_run(run.id, claimant(lacks))
 
 
 def report(claimed, status=Status.SUCCEEDED, output=None, reason=""):

@@ -1,5 +1,6 @@
 """A job: its definition, and where it stands."""
 
+import json
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from django.db import models
+from pydantic import ValidationError
 
 from steadybeat.executors.job import JobSpec
 from steadybeat.executors.policy import Policy
@@ -14,6 +16,8 @@ from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.fields import ExactName, JsonText
 from steadybeat.schedules import ScheduleError, Timetable, parse_zone
+
+UNREADABLE = "this version of Steadybeat cannot read its stored policy"
 
 
 class Origin(StrEnum):
@@ -99,21 +103,30 @@ class Job(Row):
         return self.schedule.startswith("delay ")
 
     @property
+    def is_in_force(self) -> bool:
+        """Whether its schedule has slots, be they fired or skipped for a pause."""
+        return self.enabled and not (self.retired_at or self.problem)
+
+    @property
     def is_schedulable(self) -> bool:
-        return self.enabled and not (self.paused or self.retired_at or self.problem)
+        return self.is_in_force and not self.paused
 
     @property
     def policy(self) -> Policy:
-        """The stored policy. Where that is unreadable, the defaults, so that the job's runs can still end."""
-        try:
-            return _read_policy(self.policy_json)
-        except ValueError:
-            return Policy()
+        """As much of the stored policy as is readable, so that the job's runs can always end."""
+        return _read_policy(self.policy_json)[0]
+
+    @property
+    def policy_fault(self) -> str:
+        """Why `policy` is only a guess, on which nothing may be started, pruned or saved. Empty if it is whole."""
+        return _read_policy(self.policy_json)[1]
 
     @property
     def timetable(self) -> Timetable:
         """Raises ValueError if the stored definition is unreadable."""
-        return _read_policy(self.policy_json).timetable_for(self.schedule, self.timezone, self.name)
+        if self.policy_fault:
+            raise ValueError(self.policy_fault)
+        return self.policy.timetable_for(self.schedule, self.timezone, self.name)
 
     @property
     def zone(self) -> ZoneInfo:
@@ -156,9 +169,15 @@ def policy_json(spec: Policy) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _read_policy(text: str) -> Policy:
-    # In a rolling deploy, newer code may have stored keys that this code does not know.
-    return Policy.model_validate_json(text, extra="ignore")
+def _read_policy(text: str) -> tuple[Policy, str]:
+    try:
+        return Policy.model_validate_json(text), ""
+    except ValidationError as error:
+        # An unknown key counts too: it may be a limit that newer code has stored.
+        if not (faulty := {str(fault["loc"][0]) for fault in error.errors() if fault["loc"]}):
+            return Policy(), UNREADABLE
+    sound = {key: value for key, value in json.loads(text).items() if key not in faulty}
+    return Policy.model_validate(sound), f"{UNREADABLE} ({', '.join(sorted(faulty))})"
 
 
 @lru_cache(maxsize=1024)

@@ -1,5 +1,6 @@
 """A run, its parts and its log."""
 
+import copy
 import itertools
 import secrets
 import uuid
@@ -12,7 +13,7 @@ from steadybeat.executors.context import key_of_slot
 from steadybeat.executors.outcome import UNFINISHED, Status
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.fields import JsonText
-from steadybeat.ledger.models.job import Job
+from steadybeat.ledger.models.job import Job, policy_json
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _sequence = itertools.count()
@@ -42,6 +43,9 @@ class Stage(StrEnum):
     SPREAD = "spread"  # waits for its parts; due to time out
     DONE = "done"  # due_at is when it ended
 
+
+UNKNOWN_ARGUMENTS = ""
+"""Those of a plain task's own retry that JSON cannot hold. Only its message has them."""
 
 ON_THE_WAY = (Stage.UNSENT, Stage.SENDING, Stage.SENT, Stage.SUSPECT)
 
@@ -128,8 +132,27 @@ class Run(Work):
         """When the first attempt was created."""
         return _EPOCH + timedelta(milliseconds=self.series.int >> 80, microseconds=self.series.int >> 64 & 0xFFF)
 
+    def keep_definition(self, job: Job) -> None:
+        """Note what the run's parts and its reduce step are to execute, whatever becomes of the job."""
+        self.definition = _definition_of(job)
+
+    def job_as_started(self, job: Job) -> Job:
+        """The job, or a copy for reading in which an edit since `keep_definition` is undone."""
+        if not (kept := self.definition) or kept == _definition_of(job):
+            return job
+        earlier = copy.copy(job)
+        earlier.executor, earlier.settings = kept["executor"], kept["settings"]
+        earlier.policy_json = policy_json(job.policy.model_copy(update=kept["modes"]))
+        return earlier
+
     def idempotency_key(self, job: Job) -> str:
         return key_of_slot(job.name, self.scheduled_for) if self.scheduled_for else str(self.series)
+
+
+def _definition_of(job: Job) -> dict[str, object]:
+    shards = job.policy.shards
+    modes = {"shards": len(shards) if isinstance(shards, tuple) else shards, "broadcast": job.policy.broadcast}
+    return {"executor": job.executor, "settings": job.settings, "modes": modes}
 
 
 class Part(Work):

@@ -1,0 +1,94 @@
+"""A deep backlog costs no more under a lock than a short one, follows edits, and holds up no other job."""
+
+import uuid
+from dataclasses import replace
+
+import pytest
+from django.test.utils import CaptureQueriesContext
+
+from steadybeat.alerts.models import Incident
+from steadybeat.ledger import database, finishing, nodes, resending, succession
+from steadybeat.ledger.models import Node, Role, Status
+from tests.support import engine
+from tests.support.alerting import last_summary, raised
+from tests.support.engine import claim, define, follow_edits, job, report, run_now, runs, statuses, tick
+
+pytestmark = pytest.mark.every_database
+
+
+def backlog(count, name="job", **fields):
+    define(name, overlap="allow", **fields)
+    for _ in range(count):
+        run_now(name)
+    return tick()
+
+
+def test_a_late_backlog_is_one_incident_written_once(clock):
+    waiting = backlog(30)
+    clock.advance(minutes=6)
+    nodes.report_alive(Node(role=Role.BEAT, name="beat"))
+    with CaptureQueriesContext(database.connection()) as queries:
+        assert raised() == ["overdue"]
+    assert len(queries) < 30
+    for run in waiting:
+        clock.advance(seconds=10)
+        assert raised() == ["overdue"]
+        engine.execute(run)
+    clock.advance(minutes=1)
+    assert (raised(), Incident.objects.count()) == (["overdue", "recovered"], 1)
+
+
+@pytest.mark.parametrize(("earlier_minutes", "quiet_minutes"), [(None, 60), (10, 60), (50, 150)])
+def test_a_hang_beside_other_runs_is_slow_by_default(clock, earlier_minutes, quiet_minutes):
+    earlier, hanging = backlog(2)
+    claimed = claim(earlier)
+    clock.advance(minutes=earlier_minutes or 0)
+    report(claimed, Status.SUCCEEDED if earlier_minutes else Status.CANCELLED)
+    claim(hanging)
+    clock.advance(minutes=quiet_minutes)
+    assert raised() == []
+    clock.advance(minutes=1)
+    assert (raised(), last_summary()[:19]) == (["slow"], "Still running after")
+    engine.execute(run_now())
+    clock.advance(minutes=2)
+    assert raised() == ["slow"]
+
+
+def test_waiting_runs_follow_an_edit_of_the_queue(clock, monkeypatch):
+    monkeypatch.setattr(resending, "BATCH", 2)
+    waiting = backlog(5, queue="biling")
+    define(overlap="allow", queue="billing")
+    follow_edits()
+    assert sorted((run.id, run.queue) for run in tick()) == [(run.id, "billing") for run in waiting]
+    clock.advance(seconds=5)
+    follow_edits()
+    assert tick() == []
+
+
+def test_retiring_cancels_a_batch_at_once_and_none_of_the_rest_starts(clock, monkeypatch):
+    monkeypatch.setattr(finishing, "CANCELS_AT_ONCE", 2)
+    waiting = backlog(7)
+    engine.retire("job")
+    assert statuses() == ["cancelled"] * 2 + ["queued"] * 5
+    assert claim(waiting[-1]) is None
+    clock.advance(seconds=1)
+    define(overlap="allow")
+    new = run_now()
+    follow_edits()
+    assert [run.reason for run in runs()] == ["the job was retired"] * 7 + [""]
+    assert (job().unfinished, job().withdrawn_at, bool(claim(new))) == (1, None, True)
+
+
+def test_other_jobs_take_turns_beside_a_backlog_and_cause_no_resends(clock):
+    first, *_ = backlog(3 * succession.PAGE)
+    clock.advance(seconds=5)
+    backlog(1, "elsewhere", queue="other"), backlog(1, "plain", executor="celery:shop.sync")
+    backlog(2, "a"), backlog(1, "b")
+    late, rotation = claim(first), succession.Rotation()
+    assert succession.is_in_backlog(late)
+    taken = [rotation.claim_beside(late, replace(engine.claimant(), task_id=uuid.uuid4())) for _ in range(4)]
+    assert [each and each.job.name for each in taken] == ["a", "b", "a", None]
+    for _ in range(3):
+        resending.find_lost_messages(lambda queue: 100)
+        clock.advance(seconds=4)
+    assert tick() == []
