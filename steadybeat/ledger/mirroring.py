@@ -9,6 +9,7 @@ from steadybeat.executors.fields import suggestion
 from steadybeat.executors.policy import Overlap, Policy
 from steadybeat.executors.problems import InvalidJobError, Problem, problems_from
 from steadybeat.ledger import defining, edits, opening, signals, unreadable
+from steadybeat.ledger.channel_names import KnownChannels
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.models.job import policy_json
@@ -31,6 +32,8 @@ def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version:
         if version is not None and job.version != version:
             raise StaleEditError(f'someone else changed "{name}" in the meantime')
         before, after = job.policy, job.policy.model_copy(update=changes)
+        if problems := KnownChannels().problems(name, after, job):
+            raise InvalidJobError(problems)
         old, new = policies_as_data(before), policies_as_data(after)
         if job.policy_fault and changes.keys() < set(SETTABLE):
             raise RefusedError(f'"{name}": {job.policy_fault}; to replace it, set or reset every key at once')

@@ -38,7 +38,7 @@ class InstalledLedger(Ledger):
 def retire_scheduler(name: str, *, actor: str, force: bool = False) -> list[str]:
     """Retire a scheduler's jobs and end the alerts about it. Returns the jobs' names."""
     retired = declaring.remove_owner(name, actor=actor, force=force)
-    for rule in (schedulers_watch.SCHEDULER_GONE, schedulers_watch.NAME_CLASH):
+    for rule in schedulers_watch.RULES:
         schedulers_watch.set_trouble(rule, name, "")
     return retired
 

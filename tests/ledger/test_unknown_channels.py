@@ -54,6 +54,16 @@ def test_files_the_api_and_the_console_refuse_it():
     assert COMPLAINT in form.errors["alerts.channels"][0]
 
 
+def test_the_policies_of_a_periodic_task_refuse_it():
+    start_beat("dba")
+    engine.define(origin=Origin.BRIDGE)
+    assert COMPLAINT in steadybeat("policy", "job", "alerts.channels=dbaa", status=1).stderr
+    with as_a_host():
+        assert COMPLAINT in Api("admin").post("/jobs/job/policies", {"alerts": TYPO}, expect=422)["detail"]
+    assert JobForm(engine.job(), {"version": "1", "alerts.channels": "dbaa"}).save("test") is None
+    steadybeat("policy", "job", "alerts.channels=dba")
+
+
 def test_the_channels_are_those_of_this_process_and_the_live_beats_or_else_the_last_beats(clock, monkeypatch):
     apply("anything")
     start_beat("old")
