@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 from celery import Celery
 from django.core import checks
 
-from steadybeat.cli import project, roles
+from steadybeat.cli import roles
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
-from steadybeat.config import flag_option, logs, text_option, web
+from steadybeat.config import flag_option, logs, mode, text_option, web
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.problems import some_names
 from steadybeat.executors.registry import CELERY_PREFIX, registry
@@ -34,7 +34,7 @@ def check_options() -> None:
     probes.chosen_port()
     web.metrics_job_limit()
     web.flower_max_tasks()
-    if project.is_standalone():
+    if mode.is_standalone():
         logs.console_handler()
         flag_option("LOG_RUN_OUTPUT")
         web.proxy_count()

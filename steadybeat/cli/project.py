@@ -9,25 +9,13 @@ from typing import TYPE_CHECKING
 
 import django
 from django.apps import apps
-from django.conf import ENVIRONMENT_VARIABLE, settings
+from django.conf import ENVIRONMENT_VARIABLE
 
 from steadybeat.config import ConfigError, text_option
+from steadybeat.config.mode import STANDALONE_SETTINGS, is_standalone, settings_module
 
 if TYPE_CHECKING:
     from celery import Celery
-
-STANDALONE_SETTINGS = "steadybeat.config.settings"
-
-
-def settings_module() -> str:
-    """Empty for a host that called `settings.configure()`."""
-    if settings.configured:
-        return settings.SETTINGS_MODULE or ""
-    return os.environ.get(ENVIRONMENT_VARIABLE) or STANDALONE_SETTINGS
-
-
-def is_standalone() -> bool:
-    return settings_module() == STANDALONE_SETTINGS
 
 
 def celery_app() -> "Celery":

@@ -13,7 +13,7 @@ from django import db
 
 from steadybeat.cli import project
 from steadybeat.cli.failures import without_passwords
-from steadybeat.config import ConfigError, logs
+from steadybeat.config import ConfigError, logs, mode
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -74,7 +74,7 @@ def run(app: "Celery", role: click.Command, arguments: Sequence[str]) -> None:
     """Run one of Celery's commands. Its own entry point would let a variable named APP replace the app."""
     from celery.bin.base import CLIContext
 
-    is_standalone = project.is_standalone()
+    is_standalone = mode.is_standalone()
     user_options: Any = app.user_options
     role.params.extend([*user_options.get(role.name, ()), *user_options.get("preload", ())])
     context = CLIContext(app=app, no_color=False, workdir=None, quiet=is_standalone)

@@ -32,7 +32,7 @@ def renew(worker: str, executing: Mapping[int, Collection[uuid.UUID]], now: date
         running.filter(pk__in=in_hand).update(due_at=now + pace.lease())
 
 
-def report_reserved(task_ids: Collection[uuid.UUID], now: datetime, node_id: uuid.UUID | None = None) -> None:
+def report_reserved(task_ids: Collection[uuid.UUID], now: datetime, node_id: uuid.UUID) -> None:
     """These messages are in a worker's hands, so their queue being empty proves nothing."""
     waiting = [Stage.SENDING, Stage.SENT, Stage.SUSPECT]
     runs, parts = _work_of(task_ids)
@@ -40,10 +40,15 @@ def report_reserved(task_ids: Collection[uuid.UUID], now: datetime, node_id: uui
     parts.filter(stage__in=waiting).update(stage=Stage.SENT, due_at=now + pace.lease())
 
 
+def report_released(task_ids: Collection[uuid.UUID], node_id: uuid.UUID) -> None:
+    """A message that went back to the broker would not die with this worker."""
+    Run.objects.filter(task_id__in=task_ids, stage__in=ON_THE_WAY, reserved_by=node_id).update(reserved_by=None)
+
+
 def unclaimed(worker: str, in_hand: Collection[tuple[int, uuid.UUID]]) -> set[tuple[int, uuid.UUID]]:
     """Of processes and the tasks that they were given, those that have claimed nothing while their work waits.
 
-    Plain Celery tasks are left out: their message is not sent again, so it is worth waiting for without limit.
+    Plain Celery tasks are left out: their message may not be sent again, so it is worth waiting for without limit.
     """
     busy: set[int | None] = set()
     waiting: set[uuid.UUID] = set()

@@ -26,6 +26,12 @@ def report_alive(node: Node, **facts: Any) -> datetime:
     return now
 
 
+def report_stopping(node: Node) -> None:
+    now = database.now()
+    Node.objects.filter(pk=node.pk).update(stopping_since=now)
+    node.stopping_since = now
+
+
 def report_stopped(node: Node) -> None:
     Node.objects.filter(pk=node.pk).update(stopped_at=database.now())
 

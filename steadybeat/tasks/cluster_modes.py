@@ -37,7 +37,7 @@ def _addressees(claim: Claim) -> list[Node]:
 def _live_workers(job: Job) -> list[Node]:
     """Of a job with a queue, those that serve it."""
     queue = job.policy.queue
-    live = nodes.live(Role.WORKER, database.now()).order_by("name", "started_at")
+    live = nodes.taking_work(database.now()).order_by("name", "started_at")
     # A worker that was killed and restarted still has its former life on record.
     return list({node.name: node for node in live if not queue or queue in node.queues}.values())
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from celery.bootsteps import CLOSE, TERMINATE  # type: ignore[attr-defined]
 from celery.worker import state
 
 from steadybeat.ledger import database, leases, nodes, reaping
@@ -21,6 +22,8 @@ class Heartbeat:
     def __init__(self, worker: Any, node: Node) -> None:
         self._worker = worker
         self._node = node
+        self._waiting: set[uuid.UUID] = set()
+        self._reported: set[uuid.UUID] = set()
 
     def beat(self) -> None:
         now = nodes.report_alive(self._node, queues=self._queues())
@@ -35,7 +38,24 @@ class Heartbeat:
     def report_reserved(self) -> None:
         """Apart from `beat`, since a child that froze while claiming keeps this waiting for its row."""
         if in_hand := {task_id for request in self._requests() if (task_id := messages.ledger_id(request.id))}:
-            leases.report_reserved(in_hand, database.now())
+            leases.report_reserved(in_hand, database.now(), self._node.pk)
+            self._reported |= in_hand
+
+    def report_changes(self) -> None:
+        """What cannot wait for a heartbeat: that the worker is stopping, and which messages would die with it."""
+        if not self._node.stopping_since and self._is_stopping():
+            nodes.report_stopping(self._node)
+        waiting = {
+            task_id
+            for request in self._requests()
+            if request not in state.active_requests and (task_id := messages.ledger_id(request.id))
+        }
+        # Most messages start at once, and are not worth a write.
+        if lingering := (waiting & self._waiting) - self._reported:
+            leases.report_reserved(lingering, database.now(), self._node.pk)
+        if gone := self._reported - waiting:
+            leases.report_released(gone, self._node.pk)
+        self._waiting, self._reported = waiting, (self._reported | lingering) - gone
 
     def executing(self, *, for_seconds: float = -math.inf) -> dict[int, set[uuid.UUID]]:
         """The ledger's tasks that each process has begun."""
@@ -49,6 +69,10 @@ class Heartbeat:
     def stand_in_for_beat(self) -> bool:
         """Nothing stays in progress for ever, even while no beat is alive."""
         return not nodes.live(Role.BEAT, database.now()).exists() and reaping.reap()
+
+    def _is_stopping(self) -> bool:
+        was_signalled = state.should_stop is not None and state.should_stop is not False  # It may be the exit code 0.
+        return was_signalled or self._worker.blueprint.state in (CLOSE, TERMINATE)
 
     def _queues(self) -> list[str]:
         names = list(self._worker.app.amqp.queues.consume_from)

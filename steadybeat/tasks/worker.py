@@ -39,6 +39,7 @@ class _Presence:
         upkeep.every(interval, self._heartbeat.beat, lane="heartbeat")
         upkeep.every(interval, PoolWatch(self._worker, self._heartbeat.executing).look, lane="heartbeat")
         upkeep.every(interval, self._heartbeat.report_reserved)
+        upkeep.every(0.1, self._heartbeat.report_changes)
         upkeep.every(0.1, self._casualties.record)
         upkeep.every(interval, self._heartbeat.stand_in_for_beat)
         # A worker that starts before the database does registers with a later heartbeat.

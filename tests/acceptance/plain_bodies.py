@@ -44,6 +44,11 @@ def limited():
     witness("start", task="plain.limited")
 
 
+@shared_task(name="plain.hourly", rate_limit="1/h")
+def hourly():
+    witness("start", task="plain.hourly")
+
+
 @shared_task(name="plain.overrunning", time_limit=AMPLE_SECONDS)
 def overrunning():
     time.sleep(300)

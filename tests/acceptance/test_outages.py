@@ -48,7 +48,7 @@ def test_jobs_that_fall_due_while_the_broker_is_down_run_once_when_it_returns(cl
 
 
 @pytest.mark.stacks("redis")
-def test_after_the_broker_is_emptied_executors_run_and_a_plain_task_is_visibly_lost(cluster, own_redis):
+def test_after_the_broker_is_emptied_executors_and_plain_tasks_run_once(cluster, own_redis):
     cluster.load(bodies)
     _, worker = cluster.start()
     cluster.kill(worker)
@@ -61,8 +61,8 @@ def test_after_the_broker_is_emptied_executors_run_and_a_plain_task_is_visibly_l
     cluster.start_worker()
 
     assert cluster.wait_for_end(run).status == "succeeded"
-    assert cluster.wait_for_end(plain).status == "lost"
-    assert [entry["job"] for entry in cluster.witnessed()] == ["job"]
+    assert cluster.wait_for_end(plain).status == "succeeded"
+    assert sorted(entry["job"] for entry in cluster.witnessed()) == ["add", "job"]
 
 
 @pytest.mark.stacks("redis")

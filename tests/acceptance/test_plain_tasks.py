@@ -129,8 +129,9 @@ def test_a_task_that_outlasts_the_visibility_timeout_of_redis_executes_once(clus
 def test_a_task_for_another_worker_rests_as_sent_and_repeats_execute_once(cluster):
     with OwnRedis() as server:
         cluster.env["STEADYBEAT_BROKER_URL"] = server.url
+        cluster.start_beat()  # A beat that has a task's code expects a worker of its own kind for it.
         cluster.load(plain_bodies)
-        cluster.start()
+        cluster.start_worker()
         run = start("audited", policy={"queue": "theirs"}, args=["a"], kwargs={"times": 1})
         assert cluster.wait_for_end(run).status == "sent"
         assert engine.job("audited").unfinished == 0

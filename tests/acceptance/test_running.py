@@ -24,6 +24,8 @@ for line in sys.stdin:
     if line.strip() == "chord":
         chord = celery.chord([add.s(1, 2), add.s(3, 4)], celery.signature("celery.accumulate"))
         print(json.dumps(chord().get(60)), flush=True)
+    elif line.endswith("as my own id\\n"):
+        print(add.apply_async([1, 2], task_id=line.split()[0], countdown=0.5).get(60), flush=True)
     else:
         result = app.AsyncResult(line.strip())
         print(json.dumps([result.state, result.result, result.traceback], default=repr), flush=True)
@@ -66,6 +68,11 @@ def test_notes_progress_and_results_are_readable_while_and_after_a_run(cluster):
         assert [line.text for line in history.log_of(failing)] == ["inside the transaction"]
         assert TaskResult.objects.count() == 0
         assert ask("chord") == [[3, 7]]
+
+        type(run).objects.filter(pk=failing.pk).delete()
+        state, error, _ = ask(failing.id)
+        assert (state, "has been pruned" in error) == ("FAILURE", True)
+        assert ask(f"{failing.id} as my own id") == 3
 
 
 def test_timeout_and_cancel_stop_any_body_and_its_subprocesses(cluster):

@@ -123,13 +123,16 @@ def test_an_error_that_the_service_refuses_to_carry_does_not_block_its_channel(c
     assert not history.undelivered().exists()
 
 
-def test_a_job_chooses_its_channels_and_a_misspelt_one_silences_nothing(clock, hook, other, options):
+def test_a_job_chooses_its_channels_and_a_removed_one_silences_nothing(clock, hook, other, options):
+    options(ALERT_URLS=f"billing={other.url},former={other.url}")
+    chosen = {"plain": None, "invoices": "billing", "outdated": "former"}
+    for name, choice in chosen.items():
+        engine.define(name, alerts={"channels": choice})
     options(ALERT_URLS=f"ops={hook.url},billing={other.url}", ALERT_CHANNELS="ops")
-    for name, chosen in {"plain": None, "invoices": "billing", "misspelt": "biling"}.items():
-        engine.define(name, alerts={"channels": chosen})
+    for name in chosen:
         fail(name)
     Sender(clock).work(8)
-    assert (hook.titles, other.titles) == (["[failed] plain", "[failed] misspelt"], ["[failed] invoices"])
+    assert (hook.titles, other.titles) == (["[failed] plain", "[failed] outdated"], ["[failed] invoices"])
 
 
 @pytest.mark.parametrize("state", UNDELIVERED)

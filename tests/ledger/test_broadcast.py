@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from steadybeat.ledger import nodes, operations
-from steadybeat.ledger.models import Node, Role
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.ledger import history, nodes, operations, reaping, spreading
+from steadybeat.ledger.models import Node, Part, Role
 from steadybeat.tasks import cluster_modes
 from tests.support import engine
 
@@ -27,3 +28,22 @@ def test_a_broadcast_just_after_an_outage_waits_to_hear_from_the_workers(clock, 
 def test_a_broadcast_that_finds_no_worker_is_for_the_one_that_took_it(clock, name):
     engine.stay_alive(clock, 60, Node(role=Role.WORKER, name=name, queues=["default"]))
     assert addressees(queue="billing") == ["worker"]
+
+
+@pytest.mark.parametrize("stopping", [["other"], ["other", "worker"]])
+def test_a_worker_that_stops_before_it_takes_its_part_is_left_out(clock, stopping):
+    workers = {name: Node(role=Role.WORKER, name=name) for name in ("other", "worker")}
+    engine.stay_alive(clock, 60, workers["other"])
+    nodes.report_alive(workers["worker"])
+    engine.define(broadcast=True)
+    claim = engine.claim(engine.run_now())
+    [batch] = cluster_modes.parts_of(claim)
+    spreading.stage_parts(claim, 0, batch)
+    spreading.spread(claim, Outcome(Status.SUCCEEDED), [], {batch[0].level: 2})
+    for name in stopping:
+        nodes.report_stopping(workers[name])
+    reaping.reap()
+
+    [part] = Part.objects.all()
+    assert (part.item["parameter"], part.status) == ("worker", "lost" if "worker" in stopping else "queued")
+    assert [line.text for line in history.log_of(claim.run)] == ["Left out other, which is stopping."]

@@ -10,11 +10,12 @@ from django.test.utils import CaptureQueriesContext
 from django_celery_beat.models import CrontabSchedule, PeriodicTask, PeriodicTasks, SolarSchedule
 
 from steadybeat.executors.problems import InvalidJobError
-from steadybeat.ledger import database, mirror_charge, mirror_jobs, mirroring, operations
+from steadybeat.ledger import database, mirror_charge, mirror_jobs, mirroring, operations, pauses
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job
 from steadybeat.tasks.bridge import reconciling, table
 from tests.support import engine, periodic
+from tests.support.alerting import raised
 from tests.support.clock import at
 from tests.support.periodic import clocked, create, cron, edit, every, reconcile, update
 
@@ -253,3 +254,12 @@ def test_one_beat_at_a_time_is_on_duty(clock):
     assert [mirror_charge.take_duty(beat) for beat in (first, second, first)] == [True, False, True]
     engine.stay_alive(clock, 21, second)
     assert [mirror_charge.take_duty(beat) for beat in (second, first)] == [True, False]
+
+
+def test_a_one_off_row_that_is_paused_over_its_time_leaves_a_record_and_alerts(clock):
+    create(**clocked("01:00"))
+    operations.pause("job", actor="test")
+    reconcile()
+    clock.set("01:05")
+    pauses.skip_due_slots()
+    assert (engine.statuses(), raised()) == (["skipped"], ["overdue"])

@@ -1,5 +1,7 @@
 """Claims, leases and lost messages."""
 
+import uuid
+
 import pytest
 
 from steadybeat.executors.outcome import Outcome, Status
@@ -21,7 +23,7 @@ def resent_within(clock, seconds, depth, reserved=()):
     resent = []
     for _ in range(seconds // 2):
         clock.advance(seconds=2)
-        leases.report_reserved(reserved, clock.now)
+        leases.report_reserved(reserved, clock.now, uuid.uuid4())
         resending.find_lost_messages(lambda queue: depth)
         resent += [run.id for run in tick()]
     return resent

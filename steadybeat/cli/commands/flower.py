@@ -4,8 +4,8 @@ import re
 
 import click
 
-from steadybeat.cli import project, roles
-from steadybeat.config import logs
+from steadybeat.cli import roles
+from steadybeat.config import logs, mode
 
 
 @click.command()
@@ -26,7 +26,7 @@ def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
     app = roles.prepare(waits=waits)
     from steadybeat.console import flower_server
 
-    if project.is_standalone():
+    if mode.is_standalone():
         logs.configure(lambda: None, logging.INFO)
     path = f"/{prefix}/" if prefix else "/"
     flower_server.serve(
@@ -34,7 +34,7 @@ def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
         host=host,
         port=port,
         prefix=prefix,
-        by_password=project.is_standalone(),
+        by_password=mode.is_standalone(),
         on_ready=lambda: roles.console_logger().info("Flower is ready on %s, port %d, at %s", host, port, path),
     )
     # Python would wait for Flower's threads, which may wait for ever on a broker that is away.

@@ -2,6 +2,7 @@ import click
 
 from steadybeat.cli import project
 from steadybeat.cli.terminal import counted
+from steadybeat.config import mode
 
 
 @click.command()
@@ -20,4 +21,4 @@ def migrate() -> int:
     from steadybeat.ledger import migrating
 
     # A host project decides for itself when its own tables change.
-    return migrating.migrate(None if project.is_standalone() else "steadybeat")
+    return migrating.migrate(None if mode.is_standalone() else "steadybeat")

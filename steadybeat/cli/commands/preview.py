@@ -8,7 +8,7 @@ import click
 from steadybeat.cli import project
 from steadybeat.cli.failures import Failure, explained, parsed
 from steadybeat.cli.terminal import json_option, print_json, say
-from steadybeat.config import text_option
+from steadybeat.config import mode, text_option
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.schedules import Kind, ScheduleError, Timetable, parse_instant, parse_zone
 
@@ -51,7 +51,7 @@ def command(words: tuple[str, ...], timezone: str | None, after: str | None, cou
 
 
 def _default_zone() -> ZoneInfo:
-    if not project.is_standalone():
+    if not mode.is_standalone():
         project.celery_app()  # Loads the project's settings, which may name the zone.
     return parsed("STEADYBEAT_TIMEZONE", text_option("TIMEZONE", "UTC"), parse_zone)
 
@@ -59,7 +59,7 @@ def _default_zone() -> ZoneInfo:
 def _job_named(name: str, schedule_fault: str) -> "Job":
     # Looking for a job must not create a ledger.
     home = Path(text_option("HOME", ".steadybeat")).expanduser()
-    if project.is_standalone() and not text_option("DATABASE_URL") and not home.exists():
+    if mode.is_standalone() and not text_option("DATABASE_URL") and not home.exists():
         raise Failure(schedule_fault)
     try:
         with explained():

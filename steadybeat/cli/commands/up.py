@@ -14,7 +14,7 @@ from django.conf import ENVIRONMENT_VARIABLE
 from steadybeat.cli import ports, project, roles
 from steadybeat.cli.commands.migrate import migrate
 from steadybeat.cli.supervisor import Child, Supervisor
-from steadybeat.config import ConfigError, list_option, logs, number_option, servers, web
+from steadybeat.config import ConfigError, list_option, logs, mode, number_option, servers, web
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -80,7 +80,7 @@ def _children(console_port: int, flower_port: int) -> list[Child]:
 
 def _console_port(wanted: int | None) -> int:
     """0 in a Django project, whose own site includes the console."""
-    if not project.is_standalone():
+    if not mode.is_standalone():
         return 0
     if wanted is None:
         return ports.first_free(CONSOLE_PORT)
@@ -110,7 +110,7 @@ def _check_options() -> None:
 
     checking.check_options()
     alerting.check_options()
-    if project.is_standalone():
+    if mode.is_standalone():
         web.secret_key()
     if probes.chosen_port():
         raise ConfigError('unset STEADYBEAT_PROBE_PORT for "up", whose beat and worker cannot share a port')
@@ -126,13 +126,13 @@ def _add_modules(modules: Sequence[str]) -> None:
 
 
 def _environment_of_children() -> dict[str, str]:
-    if project.is_standalone():
+    if mode.is_standalone():
         # What a body logs is kept with its run, and would drown the line that each run gets here.
         return {"STEADYBEAT_LOG_RUN_OUTPUT": str(logs.console_level() == logging.DEBUG), **os.environ}
-    if not project.settings_module():
+    if not mode.settings_module():
         raise ConfigError(f'"up" starts other processes, which need a settings module; set {ENVIRONMENT_VARIABLE}')
     # As manage.py has arranged them.
-    return {**os.environ, ENVIRONMENT_VARIABLE: project.settings_module(), "PYTHONPATH": os.pathsep.join(sys.path)}
+    return {**os.environ, ENVIRONMENT_VARIABLE: mode.settings_module(), "PYTHONPATH": os.pathsep.join(sys.path)}
 
 
 def _apply(files: Sequence[str], logger: logging.Logger) -> None:
@@ -158,5 +158,5 @@ def _database_name() -> str:
 
 def _broker_name(app: "Celery") -> str:
     connection = app.connection_for_write()
-    is_embedded = project.is_standalone() and connection.transport_cls == servers.EMBEDDED_BROKER_SCHEME
+    is_embedded = mode.is_standalone() and connection.transport_cls == servers.EMBEDDED_BROKER_SCHEME
     return "embedded" if is_embedded else connection.as_uri()

@@ -3,7 +3,7 @@ import logging
 import click
 
 from steadybeat.cli import ports, project, roles
-from steadybeat.config import ConfigError, logs, web
+from steadybeat.config import ConfigError, logs, mode, web
 
 
 @click.command()
@@ -15,7 +15,7 @@ from steadybeat.config import ConfigError, logs, web
 )
 def command(host: str, port: int, workers: int, waits: bool) -> None:
     """Serve the console, the API, metrics and health checks."""
-    if not project.is_standalone():
+    if not mode.is_standalone():
         raise ConfigError('a Django project serves the console itself: include "steadybeat.console.urls" in its URLs')
     project.celery_app()
     from steadybeat.cli import checking

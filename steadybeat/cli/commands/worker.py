@@ -2,7 +2,8 @@ import secrets
 
 import click
 
-from steadybeat.cli import project, roles
+from steadybeat.cli import roles
+from steadybeat.config import mode
 
 
 @click.command(context_settings=roles.PASSING_ON)
@@ -42,7 +43,7 @@ def command(
         "pool": pool,
     }
     arguments = [f"--{option}={value}" for option, value in given.items() if value]
-    if project.is_standalone():
+    if mode.is_standalone():
         # With gossip, every worker reads every other worker's events, and nothing here uses them.
         arguments.append("--without-gossip")
     roles.run(app, worker, [*arguments, *celery_options])

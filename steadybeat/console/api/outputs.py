@@ -100,7 +100,7 @@ class Run(Work):
     job: str
     trigger: Trigger
     scheduled_for: Time | None
-    slot_count: int = Field(description="A missed record stands for a stretch of slots.")
+    slot_count: int = Field(description="A missed or skipped record may stand for a stretch of slots.")
     last_slot: Time | None
     created_at: Time
     retried: bool

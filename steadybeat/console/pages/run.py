@@ -86,7 +86,7 @@ def _waiting_for(request: Visit, found: Run) -> str:
     if found.stage == Stage.HELD:
         return _("It waits for the job's earlier runs to end.")
     if found.stage == Stage.BLOCKED:
-        return _("It waits for a lock: %(names)s.") % {"names": ", ".join(found.job.policy.locks)}
+        return _("It cannot start yet: %(reason)s.") % {"reason": found.reason}
     if found.ready_at > request.now:
         return _("It is due %(when)s.") % {"when": wording.relative(found.ready_at, request.now)}
     if found.stage in (Stage.UNSENT, Stage.SENDING):
