@@ -13,6 +13,7 @@ _SELF_CONNECTING = (
     "tasks.rollups",
     "tasks.run_log",
     "tasks.schedulers",
+    "tasks.shown_arguments",
     "tasks.worker",
 )
 

@@ -197,3 +197,15 @@ def test_sent_runs_that_reach_a_worker_together_obey_the_overlap_rule(clock, ove
     for claim in claims:
         engine.report(claim)
     assert [run.id for _, run in outbox.take_due()] == [run.id for run in sent[1:2] if overlap == "queue"]
+
+
+def test_monitors_are_shown_no_secret_among_the_arguments(clock):
+    settings = {"args": ["https://ann:hunter22@shop.example"], "kwargs": {"api_key": "hunter22", "shop": 7}}
+    run = being_sent(settings=settings)
+    with Celery(broker="memory://", set_as_current=False) as app, app.producer_or_acquire() as producer:
+        call = PlainCall.of(app, job(), run, json.dumps(settings))
+        call.publish(app, producer)
+        message = producer.channel.basic_get(call.queue, no_ack=True)
+    assert message.decode()[:2] == [settings["args"], settings["kwargs"]]
+    assert message.headers["argsrepr"] == "['https://ann:********@shop.example']"
+    assert message.headers["kwargsrepr"] == "{'api_key': '********', 'shop': 7}"

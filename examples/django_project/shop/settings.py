@@ -18,6 +18,7 @@ TIME_ZONE = "Europe/Berlin"
 DATABASES = {"default": env.db("DATABASE_URL", f"sqlite:///{BASE_DIR}/shop.sqlite3") | {"ATOMIC_REQUESTS": True}}
 if "sqlite" in DATABASES["default"]["ENGINE"]:
     DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL"}
+    DATABASES["default"]["ENGINE"] = "steadybeat.config.sqlite"  # Django's, kept clear of SQLite's WAL-reset bug.
 
 INSTALLED_APPS = [
     "django.contrib.admin",
