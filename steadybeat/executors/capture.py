@@ -2,88 +2,81 @@
 
 import logging
 import sys
-import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from contextvars import Context, ContextVar, copy_context
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 
+from steadybeat.executors import ownership
 from steadybeat.executors.context import RunContext
 
-current_run: ContextVar[RunContext | None] = ContextVar("steadybeat_run", default=None)
-_is_shared: ContextVar[bool] = ContextVar("steadybeat_shared_thread", default=False)
-_open_futures: dict[RunContext, set[Future[Any]]] = {}
+_NOT_OF_BODIES = ("steadybeat.", "celery.app.trace")
+_is_noted: ContextVar[bool] = ContextVar("steadybeat_is_noted", default=False)
+_is_ending: ContextVar[bool] = ContextVar("steadybeat_is_ending", default=False)
 
 
 class _RunLogHandler(logging.Handler):
-    # A thread that a body starts inherits no context. A run on the main thread has the process to itself.
-    main_thread_run: RunContext | None = None
-
     def handle(self, record: logging.LogRecord) -> bool:
-        run = active_run()
-        if run is None or record.name.startswith("steadybeat."):
+        run = ownership.active_run()
+        if _is_noted.get() or record.name.startswith(_NOT_OF_BODIES) or not (run or ownership.has_runs_in_progress()):
             return False
         try:
             text = self.format(record)
         except Exception:
             text = f"{record.msg!r} could not be formatted"
-        if run.mask and (masked := run.mask(text)) != text:
+        if (masked := ownership.masked(text, run)) != text:
             # The handlers after this one write to the process's own log.
             record.msg, record.args, record.exc_info, record.exc_text = masked, None, None, None
-        run.note(text, record.levelno)
+        if run:
+            run.note(masked, record.levelno)
         return True
 
 
 _handler = _RunLogHandler()
 
 
-def active_run() -> RunContext | None:
-    """The run on whose behalf the calling code executes."""
-    return current_run.get() or (None if _is_shared.get() else _handler.main_thread_run)
+def attach() -> bool:
+    """True if that was needed. Celery replaces the root logger's handlers when it sets up a process."""
+    if is_missing := _handler not in logging.root.handlers:
+        logging.root.handlers = [_handler, *logging.root.handlers]
+    return is_missing
 
 
-def outlive_runs() -> None:
-    """Say that this thread serves many runs, so that what it logs is not the main thread's by default."""
-    _is_shared.set(True)
+def already_noted() -> AbstractContextManager[None]:
+    """What is logged meanwhile is masked, and in its run's log."""
+    return _raised(_is_noted)
 
 
-def carried_context() -> Context:
-    """The caller's context, bound for good to the caller's run or to none."""
-    context = copy_context()
-    context.run(current_run.set, active_run())
-    context.run(outlive_runs)
-    return context
+def is_ending() -> bool:
+    """Whether a flush is the last one of a body, so that no more of an unfinished line can follow."""
+    return _is_ending.get()
 
 
-def cancel_with_run(future: Future[Any]) -> None:
-    """Have the future cancelled if the active run is cancelled or times out."""
-    if (run := active_run()) and (futures := _open_futures.get(run)) is not None:
-        futures.add(future)
-        future.add_done_callback(futures.discard)
+def flush_streams() -> None:
+    with _raised(_is_ending), suppress(Exception):
+        sys.stdout.flush()
+        if sys.stderr is not sys.stdout:
+            sys.stderr.flush()
 
 
 @contextmanager
 def capturing(run: RunContext) -> Iterator[None]:
-    root = logging.getLogger()
-    # Celery replaces the root logger's handlers when it sets up a process.
-    if _handler not in root.handlers:
-        root.handlers = [_handler, *root.handlers]
-    token = current_run.set(run)
-    outer = _handler.main_thread_run
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if on_main_thread:
-        _handler.main_thread_run = run
-    futures = _open_futures.setdefault(run, set())
+    attach()
+    ownership.follow_threads()
+    token = ownership.current_run.set(run)
+    with ownership.in_progress(run):
+        try:
+            yield
+        finally:
+            flush_streams()  # An unfinished line belongs to this run, and only this run can mask it.
+            ownership.current_run.reset(token)
+            if ownership.has_open_calls(run) and run.cancelled:
+                ownership.cancel_calls(run)
+
+
+@contextmanager
+def _raised(flag: ContextVar[bool]) -> Iterator[None]:
+    token = flag.set(True)
     try:
         yield
     finally:
-        with suppress(Exception):  # An unfinished line belongs to this run, and only this run can mask it.
-            sys.stdout.flush()
-        _open_futures.pop(run, None)
-        current_run.reset(token)
-        if on_main_thread:
-            _handler.main_thread_run = outer
-        if futures and run.cancelled:
-            for future in futures.copy():
-                future.cancel()
+        flag.reset(token)

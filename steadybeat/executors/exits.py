@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from steadybeat.executors.capture import flush_streams
 from steadybeat.executors.contract import awaited
 
 
@@ -48,6 +49,5 @@ def _end_fork(error: BaseException) -> NoReturn:
             traceback.print_exception(error)
         elif not isinstance(error.code, int | None):
             sys.stderr.write(f"{error.code}\n")
-        sys.stdout.flush()
-        sys.stderr.flush()
+        flush_streams()
     os._exit(_exit_code(error) & 0xFF)

@@ -42,6 +42,10 @@ class Outcome:
     """The whole error, with its traceback."""
     exception: BaseException | None = field(default=None, compare=False, repr=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Not every exception can be pickled.
+        return type(self), (self.status, self.output, self.reason, self.error)
+
     @classmethod
     def of_error(cls, error: BaseException | str, output: Any = None) -> Self:
         if not isinstance(error, BaseException):

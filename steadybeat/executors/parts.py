@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from steadybeat.executors.capture import active_run
 from steadybeat.executors.contract import Executor, class_path
 from steadybeat.executors.outcome import Outcome, Status, storable_value
+from steadybeat.executors.ownership import active_run
 
 ITEM_LIMIT = 64 * 1024
 PART_LIMIT = 1_000_000

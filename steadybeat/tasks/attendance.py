@@ -5,15 +5,20 @@ import ctypes
 import math
 import os
 import signal
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
+from celery.exceptions import SoftTimeLimitExceeded
+
 from steadybeat.executors.context import RunContext, Shard
-from steadybeat.executors.outcome import Outcome, shortened, storable_text
+from steadybeat.executors.outcome import Outcome, Status, shortened, storable_text
 from steadybeat.executors.parts import MapError
 from steadybeat.executors.runner import Interrupted
 from steadybeat.ledger import finishing, leases, logs
@@ -24,11 +29,21 @@ from steadybeat.tasks.spool import Spool
 INTERRUPT_SIGNAL = signal.SIGUSR2
 
 
+def raise_in_thread(thread_id: int, kind: type[BaseException]) -> None:
+    """Signals reach the main thread alone. This takes effect at the thread's next Python instruction."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(kind))
+
+
 class Attendance:
     """The run context's host in a worker. The escort's threads attend to it while the body runs."""
 
     def __init__(self, claim: Claim, *, interruption: Callable[[Outcome], BaseException] = Interrupted) -> None:
         self.claim = claim
+        self.run = self._context()
+        self.was_stopped = False
+        """Known once the outcome has been judged."""
+        self.outlives_its_body = False
+        """It was stopped, and something of it goes on for as long as this process lives."""
         self.spool: Spool | None = None
         self.began = time.monotonic()
         self.stop_outcome: Outcome | None = None
@@ -39,6 +54,7 @@ class Attendance:
         self.is_interruptible = False
         self.on_main_thread = threading.current_thread() is threading.main_thread()
         self._interruption = interruption
+        self._pid = os.getpid()
         self._thread_id = threading.get_ident()
         self._lines: list[logs.Line] = []
         self._log_room = logs.LOG_LIMIT - claim.run.log_size
@@ -52,7 +68,7 @@ class Attendance:
             self.stop_outcome = finishing.timed_out(run.timeout_at - run.started_at)
         self._is_asked_to_stop = False
 
-    def context(self, shard: Shard | None = None) -> RunContext:
+    def _context(self) -> RunContext:
         job, run, part = self.claim.job, self.claim.run, self.claim.part
         return RunContext(
             id=str(run.id),
@@ -61,7 +77,7 @@ class Attendance:
             scheduled_for=(run.scheduled_for or run.requested_at).astimezone(job.zone),
             attempt=(part or run).attempt,
             last_success_at=job.last_success_at,
-            shard=shard,
+            shard=Shard(**part.item or {}) if part and not part.depth else None,
             host=self,
         )
 
@@ -78,7 +94,10 @@ class Attendance:
         return self.claim.run.idempotency_key(self.claim.job)
 
     def note(self, text: str, level: int) -> None:
-        if self._log_room >= 0:
+        if os.getpid() != self._pid:
+            # In a fork. The run's own process reads this descriptor or, in the threads pool, nobody needs to.
+            os.write(1, f"{text}\n".encode(errors="backslashreplace"))
+        elif self._log_room >= 0:
             at = self.claim.at + timedelta(seconds=time.monotonic() - self.began)
             line = logs.Line(at, min(level, 100), shortened(storable_text(text), logs.LINE_LIMIT))
             self._log_room -= len(line.text) + logs.LINE_COST
@@ -105,14 +124,31 @@ class Attendance:
         """A body that was stopped, or stopped because it was asked to, has not done its work."""
         stop = self.stop_outcome
         if stop is None or not (self.saw_stop or self.interrupted_at):
+            # The ledger takes a failure after a cancel for that cancel.
+            has_given_up = self._is_asked_to_stop and outcome.status is Status.FAILED
+            self.was_stopped |= has_given_up or isinstance(outcome.exception, SoftTimeLimitExceeded)
             return outcome
+        self.was_stopped = True
         return Outcome(stop.status, outcome.output, stop.reason, outcome.error or stop.error, outcome.exception)
 
     def close(self) -> tuple[list[logs.Line], dict[str, Any] | None]:
         """The notes and progress that have yet to be written."""
-        with self._writing:
-            self._is_closed, self._log_room = True, -1
-            return self._lines, self._progress
+        # A process that has to die cannot wait for a write that the database does not answer.
+        is_locked = self._writing.acquire(timeout=1 if self.outlives_its_body else -1)
+        self._is_closed, self._log_room = True, -1
+        lines, self._lines = self._lines, []
+        if is_locked:
+            self._writing.release()
+        return lines, self._progress
+
+    def outcome_where_it_stands(self) -> Outcome:
+        """For a body that does not react to being interrupted."""
+        assert self.stop_outcome
+        stack = traceback.extract_stack(sys._current_frames().get(self._thread_id))
+        start = next((at for at, frame in enumerate(stack) if frame.name == "guarding_exits"), -1) + 1
+        where = "".join(traceback.format_list(stack[start:]))
+        error = f"Its process was killed here (most recent call last):\n{where}{self.stop_outcome.reason}"
+        return replace(self.stop_outcome, error=error).storable(self.run.mask)
 
     def exchange_news(self) -> None:
         """Write buffered notes, and find out whether the run has to stop."""
@@ -134,26 +170,29 @@ class Attendance:
     def interruptible(self) -> Iterator[None]:
         if self.on_main_thread:
             signal.signal(INTERRUPT_SIGNAL, self._raise_interruption)
-            os.environ[processes.TASK_VARIABLE] = str(self.claim.work.task_id)
         try:
             self.is_interruptible = True
             yield
         finally:
             self.is_interruptible = False
-            if self.on_main_thread:
-                os.environ.pop(processes.TASK_VARIABLE, None)
+
+    def kill_subprocesses(self, timeout: float = processes.KILL_SECONDS) -> None:
+        """In the threads pool they cannot be told from those of other runs, and are left alone."""
+        if self.on_main_thread:
+            assert self.claim.work.task_id
+            if not processes.MARKS_ARE_RELIABLE:
+                began = time.time() - (time.monotonic() - self.began)
+                processes.kill_descendants(self._pid, since=began, timeout=timeout)
+            processes.kill_subprocesses(self.claim.work.task_id, self._pid, timeout=timeout)
 
     def interrupt(self) -> None:
         """Raise inside the body, from another thread, and kill its subprocesses."""
         self.interrupted_at = self.interrupted_at or time.monotonic()
         if self.on_main_thread:
-            began = time.time() - (time.monotonic() - self.began)
-            processes.kill_subprocesses(str(self.claim.work.task_id), of=os.getpid(), since=began)
+            self.kill_subprocesses(timeout=0)
             signal.pthread_kill(self._thread_id, INTERRUPT_SIGNAL)
         elif self.is_interruptible and self.stop_outcome:
-            # Signals reach the main thread alone. This takes effect at the thread's next Python instruction.
-            kind = type(self._interruption(self.stop_outcome))
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread_id), ctypes.py_object(kind))
+            raise_in_thread(self._thread_id, type(self._interruption(self.stop_outcome)))
 
     def _raise_interruption(self, *_: object) -> None:
         if self.is_interruptible and self.interrupted_at and self.stop_outcome:

@@ -1,10 +1,12 @@
 """Tasks whose end only the worker's main process sees: killed, timed out, revoked, expired or unknown."""
 
 import os
+import signal
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -13,7 +15,9 @@ from celery.exceptions import TimeLimitExceeded, WorkerLostError
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import database, leases, plain_tasks, reaping
-from steadybeat.tasks import messages, processes
+from steadybeat.tasks import messages
+from steadybeat.tasks.escort import KILL_AFTER_SECONDS
+from steadybeat.tasks.isolation import roster
 
 
 class _Casualty(NamedTuple):
@@ -36,18 +40,28 @@ class Casualties:
         signals.task_unknown.connect(self._on_unknown)
 
     def record(self) -> None:
-        while self._pending:
-            task_id, outcome, had_started, noticed = self._pending[0]
-            # A later attempt may carry the same task id by now.
-            elapsed = timedelta(seconds=time.monotonic() - noticed)
-            before = database.now() - elapsed
-            survivors = [pid for pid, task_ids in self._executing().items() if task_id in task_ids]
-            if had_started and not leases.is_held_by_another(task_id, self._worker, survivors):
-                processes.kill_subprocesses(str(task_id))
-                reaping.abandon_task(task_id, self._worker, outcome.storable(), before=before, survivors=survivors)
-            if outcome.status is not Status.LOST:
-                plain_tasks.end_unclaimed(task_id, outcome.storable(), before=before)
-            self._pending.popleft()
+        roster.settle_the_dead()
+        for casualty in list(self._pending):
+            if self._record(*casualty):
+                self._pending.remove(casualty)
+
+    def _record(self, task_id: uuid.UUID, outcome: Outcome, had_started: bool, noticed: float) -> bool:
+        """False if it has to wait until the task's process and subprocesses are dead."""
+        elapsed = timedelta(seconds=time.monotonic() - noticed)
+        # A later attempt may carry the same task id by now.
+        survivors = [pid for pid, task_ids in self._executing().items() if task_id in task_ids]
+        holders = {pid for pid, held in roster.entries().items() if held == task_id} - {*survivors, self._main_pid}
+        if had_started and holders:
+            for pid in holders if elapsed.total_seconds() >= KILL_AFTER_SECONDS else ():
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            return False
+        before = database.now() - elapsed
+        if had_started and not leases.is_held_by_another(task_id, self._worker, survivors):
+            reaping.abandon_task(task_id, self._worker, outcome.storable(), before=before, survivors=survivors)
+        if outcome.status is not Status.LOST:
+            plain_tasks.end_unclaimed(task_id, outcome.storable(), before=before)
+        return True
 
     def _on_failure(self, task_id: str, exception: BaseException, **_: Any) -> None:
         if isinstance(exception, TimeLimitExceeded):

@@ -9,12 +9,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 
-from billiard.process import current_process
-
-from steadybeat.ledger import database
+from steadybeat.ledger import database, finishing, parts
+from steadybeat.tasks import processes
 from steadybeat.tasks.attendance import Attendance
+from steadybeat.tasks.isolation import pool_process, roster
 from steadybeat.tasks.upkeep import Complaints
 
 NEWS_SECONDS = 0.25
@@ -59,12 +59,26 @@ class _Escort:
                     self._stop(attendance)
 
     def _stop(self, attendance: Attendance) -> None:
-        is_pool_child = current_process().name != "MainProcess"
-        if is_pool_child and time.monotonic() - (attendance.interrupted_at or time.monotonic()) >= KILL_AFTER_SECONDS:
-            # The worker's main process records the outcome, and starts another child.
-            os.kill(os.getpid(), signal.SIGKILL)
+        ignored_for = time.monotonic() - (attendance.interrupted_at or time.monotonic())
+        if pool_process.is_this_one() and ignored_for >= KILL_AFTER_SECONDS:
+            _kill_this_process(attendance)
         attendance.stop_at = time.monotonic() + INTERRUPT_AGAIN_SECONDS
         attendance.interrupt()
+
+
+def _kill_this_process(attendance: Attendance) -> None:
+    """The worker's main process records the outcome, and starts another."""
+    try:
+        attendance.outlives_its_body = True
+        claim, outcome = attendance.claim, attendance.outcome_where_it_stands()
+        lines, progress = attendance.close()
+        if claim.part:
+            roster.leave_report(partial(parts.report_part, claim, outcome, lines, {}, None))
+        else:
+            roster.leave_report(partial(finishing.report_outcome, claim.run, outcome, lines, progress))
+        processes.kill_descendants(os.getpid(), timeout=0)
+    finally:
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 @cache

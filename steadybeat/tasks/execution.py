@@ -9,12 +9,10 @@ from contextlib import closing, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from billiard.common import _should_have_exited  # type: ignore[attr-defined]
 from celery import Celery
 from django import db
 
 from steadybeat.executors import shards
-from steadybeat.executors.context import Shard
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.parts import gathered
@@ -29,9 +27,12 @@ from steadybeat.ledger.spreading import NewPart
 from steadybeat.tasks import cluster_modes, escort, part_results, sentry
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.courier import BrokerDownError, Courier
+from steadybeat.tasks.isolation import pool_process, scope
+from steadybeat.tasks.isolation.pool_process import may_take_more_work
 from steadybeat.tasks.spool import Spool
 
 T = TypeVar("T")
+Steps = Callable[[Attendance, type[Executor], Spool], Outcome]
 
 SLICE_SECONDS = 0.25
 """How long a process goes from part to part before other jobs get a turn."""
@@ -54,32 +55,16 @@ def hooks_of(job: Job) -> Hooks:
 
 
 def execute_run(app: Celery, claim: Claim) -> Outcome:
-    executor = registry.executors[claim.job.executor]
+    """Before this process takes another, ask `may_take_more_work`."""
     sentry.run_began(claim)
     attendance = Attendance(claim)
-    runner = Runner(attendance.context(), hooks_of(claim.job), attendance.interruptible)
-    with escort.escorted(attendance), closing(Spool(executor, claim)) as spool:
-        mapped: dict[str, int] = {}
-        if claim.run.levels is not None:
-            outcome = _reduce(runner, executor, claim)
-        elif refusal := runner.begin(executor):
-            outcome = refusal
-        elif shards.are_used_by(claim.job.policy):
-            outcome = Outcome(Status.SUCCEEDED)
-            mapped = _stage(claim, cluster_modes.parts_of(claim))
-        else:
-            outcome = _with_spool(attendance, spool, partial(runner.execute, executor))
-            mapped = _stage_spool(attendance, spool, outcome)
-        outcome = attendance.judged(outcome)
-        is_spread = bool(mapped) and outcome.status is Status.SUCCEEDED
-        if not is_spread:
-            runner.end(outcome)
+    outcome, mapped = _execute(attendance, _run_steps)
     lines, progress = attendance.close()
-    if is_spread:
+    if mapped:
         _send(app, _record(lambda: spreading.spread(claim, outcome, lines, mapped)))
     else:
-        with sentry.explaining(runner.run, outcome):
-            _record(lambda: _report(claim, outcome, lines, progress))
+        with sentry.explaining(attendance.run, outcome):
+            scope.record(attendance, partial(_report, claim, outcome, lines, progress))
     return outcome
 
 
@@ -89,9 +74,10 @@ def execute_parts(app: Celery, first: Claim, next_claimant: Callable[[], Claiman
     claim: Claim | None = first
     while claim:
         attendance = Attendance(claim)
-        outcome, mapped = _execute_part(attendance)
-        successor = next_claimant() if time.monotonic() < slice_ends else None
-        claim, parcels = _record(partial(parts.report_part, claim, outcome, attendance.close()[0], mapped, successor))
+        outcome, mapped = _execute(attendance, _part_steps)
+        successor = next_claimant() if time.monotonic() < slice_ends and may_take_more_work() else None
+        report = partial(parts.report_part, claim, outcome, attendance.close()[0], mapped, successor)
+        claim, parcels = scope.record(attendance, report) or (None, [])
         _send(app, parcels)
 
 
@@ -100,16 +86,54 @@ def _report(claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], progress
         finishing.report_outcome(claim.run, outcome, lines, progress)
 
 
-def _execute_part(attendance: Attendance) -> tuple[Outcome, dict[str, int]]:
-    claim, part = attendance.claim, attendance.claim.part
-    assert part
+def _execute(attendance: Attendance, steps: Steps) -> tuple[Outcome, dict[str, int]]:
+    """The outcome, and the number of parts that it has staged for each level."""
+    claim = attendance.claim
     executor = registry.executors[claim.job.executor]
-    run = attendance.context(None if part.depth else Shard(**part.item or {}))
-    runner = Runner(run, interruptible=attendance.interruptible)
-    body = partial(runner.execute_part, executor, part.level, part.item)
     with escort.escorted(attendance), closing(Spool(executor, claim)) as spool:
-        outcome = attendance.judged(runner.prepare(executor) or _with_spool(attendance, spool, body))
-        return outcome, _stage_spool(attendance, spool, outcome)
+        outcome = scope.call_isolated(attendance, partial(steps, attendance, executor, spool))
+        if pool_process.is_being_terminated():
+            scope.leave_last_notes(attendance)
+            raise outcome.exception or SystemExit(1)
+        if not _has_parts(claim, spool, outcome):
+            return outcome, {}
+        if not spool.counts:
+            return outcome, _stage(claim, cluster_modes.parts_of(claim))
+        _stage(claim, spool.batches(attendance.idempotency_key))
+        return outcome, dict(spool.counts)
+
+
+def _run_steps(attendance: Attendance, executor: type[Executor], spool: Spool) -> Outcome:
+    claim = attendance.claim
+    runner = Runner(attendance.run, hooks_of(claim.job), attendance.interruptible)
+    if claim.run.levels is not None:
+        outcome = _reduce(runner, executor, claim)
+    elif refusal := runner.begin(executor):
+        outcome = refusal
+    elif _is_to_be_sharded(claim):
+        outcome = Outcome(Status.SUCCEEDED)
+    else:
+        outcome = _with_spool(attendance, spool, partial(runner.execute, executor))
+    outcome = attendance.judged(outcome)
+    if not (_has_parts(claim, spool, outcome) or pool_process.is_being_terminated()):
+        runner.end(outcome)
+    return outcome
+
+
+def _part_steps(attendance: Attendance, executor: type[Executor], spool: Spool) -> Outcome:
+    part = attendance.claim.part
+    assert part
+    runner = Runner(attendance.run, interruptible=attendance.interruptible)
+    body = partial(runner.execute_part, executor, part.level, part.item)
+    return attendance.judged(runner.prepare(executor) or _with_spool(attendance, spool, body))
+
+
+def _is_to_be_sharded(claim: Claim) -> bool:
+    return not claim.part and claim.run.levels is None and shards.are_used_by(claim.job.policy)
+
+
+def _has_parts(claim: Claim, spool: Spool, outcome: Outcome) -> bool:
+    return outcome.status is Status.SUCCEEDED and (bool(spool.counts) or _is_to_be_sharded(claim))
 
 
 def _reduce(runner: Runner, executor: type[Executor], claim: Claim) -> Outcome:
@@ -122,17 +146,9 @@ def _with_spool(attendance: Attendance, spool: Spool, body: Callable[[], Outcome
     attendance.spool = spool
     outcome = body()
     attendance.spool = None
-    if _should_have_exited[0]:
-        # Celery is ending this process, for a time limit or a revoke. The main process records which.
-        raise outcome.exception or SystemExit(1)
-    return attendance.judged(outcome)
-
-
-def _stage_spool(attendance: Attendance, spool: Spool, outcome: Outcome) -> dict[str, int]:
-    if outcome.status is not Status.SUCCEEDED:
-        return {}
-    _stage(attendance.claim, spool.batches(attendance.idempotency_key))
-    return dict(spool.counts)
+    if outcome.status is Status.SUCCEEDED:
+        spool.seal()
+    return outcome
 
 
 def _stage(claim: Claim, batches: Iterable[Sequence[NewPart]]) -> dict[str, int]:

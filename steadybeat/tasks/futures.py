@@ -12,7 +12,7 @@ from celery import signals as celery_signals
 from django import db
 from django.dispatch import receiver
 
-from steadybeat.executors.capture import active_run, outlive_runs
+from steadybeat.executors.ownership import active_run, outlive_runs
 from steadybeat.executors.pools import pool, threads
 from steadybeat.executors.pools.future import DeadlockError, Future, RunFailedError
 from steadybeat.ledger import database, history, operations

@@ -91,7 +91,7 @@ class Heartbeat:
         # The process may have moved on to another task while the database was being asked.
         for request in self._requests():
             if request.worker_pid == pid and messages.ledger_id(request.id) in task_ids:
-                processes.kill_subprocesses(request.id, of=pid)
+                processes.kill_descendants(pid, timeout=0)
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
                 return

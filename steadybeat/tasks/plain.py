@@ -15,15 +15,21 @@ from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
 from kombu.utils.json import dumps
 
 from steadybeat.executors.capture import capturing
+from steadybeat.executors.exits import CleanExit, guarding_exits
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runner import Runner
 from steadybeat.ledger import database, finishing, plain_tasks
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.tasks import escort, execution, messages, sentry
 from steadybeat.tasks.attendance import Attendance
+from steadybeat.tasks.isolation import pool_process, scope
 
 LEASE_POLL_SECONDS = 0.25
 _ATTEMPT = "_steadybeat_attempt"
+
+
+class TaskExited(Exception):
+    """A task called `sys.exit` with a code other than 0. Celery would take that for the loss of its process."""
 
 
 @dataclass
@@ -33,6 +39,7 @@ class _Attempt:
     whole: ExitStack = field(default_factory=ExitStack)
     body: ExitStack = field(default_factory=ExitStack)
     outcome: Outcome | None = None
+    is_in_body: bool = False
 
 
 def watch_tasks(app: Celery) -> None:
@@ -40,18 +47,40 @@ def watch_tasks(app: Celery) -> None:
     for name, task in app.tasks.items():
         if not name.startswith("steadybeat."):
             type(task).before_start = _claiming_first(type(task).before_start)  # type: ignore[method-assign]
+            task.run = _guarding_exits(task, task.run)  # type: ignore[method-assign]
 
 
 def _claiming_first(before_start: Any) -> Any:
     @wraps(before_start)
     def claim_then_start(task: Any, task_id: str, args: Any, kwargs: Any) -> Any:
         request = task.request
-        if messages.is_recorded(request) and not request.is_eager and _ATTEMPT not in vars(request):
+        if not request.is_eager and _ATTEMPT not in vars(request):
             setattr(request, _ATTEMPT, None)
-            _begin(request)
+            scope.plain_task_begins()
+            if messages.is_recorded(request):
+                _begin(request)
         return before_start(task, task_id, args, kwargs)
 
     return claim_then_start
+
+
+def _guarding_exits(task: Any, run: Any) -> Any:
+    @wraps(run)
+    def run_guarded(*args: Any, **kwargs: Any) -> Any:
+        if not (attempt := _attempt_of(task)) or attempt.is_in_body:
+            return run(*args, **kwargs)
+        attempt.is_in_body = True
+        try:
+            return guarding_exits(partial(run, *args, **kwargs))
+        except CleanExit:
+            return None
+        except SystemExit as error:
+            if type(error) is not SystemExit or pool_process.is_being_terminated():
+                raise
+            attempt.outcome = Outcome.of_error(error)
+            raise TaskExited(error.code) from error
+
+    return run_guarded
 
 
 def _begin(request: Any) -> None:
@@ -64,11 +93,10 @@ def _begin(request: Any) -> None:
     sentry.run_began(claim)
     # Celery's own way to interrupt a task, which its tasks may already handle.
     attendance = Attendance(claim, interruption=lambda outcome: SoftTimeLimitExceeded(outcome.reason))
-    attempt = _Attempt(
-        attendance, Runner(attendance.context(), execution.hooks_of(claim.job), attendance.interruptible)
-    )
+    attempt = _Attempt(attendance, Runner(attendance.run, execution.hooks_of(claim.job), attendance.interruptible))
     setattr(request, _ATTEMPT, attempt)
     attempt.whole.enter_context(escort.escorted(attendance))
+    attempt.whole.enter_context(scope.contained(attendance))
     attempt.outcome = attempt.runner.begin()
     if attempt.outcome:
         raise attempt.outcome.exception if isinstance(attempt.outcome.exception, Exception) else Ignore()
@@ -116,14 +144,22 @@ def _keep_the_traceback(sender: Any, exception: BaseException, **_: Any) -> None
 
 
 @signals.task_postrun.connect
-def _record(task: Any, state: str | None, retval: Any, **_: Any) -> None:
-    if not (attempt := _attempt_of(task)):
-        return
+def _end(task: Any, state: str | None, retval: Any, **_: Any) -> None:
+    if attempt := _attempt_of(task):
+        _record(attempt, state, retval)
+    if _ATTEMPT in vars(task.request):
+        scope.plain_task_has_ended()
+
+
+def _record(attempt: _Attempt, state: str | None, retval: Any) -> None:
     attempt.body.close()
     attendance, claimed = attempt.attendance, attempt.attendance.claim.run
+    if state is None:
+        # The process is being ended, and the main process records why.
+        attempt.whole.close()
+        scope.leave_last_notes(attendance)
+        return
     with attempt.whole:
-        if state is None:
-            return  # The process is being ended, and the main process records why.
         outcome = attendance.judged((attempt.outcome or _outcome_of(state, retval)).storable())
         attempt.runner.end(outcome)
     lines, progress = attendance.close()
@@ -142,7 +178,7 @@ def _record(task: Any, state: str | None, retval: Any, **_: Any) -> None:
     else:
         report = partial(finishing.report_outcome, claimed, outcome, lines, progress)
     with sentry.explaining(attempt.runner.run, outcome):
-        database.persistently(report, purpose="record an outcome")
+        scope.record(attendance, report)
 
 
 def _outcome_of(state: str, retval: Any) -> Outcome:

@@ -1,58 +1,179 @@
-"""Turns what is printed in a worker into log records, a whole line at a time."""
+"""Turns what is printed in a worker into notes of its run and lines of the worker's log, a whole line at a time."""
 
+import codecs
 import io
 import logging
+import os
+import sys
 import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
-from steadybeat.executors.capture import active_run
+from steadybeat.executors import capture, ownership
 from steadybeat.executors.context import RunContext
 
 UNFINISHED_LIMIT = 1024 * 1024
+
+_passing_on: set[int] = set()
+"""The threads that are in a log handler now. One that writes to these streams would feed on its own output."""
+
+
+class Lines:
+    """What one writer prints. It is masked by the line, since half a secret matches nothing."""
+
+    def __init__(self, run: RunContext | None, pass_on: Callable[[str], object], level: int = logging.INFO) -> None:
+        self._run, self._pass_on, self._level = run, pass_on, level
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        self._unfinished = ""
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self._unfinished or self._decoder.getstate()[0])
+
+    def write(self, data: str | bytes) -> None:
+        text = data if isinstance(data, str) else self._decoder.decode(data)
+        lines, _, self._unfinished = (self._unfinished + text).rpartition("\n")
+        # One print is one note, but a pipe's chunks mean nothing.
+        for line in [lines] if isinstance(data, str) else ownership.masked(lines, self._run).split("\n"):
+            self._emit(line)
+        if len(self._unfinished) > UNFINISHED_LIMIT:
+            text = ownership.masked(self._unfinished, self._run)
+            self._emit(text[: -UNFINISHED_LIMIT // 2])
+            self._unfinished = text[-UNFINISHED_LIMIT // 2 :]
+
+    def flush(self) -> None:
+        text, self._unfinished = self._unfinished + self._decoder.decode(b"", final=True), ""
+        self._emit(text)
+
+    def _emit(self, text: str) -> None:
+        if not text.strip():
+            return
+        text = ownership.masked(text.removesuffix("\r"), self._run)
+        if self._run:
+            self._run.note(text, self._level)
+        _passing_on.add(threading.get_ident())
+        try:
+            with ownership.acting_for(self._run), capture.already_noted(), suppress(OSError):
+                self._pass_on(text)
+        finally:
+            _passing_on.discard(threading.get_ident())
 
 
 class PrintLog(io.TextIOBase):
     """Stands in for stdout and stderr. Celery's own logs each write, and `print(a, b)` makes four of those."""
 
     encoding = "utf-8"
+    errors = "backslashreplace"
 
-    def __init__(self, logger: logging.Logger) -> None:
-        self._logger = logger
-        self._unfinished: dict[tuple[RunContext | None, int], str] = {}
-        self._logging_threads: set[int] = set()
+    def __init__(self, pass_on: Callable[[str], object], level: int = logging.INFO) -> None:
+        self.pass_on = pass_on
+        self.buffer = _Buffer(self)
+        self._level = level
+        self._pid = os.getpid()
+        self._unfinished: dict[tuple[RunContext | None, int], Lines] = {}
 
     def writable(self) -> bool:
         return True
 
     def fileno(self) -> int:
-        """For `subprocess.run(..., stdout=sys.stdout)`, whose output then goes to the worker's own."""
         return 1
+
+    def close(self) -> None:
+        """Later runs need it."""
+
+    def detach(self) -> Any:
+        return self.buffer
+
+    def reconfigure(self, **_: Any) -> None:
+        """Scripts ask for UTF-8 or for whole lines, and have both."""
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):
             raise TypeError(f"write() takes text, not {type(text).__name__}")
-        # A handler that writes to this stream would feed on its own output.
-        if threading.get_ident() not in self._logging_threads:
-            writer = active_run(), threading.get_ident()
-            lines, _, rest = (self._unfinished.pop(writer, "") + text).rpartition("\n")
-            self._log(lines)
-            if len(rest) > UNFINISHED_LIMIT:
-                self._log(rest)
-            elif rest:
-                self._unfinished[writer] = rest
+        self.take(text)
         return len(text)
 
-    def flush(self) -> None:
-        """Log the unfinished lines of the caller's run, from all of its threads."""
-        run = active_run()
-        if threading.get_ident() not in self._logging_threads:
-            for writer in list(self._unfinished):
-                if writer[0] is run:
-                    self._log(self._unfinished.pop(writer, ""))
+    def take(self, data: str | bytes) -> None:
+        if threading.get_ident() in _passing_on:
+            return
+        run = ownership.active_run()
+        writer = run, threading.get_ident()
+        # What a fork notes reaches the worker's log through the run's own process.
+        is_fork = run and os.getpid() != self._pid
+        lines = self._unfinished.pop(writer, None) or Lines(run, str if is_fork else self.pass_on, self._level)
+        lines.write(data)
+        if lines.is_unfinished:
+            self._unfinished[writer] = lines
 
-    def _log(self, text: str) -> None:
-        if text.strip():
-            self._logging_threads.add(threading.get_ident())
-            try:
-                self._logger.info("%s", text.removesuffix("\r"))
-            finally:
-                self._logging_threads.discard(threading.get_ident())
+    def flush(self) -> None:
+        """Once the caller's body has ended, logs the unfinished lines of all its threads."""
+        run = ownership.active_run()
+        # Until then, the rest of a secret may follow.
+        if threading.get_ident() not in _passing_on and (run is None or capture.is_ending()):
+            for writer in list(self._unfinished):
+                if writer[0] is run and (lines := self._unfinished.pop(writer, None)):
+                    lines.flush()
+
+
+class _Buffer(io.BufferedIOBase):
+    def __init__(self, stream: PrintLog) -> None:
+        self._stream = stream
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def close(self) -> None:
+        """A `TextIOWrapper` around it calls this when it is collected."""
+
+    def write(self, data: Any) -> int:
+        self._stream.take(chunk := bytes(memoryview(data)))
+        return len(chunk)
+
+
+class _HostStream(PrintLog):
+    """Around a host project's stream, which still gets everything. Outside runs, it gets it unchanged."""
+
+    def __init__(self, stream: Any, descriptor: int) -> None:
+        super().__init__(lambda text: stream.write(f"{text}\n"), getattr(stream, "loglevel", logging.INFO))
+        self._stream, self._descriptor = stream, descriptor
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def isatty(self) -> bool:
+        return bool(self._stream.isatty())
+
+    def take(self, data: str | bytes) -> None:
+        if ownership.active_run():
+            super().take(data)
+        elif isinstance(data, str):
+            self._stream.write(ownership.masked(data, None))
+        elif hasattr(self._stream, "buffer"):
+            self._stream.buffer.write(data)
+        else:
+            self._stream.write(data.decode(errors="backslashreplace"))
+
+    def flush(self) -> None:
+        super().flush()
+        with suppress(ValueError):  # It was closed.
+            self._stream.flush()
+
+
+def wrap_streams() -> bool:
+    """Make sure that what runs print is masked and noted. True if it was not."""
+    bare = [(name, number) for name, number in (("stdout", 1), ("stderr", 2)) if _is_bare(getattr(sys, name))]
+    for name, number in bare:
+        setattr(sys, name, _HostStream(getattr(sys, name), number))
+    return bool(bare)
+
+
+def _is_bare(stream: Any) -> bool:
+    # Not a StringIO, with which a task on another thread may be collecting its output.
+    return stream is not None and not isinstance(stream, PrintLog | io.StringIO)

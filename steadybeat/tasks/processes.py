@@ -1,39 +1,118 @@
 """Finds and kills the processes that a run has started."""
 
+import hashlib
 import os
+import resource
+import sys
+import time
+import uuid
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 TASK_VARIABLE = "STEADYBEAT_TASK_ID"
-"""In a body's environment, and so in that of its subprocesses, even those that detach."""
+"""In a body's environment, and so in that of most of its subprocesses."""
+MARK_LIMIT = 10
+"""RLIMIT_LOCKS, which Linux no longer enforces. Unlike a variable, its value shows in a fork, and stays with a process
+that detaches and clears its environment."""
+KILL_SECONDS = 2
+
+
+def _unmarked_limit() -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        if sys.platform == "linux" and (limit := resource.getrlimit(MARK_LIMIT))[1] == resource.RLIM_INFINITY:
+            resource.setrlimit(MARK_LIMIT, limit)  # Some sandboxes refuse.
+            return limit
+    return None
+
+
+_UNMARKED = _unmarked_limit()
+MARKS_ARE_RELIABLE = _UNMARKED is not None
 
 
 def is_responsive(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
-    except psutil.Error:
-        return False
+    return _status_of(pid) not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
 
 
 def is_frozen(pid: int) -> bool:
     """Stopped by a signal. A debugger's hold does not count."""
+    return _status_of(pid) == psutil.STATUS_STOPPED
+
+
+def is_gone(pid: int) -> bool:
+    return _status_of(pid) in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+
+
+def mark_subprocesses(task_id: uuid.UUID | None) -> None:
+    """Whatever this process starts from now on belongs to the task, or to none."""
+    if task_id:
+        os.environ[TASK_VARIABLE] = str(task_id)
+    else:
+        os.environ.pop(TASK_VARIABLE, None)
+    if _UNMARKED:
+        resource.setrlimit(MARK_LIMIT, (_mark(task_id, os.getpid()), _UNMARKED[1]) if task_id else _UNMARKED)
+
+
+def kill_subprocesses(task_id: uuid.UUID, pid: int, *, timeout: float = KILL_SECONDS) -> None:
+    """Kill what a process has started for a task, and wait until it is dead."""
+    mark = f" {_mark(task_id, pid)} ".encode()
+
+    def is_marked(other: int) -> bool:
+        if _UNMARKED:
+            return mark in Path(f"/proc/{other}/limits").read_bytes()
+        return psutil.Process(other).environ().get(TASK_VARIABLE) == str(task_id)
+
+    def find() -> set[psutil.Process]:
+        found = set()
+        for other in set(psutil.pids()) - {pid, os.getpid()}:
+            with suppress(OSError, psutil.Error):
+                if is_marked(other):
+                    found.add(psutil.Process(other))
+        # A login, as through `su`, sets limits and environment anew.
+        return found.union(*(_descendants(each.pid) for each in found if not _has_parent_among(each, found)))
+
+    _kill_all(find, timeout)
+
+
+def kill_descendants(pid: int, *, since: float = 0, timeout: float = KILL_SECONDS) -> None:
+    # Start times are derived from the boot time, which is only known to the second.
+    _kill_all(lambda: {each for each in _descendants(pid) if each.create_time() >= since - 1}, timeout)
+
+
+def _kill_all(find: Callable[[], set[psutil.Process]], timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    # Again and again, since one may have forked meanwhile.
+    while alive := [process for process in find() if not is_gone(process.pid)]:
+        for process in alive:
+            with suppress(psutil.Error):
+                process.kill()
+        if time.monotonic() >= deadline:
+            return
+        time.sleep(0.005)
+
+
+def _descendants(pid: int) -> list[psutil.Process]:
     try:
-        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+        return psutil.Process(pid).children(recursive=True)
+    except psutil.Error:
+        return []
+
+
+def _has_parent_among(process: psutil.Process, others: set[psutil.Process]) -> bool:
+    try:
+        return process.parent() in others
     except psutil.Error:
         return False
 
 
-def kill_subprocesses(task_id: str, *, of: int | None = None, since: float = 0) -> None:
-    """Kill what carries the task's mark, and what descends from a process and started after `since`."""
-    doomed: set[psutil.Process] = set()
-    with suppress(psutil.Error):
-        # Start times are derived from the boot time, which is only known to the second.
-        descendants = psutil.Process(of).children(recursive=True) if of else []
-        doomed.update(process for process in descendants if process.create_time() >= since - 1)
-    for process in psutil.process_iter(["environ"]):
-        if (process.info["environ"] or {}).get(TASK_VARIABLE) == task_id and process.pid != os.getpid():
-            doomed.add(process)
-    for process in doomed:
-        with suppress(psutil.Error):
-            process.kill()
+def _status_of(pid: int) -> str:
+    try:
+        return psutil.Process(pid).status()
+    except psutil.Error:
+        return psutil.STATUS_DEAD
+
+
+def _mark(task_id: uuid.UUID, pid: int) -> int:
+    return 1 << 56 | int.from_bytes(hashlib.blake2s(task_id.bytes + pid.to_bytes(8), digest_size=7).digest())

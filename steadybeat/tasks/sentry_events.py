@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from steadybeat.executors.capture import current_run
 from steadybeat.executors.outcome import shortened
+from steadybeat.executors.ownership import current_run
 from steadybeat.ledger.models import Job, Run, Status
 
 Mask = Callable[[str], str]

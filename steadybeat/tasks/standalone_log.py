@@ -3,6 +3,7 @@
 import logging
 import sys
 import warnings
+from functools import partial
 from typing import Any
 
 from celery import current_task, signals
@@ -10,7 +11,7 @@ from celery.exceptions import SecurityWarning, WorkerLostError
 from celery.utils.log import get_multiprocessing_logger
 
 from steadybeat.config import logs
-from steadybeat.executors.capture import current_run
+from steadybeat.executors.ownership import active_run
 from steadybeat.tasks.printing import PrintLog
 
 logger = logging.getLogger(__name__)
@@ -18,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 @signals.setup_logging.connect
 def _configure(loglevel: int, logfile: str | None, **_: Any) -> None:
-    logs.configure(current_run.get, loglevel, logfile)
+    logs.configure(active_run, loglevel, logfile)
     outcomes = logging.getLogger("celery.app.trace")
     outcomes.setLevel(max(logging.INFO, logs.console_level(loglevel)))
     logging.getLogger("steadybeat.runs").setLevel(logs.console_level(loglevel))
@@ -53,7 +54,7 @@ def _allow_root(**_: Any) -> None:
 
 @signals.worker_process_init.connect
 def _log_what_bodies_print(**_: Any) -> None:
-    sys.stdout = sys.stderr = PrintLog(logging.getLogger("celery.redirected"))
+    sys.stdout = sys.stderr = PrintLog(partial(logging.getLogger("celery.redirected").info, "%s"))
 
 
 @signals.worker_ready.connect

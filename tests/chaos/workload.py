@@ -9,7 +9,7 @@ from pathlib import Path
 from celery import shared_task
 
 from steadybeat import Executor
-from steadybeat.executors.capture import current_run
+from steadybeat.executors.ownership import current_run
 
 PULSE_SECONDS = 0.1
 LINGER_SECONDS = 12

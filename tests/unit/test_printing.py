@@ -19,7 +19,7 @@ def test_a_body_prints_whole_lines_into_its_own_run(monkeypatch):
 
     logger = logging.getLogger("printed")
     logger.setLevel(logging.INFO)
-    stream = PrintLog(logger)
+    stream = PrintLog(logger.info)
     monkeypatch.setattr(logger, "handlers", [logging.StreamHandler(stream)])
     monkeypatch.setattr(sys, "stdout", stream)
     monkeypatch.setenv("STEADYBEAT_SECRET_API", "swordfish")

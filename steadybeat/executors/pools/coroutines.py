@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from steadybeat.executors.capture import cancel_with_run, carried_context, outlive_runs
 from steadybeat.executors.contract import awaited
+from steadybeat.executors.ownership import as_coroutine_of_run, cancel_with_run, carried_context, outlive_runs
 from steadybeat.executors.pools.future import Future, this_thread
 from steadybeat.executors.pools.pool import Pool, join, start_thread
 from steadybeat.executors.pools.threads import cached
@@ -99,7 +99,8 @@ async def _await_into(future: Future[T], call: Callable[[], Awaitable[T]]) -> No
     if future.cancelled():
         return
     try:
-        result = await call()
+        with as_coroutine_of_run():
+            result = await call()
     except asyncio.CancelledError:
         future.cancel()
     except BaseException as error:  # A SystemExit would otherwise end the loop for everyone.

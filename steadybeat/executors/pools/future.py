@@ -12,8 +12,8 @@ from concurrent.futures import CancelledError, InvalidStateError
 from contextlib import suppress
 from typing import Any, TypeVar, overload
 
-from steadybeat.executors.capture import active_run, carried_context
 from steadybeat.executors.context import RunContext
+from steadybeat.executors.ownership import active_run, carried_context
 
 logger = logging.getLogger("steadybeat.pools")
 T = TypeVar("T")

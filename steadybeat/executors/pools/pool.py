@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from steadybeat.executors.capture import outlive_runs
+from steadybeat.executors.ownership import outlive_runs
 from steadybeat.executors.pools.future import Future
 
 T = TypeVar("T")

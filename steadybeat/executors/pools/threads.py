@@ -11,8 +11,8 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from steadybeat.executors.capture import active_run, cancel_with_run, carried_context
 from steadybeat.executors.contract import awaited
+from steadybeat.executors.ownership import active_run, cancel_with_run, carried_context
 from steadybeat.executors.pools.future import Future, report_failure
 from steadybeat.executors.pools.pool import Pool, join, start_thread
 from steadybeat.schedules import parse_duration

@@ -1,0 +1,94 @@
+"""A process of the prefork pool, and how it leaves that pool. The private names that this takes are here."""
+
+import multiprocessing
+import multiprocessing.process
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from billiard.common import _should_have_exited  # type: ignore[attr-defined]
+from billiard.pool import EX_RECYCLE, READY
+from billiard.process import current_process
+from celery import signals
+
+SENTRY_FLUSH_SECONDS = 0.5
+
+_pid = 0
+_leave: Callable[[], object] | None = None
+
+
+def is_this_one() -> bool:
+    """Otherwise runs execute in the worker's main process, as in the solo and threads pools."""
+    return _pid == os.getpid()
+
+
+def is_being_terminated() -> bool:
+    """Celery is ending this process, for a time limit or a revoke. The main process records which."""
+    return bool(_should_have_exited[0])
+
+
+def may_take_more_work() -> bool:
+    """Ask between two runs. If not, return from the Celery task, and the process is replaced."""
+    return _leave is None and not is_being_terminated()
+
+
+def replace_after_task(*, at_once: bool = False) -> None:
+    """`at_once` skips the usual shutdown, during which threads would go on."""
+    global _leave
+    if at_once and is_this_one():
+        _leave = _exit_at_once
+    elif is_this_one():
+        _leave = _leave or (lambda: sys.exit(EX_RECYCLE))
+
+
+def allow_multiprocessing() -> Callable[[], object]:
+    """Returns what undoes it. A daemon may have no children lest they be orphaned, but a run's are looked after."""
+    process: Any = multiprocessing.current_process()
+    before = process._config
+    # The standard library cannot pass billiard's kind of key to a process that it spawns.
+    key = multiprocessing.process.AuthenticationString(before["authkey"])  # type: ignore[attr-defined]
+    process._config = before | {"daemon": False, "authkey": key}
+    return lambda: setattr(process, "_config", before)
+
+
+def _exit_at_once() -> None:
+    try:
+        if sentry := sys.modules.get("sentry_sdk"):
+            sentry.flush(SENTRY_FLUSH_SECONDS)
+    finally:
+        os._exit(EX_RECYCLE)
+
+
+@signals.worker_process_init.connect
+def _leave_between_tasks(**_: Any) -> None:
+    global _pid
+    # The solo pool sends this signal too.
+    if not (results := getattr(getattr(current_process(), "_target", None), "outq", None)):
+        return
+    _pid, put = os.getpid(), results.put
+
+    def put_then_leave(message: tuple[int, tuple[Any, ...]]) -> None:
+        kind, details = message
+        if kind != READY or _leave is None:
+            put(message)
+            return
+        # The last detail names the process that is free again. Without it, the pool sends this one nothing more.
+        put((kind, (*details[:-1], None)))
+        _leave()
+
+    results.put = put_then_leave
+
+
+@signals.worker_before_create_process.connect
+def _replace_without_delay(sender: Any, **_: Any) -> None:
+    """The pool hears of an exit a moment before the system confirms it, and would look again only after 5 s."""
+    if "_event_process_exit" not in vars(sender):
+        on_exit = sender._event_process_exit
+
+        def look_again_soon(hub: Any, process: Any) -> None:
+            on_exit(hub, process)
+            for seconds in (0.01, 0.1, 1):
+                hub.call_later(seconds, sender.maintain_pool)
+
+        sender._event_process_exit = look_again_soon
