@@ -61,7 +61,6 @@ def report_part(
         following = None
         if successor and released and isinstance(released[0], Part) and not released[0].node_id:
             following = replace(claim, run=run, at=txn.now, part=released.pop(0))  # type: ignore[arg-type]
-            following.work.task_id = part.task_id
             claiming.start(claim.job, following.work, successor, txn.now)
         return following, outbox.reserve(txn, [(claim.job, work) for work in released])
 

@@ -1,22 +1,17 @@
 """Lets a worker's process go from one run to the next without waiting for a message."""
 
 import uuid
-from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.ledger import claiming, finishing, gate, logs, outbox, parts, tables
+from steadybeat.ledger import claiming, database, finishing, gate, logs, outbox, reaping, tables
 from steadybeat.ledger.claiming import Claim, Claimant
-from steadybeat.ledger.models import Job, Part, Run, Stage
+from steadybeat.ledger.models import Job, Run, Stage
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.ledger.transaction import Transaction, transaction
-
-BACKLOG_WAIT = timedelta(seconds=1)
-"""A run that waited longer, beside others of its job, is part of a backlog."""
-PAGES_A_LOOK = 4
-PAGE = 25
 
 
 def report_run(
@@ -41,39 +36,13 @@ def report_run(
         return following, outbox.reserve(txn, [(jobs[run.job_id], run) for run in ready])
 
 
-def is_in_backlog(claim: Claim) -> bool:
-    return claim.job.unfinished - claim.job.held > 1 and claim.at - claim.run.ready_at > BACKLOG_WAIT
-
-
-class Rotation:
-    """Finds work of other jobs that waits behind one job's backlog, and gives each of those jobs its turn."""
-
-    def __init__(self) -> None:
-        self._last_job_id = 0
-
-    def claim_beside(self, backlog: Claim, claimant: Claimant) -> Claim | None:
-        """Its message stays in the queue, and finds nothing to claim."""
-        behind = {"stage": Stage.SENT, "queue": backlog.work.queue}
-        # The jobs whose runs are under way first. There are few of these, and they are due to end.
-        started = Run.objects.filter(status=Status.RUNNING).exclude(job_id=backlog.job.pk)
-        if part_id := Part.objects.filter(run__in=started, **behind).values_list("id", flat=True).first():
-            return parts.claim_part(part_id, claimant)
-        run_id = started.filter(**behind).values_list("id", flat=True).first() or next(self._queued(backlog), None)
-        return claiming.claim_run(run_id, claimant) if run_id else None
-
-    def _queued(self, backlog: Claim) -> Iterator[uuid.UUID]:
-        # Each page starts at another job, so the cost does not grow with anybody's backlog.
-        queued = Run.objects.filter(status=Status.QUEUED).order_by("job_id", "id")
-        for _ in range(PAGES_A_LOOK):
-            later = queued.filter(job_id__gt=self._last_job_id)
-            page = list(later.values_list("id", "job_id", "stage", "queue", "job__executor")[:PAGE])
-            for run_id, job_id, stage, queue, executor in page:
-                self._last_job_id = job_id
-                is_other = job_id != backlog.job.pk and not executor.startswith(CELERY_PREFIX)
-                if is_other and (stage, queue) == (Stage.SENT, backlog.work.queue):
-                    yield run_id
-            if len(page) < PAGE:
-                self._last_job_id = 0
+def revoke(run_id: uuid.UUID, reason: str, *, terminate: bool) -> None:
+    """Celery revokes by message, and an executor's run may start without its own."""
+    of_executor = Run.objects.filter(pk=run_id).exclude(job__executor__startswith=CELERY_PREFIX)
+    reaping.for_each_run(of_executor.filter(status=Status.QUEUED), partial(finishing.cancel, reason=reason))
+    if terminate:
+        in_another_task = of_executor.filter(stage=Stage.RUNNING, cancel_at=None).exclude(task_id=run_id)
+        in_another_task.update(cancel_at=database.now(), reason=reason)
 
 
 def _suits(txn: Transaction, job: Job, run: Run, ended: Claim, successor: Claimant) -> bool:

@@ -8,16 +8,21 @@ from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 from celery import signals
 from celery.exceptions import TimeLimitExceeded, WorkerLostError
+from celery.worker.control import Panel
+from kombu.utils.functional import maybe_list
 
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import database, leases, plain_tasks, reaping
+from steadybeat.ledger import database, leases, plain_tasks, reaping, succession
 from steadybeat.tasks import messages
 from steadybeat.tasks.escort import KILL_AFTER_SECONDS
 from steadybeat.tasks.isolation import roster
+
+_REVOKED = {False: "revoked through Celery", True: "revoked and terminated through Celery"}
 
 
 class _Casualty(NamedTuple):
@@ -34,13 +39,19 @@ class Casualties:
         self._worker = worker
         self._executing = executing
         self._pending: deque[_Casualty] = deque()
+        self._revokes: deque[Callable[[], None]] = deque()
         self._main_pid = os.getpid()
         signals.task_failure.connect(self._on_failure)
         signals.task_revoked.connect(self._on_revoked)
         signals.task_unknown.connect(self._on_unknown)
+        # Celery has no signal for a revoke until the message arrives.
+        Panel.data["revoke"] = partial(self._on_revoke_command, Panel.data["revoke"])
 
     def record(self) -> None:
         roster.settle_the_dead()
+        while self._revokes:
+            self._revokes[0]()
+            self._revokes.popleft()
         for casualty in list(self._pending):
             if self._record(*casualty):
                 self._pending.remove(casualty)
@@ -74,8 +85,12 @@ class Casualties:
         if expired:
             self._add(request.id, Outcome(Status.MISSED, reason="expired before a worker started it"))
         else:
-            reason = "revoked and terminated through Celery" if terminated else "revoked through Celery"
-            self._add(request.id, Outcome(Status.CANCELLED, reason=reason), had_started=terminated)
+            self._add(request.id, Outcome(Status.CANCELLED, reason=_REVOKED[terminated]), had_started=terminated)
+
+    def _on_revoke_command(self, revoke: Any, state: Any, task_id: Any, terminate: bool = False, **options: Any) -> Any:
+        for run_id in filter(None, map(messages.ledger_id, maybe_list(task_id) or ())):
+            self._revokes.append(partial(succession.revoke, run_id, _REVOKED[bool(terminate)], terminate=terminate))
+        return revoke(state, task_id, terminate, **options)
 
     def _on_unknown(self, name: str, id: str, message: Any, **_: Any) -> None:
         if messages.is_recorded(message.headers or {}):

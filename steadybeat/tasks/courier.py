@@ -49,6 +49,11 @@ class Courier:
         if plain:
             self._send_plain_tasks(plain)
 
+    def send_copy(self, parcel: Parcel, queue: str) -> None:
+        """A further message for an executor's work, which stays on record with its own queue."""
+        with self._publishing([]):
+            messages.publish_hints(self._app, self._link.producer, queue, [parcel])
+
     def queues_of(self, job: Job) -> tuple[str, str]:
         """Where the job's runs would go now, and where its parts would."""
         of_runs = of_parts = job.policy.queue or self._default_queue

@@ -1,16 +1,13 @@
 """Executes a claimed run, part or reduce step in a worker process, and records how it went."""
 
-import os
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
-from functools import cache, partial
+from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
 
 from celery import Celery
-from django import db
 
 from steadybeat.executors import shards
 from steadybeat.executors.contract import Executor
@@ -18,15 +15,14 @@ from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.parts import gathered
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runner import NO_HOOKS, Hooks, Runner
-from steadybeat.ledger import database, finishing, logs, parts, shortcuts, spreading
+from steadybeat.ledger import database, logs, parts, shortcuts, spreading, succession
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.ledger.spreading import NewPart
-from steadybeat.tasks import cluster_modes, escort, part_results, sentry
+from steadybeat.tasks import cluster_modes, escort, follow_on, part_results, sentry
 from steadybeat.tasks.attendance import Attendance
-from steadybeat.tasks.courier import BrokerDownError, Courier
 from steadybeat.tasks.isolation import pool_process, scope
 from steadybeat.tasks.isolation.pool_process import may_take_more_work
 from steadybeat.tasks.spool import Spool
@@ -35,7 +31,7 @@ T = TypeVar("T")
 Steps = Callable[[Attendance, type[Executor], Spool], Outcome]
 
 SLICE_SECONDS = 0.25
-"""How long a process goes from part to part before other jobs get a turn."""
+"""How long a process goes from run to run, or from part to part, before other jobs get a turn."""
 
 
 def what_is_lacking(job: Job) -> str:
@@ -54,36 +50,48 @@ def hooks_of(job: Job) -> Hooks:
     return registry.hooks.get(job.name, NO_HOOKS) if job.origin == Origin.CODE else NO_HOOKS
 
 
-def execute_run(app: Celery, claim: Claim) -> Outcome:
-    """Before this process takes another, ask `may_take_more_work`."""
-    sentry.run_began(claim)
-    attendance = Attendance(claim)
-    outcome, mapped = _execute(attendance, _run_steps)
-    lines, progress = attendance.close()
-    if mapped:
-        _send(app, _record(lambda: spreading.spread(claim, outcome, lines, mapped)))
-    else:
-        with sentry.explaining(attendance.run, outcome):
-            scope.record(attendance, partial(_report, claim, outcome, lines, progress))
+def execute(app: Celery, first: Claim, next_claimant: Callable[[], Claimant]) -> Outcome:
+    """The claimed run or part and, for a short while, whatever each one's end frees. Returns the first's outcome."""
+    slice_ends = time.monotonic() + SLICE_SECONDS
+
+    def successor() -> Claimant | None:
+        return next_claimant() if time.monotonic() < slice_ends and may_take_more_work() else None
+
+    outcome, claim = _execute_and_record(app, first, successor)
+    while claim:
+        _, claim = _execute_and_record(app, claim, successor)
+    if not first.part:
+        follow_on.give_others_a_turn(app, first)
     return outcome
 
 
-def execute_parts(app: Celery, first: Claim, next_claimant: Callable[[], Claimant]) -> None:
-    """The claimed part and, for a short while, the ones after it."""
-    slice_ends = time.monotonic() + SLICE_SECONDS
-    claim: Claim | None = first
-    while claim:
-        attendance = Attendance(claim)
-        outcome, mapped = _execute(attendance, _part_steps)
-        successor = next_claimant() if time.monotonic() < slice_ends and may_take_more_work() else None
-        report = partial(parts.report_part, claim, outcome, attendance.close()[0], mapped, successor)
-        claim, parcels = scope.record(attendance, report) or (None, [])
-        _send(app, parcels)
+def report_run(
+    claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], progress: Any, successor: Claimant | None = None
+) -> tuple[Claim | None, list[Parcel]]:
+    if not lines and shortcuts.finish(claim, outcome, progress):
+        return None, []
+    return succession.report_run(claim, outcome, lines, progress, successor)
 
 
-def _report(claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], progress: Any) -> None:
-    if lines or not shortcuts.finish(claim, outcome, progress):
-        finishing.report_outcome(claim.run, outcome, lines, progress)
+def _execute_and_record(
+    app: Celery, claim: Claim, successor: Callable[[], Claimant | None]
+) -> tuple[Outcome, Claim | None]:
+    if not claim.part:
+        sentry.run_began(claim)
+    attendance = Attendance(claim)
+    outcome, mapped = _execute(attendance, _part_steps if claim.part else _run_steps)
+    lines, progress = attendance.close()
+    if mapped and not claim.part:
+        follow_on.send(app, _record(lambda: spreading.spread(claim, outcome, lines, mapped)))
+        return outcome, None
+    if claim.part:
+        report = partial(parts.report_part, claim, outcome, lines, mapped, successor())
+    else:
+        report = partial(report_run, claim, outcome, lines, progress, successor())
+    with sentry.explaining(attendance.run, outcome):
+        following, parcels = scope.record(attendance, report) or (None, [])
+    follow_on.send(app, parcels)
+    return outcome, following
 
 
 def _execute(attendance: Attendance, steps: Steps) -> tuple[Outcome, dict[str, int]]:
@@ -161,15 +169,3 @@ def _stage(claim: Claim, batches: Iterable[Sequence[NewPart]]) -> dict[str, int]
 
 def _record(operation: Callable[[], T]) -> T:
     return database.persistently(operation, purpose="record an outcome")
-
-
-def _send(app: Celery, parcels: Sequence[Parcel]) -> None:
-    # Only a short cut: whatever stays in the outbox, a beat publishes.
-    if parcels:
-        with suppress(BrokerDownError, db.Error), database.own_connection():
-            _courier_of(app, os.getpid(), threading.get_ident()).send(parcels)
-
-
-@cache
-def _courier_of(app: Celery, pid: int, thread_id: int) -> Courier:
-    return Courier(app)

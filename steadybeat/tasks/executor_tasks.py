@@ -9,7 +9,7 @@ from typing import Any
 from celery import shared_task
 from celery.exceptions import Ignore
 
-from steadybeat.executors.outcome import Status
+from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import claiming, database, pace, parts, shortcuts
 from steadybeat.ledger.claiming import Claim, Claimant
@@ -32,7 +32,7 @@ _OPTIONS: dict[str, Any] = {
 
 @shared_task(name=messages.RUN_TASK, **_OPTIONS)
 def run(task: Any) -> str:
-    outcome = execution.execute_run(task.app, _claim(task, partial(_claim_run, task.request.shadow)))
+    outcome = _execute(task, partial(_claim_run, task.request.shadow))
     if outcome.status is Status.FAILED:
         raise RunFailed(outcome.reason)
     return str(outcome.status)
@@ -40,7 +40,11 @@ def run(task: Any) -> str:
 
 @shared_task(name=messages.PART_TASK, **_OPTIONS)
 def part(task: Any) -> None:
-    execution.execute_parts(task.app, _claim(task, parts.claim_part), lambda: _claimant(task))
+    _execute(task, parts.claim_part)
+
+
+def _execute(task: Any, take: Callable[[uuid.UUID, Claimant], Claim | None]) -> Outcome:
+    return execution.execute(task.app, _claim(task, take), partial(_claimant, task))
 
 
 def _claim_run(job_name: str, run_id: uuid.UUID, claimant: Claimant) -> Claim | None:
@@ -50,7 +54,7 @@ def _claim_run(job_name: str, run_id: uuid.UUID, claimant: Claimant) -> Claim | 
 
 
 def _claimant(task: Any) -> Claimant:
-    return Claimant(task.request.hostname, os.getpid(), execution.what_is_lacking)
+    return Claimant(task.request.hostname, os.getpid(), execution.what_is_lacking, uuid.UUID(task.request.id))
 
 
 def _claim(task: Any, take: Callable[[uuid.UUID, Claimant], Claim | None]) -> Claim:

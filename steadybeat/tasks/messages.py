@@ -10,6 +10,7 @@ from kombu.utils.json import loads
 
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models import Job, Part, Run
+from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.tasks.broker import TIMEOUT_SECONDS
@@ -34,8 +35,7 @@ def publish_hints(app: Any, producer: Any, queue_name: str, parcels: Sequence[Pa
 
     It is written by hand, since Celery would take as long to build it as the ledger takes to fire its job.
     """
-    is_addressed = isinstance(first := parcels[0].work, Part) and first.node_id
-    queue = own_queue(queue_name) if is_addressed else app.amqp.queues[queue_name]
+    queue = own_queue(queue_name) if queue_name.startswith(OWN_QUEUE_PREFIX) else app.amqp.queues[queue_name]
     producer.maybe_declare(queue)
     if queue.exchange.type == "direct":
         route = {"exchange": "", "routing_key": queue.name}

@@ -18,9 +18,11 @@ from steadybeat.executors.capture import capturing
 from steadybeat.executors.exits import CleanExit, guarding_exits
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runner import Runner
-from steadybeat.ledger import database, finishing, plain_tasks
+from steadybeat.ledger import database, plain_tasks
 from steadybeat.ledger.claiming import Claim, Claimant
-from steadybeat.tasks import escort, execution, messages, sentry
+from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
+from steadybeat.ledger.outbox import Parcel
+from steadybeat.tasks import escort, execution, follow_on, messages, sentry
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.isolation import pool_process, scope
 
@@ -125,10 +127,14 @@ def _claim(request: Any) -> Claim:
 
 def _arguments(request: Any) -> str | None:
     """A retry may carry other arguments than its job, and must keep them if it has to wait."""
+    return _as_json(request.args, request.kwargs) if request.retries else None
+
+
+def _as_json(args: Any, kwargs: Any) -> str:
     try:
-        return dumps([request.args, request.kwargs]) if request.retries else None
+        return dumps([args, kwargs])
     except (TypeError, ValueError):
-        return None
+        return UNKNOWN_ARGUMENTS
 
 
 def _attempt_of(task: Any) -> _Attempt | None:
@@ -146,12 +152,12 @@ def _keep_the_traceback(sender: Any, exception: BaseException, **_: Any) -> None
 @signals.task_postrun.connect
 def _end(task: Any, state: str | None, retval: Any, **_: Any) -> None:
     if attempt := _attempt_of(task):
-        _record(attempt, state, retval)
+        _record(task, attempt, state, retval)
     if _ATTEMPT in vars(task.request):
         scope.plain_task_has_ended()
 
 
-def _record(attempt: _Attempt, state: str | None, retval: Any) -> None:
+def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> None:
     attempt.body.close()
     attendance, claimed = attempt.attendance, attempt.attendance.claim.run
     if state is None:
@@ -163,22 +169,20 @@ def _record(attempt: _Attempt, state: str | None, retval: Any) -> None:
         outcome = attendance.judged((attempt.outcome or _outcome_of(state, retval)).storable())
         attempt.runner.end(outcome)
     lines, progress = attendance.close()
-    report: Callable[[], object]
+    report: Callable[[], tuple[Claim | None, list[Parcel]] | None]
+    again = partial(plain_tasks.report_retry, claimed, outcome, lines)
     if isinstance(retval, Retry):
-        report = partial(
-            plain_tasks.report_retry,
-            claimed,
-            outcome,
-            lines,
-            retries=claimed.retries + 1,
-            wait=_wait_of(retval),
-        )
+        call = vars(retval)["sig"]
+        arguments = _as_json(call.args, call.kwargs) if call else UNKNOWN_ARGUMENTS
+        report = partial(again, retries=claimed.retries + 1, wait=_wait_of(retval), arguments=arguments)
     elif isinstance(retval, Reject) and vars(retval)["requeue"]:
-        report = partial(plain_tasks.report_retry, claimed, outcome, lines, retries=claimed.retries, wait=timedelta())
+        report = partial(again, retries=claimed.retries, wait=timedelta(), arguments=_arguments(task.request))
     else:
-        report = partial(finishing.report_outcome, claimed, outcome, lines, progress)
+        report = partial(execution.report_run, attendance.claim, outcome, lines, progress)
     with sentry.explaining(attempt.runner.run, outcome):
-        scope.record(attendance, report)
+        freed = scope.record(attendance, report)
+    follow_on.send(task.app, freed[1] if freed else [])
+    follow_on.give_others_a_turn(task.app, attendance.claim)
 
 
 def _outcome_of(state: str, retval: Any) -> Outcome:

@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+from celery import Celery
 
 from steadybeat.ledger.models import Node, Part, Run, Stage
 from steadybeat.tasks.messages import PART_TASK
@@ -107,3 +108,39 @@ def test_a_repeated_message_does_not_cut_a_parts_retry_delay_short(cluster):
         client.lpush(cluster.queue, *[message] * 3)
         cluster.wait_for_end(engine.run_now("after"))
         assert (Part.objects.get().attempt, len(cluster.witnessed())) == (2, 1)
+
+
+@pytest.mark.stacks("embedded", "redis", "rabbitmq")
+def test_other_jobs_do_not_wait_for_a_backlog_to_drain(cluster):
+    cluster.load(bodies)
+    cluster.start_beat()
+    engine.define("backlog", executor="probe", settings={"seconds": 0.5}, overlap="allow")
+    engine.define(executor="whoami", shards=2)
+    for _ in range(200):
+        engine.run_now("backlog")
+    wait_for(lambda: len(engine.runs("backlog", stage=Stage.SENT)) == 200)
+    run = engine.run_now()
+    cluster.start_worker()
+    assert cluster.wait_for_end(run).status == "succeeded"
+    assert engine.job("backlog").unfinished > 150
+
+
+@pytest.mark.stacks("redis")
+def test_a_run_that_started_without_its_message_can_be_revoked_and_terminated(cluster):
+    def revoke(run, **options):
+        with Celery(broker=cluster.env["STEADYBEAT_BROKER_URL"], set_as_current=False) as app:
+            app.control.revoke(str(run.id), **options)
+        return cluster.wait_for_end(run).reason
+
+    engine.define("holder", locks=["a"])
+    engine.define("short", locks=["a"], overlap="allow")
+    engine.define(executor="probe", settings={"gate": "never"}, locks=["a"], overlap="allow")
+    holder = engine.claim(engine.run_now("holder"))
+    *_, first, second = line = [engine.run_now(name) for name in ("short", "short", "short", "job", "job")]
+    assert not any(map(engine.claim, line))
+    engine.report(holder)
+    cluster.start()
+    wait_for(cluster.witnessed)
+    assert revoke(second) == "revoked through Celery"
+    assert revoke(first, terminate=True) == "revoked and terminated through Celery"
+    assert (engine.statuses("short"), len(cluster.witnessed())) == (["succeeded"] * 3, 1)

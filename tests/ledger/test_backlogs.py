@@ -1,13 +1,10 @@
 """A deep backlog costs no more under a lock than a short one, follows edits, and holds up no other job."""
 
-import uuid
-from dataclasses import replace
-
 import pytest
 from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts.models import Incident
-from steadybeat.ledger import database, finishing, nodes, resending, succession
+from steadybeat.ledger import backlogs, database, finishing, nodes, resending
 from steadybeat.ledger.models import Node, Role, Status
 from tests.support import engine
 from tests.support.alerting import last_summary, raised
@@ -80,14 +77,14 @@ def test_retiring_cancels_a_batch_at_once_and_none_of_the_rest_starts(clock, mon
 
 
 def test_other_jobs_take_turns_beside_a_backlog_and_cause_no_resends(clock):
-    first, *_ = backlog(3 * succession.PAGE)
+    first, *_ = backlog(3 * backlogs.PAGE)
     clock.advance(seconds=5)
     backlog(1, "elsewhere", queue="other"), backlog(1, "plain", executor="celery:shop.sync")
     backlog(2, "a"), backlog(1, "b")
-    late, rotation = claim(first), succession.Rotation()
-    assert succession.is_in_backlog(late)
-    taken = [rotation.claim_beside(late, replace(engine.claimant(), task_id=uuid.uuid4())) for _ in range(4)]
-    assert [each and each.job.name for each in taken] == ["a", "b", "a", None]
+    late, rotation = claim(first), backlogs.Rotation()
+    assert backlogs.is_in_backlog(late)
+    assert [claim(rotation.next_beside(late).work).job.name for _ in range(3)] == ["a", "b", "a"]
+    assert rotation.next_beside(late) is None
     for _ in range(3):
         resending.find_lost_messages(lambda queue: 100)
         clock.advance(seconds=4)

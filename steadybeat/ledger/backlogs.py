@@ -1,0 +1,54 @@
+"""Finds the work that waits in a queue behind one job's backlog, so that it can be given a turn."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.db.models.functions import Greatest
+
+from steadybeat.executors.registry import CELERY_PREFIX
+from steadybeat.ledger.claiming import Claim
+from steadybeat.ledger.models import Part, Run, Stage, Status
+from steadybeat.ledger.outbox import Parcel
+
+BACKLOG_WAIT = timedelta(seconds=1)
+"""A run that waited longer, beside others of its job, is part of a backlog."""
+PAGES_A_LOOK = 4
+PAGE = 25
+
+
+def is_in_backlog(claim: Claim) -> bool:
+    return claim.job.unfinished - claim.job.held > 1 and claim.at - claim.run.ready_at > BACKLOG_WAIT
+
+
+class Rotation:
+    """Goes round the other jobs. Plain tasks are left out, since a second message could run one twice."""
+
+    def __init__(self) -> None:
+        self._last_job_id = 0
+
+    def next_beside(self, backlog: Claim) -> Parcel | None:
+        """The caller sends it a second message, by a shorter way. The first then finds nothing to claim."""
+        behind = {"stage": Stage.SENT, "queue": backlog.run.queue}
+        # The jobs whose runs are under way first. There are few of these, and they are due to end.
+        started = Run.objects.filter(status=Status.RUNNING).exclude(job_id=backlog.job.pk)
+        work: Run | Part | None = Part.objects.filter(run__in=started, **behind).first()
+        if not (work := work or started.filter(**behind).first() or next(self._queued(backlog), None)):
+            return None
+        # Only a first send shows that earlier messages were lost.
+        type(work).objects.filter(pk=work.id, stage=Stage.SENT).update(sends=Greatest("sends", 2))
+        run = work.run if isinstance(work, Part) else work
+        return Parcel(run.job, work)
+
+    def _queued(self, backlog: Claim) -> Iterator[Run]:
+        # Each page starts at another job, so the cost does not grow with anybody's backlog.
+        queued = Run.objects.filter(status=Status.QUEUED).order_by("job_id", "id")
+        for _ in range(PAGES_A_LOOK):
+            later = queued.filter(job_id__gt=self._last_job_id)
+            page = list(later.values_list("id", "job_id", "stage", "queue", "job__executor")[:PAGE])
+            for run_id, job_id, stage, queue, executor in page:
+                self._last_job_id = job_id
+                is_other = job_id != backlog.job.pk and not executor.startswith(CELERY_PREFIX)
+                if is_other and (stage, queue) == (Stage.SENT, backlog.run.queue):
+                    yield Run(id=run_id, job_id=job_id)
+            if len(page) < PAGE:
+                self._last_job_id = 0

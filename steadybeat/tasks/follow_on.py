@@ -1,0 +1,53 @@
+"""What a worker's process publishes once work has ended. It only saves time: beat would send what is left."""
+
+import os
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+
+from celery import Celery
+from django import db
+
+from steadybeat.ledger import backlogs, database
+from steadybeat.ledger.claiming import Claim
+from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.outbox import Parcel
+from steadybeat.tasks.courier import BrokerDownError, Courier
+
+LOOK_AGAIN_SECONDS = 0.25
+"""After nothing was found behind a backlog."""
+
+
+class _Sender:
+    def __init__(self, app: Celery) -> None:
+        self.courier = Courier(app)
+        self.rotation = backlogs.Rotation()
+        self.next_look = 0.0
+
+
+def send(app: Celery, parcels: Sequence[Parcel]) -> None:
+    if parcels:
+        with suppress(BrokerDownError, db.Error), database.own_connection():
+            _sender_of(app, os.getpid(), threading.get_ident()).courier.send(parcels)
+
+
+def give_others_a_turn(app: Celery, ended: Claim) -> None:
+    """After a run of a backlog, another job's work from behind it goes to this worker's own queue, to be next."""
+    if not backlogs.is_in_backlog(ended):
+        return
+    sender = _sender_of(app, os.getpid(), threading.get_ident())
+    if time.monotonic() < sender.next_look:
+        return
+    sender.next_look = time.monotonic() + LOOK_AGAIN_SECONDS
+    with suppress(BrokerDownError, db.Error), database.own_connection():
+        lives = Node.objects.filter(role=Role.WORKER, name=ended.run.worker).order_by("started_at")
+        if (parcel := sender.rotation.next_beside(ended)) and (worker := lives.last()):
+            sender.courier.send_copy(parcel, worker.own_queue)
+            sender.next_look = 0
+
+
+@cache
+def _sender_of(app: Celery, pid: int, thread_id: int) -> _Sender:
+    return _Sender(app)
