@@ -105,8 +105,8 @@ def has_unwinding_coroutines(run: RunContext) -> bool:
 
 
 def threads_of(run: RunContext) -> list[threading.Thread]:
-    """Those that it started, other than for a pool."""
-    return [thread for thread in threading.enumerate() if getattr(thread, _OWNER, None) is run]
+    """Those that it started, other than for a pool. Not daemons, which libraries start at first use and keep."""
+    return [thread for thread in threading.enumerate() if getattr(thread, _OWNER, None) is run and not thread.daemon]
 
 
 @cache

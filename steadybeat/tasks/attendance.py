@@ -40,7 +40,7 @@ class Attendance:
     def __init__(self, claim: Claim, *, interruption: Callable[[Outcome], BaseException] = Interrupted) -> None:
         self.claim = claim
         self.run = self._context()
-        self.was_stopped = False
+        self.was_stopped = self.has_failed = False
         """Known once the outcome has been judged."""
         self.outlives_its_body = False
         """It was stopped, and something of it goes on for as long as this process lives."""
@@ -124,8 +124,9 @@ class Attendance:
         """A body that was stopped, or stopped because it was asked to, has not done its work."""
         stop = self.stop_outcome
         if stop is None or not (self.saw_stop or self.interrupted_at):
+            self.has_failed = outcome.status is Status.FAILED
             # The ledger takes a failure after a cancel for that cancel.
-            has_given_up = self._is_asked_to_stop and outcome.status is Status.FAILED
+            has_given_up = self._is_asked_to_stop and self.has_failed
             self.was_stopped |= has_given_up or isinstance(outcome.exception, SoftTimeLimitExceeded)
             return outcome
         self.was_stopped = True
@@ -163,8 +164,11 @@ class Attendance:
         if order := leases.stop_order(self.claim):
             if not (self._is_asked_to_stop or self.interrupted_at):
                 self.stop_outcome = order.outcome
-            self.stop_at = min(self.stop_at, time.monotonic() + order.grace_seconds)
-            self._is_asked_to_stop = True
+            self.ask_to_stop(order.grace_seconds)
+
+    def ask_to_stop(self, grace_seconds: float) -> None:
+        self.stop_at = min(self.stop_at, time.monotonic() + grace_seconds)
+        self._is_asked_to_stop = True
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

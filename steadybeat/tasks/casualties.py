@@ -1,5 +1,6 @@
 """Tasks whose end only the worker's main process sees: killed, timed out, revoked, expired or unknown."""
 
+import logging
 import os
 import signal
 import time
@@ -22,6 +23,9 @@ from steadybeat.tasks import messages
 from steadybeat.tasks.escort import KILL_AFTER_SECONDS
 from steadybeat.tasks.isolation import roster
 
+logger = logging.getLogger(__name__)
+
+SETTLE_SECONDS = 2
 _REVOKED = {False: "revoked through Celery", True: "revoked and terminated through Celery"}
 
 
@@ -41,6 +45,7 @@ class Casualties:
         self._pending: deque[_Casualty] = deque()
         self._revokes: deque[Callable[[], None]] = deque()
         self._main_pid = os.getpid()
+        self._settle_at = 0.0
         signals.task_failure.connect(self._on_failure)
         signals.task_revoked.connect(self._on_revoked)
         signals.task_unknown.connect(self._on_unknown)
@@ -48,7 +53,10 @@ class Casualties:
         Panel.data["revoke"] = partial(self._on_revoke_command, Panel.data["revoke"])
 
     def record(self) -> None:
-        roster.settle_the_dead()
+        # Looking at every process ten times a second would keep an idle worker busy.
+        if self._pending or roster.has_reports() or time.monotonic() >= self._settle_at:
+            self._settle_at = time.monotonic() + SETTLE_SECONDS
+            roster.settle_the_dead(_make_report)
         while self._revokes:
             self._revokes[0]()
             self._revokes.popleft()
@@ -99,3 +107,12 @@ class Casualties:
     def _add(self, task_id: str, outcome: Outcome, *, had_started: bool = False) -> None:
         if os.getpid() == self._main_pid and (parsed := messages.ledger_id(task_id)):
             self._pending.append(_Casualty(parsed, outcome, had_started, time.monotonic()))
+
+
+def _make_report(report: roster.Report) -> None:
+    try:
+        report()
+    except database.OUTAGES:
+        raise
+    except Exception:  # It must not hold up the others. Its run ends when its lease lapses.
+        logger.exception("The outcome of a stopped run could not be recorded")

@@ -1,6 +1,5 @@
 """Finds and kills the processes that a run has started."""
 
-import hashlib
 import os
 import resource
 import sys
@@ -13,7 +12,7 @@ from pathlib import Path
 import psutil
 
 TASK_VARIABLE = "STEADYBEAT_TASK_ID"
-"""In a body's environment, and so in that of most of its subprocesses."""
+"""Marks a body's subprocesses where the limit below cannot."""
 MARK_LIMIT = 10
 """RLIMIT_LOCKS, which Linux no longer enforces. Unlike a variable, its value shows in a fork, and stays with a process
 that detaches and clears its environment."""
@@ -30,6 +29,7 @@ def _unmarked_limit() -> tuple[int, int] | None:
 
 _UNMARKED = _unmarked_limit()
 MARKS_ARE_RELIABLE = _UNMARKED is not None
+_faults_of_children = 0
 
 
 def is_responsive(pid: int) -> bool:
@@ -47,16 +47,29 @@ def is_gone(pid: int) -> bool:
 
 def mark_subprocesses(task_id: uuid.UUID | None) -> None:
     """Whatever this process starts from now on belongs to the task, or to none."""
+    global _faults_of_children
     if task_id:
+        _faults_of_children = _read_faults_of_children()
+    if _UNMARKED:
+        resource.setrlimit(MARK_LIMIT, (_mark(task_id, os.getpid()), _UNMARKED[1]) if task_id else _UNMARKED)
+    elif task_id:
         os.environ[TASK_VARIABLE] = str(task_id)
     else:
         os.environ.pop(TASK_VARIABLE, None)
-    if _UNMARKED:
-        resource.setrlimit(MARK_LIMIT, (_mark(task_id, os.getpid()), _UNMARKED[1]) if task_id else _UNMARKED)
 
 
-def kill_subprocesses(task_id: uuid.UUID, pid: int, *, timeout: float = KILL_SECONDS) -> None:
-    """Kill what a process has started for a task, and wait until it is dead."""
+def may_have_started_any() -> bool:
+    """Whether this process has a child, or has waited for one since it began a task. Far cheaper than a search."""
+    try:
+        if sys.platform == "linux":
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return _read_faults_of_children() != _faults_of_children
+    return True
+
+
+def subprocesses(task_id: uuid.UUID, pid: int) -> set[psutil.Process]:
+    """The living processes that a process has started for a task."""
     mark = f" {_mark(task_id, pid)} ".encode()
 
     def is_marked(other: int) -> bool:
@@ -64,21 +77,30 @@ def kill_subprocesses(task_id: uuid.UUID, pid: int, *, timeout: float = KILL_SEC
             return mark in Path(f"/proc/{other}/limits").read_bytes()
         return psutil.Process(other).environ().get(TASK_VARIABLE) == str(task_id)
 
-    def find() -> set[psutil.Process]:
-        found = set()
-        for other in set(psutil.pids()) - {pid, os.getpid()}:
-            with suppress(OSError, psutil.Error):
-                if is_marked(other):
-                    found.add(psutil.Process(other))
-        # A login, as through `su`, sets limits and environment anew.
-        return found.union(*(_descendants(each.pid) for each in found if not _has_parent_among(each, found)))
+    found = set()
+    for other in set(psutil.pids()) - {pid, os.getpid()}:
+        with suppress(OSError, psutil.Error):
+            if is_marked(other) and not is_gone(other):
+                found.add(psutil.Process(other))
+    # A login, as through `su`, sets limits and environment anew.
+    return found.union(*(_descendants(each.pid) for each in found if not _has_parent_among(each, found)))
 
-    _kill_all(find, timeout)
+
+def kill_subprocesses(task_id: uuid.UUID, pid: int, *, timeout: float = KILL_SECONDS) -> None:
+    """Waits until they are dead."""
+    _kill_all(lambda: subprocesses(task_id, pid), timeout)
 
 
 def kill_descendants(pid: int, *, since: float = 0, timeout: float = KILL_SECONDS) -> None:
     # Start times are derived from the boot time, which is only known to the second.
     _kill_all(lambda: {each for each in _descendants(pid) if each.create_time() >= since - 1}, timeout)
+
+
+def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (is_met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return is_met
 
 
 def _kill_all(find: Callable[[], set[psutil.Process]], timeout: float) -> None:
@@ -114,5 +136,10 @@ def _status_of(pid: int) -> str:
         return psutil.STATUS_DEAD
 
 
+def _read_faults_of_children() -> int:
+    """Every child has page faults, and they are added when it is waited for."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+
+
 def _mark(task_id: uuid.UUID, pid: int) -> int:
-    return 1 << 56 | int.from_bytes(hashlib.blake2s(task_id.bytes + pid.to_bytes(8), digest_size=7).digest())
+    return 1 << 56 | hash((task_id.int, pid)) % (1 << 56)

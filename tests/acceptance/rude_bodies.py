@@ -28,6 +28,7 @@ from django.dispatch import receiver
 from django.utils import timezone, translation
 
 from steadybeat import Executor, pools
+from steadybeat.executors.ownership import active_run
 from steadybeat.ledger import signals
 from tests.support.executors import pass_gate, witness
 from tests.support.processes import is_gone
@@ -120,6 +121,27 @@ def hang_and_swallow(job, key):
             time.sleep(300)
 
 
+def fail_with_threads(job, key):
+    _started(job, os.getpid())
+    ThreadPoolExecutor(2).submit(time.sleep, 300)
+    raise ValueError("given up")
+
+
+def fail_with_processes(job, key):
+    _start_processes(job)
+    raise ValueError("given up")
+
+
+def fail_and_report_it(job, key):
+    def report():
+        while not active_run().cancelled:
+            time.sleep(0.01)
+        logger.warning("reported")
+
+    threading.Thread(target=report).start()
+    raise ValueError("given up")
+
+
 def work_on_threads(job, key):
     def item(_):
         time.sleep(0.3)
@@ -166,6 +188,11 @@ def print_in_every_way(job, key):
         sys.stdout.flush()
     print("error", key, file=sys.stderr)
     ctypes.CDLL(None).printf(f"C {key}\n".encode())
+
+
+def give_the_key_away(job, key):
+    subprocess.run(["echo", key], stdout=sys.stdout, check=True)
+    raise ValueError(repr(key.encode()))
 
 
 def fork(job, key):

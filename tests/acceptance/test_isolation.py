@@ -6,11 +6,14 @@ import signal
 import pytest
 from celery import Celery
 
+from steadybeat.executors.builtin import Command
+from steadybeat.executors.loading import register_executors
 from steadybeat.ledger import history, operations
 from steadybeat.ledger.models import Origin
 from tests.acceptance import rude_bodies
 from tests.support import engine
 from tests.support.processes import is_gone
+from tests.support.receivers import HttpReceiver
 from tests.support.waiting import AMPLE_SECONDS, wait_for
 
 SECRET = "sw0rdfish-sw0rdfish"
@@ -27,6 +30,7 @@ warnings.simplefilter("error", BytesWarning)
 def rude(cluster):
     """Starts a run of a new job, whose body is the function of that name."""
     cluster.load(rude_bodies)
+    register_executors([Command])
     cluster.env["STEADYBEAT_SECRET_KEY_OF_SHOP"] = SECRET
 
     def start(does, *, plain=False, **policies):
@@ -55,6 +59,8 @@ def started_pids(cluster, run):
 
 @pytest.mark.stacks("redis")
 def test_nothing_of_a_stopped_run_is_alive_when_its_job_is_freed(cluster, rude):
+    # After half a lease, the main process would kill a process before that had kept its traceback.
+    cluster.env["STEADYBEAT_LEASE_SECONDS"] = "60"
     cluster.start(concurrency=9)
     bodies = ("hang_with_processes", "hang_with_threads", "hang_with_a_pool", "hang_and_swallow")
     cancelled = [rude(does, cancel_grace=0) for does in bodies]
@@ -81,8 +87,20 @@ def test_nothing_of_a_stopped_run_is_alive_when_its_job_is_freed(cluster, rude):
     assert {entry["job"]: entry["alive"] for entry in cluster.witnessed("freed")} == {
         run.name: [] for run in (*cancelled, timed_out, killed, revoked)
     }
+
+    left = [rude(does, cancel_grace=0) for does in ("fail_with_threads", "fail_with_processes")]
+    reported = rude("fail_and_report_it", cancel_grace="5m")
+    assert {cluster.wait_for_end(run).reason for run in (*left, reported)} == {"ValueError: given up"}
+    assert [log_of(run)[0].endswith("They were ended.") for run in left] == [True, True]
+    assert log_of(reported) == ["reported"]
+    script = "setsid sh -c 'echo $$ >pids-command; exec sleep 300' & until [ -s pids-command ]; do sleep 0.05; done"
+    engine.define("command", executor="command", settings={"shell": script}, origin=Origin.FILE)
+    assert cluster.wait_for_end(operations.run_now("command", actor="test")).status == "succeeded"
+    assert [entry["alive"] for entry in cluster.witnessed("freed")][-4:] == [[]] * 4
+
     after = [rude("hang_with_a_pool") for _ in range(9)]
     assert all(started_pids(cluster, run) for run in after)
+    assert "exitcode" not in cluster.logs()
 
 
 @pytest.mark.parametrize("pool", ["solo", "threads"])
@@ -167,3 +185,17 @@ def test_a_body_leaves_nothing_for_later_runs(cluster, rude, project):
         assert ended("lower_priority", plain=plain).status == "succeeded"
         assert (seen := look_around())["pid"] != clean["pid"]
         assert seen == (clean := clean | {"pid": seen["pid"]})
+
+
+def test_a_secret_in_a_bytes_repr_reaches_no_record_log_or_alert(cluster, rude):
+    cluster.env["STEADYBEAT_SECRET_KEY_OF_SHOP"] = "pässwörd-sw0rdfish"
+    with HttpReceiver() as hook:
+        cluster.env.update(STEADYBEAT_ALERT_URLS=hook.url, STEADYBEAT_ALERT_GATHER_SECONDS="0.2")
+        cluster.start(concurrency=1)
+        run = cluster.wait_for_end(rude("give_the_key_away"))
+        alert = str(wait_for(lambda: hook.requests))
+    assert run.reason == "ValueError: b'********'"
+    assert log_of(run) == ["********"]
+    for text in (run.error, alert, cluster.logs()):
+        assert "********" in text
+        assert "sw0rdfish" not in text

@@ -79,9 +79,9 @@ class Http(Executor):
 
 
 def _own_headers(run: RunContext) -> HTTPHeaderDict:
-    # A server would take the shards of one run for repeats of each other.
-    key = f"{run.idempotency_key}-{run.shard.index}" if run.shard else run.idempotency_key
-    return HTTPHeaderDict({"User-Agent": "steadybeat", "Accept-Encoding": "gzip", "Idempotency-Key": key})
+    return HTTPHeaderDict(
+        {"User-Agent": "steadybeat", "Accept-Encoding": "gzip", "Idempotency-Key": run.idempotency_key}
+    )
 
 
 def _first_request(run: RunContext) -> Request:

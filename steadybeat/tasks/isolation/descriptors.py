@@ -1,4 +1,4 @@
-"""Gives each run a pipe of its own as descriptors 1 and 2, which its subprocesses inherit and C code writes to."""
+"""Gives each run a pipe as descriptors 1 and 2, which its subprocesses inherit and C code writes to."""
 
 import ctypes
 import fcntl
@@ -19,65 +19,67 @@ PIPE_BYTES = 256 * 1024
 _flush_c_streams = partial(ctypes.CDLL(None).fflush, None)
 
 
-class Redirection:
-    """Starts when it is created."""
+def redirect(run: RunContext) -> None:
+    output = _output_of(os.getpid())
+    pipe = output.pipe = output.pipe or _Pipe(output)
+    pipe.run = run
+    os.dup2(pipe.writer, 1)
+    os.dup2(pipe.writer, 2)
 
-    def __init__(self, run: RunContext) -> None:
-        self._reader = _reader_of(os.getpid())
-        self._run = run
+
+def restore(*, is_inherited: bool) -> None:
+    """The next run gets the same pipe, unless a subprocess may hold it. What that prints later is masked as before."""
+    output = _output_of(os.getpid())
+    _flush_c_streams()
+    for number, original in output.originals.items():
+        os.dup2(original, number)
+    if pipe := output.pipe:
+        if is_inherited:
+            output.pipe = None
+            os.close(pipe.writer)
+        pipe.read(to_the_end=True)
+
+
+class _Pipe:
+    def __init__(self, output: "_Output") -> None:
+        self.run: RunContext | None = None
+        self._output = output
         self._lines: Lines | None = None
         self._lock = threading.Lock()
-        self._pipe, writer = os.pipe()
+        self._reader, self.writer = os.pipe()
         if sys.platform == "linux":
             with suppress(OSError):
-                fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        os.set_blocking(self._pipe, False)
-        os.dup2(writer, 1)
-        os.dup2(writer, 2)
-        os.close(writer)
-        self._reader.selector.register(self._pipe, selectors.EVENT_READ, self)
+                fcntl.fcntl(self.writer, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        os.set_blocking(self._reader, False)
+        output.selector.register(self._reader, selectors.EVENT_READ, self)
 
-    def end(self) -> None:
-        """What a subprocess that outlives the run prints later is still masked, and goes to the worker's log only."""
-        _flush_c_streams()
+    def read(self, *, to_the_end: bool = False) -> None:
+        """Takes what is there now. `to_the_end` includes an unfinished line, unless more of it can follow."""
         with self._lock:
-            if self._pipe >= 0:  # Unless the body has closed both descriptors.
-                self._reader.selector.unregister(self._pipe)
-            for number, original in self._reader.originals.items():
-                os.dup2(original, number)
-            if self._pipe >= 0 and self._read():
-                self._reader.selector.register(self._pipe, selectors.EVENT_READ, self)
-            elif self._pipe >= 0:
-                self._close()
+            with suppress(BlockingIOError):
+                # Twice, to see whether all writers are gone.
+                for _ in range(2):
+                    if self._reader >= 0:
+                        self._take(os.read(self._reader, PIPE_BYTES))
+            if self._lines and (self._reader < 0 or (to_the_end and self is self._output.pipe)):
+                self._lines.flush()
+                self._lines = None
 
-    def read(self) -> None:
-        with self._lock:
-            if self._pipe >= 0 and not self._read():
-                self._reader.selector.unregister(self._pipe)
-                self._close()
-
-    def _read(self) -> bool:
-        """Takes what is there now. False once nothing can write to the pipe any more."""
-        for _ in range(2):
-            try:
-                chunk = os.read(self._pipe, PIPE_BYTES)
-            except BlockingIOError:
-                break
-            if not chunk:
-                return False
-            self._lines = self._lines or Lines(self._run, self._reader.pass_on)
+    def _take(self, chunk: bytes) -> None:
+        if chunk:
+            self._lines = self._lines or Lines(self.run, self._output.pass_on)
             self._lines.write(chunk)
-        return True
-
-    def _close(self) -> None:
-        pipe, self._pipe = self._pipe, -1
-        os.close(pipe)
-        if self._lines:
-            self._lines.flush()
+        else:
+            self._output.selector.unregister(self._reader)
+            os.close(self._reader)
+            self._reader = -1
 
 
-class _Reader:
+class _Output:
+    """A process's own output, and the thread that reads its pipes."""
+
     def __init__(self) -> None:
+        self.pipe: _Pipe | None = None
         self.selector = selectors.DefaultSelector()
         self.originals = {number: fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, 3) for number in (1, 2)}
         # Log handlers hold these two streams, and must go on writing to the worker's own output.
@@ -100,5 +102,5 @@ class _Reader:
 
 
 @cache
-def _reader_of(pid: int) -> _Reader:
-    return _Reader()
+def _output_of(pid: int) -> _Output:
+    return _Output()

@@ -22,12 +22,12 @@ _importing_threads: set[int] = set()
 
 @cache
 def watch() -> None:
-    # Python has no hook for the end of an import. It calls this function only for modules that are not loaded yet.
+    # Python has no hook for the end of an import.
     machinery: Any = importlib._bootstrap
     find_and_load = machinery._find_and_load
 
     def find_and_load_watched(*arguments: Any) -> Any:
-        if threading.get_ident() in _importing_threads:
+        if arguments[0] in sys.modules or threading.get_ident() in _importing_threads:
             return find_and_load(*arguments)
         with _noting_effects():
             return find_and_load(*arguments)

@@ -1,10 +1,10 @@
-"""Ends the threads and subprocesses of a run that was stopped."""
+"""Ends the threads and subprocesses of a run that was stopped or has failed."""
 
 import logging
 import os
 import threading
 import time
-from collections.abc import Callable
+from multiprocessing import resource_tracker
 
 import psutil
 
@@ -21,41 +21,61 @@ UNWIND_SECONDS = 0.5
 WAIT_SECONDS = 10
 
 
+def outlast_their_grace(attendance: Attendance) -> bool:
+    """After a failure. They get time to finish, as after a cancel, since one may be reporting that failure."""
+    attendance.ask_to_stop(attendance.claim.job.policy.cancel_grace.total_seconds())
+    while _has_threads_at_work(attendance.run) or _has_subprocesses(attendance):
+        if time.monotonic() >= attendance.stop_at:
+            attendance.run.note(
+                "The failed run left threads or subprocesses at work. They were ended.", logging.WARNING
+            )
+            return True
+        time.sleep(0.05)
+    return False
+
+
 def end(attendance: Attendance) -> bool:
     """False if only the end of this process can end them all."""
+    ownership.cancel_calls(attendance.run)
     attendance.kill_subprocesses()
     if not pool_process.is_this_one():
         _end_threads(attendance.run)
         attendance.kill_subprocesses()
         return True
+    if processes.may_have_started_any():
+        pool_process.replace_after_task()  # A module may count on one of them, such as a browser.
     # Any other thread may be at work for the run, also an older one or one of a C library.
     if psutil.Process().num_threads() <= OWN_THREADS:
         return True
-    _wait_until(lambda: not ownership.has_unwinding_coroutines(attendance.run), UNWIND_SECONDS)
+    processes.wait_until(lambda: not ownership.has_unwinding_coroutines(attendance.run), UNWIND_SECONDS)
     processes.kill_descendants(os.getpid())
     return False
 
 
+def _has_threads_at_work(run: RunContext) -> bool:
+    return bool(ownership.has_open_calls(run) or ownership.has_unwinding_coroutines(run) or ownership.threads_of(run))
+
+
+def _has_subprocesses(attendance: Attendance) -> bool:
+    task_id = attendance.claim.work.task_id
+    if not (task_id and attendance.on_main_thread and processes.may_have_started_any()):
+        return False
+    # `multiprocessing` starts this one at first use, and keeps it.
+    tracker = getattr(resource_tracker._resource_tracker, "_pid", None)
+    return any(process.pid != tracker for process in processes.subprocesses(task_id, os.getpid()))
+
+
 def _end_threads(run: RunContext) -> None:
-    """As far as Python can. Daemon threads are left alone, since libraries start theirs at first use and keep them."""
+    """As far as Python can."""
 
     def have_ended() -> bool:
         ownership.cancel_calls(run)
-        threads = [thread for thread in ownership.threads_of(run) if thread is not threading.current_thread()]
-        for thread in threads:
-            if not thread.daemon and thread.ident and thread not in interrupted:
+        for thread in set(ownership.threads_of(run)) - interrupted:
+            if thread.ident:
                 interrupted.add(thread)
                 raise_in_thread(thread.ident, Interrupted)
-        is_busy = ownership.has_open_calls(run) or ownership.has_unwinding_coroutines(run)
-        return not is_busy and all(thread.daemon for thread in threads)
+        return not _has_threads_at_work(run)
 
     interrupted: set[threading.Thread] = set()
-    if not _wait_until(have_ended, WAIT_SECONDS):
+    if not processes.wait_until(have_ended, WAIT_SECONDS):
         run.note("A thread of this run goes on. Only a worker with the prefork pool can end it.", logging.WARNING)
-
-
-def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (is_met := condition()) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return is_met

@@ -2,7 +2,11 @@
 
 import logging
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple
+
+_assignments = 0
+"""How often an attribute of any logger has been set."""
 
 
 class LoggerState(NamedTuple):
@@ -23,21 +27,26 @@ class LoggerState(NamedTuple):
 
 class LoggingState:
     def __init__(self) -> None:
+        _count_assignments()
+        self._assignments = _assignments
         self._loggers = {logger: LoggerState.of(logger) for logger in all_loggers()}
         self._handlers = list({handler: None for state in self._loggers.values() for handler in state.handlers})
         self._rest = self._read_the_rest()
-        # Comparing these with their copies takes no Python code, and a process has hundreds of loggers.
-        self._containers: list[Any] = [logging.root.manager.loggerDict]
-        self._containers += [each for one in self._loggers for each in (vars(one), one.handlers, one.filters)]
-        self._copies = [container.copy() for container in self._containers]
+        lists = [each for logger in self._loggers for each in (logger.handlers, logger.filters)]
+        self._empty_lists: list[list[Any]] = [each for each in lists if not each]
+        self._other_lists: list[list[Any]] = [each for each in lists if each]
+        self._copies = [each.copy() for each in self._other_lists]
 
     def is_current(self) -> bool:
-        return self._containers == self._copies and self._rest == self._read_the_rest()
+        are_lists_alike = not any(self._empty_lists) and self._other_lists == self._copies
+        return self._assignments == _assignments and are_lists_alike and self._rest == self._read_the_rest()
 
     def restore(self, imported: Mapping[logging.Logger, LoggerState]) -> bool:
         """False if a handler was closed for good. `imported` are the loggers that modules have set up."""
         for logger in all_loggers():
-            (self._loggers.get(logger) or imported.get(logger) or LoggerState()).apply_to(logger)
+            state = self._loggers.get(logger) or imported.get(logger) or LoggerState()
+            if state != LoggerState.of(logger):
+                state.apply_to(logger)
         disabled, logger_class, record_factory, handlers = self._rest
         logging.setLoggerClass(logger_class)
         logging.setLogRecordFactory(record_factory)
@@ -58,6 +67,18 @@ class LoggingState:
             for each in self._handlers
         ]
         return logging.root.manager.disable, logging.getLoggerClass(), logging.getLogRecordFactory(), handlers
+
+
+@cache
+def _count_assignments() -> None:
+    """A process has hundreds of loggers. Comparing their attributes would cost more than a short run does."""
+
+    def assign(logger: logging.Logger, name: str, value: Any) -> None:
+        global _assignments
+        _assignments += 1
+        object.__setattr__(logger, name, value)
+
+    logging.Logger.__setattr__ = assign  # type: ignore[method-assign, assignment]
 
 
 def all_loggers() -> list[logging.Logger]:

@@ -12,6 +12,9 @@ from billiard.pool import EX_RECYCLE, READY
 from billiard.process import current_process
 from celery import signals
 
+from steadybeat.tasks.processes import wait_until
+
+HAND_OVER_SECONDS = 2
 SENTRY_FLUSH_SECONDS = 0.5
 
 _pid = 0
@@ -63,21 +66,25 @@ def _exit_at_once() -> None:
 @signals.worker_process_init.connect
 def _leave_between_tasks(**_: Any) -> None:
     global _pid
+    worker: Any = getattr(current_process(), "_target", None)
     # The solo pool sends this signal too.
-    if not (results := getattr(getattr(current_process(), "_target", None), "outq", None)):
+    if not hasattr(worker, "outq"):
         return
-    _pid, put = os.getpid(), results.put
+    _pid, put, results = os.getpid(), worker.outq.put, 0
 
     def put_then_leave(message: tuple[int, tuple[Any, ...]]) -> None:
+        nonlocal results
         kind, details = message
-        if kind != READY or _leave is None:
-            put(message)
-            return
+        is_last = kind == READY and _leave is not None
         # The last detail names the process that is free again. Without it, the pool sends this one nothing more.
-        put((kind, (*details[:-1], None)))
-        _leave()
+        put((kind, (*details[:-1], None)) if is_last else message)
+        results += kind == READY
+        if is_last and _leave:
+            # If the pool saw the exit before the result, it would take the task for lost.
+            wait_until(lambda: worker.on_ready_counter.value >= results, HAND_OVER_SECONDS)
+            _leave()
 
-    results.put = put_then_leave
+    worker.outq.put = put_then_leave
 
 
 @signals.worker_before_create_process.connect

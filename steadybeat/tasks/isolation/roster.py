@@ -19,6 +19,8 @@ from steadybeat.tasks import processes
 
 logger = logging.getLogger(__name__)
 
+Report = Callable[[], object]
+
 FOLDER_VARIABLE = "STEADYBEAT_WORKER_FOLDER"
 _IDLE = bytes(16)
 # In the background, so that it is no child of the worker. It is only a shell unless its pipe closes without a word.
@@ -76,7 +78,7 @@ def enter(task_id: uuid.UUID | None) -> None:
         os.pwrite(_entry_of(os.getpid()), task_id.bytes if task_id else _IDLE, 0)
 
 
-def leave_report(report: Callable[[], object]) -> bool:
+def leave_report(report: Report) -> bool:
     """The main process calls it once this process and its task's subprocesses are dead. False if it cannot."""
     try:
         path = Path(os.environ[FOLDER_VARIABLE], f"{os.getpid()}.new")
@@ -100,8 +102,12 @@ def entries(folder: str = "") -> dict[int, uuid.UUID | None]:
     return found
 
 
-def settle_the_dead() -> None:
-    """In the main process. If a report raises, it is made again next time."""
+def has_reports() -> bool:
+    return FOLDER_VARIABLE in os.environ and any(Path(os.environ[FOLDER_VARIABLE]).glob("*.report"))
+
+
+def settle_the_dead(make: Callable[[Report], None]) -> None:
+    """In the main process. If `make` raises, it gets that report again next time."""
     for pid in entries():
         if processes.is_gone(pid):
             entry = Path(os.environ[FOLDER_VARIABLE], str(pid))
@@ -110,7 +116,7 @@ def settle_the_dead() -> None:
                 processes.kill_subprocesses(task_id, pid)
             report = entry.with_suffix(".report")
             if report.exists() and report.lstat().st_uid == os.geteuid():
-                pickle.loads(report.read_bytes())()
+                make(pickle.loads(report.read_bytes()))
             report.unlink(missing_ok=True)
             entry.unlink()
 

@@ -6,18 +6,26 @@ import signal
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
 from celery import signals
 
 from steadybeat.executors import capture, ownership
+from steadybeat.executors.builtin.command import Command
 from steadybeat.ledger import database, logs
 from steadybeat.tasks import printing, processes
 from steadybeat.tasks.attendance import Attendance
-from steadybeat.tasks.isolation import imports, leftovers, pool_process, process_state, roster, thread_state
-from steadybeat.tasks.isolation.descriptors import Redirection
+from steadybeat.tasks.isolation import (
+    descriptors,
+    imports,
+    leftovers,
+    pool_process,
+    process_state,
+    roster,
+    thread_state,
+)
 from steadybeat.tasks.isolation.process_state import ProcessState
 
 T = TypeVar("T")
@@ -37,12 +45,9 @@ class _Process:
 
 def call_isolated(attendance: Attendance, body: Callable[[], T]) -> T:
     """For an executor's run or part: it sees nothing of what came before, and leaves nothing for what comes after."""
-    with ExitStack() as stack:
-        if _Process.has_run_plain_task:
-            thread_state.roll_back_open_transactions()
-        if attendance.on_main_thread:
-            stack.enter_context(_clean_process())
-        stack.enter_context(contained(attendance))
+    if _Process.has_run_plain_task:
+        thread_state.roll_back_open_transactions()
+    with _clean_process() if attendance.on_main_thread else nullcontext(), contained(attendance):
         return thread_state.clean_context().run(body)
 
 
@@ -50,22 +55,25 @@ def call_isolated(attendance: Attendance, body: Callable[[], T]) -> T:
 def contained(attendance: Attendance) -> Iterator[None]:
     """Takes the output of a run of any kind and, if it is stopped, ends all that it has started."""
     _take_over_output()
-    with ExitStack() as stack:
-        if attendance.on_main_thread:
-            stack.enter_context(_marking_subprocesses(attendance))
-            stack.callback(Redirection(attendance.run).end)
-            stack.callback(pool_process.allow_multiprocessing())
-        else:
-            stack.enter_context(_marking_subprocesses_of_all_threads())
-        stack.enter_context(ownership.in_progress(attendance.run))
+    following = _following_subprocesses(attendance) if attendance.on_main_thread else _marking_for_all_threads()
+    with following, ownership.in_progress(attendance.run):
         try:
             yield
         finally:
             thread_state.roll_back_open_transactions()
-            if attendance.was_stopped or pool_process.is_being_terminated():
-                attendance.outlives_its_body = not leftovers.end(attendance)
+            _end_leftovers(attendance)
     if attendance.outlives_its_body:
         pool_process.replace_after_task(at_once=True)
+
+
+def _end_leftovers(attendance: Attendance) -> None:
+    job = attendance.claim.job
+    if job.executor == Command.type:
+        attendance.kill_subprocesses()  # Also those that have left the command's process group.
+    is_stopped = attendance.was_stopped or pool_process.is_being_terminated()
+    # What a plain task leaves behind when it fails goes on, as it does under Celery alone.
+    if is_stopped or (attendance.has_failed and not job.is_plain_task and leftovers.outlast_their_grace(attendance)):
+        attendance.outlives_its_body = not leftovers.end(attendance)
 
 
 def record(attendance: Attendance, report: Callable[[], T]) -> T | None:
@@ -136,13 +144,18 @@ def _take_over_output() -> bool:
 
 
 @contextmanager
-def _marking_subprocesses(attendance: Attendance) -> Iterator[None]:
+def _following_subprocesses(attendance: Attendance) -> Iterator[None]:
+    """Lets the run start them, marks them as its own and takes their output."""
     task_id = attendance.claim.work.task_id
+    descriptors.redirect(attendance.run)
     roster.enter(task_id)
     processes.mark_subprocesses(task_id)
+    forbid_multiprocessing = pool_process.allow_multiprocessing()
     try:
         yield
     finally:
+        forbid_multiprocessing()
+        descriptors.restore(is_inherited=processes.may_have_started_any())
         # Otherwise the main process sees to what this one starts until it is dead.
         if not (attendance.outlives_its_body or pool_process.is_being_terminated()):
             processes.mark_subprocesses(None)
@@ -150,7 +163,7 @@ def _marking_subprocesses(attendance: Attendance) -> Iterator[None]:
 
 
 @contextmanager
-def _marking_subprocesses_of_all_threads() -> Iterator[None]:
+def _marking_for_all_threads() -> Iterator[None]:
     def count(change: int) -> None:
         with _Process.lock:
             _Process.runs_on_threads += change

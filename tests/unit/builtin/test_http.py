@@ -15,7 +15,6 @@ from urllib.parse import parse_qsl, quote, urlsplit
 import pytest
 
 from steadybeat.executors.builtin import Http, addresses
-from steadybeat.executors.context import Shard
 from tests.support.bodies_in_process import Notes, execute
 from tests.support.waiting import wait_for
 
@@ -80,11 +79,10 @@ def http(url, notes=None, **settings):
 def test_the_request_is_as_the_settings_say(server):
     outcome = http(f"{server.url}/a b?c=ü", method="post", headers={"X-Version": 2}, body={"n": "12"})
     assert (outcome.status, outcome.output) == ("succeeded", {"status": 200, "body": {"n": "12"}})
-    execute(Http, {"url": server.url}, shard=Shard(3, 4))
-    plain, sharded = server.seen
+    [plain] = server.seen
     assert (plain.command, plain.path) == ("POST", "/a%20b?c=%C3%BC")
     assert [plain.headers[name] for name in ("X-Version", "Content-Type")] == ["2", "application/json"]
-    assert [request.headers["Idempotency-Key"] for request in (plain, sharded)] == ["key", "key-3"]
+    assert plain.headers["Idempotency-Key"] == "key"
 
 
 @pytest.mark.parametrize(
