@@ -14,6 +14,8 @@ from steadybeat.executors import capture, ownership
 from steadybeat.executors.context import RunContext
 
 UNFINISHED_LIMIT = 1024 * 1024
+BURST_LINES = 100
+"""More at once are one record of the worker's log. A record for each would slow a subprocess down."""
 
 _passing_on: set[int] = set()
 """The threads that are in a log handler now. One that writes to these streams would feed on its own output."""
@@ -35,8 +37,7 @@ class Lines:
         text = data if isinstance(data, str) else self._decoder.decode(data)
         lines, _, self._unfinished = (self._unfinished + text).rpartition("\n")
         # One print is one note, but a pipe's chunks mean nothing.
-        for line in [lines] if isinstance(data, str) else ownership.masked(lines, self._run).split("\n"):
-            self._emit(line)
+        self._emit(lines, line_by_line=not isinstance(data, str))
         if len(self._unfinished) > UNFINISHED_LIMIT:
             text = ownership.masked(self._unfinished, self._run)
             self._emit(text[: -UNFINISHED_LIMIT // 2])
@@ -46,16 +47,19 @@ class Lines:
         text, self._unfinished = self._unfinished + self._decoder.decode(b"", final=True), ""
         self._emit(text)
 
-    def _emit(self, text: str) -> None:
+    def _emit(self, text: str, *, line_by_line: bool = False) -> None:
         if not text.strip():
             return
-        text = ownership.masked(text.removesuffix("\r"), self._run)
+        text = ownership.masked(text, self._run)
+        notes = [note.removesuffix("\r") for note in (text.split("\n") if line_by_line else [text]) if note.strip()]
         if self._run:
-            self._run.note(text, self._level)
+            for note in notes:
+                self._run.host.note(note, self._level)
         _passing_on.add(threading.get_ident())
         try:
             with ownership.acting_for(self._run), capture.already_noted(), suppress(OSError):
-                self._pass_on(text)
+                for record in notes if len(notes) <= BURST_LINES else [text]:
+                    self._pass_on(record)
         finally:
             _passing_on.discard(threading.get_ident())
 

@@ -9,6 +9,7 @@ import logging
 import logging.config
 import multiprocessing
 import os
+import random
 import resource
 import signal
 import socket
@@ -232,6 +233,7 @@ def change_everything(job, key):
     signal.alarm(1000)
     resource.setrlimit(resource.RLIMIT_NOFILE, (300, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     decimal.getcontext().prec = 3
+    random.seed(1)
     tenant.set("acme")
     translation.activate("de")
     timezone.activate("Asia/Tokyo")
@@ -264,6 +266,7 @@ def look_around(job, key):
         "alarm": signal.getitimer(signal.ITIMER_REAL)[0] > 0,
         "files": resource.getrlimit(resource.RLIMIT_NOFILE),
         "decimal": decimal.getcontext().prec,
+        "seeded": random.getstate() == random.Random(1).getstate(),
         "variable": tenant.get(),
         "language": translation.get_language(),
         "active zone": timezone.get_current_timezone_name(),

@@ -179,7 +179,12 @@ def test_a_body_leaves_nothing_for_later_runs(cluster, rude, project):
     assert ended("change_everything", plain=True).status == "succeeded"
     assert look_around() == clean
     of_plain_task = ended("look_around", plain=True).output
-    assert {name for name in clean if of_plain_task.get(name) == clean[name]} == {"pid", "transaction", "nice"}
+    assert {name for name in clean if of_plain_task.get(name) == clean[name]} == {
+        "pid",
+        "transaction",
+        "nice",
+        "seeded",
+    }
 
     for plain in (False, True):
         assert ended("lower_priority", plain=plain).status == "succeeded"

@@ -1,6 +1,7 @@
 """Gives each run a pipe as descriptors 1 and 2, which its subprocesses inherit and C code writes to."""
 
 import ctypes
+import faulthandler
 import fcntl
 import io
 import os
@@ -87,6 +88,8 @@ class _Output:
             buffer = getattr(stream, "buffer", None)
             if isinstance(raw := getattr(buffer, "raw", buffer), io.FileIO) and not raw.closed:
                 io.FileIO.__init__(raw, self.originals[number], "w", closefd=False)
+        if faulthandler.is_enabled():  # After a crash, nothing reads the pipe.
+            faulthandler.enable(self.originals[2])
         self.pass_on = sys.stdout.pass_on if type(sys.stdout) is PrintLog else self._write_to_stdout
         threading.Thread(target=self._serve, name="steadybeat-output", daemon=True).start()
 

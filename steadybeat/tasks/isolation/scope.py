@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import random
 import signal
 import threading
 import uuid
@@ -123,6 +124,7 @@ def _clean_process() -> Iterator[None]:
         _restore(clean)
     if _take_over_output() or of_plain_tasks:
         clean = _Process.clean = ProcessState()
+    random.seed(int.from_bytes(os.urandom(16)))  # Cheaper than finding out whether an earlier body has seeded it.
     try:
         yield
     finally:
