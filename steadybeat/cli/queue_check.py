@@ -1,5 +1,6 @@
 """Finds the queues that work goes to and no live worker serves."""
 
+import json
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
@@ -75,7 +76,7 @@ def _note_jobs(app: Any, uses: defaultdict[str, _Use]) -> Iterator[Finding]:
 
 
 def _queue_of_task(app: Any, job: Job) -> str:
-    return messages.PlainCall.of(app, job, Run(task_id=uuid.uuid4()), job.settings).queue
+    return messages.PlainCall.of(app, job, Run(task_id=uuid.uuid4()), json.dumps(job.settings)).queue
 
 
 def _note_waiting(uses: defaultdict[str, _Use]) -> None:
