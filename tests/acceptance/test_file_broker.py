@@ -8,12 +8,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import pytest
 from celery import Celery
 from kombu import Connection, Exchange, Queue
 
+from steadybeat.console import tokens
+from steadybeat.console.access import Role
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Run
 from steadybeat.tasks import file_broker, file_broker_store
@@ -167,7 +169,9 @@ def test_burst_flows_and_a_full_worker_answers_ping_revoke_and_flower(cluster, f
     control = app_on(folder).control
     assert control.ping(["w@test"], timeout=30) == [{"w@test": {"ok": "pong"}}]
     wait_for(lambda: servers.is_listening(port))
-    wait_for(lambda: b'flower_worker_online{worker="w@test"} 1' in urlopen(f"http://127.0.0.1:{port}/metrics").read())
+    login = {"Authorization": f"Bearer {tokens.create('scraper', Role.VIEWER, actor='test')}"}
+    metrics = Request(f"http://127.0.0.1:{port}/metrics", headers=login)
+    wait_for(lambda: b'flower_worker_online{worker="w@test"} 1' in urlopen(metrics).read())
 
     control.revoke(str(first.id), terminate=True, signal=signal.SIGKILL.name)
 
