@@ -1,7 +1,8 @@
 """What must hold before a beat or a worker starts."""
 
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from celery import Celery
 from django.conf import settings
@@ -9,7 +10,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from steadybeat.config import ConfigError
 from steadybeat.executors.registry import LoadError
-from steadybeat.ledger import database, defining, pace
+from steadybeat.ledger import database, defining, migrating, pace
 from steadybeat.tasks.discovery import load_modules
 
 
@@ -22,6 +23,9 @@ def start_up_or_exit(app: Celery) -> Iterator[None]:
         yield
     except (ConfigError, LoadError) as error:
         raise SystemExit(f"steadybeat: {error}") from None
+    except Exception as error:
+        trace = "".join(traceback.format_exception(error))
+        raise SystemExit(f"{trace}steadybeat: cannot start: {database.describe(error)}") from None
 
 
 def check_settings() -> None:
@@ -32,12 +36,22 @@ def check_settings() -> None:
 
 
 def check_database() -> None:
-    """Raises ConfigError if the database does not answer or lacks migrations."""
-    current = database.connection()
+    """Raises ConfigError if the database does not answer, or its migrations are not those of this version."""
     try:
-        executor = MigrationExecutor(current)
+        _check_migrations()
     except database.OUTAGES as error:
         raise ConfigError(f"cannot reach the database: {database.describe(error)}") from None
+
+
+def check_migrations_if_reachable() -> None:
+    with suppress(*database.OUTAGES):
+        _check_migrations()
+
+
+def _check_migrations() -> None:
+    current = database.connection()
+    executor = MigrationExecutor(current)
+    migrating.check_not_newer(executor.loader)
     if executor.migration_plan(executor.loader.graph.leaf_nodes("steadybeat")):
         # The default file depends on the current folder, so it may simply be the wrong one.
         which = f" ({current.settings_dict['NAME']})" if current.vendor == "sqlite" else ""

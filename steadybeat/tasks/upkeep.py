@@ -22,7 +22,7 @@ class Complaints:
         self._activity = activity
         self._quiet_until = 0.0
 
-    def log(self, error: Exception) -> None:
+    def log(self, error: BaseException) -> None:
         if time.monotonic() < self._quiet_until:
             return
         self._quiet_until = time.monotonic() + COMPLAINT_INTERVAL
@@ -76,7 +76,7 @@ class Upkeep:
             try:
                 with database.own_connection():
                     has_more = duty.perform() is True
-            except Exception as error:
+            except BaseException as error:  # Not even sys.exit() in a user's hook may end the thread.
                 complaints.log(error)
             duty.due = time.monotonic() + (BREATHER_SECONDS if has_more else duty.interval)
         database.close_own_connection()

@@ -91,7 +91,7 @@ def test_every_way_to_migrate_refuses_until_the_last_process_has_ended(installed
     assert next_version(installed, "steadybeat", "migrate").wait() == 0
     assert applied() - before == {("steadybeat", "9999_next")}
 
-    for command in ["migrate"]:
+    for command in ["migrate", "beat", "worker"]:
         output = refusal(installed.spawn("-m", "steadybeat", command))
         assert "a later version of Steadybeat has migrated the database (9999_next)" in output
 
