@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from celery import Celery
 from celery import signals as celery_signals
 from django import db
 from kombu import Exchange
@@ -13,8 +14,11 @@ from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import messages, plain, signals
 from steadybeat.tasks.casualties import Casualties
 from steadybeat.tasks.heartbeat import Heartbeat
+from steadybeat.tasks.intake import connection_check, reconnecting
+from steadybeat.tasks.intake.bootstep import Intake
+from steadybeat.tasks.intake.heartbeat_watch import HeartbeatWatch
 from steadybeat.tasks.pool_watch import PoolWatch
-from steadybeat.tasks.preflight import start_up_or_exit
+from steadybeat.tasks.preflight import check_migrations_if_reachable, start_up_or_exit
 from steadybeat.tasks.upkeep import Upkeep
 
 
@@ -36,16 +40,18 @@ class _Presence:
         if "prefork" in self._worker.pool_cls.__module__:
             forks.expect()
         interval = pace.heartbeat().total_seconds()
-        upkeep.every(interval, self._heartbeat.beat, lane="heartbeat")
+        upkeep.every(interval, HeartbeatWatch(self._worker, self._heartbeat.beat).beat, lane="heartbeat")
         upkeep.every(interval, PoolWatch(self._worker, self._heartbeat.executing).look, lane="heartbeat")
         upkeep.every(interval, self._heartbeat.report_reserved)
         upkeep.every(0.1, self._heartbeat.report_changes)
         upkeep.every(0.1, self._casualties.record)
         upkeep.every(interval, self._heartbeat.stand_in_for_beat)
         # A worker that starts before the database does registers with a later heartbeat.
-        with suppress(db.Error), database.own_connection():
+        with suppress(*database.OUTAGES), database.own_connection():
+            check_migrations_if_reachable()
             self._heartbeat.beat()
         signals.worker_started.send(None, app=app, node=self._node, upkeep=upkeep)
+        database.close_own_connection()  # This thread needs none until the end, and connections may be few.
         upkeep.start()
 
     def stop(self) -> None:
@@ -56,36 +62,25 @@ class _Presence:
             nodes.report_stopped(self._node)
 
 
-def _outlive_lost_connections(consumer: Any) -> None:
-    """Celery closes a broken connection twice. On Redis, with messages in hand, the second time can end the worker."""
-    recover = consumer.on_connection_error_after_connected
-
-    def recover_safely(error: Exception) -> None:
-        close = consumer.connection.close
-
-        def close_what_is_left() -> None:
-            with suppress(AttributeError):
-                close()
-
-        consumer.connection.close = close_what_is_left
-        recover(error)
-
-    consumer.on_connection_error_after_connected = recover_safely
-
-
 _presences: dict[Any, _Presence] = {}
+
+
+def _watch_tasks(app: Celery) -> None:
+    plain.watch_tasks(app)
+    connection_check.watch_tasks(app)
 
 
 @celery_signals.worker_init.connect
 def _load(sender: Any, **_: Any) -> None:
     with start_up_or_exit(sender.app):
-        plain.watch_tasks(sender.app)
+        _watch_tasks(sender.app)
+        sender.app.steps["consumer"].add(Intake)
 
 
 @celery_signals.celeryd_after_setup.connect
 def _start(instance: Any, **_: Any) -> None:
     with start_up_or_exit(instance.app):
-        _outlive_lost_connections(instance.consumer)
+        reconnecting.install(instance.consumer)
         if instance.app.connection_for_read().transport.driver_type == "redis":
             from steadybeat.tasks import redis_receipts  # Importing the Redis client takes a tenth of a second.
 

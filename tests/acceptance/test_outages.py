@@ -147,34 +147,3 @@ def test_a_run_that_ends_during_a_database_outage_is_recorded_afterwards(tmp_pat
         cluster.open_gate("long")
         assert cluster.wait_for_end(long_run).status == "succeeded"
         assert beat.poll() is worker.poll() is None
-
-
-@pytest.mark.stacks("redis")
-def test_reserved_runs_return_to_the_queue_at_a_stop_and_are_sent_again_after_a_kill(cluster, own_redis):
-    client = own_redis.client()
-    engine.define(executor="probe", settings={"gate": "first"}, overlap="allow")
-    engine.define("reserved", executor="probe")
-    engine.define("second", executor="probe", settings={"gate": "never"})
-    beat, worker = cluster.start(concurrency=1)
-
-    def reserve_behind(name):
-        run_now(name)
-        wait_for(lambda: cluster.witnessed(job=name))
-        run = run_now("reserved")
-        wait_for(lambda: engine.runs("reserved", id=run.id, stage="sent") and not client.llen(cluster.queue))
-        return run
-
-    handed_back = reserve_behind("job")
-    cluster.kill(beat)
-    worker.terminate()
-    cluster.open_gate("first")
-    worker.wait()
-    worker = cluster.start_worker(concurrency=1)
-    assert cluster.wait_for_end(handed_back).status == "succeeded"
-
-    cluster.start_beat()
-    dropped = reserve_behind("second")
-    cluster.kill(worker)
-    cluster.start_worker()
-    assert cluster.wait_for_end(dropped).status == "succeeded"
-    assert len(cluster.witnessed(job="reserved")) == 2

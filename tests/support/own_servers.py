@@ -135,6 +135,40 @@ class OwnPgBouncer(OwnServer):
         self._launch(command, lambda: servers.is_listening(self.port), **_other_than_root(self.folder))
 
 
+class OwnRabbitMQ(OwnServer):
+    """`settings` are those of the Erlang application, such as `consumer_timeout=2000`."""
+
+    def __init__(self, **settings):
+        # The one on the PATH may be a wrapper that switches to the system's user and folders.
+        packaged = shutil.which("rabbitmq-server", path="/usr/lib/rabbitmq/bin")
+        self._program = packaged or shutil.which("rabbitmq-server") or servers.missing("rabbitmq-server")
+        super().__init__()
+        self.url = f"amqp://guest:guest@127.0.0.1:{self.port}//"
+        self._settings = settings
+
+    def start(self):
+        names_port = servers.free_port()
+        settings = "".join(f" -rabbit {name} {value}" for name, value in self._settings.items())
+        env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.folder),
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "ERL_EPMD_PORT": str(names_port),
+            "RABBITMQ_NODENAME": f"test{self.port}@localhost",
+            "RABBITMQ_NODE_IP_ADDRESS": "127.0.0.1",
+            "RABBITMQ_NODE_PORT": str(self.port),
+            "RABBITMQ_DIST_PORT": str(servers.free_port()),
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": f"-kernel inet_dist_use_interface {{127,0,0,1}}{settings}",
+            "RABBITMQ_LOGS": "-",
+        }
+        for name in ("CONF_ENV_FILE", "CONFIG_FILE", "ADVANCED_CONFIG_FILE", "ENABLED_PLUGINS_FILE", "MNESIA_BASE"):
+            env[f"RABBITMQ_{name}"] = str(self.folder / name.lower())
+        env["RABBITMQ_LOG_BASE"] = str(self.folder)
+        # Left to itself, Erlang would start its name server as a daemon, which outlives the test.
+        command = ["sh", "-c", 'epmd & until epmd -names; do sleep 0.05; done; "$0"', self._program]
+        self._launch(command, lambda: servers.is_listening(self.port), env=env)
+
+
 def _other_than_root(folder):
     """Options of Popen for a server that refuses to run as root."""
     if os.geteuid():

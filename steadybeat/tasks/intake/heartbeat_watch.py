@@ -1,0 +1,62 @@
+"""A worker starts no runs while it has no heartbeat, and stops if it never will have one."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from celery.platforms import EX_FAILURE
+from celery.worker import state
+
+from steadybeat.config import ConfigError
+from steadybeat.ledger import database, pace
+from steadybeat.tasks import preflight
+
+logger = logging.getLogger(__name__)
+
+FAULTS_IN_A_ROW = 3
+
+_good_until: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+
+
+def is_beating(worker: Any) -> bool:
+    """Whether a run that starts now would have its lease renewed."""
+    # The worker that Celery embeds in a project's tests starts no services.
+    return time.monotonic() < _good_until.get(worker, math.inf)
+
+
+class HeartbeatWatch:
+    def __init__(self, worker: Any, beat: Callable[[], None]) -> None:
+        self._worker = worker
+        self._beat = beat
+        self._faults = 0
+        _good_until[worker] = -math.inf
+
+    def beat(self) -> None:
+        try:
+            # The first failure is usually a stale connection.
+            try:
+                with database.own_connection():
+                    self._beat()
+            except database.OUTAGES:
+                self._beat()
+        except BaseException as error:
+            _good_until[self._worker] = -math.inf
+            self._judge(error)
+            raise
+        _good_until[self._worker] = time.monotonic() + pace.lease().total_seconds() / 2
+        self._faults = 0
+
+    def _judge(self, error: BaseException) -> None:
+        try:
+            # SQLite and MySQL report a missing table or column as they do an outage.
+            preflight.check_migrations_if_reachable()
+        except ConfigError as cause:
+            error = cause
+        self._faults = 0 if isinstance(error, database.OUTAGES) else self._faults + 1
+        if self._faults == FAULTS_IN_A_ROW:
+            trace = None if isinstance(error, ConfigError) else error
+            logger.critical("The worker stops, since its heartbeat fails: %s", database.describe(error), exc_info=trace)
+            state.should_stop = EX_FAILURE  # type: ignore[assignment]

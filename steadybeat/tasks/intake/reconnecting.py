@@ -1,0 +1,41 @@
+"""Has a worker connect to its broker again, where Celery would let it end."""
+
+from contextlib import suppress
+from typing import Any
+
+from amqp.exceptions import PreconditionFailed, RecoverableConnectionError
+
+
+def install(consumer: Any) -> None:
+    _outlive_lost_connections(consumer)
+    _outlive_consumer_timeouts(consumer)
+
+
+def _outlive_lost_connections(consumer: Any) -> None:
+    """Celery closes a broken connection twice. On Redis, with messages in hand, the second time can end the worker."""
+    recover = consumer.on_connection_error_after_connected
+
+    def recover_safely(error: Exception) -> None:
+        close = consumer.connection.close
+
+        def close_what_is_left() -> None:
+            with suppress(AttributeError):
+                close()
+
+        consumer.connection.close = close_what_is_left
+        recover(error)
+
+    consumer.on_connection_error_after_connected = recover_safely
+
+
+def _outlive_consumer_timeouts(consumer: Any) -> None:
+    """RabbitMQ closes a channel that holds a message past `consumer_timeout`, as a long countdown makes it do."""
+    loop = consumer.loop
+
+    def loop_until_disconnected(*args: Any, **kwargs: Any) -> None:
+        try:
+            loop(*args, **kwargs)
+        except PreconditionFailed as error:
+            raise RecoverableConnectionError(str(error)) from error
+
+    consumer.loop = loop_until_disconnected

@@ -1,0 +1,179 @@
+"""How a worker stops and resumes taking messages from each broker, and returns those that it has taken.
+
+Kombu has no interface for this, so the private names that it takes are all here.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from queue import Empty
+from typing import Any
+
+from amqp import Message
+from amqp.exceptions import ChannelError, RecoverableConnectionError
+from kombu.transport import virtual
+
+from steadybeat.config import servers
+from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
+
+
+class Subscription:
+    """A worker's task consumer, for the life of one connection. Only for the thread of the event loop."""
+
+    def __init__(self, consumer: Any) -> None:
+        self.is_paused = False
+        self._consumer = consumer
+        self._channel = consumer.channel
+
+    def pause(self) -> None:
+        self.is_paused = True
+
+    def resume(self) -> None:
+        self.is_paused = False
+
+    def fetch(self, count: int) -> None:
+        """While paused, receive up to so many messages, on a broker where resuming would bring more."""
+
+    def end(self) -> None:
+        """Take no more, and receive what is already on its way."""
+        self.pause()
+
+    def is_shared(self, message: Any) -> bool:
+        """Whether another worker could take the message. Ask while paused."""
+        return not (message.delivery_info.get("routing_key") or "").startswith(OWN_QUEUE_PREFIX)
+
+    def put_back(self, requests: Sequence[Any]) -> None:
+        """Return messages to the front of their queues, in their order, even if they were acknowledged."""
+        raise NotImplementedError
+
+
+class _Files(Subscription):
+    def __init__(self, consumer: Any) -> None:
+        super().__init__(consumer)
+        can_consume = self._channel.qos.can_consume
+        self._channel.qos.can_consume = lambda: not self.is_paused and can_consume()
+
+    def put_back(self, requests: Sequence[Any]) -> None:
+        for request in requests:
+            self._channel._restore(request.message)
+            if not request.acknowledged:
+                request.message.ack()
+
+
+class _Redis(Subscription):
+    def __init__(self, consumer: Any) -> None:
+        super().__init__(consumer)
+        channel = self._channel
+        ask, can_consume = channel._brpop_start, channel.qos.can_consume
+        channel._brpop_start = lambda *args, **kwargs: None if self.is_paused else ask(*args, **kwargs)
+        # The answer to a BRPOP that is out must be read, or its message would wait in the socket.
+        channel.qos.can_consume = lambda: bool(channel._in_poll) or can_consume()
+
+    def end(self) -> None:
+        self.pause()
+        if self._channel._in_poll:
+            with suppress(Empty):
+                self._channel._brpop_read()
+
+    def is_shared(self, message: Any) -> bool:
+        exchange = message.delivery_info.get("exchange")
+        return super().is_shared(message) and not (exchange and self._channel.typeof(exchange).type == "fanout")
+
+    def put_back(self, requests: Sequence[Any]) -> None:
+        # Not reject(), which puts a message at the back.
+        channel = self._channel
+        for request in reversed(requests):
+            message = request.message
+            if channel.ack_emulation and not request.acknowledged:
+                channel.qos.restore_by_tag(message.delivery_tag)
+            else:
+                route = message.delivery_info["exchange"], message.delivery_info["routing_key"]
+                with channel.conn_or_acquire() as client:
+                    channel._do_restore_message(message._raw, *route, client)
+            if not request.acknowledged:
+                virtual.QoS.ack(channel.qos, message.delivery_tag)
+
+
+class _Amqp(Subscription):
+    """A prefetch count cannot be zero, nor be changed for a quorum queue. So a pause cancels the consumers."""
+
+    def __init__(self, consumer: Any) -> None:
+        super().__init__(consumer)
+        self._turns: deque[str] = deque()
+
+    def pause(self) -> None:
+        self.is_paused = True
+        queues = self._consumer.queues
+        with _reconnecting():
+            for queue in filter(_outlives_its_consumers, queues):
+                if self._consumer.consuming_from(queue):
+                    self._consumer.cancel_by_queue(queue.name)
+                    self._consumer.queues = queues  # It still serves them.
+
+    def resume(self) -> None:
+        if self.is_paused:
+            self.is_paused = False
+            with _reconnecting():
+                self._consumer.consume()
+
+    def fetch(self, count: int) -> None:
+        # A consumer is sent a whole prefetch count at once, and a quorum queue limits how often a message may return.
+        with _reconnecting():
+            while count > 0 and self._fetch_one():
+                count -= 1
+
+    def end(self) -> None:
+        self.is_paused = True
+        self._consumer.cancel()
+
+    def is_shared(self, message: Any) -> bool:
+        return message.delivery_info.get("consumer_tag") not in self._consumer._active_tags.values()
+
+    def put_back(self, requests: Sequence[Any]) -> None:
+        with _reconnecting():
+            for request in requests:
+                if request.acknowledged:
+                    self._publish_again(request.message)
+                else:
+                    request.message.requeue()
+
+    def _fetch_one(self) -> bool:
+        names = [queue.name for queue in self._consumer.queues if not self._consumer.consuming_from(queue)]
+        if set(names) != set(self._turns):
+            self._turns = deque(names)
+        for _ in names:
+            self._turns.rotate(-1)
+            if message := self._channel.basic_get(self._turns[-1]):
+                self._consumer._receive_callback(message)
+                return True
+        return False
+
+    def _publish_again(self, message: Any) -> None:
+        headers = {name: value for name, value in message.headers.items() if name != "compression"}
+        copy = Message(message.body, **message.properties | {"application_headers": headers})
+        route = message.delivery_info
+        self._channel.basic_publish(copy, exchange=route["exchange"], routing_key=route["routing_key"])
+
+
+def subscription_of(consumer: Any) -> Subscription:
+    return _KINDS[consumer.connection.transport.driver_type](consumer)
+
+
+def are_supported(driver_type: str) -> bool:
+    return driver_type in _KINDS
+
+
+def _outlives_its_consumers(queue: Any) -> bool:
+    return not (queue.auto_delete or queue.exclusive or queue.expires or "x-expires" in (queue.queue_arguments or {}))
+
+
+@contextmanager
+def _reconnecting() -> Iterator[None]:
+    """The event loop only logs a timer's channel error, and would go on with a channel that has no consumers."""
+    try:
+        yield
+    except ChannelError as error:
+        raise RecoverableConnectionError(str(error)) from error
+
+
+_KINDS: dict[str, type[Subscription]] = {servers.EMBEDDED_BROKER_SCHEME: _Files, "redis": _Redis, "amqp": _Amqp}
