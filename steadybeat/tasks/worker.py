@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from celery import Celery
+from celery import Celery, current_app
 from celery import signals as celery_signals
 from django import db
 from kombu import Exchange
@@ -11,7 +11,7 @@ from kombu import Exchange
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import database, forks, nodes, pace
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import messages, plain, signals
+from steadybeat.tasks import messages, plain, signals, spawning
 from steadybeat.tasks.casualties import Casualties
 from steadybeat.tasks.heartbeat import Heartbeat
 from steadybeat.tasks.intake import connection_check, reconnecting
@@ -63,11 +63,13 @@ class _Presence:
 
 
 _presences: dict[Any, _Presence] = {}
+_watched_apps: list[Celery] = []
 
 
 def _watch_tasks(app: Celery) -> None:
     plain.watch_tasks(app)
     connection_check.watch_tasks(app)
+    _watched_apps.append(app)
 
 
 @celery_signals.worker_init.connect
@@ -77,10 +79,20 @@ def _load(sender: Any, **_: Any) -> None:
         sender.app.steps["consumer"].add(Intake)
 
 
+@celery_signals.worker_process_init.connect
+def _load_if_spawned(sender: str, **_: Any) -> None:
+    if not _watched_apps:
+        app = current_app._get_current_object()  # type: ignore[attr-defined]
+        with start_up_or_exit(app):
+            _watch_tasks(app)
+            spawning.complete_process(app, sender)
+
+
 @celery_signals.celeryd_after_setup.connect
 def _start(instance: Any, **_: Any) -> None:
     with start_up_or_exit(instance.app):
         reconnecting.install(instance.consumer)
+        spawning.prepare_worker(instance)
         if instance.app.connection_for_read().transport.driver_type == "redis":
             from steadybeat.tasks import redis_receipts  # Importing the Redis client takes a tenth of a second.
 
