@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from itertools import pairwise
 
-from tests.chaos.evidence import SLACK_SECONDS, Violation, alerts_in, grouped
+from tests.chaos.evidence import PRECISION, SLACK_SECONDS, Violation, alerts_in, grouped
+from tests.chaos.harm import harm
+from tests.chaos.waits import waits
 
 SLOT = "1: every slot is accounted for"
 ONCE = "2: an attempt starts at most once"
@@ -20,37 +22,46 @@ TRUTH = "the ledger tells the truth"
 COUNTS = "the daily counts are right"
 MISHAP = "processes and operators carry on"
 
-PRECISION = 0.001
 SHORTEST_GRACE = 1
 """No job of the workload gives up a slot sooner."""
 
 
 def violations(evidence):
     checks = (slots, skips, attempts, agreement, endings, losses, overlaps, cycles, alerts, deliveries, counts)
-    found = [Violation(*violation) for check in checks for violation in check(evidence)]
+    found = [Violation(*violation) for check in (*checks, harm, waits) for violation in check(evidence)]
     return found + [Violation(MISHAP, mishap) for mishap in evidence.mishaps]
 
 
 def slots(evidence):
     for job in evidence.jobs:
-        records = [run for run in evidence.runs_of[job.name] if run.attempt == 1]
+        records = [run for run in evidence.runs_of[job.name] if run.attempt == 1 and not run.is_manual]
         if job.delay is not None:
             for run in records:
                 if not any(spell.start - PRECISION <= run.slot <= spell.end for spell in job.spells):
                     yield CHANGE, f"{run} is for a time when the job was paused"
             continue
-        due = [slot for spell in job.spells for slot in _slots_of(spell)]
+        paused = {slot for spell in job.pauses for slot in _slots_of(spell)}
+        due = sorted([*paused, *(slot for spell in job.spells for slot in _slots_of(spell))])
         accounts = Counter()
         for run in records:
             covered = [slot for slot in due if run.slot - PRECISION < slot < (run.last_slot or run.slot) + PRECISION]
             accounts.update(covered)
             if not covered or abs(covered[0] - run.slot) > PRECISION:
                 yield CHANGE, f"{run} is for a time that the schedule then in force did not have"
+            elif any((slot in paused) != _is_record_of_a_pause(run) for slot in covered):
+                yield CHANGE, f"{run} ({run.reason}) is wrong about whether its job was paused"
             elif len(covered) != run.slot_count:
                 yield SLOT, f"{run} counts {run.slot_count} slots and covers {len(covered)}"
         for slot in due:
             if accounts[slot] != 1:
                 yield SLOT, f"{job.name} has {accounts[slot]} records of the slot {slot:.3f}"
+        for spell in job.pauses:
+            if (count := sum(spell.start < run.slot <= spell.end for run in records)) > 1:
+                yield SLOT, f"{job.name} has {count} records of its pause from {spell.start:.3f}"
+
+
+def _is_record_of_a_pause(run):
+    return run.status == "skipped" and run.reason.endswith("the job was paused")
 
 
 def _slots_of(spell):
@@ -63,6 +74,8 @@ def skips(evidence):
     for run in evidence.runs:
         if run.is_unrun and not run.reason:
             yield SLOT, f"{run} gives no reason"
+        elif _is_record_of_a_pause(run):
+            continue
         elif run.status == "skipped" and evidence.job_by_name[run.job].may_overlap:
             yield SLOT, f"{run} was skipped, though its job may overlap"
         elif run.status == "skipped":
@@ -88,7 +101,7 @@ def attempts(evidence):
     for (run_id, step, attempt), count in starts.items():
         if count > 1:
             yield ONCE, f"{evidence.run_by_id.get(run_id)}: attempt {attempt} of its {step} started {count} times"
-    for of_slot in grouped(evidence.runs, lambda run: (run.job, run.slot)).values():
+    for of_slot in grouped(evidence.runs, lambda run: (run.job, run.id if run.is_manual else run.slot)).values():
         of_slot.sort(key=lambda run: run.attempt)
         last = of_slot[-1]
         if [run.attempt for run in of_slot] != list(range(1, len(of_slot) + 1)):
@@ -111,17 +124,19 @@ def agreement(evidence):
             yield EARLY, f"{run} started {run.slot - body.start:.3f} s before its slot"
         elif not run.started - PRECISION <= body.start:
             yield TRUTH, f"{run} began {run.started - body.start:.3f} s before its recorded start"
-        elif not _was_lost(run, body) and body.last_sign > (run.finished or math.inf) + PRECISION:
+        elif _was_lost(run, body) or evidence.was_stopped(run):
+            continue
+        elif body.last_sign > (run.finished or math.inf) + PRECISION:
             yield TRUTH, f"{run} went on for {body.last_sign - run.finished:.3f} s after its recorded end"
     for run in evidence.runs:
         seen = {(body.step, body.ending) for body in evidence.bodies_of[run.id]}
-        if run.status == "succeeded" and not seen >= {
-            (step, "succeeded") for step in evidence.job_by_name[run.job].steps
-        }:
+        done = {step for step, ending in seen if ending == "succeeded"}
+        has_cause = run.lost_parts or evidence.was_stopped(run) or any(ending == "failed" for _, ending in seen)
+        if run.status == "succeeded" and not any(done >= steps for steps in evidence.job_by_name[run.job].steps):
             yield TRUTH, f"{run}, but the witness saw {sorted(seen)}"
-        elif run.status == "failed" and not (run.lost_parts or any(ending == "failed" for _, ending in seen)):
+        elif run.status == "failed" and not has_cause:
             yield TRUTH, f"{run} ({run.reason}), but the witness saw {sorted(seen)}"
-        elif run.status in ("cancelled", "sent"):
+        elif run.status == "sent" or (run.status == "cancelled" and run.finished < run.job_deleted - PRECISION):
             yield TRUTH, f"{run} ({run.reason}), which nobody asked for"
 
 
@@ -154,13 +169,13 @@ def losses(evidence):
 
 
 def overlaps(evidence):
-    groups = {f"the job {job.name}": {job.name} for job in evidence.jobs if not job.may_overlap}
-    for job in evidence.jobs:
-        for lock in job.locks:
-            groups.setdefault(f"the lock {lock}", set()).add(job.name)
-    for label, names in groups.items():
+    groups = defaultdict(list)
+    for body in sorted(evidence.bodies, key=lambda body: body.start):
+        for label in _exclusive_to(evidence, body):
+            groups[label].append(body)
+    for label, bodies in groups.items():
         going = []
-        for body in sorted((body for body in evidence.bodies if body.job in names), key=lambda body: body.start):
+        for body in bodies:
             going = [earlier for earlier in going if earlier.last_sign > body.start]
             for earlier in going:
                 are_siblings = earlier.run == body.run and earlier.step != body.step
@@ -172,6 +187,15 @@ def overlaps(evidence):
         run = evidence.run_by_id.get(body.run)
         if run and run.status == "lost" and evidence.calm(run.finished, body.last_sign) > SLACK_SECONDS:
             yield OVERLAP, f"the body of {run} was not stopped when its worker reached the database again"
+
+
+def _exclusive_to(evidence, body):
+    """The job and the locks that nobody else may have during a body."""
+    if not (job := evidence.job_by_name.get(body.job)):
+        return []
+    started = getattr(evidence.run_by_id.get(body.run), "started", None) or body.start
+    passing = [lock for lock, since, until in job.passing_locks if since < started and body.start < until]
+    return [f"the lock {lock}" for lock in {*job.locks, *passing}] + [f"the job {job.name}"] * (not job.may_overlap)
 
 
 def _may_go_on(evidence, body):
@@ -188,7 +212,8 @@ def cycles(evidence):
         runs = [run for run in evidence.runs_of[job.name] if not run.is_unrun]
         for run in runs if job.delay is not None else ():
             if run.attempt == 1 and (bodies := evidence.bodies_of[run.id]):
-                ends = [other.finished for other in runs if other.slot < run.slot and other.created < run.created]
+                earlier = (other for other in runs if other.slot < run.slot and other.created < run.created)
+                ends = [other.finished for other in earlier if other.job_id == run.job_id]
                 rest = bodies[0].start - max(filter(None, ends), default=-math.inf)
                 if rest < job.delay - PRECISION:
                     yield EARLY, f"{run} started {rest:.3f} s after the previous cycle, not {job.delay} s"
@@ -219,7 +244,7 @@ def alerts(evidence):
         follows = created.get((run.job, run.slot, run.attempt + 1), math.inf)
         is_failure = run.status in ("failed", "lost") and not (run.retried and follows < run.finished + SLACK_SECONDS)
         is_miss = run.status == "missed" and not run.reason.endswith("the job was paused")
-        if is_failure or is_miss:
+        if (is_failure or is_miss) and run.finished < run.job_deleted:
             rules = {"failed", "failing"} if is_failure else {"overdue"}
             if not is_told(run.job, run.finished, _freed(evidence, run) + SLACK_SECONDS, rules):
                 yield ALERT, f"{run} raised no alert"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+PRECISION = 0.001
 SLACK_SECONDS = 6
 """For a busy machine, and the five seconds for which a frozen process may keep a row locked."""
 
@@ -29,6 +30,9 @@ class Body:
     step: str = "body"
     attempt: int = 1
     pid: int = 0
+    """Of the pool process, also for its subprocess."""
+    leftovers: tuple = ()
+    """What it found in its process that an earlier body had changed."""
 
 
 @dataclass
@@ -48,6 +52,13 @@ class Run:
     pid: int | None = None
     lost_parts: frozenset = frozenset()
     """The steps, among its parts, that were given up for lost at least once."""
+    ready: float | None = None
+    """When its retry delay ended, if it had one."""
+    is_manual: bool = False
+    """Its slot is then the time of the request."""
+    job_id: int = 0
+    """Tells apart the jobs that have had one name."""
+    job_deleted: float = math.inf
 
     def __str__(self):
         return f"{self.job} run {self.id} (slot {self.slot:.3f}, attempt {self.attempt}, {self.status})"
@@ -58,7 +69,7 @@ class Run:
 
 
 class Spell(NamedTuple):
-    """A time in which a job was active under one schedule. A second-delay job has no period."""
+    """A time in which a job was active, or paused, under one schedule. A second-delay job has no period."""
 
     start: float
     end: float
@@ -74,11 +85,21 @@ class Job:
     may_overlap: bool = False
     locks: tuple = ()
     attempts: int = 1
-    steps: frozenset = frozenset({"body"})
-    """What a run must have executed to succeed."""
+    steps: tuple = (frozenset({"body"}),)
+    """What a run must have executed to succeed, for each executor that the job has had."""
+    timeout: float = math.inf
+    pauses: list[Spell] = field(default_factory=list)
+    passing_locks: list[tuple] = field(default_factory=list)
+    """Locks that it had only for a while, each with the times between which it surely did."""
+    rerouted: list[float] = field(default_factory=list)
+    """When a queue that nobody serves was corrected."""
     tallies: dict = field(default_factory=dict)
     totals: tuple = (0, 0, 0)
     occupied: int = 0
+
+    @property
+    def all_locks(self):
+        return {*self.locks, *(lock for lock, _, _ in self.passing_locks)}
 
 
 @dataclass
@@ -111,6 +132,8 @@ class Incident(NamedTuple):
 class Evidence:
     lease: float
     end: float
+    processes: int = 1
+    """How many pool processes the workers have in all."""
     jobs: list[Job] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     bodies: list[Body] = field(default_factory=list)
@@ -146,6 +169,13 @@ class Evidence:
     def faults_during(self, start, end):
         return [fault for fault in self.faults if fault.start <= end and fault.end >= start]
 
+    def was_stopped(self, run):
+        """By its timeout or a cancel."""
+        if not (run.started and run.finished):
+            return False
+        is_late = run.finished - run.started >= self.job_by_name[run.job].timeout - PRECISION
+        return run.status == "cancelled" or (run.status == "failed" and is_late)
+
     def silence(self, run):
         """For how long, in calm, a run was in progress after its last sign of life."""
         end = run.finished or self.end
@@ -156,11 +186,14 @@ class Evidence:
 
     def calm(self, start, end, *, for_reaper=False):
         """The longest stretch between two times in which no fault excused a delay."""
-        longest = 0
+        return max([0, *(until - since for since, until in self.calm_stretches(start, end, for_reaper=for_reaper))])
+
+    def calm_stretches(self, start, end, *, for_reaper=False):
         for fault in sorted(self.faults_during(start, end), key=lambda fault: fault.start):
             if fault.hinders and not (for_reaper and fault.spares_reaper):
-                longest, start = max(longest, fault.start - start), max(start, fault.end)
-        return max(longest, end - start)
+                yield start, fault.start
+                start = max(start, fault.end)
+        yield start, end
 
 
 def alerts_in(messages):

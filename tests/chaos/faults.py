@@ -17,7 +17,7 @@ from django import db
 from steadybeat.alerts.models import Alert
 from steadybeat.ledger import database
 from steadybeat.ledger.models import Run
-from tests.chaos import gathering, workload
+from tests.chaos import gathering, witness
 from tests.chaos.evidence import alerts_in
 from tests.chaos.patience import came_true
 from tests.support.waiting import wait_for
@@ -92,7 +92,7 @@ def freeze_until_replaced(rig, dice, seconds, *, kind):
         return time.time() - max([fault.end, *signs]) > 1
 
     # The next fault would excuse a body that its worker fails to stop.
-    came_true(has_stopped, workload.LINGER_SECONDS, interval=0.5)
+    came_true(has_stopped, witness.LINGER_SECONDS, interval=0.5)
 
 
 def _pick_child(rig, dice):

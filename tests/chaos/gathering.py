@@ -10,7 +10,7 @@ from django.db import connection
 from steadybeat.alerts import models as alerts
 from steadybeat.ledger import models as ledger
 from tests.chaos import workload
-from tests.chaos.evidence import Body, Evidence, Incident, Job, Run, Spell, grouped
+from tests.chaos.evidence import PRECISION, Body, Evidence, Incident, Job, Run, Spell, grouped
 
 _KEEP_DELETED = {
     "sqlite": ["CREATE TRIGGER keep_{0} BEFORE DELETE ON {0} BEGIN {1}; END"],
@@ -19,12 +19,13 @@ _KEEP_DELETED = {
         "CREATE TRIGGER keep_{0} BEFORE DELETE ON {0} FOR EACH ROW EXECUTE FUNCTION keep_{0}()",
     ],
 }
+_STATE_AFTER = {"created": "active", "resumed": "active", "paused": "paused", "deleted": None}
 
 
 def keep_pruned_rows():
     """Have the database set aside what is pruned, so that the checker sees the whole history."""
     with connection.cursor() as cursor:
-        for table in (ledger.Run._meta.db_table, ledger.Part._meta.db_table):
+        for table in (model._meta.db_table for model in (ledger.Job, ledger.Run, ledger.Part)):
             cursor.execute(f"CREATE TABLE pruned_{table} AS SELECT * FROM {table} WHERE false")
             copy = f"INSERT INTO pruned_{table} SELECT * FROM {table} WHERE id = OLD.id"
             for statement in _KEEP_DELETED[connection.vendor]:
@@ -37,15 +38,15 @@ def pruned(model):
 
 def gather(rig):
     """Call it once the processes are gone."""
-    jobs = list(ledger.Job.objects.all())
-    names = {job.pk: job.name for job in jobs}
+    jobs = {job.pk: job for job in [*ledger.Job.objects.all(), *pruned(ledger.Job)]}
     parts = grouped([*ledger.Part.objects.all(), *pruned(ledger.Part)], lambda part: part.run_id)
     runs = [*ledger.Run.objects.all(), *pruned(ledger.Run)]
     return Evidence(
         lease=rig.lease,
         end=time.time(),
-        jobs=[_job(job, rig.jobs[job.name]) for job in jobs],
-        runs=[_run(run, names[run.job_id], parts[run.id]) for run in runs],
+        processes=rig.concurrency * len(rig.workers),
+        jobs=[_job(rig, name, rows, runs) for name, rows in grouped(jobs.values(), _name).items()],
+        runs=[_run(run, jobs[run.job_id], parts[run.id]) for run in runs],
         bodies=bodies(rig.folder),
         faults=rig.faults,
         incidents=[_incident(incident) for incident in alerts.Incident.objects.prefetch_related("alerts")],
@@ -73,12 +74,17 @@ def _seconds(instant):
     return instant and instant.timestamp()
 
 
+def _name(job):
+    """The one that it had before it was deleted."""
+    return job.name.partition("\t")[0]
+
+
 def _run(run, job, parts):
     return Run(
         id=str(run.id),
-        job=job,
+        job=_name(job),
         status=run.status,
-        slot=_seconds(run.scheduled_for),
+        slot=_seconds(run.scheduled_for or run.created_at),
         created=_seconds(run.created_at),
         started=_seconds(run.started_at),
         finished=_seconds(run.finished_at),
@@ -90,39 +96,66 @@ def _run(run, job, parts):
         pid=run.pid,
         # No part of the workload fails by itself.
         lost_parts=frozenset(f"part {part.item}" for part in parts if part.attempt > 1),
+        ready=_seconds(run.ready_at) if run.attempt > 1 else None,
+        is_manual=not run.scheduled_for,
+        job_id=job.pk,
+        job_deleted=_seconds(job.retired_at) if job.deleted else math.inf,
     )
 
 
-def _job(job, definition):
+def _job(rig, name, rows, runs):
+    """`rows` are all the jobs that have had the name."""
+    definition = rig.jobs[name]
     is_delay = definition["schedule"].startswith("delay")
+    executors = workload.EXECUTORS_OF_CHANGING if name == "changing" else [definition]
+    recorded = [_seconds(run.last_slot) for run in runs if run.job_id == rows[0].pk and run.last_slot]
+    # The record of the last pause may be a little behind.
+    until = max([time.time() - rig.allowance, *recorded]) + PRECISION
+    first = rig.first_schedules[name]
+    spells = grouped([] if first == "manual" else _spells(name, first, until), lambda pair: pair[0])
+    days = grouped((item for row in rows for item in row.tallies.items()), lambda item: item[0])
     return Job(
-        name=job.name,
-        spells=list(_spells(job.name, definition["schedule"])),
+        name=name,
+        spells=[spell for _, spell in spells["active"]],
+        pauses=[] if is_delay else [spell for _, spell in spells["paused"]],
         delay=_period(definition["schedule"]) if is_delay else None,
         may_overlap=definition.get("overlap") == "allow",
         locks=tuple(definition.get("locks", ())),
+        passing_locks=rig.passing_locks[name],
+        rerouted=rig.rerouted[name],
         attempts=definition.get("retry", {}).get("attempts", 1),
-        steps=workload.MAPPED_STEPS if definition["executor"] == workload.WatchedMap.type else Job.steps,
-        tallies=job.tallies,
-        totals=(job.total_triggered, job.total_succeeded, job.total_failed),
-        occupied=job.unfinished or job.held or job.replays,
+        timeout=definition.get("timeout", math.inf),
+        steps=tuple(workload.steps_of(each["executor"]) for each in executors),
+        tallies={day: _sums(tally for _, tally in items) for day, items in days.items()},
+        totals=tuple(_sums((row.total_triggered, row.total_succeeded, row.total_failed) for row in rows)),
+        occupied=any(row.unfinished or row.held or row.replays for row in rows)
+        or ledger.Turn.objects.filter(job_id__in=[row.pk for row in rows]).exists(),
     )
 
 
-def _spells(name, schedule):
+def _sums(rows):
+    return [sum(column) for column in zip(*rows, strict=True)]
+
+
+def _spells(name, schedule, until):
     """From the audit trail, since an operator who lost the connection cannot know what was committed, or when."""
-    since = anchor = None
-    for change in ledger.Change.objects.filter(job_name=name).order_by("id"):
+    state = since = anchor = None
+
+    def spell(end):
+        period = 0 if schedule.startswith("delay") else _period(schedule)
+        return Spell(since, end, period, anchor if schedule.startswith("every") else 0)
+
+    for change in ledger.Change.objects.filter(job_name=name, action__in=[*_STATE_AFTER, "updated"]).order_by("id"):
         at = _seconds(change.at)
         _, new_schedule = change.detail.get("differences", {}).get("schedule", (None, None))
-        if since and (new_schedule or change.action == "paused"):
-            period = 0 if schedule.startswith("delay") else _period(schedule)
-            yield Spell(since, at, period, anchor if schedule.startswith("every") else 0)
-            since = at if new_schedule else None
-        if change.action in ("created", "resumed"):
-            since = at
+        if change.action == "updated" and not new_schedule:
+            continue
+        if state:
+            yield state, spell(at)
+        state, since = _STATE_AFTER.get(change.action, state), at
         if change.action == "created" or new_schedule:
             schedule, anchor = new_schedule or schedule, at
+    yield state, spell(max(since, until))
 
 
 def _period(schedule):

@@ -16,7 +16,7 @@ from django.db import connections
 
 from steadybeat.executors.loading import register_executors
 from steadybeat.ledger.models import Origin
-from tests.chaos import gathering, workload
+from tests.chaos import gathering, rude_bodies, workload
 from tests.chaos.evidence import Evidence, Fault
 from tests.support import databases, engine, servers
 from tests.support.cluster import LEASE_SECONDS, Cluster
@@ -32,16 +32,23 @@ STOP_SECONDS = 30
 class Rig(ExitStack):
     """Each process has a post, such as "worker 1", which its replacement takes over."""
 
+    concurrency = 4
+    backlog = 200
+    """How many runs the deepest backlog has."""
+
     def __init__(self, folder, *, embedded=False, size=2, lease=LEASE_SECONDS, jobs=None, sabotage=None, home=None):
         super().__init__()
         self.folder, self.lease, self.is_embedded = folder, lease, embedded
         self.home = home or folder / "home"
-        self.jobs = jobs or workload.JOBS
+        self.jobs = dict(jobs or workload.JOBS)
+        self.first_schedules = {name: definition["schedule"] for name, definition in self.jobs.items()}
         self.beats, self.workers = ([f"{role} {n + 1}" for n in range(size)] for role in ("beat", "worker"))
         self.processes, self.faults, self.mishaps, self.edits = {}, [], [], []
+        self.rerouted, self.passing_locks = defaultdict(list), defaultdict(list)
+        """By job, as the evidence has them."""
         self.turns = defaultdict(threading.RLock)
         """By target, which suffers one fault at a time."""
-        self._modules = [f"tests.chaos.{name}" for name in ("workload", "tripwires", sabotage) if name]
+        self._modules = [f"tests.chaos.{name}" for name in ("workload", "rude_bodies", "tripwires", sabotage) if name]
         self._ready = set()
         self._spawning = threading.Lock()
 
@@ -67,18 +74,19 @@ class Rig(ExitStack):
         }
         databases.migrate(url)
         gathering.keep_pruned_rows()
-        register_executors([workload])
+        register_executors([workload, rude_bodies])
         self.launch(*self.beats, *self.workers)
-        for name, definition in self.jobs.items():
-            self.define(name, **definition)
+        for name in self.jobs:
+            self.define(name)
         return self
 
     @property
     def allowance(self):
         return Evidence(self.lease, end=0).allowance
 
-    def define(self, name, **definition):
-        engine.define(name, origin=Origin.FILE, **definition)
+    def define(self, name):
+        # Only the console's jobs can be deleted.
+        engine.define(name, origin=Origin.CONSOLE if name == "recreated" else Origin.FILE, **self.jobs[name])
 
     def launch(self, *posts, skew=0):
         """Start processes, and wait until they are ready."""
@@ -140,7 +148,16 @@ class Rig(ExitStack):
                 self.processes[post] = self.cluster.start_beat(env=env, wait=False)
             else:
                 # The broker is the rig's own, so its workers may talk to each other as they do in production.
-                options = ["-l", "info", "-c", "3", "-n", f"worker{len(self.cluster.processes)}@chaos"]
+                options = [
+                    "-l",
+                    "info",
+                    "-c",
+                    str(self.concurrency),
+                    "-n",
+                    f"worker{len(self.cluster.processes)}@chaos",
+                ]
+                own = [workload.FIRST_WORKERS_QUEUE] if post == self.workers[0] else []
+                options += ["-Q", ",".join([self.cluster.queue, workload.SECOND_QUEUE, *own])]
                 command = ["-m", "celery", "-A", "steadybeat", "worker", *options]
                 self.processes[post] = self.cluster.spawn(*command, label="worker", env=env)
 

@@ -13,13 +13,18 @@ from django import db
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident
 from steadybeat.ledger import database, operations
 from steadybeat.ledger.models import Job, Run
-from tests.chaos import checker, edits, faults, gathering
-from tests.chaos.evidence import Evidence
+from tests.chaos import checker, edits, faults, gathering, pressure
+from tests.chaos.evidence import Evidence, grouped
 from tests.chaos.patience import came_true
 
 SECONDS_BETWEEN_FAULTS = 0.6
 LONG_FAULTS = 0.25
 """The share of faults that outlast the lease."""
+BESIDE_EACH_BURST = (
+    *(edits.pause, edits.edit, edits.edit) * 2,
+    *(edits.change_queue, edits.change_executor, edits.change_locks, edits.recreate),
+    *(pressure.full_worker, pressure.backlog),
+)
 
 
 def bursts(seed, count, common, slow=(), alone=()):
@@ -46,7 +51,7 @@ def bursts(seed, count, common, slow=(), alone=()):
 def strike(rig, seed, kinds):
     """One burst, among an operator's edits. The seed fixes each fault's time, target and length."""
     dice = random.Random(seed)
-    acts = [partial(faults.ALL[kind], kind=kind) for kind in kinds] + [edits.pause, edits.edit, edits.edit] * 2
+    acts = [partial(faults.ALL[kind], kind=kind) for kind in kinds] + list(BESIDE_EACH_BURST)
 
     def perform(act, wait, own_dice, seconds):
         time.sleep(wait)
@@ -75,8 +80,19 @@ def recover(rig):
         rig.notice_exit(post)
     now = database.now()
     left = Run.objects.filter(finished_at=None, created_at__lte=now).exclude(stage="held")
-    still = Job.objects.exclude(pk__in=Run.objects.filter(started_at__gt=now).values("job_id"))
+    left = left.exclude(job__name="hog", status="running")
+    scheduled = Job.objects.filter(deleted=False).exclude(schedule="manual")
+    still = scheduled.exclude(pk__in=Run.objects.filter(started_at__gt=now).values("job_id"))
     came_true(lambda: not (left.exists() or still.exists()), 2 * rig.allowance + 10, interval=0.25)
+
+
+def crowd(rig):
+    """With no fault to excuse a delay, one worker stays full until a backlog has drained and every job has run."""
+    hogs = Run.objects.filter(job__name="hog", status="running")
+    with pressure.first_worker_full(rig):
+        came_true(lambda: hogs.count() >= rig.concurrency, rig.allowance, interval=0.1)
+        pressure.lasting_backlog(rig)
+        recover(rig)
 
 
 def conclude(rig, patience=90):
@@ -101,6 +117,8 @@ def conclude(rig, patience=90):
 
 def weather(rig, seed, bursts):
     for number, kinds in enumerate(bursts):
+        if number % 4 == 0 and len(rig.workers) > 1:
+            crowd(rig)
         strike(rig, f"{seed}/{number}", kinds)
         recover(rig)
     return conclude(rig)
@@ -125,6 +143,8 @@ class Report:
         lost = [run for run in evidence.runs if run.status == "lost"]
         outliving = sum(body.last_sign > run.finished for run in lost for body in evidence.bodies_of[run.id])
         silence = max(map(evidence.silence, lost), default=0)
+        # A few for each rule and job, so that a backlog's do not hide the others.
+        alike = grouped(self.violations, lambda violation: (violation.rule, violation.detail.split()[0]))
         return "\n".join(
             [
                 f"Faults: {kinds.total()}",
@@ -135,7 +155,7 @@ class Report:
                 f"Longest calm before a run was declared lost: {silence:.1f} s, at a lease of {evidence.lease} s",
                 f"Alerts: {alerts:,}, in {len(evidence.messages):,} messages",
                 f"Violations: {len(self.violations)}",
-                *(f"  [{rule}] {detail}" for rule, detail in self.violations[:50]),
+                *(f"  [{rule}] {detail}" for group in alike.values() for rule, detail in group[:3]),
             ]
         )
 

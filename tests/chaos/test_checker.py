@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.chaos import checker
+from tests.chaos import checker, harm, waits
 from tests.chaos.evidence import Body, Evidence, Fault, Incident, Job, Run, Spell
 
 
@@ -46,6 +46,37 @@ class Story:
         self.leave_unrun(1, "missed", reason="no beat was firing", created=at, finished=at)
         if is_told:
             self.tell("cron", at, "overdue")
+
+    def pause(self, *records):
+        """The cron job is paused over the slots 30, 40 and 50. Each record is a first slot, a last one and a count."""
+        self.cron.pauses = [Spell(25, 55, period=10)]
+        for slot, last, count in records:
+            facts = {"reason": "the job was paused", "slot_count": count, "last_slot": last}
+            self.runs.append(Run(f"pause {slot}", "cron", "skipped", slot, slot, finished=slot, **facts))
+
+    def time_out(self, *, thread_until):
+        change(self.cron, timeout=1)
+        change(self.runs[1], status="failed")
+        change(self.bodies[1], ending="")
+        self.bodies.append(Body("cron", self.runs[1].id, 20, thread_until, step="thread", pid=7))
+        self.tell("cron", 21, "failed")
+
+    def request(self, job, at, *, start, end=None, pid=7, **policy):
+        if job not in {each.name for each in self.evidence.jobs}:
+            self.evidence.jobs.append(Job(job, [], **{"may_overlap": True} | policy))
+        self.add(job, at, start)
+        change(self.runs[-1], is_manual=True, created=at, finished=end or start + 1, pid=pid)
+        change(self.bodies[-1], last_sign=end or start + 1, pid=pid)
+
+    def wait(self, *, processes=1, until=90, **policy):
+        """A run waits from 50 on."""
+        change(self.evidence, processes=processes)
+        self.request("waiter", 50, start=until, **policy)
+
+    def backlog(self, job):
+        """Its short runs keep one process busy from 50 to 90."""
+        for halves in range(100, 180):
+            self.request(job, 49, start=halves / 2, end=halves / 2 + 0.5)
 
     def tell(self, job, at, rule):
         self.evidence.incidents.append(Incident(job, at, math.inf, (rule,)))
@@ -116,7 +147,7 @@ FAULTY = {
     "a schedule that has shifted": (checker.CHANGE, lambda s: s.add("cron", 23)),
     "a cycle in a pause": (checker.CHANGE, lambda s: s.add("delay", 30)),
     "a success that never happened": (checker.TRUTH, lambda s: s.bodies.pop(0)),
-    "a success that left out a step": (checker.TRUTH, lambda s: change(s.cron, steps={"body", "reduce"})),
+    "a success that left out a step": (checker.TRUTH, lambda s: change(s.cron, steps=[{"body", "reduce"}])),
     "a failure that never happened": (
         checker.TRUTH,
         lambda s: (change(s.runs[1], status="failed"), s.tell("cron", 21, "failed")),
@@ -127,6 +158,47 @@ FAULTY = {
     "a body without a run": (checker.TRUTH, lambda s: s.bodies.append(Body("cron", "", 50, 51))),
     "a loss without a cause": (checker.TRUTH, lambda s: s.lose(1, at=27, pids=[8])),
     "a daily count that is off": (checker.COUNTS, lambda s: change(s.cron, tallies={"1970-01-01": [2, 1, 0]})),
+    "a pause without a record": (checker.SLOT, Story.pause),
+    "a pause with two records": (checker.SLOT, lambda s: s.pause((30, 40, 2), (50, 50, 1))),
+    "a pause with a wrong count": (checker.SLOT, lambda s: s.pause((30, 50, 2))),
+    "a run in a pause": (checker.CHANGE, lambda s: (s.add("cron", 30), change(s.cron, pauses=[Spell(25, 35, 10)]))),
+    "a pause that never was": (checker.CHANGE, lambda s: s.leave_unrun(1, "skipped", reason="the job was paused")),
+    "a run that ignores a new lock": (
+        checker.OVERLAP,
+        lambda s: s.request("other", 10, start=10.5, passing_locks=[("till", 9, 12)]),
+    ),
+    "a job that overlaps its deleted namesake": (
+        checker.OVERLAP,
+        lambda s: (
+            s.request("other", 50, start=50, end=55, may_overlap=False),
+            change(s.runs[-1], status="cancelled", job_id=1, job_deleted=51),
+            s.request("other", 52, start=52),
+        ),
+    ),
+    "a thread that outlives a timeout": (harm.HARM, lambda s: s.time_out(thread_until=21.5)),
+    "a body that outlives a cancel": (
+        harm.HARM,
+        lambda s: change(s.runs[1], status="cancelled", job_deleted=20.2, finished=20.5),
+    ),
+    "a change that reaches a later run": (harm.HARM, lambda s: change(s.bodies[1], leftovers=["logging"])),
+    "a fork that executes a run": (harm.HARM, lambda s: change(s.bodies[1], pid=8)),
+    "a wait beside an idle worker": (waits.WAIT, Story.wait),
+    "a wait behind a full worker while another is idle": (
+        waits.WAIT,
+        lambda s: (s.request("hog", 49, start=49, end=90), s.wait(processes=2)),
+    ),
+    "a wait behind another job's backlog": (waits.WAIT, lambda s: (s.backlog("other"), s.wait())),
+    "a backlog that stands still": (waits.WAIT, lambda s: (s.backlog("waiter"), s.wait(until=110))),
+    "a wait while newer runs of the job start at once": (
+        waits.WAIT,
+        lambda s: (s.wait(), [s.request("waiter", at, start=at, end=at + 0.1) for at in range(55, 90, 5)]),
+    ),
+    "a wait for a lock that is free": (waits.WAIT, lambda s: s.wait(locks=("till",))),
+    "a wait that outlasts a corrected queue": (waits.WAIT, lambda s: s.wait(rerouted=[60])),
+    "a wait that outlasts a fault": (
+        waits.WAIT,
+        lambda s: (s.wait(), s.evidence.faults.append(Fault("emptied", "broker", 50, 51))),
+    ),
     "a process that exits": (checker.MISHAP, lambda s: s.evidence.mishaps.append("beat 1 exited")),
 }
 SOUND = {
@@ -136,6 +208,22 @@ SOUND = {
     "a loss in time": lambda s: s.lose(1, at=27),
     "a loss that a long outage delays": lambda s: s.lose(1, at=60, fault_end=55),
     "a lost body that goes on in a frozen worker": lambda s: overlap(s, fault_end=20),
+    "a pause with its record": lambda s: s.pause((30, 50, 3)),
+    "a run from before a new lock": lambda s: s.request("other", 10, start=10.5, passing_locks=[("till", 10.7, 12)]),
+    "a cancel by a deletion": lambda s: change(s.runs[1], status="cancelled", job_deleted=20.5),
+    "a timeout that ends its thread": lambda s: s.time_out(thread_until=20.9),
+    "a wait while every process is busy": lambda s: (s.request("hog", 49, start=49, end=90), s.wait()),
+    "a wait behind its own job's backlog": lambda s: (s.backlog("waiter"), s.wait()),
+    "a backlog that drains out of order": lambda s: (s.backlog("waiter"), s.request("waiter", 48, start=90)),
+    "a wait for a lock that is held": lambda s: (
+        s.request("holder", 49, start=49, end=90, pid=8, locks=("safe",)),
+        s.wait(processes=2, locks=("safe",)),
+    ),
+    "a wait on a mistyped queue": lambda s: s.wait(rerouted=[89]),
+    "a wait for a message that a fault has cost": lambda s: (
+        s.wait(until=75),
+        s.evidence.faults.append(Fault("emptied", "broker", 50, 51)),
+    ),
     "an alert in the rest of a digest": lambda s: undelivered(s, "[digest] 16 alerts\n... and 1 more"),
 }
 

@@ -14,11 +14,13 @@ pytestmark = pytest.mark.timeout(400 + 20 * COUNT)
 
 
 def assert_no_violation(title, rig, bursts):
+    if COUNT:
+        rig.backlog *= 5
     report = storm.weather(rig.start(), SEED, bursts)
     print(f"\n{title}, seed {SEED}\n{report}")
     assert not report.violations, f"The logs and the witness are in {rig.folder}.\n{report.timeline()}"
     ran = {run.job for run in report.evidence.runs if run.started}
-    assert ran == set(rig.jobs)
+    assert ran == set(rig.jobs) - ({"hog"} if len(rig.workers) == 1 else set())
     assert report.pruned or not COUNT
 
 

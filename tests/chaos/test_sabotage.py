@@ -2,7 +2,8 @@
 
 import random
 
-from tests.chaos import checker, faults, gathering, storm, workload
+from steadybeat.ledger.models import Run
+from tests.chaos import checker, faults, gathering, harm, storm, workload
 from tests.chaos.rig import Rig
 from tests.support.waiting import wait_for
 
@@ -40,3 +41,15 @@ def test_without_the_next_cycle_a_second_delay_job_stalls(tmp_path):
         storm.recover(rig)
 
         assert checker.STALL in storm.conclude(rig).broken_rules
+
+
+def test_without_isolation_bodies_harm_later_runs(tmp_path):
+    jobs = {name: workload.JOBS[name] | {"schedule": "delay 0.1s"} for name in ("threaded", "meddling")}
+    with Rig(tmp_path, embedded=True, size=1, jobs=jobs, sabotage="without_isolation") as rig:
+        rig.concurrency = 1
+        rig.start()
+        wait_for(lambda: Run.objects.filter(job__name="threaded", status="failed").count() > 1)
+        wait_for(lambda: any(body.leftovers for body in gathering.bodies(tmp_path)))
+        told = "\n".join(detail for rule, detail in storm.conclude(rig).violations if rule == harm.HARM)
+        assert "was stopped, and its item" in told
+        assert "found the working directory and the environment and logging" in told

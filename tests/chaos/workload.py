@@ -1,21 +1,20 @@
-"""The jobs that run under faults. Each body writes to a witness file that owes nothing to the ledger."""
+"""The jobs that run under faults."""
 
-import json
 import os
-import time
-import uuid
 from pathlib import Path
 
 from celery import shared_task
 
 from steadybeat import Executor
 from steadybeat.executors.ownership import current_run
+from tests.chaos import witness
+from tests.chaos.rude_bodies import work
 
-PULSE_SECONDS = 0.1
-LINGER_SECONDS = 12
 PARTS = 4
-MAPPED_STEPS = frozenset({"map", *(f"part {item}" for item in range(PARTS)), "reduce"})
 PART_RETRY = {"attempts": 3, "delay": 0.1}
+SECOND_QUEUE = "bulk"
+"""Every worker serves it, beside the default queue."""
+FIRST_WORKERS_QUEUE = "first-worker"
 
 
 def job(schedule, executor="watched", *, seconds=0.05, fail_attempts=0, **policy):
@@ -40,31 +39,29 @@ JOBS = {
     "plain-delay": job("delay 0.5s", "celery:chaos.plain", seconds=0.2, fail_attempts=1),
     "plain-locking": job("*/3 * * * * ?", "celery:chaos.plain", locks=["safe"], retry={"attempts": 2, "delay": 0.2}),
     "pruned": job("* * * * * ?", seconds=0, overlap="allow", keep_runs=3),
+    "threaded": job("delay 4s", "threaded", timeout=1, locks=["yard"]),
+    "detaching": job("delay 4s", "detaching", timeout=1),
+    "forking": job("delay 2s", "forking", locks=["yard"]),
+    "meddling": job("delay 2s", "meddling"),
+    "exiting": job("delay 2s", "exiting"),
+    "changing": job("delay 0.5s", "watched-map", seconds=0.2, parts={"concurrency": 2, "retry": PART_RETRY}),
+    "recreated": job("delay 0.5s", seconds=1),
+    "hog": job("manual", "slowable", seconds=600, overlap="allow", queue=FIRST_WORKERS_QUEUE),
+    "backlog": job("manual", "slowable", seconds=0.6, overlap="allow", queue=SECOND_QUEUE, alerts={"overdue_after": 1}),
+    "neighbour": job("delay 2s", "watched-map", seconds=0, queue=SECOND_QUEUE, parts={"retry": PART_RETRY}),
+    "lined-up": job("manual", seconds=0, overlap="allow", queue=SECOND_QUEUE, locks=["turnstile"]),
 }
+EXECUTORS_OF_CHANGING = [
+    JOBS["changing"],
+    job("delay 0.5s", seconds=0.5, parts=None),
+    job("delay 0.5s", "celery:chaos.plain", seconds=0.5, parts=None),
+]
 
 
-def true_time():
-    return time.time() - int(os.environ.get("TEST_CLOCK_SKEW", 0))
-
-
-def work(run, seconds, *, step="body", fails=False):
-    """Take some time, and show all along that the body is going on, since a killed one cannot write its end."""
-    facts = {"body": uuid.uuid4().hex, "pid": os.getpid(), "job": run.job_name, "run": run.id, "step": step}
-
-    def witness(event):
-        with Path(os.environ["TEST_FOLDER"], "witness.jsonl").open("a") as file:
-            file.write(json.dumps({"event": event, "at": true_time(), "attempt": run.attempt, **facts}) + "\n")
-
-    witness("start")
-    ends = (last := time.monotonic()) + seconds
-    while (left := ends - time.monotonic()) > 0:
-        time.sleep(min(left, PULSE_SECONDS))
-        # A body that was frozen past its lease would go on for long, unless its worker stops it.
-        if time.monotonic() - last > float(os.environ["STEADYBEAT_LEASE_SECONDS"]) + 1:
-            ends = time.monotonic() + LINGER_SECONDS
-        last = time.monotonic()
-        witness("pulse")
-    witness("failed" if fails else "succeeded")
+def steps_of(executor):
+    """What a run must have executed to succeed."""
+    mapped = {"map", *(f"part {item}" for item in range(PARTS)), "reduce"}
+    return frozenset(mapped if executor == WatchedMap.type else {"body"})
 
 
 class Watched(Executor):
@@ -92,6 +89,16 @@ class WatchedMap(Executor):
         work(run, 0, step="reduce")
 
 
+class Slowable(Executor):
+    """Takes its seconds only while its job's flag file exists."""
+
+    type = "slowable"
+
+    def do_execute(self, run):
+        flag = Path(os.environ["TEST_FOLDER"], f"slow-{run.job_name}")
+        work(run, run.settings["seconds"], until=lambda: not flag.exists())
+
+
 class _Unclaimed:
     """Stands in for the run of a task that executes without one."""
 
@@ -102,7 +109,7 @@ class _Unclaimed:
 @shared_task(name="chaos.plain", bind=True)
 def plain(self, seconds, fail_attempts):
     fails = self.request.retries < fail_attempts
-    work(current_run.get() or _Unclaimed, seconds, fails=fails)
+    witness.pass_time(witness.facts_of(current_run.get() or _Unclaimed, "body"), seconds, fails=fails)
     if fails:
         # A countdown would be Celery's to keep, by the clock of whichever worker.
         raise self.retry(countdown=0)
