@@ -54,6 +54,11 @@ class Courier:
         with self._publishing([]):
             messages.publish_hints(self._app, self._link.producer, queue, [parcel])
 
+    def is_empty(self, queue: str) -> bool:
+        with self._publishing([]):
+            depth = self._link.depth(queue)
+        return not depth
+
     def queues_of(self, job: Job) -> tuple[str, str]:
         """Where the job's runs would go now, and where its parts would."""
         of_runs = of_parts = job.policy.queue or self._default_queue

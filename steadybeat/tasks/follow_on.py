@@ -43,7 +43,12 @@ def give_others_a_turn(app: Celery, ended: Claim) -> None:
     sender.next_look = time.monotonic() + LOOK_AGAIN_SECONDS
     with suppress(BrokerDownError, db.Error), database.own_connection():
         lives = Node.objects.filter(role=Role.WORKER, name=ended.run.worker).order_by("started_at")
-        if (parcel := sender.rotation.next_beside(ended)) and (worker := lives.last()):
+        if not (worker := lives.last()):
+            return
+        if not sender.courier.is_empty(worker.own_queue):
+            # With backlogs in several queues, copies would pile up faster than this queue gets its turns.
+            sender.next_look = 0
+        elif parcel := sender.rotation.next_beside(ended):
             sender.courier.send_copy(parcel, worker.own_queue)
             sender.next_look = 0
 

@@ -1,11 +1,14 @@
 """A deep backlog costs no more under a lock than a short one, follows edits, and holds up no other job."""
 
 import pytest
+from celery import Celery
 from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts.models import Incident
 from steadybeat.ledger import backlogs, database, finishing, nodes, resending
 from steadybeat.ledger.models import Node, Role, Status
+from steadybeat.tasks import follow_on
+from steadybeat.tasks.broker import BrokerLink
 from tests.support import engine
 from tests.support.alerting import last_summary, raised
 from tests.support.engine import claim, define, follow_edits, job, report, run_now, runs, statuses, tick
@@ -89,3 +92,18 @@ def test_other_jobs_take_turns_beside_a_backlog_and_cause_no_resends(clock):
         resending.find_lost_messages(lambda queue: 100)
         clock.advance(seconds=4)
     assert tick() == []
+
+
+def test_turns_beside_a_backlog_do_not_pile_up_in_a_worker_s_own_queue(clock):
+    first, _ = backlog(2)
+    clock.advance(seconds=5)
+    backlog(1, "other")
+    late = claim(first)
+    nodes.report_alive(worker := Node(role=Role.WORKER, name=late.run.worker))
+    with Celery(broker="memory://", set_as_current=False) as app:
+        link = BrokerLink(app)
+        for _ in range(2):
+            for _ in range(5):
+                follow_on.give_others_a_turn(app, late)
+            assert link.depth(worker.own_queue) == 1
+            link.purge(worker.own_queue)
