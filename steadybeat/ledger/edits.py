@@ -79,7 +79,7 @@ def _reroute(job: Job, edited_at: datetime, route: Router) -> bool:
     parts = Part.objects.filter(is_out, run__job_id=job.pk, node_id=None)
     of_runs, of_parts = route(job)
     return (
-        resending.send_again(queued.exclude(queue=of_runs))
-        | resending.send_again(reducing.exclude(queue=of_parts))
-        | resending.send_again(parts.exclude(queue=of_parts))
+        resending.send_again(queued.exclude(queue=of_runs), was_lost=False)
+        | resending.send_again(reducing.exclude(queue=of_parts), was_lost=False)
+        | resending.send_again(parts.exclude(queue=of_parts), was_lost=False)
     )

@@ -50,7 +50,7 @@ def find_lost_messages(depth_of: Callable[[str], int], plain: PlainResends = Pla
             _suspect(suspects, now)
 
 
-def send_again(found: QuerySet[Run] | QuerySet[Part]) -> bool:
+def send_again(found: QuerySet[Run] | QuerySet[Part], *, was_lost: bool = True) -> bool:
     """Put a batch back into the outbox. True if there may be more."""
     changes: dict[str, object] = {"stage": Stage.UNSENT, "due_at": (now := database.now())}
     if found.model is Run:
@@ -61,6 +61,8 @@ def send_again(found: QuerySet[Run] | QuerySet[Part]) -> bool:
             "sends": Greatest(F("sends"), 1),
             "reserved_by": None,
         }
+    if not was_lost:
+        changes["sends"] = 1  # Only losses lengthen the wait for the next send, and use up a plain task's sends.
     ids = list(found.values_list("id", flat=True)[:BATCH])
     found.model.objects.filter(pk__in=ids, stage__in=[Stage.SENT, Stage.SUSPECT]).update(**changes)
     return len(ids) == BATCH

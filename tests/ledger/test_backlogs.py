@@ -65,6 +65,18 @@ def test_waiting_runs_follow_an_edit_of_the_queue(clock, monkeypatch):
     assert tick() == []
 
 
+def test_edits_of_the_queue_do_not_put_off_the_search_for_a_lost_message(clock):
+    [run] = backlog(1)
+    for queue in "abcdefgh":
+        define(overlap="allow", queue=queue)
+        follow_edits()
+        assert tick() == [run]
+    for _ in range(2):
+        clock.advance(seconds=15)
+        resending.find_lost_messages(lambda queue: 0)
+    assert tick() == [run]
+
+
 def test_retiring_cancels_a_batch_at_once_and_none_of_the_rest_starts(clock, monkeypatch):
     monkeypatch.setattr(finishing, "CANCELS_AT_ONCE", 2)
     waiting = backlog(7)
