@@ -30,7 +30,8 @@ class LoggingState:
         _count_assignments()
         self._assignments = _assignments
         self._loggers = {logger: LoggerState.of(logger) for logger in all_loggers()}
-        self._handlers = list({handler: None for state in self._loggers.values() for handler in state.handlers})
+        handlers = {handler for state in self._loggers.values() for handler in state.handlers}
+        self._handlers = [handler for handler in handlers if type(handler) is not logging.NullHandler]
         self._rest = self._read_the_rest()
         lists = [each for logger in self._loggers for each in (logger.handlers, logger.filters)]
         self._empty_lists: list[list[Any]] = [each for each in lists if not each]
