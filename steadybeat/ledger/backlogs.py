@@ -42,6 +42,7 @@ class Rotation:
     def _queued(self, backlog: Claim) -> Iterator[Run]:
         # Each page starts at another job, so the cost does not grow with anybody's backlog.
         queued = Run.objects.filter(status=Status.QUEUED).order_by("job_id", "id")
+        has_seen_the_first = not self._last_job_id
         for _ in range(PAGES_A_LOOK):
             later = queued.filter(job_id__gt=self._last_job_id)
             page = list(later.values_list("id", "job_id", "stage", "queue", "job__executor")[:PAGE])
@@ -52,3 +53,6 @@ class Rotation:
                     yield Run(id=run_id, job_id=job_id)
             if len(page) < PAGE:
                 self._last_job_id = 0
+                if has_seen_the_first:
+                    return
+                has_seen_the_first = True
