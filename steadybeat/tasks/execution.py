@@ -23,7 +23,7 @@ from steadybeat.ledger.outbox import Parcel
 from steadybeat.ledger.spreading import NewPart
 from steadybeat.tasks import cluster_modes, escort, follow_on, part_results, sentry
 from steadybeat.tasks.attendance import Attendance
-from steadybeat.tasks.isolation import pool_process, scope
+from steadybeat.tasks.isolation import leftovers, pool_process, scope
 from steadybeat.tasks.isolation.pool_process import may_take_more_work
 from steadybeat.tasks.spool import Spool
 
@@ -87,7 +87,9 @@ def _execute_and_record(
     if claim.part:
         report = partial(parts.report_part, claim, outcome, lines, mapped, successor())
     else:
-        report = partial(report_run, claim, outcome, lines, progress, successor())
+        # Subprocesses are known by their Celery task, so stopping the next run would end those that this one left.
+        claimant = None if leftovers.has_subprocesses(attendance) else successor()
+        report = partial(report_run, claim, outcome, lines, progress, claimant)
     with sentry.explaining(attendance.run, outcome):
         following, parcels = scope.record(attendance, report) or (None, [])
     follow_on.send(app, parcels)

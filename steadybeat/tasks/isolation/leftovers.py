@@ -24,7 +24,7 @@ WAIT_SECONDS = 10
 def outlast_their_grace(attendance: Attendance) -> bool:
     """After a failure. They get time to finish, as after a cancel, since one may be reporting that failure."""
     attendance.ask_to_stop(attendance.claim.job.policy.cancel_grace.total_seconds())
-    while _has_threads_at_work(attendance.run) or _has_subprocesses(attendance):
+    while _has_threads_at_work(attendance.run) or has_subprocesses(attendance):
         if time.monotonic() >= attendance.stop_at:
             attendance.run.note(
                 "The failed run left threads or subprocesses at work. They were ended.", logging.WARNING
@@ -56,7 +56,7 @@ def _has_threads_at_work(run: RunContext) -> bool:
     return bool(ownership.has_open_calls(run) or ownership.has_unwinding_coroutines(run) or ownership.threads_of(run))
 
 
-def _has_subprocesses(attendance: Attendance) -> bool:
+def has_subprocesses(attendance: Attendance) -> bool:
     task_id = attendance.claim.work.task_id
     if not (task_id and attendance.on_main_thread and processes.may_have_started_any()):
         return False
