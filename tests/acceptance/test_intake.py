@@ -170,6 +170,20 @@ def test_a_full_worker_with_a_countdown_outlasts_the_consumer_timeout(cluster, i
     assert len(cluster.witnessed(job="add")) == 1
 
 
+@pytest.mark.stacks("redis")
+def test_a_run_with_a_late_acknowledgement_outlasts_the_consumer_timeout(cluster, impatient_rabbitmq):
+    cluster.env["STEADYBEAT_BROKER_URL"] = impatient_rabbitmq.url
+    cluster.start_beat(wait=False)
+    cluster.start_worker("--pool", "threads")
+    runs = run("late", "celery:plain.acks_late", args=["end"])
+    wait_for(lambda: len(cluster.witnessed("received", task="plain.acks_late")) > 1)
+    all_succeed(cluster, run("short", count=3))
+
+    cluster.open_gate("end")
+    all_succeed(cluster, runs)
+    assert len(cluster.witnessed(task="plain.acks_late")) == 1
+
+
 class LimitedRole:
     def __init__(self, admin, database_url):
         self._admin, self._name = admin, f"steadybeat_test_{uuid.uuid4().hex[:12]}"

@@ -1,14 +1,18 @@
 """Has a worker connect to its broker again, where Celery would let it end."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from amqp.exceptions import PreconditionFailed, RecoverableConnectionError
+from kombu.common import ignore_errors
 
 
 def install(consumer: Any) -> None:
     _outlive_lost_connections(consumer)
     _outlive_consumer_timeouts(consumer)
+    if consumer.hub:
+        _restore_prefetching_on_the_loop(consumer)
 
 
 def _outlive_lost_connections(consumer: Any) -> None:
@@ -39,3 +43,10 @@ def _outlive_consumer_timeouts(consumer: Any) -> None:
             raise RecoverableConnectionError(str(error)) from error
 
     consumer.loop = loop_until_disconnected
+
+
+def _restore_prefetching_on_the_loop(consumer: Any) -> None:
+    """Celery does so on a thread of the pool, which could read the broker's reply that the event loop waits for."""
+    restore = consumer._restore_prefetch_count_after_connection_restart
+    later = partial(consumer.call_soon, partial(ignore_errors, consumer, restore))
+    consumer._restore_prefetch_count_after_connection_restart = later
