@@ -159,7 +159,7 @@ def _invocation(settings: CommandSettings) -> Iterator[tuple[list[str], list[int
 
 
 def _environment(run: RunContext, settings: CommandSettings) -> dict[str, str]:
-    env = {"PATH": os.defpath, "PYTHONUNBUFFERED": "1"}
+    env = {"PATH": os.defpath, "PYTHONUNBUFFERED": "1", "STEADYBEAT_TASK_ID": run.id}
     env |= {name: text for name, text in os.environ.items() if _INHERITED.fullmatch(name) or name in settings.pass_env}
     env |= {
         "JOB_NAME": run.job_name,
