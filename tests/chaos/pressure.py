@@ -47,7 +47,7 @@ def backlog(rig, dice, seconds, count=60):
     """Runs pile up on a mistyped queue until they are overdue, and others wait in line for a lock."""
     with edits.mistyped_queue(rig, "backlog"):
         _request("backlog", count)
-        _request("lined-up", count // 10)
+        _request("lined-up", 10)
         time.sleep(seconds)
 
 

@@ -32,7 +32,8 @@ STOP_SECONDS = 30
 class Rig(ExitStack):
     """Each process has a post, such as "worker 1", which its replacement takes over."""
 
-    concurrency = 4
+    concurrency = 6
+    """Enough for one worker to carry the workload while the other is full."""
     backlog = 200
     """How many runs the deepest backlog has."""
 

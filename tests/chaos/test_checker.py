@@ -78,6 +78,11 @@ class Story:
         for halves in range(100, 180):
             self.request(job, 49, start=halves / 2, end=halves / 2 + 0.5)
 
+    def line_up(self, *, since):
+        """Short runs of several jobs start one every ten seconds."""
+        for start in (60, 70, 80):
+            self.request(f"job {start}", since + start / 1000, start=start, end=start + 0.1)
+
     def tell(self, job, at, rule):
         self.evidence.incidents.append(Incident(job, at, math.inf, (rule,)))
         self.evidence.messages.append(f"[{rule}] {job}\nJob: {job}")
@@ -193,6 +198,7 @@ FAULTY = {
         waits.WAIT,
         lambda s: (s.wait(), [s.request("waiter", at, start=at, end=at + 0.1) for at in range(55, 90, 5)]),
     ),
+    "a wait while later runs of other jobs go ahead": (waits.WAIT, lambda s: (s.line_up(since=51), s.wait())),
     "a wait for a lock that is free": (waits.WAIT, lambda s: s.wait(locks=("till",))),
     "a wait that outlasts a corrected queue": (waits.WAIT, lambda s: s.wait(rerouted=[60])),
     "a wait that outlasts a fault": (
@@ -215,6 +221,7 @@ SOUND = {
     "a wait while every process is busy": lambda s: (s.request("hog", 49, start=49, end=90), s.wait()),
     "a wait behind its own job's backlog": lambda s: (s.backlog("waiter"), s.wait()),
     "a backlog that drains out of order": lambda s: (s.backlog("waiter"), s.request("waiter", 48, start=90)),
+    "a wait for one run of each other job": lambda s: (s.line_up(since=49), s.wait()),
     "a wait for a lock that is held": lambda s: (
         s.request("holder", 49, start=49, end=90, pid=8, locks=("safe",)),
         s.wait(processes=2, locks=("safe",)),

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from functools import cache
+from itertools import pairwise
 
 from tests.chaos.evidence import PRECISION, SLACK_SECONDS, grouped
 
@@ -13,7 +14,7 @@ _STEP = 0.1
 
 
 def waits(evidence):
-    """Only a fault, or long bodies in every process, may keep ready work waiting. Another job's backlog may not."""
+    """Ready work may wait for a fault, for long bodies in every process, and for one run of each other job."""
     by_start = sorted((run for run in evidence.runs if run.started), key=lambda run: run.started)
     starts = grouped(by_start, lambda run: run.job)
     full = _full_moments(evidence)
@@ -25,7 +26,7 @@ def waits(evidence):
 
     for name, runs in starts.items():
         for position, run in enumerate(runs):
-            ready = max(run.created, run.ready or run.slot)
+            ready = _ready_at(run)
             if run.started - ready <= evidence.allowance:
                 continue
             # A job's own runs go one after another, as do those that a lock or the overlap rule keeps apart.
@@ -35,13 +36,26 @@ def waits(evidence):
             # A fault may have cost its message, which is first missed and then sent again.
             recent = evidence.faults_during(ready - 2 * evidence.allowance, run.started)
             limit = evidence.allowance * (2 if any(fault.hinders for fault in recent) else 1)
-            for start, end in evidence.calm_stretches(ready, run.started):
+            moves = pairwise([ready, *sorted(_turns_ahead(run, ready, starts)), run.started])
+            for start, end in (stretch for move in moves for stretch in evidence.calm_stretches(*move)):
                 idle = end - start - _STEP * (bisect_left(full, end) - bisect_left(full, start))
                 if idle > limit:
                     yield (
                         WAIT,
                         f"{run} was ready from {start:.3f}, and waited {idle:.1f} s for no reason",
                     )
+
+
+def _ready_at(run):
+    return max(run.created, run.ready or run.slot)
+
+
+def _turns_ahead(run, since, starts):
+    """When each job started one run that had been ready for longer. A line that moves so is only long."""
+    for runs in starts.values():
+        at = bisect_left(runs, since, key=lambda other: other.started)
+        if at < len(runs) and runs[at].started < run.started and _ready_at(runs[at]) < _ready_at(run):
+            yield runs[at].started
 
 
 def _may_go_first(other, run):
