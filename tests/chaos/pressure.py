@@ -10,17 +10,20 @@ from steadybeat.ledger.transaction import transaction
 from tests.chaos import edits
 from tests.chaos.patience import came_true
 
-RUNS_AT_ONCE = 50
+RUNS_AT_ONCE = 20
 
 
-def _request(name, count):
+def _request(rig, name, count):
     def batch(size):
         with transaction():
             for _ in range(size):
                 operations.run_now(name, actor="test")
 
     for done in range(0, count, RUNS_AT_ONCE):
+        began = time.monotonic()
         edits.insist(partial(batch, min(count - done, RUNS_AT_ONCE)))
+        if rig.is_embedded:  # SQLite has no line for its write lock, so batch after batch would shut out all others.
+            time.sleep(time.monotonic() - began)
 
 
 @contextmanager
@@ -39,15 +42,15 @@ def full_worker(rig, dice, seconds):
 def first_worker_full(rig):
     """Unless it is the only one, since that would just stop everything."""
     with _slowed(rig, "hog"):
-        _request("hog", rig.concurrency if len(rig.workers) > 1 else 0)
+        _request(rig, "hog", rig.concurrency if len(rig.workers) > 1 else 0)
         yield
 
 
 def backlog(rig, dice, seconds, count=60):
     """Runs pile up on a mistyped queue until they are overdue, and others wait in line for a lock."""
     with edits.mistyped_queue(rig, "backlog"):
-        _request("backlog", count)
-        _request("lined-up", 10)
+        _request(rig, "backlog", count)
+        _request(rig, "lined-up", 10)
         time.sleep(seconds)
 
 
