@@ -26,20 +26,21 @@ class Rotation:
     def __init__(self) -> None:
         self._last_job_id = 0
 
-    def next_beside(self, backlog: Claim) -> Parcel | None:
+    def next_beside(self, queue: str, backlog_job_id: int | None) -> Parcel | None:
         """The caller sends it a second message, by a shorter way. The first then finds nothing to claim."""
-        behind = {"stage": Stage.SENT, "queue": backlog.run.queue}
+        behind = {"stage": Stage.SENT, "queue": queue}
         # The jobs whose runs are under way first. There are few of these, and they are due to end.
-        started = Run.objects.filter(status=Status.RUNNING).exclude(job_id=backlog.job.pk)
+        started = Run.objects.filter(status=Status.RUNNING).exclude(job_id=backlog_job_id or 0)
         work: Run | Part | None = Part.objects.filter(run__in=started, **behind).first()
-        if not (work := work or started.filter(**behind).first() or next(self._queued(backlog), None)):
+        work = work or started.filter(**behind).first() or next(self._queued(queue, backlog_job_id), None)
+        if not work:
             return None
         # Only a first send shows that earlier messages were lost.
         type(work).objects.filter(pk=work.id, stage=Stage.SENT).update(sends=Greatest("sends", 2))
         run = work.run if isinstance(work, Part) else work
         return Parcel(run.job, work)
 
-    def _queued(self, backlog: Claim) -> Iterator[Run]:
+    def _queued(self, backlog_queue: str, backlog_job_id: int | None) -> Iterator[Run]:
         # Each page starts at another job, so the cost does not grow with anybody's backlog.
         queued = Run.objects.filter(status=Status.QUEUED).order_by("job_id", "id")
         has_seen_the_first = not self._last_job_id
@@ -48,8 +49,8 @@ class Rotation:
             page = list(later.values_list("id", "job_id", "stage", "queue", "job__executor")[:PAGE])
             for run_id, job_id, stage, queue, executor in page:
                 self._last_job_id = job_id
-                is_other = job_id != backlog.job.pk and not executor.startswith(CELERY_PREFIX)
-                if is_other and (stage, queue) == (Stage.SENT, backlog.run.queue):
+                is_other = job_id != backlog_job_id and not executor.startswith(CELERY_PREFIX)
+                if is_other and (stage, queue) == (Stage.SENT, backlog_queue):
                     yield Run(id=run_id, job_id=job_id)
             if len(page) < PAGE:
                 self._last_job_id = 0

@@ -13,7 +13,7 @@ from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import claiming, database, pace, parts, shortcuts
 from steadybeat.ledger.claiming import Claim, Claimant
-from steadybeat.tasks import execution, messages
+from steadybeat.tasks import execution, follow_on, messages
 
 
 class RunFailed(Exception):
@@ -64,7 +64,9 @@ def _claim(task: Any, take: Callable[[uuid.UUID, Claimant], Claim | None]) -> Cl
             lambda: take(work_id, claimant), purpose="claim a run", patience=pace.lease().total_seconds()
         )
     except database.OUTAGES:
-        claim = None  # It will be sent again; waiting on would keep the worker from shutting down.
+        raise Ignore from None  # It will be sent again; waiting on would keep the worker from shutting down.
     if claim is None:
+        queue = (task.request.delivery_info or {}).get("routing_key") or ""
+        follow_on.found_nothing_to_claim(task.app, work_id, claimant.worker, queue)
         raise Ignore
     return claim

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -12,12 +13,13 @@ from django import db
 
 from steadybeat.ledger import backlogs, database
 from steadybeat.ledger.claiming import Claim
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, Role, Run, Stage
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.tasks.courier import BrokerDownError, Courier
 
 LOOK_AGAIN_SECONDS = 0.25
 """After nothing was found behind a backlog."""
+MISSES_A_TURN = 20
 
 
 class _Sender:
@@ -25,6 +27,7 @@ class _Sender:
         self.courier = Courier(app)
         self.rotation = backlogs.Rotation()
         self.next_look = 0.0
+        self.misses = 0
 
 
 def send(app: Celery, parcels: Sequence[Parcel]) -> None:
@@ -35,20 +38,34 @@ def send(app: Celery, parcels: Sequence[Parcel]) -> None:
 
 def give_others_a_turn(app: Celery, ended: Claim) -> None:
     """After a run of a backlog, another job's work from behind it goes to this worker's own queue, to be next."""
-    if not backlogs.is_in_backlog(ended):
-        return
+    if backlogs.is_in_backlog(ended):
+        _give_a_turn(app, ended.run.worker, ended.run.queue, ended.job.pk)
+
+
+def found_nothing_to_claim(app: Celery, work_id: uuid.UUID, worker_name: str, queue: str) -> None:
+    """A backlog that was cancelled or moved leaves its messages, and these must not hold up other jobs either."""
+    sender = _sender_of(app, os.getpid(), threading.get_ident())
+    sender.misses += 1
+    if sender.misses % MISSES_A_TURN == 0:
+        with suppress(db.Error), database.own_connection():
+            # While runs are joining a lock's line, a turn would let a later one join first.
+            if not Run.objects.filter(pk=work_id, stage=Stage.BLOCKED).exists():
+                _give_a_turn(app, worker_name, queue, None)
+
+
+def _give_a_turn(app: Celery, worker_name: str, queue: str, backlog_job_id: int | None) -> None:
     sender = _sender_of(app, os.getpid(), threading.get_ident())
     if time.monotonic() < sender.next_look:
         return
     sender.next_look = time.monotonic() + LOOK_AGAIN_SECONDS
     with suppress(BrokerDownError, db.Error), database.own_connection():
-        lives = Node.objects.filter(role=Role.WORKER, name=ended.run.worker).order_by("started_at")
+        lives = Node.objects.filter(role=Role.WORKER, name=worker_name).order_by("started_at")
         if not (worker := lives.last()):
             return
         if not sender.courier.is_empty(worker.own_queue):
             # With backlogs in several queues, copies would pile up faster than this queue gets its turns.
             sender.next_look = 0
-        elif parcel := sender.rotation.next_beside(ended):
+        elif parcel := sender.rotation.next_beside(queue, backlog_job_id):
             sender.courier.send_copy(parcel, worker.own_queue)
             sender.next_look = 0
 

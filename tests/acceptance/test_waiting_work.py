@@ -7,7 +7,9 @@ import pytest
 from celery import Celery
 
 from steadybeat.ledger.models import Node, Part, Run, Stage
-from steadybeat.tasks.messages import PART_TASK
+from steadybeat.ledger.outbox import Parcel
+from steadybeat.tasks.broker import BrokerLink
+from steadybeat.tasks.messages import PART_TASK, publish_hints
 from tests.acceptance import bodies, plain_bodies
 from tests.support import engine
 from tests.support.own_servers import OwnRedis
@@ -123,6 +125,23 @@ def test_other_jobs_do_not_wait_for_a_backlog_to_drain(cluster):
     cluster.start_worker()
     assert cluster.wait_for_end(run).status == "succeeded"
     assert engine.job("backlog").unfinished > 150
+
+
+@pytest.mark.stacks("redis", "rabbitmq")
+def test_other_jobs_do_not_wait_behind_the_messages_of_a_cancelled_backlog(cluster):
+    engine.define("backlog")
+    cancelled = engine.run_now("backlog")
+    engine.retire("backlog")
+    with Celery(broker=cluster.env["STEADYBEAT_BROKER_URL"], set_as_current=False) as app:
+        link = BrokerLink(app)
+        publish_hints(app, link.producer, cluster.queue, [Parcel(cancelled.job, cancelled)] * 10_000)
+        engine.define(executor="probe")
+        run = engine.run_now()
+        cluster.start_beat()
+        cluster.wait_for_runs(stage=Stage.SENT)
+        cluster.start_worker()
+        assert cluster.wait_for_end(run).status == "succeeded"
+        assert link.depth(cluster.queue) > 100
 
 
 @pytest.mark.stacks("redis")

@@ -98,8 +98,8 @@ def test_other_jobs_take_turns_beside_a_backlog_and_cause_no_resends(clock):
     backlog(2, "a"), backlog(1, "b")
     late, rotation = claim(first), backlogs.Rotation()
     assert backlogs.is_in_backlog(late)
-    assert [claim(rotation.next_beside(late).work).job.name for _ in range(3)] == ["a", "b", "a"]
-    assert rotation.next_beside(late) is None
+    assert [claim(rotation.next_beside(first.queue, first.job_id).work).job.name for _ in range(3)] == ["a", "b", "a"]
+    assert rotation.next_beside(first.queue, first.job_id) is None
     for _ in range(3):
         resending.find_lost_messages(lambda queue: 100)
         clock.advance(seconds=4)
