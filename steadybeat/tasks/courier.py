@@ -88,13 +88,16 @@ class Courier:
     def _send_plain_tasks(self, parcels: list[Parcel]) -> None:
         # As text, so that settings which cannot be read fail their own run alone.
         jobs = Job.objects.filter(pk__in={job.pk for job, _ in parcels})
-        settings = dict(jobs.values_list("pk", Cast("settings", TextField())))
+        rows = jobs.values_list("pk", "executor", Cast("settings", TextField()))
+        settings = {(pk, executor): text for pk, executor, text in rows}
         served = nodes.known_queues()
         calls: dict[Run, messages.PlainCall] = {}
         for job, run in parcels:
             assert isinstance(run, Run)
+            if (job.pk, job.executor) not in settings:
+                continue  # These are another executor's settings by now. The run stays in the outbox.
             with self._publishing([run]):
-                calls[run] = call = messages.PlainCall.of(self._app, job, run, settings[job.pk])
+                calls[run] = call = messages.PlainCall.of(self._app, job, run, settings[job.pk, job.executor])
                 run.queue, run.priority = call.queue, call.priority
                 call.options["headers"][messages.AWAITED_HEADER] = call.queue in served or self._is_ours(job, call)
         with self._publishing([]):

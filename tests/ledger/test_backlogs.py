@@ -5,10 +5,11 @@ from celery import Celery
 from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts.models import Incident
-from steadybeat.ledger import backlogs, database, finishing, nodes, resending
+from steadybeat.ledger import backlogs, database, finishing, nodes, outbox, resending
 from steadybeat.ledger.models import Node, Role, Status
 from steadybeat.tasks import follow_on
 from steadybeat.tasks.broker import BrokerLink
+from steadybeat.tasks.courier import Courier
 from tests.support import engine
 from tests.support.alerting import last_summary, raised
 from tests.support.engine import claim, define, follow_edits, job, report, run_now, runs, statuses, tick
@@ -75,6 +76,18 @@ def test_edits_of_the_queue_do_not_put_off_the_search_for_a_lost_message(clock):
         clock.advance(seconds=15)
         resending.find_lost_messages(lambda queue: 0)
     assert tick() == [run]
+
+
+def test_a_run_whose_job_gets_another_executor_while_it_is_being_sent_follows_the_edit(clock):
+    define(executor="celery:shop.sync")
+    run = run_now()
+    parcels = outbox.take_due()
+    define(executor="celery:shop.report", settings={"args": [1]})
+    with Celery(broker="memory://", set_as_current=False) as app:
+        app.task(name="shop.sync", shared=False)(lambda: None)
+        Courier(app).send(parcels)
+    clock.advance(seconds=1)
+    assert [(job.executor, work) for job, work in outbox.take_due()] == [("celery:shop.report", run)]
 
 
 def test_retiring_cancels_a_batch_at_once_and_none_of_the_rest_starts(clock, monkeypatch):
