@@ -18,12 +18,21 @@ from steadybeat.ledger.comparing import JobChange
 _ACTIONS = ("created", "updated", "retired", "unchanged")
 
 
-def apply_files(paths: Iterable[str | Path], *, pruning: Pruning, owner: str = "", dry_run: bool = False) -> list[str]:
+def apply_files(
+    paths: Iterable[str | Path],
+    *,
+    pruning: Pruning,
+    owner: str = "",
+    dry_run: bool = False,
+    modules: Sequence[str] = (),
+) -> list[str]:
     """Prints the changes, and returns the warnings. Call `open_ledger(modules=True)` first."""
     files = read_job_files(
         map(Path, paths), default_timezone=defining.default_timezone(), stored_settings=_stored_settings
     )
-    applied = applying.apply(files, actor=project.actor(), pruning=pruning, owner=owner, dry_run=dry_run)
+    applied = applying.apply(
+        files, actor=project.actor(), pruning=pruning, owner=owner, dry_run=dry_run, modules=modules
+    )
     _show(applied.changes, dry_run=dry_run)
     return applied.warnings
 
@@ -41,7 +50,7 @@ def _show(changes: Sequence[JobChange], *, dry_run: bool) -> None:
         action = "unchanged" if has_only_moved else change.action
         counts[action] += 1
         if change.action != "unchanged":
-            move = f" (taken over from {former_file})" if former_file else ""
+            move = f' (its owner was "{former_file}")' if former_file else ""
             click.echo(coloured(action, 11) + inert(change.name + move))
         for key, (old, new) in differences.items():
             click.echo(inert(f"{'':13}{key}: {_difference(old, new)}"))

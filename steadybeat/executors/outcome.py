@@ -96,7 +96,7 @@ def storable_value(value: Any, mask: Callable[[str], str] = str) -> Any:
 
 
 def _stored(value: Any, mask: Callable[[str], str]) -> tuple[Any, str]:
-    """What is stored and, if that is not the whole value, why."""
+    """What is stored and, if the value is unfit or too large, why."""
     if value is None:
         return None, ""
     try:
@@ -105,9 +105,11 @@ def _stored(value: Any, mask: Callable[[str], str]) -> tuple[Any, str]:
     except Exception as error:
         flaw = f"could not be recorded: {type(error).__name__}"
         return f"[{type(value).__name__} output {flaw}]", flaw
-    if len(text) <= OUTPUT_LIMIT:
+    if (size := len(text.encode(errors="replace"))) <= OUTPUT_LIMIT:
         return plain, ""
-    flaw = f"has {len(text):,} characters as JSON, over the limit of 256 KB; store it elsewhere and return its key"
+    flaw = f"has {size:,} bytes as JSON, over the limit of 256 KB; store it elsewhere and return its key"
+    if len(text) <= OUTPUT_LIMIT:
+        return plain, flaw  # Text is cut by characters.
     return shortened(plain if isinstance(plain, str) else text, OUTPUT_LIMIT), flaw
 
 

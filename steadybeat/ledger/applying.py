@@ -31,14 +31,25 @@ class Applied:
     warnings: list[str]
 
 
-def apply(files: Sequence[JobFile], *, actor: str, pruning: Pruning, owner: str = "", dry_run: bool = False) -> Applied:
-    """Raises InvalidJobError with every problem of every file. Nothing is locked until all has been compared."""
-    ownership, comparison = _compare(files, pruning, owner)
+def apply(
+    files: Sequence[JobFile],
+    *,
+    actor: str,
+    pruning: Pruning,
+    owner: str = "",
+    dry_run: bool = False,
+    modules: Sequence[str] = (),
+) -> Applied:
+    """Raises InvalidJobError with every problem of every file. Nothing is locked until all has been compared.
+
+    `modules` are those that the user named beside the files, for the commands that a doubt suggests.
+    """
+    ownership, comparison = _compare(files, pruning, owner, modules)
     if not dry_run and (comparison.writes or comparison.surplus or ownership.register() != ownership.before):
         with transaction() as txn:
             marker = txn.lock_marker(file_owners.MARKER)
             if Register.model_validate(marker.value or {}).revision != ownership.before.revision:
-                ownership, comparison = _compare(files, pruning, owner)  # Another apply came in between.
+                ownership, comparison = _compare(files, pruning, owner, modules)  # Another apply came in between.
             marker.value = ownership.register().model_dump() | {"revision": ownership.before.revision + 1}
             try:
                 saving.write(txn, comparison, actor=actor)
@@ -46,12 +57,15 @@ def apply(files: Sequence[JobFile], *, actor: str, pruning: Pruning, owner: str 
                 raise InvalidJobError(_in_files(error.problems, files)) from None
     doubts = [] if pruning is Pruning.NONE else ownership.doubts
     warnings = [
-        f"{doubt}, so nothing of that owner is retired. {_advice(doubt, is_named=bool(owner))}" for doubt in doubts
+        f"{doubt}, so nothing of that owner is retired. {_advice(doubt, modules, is_named=bool(owner))}"
+        for doubt in doubts
     ]
     return Applied(list(comparison.changes.values()), warnings + _stored_unknown_channels(files, comparison))
 
 
-def _compare(files: Sequence[JobFile], pruning: Pruning, owner: str) -> tuple[Ownership, Comparison]:
+def _compare(
+    files: Sequence[JobFile], pruning: Pruning, owner: str, modules: Sequence[str]
+) -> tuple[Ownership, Comparison]:
     prune = pruning is not Pruning.NONE
     ownership = Ownership(files, named=owner, prune=prune)
     specs_by_owner: defaultdict[str, list[JobSpec]] = defaultdict(list)
@@ -63,16 +77,20 @@ def _compare(files: Sequence[JobFile], pruning: Pruning, owner: str) -> tuple[Ow
     if problems := [*(problem for file in files for problem in file.problems), *_in_files(comparison.problems, files)]:
         raise InvalidJobError(problems)
     if ownership.doubts and pruning is Pruning.OR_REFUSE and not owner:
-        raise RefusedError("\n".join(f"{doubt}, so nothing was saved. {_advice(doubt)}" for doubt in ownership.doubts))
+        refusals = (f"{doubt}, so nothing was saved. {_advice(doubt, modules)}" for doubt in ownership.doubts)
+        raise RefusedError("\n".join(refusals))
     return ownership, comparison
 
 
-def _advice(doubt: Doubt, *, is_named: bool = False) -> str:
-    path, earlier, own = (shlex.quote(str(each)) for each in (doubt.path, doubt.earlier_owner, doubt.owner))
+def _advice(doubt: Doubt, modules: Sequence[str], *, is_named: bool = False) -> str:
+    earlier, own = shlex.quote(doubt.earlier_owner), shlex.quote(doubt.owner)
+    path = shlex.join([*(module for module in modules if module.endswith(".py")), str(doubt.path)])
+    # Such an owner may stand for several files.
+    first = "" if doubt.earlier_location else "first apply any other file of that owner, then "
     if is_named:
         return f'To retire all that it has left, apply a file with "jobs: []", using --prune --owner {earlier}'
     return (
-        f'If it is, run "steadybeat apply --prune --owner {earlier} {path}". '
+        f'If it is, {first}run "steadybeat apply --prune --owner {earlier} {path}". '
         f'If it is another file, run "steadybeat apply --prune --owner {own} {path}".'
     )
 

@@ -36,7 +36,7 @@ def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version:
             raise InvalidJobError(problems)
         old, new = policies_as_data(before), policies_as_data(after)
         if job.policy_fault and changes.keys() < set(SETTABLE):
-            raise RefusedError(f'"{name}": {job.policy_fault}; to replace it, set or reset every key at once')
+            raise RefusedError(f'"{name}": {job.policy_fault}. To save it, set or reset every key at once')
         differences = {key: (old[key], new[key]) for key in SETTABLE if old[key] != new[key]}
         if differences or job.policy_fault:
             if before.keep_runs != after.keep_runs:

@@ -3,7 +3,19 @@
 import hashlib
 import uuid
 
-from steadybeat.ledger import admitting, defining, edits, finishing, firing, history, pauses, places, planning, signals
+from steadybeat.ledger import (
+    admitting,
+    defining,
+    edits,
+    finishing,
+    firing,
+    history,
+    pauses,
+    places,
+    planning,
+    signals,
+    unreadable,
+)
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job, Origin, Run, RunRequest, Status, Trigger
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -17,6 +29,8 @@ def run_now(name: str, *, actor: str, idempotency_key: str = "") -> Run:
         job = _lock_unretired(txn, name)
         if key and (earlier := RunRequest.objects.filter(job_id=job.pk, key=key).first()):
             return history.get_run(earlier.run_id)
+        if not job.policy_fault:
+            unreadable.settle_flag(txn, job)  # It may have been mended since beat last looked.
         if problem := job.problem or job.policy_fault:
             raise RefusedError(f'"{name}" cannot run: {problem}')
         if not job.is_second_delay:

@@ -1,11 +1,12 @@
 """The `web` command as a real process, and what the other processes are spared."""
 
 import re
+import secrets
 
 import requests
 
-from steadybeat.console import access
-from tests.support import servers
+from steadybeat.console import access, tokens
+from tests.support import engine, servers
 from tests.support.console import PASSWORD
 from tests.support.up import wait_for_line
 
@@ -36,6 +37,17 @@ def test_web_behind_a_proxy_that_ends_tls_under_a_prefix(cluster):
     cookies = send("POST", "/ops/login/", data=form, cookies={"steadybeat_csrf": token}).cookies
     assert {cookie.name: cookie.secure for cookie in cookies} == {"steadybeat_csrf": True, "steadybeat_session": True}
     assert send("GET", "/ops/", cookies=cookies.get_dict()).status_code == 200
+
+    def send_in_chunks(path, *chunks):
+        bearer = {"Authorization": f"Bearer {tokens.create(secrets.token_hex(4), access.Role.ADMIN, actor='test')}"}
+        return requests.post(f"http://127.0.0.1:{port}/ops/api/v1{path}", data=iter(chunks), headers=bearer)
+
+    engine.define()
+    assert "takes no body" in send_in_chunks("/jobs/job/run", b'{"settings"', b": {}}").json()["detail"]
+    assert send_in_chunks("/jobs/job/run", b" " * 2**20, b" ").status_code == 413
+    assert not engine.runs()
+    assert send_in_chunks("/jobs/job/run").ok
+    assert send_in_chunks("/jobs", b'{"name": "new", "schedule": "manual", ', b'"executor": "noop"}').status_code == 201
 
     second = cluster.command("web", "--port", port, check=False)
     assert second.stderr == f"steadybeat: port {port} on 127.0.0.1 is in use; choose another with --port\n"

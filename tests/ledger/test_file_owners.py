@@ -153,10 +153,12 @@ def test_jobs_that_were_stored_under_a_base_name_are_retired_only_when_the_owner
     assert prune(job_file("single.yaml")) == ["a1", "b1"]
 
 
-def test_up_retires_what_it_is_sure_of_and_warns_of_the_rest(caplog):
+def test_up_retires_what_it_is_sure_of_and_warns_of_the_rest(caplog, monkeypatch):
+    monkeypatch.setenv("STEADYBEAT_MODULES", "jobs.py")
     store_as_released("kept", "deleted", "unclear")
     up._apply([job_file("jobs.yaml", "kept", "deleted")], logging.getLogger("up"))
     caplog.clear()
     up._apply([job_file("jobs.yaml", "kept")], logging.getLogger("up"))
     assert live() == ["kept", "unclear"]
     assert 'cannot tell whether jobs.yaml is the file that defined "unclear"' in caplog.text
+    assert '"steadybeat apply --prune --owner jobs.yaml jobs.py jobs.yaml"' in caplog.text

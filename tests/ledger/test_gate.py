@@ -182,10 +182,19 @@ def test_a_beat_flags_what_it_cannot_read_and_a_newer_one_takes_the_flag_off(clo
     readable = define(schedule="@hourly", locks=["a"]).policy_json
     Job.objects.update(policy_json=json.dumps({"locks": ["a"], "a_newer_limit": 1}))
     unreadable.review_policies()
-    assert job().problem.endswith("(a_newer_limit)")
+    assert "(a_newer_limit); save the job again" in job().problem
     Job.objects.update(policy_json=readable)
     unreadable.review_policies()
     assert (job().state(), bool(job().next_run_at)) == ("active", True)
+
+
+def test_a_mended_policy_needs_no_beat_for_a_manual_run(clock):
+    define()
+    Job.objects.update(policy_json="{")
+    unreadable.review_policies()
+    Job.objects.update(policy_json="{}")
+    assert claim(run_now())
+    assert not job().problem
 
 
 def test_editing_a_periodic_task_does_not_write_a_guess_over_its_policy(clock):

@@ -82,6 +82,7 @@ def test_a_part_or_shard_whose_output_would_be_cut_fails():
     assert (result.status, len(whole.output), large.status, large.output) == ("failed", 262_000, "failed", None)
     assert "limit of 256 KB" in large.error
     assert "limit of 256 KB" in run_executor(doing(lambda run: ["x" * 263_000]), shards=1).error
+    assert "300,002 bytes" in run_executor(doing(lambda run: "漢" * 100_000), shards=1).error
     assert run_executor(doing(lambda run: "x" * 263_000)).status == "succeeded"
 
 

@@ -29,5 +29,7 @@ def command(files: tuple[Path, ...], dry_run: bool, prune: bool, owner: str | No
     if modules:
         loading.register_executors(loading.import_sources(modules))
     pruning = Pruning.OR_REFUSE if prune else Pruning.NONE
-    for warning in apply_files(job_files, pruning=pruning, owner=(owner or "").strip(), dry_run=dry_run):
+    for warning in apply_files(
+        job_files, pruning=pruning, owner=(owner or "").strip(), dry_run=dry_run, modules=modules
+    ):
         warn(warning)

@@ -142,7 +142,7 @@ def _apply(files: Sequence[str], logger: logging.Logger) -> None:
     if files:
         # Through the log, which may be JSON.
         with redirect_stdout(io.StringIO()) as report:
-            warnings = apply_files(files, pruning=Pruning.OR_WARN)
+            warnings = apply_files(files, pruning=Pruning.OR_WARN, modules=list_option("MODULES"))
         *changes, summary = report.getvalue().splitlines()
         logger.info("%s", "\n".join([f"Applied {', '.join(files)}: {summary}", *changes]))
         for warning in warnings:

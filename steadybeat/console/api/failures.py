@@ -15,7 +15,7 @@ from steadybeat.ledger.errors import NotFoundError, RefusedError
 
 logger = logging.getLogger(__name__)
 
-STATUSES = frozenset((400, 401, 403, 404, 409, 413, 422, 503))
+STATUSES = frozenset((400, 401, 403, 404, 409, 411, 413, 422, 503))
 
 
 class FieldError(BaseModel):

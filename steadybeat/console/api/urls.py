@@ -9,6 +9,7 @@ from django.urls import URLPattern, path, re_path, reverse
 from django.views.decorators.csrf import csrf_exempt
 
 from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs
+from steadybeat.console.api.body_length import body_length
 from steadybeat.console.api.failures import Api, explain_errors, failure
 from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson
 from steadybeat.console.transactions import outside_transactions
@@ -34,8 +35,9 @@ _views: dict[str, View] = {str(pattern.pattern): pattern.callback for pattern in
 
 def _served(view: View, action: str = "") -> View:
     def answer(request: HttpRequest, **arguments: str) -> HttpResponse:
-        length = request.headers.get("Content-Length", "")
-        if length.isdecimal() and float(length) > BODY_LIMIT:
+        if (length := body_length(request, BODY_LIMIT)) is None:
+            response = failure(411, "this server cannot read a chunked body; send a Content-Length")
+        elif length > BODY_LIMIT:
             response = failure(413, f"the body is over the limit of {BODY_LIMIT:,} bytes")
         elif action and request.method != "POST":
             # Servers decode %2F, so only the method tells the job "a/run" from running the job "a".

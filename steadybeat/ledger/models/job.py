@@ -18,6 +18,7 @@ from steadybeat.ledger.models.fields import ExactName, JsonText
 from steadybeat.schedules import ScheduleError, Timetable, parse_zone
 
 UNREADABLE = "this version of Steadybeat cannot read its stored policy"
+_REMEDY = "; save the job again, or run the version that saved it"
 
 
 class Origin(StrEnum):
@@ -175,9 +176,9 @@ def _read_policy(text: str) -> tuple[Policy, str]:
     except ValidationError as error:
         # An unknown key counts too: it may be a limit that newer code has stored.
         if not (faulty := {str(fault["loc"][0]) for fault in error.errors() if fault["loc"]}):
-            return Policy(), UNREADABLE
+            return Policy(), UNREADABLE + _REMEDY
     sound = {key: value for key, value in json.loads(text).items() if key not in faulty}
-    return Policy.model_validate(sound), f"{UNREADABLE} ({', '.join(sorted(faulty))})"
+    return Policy.model_validate(sound), f"{UNREADABLE} ({', '.join(sorted(faulty))}){_REMEDY}"
 
 
 @lru_cache(maxsize=1024)
