@@ -92,17 +92,19 @@ def _grant(txn: Transaction, names: Iterable[str]) -> None:
             if taken := next((other for other in waiter.places if other != name and not _is_next(waiter, other)), None):
                 waiter.reason = _waiting_for(taken)
                 continue
-            _mark_granted(waiter)
             waiter.stage, waiter.due_at, waiter.sends, waiter.reason = Stage.UNSENT, txn.now, 0, ""
-            pending.update(waiter.places)
+            # A lock is full with its one holder, which saves looking for another.
+            if _mark_granted(waiter, "size = 1") < len(waiter.places):
+                _mark_granted(waiter)
+                pending.update(waiter.places)
 
 
 def _is_next(run: Run, name: str) -> bool:
     return bool(tables.fetch(f"{_NEXT_WITH_ROOM} AND run_id = %s", [name, name, run.id]))
 
 
-def _mark_granted(run: Run) -> None:
-    tables.execute(f"UPDATE {_TABLE} SET granted = TRUE WHERE run_id = %s", [run.id])
+def _mark_granted(run: Run, condition: str = "TRUE") -> int:
+    return tables.execute(f"UPDATE {_TABLE} SET granted = TRUE WHERE run_id = %s AND {condition}", [run.id])
 
 
 def _delete_places(runs: Sequence[Run]) -> None:

@@ -57,11 +57,17 @@ def abandon_task(
 def for_each_run(runs: QuerySet[Run], action: Callable[[Transaction, Job, Run], object]) -> bool:
     """Act on a batch of runs that still match once they are locked. True if the batch was full."""
     found = list(runs.values_list("job_id", "id")[:BATCH])
-    for job_id, run_id in found:
-        with _going_on_after_a_fault(run_id), transaction() as txn:
-            locked = txn.lock_run(job_id, run_id)
-            if locked and runs.filter(pk=run_id).exists():
-                action(txn, *locked)
+    busy_jobs: set[int] = set()
+    # A frozen process may have a job's row for seconds, so the runs of the other jobs go first.
+    for may_wait in (False, True):
+        for job_id, run_id in found:
+            if (job_id in busy_jobs) != may_wait:
+                continue
+            with _going_on_after_a_fault(run_id), transaction() as txn:
+                if not (may_wait or txn.lock(Job, "id = %s", [job_id], skip_locked=True)):
+                    busy_jobs.add(job_id)
+                elif (locked := txn.lock_run(job_id, run_id)) and runs.filter(pk=run_id).exists():
+                    action(txn, *locked)
     return len(found) == BATCH
 
 

@@ -19,13 +19,18 @@ def report_run(
 ) -> tuple[Claim | None, list[Parcel]]:
     """Record an outcome, and return the runs that it has freed to go: one that `successor` took, and those to send."""
     with transaction() as txn:
+        # The next run is often this job's, and then needs its settings.
+        may_have_next = claim.run.places or claim.job.held
+        jobs = {job.pk: job for job in txn.lock(Job, "id = %s", [claim.job.pk], whole=True)} if may_have_next else {}
         if not finishing.record_report(txn, claim.run, outcome, lines, progress):
             return _claimed_before(txn, successor), []
-        txn.complete()
+        txn.flush()
+        txn.take_last_steps()
         ready = [run for run in txn.in_hand(Run) if run.stage == Stage.UNSENT and run.due_at <= txn.now]
         if not ready:
             return None, []
-        jobs = {job.pk: job for job in tables.select(Job, "id", {run.job_id for run in ready})}
+        if others := {run.job_id for run in ready} - jobs.keys():
+            jobs |= {job.pk: job for job in tables.select(Job, "id", others)}
         suited = (run for run in ready if successor and _suits(txn, jobs[run.job_id], run, claim, successor))
         following = None
         if successor and (run := next(suited, None)):

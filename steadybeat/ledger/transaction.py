@@ -159,12 +159,10 @@ class Transaction:
                 if row.pk is not None:
                     self._track(row)
 
-    def complete(self) -> None:
-        """Take the last steps, and write everything."""
+    def take_last_steps(self) -> None:
         while self._last_steps:
             step, rows = self._last_steps.popitem()
             step(self, rows)
-        self.flush()
 
     def forget(self) -> None:
         """Flush, and stop watching the rows read so far. Keeps a long transaction's cost linear."""
@@ -186,4 +184,5 @@ def transaction() -> Iterator[Transaction]:
     with database.atomic():
         txn = Transaction()
         yield txn
-        txn.complete()
+        txn.take_last_steps()
+        txn.flush()

@@ -28,6 +28,7 @@ class _Sender:
         self.rotation = backlogs.Rotation()
         self.next_look = 0.0
         self.misses = 0
+        self.own_queue = ""
 
 
 def send(app: Celery, parcels: Sequence[Parcel]) -> None:
@@ -59,14 +60,15 @@ def _give_a_turn(app: Celery, worker_name: str, queue: str, backlog_job_id: int 
         return
     sender.next_look = time.monotonic() + LOOK_AGAIN_SECONDS
     with suppress(BrokerDownError, db.Error), database.own_connection():
-        lives = Node.objects.filter(role=Role.WORKER, name=worker_name).order_by("started_at")
-        if not (worker := lives.last()):
-            return
-        if not sender.courier.is_empty(worker.own_queue):
+        if not sender.own_queue:
+            if not (worker := Node.objects.filter(role=Role.WORKER, name=worker_name).order_by("started_at").last()):
+                return
+            sender.own_queue = worker.own_queue
+        if not sender.courier.is_empty(sender.own_queue):
             # With backlogs in several queues, copies would pile up faster than this queue gets its turns.
             sender.next_look = 0
         elif parcel := sender.rotation.next_beside(queue, backlog_job_id):
-            sender.courier.send_copy(parcel, worker.own_queue)
+            sender.courier.send_copy(parcel, sender.own_queue)
             sender.next_look = 0
 
 

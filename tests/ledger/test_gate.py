@@ -16,6 +16,7 @@ from steadybeat.ledger.transaction import transaction
 from tests.support import engine, periodic
 from tests.support.alerting import raised
 from tests.support.engine import claim, define, follow_edits, job, report, run_now, runs, statuses, tick
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.every_database
 
@@ -216,3 +217,24 @@ def test_one_run_that_cannot_be_ended_does_not_keep_the_others(clock):
     engine.stay_alive(clock, 21)
     reaping.reap()
     assert statuses("sound") == ["lost"]
+
+
+def test_a_job_whose_row_is_locked_does_not_keep_the_reaper_from_the_others(clock, vendor):
+    if vendor == "sqlite":
+        pytest.skip("has one writer at a time")
+    for name in ("busy", "free"):
+        define(name)
+        claim(run_now(name))
+    seen = []
+
+    def look_at_both():
+        reaping.for_each_run(Run.objects.order_by("id"), lambda txn, job, run: seen.append(job.name))
+        connections.close_all()
+
+    reaper = threading.Thread(target=look_at_both)
+    with transaction() as txn:
+        txn.lock_job(job("busy").pk)
+        reaper.start()
+        wait_for(lambda: seen)
+    reaper.join()
+    assert seen == ["free", "busy"]
