@@ -7,7 +7,7 @@ from itertools import islice
 
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.policy import Overlap
-from steadybeat.ledger import database, history, opening
+from steadybeat.ledger import database, history, opening, pauses
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job, Run, Status, Trigger
 from steadybeat.ledger.transaction import transaction
@@ -47,6 +47,8 @@ def backfill(
         return _plan(job, start, end, database.now(), concurrency, force)
     with transaction() as txn:
         job = txn.lock_job_named(job.name)
+        pauses.account_for_pause(txn, job)  # Its record must come before any attempt at its slots.
+        txn.flush()
         plan = _plan(job, start, end, txn.now, concurrency, force)
         runs = [
             opening.open_run(txn, job, Trigger.BACKFILL, slot, held=True, turn_limit=concurrency, attempt=attempt)
@@ -61,7 +63,8 @@ def backfill(
 def _plan(job: Job, start: datetime, end: datetime, now: datetime, concurrency: int, force: bool) -> Backfill:
     _check(job, start, end, concurrency)
     # Slots from the next run on are still the schedule's own.
-    end = min(end, now, (job.next_run_at or job.skip_at or now + _INSTANT) - _INSTANT)
+    upcoming = job.next_run_at or (job.skip_at and max(job.skip_at, now))
+    end = min(end, now, upcoming - _INSTANT if upcoming else now)
     slots = list(islice(job.timetable.slots(start - _INSTANT, end, job.anchor, before_anchor=True), SLOT_LIMIT + 1))
     if len(slots) > SLOT_LIMIT:
         raise RefusedError(f"the range holds more than {SLOT_LIMIT:,} slots; backfill it in pieces")

@@ -221,6 +221,7 @@ def test_idle_duties_make_few_queries(clock):
     beat, worker = Node(role=Role.BEAT, name="beat"), engine.stay_alive(clock, 1, Node(role=Role.WORKER, name="w"))
     engine.stay_alive(clock, 30, beat), nodes.report_alive(worker)
     duties = alerting._Duties(beat)
+    duties.look_around()  # The first look also does what is due once, at start-up.
     for duty, most in [(duties.work, 1), (duties.look_around, 5)]:
         with CaptureQueriesContext(database.connection()) as queries:
             duty()

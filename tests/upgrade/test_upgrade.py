@@ -32,8 +32,8 @@ ENDINGS = {
     "plain-running": ["lost"],
     "plain-retrying": ["failed", "lost"],  # Only its message had the retry's arguments.
     "plain-unsent": ["succeeded"],
-    "plain-sending": ["lost"],
-    "plain-sent": ["lost"],
+    "plain-sending": ["succeeded"],
+    "plain-sent": ["succeeded"],
     "mapped": ["succeeded"],
     "mapped-tomorrow": ["running"],
     "mapped-reducing": ["succeeded"],
@@ -97,7 +97,7 @@ def bodies_ran_once_and_in_order(cluster, waiting):
     assert Counter((start["job"], start["run"]) for start in starts) == Counter(
         (run.job.name, str(run.id)) for run in executed.exclude(job__name__startswith="plain-")
     )
-    assert sorted(task["text"] for task in cluster.witnessed("task")) == ["später"]
+    assert sorted(task["text"] for task in cluster.witnessed("task")) == ["später", "ungewiss", "unterwegs"]
 
     for line in (["lock-holder", "lock-first", "lock-second"], ["turns"], ["backfilled"]):
         first, second, third = (run for name in line for run in engine.runs(name))
