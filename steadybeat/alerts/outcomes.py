@@ -23,7 +23,7 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
     if not rules.enabled or job.retired_at:
         return
     if run.started_at and job.alert_state:
-        remember(job, unstarted_since=None)
+        remember(job, unstarted_since=None, unstarted_told=None)
     if run.status in (Status.SUCCEEDED, Status.SENT):
         incidents.note_success(job, now)
         if rules.on_success and run.status == Status.SUCCEEDED:
@@ -50,7 +50,7 @@ def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
     elif job.problem:
         _report_flag(job, now)
     elif job.alert_state:
-        remember(job, never_valid=None, unstarted_since=None)
+        remember(job, never_valid=None, unstarted_since=None, unstarted_told=None)
         _note_mended(job, now)
 
 
@@ -77,7 +77,10 @@ def _note_replacement(job: Job, run: Run, rules: Rules, now: datetime) -> None:
     """Under `overlap: replace` no single run waits long, even if none ever starts."""
     since = recall(job, "unstarted_since") or run.ready_at.timestamp()
     remember(job, unstarted_since=since)
-    if (waited := timedelta(seconds=now.timestamp() - since)) > rules.overdue_after:
+    # One transaction may replace hundreds of runs, and writes the incident once.
+    is_told = recall(job, "unstarted_told") == now.timestamp()
+    if not is_told and (waited := timedelta(seconds=now.timestamp() - since)) > rules.overdue_after:
+        remember(job, unstarted_told=now.timestamp())
         summary = f"No run has started for {incidents.roughly(waited)}: {overdue.Causes(now).of_unclaimed(run)}"
         incidents.report(job, Trouble.with_run(Rule.OVERDUE, summary, run), now)
 
