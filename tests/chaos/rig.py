@@ -167,7 +167,9 @@ class Rig(ExitStack):
         has_exited, log = process.poll() is not None, process.log_path.read_text()
         if has_exited and " is ready" not in log:
             # It may refuse to start without its database, but not with a traceback.
-            if "steadybeat: cannot reach the database" not in log:
+            if not any(
+                f"steadybeat: cannot {what}" in log for what in ("reach the database", "read django-celery-beat")
+            ):
                 self.mishaps.append(f"{post} failed to start; see {process.log_path}")
             self._spawn(post, env)
         return " is ready" in log
