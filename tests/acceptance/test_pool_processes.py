@@ -30,3 +30,22 @@ def test_a_process_that_hangs_before_its_run_starts_is_replaced_and_one_at_work_
     cluster.open_gate("ending")
     assert [cluster.wait_for_end(run).status for run in runs] == ["succeeded", "succeeded"]
     assert cluster.logs().count("held a task without starting it") == 1
+
+
+DEAF_WORKER = """
+from celery.signals import task_received
+from steadybeat.celery import app
+
+@task_received.connect(weak=False)
+def stop_listening(sender, **_):
+    for descriptor in sender.pool._pool._fileno_to_outq:
+        sender.hub.remove(descriptor)
+"""
+
+
+def test_a_process_whose_results_the_worker_no_longer_watches_is_heard_again(cluster):
+    (cluster.folder / "deaf.py").write_text(DEAF_WORKER)
+    engine.define(schedule="delay 0s")
+    cluster.start_beat(wait=False)
+    cluster.start_worker(concurrency=1, app="deaf")
+    assert cluster.wait_for_runs(count=3, status="succeeded")

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from amqp.exceptions import PreconditionFailed, RecoverableConnectionError
+from celery.bootsteps import RUN  # type: ignore[attr-defined]
 from kombu.common import ignore_errors
 
 
@@ -13,6 +14,7 @@ def install(consumer: Any) -> None:
     _outlive_consumer_timeouts(consumer)
     if consumer.hub:
         _restore_prefetching_on_the_loop(consumer)
+        consumer.hub.call_repeatedly(1, _watch_all_results, consumer)
 
 
 def _outlive_lost_connections(consumer: Any) -> None:
@@ -50,3 +52,15 @@ def _restore_prefetching_on_the_loop(consumer: Any) -> None:
     restore = consumer._restore_prefetch_count_after_connection_restart
     later = partial(consumer.call_soon, partial(ignore_errors, consumer, restore))
     consumer._restore_prefetch_count_after_connection_restart = later
+
+
+def _watch_all_results(consumer: Any) -> None:
+    """Kombu stops watching a lost socket by its number, which a new process's pipe may have by then.
+
+    That process would count as busy for ever.
+    """
+    pool: Any = getattr(consumer.pool, "_pool", None)
+    if consumer.blueprint.state == RUN:
+        for descriptor, process in list(getattr(pool, "_fileno_to_outq", {}).items()):
+            if descriptor not in consumer.hub.readers and process._is_alive():
+                consumer.hub.add_reader(descriptor, pool.handle_result_event, descriptor)
