@@ -94,8 +94,8 @@ def _run(run, job, parts):
         slot_count=run.slot_count,
         last_slot=_seconds(run.last_slot),
         pid=run.pid,
-        # No part of the workload fails by itself.
-        lost_parts=frozenset(f"part {part.item}" for part in parts if part.attempt > 1),
+        # No part of the workload fails by itself. A lost one is not retried once an edit has removed `parts.retry`.
+        lost_parts=frozenset(f"part {part.item}" for part in parts if part.attempt > 1 or part.status == "lost"),
         ready=_seconds(run.ready_at) if run.attempt > 1 else None,
         is_manual=not run.scheduled_for,
         job_id=job.pk,
