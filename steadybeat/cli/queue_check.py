@@ -15,7 +15,7 @@ from steadybeat.cli.terminal import counted
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.problems import name_hint, some_names
 from steadybeat.ledger import database, history, nodes
-from steadybeat.ledger.models import Job, Part, Role, Run, Stage, Status
+from steadybeat.ledger.models import Job, Part, Run, Stage, Status
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 from steadybeat.tasks import messages
 
@@ -38,7 +38,7 @@ def queues(app: Any) -> Iterator[Finding]:
     uses: defaultdict[str, _Use] = defaultdict(_Use)
     findings = list(_note_jobs(app, uses))
     _note_waiting(uses)
-    workers = nodes.live(Role.WORKER, database.now()).filter(stopping_since=None)
+    workers = nodes.taking_work(database.now())
     served = sorted({queue for names in workers.values_list("queues", flat=True) for queue in names})
     unserved = {queue: use for queue, use in sorted(uses.items()) if queue not in served}
     foreign = _served_by_any_worker(app) if any(not use.needs_steadybeat for use in unserved.values()) else set()
@@ -60,7 +60,7 @@ def _finding(queue: str, use: _Use, served: list[str]) -> Finding:
 
 def _note_jobs(app: Any, uses: defaultdict[str, _Use]) -> Iterator[Finding]:
     """Yields a finding for each job that cannot be routed at all."""
-    default = str(app.amqp.router.route({}, messages.RUN_TASK)["queue"].name)
+    default = messages.default_queue(app)
     in_use = Q(enabled=True, retired_at=None, problem="") | Q(unfinished__gt=0)
     for job in in_pages(history.jobs().filter(in_use), "name"):
         if job.state() == "finished" and not job.unfinished:

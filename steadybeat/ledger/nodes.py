@@ -45,6 +45,11 @@ def taking_work(now: datetime) -> QuerySet[Node]:
     return live(Role.WORKER, now).filter(stopping_since=None)
 
 
+def worker_named(name: str) -> Node | None:
+    """Its latest life: one that was restarted has a row for each."""
+    return Node.objects.filter(role=Role.WORKER, name=name).order_by("started_at").last()
+
+
 def database_has_been_steady(now: datetime) -> bool:
     """Whether someone has reached the database for a whole lease. Only then does silence mean death."""
     return Node.objects.filter(seen_at__gt=now - pace.lease() / 2, steady_since__lte=now - pace.lease()).exists()

@@ -2,12 +2,10 @@
 
 import logging
 import os
-import signal
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +17,7 @@ from kombu.utils.functional import maybe_list
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import database, leases, plain_tasks, reaping, succession
-from steadybeat.tasks import messages
+from steadybeat.tasks import messages, processes
 from steadybeat.tasks.escort import KILL_AFTER_SECONDS
 from steadybeat.tasks.isolation import roster
 
@@ -72,8 +70,7 @@ class Casualties:
         holders = {pid for pid, held in roster.entries().items() if held == task_id} - {*survivors, self._main_pid}
         if had_started and holders:
             for pid in holders if elapsed.total_seconds() >= KILL_AFTER_SECONDS else ():
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+                processes.kill(pid)
             return False
         before = database.now() - elapsed
         if had_started and not leases.is_held_by_another(task_id, self._worker, survivors):

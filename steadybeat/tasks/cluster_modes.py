@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from steadybeat.executors import shards
 from steadybeat.ledger import database, nodes, pace
 from steadybeat.ledger.claiming import Claim
-from steadybeat.ledger.models import Job, Node, Role
+from steadybeat.ledger.models import Job, Node
 from steadybeat.ledger.spreading import NewPart
 from steadybeat.tasks.spool import BATCH
 
@@ -44,5 +44,4 @@ def _live_workers(job: Job) -> list[Node]:
 
 def _claimant(claim: Claim) -> Node:
     """The worker that has taken the run. If the ledger does not know it, its part is lost and fails the run."""
-    lives = Node.objects.filter(role=Role.WORKER, name=claim.run.worker)
-    return lives.order_by("started_at").last() or Node(name=claim.run.worker)
+    return nodes.worker_named(claim.run.worker) or Node(name=claim.run.worker)

@@ -75,7 +75,7 @@ class Courier:
 
     @cached_property
     def _default_queue(self) -> str:
-        return str(self._app.amqp.router.route({}, messages.RUN_TASK)["queue"].name)
+        return messages.default_queue(self._app)
 
     def _send_hints(self, queue: str, parcels: list[Parcel]) -> None:
         works = [parcel.work for parcel in parcels]

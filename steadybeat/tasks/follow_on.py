@@ -11,9 +11,9 @@ from functools import cache
 from celery import Celery
 from django import db
 
-from steadybeat.ledger import backlogs, database
+from steadybeat.ledger import backlogs, database, nodes
 from steadybeat.ledger.claiming import Claim
-from steadybeat.ledger.models import Node, Role, Run, Stage
+from steadybeat.ledger.models import Run, Stage
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.tasks.courier import BrokerDownError, Courier
 
@@ -61,7 +61,7 @@ def _give_a_turn(app: Celery, worker_name: str, queue: str, backlog_job_id: int 
     sender.next_look = time.monotonic() + LOOK_AGAIN_SECONDS
     with suppress(BrokerDownError, db.Error), database.own_connection():
         if not sender.own_queue:
-            if not (worker := Node.objects.filter(role=Role.WORKER, name=worker_name).order_by("started_at").last()):
+            if not (worker := nodes.worker_named(worker_name)):
                 return
             sender.own_queue = worker.own_queue
         if not sender.courier.is_empty(sender.own_queue):

@@ -2,12 +2,10 @@
 
 import math
 import os
-import signal
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from celery.bootsteps import CLOSE, TERMINATE  # type: ignore[attr-defined]
@@ -15,7 +13,7 @@ from celery.worker import state
 
 from steadybeat.ledger import database, leases, nodes, reaping
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import messages, processes
+from steadybeat.tasks import messages, processes, shutdown
 
 
 class Heartbeat:
@@ -71,8 +69,7 @@ class Heartbeat:
         return not nodes.live(Role.BEAT, database.now()).exists() and reaping.reap()
 
     def _is_stopping(self) -> bool:
-        was_signalled = state.should_stop is not None and state.should_stop is not False  # It may be the exit code 0.
-        return was_signalled or self._worker.blueprint.state in (CLOSE, TERMINATE)
+        return shutdown.has_begun() or self._worker.blueprint.state in (CLOSE, TERMINATE)
 
     def _queues(self) -> list[str]:
         names = list(self._worker.app.amqp.queues.consume_from)
@@ -92,6 +89,5 @@ class Heartbeat:
         for request in self._requests():
             if request.worker_pid == pid and messages.ledger_id(request.id) in task_ids:
                 processes.kill_descendants(pid, timeout=0)
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+                processes.kill(pid)
                 return

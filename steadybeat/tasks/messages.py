@@ -30,6 +30,11 @@ def own_queue(name: str) -> Queue:
     return Queue(name, Exchange(""), routing_key=name, expires=600)
 
 
+def default_queue(app: Any) -> str:
+    """Where an executor's work goes if its job names no queue."""
+    return str(app.amqp.router.route({}, RUN_TASK)["queue"].name)
+
+
 def publish_hints(app: Any, producer: Any, queue_name: str, parcels: Sequence[Parcel]) -> None:
     """An executor's message holds nothing but the id of its run or part, and the job's name for monitors.
 

@@ -1,11 +1,8 @@
 """Replaces the processes of a worker's pool that would keep their tasks waiting for ever."""
 
 import logging
-import os
-import signal
 import uuid
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from steadybeat.ledger import leases, pace
@@ -41,8 +38,7 @@ class PoolWatch:
         if looks == self._patience + 1:
             seconds = (self._patience * pace.heartbeat()).total_seconds()
             logger.warning("Process %d of the pool has %s for %d s, and is being replaced.", pid, fault, seconds)
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+            processes.kill(pid)
 
     def _children(self) -> list[int]:
         # Only the prefork pool has any, and only once it has started.

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import sys
 import time
 import uuid
@@ -84,6 +85,11 @@ def subprocesses(task_id: uuid.UUID, pid: int) -> set[psutil.Process]:
                 found.add(psutil.Process(other))
     # A login, as through `su`, sets limits and environment anew.
     return found.union(*(_descendants(each.pid) for each in found if not _has_parent_among(each, found)))
+
+
+def kill(pid: int) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
 
 
 def kill_subprocesses(task_id: uuid.UUID, pid: int, *, timeout: float = KILL_SECONDS) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 
 from celery.worker import state
 
-from steadybeat.tasks import messages
+from steadybeat.tasks import messages, shutdown
 from steadybeat.tasks.intake import connection_check, heartbeat_watch, subscriptions
 from steadybeat.tasks.intake.subscriptions import Subscription
 
@@ -65,7 +65,7 @@ class Dispatcher:
     def stop(self) -> None:
         """Return all that has not begun. Celery would keep it until the last running task has ended."""
         self._is_stopping = True
-        if not self._subscription or _is_set(state.should_terminate):
+        if not self._subscription or shutdown.is_cold():
             return
         try:
             self._subscription.end()
@@ -144,7 +144,7 @@ class Dispatcher:
                 self._begun.pop(request, None)
 
     def _may_start(self) -> bool:
-        return not (self._is_stopping or _is_set(state.should_stop) or _is_set(state.should_terminate))
+        return not (self._is_stopping or shutdown.has_begun())
 
     def _put_back(self, subscription: Subscription, requests: list[Any]) -> None:
         subscription.put_back(requests)
@@ -205,7 +205,3 @@ class Dispatcher:
 
 def _is_a_run(request: Any) -> bool:
     return request.type in (messages.RUN_TASK, messages.PART_TASK) or messages.is_recorded(request.request_dict)
-
-
-def _is_set(exit_status: object) -> bool:
-    return exit_status is not None and exit_status is not False

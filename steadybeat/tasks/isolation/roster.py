@@ -5,7 +5,6 @@ import logging
 import os
 import pickle
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -65,8 +64,7 @@ def close(folder: str) -> None:
     in_hand = {pid: task_id for pid, task_id in entries(folder).items() if task_id}
     for pid in in_hand.keys() - {os.getpid()}:
         processes.kill_descendants(pid)
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+        processes.kill(pid)
     for pid, task_id in in_hand.items():
         processes.kill_subprocesses(task_id, pid)
     shutil.rmtree(folder, ignore_errors=True)
