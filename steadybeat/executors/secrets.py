@@ -23,6 +23,9 @@ _SHORTEST_TELLING = 8
 _SHORTEST_MIXED = 6
 _SHORTEST_WORD = 3
 _BASIC_LOGIN = re.compile(r"(?<=Basic )[A-Za-z0-9+/]+={0,2}")
+# pprint cuts a long text after a space or a line break, and starts a new line with each further piece.
+_LITERAL = r"""(?:'(?:[^'\\\n]|\\.){1,500}'|"(?:[^"\\\n]|\\.){1,500}")"""
+_WRAPPED_PIECE = re.compile(rf"^( +)({_LITERAL})|(?<=[ (\[{{])({_LITERAL})$", re.MULTILINE)
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -43,6 +46,7 @@ class Masker:
         self._secrets: set[str] = set()
         self._spellings: list[Spelling] = []
         self._names: dict[str, str] = {}
+        self._phrases: list[str] = []
 
     def __bool__(self) -> bool:
         return bool(self._spellings)
@@ -53,7 +57,7 @@ class Masker:
         for spelling in self._spellings:
             if spelling.anchor in text:
                 text = spelling.replaced(text, MASK)
-        return text
+        return _WRAPPED_PIECE.sub(self._masked_piece, text) if self._phrases else text
 
     @property
     def longest(self) -> int:
@@ -69,6 +73,8 @@ class Masker:
         if secret in self._secrets:
             return
         self._secrets = {*self._secrets, secret}
+        if " " in bare:
+            self._phrases = [*self._phrases, " ".join(["", *bare.replace("\\", "").split(), ""])]
         # A command's output arrives a line at a time.
         lines = {line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_TELLING}
         spellings = {*self._spellings, *map(spelling_of, {secret, bare, *lines}), *encodings_of(bare)}
@@ -85,6 +91,11 @@ class Masker:
             if any(form in login for secret in self._secrets for form in byte_forms(secret.strip())):
                 return MASK
         return match[0]
+
+    def _masked_piece(self, match: re.Match[str]) -> str:
+        words = " ".join((match[2] or match[3])[1:-1].replace("\\n", " ").replace("\\", "").split())
+        is_secret = len(words) >= _SHORTEST_TELLING and any(f" {words} " in phrase for phrase in self._phrases)
+        return f"{match[1] or ''}'{MASK}'" if is_secret else match[0]
 
     def add_possible(self, text: str) -> None:
         # The last word is the token in "Bearer TOKEN".

@@ -1,6 +1,7 @@
 import base64
 import html
 import json
+import pprint
 import re
 import shlex
 from itertools import product
@@ -127,3 +128,17 @@ def test_the_value_of_a_secret_field_is_no_item():
             pass
 
     assert 'item 1 of "pages" holds the value of settings.pin' in run_executor(Passing, {"pin": "abc"}).reason
+
+
+@pytest.mark.parametrize("width", [30, 40, 60])
+@pytest.mark.parametrize("wrap", [lambda text: text, lambda text: {"key": text, "z": 1}, lambda text: [[text]]])
+def test_the_pieces_that_pprint_makes_of_a_passphrase_are_masked(width, wrap):
+    words = ["correctly", "horse's-mane", "batteries", "stapled\\up", "tröubador", 'say"cheese', "finishing"]
+    secret = " ".join(words[:4]) + "\n" + " ".join(words[4:])
+    (mask := Masker()).add(secret)
+    text = pprint.pformat(wrap(secret), width=width)
+    assert "\n" in text
+    for masked in (mask(text), "".join(map(mask, text.splitlines()))):
+        assert [word for word in words if word[:5] in masked] == []
+    innocent = "the batteries work {'part': 'batteries', 'more':\n 'other words'}"
+    assert mask(innocent) == innocent
