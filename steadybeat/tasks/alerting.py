@@ -7,7 +7,6 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from celery.worker import state as worker_state
 from django import db
 from django.core import checks
 from django.dispatch import receiver
@@ -20,7 +19,7 @@ from steadybeat.config import ConfigError
 from steadybeat.ledger import channel_names, database, pace
 from steadybeat.ledger import signals as ledger_signals
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import sentry, sentry_client, signals  # noqa: F401 - sentry connects its own receivers
+from steadybeat.tasks import sentry, sentry_client, shutdown, signals  # noqa: F401 - sentry connects its own receivers
 from steadybeat.tasks.upkeep import Upkeep
 
 AGENDA_SECONDS = 0.5
@@ -81,7 +80,8 @@ class _Duties:
             channel_names.record(self._node)
             stale.adopt_project_default()
             self._has_adopted_defaults = True
-        if self._is_on_duty and not _is_winding_down():
+        # A worker that was told to stop may outlast its beat by as long as its last run takes.
+        if self._is_on_duty and not shutdown.has_begun():
             platform.check(self._node, census)
         if self._is_on_duty and self._may_judge(census.now):
             overdue.sweep(census)
@@ -101,7 +101,7 @@ class _Duties:
     def _may_judge(self, now: datetime) -> bool:
         """After a start or an outage, the others get a lease's time to arrive and to catch up."""
         node = self._node
-        if _is_winding_down() or not node.steady_since:
+        if shutdown.has_begun() or not node.steady_since:
             return False
         # Until the first heartbeat after an outage, `steady_since` is still the time from before it.
         return now - node.seen_at <= pace.lease() / 2 and now - node.steady_since >= pace.lease()
@@ -115,8 +115,3 @@ class _Duties:
             self._dispatcher.wait(LAST_WORDS_SECONDS)
             with suppress(db.Error), database.own_connection():
                 self._dispatcher.settle()
-
-
-def _is_winding_down() -> bool:
-    """A worker that was told to stop may outlast its beat by as long as its last run takes."""
-    return worker_state.should_stop is not None or worker_state.should_terminate is not None

@@ -89,8 +89,8 @@ class Attendance:
     @property
     def idempotency_key(self) -> str:
         if part := self.claim.part:
-            # A part has no key if a worker of an earlier release mapped it.
-            return str(part.key or part.id)
+            assert part.key
+            return str(part.key)
         return self.claim.run.idempotency_key(self.claim.job)
 
     def note(self, text: str, level: int) -> None:
