@@ -17,7 +17,7 @@ from steadybeat.executors.problems import name_hint, some_names
 from steadybeat.ledger import database, history, nodes
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
-from steadybeat.tasks import messages
+from steadybeat.tasks import messages, plain_call
 
 REPLY_SECONDS = 1
 
@@ -76,7 +76,7 @@ def _note_jobs(app: Any, uses: defaultdict[str, _Use]) -> Iterator[Finding]:
 
 
 def _queue_of_task(app: Any, job: Job) -> str:
-    return messages.PlainCall.of(app, job, Run(task_id=uuid.uuid4()), json.dumps(job.settings)).queue
+    return plain_call.PlainCall.of(app, job, Run(task_id=uuid.uuid4()), json.dumps(job.settings)).queue
 
 
 def _note_waiting(uses: defaultdict[str, _Use]) -> None:

@@ -5,9 +5,13 @@ from typing import Any
 
 from celery import Celery
 from kombu import Connection, Producer
-from kombu.exceptions import BatchPublishError, ChannelError, OperationalError  # type: ignore[attr-defined]
+from kombu.exceptions import ChannelError, OperationalError
+
+from steadybeat.tasks.compat import kombu
 
 TIMEOUT_SECONDS = 1.5
+FAIL_FAST: dict[str, Any] = {"retry": False, "confirm_timeout": 2 * TIMEOUT_SECONDS}
+"""Options for a publish."""
 _IMPATIENT: dict[str, dict[str, Any]] = {
     "redis": {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS},
     "amqp": {"read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS},
@@ -53,7 +57,7 @@ class BrokerLink:
         """As opposed to a fault of one message, which trying again would not mend."""
         if self._driver == "amqp" and isinstance(error, ChannelError):
             return False
-        return isinstance(error, (BatchPublishError, OSError, *self._errors))
+        return isinstance(error, (*kombu.BATCH_ERRORS, OSError, *self._errors))
 
     def reset(self) -> None:
         self._producer = None

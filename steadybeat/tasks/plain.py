@@ -22,7 +22,7 @@ from steadybeat.ledger import database, plain_tasks
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.outbox import Parcel
-from steadybeat.tasks import escort, execution, follow_on, messages, sentry
+from steadybeat.tasks import escort, execution, follow_on, plain_call, sentry
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.isolation import pool_process, scope
 
@@ -59,7 +59,7 @@ def _claiming_first(before_start: Any) -> Any:
         if not request.is_eager and _ATTEMPT not in vars(request):
             setattr(request, _ATTEMPT, None)
             scope.plain_task_begins()
-            if messages.is_recorded(request):
+            if plain_call.is_recorded(request):
                 _begin(request)
         return before_start(task, task_id, args, kwargs)
 
@@ -89,7 +89,7 @@ def _begin(request: Any) -> None:
     try:
         claim = _claim(request)
     except plain_tasks.UnrecordedError:
-        if request.get(messages.AWAITED_HEADER):
+        if request.get(plain_call.AWAITED_HEADER):
             raise Ignore from None
         return  # Nobody waited for it, so its pruned record says nothing about whether it has run.
     sentry.run_began(claim)

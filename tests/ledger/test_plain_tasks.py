@@ -12,7 +12,7 @@ from steadybeat.ledger import leases, nodes, operations, outbox, plain_tasks, re
 from steadybeat.ledger.models import Node, Role, Run, Stage, Status
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.resending import PlainResends
-from steadybeat.tasks.messages import PlainCall
+from steadybeat.tasks.plain_call import PlainCall
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses, stay_alive
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from celery.worker import state
 
-from steadybeat.tasks import messages, shutdown
+from steadybeat.tasks import messages, plain_call, shutdown
 from steadybeat.tasks.intake import connection_check, heartbeat_watch, subscriptions
 from steadybeat.tasks.intake.subscriptions import Subscription
 
@@ -204,4 +204,4 @@ class Dispatcher:
 
 
 def _is_a_run(request: Any) -> bool:
-    return request.type in (messages.RUN_TASK, messages.PART_TASK) or messages.is_recorded(request.request_dict)
+    return request.type in (messages.RUN_TASK, messages.PART_TASK) or plain_call.is_recorded(request.request_dict)
