@@ -73,6 +73,19 @@ def _initialise(in_worker: bool) -> None:
         default_integrations=False,
         auto_enabling_integrations=False,
         integrations=integrations,
-        data_collection={"stack_frame_variables": False, "queues": False, "user_info": False},
         transport_queue_size=1000,
+        **_privacy_options(sentry_sdk.VERSION),
     )
+
+
+def _privacy_options(version: str) -> dict[str, Any]:
+    if version.startswith("2."):
+        return {"include_local_variables": False, "before_send": _without_arguments}
+    return {"data_collection": {"stack_frame_variables": False, "queues": False, "user_info": False}}
+
+
+def _without_arguments(event: Any, hint: Any) -> Any:
+    """Most releases of version 2 have no option for this."""
+    for key in ("args", "kwargs"):
+        event.get("extra", {}).get("celery-job", {}).pop(key, None)
+    return event
