@@ -14,8 +14,11 @@ from steadybeat.executors.outcome import shortened
 DIGEST_LINES = 15
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
 # Slack's <!channel>, Feishu's and Teams's <at>, Google Chat's <users/all>, and everyone's @name.
+# For Slack, version 1 of Apprise also makes a mention of `!channel>` and `@U123>`.
 _MENTIONS = re.compile(
-    r"<(?=[!@#]|/?at\b|users/)|(?<![A-Za-z0-9])@(?=[\w*])|@(?=everyone|here|channel|room|all\b)", re.I
+    r"<(?=[!@#]|/?at\b|users/)|(?<![A-Za-z0-9])@(?=[\w*])|@(?=everyone|here|channel|room|all\b)"
+    r"|[!@](?=[^\s|]+(?:>|\s*\|))",
+    re.I,
 )
 
 

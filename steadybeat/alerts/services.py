@@ -1,5 +1,7 @@
 """Sends through Apprise, without its leaks and its false successes."""
 
+import inspect
+import json
 import logging
 import re
 import sys
@@ -11,7 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import requests
-from apprise import Apprise, NotifyFormat, NotifyType, OverflowMode
+from apprise import Apprise, AppriseAsset, NotifyFormat, NotifyType, OverflowMode
 
 from steadybeat.alerts.messages import Message, plain
 from steadybeat.executors.fields import suggestion
@@ -21,10 +23,10 @@ from steadybeat.executors.secrets import MASK
 ANSWER_SECONDS = 30
 """Apprise waits 4 s. A slow service that has taken the message would then be sent it again."""
 _TALKATIVE = ("apprise", "urllib3", "oauthlib", "requests_oauthlib")
-_BLIND_TO_ERROR_CODES = ("NotifyDingTalk", "NotifyWeComBot")
 _SHORTEST_SECRET = 4
 
 _complaints: ContextVar[list[str] | None] = ContextVar("steadybeat_complaints", default=None)
+_sending: ContextVar[Message | None] = ContextVar("steadybeat_sending", default=None)
 
 
 class Service:
@@ -35,15 +37,16 @@ class Service:
         self._lock = threading.Lock()
         with _overheard() as complaints, suppress(Exception):
             self._plugin: Any = None
-            self._plugin = Apprise.instantiate(url)
+            self._plugin = Apprise.instantiate(url, asset=_asset())
         if self._plugin is None or any(map(_drops_a_recipient, complaints)):
             raise ValueError(self._fault(url.partition("://")[0].lower(), complaints))
         kind = type(self._plugin)
         self.is_pager = kind.__name__ == "NotifyPagerDuty"
-        if kind.__name__ in _BLIND_TO_ERROR_CODES:
-            vars(sys.modules[kind.__module__])["requests"] = _RequestsThatReadErrorCodes()
+        if stand_in := _STAND_INS.get(kind.__name__):
+            vars(sys.modules[kind.__module__])["requests"] = stand_in
         if not re.search("[?&]rto=", url):
             self._plugin.socket_read_timeout = max(self._plugin.socket_read_timeout, ANSWER_SECONDS)
+        self._apprise = Apprise(self._plugin)
         if self._plugin.overflow_mode == OverflowMode.UPSTREAM:  # The service would refuse a long message for ever.
             self._plugin.overflow_mode = OverflowMode.TRUNCATE
 
@@ -51,15 +54,15 @@ class Service:
         """The error, or empty if the service took the message."""
         kind = NotifyType.SUCCESS if message.is_good_news else NotifyType.FAILURE if message.page else NotifyType.INFO
         with self._lock, _overheard() as complaints:
-            if self.is_pager:
-                self._plugin.dedup = f"steadybeat-{message.page or 'test'}"
-                self._plugin.action = "resolve" if message.is_good_news else "trigger"
+            token = _sending.set(message)
             try:
-                # Declared as text, it is escaped for services that read HTML or Markdown.
-                if self._plugin.notify(message.body, message.title, kind, body_format=NotifyFormat.TEXT):
+                # Declared as text, it is escaped for services that read markup. Older plugins leave that to `Apprise`.
+                if self._apprise.notify(message.body, message.title, kind, body_format=NotifyFormat.TEXT):
                     return ""
             except Exception as error:
                 complaints.append(f"{type(error).__name__}: {error}")
+            finally:
+                _sending.reset(token)
         return self._without_secrets(" ".join(complaints)) or "the service did not take the message"
 
     def _fault(self, scheme: str, complaints: list[str]) -> str:
@@ -75,6 +78,12 @@ class Service:
     def _without_secrets(self, text: str) -> str:
         text = re.sub(r"\w+://\S+", MASK, text)
         return plain(storable_text(self._secrets.sub(MASK, text)))[:REASON_LIMIT]
+
+
+def _asset() -> AppriseAsset:
+    """With a time limit, which it has from version 2, Apprise sends from one pool that slow services can fill."""
+    has_limit = "service_timeout" in inspect.signature(AppriseAsset).parameters
+    return AppriseAsset(service_timeout=0) if has_limit else AppriseAsset()
 
 
 def _secrets_in(url: str) -> re.Pattern[str]:
@@ -96,7 +105,8 @@ def _drops_a_recipient(complaint: str) -> bool:
 def _divert(record: logging.LogRecord) -> bool:
     complaints = _complaints.get()
     if complaints is not None and record.levelno >= logging.WARNING:
-        complaints.append(record.getMessage())
+        error = record.exc_info and record.exc_info[1]
+        complaints.append(f"{type(error).__name__}: {error}" if error else record.getMessage())
     return complaints is None
 
 
@@ -114,14 +124,38 @@ def _overheard() -> Iterator[list[str]]:
         yield complaints
 
 
-class _RequestsThatReadErrorCodes:
-    """Stands in for `requests` in the plugins of bots that refuse a message with HTTP 200."""
+class _Requests:
+    """Stands in for `requests` in a plugin. What a host sends through the same plugin passes unchanged."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(requests, name)
 
+
+class _RequestsThatReadErrorCodes(_Requests):
+    """For bots that refuse a message with HTTP 200."""
+
     def post(self, *args: Any, **kwargs: Any) -> Any:
         response = requests.post(*args, **kwargs)
-        if _complaints.get() is not None and response.ok and (answer := response.json()).get("errcode"):
-            raise RuntimeError(f"the bot refused the message with code {answer['errcode']}, {answer.get('errmsg')}")
+        complaints = _complaints.get()
+        if complaints is not None and response.ok and (answer := response.json()).get("errcode"):
+            complaints.append(f"The bot refused the message with code {answer['errcode']}, {answer.get('errmsg')}.")
+            raise requests.RequestException
         return response
+
+
+class _RequestsThatNameIncidents(_Requests):
+    """For PagerDuty, whose plugin can neither name an incident nor resolve one in most releases."""
+
+    def post(self, *args: Any, **kwargs: Any) -> Any:
+        if message := _sending.get():
+            action = "resolve" if message.is_good_news else "trigger"
+            incident = {"event_action": action, "dedup_key": f"steadybeat-{message.page or 'test'}"}
+            kwargs["data"] = json.dumps(json.loads(kwargs["data"]) | incident)
+        return requests.post(*args, **kwargs)
+
+
+_STAND_INS = {
+    "NotifyDingTalk": _RequestsThatReadErrorCodes(),
+    "NotifyWeComBot": _RequestsThatReadErrorCodes(),
+    "NotifyPagerDuty": _RequestsThatNameIncidents(),
+}

@@ -1,22 +1,28 @@
 """Reading channels, and closing Apprise's leaks and false successes. Every service here is a local server."""
 
 import logging
+import re
+from importlib.metadata import version
 
 import pytest
 import requests
 from django.core import checks
 from django.test import override_settings
+from packaging.version import Version
 
 from steadybeat.alerts import channels, messages
 from steadybeat.alerts.models import Alert
 from steadybeat.config import ConfigError
 from tests.support import servers
 from tests.support.alerting import setting_options
-from tests.support.receivers import HttpReceiver
+from tests.support.cluster import ROOT
+from tests.support.receivers import HttpReceiver, SmtpReceiver
 
 options = pytest.fixture(setting_options)
 
 SECRET = "PlantedSecret0123456789"
+DOCUMENTED_URLS = sorted(set(re.findall(r"(?<=[`=])\w+://[^`\s\"]+", (ROOT / "docs" / "alerts.md").read_text())))
+DOCUMENTED_URLS.remove("https://jobs.example.com")  # The console's.
 
 
 @pytest.fixture
@@ -80,6 +86,8 @@ def test_a_bad_url_is_refused_without_being_repeated(options, caplog, url, compl
 
 @pytest.mark.parametrize("url", ["pagerduty://{0}@{0}", "lark://{0}", "json://me:{0}@localhost/{0}?token={0}"])
 def test_no_secret_reaches_the_log_or_the_error(channel_at, hook, caplog, url):
+    if url.startswith("lark"):
+        pytest.importorskip("apprise.plugins.lark", reason="Apprise has Lark from 1.9.4")
     caplog.set_level(1)
     caplog.set_level(1, "apprise"), caplog.set_level(1, "urllib3")
     hook.status, hook.answer = 500, SECRET.encode()
@@ -104,9 +112,36 @@ def test_an_error_code_inside_http_200_is_a_failure(channel_at, hook, monkeypatc
 @pytest.mark.parametrize("url", ["slack://T1/B1/token", "feishu://token", "discord://1234567890/token"])
 def test_an_error_mentions_nobody(channel_at, hook, url):
     mentions = ["<!channel>", "<@U123>", '<at user_id="all">', "<users/all>", "@everyone", "@here"]
-    alert = Alert(job_id=1, subject="<!here> job", rule="failed", summary=" ".join([*mentions, "me@example.com"]))
+    summary = " ".join([*mentions, "!channel>", "x@U123>", "me@example.com"])
+    alert = Alert(job_id=1, subject="<!here> job", rule="failed", summary=summary)
     channel_at(url, hook.port).send(messages.compose([alert])).result()
     sent = str(hook.payloads[0])
     assert "example" in sent
     assert not [mention for mention in [*mentions, "<!here>"] if mention in sent]
     assert "me@example.com" in messages.compose([alert]).body
+
+
+@pytest.mark.parametrize("url", DOCUMENTED_URLS)
+def test_every_documented_url_is_accepted_and_delivers(channel_at, hook, url):
+    is_teams = "powerplatform" in url
+    if is_teams and Version(version("apprise")) < Version("1.9.5"):
+        with pytest.raises(ConfigError, match="Apprise does not know this address"):
+            channel_at(url, hook.port)
+        return
+    channel = channel_at(url, hook.port)
+    if url.startswith("mailto"):
+        return  # It does not go through `requests`, and so cannot be turned to the local server.
+    hook.answer = b"ok" if url.startswith("slack") else b"{}"
+    assert channel.send(channels.TRIAL).result() == ""
+    if is_teams:
+        path, _, query = hook.requests[0].path.partition("?")
+        assert f".com{path}?" in url
+        assert {"api-version=1", "sig=SIGNATURE"} <= set(query.split("&"))
+
+
+def test_an_errors_markup_is_text_in_a_mail(options):
+    with SmtpReceiver() as mail:
+        options(ALERT_URLS=f"{mail.url}&format=html")
+        assert channels.configured()[0].send(messages.Message("title", "<b>one</b>\ntwo")).result() == ""
+    html = mail.mails[0].get_body(["html"]).get_content()
+    assert "&lt;b&gt;one&lt;/b&gt;<br" in html
