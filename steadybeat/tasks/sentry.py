@@ -13,12 +13,14 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
+from celery.signals import task_prerun
 from django.db.transaction import on_commit
 from django.dispatch import receiver
 
 from steadybeat.alerts.incidents import recall, remember
 from steadybeat.alerts.rules import rules_of
 from steadybeat.config import text_option
+from steadybeat.config.mode import is_standalone
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import database, finishing, nodes, pace
@@ -46,15 +48,23 @@ def run_began(claim: Claim) -> None:
     job, run = claim.job, claim.run
     is_first_step = not run.retries and run.levels is None
     try:
-        if (
-            sentry_client.connect()
-            and is_first_step
-            and _is_monitored(job, run)
-            and sentry_monitors.reports_starts(job)
-        ):
+        if _connect() and is_first_step and _is_monitored(job, run) and sentry_monitors.reports_starts(job):
             sentry_monitors.check_in(job.name, "in_progress", sentry_monitors.config_of(job), run.series)
     except Exception:
         logger.exception("Sentry was not told that a run began; the run goes on")
+
+
+@task_prerun.connect
+def _guard_bodies(**_: Any) -> None:
+    """A host may set up its client at any time, and a process may execute nothing but parts of runs."""
+    if sentry_client.has_client():
+        sentry_events.guard_runs()
+
+
+def _connect() -> bool:
+    is_connected = sentry_client.connect()
+    _guard_bodies()
+    return is_connected
 
 
 @contextmanager
@@ -90,17 +100,23 @@ def _on_job_changed(job: Job, **_: Any) -> None:
 
 
 def _report_failure(job: Job, run: Run, now: datetime) -> None:
+    exception, mask = _evidence_of(run)
+    if exception and sentry_events.is_left_to_host(job, exception):
+        return
     spent_until = max(recall(job, "events_until") or 0, now.timestamp()) + EVENT_EVERY.total_seconds()
     withheld = recall(job, "events_withheld") or 0
     if spent_until > (now + EVENT_BURST * EVENT_EVERY).timestamp():
         remember(job, events_withheld=withheld + 1)
         return
     remember(job, events_until=spent_until, events_withheld=None)
+    _after_commit(partial(sentry_events.capture_failure, job, run, withheld, exception, mask))
+
+
+def _evidence_of(run: Run) -> tuple[BaseException | None, sentry_events.Mask]:
     context, outcome = _evidence.get() or (None, None)
     if context and outcome and context.id == str(run.id):
-        _after_commit(partial(sentry_events.capture_failure, job, run, withheld, outcome.exception, context.mask))
-    else:
-        _after_commit(partial(sentry_events.capture_failure, job, run, withheld))
+        return outcome.exception, context.mask
+    return None, str
 
 
 def _report_end(job: Job, run: Run, now: datetime) -> None:
@@ -138,8 +154,16 @@ def _start_in_worker(**_: Any) -> None:
 @receiver(signals.beat_started)
 def _start_in_beat(node: Node, upkeep: Upkeep, **_: Any) -> None:
     sentry_client.start(in_worker=False)
-    if (slug := text_option("SENTRY_BEAT_MONITOR", "steadybeat-beat")).lower() not in ("off", "false", "no"):
+    if slug := beat_monitor_slug():
         upkeep.every(pace.heartbeat().total_seconds(), _BeatMonitor(node, slug).check_in, lane="alerts")
+
+
+def beat_monitor_slug() -> str | None:
+    """Sentry bills each monitor, and a host's DSN was not set for Steadybeat's sake."""
+    value = text_option("SENTRY_BEAT_MONITOR", "on" if is_standalone() else "off")
+    if value.lower() in ("off", "false", "no", "0", ""):
+        return None
+    return "steadybeat-beat" if value.lower() in ("on", "true", "yes", "1") else value
 
 
 class _BeatMonitor:

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -10,7 +11,6 @@ from django.conf import settings
 
 from steadybeat.config import ConfigError
 from steadybeat.config.mode import is_standalone
-from steadybeat.tasks import sentry_events
 
 _setting_up = threading.Lock()
 
@@ -21,7 +21,7 @@ def dsn() -> str:
 
 
 def is_on() -> bool:
-    return _has_client() or bool(dsn())
+    return has_client() or bool(dsn())
 
 
 def check_dsn() -> None:
@@ -43,16 +43,27 @@ def start(*, in_worker: bool) -> None:
 
 def connect(*, in_worker: bool = False) -> bool:
     """Whether there is a client to send with."""
-    if dsn() and not _has_client():
+    if dsn() and not has_client():
         with _setting_up:
-            if not _has_client():
+            if not has_client():
                 _initialise(in_worker)
-    if is_connected := _has_client():
-        sentry_events.guard_runs()
-    return is_connected
+    return has_client()
 
 
-def _has_client() -> bool:
+def host_reports_tasks() -> bool:
+    """Whether a Django project's own client sees the errors of its tasks, directly or through Celery's log."""
+    if is_standalone() or not has_client():
+        return False
+    integrations = sys.modules["sentry_sdk"].get_client().integrations
+    return "celery" in integrations or "logging" in integrations
+
+
+def apart() -> AbstractContextManager[object]:
+    """Around a send. The SDK starts a new trace for it, which must not become that of the calling task or request."""
+    return sys.modules["sentry_sdk"].isolation_scope() if has_client() else nullcontext()
+
+
+def has_client() -> bool:
     get_client = getattr(sys.modules.get("sentry_sdk"), "get_client", None)
     return bool(get_client and get_client().is_active())
 

@@ -1,21 +1,32 @@
 """A failed run as a Sentry event, without what could be secret, whatever the client's own settings."""
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import cache, partial
+from traceback import walk_tb
 from typing import Any
 
+from steadybeat.executors import runner
 from steadybeat.executors.outcome import shortened
-from steadybeat.executors.ownership import current_run
+from steadybeat.executors.ownership import active_run
 from steadybeat.ledger.models import Job, Run, Status
+from steadybeat.tasks import sentry_client
+from steadybeat.tasks.attendance import Attendance
 
 Mask = Callable[[str], str]
 
 ERROR_SHOWN = 8000
 
 
-def capture_failure(
-    job: Job, run: Run, withheld: int, exception: BaseException | None = None, mask: Mask = str
-) -> None:
+def is_left_to_host(job: Job, exception: BaseException | None = None) -> bool:
+    """Whether the host's client decides by itself what to send of the job's body, or of this exception from it."""
+    frames = walk_tb(exception and exception.__traceback__)
+    # A hook is called before the task, where the host's client does not look.
+    is_from_hook = any(frame.f_globals is vars(runner) for frame, _ in frames)
+    return job.is_plain_task and not is_from_hook and sentry_client.host_reports_tasks()
+
+
+def capture_failure(job: Job, run: Run, withheld: int, exception: BaseException | None, mask: Mask) -> None:
     """`withheld` counts the failures since the job's last event that had none of their own."""
     import sentry_sdk
     from sentry_sdk.utils import event_from_exception
@@ -54,8 +65,10 @@ def guard_runs() -> None:
 
 
 def _during_run(event: Any, hint: Any) -> Any:
-    if not (run := current_run.get()):
+    if not (run := active_run()):
         return event
+    if isinstance(run.host, Attendance) and is_left_to_host(run.host.claim.job):
+        return event  # A plain task has no secrets of ours.
     errors = event.get("exception", {}).get("values", ())
     if any((error.get("mechanism") or {}).get("type") == "celery" for error in errors):
         return None  # The task's own failure, which is reported when it is recorded.
@@ -72,6 +85,10 @@ def _finished(job_name: str, mask: Mask, event: Any, hint: Any) -> Any:
 
 def _scrubbed(event: Any, mask: Mask) -> Any:
     event.pop("breadcrumbs", None)
+    if "exception" not in event and event.get("type") != "transaction":
+        event.setdefault(
+            "threads", {"values": []}
+        )  # Or the SDK adds a stack, with its variables, after all processors.
     for kind in ("exception", "threads"):
         for item in event.get(kind, {}).get("values", ()):
             for frame in (item.get("stacktrace") or {}).get("frames", ()):
@@ -84,4 +101,10 @@ def _masked(value: Any, mask: Mask) -> Any:
         return {key: _masked(item, mask) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_masked(item, mask) for item in value]
-    return mask(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return mask(value)
+    from sentry_sdk.utils import safe_repr
+
+    # The SDK sends any other object as its repr.
+    text = safe_repr(value)
+    return value if (masked := mask(text)) == text or isinstance(value, int | float | datetime | None) else masked

@@ -4,8 +4,12 @@ import hashlib
 import math
 import re
 import uuid
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any
+from zoneinfo import available_timezones
+
+from cronsim import CronSim, CronSimError
 
 from steadybeat.alerts.rules import rules_of
 from steadybeat.ledger.models import Job
@@ -14,9 +18,12 @@ from steadybeat.schedules import Kind, parse_duration
 Config = dict[str, Any]
 
 MINUTE = timedelta(minutes=1)
+# Sentry's limits. It drops a configuration or a check-in that passes one.
 SLUG_LIMIT = 50
-LONGEST_MINUTES = 28 * 24 * 60
-"""The most that Sentry takes for a margin or a run time."""
+ENVIRONMENT_LIMIT = 64
+LONGEST_MARGIN = timedelta(days=28)
+LONGEST_RUNTIME = timedelta(days=7)
+LONGEST_DURATION = timedelta(days=24)
 
 BEAT: Config = {"schedule": {"type": "interval", "value": 1, "unit": "minute"}, "checkin_margin": 2}
 AT_REST: Config = {"schedule": {"type": "interval", "value": 10, "unit": "year"}}
@@ -26,10 +33,22 @@ AT_REST: Config = {"schedule": {"type": "interval", "value": 10, "unit": "year"}
 def check_in(
     name: str, status: str, config: Config | None, series: uuid.UUID | None = None, took: timedelta | None = None
 ) -> None:
-    from sentry_sdk.crons import capture_checkin
+    import sentry_sdk
 
-    duration = None if took is None else took.total_seconds()
-    capture_checkin(slug_of(name), series.hex if series else None, status, duration, config)  # type: ignore[arg-type]
+    # Not `capture_checkin`, which cannot be given an environment. A branch's name, with its slash, is not a valid one.
+    environment = sentry_sdk.get_client().options["environment"] or "production"
+    event: Any = {
+        "type": "check_in",
+        "monitor_slug": slug_of(name),
+        "check_in_id": (series or uuid.uuid4()).hex,
+        "status": status,
+        "environment": re.sub(r"[/\n\r\f]", "-", str(environment).strip())[:ENVIRONMENT_LIMIT],
+    }
+    if took is not None:
+        event["duration"] = min(max(took, timedelta()), LONGEST_DURATION).total_seconds()
+    if config:
+        event["monitor_config"] = config
+    sentry_sdk.capture_event(event)
 
 
 def slug_of(name: str) -> str:
@@ -37,7 +56,7 @@ def slug_of(name: str) -> str:
     slug = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-_")
     if slug == name and len(slug) <= SLUG_LIMIT and not slug.isdecimal():
         return slug
-    return f"{slug[: SLUG_LIMIT - 9] or 'job'}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{slug[: SLUG_LIMIT - 9].rstrip('-') or 'job'}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def config_of(job: Job) -> Config | None:
@@ -47,13 +66,14 @@ def config_of(job: Job) -> Config | None:
         return None
     margin = rules.overdue_after + (rules.cycle_limit if job.timetable.kind is Kind.DELAY else timedelta())
     is_bounded = policy.timeout and policy.retry.attempts == 1
-    longest = policy.timeout + policy.cancel_grace + MINUTE if policy.timeout and is_bounded else timedelta.max
+    longest = policy.timeout + policy.cancel_grace + MINUTE if policy.timeout and is_bounded else LONGEST_RUNTIME
     return {
         "schedule": schedule,
-        "timezone": job.zone.key,
+        # Sentry adds an interval to the zone's wall clock, and so would expect a run early when the clocks go forward.
+        "timezone": job.zone.key if schedule["type"] == "crontab" else "UTC",
         # Sentry counts whole minutes, and rounds a check-in's time down.
-        "checkin_margin": min(_minutes(margin) + 1, LONGEST_MINUTES),
-        "max_runtime": min(_minutes(longest), LONGEST_MINUTES),
+        "checkin_margin": _minutes(min(margin + MINUTE, LONGEST_MARGIN)),
+        "max_runtime": _minutes(min(longest, LONGEST_RUNTIME)),
     }
 
 
@@ -69,12 +89,25 @@ def _schedule_of(job: Job) -> Config | None:
     except ValueError:
         return None
     if crontab:
-        return {"type": "crontab", "value": crontab}
+        return {"type": "crontab", "value": crontab} if _is_readable(crontab, job.zone.key) else None
     policy, period = job.policy, _period_of(job)
     has_gaps = policy.start or policy.end or policy.initial_delay or policy.between
     if period is None or has_gaps or policy.only_on or policy.calendar or policy.days_off:
         return None
     return {"type": "interval", "value": max(_minutes(period), 1), "unit": "minute"}
+
+
+@cache
+def _is_readable(crontab: str, zone: str) -> bool:
+    """Sentry takes only the zones that have a name, and reads a crontab with cronsim."""
+    try:
+        next(CronSim(crontab, datetime.now(UTC)))
+    except (CronSimError, StopIteration):
+        return False
+    return zone in _named_zones()
+
+
+_named_zones = cache(available_timezones)
 
 
 def _period_of(job: Job) -> timedelta | None:

@@ -1,14 +1,26 @@
 """Events and check-ins through a host's own client, at a local endpoint."""
 
+import os
+import re
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from threading import Thread
+from zoneinfo import available_timezones
+
 import pytest
 import sentry_sdk
+from cronsim import CronSim
+from django.utils.text import slugify
 from sentry_sdk.integrations.stdlib import StdlibIntegration
 
 from steadybeat.alerts import channels
 from steadybeat.config import ConfigError
+from steadybeat.executors.capture import capturing
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Status
-from steadybeat.tasks import sentry, sentry_client, sentry_monitors
+from steadybeat.tasks import sentry, sentry_client, sentry_events, sentry_monitors
+from steadybeat.tasks.attendance import Attendance
 from tests.support import engine
 from tests.support.alerting import fail, run_once, setting_options
 from tests.support.receivers import HttpReceiver, SentryReceiver
@@ -16,6 +28,16 @@ from tests.support.receivers import HttpReceiver, SentryReceiver
 options = pytest.fixture(setting_options)
 
 MONITORED = {"sentry_monitor": True}
+
+TASK_OF_NO_JOB = """
+import sys, celery
+from steadybeat.tasks import sentry_client
+sentry_client.start(in_worker=True)
+@celery.Celery().task
+def charge(card, *, code):
+    return 1 / 0
+charge.apply([sys.argv[1]], {"code": sys.argv[1]})
+"""
 
 
 @pytest.fixture
@@ -27,6 +49,34 @@ def sent():
         scope.set_client(client)
         yield lambda kind: client.flush(30) or receiver.items(kind)
         client.close()
+        for check_in in receiver.items("check_in"):
+            check_sentrys_rules(check_in)
+
+
+def check_sentrys_rules(check_in):
+    """What Sentry's server asks of a check-in. It drops any other, and the sender is not told."""
+    slug = check_in["monitor_slug"]
+    assert slug == slugify(slug)[:50]
+    assert not slug.isdecimal()
+    assert re.fullmatch(r"[0-9a-f]{32}", check_in["check_in_id"])
+    assert check_in["status"] in ("in_progress", "ok", "error")
+    assert re.fullmatch(r"[^/\n\r\f]{1,64}", check_in["environment"])
+    assert 0 <= check_in.get("duration", 0) * 1000 < 2**31
+    if not (config := check_in.get("monitor_config")):
+        return
+    assert config.get("timezone", "UTC") in available_timezones() - {"Factory", "localtime"}
+    assert config.get("checkin_margin", 1) in range(1, 28 * 24 * 60 + 1)
+    assert config.get("max_runtime", 1) in range(1, 7 * 24 * 60 + 1)
+    schedule = config["schedule"]
+    if schedule["type"] == "crontab":
+        assert len(schedule["value"].split()) == 5
+        for reverse in (False, True):
+            next(CronSim(schedule["value"], datetime.now(UTC), reverse=reverse))
+    else:
+        assert schedule["type"] == "interval"
+        assert isinstance(schedule["value"], int)
+        assert schedule["value"] > 0
+        assert schedule["unit"] in ("minute", "hour", "day", "week", "month", "year")
 
 
 def test_a_fast_failing_job_keeps_to_its_allowance_and_says_what_was_withheld(clock, sent):
@@ -83,6 +133,50 @@ def test_a_monitor_never_expects_more_than_the_job_does(clock, fields, expected)
     assert not config or config["checkin_margin"] >= 2
 
 
+def test_monitors_keep_to_sentrys_rules_whatever_the_job(clock, sent):
+    sentry_sdk.get_client().options["environment"] = "feature/" + "x" * 80
+    crontabs = ["@yearly", "0 0 29 2 *", "0 0 31 2 1", "0 22-2 * nov-feb fri-mon", "0 0 * * 7", "celery */7 5 */2 * *"]
+    definitions = [
+        *({"schedule": schedule} for schedule in (*crontabs, "every 1s", "every 400d", "delay 60d")),
+        {"schedule": "0 7 * * *", "timeout": "30d", "timezone": "us/pacific"},
+        {"schedule": "0 7 * * *", "timeout": "1s", "retry": {"attempts": 3}},
+        {"schedule": "delay 1h", "alerts": MONITORED | {"overdue_after": "20d", "cycle_limit": "20d"}},
+    ]
+    for number, fields in enumerate(definitions):
+        job = engine.define(f"{'x' * 40} and more, {number}", **{"alerts": MONITORED} | fields)
+        took = timedelta(days=40 if number % 2 else -1)
+        sentry_monitors.check_in(job.name, "ok", sentry_monitors.config_of(job), took=took)
+    for config in (sentry_monitors.BEAT, sentry_monitors.AT_REST):
+        sentry_monitors.check_in("7", "ok", config)
+
+    assert len(sent("check_in")) == len(definitions) + 2
+    for check_in in sent("check_in"):
+        check_sentrys_rules(check_in)
+
+
+def test_an_intervals_monitor_does_not_follow_daylight_saving(clock):
+    job = engine.define(schedule="every 2h", timezone="Europe/Berlin", alerts=MONITORED)
+    assert sentry_monitors.config_of(job)["timezone"] == "UTC"
+
+
+@pytest.mark.parametrize(
+    ("is_standalone", "value", "slug"),
+    [(True, "", "steadybeat-beat"), (True, "off", None), (False, "", None), (False, "on", "steadybeat-beat")],
+)
+def test_the_beat_monitor_is_opt_in_in_a_host(options, monkeypatch, is_standalone, value, slug):
+    monkeypatch.setattr(sentry, "is_standalone", lambda: is_standalone)
+    options(SENTRY_BEAT_MONITOR=value)
+    assert sentry.beat_monitor_slug() == slug
+
+
+def test_our_own_client_sends_no_arguments_or_variables_of_any_task():
+    with SentryReceiver() as receiver:
+        script = [sys.executable, "-c", TASK_OF_NO_JOB, "planted"]
+        subprocess.run(script, env=os.environ | {"SENTRY_DSN": receiver.dsn}, check=True)
+    assert [event["exception"]["values"][-1]["type"] for event in receiver.items("event")] == ["ZeroDivisionError"]
+    assert "planted" not in receiver.everything
+
+
 def test_a_fast_job_stays_under_the_rate_limit(clock, sent):
     engine.define(schedule="every 1s", alerts=MONITORED)
     for _ in range(60):
@@ -107,6 +201,28 @@ def test_a_job_that_is_paused_during_its_first_run_is_not_missed(clock, sent):
     sentry.run_began(claim := engine.claim(*engine.tick()))
     operations.pause("job", actor="test"), engine.report(claim)
     assert sent("check_in")[-1]["monitor_config"] == sentry_monitors.AT_REST
+
+
+def test_what_a_body_sends_itself_has_no_variables_or_secrets(clock, sent):
+    (client := sentry_sdk.get_client()).options["attach_stacktrace"] = True
+    engine.define()
+    run = Attendance(engine.claim(operations.run_now("job", actor="test"))).run
+    run.mask.add(password := "-".join(["planted", "secret"]))
+    sentry_events.guard_runs()
+
+    def body():
+        held = password
+        with sentry_sdk.new_scope() as scope:
+            scope.set_client(client)
+            sentry_sdk.capture_message(f"trying {held}", extras={"error": OSError(held)})
+
+    with capturing(run):
+        body()
+        (thread := Thread(target=body)).start()
+        thread.join()
+
+    assert [event["message"] for event in sent("event")] == ["trying ********"] * 2
+    assert password not in str(sent("event"))
 
 
 def test_a_channels_url_leaves_no_breadcrumb(sent, options):

@@ -1,0 +1,28 @@
+"""The Celery schedule that the stock scheduler's entry for a job would have had. Sentry makes its monitors from it."""
+
+from typing import Any
+
+from celery import schedules
+
+from steadybeat.ledger.declarations import BEAT_SCHEDULE
+from steadybeat.ledger.models import Job, Origin, Run
+from steadybeat.ledger.models.run import Trigger
+from steadybeat.schedules import parse_duration
+
+
+def stock_schedule(app: Any, job: Job, run: Run) -> Any:
+    """None for a message that the stock scheduler would not have sent, and for a schedule that has no monitor."""
+    is_entry = job.origin == Origin.CODE and job.owner == BEAT_SCHEDULE
+    if run.trigger != Trigger.SCHEDULE or run.retries or not (is_entry or job.origin == Origin.BRIDGE):
+        return None
+    if is_entry and (entry := app.conf.beat_schedule.get(job.name)):
+        return schedules.maybe_schedule(entry.get("schedule"), app=app)
+    kind, _, text = job.schedule.partition(" ")
+    if kind == "every":
+        return schedules.schedule(parse_duration(text), app=app)
+    if kind != "celery":
+        return None
+    minute, hour, day, month, weekday = text.split()
+    crontab: Any = schedules.crontab(minute, hour, weekday, day, month, app=app)
+    crontab.tz = job.zone
+    return crontab
