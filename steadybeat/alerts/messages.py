@@ -5,11 +5,11 @@ import uuid
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from steadybeat.alerts.models import GOOD_NEWS, Alert, Rule
 from steadybeat.config import text_option
 from steadybeat.executors.outcome import shortened
+from steadybeat.schedules import parse_zone
 
 DIGEST_LINES = 15
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
@@ -59,7 +59,7 @@ def _inert(text: str) -> str:
 def _single(alert: Alert) -> tuple[str, list[str]]:
     lines = [f"{'Job' if alert.job_id else 'Platform'}: {alert.subject}"]
     if alert.slot:
-        slot = alert.slot.astimezone(ZoneInfo(alert.timezone))
+        slot = alert.slot.astimezone(parse_zone(alert.timezone))
         lines.append(f"Slot: {slot:%Y-%m-%d %H:%M:%S} {alert.timezone}")
     lines.append(f"Error: {alert.summary}" if alert.rule in (Rule.FAILED, Rule.FAILING) else alert.summary)
     if alert.count and alert.rule not in GOOD_NEWS:

@@ -101,7 +101,7 @@ def _on_job_changed(job: Job, **_: Any) -> None:
 
 def _report_failure(job: Job, run: Run, now: datetime) -> None:
     exception, mask = _evidence_of(run)
-    if exception and sentry_events.is_left_to_host(job, exception):
+    if exception is not None and sentry_events.is_left_to_host(job, exception):
         return
     spent_until = max(recall(job, "events_until") or 0, now.timestamp()) + EVENT_EVERY.total_seconds()
     withheld = recall(job, "events_withheld") or 0

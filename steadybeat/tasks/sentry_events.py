@@ -20,7 +20,7 @@ ERROR_SHOWN = 8000
 
 def is_left_to_host(job: Job, exception: BaseException | None = None) -> bool:
     """Whether the host's client decides by itself what to send of the job's body, or of this exception from it."""
-    frames = walk_tb(exception and exception.__traceback__)
+    frames = walk_tb(exception.__traceback__ if exception else None)
     # A hook is called before the task, where the host's client does not look.
     is_from_hook = any(frame.f_globals is vars(runner) for frame, _ in frames)
     return job.is_plain_task and not is_from_hook and sentry_client.host_reports_tasks()
