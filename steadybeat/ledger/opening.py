@@ -57,10 +57,10 @@ def open_next_attempt(
     txn: Transaction, job: Job, previous: Run, *, at: datetime, retries: int, held: bool = False
 ) -> Run:
     attempt = previous.attempt + 1
-    if previous.scheduled_for:  # A backfill may have taken numbers since.
+    if previous.scheduled_for or job.is_plain_task:  # A backfill, or another message, may have taken numbers since.
         txn.flush()
-        of_slot = Run.objects.filter(job_id=job.pk, scheduled_for=previous.scheduled_for)
-        attempt = max(attempt, (of_slot.aggregate(last=Max("attempt"))["last"] or 0) + 1)
+        alike = {"scheduled_for": previous.scheduled_for} if previous.scheduled_for else {"task_id": previous.task_id}
+        attempt = max(attempt, (Run.objects.filter(job_id=job.pk, **alike).aggregate(at=Max("attempt"))["at"] or 0) + 1)
     run = open_run(
         txn,
         job,
@@ -75,6 +75,7 @@ def open_next_attempt(
     )
     if job.is_plain_task:
         run.task_id = previous.task_id
+        run.message = previous.message and f"{run.id.hex}:{retries}"
     return run
 
 

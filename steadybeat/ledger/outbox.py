@@ -65,6 +65,13 @@ def mark_sent(works: Sequence[Work], *, was: Stage = Stage.UNSENT) -> None:
         _move(group, [was], sent, may_be_forgotten=may_be_forgotten)
 
 
+def mark_delayed(run: Run, wait: timedelta) -> None:
+    """Note a plain task's message with a countdown. Until that is over, it may be in no queue and with no worker."""
+    at = database.now() + wait
+    times = {"ready_at": at, "sent_at": at, "due_at": at + pace.heartbeat()}
+    _move([run], [Stage.SENDING, Stage.SENT], {"stage": Stage.SENT, "sends": run.sends + 1, **times})
+
+
 def begin_sending(runs: Sequence[Run]) -> list[Run]:
     """Take plain tasks out of the outbox before publishing, since these must never be sent twice."""
     due_at = database.now() + pace.lease()

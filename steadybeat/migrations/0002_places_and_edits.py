@@ -163,6 +163,20 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="run",
+            name="followers",
+            field=steadybeat.ledger.models.fields.JsonText(
+                help_text="The messages that it sent, and that have had a run opened for them.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="message",
+            field=models.CharField(
+                help_text="Which of a plain task's messages it stands for.", max_length=80, null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="run",
             name="places",
             field=steadybeat.ledger.models.fields.JsonText(
                 help_text="The names of the places that it has or, while blocked, waits for.", null=True

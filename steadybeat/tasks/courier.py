@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -92,6 +93,7 @@ class Courier:
         settings = {(pk, executor): text for pk, executor, text in rows}
         served = nodes.known_queues()
         calls: dict[Run, plain_call.PlainCall] = {}
+        awaited: set[Run] = set()
         for job, run in parcels:
             assert isinstance(run, Run)
             if (job.pk, job.executor) not in settings:
@@ -99,13 +101,14 @@ class Courier:
             with self._publishing([run]):
                 calls[run] = call = plain_call.PlainCall.of(self._app, job, run, settings[job.pk, job.executor])
                 run.queue, run.priority = call.queue, call.priority
-                call.options["headers"][plain_call.AWAITED_HEADER] = call.queue in served or self._is_ours(job, call)
+                if call.queue in served or self._is_ours(job, call):
+                    awaited.add(run)
         with self._publishing([]):
             # A broker found dead now leaves nothing in doubt.
             self._link.depth(self._default_queue)
         runs = list(calls)
         for at in range(0, len(runs), PLAIN_TASKS_AT_ONCE):
-            self._publish_once(runs[at : at + PLAIN_TASKS_AT_ONCE], calls)
+            self._publish_once(runs[at : at + PLAIN_TASKS_AT_ONCE], calls, awaited)
 
     def _is_ours(self, job: Job, call: plain_call.PlainCall) -> bool:
         """Whether to wait for a Steadybeat worker on a queue that none has served yet."""
@@ -116,26 +119,18 @@ class Courier:
             return is_loaded and is_standalone()  # A project's workers may not have Steadybeat yet.
         return is_loaded or call.queue == self._default_queue
 
-    def _publish_once(self, runs: list[Run], calls: dict[Run, plain_call.PlainCall]) -> None:
+    def _publish_once(self, runs: list[Run], calls: dict[Run, plain_call.PlainCall], awaited: set[Run]) -> None:
         waiting = _insist(lambda: outbox.begin_sending(runs))
-        sent: list[Run] = []
+        results: dict[Run, Outcome | timedelta] = {}
         try:
             while waiting:
                 with self._publishing([]):
                     producer = self._link.producer
                 run = waiting.pop(0)
                 with self._publishing([run]):
-                    calls[run].publish(self._app, producer)
-                    sent.append(run)
+                    results[run] = calls[run].publish(self._app, producer, is_awaited=run in awaited)
         finally:
-            _insist(lambda: self._settle(sent, waiting, calls))
-
-    def _settle(self, sent: list[Run], unsent: list[Run], calls: dict[Run, plain_call.PlainCall]) -> None:
-        if unsent:
-            outbox.put_back(unsent)
-        outbox.mark_sent([run for run in sent if calls[run].is_awaited], was=Stage.SENDING)
-        if elsewhere := [run for run in sent if not calls[run].is_awaited]:
-            plain_tasks.rest_as_sent(elsewhere)
+            _insist(lambda: _settle(results, waiting))
 
     @contextmanager
     def _publishing(self, works: Sequence[Work]) -> Iterator[None]:
@@ -150,6 +145,17 @@ class Courier:
                 raise BrokerDownError(database.describe(error)) from error
             failure = Outcome.of_error(f"its message could not be sent: {type(error).__name__}: {error}")
             reaping.fail_unsendable(works, failure.storable())
+
+
+def _settle(results: dict[Run, Outcome | timedelta], unsent: list[Run]) -> None:
+    if unsent:
+        outbox.put_back(unsent)
+    outbox.mark_sent([run for run, result in results.items() if result == timedelta()], was=Stage.SENDING)
+    for run, result in results.items():
+        if isinstance(result, timedelta) and result:
+            outbox.mark_delayed(run, result)
+    if ended := {run: result.storable() for run, result in results.items() if isinstance(result, Outcome)}:
+        plain_tasks.end_at_sending(ended)
 
 
 def _insist(step: Callable[[], T]) -> T:

@@ -5,14 +5,12 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass, field, replace
 from functools import partial, wraps
-from typing import Any
+from typing import Any, TypeVar
 
 from celery import Celery, signals, states
 from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
-from kombu.utils.json import dumps
 
 from steadybeat.executors.capture import capturing
 from steadybeat.executors.exits import CleanExit, guarding_exits
@@ -20,13 +18,16 @@ from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runner import Runner
 from steadybeat.ledger import database, plain_tasks
 from steadybeat.ledger.claiming import Claim, Claimant
-from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.outbox import Parcel
-from steadybeat.tasks import escort, execution, follow_on, plain_call, sentry
+from steadybeat.ledger.plain_tasks import Message
+from steadybeat.tasks import escort, execution, follow_on, identity, sentry
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.isolation import pool_process, scope
 
+T = TypeVar("T")
+
 LEASE_POLL_SECONDS = 0.25
+SENDER_POLL_SECONDS = 0.02
 _ATTEMPT = "_steadybeat_attempt"
 
 
@@ -38,10 +39,14 @@ class TaskExited(Exception):
 class _Attempt:
     attendance: Attendance
     runner: Runner
+    message: Message
+    sending: identity.Sending
     whole: ExitStack = field(default_factory=ExitStack)
     body: ExitStack = field(default_factory=ExitStack)
     outcome: Outcome | None = None
     is_in_body: bool = False
+    own_state: tuple[str, Any] = ("", None)
+    """What the task last gave `update_state`."""
 
 
 def watch_tasks(app: Celery) -> None:
@@ -49,6 +54,8 @@ def watch_tasks(app: Celery) -> None:
     for name, task in app.tasks.items():
         if not name.startswith("steadybeat."):
             type(task).before_start = _claiming_first(type(task).before_start)  # type: ignore[method-assign]
+            type(task).on_replace = _marking_first(type(task).on_replace)  # type: ignore[method-assign]
+            type(task).update_state = _noting_state(type(task).update_state)  # type: ignore[method-assign]
             task.run = _guarding_exits(task, task.run)  # type: ignore[method-assign]
 
 
@@ -59,11 +66,32 @@ def _claiming_first(before_start: Any) -> Any:
         if not request.is_eager and _ATTEMPT not in vars(request):
             setattr(request, _ATTEMPT, None)
             scope.plain_task_begins()
-            if plain_call.is_recorded(request):
-                _begin(request)
+            if identity.is_recorded(request):
+                _begin(task)
         return before_start(task, task_id, args, kwargs)
 
     return claim_then_start
+
+
+def _marking_first(on_replace: Any) -> Any:
+    @wraps(on_replace)
+    def mark_then_replace(task: Any, signature: Any) -> Any:
+        if not task.request.is_eager:
+            identity.mark_replacement(task.request, signature)
+        return on_replace(task, signature)
+
+    return mark_then_replace
+
+
+def _noting_state(update_state: Any) -> Any:
+    @wraps(update_state)
+    def note_and_update(task: Any, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(("task_id", "state", "meta"), args, strict=False)) | kwargs
+        if (attempt := _attempt_of(task)) and given.get("task_id") in (None, task.request.id):
+            attempt.own_state = given.get("state", ""), given.get("meta")
+        return update_state(task, *args, **kwargs)
+
+    return note_and_update
 
 
 def _guarding_exits(task: Any, run: Any) -> Any:
@@ -85,56 +113,53 @@ def _guarding_exits(task: Any, run: Any) -> Any:
     return run_guarded
 
 
-def _begin(request: Any) -> None:
+def _begin(task: Any) -> None:
+    request, message = task.request, identity.delivered(task)
+    claimant = Claimant(request.hostname, os.getpid(), execution.hooks_lacking)
     try:
-        claim = _claim(request)
+        claim = _in_turn(partial(plain_tasks.claim_task, uuid.UUID(request.id), message, claimant), message)
     except plain_tasks.UnrecordedError:
-        if request.get(plain_call.AWAITED_HEADER):
+        if request.get(identity.AWAITED_HEADER):
             raise Ignore from None
         return  # Nobody waited for it, so its pruned record says nothing about whether it has run.
-    sentry.run_began(claim)
+    if claim is None:
+        raise Ignore
+    # A full worker returns runs to the broker, which is no redelivery as the task would understand it.
+    has_begun_before = partial(plain_tasks.has_begun_before, claim.run)
+    if request.delivery_info.get("redelivered") and not database.persistently(has_begun_before, purpose="claim a task"):
+        request.delivery_info["redelivered"] = False
+    if not message.is_replacement:
+        sentry.run_began(claim)
     # Celery's own way to interrupt a task, which its tasks may already handle.
     attendance = Attendance(claim, interruption=lambda outcome: SoftTimeLimitExceeded(outcome.reason))
-    attempt = _Attempt(attendance, Runner(attendance.run, execution.hooks_of(claim.job), attendance.interruptible))
+    runner = Runner(attendance.run, execution.hooks_of(claim.job), attendance.interruptible)
+    attempt = _Attempt(attendance, runner, message, identity.Sending(request.id, message.identity))
     setattr(request, _ATTEMPT, attempt)
     attempt.whole.enter_context(escort.escorted(attendance))
     attempt.whole.enter_context(scope.contained(attendance))
-    attempt.outcome = attempt.runner.begin()
+    attempt.whole.enter_context(identity.watching(attempt.sending))
+    attempt.outcome = None if message.is_replacement else runner.begin()
     if attempt.outcome:
         raise attempt.outcome.exception if isinstance(attempt.outcome.exception, Exception) else Ignore()
     attempt.body.enter_context(capturing(attempt.runner.run))
     attempt.body.enter_context(attendance.interruptible())
 
 
-def _claim(request: Any) -> Claim:
-    claimant = Claimant(request.hostname, os.getpid(), execution.hooks_lacking)
-    take = partial(plain_tasks.claim_task, uuid.UUID(request.id), request.retries, _arguments(request), claimant)
+def _in_turn(operation: Callable[[], T], message: Message) -> T | None:
+    """Waits for the attempt that is in its way to end. None if that is alive, and has the same message."""
     first_seen = None
     while True:
         try:
-            claim = database.persistently(take, purpose="claim a task")
-            break
+            return database.persistently(operation, purpose="claim a task")
         except plain_tasks.StillRunningError as rival:
+            if rival.run.message_identity != message.identity:
+                time.sleep(SENDER_POLL_SECONDS)
+                continue
             # With late acks this may be the redelivery of an attempt that died, which must not be dropped.
             first_seen = first_seen or rival.run.due_at
             if rival.run.due_at > first_seen:
-                raise Ignore from None
+                return None
             time.sleep(LEASE_POLL_SECONDS)
-    if claim is None:
-        raise Ignore
-    return claim
-
-
-def _arguments(request: Any) -> str | None:
-    """A retry may carry other arguments than its job, and must keep them if it has to wait."""
-    return _as_json(request.args, request.kwargs) if request.retries else None
-
-
-def _as_json(args: Any, kwargs: Any) -> str:
-    try:
-        return dumps([args, kwargs])
-    except (TypeError, ValueError):
-        return UNKNOWN_ARGUMENTS
 
 
 def _attempt_of(task: Any) -> _Attempt | None:
@@ -142,11 +167,16 @@ def _attempt_of(task: Any) -> _Attempt | None:
 
 
 @signals.task_failure.connect
-def _keep_the_traceback(sender: Any, exception: BaseException, **_: Any) -> None:
+def _note_failure(sender: Any, exception: BaseException, **_: Any) -> None:
     # By the time of task_postrun, Celery has cleared its frames.
     if attempt := _attempt_of(sender):
         attempt.body.close()
         attempt.outcome = attempt.outcome or Outcome.of_error(exception)
+    elif identity.is_step(sender.request):
+        task_id, replacement = identity.replacement_awaited_by(sender.request)
+        failure = Outcome.of_error(exception)
+        outcome = replace(failure, reason=f"{sender.name}: {failure.reason}").storable()
+        _in_turn(partial(plain_tasks.end_replacement, task_id, replacement, outcome), replacement)
 
 
 @signals.task_postrun.connect
@@ -165,18 +195,22 @@ def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> Non
         attempt.whole.close()
         scope.leave_last_notes(attendance)
         return
+    sent, replacement = attempt.sending.sent, attempt.sending.replacement
+    if replacement and state == states.IGNORED and not any(message.is_replacement for message in sent):
+        sent.append(replacement)  # It comes last in a chain or group.
+    if is_requeued := isinstance(retval, Reject) and vars(retval)["requeue"]:
+        sent.append(attempt.message)
     with attempt.whole:
-        outcome = attendance.judged((attempt.outcome or _outcome_of(state, retval)).storable())
-        attempt.runner.end(outcome)
+        outcome = attendance.judged((attempt.outcome or _outcome_of(attempt, state, retval)).storable())
+        if not any(message.is_replacement for message in sent):
+            attempt.runner.end(outcome)
+    if task.ignore_result or task.request.ignore_result:
+        outcome = replace(outcome, output=None)
     lines, progress = attendance.close()
     report: Callable[[], tuple[Claim | None, list[Parcel]] | None]
-    again = partial(plain_tasks.report_retry, claimed, outcome, lines)
-    if isinstance(retval, Retry):
-        call = vars(retval)["sig"]
-        arguments = _as_json(call.args, call.kwargs) if call else UNKNOWN_ARGUMENTS
-        report = partial(again, retries=claimed.retries + 1, wait=_wait_of(retval), arguments=arguments)
-    elif isinstance(retval, Reject) and vars(retval)["requeue"]:
-        report = partial(again, retries=claimed.retries, wait=timedelta(), arguments=_arguments(task.request))
+    if sent:
+        is_retried = is_requeued or isinstance(retval, Retry)
+        report = partial(plain_tasks.report, claimed, outcome, lines, progress, sent, is_retried=is_retried)
     else:
         report = partial(execution.report_run, attendance.claim, outcome, lines, progress)
     with sentry.explaining(attempt.runner.run, outcome):
@@ -185,15 +219,18 @@ def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> Non
     follow_on.give_others_a_turn(task.app, attendance.claim)
 
 
-def _outcome_of(state: str, retval: Any) -> Outcome:
+def _outcome_of(attempt: _Attempt, state: str, retval: Any) -> Outcome:
     if state == states.SUCCESS:
         return Outcome(Status.SUCCEEDED, retval)
-    if state == states.IGNORED:
-        return Outcome(Status.SUCCEEDED, reason="the task ended with Ignore, or was replaced")
-    return Outcome.of_error(getattr(retval, "exc", None) or retval)
-
-
-def _wait_of(retry: Any) -> timedelta:
-    if isinstance(retry.when, datetime):
-        return max(retry.when.astimezone(UTC) - datetime.now(UTC), timedelta())
-    return timedelta(seconds=retry.when or 0)
+    if state != states.IGNORED:
+        return Outcome.of_error(getattr(retval, "exc", None) or retval)
+    if attempt.sending.replacement:
+        return Outcome(Status.SUCCEEDED, reason="the task replaced itself")
+    # A task that ends with Ignore keeps the state that it gave itself.
+    own_state, meta = attempt.own_state
+    if own_state == states.FAILURE:
+        is_error = isinstance(meta, BaseException)
+        return Outcome.of_error(meta if is_error else f"the task set its state to FAILURE: {meta}")
+    if own_state == states.REVOKED:
+        return Outcome(Status.CANCELLED, reason="the task set its state to REVOKED")
+    return Outcome(Status.SUCCEEDED, reason="the task ended with Ignore")

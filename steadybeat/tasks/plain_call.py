@@ -1,71 +1,134 @@
 """A plain Celery task's message, sent as the stock scheduler would send it."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Self
 
+from celery import Task, beat, states
+from celery.result import EagerResult
 from kombu.utils.json import loads
 
+from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
+from steadybeat.ledger import plain_tasks
 from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
+from steadybeat.ledger.plain_tasks import Message
+from steadybeat.tasks import identity, routing
 from steadybeat.tasks.broker import FAIL_FAST
+from steadybeat.tasks.identity import is_recorded as is_recorded
+from steadybeat.tasks.stock_schedule import stock_schedule
 
-RECORDED_HEADER = "steadybeat_task_id"
-"""Marks a plain task's message as one that the ledger waits for. `self.retry` carries it on."""
-AWAITED_HEADER = "steadybeat_awaited"
-"""Its run stays on record until a worker has reported on it, so without a record the message is a repeat."""
-
-
-def is_recorded(request: Any) -> bool:
-    """Whether a task's context, or its message's headers, belong to a plain task in the ledger."""
-    return request.get(RECORDED_HEADER) is not None and request.get(RECORDED_HEADER) == request.get("id")
+_ALREADY_QUEUED = ("AlreadyQueued", "DuplicateTaskError")
+"""How celery-once and celery-singleton refuse a second message, unless they are told to do so quietly."""
 
 
 @dataclass(frozen=True)
 class PlainCall:
+    job: Job
+    run: Run
     name: str
     args: list[Any]
     kwargs: dict[str, Any]
     options: dict[str, Any]
     queue: str
-    """Where it will end up; empty if an exchange sends it somewhere unknown to this app."""
+    """Where it will end up; empty if that is several queues, or none that this app knows."""
     priority: int
+    why_unrecorded: str
+    """Empty if a worker can record it."""
 
     @classmethod
     def of(cls, app: Any, job: Job, run: Run, settings_json: str) -> Self:
-        name = job.executor.removeprefix(CELERY_PREFIX)
         # Kombu spells datetimes, UUIDs and decimals as objects, which only its JSON serializer would read back.
         settings = loads(settings_json)
+        name, options = job.executor.removeprefix(CELERY_PREFIX), dict(settings.get("options", {}))
+        args, kwargs = settings.get("args", []), settings.get("kwargs", {})
         if run.arguments == UNKNOWN_ARGUMENTS:
-            raise ValueError("the task retried itself with arguments that JSON cannot hold, and then had to wait")
-        args, kwargs = loads(run.arguments) if run.arguments else (settings.get("args", []), settings.get("kwargs", {}))
-        options = dict(settings.get("options", {}))
-        options["headers"] = (options.get("headers") or {}) | {RECORDED_HEADER: str(run.task_id)}
-        options |= {"task_id": str(run.task_id), "retries": run.retries}
-        if job.policy.queue:
-            options["queue"] = job.policy.queue
+            raise ValueError("the task sent itself arguments that JSON cannot hold, and then had to wait")
+        if run.arguments:
+            args, kwargs, *own = loads(run.arguments)
+            name, options = own or (name, options)
+        elif run.sends:  # Its first message has waited for that long.
+            options = {key: value for key, value in options.items() if key not in ("countdown", "eta")}
+        options |= {"task_id": str(run.task_id), "retries": Message(run.message_identity).retries}
+        if queue := (run.arguments and run.queue) or job.policy.queue:
+            options["queue"] = queue
         if run.expires_at:
             options["expires"] = run.expires_at
         task = app.tasks.get(name)
         of_task = {key: value for key, value in task._get_exec_options().items() if value is not None} if task else {}
         route = app.amqp.router.route(of_task | options, name, args, kwargs, task)
-        return cls(name, args, kwargs, options, _destination(app, route), int(route.get("priority") or 0))
+        queues, priority = routing.queues_of_route(app, route), int(route.get("priority") or 0)
+        why_unrecorded = _why_unrecorded(app, task, queues)
+        return cls(job, run, name, args, kwargs, options, routing.only(queues), priority, why_unrecorded)
 
-    @property
-    def is_awaited(self) -> bool:
-        return bool(self.options["headers"].get(AWAITED_HEADER))
+    def publish(self, app: Any, producer: Any, *, is_awaited: bool) -> Outcome | timedelta:
+        """How the run has ended or, if a worker is to report on it, the countdown of its message."""
+        sending = identity.Sending("" if self.why_unrecorded else str(self.run.task_id))
+        headers = dict(self.options.get("headers") or {})
+        if not self.why_unrecorded:
+            message = Message(self.run.message_identity)
+            sending.headers = identity.headers_of(self.run.task_id, message, is_awaited=is_awaited)
+            headers |= {**sending.headers, identity.UNSENT_HEADER: True}
+        try:
+            with identity.watching(sending):
+                result = self._send(app, producer, self.options | FAIL_FAST | {"headers": headers})
+        except Exception as error:
+            if type(error).__name__ not in _ALREADY_QUEUED:
+                raise
+            return Outcome(Status.SKIPPED, reason=f"its task is already queued ({type(error).__name__}: {error})")
+        if sending.sent:
+            return sending.sent[0].wait if is_awaited else plain_tasks.outcome_unknown(self.run)
+        if sending.has_sent_others:
+            cause = self.why_unrecorded or "its task's class sent a message with another id"
+            return Outcome(Status.SENT, reason=f"{cause}, so the outcome is unknown")
+        return _outcome_without_message(app.tasks.get(self.name), result)
 
-    def publish(self, app: Any, producer: Any) -> None:
-        options = self.options | FAIL_FAST | {"producer": producer}
+    def _send(self, app: Any, producer: Any, options: dict[str, Any]) -> Any:
+        if self.run.scheduled_for and not self.run.arguments:
+            name = options["headers"].get("periodic_task_name", self.job.name)
+            call = {"name": name, "task": self.name, "args": self.args, "kwargs": self.kwargs, "options": options}
+            entry = beat.ScheduleEntry(**call, schedule=stock_schedule(app, self.job, self.run), app=app)
+            return _StockSender(app, lazy=True).send(entry, producer)
         if task := app.tasks.get(self.name):
-            task.apply_async(self.args, self.kwargs, **options)
-        else:
-            app.send_task(self.name, self.args, self.kwargs, **options)
+            return task.apply_async(self.args, self.kwargs, producer=producer, **options)
+        return app.send_task(self.name, self.args, self.kwargs, producer=producer, **options)
 
 
-def _destination(app: Any, route: dict[str, Any]) -> str:
-    exchange, key = route.get("exchange"), route.get("routing_key")
-    if not (exchange and key):
-        return str(route["queue"].name)
-    bound = (queue for queue in app.amqp.queues.values() if queue.exchange and queue.routing_key == key)
-    return next((str(queue.name) for queue in bound if queue.exchange.name == getattr(exchange, "name", exchange)), "")
+class _StockSender(beat.Scheduler):
+    """Celery's own way to send a due entry, which adds its headers and which Sentry and others hook into."""
+
+    _result: Any = None
+
+    def send(self, entry: Any, producer: Any) -> Any:
+        self.apply_entry(entry, producer=producer)
+        if isinstance(self._result, beat.SchedulingError):
+            raise self._result.__context__ or self._result
+        return self._result
+
+    def apply_async(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            self._result = super().apply_async(*args, **kwargs)
+        except beat.SchedulingError as error:  # `apply_entry` would only log it.
+            self._result = error
+        return self._result
+
+
+def _why_unrecorded(app: Any, task: Any, queues: list[str]) -> str:
+    if queues and not routing.only(queues):
+        return "its message goes to several queues, and runs in each"
+    if app.conf.task_protocol != 2:
+        return "messages of task_protocol 1 cannot be recorded"
+    if task and task.Strategy != Task.Strategy:
+        return "its task has a Strategy of its own"
+    return ""
+
+
+def _outcome_without_message(task: Any, result: Any) -> Outcome:
+    state = result.state if isinstance(result, EagerResult) else None
+    if state == states.SUCCESS:
+        return Outcome(Status.SUCCEEDED, None if task.ignore_result else result.result)
+    if state == states.FAILURE:
+        return Outcome.of_error(result.result)
+    reason = "its task's apply_async sent no message, as a once-only task does while another is queued or running"
+    return Outcome(Status.SKIPPED, reason=reason)

@@ -8,7 +8,7 @@ from celery.utils.saferepr import saferepr
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.executors.secrets import MASK
 from steadybeat.executors.withholding import without_secrets
-from steadybeat.tasks import plain_call
+from steadybeat.tasks import identity
 
 LONGEST_TEXT = 1024
 
@@ -16,7 +16,7 @@ LONGEST_TEXT = 1024
 @signals.before_task_publish.connect
 def _hide_secrets(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
     """At each publish, since a task's own retry makes the text anew."""
-    if not (plain_call.is_recorded(headers) and (body[0] or body[1])):
+    if not (identity.is_recorded(headers) and (body[0] or body[1])):
         return
     arguments = {"args": list(body[0]), "kwargs": body[1]}
     for name, shown in without_secrets(CELERY_PREFIX + sender, arguments, MASK).items():

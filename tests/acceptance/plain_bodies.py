@@ -19,7 +19,7 @@ class Audited(Task):
         witness("on_success", task=self.name)
 
 
-@shared_task(name="plain.audited", base=Audited, bind=True, ignore_result=True)
+@shared_task(name="plain.audited", base=Audited, bind=True)
 def audited(self, word, *, times):
     witness("start", task=self.name, id=self.request.id, tenant=self.request.get("tenant"))
     logging.getLogger("shop").info("repeating %s", word)

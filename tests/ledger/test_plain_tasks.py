@@ -1,6 +1,7 @@
 """A plain task's message never runs twice, and is never thrown away."""
 
 import json
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -11,6 +12,7 @@ from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import leases, nodes, operations, outbox, plain_tasks, reaping, resending
 from steadybeat.ledger.models import Node, Role, Run, Stage, Status
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
+from steadybeat.ledger.plain_tasks import Message
 from steadybeat.ledger.resending import PlainResends
 from steadybeat.tasks.plain_call import PlainCall
 from tests.support import engine
@@ -28,8 +30,21 @@ def being_sent(**policy):
     return run
 
 
-def deliver(run, retries=0, arguments=None):
-    return plain_tasks.claim_task(run.task_id, retries, arguments, engine.claimant())
+FIRST = Message(":0")
+RETRY = Message("retry:1", FIRST.identity)
+REPLACEMENT = Message("replacement-a:0", FIRST.identity, UNKNOWN_ARGUMENTS)
+
+
+def deliver(run, message=FIRST):
+    return plain_tasks.claim_task(run.task_id, message, engine.claimant())
+
+
+def report_retry(claim, message=RETRY):
+    plain_tasks.report(claim.run, Outcome(Status.FAILED), [], None, [message], is_retried=True)
+
+
+def report_success(claim, *sent):
+    plain_tasks.report(claim.run, Outcome(Status.SUCCEEDED), [], None, sent)
 
 
 def watch(clock, seconds, depth):
@@ -73,8 +88,8 @@ def test_a_late_message_waits_while_its_job_has_moved_on(clock):
 def test_a_retry_that_overtakes_the_record_of_its_cause_is_one_attempt(clock):
     run = being_sent()
     first = deliver(run)
-    second = deliver(run, retries=1)
-    plain_tasks.report_retry(first.run, Outcome(Status.FAILED), [], retries=1, wait=timedelta())
+    second = deliver(run, RETRY)
+    report_retry(first)
     engine.report(second)
     assert [(run.status, run.retried) for run in runs()] == [("failed", True), ("succeeded", False)]
     assert job().unfinished == 0
@@ -82,31 +97,104 @@ def test_a_retry_that_overtakes_the_record_of_its_cause_is_one_attempt(clock):
 
 def test_a_retry_that_must_wait_for_a_lock_keeps_its_own_arguments(clock):
     run = being_sent(locks=["stock"])
-    plain_tasks.report_retry(deliver(run).run, Outcome(Status.FAILED), [], retries=1, wait=timedelta())
+    report_retry(deliver(run))
     define("holder", locks=["stock"])
     engine.claim(operations.run_now("holder", actor="test"))
-    assert deliver(run, retries=1, arguments="[[2], {}]") is None
+    assert deliver(run, replace(RETRY, arguments="[[2], {}]")) is None
     assert (runs()[1].stage, runs()[1].arguments) == ("blocked", "[[2], {}]")
 
 
 def test_an_attempt_that_dies_after_sending_its_retry_is_not_retried_a_second_time(clock):
     run = being_sent(retry={"attempts": 3, "delay": 0})
     deliver(run)
-    engine.report(deliver(run, retries=1))
+    engine.report(deliver(run, RETRY))
     watch(clock, 35, depth=0)
     assert statuses() == ["lost", "succeeded"]
     assert job().failure_streak == 0
 
 
-@pytest.mark.parametrize("retries", [0, 1], ids=["late", "retry"])
-def test_a_repeat_does_not_run_again_once_the_attempt_that_succeeded_is_pruned(clock, retries):
+@pytest.mark.parametrize("message", [FIRST, RETRY], ids=["late", "retry"])
+def test_a_repeat_does_not_run_again_once_the_attempt_that_succeeded_is_pruned(clock, message):
     run = being_sent()
-    if retries:
-        plain_tasks.report_retry(deliver(run).run, Outcome(Status.FAILED), [], retries=1, wait=timedelta())
+    if message is RETRY:
+        report_retry(deliver(run))
     else:
         watch(clock, 35, depth=0)
-    engine.report(deliver(run, retries)).delete()
-    assert deliver(run, retries) is None
+    engine.report(deliver(run, message)).delete()
+    assert deliver(run, message) is None
+
+
+@pytest.mark.parametrize("is_reported", [True, False], ids=["reported", "overtaking"])
+def test_each_follow_up_runs_once_whatever_its_count_of_retries(clock, is_reported):
+    first = deliver(run := being_sent())
+    pages = [Message(f"page{number}:0", FIRST.identity) for number in (2, 3)]
+    if is_reported:
+        report_success(first, *pages)
+    for page in pages:
+        engine.report(deliver(run, page))
+    if not is_reported:
+        report_success(first, *pages)
+    assert [deliver(run, message) for message in (FIRST, *pages)] == [None] * 3
+    assert [(run.attempt, run.status) for run in runs()] == [(1, "succeeded"), (2, "succeeded"), (3, "succeeded")]
+    assert job().unfinished == 0
+
+
+def test_a_follow_up_of_an_attempt_that_died_still_runs(clock):
+    deliver(run := being_sent())
+    watch(clock, 35, depth=0)
+    engine.report(deliver(run, Message("page:0", FIRST.identity)))
+    assert statuses() == ["lost", "succeeded"]
+
+
+def test_a_retry_by_a_worker_without_steadybeat_takes_the_place_of_the_message_that_it_had(clock):
+    outbox.mark_sent([run := being_sent()], was=Stage.SENDING)
+    engine.report(deliver(run, Message(":1", FIRST.identity)))
+    assert statuses() == ["succeeded"]
+    assert deliver(run) is None
+
+
+def test_a_replaced_run_goes_on_until_its_replacement_ends_and_its_retry_policy_still_has_an_end(clock):
+    run, message = being_sent(retry={"attempts": 2, "delay": 0}), FIRST
+    for attempt in (1, 2):
+        replacement = Message(f"replacement-{attempt}:0", message.identity)
+        original = deliver(run, message)
+        with pytest.raises(plain_tasks.StillRunningError):
+            deliver(run, replacement)
+        report_success(original, replacement)
+        assert deliver(run, message) is None
+        clock.advance(seconds=1)
+        claim = deliver(run, replacement)
+        assert (claim.run.id, claim.run.started_at) == (original.run.id, original.run.started_at)
+        plain_tasks.report(claim.run, Outcome(Status.FAILED), [], None, [])
+        message = Message(runs()[-1].message_identity)
+    assert (statuses(), job().failure_streak) == (["failed", "failed"], 1)
+
+
+def test_a_run_replaced_by_a_long_chain_is_not_lost_and_does_not_hold_its_job_for_ever(clock):
+    _, run = on_a_served_queue()
+    report_success(deliver(run), REPLACEMENT)
+    assert (vanish(clock, PlainResends.ALL), statuses()) == ([], ["queued"])
+    clock.advance(hours=1)
+    assert (vanish(clock, PlainResends.ALL), statuses()) == ([], ["sent"])
+    plain_tasks.end_replacement(run.task_id, REPLACEMENT, Outcome(Status.FAILED))
+    assert (statuses(), job().unfinished) == (["failed"], 0)
+
+
+def test_a_countdown_is_no_loss_and_its_start_does_not_make_a_backlog_look_lost(clock):
+    nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=["celery"]))
+    outbox.mark_delayed(delayed := being_sent(overlap="allow"), timedelta(seconds=60))
+    watch(clock, 50, depth=0)
+    outbox.mark_sent([being_sent(overlap="allow")], was=Stage.SENDING)
+    watch(clock, 10, depth=1)
+    engine.report(deliver(delayed))
+    watch(clock, 30, depth=1)
+    assert statuses() == ["succeeded", "queued"]
+
+
+def test_a_message_that_a_task_class_sends_later_runs_although_it_was_taken_for_skipped(clock):
+    plain_tasks.end_at_sending({(run := being_sent()): Outcome(Status.SKIPPED)})
+    engine.report(deliver(run))
+    assert (statuses(), job().unfinished) == (["succeeded"], 0)
 
 
 def test_typed_arguments_reach_any_serializer_as_objects(clock):
@@ -164,7 +252,7 @@ def test_of_two_messages_for_one_attempt_the_second_never_runs(clock):
 def test_a_tasks_own_retry_is_sent_again_with_its_arguments_and_not_early(clock, arguments):
     _, run = on_a_served_queue(settings={"args": [1]})
     wait = timedelta(minutes=10)
-    plain_tasks.report_retry(deliver(run).run, Outcome(Status.FAILED), [], retries=1, wait=wait, arguments=arguments)
+    report_retry(deliver(run), replace(RETRY, wait=wait, arguments=arguments))
     assert vanish(clock, PlainResends.ALL) == []
     clock.advance(minutes=10)
     calls = [PlainCall.of(Celery(set_as_current=False), job(), run, "{}") for run in vanish(clock, PlainResends.ALL)]
@@ -191,7 +279,7 @@ def test_sent_runs_that_reach_a_worker_together_obey_the_overlap_rule(clock, ove
     sent = []
     for _ in range(3):
         sent.append(being_sent(overlap=overlap))
-        plain_tasks.rest_as_sent(sent[-1:])
+        plain_tasks.end_at_sending({sent[-1]: Outcome(Status.SENT)})
     claims = [claim for run in sent if (claim := deliver(run))]
     assert statuses() == expected
     for claim in claims:
@@ -204,7 +292,7 @@ def test_monitors_are_shown_no_secret_among_the_arguments(clock):
     run = being_sent(settings=settings)
     with Celery(broker="memory://", set_as_current=False) as app, app.producer_or_acquire() as producer:
         call = PlainCall.of(app, job(), run, json.dumps(settings))
-        call.publish(app, producer)
+        call.publish(app, producer, is_awaited=True)
         message = producer.channel.basic_get(call.queue, no_ack=True)
     assert message.decode()[:2] == [settings["args"], settings["kwargs"]]
     assert message.headers["argsrepr"] == "['https://ann:********@shop.example']"

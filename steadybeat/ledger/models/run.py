@@ -45,7 +45,7 @@ class Stage(StrEnum):
 
 
 UNKNOWN_ARGUMENTS = ""
-"""Those of a plain task's own retry that JSON cannot hold. Only its message has them."""
+"""Those of a message that a plain task sent itself, if JSON would change them. Only the message has them."""
 
 ON_THE_WAY = (Stage.UNSENT, Stage.SENDING, Stage.SENT, Stage.SUSPECT)
 
@@ -106,6 +106,8 @@ class Run(Work):
     timeout_at = models.DateTimeField(null=True)
     cancel_at = models.DateTimeField(null=True, help_text="Set by a cancel: when its grace ends.")
     arguments = JsonText(null=True, help_text="Those of a plain task's own retry; empty if JSON cannot hold them.")
+    message = models.CharField(max_length=80, null=True, help_text="Which of a plain task's messages it stands for.")  # noqa: DJ001
+    followers = JsonText(null=True, help_text="The messages that it sent, and that have had a run opened for them.")
     definition = JsonText(null=True, help_text="While it has parts: what its job said to execute when it started.")
     progress = JsonText(null=True)
     levels = JsonText(null=True)
@@ -131,6 +133,11 @@ class Run(Work):
     def requested_at(self) -> datetime:
         """When the first attempt was created."""
         return _EPOCH + timedelta(milliseconds=self.series.int >> 80, microseconds=self.series.int >> 64 & 0xFFF)
+
+    @property
+    def message_identity(self) -> str:
+        """A token, and the message's count of retries. The job's own call needs no token."""
+        return self.message or f":{self.retries}"
 
     def keep_definition(self, job: Job) -> None:
         """Note what the run's parts and its reduce step are to execute, whatever becomes of the job."""
