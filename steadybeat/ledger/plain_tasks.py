@@ -134,15 +134,16 @@ def end_unclaimed(task_id: uuid.UUID, outcome: Outcome, *, before: datetime | No
                 return
 
 
-def end_replacement(task_id: uuid.UUID, replacement: Message, outcome: Outcome) -> None:
-    """A task of the chain or group that replaced a run has failed, so the last one will never be sent."""
+def end_replacement(task_id: uuid.UUID, replacement: Message, outcome: Outcome) -> bool:
+    """A task of the chain or group that replaced a run has failed. False while the run has yet to report that."""
     with transaction() as txn:
         if not (job := _lock_job(txn, task_id)):
-            return
+            return True
         if run := _lock_attempt(txn, task_id, replacement.identity):
             _end_waiting(txn, job, run, outcome)
-        elif (sender := _lock_attempt(txn, task_id, replacement.follows)) and sender.stage == Stage.RUNNING:
-            raise StillRunningError(sender)
+            return True
+        sender = _lock_attempt(txn, task_id, replacement.follows)
+        return not (sender and sender.stage == Stage.RUNNING)
 
 
 def end_at_sending(outcomes: Mapping[Run, Outcome]) -> None:

@@ -13,7 +13,7 @@ from celery.app.task import Context
 from kombu.utils.json import dumps, loads
 
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
-from steadybeat.ledger.plain_tasks import REPLACEMENT_PREFIX, Message
+from steadybeat.ledger.plain_tasks import Message
 from steadybeat.tasks import routing
 
 RECORDED_HEADER = "steadybeat_task_id"
@@ -59,18 +59,9 @@ def is_recorded(request: Any) -> bool:
     return request.get(RECORDED_HEADER) is not None and request.get(RECORDED_HEADER) == request.get("id")
 
 
-def is_step(request: Any) -> bool:
-    """Whether a task is in a chain or group that replaced a recorded one, and is not its last."""
-    return bool(request.get(UNSENT_HEADER)) and not is_recorded(request)
-
-
 def headers_of(task_id: object, message: Message, *, is_awaited: bool) -> dict[str, Any]:
     headers = {RECORDED_HEADER: str(task_id), IDENTITY_HEADER: message.identity, AWAITED_HEADER: is_awaited}
     return headers | ({FOLLOWS_HEADER: message.follows} if message.follows else {})
-
-
-def replacement_awaited_by(step: Any) -> tuple[uuid.UUID, Message]:
-    return uuid.UUID(step.get(RECORDED_HEADER)), Message(step.get(IDENTITY_HEADER), step.get(FOLLOWS_HEADER))
 
 
 def delivered(task: Any) -> Message:
@@ -88,32 +79,7 @@ def delivered(task: Any) -> Message:
     return Message(identity, follows, _stored_call(task.name, request), queue, int(route.get("priority") or 0))
 
 
-def mark_replacement(request: Any, signature: Any) -> None:
-    """Which task of a canvas has the replaced one's id is settled only when it is sent, so all get the headers."""
-    if is_step(request):
-        task_id, replacement = replacement_awaited_by(request)
-    elif sending := _watch_of(request.id):
-        fresh = Message(f"{REPLACEMENT_PREFIX}{uuid.uuid4().hex}:0", sending.sender, UNKNOWN_ARGUMENTS)
-        task_id, replacement = request.id, sending.replacement or fresh
-        sending.replacement = replacement
-    else:
-        return
-    headers = headers_of(task_id, replacement, is_awaited=True) | {UNSENT_HEADER: True}
-    for task in _tasks_of(signature):
-        task["options"]["headers"] = (task["options"].get("headers") or {}) | headers
-
-
-def _tasks_of(canvas: Any) -> Iterator[Any]:
-    if not isinstance(canvas, Mapping):
-        for member in canvas or ():
-            yield from _tasks_of(member)
-    elif canvas.get("subtask_type") in ("chain", "group", "chord"):
-        yield from _tasks_of([canvas["kwargs"].get(key) for key in ("tasks", "header", "body")])
-    else:
-        yield canvas
-
-
-def _watch_of(task_id: str | None) -> Sending | None:
+def watch_of(task_id: str | None) -> Sending | None:
     return sending if (sending := _sending.get()) and sending.task_id == task_id else None
 
 
@@ -121,7 +87,7 @@ def _watch_of(task_id: str | None) -> Sending | None:
 def _identify(
     sender: str, body: Any, exchange: Any, routing_key: str, headers: dict[str, Any], properties: Any, **_: Any
 ) -> None:
-    if not ((sending := _watch_of(headers.get("id"))) or is_recorded(headers)):
+    if not ((sending := watch_of(headers.get("id"))) or is_recorded(headers)):
         return
     has_identity = headers.pop(UNSENT_HEADER, False)
     if sending and sending.headers:

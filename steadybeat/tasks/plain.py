@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 from celery import Celery, signals, states
 from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
@@ -20,14 +20,11 @@ from steadybeat.ledger import database, plain_tasks
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.ledger.plain_tasks import Message
-from steadybeat.tasks import escort, execution, follow_on, identity, sentry
+from steadybeat.tasks import escort, execution, follow_on, identity, replacements, sentry
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.isolation import pool_process, scope
 
-T = TypeVar("T")
-
 LEASE_POLL_SECONDS = 0.25
-SENDER_POLL_SECONDS = 0.02
 _ATTEMPT = "_steadybeat_attempt"
 
 
@@ -77,7 +74,7 @@ def _marking_first(on_replace: Any) -> Any:
     @wraps(on_replace)
     def mark_then_replace(task: Any, signature: Any) -> Any:
         if not task.request.is_eager:
-            identity.mark_replacement(task.request, signature)
+            replacements.mark(task.request, signature)
         return on_replace(task, signature)
 
     return mark_then_replace
@@ -115,9 +112,8 @@ def _guarding_exits(task: Any, run: Any) -> Any:
 
 def _begin(task: Any) -> None:
     request, message = task.request, identity.delivered(task)
-    claimant = Claimant(request.hostname, os.getpid(), execution.hooks_lacking)
     try:
-        claim = _in_turn(partial(plain_tasks.claim_task, uuid.UUID(request.id), message, claimant), message)
+        claim = _claim(request, message)
     except plain_tasks.UnrecordedError:
         if request.get(identity.AWAITED_HEADER):
             raise Ignore from None
@@ -145,15 +141,16 @@ def _begin(task: Any) -> None:
     attempt.body.enter_context(attendance.interruptible())
 
 
-def _in_turn(operation: Callable[[], T], message: Message) -> T | None:
-    """Waits for the attempt that is in its way to end. None if that is alive, and has the same message."""
+def _claim(request: Any, message: Message) -> Claim | None:
+    claimant = Claimant(request.hostname, os.getpid(), execution.hooks_lacking)
+    take = partial(plain_tasks.claim_task, uuid.UUID(request.id), message, claimant)
     first_seen = None
     while True:
         try:
-            return database.persistently(operation, purpose="claim a task")
+            return database.persistently(take, purpose="claim a task")
         except plain_tasks.StillRunningError as rival:
             if rival.run.message_identity != message.identity:
-                time.sleep(SENDER_POLL_SECONDS)
+                time.sleep(replacements.POLL_SECONDS)
                 continue
             # With late acks this may be the redelivery of an attempt that died, which must not be dropped.
             first_seen = first_seen or rival.run.due_at
@@ -167,16 +164,11 @@ def _attempt_of(task: Any) -> _Attempt | None:
 
 
 @signals.task_failure.connect
-def _note_failure(sender: Any, exception: BaseException, **_: Any) -> None:
+def _keep_the_traceback(sender: Any, exception: BaseException, **_: Any) -> None:
     # By the time of task_postrun, Celery has cleared its frames.
     if attempt := _attempt_of(sender):
         attempt.body.close()
         attempt.outcome = attempt.outcome or Outcome.of_error(exception)
-    elif identity.is_step(sender.request):
-        task_id, replacement = identity.replacement_awaited_by(sender.request)
-        failure = Outcome.of_error(exception)
-        outcome = replace(failure, reason=f"{sender.name}: {failure.reason}").storable()
-        _in_turn(partial(plain_tasks.end_replacement, task_id, replacement, outcome), replacement)
 
 
 @signals.task_postrun.connect

@@ -69,3 +69,8 @@ def gated(gate):
 def acks_late(gate):
     witness("start", task="plain.acks_late")
     pass_gate(gate)
+
+
+@shared_task(name="plain.replacing", bind=True)
+def replacing(self, first, **options):
+    return self.replace(self.app.signature(first, **options) | failing.si())

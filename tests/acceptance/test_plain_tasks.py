@@ -74,6 +74,9 @@ def test_every_way_of_dying_ends_the_run_once_with_the_reason(cluster):
     start("overrunning")
     start("dying")
     start("unknown")
+    start("step dies", "replacing", args=["plain.dying"])
+    start("step unknown", "replacing", args=["plain.unknown"])
+    start("step expires", "replacing", args=["plain.failing"], kwargs={"expires": -1})
     start("expired", "gated", args=["expired"], options={"countdown": 1, "expires": 0.5})
     start("timed out", "gated", {"timeout": "0.5s"}, args=["timed out"])
     wait_for(lambda: cluster.witnessed(gate="never") and cluster.witnessed(job="executor"))
@@ -90,6 +93,10 @@ def test_every_way_of_dying_ends_the_run_once_with_the_reason(cluster):
     assert (status, "signal 9" in reason) == ("lost", True)
     [(status, reason)] = endings("unknown")
     assert (status, reason.endswith('has no Celery task "plain.unknown"')) == ("failed", True)
+    assert endings("step unknown") == [("failed", "plain.unknown: its worker has no such Celery task")]
+    assert endings("step expires") == [("failed", "plain.failing: expired")]
+    [(status, reason)] = endings("step dies")
+    assert (status, reason.startswith("plain.dying"), "signal 9" in reason) == ("failed", True, True)
     assert engine.job("overrunning").total_failed == 1
 
 
