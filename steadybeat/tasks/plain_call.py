@@ -14,7 +14,7 @@ from steadybeat.ledger import plain_tasks
 from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.plain_tasks import Message
-from steadybeat.tasks import identity, routing
+from steadybeat.tasks import identity, routing, sentry_client
 from steadybeat.tasks.broker import FAIL_FAST
 from steadybeat.tasks.identity import is_recorded as is_recorded
 from steadybeat.tasks.stock_schedule import stock_schedule
@@ -89,7 +89,8 @@ class PlainCall:
             name = options["headers"].get("periodic_task_name", self.job.name)
             call = {"name": name, "task": self.name, "args": self.args, "kwargs": self.kwargs, "options": options}
             entry = beat.ScheduleEntry(**call, schedule=stock_schedule(app, self.job, self.run), app=app)
-            return _StockSender(app, lazy=True).send(entry, producer)
+            with sentry_client.apart():
+                return _StockSender(app, lazy=True).send(entry, producer)
         if task := app.tasks.get(self.name):
             return task.apply_async(self.args, self.kwargs, producer=producer, **options)
         return app.send_task(self.name, self.args, self.kwargs, producer=producer, **options)
