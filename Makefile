@@ -2,19 +2,32 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+# With the system's certificates, as pip has them.
+UV := $(BIN)/uv --quiet --system-certs
+COMPILE := $(UV) pip compile --universal --python-version 3.11 --no-header --no-annotate
+EXTRAS := --extra postgres --extra solar
+
+# The oldest versions to support are those of this list, and the floors of pyproject.toml for what it leaves open.
+OLDEST_PINS ?= ../shared/hosts/a-year-behind.txt
+NEWEST_VERSION := 3.14
+NEWEST_PYTHON ?= $(or $(shell command -v python$(NEWEST_VERSION)),.tools/python$(NEWEST_VERSION)/bin/python)
 
 # Tests start hundreds of processes, each of which would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: up test chaos bench lint format requirements
+.PHONY: up test test-oldest test-newest chaos bench lint format requirements
 
 up: $(VENV)/base.installed
 	exec $(BIN)/steadybeat up examples/jobs.py examples/jobs.yaml $(ARGS)
 
 # The tests mostly wait for processes, so four at once pay even on two cores.
 test: $(VENV)/dev.installed
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/hosts $(ARGS)
+
+# The kinds of host project and the main acceptance tests, on other versions. TESTS=tests/unit picks others.
+TESTS ?= $(shell grep -v '^\#' tests/other_versions.txt)
+test-oldest test-newest: test-%: $(VENV)-%/installed
+	$(VENV)-$*/bin/pytest -n 4 --dist worksteal $(TESTS) $(ARGS)
 
 # Real processes under faults, checked against the promises; as in: make chaos SEED=7 FAULTS=500
 SEED ?= 1
@@ -38,13 +51,17 @@ format: $(VENV)/dev.installed
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-# Needs uv. Keeps the pinned versions where it can; ARGS=--upgrade moves them.
-requirements:
-	$(COMPILE) $(ARGS) pyproject.toml requirements/dev.in --extra postgres --extra solar -o requirements/dev.txt
-	$(COMPILE) pyproject.toml --extra postgres --extra solar -c requirements/dev.txt -o requirements/production.txt
+# Keeps the pinned versions where it can; ARGS=--upgrade moves them.
+requirements: $(BIN)/uv
+	$(COMPILE) $(ARGS) pyproject.toml requirements/dev.in $(EXTRAS) -o requirements/dev.txt
+	$(COMPILE) pyproject.toml $(EXTRAS) -c requirements/dev.txt -o requirements/production.txt
 	$(COMPILE) pyproject.toml -c requirements/dev.txt -o requirements/base.txt
 	$(COMPILE) $(ARGS) requirements/bench.in -c requirements/dev.txt -o requirements/bench.txt
 	$(COMPILE) $(ARGS) requirements/mysql.in -o requirements/mysql.txt
+	$(COMPILE:3.11=$(NEWEST_VERSION)) $(ARGS) pyproject.toml requirements/hosts.in $(EXTRAS) -o requirements/newest.txt
+	$(COMPILE) pyproject.toml $(OLDEST_PINS) --resolution lowest-direct >$(VENV)/floors.txt
+	$(COMPILE) $(ARGS) pyproject.toml requirements/hosts.in $(EXTRAS) -c $(VENV)/floors.txt -o requirements/oldest.txt \
+	$$(sed -n 's/^\([^#]*\)==.*/--no-emit-package \1/p' $(OLDEST_PINS))
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Steadybeat needs Python 3.11 or later; name one, as in: make PYTHON=python3.12")'
@@ -60,3 +77,24 @@ $(VENV)/dev.installed: requirements/dev.txt requirements/mysql.txt $(VENV)/base.
 	@$(INSTALL) -r requirements/mysql.txt >$(VENV)/mysql.log 2>&1 || \
 	echo "mysqlclient did not build (see $(VENV)/mysql.log), so the MariaDB tests will be skipped."
 	@touch $@
+
+$(BIN)/uv: | $(BIN)/pip
+	$(INSTALL) -c requirements/dev.txt uv
+
+# $(call install,PYTHON,PINS) makes a further environment. Compiled, or each process of a test would do that.
+define install
+	$(UV) venv --clear --python $(1) $(@D)
+	$(UV) pip install --python $(@D) --compile-bytecode $(addprefix -r ,$(2)) --editable .
+	@$(UV) pip install --python $(@D) -r requirements/mysql.txt >$(@D)/mysql.log 2>&1 || \
+	echo "mysqlclient did not build (see $(@D)/mysql.log), so the MariaDB tests will be skipped."
+	@touch $@
+endef
+
+$(VENV)-oldest/installed: requirements/oldest.txt $(OLDEST_PINS) pyproject.toml | $(BIN)/uv
+	$(call install,$(BIN)/python,requirements/oldest.txt $(OLDEST_PINS))
+
+$(VENV)-newest/installed: requirements/newest.txt pyproject.toml | $(BIN)/uv $(NEWEST_PYTHON)
+	$(call install,$(NEWEST_PYTHON),requirements/newest.txt)
+
+.tools/python%/bin/python:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/python$* --channel conda-forge python=$*

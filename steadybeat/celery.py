@@ -10,6 +10,7 @@ from kombu.transport import TRANSPORT_ALIASES
 
 from steadybeat.config import broker, servers, text_option
 from steadybeat.tasks import standalone_log, transports  # noqa: F401 - the first connects its signal receivers
+from steadybeat.tasks.compat import celery
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "steadybeat.config.settings")
 TRANSPORT_ALIASES[servers.EMBEDDED_BROKER_SCHEME] = "steadybeat.tasks.file_broker:Transport"
@@ -21,7 +22,7 @@ app = Celery("steadybeat", broker=_broker.url, backend="steadybeat.tasks.results
 # Celery puts the current folder first, where a user's redis.py or email.py would shadow the real one.
 sys.path[:] = _import_path
 
-# Celery's defaults already suit RabbitMQ 4: control and event queues are exclusive, and QoS is per consumer there.
+celery.make_control_queues_exclusive(app)
 # Task events cost a message each, so they stay off until Flower asks for them.
 app.conf.update(
     beat_scheduler="steadybeat.tasks.beat:LedgerScheduler",

@@ -67,8 +67,10 @@ def _set_up_host() -> None:
 
 
 def _host_app() -> "Celery":
-    from celery import Celery, _state
+    from celery import Celery
     from celery.app.utils import find_app
+
+    from steadybeat.tasks.compat import celery
 
     if name := text_option("CELERY_APP") or _conventional_module():
         try:
@@ -78,9 +80,8 @@ def _host_app() -> "Celery":
         if not isinstance(found, Celery):
             raise ConfigError(f'"{name}" is not a Celery app; see STEADYBEAT_CELERY_APP')
         return found
-    current: Celery = _state.get_current_app()
-    # Celery makes up an app when nobody has built one, and only that one declines to be current.
-    if not current.set_as_current:  # type: ignore[attr-defined]
+    current = celery.current_app()
+    if celery.is_made_up(current):
         raise ConfigError(
             "this Django project has no Celery app: create one in celery.py beside its settings, "
             'or name it with STEADYBEAT_CELERY_APP, as in "mysite.celery:app"'

@@ -72,12 +72,12 @@ def check_broker(app: "Celery") -> int:
 
 def run(app: "Celery", role: click.Command, arguments: Sequence[str]) -> None:
     """Run one of Celery's commands. Its own entry point would let a variable named APP replace the app."""
-    from celery.bin.base import CLIContext
+    from steadybeat.tasks.compat import celery
 
     is_standalone = mode.is_standalone()
     user_options: Any = app.user_options
     role.params.extend([*user_options.get(role.name, ()), *user_options.get("preload", ())])
-    context = CLIContext(app=app, no_color=False, workdir=None, quiet=is_standalone)
+    context = celery.command_context(app, quiet=is_standalone)
     status = role.main(
         [*(["--loglevel=INFO"] if is_standalone else []), *arguments],
         prog_name=f"celery -A {app.main} {role.name}",

@@ -5,12 +5,12 @@ import threading
 from functools import cache
 from typing import Any
 
-from celery import _state
 from celery.app.utils import find_app
 
 from steadybeat.config import text_option
 from steadybeat.executors.registry import LoadError, registry
 from steadybeat.tasks import discovery
+from steadybeat.tasks.compat import celery
 
 logger = logging.getLogger(__name__)
 _turn = threading.Lock()
@@ -37,5 +37,4 @@ def _celery_app() -> Any:
     if name := text_option("CELERY_APP"):
         return find_app(name)
     # An app is current only in the thread that built it, and requests come on others.
-    apps = _state._get_active_apps()  # type: ignore[attr-defined]
-    return next((app for app in apps if app.set_as_current), None) or _state.get_current_app()
+    return celery.built_app() or celery.current_app()

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from celery import signals
 from celery.exceptions import TimeLimitExceeded, WorkerLostError
-from celery.worker.control import Panel
 from kombu.utils.functional import maybe_list
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import database, leases, plain_tasks, reaping, succession
 from steadybeat.tasks import messages, plain_call, processes
+from steadybeat.tasks.compat import celery
 from steadybeat.tasks.escort import KILL_AFTER_SECONDS
 from steadybeat.tasks.isolation import roster
 
@@ -48,7 +48,7 @@ class Casualties:
         signals.task_revoked.connect(self._on_revoked)
         signals.task_unknown.connect(self._on_unknown)
         # Celery has no signal for a revoke until the message arrives.
-        Panel.data["revoke"] = partial(self._on_revoke_command, Panel.data["revoke"])
+        celery.wrap_revoke_command(self._on_revoke_command)
 
     def record(self) -> None:
         # Looking at every process ten times a second would keep an idle worker busy.

@@ -8,12 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from celery.bootsteps import CLOSE, TERMINATE  # type: ignore[attr-defined]
-from celery.worker import state
-
 from steadybeat.ledger import database, leases, nodes, reaping
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import messages, processes, shutdown
+from steadybeat.tasks.compat import celery
 
 
 class Heartbeat:
@@ -46,7 +44,7 @@ class Heartbeat:
         waiting = {
             task_id
             for request in self._requests()
-            if request not in state.active_requests and (task_id := messages.ledger_id(request.id))
+            if not celery.is_active(request) and (task_id := messages.ledger_id(request.id))
         }
         # Most messages start at once, and are not worth a write.
         if lingering := (waiting & self._waiting) - self._reported:
@@ -58,8 +56,8 @@ class Heartbeat:
     def executing(self, *, for_seconds: float = -math.inf) -> dict[int, set[uuid.UUID]]:
         """The ledger's tasks that each process has begun."""
         found: defaultdict[int, set[uuid.UUID]] = defaultdict(set)
-        for request in self._requests():
-            is_begun = request in state.active_requests and time.time() - request.time_start >= for_seconds
+        for request in celery.active_requests():
+            is_begun = request.time_start and time.time() - request.time_start >= for_seconds
             if is_begun and (task_id := messages.ledger_id(request.id)):
                 found[request.worker_pid].add(task_id)
         return dict(found)
@@ -69,20 +67,14 @@ class Heartbeat:
         return not nodes.live(Role.BEAT, database.now()).exists() and reaping.reap()
 
     def _is_stopping(self) -> bool:
-        return shutdown.has_begun() or self._worker.blueprint.state in (CLOSE, TERMINATE)
+        return shutdown.has_begun() or celery.is_closing(self._worker)
 
     def _queues(self) -> list[str]:
         names = list(self._worker.app.amqp.queues.consume_from)
         return sorted(name for name in names if name != self._node.own_queue)
 
     def _requests(self) -> Iterator[Any]:
-        # Not state.requests, where a second delivery replaces the first. Copying a set is atomic; iterating is not.
-        for kind in ("reserved_requests", "active_requests", "scheduled_requests"):
-            requests = getattr(state, kind)
-            yield from filter(None, (reference() for reference in requests.data.copy()))
-        # Rate-limited requests are in no other list until their turn.
-        for bucket in list(getattr(self._worker.consumer, "task_buckets", {}).values()):
-            yield from (request for request, _ in list(bucket.contents if bucket else ()))
+        return celery.requests_in_hand(self._worker.consumer)
 
     def _kill(self, pid: int, task_ids: set[uuid.UUID]) -> None:
         # The process may have moved on to another task while the database was being asked.

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from steadybeat.ledger import leases, pace
 from steadybeat.tasks import processes
+from steadybeat.tasks.compat import celery
 
 logger = logging.getLogger(__name__)
 K = TypeVar("K", bound=Hashable)
@@ -23,7 +24,7 @@ class PoolWatch:
         self._hung: dict[tuple[int, uuid.UUID], int] = {}
 
     def look(self) -> None:
-        children = self._children()
+        children = celery.pool_pids(self._worker)
         # The pool goes on handing tasks to a frozen child.
         self._frozen = _one_more_look(self._frozen, filter(processes.is_frozen, children))
         for pid, looks in self._frozen.items():
@@ -39,11 +40,6 @@ class PoolWatch:
             seconds = (self._patience * pace.heartbeat()).total_seconds()
             logger.warning("Process %d of the pool has %s for %d s, and is being replaced.", pid, fault, seconds)
             processes.kill(pid)
-
-    def _children(self) -> list[int]:
-        # Only the prefork pool has any, and only once it has started.
-        pool = getattr(self._worker.pool, "_pool", None)
-        return [child.pid for child in list(getattr(pool, "_pool", ())) if getattr(child, "pid", None)]
 
 
 def _one_more_look(looks: dict[K, int], found: Iterable[K]) -> dict[K, int]:

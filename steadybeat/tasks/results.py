@@ -12,6 +12,7 @@ from django_celery_results.models import TaskResult
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models import Run, Status
 from steadybeat.tasks import messages, plain_call
+from steadybeat.tasks.compat import celery
 from steadybeat.tasks.executor_tasks import RunFailed
 
 PROGRESS = "PROGRESS"
@@ -28,10 +29,10 @@ _STATES = {
 }
 
 
-class LedgerBackend(DatabaseBackend):  # type: ignore[misc]
+class LedgerBackend(celery.result_backend(DatabaseBackend)):  # type: ignore[misc]
     """Other task ids go to django-celery-results, so groups and chords work."""
 
-    def _store_result(
+    def store(
         self,
         task_id: str,
         result: Any,
@@ -46,18 +47,18 @@ class LedgerBackend(DatabaseBackend):  # type: ignore[misc]
         )
         if is_in_ledger and status in states.ALL_STATES:
             return result
-        return super()._store_result(task_id, result, status, traceback, request, using)
+        return super().store(task_id, result, status, traceback, request, using)
 
-    def _get_task_meta_for(self, task_id: str) -> Any:
+    def task_meta(self, task_id: str) -> Any:
         run_id = messages.ledger_id(task_id)
         if not (run := run_id and _run_of(run_id)):
-            meta = super()._get_task_meta_for(task_id)
+            meta = super().task_meta(task_id)
             if run_id and not self._is_of_another_task(task_id):
                 gone = RunFailed(f"there is no run {task_id} any more: it has been pruned, so its result is unknown")
                 return meta | {"status": states.FAILURE, "result": gone}
             return meta
         if run.status == Status.RUNNING and run.job.is_plain_task:
-            own_state = super()._get_task_meta_for(task_id)
+            own_state = super().task_meta(task_id)
             if own_state["status"] != states.PENDING:
                 return own_state
         state, result = _state_and_result(run)

@@ -1,15 +1,16 @@
 """Whether this worker has been told to stop. Celery's flags then hold an exit status, which may be 0."""
 
-from celery.worker import state
+from steadybeat.tasks.compat import celery
 
 
 def is_cold() -> bool:
     """Running tasks are not waited for."""
-    return _is_set(state.should_terminate)
+    _, cold = celery.stop_flags()
+    return _is_set(cold)
 
 
 def has_begun() -> bool:
-    return _is_set(state.should_stop) or is_cold()
+    return any(map(_is_set, celery.stop_flags()))
 
 
 def _is_set(exit_status: object) -> bool:

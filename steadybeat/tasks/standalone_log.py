@@ -12,6 +12,7 @@ from celery.utils.log import get_multiprocessing_logger
 
 from steadybeat.config import logs
 from steadybeat.executors.ownership import active_run
+from steadybeat.tasks.compat import celery
 from steadybeat.tasks.printing import PrintLog
 
 logger = logging.getLogger(__name__)
@@ -59,12 +60,10 @@ def _log_what_bodies_print(**_: Any) -> None:
 
 @signals.worker_ready.connect
 def _announce_worker(sender: Any, **_: Any) -> None:
-    from celery.apps.worker import install_worker_term_handler  # type: ignore[attr-defined]
-
     from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 
     # Celery would write its own notice past the log, between lines of JSON.
-    install_worker_term_handler(sender.controller, verbose=False)
+    celery.stop_without_a_notice(sender.controller)
     if "prefork" not in type(sender.pool).__module__:
         _log_what_bodies_print()
     queues = sorted(name for name in sender.app.amqp.queues.consume_from if not name.startswith(OWN_QUEUE_PREFIX))

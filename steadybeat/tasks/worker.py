@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from celery import Celery, current_app
+from celery import Celery
 from celery import signals as celery_signals
 from django import db
 from kombu import Exchange
@@ -13,6 +13,7 @@ from steadybeat.ledger import database, forks, nodes, pace
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import messages, plain, signals, spawning
 from steadybeat.tasks.casualties import Casualties
+from steadybeat.tasks.compat import celery
 from steadybeat.tasks.heartbeat import Heartbeat
 from steadybeat.tasks.intake import connection_check, reconnecting
 from steadybeat.tasks.intake.bootstep import Intake
@@ -80,12 +81,12 @@ def _load(sender: Any, **_: Any) -> None:
 
 
 @celery_signals.worker_process_init.connect
-def _load_if_spawned(sender: str, **_: Any) -> None:
+def _load_if_spawned(**_: Any) -> None:
     if not _watched_apps:
-        app = current_app._get_current_object()  # type: ignore[attr-defined]
+        app = celery.current_app()
         with start_up_or_exit(app):
             _watch_tasks(app)
-            spawning.complete_process(app, sender)
+            spawning.complete_process(app)
 
 
 @celery_signals.celeryd_after_setup.connect

@@ -1,12 +1,22 @@
 """Every private or version-bound name of Celery, kombu, billiard and Flower, in one module for each.
 
-Each module's `check` runs at start-up, so that a release which lacks one of them is refused by name.
+Each module's `check` runs at start-up, so that a release which lacks one of them is refused by name. They import
+modules only, and reach for such a name when it is used, so that a project's other processes load with any release.
 """
 
+import inspect
 import pkgutil
 from importlib.metadata import version
 
 from steadybeat.config import ConfigError
+
+
+def check() -> None:
+    """For beat, workers and `steadybeat check`. Flower's is apart, since importing it takes long."""
+    from steadybeat.tasks.compat import billiard, celery, kombu
+
+    for library in (billiard, kombu, celery):
+        library.check()
 
 
 def require(library: str, *paths: str) -> None:
@@ -16,6 +26,17 @@ def require(library: str, *paths: str) -> None:
             pkgutil.resolve_name(path)
         except (ImportError, AttributeError):
             raise unsupported(library, path.replace(":", ".")) from None
+
+
+def require_members(library: str, path: str, *names: str) -> None:
+    """Of the class at `module:name`. An attribute that only instances have counts if its methods mention it."""
+    require(library, path)
+    kind = pkgutil.resolve_name(path)
+    methods = (member for base in kind.__mro__ for member in vars(base).values() if inspect.isfunction(member))
+    known = {*dir(kind), *(name for method in methods for name in inspect.unwrap(method).__code__.co_names)}
+    for name in names:
+        if name not in known:
+            raise unsupported(library, f"{path.replace(':', '.')}.{name}")
 
 
 def require_of(library: str, instance: object, *names: str) -> None:

@@ -12,9 +12,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from celery.worker import state
-
 from steadybeat.tasks import messages, plain_call, shutdown
+from steadybeat.tasks.compat import celery
 from steadybeat.tasks.intake import connection_check, heartbeat_watch, subscriptions
 from steadybeat.tasks.intake.subscriptions import Subscription
 
@@ -60,7 +59,7 @@ class Dispatcher:
             self._checks.clear()
             self._waiting = {request: since for request, since in self._waiting.items() if request.acknowledged}
             for request in self._waiting:
-                state.task_reserved(request)
+                celery.reserve(request)
 
     def stop(self) -> None:
         """Return all that has not begun. Celery would keep it until the last running task has ended."""
@@ -70,9 +69,7 @@ class Dispatcher:
         try:
             self._subscription.end()
             held = [request for request in self._begun if _is_a_run(request) and not request.time_start]
-            held += [*self._waiting, *state.scheduled_requests]  # type: ignore[attr-defined]
-            for bucket in filter(None, self._consumer.task_buckets.values()):
-                held += [request for request, _ in bucket.contents]
+            held += [*self._waiting, *celery.take_deferred_requests(self._consumer)]
             self._begun.clear()
             self._put_back(self._subscription, [*dict.fromkeys(held)])
         except self._consumer.connection_errors + self._consumer.channel_errors as error:
@@ -93,7 +90,7 @@ class Dispatcher:
 
     def _look(self) -> None:
         # A task that was killed or revoked has no result.
-        self._begun = {request: since for request, since in self._begun.items() if request in state.reserved_requests}
+        self._begun = {request: since for request, since in self._begun.items() if celery.is_in_hand(request)}
         self._start_what_fits()
         long_ago = time.monotonic() - SHORT_SECONDS
         is_stuck = self._free_places() <= 0 and all(since < long_ago for since in self._begun.values())
@@ -140,7 +137,7 @@ class Dispatcher:
             if _is_a_run(request):
                 connection_check.ask_for(request)
             self._execute(request)
-            if request not in state.reserved_requests:  # It was revoked, or has expired.
+            if not celery.is_in_hand(request):  # It was revoked, or has expired.
                 self._begun.pop(request, None)
 
     def _may_start(self) -> bool:
@@ -150,8 +147,7 @@ class Dispatcher:
         subscription.put_back(requests)
         for request in requests:
             self._waiting.pop(request, None)
-            request.acknowledged = True
-            state.task_ready(request)
+            celery.forget(request)
 
     def _apply_and_follow(self, *args: Any, callback: Any = None, **options: Any) -> Any:
         if (request := getattr(callback, "__self__", None)) in self._begun:
@@ -181,8 +177,7 @@ class Dispatcher:
     def _take_back(self, request: Any) -> None:
         """Its process has no database connection, so it is first in line for another."""
         self._begun.pop(request, None)
-        state.active_requests.discard(request)
-        request.time_start = request.worker_pid = None
+        celery.mark_as_not_begun(request)
         self._waiting = {request: time.monotonic()} | self._waiting
         self._short_in_a_row = 0
         self._check_idle_processes()

@@ -7,12 +7,10 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from celery.platforms import EX_FAILURE
-from celery.worker import state
-
 from steadybeat.config import ConfigError
 from steadybeat.ledger import database, pace
 from steadybeat.tasks import preflight
+from steadybeat.tasks.compat import celery
 
 logger = logging.getLogger(__name__)
 
@@ -59,4 +57,4 @@ class HeartbeatWatch:
         if self._faults == FAULTS_IN_A_ROW:
             trace = None if isinstance(error, ConfigError) else error
             logger.critical("The worker stops, since its heartbeat fails: %s", database.describe(error), exc_info=trace)
-            state.should_stop = EX_FAILURE  # type: ignore[assignment]
+            celery.stop_with_failure()

@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 from amqp.exceptions import PreconditionFailed, RecoverableConnectionError
-from celery.bootsteps import RUN  # type: ignore[attr-defined]
 from kombu.common import ignore_errors
+
+from steadybeat.tasks.compat import celery
 
 
 def install(consumer: Any) -> None:
@@ -14,7 +15,7 @@ def install(consumer: Any) -> None:
     _outlive_consumer_timeouts(consumer)
     if consumer.hub:
         _restore_prefetching_on_the_loop(consumer)
-        consumer.hub.call_repeatedly(1, _watch_all_results, consumer)
+        _keep_watching_results(consumer)
 
 
 def _outlive_lost_connections(consumer: Any) -> None:
@@ -49,9 +50,23 @@ def _outlive_consumer_timeouts(consumer: Any) -> None:
 
 def _restore_prefetching_on_the_loop(consumer: Any) -> None:
     """Celery does so on a thread of the pool, which could read the broker's reply that the event loop waits for."""
-    restore = consumer._restore_prefetch_count_after_connection_restart
-    later = partial(consumer.call_soon, partial(ignore_errors, consumer, restore))
-    consumer._restore_prefetch_count_after_connection_restart = later
+    celery.wrap_prefetch_restoring(
+        consumer, lambda restore: partial(consumer.call_soon, partial(ignore_errors, consumer, restore))
+    )
+
+
+def _keep_watching_results(consumer: Any) -> None:
+    """With a timer for each connection, since some releases drop all timers when one is lost."""
+    loop = consumer.loop
+
+    def loop_and_watch(*args: Any, **kwargs: Any) -> None:
+        timer = consumer.hub.call_repeatedly(1, _watch_all_results, consumer)
+        try:
+            loop(*args, **kwargs)
+        finally:
+            timer.cancel()
+
+    consumer.loop = loop_and_watch
 
 
 def _watch_all_results(consumer: Any) -> None:
@@ -59,8 +74,7 @@ def _watch_all_results(consumer: Any) -> None:
 
     That process would count as busy for ever.
     """
-    pool: Any = getattr(consumer.pool, "_pool", None)
-    if consumer.blueprint.state == RUN:
-        for descriptor, process in list(getattr(pool, "_fileno_to_outq", {}).items()):
-            if descriptor not in consumer.hub.readers and process._is_alive():
-                consumer.hub.add_reader(descriptor, pool.handle_result_event, descriptor)
+    if celery.is_running(consumer):
+        for descriptor, read in celery.result_readers(consumer).items():
+            if descriptor not in consumer.hub.readers:
+                consumer.hub.add_reader(descriptor, read, descriptor)

@@ -1,4 +1,4 @@
-"""A process of the prefork pool, and how it leaves that pool. The private names that this takes are here."""
+"""A process of the prefork pool, and how it leaves that pool."""
 
 import multiprocessing
 import multiprocessing.process
@@ -7,11 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from billiard.common import _should_have_exited  # type: ignore[attr-defined]
-from billiard.pool import EX_RECYCLE, READY
-from billiard.process import current_process
 from celery import signals
 
+from steadybeat.tasks.compat import billiard, celery
 from steadybeat.tasks.processes import wait_until
 
 HAND_OVER_SECONDS = 2
@@ -28,7 +26,7 @@ def is_this_one() -> bool:
 
 def is_being_terminated() -> bool:
     """Celery is ending this process, for a time limit or a revoke. The main process records which."""
-    return bool(_should_have_exited[0])
+    return billiard.is_being_terminated()
 
 
 def may_take_more_work() -> bool:
@@ -42,7 +40,7 @@ def replace_after_task(*, at_once: bool = False) -> None:
     if at_once and is_this_one():
         _leave = _exit_at_once
     elif is_this_one():
-        _leave = _leave or (lambda: sys.exit(EX_RECYCLE))
+        _leave = _leave or (lambda: sys.exit(billiard.status_to_be_replaced()))
 
 
 def allow_multiprocessing() -> Callable[[], object]:
@@ -60,42 +58,31 @@ def _exit_at_once() -> None:
         if sentry := sys.modules.get("sentry_sdk"):
             sentry.flush(SENTRY_FLUSH_SECONDS)
     finally:
-        os._exit(EX_RECYCLE)
+        os._exit(billiard.status_to_be_replaced())
+
+
+def _hand_over_and_leave(has_pool_read_all: Callable[[], bool]) -> None:
+    # If the pool saw the exit before the result, it would take the task for lost.
+    wait_until(has_pool_read_all, HAND_OVER_SECONDS)
+    assert _leave
+    _leave()
 
 
 @signals.worker_process_init.connect
 def _leave_between_tasks(**_: Any) -> None:
     global _pid
-    worker: Any = getattr(current_process(), "_target", None)
     # The solo pool sends this signal too.
-    if not hasattr(worker, "outq"):
-        return
-    _pid, put, results = os.getpid(), worker.outq.put, 0
-
-    def put_then_leave(message: tuple[int, tuple[Any, ...]]) -> None:
-        nonlocal results
-        kind, details = message
-        is_last = kind == READY and _leave is not None
-        # The last detail names the process that is free again. Without it, the pool sends this one nothing more.
-        put((kind, (*details[:-1], None)) if is_last else message)
-        results += kind == READY
-        if is_last and _leave:
-            # If the pool saw the exit before the result, it would take the task for lost.
-            wait_until(lambda: worker.on_ready_counter.value >= results, HAND_OVER_SECONDS)
-            _leave()
-
-    worker.outq.put = put_then_leave
+    if billiard.is_pool_process():
+        _pid = os.getpid()
+        billiard.leave_after_last_result(lambda: _leave is not None, _hand_over_and_leave)
 
 
 @signals.worker_before_create_process.connect
 def _replace_without_delay(sender: Any, **_: Any) -> None:
     """The pool hears of an exit a moment before the system confirms it, and would look again only after 5 s."""
-    if "_event_process_exit" not in vars(sender):
-        on_exit = sender._event_process_exit
 
-        def look_again_soon(hub: Any, process: Any) -> None:
-            on_exit(hub, process)
-            for seconds in (0.01, 0.1, 1):
-                hub.call_later(seconds, sender.maintain_pool)
+    def look_again_soon(hub: Any) -> None:
+        for seconds in (0.01, 0.1, 1):
+            hub.call_later(seconds, sender.maintain_pool)
 
-        sender._event_process_exit = look_again_soon
+    celery.after_each_process_exit(sender, look_again_soon)

@@ -1,0 +1,284 @@
+"""Celery's private and version-bound names."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial, wraps
+from importlib import import_module
+from typing import Any
+
+from celery import Celery
+
+from steadybeat.tasks.compat import billiard, require, require_members
+
+_CRON_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
+
+
+@cache
+def _module(name: str) -> Any:
+    """Not imported earlier, since most processes need few of these."""
+    return import_module(f"celery.{name}")
+
+
+# Apps, tasks and schedules
+
+
+def current_app() -> Celery:
+    """The app itself and no proxy. If this thread has none, it may be one that Celery made up."""
+    app: Celery = _module("_state").get_current_app()
+    return app
+
+
+def is_made_up(app: Any) -> bool:
+    """Celery makes up an app when nobody has built one, and only that one declines to be current."""
+    return not app.set_as_current
+
+
+def built_app() -> Celery | None:
+    """One that the project has built, on whichever thread."""
+    return next((app for app in _module("_state")._get_active_apps() if not is_made_up(app)), None)
+
+
+def publish_options(task: Any) -> dict[str, Any]:
+    """What a task's `apply_async` uses unless it is told otherwise. An option that is not set is None."""
+    return dict(task._get_exec_options())
+
+
+def crontab_as_written(crontab: Any) -> dict[str, Any]:
+    """Each field as it was given: a text, a number or a collection. From minute to day of week, as in cron."""
+    return {field: getattr(crontab, f"_orig_{field}") for field in _CRON_FIELDS}
+
+
+def result_backend(base: type) -> type:
+    """A subclass whose `store` and `task_meta` can be overridden."""
+
+    class Backend(base):  # type: ignore[misc]
+        def store(self, *args: Any, **kwargs: Any) -> Any:
+            return super()._store_result(*args, **kwargs)
+
+        def task_meta(self, task_id: str) -> Any:
+            return super()._get_task_meta_for(task_id)
+
+        def _store_result(self, *args: Any, **kwargs: Any) -> Any:
+            return self.store(*args, **kwargs)
+
+        def _get_task_meta_for(self, task_id: str) -> Any:
+            return self.task_meta(task_id)
+
+    return Backend
+
+
+def make_control_queues_exclusive(app: Celery) -> None:
+    """Those for commands, replies and events, as from 5.7. RabbitMQ 4 refuses a transient queue that is not."""
+    app.conf.update(control_queue_exclusive=True, event_queue_exclusive=True)
+    if "event_queue_exclusive" in _module("app.defaults").DEFAULTS:
+        return  # Otherwise it is 5.5, which has no such settings.
+    mailbox, receiver = _module("app.control").Control.Mailbox, _module("events.receiver").EventReceiver
+    mailbox.get_queue = _then(mailbox.get_queue, lambda _, queue: setattr(queue, "exclusive", True))
+    mailbox.get_reply_queue = _then(mailbox.get_reply_queue, lambda _, queue: setattr(queue, "exclusive", True))
+    receiver.__init__ = _then(receiver.__init__, lambda built, _: setattr(built.queue, "exclusive", True))
+
+
+def _then(method: Any, amend: Callable[[Any, Any], None]) -> Any:
+    @wraps(method)
+    def amended(self: Any, *args: Any, **kwargs: Any) -> Any:
+        amend(self, result := method(self, *args, **kwargs))
+        return result
+
+    return amended
+
+
+def command_context(app: Celery, *, quiet: bool) -> Any:
+    """What Celery's commands expect as click's `obj`."""
+    return _module("bin.base").CLIContext(app=app, no_color=False, workdir=None, quiet=quiet)
+
+
+# A worker's requests. The functions that list them may be called on any thread.
+
+
+def active_requests() -> Iterator[Any]:
+    return _members(_module("worker.state").active_requests)
+
+
+def requests_in_hand(consumer: Any) -> Iterator[Any]:
+    """Begun or not, and some twice. Not `state.requests`, where a second delivery replaces the first."""
+    yield from _members(_module("worker.state").reserved_requests)
+    yield from active_requests()
+    yield from (request for request, _ in _timed_requests(consumer))
+    yield from _rate_limited_requests(consumer)
+
+
+def take_deferred_requests(consumer: Any) -> list[Any]:
+    """Those that wait for their `eta` or their rate limit. The worker will no longer start them."""
+    timed, limited = _timed_requests(consumer), _rate_limited_requests(consumer)
+    for _, entry in timed:
+        entry.cancel()
+    for bucket in filter(None, consumer.task_buckets.values()):
+        bucket.clear_pending()
+    return [*(request for request, _ in timed), *limited]
+
+
+def is_active(request: Any) -> bool:
+    return request in _module("worker.state").active_requests
+
+
+def is_in_hand(request: Any) -> bool:
+    # Before 5.7, a lost connection ends the reservation of those that are running too.
+    return request in _module("worker.state").reserved_requests or is_active(request)
+
+
+def reserve(request: Any) -> None:
+    _module("worker.state").task_reserved(request)
+
+
+def forget(request: Any) -> None:
+    """Its message is back on the broker."""
+    request.acknowledged = True
+    _module("worker.state").task_ready(request)
+
+
+def mark_as_not_begun(request: Any) -> None:
+    _module("worker.state").active_requests.discard(request)
+    request.time_start = request.worker_pid = None
+
+
+def _members(requests: Any) -> Iterator[Any]:
+    # Copying a set is atomic; iterating is not.
+    return filter(None, (reference() for reference in requests.data.copy()))
+
+
+def _timed_requests(consumer: Any) -> list[tuple[Any, Any]]:
+    """Each with its timer entry. Before 5.7, nothing else knows of them."""
+    timer, request_class = getattr(consumer, "timer", None), _module("worker.request").Request
+    entries = (item.entry for item in (() if timer is None else timer.schedule._queue.copy()))
+    with_arguments = (entry for entry in entries if entry.args and not entry.canceled)
+    return [(entry.args[0], entry) for entry in with_arguments if isinstance(entry.args[0], request_class)]
+
+
+def _rate_limited_requests(consumer: Any) -> list[Any]:
+    buckets = filter(None, list(getattr(consumer, "task_buckets", {}).values()))
+    return [request for bucket in buckets for request, _ in list(bucket.contents)]
+
+
+# A worker's life
+
+
+def stop_flags() -> tuple[object, object]:
+    """For a warm and a cold shutdown. Each is None, False or an exit status."""
+    state = _module("worker.state")
+    return state.should_stop, state.should_terminate
+
+
+def stop_with_failure() -> None:
+    _module("worker.state").should_stop = _module("platforms").EX_FAILURE
+
+
+def is_running(worker_or_consumer: Any) -> bool:
+    return bool(worker_or_consumer.blueprint.state == _module("bootsteps").RUN)
+
+
+def is_closing(worker: Any) -> bool:
+    return worker.blueprint.state in (_module("bootsteps").CLOSE, _module("bootsteps").TERMINATE)
+
+
+def stop_without_a_notice(worker: Any) -> None:
+    """On SIGTERM, Celery would write one straight to stdout."""
+    _module("apps.worker").install_worker_term_handler(worker, verbose=False)
+
+
+def wrap_revoke_command(wrapper: Callable[..., Any]) -> None:
+    """It is given Celery's handler, and then that one's arguments."""
+    commands = _module("worker.control").Panel.data
+    commands["revoke"] = partial(wrapper, commands["revoke"])
+
+
+def wrap_prefetch_restoring(consumer: Any, wrap: Callable[[Any], Any]) -> None:
+    restore = consumer._restore_prefetch_count_after_connection_restart
+    consumer._restore_prefetch_count_after_connection_restart = wrap(restore)
+
+
+# The prefork pool
+
+
+def pool_forks(worker: Any) -> bool:
+    """From 5.7 it can be told to spawn."""
+    return getattr(worker, "pool_start_method", "fork") == "fork" and billiard.forks_by_default()
+
+
+def pool_pids(worker: Any) -> list[int]:
+    """Only the prefork pool has any, and only once it has started."""
+    children = billiard.processes_of(getattr(worker.pool, "_pool", None))
+    return [child.pid for child in children if getattr(child, "pid", None)]
+
+
+def result_readers(consumer: Any) -> dict[int, Callable[[int], object]]:
+    """The descriptor of each live process's results, with what the event loop has to call for it."""
+    pool: Any = getattr(consumer.pool, "_pool", None)
+    pipes = list(getattr(pool, "_fileno_to_outq", {}).items())
+    return {descriptor: pool.handle_result_event for descriptor, process in pipes if billiard.is_alive(process)}
+
+
+def after_each_process_exit(pool: Any, receiver: Callable[[Any], None]) -> None:
+    """For the sender of `worker_before_create_process`. The receiver is given the event loop. Only the first counts."""
+    if "_event_process_exit" not in vars(pool):
+        on_exit = pool._event_process_exit
+
+        def on_exit_then_tell(hub: Any, process: Any) -> None:
+            on_exit(hub, process)
+            receiver(hub)
+
+        pool._event_process_exit = on_exit_then_tell
+
+
+def trace_tasks_anew(app: Any) -> None:
+    """In a process of the pool."""
+    # Before 5.7, `worker_process_init` does not name the worker.
+    _, hostname = billiard.initializer_arguments()
+    for name, task in app.tasks.items():
+        task.__trace__ = _module("app.trace").build_tracer(name, task, app.loader, hostname, app=app)
+
+
+def install_django_fixup(app: Any) -> None:
+    for fixup in app._fixups:
+        if isinstance(fixup, _module("fixups.django").DjangoFixup):
+            fixup.worker_fixup.install()
+
+
+_NAMES = {
+    "_state": "get_current_app _get_active_apps",
+    "app.defaults": "DEFAULTS",
+    "app.control": "Control.Mailbox.get_queue Control.Mailbox.get_reply_queue",
+    "app.trace": "build_tracer",
+    "apps.worker": "install_worker_term_handler",
+    "bin.base": "CLIContext",
+    "bootsteps": "RUN CLOSE TERMINATE",
+    "fixups.django": "DjangoFixup.worker_fixup",
+    "platforms": "EX_FAILURE",
+    "worker.consumer.tasks": "Tasks",
+    "worker.control": "Panel.data revoke",
+    "worker.state": "active_requests reserved_requests task_reserved task_ready should_stop should_terminate",
+}
+_MEMBERS = {
+    "app.base:Celery": "_fixups set_as_current",
+    "app.task:Task": "_get_exec_options __trace__ before_start",
+    "backends.base:Backend": "_store_result _get_task_meta_for",
+    "bootsteps:Blueprint": "on_close state",
+    "concurrency.asynpool:AsynPool": "_fileno_to_outq _event_process_exit",
+    "concurrency.prefork:TaskPool": "_pool apply_async num_processes is_green",
+    "events.receiver:EventReceiver": "queue",
+    "schedules:crontab": " ".join(f"_orig_{field}" for field in _CRON_FIELDS),
+    "worker.consumer.consumer:Consumer": (
+        "_restore_prefetch_count_after_connection_restart on_connection_error_after_connected on_task_request "
+        "call_soon controller hub initial_prefetch_count loop prefetch_multiplier task_buckets task_consumer timer"
+    ),
+    "worker.request:Request": "acknowledged delivery_info message request_dict time_start worker_pid",
+}
+
+
+def check() -> None:
+    for module, names in _NAMES.items():
+        require("celery", *(f"celery.{module}:{name}" for name in names.split()))
+    for path, names in _MEMBERS.items():
+        require_members("celery", f"celery.{path}", *names.split())
+    # Celery's timer and rate limits are kombu's classes.
+    require_members("kombu", "kombu.asynchronous.timer:Timer", "_queue", "schedule")
+    require_members("kombu", "kombu.asynchronous.timer:Entry", "args", "canceled", "cancel")
+    require_members("kombu", "kombu.utils.limits:TokenBucket", "contents", "clear_pending")
