@@ -1,0 +1,46 @@
+"""A few private connections for all the tasks of a gevent or eventlet worker, which may have thousands at once."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from django import db
+
+MOST = 4
+
+
+class _ThisThread(threading.local):
+    borrows = False
+
+
+_thread = _ThisThread()
+_places = threading.BoundedSemaphore(MOST)
+_idle: list[dict[str, Any]] = []
+_NOTHING_TO_DO = nullcontext()
+
+
+def use_in_this_thread() -> None:
+    _thread.borrows = True
+
+
+def borrowed(state: Any) -> AbstractContextManager[None]:
+    """Around a use of the private connection. `state` is the thread-local in which `database` keeps that."""
+    return _borrowing(state) if _thread.borrows and not state.engine_depth else _NOTHING_TO_DO
+
+
+@contextmanager
+def _borrowing(state: Any) -> Iterator[None]:
+    with _places:
+        if _idle:
+            vars(state).update(_idle.pop())
+            db.connections[state.own.alias] = state.own
+        try:
+            yield
+        finally:
+            if own := vars(state).get("own"):
+                if not own.allow_thread_sharing:
+                    own.inc_thread_sharing()
+                del db.connections[own.alias]
+                _idle.append(dict(vars(state)))
+                vars(state).clear()
