@@ -10,7 +10,7 @@ from kombu.transport import TRANSPORT_ALIASES
 
 from steadybeat.config import broker, servers, text_option
 from steadybeat.tasks import standalone_log, transports  # noqa: F401 - the first connects its signal receivers
-from steadybeat.tasks.compat import celery
+from steadybeat.tasks.compat import celery, flower
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "steadybeat.config.settings")
 TRANSPORT_ALIASES[servers.EMBEDDED_BROKER_SCHEME] = "steadybeat.tasks.file_broker:Transport"
@@ -49,8 +49,7 @@ def _our_flower(info_name: str, args: list[str], **_: Any) -> Any:
 
 
 # Flower's own command listens on every interface, without a login. Celery has picked it before it loads this app.
-if _flower := sys.modules.get("flower.command"):
-    _flower.flower.make_context = _our_flower
+flower.replace_command(_our_flower)
 
 
 @signals.worker_process_init.connect

@@ -68,13 +68,12 @@ def _set_up_host() -> None:
 
 def _host_app() -> "Celery":
     from celery import Celery
-    from celery.app.utils import find_app
 
     from steadybeat.tasks.compat import celery
 
     if name := text_option("CELERY_APP") or _conventional_module():
         try:
-            found = find_app(name)
+            found = celery.find_app(name)
         except (ImportError, AttributeError) as error:
             raise ConfigError(f'cannot load the Celery app "{name}": {error}; see STEADYBEAT_CELERY_APP') from None
         if not isinstance(found, Celery):

@@ -4,40 +4,37 @@ import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from urllib.parse import urlsplit
 
-from flower.api.control import TaskRevoke
-from flower.api.tasks import TaskAbort
-from flower.views import BaseHandler
-from flower.views.auth import LoginHandler
-from flower.views.error import NotFoundErrorHandler
-from flower.views.monitor import Healthcheck
-from flower.views.tasks import TasksDataTable, TaskView
 from tornado.web import Application, Finish, RequestHandler
 
 from steadybeat.console.access import Role
 from steadybeat.console.flower_login import LockedOutError, Logins, Visitor
 from steadybeat.ledger import database
+from steadybeat.tasks.compat import flower
 
 logger = logging.getLogger(__name__)
 
 _ROLE_TO_ACT = {
-    TasksDataTable: Role.VIEWER,  # It searches by POST.
-    TaskView: Role.OPERATOR,
-    TaskRevoke: Role.OPERATOR,
-    TaskAbort: Role.OPERATOR,
+    "task search": Role.VIEWER,  # It searches by POST.
+    "task": Role.OPERATOR,
+    "revoke": Role.OPERATOR,
+    "abort": Role.OPERATOR,
 }
 """Any other change needs an admin: it sends arbitrary tasks, or alters a worker."""
 _LOGIN_ADVICE = "Log in to the console first, or give your console account or a token from `steadybeat token create`."
 
 
-def guard(flower: Application, logins: Logins) -> None:
+def guard(application: Application, logins: Logins) -> None:
     # Threads of their own, since Flower's may all be waiting for the broker.
     shared = {"logins": logins, "login_threads": ThreadPoolExecutor(2, "steadybeat-login")}
-    for rule in flower.wildcard_router.rules:
-        if rule.target is LoginHandler:  # Flower's OAuth page, which builds a handler of another class.
-            rule.target = NotFoundErrorHandler
-        if issubclass(rule.target, BaseHandler) and rule.target is not Healthcheck:
-            own = {"role_to_act": _ROLE_TO_ACT.get(rule.target, Role.ADMIN)}
+    roles = {flower.handler(purpose): role for purpose, role in _ROLE_TO_ACT.items()}
+    application.settings["xsrf_cookies"] = True  # Has Tornado call `check_xsrf_cookie` before any change.
+    for rule in application.wildcard_router.rules:
+        if rule.target is flower.handler("login"):  # Flower's OAuth page, which builds a handler of another class.
+            rule.target = flower.handler("not found")
+        if issubclass(rule.target, flower.handler("base")) and rule.target is not flower.handler("health"):
+            own = {"role_to_act": roles.get(rule.target, Role.ADMIN)}
             rule.target = type(rule.target.__name__, (_Guarded, rule.target), shared | own)
 
 
@@ -46,6 +43,12 @@ class _Guarded(RequestHandler):
     login_threads: ThreadPoolExecutor
     role_to_act: Role
     _may_act = False
+
+    def check_xsrf_cookie(self) -> None:
+        """A browser adds its session or password to another site's request too. Flower checks that only from 2.2."""
+        site, origin = self.request.headers.get("Sec-Fetch-Site"), self.request.headers.get("Origin")
+        if site != "same-origin" and (site or (origin and urlsplit(origin).netloc != self.request.host)):
+            raise self._refusal(403, "Another site may not change anything here.")
 
     async def prepare(self) -> None:
         self.set_header("X-Frame-Options", "DENY")
@@ -61,7 +64,7 @@ class _Guarded(RequestHandler):
         self.current_user = visitor.name
 
     def render(self, template_name: str, **values: Any) -> "asyncio.Future[None]":
-        return super().render(template_name, **values | {"read_only": not self._may_act})
+        return super().render(template_name, **flower.without_controls(values, hides=not self._may_act))
 
     async def _visitor(self) -> Visitor:
         asked = self.login_threads.submit(self.logins.visitor, self.request.headers, self.request.remote_ip or "")

@@ -10,20 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 from celery import Celery
-from celery.app.defaults import DEFAULTS
-from celery.app.utils import filter_hidden_settings
-from flower import command
-from flower.app import Flower
-from flower.inspector import Inspector
-from flower.options import options
-from flower.urls import settings
-from flower.views import BaseHandler
 
 from steadybeat.config import ConfigError, web
 from steadybeat.console.flower_guard import guard
 from steadybeat.console.flower_login import Logins
 from steadybeat.executors.secrets import MASK
 from steadybeat.tasks.broker import BrokerLink
+from steadybeat.tasks.compat import celery, flower
 
 FORGET_WORKERS_SECONDS = 600
 """A worker has a new name each time it starts."""
@@ -32,39 +25,38 @@ _SECRETS_OF_A_URL = re.compile(r"(?<=://)[^\s;]*(?=@)|(?<=\?)[^\s;]+")
 
 def serve(app: Celery, *, host: str, port: int, prefix: str, by_password: bool, on_ready: Callable[[], None]) -> None:
     """Returns on SIGTERM or SIGINT. Flower's own variables and file are not read: they could open it up."""
-    options.address, options.port, options.url_prefix = host.strip("[]"), port, prefix
-    options.max_tasks = web.flower_max_tasks()
-    options.purge_offline_workers = FORGET_WORKERS_SECONDS
-    # Turns on Flower's check for cross-site requests, and shuts any handler that the guard might miss.
-    options.basic_auth = [f"nobody:{secrets.token_urlsafe()}"]
-    command.extract_settings()
+    flower.check()
     # The first has a line for each request, the second for each question that no worker is there to answer.
     for name in ("tornado.access", "flower.inspector"):
         logging.getLogger(name).setLevel(logging.ERROR)
     logging.getLogger("axes").setLevel(logging.WARNING)
     # Flower's own client knows only Redis, and RabbitMQ's management API.
-    BaseHandler.get_broker = lambda _: _Queues(app)
+    flower.read_queues_with(_Queues(app))
 
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
-    flower = Flower(capp=app, options=options, **settings)
-    flower.inspector = _DiscreetInspector(flower.io_loop, app, flower.inspector.timeout)
-    guard(flower, Logins(by_password=by_password))
-    _listen(flower)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, flower.stop)
-    flower.io_loop.add_callback(flower.events.on_enable_events)  # Flower would wait five seconds.
-    on_ready()
-    flower.start()
-
-
-def _listen(flower: Any) -> None:
+    address = host.strip("[]")
+    application = flower.build(
+        app,
+        address=address,
+        port=port,
+        url_prefix=prefix,
+        max_tasks=web.flower_max_tasks(),
+        purge_offline_workers=FORGET_WORKERS_SECONDS,
+        basic_auth=[f"nobody:{secrets.token_urlsafe()}"],  # Shuts any handler that the guard might miss.
+    )
+    flower.filter_replies(application, _without_secrets)
+    guard(application, Logins(by_password=by_password))
     try:
-        flower.start_http_server()
+        flower.listen(application)
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise ConfigError(f"port {options.port} on {options.address} is in use; choose another") from None
-        raise ConfigError(f"cannot listen on {options.address}, port {options.port}: {error}") from None
+            raise ConfigError(f"port {port} on {address} is in use; choose another") from None
+        raise ConfigError(f"cannot listen on {address}, port {port}: {error}") from None
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, application.stop)
+    on_ready()
+    flower.run(application)
 
 
 class _Queues:
@@ -83,19 +75,18 @@ class _Queues:
             link.reset()
 
 
-class _DiscreetInspector(Inspector):  # type: ignore[misc]
-    def _on_update(self, workername: str, method: str, response: Any) -> None:
-        if method == "conf":
-            # A Django project's worker reports all of the project's settings, and Celery hides only some by name.
-            response = _discreet({key: value for key, value in response.items() if _is_celerys(key)})
-        elif method == "stats" and "broker" in response:
-            response["broker"] = _discreet(filter_hidden_settings(response["broker"]))
-        super()._on_update(workername, method, response)
+def _without_secrets(question: str, reply: Any) -> Any:
+    if question == "conf":
+        # A Django project's worker reports all of the project's settings, and Celery hides only some by name.
+        return _discreet({key: value for key, value in reply.items() if _is_celerys(key)})
+    if question == "stats" and "broker" in reply:
+        return reply | {"broker": _discreet(celery.without_hidden_settings(reply["broker"]))}
+    return reply
 
 
 def _is_celerys(setting: str) -> bool:
     name = setting.lower().removeprefix("celery_")
-    return name in DEFAULTS and name != "beat_schedule"  # That one holds tasks' arguments.
+    return celery.has_setting(name) and name != "beat_schedule"  # That one holds tasks' arguments.
 
 
 def _discreet(value: Any) -> Any:

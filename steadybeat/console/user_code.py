@@ -5,8 +5,6 @@ import threading
 from functools import cache
 from typing import Any
 
-from celery.app.utils import find_app
-
 from steadybeat.config import text_option
 from steadybeat.executors.registry import LoadError, registry
 from steadybeat.tasks import discovery
@@ -35,6 +33,6 @@ def _load() -> None:
 
 def _celery_app() -> Any:
     if name := text_option("CELERY_APP"):
-        return find_app(name)
+        return celery.find_app(name)
     # An app is current only in the thread that built it, and requests come on others.
     return celery.built_app() or celery.current_app()

@@ -17,4 +17,6 @@ def htmx(request: HttpRequest) -> HttpResponse:
 
 @cache
 def _script() -> bytes:
-    return (files("django_htmx") / "static/django_htmx/htmx-4.min.js").read_bytes()
+    # Releases that also bring a beta of htmx 4 have the version in the name.
+    candidates = (files("django_htmx") / "static/django_htmx" / name for name in ("htmx-2.min.js", "htmx.min.js"))
+    return next(file for file in candidates if file.is_file()).read_bytes()

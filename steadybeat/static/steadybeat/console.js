@@ -12,7 +12,7 @@ function remember(name, value) {
   return isNew;
 }
 
-// Live updates: the page fetches itself, and htmx morphs in what has changed.
+// Live updates: the page fetches itself, and morph.js puts in what has changed.
 
 let timer;
 let askedAt = 0;
@@ -36,34 +36,43 @@ function refresh() {
   byId("live").dispatchEvent(new Event("refresh"));
 }
 
-on("htmx:config:request", ({ target, detail: { ctx } }) => {
-  if (target.id === "jobs") ctx.request.headers["X-Acting"] = "true";
-  if (target.id === "live") askedAt = performance.now();
+const isWhole = (source) => source.getAttribute("hx-select") === "#live";
+
+// Such a button submits nothing, but htmx would send the form.
+on("htmx:confirm", (event) => event.detail.triggeringEvent?.submitter?.formMethod === "dialog" && event.preventDefault());
+
+on("htmx:configRequest", ({ target, detail }) => {
+  if (target.id === "jobs") detail.headers["X-Acting"] = "true";
+  if (target.id === "live") {
+    askedAt = performance.now();
+    detail.path = target.getAttribute("hx-get"); // A filter may have changed it since htmx read it.
+  }
 });
 
-on("htmx:after:request", (event) => {
-  const { status } = event.detail.ctx.response;
-  const isWhole = event.detail.ctx.select === "#live";
+on("htmx:beforeSwap", ({ detail }) => {
+  const { status } = detail.xhr;
+  const source = detail.requestConfig.elt;
   byId("offline").hidden = status < 500;
-  const isUnfit = status >= 500 || (status >= 400 && status !== 401 && !isWhole);
-  if (isUnfit || (event.target.id === "live" && isSelecting())) return event.preventDefault();
-  if (event.target.id === "jobs") all(".tick input").forEach((box) => (box.checked = false));
+  const isUnfit = status === 204 || status >= 500 || (status >= 400 && !isWhole(source));
+  detail.shouldSwap = !(isUnfit || (source.id === "live" && isSelecting()));
+  if (!detail.shouldSwap) return;
+  if (source.id === "jobs") all(".tick input").forEach((box) => (box.checked = false));
   const log = byId("log");
   logWasAtEnd = log && log.scrollHeight - log.scrollTop - log.clientHeight < 30;
 });
 
-on("htmx:error", ({ detail }) => {
-  if (detail.error?.name !== "AbortError" || performance.now() - askedAt > 10000) byId("offline").hidden = false;
+for (const failure of ["htmx:sendError", "htmx:timeout"]) on(failure, () => (byId("offline").hidden = false));
+
+on("htmx:afterSwap", () => {
+  if (logWasAtEnd && getSelection().isCollapsed) byId("log")?.scrollTo(0, byId("log").scrollHeight);
 });
 
-on("htmx:after:swap", () => {
-  if (logWasAtEnd && getSelection().isCollapsed) byId("log")?.scrollTo(0, byId("log").scrollHeight);
+on("htmx:afterRequest", ({ detail }) => {
+  const source = detail.requestConfig.elt;
+  if (!isWhole(source)) return;
   if (byId("filters")) history.replaceState(null, "", byId("live").getAttribute("hx-get"));
   countTicks();
-});
-
-on("htmx:finally:request", ({ target, detail }) => {
-  if (detail.ctx.select === "#live") planRefresh(target.id === "live" ? performance.now() - askedAt : 0);
+  planRefresh(source.id === "live" ? performance.now() - askedAt : 0);
 });
 
 on("visibilitychange", refresh);

@@ -1,5 +1,6 @@
 """Celery's private and version-bound names."""
 
+import os
 from collections.abc import Callable, Iterator
 from functools import cache, partial, wraps
 from importlib import import_module
@@ -37,6 +38,19 @@ def built_app() -> Celery | None:
     return next((app for app in _module("_state")._get_active_apps() if not is_made_up(app)), None)
 
 
+def find_app(name: str) -> Any:
+    """As the option `-A` does."""
+    return _module("app.utils").find_app(name)
+
+
+def has_setting(name: str) -> bool:
+    return name in _module("app.defaults").DEFAULTS
+
+
+def without_hidden_settings(settings: dict[str, Any]) -> Any:
+    return _module("app.utils").filter_hidden_settings(settings)
+
+
 def publish_options(task: Any) -> dict[str, Any]:
     """What a task's `apply_async` uses unless it is told otherwise. An option that is not set is None."""
     return dict(task._get_exec_options())
@@ -69,7 +83,7 @@ def result_backend(base: type) -> type:
 def make_control_queues_exclusive(app: Celery) -> None:
     """Those for commands, replies and events, as from 5.7. RabbitMQ 4 refuses a transient queue that is not."""
     app.conf.update(control_queue_exclusive=True, event_queue_exclusive=True)
-    if "event_queue_exclusive" in _module("app.defaults").DEFAULTS:
+    if has_setting("event_queue_exclusive"):
         return  # Otherwise it is 5.5, which has no such settings.
     mailbox, receiver = _module("app.control").Control.Mailbox, _module("events.receiver").EventReceiver
     mailbox.get_queue = _then(mailbox.get_queue, lambda _, queue: setattr(queue, "exclusive", True))
@@ -190,17 +204,35 @@ def wrap_revoke_command(wrapper: Callable[..., Any]) -> None:
     commands["revoke"] = partial(wrapper, commands["revoke"])
 
 
+def on_hard_time_limit(receiver: Callable[[Any, float], None]) -> None:
+    """It is given the request and the limit. Before 5.7, some pools and settings send no signal for that."""
+    request_class = _module("worker.request").Request
+    on_timeout = request_class.on_timeout
+
+    def tell_then_handle(request: Any, soft: bool, timeout: float) -> Any:
+        if not soft:
+            receiver(request, timeout)
+        return on_timeout(request, soft, timeout)
+
+    request_class.on_timeout = tell_then_handle
+
+
 def wrap_prefetch_restoring(consumer: Any, wrap: Callable[[Any], Any]) -> None:
     restore = consumer._restore_prefetch_count_after_connection_restart
     consumer._restore_prefetch_count_after_connection_restart = wrap(restore)
 
 
-# The prefork pool
+# Pools
 
 
 def pool_forks(worker: Any) -> bool:
     """From 5.7 it can be told to spawn."""
     return getattr(worker, "pool_start_method", "fork") == "fork" and billiard.forks_by_default()
+
+
+def process_of(worker: Any, request: Any) -> int:
+    """The id of the process that has begun it. In a gevent or eventlet pool, `worker_pid` is that of a greenlet."""
+    return os.getpid() if worker.pool_cls.is_green else request.worker_pid
 
 
 def pool_pids(worker: Any) -> list[int]:
@@ -247,6 +279,7 @@ _NAMES = {
     "app.defaults": "DEFAULTS",
     "app.control": "Control.Mailbox.get_queue Control.Mailbox.get_reply_queue",
     "app.trace": "build_tracer",
+    "app.utils": "filter_hidden_settings find_app",
     "apps.worker": "install_worker_term_handler",
     "bin.base": "CLIContext",
     "bootsteps": "RUN CLOSE TERMINATE",
@@ -269,7 +302,7 @@ _MEMBERS = {
         "_restore_prefetch_count_after_connection_restart on_connection_error_after_connected on_task_request "
         "call_soon controller hub initial_prefetch_count loop prefetch_multiplier task_buckets task_consumer timer"
     ),
-    "worker.request:Request": "acknowledged delivery_info message request_dict time_start worker_pid",
+    "worker.request:Request": "acknowledged delivery_info message on_timeout request_dict time_start worker_pid",
 }
 
 
