@@ -97,12 +97,10 @@ def _identify(
         message = Message(f"{uuid.uuid4().hex}:{headers['retries']}", follows)
         headers.update(headers_of(headers["id"], message, is_awaited=bool(sending)))
     if sending:
-        args, kwargs, canvas = body
-        request = Context({**headers, **canvas, "reply_to": properties.get("reply_to")}, args=args, kwargs=kwargs)
         sending.pending = Message(
             headers[IDENTITY_HEADER],
             sending.sender,
-            _stored_call(sender, request) if sending.sender else None,
+            _stored_call(sender, _request_of(headers, body, properties)) if sending.sender else None,
             routing.only(routing.queues_behind(current_app, exchange, routing_key or "")),
             int(properties.get("priority") or 0),
             _time_until(headers["eta"]),
@@ -116,6 +114,11 @@ def _note(headers: dict[str, Any], **_: Any) -> None:
             sending.sent.append(sending.pending)
         else:
             sending.has_sent_others = True
+
+
+def _request_of(headers: dict[str, Any], body: Any, properties: dict[str, Any]) -> Context:
+    args, kwargs, canvas = body
+    return Context({**headers, **canvas, "reply_to": properties.get("reply_to")}, args=args, kwargs=kwargs)
 
 
 def _stored_call(name: str, request: Any) -> str:

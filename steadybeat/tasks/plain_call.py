@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any, Self
 
 from celery import Task, beat, states
@@ -88,9 +89,10 @@ class PlainCall:
         if self.run.scheduled_for and not self.run.arguments:
             name = options["headers"].get("periodic_task_name", self.job.name)
             call = {"name": name, "task": self.name, "args": self.args, "kwargs": self.kwargs, "options": options}
-            entry = beat.ScheduleEntry(**call, schedule=stock_schedule(app, self.job, self.run), app=app)
+            schedule = stock_schedule(app, self.job, self.run)
+            entry = beat.ScheduleEntry(**call, schedule=schedule, last_run_at=self.run.scheduled_for, app=app)
             with sentry_client.apart():
-                return _StockSender(app, lazy=True).send(entry, producer)
+                return _stock_sender(app).send(entry, producer)
         if task := app.tasks.get(self.name):
             return task.apply_async(self.args, self.kwargs, producer=producer, **options)
         return app.send_task(self.name, self.args, self.kwargs, producer=producer, **options)
@@ -99,20 +101,23 @@ class PlainCall:
 class _StockSender(beat.Scheduler):
     """Celery's own way to send a due entry, which adds its headers and which Sentry and others hook into."""
 
-    _result: Any = None
-
     def send(self, entry: Any, producer: Any) -> Any:
         self.apply_entry(entry, producer=producer)
-        if isinstance(self._result, beat.SchedulingError):
-            raise self._result.__context__ or self._result
-        return self._result
+        if isinstance(result := vars(entry).get("result"), beat.SchedulingError):
+            raise result.__context__ or result
+        return result
 
-    def apply_async(self, *args: Any, **kwargs: Any) -> Any:
+    def apply_async(self, entry: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            self._result = super().apply_async(*args, **kwargs)
+            entry.result = super().apply_async(entry, *args, **kwargs)
         except beat.SchedulingError as error:  # `apply_entry` would only log it.
-            self._result = error
-        return self._result
+            entry.result = error
+        return entry.result
+
+
+@cache
+def _stock_sender(app: Any) -> _StockSender:
+    return _StockSender(app, lazy=True)
 
 
 def _why_unrecorded(app: Any, task: Any, queues: list[str]) -> str:
