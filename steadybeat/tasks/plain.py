@@ -11,6 +11,7 @@ from typing import Any
 
 from celery import Celery, signals, states
 from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
+from django.dispatch import receiver
 
 from steadybeat.executors.capture import capturing
 from steadybeat.executors.exits import CleanExit, guarding_exits
@@ -20,12 +21,14 @@ from steadybeat.ledger import database, plain_tasks
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.ledger.plain_tasks import Message
-from steadybeat.tasks import escort, execution, follow_on, identity, replacements, sentry
+from steadybeat.tasks import escort, execution, follow_on, identity, replacements, sentry, sentry_client
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.isolation import pool_process, scope
+from steadybeat.tasks.signals import worker_started
 
 LEASE_POLL_SECONDS = 0.25
 _ATTEMPT = "_steadybeat_attempt"
+_watched: set[Any] = set()
 
 
 class TaskExited(Exception):
@@ -49,11 +52,18 @@ class _Attempt:
 def watch_tasks(app: Celery) -> None:
     """Have every task claim its run first. Only `before_start` can keep a body from executing."""
     for name, task in app.tasks.items():
-        if not name.startswith("steadybeat."):
+        if not (name.startswith("steadybeat.") or task in _watched):
+            _watched.add(task)
             type(task).before_start = _claiming_first(type(task).before_start)  # type: ignore[method-assign]
             type(task).on_replace = _marking_first(type(task).on_replace)  # type: ignore[method-assign]
             type(task).update_state = _noting_state(type(task).update_state)  # type: ignore[method-assign]
             task.run = _guarding_exits(task, task.run)  # type: ignore[method-assign]
+
+
+@receiver(worker_started)
+def _watch_late_tasks(app: Celery, **_: Any) -> None:
+    """Those that a project registers while its worker starts."""
+    watch_tasks(app)
 
 
 def _claiming_first(before_start: Any) -> Any:
@@ -113,17 +123,14 @@ def _guarding_exits(task: Any, run: Any) -> Any:
 def _begin(task: Any) -> None:
     request, message = task.request, identity.delivered(task)
     try:
-        claim = _claim(request, message)
+        with sentry_client.apart():
+            claim = _claim(request, message)
     except plain_tasks.UnrecordedError:
         if request.get(identity.AWAITED_HEADER):
             raise Ignore from None
         return  # Nobody waited for it, so its pruned record says nothing about whether it has run.
     if claim is None:
         raise Ignore
-    # A full worker returns runs to the broker, which is no redelivery as the task would understand it.
-    has_begun_before = partial(plain_tasks.has_begun_before, claim.run)
-    if request.delivery_info.get("redelivered") and not database.persistently(has_begun_before, purpose="claim a task"):
-        request.delivery_info["redelivered"] = False
     if not message.is_replacement:
         sentry.run_began(claim)
     # Celery's own way to interrupt a task, which its tasks may already handle.
@@ -147,7 +154,8 @@ def _claim(request: Any, message: Message) -> Claim | None:
     first_seen = None
     while True:
         try:
-            return database.persistently(take, purpose="claim a task")
+            claim = database.persistently(take, purpose="claim a task")
+            break
         except plain_tasks.StillRunningError as rival:
             if rival.run.message_identity != message.identity:
                 time.sleep(replacements.POLL_SECONDS)
@@ -157,6 +165,11 @@ def _claim(request: Any, message: Message) -> Claim | None:
             if rival.run.due_at > first_seen:
                 return None
             time.sleep(LEASE_POLL_SECONDS)
+    if claim and request.delivery_info.get("redelivered"):
+        # A full worker returns runs to the broker, which is no redelivery as the task would understand it.
+        has_begun = partial(plain_tasks.has_begun_before, claim.run)
+        request.delivery_info["redelivered"] = database.persistently(has_begun, purpose="claim a task")
+    return claim
 
 
 def _attempt_of(task: Any) -> _Attempt | None:

@@ -17,6 +17,7 @@ from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.plain_tasks import Message
 from steadybeat.tasks import identity, routing, sentry_client
 from steadybeat.tasks.broker import FAIL_FAST
+from steadybeat.tasks.compat import celery
 from steadybeat.tasks.identity import is_recorded as is_recorded
 from steadybeat.tasks.stock_schedule import stock_schedule
 
@@ -57,7 +58,9 @@ class PlainCall:
         if run.expires_at:
             options["expires"] = run.expires_at
         task = app.tasks.get(name)
-        of_task = {key: value for key, value in task._get_exec_options().items() if value is not None} if task else {}
+        of_task = (
+            {key: value for key, value in celery.publish_options(task).items() if value is not None} if task else {}
+        )
         route = app.amqp.router.route(of_task | options, name, args, kwargs, task)
         queues, priority = routing.queues_of_route(app, route), int(route.get("priority") or 0)
         why_unrecorded = _why_unrecorded(app, task, queues)

@@ -37,6 +37,7 @@ CASES = {
     "routed": Case("routed", OK),
     "annotated": Case("annotated", OK),
     "own options": Case("own options", OK),
+    "registered late": Case("registered late", OK),
     "private": Case("private", OK),
     "tenanted": Case("tenanted", OK),
     "renumbered": Case("renumbered", ["sent"]),

@@ -84,6 +84,12 @@ app.task(name="once", base=QueueOnce, once={"graceful": True})(echo)
 app.task(name="strictly once", base=QueueOnce)(echo)
 
 
+@signals.import_modules.connect
+def _await_the_worker(**_):
+    # Connected after the apps are loaded, so this comes after Steadybeat's own receiver.
+    signals.worker_init.connect(lambda **_: app.task(name="registered late", shared=False)(echo), weak=False)
+
+
 class Tenanted(Task):
     def apply_async(self, args=None, kwargs=None, **options):
         return super().apply_async(args, kwargs, **options | {"headers": {"tenant": "acme"}})
