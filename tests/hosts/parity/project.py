@@ -61,7 +61,8 @@ def _note_message(request, **_):
 def _note_end(task, args, kwargs, state, retval, **_):
     if not task.request.is_eager:
         facts = {"task": task.name, "call": [args, kwargs], "retries": task.request.retries, "end": [state, retval]}
-        facts["redelivered"] = bool(task.request.delivery_info["redelivered"])
+        if not IS_QUORUM:  # A quorum queue marks what was on its way when a full worker stopped consuming.
+            facts["redelivered"] = bool(task.request.delivery_info["redelivered"])
         witness("end", root=task.request.root_id, facts=repr(facts))
 
 
