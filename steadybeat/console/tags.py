@@ -32,7 +32,7 @@ _LOOKS = {
     "good": {"succeeded": "check", "recovered": "check", "active": "pulse", "delivered": "check"},
     "bad": {"failed": "cross", "failing": "cross", "lost": "alert", "invalid": "alert", "abandoned": "cross"},
     "warn": {"missed": "alert", "paused": "pause", "pending": "clock", "no channel": "mute", "reminder": "bell"},
-    "busy": {"running": "spinner", "queued": "clock", "sending": "clock", "new": "clock"},
+    "busy": {"running": "spinner", "queued": "clock", "sending": "clock", "new": "clock", "stock": "calendar"},
     "quiet": {"skipped": "skip", "sent": "send", "muted": "mute", "finished": "check", "closed": "check"}
     | dict.fromkeys(("cancelled", "disabled", "retired", "stopped"), "stop"),
 }

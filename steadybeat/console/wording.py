@@ -29,6 +29,7 @@ _WORDS = {
     "active": noop("Active"),
     "paused": noop("Paused"),
     "disabled": noop("Disabled"),
+    "stock": noop("Stock scheduler"),
     "invalid": noop("Invalid"),
     "finished": noop("Finished"),
     "retired": noop("Retired"),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django import db
 
 from steadybeat.executors.policy import Misfire
-from steadybeat.ledger import admitting, database, finishing, opening, pauses, planning, tables
+from steadybeat.ledger import admitting, cron_deadline, database, finishing, opening, pauses, planning, tables
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
 from steadybeat.ledger.outbox import Parcel, reserve
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -18,6 +18,7 @@ BATCH = 500
 JITTER = timedelta(seconds=2)
 """Slots no later than this are simply fired; a busy machine is not an outage."""
 NO_BEAT = "no beat was firing"
+PAST_DEADLINE = f"{NO_BEAT} within beat_cron_starting_deadline"
 _DUE = "next_run_at <= {now}"
 
 
@@ -128,6 +129,10 @@ def _fire_late(txn: Transaction, job: Job, timetable: Timetable, first: datetime
         stretch = timetable.stretch(first, txn.now, job.anchor)
         if policy.misfire is Misfire.SKIP and txn.now - stretch.last > policy.misfire_grace:
             record_missed(txn, job, first, stretch.last, stretch.count, NO_BEAT)
+            return
+        is_late = policy.misfire is Misfire.ONCE and txn.now - stretch.last > JITTER
+        if is_late and cron_deadline.has_passed(txn, job, stretch.last):
+            record_missed(txn, job, first, stretch.last, stretch.count, PAST_DEADLINE)
             return
         if stretch.before_last:
             record_missed(txn, job, first, stretch.before_last, stretch.count - 1, NO_BEAT)

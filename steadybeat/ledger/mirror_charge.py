@@ -27,6 +27,8 @@ class Charge(BaseModel):
     """Whether every row has been taken over since the switch."""
     stock_seen_at: datetime | None = None
     """The last sign of a stock beat that has not stopped cleanly."""
+    stock_stopped_at: datetime | None = None
+    """When it stopped cleanly, leaving all its runs in the rows."""
 
     def stock_may_have_sent(self, slot: datetime) -> bool:
         """Whether a stock beat was killed so soon after this slot that it may not have saved the fact."""
@@ -68,7 +70,7 @@ def hand_back(*, stock_is_alive: bool) -> bool:
 
 
 def report_stock_stopped() -> None:
-    _change(stock_seen_at=None)
+    _change(stock_seen_at=None, stock_stopped_at=database.now())
 
 
 def last_sign_of_charge(charge: Charge) -> datetime | None:

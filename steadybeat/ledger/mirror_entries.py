@@ -1,31 +1,28 @@
 """What the ledger keeps about the entries of Celery's `beat_schedule`, beyond their jobs."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from django.db.models import QuerySet
 
 from steadybeat.ledger import defining, mirror_jobs, nodes, planning
 from steadybeat.ledger.declarations import BEAT_SCHEDULE
+from steadybeat.ledger.mirror_reading import OPTIONS, Context
 from steadybeat.ledger.models import Job, Marker, Origin, Role
 from steadybeat.ledger.transaction import transaction
 
-_OPTIONS = "bridge.options"
+_LEFT, _LAST_RUNS = "bridge.entries_left", "bridge.entries_last_runs"
 
 
 def jobs() -> QuerySet[Job]:
     return Job.objects.filter(origin=Origin.CODE, owner=BEAT_SCHEDULE, retired_at=None)
 
 
-def extra_options() -> dict[str, dict[str, Any]]:
-    """By name, the options of entries that their rows have no field for."""
-    return Marker.objects.filter(name=_OPTIONS).values_list("value", flat=True).first() or {}
-
-
 def set_extra_options(options: dict[str, dict[str, Any]]) -> None:
-    if (before := extra_options()) != options:
+    if (before := Context.read().extra_options) != options:
         with transaction() as txn:
-            txn.lock_marker(_OPTIONS).value = options
+            txn.lock_marker(OPTIONS).value = options
         mirror_jobs.look_again(names=before.keys() | options.keys())
 
 
@@ -46,5 +43,34 @@ def stand_down() -> bool:
     with transaction() as txn:
         if nodes.live(Role.BEAT, txn.now).exists():
             return False
+        left = txn.lock_marker(_LEFT)
+        left.value = sorted({*(left.value or ()), *jobs().filter(enabled=True).values_list("name", flat=True)})
         jobs().update(enabled=False, next_run_at=None)
         return True
+
+
+def left_to_stock() -> set[str]:
+    """The names of the jobs that were switched off for another scheduler to fire."""
+    return set(Marker.objects.filter(name=_LEFT).values_list("value", flat=True).first() or ())
+
+
+def leave_last_runs(last_runs: Mapping[str, datetime]) -> None:
+    """From a beat on Celery's default scheduler: as it stops cleanly, and with none as it starts."""
+    with transaction() as txn:
+        is_of_use = not nodes.live(Role.BEAT, txn.now).exists()
+        txn.lock_marker(_LAST_RUNS).value = {name: at.isoformat() for name, at in last_runs.items() if is_of_use}
+
+
+def take_over() -> None:
+    """Once the entries are declared: go on from their last runs, so that the misfire policy applies to the gap."""
+    if not any(Marker.objects.filter(name__in=[_LEFT, _LAST_RUNS]).values_list("value", flat=True)):
+        return
+    with transaction() as txn:
+        txn.lock_marker(_LEFT).value = None
+        marker = txn.lock_marker(_LAST_RUNS)
+        last_runs, marker.value = marker.value or {}, None
+        for job in txn.lock_all(Job, [pk for pk, name in jobs().values_list("pk", "name") if name in last_runs] or [0]):
+            last = datetime.fromisoformat(last_runs[job.name])
+            if job.is_schedulable and last <= txn.now and not (job.last_slot and job.last_slot >= last):
+                job.anchor = last
+                planning.set_next_slot(job, job.timetable.next_after(last, last))

@@ -2,21 +2,23 @@
 
 import logging
 from collections.abc import Callable, Collection
+from typing import Any
 
 from steadybeat.ledger import (
     defining,
     edits,
     firing,
-    mirror_charge,
     mirror_planning,
+    mirror_reading,
     mirror_runs,
-    places,
     planning,
     signals,
     tables,
 )
 from steadybeat.ledger.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.mirror_planning import RowImage
+from steadybeat.ledger.mirror_reading import Context
+from steadybeat.ledger.mirror_runs import Correction
 from steadybeat.ledger.mirroring import DEFAULTS
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.models.job import policy_json
@@ -28,13 +30,16 @@ logger = logging.getLogger(__name__)
 ACTOR = "django-celery-beat"
 _DEFAULT_POLICY = policy_json(DEFAULTS)
 
-RowReader = Callable[[Collection[int]], dict[int, RowImage]]
+RowReader = Callable[[Collection[int]], tuple[dict[int, RowImage], Context]]
 
 
-def mirror_rows(row_ids: Collection[int], read_rows: RowReader) -> None:
-    """Create, update or retire the jobs of these rows. Safe to repeat, and to call from several processes."""
+def mirror_rows(row_ids: Collection[int], read_rows: RowReader, created: Collection[int] = ()) -> list[Correction]:
+    """Create, update or retire the jobs of these rows. Safe to repeat, and to call from several processes.
+
+    Those just `created` are expected to have no job; if one has, this may raise IntegrityError.
+    """
     with transaction() as txn:
-        _Batch(txn, read_rows).mirror(set(row_ids))
+        return _Batch(txn, read_rows).mirror(set(row_ids), set(created))
 
 
 class _Batch:
@@ -42,40 +47,53 @@ class _Batch:
         self._txn, self._read_rows = txn, read_rows
         self._mirrors: dict[int, Mirror] = {}
         self._rows: dict[int, RowImage] = {}
+        self._jobs: dict[int, Job] = {}
+        """By the id of the row."""
+        self._taken_names: set[str] = set()
+        self._still_running: set[str] = set()
 
-    def mirror(self, ids: set[int]) -> None:
-        self._gather(ids)
-        self._charge = mirror_charge.current()
+    def mirror(self, ids: set[int], created: set[int]) -> list[Correction]:
+        self._gather(ids, created)
         changed = [row for row in self._rows.values() if self._is_changed(row)]
-        gone = [mirror for mirror in self._mirrors.values() if mirror.pk not in self._rows]
-        linked = [*gone, *(self._mirrors[row.id] for row in changed if row.id in self._mirrors)]
-        jobs = self._lock_jobs([mirror.job_id for mirror in linked])
-        self._txn.read_clock_again()
-        for mirror in gone:
-            self._retire(jobs[mirror.job_id], mirror)
-        own = {row.id: jobs[self._mirrors[row.id].job_id] for row in changed if row.id in self._mirrors}
-        created = self._name_jobs(changed, own)
+        for row_id in self._mirrors.keys() - self._rows.keys():
+            self._retire(self._jobs[row_id], self._mirrors[row_id])
+        own = {row.id: self._jobs[row.id] for row in changed if row.id in self._jobs}
+        new = self._name_jobs(changed, own)
         for row in changed:
-            self._define(own[row.id], row, is_new=row.id in created)
+            self._define(own[row.id], row, is_new=row.id in new)
+        corrections = (
+            mirror_runs.correction_of(self._rows[pk], self._mirrors[pk], self._jobs[pk], self._txn.now)
+            for pk in self._mirrors.keys() & self._rows.keys()
+        )
+        return [correction for correction in corrections if correction]
 
-    def _gather(self, ids: set[int]) -> None:
+    def _gather(self, ids: set[int], created: set[int]) -> None:
         """Rows are read under their mirrors' locks, so an older reading never replaces a newer one."""
         while ids:
-            locked = self._txn.lock(Mirror, f"id IN ({tables.marks(ids)}) ORDER BY id", list(ids))
-            self._mirrors |= {mirror.pk: mirror for mirror in locked}
-            rows = self._read_rows(ids)
+            self._lock(ids - created)
+            rows, context = self._read_rows(ids)
             self._rows |= rows
+            self._charge = context.charge
+            self._txn.set_clock(context.now)
+            wanted = [row.name for pk, row in rows.items() if pk not in self._jobs or self._jobs[pk].name != row.name]
+            use = mirror_reading.use_of(wanted)
+            self._taken_names |= use.jobs.keys()
+            self._still_running |= use.still_running
             # A job that holds one of these names for another row must give it up in the same transaction.
-            holders = Mirror.objects.filter(job__name__in=[row.name for row in rows.values()])
-            ids = set(holders.values_list("pk", flat=True)) - ids - self._mirrors.keys()
+            holders = {pk for pk in use.jobs.values() if pk is not None}
+            ids, created = holders - (ids - created) - self._mirrors.keys(), set()
+
+    def _lock(self, ids: set[int]) -> None:
+        mirrors = ids and self._txn.lock(Mirror, f"id IN ({tables.marks(ids)}) ORDER BY id", list(ids))
+        if mirrors:
+            self._mirrors |= {mirror.pk: mirror for mirror in mirrors}
+            row_of = {mirror.job_id: mirror.pk for mirror in mirrors}
+            jobs = self._txn.lock(Job, f"id IN ({tables.marks(row_of)}) ORDER BY id", list(row_of), whole=True)
+            self._jobs |= {row_of[job.pk]: job for job in jobs}
 
     def _is_changed(self, row: RowImage) -> bool:
         mirror = self._mirrors.get(row.id)
         return not mirror or (mirror.digest, mirror.armed) != (row.digest, self._charge.since is not None)
-
-    def _lock_jobs(self, job_ids: list[int]) -> dict[int, Job]:
-        where = f"id IN ({tables.marks(job_ids)}) ORDER BY id"
-        return {job.pk: job for job in self._txn.lock(Job, where, job_ids, whole=True)} if job_ids else {}
 
     def _retire(self, job: Job, mirror: Mirror) -> None:
         """Unlike other retirements it cancels nothing: deleting a row has never recalled its messages."""
@@ -92,10 +110,13 @@ class _Batch:
         txn = self._txn
         unnamed = [row for row in rows if row.id not in own or own[row.id].name != row.name]
         old_names = {row.id: own[row.id].name for row in unnamed if row.id in own}
-        for row_id in old_names:  # Two rows may have swapped names.
-            own[row_id].name = f"\t(renaming {row_id})"
-        txn.flush()
-        holders = {job.name: job for job in defining.lock_by_name(txn, [row.name for row in unnamed])}
+        holders = {}
+        if any(row.name in self._taken_names for row in unnamed):
+            for row_id in old_names:  # Two rows may have swapped names.
+                own[row_id].name = f"\t(renaming {row_id})"
+            if old_names:
+                txn.flush()
+            holders = {job.name: job for job in defining.lock_by_name(txn, [row.name for row in unnamed])}
         names = {}
         for row in unnamed:
             holder, name = holders.get(row.name), row.name
@@ -109,27 +130,29 @@ class _Batch:
             elif holder:
                 own[row.id] = holder
             names[row.id] = name
-        txn.flush()
+        if holders and old_names:
+            txn.flush()
         for row_id, old_name in old_names.items():
             own[row_id].name = names[row_id]
             if old_name != names[row_id]:
                 txn.audit(ACTOR, "renamed", own[row_id], differences={"name": (old_name, names[row_id])})
         new = {names[row.id]: row.id for row in unnamed if row.id not in own}
-        still_running = places.deleted_jobs_still_running(new)
-        for name in new:
-            values = {"executor": "", "schedule": "manual", "settings": {}, "tallies": {}, "version": 0}
-            txn.add(
-                Job,
-                name=name,
-                origin="",
-                created_at=txn.now,
-                anchor=txn.now,
-                follows_deleted=name in still_running,
-                **values,
-            )
-        txn.flush()
-        own |= {new[job.name]: job for job in defining.lock_by_name(txn, list(new))}
+        if new and old_names:  # A new job may take a name that another has just given up.
+            txn.flush()
+        own |= {new[job.name]: job for job in self._insert_jobs(new)}
         return set(new.values())
+
+    def _insert_jobs(self, names: Collection[str]) -> list[Job]:
+        txn = self._txn
+        blank: dict[str, Any] = {"executor": "", "schedule": "manual", "settings": {}, "tallies": {}, "version": 0}
+        blank |= {"origin": "", "created_at": txn.now, "anchor": txn.now}
+        jobs = [blank | {"name": name, "follows_deleted": name in self._still_running} for name in names]
+        if len(jobs) <= 1:
+            return [txn.insert_now(Job(**values)) for values in jobs]
+        for values in jobs:
+            txn.add(Job, **values)
+        txn.flush()
+        return defining.lock_by_name(txn, list(names))
 
     def _define(self, job: Job, row: RowImage, *, is_new: bool) -> None:
         txn, charge = self._txn, self._charge

@@ -76,7 +76,7 @@ def plan(txn: Transaction, job: Job, mirror: Mirror, row: RowImage, charge: Char
     elif row.one_off:
         _plan_one_off(txn, job, mirror, row, charge, switch, is_retimed=is_retimed)
     elif switch and not job.paused:
-        _take_over(txn, job, row, switch, charge.earlier)
+        _take_over(txn, job, row, switch, charge)
     else:
         planning.set_next_slot(job, _first_slot(txn, job, row, is_retimed=is_retimed))
 
@@ -105,9 +105,10 @@ def _first_unaccounted(job: Job, row: RowImage, earlier_switch: datetime | None)
     return job.timetable.first(accounted + _TICK, job.anchor)
 
 
-def _take_over(txn: Transaction, job: Job, row: RowImage, switch: datetime, earlier_switch: datetime | None) -> None:
-    job.next_run_at = first = _first_unaccounted(job, row, earlier_switch)
-    if first and first <= switch:
+def _take_over(txn: Transaction, job: Job, row: RowImage, switch: datetime, charge: Charge) -> None:
+    """After a clean stop the row is up to date, so slots that have passed are left to the misfire policy."""
+    job.next_run_at = first = _first_unaccounted(job, row, charge.earlier)
+    if first and first <= switch and not charge.stock_stopped_at:
         stretch = job.timetable.stretch(first, switch, job.anchor)
         firing.record_missed(txn, job, first, stretch.last, stretch.count, IN_DOUBT)
         job.next_run_at = job.timetable.next_after(switch, job.anchor)

@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.db.models import Count, Exists, F, Max, OuterRef, Q
 
 from steadybeat.ledger import database, tables
-from steadybeat.ledger.models import Run, Status, Trigger
+from steadybeat.ledger.mirror_planning import RowImage
+from steadybeat.ledger.models import Job, Run, Status, Trigger
 from steadybeat.ledger.models.mirror import STALE, Mirror
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.transaction import transaction
@@ -32,6 +34,29 @@ def rows_with_news(*, within: timedelta | None = None) -> list[int]:
         mirrors = mirrors.filter(job_id__in=recent.values("job_id"))
     behind = mirrors.filter(~Q(triggered_seen=F("job__total_triggered")) | _HAS_HAD_ITS_RUN)
     return sorted(behind.values_list("pk", flat=True))
+
+
+class Correction(NamedTuple):
+    """For a row that was saved from an instance loaded a while ago, which put back the last run of that time."""
+
+    row: RowImage
+    last_run_at: datetime | None
+    run_count: int
+
+
+def correction_of(row: RowImage, mirror: Mirror, job: Job, now: datetime) -> Correction | None:
+    told, last = mirror.last_run_at, row.last_run_at
+    if not (told and mirror.armed and row.enabled) or (last and last >= told):
+        return None
+    last = told if last or not has_had_a_slot_since(told, job, now) else None
+    count = 0 if row.one_off else max(row.run_count, mirror.run_count)
+    return Correction(row, last, count) if (last, count) != (row.last_run_at, row.run_count) else None
+
+
+def has_had_a_slot_since(last_run_at: datetime, job: Job, now: datetime) -> bool:
+    """Given its old last run, the stock scheduler would make up for a slot at which the row was disabled."""
+    following = None if job.problem else job.timetable.next_after(last_run_at, job.anchor)
+    return following is not None and following <= now
 
 
 @dataclass

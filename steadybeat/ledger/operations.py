@@ -10,6 +10,8 @@ from steadybeat.ledger import (
     finishing,
     firing,
     history,
+    mirror_charge,
+    mirror_entries,
     pauses,
     places,
     planning,
@@ -47,6 +49,7 @@ def pause(name: str, *, actor: str) -> Job:
     with transaction() as txn:
         job = _lock_unretired(txn, name)
         if not job.paused:
+            _refuse_if_left_to_stock(job)
             just_due = job.next_run_at and txn.now - job.next_run_at <= firing.JITTER
             if not job.is_second_delay:
                 firing.account_for_due_slots(txn, job, unrun_reason="" if just_due else "the job was paused")
@@ -61,6 +64,7 @@ def resume(name: str, *, actor: str) -> Job:
     with transaction() as txn:
         job = _lock_unretired(txn, name)
         if not job.enabled and not job.paused:
+            _refuse_if_left_to_stock(job, "it is not paused")
             raise RefusedError(f'"{name}" is switched off in {defining.where_to_edit(job)}; enable it there')
         if job.problem and job.origin == Origin.BRIDGE and not job.paused:
             raise RefusedError(f'"{name}" cannot run: {job.problem}; mend {defining.where_to_edit(job)}')
@@ -80,6 +84,7 @@ def skip_next(name: str, *, actor: str) -> Run:
     with transaction() as txn:
         job = _lock_unretired(txn, name)
         if not (slot := job.next_run_at):
+            _refuse_if_left_to_stock(job, "no slot can be skipped")
             why = f"its schedule is {job.schedule}" if job.state() == "active" else f"it is {job.state()}"
             raise RefusedError(f'"{name}" has no next slot to skip right now: {why}')
         timetable = job.timetable
@@ -122,6 +127,21 @@ def _lock_unretired(txn: Transaction, name: str) -> Job:
     if job.retired_at:
         raise RefusedError(f'"{name}" is retired: it was removed from {defining.where_to_edit(job)}')
     return job
+
+
+def _refuse_if_left_to_stock(job: Job, consequence: str = "it cannot be paused here") -> None:
+    """That beat may not have Steadybeat installed, and then nothing could hold it back."""
+    if job.enabled:
+        return
+    if job.origin == Origin.BRIDGE and not mirror_charge.current().since:
+        remedy = "enable or disable its periodic task"
+    elif job.origin == Origin.CODE and job.name in mirror_entries.left_to_stock():
+        remedy = "edit beat_schedule"
+    else:
+        return
+    raise RefusedError(
+        f'the stock scheduler fires "{job.name}", so {consequence}; {remedy}, or switch to Steadybeat\'s beat'
+    )
 
 
 def _record(txn: Transaction, job: Job, actor: str, action: str) -> None:

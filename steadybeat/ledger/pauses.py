@@ -40,12 +40,17 @@ def account_for_pause(txn: Transaction, job: Job) -> None:
         _record(txn, job, first, stretch.last, stretch.count)
 
 
+def record_held_back(txn: Transaction, job: Job, *, is_last: bool) -> None:
+    """Another scheduler has the job, and would have sent it now."""
+    _record(txn, job, txn.now, txn.now if is_last or job.pause_record else None, 1)
+
+
 def took_the_last_slot(job: Job, run: Run) -> bool:
     """Whether a new record says that the job was paused over a time after which it has no other."""
     return run.status == Status.SKIPPED and run.last_slot is not None and job.paused and not job.skip_at
 
 
-def _record(txn: Transaction, job: Job, first: datetime, last: datetime, count: int) -> None:
+def _record(txn: Transaction, job: Job, first: datetime, last: datetime | None, count: int) -> None:
     if earlier := job.pause_record and txn.lock(Run, "id = %s", [job.pause_record]):
         [record] = earlier
         record.slot_count += count

@@ -47,6 +47,10 @@ class Transaction:
         """For decisions that must not rest on a time from before the wait for a lock."""
         self._now = None
 
+    def set_clock(self, now: datetime) -> None:
+        """Instead of `read_clock_again`, where a statement after the last lock has read the time anyway."""
+        self._now = now
+
     def lock(
         self,
         model: type[R],
@@ -107,6 +111,11 @@ class Transaction:
         row = tables.table(model).new(**values)
         self._new[model].append(row)
         return row
+
+    def insert_now(self, row: R) -> R:
+        """Insert a row at once, and keep it in hand with its automatic key."""
+        row.save(force_insert=True)
+        return self._track(row)
 
     def added(self, model: type[R]) -> list[R]:
         """The new rows that have not been flushed yet."""

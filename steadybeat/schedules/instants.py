@@ -1,8 +1,11 @@
 """Zones, dates, times of day and weekdays, read as people write them."""
 
+import io
 import re
+import struct
 from datetime import UTC, date, datetime, time
 from functools import cache
+from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from .errors import ScheduleError, suggestion
@@ -14,18 +17,35 @@ WEEKDAY_NUMBERS = {
 }
 
 _DATE_AND_TIME = re.compile(r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:[T ]([0-9].*))?")
+_FIXED_OFFSET = re.compile(r"UTC[+-](?:[01][0-9]|2[0-3]):[0-5][0-9]")
 
 
 def parse_zone(name: str) -> ZoneInfo:
     wanted = "_".join(name.lower().split())
     if wanted == "utc":  # Spares most processes the walk through the zone files.
         return ZoneInfo("UTC")
+    if _FIXED_OFFSET.fullmatch(name):
+        return _fixed_zone(name)
     names = _zone_names()
     if wanted in names:
         return ZoneInfo(names[wanted])
     cities = {key.rpartition("/")[2]: zone for key, zone in sorted(names.items())}
     hint = suggestion(cities.get(wanted, name), names.values(), 'use a name such as "Europe/Berlin" or "UTC"')
     raise ScheduleError(f'no time zone "{name}"; {hint}', "timezone")
+
+
+class _FixedZone(ZoneInfo):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse_zone, (self.key,)
+
+
+@cache
+def _fixed_zone(name: str) -> ZoneInfo:
+    """zoneinfo can only read a zone from a file, so this makes one: no transitions and one offset (RFC 8536)."""
+    seconds = (int(name[4:6]) * 3600 + int(name[7:]) * 60) * (-1 if name[3] == "-" else 1)
+    label = name.removeprefix("UTC").encode() + b"\0"
+    content = struct.pack(">4s16x6llbb", b"TZif", 0, 0, 0, 0, 1, len(label), seconds, 0, 0) + label
+    return _FixedZone.from_file(io.BytesIO(content), key=name)
 
 
 @cache

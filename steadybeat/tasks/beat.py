@@ -63,6 +63,7 @@ class LedgerScheduler(beat.Scheduler):
             self._plan_upkeep()
             with database.own_connection():
                 check_database()
+            signals.beat_starting.send(None, app=self.app)
             database.persistently(lambda: startup.announce_beat(self.node), purpose="start beat")
             signals.beat_started.send(None, app=self.app, beat=self, node=self.node, upkeep=self._upkeep)
         # Looking through all that was imported would hold up a tick for tens of milliseconds.

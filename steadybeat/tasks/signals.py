@@ -5,6 +5,8 @@ from django.dispatch import Signal
 modules_loaded = Signal()
 """With `app` and `sources`: users' modules, and what entry points offer. Once in a process."""
 
+beat_starting = Signal()
+"""With `app`, before the beat shows itself. A receiver refuses the start by raising ConfigError."""
 beat_started = Signal()
 """With `app`, `beat` (the scheduler), `node` and `upkeep`, before the first tick."""
 

@@ -13,10 +13,9 @@ from kombu import Queue
 from steadybeat.ledger import mirror_charge, mirror_entries, nodes
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.tasks.bridge import entries
-from steadybeat.tasks.bridge.duties import Duties
-from steadybeat.tasks.upkeep import Upkeep
 from tests.support import engine, periodic
 from tests.support.clock import at
+from tests.support.periodic import start_beat
 
 
 class OnlyWhenItRains(schedule):
@@ -32,16 +31,6 @@ def app(clock):
     return app
 
 
-def start_beat(app, **declared):
-    app.conf.beat_schedule.update({name: {"task": "shop.bill"} | entry for name, entry in declared.items()})
-    node, upkeep = periodic.beat(), Upkeep()
-    entries.declare(app, node, upkeep, Duties(node).begin(app, entries.read(app)))
-    for duty in upkeep._lanes["upkeep"]:
-        duty.perform()
-    periodic.reconcile()
-    return node
-
-
 def test_entries_keep_their_schedules_and_options(app):
     options = {"expires": 90, "time_limit": 5, "queue": Queue("q"), "eta": at("12:00"), "countdown": None}
     app.add_periodic_task(30, app.signature("shop.bill", ["x" * 300]))
@@ -54,7 +43,8 @@ def test_entries_keep_their_schedules_and_options(app):
     )
     half = engine.job("half")
     assert (half.schedule, half.policy.expires, half.policy.overlap) == ("every 0.5s", timedelta(seconds=90), "allow")
-    assert half.settings["options"] == {"time_limit": 5, "queue": "q", "eta": "2026-06-01T12:00:00+00:00"}
+    kept = {"time_limit": 5, "queue": "q", "eta": "2026-06-01T12:00:00+00:00"}
+    assert half.settings["options"] == kept | {"headers": {"periodic_task_name": "half"}}
     assert half.settings["args"][0]["__type__"] == "datetime"
     next_runs = [engine.job(name).next_run_at for name in ("listed", "hourly", "daily")]
     assert next_runs == [at("10:30"), at("10:30"), at("18:30")]

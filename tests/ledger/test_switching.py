@@ -14,6 +14,7 @@ from steadybeat.alerts import overdue, platform
 from steadybeat.alerts.census import Census
 from steadybeat.alerts.models import Incident
 from steadybeat.ledger import database, mirror_charge, mirror_runs, nodes, operations
+from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.mirror_agenda import RECENT
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks.bridge import write_back
@@ -63,7 +64,8 @@ def test_worker_misses_no_beat_before_the_switch(clock):
 
 def test_nothing_fires_or_is_overdue_while_the_stock_scheduler_has_the_rows(clock):
     create(**cron("0 * * * *"))
-    operations.pause("job", actor="me"), operations.resume("job", actor="me")
+    with pytest.raises(RefusedError, match="the stock scheduler fires"):
+        operations.pause("job", actor="me")
     clock.set("05:30")
     overdue.sweep(Census.take())
     assert (engine.tick(), Incident.objects.count()) == ([], 0)
@@ -82,7 +84,7 @@ def test_nothing_fires_or_is_overdue_while_the_stock_scheduler_has_the_rows(cloc
     mirror_charge.report_stock_stopped()
     switch()
     run_at(clock, "09:31", "10:00")
-    assert records() == [("succeeded", at("06:00"), 1), ("missed", at("09:00"), 1), ("succeeded", at("10:00"), 1)]
+    assert records() == [("succeeded", at("06:00"), 1), ("succeeded", at("09:00"), 1), ("succeeded", at("10:00"), 1)]
 
 
 @pytest.mark.parametrize(("stock_ran", "statuses"), [(True, ["missed"]), (False, ["missed", "queued"])])

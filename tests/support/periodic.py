@@ -4,8 +4,10 @@ from django_celery_beat.models import ClockedSchedule, CrontabSchedule, Interval
 
 from steadybeat.ledger import database, mirror_charge, nodes
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks.bridge import reconciling
+from steadybeat.tasks.bridge import entries, reconciling
+from steadybeat.tasks.bridge.duties import Duties
 from steadybeat.tasks.bridge.translation import CRON_FIELDS
+from steadybeat.tasks.upkeep import Upkeep
 from tests.support.clock import at
 
 
@@ -57,6 +59,16 @@ def beat():
 def reconcile():
     """Returns how many pages differed."""
     return len(list(reconciling.reconcile(mirror_charge.current()))) - 1
+
+
+def start_beat(app, **declared):
+    app.conf.beat_schedule.update({name: {"task": "shop.bill"} | entry for name, entry in declared.items()})
+    node, upkeep = beat(), Upkeep()
+    entries.declare(app, node, upkeep, Duties(node).begin(app, entries.read(app)))
+    for duty in upkeep._lanes["upkeep"]:
+        duty.perform()
+    reconcile()
+    return node
 
 
 def switch():

@@ -19,24 +19,27 @@ def command(with_retired: bool, as_json: bool) -> None:
     project.open_ledger()
     from steadybeat.cli.paging import in_pages
     from steadybeat.ledger import database, history
+    from steadybeat.tasks.bridge.states import States
 
-    now = database.now()
+    now, states = database.now(), States()
     listed = history.jobs() if with_retired else history.jobs().filter(retired_at=None)
     jobs = in_pages(listed.defer("settings", "policy_json"), "name")
     if as_json:
-        print_json_list(history.job_data(job, now) for job in jobs)
+        print_json_list(states.data(job, now) for job in jobs)
         return
     headings = ("job", "schedule", "state", "next run", "last run", "today", "yesterday")
-    if count := print_table(headings, (_row(job, now) for job in jobs)):
+    if count := print_table(headings, (_row(job, states.of(job), now) for job in jobs)):
         say(f"\n{counted(count, 'job')}. Counts are triggered/succeeded/failed.")
     else:
         say('No jobs yet. Add some with "steadybeat apply FILE".')
 
 
-def _row(job: "Job", now: datetime) -> list[str]:
+def _row(job: "Job", state: str, now: datetime) -> list[str]:
     tallies = ["/".join(map(str, job.tally(now, days_ago=days))) for days in (0, 1)]
     remark = job.problem or (f"{counted(job.unfinished, 'run')} under way" if job.unfinished else "")
-    return [job.name, job.schedule, job.state(), _next_run(job, now), job.last_status or "-", *tallies, remark]
+    if state == "stock" and not remark:
+        remark = "the stock scheduler fires it"
+    return [job.name, job.schedule, state, _next_run(job, now), job.last_status or "-", *tallies, remark]
 
 
 def _next_run(job: "Job", now: datetime) -> str:

@@ -16,15 +16,15 @@ def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
     For example: overlap=skip keep_runs=50 alerts.consecutive_failures=3. An empty value restores the default.
     """
     project.open_ledger()
-    from django.apps import apps
-
     from steadybeat.ledger import history, mirroring
+    from steadybeat.tasks.bridge import tenancy
 
-    if apps.is_installed("django_celery_beat"):
+    if tenancy.has_rows():
         from steadybeat.tasks.bridge import reconciling, table
 
         # Before the switch, a row may have no job yet.
-        reconciling.mirror(list(table.rows().filter(name=name).values_list("pk", flat=True)))
+        with tenancy.public_schema():
+            reconciling.mirror(list(table.rows().filter(name=name).values_list("pk", flat=True)))
     job = history.get_job(name)
     if changes:
         policies = _with_changes(mirroring.policies_as_data(job.policy), changes)

@@ -41,7 +41,7 @@ def command(words: tuple[str, ...], timezone: str | None, after: str | None, cou
     if as_json:
         print_json([slot.isoformat() for slot in slots])
         return
-    state = f" (the job is {job.state()})" if job and not job.is_schedulable else ""
+    state = f" (the job is {_state_of(job)})" if job and not job.is_schedulable else ""
     assumption = ", if runs took no time" if timetable.kind is Kind.DELAY else ""
     say(f"{timetable.describe()}{assumption}; {timetable.zone.key}{state}")
     for slot in slots:
@@ -54,6 +54,12 @@ def _default_zone() -> ZoneInfo:
     if not mode.is_standalone():
         project.celery_app()  # Loads the project's settings, which may name the zone.
     return parsed("STEADYBEAT_TIMEZONE", text_option("TIMEZONE", "UTC"), parse_zone)
+
+
+def _state_of(job: "Job") -> str:
+    from steadybeat.tasks.bridge.states import States
+
+    return States().in_words(job)
 
 
 def _job_named(name: str, schedule_fault: str) -> "Job":

@@ -10,7 +10,8 @@ def command(name: str) -> None:
     """Let a paused or flagged job fire again, from now on."""
     project.open_ledger()
     from steadybeat.ledger import operations
+    from steadybeat.tasks.bridge.states import States
 
     job = operations.resume(name, actor=project.actor())
     outlook = f"; next run {local_time(job.next_run_at, job.zone)}" if job.next_run_at else ""
-    say(f'"{job.name}" is {job.state()}{outlook}' + (f": {job.problem}" if job.problem else ""))
+    say(f'"{job.name}" is {States().in_words(job)}{outlook}' + (f": {job.problem}" if job.problem else ""))

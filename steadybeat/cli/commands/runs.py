@@ -49,9 +49,10 @@ def _recent(job: "Job") -> list["Run"]:
 def _print(job: "Job", runs: Iterable["Run"]) -> None:
     from steadybeat.cli.run_report import remarks, took
     from steadybeat.ledger import database
+    from steadybeat.tasks.bridge.states import States
 
     now = database.now()
-    outlook = f"next run {local_time(job.next_run_at, job.zone)}" if job.next_run_at else job.state()
+    outlook = f"next run {local_time(job.next_run_at, job.zone)}" if job.next_run_at else States().in_words(job)
     say(f"{job.name}: {job.schedule}, {outlook}" + (f" ({job.problem})" if job.problem else ""))
     for days_ago, day in enumerate(("today", "yesterday")):
         counts = job.tally(now, days_ago=days_ago)._asdict()

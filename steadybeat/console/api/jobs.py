@@ -24,6 +24,7 @@ from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import database, defining, history, models, operations, saving
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job, Origin
+from steadybeat.tasks.bridge.states import STOCK, States
 
 routes = Routes(tags=["Jobs"])
 
@@ -32,6 +33,7 @@ Data = dict[str, Any]
 JOB_PATH = "/jobs/{path:name}"
 
 _SCHEDULABLE = Q(retired_at=None, problem="", paused=False, enabled=True)
+_SWITCHED_OFF = Q(retired_at=None, problem="", paused=False, enabled=False)
 _WILL_RUN = (
     Q(next_run_at__isnull=False)
     | Q(schedule__in=["manual", "@startup"])
@@ -42,7 +44,8 @@ _IN_STATE = {
     "retired": Q(retired_at__isnull=False),
     "invalid": Q(retired_at=None) & ~Q(problem=""),
     "paused": Q(retired_at=None, problem="", paused=True),
-    "disabled": Q(retired_at=None, problem="", paused=False, enabled=False),
+    "disabled": _SWITCHED_OFF,
+    STOCK: _SWITCHED_OFF,
     "active": _SCHEDULABLE & _WILL_RUN,
     "finished": _SCHEDULABLE & ~_WILL_RUN,
 }
@@ -77,13 +80,16 @@ class JobFilter(Paging):
 def list_jobs(request: Call, query: Query[JobFilter]) -> Any:
     """By name."""
     exact = {key: value for key in ("last_status", "origin", "executor") if (value := getattr(query, key))}
+    states = States()
     jobs = history.jobs().filter(_IN_STATE[query.state], **exact).defer("settings", "policy_json")
+    if query.state in ("disabled", STOCK):
+        jobs = jobs.filter(states.left_to_stock() if query.state == STOCK else ~states.left_to_stock())
     if query.search:
         # On MySQL, names compare exactly even in `icontains`.
         in_name = Contains(Lower("name"), Lower(Value(query.search)))
         jobs = jobs.filter(Q(in_name) | Q(description__icontains=query.search))
     now = database.now()
-    return query.page(jobs, "name", lambda job: history.job_data(job, now))
+    return query.page(jobs, "name", lambda job: states.data(job, now))
 
 
 @routes.route("POST", "/jobs", Role.ADMIN, outputs.JobDetail, status=201)
@@ -121,7 +127,7 @@ def delete_job(request: Call, name: JobName) -> Any:
 def job_detail(name: str) -> dict[str, Any]:
     job, now = history.get_job(name), database.now()
     mute = mutes.mute_of(job, now)
-    return history.job_data(job, now) | {
+    return States().data(job, now) | {
         "definition": _definition(job),
         "edited_in": defining.where_to_edit(job),
         "schedule_in_words": _in_words(job),

@@ -14,7 +14,7 @@ Time = Annotated[
     datetime, PlainSerializer(datetime.isoformat), WithJsonSchema({"type": "string", "format": "date-time"})
 ]
 """Django's encoder would cut the microseconds off."""
-State = Literal["active", "paused", "disabled", "invalid", "finished", "retired"]
+State = Literal["active", "paused", "disabled", "invalid", "finished", "retired", "stock"]
 
 
 class Page(BaseModel, Generic[T]):
@@ -41,7 +41,7 @@ class Job(BaseModel):
     origin: Origin
     owner: str
     version: int
-    state: State
+    state: State = Field(description="`stock` while the stock scheduler fires it, and Steadybeat does not.")
     paused: bool
     enabled: bool
     problem: str | None

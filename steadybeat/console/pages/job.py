@@ -19,6 +19,7 @@ from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import backfilling, defining, history
 from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
+from steadybeat.tasks.bridge.states import States
 
 RESULTS_SHOWN = 10
 
@@ -75,8 +76,11 @@ def changes(request: Visit, pk: int) -> HttpResponse:
 
 def _render_tab(request: Visit, job: Job, tab: str, context: dict[str, Any]) -> HttpResponse:
     executor = registry.find(job.executor)
+    states = States()
     shared = {
         "job": job,
+        "job_state": states.of(job),
+        "is_left_to_stock": states.is_left_to_stock(job),
         "tab": tab,
         "executor_name": display_name(executor) if executor else job.executor,
         "where_to_edit": "" if job.origin == Origin.CONSOLE else defining.where_to_edit(job),

@@ -11,6 +11,7 @@ from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render
 from steadybeat.ledger import history
 from steadybeat.ledger.models import Origin
+from steadybeat.tasks.bridge.states import States
 
 
 @page()
@@ -18,6 +19,9 @@ def jobs(request: Visit) -> HttpResponse:
     asked = {name: parameter(request, name) for name in ("q", "state", "origin", "executor")}
     found = history.jobs().defer("settings").filter(listing.JOB_FILTERS.get(asked["state"], listing.JOB_FILTERS[""]))
     found = found.filter(**{name: asked[name] for name in ("origin", "executor") if asked[name]})
+    states = States()
+    if asked["state"] == "paused":
+        found = found.exclude(states.left_to_stock(), paused=False)
     for term in asked["q"][:200].split()[:5]:
         found = found.alias(lower_name=Lower("name")).filter(lower_name__contains=Lower(Value(term)))
     listed = page_of(request, found, "name")
@@ -25,7 +29,7 @@ def jobs(request: Visit) -> HttpResponse:
     muted = set(mutes.active(request.now).filter(job_id__in=[job.pk for job in listed.rows]).values_list("job_id"))
     context = {
         "page": listed,
-        "rows": [(job, strips[job.pk], (job.pk,) in muted) for job in listed.rows],
+        "rows": [(job, states.of(job), strips[job.pk], (job.pk,) in muted) for job in listed.rows],
         "asked": asked,
         "is_filtered": any(asked.values()) or bool(listed.first_url),
         "states": list(listing.JOB_FILTERS),

@@ -8,7 +8,7 @@ from django.dispatch import receiver
 
 from steadybeat.ledger.models import Node
 from steadybeat.tasks import signals
-from steadybeat.tasks.bridge import entries, findings, stock_beat  # noqa: F401 - findings registers its check
+from steadybeat.tasks.bridge import entries, findings, refusals, stock_beat, tenancy  # noqa: F401 - findings registers its check
 from steadybeat.tasks.upkeep import Upkeep
 
 if apps.is_installed("django_celery_beat"):
@@ -17,10 +17,15 @@ if apps.is_installed("django_celery_beat"):
 beat_init.connect(stock_beat.make_way)
 
 
+@receiver(signals.beat_starting)
+def _refuse_to_replace(app: Any, **_: Any) -> None:
+    refusals.refuse_to_start(app)
+
+
 @receiver(signals.beat_started)
 def _join_beat(app: Any, node: Node, upkeep: Upkeep, **_: Any) -> None:
     declared = entries.read(app)
-    if apps.is_installed("django_celery_beat"):
+    if tenancy.has_rows():
         from steadybeat.tasks.bridge import duties
 
         declared = duties.start(app, node, upkeep, declared)

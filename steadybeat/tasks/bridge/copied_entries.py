@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from celery import schedules
-from django_celery_beat.models import CrontabSchedule, IntervalSchedule, PeriodicTask
+from django.apps import apps
+from django.core.exceptions import ValidationError
+from django.db.transaction import atomic
+from django_celery_beat.models import CrontabSchedule, IntervalSchedule, PeriodicTask, PeriodicTasks
 from django_celery_beat.schedulers import ModelEntry
 
 from steadybeat.ledger import mirror_entries
-from steadybeat.tasks.bridge import entries, reconciling, table
+from steadybeat.tasks.bridge import arguments, edits, entries, reconciling, table, tenancy, zones
 from steadybeat.tasks.bridge.entries import Entries
 from steadybeat.tasks.bridge.translation import CRON_FIELDS, ROUTING_FIELDS
 
@@ -23,23 +26,37 @@ def refresh(app: Any, declared: Entries) -> Entries:
     """Copy entries over their rows, as the stock scheduler does when it starts. Returns those without a row."""
     copied = set(table.rows().filter(name__in=list(declared)).values_list("name", flat=True)) & declared.keys()
     copied |= {name for name, entry in declared.items() if any(entry.get(key) for key in entries.ROW_ONLY)}
+    if apps.is_installed("django_tenants_celery_beat"):  # It gives each row its tenant's zone as the row is saved.
+        copied |= declared.keys()
     extra_options, left = {}, {name: entry for name, entry in declared.items() if name not in copied}
     for name in sorted(copied):
         try:
             fields, extra = _fields_of(app, declared[name])
-        except (ValueError, TypeError, KeyError) as error:
+            _save(name, fields)
+        except (ValueError, TypeError, KeyError, ValidationError) as error:
             logger.error('The entry "%s" of beat_schedule cannot be copied to its periodic task: %s', name, error)
             if not table.rows().filter(name=name).exists():
                 left[name] = declared[name]
             continue
-        # Not save(), which would move `date_changed`, and with it the phase of a row that has never run.
-        if not table.rows().filter(name=name).update(**fields):
-            table.rows().bulk_create([PeriodicTask(name=name, **fields)], ignore_conflicts=True)
         if extra:
             extra_options[name] = extra
     mirror_entries.set_extra_options(extra_options)
     reconciling.mirror(list(table.rows().filter(name__in=copied).values_list("pk", flat=True)))
     return left
+
+
+def _save(name: str, fields: dict[str, Any]) -> None:
+    """The host's receivers may complete the row, so this uses `save()`, on the connection that they use."""
+    rows = table.rows().using(tenancy.home_alias())
+    with edits.unmirrored(), atomic(rows.db):
+        PeriodicTasks.update_changed()  # Its lock makes beats that start together take turns.
+        row = rows.select_for_update().filter(name=name).first() or PeriodicTask(name=name)
+        changed_at = row.date_changed
+        for field, value in fields.items():
+            setattr(row, field, value)
+        row.save(using=rows.db)
+        if changed_at:  # The phase of a row that has never run depends on it.
+            rows.filter(pk=row.pk).update(date_changed=changed_at)
 
 
 def _fields_of(app: Any, entry: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -51,8 +68,8 @@ def _fields_of(app: Any, entry: Mapping[str, Any]) -> tuple[dict[str, Any], dict
     fields |= {key: options.pop(key, None) for key in ROUTING_FIELDS}
     fields |= {
         "task": entry["task"],
-        "args": json.dumps(entries.as_json("args", list(entry.get("args") or ()))),
-        "kwargs": json.dumps(entries.as_json("kwargs", dict(entry.get("kwargs") or {}))),
+        "args": json.dumps(arguments.stored("args", list(entry.get("args") or ()))),
+        "kwargs": json.dumps(arguments.stored("kwargs", dict(entry.get("kwargs") or {}))),
         "headers": json.dumps(options.pop("headers", {})),
         "expire_seconds": seconds and int(seconds),
     }
@@ -65,7 +82,7 @@ def _stored_schedule(app: Any, given: Any) -> tuple[Any, str]:
     """The stock scheduler's own copies lose fractions of a second, and garble a crontab that is given as lists."""
     if isinstance(given, schedules.crontab):
         fields = dict(zip(CRON_FIELDS, entries.cron_fields(given), strict=True))
-        return _found_or_made(CrontabSchedule, **fields, timezone=entries.zone_of(app, given)), "crontab"
+        return _found_or_made(CrontabSchedule, **fields, timezone=zones.name_of(given.tz)), "crontab"
     if isinstance(given, schedules.schedule):
         seconds = given.seconds
         is_fraction = seconds != int(seconds) and seconds * 1e6 < _LARGEST_INTEGER
@@ -76,4 +93,5 @@ def _stored_schedule(app: Any, given: Any) -> tuple[Any, str]:
 
 
 def _found_or_made(model: Any, **fields: Any) -> Any:
-    return model.objects.using(table.alias()).filter(**fields).first() or model.objects.create(**fields)
+    found = model.objects.using(tenancy.home_alias())
+    return found.filter(**fields).first() or found.create(**fields)

@@ -12,10 +12,10 @@ from typing import Any
 from django import db
 
 from steadybeat.config import ConfigError
-from steadybeat.ledger import database, mirror_agenda, mirror_charge, mirror_jobs, mirror_runs
+from steadybeat.ledger import database, mirror_agenda, mirror_beats, mirror_charge, mirror_jobs, mirror_runs
 from steadybeat.ledger.mirror_charge import Charge
 from steadybeat.ledger.models import Node
-from steadybeat.tasks.bridge import copied_entries, reconciling, table, write_back
+from steadybeat.tasks.bridge import copied_entries, reconciling, refusals, table, write_back
 from steadybeat.tasks.bridge.entries import Entries
 from steadybeat.tasks.upkeep import Upkeep
 
@@ -45,7 +45,7 @@ class Duties:
         self._applied_at: datetime | None = None
 
     def begin(self, app: Any, entries: Entries) -> Entries:
-        if self._stock_has_run_unseen(mirror_charge.current()):
+        if self._stock_has_run_unseen(mirror_charge.current(), entries):
             mirror_charge.hand_back(stock_is_alive=False)
         if not mirror_charge.take(self._node).since:
             logger.warning("Periodic tasks wait until the stock scheduler has stopped or been silent for a lease")
@@ -58,7 +58,8 @@ class Duties:
         self._is_on_duty, self._may_have_news = agenda.is_on_duty or self._apply_for_duty(), agenda.may_have_news
         if not self._is_on_duty:
             return False
-        return self._reconciler.step(agenda.charge if agenda.charge.since else mirror_charge.take(self._node))
+        is_waiting = not agenda.charge.since and refusals.may_take_the_rows()
+        return self._reconciler.step(mirror_charge.take(self._node) if is_waiting else agenda.charge)
 
     def write_back(self) -> None:
         if not self._is_on_duty:
@@ -78,11 +79,16 @@ class Duties:
         applied_at, self._applied_at = self._applied_at, self._node.seen_at
         return applied_at != self._applied_at and mirror_charge.take_duty(self._node)
 
-    def _stock_has_run_unseen(self, charge: Charge) -> bool:
+    def _stock_has_run_unseen(self, charge: Charge, entries: Entries) -> bool:
         """A stock beat without this app announces nothing, but leaves later runs in the rows."""
-        if not charge.since or not (ours := mirror_charge.last_sign_of_charge(charge)):
-            return False
-        return table.rows().filter(last_run_at__gt=ours, last_run_at__lte=database.now()).exists()
+        rows = table.rows().filter(last_run_at__lte=database.now())
+        if not charge.since:
+            stopped_at = charge.stock_stopped_at
+            return bool(stopped_at and rows.filter(last_run_at__gt=stopped_at, total_run_count__gt=0).exists())
+        if mirror_beats.seen():  # A beat with its own model saves the rows of entries too.
+            rows = rows.exclude(name__in=list(entries))
+        ours = mirror_charge.last_sign_of_charge(charge)
+        return bool(ours and rows.filter(last_run_at__gt=ours).exists())
 
 
 def _with_fresh_connection(duty: Callable[[], object]) -> object:

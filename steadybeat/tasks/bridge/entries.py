@@ -1,33 +1,35 @@
 """Runs `app.conf.beat_schedule`, which `add_periodic_task` fills too, and the result backend's clean-up."""
 
 import hashlib
-import json
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
 from celery import schedules
-from celery.beat import BeatLazyFunc
 from django import db
+from django.apps import apps
 from kombu import Exchange, Queue
-from kombu.utils.json import dumps
 
 from steadybeat.executors.fields import NAME_LIMIT
 from steadybeat.executors.job import JobSpec
 from steadybeat.executors.policy import Overlap
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.ledger import database, mirror_entries, pace
+from steadybeat.ledger import cron_deadline, database, mirror_entries, pace
 from steadybeat.ledger.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Node
-from steadybeat.schedules import format_duration
-from steadybeat.tasks.bridge.translation import CRON_FIELDS, checked_schedule, crontab_text
+from steadybeat.schedules import ScheduleError, format_duration, parse_zone
+from steadybeat.tasks.bridge import arguments, schedulers, zones
+from steadybeat.tasks.bridge.translation import ROUTING_FIELDS, checked_schedule, crontab_text
+from steadybeat.tasks.compat.celery import crontab_as_written
 from steadybeat.tasks.schedulers import declare_jobs
 from steadybeat.tasks.upkeep import Upkeep
 
 CLEANUP = "celery.backend_cleanup"
 ROW_ONLY = ("one_off", "start_time", "expires")
 """Keys that only the stock scheduler accepts in an entry, since they are fields of its row."""
+_KEYS = {"task", "schedule", "args", "kwargs", "options", "relative", "name", "last_run_at", "total_run_count"}
+_KEYS |= {*ROW_ONLY, *ROUTING_FIELDS, "enabled", "description", "headers", "expire_seconds"}
 Entries = dict[str, Mapping[str, Any]]
 _RESOLUTIONS = (timedelta(days=1), timedelta(hours=1), timedelta(minutes=1), timedelta(seconds=1))
 
@@ -42,33 +44,45 @@ def read(app: Any) -> Entries:
 
 
 def declare(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> None:
+    deadline = app.conf.beat_cron_starting_deadline
+    seconds = None if deadline is None else float(deadline)
+    database.persistently(partial(cron_deadline.declare, seconds), purpose="start beat")
     translated = [spec_of(app, name, entry) for name, entry in entries.items()]
     had_entries = database.persistently(lambda: mirror_entries.jobs().exists(), purpose="start beat")
     if translated or had_entries:
         declare_jobs(node, upkeep, BEAT_SCHEDULE, [spec for spec, _ in translated])
+        database.persistently(mirror_entries.take_over, purpose="start beat")
     if causes := {spec.name: cause for spec, cause in translated if cause}:
         upkeep.every(pace.heartbeat().total_seconds(), partial(mirror_entries.flag, causes))
     if app.conf.result_expires and _is_standalone(app):
         upkeep.every(3600, partial(_clean_up_results, app), lane="pruning")
 
 
-def spec_of(app: Any, name: str, entry: Mapping[str, Any]) -> tuple[JobSpec, str]:
+def job_name(name: str) -> str:
+    """An unnamed entry is named after its call, arguments included."""
+    if len(name) <= NAME_LIMIT:
+        return name
+    return f"{name[: NAME_LIMIT - 9]} {hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def spec_of(app: Any, given_name: str, entry: Mapping[str, Any]) -> tuple[JobSpec, str]:
     """The entry's job. Where none can express it, one that never fires, and the cause."""
-    if len(name) > NAME_LIMIT:  # An unnamed entry is named after its call, arguments included.
-        name = f"{name[: NAME_LIMIT - 9]} {hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    name = job_name(given_name)
     fields: dict[str, Any] = {"name": name, "executor": f"{CELERY_PREFIX}{entry.get('task')}", "overlap": Overlap.ALLOW}
     fields |= {"description": str(entry.get("description", "")), "enabled": bool(entry.get("enabled", True))}
     try:
         if not entry.get("task"):
             raise ValueError('the entry has no "task"')
+        if unknown := sorted(entry.keys() - _KEYS):
+            raise ValueError(f'"{unknown[0]}" is a key that only another scheduler knows what to do with')
         if row_only := [key for key in ROW_ONLY if entry.get(key)]:
             raise ValueError(f'"{row_only[0]}" needs django-celery-beat, which is not installed')
-        return JobSpec.model_construct(**fields, **_timing(app, entry), **_call(entry)), ""
+        return JobSpec.model_construct(**fields, **_timing(app, entry), **_call(app, given_name, entry)), ""
     except (ValueError, TypeError, OverflowError) as error:
         return JobSpec.model_construct(**fields, schedule="manual"), str(error)
 
 
-def storable_options(entry: Mapping[str, Any]) -> tuple[dict[str, Any], float | None]:
+def storable_options(entry: Mapping[str, Any], serializer: str = "json") -> tuple[dict[str, Any], float | None]:
     """The options for `apply_async` as JSON, and apart from them the seconds after which a run expires."""
     options = {key: value for key, value in (entry.get("options") or {}).items() if value is not None}
     seconds = options.pop("expire_seconds", None)
@@ -81,54 +95,47 @@ def storable_options(entry: Mapping[str, Any]) -> tuple[dict[str, Any], float | 
             options[key] = value.name
     if isinstance(options.get("expires"), int | float):
         seconds = options.pop("expires")
-    return as_json("options", options), seconds or None
-
-
-def as_json(key: str, value: Any) -> Any:
-    values = value.values() if isinstance(value, dict) else value
-    if any(isinstance(each, BeatLazyFunc) for each in values):
-        raise ValueError(f"{key}: a BeatLazyFunc cannot be stored; compute the value in the task")
-    try:
-        return json.loads(dumps(value))
-    except TypeError as error:
-        raise ValueError(f"{key} cannot be stored as JSON: {error}") from None
+    # These travel in the message's body, like the arguments.
+    links = {key: options.pop(key) for key in ("link", "link_error") if key in options}
+    return arguments.stored("options", options) | arguments.stored("options", links, serializer), seconds or None
 
 
 def cron_fields(crontab: Any) -> list[str]:
-    written = [getattr(crontab, f"_orig_{field}") for field in CRON_FIELDS]
     return [
         text if isinstance(text, str) else ",".join(map(str, sorted(getattr(crontab, field))))
-        for field, text in zip(CRON_FIELDS, written, strict=True)
+        for field, text in crontab_as_written(crontab).items()
     ]
 
 
-def zone_of(app: Any, given: Any) -> str:
-    return str(given.tz if type(given).__name__ == "TzAwareCrontab" else app.timezone)
-
-
-def _call(entry: Mapping[str, Any]) -> dict[str, Any]:
-    options, seconds = storable_options(entry)
-    args, kwargs = as_json("args", list(entry.get("args") or ())), as_json("kwargs", dict(entry.get("kwargs") or {}))
+def _call(app: Any, name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
+    serializer = "json" if schedulers.copies_entries(app) else arguments.serializer_of(app, entry)
+    options, seconds = storable_options(entry, serializer)
+    if apps.is_installed("django_celery_beat"):  # Its scheduler adds this, and django-celery-results stores it.
+        options["headers"] = (options.get("headers") or {}) | {"periodic_task_name": name}
+    args = arguments.stored("args", list(entry.get("args") or ()), serializer)
+    kwargs = arguments.stored("kwargs", dict(entry.get("kwargs") or {}), serializer)
     expires = timedelta(seconds=seconds) if seconds else None
     return {"settings": {"args": args, "kwargs": kwargs, "options": options}, "expires": expires}
 
 
 def _timing(app: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
     given: Any = entry.get("schedule")
-    if isinstance(given, int | float | timedelta):
-        period = given if isinstance(given, timedelta) else timedelta(seconds=given)
-        given = schedules.schedule(period, bool(entry.get("relative")), app=app)
-    zone, start = zone_of(app, given), None
+    if isinstance(given, int | float | timedelta | schedules.BaseSchedule):
+        given = schedules.maybe_schedule(entry["schedule"], bool(entry.get("relative")), app=app)
+    zone, start = _zone_to_show(app), None
     if _is_plainly(given, schedules.crontab):
         text = crontab_text(cron_fields(given))
+        zone = zones.name_of(given.tz) if schedulers.copies_entries(app) else zones.of_schedule(given)
     elif _is_plainly(given, schedules.solar):
+        zones.of_schedule(given)  # It needs no zone, but the real time.
         text = f"solar {given.event} {given.lat} {given.lon}"
     elif _is_plainly(given, schedules.schedule):
         period = given.run_every
-        if given.relative and (unit := next((unit for unit in _RESOLUTIONS if period >= unit), None)):
+        is_relative = given.relative and not schedulers.copies_entries(app)
+        if is_relative and (unit := next((unit for unit in _RESOLUTIONS if period >= unit), None)):
             # Celery rounds each next time down to the period's largest unit.
-            period, start = period // unit * unit, "2001-01-01"
-        text = "celery 0 0 * * *" if start and period == timedelta(days=1) else f"every {format_duration(period)}"
+            period, start, zone = period // unit * unit, "2001-01-01", zones.of_schedule(given)
+        text = "0 0 * * *" if start and period == timedelta(days=1) else f"every {format_duration(period)}"
     elif type(given).__name__ == "clocked":
         text = f"at {given.clocked_time.isoformat()}"
     else:
@@ -140,10 +147,18 @@ def _timing(app: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
     return {"schedule": schedule, "timezone": zone, "start": start}
 
 
+def _zone_to_show(app: Any) -> str:
+    """For a schedule whose times depend on none."""
+    try:
+        return parse_zone(zones.name_of(app.timezone)).key
+    except ScheduleError:
+        return "UTC"
+
+
 def _is_plainly(given: object, kind: type) -> bool:
     """A subclass that decides for itself when it is due would fire at other times than its fields say."""
     own = type(given).__mro__[: type(given).__mro__.index(kind)] if isinstance(given, kind) else None
-    deciding = {"is_due", "remaining_estimate", "remaining_delta", "now"}
+    deciding = {"is_due", "remaining_estimate", "remaining_delta"}
     return own is not None and not any(deciding & vars(cls).keys() for cls in own if cls.__name__ != "TzAwareCrontab")
 
 

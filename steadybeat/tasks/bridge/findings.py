@@ -14,7 +14,7 @@ from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import database
 from steadybeat.ledger.models import Job
 from steadybeat.tasks import signals
-from steadybeat.tasks.bridge import entries
+from steadybeat.tasks.bridge import entries, refusals, tenancy
 
 _NAMES_SHOWN = 5
 _loaded_apps: list[Any] = []
@@ -31,9 +31,17 @@ def check_schedules(databases: Collection[str] | None = None, **_: Any) -> list[
     if not (databases and _loaded_apps):
         return []
     try:
-        return list(_findings(_loaded_apps[0]))
+        with tenancy.public_schema():
+            return [*refusals.findings(_loaded_apps[0]), *_findings(_loaded_apps[0]), *_stray_rows()]
     except db.Error as error:
         return [checks.Error(f"cannot read the periodic tasks: {database.describe(error)}", id="steadybeat.E200")]
+
+
+def _stray_rows() -> Iterator[checks.CheckMessage]:
+    if apps.is_installed("django_celery_beat"):
+        from steadybeat.tasks.bridge import stray_rows
+
+        yield from stray_rows.findings()
 
 
 def _findings(app: Any) -> Iterator[checks.CheckMessage]:
@@ -56,14 +64,14 @@ def _findings(app: Any) -> Iterator[checks.CheckMessage]:
 
 
 def _definitions(app: Any, declared: entries.Entries) -> Iterator[tuple[str, str, str, str]]:
-    has_rows = apps.is_installed("django_celery_beat")
+    has_rows = tenancy.has_rows()
     if has_rows:
         from steadybeat.tasks.bridge import table
 
         # Beat copies an entry over its row, so the entry is what counts.
         enabled = table.rows().filter(enabled=True).exclude(name__in=list(declared))
         for page in table.in_pages(enabled.values_list("pk", flat=True)):
-            for row in table.read(page).values():
+            for row in table.read(page)[0].values():
                 yield "the periodic task", row.name, row.executor, row.problem
     for name, entry in declared.items():
         for_job = {key: value for key, value in entry.items() if not (has_rows and key in entries.ROW_ONLY)}

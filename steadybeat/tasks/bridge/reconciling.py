@@ -10,6 +10,7 @@ from django.db.models import Q
 
 from steadybeat.ledger import database, mirror_charge, mirror_jobs
 from steadybeat.ledger.mirror_charge import Charge
+from steadybeat.ledger.mirror_runs import Correction
 from steadybeat.ledger.models.mirror import STALE, Mirror
 from steadybeat.tasks.bridge import table
 
@@ -20,17 +21,19 @@ REST_FACTOR, LONGEST_REST = 8, 8
 """A busy table changes all the time, so comparisons rest for a multiple of what they took, up to some seconds."""
 
 
-def mirror(row_ids: Collection[int]) -> None:
+def mirror(row_ids: Collection[int], created: Collection[int] = ()) -> list[Correction]:
     """One row that the database refuses does not hold up the others."""
+    corrections = []
     for page in table.in_pages(row_ids):
         try:
-            mirror_jobs.mirror_rows(page, table.read)
+            corrections += mirror_jobs.mirror_rows(page, table.read, created)
         except (db.IntegrityError, db.DataError):  # Most often, another process created the same job just now.
             for row_id in page:
                 try:
-                    mirror_jobs.mirror_rows([row_id], table.read)
+                    corrections += mirror_jobs.mirror_rows([row_id], table.read)
                 except (db.IntegrityError, db.DataError) as error:
                     logger.error("Periodic task %s cannot be mirrored: %s", row_id, database.describe(error))
+    return corrections
 
 
 def reconcile(charge: Charge) -> Iterator[None]:

@@ -1,17 +1,19 @@
 """What happens in a beat that runs another scheduler: Steadybeat steps aside, and tells the rows all it knows."""
 
-import atexit
 import logging
-import os
 from contextlib import suppress
+from multiprocessing.util import Finalize
 from typing import Any
 
+from celery import beat
+from celery.utils.time import maybe_make_aware
 from django import db
-from django.apps import apps
 from django.conf import settings
 
-from steadybeat.ledger import database, mirror_charge, mirror_entries, outbox, pace
+from steadybeat.ledger import database, mirror_beats, mirror_charge, mirror_entries, outbox, pace
 from steadybeat.tasks.beat import LedgerScheduler
+from steadybeat.tasks.bridge import entries, schedulers
+from steadybeat.tasks.bridge.send_guard import SendGuard
 from steadybeat.tasks.courier import BrokerDownError, Courier
 from steadybeat.tasks.upkeep import Upkeep
 
@@ -33,23 +35,51 @@ def make_way(sender: Any, **_: Any) -> None:
         database.close_own_connection()
     upkeep.every(pace.heartbeat().total_seconds(), presence.report, lane="bridge")
     upkeep.start()
-    atexit.register(_leave, presence, upkeep, os.getpid())
+    # Unlike atexit, this also runs as the beat inside a worker ends; and after the stock scheduler's own last save.
+    Finalize(None, _leave, [presence, upkeep], exitpriority=0)
 
 
 class StockPresence:
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
-        self.has_rows = _fires_rows(scheduler)
-        self._has_entries = False
-        self._owes_rows = True
+        self._has_rows = schedulers.reads_the_rows(scheduler)
+        self._custom = schedulers.custom(scheduler, reads_rows=self._has_rows)
+        # One with a model of its own drops the entries at its next reload, if it can read them at all.
+        self._owes_stand_down = self._has_rows or not schedulers.uses_a_model(type(scheduler))
+        self._owes_rows = self._is_new = True
+        self._guard = SendGuard(scheduler, has_rows=self._has_rows)
+        self._guard.install()
+        self._last_runs = {}
+        if isinstance(scheduler, beat.PersistentScheduler) and not self._custom:
+            stored: Any = scheduler.schedule
+            self._last_runs = {name: maybe_make_aware(entry.last_run_at) for name, entry in stored.items()}
 
     def report(self) -> None:
-        if self.has_rows:
+        if self._custom:
+            mirror_beats.report(self._custom, is_alive=True)
+        elif self._is_new:
+            mirror_beats.forget_the_replaced()
+        if self._is_new:
+            mirror_entries.leave_last_runs({})
+            self._is_new = False
+        if self._has_rows:
             self._owes_rows |= mirror_charge.hand_back(stock_is_alive=True)
             if self._owes_rows:
                 self._complete_rows()
                 self._owes_rows = False
-        self._has_entries = self._has_entries or mirror_entries.stand_down()
+        self._owes_stand_down = self._owes_stand_down and not mirror_entries.stand_down()
+
+    def report_stopped(self) -> None:
+        if self._custom:
+            mirror_beats.report(self._custom, is_alive=False)
+        if self._has_rows:
+            from steadybeat.tasks.bridge import write_back
+
+            write_back.complete_for_stock(self._guard.due_at)
+            mirror_charge.report_stock_stopped()
+        elif self._last_runs:
+            last_runs = self._last_runs | self._guard.due_at
+            mirror_entries.leave_last_runs({entries.job_name(name): at for name, at in last_runs.items()})
 
     def _complete_rows(self) -> None:
         """Steadybeat's last beat may have been killed with runs unsent or not written back."""
@@ -68,17 +98,7 @@ class StockPresence:
                 Courier(self._scheduler.app).send(parcels)
 
 
-def _fires_rows(scheduler: Any) -> bool:
-    if not apps.is_installed("django_celery_beat"):
-        return False
-    from django_celery_beat.schedulers import DatabaseScheduler
-
-    return isinstance(scheduler, DatabaseScheduler)
-
-
-def _leave(presence: StockPresence, upkeep: Upkeep, pid: int) -> None:
-    """Celery has had the scheduler save its state by now."""
-    if os.getpid() == pid and presence.has_rows:
-        upkeep.stop()
-        with suppress(db.Error), database.own_connection():
-            mirror_charge.report_stock_stopped()
+def _leave(presence: StockPresence, upkeep: Upkeep) -> None:
+    upkeep.stop()
+    with suppress(db.Error), database.own_connection():
+        presence.report_stopped()

@@ -6,12 +6,16 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from django import db
-from django.db.models import BigIntegerField, Count, F, Func, QuerySet, Sum, TextField
+from django.conf import settings
+from django.db.models import BigIntegerField, Count, F, Field, Func, QuerySet, Sum, TextField, Value
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Cast
 from django_celery_beat.models import PeriodicTask, PeriodicTasks
 
-from steadybeat.ledger import database, mirror_entries
+from steadybeat.ledger import database
 from steadybeat.ledger.mirror_planning import RowImage
+from steadybeat.ledger.mirror_reading import Context
+from steadybeat.tasks.bridge import tenancy, zones
 from steadybeat.tasks.bridge.translation import image_of
 
 PAGE = 500
@@ -24,7 +28,6 @@ _DEFINITION = (
     *("solar__event", "solar__latitude", "solar__longitude"),
     *(f"crontab__{field}" for field in ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")),
 )
-_ZONE = "crontab__timezone"
 _equipped: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
@@ -51,8 +54,8 @@ class _Digest(Func):
 
 
 def alias() -> str:
-    """Where rows are written, since a replica may lag. Beside the ledger, they share its connection."""
-    home = db.router.db_for_write(PeriodicTask)
+    """Beside the ledger, the rows share its connection."""
+    home = tenancy.home_alias()
     return database.alias() if home == database.primary_alias() else home
 
 
@@ -88,17 +91,26 @@ def page_sums(chosen: QuerySet[Any], digest: Any) -> dict[int, tuple[int, int]]:
     return {first: (count, total) for first, count, total in sums}
 
 
-def read(ids: Collection[int]) -> dict[int, RowImage]:
+def read(ids: Collection[int]) -> tuple[dict[int, RowImage], Context]:
     # As text, since the field raises on a zone that it does not know.
-    computed = {"digest": _digest(), "zone": Cast(_ZONE, TextField())}
+    computed = {"digest": _digest(), "zone": Cast(_zone(), TextField())}
+    columns = Context.columns() if len(ids) == 1 and alias() == database.alias() else []
+    beside: dict[str, Any] = {f"context{at}": RawSQL(sql, (), Field()) for at, sql in enumerate(columns)}
     found = rows().filter(pk__in=list(ids))
-    values = found.values(*_DEFINITION, "last_run_at", "total_run_count", "date_changed", **computed)
-    extra_options = mirror_entries.extra_options()
-    return {row["id"]: image_of(row, extra_options.get(row["name"], {})) for row in values}
+    values = list(found.values(*_DEFINITION, "last_run_at", "total_run_count", "date_changed", **computed, **beside))
+    context = Context.of([values[0][key] for key in beside]) if values and beside else Context.read()
+    return {row["id"]: image_of(row, context.extra_options.get(row["name"], {})) for row in values}, context
 
 
 def _digest() -> _Digest:
-    return _Digest(*_DEFINITION, _ZONE)
+    return _Digest(*_DEFINITION, _zone())
+
+
+def _zone() -> Any:
+    """Part of the digest either way, so that a change of Celery's zone reaches the jobs."""
+    if getattr(settings, "DJANGO_CELERY_BEAT_TZ_AWARE", True):
+        return "crontab__timezone"
+    return Cast(Value(zones.of_plain_crontabs()), TextField())
 
 
 def _digest_of(definition: bytes) -> int:

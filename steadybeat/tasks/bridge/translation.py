@@ -6,9 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
-from celery import current_app
 from celery.schedules import ParseException, crontab
-from django.conf import settings
 
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger import defining
@@ -86,9 +84,7 @@ def _schedule_of(row: Mapping[str, Any], default_zone: str) -> tuple[str, str]:
             raise ValueError(f'an interval of {every} "{period}" is no length of time')
         return f"every {format_duration(timedelta(**{period: every}))}", default_zone
     if row["crontab__minute"] is not None:
-        is_aware = getattr(settings, "DJANGO_CELERY_BEAT_TZ_AWARE", True)
-        zone = row["zone"] if is_aware else str(current_app.timezone)
-        return crontab_text([row[f"crontab__{field}"] for field in CRON_FIELDS]), zone
+        return crontab_text([row[f"crontab__{field}"] for field in CRON_FIELDS]), row["zone"]
     if event := row["solar__event"]:
         return f"solar {event} {row['solar__latitude']} {row['solar__longitude']}", default_zone
     if time := row["clocked__clocked_time"]:

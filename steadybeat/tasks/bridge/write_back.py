@@ -1,7 +1,7 @@
 """Tells rows of their runs, with plain updates that send no signal and leave every other field alone."""
 
-from collections.abc import Collection
-from datetime import datetime
+from collections.abc import Collection, Mapping
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django import db
@@ -9,11 +9,12 @@ from django.db.transaction import atomic
 from django_celery_beat.models import PeriodicTask
 
 from steadybeat.ledger import database, mirror_runs
-from steadybeat.ledger.mirror_runs import News
+from steadybeat.ledger.mirror_runs import Correction, News
 from steadybeat.ledger.models.mirror import Mirror
 from steadybeat.tasks.bridge import reconciling, table
 
 _LARGEST_COUNT = 2**31 - 1
+_SAME_RUN = timedelta(seconds=1)
 
 
 class _Stored(NamedTuple):
@@ -42,12 +43,18 @@ def write(row_ids: Collection[int], *, wait: bool = False) -> set[int]:
     return set(Mirror.objects.filter(pk__in=list(left)[: table.PAGE]).values_list("pk", flat=True))
 
 
-def mend(row_ids: Collection[int]) -> None:
-    """After a save: an instance that was loaded a while ago has put back the last run of that time."""
-    told = Mirror.objects.filter(pk__in=list(row_ids), armed=True).exclude(last_run_at=None)
-    if last_runs := dict(told.values_list("pk", "last_run_at")):
-        stored = table.rows().filter(pk__in=list(last_runs), enabled=True).values_list("pk", "last_run_at")
-        write([pk for pk, last_run_at in stored if not last_run_at or last_run_at < last_runs[pk]])
+def mend(corrections: Collection[Correction]) -> None:
+    """A row that has been told of a run meanwhile, or saved again, is left alone."""
+    for row, last_run_at, count in corrections:
+        as_read = table.rows().filter(pk=row.id, enabled=True, last_run_at=row.last_run_at)
+        as_read.filter(total_run_count=row.run_count).update(last_run_at=last_run_at, total_run_count=count)
+
+
+def complete_for_stock(due_at: Mapping[str, datetime]) -> None:
+    """As a stock beat stops. Its own last save may have failed, or without TZ_AWARE have put UTC for local time."""
+    for pk, name, last in table.rows().filter(enabled=True).values_list("pk", "name", "last_run_at"):
+        if name in due_at and not (last and abs(due_at[name] - last) < _SAME_RUN):
+            table.rows().filter(pk=pk).update(last_run_at=due_at[name])
 
 
 def _write_page(ids: list[int], *, wait: bool) -> tuple[set[int], set[int]]:
@@ -69,7 +76,7 @@ def _updated(row: _Stored, news: News) -> _Stored:
     told, last, count = news.mirror.last_run_at, row.last_run_at, row.total_run_count
     if told and row.enabled and (not last or last < told):
         count = max(count, news.mirror.run_count)
-        last = told if last or not _has_had_a_slot_since(told, news.mirror) else None
+        last = told if last or not mirror_runs.has_had_a_slot_since(told, news.mirror.job, database.now()) else None
     # With the rows in another database, a crash can come between the two commits.
     if news.last_run_at and news.last_run_at != last:
         count = min(count + news.runs, _LARGEST_COUNT)
@@ -77,13 +84,6 @@ def _updated(row: _Stored, news: News) -> _Stored:
     # The stock scheduler takes any count on a one-off row to mean that it is spent, and resets it when it is.
     is_one_off = news.is_spent or (row.one_off and news.mirror.timing[4:] == [True])
     return _Stored(row.enabled and not news.is_spent, row.one_off, last, 0 if is_one_off else count)
-
-
-def _has_had_a_slot_since(last_run_at: datetime, mirror: Mirror) -> bool:
-    """Given its old last run, the stock scheduler would make up for a slot at which the row was disabled."""
-    job = mirror.job
-    following = None if job.problem else job.timetable.next_after(last_run_at, job.anchor)
-    return following is not None and following <= database.now()
 
 
 def _store(rows: dict[int, _Stored]) -> None:

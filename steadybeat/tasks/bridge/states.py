@@ -1,0 +1,61 @@
+"""The state to show for a job. One that another scheduler fires is switched off in the ledger, but not disabled."""
+
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Q
+
+from steadybeat.ledger import history, mirror_charge, mirror_entries
+from steadybeat.ledger.models import Job, Origin
+from steadybeat.tasks.bridge import tenancy
+
+STOCK = "stock"
+
+
+class States:
+    """For one page or listing: it asks the database once."""
+
+    def of(self, job: Job) -> str:
+        state = job.state()
+        return STOCK if state == "disabled" and self.is_left_to_stock(job) else state
+
+    def in_words(self, job: Job) -> str:
+        return "fired by the stock scheduler" if self.of(job) == STOCK else job.state()
+
+    def data(self, job: Job, now: datetime) -> dict[str, Any]:
+        return history.job_data(job, now) | {"state": self.of(job)}
+
+    def is_left_to_stock(self, job: Job) -> bool:
+        if job.enabled or job.retired_at:
+            return False
+        if job.origin == Origin.BRIDGE:
+            return int(job.owner) in self._row_ids
+        return job.origin == Origin.CODE and job.name in self._entry_names
+
+    def left_to_stock(self) -> Q:
+        # The few that are disabled are named, and not the many that are not.
+        rows = Q(pk=None)
+        if self._row_ids:
+            with tenancy.public_schema():
+                disabled = [str(pk) for pk in _rows().filter(enabled=False).values_list("pk", flat=True)]
+            rows = Q(origin=Origin.BRIDGE) & ~Q(owner__in=disabled)
+        return Q(enabled=False) & (rows | Q(origin=Origin.CODE, name__in=self._entry_names))
+
+    @cached_property
+    def _row_ids(self) -> set[int]:
+        """From the rows themselves, since no beat of Steadybeat's may be there to mirror their edits."""
+        if not tenancy.has_rows() or mirror_charge.current().since:
+            return set()
+        with tenancy.public_schema():
+            return set(_rows().filter(enabled=True).values_list("pk", flat=True))
+
+    @cached_property
+    def _entry_names(self) -> set[str]:
+        return mirror_entries.left_to_stock()
+
+
+def _rows() -> Any:
+    from steadybeat.tasks.bridge import table
+
+    return table.rows()

@@ -1,0 +1,84 @@
+"""A host may have a table of periodic tasks for each tenant. Steadybeat runs one: that which a beat reads."""
+
+import contextvars
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from django import db
+from django.apps import apps
+from django.conf import settings
+
+
+def home_alias() -> str:
+    """Where the rows are written, since a replica may lag."""
+    return _ask_routers(tuple(db.router.routers)) if db.router.routers else db.DEFAULT_DB_ALIAS
+
+
+def has_rows() -> bool:
+    """Whether django-celery-beat has tables that are no tenant's."""
+    if not apps.is_installed("django_celery_beat"):
+        return False
+    if not with_schemas():
+        return True
+    with public_schema():
+        return bool(db.router.allow_migrate_model(home_alias(), _model()))
+
+
+def is_in_a_tenant() -> bool:
+    """Whether this thread's queries go to other tables than a beat's."""
+    is_public = all(connection.schema_name == public_name() for connection in with_schemas())
+    return not is_public or db.router.db_for_write(_model()) != home_alias()
+
+
+def public_name() -> str:
+    return str(getattr(settings, "PUBLIC_SCHEMA_NAME", "public"))
+
+
+def with_schemas() -> list[Any]:
+    """This thread's connections that django-tenants manages."""
+    if not hasattr(settings, "TENANT_MODEL"):
+        return []
+    return [connection for connection in db.connections.all() if hasattr(connection, "set_schema_to_public")]
+
+
+@contextmanager
+def public_schema() -> Iterator[None]:
+    """Leave the current tenant's schema for a while."""
+    tenants = [
+        (connection, connection.tenant, connection.include_public_schema)
+        for connection in with_schemas()
+        if connection.schema_name != public_name()
+    ]
+    for connection, *_ in tenants:
+        connection.set_schema_to_public()
+    try:
+        yield
+    finally:
+        for connection, *tenant in tenants:
+            connection.set_tenant(*tenant)
+
+
+@lru_cache(maxsize=1)
+def _ask_routers(_routers: tuple[object, ...]) -> str:
+    """From a new thread, where a router that follows the current request's tenant finds none, as in a beat."""
+    answers: list[str | Exception] = []
+
+    def ask() -> None:
+        try:
+            answers.append(db.router.db_for_write(_model()))
+        except Exception as error:
+            answers.append(error)
+
+    thread = threading.Thread(target=contextvars.Context().run, args=[ask])
+    thread.start()
+    thread.join()
+    if isinstance(answers[0], Exception):
+        raise answers[0]
+    return answers[0]
+
+
+def _model() -> Any:
+    return apps.get_model("django_celery_beat", "PeriodicTask")

@@ -1,0 +1,72 @@
+"""Names the time zone in which Celery reads a schedule, whatever kind of object stands for it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
+
+from celery import schedules
+from django.conf import settings
+
+from steadybeat.schedules import ScheduleError, parse_zone
+from steadybeat.tasks.compat import celery
+
+_CLOCK_TOLERANCE = timedelta(seconds=30)
+_matches: dict[int, tuple[tzinfo, str]] = {}
+"""By id, since some zones cannot be hashed."""
+
+
+def of_schedule(given: Any) -> str:
+    """The schedule is asked, since the parts that `tz`, `nowfun` and `enable_utc` play depend on Celery's release."""
+    now = given.maybe_make_aware(given.now())
+    if abs(ahead := now - datetime.now(UTC)) > _CLOCK_TOLERANCE:
+        raise ValueError(
+            f"the clock of its schedule is off by {round(ahead.total_seconds()):,} seconds; "
+            "have nowfun return the real time, with a time zone"
+        )
+    return name_of((given.remaining_delta(now)[0] if isinstance(given, schedules.crontab) else now).tzinfo)
+
+
+def of_plain_crontabs() -> str:
+    """That of all rows, if DJANGO_CELERY_BEAT_TZ_AWARE is off."""
+    app = celery.current_app()
+    # On a thread of beat's own, the project's app may not be the current one.
+    return of_schedule(schedules.crontab(app=(celery.is_made_up(app) and celery.built_app()) or app))
+
+
+def name_of(zone: Any) -> str:
+    """Where no zone keeps the same time, the result is one that `parse_zone` refuses by name."""
+    if isinstance(zone, str):
+        return zone
+    for attribute in "key", "zone":  # Of zoneinfo and of pytz.
+        if isinstance(name := getattr(zone, attribute, None), str):
+            with suppress(ScheduleError):
+                return parse_zone(name).key
+    if id(zone) not in _matches:
+        same = (name for name in _candidates(zone) if _keeps_the_same_time(zone, name))
+        _matches[id(zone)] = zone, next(same, type(zone).__name__)
+    return _matches[id(zone)][1]
+
+
+def _candidates(zone: tzinfo) -> Iterator[str]:
+    now = datetime.now(UTC).astimezone(zone)
+    hours = round((now.utcoffset() or timedelta(0)) / timedelta(hours=1))
+    yield from ("UTC", f"Etc/GMT{-hours:+d}", settings.TIME_ZONE or "UTC")
+    yield from sorted(name for name in available_timezones() if "/" in name)
+    offset = f"{now:%z}"
+    yield f"UTC{offset[:3]}:{offset[3:]}"
+
+
+def _keeps_the_same_time(zone: tzinfo, name: str) -> bool:
+    try:
+        known: ZoneInfo = parse_zone(name)
+    except ScheduleError:
+        return False
+    start = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)
+    # Most candidates fail within the first steps. The fine ones tell apart clocks that change on the same day.
+    steps = (timedelta(hours=hours) for step in (700, 1) for hours in range(0, 370 * 24, step))
+    return all(
+        (start + step).astimezone(zone).replace(tzinfo=None) == (start + step).astimezone(known).replace(tzinfo=None)
+        for step in steps
+    )

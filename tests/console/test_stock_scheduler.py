@@ -1,0 +1,37 @@
+"""What the pages and the API say and allow while the stock scheduler has the rows."""
+
+from steadybeat.ledger import mirror_charge, operations
+from tests.support import engine, periodic
+from tests.support.api import Api, as_a_host, job_path
+from tests.support.console import Page, visitor
+
+
+def switch_back():
+    for name in "live", "held", "off":
+        periodic.create(name, **periodic.every(1))
+    periodic.switch()
+    operations.pause("held", actor="me")
+    mirror_charge.hand_back(stock_is_alive=True)
+    periodic.update("off", enabled=False)
+
+
+def test_pages_say_who_fires_the_rows_and_refuse_a_pause(db):
+    switch_back()
+    client, live = visitor("admin"), engine.job("live")
+    listed = Page(client.get("/jobs/")).text
+    assert (listed.count("Stock scheduler"), listed.count("Disabled")) == (1, 1)
+    assert "live" not in Page(client.get("/jobs/", {"state": "paused"})).text.split()
+    shown = Page(client.get(f"/jobs/{live.pk}/")).text
+    assert ("The stock scheduler fires this job" in shown, "Disabled" in shown) == (True, False)
+    answer = Page(client.post("/jobs/act/", {"pause": live.pk}, follow=True)).text
+    assert ("cannot be paused here" in answer, engine.job("live").paused) == (True, False)
+
+
+def test_api_says_who_fires_the_rows_and_refuses_a_pause(db):
+    switch_back()
+    with as_a_host():
+        api = Api("operator")
+        for state, name in ("stock", "live"), ("paused", "held"), ("disabled", "off"):
+            assert [(job["name"], job["state"]) for job in api.everything("/jobs", state=state)] == [(name, state)]
+        assert "the stock scheduler fires" in str(api.post(job_path("live", "/pause"), expect=409))
+        assert api.post(job_path("held", "/resume"))["state"] == "stock"
