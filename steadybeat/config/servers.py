@@ -12,7 +12,7 @@ from steadybeat.config import sqlite
 from steadybeat.config.options import ConfigError, text_option
 
 EMBEDDED_BROKER_SCHEME = "filesystem"
-_DRIVERS = {"postgresql": ("psycopg", "postgres"), "mysql": ("MySQLdb", "mysql")}
+_DRIVERS = {"postgresql": (("psycopg", "psycopg2"), "postgres"), "mysql": (("MySQLdb",), "mysql")}
 _DATABASE_VENDORS = {
     "postgres": "postgresql",
     "postgresql": "postgresql",
@@ -82,8 +82,8 @@ def _database_from_url(url: str) -> tuple[str, dict[str, Any]]:
     if entry.get("NAME") in (None, "", ":memory:"):
         raise ConfigError("STEADYBEAT_DATABASE_URL names no database; end it with /name")
     if vendor in _DRIVERS:
-        driver, extra = _DRIVERS[vendor]
-        if importlib.util.find_spec(driver) is None:
+        drivers, extra = _DRIVERS[vendor]
+        if not any(map(importlib.util.find_spec, drivers)):
             raise ConfigError(f'STEADYBEAT_DATABASE_URL needs a driver: install Steadybeat\'s "{extra}" extra')
     return vendor, entry
 

@@ -38,7 +38,10 @@ def has_part_sweeps() -> bool:
 
 def is_due(model: type[Row], column: str = "due_at", *, stage: Stage | None = None) -> str:
     """An SQL condition for `answers`."""
-    return f"{_earliest(model, column, stage)} <= {database.CLOCK_SQL.get(database.connection().vendor, '%s')}"
+    current = database.connection()
+    # MySQL stores times in the connection's zone, and the clock's SQL is in UTC.
+    clock = database.CLOCK_SQL.get(current.vendor, "%s") if current.timezone_name == "UTC" else "%s"
+    return f"{_earliest(model, column, stage)} <= {clock}"
 
 
 def answers(*conditions: str) -> list[bool]:

@@ -1,24 +1,25 @@
 """Which connection the ledger uses, the database's clock, and short write transactions."""
 
-import copy
 import logging
 import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
 from django.db.transaction import atomic as django_atomic
 from django.db.utils import load_backend
+from django.dispatch import receiver
 
 from steadybeat.config import text_option
-from steadybeat.ledger import forks
+from steadybeat.ledger import forks, sessions
+from steadybeat.ledger.sessions import IDLE_TRANSACTION_SECONDS
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -26,8 +27,6 @@ T = TypeVar("T")
 OUTAGES = (db.OperationalError, db.InterfaceError, db.InternalError)
 """Errors that say nothing about the statement: trying again later can work."""
 
-IDLE_TRANSACTION_SECONDS = 5
-CURSORS_KEPT = 32
 CLOCK_SQL = {"postgresql": "statement_timestamp()", "mysql": "UTC_TIMESTAMP(6)"}
 _ASYNCHRONOUS_COMMIT = "(SELECT set_config('synchronous_commit', 'off', true)) <> ''"
 _OWN_ALIAS = "steadybeat-engine"
@@ -37,8 +36,7 @@ class _ThreadState(threading.local):
     engine_depth = 0
     pid = 0
     own: BaseDatabaseWrapper
-    prepared_on: Any = None
-    statement: Callable[[str], Callable[[Sequence[Any]], Any]]
+    session = sessions.Session()
 
 
 _thread = _ThreadState()
@@ -83,30 +81,15 @@ def own_connection() -> Iterator[None]:
                 close_own_connection()
 
 
-def prepared(sql: str) -> Callable[[Sequence[Any]], Any] | None:
+def prepared(sql: str) -> sessions.Statement | None:
     """On a private PostgreSQL connection, a driver's way to execute a statement that the server plans only once."""
     if not _thread.engine_depth or (own := _thread.own).vendor != "postgresql":
         return None
     if own.execute_wrappers:
         return None  # Whoever watches Django's queries must see these too.
-    if own.connection is None or own.connection is not _thread.prepared_on:
+    if own.connection is None:
         own.ensure_connection()
-        with own.wrap_database_errors:
-            _thread.statement = _start_preparing(own.connection)
-        _thread.prepared_on = own.connection
-    return _thread.statement(sql)
-
-
-def _start_preparing(session: Any) -> Callable[[str], Callable[[Sequence[Any]], Any]]:
-    import psycopg
-
-    # A pooler makes up the process id that it announces. Behind one, nothing may outlive a transaction.
-    if session.execute("SELECT pg_backend_pid()").fetchone()[0] == session.info.backend_pid:
-        session.prepare_threshold = 2
-        # A plan that was made while a table was small must still do once it is large.
-        session.execute("SET enable_seqscan = off; SET jit = off")
-    # A cursor for each statement, since it looks up its type adapters anew whenever the statement changes.
-    return lru_cache(CURSORS_KEPT)(lambda sql: partial(psycopg.Cursor(session).execute, sql, binary=True))
+    return _thread.session.prepared(sql) if _thread.session.prepared else None
 
 
 def close_own_connection() -> None:
@@ -173,7 +156,11 @@ def atomic() -> Iterator[None]:
     """A write transaction. SQLite has no row locks, so there it takes the write lock at once."""
     current: Any = connection()
     if current.vendor != "sqlite":
+        begins = not current.in_atomic_block and current.get_autocommit()
         with django_atomic(current.alias):
+            if begins and not _reads_committed(current):
+                with current.cursor() as cursor:
+                    cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
             yield
         return
     current.ensure_connection()
@@ -185,19 +172,20 @@ def atomic() -> Iterator[None]:
         current.transaction_mode = mode
 
 
+def _reads_committed(current: BaseDatabaseWrapper) -> bool:
+    return _thread.session.reads_committed if _thread.engine_depth else sessions.is_set_to_read_committed(current)
+
+
 def _open_own_connection() -> None:
     if _thread.pid:
         # Closing the parent's connection, even by dropping it, would close it for the parent too.
         _inherited.append(_thread.own)
-    settings = copy.deepcopy(db.connections[primary_alias()].settings_dict)
-    settings.update(AUTOCOMMIT=True, CONN_MAX_AGE=None, CONN_HEALTH_CHECKS=False)
-    options = settings["OPTIONS"]
-    options.pop("pool", None)
-    # Locking a row and then reading must show what its last holder committed.
-    options.pop("isolation_level", None)
-    own = load_backend(settings["ENGINE"]).DatabaseWrapper(settings, _OWN_ALIAS)
-    if own.vendor == "mysql":
-        timeout = f"SET @steadybeat = 1 /*M! , idle_transaction_timeout = {IDLE_TRANSACTION_SECONDS} */"
-        options["init_command"] = ";".join(filter(None, [options.get("init_command"), timeout]))
-    db.connections[_OWN_ALIAS] = _thread.own = own
+    settings = sessions.settings_like(db.connections[primary_alias()])
+    db.connections[_OWN_ALIAS] = _thread.own = load_backend(settings["ENGINE"]).DatabaseWrapper(settings, _OWN_ALIAS)
     _thread.pid = os.getpid()
+
+
+@receiver(connection_created)
+def _set_up_own_connection(connection: BaseDatabaseWrapper, **_: Any) -> None:
+    if connection.alias == _OWN_ALIAS:
+        _thread.session = sessions.set_up(connection)

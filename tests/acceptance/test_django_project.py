@@ -5,7 +5,6 @@ from collections import Counter
 from datetime import timedelta
 from itertools import pairwise
 
-import psycopg
 import pytest
 from django.db import connection
 from django.db.models import F
@@ -14,7 +13,7 @@ from django_celery_beat.models import PeriodicTask
 from steadybeat.alerts.models import Incident
 from steadybeat.ledger import database, mirror_charge
 from steadybeat.ledger.models import Job, Marker, Node, Run
-from tests.support import databases, engine, periodic
+from tests.support import databases, engine, periodic, postgres
 from tests.support.cluster import ROOT, Cluster
 from tests.support.own_servers import OwnRedis
 from tests.support.waiting import wait_for
@@ -139,7 +138,7 @@ def test_switching_to_steadybeat_and_back_fires_nothing_twice(shop, redis):
 
     # The last beat dies with a run that its row has not been told of.
     last = periodic.create("last", task="billing.tasks.invoice", args='["last"]', **periodic.clocked("2100-01-01"))
-    with psycopg.connect(shop.env["DATABASE_URL"]) as slow_request:
+    with postgres.connect(shop.env["DATABASE_URL"]) as slow_request:
         slow_request.execute("SELECT 1 FROM django_celery_beat_periodictask WHERE id = %s FOR UPDATE", [last.pk])
         last.clocked.clocked_time = database.now()
         last.clocked.save()

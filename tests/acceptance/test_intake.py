@@ -4,14 +4,13 @@ import uuid
 from collections import Counter
 from urllib.parse import urlsplit
 
-import psycopg
 import pytest
 from celery import Celery
 
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Node, Origin
 from tests.acceptance import bodies, plain_bodies, receipts
-from tests.support import engine
+from tests.support import engine, postgres
 from tests.support.own_servers import OwnRabbitMQ
 from tests.support.secured_brokers import Authority, TlsRedis
 from tests.support.waiting import wait_for
@@ -200,7 +199,7 @@ class LimitedRole:
 
 @pytest.fixture
 def role(db):
-    with psycopg.connect(db, autocommit=True) as admin:
+    with postgres.connect(db, autocommit=True) as admin:
         role = LimitedRole(admin, db)
         yield role
         role.drop()

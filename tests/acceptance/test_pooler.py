@@ -2,11 +2,10 @@
 
 from contextlib import closing
 
-import psycopg
-
 from tests.support import databases, engine
 from tests.support.cluster import Cluster
 from tests.support.own_servers import OwnPgBouncer, OwnPostgres
+from tests.support.postgres import connect
 
 
 def test_jobs_run_behind_a_pooler_and_leave_nothing_in_its_sessions(tmp_path):
@@ -23,6 +22,6 @@ def test_jobs_run_behind_a_pooler_and_leave_nothing_in_its_sessions(tmp_path):
             cluster.wait_for_runs(name, 10, status="succeeded")
 
         assert "Traceback" not in cluster.logs()
-        with psycopg.connect(pooler.url) as session:
+        with connect(pooler.url) as session:
             left = "SELECT current_setting('enable_seqscan'), (SELECT count(*) FROM pg_prepared_statements)"
             assert session.execute(left).fetchone() == ("on", 0)

@@ -11,7 +11,6 @@ from datetime import timedelta
 from functools import partial
 
 import psutil
-import psycopg
 from django import db
 
 from steadybeat.alerts.models import Alert
@@ -20,6 +19,7 @@ from steadybeat.ledger.models import Run
 from tests.chaos import gathering, witness
 from tests.chaos.evidence import alerts_in
 from tests.chaos.patience import came_true
+from tests.support import postgres
 from tests.support.waiting import wait_for
 
 _QUOTED = re.compile(rb'"(?:[^"\\]|\\.)*"')
@@ -188,7 +188,7 @@ def restart_database(rig, dice, seconds, *, kind, crash=False):
 
 def drop_connections(rig, dice, seconds, *, kind):
     others = "backend_type = 'client backend' AND pid <> pg_backend_pid()"
-    with rig.fault(kind, "database", cuts_off=True), psycopg.connect(rig.postgres.url, autocommit=True) as admin:
+    with rig.fault(kind, "database", cuts_off=True), postgres.connect(rig.postgres.url, autocommit=True) as admin:
         for _ in range(3):
             admin.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
             time.sleep(min(seconds, 2) / 3)

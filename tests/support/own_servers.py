@@ -5,15 +5,15 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
-import psycopg
 import redis
 
 from steadybeat.cli.supervisor_guard import is_alive
 from tests.support import servers
+from tests.support.postgres import driver
 from tests.support.waiting import wait_for
 
 
@@ -113,7 +113,7 @@ class OwnPostgres(OwnServer):
         self.process.wait()
 
     def _answers(self):
-        with suppress(psycopg.OperationalError), psycopg.connect(self.url):
+        with suppress(driver.OperationalError), closing(driver.connect(self.url)):
             return True
 
 
