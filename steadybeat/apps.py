@@ -2,6 +2,8 @@ from importlib import import_module
 
 from django.apps import AppConfig
 
+from steadybeat.config import own_loggers
+
 # Each connects its signal receivers, system checks or Celery tasks when imported.
 _SELF_CONNECTING = (
     "tasks.alerting",
@@ -26,3 +28,4 @@ class SteadybeatConfig(AppConfig):
     def ready(self) -> None:
         for module in _SELF_CONNECTING:
             import_module(f"steadybeat.{module}")
+        own_loggers.keep_enabled()

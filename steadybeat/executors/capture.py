@@ -16,6 +16,19 @@ _is_ending: ContextVar[bool] = ContextVar("steadybeat_is_ending", default=False)
 
 class _RunLogHandler(logging.Handler):
     def handle(self, record: logging.LogRecord) -> bool:
+        is_noted = self._note(record)
+        # Python shows a warning that meets no handler, and this one must not count.
+        if record.levelno >= logging.WARNING and logging.lastResort and not self._has_company(record):
+            logging.StreamHandler(sys.__stderr__).handle(record)
+        return is_noted
+
+    def _has_company(self, record: logging.LogRecord) -> bool:
+        logger: logging.Logger | None = logging.getLogger(record.name)
+        while logger and logger.handlers in ([], [self]):
+            logger = logger.parent
+        return logger is not None
+
+    def _note(self, record: logging.LogRecord) -> bool:
         run = ownership.active_run()
         if _is_noted.get() or record.name.startswith(_NOT_OF_BODIES) or not (run or ownership.has_runs_in_progress()):
             return False
