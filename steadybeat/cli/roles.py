@@ -55,8 +55,8 @@ def prepare(*, waits: bool, needs_broker: bool = True) -> "Celery":
     return app
 
 
-def check_broker(app: "Celery") -> int:
-    """Returns how many messages wait in the default queue."""
+def check_broker(app: "Celery") -> int | None:
+    """Returns how many messages wait in the default queue, if the broker can tell."""
     from steadybeat.ledger import database
     from steadybeat.tasks.broker import BrokerLink
 

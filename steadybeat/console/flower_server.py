@@ -70,7 +70,7 @@ class _Queues:
     def _depths(self, names: list[str]) -> dict[str, int]:
         link = BrokerLink(self._app)
         try:
-            return {name: link.depth(name) for name in names}
+            return {name: depth for name in names if (depth := link.depth(name)) is not None}
         finally:
             link.reset()
 

@@ -2,6 +2,8 @@
 
 Waiting long is no evidence, or a backlog would multiply messages. Evidence is an empty queue, or a later
 message that has started. The run is then a suspect for a while, in which a worker may still report it.
+
+A broker that only estimates its depths, and keeps no order, gives no evidence at all.
 """
 
 from collections.abc import Callable
@@ -25,6 +27,10 @@ OVERTAKING_MARGIN = timedelta(seconds=2)
 """Several beats and workers reorder messages by less than this."""
 PLAIN_SENDS = 8
 """A plain task whose message vanishes this often is being discarded, not lost."""
+DOUBT_LEASES = 15
+"""How long a message waits, where there is no evidence, before another is sent in case: five minutes by default."""
+BLIND_SENDS = 3
+"""How often that happens if the broker cannot even estimate."""
 
 _PLAIN = Q(job__executor__startswith=CELERY_PREFIX, status=Status.QUEUED)
 
@@ -37,16 +43,23 @@ class PlainResends(Enum):
     NONE = auto()  # The broker itself delivers those again, to whichever worker.
 
 
-def find_lost_messages(depth_of: Callable[[str], int], plain: PlainResends = PlainResends.RESERVED) -> None:
+def find_lost_messages(
+    depth_of: Callable[[str], int | None], plain: PlainResends = PlainResends.RESERVED, *, is_exact: bool = True
+) -> None:
     """One round, given a way to ask the broker how many messages a queue holds."""
     now = database.now()
     _settle_suspects(now, plain)
     for model in WORK_MODELS:
         unclaimed = model.objects.filter(stage__in=[Stage.SENT, Stage.SENDING], due_at__lte=now)
+        if not is_exact:
+            unclaimed = _long_in_doubt(unclaimed, now)
         for queue, priority in unclaimed.values_list("queue", "priority").distinct():
             suspects = unclaimed.filter(queue=queue, priority=priority)
-            if depth_of(queue):
-                suspects = suspects.filter(_overtaken(queue, priority, now) | _never_to_be_claimed(queue))
+            if (depth := depth_of(queue)) is None:
+                suspects = _long_in_doubt(suspects, now).filter(sends__lt=BLIND_SENDS)
+            elif depth:
+                overtaken = _overtaken(queue, priority, now) if is_exact else Q(pk=None)
+                suspects = suspects.filter(overtaken | _never_to_be_claimed(queue))
             _suspect(suspects, now)
 
 
@@ -66,6 +79,12 @@ def send_again(found: QuerySet[Run] | QuerySet[Part], *, was_lost: bool = True) 
     ids = list(found.values_list("id", flat=True)[:BATCH])
     found.model.objects.filter(pk__in=ids, stage__in=[Stage.SENT, Stage.SUSPECT]).update(**changes)
     return len(ids) == BATCH
+
+
+def _long_in_doubt(found: QuerySet[Run] | QuerySet[Part], now: datetime) -> QuerySet[Run] | QuerySet[Part]:
+    """An executor's message can safely be repeated. A plain task's that the broker took is simply waited for."""
+    found = found.filter(due_at__lte=now - DOUBT_LEASES * pace.lease())
+    return found.exclude(_PLAIN, stage=Stage.SENT) if found.model is Run else found
 
 
 def _suspect(found: QuerySet[Run] | QuerySet[Part], now: datetime) -> None:

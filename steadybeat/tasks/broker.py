@@ -1,12 +1,14 @@
 """A connection to the broker that fails fast."""
 
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from celery import Celery
 from kombu import Connection, Producer
 from kombu.exceptions import ChannelError, OperationalError
 
+from steadybeat.config.servers import EMBEDDED_BROKER_SCHEME
 from steadybeat.tasks.compat import kombu
 
 TIMEOUT_SECONDS = 1.5
@@ -16,6 +18,22 @@ _IMPATIENT: dict[str, dict[str, Any]] = {
     "redis": {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS},
     "amqp": {"read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS},
 }
+_FULLY_KNOWN = ("redis", "amqp", EMBEDDED_BROKER_SCHEME, "memory")
+"""These keep their messages in order and count them exactly, and a queue can come and go with a worker."""
+_SQS_REFUSALS = ("AccessDenied", "InvalidMessageContents", "InvalidParameterValue", "NonExistentQueue")
+"""Of one queue or message. Any other error from AWS, such as throttling or an expired token, is an outage."""
+
+
+@cache
+def has_own_queues(app: Celery) -> bool:
+    """Whether each worker has a queue to itself. On SQS, say, each start would leave one behind."""
+    return app.connection_for_write().transport.driver_type in _FULLY_KNOWN
+
+
+def has_exact_depths(app: Celery) -> bool:
+    """Whether an empty queue shows that no message is on its way to a worker."""
+    # Between two addresses, a message may be in a shovel or in the other broker.
+    return has_own_queues(app) and app.conf.broker_read_url == app.conf.broker_write_url
 
 
 class BrokerLink:
@@ -39,9 +57,14 @@ class BrokerLink:
             self._producer = self._connect_to_any()
         return self._producer
 
-    def depth(self, queue: str) -> int:
-        """How many messages wait in a queue. Asking also proves that the broker answers."""
+    def depth(self, queue: str) -> int | None:
+        """How many messages wait in a queue, or None if the broker cannot tell. Asking proves that it answers."""
         channel: Any = self.producer.channel
+        driver = self._connection.transport.driver_type
+        if driver == "redis":
+            return kombu.size(channel, queue)  # A passive declare would look for the key without its prefix.
+        if driver not in _FULLY_KNOWN:
+            return self._estimate(channel, queue)
         try:
             return int(channel.queue_declare(queue, passive=True).message_count)
         except ChannelError as error:
@@ -49,14 +72,20 @@ class BrokerLink:
                 raise
             return 0
 
+    def can_have_queue(self, queue: str) -> bool:
+        return self._driver != "sqs" or kombu.sqs_can_have_queue(self.producer.channel, queue)
+
     def purge(self, queue: str) -> None:
         if self.depth(queue):
             self._connection.default_channel.queue_purge(queue)
 
     def is_outage(self, error: BaseException) -> bool:
         """As opposed to a fault of one message, which trying again would not mend."""
-        if self._driver == "amqp" and isinstance(error, ChannelError):
+        # Kombu counts a KeyError among Redis's connection errors, and Celery's error for an unknown queue is one.
+        if isinstance(error, KeyError) or (self._driver == "amqp" and isinstance(error, ChannelError)):
             return False
+        if self._driver == "sqs" and isinstance(response := getattr(error, "response", None), dict):
+            return not any(refusal in response.get("Error", {}).get("Code", "") for refusal in _SQS_REFUSALS)
         return isinstance(error, (*kombu.BATCH_ERRORS, OSError, *self._errors))
 
     def reset(self) -> None:
@@ -65,6 +94,15 @@ class BrokerLink:
         # Not close(), which would wait for a goodbye from a broker that may be frozen.
         with suppress(Exception):
             self._connection.collect(socket_timeout=0.1)
+
+    def _estimate(self, channel: Any, queue: str) -> int | None:
+        try:
+            is_missing = self._driver == "sqs" and not kombu.sqs_has_queue(channel, queue)
+            return None if is_missing else kombu.size(channel, queue)
+        except Exception as error:  # The right to send need not come with the right to count.
+            if self.is_outage(error):
+                raise
+            return None
 
     def _connect_to_any(self) -> Producer:
         # Each attempt through a Sentinel asks all of them.

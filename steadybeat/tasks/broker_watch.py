@@ -10,7 +10,7 @@ from django import db
 from steadybeat.config.mode import is_standalone
 from steadybeat.ledger import database, nodes, pace, resending
 from steadybeat.ledger.resending import PlainResends
-from steadybeat.tasks.broker import BrokerLink
+from steadybeat.tasks.broker import BrokerLink, has_exact_depths, has_own_queues
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +25,8 @@ class BrokerWatch:
         self._default_queue: str = app.conf.task_default_queue
         self._link = BrokerLink(app)
         self._plain_resends = _plain_resends(app)
+        self._is_exact = has_exact_depths(app)
+        self._has_own_queues = has_own_queues(app)
         self._next_round = 0.0
         self._outage_began: datetime | None = None
         self._answered_at: datetime | None = None
@@ -42,13 +44,13 @@ class BrokerWatch:
         self._next_round = time.monotonic() + pace.heartbeat().total_seconds()
         try:
             queues = {self._default_queue, *nodes.known_queues()}
-            self.depths = {queue: self._link.depth(queue) for queue in sorted(queues)}
+            self.depths = {queue: depth for queue in sorted(queues) if (depth := self._link.depth(queue)) is not None}
             if self.down_since:
                 self.down_since, self._answered_at = None, database.now()
             elif self._outage_began and self._answered_at and database.now() - self._answered_at >= PROBATION:
                 self._outage_began = None
                 logger.warning("The broker is back.")
-            resending.find_lost_messages(lambda queue: self._link.depth(queue) if queue else 0, self._plain_resends)
+            resending.find_lost_messages(self._depth, self._plain_resends, is_exact=self._is_exact)
         except db.Error:
             raise
         except Exception as error:
@@ -59,12 +61,15 @@ class BrokerWatch:
 
     def forget_dead_nodes(self) -> None:
         for node in nodes.forget_the_dead(database.now()):
-            if node.queues and not self.down_since:
+            if node.queues and self._has_own_queues and not self.down_since:
                 self._link.purge(node.own_queue)
+
+    def _depth(self, queue: str) -> int | None:
+        return self._link.depth(queue) if queue else 0
 
 
 def _plain_resends(app: Celery) -> PlainResends:
     if is_standalone():
         return PlainResends.ALL
-    redelivers = app.connection_for_write().transport.driver_type == "amqp"
+    redelivers = app.connection_for_write().transport.driver_type in ("amqp", "sqs")
     return PlainResends.NONE if redelivers else PlainResends.RESERVED

@@ -13,7 +13,6 @@ from steadybeat.ledger import database, defining, pace
 from steadybeat.ledger.models import Job
 
 _VENDORS = ("postgresql", "sqlite", "mysql")
-_JSON = {"json", "application/json"}
 
 
 @checks.register("steadybeat")
@@ -70,9 +69,6 @@ def _celery_settings() -> Iterator[checks.CheckMessage]:
     if app.conf.task_always_eager:
         message = "task_always_eager is on, so beat would execute Celery tasks itself and no worker would record them."
         yield checks.Warning(message, hint="Turn it off wherever beat runs.", id="steadybeat.W001")
-    if not _JSON & set(app.conf.accept_content):
-        message = "accept_content lacks JSON, so workers would refuse the messages of Steadybeat's executors."
-        yield checks.Warning(message, hint='Add "json" to it.', id="steadybeat.W002")
     if app.conf.task_protocol != 2:
         message = "task_protocol is 1, whose messages lose the header by which workers record a task."
         yield checks.Warning(message, hint="Use protocol 2, Celery's default.", id="steadybeat.W003")

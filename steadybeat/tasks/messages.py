@@ -4,17 +4,17 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from kombu import Exchange, Queue
+from kombu import Exchange, Queue, serialization
 
-from steadybeat.ledger.models import Part
+from steadybeat.config import ConfigError
+from steadybeat.ledger.models import Job, Part, Work
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 from steadybeat.ledger.outbox import Parcel
-from steadybeat.tasks.broker import FAIL_FAST
+from steadybeat.tasks.broker import FAIL_FAST, has_own_queues
 from steadybeat.tasks.compat import kombu
 
 RUN_TASK = "steadybeat.run"
 PART_TASK = "steadybeat.part"
-_NO_ARGUMENTS = b"[[],{},{}]"
 
 
 def own_queue(name: str) -> Queue:
@@ -24,7 +24,19 @@ def own_queue(name: str) -> Queue:
 
 def default_queue(app: Any) -> str:
     """Where an executor's work goes if its job names no queue."""
-    return str(app.amqp.router.route({}, RUN_TASK)["queue"].name)
+    try:
+        return str(app.amqp.router.route({}, RUN_TASK, (), {})["queue"].name)
+    except Exception:  # A project's router may know only its own tasks, and these must still be sent.
+        return str(app.conf.task_default_queue)
+
+
+def queue_named(app: Any, name: str) -> Any:
+    if name.startswith(OWN_QUEUE_PREFIX):
+        return own_queue(name)
+    try:
+        return app.amqp.queues[name]
+    except KeyError:
+        raise ConfigError(f'the queue "{name}" is not in task_queues, and task_create_missing_queues is off') from None
 
 
 def publish_hints(app: Any, producer: Any, queue_name: str, parcels: Sequence[Parcel]) -> None:
@@ -32,18 +44,38 @@ def publish_hints(app: Any, producer: Any, queue_name: str, parcels: Sequence[Pa
 
     It is written by hand, since Celery would take as long to build it as the ledger takes to fire its job.
     """
-    queue = own_queue(queue_name) if queue_name.startswith(OWN_QUEUE_PREFIX) else app.amqp.queues[queue_name]
+    if queue_name.startswith(OWN_QUEUE_PREFIX) and not has_own_queues(app):
+        return  # That worker looks in the ledger.
+    queue = queue_named(app, queue_name)
     producer.maybe_declare(queue)
-    if queue.exchange.type == "direct":
-        route = {"exchange": "", "routing_key": queue.name}
+    if queue.exchange.type == "fanout":
+        route = {"exchange": queue.exchange.name, "routing_key": queue.routing_key}
     else:
-        route = {"exchange": queue.exchange.name, "routing_key": queue.routing_key or app.conf.task_default_routing_key}
-    options = route | FAIL_FAST | {"content_type": "application/json", "content_encoding": "utf-8", "delivery_mode": 2}
+        # Through a topic exchange, the queue's own binding key may match other queues too, or none.
+        route = {"exchange": "", "routing_key": queue.name}
+    options = route | FAIL_FAST | hint_content(app) | {"delivery_mode": 2}
     with kombu.batch(producer):
         for job, work in parcels:
-            task_id = str(work.id)
-            headers = {"task": PART_TASK if isinstance(work, Part) else RUN_TASK, "id": task_id, "shadow": job.name}
-            producer.publish(_NO_ARGUMENTS, headers=headers, correlation_id=task_id, **options)
+            producer.publish(headers=headers_of(job, work), correlation_id=str(work.id), **options)
+
+
+def headers_of(job: Job, work: Work) -> dict[str, str]:
+    return {"task": PART_TASK if isinstance(work, Part) else RUN_TASK, "id": str(work.id), "shadow": job.name}
+
+
+def hint_content(app: Any) -> dict[str, Any]:
+    """The empty arguments, in a form that the project's workers accept. That may be a signed one."""
+    registry: Any = serialization.registry
+    types = accepted(app)
+    names = (registry.type_to_name.get(each, each) for each in ("json", app.conf.task_serializer, *sorted(types or ())))
+    name = next((name for name in names if types is None or registry.name_to_type.get(name) in types), None)
+    content_type, content_encoding, body = serialization.dumps([[], {}, {}], name or app.conf.task_serializer)
+    return {"body": body, "content_type": content_type, "content_encoding": content_encoding}
+
+
+def accepted(app: Any) -> set[str] | None:
+    """The content types that workers take; None for all."""
+    return serialization.prepare_accept_content(app.conf.accept_content)
 
 
 def ledger_id(task_id: object) -> uuid.UUID | None:

@@ -8,9 +8,10 @@ from celery import Celery
 from django.conf import settings
 from django.db.migrations.executor import MigrationExecutor
 
-from steadybeat.config import ConfigError
+from steadybeat.config import ConfigError, own_loggers
 from steadybeat.executors.registry import LoadError
 from steadybeat.ledger import database, defining, migrating, pace
+from steadybeat.tasks.compat import kombu
 from steadybeat.tasks.discovery import load_modules
 
 
@@ -19,8 +20,11 @@ def start_up_or_exit(app: Celery) -> Iterator[None]:
     """Celery swallows exceptions from signal handlers and buries the rest in tracebacks; an exit is heard."""
     try:
         check_settings()
+        check_transports(app)
         load_modules(app)
+        own_loggers.keep_enabled()
         yield
+        own_loggers.keep_enabled()
     except (ConfigError, LoadError) as error:
         raise SystemExit(f"steadybeat: {error}") from None
     except Exception as error:
@@ -35,12 +39,24 @@ def check_settings() -> None:
     defining.default_timezone()
 
 
+def check_transports(app: Celery) -> None:
+    for connection in (app.connection_for_write(), app.connection_for_read()):
+        try:
+            kombu.check_driver(connection.transport.driver_type)
+        except (ImportError, KeyError) as error:
+            raise ConfigError(f"cannot load the transport for {connection.transport_cls}://: {error}") from None
+
+
 def check_database() -> None:
     """Raises ConfigError if the database does not answer, or its migrations are not those of this version."""
     try:
-        _check_migrations()
+        # On the project's connection, this would open its pool, whose sockets a worker's processes would then share.
+        with database.own_connection():
+            _check_migrations()
     except database.OUTAGES as error:
         raise ConfigError(f"cannot reach the database: {database.describe(error)}") from None
+    finally:
+        database.close_own_connection()
 
 
 def check_migrations_if_reachable() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from kombu.transport import redis, virtual
 
 from steadybeat.tasks import messages
+from steadybeat.tasks.compat import kombu
 
 _Base: Any = redis.QoS
 
@@ -37,13 +38,10 @@ class _QoS(_Base):  # type: ignore[misc]
 
     def restore_by_tag(self, tag: str, client: Any = None, leftmost: bool = False) -> None:
         """A worker that stops hands back what it has not started, at the front of the queue."""
-        if not (message := self._without_receipt.pop(tag, None)):
+        if message := self._without_receipt.pop(tag, None):
+            kombu.redis_restore(self.channel, message, client, at_the_back=leftmost)
+        else:
             super().restore_by_tag(tag, client, leftmost)
-            return
-        route = message.delivery_info["exchange"], message.delivery_info["routing_key"]
-        with self.pipe_or_acquire(client=client) as pipe:
-            self.channel._do_restore_message(message._raw, *route, pipe, leftmost)
-            pipe.execute()
 
 
 def install() -> None:

@@ -6,12 +6,11 @@ from typing import Any
 from celery import Celery
 from celery import signals as celery_signals
 from django import db
-from kombu import Exchange
 
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import database, forks, nodes, pace
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import messages, plain, signals, spawning
+from steadybeat.tasks import own_queue, plain, signals, spawning
 from steadybeat.tasks.casualties import Casualties
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.heartbeat import Heartbeat
@@ -36,8 +35,7 @@ class _Presence:
     def start(self) -> None:
         app, upkeep = self._worker.app, self._upkeep
         self._node.concurrency = self._worker.concurrency or 0
-        # Celery would bind it to the default exchange, where Redis keeps a binding for ever.
-        app.amqp.queues.select_add(messages.own_queue(self._node.own_queue)).exchange = Exchange("")
+        own_queue.serve(self._worker, self._node, upkeep)
         if "prefork" in self._worker.pool_cls.__module__:
             forks.expect()
         interval = pace.heartbeat().total_seconds()

@@ -44,7 +44,7 @@ def test_django_setting_that_cannot_work_is_named(settings, named):
     assert named in error.msg
 
 
-@pytest.mark.parametrize("setting", [{"task_always_eager": True}, {"accept_content": ["pickle"]}, {"task_protocol": 1}])
+@pytest.mark.parametrize("setting", [{"task_always_eager": True}, {"task_protocol": 1}])
 def test_celery_setting_that_cannot_work_is_named(monkeypatch, setting):
     monkeypatch.setattr(_state._tls, "current_app", _state._tls.current_app)
     Celery(fixups=[]).conf.update(setting)

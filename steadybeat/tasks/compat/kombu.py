@@ -1,12 +1,48 @@
 """kombu's private and version-bound names."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext, suppress
+from queue import Empty
 from typing import Any
 
-from kombu import exceptions
+from kombu import Consumer, exceptions
+from kombu.transport import virtual
+
+from steadybeat.tasks.compat import require, require_of
 
 _HAS_BATCHES = hasattr(exceptions, "BatchPublishError")  # From 5.7.
 BATCH_ERRORS: tuple[type[Exception], ...] = (vars(exceptions)["BatchPublishError"],) if _HAS_BATCHES else ()
+
+_NAMES = {
+    "kombu:Consumer": "_receive_callback",
+    "kombu.transport.virtual:Message": "serializable",
+    # The file broker overrides or calls these. Under another name, kombu would never call an override.
+    "kombu.transport.virtual:Channel": (
+        "_get _has_queue _inplace_augment_message _lookup _new_queue _purge _restore _size"
+    ),
+    "kombu.transport.virtual:QoS": "can_consume can_consume_max_estimate",
+    "kombu.transport.virtual:Transport": "_deliver implements",
+}
+_NAMES_OF_DRIVERS = {
+    "redis": {
+        "kombu.transport.redis:Channel": (
+            "_brpop_read _brpop_start _do_restore_message _in_poll ack_emulation conn_or_acquire"
+        ),
+        "kombu.transport.redis:QoS": "ack append reject restore_by_tag",
+    },
+    "sqs": {"kombu.transport.SQS:Channel": "_queue_cache _update_queue_cache canonical_queue_name predefined_queues"},
+}
+
+
+def check() -> None:
+    _require_all(_NAMES)
+    require_of("kombu", Consumer(None), "_active_tags")
+    require_of("kombu", virtual.Message({"properties": {"delivery_tag": ""}}, _Undecoded()), "_raw")
+
+
+def check_driver(driver_type: str) -> None:
+    """Apart from `check`, since a transport can be imported only where its client is installed."""
+    _require_all(_NAMES_OF_DRIVERS.get(driver_type, {}))
 
 
 def batch(producer: Any) -> AbstractContextManager[object]:
@@ -14,5 +50,65 @@ def batch(producer: Any) -> AbstractContextManager[object]:
     return producer.batch() if _HAS_BATCHES else nullcontext()
 
 
-def check() -> None:
-    pass
+def size(channel: Any, queue: str) -> int | None:
+    """Of a virtual transport's queue. One that cannot count inherits a method that says 0."""
+    base: Any = virtual.Channel
+    return None if type(channel)._size is base._size else int(channel._size(queue))
+
+
+def sqs_has_queue(channel: Any, queue: str) -> bool:
+    """Declaring a queue, even passively, or asking for its size would create it."""
+    name = channel.canonical_queue_name(queue)
+    if name not in channel._queue_cache:
+        channel._update_queue_cache(name)
+    return name in channel._queue_cache
+
+
+def sqs_can_have_queue(channel: Any, queue: str) -> bool:
+    return not channel.predefined_queues or channel.canonical_queue_name(queue) in channel.predefined_queues
+
+
+def restore(channel: Any, message: Any) -> None:
+    """Put a message back into a virtual transport's queue."""
+    channel._restore(message)
+
+
+def redis_restore(channel: Any, message: Any, client: Any = None, *, at_the_back: bool = False) -> None:
+    route = message.delivery_info["exchange"], message.delivery_info["routing_key"]
+    with channel.conn_or_acquire(client) as acquired, acquired.pipeline() as pipe:
+        channel._do_restore_message(message._raw, *route, pipe, at_the_back)
+        pipe.execute()  # Errors of the call above are only logged.
+
+
+def redis_poll_unless(channel: Any, is_paused: Callable[[], bool]) -> None:
+    ask, can_consume = channel._brpop_start, channel.qos.can_consume
+    channel._brpop_start = lambda *args, **kwargs: None if is_paused() else ask(*args, **kwargs)
+    # The answer to a BRPOP that is out must be read, or its message would wait in the socket.
+    channel.qos.can_consume = lambda: bool(channel._in_poll) or can_consume()
+
+
+def redis_finish_poll(channel: Any) -> None:
+    if channel._in_poll:
+        with suppress(Empty):
+            channel._brpop_read()
+
+
+def consumer_tags(consumer: Any) -> Collection[str]:
+    """Of the queues that it is consuming from now."""
+    return list(consumer._active_tags.values())
+
+
+def deliver(consumer: Any, raw_message: Any) -> None:
+    """As if the broker had pushed it."""
+    consumer._receive_callback(raw_message)
+
+
+def _require_all(names: dict[str, str]) -> None:
+    require("kombu", *(f"{owner}.{name}" for owner, of_owner in names.items() for name in of_owner.split()))
+
+
+class _Undecoded:
+    """Stands in for a channel."""
+
+    def decode_body(self, body: Any, encoding: Any = None) -> Any:
+        return body

@@ -1,12 +1,8 @@
-"""How a worker stops and resumes taking messages from each broker, and returns those that it has taken.
-
-Kombu has no interface for this, so the private names that it takes are all here.
-"""
+"""How a worker stops and resumes taking messages from each broker, and returns those that it has taken."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from queue import Empty
+from contextlib import contextmanager
 from typing import Any
 
 from amqp import Message
@@ -15,6 +11,7 @@ from kombu.transport import virtual
 
 from steadybeat.config import servers
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
+from steadybeat.tasks.compat import kombu
 
 
 class Subscription:
@@ -55,7 +52,7 @@ class _Files(Subscription):
 
     def put_back(self, requests: Sequence[Any]) -> None:
         for request in requests:
-            self._channel._restore(request.message)
+            kombu.restore(self._channel, request.message)
             if not request.acknowledged:
                 request.message.ack()
 
@@ -63,17 +60,11 @@ class _Files(Subscription):
 class _Redis(Subscription):
     def __init__(self, consumer: Any) -> None:
         super().__init__(consumer)
-        channel = self._channel
-        ask, can_consume = channel._brpop_start, channel.qos.can_consume
-        channel._brpop_start = lambda *args, **kwargs: None if self.is_paused else ask(*args, **kwargs)
-        # The answer to a BRPOP that is out must be read, or its message would wait in the socket.
-        channel.qos.can_consume = lambda: bool(channel._in_poll) or can_consume()
+        kombu.redis_poll_unless(self._channel, lambda: self.is_paused)
 
     def end(self) -> None:
         self.pause()
-        if self._channel._in_poll:
-            with suppress(Empty):
-                self._channel._brpop_read()
+        kombu.redis_finish_poll(self._channel)
 
     def is_shared(self, message: Any) -> bool:
         exchange = message.delivery_info.get("exchange")
@@ -87,9 +78,7 @@ class _Redis(Subscription):
             if channel.ack_emulation and not request.acknowledged:
                 channel.qos.restore_by_tag(message.delivery_tag)
             else:
-                route = message.delivery_info["exchange"], message.delivery_info["routing_key"]
-                with channel.conn_or_acquire() as client:
-                    channel._do_restore_message(message._raw, *route, client)
+                kombu.redis_restore(channel, message)
             if not request.acknowledged:
                 virtual.QoS.ack(channel.qos, message.delivery_tag)
 
@@ -127,7 +116,7 @@ class _Amqp(Subscription):
         self._consumer.cancel()
 
     def is_shared(self, message: Any) -> bool:
-        return message.delivery_info.get("consumer_tag") not in self._consumer._active_tags.values()
+        return message.delivery_info.get("consumer_tag") not in kombu.consumer_tags(self._consumer)
 
     def put_back(self, requests: Sequence[Any]) -> None:
         with _reconnecting():
@@ -144,7 +133,7 @@ class _Amqp(Subscription):
         for _ in names:
             self._turns.rotate(-1)
             if message := self._channel.basic_get(self._turns[-1]):
-                self._consumer._receive_callback(message)
+                kombu.deliver(self._consumer, message)
                 return True
         return False
 
