@@ -7,15 +7,14 @@ from typing import Literal, NamedTuple
 from celery import Celery
 from django.core import checks
 
-from steadybeat.cli import roles
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
-from steadybeat.config import flag_option, logs, mode, text_option, web
+from steadybeat.config import ConfigError, flag_option, logs, mode, text_option, web
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.problems import some_names
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.scheduler_service import schedulers
-from steadybeat.ledger import database, defining, history, nodes
+from steadybeat.ledger import database, defining, history, nodes, trial
 from steadybeat.ledger.channel_names import KnownChannels
 from steadybeat.ledger.models import Role
 from steadybeat.tasks import discovery, preflight, probes
@@ -54,12 +53,14 @@ def modules(app: Celery) -> Iterator[Finding]:
 
 def ledger() -> Iterator[Finding]:
     preflight.check_database()
+    try:
+        trial.fire_and_claim()
+    except Exception as error:  # Drivers and engines have errors of their own.
+        cause = f"{type(error).__name__}: {database.describe(error)}"
+        raise ConfigError(f"beat and workers could not fire and claim a run: {cause}") from None
+    finally:
+        database.close_own_connection()
     yield Finding("ok", f"{database.connection().display_name} answers and is migrated")
-
-
-def broker(app: Celery) -> Iterator[Finding]:
-    waiting, queue = roles.check_broker(app), app.conf.task_default_queue
-    yield Finding("ok", f'{counted(waiting, "message")} waiting in the queue "{queue}"')
 
 
 def system(*, with_database: bool) -> Iterator[Finding]:

@@ -12,12 +12,14 @@ from django.db.models import Count, Q
 from steadybeat.cli.checking import Finding
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
+from steadybeat.config import ConfigError
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.problems import name_hint, some_names
 from steadybeat.ledger import database, history, nodes
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 from steadybeat.tasks import messages, plain_call
+from steadybeat.tasks.broker import BrokerLink, has_own_queues
 
 REPLY_SECONDS = 1
 
@@ -37,6 +39,7 @@ class _Use:
 def queues(app: Any) -> Iterator[Finding]:
     uses: defaultdict[str, _Use] = defaultdict(_Use)
     findings = list(_note_jobs(app, uses))
+    findings += _drop_unreachable(app, uses)
     _note_waiting(uses)
     workers = nodes.taking_work(database.now())
     served = sorted({queue for names in workers.values_list("queues", flat=True) for queue in names})
@@ -75,6 +78,22 @@ def _note_jobs(app: Any, uses: defaultdict[str, _Use]) -> Iterator[Finding]:
                 uses[queue].needs_steadybeat |= not job.is_plain_task
 
 
+def _drop_unreachable(app: Any, uses: dict[str, _Use]) -> Iterator[Finding]:
+    """Yields a finding for each queue to which beat could send nothing."""
+    link = BrokerLink(app)
+    try:
+        for queue, use in sorted(uses.items()):
+            try:
+                if use.needs_steadybeat:
+                    messages.queue_named(app, queue)
+                if not link.can_have_queue(queue):
+                    raise ConfigError(f'the queue "{queue}" is not in the transport option predefined_queues')
+            except ConfigError as error:
+                yield Finding("failed", f"job {some_names(uses.pop(queue).jobs)}: {error}")
+    finally:
+        link.reset()
+
+
 def _queue_of_task(app: Any, job: Job) -> str:
     return plain_call.PlainCall.of(app, job, Run(task_id=uuid.uuid4()), json.dumps(job.settings)).queue
 
@@ -92,6 +111,8 @@ def _note_waiting(uses: defaultdict[str, _Use]) -> None:
 
 def _served_by_any_worker(app: Any) -> set[str]:
     """Workers without Steadybeat are not in the ledger, but most answer Celery's remote control."""
+    if not has_own_queues(app):
+        return set()  # Their replies would need a queue.
     try:
         replies = app.control.inspect(timeout=REPLY_SECONDS).active_queues() or {}
         return {queue["name"] for of_worker in replies.values() for queue in of_worker}

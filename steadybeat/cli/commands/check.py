@@ -11,13 +11,13 @@ from steadybeat.cli.terminal import coloured, inert
 def command() -> None:
     """Check options, modules, database, broker, jobs, their alert channels and their queues."""
     app = project.celery_app()
-    from steadybeat.cli import checking, queue_check
+    from steadybeat.cli import broker_check, checking, queue_check
 
     sound = {
         "options": _report("options", checking.options()),
         "modules": _report("modules", checking.modules(app)),
         "database": _report("database", checking.ledger()),
-        "broker": _report("broker", checking.broker(app)),
+        "broker": _report("broker", broker_check.findings(app)),
     }
     sound["django"] = _report("django", checking.system(with_database=sound["database"]))
     if sound["options"] and sound["modules"] and sound["database"]:
