@@ -17,7 +17,7 @@ from steadybeat.executors.scheduler_service import schedulers
 from steadybeat.ledger import database, defining, history, nodes, trial
 from steadybeat.ledger.channel_names import KnownChannels
 from steadybeat.ledger.models import Role
-from steadybeat.tasks import discovery, preflight, probes
+from steadybeat.tasks import compat, discovery, preflight, probes
 
 
 class Finding(NamedTuple):
@@ -47,6 +47,7 @@ def options() -> Iterator[Finding]:
 
 
 def modules(app: Celery) -> Iterator[Finding]:
+    compat.check()
     discovery.load_modules(app)
     yield Finding("ok", f"{counted(len(registry.executors), 'executor')} loaded")
 

@@ -9,11 +9,12 @@ def keep_enabled() -> None:
     for name, logger in list(logging.root.manager.loggerDict.items()):
         is_ours = name.partition(".")[0] == "steadybeat" and isinstance(logger, logging.Logger)
         if is_ours and not isinstance(logger, _NeverDisabled):
-            logger.__class__ = _never_disabled(logger.__class__)
+            kind: type = type(logger)
+            logger.__class__ = _never_disabled(kind)
 
 
 class _NeverDisabled(logging.Logger):
-    disabled = property(lambda self: False, lambda self, value: None)  # type: ignore[assignment]
+    disabled = property(lambda self: False, lambda self, value: None)
 
 
 @cache

@@ -18,7 +18,7 @@ from django.db.utils import load_backend
 from django.dispatch import receiver
 
 from steadybeat.config import text_option
-from steadybeat.ledger import forks, sessions
+from steadybeat.ledger import forks, sessions, shared_connections
 from steadybeat.ledger.sessions import IDLE_TRANSACTION_SECONDS
 
 logger = logging.getLogger(__name__)
@@ -62,23 +62,24 @@ def own_connection() -> Iterator[None]:
 
     It is apart from any transaction of a job's body, and Celery does not close it around each task.
     """
-    if _thread.pid != os.getpid():
-        _open_own_connection()
-    own = _thread.own
-    # SQLite's locks go wrong in a child that was forked while a connection was open.
-    brief = forks.are_expected() and own.vendor == "sqlite"
-    with forks.held_off(math.inf if brief else forks.PATIENCE_SECONDS):
-        _thread.engine_depth += 1
-        try:
-            yield
-        except db.Error:
-            if not own.in_atomic_block:
-                close_own_connection()  # Whoever tries again needs a live one.
-            raise
-        finally:
-            _thread.engine_depth -= 1
-            if brief and not _thread.engine_depth:
-                close_own_connection()
+    with shared_connections.borrowed(_thread):
+        if _thread.pid != os.getpid():
+            _open_own_connection()
+        own = _thread.own
+        # SQLite's locks go wrong in a child that was forked while a connection was open.
+        brief = forks.are_expected() and own.vendor == "sqlite"
+        with forks.held_off(math.inf if brief else forks.PATIENCE_SECONDS):
+            _thread.engine_depth += 1
+            try:
+                yield
+            except db.Error:
+                if not own.in_atomic_block:
+                    close_own_connection()  # Whoever tries again needs a live one.
+                raise
+            finally:
+                _thread.engine_depth -= 1
+                if brief and not _thread.engine_depth:
+                    close_own_connection()
 
 
 def prepared(sql: str) -> sessions.Statement | None:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from celery import _state
 from django import db
 from django.conf import settings
 from django.core import checks
@@ -11,6 +10,7 @@ from django.core import checks
 from steadybeat.config import ConfigError
 from steadybeat.ledger import database, defining, pace
 from steadybeat.ledger.models import Job
+from steadybeat.tasks.compat import celery
 
 _VENDORS = ("postgresql", "sqlite", "mysql")
 
@@ -63,8 +63,8 @@ def _database_settings() -> Iterator[checks.CheckMessage]:
 
 def _celery_settings() -> Iterator[checks.CheckMessage]:
     """Warnings, since test settings often have these and a project's other commands work with them."""
-    app: Any = _state.get_current_app()
-    if not app.set_as_current:  # Celery has made this one up, because the project's is not loaded.
+    app: Any = celery.current_app()
+    if celery.is_made_up(app):  # The project's is not loaded.
         return
     if app.conf.task_always_eager:
         message = "task_always_eager is on, so beat would execute Celery tasks itself and no worker would record them."

@@ -12,11 +12,11 @@ from pathlib import Path
 from queue import Empty
 from typing import IO, Any
 
-from celery.worker import state as worker_state
 from kombu.transport import base, virtual
 from kombu.utils.json import dumps, loads
 
 from steadybeat.config import servers
+from steadybeat.tasks.compat import celery
 from steadybeat.tasks.file_broker_store import QueueFolder, Store
 
 SHORTEST_PAUSE = 0.001
@@ -36,9 +36,7 @@ class QoS(_virtual.QoS):  # type: ignore[misc]
         """A worker takes no more than it can start, since what it has taken dies with it."""
         if not self.prefetch_count:
             return True
-        # Copying a set is atomic; iterating is not, and the pool's thread changes this one.
-        active: Any = worker_state.active_requests
-        running = filter(None, (reference() for reference in active.data.copy()))
+        running = celery.active_requests()
         return bool(self.can_consume_max_estimate() > sum(not request.task.acks_late for request in running))
 
 

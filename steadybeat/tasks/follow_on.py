@@ -1,7 +1,6 @@
 """What a worker's process publishes once work has ended. It only saves time: beat would send what is left."""
 
 import os
-import threading
 import time
 import uuid
 from collections.abc import Sequence
@@ -23,9 +22,8 @@ LOOK_AGAIN_SECONDS = 0.25
 MISSES_A_TURN = 20
 
 
-class _Sender:
-    def __init__(self, app: Celery) -> None:
-        self.courier = Courier(app)
+class _Turns:
+    def __init__(self) -> None:
         self.rotation = backlogs.Rotation()
         self.next_look = 0.0
         self.misses = 0
@@ -35,7 +33,7 @@ class _Sender:
 def send(app: Celery, parcels: Sequence[Parcel]) -> None:
     if parcels:
         with suppress(BrokerDownError, db.Error), database.own_connection():
-            _sender_of(app, os.getpid(), threading.get_ident()).courier.send(parcels)
+            _courier(app).send(parcels)
 
 
 def give_others_a_turn(app: Celery, ended: Claim) -> None:
@@ -46,9 +44,9 @@ def give_others_a_turn(app: Celery, ended: Claim) -> None:
 
 def found_nothing_to_claim(app: Celery, work_id: uuid.UUID, worker_name: str, queue: str) -> None:
     """A backlog that was cancelled or moved leaves its messages, and these must not hold up other jobs either."""
-    sender = _sender_of(app, os.getpid(), threading.get_ident())
-    sender.misses += 1
-    if sender.misses % MISSES_A_TURN == 0:
+    turns = _turns_of(app, os.getpid())
+    turns.misses += 1
+    if turns.misses % MISSES_A_TURN == 0:
         with suppress(db.Error), database.own_connection():
             # While runs are joining a lock's line, a turn would let a later one join first.
             if not Run.objects.filter(pk=work_id, stage=Stage.BLOCKED).exists():
@@ -56,23 +54,33 @@ def found_nothing_to_claim(app: Celery, work_id: uuid.UUID, worker_name: str, qu
 
 
 def _give_a_turn(app: Celery, worker_name: str, queue: str, backlog_job_id: int | None) -> None:
-    sender = _sender_of(app, os.getpid(), threading.get_ident())
-    if time.monotonic() < sender.next_look or not has_own_queues(app):
+    turns = _turns_of(app, os.getpid())
+    if time.monotonic() < turns.next_look or not has_own_queues(app):
         return
-    sender.next_look = time.monotonic() + LOOK_AGAIN_SECONDS
+    turns.next_look = time.monotonic() + LOOK_AGAIN_SECONDS
     with suppress(BrokerDownError, db.Error), database.own_connection():
-        if not sender.own_queue:
+        if not turns.own_queue:
             if not (worker := nodes.worker_named(worker_name)):
                 return
-            sender.own_queue = worker.own_queue
-        if not sender.courier.is_empty(sender.own_queue):
+            turns.own_queue = worker.own_queue
+        if not _courier(app).is_empty(turns.own_queue):
             # With backlogs in several queues, copies would pile up faster than this queue gets its turns.
-            sender.next_look = 0
-        elif parcel := sender.rotation.next_beside(queue, backlog_job_id):
-            sender.courier.send_copy(parcel, sender.own_queue)
-            sender.next_look = 0
+            turns.next_look = 0
+        elif parcel := turns.rotation.next_beside(queue, backlog_job_id):
+            _courier(app).send_copy(parcel, turns.own_queue)
+            turns.next_look = 0
+
+
+def _courier(app: Celery) -> Courier:
+    """One for each private connection, which only one thread or greenlet has at a time."""
+    return _courier_of(app, os.getpid(), id(database.connection()))
 
 
 @cache
-def _sender_of(app: Celery, pid: int, thread_id: int) -> _Sender:
-    return _Sender(app)
+def _courier_of(app: Celery, pid: int, connection_id: int) -> Courier:
+    return Courier(app)
+
+
+@cache
+def _turns_of(app: Celery, pid: int) -> _Turns:
+    return _Turns()

@@ -65,11 +65,10 @@ def headers_of(job: Job, work: Work) -> dict[str, str]:
 
 def hint_content(app: Any) -> dict[str, Any]:
     """The empty arguments, in a form that the project's workers accept. That may be a signed one."""
-    registry: Any = serialization.registry
-    types = accepted(app)
-    names = (registry.type_to_name.get(each, each) for each in ("json", app.conf.task_serializer, *sorted(types or ())))
-    name = next((name for name in names if types is None or registry.name_to_type.get(name) in types), None)
-    content_type, content_encoding, body = serialization.dumps([[], {}, {}], name or app.conf.task_serializer)
+    types, usual = accepted(app), app.conf.task_serializer
+    serializers = map(kombu.serializer_for, ("json", usual, *sorted(types or ())))
+    name = next((name for name, content_type in serializers if types is None or content_type in types), usual)
+    content_type, content_encoding, body = serialization.dumps([[], {}, {}], name)
     return {"body": body, "content_type": content_type, "content_encoding": content_encoding}
 
 

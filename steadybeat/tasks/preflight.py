@@ -11,6 +11,7 @@ from django.db.migrations.executor import MigrationExecutor
 from steadybeat.config import ConfigError, own_loggers
 from steadybeat.executors.registry import LoadError
 from steadybeat.ledger import database, defining, migrating, pace
+from steadybeat.tasks import compat
 from steadybeat.tasks.compat import kombu
 from steadybeat.tasks.discovery import load_modules
 
@@ -20,6 +21,7 @@ def start_up_or_exit(app: Celery) -> Iterator[None]:
     """Celery swallows exceptions from signal handlers and buries the rest in tracebacks; an exit is heard."""
     try:
         check_settings()
+        compat.check()
         check_transports(app)
         load_modules(app)
         own_loggers.keep_enabled()

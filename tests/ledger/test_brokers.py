@@ -123,4 +123,4 @@ def test_a_kombu_without_a_private_name_is_refused(db, monkeypatch):
     with pytest.raises(ConfigError, match=r"has no kombu\.transport\.redis\.Channel\._brpop_start"):
         preflight.check_transports(app_with("redis://"))
     monkeypatch.delattr(virtual.AbstractChannel, "_has_queue")
-    assert re.search("failed +options +kombu .* has no .*_has_queue", steadybeat("check", status=1).stdout)
+    assert re.search("failed +modules +kombu .* has no .*_has_queue", steadybeat("check", status=1).stdout)

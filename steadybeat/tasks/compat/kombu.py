@@ -5,17 +5,16 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from queue import Empty
 from typing import Any
 
-from kombu import Consumer, exceptions
+from kombu import exceptions, serialization
 from kombu.transport import virtual
 
-from steadybeat.tasks.compat import require, require_of
+from steadybeat.tasks.compat import require, require_members
 
 _HAS_BATCHES = hasattr(exceptions, "BatchPublishError")  # From 5.7.
 BATCH_ERRORS: tuple[type[Exception], ...] = (vars(exceptions)["BatchPublishError"],) if _HAS_BATCHES else ()
 
 _NAMES = {
     "kombu:Consumer": "_receive_callback",
-    "kombu.transport.virtual:Message": "serializable",
     # The file broker overrides or calls these. Under another name, kombu would never call an override.
     "kombu.transport.virtual:Channel": (
         "_get _has_queue _inplace_augment_message _lookup _new_queue _purge _restore _size"
@@ -30,19 +29,22 @@ _NAMES_OF_DRIVERS = {
         ),
         "kombu.transport.redis:QoS": "ack append reject restore_by_tag",
     },
-    "sqs": {"kombu.transport.SQS:Channel": "_queue_cache _update_queue_cache canonical_queue_name predefined_queues"},
+    "sqs": {"kombu.transport.SQS:Channel": "_update_queue_cache canonical_queue_name predefined_queues"},
 }
 
 
 def check() -> None:
     _require_all(_NAMES)
-    require_of("kombu", Consumer(None), "_active_tags")
-    require_of("kombu", virtual.Message({"properties": {"delivery_tag": ""}}, _Undecoded()), "_raw")
+    require("kombu", "kombu.serialization:registry.name_to_type", "kombu.serialization:registry.type_to_name")
+    require_members("kombu", "kombu:Consumer", "_active_tags")
+    require_members("kombu", "kombu.transport.virtual:Message", "_raw")
 
 
 def check_driver(driver_type: str) -> None:
     """Apart from `check`, since a transport can be imported only where its client is installed."""
     _require_all(_NAMES_OF_DRIVERS.get(driver_type, {}))
+    if driver_type == "sqs":
+        require_members("kombu", "kombu.transport.SQS:Channel", "_queue_cache")
 
 
 def batch(producer: Any) -> AbstractContextManager[object]:
@@ -66,6 +68,13 @@ def sqs_has_queue(channel: Any, queue: str) -> bool:
 
 def sqs_can_have_queue(channel: Any, queue: str) -> bool:
     return not channel.predefined_queues or channel.canonical_queue_name(queue) in channel.predefined_queues
+
+
+def serializer_for(content_type_or_name: str) -> tuple[str, str | None]:
+    """Its name and, if it is registered, its content type."""
+    registry = vars(serialization)["registry"]
+    name = registry.type_to_name.get(content_type_or_name, content_type_or_name)
+    return name, registry.name_to_type.get(name)
 
 
 def restore(channel: Any, message: Any) -> None:
@@ -105,10 +114,3 @@ def deliver(consumer: Any, raw_message: Any) -> None:
 
 def _require_all(names: dict[str, str]) -> None:
     require("kombu", *(f"{owner}.{name}" for owner, of_owner in names.items() for name in of_owner.split()))
-
-
-class _Undecoded:
-    """Stands in for a channel."""
-
-    def decode_body(self, body: Any, encoding: Any = None) -> Any:
-        return body
