@@ -59,7 +59,7 @@ def host_reports_tasks() -> bool:
 
 
 def apart() -> AbstractContextManager[object]:
-    """Around a send. The SDK starts a new trace for it, which must not become that of the calling task or request."""
+    """Keeps the breadcrumbs of our queries, and the new trace of a send, out of the calling task's or request's."""
     return sys.modules["sentry_sdk"].isolation_scope() if has_client() else nullcontext()
 
 

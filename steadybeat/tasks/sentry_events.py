@@ -16,6 +16,7 @@ from steadybeat.tasks.attendance import Attendance
 Mask = Callable[[str], str]
 
 ERROR_SHOWN = 8000
+_TASK_WRAPPERS = ("steadybeat.tasks.plain", "steadybeat.executors.exits")
 
 
 def is_left_to_host(job: Job, exception: BaseException | None = None) -> bool:
@@ -68,12 +69,23 @@ def _during_run(event: Any, hint: Any) -> Any:
     if not (run := active_run()):
         return event
     if isinstance(run.host, Attendance) and is_left_to_host(run.host.claim.job):
-        return event  # A plain task has no secrets of ours.
+        return _as_without_steadybeat(event)  # A plain task has no secrets of ours.
     errors = event.get("exception", {}).get("values", ())
     if any((error.get("mechanism") or {}).get("type") == "celery" for error in errors):
         return None  # The task's own failure, which is reported when it is recorded.
     event.setdefault("tags", {}).update(job=run.job_name, run=run.id)
     return _scrubbed(event, run.mask)
+
+
+def _as_without_steadybeat(event: Any) -> Any:
+    """Sentry groups errors by their stacks, so the wrappers around a task would open new issues for old errors."""
+    for error in event.get("exception", {}).get("values", ()):
+        if stack := error.get("stacktrace"):
+            stack["frames"] = [frame for frame in stack["frames"] if frame.get("module") not in _TASK_WRAPPERS]
+    # Older SDKs keep a subprocess of the worker's start as a breadcrumb of every task.
+    if crumbs := event.get("breadcrumbs", {}).get("values"):
+        crumbs[:] = [crumb for crumb in crumbs if "steadybeat-guard" not in str(crumb.get("message"))]
+    return event
 
 
 def _finished(job_name: str, mask: Mask, event: Any, hint: Any) -> Any:

@@ -10,6 +10,7 @@ from zoneinfo import available_timezones
 
 import pytest
 import sentry_sdk
+from celery import Celery
 from cronsim import CronSim
 from django.utils.text import slugify
 from sentry_sdk.integrations.stdlib import StdlibIntegration
@@ -17,7 +18,7 @@ from sentry_sdk.integrations.stdlib import StdlibIntegration
 from steadybeat.alerts import channels
 from steadybeat.config import ConfigError
 from steadybeat.executors.capture import capturing
-from steadybeat.ledger import operations
+from steadybeat.ledger import database, operations
 from steadybeat.ledger.models import Status
 from steadybeat.tasks import sentry, sentry_client, sentry_events, sentry_monitors
 from steadybeat.tasks.attendance import Attendance
@@ -208,7 +209,11 @@ def test_what_a_body_sends_itself_has_no_variables_or_secrets(clock, sent):
     engine.define()
     run = Attendance(engine.claim(operations.run_now("job", actor="test"))).run
     run.mask.add(password := "-".join(["planted", "secret"]))
-    sentry_events.guard_runs()
+    # As in a process that has only executed parts of runs.
+    processors = sentry_sdk.scope.global_event_processors
+    processors[:] = [each for each in processors if each.__module__ != sentry_events.__name__]
+    sentry_events.guard_runs.cache_clear()
+    Celery(set_as_current=False).task(database.alias, name="part", shared=False).apply()
 
     def body():
         held = password
