@@ -1,5 +1,7 @@
 """The Celery schedule that the stock scheduler's entry for a job would have had. Sentry makes its monitors from it."""
 
+from datetime import tzinfo
+from functools import lru_cache
 from typing import Any
 
 from celery import schedules
@@ -17,12 +19,17 @@ def stock_schedule(app: Any, job: Job, run: Run) -> Any:
         return None
     if is_entry and (entry := app.conf.beat_schedule.get(job.name)):
         return schedules.maybe_schedule(entry.get("schedule"), app=app)
-    kind, _, text = job.schedule.partition(" ")
+    return _parsed(app, job.schedule, job.zone)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(app: Any, schedule: str, zone: tzinfo) -> Any:
+    kind, _, text = schedule.partition(" ")
     if kind == "every":
         return schedules.schedule(parse_duration(text), app=app)
     if kind != "celery":
         return None
     minute, hour, day, month, weekday = text.split()
     crontab: Any = schedules.crontab(minute, hour, weekday, day, month, app=app)
-    crontab.tz = job.zone
+    crontab.tz = zone
     return crontab
