@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from ninja import Body, Status
+from ninja import Body
 from pydantic import BaseModel, Field, create_model, model_validator
 
 from steadybeat.alerts import mutes
@@ -121,7 +121,6 @@ def mute_job(request: Call, name: JobName, body: MuteRequest) -> Any:
 @routes.route("POST", f"{JOB_PATH}/unmute", Role.OPERATOR, None, status=204)
 def unmute_job(request: Call, name: JobName) -> Any:
     mutes.unmute(name, actor=request.auth.actor)
-    return Status(204, None)
 
 
 @routes.route("POST", f"{JOB_PATH}/policies", Role.ADMIN, outputs.JobDetail)
@@ -140,7 +139,6 @@ def mute_everything(request: Call, body: MuteRequest) -> Any:
 def unmute_everything(request: Call) -> Any:
     """The mutes of single jobs stay."""
     mutes.unmute(None, actor=request.auth.actor)
-    return Status(204, None)
 
 
 @routes.route("POST", "/bulk", Role.OPERATOR, list[BulkResult])

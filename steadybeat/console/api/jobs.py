@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from django.db.models import Q, Value
 from django.db.models.functions import Lower
 from django.db.models.lookups import Contains
-from ninja import Body, Query, Status
+from ninja import Body, Query
 from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, create_model
 
 from steadybeat.alerts import mutes
@@ -96,7 +96,7 @@ def list_jobs(request: Call, query: Query[JobFilter]) -> Any:
 def create_job(request: Call, body: Annotated[Data, described_by(JobSpec), Body(...)]) -> Any:
     spec = _parsed(body, None)
     saving.save_console_job(spec, actor=request.auth.actor, version=None)
-    return Status(201, job_detail(spec.name))
+    return job_detail(spec.name)
 
 
 @routes.route("GET", JOB_PATH, Role.VIEWER, outputs.JobDetail)
@@ -121,7 +121,6 @@ def update_job(request: Call, name: JobName, body: Annotated[Data, described_by(
 def delete_job(request: Call, name: JobName) -> Any:
     """With its history. Its unfinished runs are cancelled."""
     operations.delete(history.get_job(name).name, actor=request.auth.actor)
-    return Status(204, None)
 
 
 def job_detail(name: str) -> dict[str, Any]:

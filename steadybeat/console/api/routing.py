@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
+import ninja
 from django.http import HttpRequest
-from ninja import Router
 
 from steadybeat.console.access import Role
 from steadybeat.console.api.callers import BearerToken, ConsoleSession
@@ -14,8 +14,11 @@ from steadybeat.console.api.unknown_input import refuse_unread_input
 
 View = TypeVar("View", bound=Callable[..., Any])
 
+# Older releases take a pair, of which those that have `Status` warn.
+_with_status: Callable[[int, Any], Any] = getattr(ninja, "Status", lambda *pair: pair)
 
-class Routes(Router):
+
+class Routes(ninja.Router):
     def route(
         self, method: str, path: str, needed: Role, response: Any, *, status: int = 200, listed: bool = True
     ) -> Callable[[View], View]:
@@ -23,7 +26,8 @@ class Routes(Router):
             @wraps(view)
             def checked(request: HttpRequest, **arguments: Any) -> Any:
                 refuse_unread_input(request, operation)
-                return view(request, **arguments)
+                answer = view(request, **arguments)
+                return answer if status == 200 else _with_status(status, answer)
 
             self.add_api_operation(
                 path,
