@@ -23,15 +23,19 @@ from steadybeat.executors.parts import MapError
 from steadybeat.executors.runner import Interrupted
 from steadybeat.ledger import finishing, leases, logs
 from steadybeat.ledger.claiming import Claim
-from steadybeat.tasks import processes
+from steadybeat.tasks import green, processes
 from steadybeat.tasks.spool import Spool
 
 INTERRUPT_SIGNAL = signal.SIGUSR2
+TERMINATED = "revoked and terminated through Celery"
 
 
 def raise_in_thread(thread_id: int, kind: type[BaseException]) -> None:
     """Signals reach the main thread alone. This takes effect at the thread's next Python instruction."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(kind))
+    if green.library():
+        green.raise_in(green.of_thread(thread_id), kind())
+    else:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(kind))
 
 
 class Attendance:
@@ -56,6 +60,7 @@ class Attendance:
         self._interruption = interruption
         self._pid = os.getpid()
         self._thread_id = threading.get_ident()
+        self._greenlet = green.current()
         self._lines: list[logs.Line] = []
         self._log_room = logs.LOG_LIMIT - claim.run.log_size
         self._progress: dict[str, Any] | None = None
@@ -122,6 +127,8 @@ class Attendance:
 
     def judged(self, outcome: Outcome) -> Outcome:
         """A body that was stopped, or stopped because it was asked to, has not done its work."""
+        if green.is_kill(outcome.exception):
+            self.stop_outcome, self.saw_stop = Outcome(Status.CANCELLED, reason=TERMINATED), True
         stop = self.stop_outcome
         if stop is None or not (self.saw_stop or self.interrupted_at):
             self.has_failed = outcome.status is Status.FAILED
@@ -195,6 +202,8 @@ class Attendance:
         if self.on_main_thread:
             self.kill_subprocesses(timeout=0)
             signal.pthread_kill(self._thread_id, INTERRUPT_SIGNAL)
+        elif self._greenlet and self.stop_outcome:
+            green.raise_in(self._greenlet, self._interruption(self.stop_outcome), only_if=lambda: self.is_interruptible)
         elif self.is_interruptible and self.stop_outcome:
             raise_in_thread(self._thread_id, type(self._interruption(self.stop_outcome)))
 

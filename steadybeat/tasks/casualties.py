@@ -17,6 +17,7 @@ from kombu.utils.functional import maybe_list
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import database, leases, plain_tasks, reaping, succession
 from steadybeat.tasks import messages, plain_call, processes
+from steadybeat.tasks.attendance import TERMINATED
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.escort import KILL_AFTER_SECONDS
 from steadybeat.tasks.isolation import roster
@@ -24,7 +25,7 @@ from steadybeat.tasks.isolation import roster
 logger = logging.getLogger(__name__)
 
 SETTLE_SECONDS = 2
-_REVOKED = {False: "revoked through Celery", True: "revoked and terminated through Celery"}
+_REVOKED = {False: "revoked through Celery", True: TERMINATED}
 
 
 class _Casualty(NamedTuple):
@@ -47,6 +48,7 @@ class Casualties:
         signals.task_failure.connect(self._on_failure)
         signals.task_revoked.connect(self._on_revoked)
         signals.task_unknown.connect(self._on_unknown)
+        celery.on_hard_time_limit(lambda request, seconds: self._on_time_limit(request.id, seconds))
         # Celery has no signal for a revoke until the message arrives.
         celery.wrap_revoke_command(self._on_revoke_command)
 
@@ -81,10 +83,12 @@ class Casualties:
 
     def _on_failure(self, task_id: str, exception: BaseException, **_: Any) -> None:
         if isinstance(exception, TimeLimitExceeded):
-            reason = f"killed at Celery's hard time limit of {exception.args[0]} s"
-            self._add(task_id, Outcome.of_error(reason), had_started=True)
+            self._on_time_limit(task_id, exception.args[0])
         elif isinstance(exception, WorkerLostError):
             self._add(task_id, Outcome(Status.LOST, reason=f"its process died: {exception}"), had_started=True)
+
+    def _on_time_limit(self, task_id: str, seconds: float) -> None:
+        self._add(task_id, Outcome.of_error(f"killed at Celery's hard time limit of {seconds} s"), had_started=True)
 
     def _on_revoked(self, request: Any, terminated: bool, expired: bool, **_: Any) -> None:
         if expired:

@@ -6,9 +6,10 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from steadybeat.ledger import database, leases, nodes, reaping
+from steadybeat.ledger import database, leases, nodes, pace, reaping
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import messages, processes, shutdown
 from steadybeat.tasks.compat import celery
@@ -20,12 +21,14 @@ class Heartbeat:
         self._node = node
         self._waiting: set[uuid.UUID] = set()
         self._reported: set[uuid.UUID] = set()
+        self._renewed_at = time.monotonic()
 
     def beat(self) -> None:
         now = nodes.report_alive(self._node, queues=self._queues())
         # A frozen process does not get its work done, so its leases must lapse.
         responsive = {pid: ids for pid, ids in self.executing().items() if processes.is_responsive(pid)}
         leases.renew(self._node.name, responsive, now)
+        self._renewed_at = time.monotonic()
         # A younger task is not the one that was told to stop, though it may have the same id and process.
         if lasting := self.executing(for_seconds=leases.time_to_stop().total_seconds()):
             for pid in leases.overdue_processes(self._node.name, lasting, now) - {os.getpid()}:
@@ -53,13 +56,22 @@ class Heartbeat:
             leases.report_released(gone, self._node.pk)
         self._waiting, self._reported = waiting, (self._reported | lingering) - gone
 
+    def stand_in_for_greenlets(self) -> None:
+        """On a real thread. A task that computes or blocks keeps all greenlets waiting, but its worker is alive."""
+        if time.monotonic() - self._renewed_at < pace.heartbeat().total_seconds() * 1.25:
+            database.close_own_connection()
+            return
+        with suppress(Exception), database.own_connection():  # The greenlets will report a fault that lasts.
+            self.beat()
+            self.report_reserved()
+
     def executing(self, *, for_seconds: float = -math.inf) -> dict[int, set[uuid.UUID]]:
         """The ledger's tasks that each process has begun."""
         found: defaultdict[int, set[uuid.UUID]] = defaultdict(set)
         for request in celery.active_requests():
             is_begun = request.time_start and time.time() - request.time_start >= for_seconds
             if is_begun and (task_id := messages.ledger_id(request.id)):
-                found[request.worker_pid].add(task_id)
+                found[celery.process_of(self._worker, request)].add(task_id)
         return dict(found)
 
     def stand_in_for_beat(self) -> bool:

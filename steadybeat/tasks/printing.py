@@ -12,6 +12,7 @@ from typing import Any
 
 from steadybeat.executors import capture, ownership
 from steadybeat.executors.context import RunContext
+from steadybeat.tasks import green
 
 UNFINISHED_LIMIT = 1024 * 1024
 BURST_LINES = 100
@@ -112,6 +113,8 @@ class PrintLog(io.TextIOBase):
 
     def flush(self) -> None:
         """Once the caller's body has ended, logs the unfinished lines of all its threads."""
+        if sys.is_finalizing() and green.library():
+            return  # No greenlet is left to ask for, and an error would become the worker's exit status.
         run = ownership.active_run()
         # Until then, the rest of a secret may follow.
         if threading.get_ident() not in _passing_on and (run is None or capture.is_ending()):

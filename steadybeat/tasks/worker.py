@@ -8,9 +8,9 @@ from celery import signals as celery_signals
 from django import db
 
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import database, forks, nodes, pace
+from steadybeat.ledger import database, forks, nodes, pace, shared_connections
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import own_queue, plain, signals, spawning
+from steadybeat.tasks import green, own_queue, plain, signals, spawning
 from steadybeat.tasks.casualties import Casualties
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.heartbeat import Heartbeat
@@ -52,6 +52,12 @@ class _Presence:
         signals.worker_started.send(None, app=app, node=self._node, upkeep=upkeep)
         database.close_own_connection()  # This thread needs none until the end, and connections may be few.
         upkeep.start()
+        if self._worker.pool_cls.is_green:
+            green.repeat_on_a_real_thread(interval / 4, self._stand_in_for_greenlets)
+
+    def _stand_in_for_greenlets(self) -> None:
+        if not self._upkeep.stopping.is_set():
+            self._heartbeat.stand_in_for_greenlets()
 
     def stop(self) -> None:
         signals.worker_stopped.send_robust(None, app=self._worker.app, node=self._node)
@@ -92,12 +98,19 @@ def _start(instance: Any, **_: Any) -> None:
     with start_up_or_exit(instance.app):
         reconnecting.install(instance.consumer)
         spawning.prepare_worker(instance)
+        if instance.pool_cls.is_green:
+            green.prepare_worker()
+            celery_signals.task_prerun.connect(_share_connections)
         if instance.app.connection_for_read().transport.driver_type == "redis":
             from steadybeat.tasks import redis_receipts  # Importing the Redis client takes a tenth of a second.
 
             redis_receipts.install()
         _presences[instance] = _Presence(instance)
         _presences[instance].start()
+
+
+def _share_connections(**_: Any) -> None:
+    shared_connections.use_in_this_thread()
 
 
 @celery_signals.worker_shutdown.connect

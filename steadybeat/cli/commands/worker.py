@@ -4,13 +4,14 @@ import click
 
 from steadybeat.cli import roles
 from steadybeat.config import mode
+from steadybeat.tasks import green
 
 
 @click.command(context_settings=roles.PASSING_ON)
 @click.option("--queues", metavar="NAME,...", help="The queues to serve, in place of the default one.")
 @click.option("--job-queues", is_flag=True, help="Also serve every queue that a job names.")
 @click.option("--concurrency", type=click.IntRange(min=1), metavar="N", help="How many runs to execute at once.")
-@click.option("--pool", metavar="POOL", help="prefork (the default), threads, solo, or another of Celery's pools.")
+@click.option("--pool", "-P", metavar="POOL", help="prefork (the default), threads, solo, gevent or eventlet.")
 @click.option("--name", help="The node's name; %h stands for the host. By default, one that is unique.")
 @roles.wait_for_servers
 @roles.celery_options
@@ -27,6 +28,8 @@ def command(
 
     Other options go to "celery worker".
     """
+    if pool in green.POOLS and not green.library():
+        green.start_again_patched(pool)
     app = roles.prepare(waits=waits)
     from celery.bin.worker import worker
 

@@ -73,6 +73,7 @@ def _work_loop() -> Any:
 
 def check() -> None:
     require("billiard", "billiard.common:_should_have_exited", "billiard.pool:EX_RECYCLE", "billiard.pool:READY")
-    require_members("billiard", "billiard.process:BaseProcess", "_target", "_is_alive")
+    require("billiard", "billiard.process:BaseProcess._is_alive")
+    require_members("billiard", "billiard.process:BaseProcess", "_target")
     require_members("billiard", "billiard.pool:Worker", "outq", "on_ready_counter", "initargs")
     require_members("billiard", "billiard.pool:Pool", "_pool", "maintain_pool", "handle_result_event")

@@ -278,29 +278,34 @@ _NAMES = {
     "_state": "get_current_app _get_active_apps",
     "app.defaults": "DEFAULTS",
     "app.control": "Control.Mailbox.get_queue Control.Mailbox.get_reply_queue",
+    "app.task": "Task._get_exec_options Task.__trace__ Task.before_start",
     "app.trace": "build_tracer",
     "app.utils": "filter_hidden_settings find_app",
     "apps.worker": "install_worker_term_handler",
     "bin.base": "CLIContext",
     "bootsteps": "RUN CLOSE TERMINATE",
+    "concurrency.asynpool": "AsynPool._event_process_exit",
     "fixups.django": "DjangoFixup.worker_fixup",
     "platforms": "EX_FAILURE",
+    "worker.consumer.consumer": (
+        "Consumer._restore_prefetch_count_after_connection_restart Consumer.on_connection_error_after_connected"
+    ),
     "worker.consumer.tasks": "Tasks",
     "worker.control": "Panel.data revoke",
     "worker.state": "active_requests reserved_requests task_reserved task_ready should_stop should_terminate",
 }
+# Attributes of instances, and methods that only subclasses have.
 _MEMBERS = {
     "app.base:Celery": "_fixups set_as_current",
-    "app.task:Task": "_get_exec_options __trace__ before_start",
     "backends.base:Backend": "_store_result _get_task_meta_for",
     "bootsteps:Blueprint": "on_close state",
-    "concurrency.asynpool:AsynPool": "_fileno_to_outq _event_process_exit",
+    "concurrency.asynpool:AsynPool": "_fileno_to_outq",
     "concurrency.prefork:TaskPool": "_pool apply_async num_processes is_green",
     "events.receiver:EventReceiver": "queue",
     "schedules:crontab": " ".join(f"_orig_{field}" for field in _CRON_FIELDS),
     "worker.consumer.consumer:Consumer": (
-        "_restore_prefetch_count_after_connection_restart on_connection_error_after_connected on_task_request "
-        "call_soon controller hub initial_prefetch_count loop prefetch_multiplier task_buckets task_consumer timer"
+        "call_soon controller hub initial_prefetch_count loop on_task_request prefetch_multiplier task_buckets "
+        "task_consumer timer"
     ),
     "worker.request:Request": "acknowledged delivery_info message on_timeout request_dict time_start worker_pid",
 }

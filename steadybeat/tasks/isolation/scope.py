@@ -7,7 +7,7 @@ import signal
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from celery import signals
 from steadybeat.executors import capture, ownership
 from steadybeat.executors.builtin.command import Command
 from steadybeat.ledger import database, logs
-from steadybeat.tasks import printing, processes
+from steadybeat.tasks import green, printing, processes
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.isolation import (
     descriptors,
@@ -48,6 +48,8 @@ def call_isolated(attendance: Attendance, body: Callable[[], T]) -> T:
     """For an executor's run or part: it sees nothing of what came before, and leaves nothing for what comes after."""
     if _Process.has_run_plain_task:
         thread_state.roll_back_open_transactions()
+    if not attendance.on_main_thread:
+        green.stop_passing_for_a_daemon()
     with _clean_process() if attendance.on_main_thread else nullcontext(), contained(attendance):
         return thread_state.clean_context().run(body)
 
@@ -87,10 +89,14 @@ def record(attendance: Attendance, report: Callable[[], T]) -> T | None:
 
 
 def leave_last_notes(attendance: Attendance) -> None:
-    """In a process that Celery is ending."""
+    """In a process or a greenlet that Celery is ending."""
     lines, progress = attendance.close()
+    write = partial(logs.write_notes, attendance.claim.run.id, lines, progress)
     if lines and pool_process.is_this_one():
-        roster.leave_report(partial(logs.write_notes, attendance.claim.run.id, lines, progress))
+        roster.leave_report(write)
+    elif lines:
+        with suppress(*database.OUTAGES), database.own_connection():
+            write()
 
 
 def plain_task_begins() -> None:
