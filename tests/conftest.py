@@ -7,10 +7,12 @@
 import os
 import tempfile
 from contextlib import ExitStack
+from functools import partialmethod
 
 import django
 import hypothesis
 import pytest
+from click import testing
 
 for variable in [name for name in os.environ if name.startswith(("STEADYBEAT_", "SENTRY_"))]:
     del os.environ[variable]
@@ -30,6 +32,11 @@ hypothesis.settings.register_profile(
     "steady", derandomize=True, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
 hypothesis.settings.load_profile("steady")
+
+# Have click 8.1 give a command's streams as later releases do: apart, and together as `output`.
+if hasattr(testing.CliRunner(), "mix_stderr"):
+    testing.CliRunner.__init__ = partialmethod(testing.CliRunner.__init__, mix_stderr=False)
+    testing.Result.output = property(lambda result: result.stdout + result.stderr)
 
 
 def pytest_configure(config):

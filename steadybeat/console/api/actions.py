@@ -4,7 +4,6 @@ from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from ninja import Body
 from pydantic import BaseModel, Field, create_model, model_validator
 
 from steadybeat.alerts import mutes
@@ -12,7 +11,7 @@ from steadybeat.alerts.history import mute_data
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
-from steadybeat.console.api.inputs import IdempotencyKey, Input, Instant, JobName, Text
+from steadybeat.console.api.inputs import BODY, IdempotencyKey, Input, Instant, JobName, Text
 from steadybeat.console.api.jobs import JOB_PATH, Data, described_by, job_detail, take_version
 from steadybeat.console.api.routing import Routes
 from steadybeat.executors.fields import PositiveDuration
@@ -124,7 +123,7 @@ def unmute_job(request: Call, name: JobName) -> Any:
 
 
 @routes.route("POST", f"{JOB_PATH}/policies", Role.ADMIN, outputs.JobDetail)
-def set_policies(request: Call, name: JobName, body: Annotated[Data, described_by(PolicyChange), Body(...)]) -> Any:
+def set_policies(request: Call, name: JobName, body: Annotated[Data, described_by(PolicyChange)] = BODY) -> Any:
     """For the job of a django-celery-beat periodic task, whose row has no fields for these."""
     version = take_version(body) if body.get("version") is not None else body.pop("version", None)
     return job_detail(mirroring.set_policies(name, body, actor=request.auth.actor, version=version).name)

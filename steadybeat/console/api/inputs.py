@@ -4,13 +4,15 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from django.http import HttpRequest
-from ninja import Header
+from ninja import Body, Header
 from ninja.parser import Parser
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic_core import from_json
 
 from steadybeat.executors.outcome import storable_text
 
+BODY: Any = Body(...)  # type: ignore[type-arg]
+"""A default, since older releases overlook it among several annotations."""
 BODY_LIMIT = 1024 * 1024
 
 

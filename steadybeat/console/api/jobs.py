@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from django.db.models import Q, Value
 from django.db.models.functions import Lower
 from django.db.models.lookups import Contains
-from ninja import Body, Query
+from ninja import Query
 from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, create_model
 
 from steadybeat.alerts import mutes
@@ -14,7 +14,7 @@ from steadybeat.console import listing, secret_settings
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
-from steadybeat.console.api.inputs import JobName, Text
+from steadybeat.console.api.inputs import BODY, JobName, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.user_code import load_executors
@@ -93,7 +93,7 @@ def list_jobs(request: Call, query: Query[JobFilter]) -> Any:
 
 
 @routes.route("POST", "/jobs", Role.ADMIN, outputs.JobDetail, status=201)
-def create_job(request: Call, body: Annotated[Data, described_by(JobSpec), Body(...)]) -> Any:
+def create_job(request: Call, body: Annotated[Data, described_by(JobSpec)] = BODY) -> Any:
     spec = _parsed(body, None)
     saving.save_console_job(spec, actor=request.auth.actor, version=None)
     return job_detail(spec.name)
@@ -105,13 +105,13 @@ def get_job(request: Call, name: JobName) -> Any:
 
 
 @routes.route("PUT", JOB_PATH, Role.ADMIN, outputs.JobDetail)
-def replace_job(request: Call, name: JobName, body: Annotated[Data, described_by(JobEdit), Body(...)]) -> Any:
+def replace_job(request: Call, name: JobName, body: Annotated[Data, described_by(JobEdit)] = BODY) -> Any:
     """Keys left out return to their defaults. A hidden secret that is sent back as it was shown is kept."""
     return _edit(request, history.get_job(name), body)
 
 
 @routes.route("PATCH", JOB_PATH, Role.ADMIN, outputs.JobDetail)
-def update_job(request: Call, name: JobName, body: Annotated[Data, described_by(JobPatch), Body(...)]) -> Any:
+def update_job(request: Call, name: JobName, body: Annotated[Data, described_by(JobPatch)] = BODY) -> Any:
     """Each key that is given is replaced whole, and null returns it to its default."""
     job = history.get_job(name)
     return _edit(request, job, _definition(job) | body)

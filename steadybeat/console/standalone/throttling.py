@@ -1,7 +1,6 @@
 """What django-axes needs to know in order to throttle logins."""
 
 import ipaddress
-from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
@@ -21,7 +20,8 @@ def client_address(request: HttpRequest) -> str | None:
         return peer
 
 
-def locked_out(request: HttpRequest, response: HttpResponse | None, credentials: Any) -> HttpResponse:
+def locked_out(request: HttpRequest, *_details: object) -> HttpResponse:
+    """Releases of django-axes differ in what else they pass."""
     wait = settings.AXES_COOLOFF_TIME.seconds
     error = _("Too many failed attempts. Try again in %(minutes)d minutes.") % {"minutes": wait // 60}
     page = login_page(request, errors=[error], status=429)

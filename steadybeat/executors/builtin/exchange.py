@@ -15,6 +15,8 @@ from urllib3.util import Url
 from steadybeat.executors.builtin import addresses
 
 RESPONSE_LIMIT = 1024 * 1024
+_READ_BYTES = 2048
+"""Before 2.6, urllib3 decompresses all that it reads, and gzip can make a thousand times as much of it."""
 POLL_SECONDS = 0.05
 DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -113,8 +115,8 @@ class Exchange:
 
 
 def _body_of(response: BaseHTTPResponse) -> bytes:
-    body = b""
+    body = bytearray()
     # Only a read that finds nothing more notices that the server hung up early.
-    while len(body) <= RESPONSE_LIMIT and (chunk := response.read(RESPONSE_LIMIT + 1 - len(body))):
+    while len(body) <= RESPONSE_LIMIT and (chunk := response.read(_READ_BYTES)):
         body += chunk
-    return body
+    return bytes(body[: RESPONSE_LIMIT + 1])

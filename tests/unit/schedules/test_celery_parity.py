@@ -1,6 +1,7 @@
 """Schedules taken over from django-celery-beat fire when Celery would have fired them."""
 
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
@@ -63,13 +64,14 @@ def test_odd_field_is_read_or_refused_as_celery_does(weekday):
 
 @pytest.mark.parametrize("event", sorted(solar._all_events))
 def test_solar_event_is_celerys(event):
-    pytest.importorskip("ephem")
+    ephem = pytest.importorskip("ephem")
     for latitude, longitude in (52.52, 13.4), (-36.85, 174.76), (21.3, -157.8), (69.65, 18.96):
         for month in 1, 3, 6, 12:
             after = datetime(2027, month, 10, 7, tzinfo=UTC)
             theirs = solar(event, latitude, longitude, nowfun=lambda after=after: after, app=app)
             [ours] = preview(f"solar {event} {latitude} {longitude}", after=after, count=1)
-            assert abs(ours - after - theirs.remaining_estimate(after)) < timedelta(seconds=1.5)
+            with suppress(ephem.CircumpolarError):  # Celery 5.5 has no answer for a polar day or night.
+                assert abs(ours - after - theirs.remaining_estimate(after)) < timedelta(seconds=1.5)
 
 
 def test_sunrise_comes_once_a_day_and_waits_out_the_polar_night():
