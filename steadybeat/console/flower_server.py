@@ -15,6 +15,7 @@ from steadybeat.config import ConfigError, web
 from steadybeat.console.flower_guard import guard
 from steadybeat.console.flower_login import Logins
 from steadybeat.executors.secrets import MASK
+from steadybeat.tasks import compat
 from steadybeat.tasks.broker import BrokerLink
 from steadybeat.tasks.compat import celery, flower
 
@@ -25,6 +26,7 @@ _SECRETS_OF_A_URL = re.compile(r"(?<=://)[^\s;]*(?=@)|(?<=\?)[^\s;]+")
 
 def serve(app: Celery, *, host: str, port: int, prefix: str, by_password: bool, on_ready: Callable[[], None]) -> None:
     """Returns on SIGTERM or SIGINT. Flower's own variables and file are not read: they could open it up."""
+    compat.check()
     flower.check()
     # The first has a line for each request, the second for each question that no worker is there to answer.
     for name in ("tornado.access", "flower.inspector"):

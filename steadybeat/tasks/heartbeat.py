@@ -82,8 +82,7 @@ class Heartbeat:
         return shutdown.has_begun() or celery.is_closing(self._worker)
 
     def _queues(self) -> list[str]:
-        names = list(self._worker.app.amqp.queues.consume_from)
-        return sorted(name for name in names if name != self._node.own_queue)
+        return sorted(self._worker.app.amqp.queues.consume_from)
 
     def _requests(self) -> Iterator[Any]:
         return celery.requests_in_hand(self._worker.consumer)

@@ -60,13 +60,11 @@ def _log_what_bodies_print(**_: Any) -> None:
 
 @signals.worker_ready.connect
 def _announce_worker(sender: Any, **_: Any) -> None:
-    from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
-
     # Celery would write its own notice past the log, between lines of JSON.
     celery.stop_without_a_notice(sender.controller)
     if "prefork" not in type(sender.pool).__module__:
         _log_what_bodies_print()
-    queues = sorted(name for name in sender.app.amqp.queues.consume_from if not name.startswith(OWN_QUEUE_PREFIX))
+    queues = sorted(sender.app.amqp.queues.consume_from)
     logger.info(
         "Worker %s is ready for %d runs at once from: %s",
         sender.hostname,

@@ -3,7 +3,7 @@
 import pytest
 from django.db import connection
 
-from tests.support import databases
+from tests.support import databases, servers
 from tests.support.cluster import Cluster
 
 FAULTS = """
@@ -65,3 +65,11 @@ def test_a_worker_stops_once_its_tables_are_gone(tmp_path):
             assert "heartbeat fails: the database is not migrated" in last_words(worker)
         finally:
             cluster.close()
+
+
+def test_every_role_refuses_a_release_that_lacks_a_private_name(cluster):
+    (cluster.folder / "sitecustomize.py").write_text("import billiard.common\ndel billiard.common._should_have_exited")
+    commands = ["celery -A steadybeat worker", "celery -A steadybeat beat", "steadybeat check"]
+    commands.append(f"steadybeat flower --port={servers.free_port()}")
+    for process in [cluster.spawn("-m", *command.split()) for command in commands]:
+        assert "has no billiard.common._should_have_exited, which Steadybeat needs" in last_words(process)
