@@ -16,6 +16,7 @@ from kombu import serialization
 from kombu.utils.json import dumps, loads
 
 from steadybeat.ledger import mirroring
+from steadybeat.tasks.bridge import entries, findings
 from tests.support import engine, periodic
 from tests.support.clock import at
 from tests.support.periodic import start_beat
@@ -172,7 +173,7 @@ def test_argument_that_would_arrive_changed_is_flagged(app):
 
 @pytest.mark.parametrize("has_a_row", [True, False])
 def test_arguments_pass_through_json_where_the_database_scheduler_did_that(app, has_a_row):
-    entry = {"task": "shop.bill", "schedule": 60, "args": [{7: (1,)}]}
+    entry = {"task": "shop.bill", "schedule": 60, "args": [OrderedDict({7: (1,)})]}
     app.conf.task_serializer = "pickle"
     if has_a_row:
         ModelEntry.from_entry("job", app=app, **entry)
@@ -180,3 +181,4 @@ def test_arguments_pass_through_json_where_the_database_scheduler_did_that(app, 
         app.conf.beat_scheduler = "django"
     start_beat(app, job=entry)
     assert engine.job().settings["args"] == [{"7": [1]}]
+    assert [problem for *_, problem in findings._definitions(app, entries.read(app)) if problem] == []

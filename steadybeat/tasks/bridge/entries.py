@@ -65,7 +65,7 @@ def job_name(name: str) -> str:
     return f"{name[: NAME_LIMIT - 9]} {hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def spec_of(app: Any, given_name: str, entry: Mapping[str, Any]) -> tuple[JobSpec, str]:
+def spec_of(app: Any, given_name: str, entry: Mapping[str, Any], *, has_row: bool = False) -> tuple[JobSpec, str]:
     """The entry's job. Where none can express it, one that never fires, and the cause."""
     name = job_name(given_name)
     fields: dict[str, Any] = {"name": name, "executor": f"{CELERY_PREFIX}{entry.get('task')}", "overlap": Overlap.ALLOW}
@@ -77,7 +77,9 @@ def spec_of(app: Any, given_name: str, entry: Mapping[str, Any]) -> tuple[JobSpe
             raise ValueError(f'"{unknown[0]}" is a key that only another scheduler knows what to do with')
         if row_only := [key for key in ROW_ONLY if entry.get(key)]:
             raise ValueError(f'"{row_only[0]}" needs django-celery-beat, which is not installed')
-        return JobSpec.model_construct(**fields, **_timing(app, entry), **_call(app, given_name, entry)), ""
+        is_copied = has_row or schedulers.copies_entries(app)
+        fields |= _timing(app, entry, is_copied=is_copied) | _call(app, given_name, entry, is_copied=is_copied)
+        return JobSpec.model_construct(**fields), ""
     except (ValueError, TypeError, OverflowError) as error:
         return JobSpec.model_construct(**fields, schedule="manual"), str(error)
 
@@ -107,8 +109,8 @@ def cron_fields(crontab: Any) -> list[str]:
     ]
 
 
-def _call(app: Any, name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
-    serializer = "json" if schedulers.copies_entries(app) else arguments.serializer_of(app, entry)
+def _call(app: Any, name: str, entry: Mapping[str, Any], *, is_copied: bool) -> dict[str, Any]:
+    serializer = "json" if is_copied else arguments.serializer_of(app, entry)
     options, seconds = storable_options(entry, serializer)
     if apps.is_installed("django_celery_beat"):  # Its scheduler adds this, and django-celery-results stores it.
         options["headers"] = (options.get("headers") or {}) | {"periodic_task_name": name}
@@ -118,20 +120,20 @@ def _call(app: Any, name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
     return {"settings": {"args": args, "kwargs": kwargs, "options": options}, "expires": expires}
 
 
-def _timing(app: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
+def _timing(app: Any, entry: Mapping[str, Any], *, is_copied: bool) -> dict[str, Any]:
     given: Any = entry.get("schedule")
     if isinstance(given, int | float | timedelta | schedules.BaseSchedule):
         given = schedules.maybe_schedule(entry["schedule"], bool(entry.get("relative")), app=app)
     zone, start = _zone_to_show(app), None
     if _is_plainly(given, schedules.crontab):
         text = crontab_text(cron_fields(given))
-        zone = zones.name_of(given.tz) if schedulers.copies_entries(app) else zones.of_schedule(given)
+        zone = zones.name_of(given.tz) if is_copied else zones.of_schedule(given)
     elif _is_plainly(given, schedules.solar):
         zones.of_schedule(given)  # It needs no zone, but the real time.
         text = f"solar {given.event} {given.lat} {given.lon}"
     elif _is_plainly(given, schedules.schedule):
         period = given.run_every
-        is_relative = given.relative and not schedulers.copies_entries(app)
+        is_relative = given.relative and not is_copied
         if is_relative and (unit := next((unit for unit in _RESOLUTIONS if period >= unit), None)):
             # Celery rounds each next time down to the period's largest unit.
             period, start, zone = period // unit * unit, "2001-01-01", zones.of_schedule(given)

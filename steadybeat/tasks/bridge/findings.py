@@ -64,16 +64,17 @@ def _findings(app: Any) -> Iterator[checks.CheckMessage]:
 
 
 def _definitions(app: Any, declared: entries.Entries) -> Iterator[tuple[str, str, str, str]]:
-    has_rows = tenancy.has_rows()
+    has_rows, copied = tenancy.has_rows(), set()
     if has_rows:
         from steadybeat.tasks.bridge import table
 
         # Beat copies an entry over its row, so the entry is what counts.
+        copied = set(table.rows().filter(name__in=list(declared)).values_list("name", flat=True))
         enabled = table.rows().filter(enabled=True).exclude(name__in=list(declared))
         for page in table.in_pages(enabled.values_list("pk", flat=True)):
             for row in table.read(page)[0].values():
                 yield "the periodic task", row.name, row.executor, row.problem
     for name, entry in declared.items():
         for_job = {key: value for key, value in entry.items() if not (has_rows and key in entries.ROW_ONLY)}
-        spec, cause = entries.spec_of(app, name, for_job)
+        spec, cause = entries.spec_of(app, name, for_job, has_row=name in copied)
         yield "the beat_schedule entry", spec.name, spec.executor, cause

@@ -85,8 +85,8 @@ def custom(scheduler: Any, *, reads_rows: bool | None = None) -> CustomScheduler
     if has_a_store:
         loss = f"the schedules that it keeps outside beat_schedule would stop (see its {own_code})"
     else:
-        whose = "no tenant's row would run and no entry once for each tenant, " if tenancy.with_schemas() else ""
-        loss = f"{whose}what it adds to the schedule or changes in it would stop (see its {own_code})"
+        such_as = ", such as its runs for each tenant," if tenancy.with_schemas() else ""
+        loss = f"what it adds to the schedule or changes in it{such_as} would stop (see its {own_code})"
     return CustomScheduler(name=name, loss=loss, can_run_beside=has_a_store)
 
 

@@ -1,6 +1,7 @@
 """Stands before another scheduler's sends, so that a pause holds and no entry is sent by two beats."""
 
 import logging
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 
 from django import db
 
-from steadybeat.ledger import database, mirror_sharing
+from steadybeat.ledger import database, mirror_sharing, pace
 from steadybeat.tasks.bridge import entries
 
 logger = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ class SendGuard:
         self._entry_names = {*scheduler.app.conf.beat_schedule, entries.CLEANUP}
         self._held: set[str] = set()
         self._is_sending = False
+        self._next_try = 0.0
         self.due_at: dict[str, datetime] = {}
         """By name, when each was last due, whether it was then sent or held back."""
 
@@ -46,10 +48,13 @@ class SendGuard:
             self._is_sending = False
 
     def _ask(self, entry: Any) -> None:
-        """Without the ledger, its last answer stands."""
+        """Without the ledger, its last answer stands, and the sends that follow do not wait for it."""
+        if time.monotonic() < self._next_try:
+            return
         try:
             may_send = database.persistently(partial(self._may_send, entry), purpose="ask the ledger", patience=0.2)
         except db.Error as error:
+            self._next_try = time.monotonic() + pace.lease().total_seconds()
             logger.debug('Steadybeat cannot tell whether "%s" is paused: %s', entry.name, database.describe(error))
         else:
             (self._held.discard if may_send else self._held.add)(entry.name)

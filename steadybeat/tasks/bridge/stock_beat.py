@@ -11,6 +11,7 @@ from django import db
 from django.conf import settings
 
 from steadybeat.ledger import database, mirror_beats, mirror_charge, mirror_entries, outbox, pace
+from steadybeat.ledger.mirror_beats import CustomScheduler
 from steadybeat.tasks.beat import LedgerScheduler
 from steadybeat.tasks.bridge import entries, schedulers
 from steadybeat.tasks.bridge.send_guard import SendGuard
@@ -43,7 +44,7 @@ class StockPresence:
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
         self._has_rows = schedulers.reads_the_rows(scheduler)
-        self._custom = schedulers.custom(scheduler, reads_rows=self._has_rows)
+        self._custom = _examined(scheduler, reads_rows=self._has_rows)
         # One with a model of its own drops the entries at its next reload, if it can read them at all.
         self._owes_stand_down = self._has_rows or not schedulers.uses_a_model(type(scheduler))
         self._owes_rows = self._is_new = True
@@ -96,6 +97,15 @@ class StockPresence:
         with suppress(BrokerDownError):
             while parcels := outbox.take_due():
                 Courier(self._scheduler.app).send(parcels)
+
+
+def _examined(scheduler: Any, *, reads_rows: bool) -> CustomScheduler | None:
+    """Never fails, since this beat must announce itself whatever its class is like."""
+    try:
+        return schedulers.custom(scheduler, reads_rows=reads_rows)
+    except Exception as error:
+        loss = f"it cannot be examined ({database.describe(error)}), and whatever it adds would stop"
+        return CustomScheduler(name=schedulers.name_of(type(scheduler)), loss=loss, can_run_beside=False)
 
 
 def _leave(presence: StockPresence, upkeep: Upkeep) -> None:
