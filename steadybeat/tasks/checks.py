@@ -10,6 +10,7 @@ from django.core import checks
 from steadybeat.config import ConfigError
 from steadybeat.ledger import database, defining, pace
 from steadybeat.ledger.models import Job
+from steadybeat.tasks.bridge import tenancy
 from steadybeat.tasks.compat import celery
 
 _VENDORS = ("postgresql", "sqlite", "mysql")
@@ -56,7 +57,9 @@ def _database_settings() -> Iterator[checks.CheckMessage]:
         message = f'The database "{alias}" uses {connection.settings_dict["ENGINE"]}, which Steadybeat cannot run on.'
         hint = "Point STEADYBEAT_DATABASE_ALIAS at PostgreSQL, MariaDB, MySQL or SQLite."
         yield checks.Error(message, hint=hint, id="steadybeat.E004")
-    if not db.router.allow_migrate_model(alias, Job):
+    with tenancy.public_schema():  # django-tenants runs the checks in each tenant's schema too.
+        has_tables = db.router.allow_migrate_model(alias, Job)
+    if not has_tables:
         message = f'DATABASE_ROUTERS keeps Steadybeat\'s tables out of the database "{alias}".'
         yield checks.Error(message, hint="Set STEADYBEAT_DATABASE_ALIAS to where they are.", id="steadybeat.E005")
 
