@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_core import to_jsonable_python
 
+from steadybeat.executors import unknown_keys
 from steadybeat.executors.fields import NAME_LIMIT, Name, Section
 from steadybeat.executors.outcome import storable_text
 from steadybeat.executors.policy import TIMING_FIELDS, Overlap, Policy
@@ -143,7 +144,7 @@ def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Proble
         yield field_problem(spec.name, "settings", complaint)
     if model := settings_model(executor):
         try:
-            model.model_validate(spec.settings, strict=False, extra=model.model_config.get("extra", "forbid"))
+            unknown_keys.validate(model, spec.settings)
         except ValidationError as error:
             # A secret's value is known only on the worker, which checks it then.
             errors = [

@@ -1,7 +1,6 @@
 """Schedules taken over from django-celery-beat fire when Celery would have fired them."""
 
 import sys
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
@@ -64,14 +63,19 @@ def test_odd_field_is_read_or_refused_as_celery_does(weekday):
 
 @pytest.mark.parametrize("event", sorted(solar._all_events))
 def test_solar_event_is_celerys(event):
-    ephem = pytest.importorskip("ephem")
+    pytest.importorskip("ephem")
+    if solar._horizons[event] == "18":
+        pytest.skip("Celery 5.5 has the wrong sign for this event")
     for latitude, longitude in (52.52, 13.4), (-36.85, 174.76), (21.3, -157.8), (69.65, 18.96):
         for month in 1, 3, 6, 12:
             after = datetime(2027, month, 10, 7, tzinfo=UTC)
             theirs = solar(event, latitude, longitude, nowfun=lambda after=after: after, app=app)
             [ours] = preview(f"solar {event} {latitude} {longitude}", after=after, count=1)
-            with suppress(ephem.CircumpolarError):  # Celery 5.5 has no answer for a polar day or night.
-                assert abs(ours - after - theirs.remaining_estimate(after)) < timedelta(seconds=1.5)
+            try:
+                wait = theirs.remaining_estimate(after)
+            except TypeError:  # Celery 5.5 fails so on a polar day or night.
+                continue
+            assert abs(ours - after - wait) < timedelta(seconds=1.5)
 
 
 def test_sunrise_comes_once_a_day_and_waits_out_the_polar_night():

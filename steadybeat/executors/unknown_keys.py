@@ -1,0 +1,39 @@
+"""Validates settings so that a misspelt key is a mistake at any depth, unless their model says otherwise."""
+
+import inspect
+from abc import ABCMeta
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import SchemaValidator
+
+_TAKES_EXTRA = "extra" in inspect.signature(BaseModel.model_validate).parameters  # From pydantic 2.12.
+
+
+def validate(model: type[BaseModel], settings: Any) -> None:
+    """Raises pydantic's ValidationError."""
+    extra = model.model_config.get("extra", "forbid")
+    if _TAKES_EXTRA:
+        model.model_validate(settings, strict=False, extra=extra)
+    else:
+        _validator(model, extra).validate_python(settings, strict=False)
+
+
+@cache
+def _validator(model: type[BaseModel], extra: str) -> SchemaValidator:
+    def rewritten(part: Any) -> Any:
+        if type(part) is list or type(part) is tuple:
+            return type(part)(map(rewritten, part))
+        if type(part) is not dict:
+            return part
+        schema = {key: rewritten(value) for key, value in part.items()}
+        if schema.get("type") in ("model-fields", "dataclass-args", "typed-dict"):
+            schema["extra_behavior"] = extra
+        elif schema.get("type") == "model" and isinstance(kind := schema.get("cls"), type):
+            # For a class that it has completed, pydantic would take that one's validator and ignore the schema.
+            schema["cls"] = ABCMeta.__new__(type(kind), kind.__name__, (kind,), {})
+        return schema
+
+    model.model_rebuild()
+    return SchemaValidator(rewritten(model.__pydantic_core_schema__))
