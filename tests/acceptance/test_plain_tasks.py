@@ -19,11 +19,15 @@ from steadybeat.celery import app
 app.control.revoke(sys.argv[1:], terminate=True)
 """
 SHORT_VISIBILITY = """
+from functools import partialmethod
 from celery.signals import task_postrun
+from kombu.transport.redis import QoS
 from steadybeat.celery import app
 from tests.support.executors import witness
 task_postrun.connect(lambda state, **_: witness("delivery", state=state), weak=False)
 app.conf.broker_transport_options |= dict(visibility_timeout=1, unacked_restore_interval=1, unacked_restore_throttle=1)
+# Before 5.7, kombu has neither of the last two, and would look only every 100 s.
+QoS.restore_visible = partialmethod(QoS.restore_visible, interval=1)
 """
 
 

@@ -244,7 +244,7 @@ def pool_pids(worker: Any) -> list[int]:
 def result_readers(consumer: Any) -> dict[int, Callable[[int], object]]:
     """The descriptor of each live process's results, with what the event loop has to call for it."""
     pool: Any = getattr(consumer.pool, "_pool", None)
-    pipes = list(getattr(pool, "_fileno_to_outq", {}).items())
+    pipes = list(getattr(pool, "_busy_workers _cache _fileno_to_outq", {}).items())
     return {descriptor: pool.handle_result_event for descriptor, process in pipes if billiard.is_alive(process)}
 
 
@@ -258,6 +258,24 @@ def after_each_process_exit(pool: Any, receiver: Callable[[Any], None]) -> None:
             receiver(hub)
 
         pool._event_process_exit = on_exit_then_tell
+
+
+def keep_running_tasks_when_flushed(pool: Any) -> None:
+    """For the sender of `worker_before_create_process`. Celery flushes it whenever it leaves the broker.
+
+    Before 5.7, that makes it forget the tasks that are running: their results, and that their processes are busy.
+    """
+    if "flush" not in vars(pool):
+        flush = pool.flush
+
+        def flush_the_others() -> None:
+            running = {key: job for key, job in pool._cache.copy().items() if job.accepted()}
+            busy = {job._write_to.inqW_fd for job in running.values() if job._write_to} & pool._busy_workers
+            flush()
+            pool._cache.update({key: job for key, job in running.items() if not job.ready()})
+            pool._busy_workers.update(busy)
+
+        pool.flush = flush_the_others
 
 
 def trace_tasks_anew(app: Any) -> None:
@@ -284,7 +302,7 @@ _NAMES = {
     "apps.worker": "install_worker_term_handler",
     "bin.base": "CLIContext",
     "bootsteps": "RUN CLOSE TERMINATE",
-    "concurrency.asynpool": "AsynPool._event_process_exit",
+    "concurrency.asynpool": "AsynPool._event_process_exit AsynPool.flush",
     "fixups.django": "DjangoFixup.worker_fixup",
     "platforms": "EX_FAILURE",
     "worker.consumer.consumer": (
@@ -299,7 +317,7 @@ _MEMBERS = {
     "app.base:Celery": "_fixups set_as_current",
     "backends.base:Backend": "_store_result _get_task_meta_for",
     "bootsteps:Blueprint": "on_close state",
-    "concurrency.asynpool:AsynPool": "_fileno_to_outq",
+    "concurrency.asynpool:AsynPool": "_busy_workers _cache _fileno_to_outq",
     "concurrency.prefork:TaskPool": "_pool apply_async num_processes is_green",
     "events.receiver:EventReceiver": "queue",
     "schedules:crontab": " ".join(f"_orig_{field}" for field in _CRON_FIELDS),
@@ -316,6 +334,7 @@ def check() -> None:
         require("celery", *(f"celery.{module}:{name}" for name in names.split()))
     for path, names in _MEMBERS.items():
         require_members("celery", f"celery.{path}", *names.split())
+    require_members("billiard", "billiard.pool:ApplyResult", "_write_to", "accepted", "ready")
     # Celery's timer and rate limits are kombu's classes.
     require_members("kombu", "kombu.asynchronous.timer:Timer", "_queue", "schedule")
     require_members("kombu", "kombu.asynchronous.timer:Entry", "args", "canceled", "cancel")

@@ -16,6 +16,7 @@ from steadybeat.tasks import messages, plain_call, shutdown
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.intake import connection_check, heartbeat_watch, subscriptions
 from steadybeat.tasks.intake.subscriptions import Subscription
+from steadybeat.tasks.intake.waking import Waker
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Dispatcher:
         self._execute = consumer.on_task_request
         self._apply = consumer.pool.apply_async
         self._loop_thread = 0
+        self._waker = Waker(consumer.hub)
         self._subscription: Subscription | None = None
         self._timer: Any = None
         # Requests, each with the time at which it arrived or went to the pool.
@@ -47,6 +49,7 @@ class Dispatcher:
 
     def connect(self) -> None:
         self._loop_thread = threading.get_ident()
+        self._waker.connect()
         self._subscription = subscriptions.subscription_of(self._consumer.task_consumer)
         self._timer = self._consumer.hub.call_repeatedly(SHORT_SECONDS, self._look)
 
@@ -167,7 +170,7 @@ class Dispatcher:
         if threading.get_ident() == self._loop_thread:
             method(*args)
         else:
-            self._consumer.hub.call_soon(method, *args)
+            self._waker.call_soon(method, *args)
 
     def _free_its_place(self, request: Any) -> None:
         if (since := self._begun.pop(request, None)) is not None:

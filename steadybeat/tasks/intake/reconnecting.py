@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from amqp.exceptions import PreconditionFailed, RecoverableConnectionError
+from celery import signals
 from kombu.common import ignore_errors
 
 from steadybeat.tasks.compat import celery
@@ -16,6 +17,12 @@ def install(consumer: Any) -> None:
     if consumer.hub:
         _restore_prefetching_on_the_loop(consumer)
         _keep_watching_results(consumer)
+
+
+@signals.worker_before_create_process.connect
+def _keep_running_tasks(sender: Any, **_: Any) -> None:
+    """Or their leases would lapse after a lost connection, and they would be retried while they run."""
+    celery.keep_running_tasks_when_flushed(sender)
 
 
 def _outlive_lost_connections(consumer: Any) -> None:
