@@ -18,6 +18,11 @@ _IMPATIENT: dict[str, dict[str, Any]] = {
     "redis": {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS},
     "amqp": {"read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS},
 }
+_IMPATIENT_BOTO = {
+    "connect_timeout": TIMEOUT_SECONDS,
+    "read_timeout": 2 * TIMEOUT_SECONDS,
+    "retries": {"mode": "standard", "total_max_attempts": 2},
+}
 _FULLY_KNOWN = ("redis", "amqp", EMBEDDED_BROKER_SCHEME, "memory")
 """These keep their messages in order and count them exactly, and a queue can come and go with a worker."""
 _SQS_REFUSALS = ("AccessDenied", "InvalidMessageContents", "InvalidParameterValue", "NonExistentQueue")
@@ -117,11 +122,17 @@ class BrokerLink:
             raise
 
     def _connect(self) -> Producer:
-        self._connection = self._new_connection(_IMPATIENT.get(self._driver, {}) | {"max_retries": 0})
+        options = _IMPATIENT.get(self._driver, {}) | {"max_retries": 0}
+        if self._driver == "sqs":
+            given = self._connection.transport_options.get("client-config") or {}
+            options["client-config"] = given | _IMPATIENT_BOTO
+        self._connection = self._new_connection(options)
         # Of several broker URLs, each failure moves on to the next.
         for _ in range(self._failures % (len(self._connection.alt) or 1)):
             self._connection.maybe_switch_next()
-        self._connection.default_channel  # noqa: B018 - reading it connects
+        channel = self._connection.default_channel  # Reading it connects.
+        if self._driver == "sqs":
+            kombu.sqs_keep_clients_apart(channel)
         return Producer(self._connection, auto_declare=False)
 
     def _new_connection(self, options: dict[str, Any]) -> Connection:

@@ -29,7 +29,7 @@ app = Celery("host", broker=os.environ["STEADYBEAT_BROKER_URL"])
 app.conf.update(task_default_queue=os.environ["STEADYBEAT_QUEUE"], beat_scheduler="steadybeat", **host["celery"])
 if quorum_queues := host.get("quorum_queues"):
     topic, quorum = Exchange(quorum_queues[0], "topic"), {"x-queue-type": "quorum"}
-    app.conf.task_queues = [Queue(name, topic, "tasks.#", queue_arguments=quorum) for name in quorum_queues]
+    app.conf.task_queues = [Queue(name, topic, f"{name}.#", queue_arguments=quorum) for name in quorum_queues]
 if app.conf.task_serializer == "auth":
     app.setup_security()
 

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import re
+import signal
 import subprocess
 import sys
 
@@ -137,7 +138,7 @@ class Moto(OwnServer):
 
 @pytest.fixture
 def sqs(cluster, monkeypatch):
-    """A client of a stand-in on loopback, to which the cluster is pointed too."""
+    """A stand-in on loopback, to which the cluster is pointed."""
     need("moto", "boto3")
     import boto3
 
@@ -148,13 +149,14 @@ def sqs(cluster, monkeypatch):
     with Moto() as moto:
         cluster.env |= made_up | {"AWS_ENDPOINT_URL": moto.url}
         cluster.env["STEADYBEAT_BROKER_URL"] = f"sqs://test:test@127.0.0.1:{moto.port}"
-        yield boto3.client("sqs", endpoint_url=moto.url)
+        moto.client = boto3.client("sqs", endpoint_url=moto.url)
+        yield moto
 
 
 @pytest.mark.parametrize("is_predefined", [True, False], ids=["predefined queues", "any queues"])
 @pytest.mark.stacks("redis")
 def test_sqs_keeps_its_list_of_queues(cluster, sqs, is_predefined):
-    url = sqs.create_queue(QueueName=cluster.queue)["QueueUrl"]
+    url = sqs.client.create_queue(QueueName=cluster.queue)["QueueUrl"]
     options = {"region": "us-east-1", "is_secure": False, "wait_time_seconds": 1, "polling_interval": 0.05}
     if is_predefined:
         options["predefined_queues"] = {cluster.queue: {"url": url}}
@@ -168,8 +170,14 @@ def test_sqs_keeps_its_list_of_queues(cluster, sqs, is_predefined):
     if is_predefined:
         assert 'job "elsewhere": the queue "unknown" is not in the transport option predefined_queues' in checked
         assert "predefined_queues" in cluster.wait_for_end(run("refused", queue="unknown")).reason
-    assert sqs.list_queues()["QueueUrls"] == [url]
+    assert sqs.client.list_queues()["QueueUrls"] == [url]
     assert what_the_worker_saw(cluster, worker)["queues"] == [cluster.queue]
+
+    sqs.signal_all(signal.SIGSTOP)
+    waiting = run("during an outage")
+    wait_for(lambda: Node.objects.get(role=Role.BEAT).broker_down_since, timeout=30)
+    sqs.signal_all(signal.SIGCONT)
+    assert cluster.wait_for_end(waiting).status == "succeeded"
 
 
 @pytest.mark.stacks("redis")

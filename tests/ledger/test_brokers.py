@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 from celery import Celery
-from kombu import Queue
+from kombu import Exchange, Queue
 from kombu.transport import redis, virtual
 
 from steadybeat.cli import broker_check
@@ -61,6 +61,16 @@ def test_a_hint_is_written_in_a_form_that_workers_accept(db, settings, content_t
     with app.connection_for_read() as connection:
         message = Queue(run.queue)(connection).get(accept=messages.accepted(app))
     assert (message.content_type, message.decode(), message.headers["id"]) == (content_type, [[], {}, {}], str(run.id))
+
+
+def test_a_hint_reaches_its_job_s_queue_alone_though_binding_keys_overlap(db):
+    topic = Exchange(name := uuid.uuid4().hex, "topic")
+    app = app_with(task_queues=[Queue(f"{name}-some", topic, "mail.#"), Queue(f"{name}-all", topic, "#")])
+    link = BrokerLink(app)
+    for queue in app.conf.task_queues:
+        link.producer.maybe_declare(queue)
+    send(app, queue=f"{name}-some")
+    assert [link.depth(queue.name) for queue in app.conf.task_queues] == [1, 0]
 
 
 @pytest.mark.parametrize("executor", ["noop", "celery:shop.task"])

@@ -44,7 +44,7 @@ def check_driver(driver_type: str) -> None:
     """Apart from `check`, since a transport can be imported only where its client is installed."""
     _require_all(_NAMES_OF_DRIVERS.get(driver_type, {}))
     if driver_type == "sqs":
-        require_members("kombu", "kombu.transport.SQS:Channel", "_queue_cache")
+        require_members("kombu", "kombu.transport.SQS:Channel", "_queue_cache", "_predefined_queue_clients")
 
 
 def batch(producer: Any) -> AbstractContextManager[object]:
@@ -68,6 +68,11 @@ def sqs_has_queue(channel: Any, queue: str) -> bool:
 
 def sqs_can_have_queue(channel: Any, queue: str) -> bool:
     return not channel.predefined_queues or channel.canonical_queue_name(queue) in channel.predefined_queues
+
+
+def sqs_keep_clients_apart(channel: Any) -> None:
+    """kombu 5.5 shares them throughout the process, along with the timeouts of whoever came first."""
+    vars(channel)["_predefined_queue_clients"] = {}
 
 
 def serializer_for(content_type_or_name: str) -> tuple[str, str | None]:
