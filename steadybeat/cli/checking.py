@@ -18,6 +18,7 @@ from steadybeat.ledger import database, defining, history, nodes, trial
 from steadybeat.ledger.channel_names import KnownChannels
 from steadybeat.ledger.models import Role
 from steadybeat.tasks import compat, discovery, preflight, probes
+from steadybeat.tasks.compat import flower
 
 
 class Finding(NamedTuple):
@@ -50,6 +51,10 @@ def modules(app: Celery) -> Iterator[Finding]:
     compat.check()
     discovery.load_modules(app)
     yield Finding("ok", f"{counted(len(registry.executors), 'executor')} loaded")
+    try:
+        flower.check()
+    except ConfigError as error:  # Nothing else needs Flower.
+        yield Finding("warning", str(error))
 
 
 def ledger() -> Iterator[Finding]:

@@ -50,7 +50,7 @@ def test_jobs_go_on_after_a_failover(failure, cluster, tmp_path):
         assert list(master.client().info("keyspace")) == ["db3"]
 
         master.signal_all(failure)
-        wait_for(lambda: replica.client().info()["role"] == "master")
+        wait_for(lambda: sentinel.client().sentinel_get_master_addr_by_name("jobs")[1] == replica.port)
         cluster.wait_for_runs(count=len(engine.runs("job")) + 2, status="succeeded")
 
     assert (beat.poll(), worker.poll()) == (None, None)

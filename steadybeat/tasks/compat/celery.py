@@ -248,6 +248,23 @@ def result_readers(consumer: Any) -> dict[int, Callable[[int], object]]:
     return {descriptor: pool.handle_result_event for descriptor, process in pipes if billiard.is_alive(process)}
 
 
+def keep_running_tasks_on_reconnecting(consumer: Any) -> None:
+    """Celery 5.5 has its pool forget them. Their ends would go unnoticed, and their processes count as idle."""
+    on_close = consumer.on_close
+
+    def close_and_remember() -> None:
+        pool: Any = getattr(consumer.pool, "_pool", None)
+        begun = {key: job for key, job in getattr(pool, "_cache", {}).items() if job.accepted()}
+        on_close()
+        for key, job in begun.items():
+            if not job.ready():
+                pool._cache[key] = job
+                if job._write_to and billiard.is_alive(job._write_to):
+                    pool._busy_workers.add(job._write_to.inqW_fd)
+
+    consumer.on_close = close_and_remember
+
+
 def after_each_process_exit(pool: Any, receiver: Callable[[Any], None]) -> None:
     """For the sender of `worker_before_create_process`. The receiver is given the event loop. Only the first counts."""
     if "_event_process_exit" not in vars(pool):
@@ -322,8 +339,8 @@ _MEMBERS = {
     "events.receiver:EventReceiver": "queue",
     "schedules:crontab": " ".join(f"_orig_{field}" for field in _CRON_FIELDS),
     "worker.consumer.consumer:Consumer": (
-        "call_soon controller hub initial_prefetch_count loop on_task_request prefetch_multiplier task_buckets "
-        "task_consumer timer"
+        "call_soon controller hub initial_prefetch_count loop on_close on_task_request prefetch_multiplier "
+        "task_buckets task_consumer timer"
     ),
     "worker.request:Request": "acknowledged delivery_info message on_timeout request_dict time_start worker_pid",
 }

@@ -1,5 +1,7 @@
 """kombu's private and version-bound names."""
 
+import math
+import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext, suppress
 from queue import Empty
@@ -98,7 +100,29 @@ def redis_poll_unless(channel: Any, is_paused: Callable[[], bool]) -> None:
     ask, can_consume = channel._brpop_start, channel.qos.can_consume
     channel._brpop_start = lambda *args, **kwargs: None if is_paused() else ask(*args, **kwargs)
     # The answer to a BRPOP that is out must be read, or its message would wait in the socket.
-    channel.qos.can_consume = lambda: bool(channel._in_poll) or can_consume()
+    channel.qos.can_consume = lambda: can_consume() or bool(channel._in_poll)
+
+
+def redis_notice_silence(channel: Any) -> None:
+    """Before 5.7, a worker waits for ever on a server that froze, or whose machine died, in a BRPOP."""
+    wait = getattr(channel, "brpop_timeout", 1)
+    if hasattr(channel, "_brpop_sent_at") or not (wait and channel.health_check_interval):
+        return
+    ask, can_consume = channel._brpop_start, channel.qos.can_consume
+    deadline = math.inf
+
+    def ask_with_deadline(*args: Any, **kwargs: Any) -> None:
+        nonlocal deadline
+        deadline = time.monotonic() + wait + channel.health_check_interval
+        ask(*args, **kwargs)
+
+    def can_consume_unless_silent() -> Any:  # The event loop asks at each of its turns.
+        if (connection := channel._in_poll) and time.monotonic() > deadline and not connection.can_read():
+            connection.disconnect()
+            raise ConnectionError("Redis does not answer")
+        return can_consume()
+
+    channel._brpop_start, channel.qos.can_consume = ask_with_deadline, can_consume_unless_silent
 
 
 def redis_finish_poll(channel: Any) -> None:

@@ -60,6 +60,7 @@ class _Files(Subscription):
 class _Redis(Subscription):
     def __init__(self, consumer: Any) -> None:
         super().__init__(consumer)
+        kombu.redis_notice_silence(self._channel)
         kombu.redis_poll_unless(self._channel, lambda: self.is_paused)
 
     def end(self) -> None:
