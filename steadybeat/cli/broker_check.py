@@ -22,10 +22,9 @@ def findings(app: Any) -> Iterator[Finding]:
         yield Finding("ok", f'the broker cannot tell how many messages wait in the queue "{queue}"')
     else:
         yield Finding("ok", f'{counted(waiting, "message")} waiting in the queue "{queue}"')
-    if not broker.has_exact_depths(app):
+    if not broker.is_fully_supported(app):
         text = "this broker cannot show that it has lost a message: a plain task's run would wait until it is cancelled"
         yield Finding("warning", text)
-    if not broker.has_own_queues(app):
         yield Finding("warning", "on this broker a run waits behind another job's backlog; give such jobs a queue each")
 
 

@@ -19,7 +19,7 @@ from steadybeat.ledger import database, history, nodes
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 from steadybeat.tasks import messages, plain_call
-from steadybeat.tasks.broker import BrokerLink, has_own_queues
+from steadybeat.tasks.broker import BrokerLink, has_transient_queues
 
 REPLY_SECONDS = 1
 
@@ -111,7 +111,7 @@ def _note_waiting(uses: defaultdict[str, _Use]) -> None:
 
 def _served_by_any_worker(app: Any) -> set[str]:
     """Workers without Steadybeat are not in the ledger, but most answer Celery's remote control."""
-    if not has_own_queues(app):
+    if not has_transient_queues(app):
         return set()  # Their replies would need a queue.
     try:
         replies = app.control.inspect(timeout=REPLY_SECONDS).active_queues() or {}

@@ -3,7 +3,7 @@
 Waiting long is no evidence, or a backlog would multiply messages. Evidence is an empty queue, or a later
 message that has started. The run is then a suspect for a while, in which a worker may still report it.
 
-A broker that only estimates its depths, and keeps no order, gives no evidence at all.
+A broker that only estimates its depths, and keeps no order, gives no such evidence.
 """
 
 from collections.abc import Callable
@@ -52,6 +52,8 @@ def find_lost_messages(
     for model in WORK_MODELS:
         unclaimed = model.objects.filter(stage__in=[Stage.SENT, Stage.SENDING], due_at__lte=now)
         if not is_exact:
+            if model is Run:  # The worker that had these has stopped vouching for them.
+                _suspect(unclaimed.exclude(_PLAIN | Q(reserved_by=None)), now)
             unclaimed = _long_in_doubt(unclaimed, now)
         for queue, priority in unclaimed.values_list("queue", "priority").distinct():
             suspects = unclaimed.filter(queue=queue, priority=priority)

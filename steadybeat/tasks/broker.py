@@ -29,16 +29,16 @@ _SQS_REFUSALS = ("AccessDenied", "InvalidMessageContents", "InvalidParameterValu
 """Of one queue or message. Any other error from AWS, such as throttling or an expired token, is an outage."""
 
 
-@cache
-def has_own_queues(app: Celery) -> bool:
-    """Whether each worker has a queue to itself. On SQS, say, each start would leave one behind."""
+def has_transient_queues(app: Celery) -> bool:
+    """On SQS, say, each queue for one process or one reply would be left behind."""
     return app.connection_for_write().transport.driver_type in _FULLY_KNOWN
 
 
-def has_exact_depths(app: Celery) -> bool:
-    """Whether an empty queue shows that no message is on its way to a worker."""
-    # Between two addresses, a message may be in a shovel or in the other broker.
-    return has_own_queues(app) and app.conf.broker_read_url == app.conf.broker_write_url
+@cache
+def is_fully_supported(app: Celery) -> bool:
+    """Whether each worker has a queue to itself, and an empty queue shows that no message is on its way."""
+    # Between two addresses, a message may be in a shovel or in the other broker, or never cross over.
+    return has_transient_queues(app) and app.conf.broker_read_url == app.conf.broker_write_url
 
 
 class BrokerLink:

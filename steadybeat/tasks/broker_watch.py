@@ -10,7 +10,7 @@ from django import db
 from steadybeat.config.mode import is_standalone
 from steadybeat.ledger import database, nodes, pace, resending
 from steadybeat.ledger.resending import PlainResends
-from steadybeat.tasks.broker import BrokerLink, has_exact_depths, has_own_queues
+from steadybeat.tasks.broker import BrokerLink, is_fully_supported
 
 logger = logging.getLogger(__name__)
 
@@ -25,8 +25,7 @@ class BrokerWatch:
         self._default_queue: str = app.conf.task_default_queue
         self._link = BrokerLink(app)
         self._plain_resends = _plain_resends(app)
-        self._is_exact = has_exact_depths(app)
-        self._has_own_queues = has_own_queues(app)
+        self._is_fully_supported = is_fully_supported(app)
         self._next_round = 0.0
         self._outage_began: datetime | None = None
         self._answered_at: datetime | None = None
@@ -50,7 +49,7 @@ class BrokerWatch:
             elif self._outage_began and self._answered_at and database.now() - self._answered_at >= PROBATION:
                 self._outage_began = None
                 logger.warning("The broker is back.")
-            resending.find_lost_messages(self._depth, self._plain_resends, is_exact=self._is_exact)
+            resending.find_lost_messages(self._depth, self._plain_resends, is_exact=self._is_fully_supported)
         except db.Error:
             raise
         except Exception as error:
@@ -61,7 +60,7 @@ class BrokerWatch:
 
     def forget_dead_nodes(self) -> None:
         for node in nodes.forget_the_dead(database.now()):
-            if node.queues and self._has_own_queues and not self.down_since:
+            if node.queues and self._is_fully_supported and not self.down_since:
                 self._link.purge(node.own_queue)
 
     def _depth(self, queue: str) -> int | None:

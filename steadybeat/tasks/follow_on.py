@@ -14,7 +14,7 @@ from steadybeat.ledger import backlogs, database, nodes
 from steadybeat.ledger.claiming import Claim
 from steadybeat.ledger.models import Run, Stage
 from steadybeat.ledger.outbox import Parcel
-from steadybeat.tasks.broker import has_own_queues
+from steadybeat.tasks.broker import is_fully_supported
 from steadybeat.tasks.courier import BrokerDownError, Courier
 
 LOOK_AGAIN_SECONDS = 0.25
@@ -55,7 +55,7 @@ def found_nothing_to_claim(app: Celery, work_id: uuid.UUID, worker_name: str, qu
 
 def _give_a_turn(app: Celery, worker_name: str, queue: str, backlog_job_id: int | None) -> None:
     turns = _turns_of(app, os.getpid())
-    if time.monotonic() < turns.next_look or not has_own_queues(app):
+    if time.monotonic() < turns.next_look or not is_fully_supported(app):
         return
     turns.next_look = time.monotonic() + LOOK_AGAIN_SECONDS
     with suppress(BrokerDownError, db.Error), database.own_connection():

@@ -10,7 +10,7 @@ from steadybeat.config import ConfigError
 from steadybeat.ledger.models import Job, Part, Work
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 from steadybeat.ledger.outbox import Parcel
-from steadybeat.tasks.broker import FAIL_FAST, has_own_queues
+from steadybeat.tasks.broker import FAIL_FAST, is_fully_supported
 from steadybeat.tasks.compat import kombu
 
 RUN_TASK = "steadybeat.run"
@@ -44,7 +44,7 @@ def publish_hints(app: Any, producer: Any, queue_name: str, parcels: Sequence[Pa
 
     It is written by hand, since Celery would take as long to build it as the ledger takes to fire its job.
     """
-    if queue_name.startswith(OWN_QUEUE_PREFIX) and not has_own_queues(app):
+    if queue_name.startswith(OWN_QUEUE_PREFIX) and not is_fully_supported(app):
         return  # That worker looks in the ledger.
     queue = queue_named(app, queue_name)
     producer.maybe_declare(queue)

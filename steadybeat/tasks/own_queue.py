@@ -14,7 +14,7 @@ LOOK_SECONDS = 1
 
 def serve(worker: Any, node: Node, upkeep: Upkeep) -> None:
     """Call before the worker's consumer starts."""
-    if broker.has_own_queues(worker.app):
+    if broker.is_fully_supported(worker.app):
         _consume_too(worker.consumer, node.own_queue)
     else:
         upkeep.every(LOOK_SECONDS, _AddressedParts(worker.consumer, node).deliver)

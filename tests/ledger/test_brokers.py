@@ -10,7 +10,7 @@ from kombu.transport import redis, virtual
 
 from steadybeat.cli import broker_check
 from steadybeat.config import ConfigError
-from steadybeat.ledger import nodes, outbox, pace, resending
+from steadybeat.ledger import leases, nodes, outbox, pace, resending
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import broker, messages, preflight
 from steadybeat.tasks.broker import BrokerLink
@@ -109,9 +109,17 @@ def test_no_loss_is_inferred_from_a_depth_that_is_not_exact(clock, monkeypatch, 
     assert [(run.status, run.sends) for run in engine.runs("plain")] == [("queued", 1)]
 
 
+def test_a_hint_that_died_with_a_worker_is_sent_again_whatever_the_depth(clock):
+    engine.define()
+    engine.run_now()
+    [run] = engine.tick()
+    leases.report_reserved([run.task_id], clock.now, uuid.uuid4())
+    assert wait_and_search(clock, 3, depth=5) == [run]
+
+
 def test_depths_are_not_exact_where_workers_read_from_another_address():
-    assert broker.has_exact_depths(app_with())
-    assert not broker.has_exact_depths(app_with(broker_read_url="memory://other"))
+    assert broker.is_fully_supported(app_with())
+    assert not broker.is_fully_supported(app_with(broker_read_url="memory://other"))
 
 
 @pytest.mark.parametrize(
