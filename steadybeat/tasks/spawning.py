@@ -15,6 +15,7 @@ def prepare_worker(worker: Any) -> None:
     """In the main process, before the pool starts."""
     if celery.pool_forks(worker):
         return
+    celery.announce_spawning()
     conf = worker.app.conf
     conf.worker_proc_alive_timeout = max(conf.worker_proc_alive_timeout, START_SECONDS)
     # The process gets a copy of the app, without the transport and the log that its module sets up.

@@ -230,6 +230,11 @@ def pool_forks(worker: Any) -> bool:
     return getattr(worker, "pool_start_method", "fork") == "fork" and billiard.forks_by_default()
 
 
+def announce_spawning() -> None:
+    """Before 5.7, a spawned process can execute no task unless it finds this."""
+    os.environ["FORKED_BY_MULTIPROCESSING"] = "1"
+
+
 def process_of(worker: Any, request: Any) -> int:
     """The id of the process that has begun it. In a gevent or eventlet pool, `worker_pid` is that of a greenlet."""
     return os.getpid() if worker.pool_cls.is_green else request.worker_pid
@@ -244,25 +249,8 @@ def pool_pids(worker: Any) -> list[int]:
 def result_readers(consumer: Any) -> dict[int, Callable[[int], object]]:
     """The descriptor of each live process's results, with what the event loop has to call for it."""
     pool: Any = getattr(consumer.pool, "_pool", None)
-    pipes = list(getattr(pool, "_busy_workers _cache _fileno_to_outq", {}).items())
+    pipes = list(getattr(pool, "_fileno_to_outq", {}).items())
     return {descriptor: pool.handle_result_event for descriptor, process in pipes if billiard.is_alive(process)}
-
-
-def keep_running_tasks_on_reconnecting(consumer: Any) -> None:
-    """Celery 5.5 has its pool forget them. Their ends would go unnoticed, and their processes count as idle."""
-    on_close = consumer.on_close
-
-    def close_and_remember() -> None:
-        pool: Any = getattr(consumer.pool, "_pool", None)
-        begun = {key: job for key, job in getattr(pool, "_cache", {}).items() if job.accepted()}
-        on_close()
-        for key, job in begun.items():
-            if not job.ready():
-                pool._cache[key] = job
-                if job._write_to and billiard.is_alive(job._write_to):
-                    pool._busy_workers.add(job._write_to.inqW_fd)
-
-    consumer.on_close = close_and_remember
 
 
 def after_each_process_exit(pool: Any, receiver: Callable[[Any], None]) -> None:
@@ -339,7 +327,7 @@ _MEMBERS = {
     "events.receiver:EventReceiver": "queue",
     "schedules:crontab": " ".join(f"_orig_{field}" for field in _CRON_FIELDS),
     "worker.consumer.consumer:Consumer": (
-        "call_soon controller hub initial_prefetch_count loop on_close on_task_request prefetch_multiplier "
+        "call_soon controller hub initial_prefetch_count loop on_task_request prefetch_multiplier "
         "task_buckets task_consumer timer"
     ),
     "worker.request:Request": "acknowledged delivery_info message on_timeout request_dict time_start worker_pid",

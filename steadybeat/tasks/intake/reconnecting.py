@@ -17,7 +17,6 @@ def install(consumer: Any) -> None:
     if consumer.hub:
         _restore_prefetching_on_the_loop(consumer)
         _keep_watching_results(consumer)
-        celery.keep_running_tasks_on_reconnecting(consumer)
 
 
 @signals.worker_before_create_process.connect
