@@ -86,8 +86,8 @@ def _drop_unreachable(app: Any, uses: dict[str, _Use]) -> Iterator[Finding]:
             try:
                 if use.needs_steadybeat:
                     messages.queue_named(app, queue)
-                if not link.can_have_queue(queue):
-                    raise ConfigError(f'the queue "{queue}" is not in the transport option predefined_queues')
+                if obstacle := link.obstacle(queue):
+                    raise ConfigError(obstacle)
             except ConfigError as error:
                 yield Finding("failed", f"job {some_names(uses.pop(queue).jobs)}: {error}")
     finally:

@@ -25,7 +25,13 @@ _IMPATIENT_BOTO = {
 }
 _FULLY_KNOWN = ("redis", "amqp", EMBEDDED_BROKER_SCHEME, "memory")
 """These keep their messages in order and count them exactly, and a queue can come and go with a worker."""
-_SQS_REFUSALS = ("AccessDenied", "InvalidMessageContents", "InvalidParameterValue", "NonExistentQueue")
+_SQS_REFUSALS = (
+    "AccessDenied",
+    "InvalidMessageContents",
+    "InvalidParameterValue",
+    "NonExistentQueue",
+    "QueueDoesNotExist",
+)
 """Of one queue or message. Any other error from AWS, such as throttling or an expired token, is an outage."""
 
 
@@ -77,8 +83,19 @@ class BrokerLink:
                 raise
             return 0
 
-    def can_have_queue(self, queue: str) -> bool:
-        return self._driver != "sqs" or kombu.sqs_can_have_queue(self.producer.channel, queue)
+    def obstacle(self, queue: str) -> str:
+        """Why nothing could be sent to a queue, as far as that shows without sending. Empty if nothing does."""
+        channel: Any = self.producer.channel
+        if self._driver != "sqs" or not channel.predefined_queues:
+            return ""
+        if not kombu.sqs_has_queue(channel, queue):
+            return f'the queue "{queue}" is not in the transport option predefined_queues'
+        try:
+            kombu.size(channel, queue)
+        except Exception as error:
+            if "AccessDenied" not in (code := _aws_code(error)):
+                return f'SQS does not answer for the queue "{queue}": {code or error}'
+        return ""
 
     def purge(self, queue: str) -> None:
         if self.depth(queue):
@@ -89,8 +106,8 @@ class BrokerLink:
         # Kombu counts a KeyError among Redis's connection errors, and Celery's error for an unknown queue is one.
         if isinstance(error, KeyError) or (self._driver == "amqp" and isinstance(error, ChannelError)):
             return False
-        if self._driver == "sqs" and isinstance(response := getattr(error, "response", None), dict):
-            return not any(refusal in response.get("Error", {}).get("Code", "") for refusal in _SQS_REFUSALS)
+        if self._driver == "sqs" and (code := _aws_code(error)):
+            return not any(refusal in code for refusal in _SQS_REFUSALS)
         return isinstance(error, (*kombu.BATCH_ERRORS, OSError, *self._errors))
 
     def reset(self) -> None:
@@ -137,3 +154,8 @@ class BrokerLink:
 
     def _new_connection(self, options: dict[str, Any]) -> Connection:
         return self._app.connection_for_write(connect_timeout=TIMEOUT_SECONDS, transport_options=options)
+
+
+def _aws_code(error: BaseException) -> str:
+    response = getattr(error, "response", None)
+    return str(response.get("Error", {}).get("Code", "")) if isinstance(response, dict) else ""

@@ -159,20 +159,24 @@ def test_sqs_keeps_its_list_of_queues(cluster, sqs, is_predefined):
     url = sqs.client.create_queue(QueueName=cluster.queue)["QueueUrl"]
     options = {"region": "us-east-1", "is_secure": False, "wait_time_seconds": 1, "polling_interval": 0.05}
     if is_predefined:
-        options["predefined_queues"] = {cluster.queue: {"url": url}}
+        options["predefined_queues"] = {cluster.queue: {"url": url}, "deleted": {"url": f"{url}-deleted"}}
     configure(cluster, {"broker_transport_options": options})
     _, worker = start(cluster)
     every_kind_of_work_succeeds(cluster)
 
     engine.define("elsewhere", executor="celery:host.chore", queue="unknown")
+    engine.define("stale", queue="deleted")
     checked = cluster.command("check", check=False).stdout
     assert re.search("warning +broker +this broker cannot show that it has lost a message", checked)
-    if is_predefined:
-        assert 'job "elsewhere": the queue "unknown" is not in the transport option predefined_queues' in checked
-        assert "predefined_queues" in cluster.wait_for_end(run("refused", queue="unknown")).reason
     assert sqs.client.list_queues()["QueueUrls"] == [url]
     assert what_the_worker_saw(cluster, worker)["queues"] == [cluster.queue]
+    if not is_predefined:
+        return
 
+    assert 'job "elsewhere": the queue "unknown" is not in the transport option predefined_queues' in checked
+    assert 'job "stale": SQS does not answer for the queue "deleted"' in checked
+    assert "predefined_queues" in cluster.wait_for_end(run("refused", queue="unknown")).reason
+    assert cluster.wait_for_end(operations.run_now("stale", actor="test")).status == "failed"
     sqs.signal_all(signal.SIGSTOP)
     waiting = run("during an outage")
     wait_for(lambda: Node.objects.get(role=Role.BEAT).broker_down_since, timeout=30)

@@ -68,10 +68,6 @@ def sqs_has_queue(channel: Any, queue: str) -> bool:
     return name in channel._queue_cache
 
 
-def sqs_can_have_queue(channel: Any, queue: str) -> bool:
-    return not channel.predefined_queues or channel.canonical_queue_name(queue) in channel.predefined_queues
-
-
 def sqs_keep_clients_apart(channel: Any) -> None:
     """kombu 5.5 shares them throughout the process, along with the timeouts of whoever came first."""
     vars(channel)["_predefined_queue_clients"] = {}
