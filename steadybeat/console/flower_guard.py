@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlsplit
 
+from django import db
 from tornado.web import Application, Finish, RequestHandler
 
 from steadybeat.console.access import Role
@@ -62,6 +63,9 @@ class _Guarded(RequestHandler):
             logger.info("Flower: %s asks for %s", visitor.name, self.request.path)
         self._may_act = visitor.role >= self.role_to_act
         self.current_user = visitor.name
+
+    def on_finish(self) -> None:
+        db.connections.close_all()  # A handler that has read a result has one of its own.
 
     def render(self, template_name: str, **values: Any) -> "asyncio.Future[None]":
         return super().render(template_name, **flower.without_controls(values, hides=not self._may_act))

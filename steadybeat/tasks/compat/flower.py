@@ -1,6 +1,7 @@
 """Flower's private and version-bound names. It documents no Python interface, so these are all that Steadybeat uses."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -40,8 +41,11 @@ def build(app: Any, **given: Any) -> Any:
         setattr(options, name, value)
     import_module("flower.command").extract_settings()
     flower = import_module("flower.app").Flower(capp=app, options=options, **import_module("flower.urls").settings)
-    if not hasattr(flower.inspector, "inspect_methods"):
+    if hasattr(flower.inspector, "methods"):
         _wait_for_a_new_workers_details()
+    if not hasattr(flower, "blocking_runner"):
+        # Before 2.1 it reads results on its event loop, where Django would refuse the query.
+        os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"
     return flower
 
 
@@ -50,7 +54,7 @@ def _wait_for_a_new_workers_details() -> None:
     show = handler("worker").get
 
     async def inspect_then_show(page: Any, name: str) -> None:
-        if "conf" not in page.application.workers.get(name, ()):
+        if not page.application.workers.get(name, {}).keys() >= set(page.application.inspector.methods):
             asked = page.application.update_workers(workername=name)
             await asyncio.gather(*(asked if isinstance(asked, list) else [asked]), return_exceptions=True)
         await show(page, name)
@@ -70,7 +74,7 @@ def filter_replies(flower: Any, clean: Callable[[str, Any], Any]) -> None:
 
 
 def without_controls(values: dict[str, Any], *, hides: bool) -> dict[str, Any]:
-    """A template's values. Before 2.2, pages show their buttons whatever these say."""
+    """A template's values. Before 2.1, pages show their buttons whatever these say."""
     return values | {"read_only": hides}
 
 
