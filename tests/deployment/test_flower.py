@@ -77,7 +77,8 @@ def test_an_operator_finds_a_run_by_its_job_in_a_browser_and_terminates_it(clust
         page.goto(f"{flower}/broker")
         expect(page.get_by_role("cell", name=cluster.queue)).to_be_visible()
         page.goto(f"{flower}/tasks")
-        follow(page.get_by_role("row").filter(has_text="monthly-invoices").locator(f"a[href$='/task/{run.task_id}']"))
+        row = page.get_by_role("row").filter(has_text="monthly-invoices")
+        follow(row.locator(f"a[href$='/task/{run.task_id}']").first)
         page.get_by_role("button", name="Terminate").click()
         assert cluster.wait_for_end(run).status == "cancelled"
 
