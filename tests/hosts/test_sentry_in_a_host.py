@@ -24,7 +24,8 @@ def create_rows(**fields):
     def create(name, task, schedule, **more):
         periodic.create(name, task=f"host.{task}", **schedule, **fields, **more)
 
-    create("Row on crontab", "work", periodic.cron("*/30 3 1-15 * mon-fri", "Asia/Tokyo"))
+    # A range, since the stock scheduler loads a row with one hour only near that hour.
+    create("Row on crontab", "work", periodic.cron("*/30 3-4 1-15 * mon-fri", "Asia/Tokyo"))
     create("row-on-interval", "work", periodic.every(90, "minutes"))
     create("unwatched-row", "work", periodic.every(1, "days"))
     create("charge", "charge", periodic.every(1, "days"), args='["4000"]')
