@@ -86,7 +86,8 @@ def send_again(found: QuerySet[Run] | QuerySet[Part], *, was_lost: bool = True) 
 def _long_in_doubt(found: QuerySet[Run] | QuerySet[Part], now: datetime) -> QuerySet[Run] | QuerySet[Part]:
     """An executor's message can safely be repeated. A plain task's that the broker took is simply waited for."""
     found = found.filter(due_at__lte=now - DOUBT_LEASES * pace.lease())
-    return found.exclude(_PLAIN, stage=Stage.SENT) if found.model is Run else found
+    # One without a queue has no message yet: it waits for the chain or group that replaced it.
+    return found.exclude(_PLAIN & ~Q(queue=""), stage=Stage.SENT) if found.model is Run else found
 
 
 def _suspect(found: QuerySet[Run] | QuerySet[Part], now: datetime) -> None:

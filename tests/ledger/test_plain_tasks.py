@@ -180,6 +180,17 @@ def test_a_run_replaced_by_a_long_chain_is_not_lost_and_does_not_hold_its_job_fo
     assert (statuses(), job().unfinished) == (["failed"], 0)
 
 
+def test_a_replaced_run_does_not_wait_for_ever_on_a_broker_that_only_estimates(clock):
+    _, run = on_a_served_queue()
+    report_success(deliver(run), REPLACEMENT)
+    clock.advance(hours=2)
+    beat = None
+    for _ in range(9):
+        beat = stay_alive(clock, 5, beat)
+        resending.find_lost_messages(lambda queue: 0, PlainResends.NONE, is_exact=False)
+    assert statuses() == ["sent"]
+
+
 def test_a_countdown_is_no_loss_and_its_start_does_not_make_a_backlog_look_lost(clock):
     nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=["celery"]))
     outbox.mark_delayed(delayed := being_sent(overlap="allow"), timedelta(seconds=60))
