@@ -1,7 +1,7 @@
 """Incidents that belong to no job."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 from steadybeat.alerts import incidents
@@ -10,14 +10,15 @@ from steadybeat.alerts.incidents import Trouble, roughly
 from steadybeat.alerts.models import Incident, Rule
 from steadybeat.alerts.rules import project_rules
 from steadybeat.config import list_option, number_option
+from steadybeat.config.mode import is_standalone
 from steadybeat.executors.outcome import storable_text
-from steadybeat.ledger import mirror_charge, pace
+from steadybeat.ledger import mirror_beats, mirror_charge, pace
 from steadybeat.ledger.models import Job, Node, Role
 from steadybeat.ledger.models.mirror import Mirror
 from steadybeat.ledger.transaction import transaction
 
 MARKER = "alerts"
-_PARTS = {"beat": Rule.NO_BEAT, "workers": Rule.NO_WORKER, "broker": Rule.BROKER_DOWN}
+_PARTS = {"beat": Rule.NO_BEAT, "second beat": Rule.NO_BEAT, "workers": Rule.NO_WORKER, "broker": Rule.BROKER_DOWN}
 
 
 def patience() -> timedelta:
@@ -69,8 +70,10 @@ def _states(observer: Node, census: Census) -> Iterator[tuple[str, str]]:
     now, beats, workers = census
     if beats:
         yield "beat", ""
-    elif (away := _absence(Role.BEAT, observer, now)) and not _stock_scheduler_has_every_job():
-        yield "beat", f"No beat has ticked for {away}, so no job is being started."
+    elif away := _absence(Role.BEAT, observer, now):
+        yield from _without_a_beat(away, now)
+    if not is_standalone():
+        yield from _of_second_beats(observer, now)
     if workers:
         yield "workers", ""
     elif away := _absence(Role.WORKER, observer, now):
@@ -82,18 +85,40 @@ def _states(observer: Node, census: Census) -> Iterator[tuple[str, str]]:
         yield "broker", f"The broker has been unreachable for {roughly(down_for)}. Runs wait in the outbox."
 
 
-def _stock_scheduler_has_every_job() -> bool:
-    """As in a django-celery-beat project before its switch, or after switching back."""
-    has_rows = Mirror.objects.exists() and not mirror_charge.current().since
-    return has_rows and not Job.objects.filter(next_run_at__isnull=False).exists()
+def _without_a_beat(away: str, now: datetime) -> Iterator[tuple[str, str]]:
+    """Before a project's switch and after its switch back, another scheduler fires the periodic tasks."""
+    has_other = (seen_at := mirror_beats.any_seen_at()) and now - seen_at < patience()
+    if not (has_other or (Mirror.objects.exists() and not mirror_charge.current().since)):
+        yield "beat", f"No beat has ticked for {away}, so no job is being started."
+    elif names := list(Job.objects.exclude(next_run_at=None).order_by("name").values_list("name", flat=True)[:6]):
+        some = ", ".join(f'"{name}"' for name in names[:5]) + (" and more" if len(names) > 5 else "")
+        yield "beat", f"No Steadybeat beat has ticked for {away}, and no other scheduler starts {some}."
+    elif has_other:
+        yield "beat", ""
+
+
+def _of_second_beats(observer: Node, now: datetime) -> Iterator[tuple[str, str]]:
+    """A project's own scheduler that has run beside Steadybeat's beat has schedules that nothing else fires."""
+    stopped = [each for each in mirror_beats.expected_beside() if not each.is_alive(now)]
+    if not stopped:
+        yield "second beat", ""
+    for each in stopped:
+        if away := _silence([each.last_seen_at], observer, now):
+            yield "second beat", f"The beat of {each.name} has not run for {away}. Without it, {each.loss}."
+            return
 
 
 def _absence(role: Role, observer: Node, now: datetime) -> str:
-    """For how long none has been seen, if that is too long. Only time that the observer has witnessed counts."""
+    """For how long none has been seen, if that is too long."""
+    signs = Node.objects.filter(role=role).values_list("seen_at", "stopped_at")
+    return _silence((stopped or seen for seen, stopped in signs), observer, now)
+
+
+def _silence(signs: Iterable[datetime | None], observer: Node, now: datetime) -> str:
+    """Only time that the observer has witnessed counts."""
     if observer._state.adding or now - observer.seen_at > pace.lease() / 2:
         return ""
-    signs = Node.objects.filter(role=role).values_list("seen_at", "stopped_at")
-    last = max([observer.steady_since, *(stopped or seen for seen, stopped in signs)])
+    last = max([observer.steady_since, *filter(None, signs)])
     return roughly(now - last) if now - last >= patience() else ""
 
 

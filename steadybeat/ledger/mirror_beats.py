@@ -2,13 +2,16 @@
 
 from datetime import datetime
 
+from django.conf import settings
 from pydantic import BaseModel
 
 from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.models import Marker, Role
 from steadybeat.ledger.transaction import transaction
 
-_MARKER = "bridge.schedulers"
+REFUSED = "steadybeat.E203"
+"""A project silences this check to do without its scheduler."""
+_MARKER, _ANY = "bridge.schedulers", "bridge.other_beat"
 
 
 class CustomScheduler(BaseModel):
@@ -19,6 +22,7 @@ class CustomScheduler(BaseModel):
     """It has schedules of its own, and leaves django-celery-beat's rows alone."""
     seen_at: datetime | None = None
     """None once it has stopped."""
+    last_seen_at: datetime | None = None
     ran_beside: bool = False
 
     def is_alive(self, now: datetime) -> bool:
@@ -34,8 +38,25 @@ def report(scheduler: CustomScheduler, *, is_alive: bool) -> None:
         marker = txn.lock_marker(_MARKER)
         before = _parse(marker.value).get(scheduler.name, scheduler)
         ran_beside = scheduler.can_run_beside and (before.ran_beside or nodes.live(Role.BEAT, txn.now).exists())
-        now = scheduler.model_copy(update={"seen_at": txn.now if is_alive else None, "ran_beside": ran_beside})
+        times = {"seen_at": txn.now if is_alive else None, "last_seen_at": txn.now}
+        now = scheduler.model_copy(update=times | {"ran_beside": ran_beside})
         marker.value = (marker.value or {}) | {scheduler.name: now.model_dump(mode="json")}
+
+
+def report_any() -> None:
+    """From every beat on another scheduler, stock or not."""
+    with transaction() as txn:
+        txn.lock_marker(_ANY).value = txn.now.isoformat()
+
+
+def any_seen_at() -> datetime | None:
+    text = Marker.objects.filter(name=_ANY).values_list("value", flat=True).first()
+    return datetime.fromisoformat(text) if text else None
+
+
+def expected_beside() -> list[CustomScheduler]:
+    """Those whose beat has to keep running beside Steadybeat's."""
+    return [] if REFUSED in settings.SILENCED_SYSTEM_CHECKS else [each for each in seen().values() if each.ran_beside]
 
 
 def forget_the_replaced() -> None:

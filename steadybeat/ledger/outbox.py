@@ -62,7 +62,8 @@ def mark_sent(works: Sequence[Work], *, was: Stage = Stage.UNSENT) -> None:
         assert first.sent_at
         patience = pace.heartbeat() * 2 ** min(first.sends, 6)
         sent = {"stage": Stage.SENT, "due_at": first.sent_at + patience, "sends": first.sends + 1}
-        _move(group, [was], sent, may_be_forgotten=may_be_forgotten)
+        # A worker may have reported a plain task's message already, which counts no send.
+        _move(group, [was] if may_be_forgotten else [was, Stage.SENT], sent, may_be_forgotten=may_be_forgotten)
 
 
 def mark_delayed(run: Run, wait: timedelta) -> None:

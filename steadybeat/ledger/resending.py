@@ -61,6 +61,8 @@ def find_lost_messages(
                 suspects = _long_in_doubt(suspects, now).filter(sends__lt=BLIND_SENDS)
             elif depth:
                 overtaken = _overtaken(queue, priority, now) if is_exact else Q(pk=None)
+                if plain is PlainResends.NONE and model is Run:
+                    overtaken &= ~_PLAIN  # A quorum queue puts a message that a full worker returns at its end.
                 suspects = suspects.filter(overtaken | _never_to_be_claimed(queue))
             _suspect(suspects, now)
 

@@ -49,6 +49,7 @@ class Casualties:
         signals.task_revoked.connect(self._on_revoked)
         signals.task_unknown.connect(self._on_unknown)
         celery.on_hard_time_limit(lambda request, seconds: self._on_time_limit(request.id, seconds))
+        celery.on_lost_process(lambda request, error: self._on_failure(request.id, error))
         # Celery has no signal for a revoke until the message arrives.
         celery.wrap_revoke_command(self._on_revoke_command)
 

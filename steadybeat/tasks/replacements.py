@@ -3,6 +3,7 @@
 The last task of these has the replaced one's id, and goes on with its run. The others are called steps here.
 """
 
+import os
 import time
 import uuid
 from collections import deque
@@ -27,6 +28,8 @@ POLL_SECONDS = 0.02
 
 _received_steps: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _unrecorded: deque[Callable[[], bool]] = deque()
+"""The worker's event loop must not wait for the database, so it leaves these to an upkeep thread."""
+_main_process: set[int] = set()
 
 
 def mark(request: Any, signature: Any) -> None:
@@ -70,15 +73,15 @@ def _ending(step: Any, outcome: Outcome) -> Callable[[], bool]:
 
 @celery_signals.task_failure.connect
 def _on_failure(sender: Any, task_id: str, exception: BaseException, **_: Any) -> None:
-    if _is_step(sender.request):
+    if os.getpid() in _main_process:  # As when the step's process was killed.
+        if request := _received_steps.get(task_id):
+            _unrecorded.append(_ending(request.request_dict, Outcome.of_error(exception)))
+    elif _is_step(sender.request):
         end = _ending(sender.request, Outcome.of_error(exception))
         while not database.persistently(end, purpose="record an outcome"):
             time.sleep(POLL_SECONDS)
-    elif request := _received_steps.get(task_id):  # Its process was killed.
-        _unrecorded.append(_ending(request.request_dict, Outcome.of_error(exception)))
 
 
-# These come on the worker's event loop, which must not wait for the database.
 @celery_signals.task_received.connect
 def _on_received(request: Any, **_: Any) -> None:
     if _is_step(request.request_dict):
@@ -100,6 +103,7 @@ def _on_unknown(message: Any, **_: Any) -> None:
 
 @receiver(signals.worker_started)
 def _record_in_upkeep(upkeep: Upkeep, **_: Any) -> None:
+    _main_process.add(os.getpid())
     upkeep.every(0.25, _record_next)
 
 

@@ -116,6 +116,7 @@ def test_a_late_acknowledged_task_runs_again_as_a_new_attempt_and_a_rate_limit_i
 
     cluster.wait_for_runs("acks_late", status="succeeded")
     assert [(run.attempt, run.status) for run in engine.runs("acks_late")] == [(1, "lost"), (2, "succeeded")]
+    assert "signal 9" in engine.runs("acks_late")[0].reason
     assert endings("limited") == [("succeeded", "")] * 2
     first, second = engine.runs("limited")
     assert abs(second.started_at - first.started_at) > timedelta(seconds=5)

@@ -13,11 +13,14 @@ from django.test import override_settings
 from django.test.utils import isolate_apps
 from django_celery_beat.schedulers import DatabaseScheduler, ModelEntry
 
+from steadybeat.alerts import platform
+from steadybeat.alerts.census import Census
 from steadybeat.config import ConfigError
 from steadybeat.ledger import mirror_entries, mirroring, nodes, operations
+from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks.bridge import refusals, stray_rows
 from steadybeat.tasks.bridge.stock_beat import StockPresence
-from tests.support import databases, engine, periodic
+from tests.support import alerting, databases, engine, periodic
 from tests.support.clock import at
 from tests.support.commands import steadybeat
 from tests.support.periodic import start_beat
@@ -180,8 +183,38 @@ def test_beat_with_its_own_model_gets_no_rows_and_each_slot_of_an_entry_is_sent_
     assert [run.scheduled_for for run in engine.runs()] == [at("01:00")]
 
     app.conf.beat_scheduler = "steadybeat"
-    [warning] = refusals.findings(app)
-    assert ("OwnModel is not running" in warning.msg, warning.is_serious()) == (True, False)
+    assert "OwnModel is not running" in refusal(app)
+    refusals.refuse_to_start(app)
+
+
+def alerts_after(clock, seconds, observer, *others):
+    for _ in range(seconds // 5):
+        engine.stay_alive(clock, 5, observer)
+        for other in others:
+            other.presence.report()
+        platform.check(observer, Census.take())
+    return [rule for rule in alerting.raised() if rule != "no-worker"]
+
+
+def test_a_second_beat_that_stays_away_is_an_incident_until_it_is_back_or_done_without(app, clock, monkeypatch):
+    monkeypatch.setattr(platform, "is_standalone", lambda: False)
+    other, ours = OtherBeat(app, OwnModel), start_beat(app)
+    assert alerts_after(clock, 70, ours, other) == []
+    other.presence.report_stopped()
+    assert alerts_after(clock, 40, ours) == []
+    assert alerts_after(clock, 30, ours) == ["no-beat"]
+    assert "OwnModel has not run" in alerting.last_summary()
+    with override_settings(SILENCED_SYSTEM_CHECKS=["steadybeat.E203"]):
+        assert alerts_after(clock, 120, ours) == ["no-beat", "recovered"]
+
+
+@pytest.mark.parametrize("kind", [DatabaseScheduler, OwnModel])
+def test_before_the_switch_a_beat_is_missed_only_for_jobs_that_the_other_scheduler_does_not_fire(app, clock, kind):
+    other, worker = OtherBeat(app, kind), Node(role=Role.WORKER, name="worker")
+    assert alerts_after(clock, 120, worker, other) == []
+    engine.define("report", schedule="0 9 * * *")
+    assert alerts_after(clock, 10, worker, other) == ["no-beat"]
+    assert 'no other scheduler starts "report"' in alerting.last_summary()
 
 
 def test_entry_with_a_key_of_another_scheduler_is_flagged(app):

@@ -191,6 +191,19 @@ def test_a_replaced_run_does_not_wait_for_ever_on_a_broker_that_only_estimates(c
     assert statuses() == ["sent"]
 
 
+@pytest.mark.parametrize(("resends", "status"), [(PlainResends.NONE, "queued"), (PlainResends.RESERVED, "lost")])
+def test_being_overtaken_is_no_loss_on_a_broker_that_may_put_a_returned_message_last(clock, resends, status):
+    on_a_served_queue(overlap="allow")
+    beat = None
+    for _ in range(9):
+        beat = stay_alive(clock, 5, beat)
+        outbox.mark_sent([later := being_sent(overlap="allow")], was=Stage.SENDING)
+        clock.advance(seconds=0.1)
+        engine.report(deliver(later))
+        resending.find_lost_messages(lambda queue: 1, resends)
+    assert statuses()[0] == status
+
+
 def test_a_countdown_is_no_loss_and_its_start_does_not_make_a_backlog_look_lost(clock):
     nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=["celery"]))
     outbox.mark_delayed(delayed := being_sent(overlap="allow"), timedelta(seconds=60))

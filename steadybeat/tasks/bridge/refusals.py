@@ -9,13 +9,13 @@ from django.core import checks
 
 from steadybeat.config import ConfigError
 from steadybeat.ledger import database, mirror_beats, pace
-from steadybeat.ledger.mirror_beats import CustomScheduler
+from steadybeat.ledger.mirror_beats import REFUSED, CustomScheduler
 from steadybeat.tasks.beat import LedgerScheduler
 from steadybeat.tasks.bridge import schedulers
 
 logger = logging.getLogger(__name__)
 
-REFUSED, NOTED = "steadybeat.E203", "steadybeat.W203"
+NOTED = "steadybeat.W203"
 _DO_WITHOUT = f'To do without it, add "{REFUSED}" to SILENCED_SYSTEM_CHECKS.'
 
 
@@ -37,7 +37,8 @@ def findings(app: Any, *, is_starting: bool = False) -> Iterator[checks.CheckMes
                 yield _refusal(scheduler)
         elif scheduler.ran_beside and not (named and named.name == name):
             text = f"the beat of {name} is not running. Unless it is started again, {scheduler.loss}."
-            yield checks.Warning(text, id=NOTED)
+            # Refusing to start would stop Steadybeat's jobs too. An incident follows instead.
+            yield checks.Warning(text, id=NOTED) if is_starting else checks.Error(text, hint=_DO_WITHOUT, id=REFUSED)
         else:
             yield _refusal(scheduler)
 

@@ -56,6 +56,7 @@ class StockPresence:
             self._last_runs = {name: maybe_make_aware(entry.last_run_at) for name, entry in stored.items()}
 
     def report(self) -> None:
+        mirror_beats.report_any()
         if self._custom:
             mirror_beats.report(self._custom, is_alive=True)
         elif self._is_new:

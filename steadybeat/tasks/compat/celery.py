@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from celery import Celery
+from celery.exceptions import WorkerLostError
 
 from steadybeat.tasks.compat import billiard, require, require_members
 
@@ -217,6 +218,19 @@ def on_hard_time_limit(receiver: Callable[[Any, float], None]) -> None:
     request_class.on_timeout = tell_then_handle
 
 
+def on_lost_process(receiver: Callable[[Any, BaseException], None]) -> None:
+    """It is given the request and the error. There is no signal for a task that Celery then requeues or retries."""
+    request_class = _module("worker.request").Request
+    on_failure = request_class.on_failure
+
+    def tell_then_handle(request: Any, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(error := getattr(exc_info.exception, "exc", exc_info.exception), WorkerLostError):
+            receiver(request, error)
+        return on_failure(request, exc_info, *args, **kwargs)
+
+    request_class.on_failure = tell_then_handle
+
+
 def wrap_prefetch_restoring(consumer: Any, wrap: Callable[[Any], Any]) -> None:
     restore = consumer._restore_prefetch_count_after_connection_restart
     consumer._restore_prefetch_count_after_connection_restart = wrap(restore)
@@ -330,7 +344,9 @@ _MEMBERS = {
         "call_soon controller hub initial_prefetch_count loop on_task_request prefetch_multiplier "
         "task_buckets task_consumer timer"
     ),
-    "worker.request:Request": "acknowledged delivery_info message on_timeout request_dict time_start worker_pid",
+    "worker.request:Request": (
+        "acknowledged delivery_info message on_failure on_timeout request_dict time_start worker_pid"
+    ),
 }
 
 
