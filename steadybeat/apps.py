@@ -15,7 +15,7 @@ _SELF_CONNECTING = (
     "tasks.rollups",
     "tasks.run_log",
     "tasks.schedulers",
-    "tasks.shown_arguments",
+    "tasks.plain.shown_arguments",
     "tasks.worker",
 )
 

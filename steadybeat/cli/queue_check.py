@@ -18,8 +18,9 @@ from steadybeat.executors.problems import name_hint, some_names
 from steadybeat.ledger import database, history, nodes
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
-from steadybeat.tasks import messages, plain_call
+from steadybeat.tasks import messages
 from steadybeat.tasks.broker import BrokerLink, has_transient_queues
+from steadybeat.tasks.plain.call import PlainCall
 
 REPLY_SECONDS = 1
 
@@ -95,7 +96,7 @@ def _drop_unreachable(app: Any, uses: dict[str, _Use]) -> Iterator[Finding]:
 
 
 def _queue_of_task(app: Any, job: Job) -> str:
-    return plain_call.PlainCall.of(app, job, Run(task_id=uuid.uuid4()), json.dumps(job.settings)).queue
+    return PlainCall.of(app, job, Run(task_id=uuid.uuid4()), json.dumps(job.settings)).queue
 
 
 def _note_waiting(uses: defaultdict[str, _Use]) -> None:

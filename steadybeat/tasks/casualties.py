@@ -16,11 +16,12 @@ from kombu.utils.functional import maybe_list
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import database, leases, plain_tasks, reaping, succession
-from steadybeat.tasks import messages, plain_call, processes
+from steadybeat.tasks import messages, processes
 from steadybeat.tasks.attendance import TERMINATED
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.escort import KILL_AFTER_SECONDS
 from steadybeat.tasks.isolation import roster
+from steadybeat.tasks.plain import identity
 
 logger = logging.getLogger(__name__)
 
@@ -103,7 +104,7 @@ class Casualties:
         return revoke(state, task_id, terminate, **options)
 
     def _on_unknown(self, name: str, id: str, message: Any, **_: Any) -> None:
-        if plain_call.is_recorded(message.headers or {}):
+        if identity.is_recorded(message.headers or {}):
             self._add(id, Outcome.of_error(f'worker {self._worker} has no Celery task "{name}"'))
 
     def _add(self, task_id: str, outcome: Outcome, *, had_started: bool = False) -> None:

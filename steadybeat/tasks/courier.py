@@ -19,8 +19,9 @@ from steadybeat.executors.policy import Overlap
 from steadybeat.ledger import database, nodes, outbox, pace, plain_tasks, reaping
 from steadybeat.ledger.models import Job, Part, Run, Stage, Work
 from steadybeat.ledger.outbox import Parcel
-from steadybeat.tasks import messages, plain_call
+from steadybeat.tasks import messages
 from steadybeat.tasks.broker import BrokerLink
+from steadybeat.tasks.plain.call import PlainCall
 
 T = TypeVar("T")
 
@@ -65,7 +66,7 @@ class Courier:
         of_runs = of_parts = job.policy.queue or self._default_queue
         if job.is_plain_task:
             try:
-                of_runs = plain_call.PlainCall.of(self._app, job, Run(), json.dumps(job.settings)).queue
+                of_runs = PlainCall.of(self._app, job, Run(), json.dumps(job.settings)).queue
             except Exception:
                 of_runs = ""  # Sending will fail the runs, with the cause.
         return of_runs, of_parts
@@ -92,14 +93,14 @@ class Courier:
         rows = jobs.values_list("pk", "executor", Cast("settings", TextField()))
         settings = {(pk, executor): text for pk, executor, text in rows}
         served = nodes.known_queues()
-        calls: dict[Run, plain_call.PlainCall] = {}
+        calls: dict[Run, PlainCall] = {}
         awaited: set[Run] = set()
         for job, run in parcels:
             assert isinstance(run, Run)
             if (job.pk, job.executor) not in settings:
                 continue  # These are another executor's settings by now. The run stays in the outbox.
             with self._publishing([run]):
-                calls[run] = call = plain_call.PlainCall.of(self._app, job, run, settings[job.pk, job.executor])
+                calls[run] = call = PlainCall.of(self._app, job, run, settings[job.pk, job.executor])
                 run.queue, run.priority = call.queue, call.priority
                 if call.queue in served or self._is_ours(job, call):
                     awaited.add(run)
@@ -110,7 +111,7 @@ class Courier:
         for at in range(0, len(runs), PLAIN_TASKS_AT_ONCE):
             self._publish_once(runs[at : at + PLAIN_TASKS_AT_ONCE], calls, awaited)
 
-    def _is_ours(self, job: Job, call: plain_call.PlainCall) -> bool:
+    def _is_ours(self, job: Job, call: PlainCall) -> bool:
         """Whether to wait for a Steadybeat worker on a queue that none has served yet."""
         if job.last_status == Status.SENT or not call.queue:
             return False  # Some other worker has been taking its messages.
@@ -119,7 +120,7 @@ class Courier:
             return is_loaded and is_standalone()  # A project's workers may not have Steadybeat yet.
         return is_loaded or call.queue == self._default_queue
 
-    def _publish_once(self, runs: list[Run], calls: dict[Run, plain_call.PlainCall], awaited: set[Run]) -> None:
+    def _publish_once(self, runs: list[Run], calls: dict[Run, PlainCall], awaited: set[Run]) -> None:
         waiting = _insist(lambda: outbox.begin_sending(runs))
         results: dict[Run, Outcome | timedelta] = {}
         try:

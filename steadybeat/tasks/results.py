@@ -11,9 +11,10 @@ from django_celery_results.models import TaskResult
 
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models import Run, Status
-from steadybeat.tasks import messages, plain_call
+from steadybeat.tasks import messages
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.executor_tasks import RunFailed
+from steadybeat.tasks.plain import identity
 
 PROGRESS = "PROGRESS"
 _STATES = {
@@ -43,7 +44,7 @@ class LedgerBackend(celery.result_backend(DatabaseBackend)):  # type: ignore[mis
     ) -> Any:
         # For an unknown task, Celery passes a stand-in for the request, without headers.
         is_in_ledger = messages.ledger_id(task_id) and (
-            not isinstance(request, Context) or plain_call.is_recorded(request)
+            not isinstance(request, Context) or identity.is_recorded(request)
         )
         if is_in_ledger and status in states.ALL_STATES:
             return result
@@ -80,7 +81,7 @@ class LedgerBackend(celery.result_backend(DatabaseBackend)):  # type: ignore[mis
 @signals.before_task_publish.connect
 def _note_a_lookalike_id(headers: dict[str, Any], **_: Any) -> None:
     """A caller's own version 7 task id would otherwise pass for that of a pruned run."""
-    if messages.ledger_id(headers.get("id")) and not plain_call.is_recorded(headers):
+    if messages.ledger_id(headers.get("id")) and not identity.is_recorded(headers):
         TaskResult.objects.get_or_create(task_id=headers["id"], defaults={"task_name": headers.get("task")})
 
 

@@ -32,12 +32,12 @@ def _configure(loglevel: int, logfile: str | None, **_: Any) -> None:
 
 
 def _adds_to_the_run_line(record: logging.LogRecord) -> bool:
-    from steadybeat.tasks import plain_call  # It needs the models, which load after this module.
+    from steadybeat.tasks.plain import identity  # It needs the models, which load after this module.
 
     task: Any = current_task
     if record.levelno > logging.INFO or not task:
         return True
-    return not (task.name.startswith("steadybeat.") or plain_call.is_recorded(task.request))
+    return not (task.name.startswith("steadybeat.") or identity.is_recorded(task.request))
 
 
 def _drop_the_pools_traceback(record: logging.LogRecord) -> bool:

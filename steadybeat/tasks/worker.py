@@ -10,13 +10,14 @@ from django import db
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import database, forks, nodes, pace, shared_connections
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import green, own_queue, plain, signals, spawning
+from steadybeat.tasks import green, own_queue, signals, spawning
 from steadybeat.tasks.casualties import Casualties
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.heartbeat import Heartbeat
 from steadybeat.tasks.intake import connection_check, reconnecting
 from steadybeat.tasks.intake.bootstep import Intake
 from steadybeat.tasks.intake.heartbeat_watch import HeartbeatWatch
+from steadybeat.tasks.plain import attempt
 from steadybeat.tasks.pool_watch import PoolWatch
 from steadybeat.tasks.preflight import check_migrations_if_reachable, start_up_or_exit
 from steadybeat.tasks.upkeep import Upkeep
@@ -72,7 +73,7 @@ _watched_apps: list[Celery] = []
 
 
 def _watch_tasks(app: Celery) -> None:
-    plain.watch_tasks(app)
+    attempt.watch_tasks(app)
     connection_check.watch_tasks(app)
     _watched_apps.append(app)
 

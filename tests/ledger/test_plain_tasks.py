@@ -14,7 +14,7 @@ from steadybeat.ledger.models import Node, Role, Run, Stage, Status
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.plain_tasks import Message
 from steadybeat.ledger.resending import PlainResends
-from steadybeat.tasks.plain_call import PlainCall
+from steadybeat.tasks.plain.call import PlainCall
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses, stay_alive
 

@@ -12,11 +12,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from steadybeat.tasks import messages, plain_call, shutdown
+from steadybeat.tasks import messages, shutdown
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.intake import connection_check, heartbeat_watch, subscriptions
 from steadybeat.tasks.intake.subscriptions import Subscription
 from steadybeat.tasks.intake.waking import Waker
+from steadybeat.tasks.plain import identity
 
 logger = logging.getLogger(__name__)
 
@@ -202,4 +203,4 @@ class Dispatcher:
 
 
 def _is_a_run(request: Any) -> bool:
-    return request.type in (messages.RUN_TASK, messages.PART_TASK) or plain_call.is_recorded(request.request_dict)
+    return request.type in (messages.RUN_TASK, messages.PART_TASK) or identity.is_recorded(request.request_dict)

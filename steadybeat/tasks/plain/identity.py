@@ -14,7 +14,7 @@ from kombu.utils.json import dumps, loads
 
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.plain_tasks import Message
-from steadybeat.tasks import routing
+from steadybeat.tasks.plain import routing
 
 RECORDED_HEADER = "steadybeat_task_id"
 """The id of a task in the ledger. A message with another id is a step towards that task's replacement."""

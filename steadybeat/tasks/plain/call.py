@@ -15,11 +15,11 @@ from steadybeat.ledger import plain_tasks
 from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.plain_tasks import Message
-from steadybeat.tasks import identity, routing, sentry_client
+from steadybeat.tasks import sentry_client
 from steadybeat.tasks.broker import FAIL_FAST
 from steadybeat.tasks.compat import celery
-from steadybeat.tasks.identity import is_recorded as is_recorded
-from steadybeat.tasks.stock_schedule import stock_schedule
+from steadybeat.tasks.plain import identity, routing
+from steadybeat.tasks.plain.stock_schedule import stock_schedule
 
 _ALREADY_QUEUED = ("AlreadyQueued", "DuplicateTaskError")
 """How celery-once and celery-singleton refuse a second message, unless they are told to do so quietly."""

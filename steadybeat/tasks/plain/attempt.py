@@ -21,9 +21,10 @@ from steadybeat.ledger import database, plain_tasks
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.outbox import Parcel
 from steadybeat.ledger.plain_tasks import Message
-from steadybeat.tasks import escort, execution, follow_on, identity, replacements, sentry, sentry_client
+from steadybeat.tasks import escort, execution, follow_on, sentry, sentry_client
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.isolation import pool_process, scope
+from steadybeat.tasks.plain import identity, replacements
 from steadybeat.tasks.signals import worker_started
 
 LEASE_POLL_SECONDS = 0.25

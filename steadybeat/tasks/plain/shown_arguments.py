@@ -8,7 +8,7 @@ from celery.utils.saferepr import saferepr
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.executors.secrets import MASK
 from steadybeat.executors.withholding import without_secrets
-from steadybeat.tasks import identity
+from steadybeat.tasks.plain import identity
 
 LONGEST_TEXT = 1024
 

@@ -20,7 +20,8 @@ from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import database, plain_tasks
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.plain_tasks import REPLACEMENT_PREFIX, Message
-from steadybeat.tasks import identity, signals
+from steadybeat.tasks import signals
+from steadybeat.tasks.plain import identity
 from steadybeat.tasks.upkeep import Upkeep
 
 POLL_SECONDS = 0.02

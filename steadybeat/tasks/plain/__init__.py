@@ -1,0 +1,1 @@
+"""Plain Celery tasks: how they are sent, and how their attempts are recorded."""
