@@ -19,7 +19,8 @@ JOB_FILTERS = {
     "": _CURRENT,
     "failing": _CURRENT & (Q(failure_streak__gt=0) | ~Q(problem="")),
     "running": Q(unfinished__gt=0),
-    "paused": _CURRENT & (Q(paused=True) | Q(enabled=False)),
+    "paused": _CURRENT & Q(problem="", paused=True),
+    "disabled": _CURRENT & Q(problem="", paused=False, enabled=False),
     "retired": ~_CURRENT,
 }
 BULKY = ("output", "error", "arguments")

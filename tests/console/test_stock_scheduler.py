@@ -19,8 +19,7 @@ def test_pages_say_who_fires_the_rows_and_refuse_a_pause(db):
     switch_back()
     client, live = visitor("admin"), engine.job("live")
     listed = Page(client.get("/jobs/")).text
-    assert (listed.count("Stock scheduler"), listed.count("Disabled")) == (1, 1)
-    assert "live" not in Page(client.get("/jobs/", {"state": "paused"})).text.split()
+    assert (listed.count("Stock scheduler"), listed.count("Disabled")) == (1, 2)  # One is the filter.
     shown = Page(client.get(f"/jobs/{live.pk}/")).text
     assert ("The stock scheduler fires this job" in shown, "Disabled" in shown) == (True, False)
     answer = Page(client.post("/jobs/act/", {"pause": live.pk}, follow=True)).text
@@ -35,3 +34,13 @@ def test_api_says_who_fires_the_rows_and_refuses_a_pause(db):
             assert [(job["name"], job["state"]) for job in api.everything("/jobs", state=state)] == [(name, state)]
         assert "the stock scheduler fires" in str(api.post(job_path("live", "/pause"), expect=409))
         assert api.post(job_path("held", "/resume"))["state"] == "stock"
+
+
+def test_only_jobs_that_someone_paused_count_as_paused(db):
+    switch_back()
+    engine.define("spent", enabled=False)
+    client = visitor("viewer")
+    assert "0 failing, 1 paused" in Page(client.get("/")).text
+    for state, names in ("paused", {"held"}), ("disabled", {"off", "spent"}):
+        shown = Page(client.get("/jobs/", {"state": state})).text.split()
+        assert {"live", "held", "off", "spent"}.intersection(shown) == names

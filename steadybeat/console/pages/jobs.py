@@ -20,8 +20,8 @@ def jobs(request: Visit) -> HttpResponse:
     found = history.jobs().defer("settings").filter(listing.JOB_FILTERS.get(asked["state"], listing.JOB_FILTERS[""]))
     found = found.filter(**{name: asked[name] for name in ("origin", "executor") if asked[name]})
     states = States()
-    if asked["state"] == "paused":
-        found = found.exclude(states.left_to_stock(), paused=False)
+    if asked["state"] == "disabled":
+        found = found.exclude(states.left_to_stock())
     for term in asked["q"][:200].split()[:5]:
         found = found.alias(lower_name=Lower("name")).filter(lower_name__contains=Lower(Value(term)))
     listed = page_of(request, found, "name")
