@@ -6,7 +6,8 @@ from enum import IntEnum
 from typing import Any
 
 from django.contrib.auth import get_user_model
-from django.contrib.auth.models import Permission, PermissionsMixin
+from django.contrib.auth.backends import ModelBackend
+from django.contrib.auth.models import AnonymousUser, Permission, PermissionsMixin
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, router
@@ -38,7 +39,7 @@ def role_of(user: Any) -> Role | None:
     """Superusers are admins. Being logged in, or staff, gives no role."""
     if not (user and user.is_authenticated and user.is_active and hasattr(user, "has_perm")):
         return None
-    return next((role for role in reversed(Role) if user.has_perm(role.permission)), None)
+    return next((role for role in reversed(Role) if _holds(user, role)), None)
 
 
 def visible_changes(role: Role) -> QuerySet[Change]:
@@ -54,7 +55,8 @@ def users() -> Any:
 
 def users_with_roles() -> list[tuple[Any, Role]]:
     candidates = users()
-    if issubclass(candidates.model, PermissionsMixin):  # A host may have millions of others.
+    # A host may have millions of others. But a backend that refuses our names keeps grants in tables of its own.
+    if issubclass(candidates.model, PermissionsMixin) and _ask(AnonymousUser(), Role.VIEWER.permission) is not None:
         ours = _permissions()
         granted = Q(is_superuser=True) | Q(user_permissions__in=ours) | Q(groups__permissions__in=ours)
         candidates = candidates.filter(granted).distinct()
@@ -85,7 +87,8 @@ def set_role(name: str, role: Role | None, *, actor: str) -> None:
     with _audited(actor, "user role set", user=name, role=role.word if role else "none"):
         _grant(_get(name), role)
         if (held := role_of(_get(name))) and held > (role or 0):
-            raise RefusedError(f'"{name}" would stay {held.word}, as a superuser or through a group; change that first')
+            how = "as a superuser, through a group or by the project's own permissions"
+            raise RefusedError(f'"{name}" would stay {held.word}, {how}; change that first')
 
 
 def set_password(name: str, password: str, *, actor: str) -> None:
@@ -101,6 +104,34 @@ def delete_user(name: str, *, actor: str) -> None:
         if not role_of(user):
             raise RefusedError(f'"{name}" has no role in Steadybeat, so is not deleted from here')
         user.delete()
+
+
+def _holds(user: Any, role: Role) -> bool:
+    answer = _ask(user, role.permission)
+    if answer is None:
+        # Nautobot takes only <app>.<action>_<model>. No role is the action "view", which it may exempt from checks.
+        return _is_stored(user, role) or _is_granted(user, f"{role.permission}_token", "steadybeat.nobody_token")
+    return answer and (_is_granted(user, role.permission, "steadybeat.nobody") or _is_stored(user, role))
+
+
+def _is_granted(user: Any, permission: str, made_up: str) -> bool:
+    """A backend that also grants a made-up permission has given no role, unless to the site's own administrators."""
+    runs_the_site = getattr(user, "is_superuser", False) or getattr(user, "is_staff", False)
+    return bool(_ask(user, permission) and (runs_the_site or not _ask(user, made_up)))
+
+
+def _is_stored(user: Any, role: Role) -> bool:
+    """In Django's own tables, for the user or a group."""
+    model_user: Any = user
+    return isinstance(user, PermissionsMixin) and ModelBackend().has_perm(model_user, role.permission)
+
+
+def _ask(user: Any, permission: str) -> bool | None:
+    """None, if one of the project's backends cannot read the name."""
+    try:
+        return bool(user.has_perm(permission))
+    except (ValueError, LookupError):
+        return None
 
 
 @contextmanager
@@ -133,6 +164,12 @@ def _grant(user: Any, role: Role | None) -> None:
     user.user_permissions.remove(*_permissions())
     if role:
         user.user_permissions.add(_permissions().get(codename=role.word))
+        # Read again, since backends cache permissions on the user.
+        if user.is_active and (role_of(users().get(pk=user.pk)) or 0) < role:
+            raise RefusedError(
+                "this project's authentication backends ignore the permissions that are stored with a user; "
+                f'have one of them grant "{role.permission}", or add ModelBackend to AUTHENTICATION_BACKENDS'
+            )
 
 
 def _permissions() -> QuerySet[Permission]:
