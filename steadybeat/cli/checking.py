@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from celery import Celery
+from django.conf import settings
 from django.core import checks
+from django.urls import URLResolver, get_resolver
 
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError, flag_option, logs, mode, text_option, web
+from steadybeat.console import addresses, static_files
 from steadybeat.executors.fields import suggestion
 from steadybeat.executors.problems import some_names
 from steadybeat.executors.registry import CELERY_PREFIX, registry
@@ -78,6 +81,10 @@ def system(*, with_database: bool) -> Iterator[Finding]:
         yield Finding("failed" if message.is_serious() else "warning", text + hint + code)
     if not heard:
         yield Finding("ok", "the system checks pass")
+    # Only a warning, since the image of a beat or a worker needs no static files.
+    has_urls = not mode.is_standalone() and getattr(settings, "ROOT_URLCONF", None)
+    if has_urls and _includes_console(get_resolver()) and static_files.are_missing():
+        yield Finding("warning", static_files.NOT_COLLECTED)
 
 
 def jobs() -> Iterator[Finding]:
@@ -123,6 +130,11 @@ def processes() -> Iterator[Finding]:
     alive = {role: nodes.live(role, database.now()).count() for role in Role}
     text = " and ".join(counted(count, role) for role, count in alive.items())
     yield Finding("ok" if all(alive.values()) else "warning", f"{text} alive")
+
+
+def _includes_console(urls: URLResolver) -> bool:
+    included = (each for each in urls.url_patterns if isinstance(each, URLResolver))
+    return urls.app_name == addresses.APP_NAME or any(map(_includes_console, included))
 
 
 def _lack_of(executor: str) -> str:

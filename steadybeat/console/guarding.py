@@ -14,7 +14,7 @@ from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import resolve_url
-from django.urls import NoReverseMatch, get_script_prefix, is_valid_path, reverse
+from django.urls import NoReverseMatch, get_script_prefix, is_valid_path
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_protect
@@ -22,6 +22,7 @@ from django.views.decorators.http import require_http_methods
 
 from steadybeat.console import wording
 from steadybeat.console.access import Role, role_of
+from steadybeat.console.addresses import url_of
 from steadybeat.console.rendering import problem_page, render, viewer_zone
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.user_code import load_executors
@@ -96,7 +97,7 @@ def action(needed: Role = Role.OPERATOR) -> Callable[[View], View]:
     return page(needed, methods=("POST",))
 
 
-def host_login_url() -> str | None:
+def host_login_url(request: HttpRequest) -> str | None:
     """The project's own login page, if it has one. Django's default LOGIN_URL leads nowhere."""
     try:
         url = resolve_url(settings.LOGIN_URL)
@@ -106,14 +107,14 @@ def host_login_url() -> str | None:
     if parts.netloc:
         return url
     is_routed = is_valid_path("/" + parts.path.removeprefix(get_script_prefix()))
-    return url if is_routed and parts.path != reverse("steadybeat:login") else None
+    return url if is_routed and parts.path != url_of(request, "login") else None
 
 
 def way_back(request: HttpRequest, default: str = "") -> str:
     """Where the request asks to go next, if that is on this site."""
     wanted = request.POST.get("next") or request.GET.get("next", "")
     is_local = wanted.startswith("/") and wanted.isprintable() and url_has_allowed_host_and_scheme(wanted, None)
-    return wanted if is_local else default or reverse("steadybeat:overview")
+    return wanted if is_local else default or url_of(request, "overview")
 
 
 def _to_login(request: HttpRequest) -> HttpResponse:
@@ -121,5 +122,5 @@ def _to_login(request: HttpRequest) -> HttpResponse:
         # Reloading leads to the login and back to the whole page.
         return HttpResponse(status=401, headers={"HX-Refresh": "true"})
     back = request.get_full_path() if request.method != "POST" else way_back(request)
-    url = host_login_url() or reverse("steadybeat:login")
+    url = host_login_url(request) or url_of(request, "login")
     return redirect_to_login(request.build_absolute_uri(back) if urlsplit(url).netloc else back, url)

@@ -1,22 +1,24 @@
 """Renders pages with an engine of the console's own, so that nothing depends on a host project's TEMPLATES."""
 
+import logging
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from django.http import HttpRequest, HttpResponse
 from django.middleware.csrf import get_token
 from django.template import Context, Engine
-from django.templatetags.static import static
 from django.utils.cache import add_never_cache_headers
 
 from steadybeat.config import text_option
-from steadybeat.console import notices
+from steadybeat.console import notices, static_files, wording
 from steadybeat.console.access import Role
 from steadybeat.ledger import defining
 from steadybeat.schedules import ScheduleError, parse_zone
+
+logger = logging.getLogger(__name__)
 
 ZONE_COOKIE = "steadybeat_zone"
 THEME_COOKIE = "steadybeat_theme"
@@ -24,6 +26,10 @@ _TEMPLATES = Path(__file__).parents[1] / "templates"
 
 
 def render(request: HttpRequest, name: str, context: dict[str, Any], *, status: int = 200) -> HttpResponse:
+    if static_files.are_missing():
+        advice = wording.sentence(static_files.NOT_COLLECTED)
+        logger.error(advice)
+        return secured(HttpResponse(f"{advice}\n", "text/plain; charset=utf-8", status=503))
     role = getattr(request, "role", None)
     theme = request.COOKIES.get(THEME_COOKIE)
     shared = {
@@ -52,8 +58,7 @@ def problem_page(request: HttpRequest, status: int, title: str, advice: str) -> 
 
 
 def secured(response: HttpResponse) -> HttpResponse:
-    # A host project may keep its static files on another origin.
-    files = " ".join(filter(None, ["'self'", urlsplit(static("steadybeat/console.js")).netloc]))
+    files = " ".join(filter(None, ["'self'", static_files.origin()]))
     response["Content-Security-Policy"] = (
         f"default-src 'none'; script-src {files}; style-src {files}; img-src {files}; connect-src 'self'; "
         "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"

@@ -9,12 +9,11 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.template import Context, Library
-from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from steadybeat.alerts import history as alert_history
-from steadybeat.console import wording
+from steadybeat.console import addresses, wording
 from steadybeat.console.editing.fields import Field
 from steadybeat.ledger import pace
 from steadybeat.ledger.models import Job, Run, Work
@@ -108,11 +107,16 @@ def open_incident_count() -> int:
 
 
 @register.simple_tag(takes_context=True)
+def url_of(context: Context, name: str, *arguments: object) -> str:
+    return addresses.url_of(context["request"], name, *arguments)
+
+
+@register.simple_tag(takes_context=True)
 def nav(context: Context, name: str, *below: str) -> SafeString:
     """The attributes of a link to a section, which is current on its own page and on those below it."""
     match = context["request"].resolver_match
     is_current = match and match.url_name.partition("-")[0] in (name, *below)
-    return format_html('href="{}" aria-current="{}"', reverse(f"steadybeat:{name}"), "page" if is_current else "false")
+    return format_html('href="{}" aria-current="{}"', url_of(context, name), "page" if is_current else "false")
 
 
 @register.filter

@@ -2,7 +2,7 @@
 
 from django.urls import include, path
 
-from steadybeat.console import health, metrics
+from steadybeat.console import addresses, health, metrics
 from steadybeat.console.api import urls as api
 from steadybeat.console.pages import (
     assets,
@@ -20,7 +20,7 @@ from steadybeat.console.pages import (
     runs,
 )
 
-app_name = "steadybeat"
+app_name = addresses.APP_NAME
 urlpatterns = [
     path("", overview.overview, name="overview"),
     path("jobs/", jobs.jobs, name="jobs"),

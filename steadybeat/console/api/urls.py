@@ -5,9 +5,10 @@ from collections.abc import Callable
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern, path, re_path, reverse
+from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
+from steadybeat.console.addresses import url_of
 from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs
 from steadybeat.console.api.body_length import body_length
 from steadybeat.console.api.failures import Api, explain_errors, failure
@@ -45,7 +46,7 @@ def _served(view: View, action: str = "") -> View:
         else:
             response = view(request, **arguments)
         if response.status_code == 401 and view is _views["docs"] and "Authorization" not in request.headers:
-            response = redirect_to_login(request.get_full_path(), reverse("steadybeat:login"))
+            response = redirect_to_login(request.get_full_path(), url_of(request, "login"))
         elif response.status_code == 405:
             allowed, response = response["Allow"], failure(405, f"{request.method} is not allowed here")
             response["Allow"] = allowed

@@ -4,12 +4,12 @@ from datetime import datetime
 from typing import Any
 
 from django.http import HttpResponse
-from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from steadybeat.console import listing, notices, wording
 from steadybeat.console.access import Role
+from steadybeat.console.addresses import redirect
 from steadybeat.console.guarding import Visit, page
 from steadybeat.console.rendering import render
 from steadybeat.ledger import backfilling
@@ -42,7 +42,7 @@ def backfill(request: Visit, pk: int) -> HttpResponse:
         else:
             if plan.runs:
                 notices.tell(request, ngettext("Queued %d slot.", "Queued %d slots.", len(plan.runs)) % len(plan.runs))
-                return redirect("steadybeat:job-logs", pk)
+                return redirect(request, "job-logs", pk)
             context |= {"plan": plan, "shown": plan.slots[:SLOTS_SHOWN], "more": len(plan.slots[SLOTS_SHOWN:])}
             # A bare date or a range that reaches into the future must not grow between showing and confirming.
             context["last"] = plan.slots[-1].isoformat() if plan.slots else ""

@@ -6,11 +6,11 @@ from typing import Any
 from zoneinfo import available_timezones
 
 from django.http import HttpResponse
-from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from steadybeat.console import catalogue, listing, notices
 from steadybeat.console.access import Role
+from steadybeat.console.addresses import redirect
 from steadybeat.console.editing.form import JobForm
 from steadybeat.console.editing.preview import preview_of
 from steadybeat.console.guarding import Visit, action, page
@@ -37,7 +37,7 @@ def edit(request: Visit, pk: int | None = None) -> HttpResponse:
     if not (name := form.save(request.actor)):
         return _render(request, form, status=409 if form.is_merged else 400)
     notices.tell(request, _("Saved “%(job)s”.") % {"job": name})
-    return redirect("steadybeat:job", history.get_job(name).pk)
+    return redirect(request, "job", history.get_job(name).pk)
 
 
 @action(Role.ADMIN)

@@ -3,11 +3,11 @@
 import uuid
 
 from django.http import HttpResponse
-from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from steadybeat.alerts import followup, history, mutes
 from steadybeat.console import notices
+from steadybeat.console.addresses import redirect
 from steadybeat.console.guarding import Visit, action, page
 from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render
@@ -48,4 +48,4 @@ def resolve(request: Visit, incident_id: uuid.UUID) -> HttpResponse:
         notices.tell(request, _("The incident is closed. Further trouble opens a new one."))
     except RefusedError as error:
         notices.tell_refusal(request, error)
-    return redirect("steadybeat:incident", incident_id)
+    return redirect(request, "incident", incident_id)

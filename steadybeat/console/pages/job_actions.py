@@ -3,13 +3,12 @@
 from collections.abc import Callable
 
 from django.http import HttpResponse, HttpResponseRedirect
-from django.shortcuts import redirect
-from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from steadybeat.console import listing, notices, wording
 from steadybeat.console.access import Role
+from steadybeat.console.addresses import redirect, url_of
 from steadybeat.console.guarding import Visit, action, page, way_back
 from steadybeat.console.paging import PAGE_SIZE
 from steadybeat.console.rendering import render
@@ -48,23 +47,23 @@ def several(request: Visit) -> HttpResponse:
     done = [job for job in jobs if _attempt(request, _VERBS[verb], job)]
     if done:
         notices.tell(request, _report(verb, done))
-    return HttpResponseRedirect(way_back(request, reverse("steadybeat:jobs")))
+    return HttpResponseRedirect(way_back(request, url_of(request, "jobs")))
 
 
 @action()
 def run(request: Visit, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
     try:
-        return redirect("steadybeat:run", _run_once(request, job).id)
+        return redirect(request, "run", _run_once(request, job).id)
     except RefusedError as error:
         notices.tell_refusal(request, error)
-        return redirect("steadybeat:job", pk)
+        return redirect(request, "job", pk)
 
 
 @action()
 def skip(request: Visit, pk: int) -> HttpResponse:
     _attempt(request, _skip, listing.job_by_id(pk))
-    return redirect("steadybeat:job", pk)
+    return redirect(request, "job", pk)
 
 
 @page(Role.ADMIN, methods=("GET", "POST"))
@@ -76,9 +75,9 @@ def delete(request: Visit, pk: int) -> HttpResponse:
             request, "delete", {"job": job, "where_to_edit": "" if is_deletable else defining.where_to_edit(job)}
         )
     if not _attempt(request, lambda request, job: operations.delete(job.name, actor=request.actor), job):
-        return redirect("steadybeat:job", pk)
+        return redirect(request, "job", pk)
     notices.tell(request, _("Deleted “%(job)s”.") % {"job": job.name})
-    return redirect("steadybeat:jobs")
+    return redirect(request, "jobs")
 
 
 def _skip(request: Visit, job: Job) -> None:

@@ -8,10 +8,10 @@ from django.contrib import auth
 from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters
 
+from steadybeat.console.addresses import redirect
 from steadybeat.console.guarding import host_login_url, open_page, way_back
 from steadybeat.console.rendering import render
 
@@ -19,7 +19,7 @@ from steadybeat.console.rendering import render
 @open_page("GET", "POST")
 @sensitive_post_parameters()
 def login(request: HttpRequest) -> HttpResponse:
-    if url := host_login_url():
+    if url := host_login_url(request):
         # It may ask for a second factor, which this form must not be a way around.
         return redirect_to_login(way_back(request), url)
     if request.method != "POST":
@@ -35,7 +35,7 @@ def login(request: HttpRequest) -> HttpResponse:
 @open_page("POST")
 def logout(request: HttpRequest) -> HttpResponse:
     auth.logout(request)
-    return redirect("steadybeat:logged-out" if host_login_url() else "steadybeat:login")
+    return redirect(request, "logged-out" if host_login_url(request) else "login")
 
 
 @open_page("GET")

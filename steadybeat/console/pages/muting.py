@@ -1,12 +1,12 @@
 """Silencing one job's alerts, or all."""
 
 from django.http import HttpResponse, HttpResponseRedirect
-from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from steadybeat.alerts import mutes
 from steadybeat.console import listing, notices, wording
 from steadybeat.console.access import Role
+from steadybeat.console.addresses import url_of
 from steadybeat.console.guarding import Visit, action, page, way_back
 from steadybeat.console.rendering import render
 from steadybeat.ledger.errors import RefusedError
@@ -37,4 +37,4 @@ def unmute(request: Visit, pk: int | None = None) -> HttpResponse:
 
 
 def _back(request: Visit, pk: int | None) -> str:
-    return way_back(request, reverse("steadybeat:incidents") if pk is None else reverse("steadybeat:job", args=[pk]))
+    return way_back(request, url_of(request, "incidents") if pk is None else url_of(request, "job", pk))

@@ -5,10 +5,10 @@ import uuid
 from typing import Any
 
 from django.http import HttpResponse
-from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from steadybeat.console import listing, notices, repeating, wording
+from steadybeat.console.addresses import redirect
 from steadybeat.console.guarding import Visit, action, page
 from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render, secured
@@ -64,7 +64,7 @@ def cancel(request: Visit, run_id: uuid.UUID) -> HttpResponse:
         notices.tell(request, _("The run is cancelled.") if cancelled.is_finished else _("The run is asked to stop."))
     except RefusedError as error:
         notices.tell_refusal(request, error)
-    return redirect("steadybeat:run", run_id)
+    return redirect(request, "run", run_id)
 
 
 @action()
@@ -74,10 +74,10 @@ def again(request: Visit, run_id: uuid.UUID) -> HttpResponse:
         repeat = repeating.run_again(found, actor=request.actor, idempotency_key=request.POST.get("once", ""))
     except RefusedError as error:
         notices.tell_refusal(request, error)
-        return redirect("steadybeat:run", run_id)
+        return redirect(request, "run", run_id)
     if repeat.scheduled_for and repeat.is_finished:
         notices.tell(request, _("Nothing was started: the slot has been run again already, by this run."), tone="bad")
-    return redirect("steadybeat:run", repeat.id)
+    return redirect(request, "run", repeat.id)
 
 
 def _waiting_for(request: Visit, found: Run) -> str:

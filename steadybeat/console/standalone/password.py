@@ -1,10 +1,10 @@
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm
 from django.http import HttpResponse
-from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from steadybeat.console import access, notices
+from steadybeat.console.addresses import redirect
 from steadybeat.console.guarding import Visit, page
 from steadybeat.console.rendering import render
 
@@ -18,4 +18,4 @@ def change(request: Visit) -> HttpResponse:
     request.user.refresh_from_db()
     update_session_auth_hash(request, request.user)
     notices.tell(request, _("Your password is changed, and your other sessions are logged out."))
-    return redirect("steadybeat:overview")
+    return redirect(request, "overview")

@@ -1,0 +1,17 @@
+"""The one way to reverse the console's URLs, which a host project may include under any namespaces."""
+
+from django.http import HttpRequest, HttpResponseRedirect
+from django.urls import reverse
+
+APP_NAME = "steadybeat"
+
+
+def url_of(request: HttpRequest, name: str, *arguments: object) -> str:
+    match = request.resolver_match
+    # The standalone console's password and error pages are outside its namespace.
+    namespace = match.namespace if match and match.app_names[-1:] == [APP_NAME] else APP_NAME
+    return reverse(f"{namespace}:{name}", args=arguments, current_app=namespace)
+
+
+def redirect(request: HttpRequest, name: str, *arguments: object) -> HttpResponseRedirect:
+    return HttpResponseRedirect(url_of(request, name, *arguments))
