@@ -150,8 +150,10 @@ def end_at_sending(outcomes: Mapping[Run, Outcome]) -> None:
     """For runs that no worker is expected to report on."""
     with transaction() as txn:
         jobs = {job.pk: job for job in txn.lock_all(Job, {run.job_id for run in outcomes})}
-        for run in txn.lock_all(Run, [run.id for run in outcomes]):
-            if run.stage == Stage.SENDING:
+        sent_at = {run.id: run.sent_at for run in outcomes}
+        for run in txn.lock_all(Run, list(sent_at)):
+            # A worker may have reported the message already, which does not mean that it can report its outcome.
+            if run.stage in (Stage.SENDING, Stage.SENT) and run.sent_at == sent_at[run.id]:
                 finishing.finish(txn, jobs[run.job_id], run, outcomes[run])
 
 

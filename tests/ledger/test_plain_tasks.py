@@ -215,6 +215,13 @@ def test_a_countdown_is_no_loss_and_its_start_does_not_make_a_backlog_look_lost(
     assert statuses() == ["succeeded", "queued"]
 
 
+def test_a_message_that_nobody_will_report_on_rests_as_sent_even_if_a_worker_has_it_already(clock):
+    nodes.report_alive(worker := Node(role=Role.WORKER, name="worker", queues=["celery"]))
+    leases.report_reserved([(run := being_sent()).task_id], clock.now, worker.pk)
+    plain_tasks.end_at_sending({run: Outcome(Status.SENT)})
+    assert statuses() == ["sent"]
+
+
 def test_a_message_that_a_task_class_sends_later_runs_although_it_was_taken_for_skipped(clock):
     plain_tasks.end_at_sending({(run := being_sent()): Outcome(Status.SKIPPED)})
     engine.report(deliver(run))
