@@ -16,7 +16,7 @@ from steadybeat.tasks.attendance import Attendance
 Mask = Callable[[str], str]
 
 ERROR_SHOWN = 8000
-_TASK_WRAPPERS = ("steadybeat.tasks.plain", "steadybeat.executors.exits")
+_TASK_WRAPPERS = ("steadybeat.tasks.plain.attempt", "steadybeat.executors.exits")
 
 
 def is_left_to_host(job: Job, exception: BaseException | None = None) -> bool:
