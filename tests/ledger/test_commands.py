@@ -199,7 +199,7 @@ def test_apply_loads_the_modules_that_it_is_given(monkeypatch):
 
 
 def test_the_manual_has_a_row_for_every_command():
-    page = (Path(__file__).parents[2] / "docs/command-line.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/command-line.md").read_text()
     cells = " ".join(line.split(" | ")[0] for line in page.splitlines() if line.startswith("| `"))
     assert set(main.list_commands(None)) <= set(re.findall(r"`([a-z-]+)", cells))
 
