@@ -21,7 +21,7 @@ from tests.support.receivers import HttpReceiver, SmtpReceiver
 options = pytest.fixture(setting_options)
 
 SECRET = "PlantedSecret0123456789"
-DOCUMENTED_URLS = sorted(set(re.findall(r"(?<=[`=])\w+://[^`\s\"]+", (ROOT / "docs" / "how-to" / "alerts.md").read_text())))
+DOCUMENTED_URLS = sorted(set(re.findall(r"(?<=[`=])\w+://[^`\s\"]+", (ROOT / "docs/how-to/alerts.md").read_text())))
 DOCUMENTED_URLS.remove("https://jobs.example.com")  # The console's.
 
 
