@@ -6,7 +6,7 @@ from datetime import date
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from .errors import ScheduleError, suggestion
+from steadybeat.schedules.errors import ScheduleError, suggestion
 
 if TYPE_CHECKING:
     from holidays import HolidayBase

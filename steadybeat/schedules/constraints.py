@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import time
 from zoneinfo import ZoneInfo
 
-from .day_rules import DayRules, open_days
-from .errors import ScheduleError, blaming
-from .instants import parse_time_of_day
-from .wallclock import DAY, SECOND, date_of, first_of, midnight, month_of, span_at
+from steadybeat.schedules.day_rules import DayRules, open_days
+from steadybeat.schedules.errors import ScheduleError, blaming
+from steadybeat.schedules.instants import parse_time_of_day
+from steadybeat.schedules.wallclock import DAY, SECOND, date_of, first_of, midnight, month_of, span_at
 
 Window = tuple[int, int]  # The start is included, the end is not.
 

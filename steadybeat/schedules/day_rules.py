@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from functools import lru_cache
 
-from .calendars import Calendar, parse_calendar, working_days
-from .cron_wording import listed
-from .durations import counted
-from .errors import ScheduleError, suggestion
-from .instants import WEEKDAY_NUMBERS, WEEKDAYS
+from steadybeat.schedules.calendars import Calendar, parse_calendar, working_days
+from steadybeat.schedules.cron.wording import listed
+from steadybeat.schedules.durations import counted
+from steadybeat.schedules.errors import ScheduleError, suggestion
+from steadybeat.schedules.instants import WEEKDAY_NUMBERS, WEEKDAYS
 
 _WEEK_PARTS = {"weekdays": range(1, 6), "weekends": range(6, 8)}
 _NAMED_BUSINESS_DAYS = {1: "first business day", -1: "last business day"}

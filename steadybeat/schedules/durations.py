@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 from decimal import Decimal
 
-from .errors import ScheduleError, suggestion
+from steadybeat.schedules.errors import ScheduleError, suggestion
 
 LONGEST = timedelta(days=36_525)
 

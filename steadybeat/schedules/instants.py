@@ -8,8 +8,8 @@ from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
-from .errors import ScheduleError, suggestion
-from .wallclock import DAY, END_OF_TIME, START_OF_TIME, midnight, moment_of, to_instant, to_moment
+from steadybeat.schedules.errors import ScheduleError, suggestion
+from steadybeat.schedules.wallclock import DAY, END_OF_TIME, START_OF_TIME, midnight, moment_of, to_instant, to_moment
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 WEEKDAY_NUMBERS = {

@@ -4,14 +4,24 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from zoneinfo import ZoneInfo
 
-from .constraints import Constraints, parse_between
-from .day_rules import parse_day_rules
-from .durations import duration_in_words, parse_duration
-from .errors import ScheduleError, blaming
-from .instants import format_date_or_time, parse_instant, parse_zone
-from .solar import Solar
-from .syntax import Kind, Schedule, parse_schedule
-from .wallclock import DAY, END_OF_TIME, START_OF_TIME, YEAR, date_of, micros, to_instant, to_moment, wall_at
+from steadybeat.schedules.constraints import Constraints, parse_between
+from steadybeat.schedules.day_rules import parse_day_rules
+from steadybeat.schedules.durations import duration_in_words, parse_duration
+from steadybeat.schedules.errors import ScheduleError, blaming
+from steadybeat.schedules.instants import format_date_or_time, parse_instant, parse_zone
+from steadybeat.schedules.solar import Solar
+from steadybeat.schedules.syntax import Kind, Schedule, parse_schedule
+from steadybeat.schedules.wallclock import (
+    DAY,
+    END_OF_TIME,
+    START_OF_TIME,
+    YEAR,
+    date_of,
+    micros,
+    to_instant,
+    to_moment,
+    wall_at,
+)
 
 # Constraints that have let nothing through for a whole cycle of weekdays and leap years never will.
 _LONGEST_WAIT = 41 * YEAR

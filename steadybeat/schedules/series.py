@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 from zoneinfo import ZoneInfo
 
-from .wallclock import DAY, END_OF_TIME, date_of, first_of, midnight, moment_of, month_of, wall_at
+from steadybeat.schedules.wallclock import DAY, END_OF_TIME, date_of, first_of, midnight, moment_of, month_of, wall_at
 
 _LAST_MONTH = month_of(END_OF_TIME)
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
 
-from .errors import ScheduleError, suggestion
-from .wallclock import DAY, SECOND, to_instant, to_moment
+from steadybeat.schedules.errors import ScheduleError, suggestion
+from steadybeat.schedules.wallclock import DAY, SECOND, to_instant, to_moment
 
 # The sun's altitude at each event, in degrees[:minutes]; the same as Celery's.
 _HORIZONS = {

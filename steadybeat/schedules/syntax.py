@@ -6,15 +6,15 @@ from datetime import timedelta
 from enum import StrEnum
 from zoneinfo import ZoneInfo
 
-from .cron import Cron
-from .cron_dialects import MACROS, parse_celery_cron, parse_cron
-from .cron_wording import cron_in_words
-from .durations import MONTHS_IN, counted, duration_in_words, format_duration, parse_duration
-from .errors import ScheduleError, suggestion
-from .instants import WEEKDAY_NUMBERS, format_date_or_time, parse_instant, read_date_or_time
-from .series import FixedInterval, MonthInterval, Once, Series
-from .solar import parse_solar
-from .wallclock import micros, to_moment
+from steadybeat.schedules.cron.dialects import MACROS, parse_celery_cron, parse_cron
+from steadybeat.schedules.cron.slots import Cron
+from steadybeat.schedules.cron.wording import cron_in_words
+from steadybeat.schedules.durations import MONTHS_IN, counted, duration_in_words, format_duration, parse_duration
+from steadybeat.schedules.errors import ScheduleError, suggestion
+from steadybeat.schedules.instants import WEEKDAY_NUMBERS, format_date_or_time, parse_instant, read_date_or_time
+from steadybeat.schedules.series import FixedInterval, MonthInterval, Once, Series
+from steadybeat.schedules.solar import parse_solar
+from steadybeat.schedules.wallclock import micros, to_moment
 
 SHORTEST_INTERVAL = timedelta(seconds=0.1)
 LONGEST_TEXT = 1000

@@ -9,15 +9,15 @@ from itertools import islice
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from .cron import Cron
-from .cron_wording import plain_crontab
-from .durations import duration_in_words, parse_duration
-from .errors import ScheduleError, blaming
-from .instants import parse_instant
-from .plan import Plan, parse_plan
-from .syntax import Kind
-from .viability import check_fires
-from .wallclock import SECOND, micros, to_instant, to_moment
+from steadybeat.schedules.cron.slots import Cron
+from steadybeat.schedules.cron.wording import plain_crontab
+from steadybeat.schedules.durations import duration_in_words, parse_duration
+from steadybeat.schedules.errors import ScheduleError, blaming
+from steadybeat.schedules.instants import parse_instant
+from steadybeat.schedules.plan import Plan, parse_plan
+from steadybeat.schedules.syntax import Kind
+from steadybeat.schedules.viability import check_fires
+from steadybeat.schedules.wallclock import SECOND, micros, to_instant, to_moment
 
 _MILLISECOND = SECOND // 1000
 _cached_plan = lru_cache(maxsize=4096)(parse_plan)

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from .errors import ScheduleError
-from .plan import Plan
-from .syntax import Kind
-from .wallclock import END_OF_TIME, first_of, midnight, moment_of, month_of, wall_at
+from steadybeat.schedules.errors import ScheduleError
+from steadybeat.schedules.plan import Plan
+from steadybeat.schedules.syntax import Kind
+from steadybeat.schedules.wallclock import END_OF_TIME, first_of, midnight, moment_of, month_of, wall_at
 
 # In four years every month length has come round, and a month has begun on every weekday.
 _MONTHS_CHECKED = 48

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from steadybeat.schedules import ScheduleError, Timetable, preview
-from steadybeat.schedules.cron_dialects import parse_celery_cron
+from steadybeat.schedules.cron.dialects import parse_celery_cron
 
 app = Celery(set_as_current=False)
 thorough = settings(max_examples=150)

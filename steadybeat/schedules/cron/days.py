@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from cronsim import CronSim
 
-from .cron_fields import DAY, QUARTZ_WEEKDAY, Field
-from .errors import ScheduleError
+from steadybeat.schedules.cron.fields import DAY, QUARTZ_WEEKDAY, Field
+from steadybeat.schedules.errors import ScheduleError
 
 LAST = -1
 

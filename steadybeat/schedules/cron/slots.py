@@ -4,8 +4,18 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
-from .cron_days import CronDays, days_in_month
-from .wallclock import DAY, END_OF_TIME, SECOND, Span, date_of, first_of, midnight, month_of, span_at
+from steadybeat.schedules.cron.days import CronDays, days_in_month
+from steadybeat.schedules.wallclock import (
+    DAY,
+    END_OF_TIME,
+    SECOND,
+    Span,
+    date_of,
+    first_of,
+    midnight,
+    month_of,
+    span_at,
+)
 
 # The rarest pattern, 29 February on a given weekday, can stay away for 40 years.
 _LONGEST_WAIT_IN_MONTHS = 41 * 12

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from .errors import ScheduleError
-from .instants import WEEKDAYS
+from steadybeat.schedules.errors import ScheduleError
+from steadybeat.schedules.instants import WEEKDAYS
 
 MONTHS = (
     *("january", "february", "march", "april", "may", "june"),

@@ -6,11 +6,11 @@ from functools import lru_cache
 
 from cronsim import CronSim
 
-from .cron import Pattern
-from .cron_days import LAST, CronDays, MovingDay
-from .cron_fields import CRON_WEEKDAYS, MONTHS, runs_of
-from .durations import counted
-from .wallclock import to_instant
+from steadybeat.schedules.cron.days import LAST, CronDays, MovingDay
+from steadybeat.schedules.cron.fields import CRON_WEEKDAYS, MONTHS, runs_of
+from steadybeat.schedules.cron.slots import Pattern
+from steadybeat.schedules.durations import counted
+from steadybeat.schedules.wallclock import to_instant
 
 _NTH = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", LAST: "last"}
 

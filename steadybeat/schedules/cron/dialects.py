@@ -3,9 +3,8 @@
 import re
 from functools import lru_cache
 
-from .cron import Pattern
-from .cron_days import CronDays, parse_days
-from .cron_fields import (
+from steadybeat.schedules.cron.days import CronDays, parse_days
+from steadybeat.schedules.cron.fields import (
     CELERY_WEEKDAY,
     DAY,
     HOUR,
@@ -17,7 +16,8 @@ from .cron_fields import (
     YEAR,
     Field,
 )
-from .errors import ScheduleError
+from steadybeat.schedules.cron.slots import Pattern
+from steadybeat.schedules.errors import ScheduleError
 
 MACROS = {
     "@hourly": "0 * * * *",

@@ -1,0 +1,1 @@
+"""Cron expressions: parsing each dialect, computing slots, and describing them."""
