@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 from steadybeat import pools, schedules, signals
 from steadybeat.executors import Executor, RunContext
-from steadybeat.executors.scheduler import Scheduler
-from steadybeat.executors.scheduler_service import schedulers
-from steadybeat.executors.task import Task
-from steadybeat.executors.task_timing import SchedulerError
+from steadybeat.executors.scheduler.builder import SchedulerError
+from steadybeat.executors.scheduler.scheduler import Scheduler
+from steadybeat.executors.scheduler.service import schedulers
+from steadybeat.executors.scheduler.task import Task
 from steadybeat.pools import all_of, any_of, run_async, run_job
 
 __all__ = [

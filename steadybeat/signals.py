@@ -1,6 +1,6 @@
 """Signals for every task of every scheduler. They are sent on the worker."""
 
-from steadybeat.executors.callbacks import (
+from steadybeat.executors.scheduler.callbacks import (
     after_any_task,
     before_any_task,
     on_any_error,

@@ -8,16 +8,16 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from steadybeat.executors import in_process
 from steadybeat.executors.contract import Executor
-from steadybeat.executors.in_process import RunResult
-from steadybeat.executors.job import parse_job
+from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.registry import registry
-from steadybeat.executors.runner import NO_HOOKS
-from steadybeat.executors.scheduler import Scheduler
-from steadybeat.executors.scheduler_service import configured, shut_down, start_up
-from steadybeat.executors.task import Task
-from steadybeat.executors.task_bodies import settings_from
+from steadybeat.executors.runtime import in_process
+from steadybeat.executors.runtime.in_process import RunResult
+from steadybeat.executors.runtime.runner import NO_HOOKS
+from steadybeat.executors.scheduler.bodies import settings_from
+from steadybeat.executors.scheduler.scheduler import Scheduler
+from steadybeat.executors.scheduler.service import configured, shut_down, start_up
+from steadybeat.executors.scheduler.task import Task
 from steadybeat.schedules import Kind, parse_instant
 
 __all__ = ["RunResult", "SimulatedRun", "run_executor", "simulate"]

@@ -11,7 +11,7 @@ from steadybeat.alerts.messages import Message, without_details
 from steadybeat.alerts.rules import project_rules
 from steadybeat.config import ConfigError, web
 from steadybeat.config.alert_urls import alert_urls
-from steadybeat.executors.fields import suggestion
+from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.ledger import forks
 
 if TYPE_CHECKING:

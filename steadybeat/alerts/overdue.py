@@ -14,7 +14,7 @@ from steadybeat.alerts.census import Census
 from steadybeat.alerts.incidents import Trouble, roughly
 from steadybeat.alerts.models import Incident, Rule
 from steadybeat.alerts.rules import Rules, project_rules, rules_of
-from steadybeat.executors.policy import Overlap
+from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.ledger import history, nodes, tables
 from steadybeat.ledger.models import Job, Node, Role, Run, Stage, Status, Trigger
 from steadybeat.ledger.models.run import ON_THE_WAY, REPLAYS

@@ -10,7 +10,7 @@ import click
 
 from steadybeat.cli import project
 from steadybeat.cli.terminal import coloured, inert
-from steadybeat.executors.job_file import read_job_files
+from steadybeat.executors.jobs.files import read_job_files
 from steadybeat.ledger import applying, defining, history
 from steadybeat.ledger.applying import Pruning
 from steadybeat.ledger.comparing import JobChange

@@ -13,10 +13,10 @@ from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError, flag_option, logs, mode, text_option, web
 from steadybeat.console import addresses, static_files
-from steadybeat.executors.fields import suggestion
-from steadybeat.executors.problems import some_names
+from steadybeat.executors.jobs.fields import suggestion
+from steadybeat.executors.jobs.problems import some_names
 from steadybeat.executors.registry import CELERY_PREFIX, registry
-from steadybeat.executors.scheduler_service import schedulers
+from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.ledger import database, defining, history, nodes, trial
 from steadybeat.ledger.channel_names import KnownChannels
 from steadybeat.ledger.models import Role

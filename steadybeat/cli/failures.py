@@ -13,7 +13,7 @@ from django import db
 from django.core.exceptions import ImproperlyConfigured
 
 from steadybeat.cli.terminal import inert
-from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.registry import LoadError
 from steadybeat.executors.secrets import MASK, Masker
 from steadybeat.ledger import database

@@ -13,8 +13,8 @@ from steadybeat.cli.checking import Finding
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError
-from steadybeat.executors.fields import suggestion
-from steadybeat.executors.problems import name_hint, some_names
+from steadybeat.executors.jobs.fields import suggestion
+from steadybeat.executors.jobs.problems import name_hint, some_names
 from steadybeat.ledger import database, history, nodes
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX

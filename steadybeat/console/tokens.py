@@ -9,7 +9,7 @@ from django.http import HttpRequest
 
 from steadybeat.console.access import Role
 from steadybeat.console.models import Token
-from steadybeat.executors.fields import NAME_LIMIT
+from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.outcome import storable_text
 from steadybeat.ledger import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError

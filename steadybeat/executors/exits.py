@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from steadybeat.executors.capture import flush_streams
 from steadybeat.executors.contract import awaited
+from steadybeat.executors.runtime.log_capture import flush_streams
 
 
 class CleanExit(SystemExit):

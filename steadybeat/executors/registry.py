@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from steadybeat.executors.contract import Executor, class_path
-from steadybeat.executors.fields import suggestion
-from steadybeat.executors.runner import Hooks
+from steadybeat.executors.jobs.fields import suggestion
+from steadybeat.executors.runtime.runner import Hooks
 
 CELERY_PREFIX = "celery:"
 """Marks a job's executor as a plain Celery task."""

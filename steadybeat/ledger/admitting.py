@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
+from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.policy import Overlap
 from steadybeat.ledger import finishing, opening, tables
 from steadybeat.ledger.models import Job, Run, Trigger
 from steadybeat.ledger.models.run import REPLAYS

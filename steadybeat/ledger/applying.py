@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from steadybeat.executors.job import JobSpec
-from steadybeat.executors.job_file import FileProblem, JobFile
-from steadybeat.executors.problems import InvalidJobError, Problem
+from steadybeat.executors.jobs.files import FileProblem, JobFile
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import file_owners, saving
 from steadybeat.ledger.comparing import Comparison, JobChange
 from steadybeat.ledger.errors import RefusedError

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
 
+from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import UNFINISHED
-from steadybeat.executors.policy import Overlap
 from steadybeat.ledger import database, history, opening, pauses
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job, Run, Status, Trigger

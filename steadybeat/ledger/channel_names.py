@@ -5,8 +5,8 @@ from functools import cached_property
 
 from steadybeat.config import ConfigError
 from steadybeat.config.alert_urls import alert_urls
-from steadybeat.executors.policy import Policy
-from steadybeat.executors.problems import Problem, name_hint
+from steadybeat.executors.jobs.policy import Policy
+from steadybeat.executors.jobs.problems import Problem, name_hint
 from steadybeat.ledger import database, nodes
 from steadybeat.ledger.models import Job, Marker, Node, Role
 from steadybeat.ledger.transaction import transaction

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from steadybeat.executors.job import JobSpec, timing_problem
-from steadybeat.executors.problems import InvalidJobError, Problem
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem
+from steadybeat.executors.jobs.spec import JobSpec, timing_problem
 from steadybeat.ledger import database, defining
 from steadybeat.ledger.channel_names import KnownChannels
 from steadybeat.ledger.models import Job, Origin

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from steadybeat.executors.scheduler import RESERVED_NAME
+from steadybeat.executors.scheduler.scheduler import RESERVED_NAME
 from steadybeat.ledger import pace
 from steadybeat.ledger.models import Node
 from steadybeat.ledger.models.declaration import Edition, Owner

@@ -8,8 +8,8 @@ from datetime import datetime
 
 from django.db.models import F
 
-from steadybeat.executors.fields import suggestion
-from steadybeat.executors.job import JobSpec
+from steadybeat.executors.jobs.fields import suggestion
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import declarations, defining, nodes, pace, saving
 from steadybeat.ledger.channel_names import KnownChannels
 from steadybeat.ledger.comparing import CHUNK

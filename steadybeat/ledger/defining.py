@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from steadybeat.config import ConfigError, text_option
-from steadybeat.executors.job import JobSpec
-from steadybeat.executors.policy import TIMING_FIELDS
+from steadybeat.executors.jobs.policy import TIMING_FIELDS
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import edits, firing, opening, places, planning, signals, tables
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json

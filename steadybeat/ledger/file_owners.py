@@ -15,10 +15,10 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from steadybeat.executors.fields import NAME_LIMIT
-from steadybeat.executors.job_file import JobFile
+from steadybeat.executors.jobs.fields import NAME_LIMIT
+from steadybeat.executors.jobs.files import JobFile
+from steadybeat.executors.jobs.problems import some_names
 from steadybeat.executors.outcome import storable_text
-from steadybeat.executors.problems import some_names
 from steadybeat.ledger import database
 from steadybeat.ledger.models import Job, Marker, Origin
 

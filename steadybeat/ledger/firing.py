@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from django import db
 
-from steadybeat.executors.policy import Misfire
+from steadybeat.executors.jobs.policy import Misfire
 from steadybeat.ledger import admitting, cron_deadline, database, finishing, opening, pauses, planning, tables
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
 from steadybeat.ledger.outbox import Parcel, reserve

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
+from steadybeat.executors.jobs.policy import TIMING_FIELDS, Overlap
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.policy import TIMING_FIELDS, Overlap
 from steadybeat.ledger import finishing, pace, places, planning
 from steadybeat.ledger.models import Job, Run, Stage, Work
 from steadybeat.ledger.transaction import Transaction

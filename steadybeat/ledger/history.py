@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from steadybeat.executors.fields import suggestion
+from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.outcome import storable_text
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Job, LogLine, Run, Status

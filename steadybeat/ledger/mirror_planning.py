@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
-from steadybeat.executors.policy import Policy
+from steadybeat.executors.jobs.policy import Policy
 from steadybeat.ledger import firing, planning
 from steadybeat.ledger.mirror_charge import Charge
 from steadybeat.ledger.models import Job, Run

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from steadybeat.executors.fields import suggestion
-from steadybeat.executors.policy import Overlap, Policy
-from steadybeat.executors.problems import InvalidJobError, Problem, problems_from
+from steadybeat.executors.jobs.fields import suggestion
+from steadybeat.executors.jobs.policy import Overlap, Policy
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem, problems_from
 from steadybeat.ledger import defining, edits, opening, signals, unreadable
 from steadybeat.ledger.channel_names import KnownChannels
 from steadybeat.ledger.errors import RefusedError, StaleEditError

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db.models import Max
 
-from steadybeat.executors.policy import Overlap
+from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.ledger import tables
 from steadybeat.ledger.models import Job, Run, Stage, Trigger, Turn
 from steadybeat.ledger.models.run import REPLAYS, ordered_id

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from steadybeat.executors.outcome import FAILURES, Outcome, Status
-from steadybeat.executors.parts import PART_LIMIT, TOO_MANY_PARTS
+from steadybeat.executors.runtime.parts import PART_LIMIT, TOO_MANY_PARTS
 from steadybeat.ledger import claiming, gate, logs, outbox, spreading
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.models import Job, Part, Run, Stage

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.policy import Overlap
 from steadybeat.ledger import admitting, claiming, finishing, logs, opening, places
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.models import Job, Run, Stage

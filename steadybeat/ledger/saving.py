@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from django import db
 
 from steadybeat.config import flag_option
-from steadybeat.executors.job import JobSpec
-from steadybeat.executors.problems import InvalidJobError, Problem, field_problem
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_problem
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.secrets import fields_with_references
 from steadybeat.ledger import defining, planning, signals

@@ -19,8 +19,8 @@ from celery.exceptions import SoftTimeLimitExceeded
 
 from steadybeat.executors.context import RunContext, Shard
 from steadybeat.executors.outcome import Outcome, Status, shortened, storable_text
-from steadybeat.executors.parts import MapError
-from steadybeat.executors.runner import Interrupted
+from steadybeat.executors.runtime.parts import MapError
+from steadybeat.executors.runtime.runner import Interrupted
 from steadybeat.ledger import finishing, leases, logs
 from steadybeat.ledger.claiming import Claim
 from steadybeat.tasks import green, processes

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from steadybeat.executors import shards
+from steadybeat.executors.runtime import shards
 from steadybeat.ledger import database, nodes, pace
 from steadybeat.ledger.claiming import Claim
 from steadybeat.ledger.models import Job, Node

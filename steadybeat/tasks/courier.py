@@ -14,8 +14,8 @@ from django.db.models import TextField
 from django.db.models.functions import Cast
 
 from steadybeat.config.mode import is_standalone
+from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.policy import Overlap
 from steadybeat.ledger import database, nodes, outbox, pace, plain_tasks, reaping
 from steadybeat.ledger.models import Job, Part, Run, Stage, Work
 from steadybeat.ledger.outbox import Parcel

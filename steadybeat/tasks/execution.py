@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from celery import Celery
 
-from steadybeat.executors import shards
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.parts import gathered
 from steadybeat.executors.registry import registry
-from steadybeat.executors.runner import NO_HOOKS, Hooks, Runner
+from steadybeat.executors.runtime import shards
+from steadybeat.executors.runtime.parts import gathered
+from steadybeat.executors.runtime.runner import NO_HOOKS, Hooks, Runner
 from steadybeat.ledger import database, logs, parts, shortcuts, spreading, succession
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.declarations import BEAT_SCHEDULE

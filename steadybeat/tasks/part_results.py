@@ -7,7 +7,7 @@ from functools import partial
 from weakref import WeakSet
 
 from steadybeat.executors.outcome import Status
-from steadybeat.executors.parts import PartResult
+from steadybeat.executors.runtime.parts import PartResult
 from steadybeat.ledger import database, spreading
 
 PAGE = 250

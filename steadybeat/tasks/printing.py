@@ -10,8 +10,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from steadybeat.executors import capture, ownership
+from steadybeat.executors import ownership
 from steadybeat.executors.context import RunContext
+from steadybeat.executors.runtime import log_capture
 from steadybeat.tasks import green
 
 UNFINISHED_LIMIT = 1024 * 1024
@@ -58,7 +59,7 @@ class Lines:
                 self._run.host.note(note, self._level)
         _passing_on.add(threading.get_ident())
         try:
-            with ownership.acting_for(self._run), capture.already_noted(), suppress(OSError):
+            with ownership.acting_for(self._run), log_capture.already_noted(), suppress(OSError):
                 for record in notes if len(notes) <= BURST_LINES else [text]:
                     self._pass_on(record)
         finally:
@@ -117,7 +118,7 @@ class PrintLog(io.TextIOBase):
             return  # No greenlet is left to ask for, and an error would become the worker's exit status.
         run = ownership.active_run()
         # Until then, the rest of a secret may follow.
-        if threading.get_ident() not in _passing_on and (run is None or capture.is_ending()):
+        if threading.get_ident() not in _passing_on and (run is None or log_capture.is_ending()):
             for writer in list(self._unfinished):
                 if writer[0] is run and (lines := self._unfinished.pop(writer, None)):
                     lines.flush()

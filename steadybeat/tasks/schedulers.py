@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 from django import db
 from django.dispatch import receiver
 
-from steadybeat.executors.job import JobSpec
-from steadybeat.executors.scheduler_service import schedulers
-from steadybeat.executors.task import Task
+from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.scheduler.service import schedulers
+from steadybeat.executors.scheduler.task import Task
 from steadybeat.ledger import declaring, pace
 from steadybeat.ledger.models import Node
 from steadybeat.tasks import signals

@@ -1,7 +1,7 @@
 """Answers what schedulers ask of the ledger, in any process that has the app installed."""
 
 from steadybeat.executors.outcome import Status
-from steadybeat.executors.task import Ledger, TaskStats
+from steadybeat.executors.scheduler.task import Ledger, TaskStats
 from steadybeat.ledger import database, declaring, defining, history
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Job, Origin

@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import datetime
 
 from steadybeat.alerts import platform
-from steadybeat.executors.job import JobSpec
-from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.jobs.problems import InvalidJobError
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import database, declarations, pace
 from steadybeat.ledger.declarations import Standing
 from steadybeat.ledger.declaring import Declared

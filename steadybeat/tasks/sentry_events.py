@@ -6,9 +6,9 @@ from functools import cache, partial
 from traceback import walk_tb
 from typing import Any
 
-from steadybeat.executors import runner
 from steadybeat.executors.outcome import shortened
 from steadybeat.executors.ownership import active_run
+from steadybeat.executors.runtime import runner
 from steadybeat.ledger.models import Job, Run, Status
 from steadybeat.tasks import sentry_client
 from steadybeat.tasks.attendance import Attendance

@@ -9,8 +9,8 @@ from itertools import islice
 from typing import IO, Any
 
 from steadybeat.executors.contract import Executor
-from steadybeat.executors.part_keys import keyed
-from steadybeat.executors.parts import PART_LIMIT, MapError, encoded_items
+from steadybeat.executors.runtime.part_keys import keyed
+from steadybeat.executors.runtime.parts import PART_LIMIT, MapError, encoded_items
 from steadybeat.ledger.claiming import Claim
 from steadybeat.ledger.spreading import NewPart
 

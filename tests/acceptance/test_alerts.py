@@ -10,7 +10,7 @@ from django.apps import apps
 
 from steadybeat.alerts import history
 from steadybeat.alerts.models import Alert, Delivery
-from steadybeat.executors.job import parse_job
+from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.ledger import operations, saving
 from steadybeat.ledger.models import Origin
 from tests.acceptance import alert_bodies

@@ -15,7 +15,7 @@ from steadybeat.console.access import Role, role_of
 from steadybeat.console.api import urls
 from steadybeat.console.models import Token
 from steadybeat.console.secret_settings import hidden, restored
-from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.secrets import MASK
 from steadybeat.ledger.models import Change
 from tests.support import engine

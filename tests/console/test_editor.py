@@ -12,7 +12,7 @@ from pydantic import BaseModel, SecretStr
 from steadybeat import Executor
 from steadybeat.config import web
 from steadybeat.console.editing import sections
-from steadybeat.executors.policy import Policy
+from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.registry import registry
 from steadybeat.ledger.models import Job
 from tests.support import engine, periodic, servers

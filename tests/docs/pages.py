@@ -21,10 +21,10 @@ import django
 import yaml
 
 from steadybeat import Executor, Scheduler, schedulers
-from steadybeat.executors.job_file import read_job_files
+from steadybeat.executors.jobs.files import read_job_files
 from steadybeat.executors.loading import subclasses_in
 from steadybeat.executors.registry import registry
-from steadybeat.executors.scheduler_service import configured
+from steadybeat.executors.scheduler.service import configured
 
 SECONDS_FOR_A_PAGE = 60
 _BLOCK = re.compile(

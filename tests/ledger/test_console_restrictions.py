@@ -3,7 +3,7 @@
 import pytest
 
 from steadybeat import Executor
-from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.registry import registry
 from steadybeat.ledger.models import Job, Origin
 from tests.support import engine

@@ -4,7 +4,7 @@ import pytest
 from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts.models import Incident
-from steadybeat.executors.job import parse_job
+from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.ledger import database, declaring, nodes, operations, pace
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Change, Node, Origin, Role

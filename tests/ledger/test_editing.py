@@ -2,8 +2,8 @@
 
 import pytest
 
-from steadybeat.executors.job import parse_job
-from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.jobs.problems import InvalidJobError
+from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.ledger import history, operations, pruning, saving
 from steadybeat.ledger.errors import NotFoundError, RefusedError, StaleEditError
 from steadybeat.ledger.models import Change, Job, Origin, Run

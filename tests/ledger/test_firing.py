@@ -7,7 +7,7 @@ import pytest
 from django.db import connections, router
 from django.test.utils import CaptureQueriesContext
 
-from steadybeat.executors.job import parse_job
+from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.ledger import admitting, database, firing, operations, saving, startup
 from steadybeat.ledger.models import Job, Node, Origin, Role, Run, Status
 from tests.support import engine

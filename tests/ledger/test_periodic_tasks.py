@@ -9,7 +9,7 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django_celery_beat.models import CrontabSchedule, PeriodicTask, PeriodicTasks, SolarSchedule
 
-from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import database, mirror_charge, mirror_jobs, mirroring, operations, pauses
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job

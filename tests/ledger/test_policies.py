@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from steadybeat.executors.policy import Retry
+from steadybeat.executors.jobs.policy import Retry
 from steadybeat.ledger import operations, pruning, reaping
 from steadybeat.ledger.backfilling import backfill
 from steadybeat.ledger.errors import RefusedError

@@ -6,8 +6,8 @@ import threading
 import pytest
 from django.db import transaction
 
-from steadybeat.executors.capture import capturing
 from steadybeat.executors.outcome import Status
+from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.pools import DeadlockError, RunFailedError, all_of, any_of, run_async, run_job
 from steadybeat.tasks.futures import _Follower

@@ -2,7 +2,7 @@
 
 import pytest
 
-from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, pruning, reaping
 from steadybeat.ledger.models import Status
 from tests.support import engine

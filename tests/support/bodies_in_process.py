@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from steadybeat import RunContext
-from steadybeat.executors.runner import Runner
+from steadybeat.executors.runtime.runner import Runner
 
 
 class Notes(list):

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from steadybeat import Executor
-from steadybeat.executors.job import parse_job
-from steadybeat.executors.job_file import SIZE_LIMIT, read_job_files
-from steadybeat.executors.job_file_export import WITHHELD, job_as_yaml
+from steadybeat.executors.jobs.export import WITHHELD, job_as_yaml
+from steadybeat.executors.jobs.files import SIZE_LIMIT, read_job_files
+from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.registry import registry
 
 

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from steadybeat import Executor
-from steadybeat.executors.part_keys import keyed
+from steadybeat.executors.runtime.part_keys import keyed
 from steadybeat.testing import run_executor
 
 SLOT = "2027-01-01"

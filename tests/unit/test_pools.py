@@ -12,7 +12,7 @@ import time
 import pytest
 
 from steadybeat import pools
-from steadybeat.executors.capture import capturing
+from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.pools import all_of, any_of, run_async
 from tests.support.bodies_in_process import Notes, context
 from tests.support.waiting import wait_for

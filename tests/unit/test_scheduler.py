@@ -13,10 +13,10 @@ from celery import Celery
 from pydantic import BaseModel, SecretStr
 
 from steadybeat import Executor, RunContext, Scheduler, SchedulerError, signals
-from steadybeat.executors.job import JobSpec
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.registry import registry
-from steadybeat.executors.scheduler_service import SchedulerService
-from steadybeat.executors.task import Ledger, Task
+from steadybeat.executors.scheduler.service import SchedulerService
+from steadybeat.executors.scheduler.task import Ledger, Task
 
 app = Celery(set_as_current=False)
 

@@ -4,8 +4,8 @@ import pytest
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from steadybeat import Executor
-from steadybeat.executors.job import parse_job
-from steadybeat.executors.problems import InvalidJobError
+from steadybeat.executors.jobs.problems import InvalidJobError
+from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.testing import run_executor
 from tests.support.bodies_in_process import execute
 

@@ -13,8 +13,8 @@ def command(names: tuple[str, ...]) -> None:
     """
     project.open_ledger(modules=True)
     from steadybeat.cli.paging import in_pages
-    from steadybeat.executors.job_file_export import job_as_yaml
-    from steadybeat.executors.withholding import knows_secrets_of
+    from steadybeat.executors.jobs.export import job_as_yaml
+    from steadybeat.executors.jobs.redaction import knows_secrets_of
     from steadybeat.ledger import history
     from steadybeat.ledger.models import Origin
 

@@ -14,8 +14,8 @@ from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import BODY, IdempotencyKey, Input, Instant, JobName, Text
 from steadybeat.console.api.jobs import JOB_PATH, Data, described_by, job_detail, take_version
 from steadybeat.console.api.routing import Routes
-from steadybeat.executors.fields import PositiveDuration
-from steadybeat.executors.policy import Policy
+from steadybeat.executors.jobs.fields import PositiveDuration
+from steadybeat.executors.jobs.policy import Policy
 from steadybeat.ledger import backfilling, database, history, mirroring, operations
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job

@@ -9,7 +9,7 @@ from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError, ValidationErrorContext
 from pydantic import BaseModel
 
-from steadybeat.executors.problems import InvalidJobError, key_hint
+from steadybeat.executors.jobs.problems import InvalidJobError, key_hint
 from steadybeat.ledger import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 

@@ -18,8 +18,8 @@ from steadybeat.console.api.inputs import BODY, JobName, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.user_code import load_executors
-from steadybeat.executors.job import JobSpec, parse_job
-from steadybeat.executors.problems import InvalidJobError, field_problem
+from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
+from steadybeat.executors.jobs.spec import JobSpec, parse_job
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import database, defining, history, models, operations, saving
 from steadybeat.ledger.errors import RefusedError, StaleEditError

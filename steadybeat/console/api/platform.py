@@ -18,11 +18,11 @@ from steadybeat.console.api.routing import Routes
 from steadybeat.console.api.runs import runs_data
 from steadybeat.console.user_code import load_executors
 from steadybeat.console.vitals import Vitals
-from steadybeat.executors import withholding
-from steadybeat.executors.job import settings_model
-from steadybeat.executors.job_file_types import Shape, schema_of
-from steadybeat.executors.policy import Policy
-from steadybeat.executors.problems import InvalidJobError, field_problem
+from steadybeat.executors.jobs import redaction
+from steadybeat.executors.jobs.policy import Policy
+from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
+from steadybeat.executors.jobs.schema import Shape, schema_of
+from steadybeat.executors.jobs.spec import settings_model
 from steadybeat.ledger import database, defining, history, models, pace, rollups
 from steadybeat.schedules import ScheduleError
 
@@ -187,6 +187,6 @@ def _settings_schema(model: type[BaseModel]) -> dict[str, Any]:
     definitions = schema.get("$defs", {})
     for section in (schema, *definitions.values()):
         for key, field in section.get("properties", {}).items():
-            if "default" in field and withholding.holds_secret(key, field["default"], Shape([field], definitions)):
+            if "default" in field and redaction.holds_secret(key, field["default"], Shape([field], definitions)):
                 del field["default"]
     return schema

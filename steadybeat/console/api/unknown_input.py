@@ -11,7 +11,7 @@ from ninja.params.models import BodyModel, QueryModel
 from pydantic_core import from_json
 
 from steadybeat.console.api.failures import FieldError, UnreadInputError
-from steadybeat.executors.problems import name_hint
+from steadybeat.executors.jobs.problems import name_hint
 
 _FAULTS_SHOWN = 20
 

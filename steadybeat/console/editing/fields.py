@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from django.utils.translation import gettext as _
 
-from steadybeat.executors.job_file_types import Shape, shape_of
-from steadybeat.executors.job_file_yaml import Bare, YamlError, read_documents
+from steadybeat.executors.jobs.schema import Shape, shape_of
+from steadybeat.executors.jobs.yaml_parser import Bare, YamlError, read_documents
 from steadybeat.executors.secrets import MASK
 
 Kind = Literal["word", "words", "text", "secret", "choice", "data"]

@@ -12,9 +12,9 @@ from steadybeat.console import secret_settings, wording
 from steadybeat.console.editing import sections
 from steadybeat.console.editing.fields import Field, plain_lines
 from steadybeat.console.editing.settings_fields import settings_fields
-from steadybeat.executors.job import parse_job
-from steadybeat.executors.policy import Policy
-from steadybeat.executors.problems import InvalidJobError, Problem
+from steadybeat.executors.jobs.policy import Policy
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem
+from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.ledger import defining, mirroring, saving
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job, Origin

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from steadybeat.console import wording
 from steadybeat.console.editing import sections
-from steadybeat.executors.policy import Policy
-from steadybeat.executors.problems import problems_from
+from steadybeat.executors.jobs.policy import Policy
+from steadybeat.executors.jobs.problems import problems_from
 from steadybeat.ledger import defining
 from steadybeat.ledger.models import Job
 from steadybeat.schedules import ScheduleError

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from steadybeat.alerts.rules import project_rules
 from steadybeat.console.editing.fields import Field, yes_or_no
-from steadybeat.executors.policy import Policy
+from steadybeat.executors.jobs.policy import Policy
 from steadybeat.ledger import defining
 from steadybeat.schedules import format_duration
 

@@ -12,9 +12,9 @@ from pydantic import PydanticUserError
 
 from steadybeat.console import wording
 from steadybeat.console.editing.fields import Field, yes_or_no
-from steadybeat.executors.job import settings_model
-from steadybeat.executors.job_file_types import Schema, Shape, shape_of
-from steadybeat.executors.withholding import holds_secret
+from steadybeat.executors.jobs.redaction import holds_secret
+from steadybeat.executors.jobs.schema import Schema, Shape, shape_of
+from steadybeat.executors.jobs.spec import settings_model
 from steadybeat.schedules import format_duration
 
 _ACRONYMS = re.compile(r"\b(api|url|id|http|sql|json|tls)\b", re.IGNORECASE)

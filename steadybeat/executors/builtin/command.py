@@ -20,7 +20,7 @@ from steadybeat.executors.builtin.scripts.references import UnsafeReferenceError
 from steadybeat.executors.builtin.transcript import Transcript
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor
-from steadybeat.executors.fields import Section
+from steadybeat.executors.jobs.fields import Section
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.secrets import secret_value
 

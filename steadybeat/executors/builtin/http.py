@@ -13,7 +13,7 @@ from urllib3 import HTTPHeaderDict
 from urllib3.exceptions import HTTPError
 
 from steadybeat.executors.builtin.addresses import LinkLocalError
-from steadybeat.executors.builtin.exchange import RESPONSE_LIMIT, Exchange, Request, Response
+from steadybeat.executors.builtin.http_client import RESPONSE_LIMIT, Exchange, Request, Response
 from steadybeat.executors.builtin.http_settings import HttpSettings, web_url
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonVal
 from urllib3.exceptions import LocationParseError
 from urllib3.util import Url, parse_url
 
-from steadybeat.executors.builtin.exchange import DEFAULT_PORTS
-from steadybeat.executors.fields import PositiveDuration, Section, listed
+from steadybeat.executors.builtin.http_client import DEFAULT_PORTS
+from steadybeat.executors.jobs.fields import PositiveDuration, Section, listed
 from steadybeat.executors.secrets import PossibleSecret
 
 

@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 from django.db import models
 from pydantic import ValidationError
 
-from steadybeat.executors.job import JobSpec
-from steadybeat.executors.policy import Policy
+from steadybeat.executors.jobs.policy import Policy
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.fields import ExactName, JsonText

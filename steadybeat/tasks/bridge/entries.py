@@ -11,9 +11,9 @@ from django import db
 from django.apps import apps
 from kombu import Exchange, Queue
 
-from steadybeat.executors.fields import NAME_LIMIT
-from steadybeat.executors.job import JobSpec
-from steadybeat.executors.policy import Overlap
+from steadybeat.executors.jobs.fields import NAME_LIMIT
+from steadybeat.executors.jobs.policy import Overlap
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger import cron_deadline, database, mirror_entries, pace
 from steadybeat.ledger.declarations import BEAT_SCHEDULE

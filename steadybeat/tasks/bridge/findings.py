@@ -9,7 +9,7 @@ from django.apps import apps
 from django.core import checks
 from django.dispatch import receiver
 
-from steadybeat.executors.fields import suggestion
+from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import database
 from steadybeat.ledger.models import Job

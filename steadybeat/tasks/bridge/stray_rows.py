@@ -7,7 +7,7 @@ from django import db
 from django.core import checks
 from django_celery_beat.models import PeriodicTask
 
-from steadybeat.executors.problems import some_names
+from steadybeat.executors.jobs.problems import some_names
 from steadybeat.tasks.bridge import table, tenancy
 
 _TABLE = PeriodicTask._meta.db_table

@@ -10,7 +10,7 @@ import psutil
 
 from steadybeat.executors import ownership
 from steadybeat.executors.context import RunContext
-from steadybeat.executors.runner import Interrupted
+from steadybeat.executors.runtime.runner import Interrupted
 from steadybeat.tasks import processes
 from steadybeat.tasks.attendance import Attendance, raise_in_thread
 from steadybeat.tasks.isolation import pool_process

@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 
 from celery import signals
 
-from steadybeat.executors import capture, ownership
+from steadybeat.executors import ownership
 from steadybeat.executors.builtin.command import Command
+from steadybeat.executors.runtime import log_capture
 from steadybeat.ledger import database, logs
 from steadybeat.tasks import green, printing, processes
 from steadybeat.tasks.attendance import Attendance
@@ -148,7 +149,7 @@ def _restore(state: ProcessState) -> None:
 
 def _take_over_output() -> bool:
     """True if that changed anything."""
-    return capture.attach() | printing.wrap_streams()
+    return log_capture.attach() | printing.wrap_streams()
 
 
 @contextmanager

@@ -13,10 +13,10 @@ from celery import Celery, signals, states
 from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
 from django.dispatch import receiver
 
-from steadybeat.executors.capture import capturing
 from steadybeat.executors.exits import CleanExit, guarding_exits
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.runner import Runner
+from steadybeat.executors.runtime.log_capture import capturing
+from steadybeat.executors.runtime.runner import Runner
 from steadybeat.ledger import database, plain_tasks
 from steadybeat.ledger.claiming import Claim, Claimant
 from steadybeat.ledger.outbox import Parcel

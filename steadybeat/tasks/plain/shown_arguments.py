@@ -5,9 +5,9 @@ from typing import Any
 from celery import signals
 from celery.utils.saferepr import saferepr
 
+from steadybeat.executors.jobs.redaction import without_secrets
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.executors.secrets import MASK
-from steadybeat.executors.withholding import without_secrets
 from steadybeat.tasks.plain import identity
 
 LONGEST_TEXT = 1024

@@ -4,9 +4,9 @@ import pytest
 
 from steadybeat.executors import builtin
 from steadybeat.executors.builtin import Command
-from steadybeat.executors.job import parse_job
+from steadybeat.executors.jobs.problems import InvalidJobError
+from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.loading import register_executors
-from steadybeat.executors.problems import InvalidJobError
 from tests.support.bodies_in_process import execute
 
 VALUE = """a  b'; touch ran; '"; touch ran; " $(touch ran) `touch ran` * \\n %s {0} pä€\nEOF\ntouch ran\n'''\"\"\"\\"""

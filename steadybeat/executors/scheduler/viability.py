@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from steadybeat.executors.job import JobSpec
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.schedules import Kind, ScheduleError
 
 _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)

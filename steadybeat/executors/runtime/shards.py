@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from steadybeat.executors.context import Shard
-from steadybeat.executors.part_keys import KeyedItem, keyed
-from steadybeat.executors.parts import PartResult
-from steadybeat.executors.policy import Policy
+from steadybeat.executors.jobs.policy import Policy
+from steadybeat.executors.runtime.part_keys import KeyedItem, keyed
+from steadybeat.executors.runtime.parts import PartResult
 
 SHARDS = "shards"
 WORKERS = "workers"

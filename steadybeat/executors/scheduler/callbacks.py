@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.exits import CleanExit, called
 from steadybeat.executors.outcome import Outcome
-from steadybeat.executors.runner import report_failed_callback
+from steadybeat.executors.runtime.runner import report_failed_callback
 
 logger = logging.getLogger(__name__)
 

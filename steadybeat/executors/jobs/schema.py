@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Secret, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from steadybeat.executors.job_file_yaml import Bare
+from steadybeat.executors.jobs.yaml_parser import Bare
 
 Schema = dict[str, Any]
 

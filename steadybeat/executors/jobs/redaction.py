@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from steadybeat.executors.job import settings_model
-from steadybeat.executors.job_file_types import Shape, shape_of
+from steadybeat.executors.jobs.schema import Shape, shape_of
+from steadybeat.executors.jobs.spec import settings_model
 from steadybeat.executors.registry import registry
 from steadybeat.executors.secrets import MASK, REFERENCE
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
-from steadybeat.executors.policy import Overlap
-from steadybeat.executors.task_timing import Length, TaskTiming
+from steadybeat.executors.jobs.policy import Overlap
+from steadybeat.executors.scheduler.builder import Length, TaskTiming
 
 
 class TaskPolicies(TaskTiming):

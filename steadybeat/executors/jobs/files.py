@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from steadybeat.executors.fields import NAME_LIMIT, suggestion
-from steadybeat.executors.job import JobSpec, parse_job, settings_model
-from steadybeat.executors.job_file_export import WITHHELD
-from steadybeat.executors.job_file_types import NULLS, shape_of
-from steadybeat.executors.job_file_yaml import Bare, Document, RepeatedKey, YamlError, read_documents
-from steadybeat.executors.problems import InvalidJobError, Problem
-from steadybeat.executors.withholding import unrestored_fields, with_stored_secrets, with_stored_values
+from steadybeat.executors.jobs.export import WITHHELD
+from steadybeat.executors.jobs.fields import NAME_LIMIT, suggestion
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem
+from steadybeat.executors.jobs.redaction import unrestored_fields, with_stored_secrets, with_stored_values
+from steadybeat.executors.jobs.schema import NULLS, shape_of
+from steadybeat.executors.jobs.spec import JobSpec, parse_job, settings_model
+from steadybeat.executors.jobs.yaml_parser import Bare, Document, RepeatedKey, YamlError, read_documents
 
 SIZE_LIMIT = 50 * 1024 * 1024
 _LAYOUT = 'a job file is a mapping with a list under "jobs:"; for no jobs at all, write "jobs: []"'

@@ -9,15 +9,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from steadybeat.executors import shards
-from steadybeat.executors.capture import capturing
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.exits import CleanExit, called
+from steadybeat.executors.jobs.policy import Policy
+from steadybeat.executors.jobs.problems import InvalidJobError, problems_from
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.parts import PartResult
-from steadybeat.executors.policy import Policy
-from steadybeat.executors.problems import InvalidJobError, problems_from
+from steadybeat.executors.runtime import shards
+from steadybeat.executors.runtime.log_capture import capturing
+from steadybeat.executors.runtime.parts import PartResult
 from steadybeat.executors.secrets import resolve_secrets
 
 logger = logging.getLogger(__name__)

@@ -10,15 +10,15 @@ from datetime import datetime
 from itertools import count
 from typing import Any, NamedTuple
 
-from steadybeat.executors import shards
 from steadybeat.executors.context import RunContext, Shard, key_of_slot
 from steadybeat.executors.contract import Executor
-from steadybeat.executors.job import JobSpec
+from steadybeat.executors.jobs.policy import Retry
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.part_keys import KeyedItem, keyed
-from steadybeat.executors.parts import PART_LIMIT, MapError, PartResult, encoded_items, gathered
-from steadybeat.executors.policy import Retry
-from steadybeat.executors.runner import NO_HOOKS, Hooks, Runner
+from steadybeat.executors.runtime import shards
+from steadybeat.executors.runtime.part_keys import KeyedItem, keyed
+from steadybeat.executors.runtime.parts import PART_LIMIT, MapError, PartResult, encoded_items, gathered
+from steadybeat.executors.runtime.runner import NO_HOOKS, Hooks, Runner
 
 ATTEMPT_LIMIT = 100
 """Unlimited retries end here, or a test of a body that always fails would not."""

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from steadybeat.executors.fields import Duration, Names, PositiveDuration, Section, lowered
+from steadybeat.executors.jobs.fields import Duration, Names, PositiveDuration, Section, lowered
 
 
 def _off_as_zero(value: Any) -> Any:

@@ -7,22 +7,23 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any, Self
 
-from steadybeat.executors import callbacks, in_process, task_viability
-from steadybeat.executors.callbacks import Callback
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor
-from steadybeat.executors.in_process import RunResult
-from steadybeat.executors.job import JobSpec, parse_job, timing_problem
+from steadybeat.executors.jobs.problems import InvalidJobError
+from steadybeat.executors.jobs.spec import JobSpec, parse_job, timing_problem
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.problems import InvalidJobError
 from steadybeat.executors.registry import LoadError, registry
-from steadybeat.executors.runner import Hooks
-from steadybeat.executors.task_bodies import FUNCTION_PREFIX, Body, body_of, generated_executor
-from steadybeat.executors.task_policies import TaskPolicies
+from steadybeat.executors.runtime import in_process
+from steadybeat.executors.runtime.in_process import RunResult
+from steadybeat.executors.runtime.runner import Hooks
+from steadybeat.executors.scheduler import callbacks, viability
+from steadybeat.executors.scheduler.bodies import FUNCTION_PREFIX, Body, body_of, generated_executor
+from steadybeat.executors.scheduler.callbacks import Callback
+from steadybeat.executors.scheduler.policies import TaskPolicies
 from steadybeat.schedules import ScheduleError, Timetable, parse_instant
 
 if TYPE_CHECKING:
-    from steadybeat.executors.scheduler import Scheduler
+    from steadybeat.executors.scheduler.scheduler import Scheduler
 
 _ANY_BODY = Body(FUNCTION_PREFIX, executor=generated_executor(FUNCTION_PREFIX, lambda run: None))
 
@@ -192,7 +193,7 @@ class Task(TaskPolicies):
         if self.enabled and "schedule" not in self._fields:
             raise self._error('it has no frequency; add one, such as .daily_at("08:00"), or say .manual()')
         try:
-            task_viability.check_fires(spec, datetime.now(UTC))
+            viability.check_fires(spec, datetime.now(UTC))
         except ScheduleError as error:
             raise self._error(timing_problem(spec, error).message) from None
         return spec

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
-from steadybeat.executors.alert_rules import AlertRules
-from steadybeat.executors.fields import Duration, Names, PositiveDuration, Section, listed, lowered
+from steadybeat.executors.jobs.alert_rules import AlertRules
+from steadybeat.executors.jobs.fields import Duration, Names, PositiveDuration, Section, listed, lowered
 from steadybeat.schedules import Timetable
 
 TIMING_FIELDS = ("start", "end", "initial_delay", "between", "only_on", "calendar", "days_off", "spread")

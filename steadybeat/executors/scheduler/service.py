@@ -5,12 +5,13 @@ import threading
 import traceback
 from collections.abc import Iterable, Iterator
 
-from steadybeat.executors import callbacks, loading
+from steadybeat.executors import loading
 from steadybeat.executors.contract import class_path
-from steadybeat.executors.fields import suggestion
-from steadybeat.executors.scheduler import Scheduler
-from steadybeat.executors.task import Task
-from steadybeat.executors.task_timing import SchedulerError
+from steadybeat.executors.jobs.fields import suggestion
+from steadybeat.executors.scheduler import callbacks
+from steadybeat.executors.scheduler.builder import SchedulerError
+from steadybeat.executors.scheduler.scheduler import Scheduler
+from steadybeat.executors.scheduler.task import Task
 
 
 class SchedulerService:

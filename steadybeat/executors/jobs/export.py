@@ -4,9 +4,9 @@ from typing import Any
 
 import yaml
 
-from steadybeat.executors.job import JobSpec
-from steadybeat.executors.job_file_types import untyped_value
-from steadybeat.executors.withholding import without_secrets
+from steadybeat.executors.jobs.redaction import without_secrets
+from steadybeat.executors.jobs.schema import untyped_value
+from steadybeat.executors.jobs.spec import JobSpec
 
 WITHHELD = "(not exported)"
 """Stands for a secret in an export. In a file that is applied, it keeps the stored value."""

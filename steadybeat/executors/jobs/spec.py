@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_core import to_jsonable_python
 
-from steadybeat.executors import unknown_keys
-from steadybeat.executors.fields import NAME_LIMIT, Name, Section
+from steadybeat.executors.jobs import unknown_keys
+from steadybeat.executors.jobs.fields import NAME_LIMIT, Name, Section
+from steadybeat.executors.jobs.policy import TIMING_FIELDS, Overlap, Policy
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_problem, problems_from
 from steadybeat.executors.outcome import storable_text
-from steadybeat.executors.policy import TIMING_FIELDS, Overlap, Policy
-from steadybeat.executors.problems import InvalidJobError, Problem, field_problem, problems_from
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.secrets import malformed_references, refers_to_secret
 from steadybeat.schedules import Kind, ScheduleError, Timetable

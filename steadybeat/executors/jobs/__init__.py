@@ -1,0 +1,1 @@
+"""The job model, its validation, and job files."""

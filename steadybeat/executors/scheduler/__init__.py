@@ -1,0 +1,1 @@
+"""Jobs declared in Python: `Scheduler` and its tasks."""
