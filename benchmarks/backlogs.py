@@ -10,9 +10,12 @@ from benchmarks.rig import Figure, rig
 from steadybeat.alerts import followup, overdue
 from steadybeat.alerts.census import Census
 from steadybeat.alerts.models import Incident
-from steadybeat.ledger import database, edits, opening, operations, outbox, pruning, reaping, resending
+from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Place, Run, Stage, Trigger
+from steadybeat.ledger.runs import creation, outbox
 from steadybeat.ledger.transaction import transaction
+from steadybeat.ledger.upkeep import edits, pruning, reaping, resending
 from tests.support import engine
 from tests.support.waiting import wait_for
 
@@ -113,7 +116,7 @@ def add_runs(name, count, *, age=timedelta(), held=False):
         with transaction() as txn:
             job = txn.lock_job_named(name)
             for _ in range(min(count - at, 1000)):
-                run = opening.open_run(txn, job, Trigger.MANUAL, None, held=held)
+                run = creation.open_run(txn, job, Trigger.MANUAL, None, held=held)
                 run.created_at = run.ready_at = txn.now - age
 
 

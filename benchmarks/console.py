@@ -12,8 +12,9 @@ from benchmarks.rig import Figure, execute, rig, settle
 from steadybeat.alerts.models import Alert, Delivery, Incident
 from steadybeat.config import web
 from steadybeat.console import access
-from steadybeat.ledger import operations, rollups
+from steadybeat.ledger import operations
 from steadybeat.ledger.models import Change, Job, LogLine, Part, Run, Stage, Status
+from steadybeat.ledger.upkeep import rollups
 from tests.support import engine, servers
 from tests.support.waiting import wait_for
 

@@ -23,8 +23,10 @@ from benchmarks.rig import (
     rig,
     settle,
 )
-from steadybeat.ledger import mirror_charge, operations, rollups
+from steadybeat.ledger import operations
+from steadybeat.ledger.bridge import handover
 from steadybeat.ledger.models import Job
+from steadybeat.ledger.upkeep import rollups
 from tests.support import engine
 from tests.support.waiting import wait_for
 
@@ -145,7 +147,7 @@ def periodic_task_rows():
             (PeriodicTask(name=f"row{n}", task="bench.noop", interval=yearly) for n in range(100_000)), 5000
         )
         beat, _ = cluster.start(concurrency=4)
-        wait_for(lambda: mirror_charge.current().is_settled, timeout=600, interval=1)
+        wait_for(lambda: handover.current().is_settled, timeout=600, interval=1)
         settle()
         PeriodicTask.objects.create(
             name="job", task="bench.noop", interval=IntervalSchedule.objects.create(every=1, period="seconds")

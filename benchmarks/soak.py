@@ -9,7 +9,7 @@ import psutil
 from django.db import connection
 
 from benchmarks.rig import Figure, execute, rig
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, LogLine, Run
 from tests.support import databases, engine
 

@@ -7,7 +7,8 @@ from django.db.models import Max, Min
 from django_celery_results.models import TaskResult
 
 from benchmarks.rig import ROUNDS, Figure, add_jobs, megabytes, rig, settle
-from steadybeat.ledger import database, operations
+from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Run
 from tests.support import engine
 from tests.support.waiting import wait_for

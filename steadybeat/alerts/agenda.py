@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident, StaleCheck
-from steadybeat.ledger.agenda import answers, is_due
+from steadybeat.ledger.upkeep.due import answers, is_due
 
 
 class Agenda(NamedTuple):

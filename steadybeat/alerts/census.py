@@ -3,7 +3,8 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from steadybeat.ledger import database, nodes
+from steadybeat.ledger import nodes
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
 
 

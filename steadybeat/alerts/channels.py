@@ -12,7 +12,7 @@ from steadybeat.alerts.rules import project_rules
 from steadybeat.config import ConfigError, web
 from steadybeat.config.alert_urls import alert_urls
 from steadybeat.executors.jobs.fields import suggestion
-from steadybeat.ledger import forks
+from steadybeat.ledger.db import fork_guard
 
 if TYPE_CHECKING:
     from steadybeat.alerts.services import Service
@@ -37,7 +37,7 @@ class Channel:
         """Send on a thread of its own. The result is the error, or empty if the channel took the message."""
         result: Future[str] = Future()
 
-        @forks.held_off()
+        @fork_guard.held_off()
         def deliver() -> None:
             error = self.service.send(message)
             if error and or_without_details and not self.service.send(without_details(message)):

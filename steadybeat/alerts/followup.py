@@ -11,7 +11,7 @@ from steadybeat.alerts import incidents, overdue, platform
 from steadybeat.alerts.incidents import Trouble
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, DeliveryState, Incident, Mute, Rule
 from steadybeat.alerts.rules import rules_of
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.transaction import transaction

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from steadybeat.alerts.models import Alert, Incident, Rule
 from steadybeat.alerts.rules import project_rules, rules_of
-from steadybeat.ledger import tables
+from steadybeat.ledger import sql
 from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.schedules import format_duration
@@ -79,7 +79,7 @@ def note_success(job: Job, now: datetime) -> None:
 def start(key: str, subject: str, trouble: Trouble, now: datetime, *, job: Job | None, **values: Any) -> Incident:
     remind_after = (rules_of(job) if job else project_rules()).remind_after
     # Not through the ORM: after an outage, firing opens an incident for every job that missed a slot.
-    table = tables.table(Incident)
+    table = sql.table(Incident)
     incident = table.new(
         id=ordered_id(now),
         open_key=key,
@@ -114,7 +114,7 @@ def close(incident: Incident, job: Job | None, why: str, now: datetime) -> None:
 def tell(incident: Incident | None, job: Job | None, news: Trouble, now: datetime) -> None:
     """Put an alert into the outbox."""
     about = job.name if job else incident.subject if incident else ""
-    table = tables.table(Alert)
+    table = sql.table(Alert)
     alert = table.new(
         incident_id=incident.id if incident else None,
         job_id=job.pk if job else None,

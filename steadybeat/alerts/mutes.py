@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from steadybeat.alerts import platform
 from steadybeat.alerts.models import Alert, AlertState, Mute
 from steadybeat.executors.outcome import storable_text
-from steadybeat.ledger import history
+from steadybeat.ledger import queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -57,7 +57,7 @@ def mute_of(job: Job | None, now: datetime) -> Mute | None:
 
 
 def _lock(txn: Transaction, name: str | None) -> Job | None:
-    job = None if name is None else txn.lock_job_named(history.get_job(name).name)
+    job = None if name is None else txn.lock_job_named(queries.get_job(name).name)
     txn.lock_marker(platform.MARKER)
     return job
 

@@ -11,7 +11,8 @@ from steadybeat.alerts import batching, messages
 from steadybeat.alerts.channels import Channel
 from steadybeat.alerts.models import UNDELIVERED, ChannelState, Delivery, DeliveryState
 from steadybeat.config import number_option
-from steadybeat.ledger import database, nodes, pace
+from steadybeat.ledger import nodes, pace
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node
 from steadybeat.ledger.transaction import Transaction, transaction
 

@@ -7,9 +7,9 @@ from steadybeat.alerts import incidents, mutes, overdue, stale
 from steadybeat.alerts.incidents import Trouble, recall, remember
 from steadybeat.alerts.models import Rule
 from steadybeat.alerts.rules import Rules, rules_of
-from steadybeat.ledger import finishing, pauses
-from steadybeat.ledger.mirror_planning import IN_DOUBT
+from steadybeat.ledger.bridge.next_slot import IN_DOUBT
 from steadybeat.ledger.models import Job, Origin, Run, Status
+from steadybeat.ledger.runs import finishing, pauses
 
 SUCCESS_NOTICE_GAP = timedelta(minutes=1)
 _OPERATORS_DOING = ("the job was paused", "the job was disabled", "the job was retired")

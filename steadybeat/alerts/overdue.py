@@ -15,7 +15,7 @@ from steadybeat.alerts.incidents import Trouble, roughly
 from steadybeat.alerts.models import Incident, Rule
 from steadybeat.alerts.rules import Rules, project_rules, rules_of
 from steadybeat.executors.jobs.policy import Overlap
-from steadybeat.ledger import history, nodes, tables
+from steadybeat.ledger import nodes, queries, sql
 from steadybeat.ledger.models import Job, Node, Role, Run, Stage, Status, Trigger
 from steadybeat.ledger.models.run import ON_THE_WAY, REPLAYS
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -103,7 +103,7 @@ def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime
             run = runs.get(was.id)
             if was.status == Status.QUEUED and not (run and run.status == Status.QUEUED):
                 # A backlog that is being worked off has a new first run at every look.
-                run = history.runs_of(job).filter(status=Status.QUEUED, id__gt=was.id).reverse().first()
+                run = queries.runs_of(job).filter(status=Status.QUEUED, id__gt=was.id).reverse().first()
             troubles = [each for each in _of_run(job, run, causes, now) if each.rule == trouble.rule] if run else []
         for current in troubles:
             incidents.report(job, current, now)
@@ -111,7 +111,7 @@ def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime
 
 def lock_jobs(txn: Transaction, job_ids: Collection[int]) -> dict[int, Job]:
     """Those that are free. Firing must not wait for the alerts, and they come round again."""
-    where = f"id IN ({tables.marks(job_ids)}) ORDER BY id"
+    where = f"id IN ({sql.marks(job_ids)}) ORDER BY id"
     return {job.pk: job for job in txn.lock(Job, where, list(job_ids), skip_locked=True)} if job_ids else {}
 
 
@@ -156,7 +156,7 @@ def _is_slow(job: Job, rules: Rules, lasted: timedelta) -> bool:
         return timedelta() < rules.slow_after < lasted
     if lasted <= SLOW_AT_LEAST:
         return False
-    recent = history.runs_of(job).filter(status=Status.SUCCEEDED).values_list("started_at", "finished_at")
+    recent = queries.runs_of(job).filter(status=Status.SUCCEEDED).values_list("started_at", "finished_at")
     return all(lasted > SLOW_FACTOR * (end - start) for start, end in recent[:RECENT_SUCCESSES] if start and end)
 
 

@@ -12,9 +12,10 @@ from steadybeat.alerts.rules import project_rules
 from steadybeat.config import list_option, number_option
 from steadybeat.config.mode import is_standalone
 from steadybeat.executors.outcome import storable_text
-from steadybeat.ledger import mirror_beats, mirror_charge, pace
+from steadybeat.ledger import pace
+from steadybeat.ledger.bridge import custom_schedulers, handover
 from steadybeat.ledger.models import Job, Node, Role
-from steadybeat.ledger.models.mirror import Mirror
+from steadybeat.ledger.models.periodic_task import Mirror
 from steadybeat.ledger.transaction import transaction
 
 MARKER = "alerts"
@@ -87,8 +88,8 @@ def _states(observer: Node, census: Census) -> Iterator[tuple[str, str]]:
 
 def _without_a_beat(away: str, now: datetime) -> Iterator[tuple[str, str]]:
     """Before a project's switch and after its switch back, another scheduler fires the periodic tasks."""
-    has_other = (seen_at := mirror_beats.any_seen_at()) and now - seen_at < patience()
-    if not (has_other or (Mirror.objects.exists() and not mirror_charge.current().since)):
+    has_other = (seen_at := custom_schedulers.any_seen_at()) and now - seen_at < patience()
+    if not (has_other or (Mirror.objects.exists() and not handover.current().since)):
         yield "beat", f"No beat has ticked for {away}, so no job is being started."
     elif names := list(Job.objects.exclude(next_run_at=None).order_by("name").values_list("name", flat=True)[:6]):
         some = ", ".join(f'"{name}"' for name in names[:5]) + (" and more" if len(names) > 5 else "")
@@ -99,7 +100,7 @@ def _without_a_beat(away: str, now: datetime) -> Iterator[tuple[str, str]]:
 
 def _of_second_beats(observer: Node, now: datetime) -> Iterator[tuple[str, str]]:
     """A project's own scheduler that has run beside Steadybeat's beat has schedules that nothing else fires."""
-    stopped = [each for each in mirror_beats.expected_beside() if not each.is_alive(now)]
+    stopped = [each for each in custom_schedulers.expected_beside() if not each.is_alive(now)]
     if not stopped:
         yield "second beat", ""
     for each in stopped:

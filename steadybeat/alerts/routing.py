@@ -8,7 +8,7 @@ from datetime import datetime
 from steadybeat.alerts import messages, mutes, platform
 from steadybeat.alerts.channels import Channel, chosen
 from steadybeat.alerts.models import ENDINGS, GOOD_NEWS, Alert, AlertState, Delivery, Incident, Rule
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.transaction import Transaction, transaction
 
 logger = logging.getLogger("steadybeat.alerts")

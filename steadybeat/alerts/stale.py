@@ -6,7 +6,7 @@ from steadybeat.alerts import incidents, overdue
 from steadybeat.alerts.incidents import Trouble
 from steadybeat.alerts.models import Rule, StaleCheck
 from steadybeat.alerts.rules import Rules, project_rules, rules_of
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.transaction import transaction
 

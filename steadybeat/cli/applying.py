@@ -11,9 +11,10 @@ import click
 from steadybeat.cli import project
 from steadybeat.cli.terminal import coloured, inert
 from steadybeat.executors.jobs.files import read_job_files
-from steadybeat.ledger import applying, defining, history
-from steadybeat.ledger.applying import Pruning
-from steadybeat.ledger.comparing import JobChange
+from steadybeat.ledger import queries
+from steadybeat.ledger.jobs import apply, definition
+from steadybeat.ledger.jobs.apply import Pruning
+from steadybeat.ledger.jobs.diff import JobChange
 
 _ACTIONS = ("created", "updated", "retired", "unchanged")
 
@@ -28,17 +29,15 @@ def apply_files(
 ) -> list[str]:
     """Prints the changes, and returns the warnings. Call `open_ledger(modules=True)` first."""
     files = read_job_files(
-        map(Path, paths), default_timezone=defining.default_timezone(), stored_settings=_stored_settings
+        map(Path, paths), default_timezone=definition.default_timezone(), stored_settings=_stored_settings
     )
-    applied = applying.apply(
-        files, actor=project.actor(), pruning=pruning, owner=owner, dry_run=dry_run, modules=modules
-    )
+    applied = apply.apply(files, actor=project.actor(), pruning=pruning, owner=owner, dry_run=dry_run, modules=modules)
     _show(applied.changes, dry_run=dry_run)
     return applied.warnings
 
 
 def _stored_settings(name: str) -> Any:
-    return history.jobs().filter(name=name).values_list("settings", flat=True).first() if name.isprintable() else None
+    return queries.jobs().filter(name=name).values_list("settings", flat=True).first() if name.isprintable() else None
 
 
 def _show(changes: Sequence[JobChange], *, dry_run: bool) -> None:
@@ -59,7 +58,7 @@ def _show(changes: Sequence[JobChange], *, dry_run: bool) -> None:
 
 
 def _difference(old: Any, new: Any) -> str:
-    if defining.HIDDEN in (old, new):
+    if definition.HIDDEN in (old, new):
         return "added" if old is None else "removed" if new is None else "changed"
     return f"{_shown(old)} -> {_shown(new)}"
 

@@ -12,7 +12,7 @@ from steadybeat.cli import following
 from steadybeat.cli.paging import PAGE
 from steadybeat.cli.terminal import inert, local_time
 from steadybeat.executors.outcome import UNFINISHED
-from steadybeat.ledger import history
+from steadybeat.ledger import queries
 from steadybeat.ledger.models import Job, Run, Status, Trigger
 
 _POLL_SECONDS = 0.5
@@ -46,7 +46,7 @@ def _as_they_end(job: Job, pending: set[uuid.UUID]) -> Iterator[Run]:
 
 def _newly_ended(job: Job, pending: set[uuid.UUID]) -> tuple[list[uuid.UUID], list[Run]]:
     # A retry is queued as its forerunner ends, so a series without an unfinished run is over.
-    runs = history.runs_of(job).filter(trigger=Trigger.BACKFILL)
+    runs = queries.runs_of(job).filter(trigger=Trigger.BACKFILL)
     ended = sorted(pending - set(runs.filter(status__in=UNFINISHED).values_list("series", flat=True)))[:PAGE]
     if not ended:
         return [], []

@@ -9,7 +9,7 @@ from steadybeat.cli import roles
 from steadybeat.cli.checking import Finding
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.tasks import broker, messages, preflight
 
 

@@ -17,8 +17,10 @@ from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.jobs.problems import some_names
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.scheduler.service import schedulers
-from steadybeat.ledger import database, defining, history, nodes, trial
-from steadybeat.ledger.channel_names import KnownChannels
+from steadybeat.ledger import nodes, queries, smoke_test
+from steadybeat.ledger.db import database
+from steadybeat.ledger.jobs import definition
+from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.models import Role
 from steadybeat.tasks import compat, discovery, preflight, probes
 from steadybeat.tasks.compat import flower
@@ -47,7 +49,7 @@ def check_options() -> None:
 
 def options() -> Iterator[Finding]:
     check_options()
-    yield Finding("ok", f"the default time zone is {defining.default_timezone()}")
+    yield Finding("ok", f"the default time zone is {definition.default_timezone()}")
 
 
 def modules(app: Celery) -> Iterator[Finding]:
@@ -63,7 +65,7 @@ def modules(app: Celery) -> Iterator[Finding]:
 def ledger() -> Iterator[Finding]:
     preflight.check_database()
     try:
-        trial.fire_and_claim()
+        smoke_test.fire_and_claim()
     except Exception as error:  # Drivers and engines have errors of their own.
         cause = f"{type(error).__name__}: {database.describe(error)}"
         raise ConfigError(f"beat and workers could not fire and claim a run: {cause}") from None
@@ -88,7 +90,7 @@ def system(*, with_database: bool) -> Iterator[Finding]:
 
 
 def jobs() -> Iterator[Finding]:
-    current = history.jobs().filter(retired_at=None)
+    current = queries.jobs().filter(retired_at=None)
     faults = [
         f'job "{job.name}" is set aside: {job.problem}'
         for job in in_pages(current.exclude(problem="").only("name", "problem"), "name")
@@ -109,7 +111,7 @@ def jobs() -> Iterator[Finding]:
 def channels() -> Iterator[Finding]:
     known = KnownChannels()
     users: defaultdict[str, list[str]] = defaultdict(list)
-    naming = history.jobs().filter(retired_at=None, policy_json__contains='"channels":')
+    naming = queries.jobs().filter(retired_at=None, policy_json__contains='"channels":')
     for job in in_pages(naming.only("name", "policy_json"), "name"):
         for channel in job.policy.alerts.channels or ():
             users[channel].append(job.name)

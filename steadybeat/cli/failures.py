@@ -16,7 +16,7 @@ from steadybeat.cli.terminal import inert
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.registry import LoadError
 from steadybeat.executors.secrets import MASK, Masker
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.schedules import ScheduleError
 

@@ -9,7 +9,8 @@ from typing import TypeVar
 from steadybeat.cli import run_report
 from steadybeat.cli.failures import Failure
 from steadybeat.cli.terminal import local_time, say, warn
-from steadybeat.ledger import database, history, nodes
+from steadybeat.ledger import nodes, queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, LogLine, Role, Run
 
 POLL_SECONDS = 0.2
@@ -70,8 +71,8 @@ def follow_attempts(run: Run, job: Job) -> Run:
 
 def _look_at(run: Run, last_line: int) -> tuple[Run, list[LogLine]]:
     # In this order, the log of a run that has ended is whole.
-    return history.get_run(run.id), list(history.log_of(run, after=last_line))
+    return queries.get_run(run.id), list(queries.log_of(run, after=last_line))
 
 
 def attempt_after(run: Run) -> Run | None:
-    return history.attempts_of(run).filter(id__gt=run.id).first()
+    return queries.attempts_of(run).filter(id__gt=run.id).first()

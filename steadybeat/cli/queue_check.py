@@ -15,7 +15,8 @@ from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError
 from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.jobs.problems import name_hint, some_names
-from steadybeat.ledger import database, history, nodes
+from steadybeat.ledger import nodes, queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 from steadybeat.tasks import messages
@@ -66,7 +67,7 @@ def _note_jobs(app: Any, uses: defaultdict[str, _Use]) -> Iterator[Finding]:
     """Yields a finding for each job that cannot be routed at all."""
     default = messages.default_queue(app)
     in_use = Q(enabled=True, retired_at=None, problem="") | Q(unfinished__gt=0)
-    for job in in_pages(history.jobs().filter(in_use), "name"):
+    for job in in_pages(queries.jobs().filter(in_use), "name"):
         if job.state() == "finished" and not job.unfinished:
             continue
         try:

@@ -11,7 +11,7 @@ from tornado.web import Application, Finish, RequestHandler
 
 from steadybeat.console.access import Role
 from steadybeat.console.flower_login import LockedOutError, Logins, Visitor
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.tasks.compat import flower
 
 logger = logging.getLogger(__name__)

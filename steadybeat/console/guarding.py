@@ -26,7 +26,7 @@ from steadybeat.console.addresses import url_of
 from steadybeat.console.rendering import problem_page, render, viewer_zone
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.user_code import load_executors
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from steadybeat.console.transactions import outside_transactions
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
 
 logger = logging.getLogger(__name__)

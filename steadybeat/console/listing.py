@@ -8,7 +8,8 @@ from datetime import datetime
 from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
 
-from steadybeat.ledger import database, history
+from steadybeat.ledger import queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Job, Run
 
@@ -28,13 +29,13 @@ BULKY = ("output", "error", "arguments")
 
 
 def job_by_id(pk: int) -> Job:
-    if job := history.jobs().filter(pk=pk).first():
+    if job := queries.jobs().filter(pk=pk).first():
         return job
     raise NotFoundError(_("there is no such job; it may have been deleted"))
 
 
 def run_by_id(run_id: uuid.UUID) -> Run:
-    run = history.get_run(run_id)
+    run = queries.get_run(run_id)
     if run.job.deleted:
         raise NotFoundError(_("the job of this run was deleted"))
     return run
@@ -55,12 +56,12 @@ def brief_runs() -> QuerySet[Run]:
 
 
 def runs_of(job: Job) -> QuerySet[Run]:
-    return history.runs_of(job).defer(*BULKY)
+    return queries.runs_of(job).defer(*BULKY)
 
 
 def with_jobs(runs: Sequence[Run]) -> list[Run]:
     """Not by a join, which would keep the planner from stopping at the end of a page. Deleted jobs' runs drop out."""
-    jobs = history.jobs().only("name", "timezone").in_bulk({run.job_id for run in runs})
+    jobs = queries.jobs().only("name", "timezone").in_bulk({run.job_id for run in runs})
     shown = [run for run in runs if run.job_id in jobs]
     for run in shown:
         run.job = jobs[run.job_id]

@@ -22,8 +22,10 @@ from steadybeat.console import tokens
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import UNFINISHED
-from steadybeat.ledger import database, history, rollups
+from steadybeat.ledger import queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role, Status
+from steadybeat.ledger.upkeep import rollups
 
 QUEUE_LIMIT = 100
 
@@ -89,7 +91,7 @@ def _platform(now: datetime) -> Iterator[Metric]:
 
 def _jobs() -> Iterator[Metric]:
     limit = web.metrics_job_limit()
-    jobs = history.jobs().filter(retired_at=None)
+    jobs = queries.jobs().filter(retired_at=None)
     # The oldest jobs: a choice by health would change between scrapes, and so grow the series without bound.
     shown = list(jobs.order_by("id").values_list("name", "last_success_at")[: limit + 1])
     successes = GaugeMetricFamily(

@@ -15,7 +15,7 @@ from django.utils.cache import add_never_cache_headers
 from steadybeat.config import text_option
 from steadybeat.console import notices, static_files, wording
 from steadybeat.console.access import Role
-from steadybeat.ledger import defining
+from steadybeat.ledger.jobs import definition
 from steadybeat.schedules import ScheduleError, parse_zone
 
 logger = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ def viewer_zone(request: HttpRequest) -> ZoneInfo:
     try:
         return parse_zone(unquote(request.COOKIES.get(ZONE_COOKIE, "")))
     except ScheduleError:
-        return parse_zone(defining.default_timezone())
+        return parse_zone(definition.default_timezone())
 
 
 @cache

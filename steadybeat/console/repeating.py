@@ -2,7 +2,7 @@
 
 from django.utils.translation import gettext as _
 
-from steadybeat.ledger import backfilling, operations
+from steadybeat.ledger import backfills, operations
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Run, Status, Trigger
 from steadybeat.ledger.transaction import transaction
@@ -11,7 +11,7 @@ from steadybeat.ledger.transaction import transaction
 def repeats_slot(run: Run) -> bool:
     """Whether it would run again as its slot, with that time and idempotency key, rather than as a manual run."""
     succeeded = run.status in (Status.SUCCEEDED, Status.SENT)
-    return bool(run.scheduled_for) and not succeeded and backfilling.has_slots(run.job)
+    return bool(run.scheduled_for) and not succeeded and backfills.has_slots(run.job)
 
 
 def run_again(run: Run, *, actor: str, idempotency_key: str) -> Run:
@@ -24,7 +24,7 @@ def run_again(run: Run, *, actor: str, idempotency_key: str) -> Run:
         txn.lock_job(job.pk)
         if repeat := later.order_by("attempt").first():
             return repeat
-        plan = backfilling.backfill(job.name, slot, slot, actor=actor)
+        plan = backfills.backfill(job.name, slot, slot, actor=actor)
     if plan.left_out:
         raise RefusedError(_("this slot has since succeeded or is under way"))
     if not plan.runs:

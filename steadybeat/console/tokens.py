@@ -11,7 +11,7 @@ from steadybeat.console.access import Role
 from steadybeat.console.models import Token
 from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.outcome import storable_text
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.transaction import transaction
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from steadybeat.ledger import database, pace
+from steadybeat.ledger import pace
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
 
 REMEMBERED_FOR = timedelta(days=1)

@@ -3,24 +3,14 @@
 import hashlib
 import uuid
 
-from steadybeat.ledger import (
-    admitting,
-    defining,
-    edits,
-    finishing,
-    firing,
-    history,
-    mirror_charge,
-    mirror_entries,
-    pauses,
-    places,
-    planning,
-    signals,
-    unreadable,
-)
+from steadybeat.ledger import queries, signals
+from steadybeat.ledger.bridge import beat_schedule, handover
 from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin, Run, RunRequest, Status, Trigger
+from steadybeat.ledger.runs import finishing, firing, next_slot, overlap, pauses, places
 from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.upkeep import edits, unreadable
 from steadybeat.schedules import Kind
 
 
@@ -30,14 +20,14 @@ def run_now(name: str, *, actor: str, idempotency_key: str = "") -> Run:
     with transaction() as txn:
         job = _lock_unretired(txn, name)
         if key and (earlier := RunRequest.objects.filter(job_id=job.pk, key=key).first()):
-            return history.get_run(earlier.run_id)
+            return queries.get_run(earlier.run_id)
         if not job.policy_fault:
             unreadable.settle_flag(txn, job)  # It may have been mended since beat last looked.
         if problem := job.problem or job.policy_fault:
             raise RefusedError(f'"{name}" cannot run: {problem}')
         if not job.is_second_delay:
             firing.account_for_due_slots(txn, job)
-        run = admitting.admit(txn, job, Trigger.MANUAL, None)
+        run = overlap.admit(txn, job, Trigger.MANUAL, None)
         if key:
             txn.add(RunRequest, job_id=job.pk, key=key, run_id=run.id, at=txn.now)
         txn.audit(actor, "ran", job, run=str(run.id))
@@ -54,7 +44,7 @@ def pause(name: str, *, actor: str) -> Job:
             if not job.is_second_delay:
                 firing.account_for_due_slots(txn, job, unrun_reason="" if just_due else "the job was paused")
             job.paused = True
-            planning.set_next_slot(job, job.next_run_at)
+            next_slot.set_next_slot(job, job.next_run_at)
             _record(txn, job, actor, "paused")
         return job
 
@@ -65,16 +55,16 @@ def resume(name: str, *, actor: str) -> Job:
         job = _lock_unretired(txn, name)
         if not job.enabled and not job.paused:
             _refuse_if_left_to_stock(job, "it is not paused")
-            raise RefusedError(f'"{name}" is switched off in {defining.where_to_edit(job)}; enable it there')
+            raise RefusedError(f'"{name}" is switched off in {definition.where_to_edit(job)}; enable it there')
         if job.problem and job.origin == Origin.BRIDGE and not job.paused:
-            raise RefusedError(f'"{name}" cannot run: {job.problem}; mend {defining.where_to_edit(job)}')
+            raise RefusedError(f'"{name}" cannot run: {job.problem}; mend {definition.where_to_edit(job)}')
         if job.paused or job.problem:
             pauses.account_for_pause(txn, job)
             job.paused, job.pause_record = False, None
             if job.origin != Origin.BRIDGE:
                 job.problem = ""
                 edits.note(txn, job)
-            planning.plan_from_now(txn, job)
+            next_slot.plan_from_now(txn, job)
             _record(txn, job, actor, "resumed")
         return job
 
@@ -96,7 +86,7 @@ def skip_next(name: str, *, actor: str) -> Run:
 
 def cancel(run_id: uuid.UUID | str, *, actor: str) -> Run:
     """A queued run is cancelled at once. A running one is asked to stop, and killed after its grace."""
-    found = history.get_run(run_id)
+    found = queries.get_run(run_id)
     with transaction() as txn:
         if not (locked := txn.lock_run(found.job_id, found.id)):
             raise NotFoundError(f"no run {run_id}")
@@ -113,7 +103,7 @@ def delete(name: str, *, actor: str) -> None:
     with transaction() as txn:
         job = txn.lock_job_named(name)
         if job.origin != Origin.CONSOLE and not job.retired_at:
-            raise RefusedError(f'"{name}" is defined in {defining.where_to_edit(job)}; remove it there first')
+            raise RefusedError(f'"{name}" is defined in {definition.where_to_edit(job)}; remove it there first')
         job.retired_at, job.next_run_at, job.deleted = txn.now, None, True
         edits.withdraw_queued_runs(txn, job)
         for run in finishing.cancel_all(txn, job, "the job was deleted", Status.RUNNING):
@@ -123,9 +113,9 @@ def delete(name: str, *, actor: str) -> None:
 
 
 def _lock_unretired(txn: Transaction, name: str) -> Job:
-    job = txn.lock_job_named(history.get_job(name).name)
+    job = txn.lock_job_named(queries.get_job(name).name)
     if job.retired_at:
-        raise RefusedError(f'"{name}" is retired: it was removed from {defining.where_to_edit(job)}')
+        raise RefusedError(f'"{name}" is retired: it was removed from {definition.where_to_edit(job)}')
     return job
 
 
@@ -133,9 +123,9 @@ def _refuse_if_left_to_stock(job: Job, consequence: str = "it cannot be paused h
     """That beat may not have Steadybeat installed, and then nothing could hold it back."""
     if job.enabled:
         return
-    if job.origin == Origin.BRIDGE and not mirror_charge.current().since:
+    if job.origin == Origin.BRIDGE and not handover.current().since:
         remedy = "enable or disable its periodic task"
-    elif job.origin == Origin.CODE and job.name in mirror_entries.left_to_stock():
+    elif job.origin == Origin.CODE and job.name in beat_schedule.left_to_stock():
         remedy = "edit beat_schedule"
     else:
         return

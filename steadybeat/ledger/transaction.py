@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from django import db
 from django.dispatch import Signal
 
-from steadybeat.ledger import database, tables
+from steadybeat.ledger import sql
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Change, Job, Marker, Row, Run
 
@@ -61,7 +62,7 @@ class Transaction:
         whole: bool = False,
     ) -> list[R]:
         """The rows that match an SQL condition, in which `{now}` stands for the database's time."""
-        table = tables.table(model)
+        table = sql.table(model)
         columns, selection = table.selection(() if whole else BULKY.get(model, ()))  # type: ignore[arg-type]
         vendor = self._connection.vendor
         if vendor == "sqlite":
@@ -76,13 +77,13 @@ class Transaction:
                 where, params = where.replace("{now}", "%s"), [self.now, *params]
         if reads_clock := self._now is None:
             selection += f", {database.clock_columns(self._connection)}"
-        rows = tables.fetch(f"SELECT {selection} FROM {table.name} WHERE {where}{locking}", params)
+        rows = sql.fetch(f"SELECT {selection} FROM {table.name} WHERE {where}{locking}", params)
         if reads_clock and rows:
             self._now = database.read_clock(rows[0][-1])
         return [self._track(table.read(columns, row)) for row in rows]
 
     def lock_all(self, model: type[R], ids: Collection[Any]) -> list[R]:
-        among, params = tables.one_of("id", ids)
+        among, params = sql.one_of("id", ids)
         return self.lock(model, f"{among} ORDER BY id", params)
 
     def lock_job(self, job_id: int) -> Job | None:
@@ -108,7 +109,7 @@ class Transaction:
 
     def add(self, model: type[R], **values: Any) -> R:
         """A new row, inserted at the next flush. An automatic key is not read back."""
-        row = tables.table(model).new(**values)
+        row = sql.table(model).new(**values)
         self._new[model].append(row)
         return row
 
@@ -159,11 +160,11 @@ class Transaction:
                 updates[key[0]][1].update(changed)
                 self._as_stored[key].update((column, vars(row)[column]) for column in changed)
         for model, (rows, columns) in updates.items():
-            tables.table(model).update(rows, sorted(columns))
+            sql.table(model).update(rows, sorted(columns))
         new, self._new = self._new, defaultdict(list)
         for model, rows in new.items():
             if rows:
-                tables.table(model).insert(rows)
+                sql.table(model).insert(rows)
             for row in rows:
                 if row.pk is not None:
                     self._track(row)

@@ -1,1 +1,1 @@
-from steadybeat.ledger import migrating  # noqa: F401 - "migrate" imports this package, which connects its receiver
+from steadybeat.ledger.db import migrate  # noqa: F401 - "migrate" imports this package, which connects its receiver

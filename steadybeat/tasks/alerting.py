@@ -16,8 +16,10 @@ from steadybeat.alerts.census import Census
 from steadybeat.alerts.database_watch import DatabaseWatch
 from steadybeat.alerts.dispatcher import Dispatcher
 from steadybeat.config import ConfigError
-from steadybeat.ledger import channel_names, database, pace
+from steadybeat.ledger import pace
 from steadybeat.ledger import signals as ledger_signals
+from steadybeat.ledger.db import database
+from steadybeat.ledger.jobs import channel_names
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import sentry, sentry_client, shutdown, signals  # noqa: F401 - sentry connects its own receivers
 from steadybeat.tasks.upkeep import Upkeep

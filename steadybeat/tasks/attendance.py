@@ -21,8 +21,8 @@ from steadybeat.executors.context import RunContext, Shard
 from steadybeat.executors.outcome import Outcome, Status, shortened, storable_text
 from steadybeat.executors.runtime.parts import MapError
 from steadybeat.executors.runtime.runner import Interrupted
-from steadybeat.ledger import finishing, leases, logs
-from steadybeat.ledger.claiming import Claim
+from steadybeat.ledger.runs import finishing, leases, logs
+from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.tasks import green, processes
 from steadybeat.tasks.spool import Spool
 

@@ -15,22 +15,12 @@ from celery import beat
 from celery.signals import beat_init
 from django import db
 
-from steadybeat.ledger import (
-    agenda,
-    database,
-    edits,
-    firing,
-    nodes,
-    outbox,
-    pace,
-    pauses,
-    pruning,
-    reaping,
-    startup,
-    unreadable,
-)
+from steadybeat.ledger import nodes, pace
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
-from steadybeat.ledger.outbox import Parcel
+from steadybeat.ledger.runs import firing, outbox, pauses, startup
+from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.upkeep import due, edits, pruning, reaping, unreadable
 from steadybeat.tasks import signals
 from steadybeat.tasks.broker_watch import BrokerWatch
 from steadybeat.tasks.courier import BrokerDownError, Courier
@@ -126,13 +116,13 @@ class LedgerScheduler(beat.Scheduler):
     def _plan_upkeep(self) -> None:
         every = self._upkeep.every
         every(0.25, self._settle_startup)
-        every(0.5, lambda: agenda.has_edits() and edits.follow(self._courier.queues_of))
-        every(1, lambda: agenda.has_paused_slots() and pauses.skip_due_slots())
-        every(min(1, pace.heartbeat().total_seconds()), lambda: agenda.may_need_reaping() and reaping.reap())
+        every(0.5, lambda: due.has_edits() and edits.follow(self._courier.queues_of))
+        every(1, lambda: due.has_paused_slots() and pauses.skip_due_slots())
+        every(min(1, pace.heartbeat().total_seconds()), lambda: due.may_need_reaping() and reaping.reap())
         every(0.25, self._broker.look, lane="broker")
         every(60, self._broker.forget_dead_nodes, lane="broker")
-        every(1, lambda: agenda.has_prunable_jobs() and pruning.prune(), lane="pruning")
-        every(1, lambda: agenda.has_part_sweeps() and pruning.sweep_parts(), lane="pruning")
+        every(1, lambda: due.has_prunable_jobs() and pruning.prune(), lane="pruning")
+        every(1, lambda: due.has_part_sweeps() and pruning.sweep_parts(), lane="pruning")
         every(600, unreadable.review_policies, lane="pruning")
         every(600, pruning.prune_records, lane="pruning")
 

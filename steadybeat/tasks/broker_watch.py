@@ -8,8 +8,10 @@ from celery import Celery
 from django import db
 
 from steadybeat.config.mode import is_standalone
-from steadybeat.ledger import database, nodes, pace, resending
-from steadybeat.ledger.resending import PlainResends
+from steadybeat.ledger import nodes, pace
+from steadybeat.ledger.db import database
+from steadybeat.ledger.upkeep import resending
+from steadybeat.ledger.upkeep.resending import PlainResends
 from steadybeat.tasks.broker import BrokerLink, is_fully_supported
 
 logger = logging.getLogger(__name__)

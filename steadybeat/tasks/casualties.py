@@ -15,7 +15,10 @@ from celery.exceptions import TimeLimitExceeded, WorkerLostError
 from kombu.utils.functional import maybe_list
 
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import database, leases, plain_tasks, reaping, succession
+from steadybeat.ledger.db import database
+from steadybeat.ledger.follow_on import next_run
+from steadybeat.ledger.runs import leases, plain_tasks
+from steadybeat.ledger.upkeep import reaping
 from steadybeat.tasks import messages, processes
 from steadybeat.tasks.attendance import TERMINATED
 from steadybeat.tasks.compat import celery
@@ -100,7 +103,7 @@ class Casualties:
 
     def _on_revoke_command(self, revoke: Any, state: Any, task_id: Any, terminate: bool = False, **options: Any) -> Any:
         for run_id in filter(None, map(messages.ledger_id, maybe_list(task_id) or ())):
-            self._revokes.append(partial(succession.revoke, run_id, _REVOKED[bool(terminate)], terminate=terminate))
+            self._revokes.append(partial(next_run.revoke, run_id, _REVOKED[bool(terminate)], terminate=terminate))
         return revoke(state, task_id, terminate, **options)
 
     def _on_unknown(self, name: str, id: str, message: Any, **_: Any) -> None:

@@ -8,7 +8,9 @@ from django.conf import settings
 from django.core import checks
 
 from steadybeat.config import ConfigError
-from steadybeat.ledger import database, defining, pace
+from steadybeat.ledger import pace
+from steadybeat.ledger.db import database
+from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job
 from steadybeat.tasks.bridge import tenancy
 from steadybeat.tasks.compat import celery
@@ -39,7 +41,7 @@ def _django_settings() -> Iterator[checks.CheckMessage]:
     if not settings.USE_TZ:
         message = "USE_TZ is False, so Django would store ambiguous local times."
         yield checks.Error(message, hint="Set USE_TZ = True.", id="steadybeat.E001")
-    for read_option in pace.lease, defining.default_timezone:
+    for read_option in pace.lease, definition.default_timezone:
         try:
             read_option()
         except ConfigError as error:

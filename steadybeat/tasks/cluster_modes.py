@@ -4,10 +4,11 @@ import time
 from collections.abc import Iterator
 
 from steadybeat.executors.runtime import shards
-from steadybeat.ledger import database, nodes, pace
-from steadybeat.ledger.claiming import Claim
+from steadybeat.ledger import nodes, pace
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node
-from steadybeat.ledger.spreading import NewPart
+from steadybeat.ledger.runs.claiming import Claim
+from steadybeat.ledger.runs.spreading import NewPart
 from steadybeat.tasks.spool import BATCH
 
 

@@ -16,9 +16,12 @@ from django.db.models.functions import Cast
 from steadybeat.config.mode import is_standalone
 from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import database, nodes, outbox, pace, plain_tasks, reaping
+from steadybeat.ledger import nodes, pace
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Part, Run, Stage, Work
-from steadybeat.ledger.outbox import Parcel
+from steadybeat.ledger.runs import outbox, plain_tasks
+from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.upkeep import reaping
 from steadybeat.tasks import messages
 from steadybeat.tasks.broker import BrokerLink
 from steadybeat.tasks.plain.call import PlainCall

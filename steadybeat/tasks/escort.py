@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 
-from steadybeat.ledger import database, finishing, parts
+from steadybeat.ledger.db import database
+from steadybeat.ledger.runs import finishing, parts
 from steadybeat.tasks import processes
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.isolation import pool_process, roster

@@ -15,12 +15,14 @@ from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime import shards
 from steadybeat.executors.runtime.parts import gathered
 from steadybeat.executors.runtime.runner import NO_HOOKS, Hooks, Runner
-from steadybeat.ledger import database, logs, parts, shortcuts, spreading, succession
-from steadybeat.ledger.claiming import Claim, Claimant
-from steadybeat.ledger.declarations import BEAT_SCHEDULE
+from steadybeat.ledger.db import database
+from steadybeat.ledger.follow_on import next_run
+from steadybeat.ledger.jobs.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Job, Origin
-from steadybeat.ledger.outbox import Parcel
-from steadybeat.ledger.spreading import NewPart
+from steadybeat.ledger.runs import logs, parts, postgres_fast_path, spreading
+from steadybeat.ledger.runs.claiming import Claim, Claimant
+from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.spreading import NewPart
 from steadybeat.tasks import cluster_modes, escort, follow_on, part_results, sentry
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.isolation import leftovers, pool_process, scope
@@ -68,9 +70,9 @@ def execute(app: Celery, first: Claim, next_claimant: Callable[[], Claimant]) ->
 def report_run(
     claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], progress: Any, successor: Claimant | None = None
 ) -> tuple[Claim | None, list[Parcel]]:
-    if not lines and shortcuts.finish(claim, outcome, progress):
+    if not lines and postgres_fast_path.finish(claim, outcome, progress):
         return None, []
-    return succession.report_run(claim, outcome, lines, progress, successor)
+    return next_run.report_run(claim, outcome, lines, progress, successor)
 
 
 def _execute_and_record(

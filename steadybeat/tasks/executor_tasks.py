@@ -11,8 +11,10 @@ from celery.exceptions import Ignore
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import claiming, database, pace, parts, shortcuts
-from steadybeat.ledger.claiming import Claim, Claimant
+from steadybeat.ledger import pace
+from steadybeat.ledger.db import database
+from steadybeat.ledger.runs import claiming, parts, postgres_fast_path
+from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.tasks import execution, follow_on, messages
 
 
@@ -49,7 +51,7 @@ def _execute(task: Any, take: Callable[[uuid.UUID, Claimant], Claim | None]) -> 
 
 def _claim_run(job_name: str, run_id: uuid.UUID, claimant: Claimant) -> Claim | None:
     code_job = job_name if job_name in registry.hooks else ""
-    claim = shortcuts.claim(run_id, claimant, tuple(registry.executors), code_job)
+    claim = postgres_fast_path.claim(run_id, claimant, tuple(registry.executors), code_job)
     return claim or claiming.claim_run(run_id, claimant)
 
 

@@ -10,10 +10,12 @@ from functools import cache
 from celery import Celery
 from django import db
 
-from steadybeat.ledger import backlogs, database, nodes
-from steadybeat.ledger.claiming import Claim
+from steadybeat.ledger import nodes
+from steadybeat.ledger.db import database
+from steadybeat.ledger.follow_on import backlogs
 from steadybeat.ledger.models import Run, Stage
-from steadybeat.ledger.outbox import Parcel
+from steadybeat.ledger.runs.claiming import Claim
+from steadybeat.ledger.runs.outbox import Parcel
 from steadybeat.tasks.broker import is_fully_supported
 from steadybeat.tasks.courier import BrokerDownError, Courier
 

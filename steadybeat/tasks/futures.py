@@ -15,7 +15,8 @@ from django.dispatch import receiver
 from steadybeat.executors.ownership import active_run, outlive_runs
 from steadybeat.executors.pools import pool, threads
 from steadybeat.executors.pools.future import DeadlockError, Future, RunFailedError
-from steadybeat.ledger import database, history, operations
+from steadybeat.ledger import operations, queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Run, Status
 from steadybeat.tasks import signals
@@ -99,17 +100,17 @@ class _Follower:
 
     def _settle(self, future: Future[Any], run_id: uuid.UUID) -> None:
         try:
-            ended = history.get_run(run_id)
+            ended = queries.get_run(run_id)
         except NotFoundError as error:
             future.fail(error)
             return
-        latest = history.attempts_of(ended).last() or ended
+        latest = queries.attempts_of(ended).last() or ended
         if not latest.is_finished:
             self._awaited[future] = latest.id
         elif latest.status == Status.SUCCEEDED:
             future.succeed(latest.output)
         else:
-            future.fail(RunFailedError(history.run_data(latest, ended.job)))
+            future.fail(RunFailedError(queries.run_data(latest, ended.job)))
 
 
 _follower = _Follower()

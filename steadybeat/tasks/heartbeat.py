@@ -9,8 +9,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from steadybeat.ledger import database, leases, nodes, pace, reaping
+from steadybeat.ledger import nodes, pace
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.runs import leases
+from steadybeat.ledger.upkeep import reaping
 from steadybeat.tasks import messages, processes, shutdown
 from steadybeat.tasks.compat import celery
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from celery import signals as celery_signals
 
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
 from steadybeat.tasks import signals
 from steadybeat.tasks.upkeep import Upkeep

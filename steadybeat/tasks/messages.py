@@ -9,7 +9,7 @@ from kombu import Exchange, Queue, serialization
 from steadybeat.config import ConfigError
 from steadybeat.ledger.models import Job, Part, Work
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
-from steadybeat.ledger.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Parcel
 from steadybeat.tasks.broker import FAIL_FAST, is_fully_supported
 from steadybeat.tasks.compat import kombu
 

@@ -8,7 +8,8 @@ from weakref import WeakSet
 
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.runtime.parts import PartResult
-from steadybeat.ledger import database, spreading
+from steadybeat.ledger.db import database
+from steadybeat.ledger.runs import spreading
 
 PAGE = 250
 

@@ -5,7 +5,8 @@ import uuid
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from steadybeat.ledger import leases, pace
+from steadybeat.ledger import pace
+from steadybeat.ledger.runs import leases
 from steadybeat.tasks import processes
 from steadybeat.tasks.compat import celery
 

@@ -10,7 +10,9 @@ from django.db.migrations.executor import MigrationExecutor
 
 from steadybeat.config import ConfigError, own_loggers
 from steadybeat.executors.registry import LoadError
-from steadybeat.ledger import database, defining, migrating, pace
+from steadybeat.ledger import pace
+from steadybeat.ledger.db import database, migrate
+from steadybeat.ledger.jobs import definition
 from steadybeat.tasks import compat
 from steadybeat.tasks.compat import kombu
 from steadybeat.tasks.discovery import load_modules
@@ -38,7 +40,7 @@ def check_settings() -> None:
     if not settings.USE_TZ:
         raise ConfigError("USE_TZ is False, so Django would store ambiguous local times; set USE_TZ = True")
     pace.lease()
-    defining.default_timezone()
+    definition.default_timezone()
 
 
 def check_transports(app: Celery) -> None:
@@ -69,7 +71,7 @@ def check_migrations_if_reachable() -> None:
 def _check_migrations() -> None:
     current = database.connection()
     executor = MigrationExecutor(current)
-    migrating.check_not_newer(executor.loader)
+    migrate.check_not_newer(executor.loader)
     if executor.migration_plan(executor.loader.graph.leaf_nodes("steadybeat")):
         # The default file depends on the current folder, so it may simply be the wrong one.
         which = f" ({current.settings_dict['NAME']})" if current.vendor == "sqlite" else ""

@@ -21,7 +21,8 @@ from django import db
 from django.dispatch import receiver
 
 from steadybeat.config import ConfigError, number_option, text_option
-from steadybeat.ledger import database, pace
+from steadybeat.ledger import pace
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, Run
 from steadybeat.tasks import signals
 from steadybeat.tasks.upkeep import Upkeep

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from steadybeat.ledger import rollups
+from steadybeat.ledger.upkeep import rollups
 from steadybeat.tasks import signals
 from steadybeat.tasks.upkeep import Upkeep
 

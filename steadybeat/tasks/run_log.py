@@ -8,7 +8,8 @@ from django.db.transaction import on_commit
 from django.dispatch import receiver
 
 from steadybeat.executors.outcome import FAILURES
-from steadybeat.ledger import database, signals
+from steadybeat.ledger import signals
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Run, Status
 
 logger = logging.getLogger("steadybeat.runs")

@@ -11,7 +11,8 @@ from django.dispatch import receiver
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.executors.scheduler.task import Task
-from steadybeat.ledger import declaring, pace
+from steadybeat.ledger import pace
+from steadybeat.ledger.jobs import declaring
 from steadybeat.ledger.models import Node
 from steadybeat.tasks import signals
 from steadybeat.tasks.schedulers_ledger import InstalledLedger

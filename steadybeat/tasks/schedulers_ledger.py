@@ -2,18 +2,20 @@
 
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.scheduler.task import Ledger, TaskStats
-from steadybeat.ledger import database, declaring, defining, history
+from steadybeat.ledger import queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
+from steadybeat.ledger.jobs import declaring, definition
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.tasks import schedulers_watch
 
 
 class InstalledLedger(Ledger):
     def default_timezone(self) -> str:
-        return defining.default_timezone()
+        return definition.default_timezone()
 
     def stats(self, job_name: str) -> TaskStats | None:
-        job = history.jobs().filter(name=job_name, origin=Origin.CODE).first() if _is_migrated() else None
+        job = queries.jobs().filter(name=job_name, origin=Origin.CODE).first() if _is_migrated() else None
         if job is None:
             return None
         return TaskStats(

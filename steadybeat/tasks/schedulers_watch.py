@@ -8,10 +8,12 @@ from datetime import datetime
 from steadybeat.alerts import platform
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.jobs.spec import JobSpec
-from steadybeat.ledger import database, declarations, pace
-from steadybeat.ledger.declarations import Standing
-from steadybeat.ledger.declaring import Declared
+from steadybeat.ledger import pace
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError
+from steadybeat.ledger.jobs import declarations
+from steadybeat.ledger.jobs.declarations import Standing
+from steadybeat.ledger.jobs.declaring import Declared
 from steadybeat.ledger.models import Node
 
 logger = logging.getLogger(__name__)

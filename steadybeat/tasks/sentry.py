@@ -23,11 +23,13 @@ from steadybeat.config import text_option
 from steadybeat.config.mode import is_standalone
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.outcome import Outcome
-from steadybeat.ledger import database, finishing, nodes, pace
+from steadybeat.ledger import nodes, pace
 from steadybeat.ledger import signals as ledger_signals
-from steadybeat.ledger.claiming import Claim
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, Role, Run, Status
 from steadybeat.ledger.models.run import REPLAYS
+from steadybeat.ledger.runs import finishing
+from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.tasks import sentry_client, sentry_events, sentry_monitors, signals
 from steadybeat.tasks.upkeep import Upkeep
 

@@ -11,8 +11,8 @@ from typing import IO, Any
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.runtime.part_keys import keyed
 from steadybeat.executors.runtime.parts import PART_LIMIT, MapError, encoded_items
-from steadybeat.ledger.claiming import Claim
-from steadybeat.ledger.spreading import NewPart
+from steadybeat.ledger.runs.claiming import Claim
+from steadybeat.ledger.runs.spreading import NewPart
 
 IN_MEMORY_BYTES = 1024 * 1024
 BATCH = 500

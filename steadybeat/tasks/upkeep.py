@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,8 @@ from celery import signals as celery_signals
 from django import db
 
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import database, forks, nodes, pace, shared_connections
+from steadybeat.ledger import nodes, pace
+from steadybeat.ledger.db import connection_pool, database, fork_guard
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import green, own_queue, signals, spawning
 from steadybeat.tasks.casualties import Casualties
@@ -38,7 +39,7 @@ class _Presence:
         self._node.concurrency = self._worker.concurrency or 0
         own_queue.serve(self._worker, self._node, upkeep)
         if "prefork" in self._worker.pool_cls.__module__:
-            forks.expect()
+            fork_guard.expect()
         interval = pace.heartbeat().total_seconds()
         upkeep.every(interval, HeartbeatWatch(self._worker, self._heartbeat.beat).beat, lane="heartbeat")
         upkeep.every(interval, PoolWatch(self._worker, self._heartbeat.executing).look, lane="heartbeat")
@@ -111,7 +112,7 @@ def _start(instance: Any, **_: Any) -> None:
 
 
 def _share_connections(**_: Any) -> None:
-    shared_connections.use_in_this_thread()
+    connection_pool.use_in_this_thread()
 
 
 @celery_signals.worker_shutdown.connect

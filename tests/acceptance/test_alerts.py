@@ -11,7 +11,8 @@ from django.apps import apps
 from steadybeat.alerts import history
 from steadybeat.alerts.models import Alert, Delivery
 from steadybeat.executors.jobs.spec import parse_job
-from steadybeat.ledger import operations, saving
+from steadybeat.ledger import operations
+from steadybeat.ledger.jobs import saving
 from steadybeat.ledger.models import Origin
 from tests.acceptance import alert_bodies
 from tests.support import engine

@@ -8,7 +8,8 @@ from itertools import pairwise
 import pytest
 from django.db import connection
 
-from steadybeat.ledger import database, operations
+from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
 from tests.support import engine
 from tests.support.waiting import wait_for

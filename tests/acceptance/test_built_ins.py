@@ -11,7 +11,7 @@ from django.apps import apps
 from steadybeat import pools
 from steadybeat.executors.builtin import Command, Http
 from steadybeat.executors.loading import register_executors
-from steadybeat.ledger import history, operations
+from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Origin
 from tests.acceptance import pool_bodies
 from tests.support import engine
@@ -33,14 +33,14 @@ def start(name, executor="command", policy=None, **settings):
 
 
 def log_of(run):
-    return [line.text for line in history.log_of(run)]
+    return [line.text for line in queries.log_of(run)]
 
 
 def start_family(name, **policy):
     run = start(name, policy=policy, shell=FAMILY)
     pids = [int(pid) for pid in wait_for(lambda: log_of(run))[0].split()]
     assert len(pids) == 3
-    return history.get_run(run.id), lambda: all(map(is_gone, pids))
+    return queries.get_run(run.id), lambda: all(map(is_gone, pids))
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])

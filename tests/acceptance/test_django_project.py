@@ -11,7 +11,8 @@ from django.db.models import F
 from django_celery_beat.models import PeriodicTask
 
 from steadybeat.alerts.models import Incident
-from steadybeat.ledger import database, mirror_charge
+from steadybeat.ledger.bridge import handover
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Marker, Node, Run
 from tests.support import databases, engine, periodic, postgres
 from tests.support.cluster import ROOT, Cluster
@@ -168,7 +169,7 @@ def test_switching_to_steadybeat_and_back_fires_nothing_twice(shop, redis):
     # Forward once more. The broker loses a row's message, and that shows.
     stop(worker)
     beat = shop.start_beat("--scheduler", "steadybeat", app="shop")
-    wait_for(lambda: mirror_charge.current().is_settled)
+    wait_for(lambda: handover.current().is_settled)
     periodic.create("dropped", task="billing.tasks.invoice", args='["dropped"]', **periodic.clocked("2020-01-01"))
     shop.wait_for_runs("dropped", stage="sent")
     redis.kill()

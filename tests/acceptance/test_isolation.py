@@ -8,7 +8,7 @@ from celery import Celery
 
 from steadybeat.executors.builtin import Command
 from steadybeat.executors.loading import register_executors
-from steadybeat.ledger import history, operations
+from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Origin
 from tests.acceptance import rude_bodies
 from tests.support import engine
@@ -49,7 +49,7 @@ def rude(cluster):
 
 
 def log_of(run):
-    return [line.text for line in history.log_of(run)]
+    return [line.text for line in queries.log_of(run)]
 
 
 def started_pids(cluster, run):

@@ -10,7 +10,8 @@ import psutil
 import pytest
 from django.db import connection
 
-from steadybeat.ledger import database, history, operations
+from steadybeat.ledger import operations, queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role, Run
 from tests.acceptance import bodies
 from tests.support import databases, engine
@@ -118,7 +119,7 @@ def test_killed_and_frozen_processes_lose_their_runs_and_their_bodies_stop(clust
 
     assert cluster.wait_for_end(runs["thawed"]).status == "lost"
     os.kill(pids["thawed"], signal.SIGCONT)
-    wait_for(lambda: history.log_of(runs["thawed"]).filter(text__contains="its lease was gone").exists())
+    wait_for(lambda: queries.log_of(runs["thawed"]).filter(text__contains="its lease was gone").exists())
     assert cluster.witnessed("end", job="thawed")
     assert "its process died" in cluster.wait_for_end(runs["killed"]).reason
     assert cluster.wait_for_end(runs["frozen"]).status == "lost"

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from steadybeat.ledger import history, operations
+from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Origin, Run
 from tests.acceptance import plain_bodies
 from tests.support import engine
@@ -54,7 +54,7 @@ def test_tasks_keep_their_behaviour_and_are_recorded(cluster):
     assert endings("audited") == [("succeeded", "")]
     assert [len(cluster.witnessed(event, task="plain.audited")) for event in ("before_start", "on_success")] == [1, 1]
     assert cluster.witnessed(task="plain.audited", id=str(audited.id), tenant="t1")
-    assert (engine.runs("audited")[0].output, history.log_of(audited).get().text) == ("abab", "repeating ab")
+    assert (engine.runs("audited")[0].output, queries.log_of(audited).get().text) == ("abab", "repeating ab")
     assert endings("failing") == [("failed", "KeyError: 'sku'")] * 2
     assert 'raise KeyError("sku")' in engine.runs("failing")[0].error
     for name, countdown in (("at once", 0), ("after a while", 1)):

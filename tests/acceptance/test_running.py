@@ -9,7 +9,9 @@ from itertools import pairwise
 import pytest
 from django_celery_results.models import TaskResult
 
-from steadybeat.ledger import database, history, logs, operations
+from steadybeat.ledger import operations, queries
+from steadybeat.ledger.db import database
+from steadybeat.ledger.runs import logs
 from tests.acceptance import bodies
 from tests.support import engine
 from tests.support.processes import is_gone
@@ -52,20 +54,20 @@ def test_notes_progress_and_results_are_readable_while_and_after_a_run(cluster):
         assert ask(run.id) == ["PENDING", None, None]
         cluster.start()
         wait_for(lambda: ask(run.id) == ["PROGRESS", {"done": 1, "total": 2, "message": ""}, None])
-        assert [line.text for line in history.log_of(run)] == ["from async code", "from logging"]
+        assert [line.text for line in queries.log_of(run)] == ["from async code", "from logging"]
 
         cluster.open_gate("chatty")
         first = cluster.wait_for_end(run)
         assert ask(run.id) == ["SUCCESS", {"nul": "␀", "last_success_at": None}, None]
-        assert history.log_of(run).last().text == logs.CUT_MARK
-        assert sum(len(line.text) for line in history.log_of(run)) < logs.LOG_LIMIT
+        assert queries.log_of(run).last().text == logs.CUT_MARK
+        assert sum(len(line.text) for line in queries.log_of(run)) < logs.LOG_LIMIT
         assert datetime.fromisoformat(cluster.wait_for_end(run_now()).output["last_success_at"]) == first.finished_at
 
         cluster.wait_for_end(failing)
         state, error, traceback = ask(failing.id)
         assert (state, error) == ("FAILURE", "RunFailed('ValueError: rolled back')")
         assert 'raise ValueError("rolled back")' in traceback
-        assert [line.text for line in history.log_of(failing)] == ["inside the transaction"]
+        assert [line.text for line in queries.log_of(failing)] == ["inside the transaction"]
         assert TaskResult.objects.count() == 0
         assert ask("chord") == [[3, 7]]
 
@@ -140,7 +142,7 @@ def test_policies_hold_in_real_processes(cluster):
     beat.terminate()
     beat.wait()
     cluster.start_beat()
-    wait_for(history.log_of(engine.runs("replacing")[0]).exists)
+    wait_for(queries.log_of(engine.runs("replacing")[0]).exists)
     run_now("replacing")
     cluster.wait_for_runs("replacing", status="cancelled")
     cluster.open_gate("replacing")

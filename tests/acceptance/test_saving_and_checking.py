@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from steadybeat.ledger.channel_names import KnownChannels
+from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.models import Node, Role
 from tests.support import engine
 from tests.support.commands import job_file

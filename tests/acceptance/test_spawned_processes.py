@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from steadybeat.ledger import history, operations
+from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Job, Origin, Run
 from tests.acceptance import bodies, plain_bodies
 from tests.support import engine
@@ -63,7 +63,7 @@ def check_every_kind_of_run(cluster):
     wait_for(lambda: Job.objects.filter(name="spawned.talk").exists())
     talk = run(cluster, "spawned.talk")
     assert (talk.status, talk.output) == ("succeeded", False)
-    assert "logged by the body" in "".join(line.text for line in history.log_of(talk))
+    assert "logged by the body" in "".join(line.text for line in queries.log_of(talk))
     assert "spawn_main" in " ".join(psutil.Process(talk.pid).cmdline())
     assert cluster.witnessed("after", pid=talk.pid)
     assert run(cluster, "tree", "tree", width=2).output == 8

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from steadybeat.ledger import history
+from steadybeat.ledger import queries
 from tests.support import engine
 
 pytestmark = pytest.mark.stacks("embedded", "redis", "rabbitmq", "mariadb")
@@ -27,6 +27,6 @@ def test_second_delay_jobs_cycle_after_success_and_failure(cluster):
     ):
         assert start["at"] - end["at"] >= 0.3
     assert good[0].output == {"attempt": 1}
-    assert [line.text for line in history.log_of(good[0])] == ["started"]
+    assert [line.text for line in queries.log_of(good[0])] == ["started"]
     assert bad[0].reason == "RuntimeError: the probe was told to fail"
     assert "in do_execute" in bad[0].error

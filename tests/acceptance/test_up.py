@@ -11,7 +11,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from steadybeat.ledger import history, operations
+from steadybeat.ledger import operations, queries
 from tests.support import engine
 from tests.support.cluster import ROOT
 from tests.support.servers import free_port
@@ -113,7 +113,7 @@ def test_two_variables_move_it_to_servers_and_sigterm_lets_runs_finish(cluster, 
     assert process.wait(60) == 0
     assert survivors(everything) == []
     assert cluster.wait_for_end(running).status == "succeeded"
-    notes = [line.text for line in history.log_of(engine.runs("chatter", status="failed")[0])]
+    notes = [line.text for line in queries.log_of(engine.runs("chatter", status="failed")[0])]
     assert notes == ["printed by the body", "logged by the body"]
     output = process.log_path.read_text()
     assert "Database: PostgreSQL" in output

@@ -7,7 +7,7 @@ import pytest
 from celery import Celery
 
 from steadybeat.ledger.models import Node, Part, Run, Stage
-from steadybeat.ledger.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Parcel
 from steadybeat.tasks.broker import BrokerLink
 from steadybeat.tasks.messages import PART_TASK, publish_hints
 from tests.acceptance import bodies, plain_bodies

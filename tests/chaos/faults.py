@@ -14,7 +14,7 @@ import psutil
 from django import db
 
 from steadybeat.alerts.models import Alert
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Run
 from tests.chaos import gathering, witness
 from tests.chaos.evidence import alerts_in

@@ -4,7 +4,8 @@ import time
 from contextlib import contextmanager
 from functools import partial
 
-from steadybeat.ledger import database, operations
+from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Run
 from steadybeat.ledger.transaction import transaction
 from tests.chaos import edits

@@ -11,7 +11,8 @@ from functools import partial
 from django import db
 
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident
-from steadybeat.ledger import database, operations
+from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Run
 from tests.chaos import checker, edits, faults, gathering, pressure
 from tests.chaos.evidence import Evidence, grouped

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 from django.db import OperationalError, connection
 
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Run
 from tests.chaos import storm, workload
 from tests.chaos.rig import Rig

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import psycopg
 
-from steadybeat.ledger import finishing, pruning, rollups
+from steadybeat.ledger.runs import finishing
+from steadybeat.ledger.upkeep import pruning, rollups
 
 FOLDER = Path(os.environ["TEST_FOLDER"])
 LOST_ANSWERS = 0.05

@@ -1,7 +1,8 @@
 """Sabotage: every delivery of a message executes its run, whether or not it won the claim."""
 
-from steadybeat.ledger import claiming, database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Run
+from steadybeat.ledger.runs import claiming
 
 _claim_run = claiming.claim_run
 

@@ -1,5 +1,5 @@
 """Sabotage: the end of a second-delay cycle plans no other."""
 
-from steadybeat.ledger import planning
+from steadybeat.ledger.runs import next_slot
 
-planning.plan_next_cycle = lambda txn, job: None
+next_slot.plan_next_cycle = lambda txn, job: None

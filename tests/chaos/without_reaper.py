@@ -1,5 +1,5 @@
 """Sabotage: nobody looks for leases that have lapsed."""
 
-from steadybeat.ledger import reaping
+from steadybeat.ledger.upkeep import reaping
 
 reaping.reap = lambda: False

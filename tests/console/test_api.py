@@ -12,8 +12,11 @@ from steadybeat import Executor
 from steadybeat.alerts.models import Alert, Delivery
 from steadybeat.executors.registry import registry
 from steadybeat.executors.secrets import MASK
-from steadybeat.ledger import database, history, logs, nodes, operations, spreading
+from steadybeat.ledger import nodes, operations
+from steadybeat.ledger import queries as history
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Change, Job, Node, Origin, Status
+from steadybeat.ledger.runs import logs, spreading
 from tests.support import engine
 from tests.support.api import Api, as_a_host, job_path
 from tests.support.clock import at

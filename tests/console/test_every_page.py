@@ -16,8 +16,10 @@ from steadybeat.alerts.models import Alert, Delivery, Incident
 from steadybeat.console import urls
 from steadybeat.console.user_code import load_executors
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import database, logs, nodes, operations
+from steadybeat.ledger import nodes, operations
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Change, Node, Part, Role, Run, Stage, Status
+from steadybeat.ledger.runs import logs
 from tests.support import engine
 from tests.support.console import Page, account, visitor
 

@@ -8,9 +8,10 @@ from django.db.models import F
 from django.test import Client, override_settings
 from prometheus_client.parser import text_string_to_metric_families
 
-from steadybeat.ledger import nodes, operations, pruning, rollups
+from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.models import Node, Run, Status
 from steadybeat.ledger.models.rollup import Rollup
+from steadybeat.ledger.upkeep import pruning, rollups
 from tests.support import engine
 from tests.support.api import Api, as_a_host
 from tests.support.clock import at

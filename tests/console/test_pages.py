@@ -10,9 +10,11 @@ from django.test import modify_settings
 from steadybeat.alerts import mutes
 from steadybeat.alerts.models import Incident
 from steadybeat.console import listing
-from steadybeat.ledger import database, logs, nodes, operations
+from steadybeat.ledger import nodes, operations
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Change, Job, Node, Origin, Role, Run, Status
 from steadybeat.ledger.models.run import ordered_id
+from steadybeat.ledger.runs import logs
 from tests.support import engine
 from tests.support.clock import at
 from tests.support.console import Page, visitor

@@ -1,6 +1,7 @@
 """What the pages and the API say and allow while the stock scheduler has the rows."""
 
-from steadybeat.ledger import mirror_charge, operations
+from steadybeat.ledger import operations
+from steadybeat.ledger.bridge import handover
 from tests.support import engine, periodic
 from tests.support.api import Api, as_a_host, job_path
 from tests.support.console import Page, visitor
@@ -11,7 +12,7 @@ def switch_back():
         periodic.create(name, **periodic.every(1))
     periodic.switch()
     operations.pause("held", actor="me")
-    mirror_charge.hand_back(stock_is_alive=True)
+    handover.hand_back(stock_is_alive=True)
     periodic.update("off", enabled=False)
 
 

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from steadybeat.ledger import firing, leases
+from steadybeat.ledger.runs import firing, leases
 
 
 def _stalling(function):

@@ -52,7 +52,7 @@ def _warn(sender, **_):
 @app.task(name="host.chore")
 def chore(gate=""):
     witness("chore", is_disabled=logger.disabled)
-    logging.getLogger("steadybeat.ledger.database").warning("a warning in a task")
+    logging.getLogger("steadybeat.ledger.db.database").warning("a warning in a task")
     if gate:
         pass_gate(gate)
 

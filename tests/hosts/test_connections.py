@@ -10,7 +10,8 @@ import sys
 import pytest
 import redis
 
-from steadybeat.ledger import database, operations, pace
+from steadybeat.ledger import operations, pace
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role, Run
 from tests.acceptance import bodies
 from tests.support import engine, postgres, servers

@@ -8,7 +8,8 @@ import pytest
 
 from steadybeat.executors.builtin import Command
 from steadybeat.executors.loading import register_executors
-from steadybeat.ledger import history, operations, shared_connections
+from steadybeat.ledger import operations, queries
+from steadybeat.ledger.db import connection_pool
 from steadybeat.ledger.models import Node, Origin, Role, Run
 from tests.hosts import green_bodies
 from tests.support import engine, servers
@@ -31,7 +32,7 @@ def endings(name):
 
 
 def log_of(run):
-    return [line.text for line in history.log_of(run)]
+    return [line.text for line in queries.log_of(run)]
 
 
 def connections_to(server, process):
@@ -57,7 +58,7 @@ def test_runs_execute_once_and_apart_and_can_be_stopped(cluster, pool, command):
     start("command", "command", shell="echo said by the shell")
     overrunning = pool == "gevent" and start("overrunning", "celery:green.overrunning", {})  # eventlet has no limits.
     wait_for(lambda: len(cluster.witnessed()) == CROWD + len(awaiting) + len(probes))
-    assert connections_to("postgres", worker) <= shared_connections.MOST + 6
+    assert connections_to("postgres", worker) <= connection_pool.MOST + 6
 
     for run in (*awaiting, probes["cancelled"], crowd[0]):
         operations.cancel(run.id, actor="test")

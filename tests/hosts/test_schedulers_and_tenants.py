@@ -5,7 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from steadybeat.ledger import database, mirror_charge, operations
+from steadybeat.ledger import operations
+from steadybeat.ledger.bridge import handover
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
 from tests.support import databases, engine, periodic, servers
 from tests.support.cluster import Cluster
@@ -132,7 +134,7 @@ def test_rows_of_a_tenant_never_touch_a_public_job_through_a_switch_and_back(hos
     operations.pause("public", actor="me")
     stop(beat)
     stock = start_beat(host, "django")
-    wait_for(lambda: not mirror_charge.current().since and engine.runs("public", status="skipped"))
+    wait_for(lambda: not handover.current().since and engine.runs("public", status="skipped"))
     wait_for_more(host, label="entry", by="other")
     assert not host.witnessed("sent", label="public", by="other")
 

@@ -6,7 +6,8 @@ from datetime import timedelta
 
 from django_celery_beat.models import PeriodicTask
 
-from steadybeat.ledger import database, operations
+from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Origin
 from tests.acceptance import alert_bodies
 from tests.support import engine, periodic

@@ -5,7 +5,9 @@ from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts import history, overdue, platform
 from steadybeat.alerts.census import Census
-from steadybeat.ledger import backfilling, database, mirroring, nodes, operations
+from steadybeat.ledger import backfills, nodes, operations
+from steadybeat.ledger.bridge import policies
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role, Status
 from steadybeat.tasks import alerting
 from tests.support import engine, periodic
@@ -107,7 +109,7 @@ def test_waiting_for_a_retry_or_a_backfills_turn_is_not_overdue(clock, tick_at):
     engine.define("retrying", "0 1 * * *", retry={"attempts": 2, "delay": "1h"})
     engine.define("replayed", "0 0 * * *", alerts={"slow_after": "off"})
     engine.execute(*tick_at("01:00"), Status.FAILED)
-    backfilling.backfill("replayed", at("2026-05-20 00:00"), at("2026-05-25 00:00"), actor="test")
+    backfills.backfill("replayed", at("2026-05-20 00:00"), at("2026-05-25 00:00"), actor="test")
     engine.claim(*tick_at("01:00:01"))
     tick_at("01:59"), tick_at("02:00"), tick_at("02:04")
     assert raised() == []
@@ -149,7 +151,7 @@ def test_a_growing_line_and_runs_that_are_only_ever_replaced_are_overdue(clock, 
 def test_the_line_that_a_deleted_row_leaves_behind_opens_no_incident(clock, tick_at):
     periodic.switch()
     row = periodic.create(**periodic.cron("* * * * *"))
-    mirroring.set_policies("job", {"overlap": "queue"}, actor="test")
+    policies.set_policies("job", {"overlap": "queue"}, actor="test")
     for minute in range(1, 5):
         tick_at(f"00:{minute:02}")
     row.delete()

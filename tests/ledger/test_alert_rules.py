@@ -8,8 +8,11 @@ from django.test.utils import CaptureQueriesContext
 from steadybeat.alerts import followup, history, rules, stale
 from steadybeat.alerts.models import Alert, Incident, StaleCheck
 from steadybeat.config import ConfigError
-from steadybeat.ledger import database, defining, operations, planning
+from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
+from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Change, Job, Origin, Status
+from steadybeat.ledger.runs import next_slot
 from steadybeat.ledger.transaction import transaction
 from tests.support import engine
 from tests.support.alerting import fail, last_summary, raised, run_once, setting_options, succeed
@@ -176,12 +179,12 @@ def test_a_periodic_task_that_never_could_run_raises_none(clock):
     def flag():
         clock.advance(minutes=1)
         with transaction() as txn:
-            planning.flag(txn, txn.lock_job_named("row"), "31 February")
+            next_slot.flag(txn, txn.lock_job_named("row"), "31 February")
 
     spec = engine.define().spec.model_copy(update={"name": "row"})
     with transaction() as txn:
-        [job] = defining.create(txn, [spec], origin=Origin.BRIDGE, owners=["1"])
-        planning.flag(txn, job, "31 February")
+        [job] = definition.create(txn, [spec], origin=Origin.BRIDGE, owners=["1"])
+        next_slot.flag(txn, job, "31 February")
     flag()
     assert raised() == []
     engine.define("row", origin=Origin.BRIDGE)
@@ -198,7 +201,7 @@ def test_incidents_close_with_their_job_or_by_hand_and_are_forgotten_later(clock
         fail(name)
     operations.delete("deleted", actor="test")
     with transaction() as txn:
-        defining.retire(txn, txn.lock_job_named("retired"), actor="test")
+        definition.retire(txn, txn.lock_job_named("retired"), actor="test")
     engine.define("silenced", alerts={"enabled": False})
     followup.resolve(history.incidents(engine.job("resolved")).get().id, actor="ops")
 

@@ -5,8 +5,12 @@ from celery import Celery
 from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts.models import Incident
-from steadybeat.ledger import backlogs, database, finishing, nodes, outbox, resending
+from steadybeat.ledger import nodes
+from steadybeat.ledger.db import database
+from steadybeat.ledger.follow_on import backlogs
 from steadybeat.ledger.models import Node, Role, Status
+from steadybeat.ledger.runs import finishing, outbox
+from steadybeat.ledger.upkeep import resending
 from steadybeat.tasks import follow_on
 from steadybeat.tasks.broker import BrokerLink
 from steadybeat.tasks.courier import Courier

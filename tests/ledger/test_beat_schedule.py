@@ -10,7 +10,8 @@ from django_celery_beat.models import PeriodicTask
 from django_celery_beat.schedulers import ModelEntry
 from kombu import Queue
 
-from steadybeat.ledger import mirror_charge, mirror_entries, nodes
+from steadybeat.ledger import nodes
+from steadybeat.ledger.bridge import beat_schedule, handover
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.tasks.bridge import entries
 from tests.support import engine, periodic
@@ -96,10 +97,10 @@ def test_entry_makes_up_nothing_for_the_time_under_another_scheduler(app, clock,
     nodes.report_stopped(node)
     if stock_has_rows:
         ModelEntry.from_entry("job", app=app, **entry)
-        mirror_charge.hand_back(stock_is_alive=True)
+        handover.hand_back(stock_is_alive=True)
         periodic.update(last_run_at=at("14:30"))
     else:
-        assert mirror_entries.stand_down()
+        assert beat_schedule.stand_down()
     clock.set("15:00")
     start_beat(app)
     assert (engine.tick(), engine.statuses(), Job.objects.get().next_run_at) == ([], ["succeeded"], at("15:30"))

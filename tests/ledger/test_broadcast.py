@@ -5,8 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import history, nodes, operations, reaping, spreading
+from steadybeat.ledger import nodes, operations, queries
 from steadybeat.ledger.models import Node, Part, Role
+from steadybeat.ledger.runs import spreading
+from steadybeat.ledger.upkeep import reaping
 from steadybeat.tasks import cluster_modes
 from tests.support import engine
 
@@ -46,4 +48,4 @@ def test_a_worker_that_stops_before_it_takes_its_part_is_left_out(clock, stoppin
 
     [part] = Part.objects.all()
     assert (part.item["parameter"], part.status) == ("worker", "lost" if "worker" in stopping else "queued")
-    assert [line.text for line in history.log_of(claim.run)] == ["Left out other, which is stopping."]
+    assert [line.text for line in queries.log_of(claim.run)] == ["Left out other, which is stopping."]

@@ -10,8 +10,10 @@ from kombu.transport import redis, virtual
 
 from steadybeat.cli import broker_check
 from steadybeat.config import ConfigError
-from steadybeat.ledger import leases, nodes, outbox, pace, resending
+from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.runs import leases, outbox
+from steadybeat.ledger.upkeep import resending
 from steadybeat.tasks import broker, messages, preflight
 from steadybeat.tasks.broker import BrokerLink
 from steadybeat.tasks.compat import kombu

@@ -18,8 +18,9 @@ from steadybeat.cli import backfill_progress, following, main, paging, tables
 from steadybeat.config import web
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import history, logs, operations
+from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Change, Job, Origin, Run
+from steadybeat.ledger.runs import logs
 from tests.support import engine
 from tests.support.clock import at
 from tests.support.commands import steadybeat
@@ -114,8 +115,8 @@ def test_export_applies_back_unchanged_and_keeps_secrets(monkeypatch):
 def test_pages_hold_every_row_once():
     for name in ("a", "B", "b", "c", "é"):
         engine.define(name)
-    assert list(paging.in_pages(history.jobs(), "-name", size=2)) == list(history.jobs().order_by("-name"))
-    assert list(paging.in_pages(history.jobs(), "name", size=2)) == list(history.jobs().order_by("name"))
+    assert list(paging.in_pages(queries.jobs(), "-name", size=2)) == list(queries.jobs().order_by("-name"))
+    assert list(paging.in_pages(queries.jobs(), "name", size=2)) == list(queries.jobs().order_by("name"))
 
 
 def test_jobs_and_runs_show_counts_and_the_last_ten_results(clock):
@@ -250,14 +251,14 @@ def test_pause_resume_skip_run_and_cancel(clock):
 @pytest.mark.parametrize(("last", "status"), [(Status.SUCCEEDED, 0), (Status.FAILED, 1)])
 def test_waiting_follows_retries_through_an_outage(last, status, monkeypatch):
     engine.define(retry={"attempts": 2, "delay": 0})
-    outcomes, outages, get_run = [Status.FAILED, last], [OperationalError("gone")] * 2, history.get_run
+    outcomes, outages, get_run = [Status.FAILED, last], [OperationalError("gone")] * 2, queries.get_run
 
     def get_run_after_outages(run_id):
         if outages:
             raise outages.pop()
         return get_run(run_id)
 
-    monkeypatch.setattr(history, "get_run", get_run_after_outages)
+    monkeypatch.setattr(queries, "get_run", get_run_after_outages)
     between_polls(monkeypatch, following, lambda: engine.tick_and_execute(outcomes.pop(0)))
 
     assert "Attempt 2 is run" in steadybeat("run", "job", "--wait", status=status).stdout

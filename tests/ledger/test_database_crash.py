@@ -2,7 +2,8 @@
 
 import pytest
 
-from steadybeat.ledger import database, firing, outbox
+from steadybeat.ledger.db import database
+from steadybeat.ledger.runs import firing, outbox
 from tests.support import databases, engine
 from tests.support.clock import Clock
 from tests.support.own_servers import OwnPostgres

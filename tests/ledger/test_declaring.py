@@ -5,8 +5,10 @@ from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts.models import Incident
 from steadybeat.executors.jobs.spec import parse_job
-from steadybeat.ledger import database, declaring, nodes, operations, pace
+from steadybeat.ledger import nodes, operations, pace
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.jobs import declaring
 from steadybeat.ledger.models import Change, Node, Origin, Role
 from steadybeat.tasks.schedulers_watch import DeclarationWatch
 from tests.support import engine

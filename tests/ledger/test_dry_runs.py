@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import pytest
 from django.db import connection
 
-from steadybeat.ledger import applying, database
+from steadybeat.ledger.db import database
+from steadybeat.ledger.jobs import apply
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.transaction import transaction
 from tests.support import engine
@@ -88,11 +89,11 @@ def test_a_dry_backfill_lists_the_slots_of_the_real_one():
 def after_comparing(monkeypatch):
     def arrange(step):
         def late():
-            monkeypatch.setattr(applying, "transaction", transaction)
+            monkeypatch.setattr(apply, "transaction", transaction)
             step()
             return transaction()
 
-        monkeypatch.setattr(applying, "transaction", late)
+        monkeypatch.setattr(apply, "transaction", late)
 
     return arrange
 

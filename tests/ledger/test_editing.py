@@ -4,9 +4,11 @@ import pytest
 
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.jobs.spec import parse_job
-from steadybeat.ledger import history, operations, pruning, saving
+from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import NotFoundError, RefusedError, StaleEditError
+from steadybeat.ledger.jobs import saving
 from steadybeat.ledger.models import Change, Job, Origin, Run
+from steadybeat.ledger.upkeep import pruning
 from tests.support import engine
 from tests.support.clock import at
 from tests.support.engine import define, job, runs, statuses, tick, tick_and_execute
@@ -172,7 +174,7 @@ def test_deleting_frees_the_name_at_once_and_the_rows_later(clock):
     running = engine.claim(operations.run_now("job", actor="test"))
     operations.delete("job", actor="test")
     with pytest.raises(NotFoundError):
-        history.get_job("job")
+        queries.get_job("job")
     define()
     pruning.prune()
     engine.report(running)

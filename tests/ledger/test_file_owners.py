@@ -12,7 +12,7 @@ import pytest
 
 from steadybeat.cli.commands import up
 from steadybeat.executors.jobs.spec import parse_job
-from steadybeat.ledger import saving
+from steadybeat.ledger.jobs import saving
 from steadybeat.ledger.models import Job, Origin
 from tests.support.commands import job_file, steadybeat
 

@@ -8,8 +8,11 @@ from django.db import connections, router
 from django.test.utils import CaptureQueriesContext
 
 from steadybeat.executors.jobs.spec import parse_job
-from steadybeat.ledger import admitting, database, firing, operations, saving, startup
+from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
+from steadybeat.ledger.jobs import saving
 from steadybeat.ledger.models import Job, Node, Origin, Role, Run, Status
+from steadybeat.ledger.runs import firing, overlap, startup
 from tests.support import engine
 from tests.support.clock import at
 from tests.support.engine import define, execute, job, runs, statuses, tick, tick_and_execute
@@ -128,9 +131,9 @@ def test_catching_up_is_bounded_and_the_rest_is_recorded(clock):
     define(schedule="every 1s", misfire="all")
     clock.advance(days=365)
     assert len(tick()) == 1
-    assert len(runs(status="queued")) == admitting.WAITING_LIMIT
+    assert len(runs(status="queued")) == overlap.WAITING_LIMIT
     [missed] = runs(status="missed")
-    assert missed.slot_count == 365 * 86400 - admitting.WAITING_LIMIT
+    assert missed.slot_count == 365 * 86400 - overlap.WAITING_LIMIT
 
 
 def test_a_late_slot_waits_for_a_run_that_the_outage_left_behind(clock):

@@ -9,10 +9,14 @@ import pytest
 from django.db import connections
 
 from steadybeat.executors.outcome import Outcome
-from steadybeat.ledger import mirroring, operations, places, pruning, reaping, succession, unreadable
+from steadybeat.ledger import operations
+from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.errors import RefusedError
+from steadybeat.ledger.follow_on import next_run
 from steadybeat.ledger.models import Job, Node, Place, Role, Run, Status
+from steadybeat.ledger.runs import places
 from steadybeat.ledger.transaction import transaction
+from steadybeat.ledger.upkeep import pruning, reaping, unreadable
 from tests.support import engine, periodic
 from tests.support.alerting import raised
 from tests.support.engine import claim, define, follow_edits, job, report, run_now, runs, statuses, tick
@@ -122,11 +126,11 @@ def test_the_process_that_frees_a_lock_takes_the_next_run_if_that_may_start_ther
     holding, waiter = claim(run_now("holder")), blocked("job")
     clock.advance(seconds=1)
     successor = replace(engine.claimant(), task_id=uuid.uuid4())
-    following, parcels = succession.report_run(holding, Outcome(Status.SUCCEEDED), [], None, successor)
+    following, parcels = next_run.report_run(holding, Outcome(Status.SUCCEEDED), [], None, successor)
     assert (statuses(), [run.id for _, run in parcels]) == (
         (["running"], []) if is_taken else (["queued"], [waiter.id])
     )
-    again, _ = succession.report_run(holding, Outcome(Status.SUCCEEDED), [], None, successor)
+    again, _ = next_run.report_run(holding, Outcome(Status.SUCCEEDED), [], None, successor)
     assert [each and each.run.id for each in (following, again)] == [waiter.id if is_taken else None] * 2
 
 
@@ -204,8 +208,8 @@ def test_editing_a_periodic_task_does_not_write_a_guess_over_its_policy(clock):
     periodic.edit(description="edited")
     assert (job().description, job().policy_json, job().state()) == ("edited", UNREADABLE[1], "invalid")
     with pytest.raises(RefusedError, match="every key at once"):
-        mirroring.set_policies("job", {"timeout": "1m"}, actor="test")
-    assert not mirroring.set_policies("job", dict.fromkeys(mirroring.SETTABLE), actor="test").problem
+        policies.set_policies("job", {"timeout": "1m"}, actor="test")
+    assert not policies.set_policies("job", dict.fromkeys(policies.SETTABLE), actor="test").problem
 
 
 def test_one_run_that_cannot_be_ended_does_not_keep_the_others(clock):

@@ -16,7 +16,8 @@ from django_celery_beat.schedulers import DatabaseScheduler, ModelEntry
 from steadybeat.alerts import platform
 from steadybeat.alerts.census import Census
 from steadybeat.config import ConfigError
-from steadybeat.ledger import mirror_entries, mirroring, nodes, operations
+from steadybeat.ledger import nodes, operations
+from steadybeat.ledger.bridge import beat_schedule, policies
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks.bridge import refusals, stray_rows
 from steadybeat.tasks.bridge.stock_beat import StockPresence
@@ -227,7 +228,7 @@ def test_misfire_policy_applies_to_the_gap_after_a_clean_stop(app, clock, unseen
     for name in "job", "skipping":
         periodic.left_by_stock(name, **periodic.cron("0 * * * *"), last_run_at=at("00:00"), total_run_count=1)
     periodic.reconcile()
-    mirroring.set_policies("skipping", {"misfire": "skip"}, actor="me")
+    policies.set_policies("skipping", {"misfire": "skip"}, actor="me")
     clock.set("00:30")
     OtherBeat(app, DatabaseScheduler).presence.report_stopped()
     if unseen_run:
@@ -291,7 +292,7 @@ def test_pause_of_an_entry_holds_under_the_default_scheduler(app, tmp_path):
     assert states() == {"job": "paused", "live": "stock"}
     assert "the stock scheduler fires" in steadybeat("pause", "live", status=1).output
     start_beat(app)
-    assert (states(), mirror_entries.left_to_stock()) == ({"job": "paused", "live": "active"}, set())
+    assert (states(), beat_schedule.left_to_stock()) == ({"job": "paused", "live": "active"}, set())
 
 
 class ByTenant:

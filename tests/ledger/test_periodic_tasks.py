@@ -10,9 +10,12 @@ from django.test.utils import CaptureQueriesContext
 from django_celery_beat.models import CrontabSchedule, PeriodicTask, PeriodicTasks, SolarSchedule
 
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.ledger import database, mirror_charge, mirror_jobs, mirroring, operations, pauses
+from steadybeat.ledger import operations
+from steadybeat.ledger.bridge import handover, policies, sync
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job
+from steadybeat.ledger.runs import pauses
 from steadybeat.tasks.bridge import reconciling, table
 from tests.support import engine, periodic
 from tests.support.alerting import raised
@@ -156,7 +159,7 @@ def test_rolled_back_save_has_no_effect_and_an_open_transaction_locks_no_job(clo
 
 def test_failure_to_mirror_does_not_break_the_save(monkeypatch, caplog):
     with monkeypatch.context() as patch:
-        patch.setattr(mirror_jobs, "mirror_rows", lambda *_: connection.cursor().execute("SELECT * FROM missing"))
+        patch.setattr(sync, "mirror_rows", lambda *_: connection.cursor().execute("SELECT * FROM missing"))
         with transaction.atomic():
             create(**every(1))
     assert "beat will mirror it later" in caplog.text
@@ -166,7 +169,7 @@ def test_failure_to_mirror_does_not_break_the_save(monkeypatch, caplog):
 
 def test_history_and_policies_follow_a_row_through_renames_and_edits(clock):
     create("a", **every(1)), create("b", **every(5))
-    mirroring.set_policies("a", {"overlap": "skip", "keep_runs": 5, "alerts": {"failed": False}}, actor="me")
+    policies.set_policies("a", {"overlap": "skip", "keep_runs": 5, "alerts": {"failed": False}}, actor="me")
     operations.pause("b", actor="me")
     clock.set("00:01")
     engine.tick()
@@ -197,13 +200,13 @@ def test_row_whose_name_another_job_has_still_runs():
 def test_policies_are_checked():
     create(**every(1)), engine.define("own")
     with pytest.raises(InvalidJobError, match=r"(?s)schedule: cannot be set.*overlap"):
-        mirroring.set_policies("job", {"schedule": "manual", "overlap": "never"}, actor="me")
+        policies.set_policies("job", {"schedule": "manual", "overlap": "never"}, actor="me")
     with pytest.raises(RefusedError, match="console"):
-        mirroring.set_policies("own", {}, actor="me")
-    job = mirroring.set_policies("job", {"overlap": "queue"}, actor="me", version=engine.job().version)
+        policies.set_policies("own", {}, actor="me")
+    job = policies.set_policies("job", {"overlap": "queue"}, actor="me", version=engine.job().version)
     with pytest.raises(StaleEditError):
-        mirroring.set_policies("job", {}, actor="me", version=job.version - 1)
-    assert mirroring.set_policies("job", {"overlap": None}, actor="me").policy.overlap == "allow"
+        policies.set_policies("job", {}, actor="me", version=job.version - 1)
+    assert policies.set_policies("job", {"overlap": None}, actor="me").policy.overlap == "allow"
 
 
 def test_cost_of_a_save_and_of_finding_a_change_does_not_grow_with_the_table():
@@ -235,7 +238,7 @@ def test_reconciler_looks_when_told_of_a_change_and_otherwise_twice_a_minute(mon
 
     def args_after(wait):
         seconds[0] += wait
-        while reconciler.step(mirror_charge.current()):
+        while reconciler.step(handover.current()):
             pass
         return engine.job().settings["args"]
 
@@ -251,9 +254,9 @@ def test_reconciler_looks_when_told_of_a_change_and_otherwise_twice_a_minute(mon
 
 def test_one_beat_at_a_time_is_on_duty(clock):
     first, second = periodic.beat(), periodic.beat()
-    assert [mirror_charge.take_duty(beat) for beat in (first, second, first)] == [True, False, True]
+    assert [handover.take_duty(beat) for beat in (first, second, first)] == [True, False, True]
     engine.stay_alive(clock, 21, second)
-    assert [mirror_charge.take_duty(beat) for beat in (second, first)] == [True, False]
+    assert [handover.take_duty(beat) for beat in (second, first)] == [True, False]
 
 
 def test_a_one_off_row_that_is_paused_over_its_time_leaves_a_record_and_alerts(clock):

@@ -3,8 +3,9 @@
 import pytest
 from celery import Celery
 
-from steadybeat.ledger import nodes, operations, outbox
+from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.runs import outbox
 from steadybeat.tasks.courier import Courier
 from tests.support.engine import define, runs
 

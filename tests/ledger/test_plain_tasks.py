@@ -9,11 +9,13 @@ from celery import Celery
 from kombu.utils.json import dumps
 
 from steadybeat.executors.outcome import Outcome
-from steadybeat.ledger import leases, nodes, operations, outbox, plain_tasks, reaping, resending
+from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.models import Node, Role, Run, Stage, Status
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
-from steadybeat.ledger.plain_tasks import Message
-from steadybeat.ledger.resending import PlainResends
+from steadybeat.ledger.runs import leases, outbox, plain_tasks
+from steadybeat.ledger.runs.plain_tasks import Message
+from steadybeat.ledger.upkeep import reaping, resending
+from steadybeat.ledger.upkeep.resending import PlainResends
 from steadybeat.tasks.plain.call import PlainCall
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses, stay_alive

@@ -1,8 +1,10 @@
 import pytest
 
-from steadybeat.ledger import logs, opening, operations, pruning
+from steadybeat.ledger import operations
 from steadybeat.ledger.models import Job, LogLine, Run, Status
+from steadybeat.ledger.runs import creation, logs
 from steadybeat.ledger.transaction import transaction
+from steadybeat.ledger.upkeep import pruning
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses, tick_and_execute
 
@@ -47,7 +49,7 @@ def test_a_large_history_goes_in_bounded_batches_and_spares_unfinished_runs(cloc
     running = engine.claim(operations.run_now("job", actor="test")).run
     with transaction() as txn:
         locked = txn.lock_job_named("job")
-        old = [opening.new_run(txn, locked, "manual", None, status="succeeded", stage="done") for _ in range(2500)]
+        old = [creation.new_run(txn, locked, "manual", None, status="succeeded", stage="done") for _ in range(2500)]
         logs.append(txn, old[0], [logs.Line(txn.now, 20, "old")])
     define(keep_runs=300)
     clock.advance(minutes=2)

@@ -5,8 +5,10 @@ import uuid
 import pytest
 
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import claiming, history, leases, operations, reaping, resending
+from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Place
+from steadybeat.ledger.runs import claiming, leases
+from steadybeat.ledger.upkeep import reaping, resending
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses, stay_alive, tick
 
@@ -56,7 +58,7 @@ def test_a_silent_workers_run_is_lost_frees_everything_and_is_retried(clock):
 
     engine.report(claim, output="done after all")
     assert statuses() == ["lost", "queued"]
-    assert "succeeded done after all" in history.log_of(claim.run).get().text
+    assert "succeeded done after all" in queries.log_of(claim.run).get().text
 
 
 def test_a_lease_is_renewed_only_for_the_process_that_holds_the_run(clock):

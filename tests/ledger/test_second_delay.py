@@ -3,8 +3,9 @@
 import pytest
 
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.ledger import operations, pruning, reaping
+from steadybeat.ledger import operations
 from steadybeat.ledger.models import Status
+from steadybeat.ledger.upkeep import pruning, reaping
 from tests.support import engine
 from tests.support.clock import at
 from tests.support.engine import define, job, runs, statuses, tick, tick_and_execute

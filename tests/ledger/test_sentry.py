@@ -18,7 +18,8 @@ from sentry_sdk.integrations.stdlib import StdlibIntegration
 from steadybeat.alerts import channels
 from steadybeat.config import ConfigError
 from steadybeat.executors.runtime.log_capture import capturing
-from steadybeat.ledger import database, operations
+from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Status
 from steadybeat.tasks import sentry, sentry_client, sentry_events, sentry_monitors
 from steadybeat.tasks.attendance import Attendance

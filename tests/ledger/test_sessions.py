@@ -8,16 +8,18 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
-from steadybeat.ledger import agenda, database, tables
+from steadybeat.ledger import sql
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Marker
 from steadybeat.ledger.transaction import transaction
+from steadybeat.ledger.upkeep import due
 from tests.support import databases, engine
 from tests.support.commands import steadybeat
 
 
 @pytest.fixture
 def reconnect(db, monkeypatch):
-    monkeypatch.setattr(tables, "_tables", {})  # They keep the zone of their first connection.
+    monkeypatch.setattr(sql, "_tables", {})  # They keep the zone of their first connection.
 
     def with_settings(options=None, **settings):
         databases.connect_to(db)
@@ -65,14 +67,14 @@ def test_a_transaction_sees_what_others_commit_meanwhile(reconnect, options, is_
 def test_an_init_command_is_left_as_it_is(reconnect):
     reconnect({"init_command": "SET @shop = 7; -- of the project"})
     with database.own_connection():
-        assert tables.fetch("SELECT @shop, @@idle_transaction_timeout") == [(7, database.IDLE_TRANSACTION_SECONDS)]
+        assert sql.fetch("SELECT @shop, @@idle_transaction_timeout") == [(7, database.IDLE_TRANSACTION_SECONDS)]
 
 
 @pytest.mark.stacks("redis")
 def test_beats_and_workers_assume_the_project_s_role(reconnect):
     reconnect({"assume_role": "pg_read_all_data"})
     with database.own_connection():
-        assert tables.fetch("SELECT current_user::text") == [("pg_read_all_data",)]
+        assert sql.fetch("SELECT current_user::text") == [("pg_read_all_data",)]
 
 
 @pytest.mark.every_database
@@ -81,7 +83,7 @@ def test_duties_fall_due_on_time_in_a_database_with_a_zone_of_its_own(reconnect)
     engine.define()
     Job.objects.update(prune_at=database.now())
     with database.own_connection():
-        assert agenda.has_prunable_jobs()
+        assert due.has_prunable_jobs()
 
 
 @pytest.mark.every_database

@@ -8,8 +8,11 @@ import pytest
 
 from steadybeat.alerts.models import Alert
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import database, operations, reaping, shortcuts
+from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Origin, Run
+from steadybeat.ledger.runs import postgres_fast_path
+from steadybeat.ledger.upkeep import reaping
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses
 
@@ -19,13 +22,13 @@ SUCCESS = Outcome(Status.SUCCEEDED, {"rows": 3})
 
 def claim(run, executors=("noop",), code_job=""):
     with database.own_connection():
-        return shortcuts.claim(run.id, engine.claimant(), executors, code_job)
+        return postgres_fast_path.claim(run.id, engine.claimant(), executors, code_job)
 
 
 def finish(clock, claimed):
     clock.advance(seconds=1)
     with database.own_connection():
-        return shortcuts.finish(replace(claimed, monotonic_at=time.monotonic()), SUCCESS, None)
+        return postgres_fast_path.finish(replace(claimed, monotonic_at=time.monotonic()), SUCCESS, None)
 
 
 def queued(**fields):

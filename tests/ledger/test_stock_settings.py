@@ -15,7 +15,7 @@ from django_celery_beat.schedulers import ModelEntry
 from kombu import serialization
 from kombu.utils.json import dumps, loads
 
-from steadybeat.ledger import mirroring
+from steadybeat.ledger.bridge import policies
 from steadybeat.tasks.bridge import entries, findings
 from tests.support import engine, periodic
 from tests.support.clock import at
@@ -115,7 +115,7 @@ def test_crontab_that_is_later_than_the_starting_deadline_does_not_run(app, cloc
     for name in "row", "catching up":
         periodic.create(name, **periodic.cron("0 * * * *"))
     periodic.create("interval", **periodic.every(1, "hours"))
-    mirroring.set_policies("catching up", {"misfire": "all"}, actor="me")
+    policies.set_policies("catching up", {"misfire": "all"}, actor="me")
     engine.define("own", "celery 0 * * * *")
     start_beat(app, entry={"schedule": crontab(0)})
     for time in "01:00:04", "02:00:24", "05:00:04":

@@ -13,9 +13,11 @@ from django_celery_beat.models import PeriodicTask, PeriodicTasks
 from steadybeat.alerts import overdue, platform
 from steadybeat.alerts.census import Census
 from steadybeat.alerts.models import Incident
-from steadybeat.ledger import database, mirror_charge, mirror_runs, nodes, operations
+from steadybeat.ledger import nodes, operations
+from steadybeat.ledger.bridge import handover, run_counts
+from steadybeat.ledger.bridge.due import RECENT
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.mirror_agenda import RECENT
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks.bridge import write_back
 from steadybeat.tasks.bridge.duties import Duties
@@ -73,15 +75,15 @@ def test_nothing_fires_or_is_overdue_while_the_stock_scheduler_has_the_rows(cloc
     switch()
     run_at(clock, "06:00")
 
-    mirror_charge.hand_back(stock_is_alive=True)
+    handover.hand_back(stock_is_alive=True)
     clock.set("09:30")
     overdue.sweep(Census.take())
     assert (engine.tick(), Incident.objects.count()) == ([], 0)
-    mirror_charge.hand_back(stock_is_alive=True)
+    handover.hand_back(stock_is_alive=True)
     switch()
     assert engine.job().next_run_at is None, "the stock beat is still alive"
     update(last_run_at=at("08:00"))
-    mirror_charge.report_stock_stopped()
+    handover.report_stock_stopped()
     switch()
     run_at(clock, "09:31", "10:00")
     assert records() == [("succeeded", at("06:00"), 1), ("succeeded", at("09:00"), 1), ("succeeded", at("10:00"), 1)]
@@ -106,7 +108,7 @@ def test_late_clocked_row_fires_unless_a_killed_stock_beat_may_have_sent_it(cloc
     left_by_stock("in doubt", **clocked("08:59"))
     left_by_stock("spent", **clocked("08:00"), total_run_count=1)
     clock.set("09:00")
-    mirror_charge.hand_back(stock_is_alive=True)
+    handover.hand_back(stock_is_alive=True)
     clock.set("10:00")
     switch()
     create("backdated", **clocked("07:00"))
@@ -156,7 +158,7 @@ def test_scheduled_runs_are_written_back_and_nothing_else_is_touched(clock):
     operations.run_now("job", actor="me")
     update(description="edited meanwhile")
     for _ in range(2):
-        assert write_back.write(mirror_runs.rows_with_news(within=RECENT)) == set()
+        assert write_back.write(run_counts.rows_with_news(within=RECENT)) == set()
         assert (row().last_run_at, row().total_run_count, row().description) == (at("00:02"), 42, "edited meanwhile")
     assert (PeriodicTasks.last_change(), row().date_changed) == untouched
 

@@ -5,7 +5,8 @@ import pytest
 from steadybeat.alerts.models import Incident
 from steadybeat.console.editing.form import JobForm
 from steadybeat.executors.jobs.spec import parse_job
-from steadybeat.ledger import channel_names, nodes
+from steadybeat.ledger import nodes
+from steadybeat.ledger.jobs import channel_names
 from steadybeat.ledger.models import Job, Node, Origin, Role
 from steadybeat.tasks.schedulers_watch import DeclarationWatch
 from tests.support import engine

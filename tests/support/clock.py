@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 
 
 def at(text):

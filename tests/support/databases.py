@@ -11,7 +11,7 @@ from django.core.management import call_command
 from django.db import connections
 
 from steadybeat.config import servers as server_config
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from tests.support import servers
 
 VENDORS = ["sqlite", "postgres", "mariadb"]

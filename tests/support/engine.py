@@ -2,21 +2,12 @@
 
 from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import (
-    claiming,
-    defining,
-    edits,
-    finishing,
-    firing,
-    history,
-    nodes,
-    operations,
-    outbox,
-    pace,
-    saving,
-)
+from steadybeat.ledger import nodes, operations, pace, queries
+from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.models import Node, Origin, Role, Run
+from steadybeat.ledger.runs import claiming, finishing, firing, outbox
 from steadybeat.ledger.transaction import transaction
+from steadybeat.ledger.upkeep import edits
 
 
 def define(name="job", schedule="manual", executor="noop", *, origin=Origin.CONSOLE, **fields):
@@ -27,7 +18,7 @@ def define(name="job", schedule="manual", executor="noop", *, origin=Origin.CONS
 
 
 def job(name="job"):
-    return history.get_job(name)
+    return queries.get_job(name)
 
 
 def runs(name="job", **filters):
@@ -59,7 +50,7 @@ def run_now(name="job"):
 
 def retire(name):
     with transaction() as txn:
-        defining.retire(txn, txn.lock_job_named(name), actor="test")
+        definition.retire(txn, txn.lock_job_named(name), actor="test")
 
 
 def claimant(lacks=""):

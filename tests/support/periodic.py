@@ -2,7 +2,9 @@
 
 from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask
 
-from steadybeat.ledger import database, mirror_charge, nodes
+from steadybeat.ledger import nodes
+from steadybeat.ledger.bridge import handover
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks.bridge import entries, reconciling
 from steadybeat.tasks.bridge.duties import Duties
@@ -58,7 +60,7 @@ def beat():
 
 def reconcile():
     """Returns how many pages differed."""
-    return len(list(reconciling.reconcile(mirror_charge.current()))) - 1
+    return len(list(reconciling.reconcile(handover.current()))) - 1
 
 
 def start_beat(app, **declared):
@@ -72,5 +74,5 @@ def start_beat(app, **declared):
 
 
 def switch():
-    mirror_charge.take(beat())
+    handover.take(beat())
     reconcile()

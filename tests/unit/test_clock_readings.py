@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steadybeat.ledger.clock_readings import DRIFT, ClockReadings
+from steadybeat.ledger.runs.clock_readings import DRIFT, ClockReadings
 from tests.support.clock import at
 
 seconds = st.floats(0, 2)

@@ -5,7 +5,7 @@ SCRIPT = """
 import logging.config, django
 django.setup()
 from steadybeat.executors import capture
-ours, theirs = logging.getLogger("steadybeat.ledger.database"), logging.getLogger("shop")
+ours, theirs = logging.getLogger("steadybeat.ledger.db.database"), logging.getLogger("shop")
 logging.config.dictConfig({"version": 1, "disable_existing_loggers": True})
 ours.warning("shown")
 theirs.warning("disabled by the project")

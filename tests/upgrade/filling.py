@@ -24,9 +24,12 @@ from steadybeat.alerts.models import Delivery, Incident
 from steadybeat.console import access, tokens
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import database, history, operations, outbox, parts, resending, spreading
+from steadybeat.ledger import operations, queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, LogLine, Origin, Part, Run, Stage
-from steadybeat.ledger.spreading import NewPart
+from steadybeat.ledger.runs import outbox, parts, spreading
+from steadybeat.ledger.runs.spreading import NewPart
+from steadybeat.ledger.upkeep import resending
 from tests.support import engine, periodic
 from tests.support.receivers import HttpReceiver
 from tests.support.waiting import wait_for
@@ -200,10 +203,10 @@ def _requests():
     yield from (f"login {name}" for name in ("jürgen", "olga", "vera"))
     yield from (f"GET /{path}?limit=200" for path in ("jobs", "runs", "incidents", "alerts", "mutes", "changes"))
     yield "GET /me"
-    for job in history.jobs():
+    for job in queries.jobs():
         yield f"GET /jobs/{quote(job.name, safe='')}"
         yield f"steadybeat runs {shlex.quote(job.name)} --limit=50 --json"
-        for run in history.runs_of(job):
+        for run in queries.runs_of(job):
             if run.log_size:
                 yield from (f"steadybeat logs {run.id} --json", f"GET /runs/{run.id}/log")
             if run.levels:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from django.db import connections
 
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from tests.support import databases
 from tests.support.cluster import Cluster
 

@@ -11,7 +11,8 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
-from steadybeat.ledger import database, migrating, node_watch, nodes, operations, pace
+from steadybeat.ledger import nodes, operations, pace
+from steadybeat.ledger.db import database, live_nodes, migrate
 from steadybeat.ledger.models import Node, Role, Run
 from tests.support import databases, engine
 from tests.support.cluster import Cluster
@@ -122,9 +123,9 @@ def test_a_live_worker_is_found_in_the_tables_of_the_release(vendor, tmp_path):
         before = applied()
         with (
             heartbeats_of_the_released_worker(),
-            pytest.raises(migrating.ProcessesAliveError, match='running: worker "worker0@'),
+            pytest.raises(migrate.ProcessesAliveError, match='running: worker "worker0@'),
         ):
-            migrating.migrate()
+            migrate.migrate()
         assert applied() == before
 
 
@@ -141,8 +142,8 @@ def test_a_silent_process_is_waited_for_until_its_lease_has_lapsed(
     Run.objects.update(due_at=clock.now + timedelta(seconds=lease_of_its_run))
     clock.advance(seconds=silent_for)
     monkeypatch.setattr(pace, "lease", lambda: timedelta(seconds=own_lease))
-    monkeypatch.setattr(node_watch, "time", SimpleNamespace(sleep=lambda _: clock.advance(seconds=1)))
+    monkeypatch.setattr(live_nodes, "time", SimpleNamespace(sleep=lambda _: clock.advance(seconds=1)))
 
     began = clock.now
-    assert node_watch.find_alive(apps) == []
+    assert live_nodes.find_alive(apps) == []
     assert clock.now - began == timedelta(seconds=waits)

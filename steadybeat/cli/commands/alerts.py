@@ -25,8 +25,8 @@ def command(ctx: click.Context, name: str | None, limit: int, as_json: bool) -> 
         return
     project.open_ledger()
     from steadybeat.alerts import history, mutes
-    from steadybeat.ledger import database
-    from steadybeat.ledger.history import get_job
+    from steadybeat.ledger.db import database
+    from steadybeat.ledger.queries import get_job
 
     job = get_job(name) if name else None
     incidents = history.incidents(job, only_open=True)
@@ -114,6 +114,6 @@ def _print_alerts(alerts: Iterable["Alert"]) -> None:
 
 
 def _time(instant: datetime) -> str:
-    from steadybeat.ledger.defining import default_timezone
+    from steadybeat.ledger.jobs.definition import default_timezone
 
     return local_time(instant, parse_zone(default_timezone()))

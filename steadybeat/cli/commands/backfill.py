@@ -21,12 +21,12 @@ def command(name: str, start: str, end: str, dry_run: bool, force: bool, concurr
     """Run a job's past slots, except those that succeeded."""
     project.open_ledger()
     from steadybeat.cli import backfill_progress, following
-    from steadybeat.ledger import backfilling, history
+    from steadybeat.ledger import backfills, queries
 
-    job = history.get_job(name)
+    job = queries.get_job(name)
     first = parsed("--from", start, lambda text: parse_instant(text, job.zone))
     last = parsed("--to", end, lambda text: parse_instant(text, job.zone, end_of_day=True))
-    backfill = partial(backfilling.backfill, name, first, last, actor=project.actor(), concurrency=concurrency)
+    backfill = partial(backfills.backfill, name, first, last, actor=project.actor(), concurrency=concurrency)
     try:
         plan = backfill(force=force, dry_run=dry_run)
     except RefusedError as error:

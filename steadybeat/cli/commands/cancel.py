@@ -9,9 +9,9 @@ from steadybeat.cli.terminal import local_time, say
 def command(run_id: str) -> None:
     """Cancel a queued run, or stop a running one."""
     project.open_ledger()
-    from steadybeat.ledger import history, operations
+    from steadybeat.ledger import operations, queries
 
-    job = history.get_run(run_id).job
+    job = queries.get_run(run_id).job
     run = operations.cancel(run_id, actor=project.actor())
     if run.is_finished or not run.cancel_at:
         say(f'Cancelled run {run.id} of "{job.name}"')

@@ -15,11 +15,11 @@ def command(names: tuple[str, ...]) -> None:
     from steadybeat.cli.paging import in_pages
     from steadybeat.executors.jobs.export import job_as_yaml
     from steadybeat.executors.jobs.redaction import knows_secrets_of
-    from steadybeat.ledger import history
+    from steadybeat.ledger import queries
     from steadybeat.ledger.models import Origin
 
-    editable = history.jobs().filter(origin__in=[Origin.FILE, Origin.CONSOLE], retired_at=None)
-    jobs = [history.get_job(name) for name in dict.fromkeys(names)] or in_pages(editable, "name")
+    editable = queries.jobs().filter(origin__in=[Origin.FILE, Origin.CONSOLE], retired_at=None)
+    jobs = [queries.get_job(name) for name in dict.fromkeys(names)] or in_pages(editable, "name")
     separator, unloaded = "jobs:\n", set()
     for job in jobs:
         if job.settings and not knows_secrets_of(job.executor):

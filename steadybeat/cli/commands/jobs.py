@@ -18,11 +18,12 @@ def command(with_retired: bool, as_json: bool) -> None:
     """List the jobs, with their next runs and recent counts."""
     project.open_ledger()
     from steadybeat.cli.paging import in_pages
-    from steadybeat.ledger import database, history
+    from steadybeat.ledger import queries
+    from steadybeat.ledger.db import database
     from steadybeat.tasks.bridge.states import States
 
     now, states = database.now(), States()
-    listed = history.jobs() if with_retired else history.jobs().filter(retired_at=None)
+    listed = queries.jobs() if with_retired else queries.jobs().filter(retired_at=None)
     jobs = in_pages(listed.defer("settings", "policy_json"), "name")
     if as_json:
         print_json_list(states.data(job, now) for job in jobs)

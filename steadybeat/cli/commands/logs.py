@@ -23,7 +23,7 @@ def command(run_id: str, follow: bool, as_json: bool) -> None:
     """
     project.open_ledger()
     from steadybeat.cli import following, run_report
-    from steadybeat.ledger import history
+    from steadybeat.ledger import queries
     from steadybeat.ledger.models import LogLine
 
     run = _run_named(run_id)
@@ -36,10 +36,10 @@ def command(run_id: str, follow: bool, as_json: bool) -> None:
         with following.watching("the run goes on"):
             run = following.follow(run, on_line)
     else:
-        for line in history.log_of(run):
+        for line in queries.log_of(run):
             on_line(line)
     if as_json:
-        print_json(history.run_data(run, job) | {"log": [history.line_data(line) for line in lines]})
+        print_json(queries.run_data(run, job) | {"log": [queries.line_data(line) for line in lines]})
     else:
         run_report.print_outcome(run)
         if retry := following.attempt_after(run):
@@ -47,13 +47,13 @@ def command(run_id: str, follow: bool, as_json: bool) -> None:
 
 
 def _run_named(text: str) -> "Run":
-    from steadybeat.ledger import history
+    from steadybeat.ledger import queries
 
     try:
         run_id = uuid.UUID(text.strip())
     except ValueError:
-        job = history.get_job(text)
-        if latest := history.runs_of(job).exclude(started_at=None).first():
+        job = queries.get_job(text)
+        if latest := queries.runs_of(job).exclude(started_at=None).first():
             return latest
         raise Failure(f'no run of "{job.name}" has started yet') from None
-    return history.get_run(run_id)
+    return queries.get_run(run_id)

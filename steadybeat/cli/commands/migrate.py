@@ -18,7 +18,7 @@ def command() -> None:
 
 def migrate() -> int:
     project.celery_app()
-    from steadybeat.ledger import migrating
+    from steadybeat.ledger.db import migrate as migrating
 
     # A host project decides for itself when its own tables change.
     return migrating.migrate(None if mode.is_standalone() else "steadybeat")

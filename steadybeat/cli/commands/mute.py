@@ -20,9 +20,11 @@ def command(name: str | None, everything: bool, length: str | None, until: str |
         raise click.UsageError("give either --for or --until")
     project.open_ledger()
     from steadybeat.alerts import mutes
-    from steadybeat.ledger import database, defining, history
+    from steadybeat.ledger import queries
+    from steadybeat.ledger.db import database
+    from steadybeat.ledger.jobs import definition
 
-    zone = parse_zone(defining.default_timezone()) if name is None else history.get_job(name).zone
+    zone = parse_zone(definition.default_timezone()) if name is None else queries.get_job(name).zone
     if until is None:
         end = database.now() + parsed("--for", length or "", parse_duration)
     else:

@@ -16,7 +16,8 @@ def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
     For example: overlap=skip keep_runs=50 alerts.consecutive_failures=3. An empty value restores the default.
     """
     project.open_ledger()
-    from steadybeat.ledger import history, mirroring
+    from steadybeat.ledger import queries
+    from steadybeat.ledger.bridge import policies as mirroring
     from steadybeat.tasks.bridge import tenancy
 
     if tenancy.has_rows():
@@ -25,7 +26,7 @@ def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
         # Before the switch, a row may have no job yet.
         with tenancy.public_schema():
             reconciling.mirror(list(table.rows().filter(name=name).values_list("pk", flat=True)))
-    job = history.get_job(name)
+    job = queries.get_job(name)
     if changes:
         policies = _with_changes(mirroring.policies_as_data(job.policy), changes)
         job = mirroring.set_policies(job.name, policies, actor=project.actor(), version=job.version)

@@ -72,10 +72,10 @@ def _job_named(name: str, schedule_fault: str) -> "Job":
             project.open_ledger()
     except Failure as failure:
         raise Failure(f"{schedule_fault} (no job was looked up: {failure.message})") from None
-    from steadybeat.ledger import history
+    from steadybeat.ledger import queries
 
     try:
-        return history.get_job(name)
+        return queries.get_job(name)
     except NotFoundError as error:
         # One word is more likely meant as a name.
         raise Failure(schedule_fault if " " in name or name.startswith("@") else str(error)) from None

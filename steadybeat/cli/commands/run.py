@@ -12,10 +12,10 @@ def command(ctx: click.Context, name: str, wait: bool) -> None:
     """Run a job now, even a paused one."""
     project.open_ledger()
     from steadybeat.cli import following
-    from steadybeat.ledger import history, operations
+    from steadybeat.ledger import operations, queries
     from steadybeat.ledger.models import Status
 
-    job = history.get_job(name)
+    job = queries.get_job(name)
     run = operations.run_now(name, actor=project.actor())
     if run.is_finished:
         say(f'Run {run.id} of "{job.name}" was {run.status}: {run.reason} (overlap: {job.policy.overlap})')

@@ -26,29 +26,29 @@ def command(name: str, limit: int | None, as_json: bool) -> None:
     """
     project.open_ledger()
     from steadybeat.cli.paging import in_pages
-    from steadybeat.ledger import history
+    from steadybeat.ledger import queries
 
-    job = history.get_job(name)
-    runs = islice(in_pages(history.runs_of(job), "-id", size=min(limit, _PAGE)), limit) if limit else _recent(job)
+    job = queries.get_job(name)
+    runs = islice(in_pages(queries.runs_of(job), "-id", size=min(limit, _PAGE)), limit) if limit else _recent(job)
     if as_json:
-        print_json_list(history.run_data(run, job) for run in runs)
+        print_json_list(queries.run_data(run, job) for run in runs)
     else:
         _print(job, runs)
 
 
 def _recent(job: "Job") -> list["Run"]:
-    from steadybeat.ledger import history
+    from steadybeat.ledger import queries
 
-    runs = history.runs_of(job)
+    runs = queries.runs_of(job)
     # First, so that a run that ends between the two queries is not lost from both.
     newest = list(runs[:_RESULTS_SHOWN])
-    results = list(runs.filter(status__in=history.RESULTS)[:_RESULTS_SHOWN])
+    results = list(runs.filter(status__in=queries.RESULTS)[:_RESULTS_SHOWN])
     return sorted({run.id: run for run in newest + results}.values(), key=lambda run: run.id, reverse=True)
 
 
 def _print(job: "Job", runs: Iterable["Run"]) -> None:
     from steadybeat.cli.run_report import remarks, took
-    from steadybeat.ledger import database
+    from steadybeat.ledger.db import database
     from steadybeat.tasks.bridge.states import States
 
     now = database.now()

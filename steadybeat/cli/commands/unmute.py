@@ -13,7 +13,7 @@ def command(name: str | None, everything: bool) -> None:
         raise click.UsageError("give either a job or --all")
     project.open_ledger()
     from steadybeat.alerts import mutes
-    from steadybeat.ledger import database
+    from steadybeat.ledger.db import database
 
     subject = "The platform" if everything else f'"{name}"'
     say(f"{subject} is no longer muted" if mutes.unmute(name, actor=project.actor()) else f"{subject} had no mute")

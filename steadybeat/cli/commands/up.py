@@ -137,7 +137,7 @@ def _environment_of_children() -> dict[str, str]:
 
 def _apply(files: Sequence[str], logger: logging.Logger) -> None:
     from steadybeat.cli.applying import apply_files
-    from steadybeat.ledger.applying import Pruning
+    from steadybeat.ledger.jobs.apply import Pruning
 
     if files:
         # Through the log, which may be JSON.
@@ -150,7 +150,7 @@ def _apply(files: Sequence[str], logger: logging.Logger) -> None:
 
 
 def _database_name() -> str:
-    from steadybeat.ledger import database
+    from steadybeat.ledger.db import database
 
     current = database.connection()
     return f"{current.display_name}, {current.settings_dict['NAME']}"

@@ -16,7 +16,9 @@ from steadybeat.console.api.jobs import JOB_PATH, Data, described_by, job_detail
 from steadybeat.console.api.routing import Routes
 from steadybeat.executors.jobs.fields import PositiveDuration
 from steadybeat.executors.jobs.policy import Policy
-from steadybeat.ledger import backfilling, database, history, mirroring, operations
+from steadybeat.ledger import backfills, operations, queries
+from steadybeat.ledger.bridge import policies
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job
 
@@ -57,7 +59,7 @@ class MuteRequest(Input):
 
 
 _POLICY_FIELDS: dict[str, Any] = {
-    key: (Policy.model_fields[key].rebuild_annotation(), None) for key in mirroring.SETTABLE
+    key: (Policy.model_fields[key].rebuild_annotation(), None) for key in policies.SETTABLE
 }
 PolicyChange = create_model(
     "PolicyChange",
@@ -82,7 +84,7 @@ class BulkResult(BaseModel):
 @routes.route("POST", f"{JOB_PATH}/run", Role.OPERATOR, outputs.Run)
 def run_job(request: Call, name: JobName, key: IdempotencyKey = "") -> Any:
     """Also a paused one. The run obeys the job's overlap rule, so it may come back `skipped`."""
-    return _start_run(request, history.get_job(name), key)
+    return _start_run(request, queries.get_job(name), key)
 
 
 @routes.route("POST", f"{JOB_PATH}/pause", Role.OPERATOR, outputs.JobDetail)
@@ -100,14 +102,14 @@ def resume_job(request: Call, name: JobName) -> Any:
 @routes.route("POST", f"{JOB_PATH}/skip", Role.OPERATOR, outputs.Run)
 def skip_next_slot(request: Call, name: JobName) -> Any:
     """Answers with the record of the skip."""
-    job = history.get_job(name)
-    return history.run_data(operations.skip_next(name, actor=request.auth.actor), job)
+    job = queries.get_job(name)
+    return queries.run_data(operations.skip_next(name, actor=request.auth.actor), job)
 
 
 @routes.route("POST", f"{JOB_PATH}/backfill", Role.OPERATOR, Backfill)
 def backfill_job(request: Call, name: JobName, body: BackfillRequest) -> Any:
     """Queues the slots from `start` to `end`, both included."""
-    done = backfilling.backfill(name, actor=request.auth.actor, **dict(body))
+    done = backfills.backfill(name, actor=request.auth.actor, **dict(body))
     return {"slots": done.slots, "left_out": done.left_out, "runs": [run.id for run in done.runs]}
 
 
@@ -126,7 +128,7 @@ def unmute_job(request: Call, name: JobName) -> Any:
 def set_policies(request: Call, name: JobName, body: Annotated[Data, described_by(PolicyChange)] = BODY) -> Any:
     """For the job of a django-celery-beat periodic task, whose row has no fields for these."""
     version = take_version(body) if body.get("version") is not None else body.pop("version", None)
-    return job_detail(mirroring.set_policies(name, body, actor=request.auth.actor, version=version).name)
+    return job_detail(policies.set_policies(name, body, actor=request.auth.actor, version=version).name)
 
 
 @routes.route("POST", "/mute", Role.OPERATOR, outputs.Mute)
@@ -143,7 +145,7 @@ def unmute_everything(request: Call) -> Any:
 @routes.route("POST", "/bulk", Role.OPERATOR, list[BulkResult])
 def act_on_jobs(request: Call, body: BulkRequest, key: IdempotencyKey = "") -> Any:
     """Each job stands alone: one that refuses does not stop the others."""
-    jobs = {job.name: job for job in history.jobs().filter(name__in=body.jobs).only("name")}
+    jobs = {job.name: job for job in queries.jobs().filter(name__in=body.jobs).only("name")}
     results: list[dict[str, Any]] = []
     for name in dict.fromkeys(body.jobs):
         results.append({"job": name})
@@ -161,4 +163,4 @@ def act_on_jobs(request: Call, body: BulkRequest, key: IdempotencyKey = "") -> A
 
 
 def _start_run(request: Call, job: Job, key: str) -> dict[str, Any]:
-    return history.run_data(operations.run_now(job.name, actor=request.auth.actor, idempotency_key=key), job)
+    return queries.run_data(operations.run_now(job.name, actor=request.auth.actor, idempotency_key=key), job)

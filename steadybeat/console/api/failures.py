@@ -10,7 +10,7 @@ from ninja.errors import HttpError, ValidationError, ValidationErrorContext
 from pydantic import BaseModel
 
 from steadybeat.executors.jobs.problems import InvalidJobError, key_hint
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 
 logger = logging.getLogger(__name__)

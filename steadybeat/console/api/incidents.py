@@ -14,7 +14,8 @@ from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
-from steadybeat.ledger import database, history
+from steadybeat.ledger import queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Job
 
@@ -101,4 +102,4 @@ def list_mutes(request: Call, query: Query[Paging]) -> Any:
 
 
 def _job(name: str) -> Job | None:
-    return history.get_job(name) if name else None
+    return queries.get_job(name) if name else None

@@ -21,8 +21,10 @@ from steadybeat.console.user_code import load_executors
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.spec import JobSpec, parse_job
 from steadybeat.executors.registry import CELERY_PREFIX, registry
-from steadybeat.ledger import database, defining, history, models, operations, saving
+from steadybeat.ledger import models, operations, queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError, StaleEditError
+from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.tasks.bridge.states import STOCK, States
 
@@ -81,7 +83,7 @@ def list_jobs(request: Call, query: Query[JobFilter]) -> Any:
     """By name."""
     exact = {key: value for key in ("last_status", "origin", "executor") if (value := getattr(query, key))}
     states = States()
-    jobs = history.jobs().filter(_IN_STATE[query.state], **exact).defer("settings", "policy_json")
+    jobs = queries.jobs().filter(_IN_STATE[query.state], **exact).defer("settings", "policy_json")
     if query.state in ("disabled", STOCK):
         jobs = jobs.filter(states.left_to_stock() if query.state == STOCK else ~states.left_to_stock())
     if query.search:
@@ -107,28 +109,28 @@ def get_job(request: Call, name: JobName) -> Any:
 @routes.route("PUT", JOB_PATH, Role.ADMIN, outputs.JobDetail)
 def replace_job(request: Call, name: JobName, body: Annotated[Data, described_by(JobEdit)] = BODY) -> Any:
     """Keys left out return to their defaults. A hidden secret that is sent back as it was shown is kept."""
-    return _edit(request, history.get_job(name), body)
+    return _edit(request, queries.get_job(name), body)
 
 
 @routes.route("PATCH", JOB_PATH, Role.ADMIN, outputs.JobDetail)
 def update_job(request: Call, name: JobName, body: Annotated[Data, described_by(JobPatch)] = BODY) -> Any:
     """Each key that is given is replaced whole, and null returns it to its default."""
-    job = history.get_job(name)
+    job = queries.get_job(name)
     return _edit(request, job, _definition(job) | body)
 
 
 @routes.route("DELETE", JOB_PATH, Role.ADMIN, None, status=204)
 def delete_job(request: Call, name: JobName) -> Any:
     """With its history. Its unfinished runs are cancelled."""
-    operations.delete(history.get_job(name).name, actor=request.auth.actor)
+    operations.delete(queries.get_job(name).name, actor=request.auth.actor)
 
 
 def job_detail(name: str) -> dict[str, Any]:
-    job, now = history.get_job(name), database.now()
+    job, now = queries.get_job(name), database.now()
     mute = mutes.mute_of(job, now)
     return States().data(job, now) | {
         "definition": _definition(job),
-        "edited_in": defining.where_to_edit(job),
+        "edited_in": definition.where_to_edit(job),
         "schedule_in_words": _in_words(job),
         "next_slots": listing.next_slots(job),
         "mute": mute and mute_data(mute),
@@ -156,7 +158,7 @@ def _definition(job: Job) -> dict[str, Any]:
 
 def _edit(request: Call, job: Job, body: dict[str, Any]) -> dict[str, Any]:
     if job.origin != Origin.CONSOLE:
-        raise RefusedError(f'"{job.name}" is defined in {defining.where_to_edit(job)}; change it there')
+        raise RefusedError(f'"{job.name}" is defined in {definition.where_to_edit(job)}; change it there')
     version = take_version(body)
     if body.get("name") not in (None, "", job.name):
         raise InvalidJobError([field_problem(job.name, "name", "a job cannot be renamed; create another")])
@@ -174,7 +176,7 @@ def _parsed(data: dict[str, Any], job: Job | None) -> JobSpec:
         # Another executor might show what this one keeps secret.
         stored = job.settings if job and _is_same_executor(executor, job.executor) else {}
         data = data | {"settings": secret_settings.restored(job.executor if job else executor, settings, stored)}
-    return parse_job(data, default_timezone=defining.default_timezone())
+    return parse_job(data, default_timezone=definition.default_timezone())
 
 
 def _is_same_executor(given: str, stored: str) -> bool:

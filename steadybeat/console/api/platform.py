@@ -23,7 +23,10 @@ from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.schema import Shape, schema_of
 from steadybeat.executors.jobs.spec import settings_model
-from steadybeat.ledger import database, defining, history, models, pace, rollups
+from steadybeat.ledger import models, pace, queries
+from steadybeat.ledger.db import database
+from steadybeat.ledger.jobs import definition
+from steadybeat.ledger.upkeep import rollups
 from steadybeat.schedules import ScheduleError
 
 routes = Routes(tags=["Platform"])
@@ -104,7 +107,7 @@ def get_overview(request: Call, hours: Annotated[int, Query(ge=1, le=rollups.HOU
     now = database.now()
     incidents = alert_history.incidents(only_open=True)
     running = models.Run.objects.filter(status=models.Status.RUNNING)
-    next_up = history.jobs().filter(next_run_at__isnull=False).defer("settings", "policy_json").order_by("next_run_at")
+    next_up = queries.jobs().filter(next_run_at__isnull=False).defer("settings", "policy_json").order_by("next_run_at")
     return {
         "now": now,
         "platform": _platform(Vitals.at(now)),
@@ -113,7 +116,7 @@ def get_overview(request: Call, hours: Annotated[int, Query(ge=1, le=rollups.HOU
         "hours": [{"start": start, "outcomes": counts} for start, counts in rollups.outcomes_by_hour(now, hours)],
         "running_count": running.count(),
         "running": runs_data(list(running.order_by("started_at")[:SHOWN])),
-        "next_up": [history.job_data(job, now) for job in next_up[:SHOWN]],
+        "next_up": [queries.job_data(job, now) for job in next_up[:SHOWN]],
     }
 
 
@@ -150,7 +153,7 @@ def preview_schedule(request: Call, body: PreviewRequest) -> Any:
     """The schedule in words and its next slots. It changes nothing."""
     after = body.after or database.now()
     try:
-        timetable = body.timetable_for(body.schedule, body.timezone or defining.default_timezone(), body.name)
+        timetable = body.timetable_for(body.schedule, body.timezone or definition.default_timezone(), body.name)
         timetable.check_fires(after)
     except ScheduleError as error:
         raise InvalidJobError([field_problem("", error.field, error, getattr(body, error.field, None))]) from None

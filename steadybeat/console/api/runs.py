@@ -13,7 +13,7 @@ from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import IdempotencyKey, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
-from steadybeat.ledger import history, operations
+from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Part, Run, Status
 
 routes = Routes(tags=["Runs"])
@@ -45,7 +45,7 @@ class Log(BaseModel):
 @routes.route("GET", "/runs", Role.VIEWER, outputs.Page[outputs.Run])
 def list_runs(request: Call, query: Query[RunFilter]) -> Any:
     """Newest first, with the records of skipped and missed slots."""
-    runs = history.runs_of(history.get_job(query.job)) if query.job else Run.objects.all()
+    runs = queries.runs_of(queries.get_job(query.job)) if query.job else Run.objects.all()
     if query.status is Status.SUCCEEDED and not query.job:
         # Nearly all runs are: reading the newest is quick, and sorting what the index of statuses gives is not.
         runs = runs.exclude(status__in=[status for status in Status if status is not Status.SUCCEEDED])
@@ -58,7 +58,7 @@ def list_runs(request: Call, query: Query[RunFilter]) -> Any:
 @routes.route("GET", "/runs/{run_id}", Role.VIEWER, outputs.Run)
 def get_run(request: Call, run_id: UUID) -> Any:
     run = listing.run_by_id(run_id)
-    return history.run_data(run, run.job)
+    return queries.run_data(run, run.job)
 
 
 @routes.route("GET", "/runs/{run_id}/log", Role.VIEWER, Log)
@@ -71,8 +71,8 @@ def get_log(
     """To follow a run, ask again until `run_finished` is true and `has_more` is false."""
     # The run is read first, so that no line can arrive unseen before its end.
     run = listing.run_by_id(run_id)
-    lines = list(history.log_of(run, after=after)[: limit + 1])
-    items = [history.line_data(line) for line in lines[:limit]]
+    lines = list(queries.log_of(run, after=after)[: limit + 1])
+    items = [queries.line_data(line) for line in lines[:limit]]
     return {"items": items, "has_more": len(lines) > limit, "run_finished": run.is_finished}
 
 
@@ -80,7 +80,7 @@ def get_log(
 def list_attempts(request: Call, run_id: UUID, query: Query[Paging]) -> Any:
     """The run with its earlier tries and its retries, oldest first."""
     run = listing.run_by_id(run_id)
-    return query.page(history.attempts_of(run), "id", lambda attempt: history.run_data(attempt, run.job))
+    return query.page(queries.attempts_of(run), "id", lambda attempt: queries.run_data(attempt, run.job))
 
 
 @routes.route("GET", "/runs/{run_id}/parts", Role.VIEWER, outputs.Page[outputs.Part])
@@ -94,7 +94,7 @@ def list_parts(request: Call, run_id: UUID, query: Query[PartFilter]) -> Any:
 def cancel_run(request: Call, run_id: UUID) -> Any:
     """A queued run ends at once. A running one is asked to stop, and killed after its grace."""
     job = listing.run_by_id(run_id).job
-    return history.run_data(operations.cancel(run_id, actor=request.auth.actor), job)
+    return queries.run_data(operations.cancel(run_id, actor=request.auth.actor), job)
 
 
 @routes.route("POST", "/runs/{run_id}/again", Role.OPERATOR, outputs.Run)
@@ -104,11 +104,11 @@ def run_again(request: Call, run_id: UUID, key: IdempotencyKey = "") -> Any:
     Any other run is repeated as a manual run of its job.
     """
     run = listing.run_by_id(run_id)
-    return history.run_data(repeating.run_again(run, actor=request.auth.actor, idempotency_key=key), run.job)
+    return queries.run_data(repeating.run_again(run, actor=request.auth.actor, idempotency_key=key), run.job)
 
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:
-    return [history.run_data(run, run.job) for run in listing.with_jobs(runs)]
+    return [queries.run_data(run, run.job) for run in listing.with_jobs(runs)]
 
 
 def _part_data(part: Part) -> dict[str, Any]:

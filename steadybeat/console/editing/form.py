@@ -15,8 +15,9 @@ from steadybeat.console.editing.settings_fields import settings_fields
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.spec import parse_job
-from steadybeat.ledger import defining, mirroring, saving
+from steadybeat.ledger.bridge import policies as mirroring
 from steadybeat.ledger.errors import RefusedError, StaleEditError
+from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.models import Job, Origin
 
 
@@ -83,7 +84,7 @@ class JobForm:
                 data["settings"] = secret_settings.restored(self.executor, settings, self._stored_settings)
             except InvalidJobError as error:
                 self._place(error.problems)
-        spec = parse_job(data, default_timezone=defining.default_timezone())
+        spec = parse_job(data, default_timezone=definition.default_timezone())
         return None if self.errors else saving.save_console_job(spec, actor=actor, version=version).name
 
     def _definition(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from steadybeat.console import wording
 from steadybeat.console.editing import sections
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import problems_from
-from steadybeat.ledger import defining
+from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job
 from steadybeat.schedules import ScheduleError
 
@@ -29,7 +29,7 @@ def preview_of(job: Job | None, texts: Mapping[str, Any], now: datetime) -> Prev
     if not (schedule := texts.get("schedule", "").strip()[:1000]):
         return Preview()
     limits = {field.name: text for field in sections.timing() if (text := texts.get(field.name, "").strip())}
-    zone = texts.get("timezone", "").strip() or defining.default_timezone()
+    zone = texts.get("timezone", "").strip() or definition.default_timezone()
     try:
         policy = Policy.model_validate(limits)
         timetable = policy.timetable_for(schedule, zone, job.name if job else texts.get("name", "").strip())

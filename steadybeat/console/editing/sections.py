@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from steadybeat.alerts.rules import project_rules
 from steadybeat.console.editing.fields import Field, yes_or_no
 from steadybeat.executors.jobs.policy import Policy
-from steadybeat.ledger import defining
+from steadybeat.ledger.jobs import definition
 from steadybeat.schedules import format_duration
 
 
@@ -30,7 +30,7 @@ def identity() -> list[Field]:
 def schedule() -> list[Field]:
     return [
         Field(("schedule",), _("Schedule"), _("Unix or Quartz cron, every, delay, at, solar, manual or @startup.")),
-        Field(("timezone",), _("Time zone"), placeholder=defining.default_timezone()),
+        Field(("timezone",), _("Time zone"), placeholder=definition.default_timezone()),
     ]
 
 

@@ -12,7 +12,7 @@ from steadybeat.console.access import Role
 from steadybeat.console.addresses import redirect
 from steadybeat.console.guarding import Visit, page
 from steadybeat.console.rendering import render
-from steadybeat.ledger import backfilling
+from steadybeat.ledger import backfills
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job
 from steadybeat.schedules import ScheduleError, parse_instant
@@ -36,7 +36,7 @@ def backfill(request: Visit, pk: int) -> HttpResponse:
         is_confirmed = "confirm" in request.POST
         options: dict[str, Any] = {"concurrency": int(concurrency), "force": bool(values["force"])}
         try:
-            plan = backfilling.backfill(job.name, start, end, actor=request.actor, dry_run=not is_confirmed, **options)
+            plan = backfills.backfill(job.name, start, end, actor=request.actor, dry_run=not is_confirmed, **options)
         except RefusedError as error:
             errors["form"] = wording.sentence(error)
         else:

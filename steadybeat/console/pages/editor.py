@@ -16,7 +16,8 @@ from steadybeat.console.editing.preview import preview_of
 from steadybeat.console.guarding import Visit, action, page
 from steadybeat.console.paging import parameter
 from steadybeat.console.rendering import problem_page, render
-from steadybeat.ledger import defining, history
+from steadybeat.ledger import queries
+from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin
 
 EXAMPLES = ("every 15m", "0 2 * * *", "0 9 * * mon-fri", "delay 5s", "manual")
@@ -28,7 +29,7 @@ def edit(request: Visit, pk: int | None = None) -> HttpResponse:
     if job and job.retired_at:
         return problem_page(request, 409, _("This job is retired"), _("Define it again to bring it back."))
     if job and job.origin in (Origin.CODE, Origin.FILE):
-        return render(request, "edit_elsewhere", {"job": job, "where_to_edit": defining.where_to_edit(job)})
+        return render(request, "edit_elsewhere", {"job": job, "where_to_edit": definition.where_to_edit(job)})
     if request.method != "POST":
         return _render(request, JobForm(job, {} if job else {"executor": parameter(request, "executor")}))
     form = JobForm(job, request.POST)
@@ -37,7 +38,7 @@ def edit(request: Visit, pk: int | None = None) -> HttpResponse:
     if not (name := form.save(request.actor)):
         return _render(request, form, status=409 if form.is_merged else 400)
     notices.tell(request, _("Saved “%(job)s”.") % {"job": name})
-    return redirect(request, "job", history.get_job(name).pk)
+    return redirect(request, "job", queries.get_job(name).pk)
 
 
 @action(Role.ADMIN)

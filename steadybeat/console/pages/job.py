@@ -17,7 +17,8 @@ from steadybeat.console.rendering import render
 from steadybeat.executors.contract import display_name
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import backfilling, defining, history
+from steadybeat.ledger import backfills, queries
+from steadybeat.ledger.jobs import definition as defining
 from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
 from steadybeat.tasks.bridge.states import States
 
@@ -86,10 +87,10 @@ def _render_tab(request: Visit, job: Job, tab: str, context: dict[str, Any]) -> 
         "where_to_edit": "" if job.origin == Origin.CONSOLE else defining.where_to_edit(job),
         "incident": alert_history.incidents(job, only_open=True).first(),
         "mute": mutes.mute_of(job, request.now),
-        "has_slots": backfilling.has_slots(job),
+        "has_slots": backfills.has_slots(job),
     }
     return render(request, f"job_{tab}", shared | context)
 
 
 def _results(job: Job) -> QuerySet[Run]:
-    return listing.runs_of(job).filter(status__in=history.RESULTS)
+    return listing.runs_of(job).filter(status__in=queries.RESULTS)

@@ -12,8 +12,9 @@ from steadybeat.console.addresses import redirect, url_of
 from steadybeat.console.guarding import Visit, action, page, way_back
 from steadybeat.console.paging import PAGE_SIZE
 from steadybeat.console.rendering import render
-from steadybeat.ledger import defining, history, operations
+from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import RefusedError
+from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin, Run, Status
 from steadybeat.ledger.transaction import transaction
 
@@ -41,7 +42,7 @@ def several(request: Visit) -> HttpResponse:
     verb = next((verb for verb in _VERBS if verb in request.POST), "")
     chosen = [request.POST[verb]] if request.POST.get(verb) else request.POST.getlist("job")
     ids = [int(pk) for pk in chosen if pk.isdecimal() and len(pk) < 19]
-    jobs = list(history.jobs().filter(pk__in=ids).order_by("name")) if verb and len(ids) <= PAGE_SIZE else []
+    jobs = list(queries.jobs().filter(pk__in=ids).order_by("name")) if verb and len(ids) <= PAGE_SIZE else []
     if not jobs:
         notices.tell(request, _("Choose from 1 to %(most)d jobs first.") % {"most": PAGE_SIZE}, tone="bad")
     done = [job for job in jobs if _attempt(request, _VERBS[verb], job)]
@@ -72,7 +73,7 @@ def delete(request: Visit, pk: int) -> HttpResponse:
     if request.method != "POST":
         is_deletable = job.origin == Origin.CONSOLE or job.retired_at
         return render(
-            request, "delete", {"job": job, "where_to_edit": "" if is_deletable else defining.where_to_edit(job)}
+            request, "delete", {"job": job, "where_to_edit": "" if is_deletable else definition.where_to_edit(job)}
         )
     if not _attempt(request, lambda request, job: operations.delete(job.name, actor=request.actor), job):
         return redirect(request, "job", pk)

@@ -9,7 +9,7 @@ from steadybeat.console import listing
 from steadybeat.console.guarding import Visit, page
 from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render
-from steadybeat.ledger import history
+from steadybeat.ledger import queries
 from steadybeat.ledger.models import Origin
 from steadybeat.tasks.bridge.states import States
 
@@ -17,7 +17,7 @@ from steadybeat.tasks.bridge.states import States
 @page()
 def jobs(request: Visit) -> HttpResponse:
     asked = {name: parameter(request, name) for name in ("q", "state", "origin", "executor")}
-    found = history.jobs().defer("settings").filter(listing.JOB_FILTERS.get(asked["state"], listing.JOB_FILTERS[""]))
+    found = queries.jobs().defer("settings").filter(listing.JOB_FILTERS.get(asked["state"], listing.JOB_FILTERS[""]))
     found = found.filter(**{name: asked[name] for name in ("origin", "executor") if asked[name]})
     states = States()
     if asked["state"] == "disabled":

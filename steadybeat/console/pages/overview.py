@@ -13,8 +13,9 @@ from steadybeat.console.guarding import Visit, page
 from steadybeat.console.rendering import render
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import FAILURES
-from steadybeat.ledger import history, rollups
+from steadybeat.ledger import queries
 from steadybeat.ledger.models import Job, Run, Status
+from steadybeat.ledger.upkeep import rollups
 
 SHOWN = 6
 FAILURES_READ = 2000
@@ -31,7 +32,7 @@ def overview(request: Visit) -> HttpResponse:
         "incidents": list(alert_history.incidents(only_open=True)[:SHOWN]),
         "mute": mutes.mute_of(None, request.now),
         "vitals": Vitals.at(request.now),
-        "jobs": history.jobs().aggregate(**{f"{name}_count": count for name, count in counts.items()}),
+        "jobs": queries.jobs().aggregate(**{f"{name}_count": count for name, count in counts.items()}),
         "chart": charts.outcome_chart(hours, request.zone),
         "totals": [
             (status, totals[status])

@@ -11,7 +11,7 @@ from steadybeat.console.guarding import Visit, page
 from steadybeat.console.paging import page_of
 from steadybeat.console.rendering import render
 from steadybeat.console.vitals import Vitals
-from steadybeat.ledger import history
+from steadybeat.ledger import queries
 from steadybeat.ledger.models import Node, Part, Run, Stage
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 
@@ -38,7 +38,7 @@ def workers(request: Visit) -> HttpResponse:
 
 @page()
 def executors(request: Visit) -> HttpResponse:
-    jobs: dict[str, int] = dict(history.jobs().filter(retired_at=None).values_list("executor").annotate(Count("pk")))
+    jobs: dict[str, int] = dict(queries.jobs().filter(retired_at=None).values_list("executor").annotate(Count("pk")))
     offering = Counter(name for worker in Vitals.at(request.now).workers for name in worker.executors)
     rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in catalogue.entries()]
     context = {
@@ -51,7 +51,7 @@ def executors(request: Visit) -> HttpResponse:
 @page()
 def activity(request: Visit) -> HttpResponse:
     listed = page_of(request, visible_changes(request.role))
-    ids = dict(history.jobs().filter(name__in={change.job_name for change in listed.rows}).values_list("name", "pk"))
+    ids = dict(queries.jobs().filter(name__in={change.job_name for change in listed.rows}).values_list("name", "pk"))
     for change in listed.rows:
         vars(change)["job_id"] = ids.get(change.job_name)
     return render(request, "activity", {"page": listed})

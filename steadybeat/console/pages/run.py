@@ -12,7 +12,7 @@ from steadybeat.console.addresses import redirect
 from steadybeat.console.guarding import Visit, action, page
 from steadybeat.console.paging import page_of, parameter
 from steadybeat.console.rendering import render, secured
-from steadybeat.ledger import history, operations
+from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Stage, Status
 
@@ -51,7 +51,7 @@ def log(request: Visit, run_id: uuid.UUID, after: int) -> HttpResponse:
 
 @page()
 def log_file(request: Visit, run_id: uuid.UUID) -> HttpResponse:
-    lines = history.log_of(listing.run_by_id(run_id)).values_list("at", "level", "text")
+    lines = queries.log_of(listing.run_by_id(run_id)).values_list("at", "level", "text")
     text = "".join(f"{at.isoformat()} {logging.getLevelName(level)} {text}\n" for at, level, text in lines)
     headers = {"Content-Disposition": f'attachment; filename="{run_id}.log"'}
     return secured(HttpResponse(text, content_type="text/plain; charset=utf-8", headers=headers))
@@ -98,14 +98,14 @@ def _attempts(found: Run) -> list[Run]:
     if found.scheduled_for:
         attempts = Run.objects.filter(job_id=found.job_id, scheduled_for=found.scheduled_for)
     else:
-        attempts = history.attempts_of(found) if found.retried or found.retries else Run.objects.none()
+        attempts = queries.attempts_of(found) if found.retried or found.retries else Run.objects.none()
     nearby = attempts.filter(attempt__gt=found.attempt - ATTEMPTS_SHOWN // 2).defer(*listing.BULKY)
     return list(nearby.order_by("attempt")[:ATTEMPTS_SHOWN])
 
 
 def _log_after(found: Run, after: int) -> dict[str, Any]:
     # The run was read first, so no line is missed if it has ended.
-    lines = list(history.log_of(found, after=after)[:LINES_AT_ONCE])
+    lines = list(queries.log_of(found, after=after)[:LINES_AT_ONCE])
     return {
         "run": found,
         "lines": lines,

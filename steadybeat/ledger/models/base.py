@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from django.db import models
 
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 
 M = TypeVar("M", bound=models.Model)
 

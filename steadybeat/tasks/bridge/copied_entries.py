@@ -12,7 +12,7 @@ from django.db.transaction import atomic
 from django_celery_beat.models import CrontabSchedule, IntervalSchedule, PeriodicTask, PeriodicTasks
 from django_celery_beat.schedulers import ModelEntry
 
-from steadybeat.ledger import mirror_entries
+from steadybeat.ledger.bridge import beat_schedule
 from steadybeat.tasks.bridge import arguments, edits, entries, reconciling, table, tenancy, zones
 from steadybeat.tasks.bridge.entries import Entries
 from steadybeat.tasks.bridge.translation import CRON_FIELDS, ROUTING_FIELDS
@@ -40,7 +40,7 @@ def refresh(app: Any, declared: Entries) -> Entries:
             continue
         if extra:
             extra_options[name] = extra
-    mirror_entries.set_extra_options(extra_options)
+    beat_schedule.set_extra_options(extra_options)
     reconciling.mirror(list(table.rows().filter(name__in=copied).values_list("pk", flat=True)))
     return left
 

@@ -12,8 +12,10 @@ from typing import Any
 from django import db
 
 from steadybeat.config import ConfigError
-from steadybeat.ledger import database, mirror_agenda, mirror_beats, mirror_charge, mirror_jobs, mirror_runs
-from steadybeat.ledger.mirror_charge import Charge
+from steadybeat.ledger.bridge import custom_schedulers, handover, run_counts, sync
+from steadybeat.ledger.bridge import due as mirror_agenda
+from steadybeat.ledger.bridge.handover import Charge
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node
 from steadybeat.tasks.bridge import copied_entries, reconciling, refusals, table, write_back
 from steadybeat.tasks.bridge.entries import Entries
@@ -45,11 +47,11 @@ class Duties:
         self._applied_at: datetime | None = None
 
     def begin(self, app: Any, entries: Entries) -> Entries:
-        if self._stock_has_run_unseen(mirror_charge.current(), entries):
-            mirror_charge.hand_back(stock_is_alive=False)
-        if not mirror_charge.take(self._node).since:
+        if self._stock_has_run_unseen(handover.current(), entries):
+            handover.hand_back(stock_is_alive=False)
+        if not handover.take(self._node).since:
             logger.warning("Periodic tasks wait until the stock scheduler has stopped or been silent for a lease")
-        mirror_jobs.look_again(flagged=True)  # The process that flagged one may only have lacked a package.
+        sync.look_again(flagged=True)  # The process that flagged one may only have lacked a package.
         return copied_entries.refresh(app, entries)
 
     def reconcile(self) -> bool:
@@ -59,7 +61,7 @@ class Duties:
         if not self._is_on_duty:
             return False
         is_waiting = not agenda.charge.since and refusals.may_take_the_rows()
-        return self._reconciler.step(mirror_charge.take(self._node) if is_waiting else agenda.charge)
+        return self._reconciler.step(handover.take(self._node) if is_waiting else agenda.charge)
 
     def write_back(self) -> None:
         if not self._is_on_duty:
@@ -69,7 +71,7 @@ class Duties:
         is_full = started >= self._full_write_at
         if not (is_full or self._untold or self._may_have_news):
             return
-        due = self._untold | set(mirror_runs.rows_with_news(within=None if is_full else mirror_agenda.RECENT))
+        due = self._untold | set(run_counts.rows_with_news(within=None if is_full else mirror_agenda.RECENT))
         full_write_at, self._full_write_at = self._full_write_at, 0  # After a failure, runs may be too old to find.
         self._untold = write_back.write(due)
         self._full_write_at = started + reconciling.FULL_PASS_SECONDS if is_full else full_write_at
@@ -77,7 +79,7 @@ class Duties:
     def _apply_for_duty(self) -> bool:
         """Once a heartbeat."""
         applied_at, self._applied_at = self._applied_at, self._node.seen_at
-        return applied_at != self._applied_at and mirror_charge.take_duty(self._node)
+        return applied_at != self._applied_at and handover.take_duty(self._node)
 
     def _stock_has_run_unseen(self, charge: Charge, entries: Entries) -> bool:
         """A stock beat without this app announces nothing, but leaves later runs in the rows."""
@@ -85,9 +87,9 @@ class Duties:
         if not charge.since:
             stopped_at = charge.stock_stopped_at
             return bool(stopped_at and rows.filter(last_run_at__gt=stopped_at, total_run_count__gt=0).exists())
-        if mirror_beats.seen():  # A beat with its own model saves the rows of entries too.
+        if custom_schedulers.seen():  # A beat with its own model saves the rows of entries too.
             rows = rows.exclude(name__in=list(entries))
-        ours = mirror_charge.last_sign_of_charge(charge)
+        ours = handover.last_sign_of_charge(charge)
         return bool(ours and rows.filter(last_run_at__gt=ours).exists())
 
 

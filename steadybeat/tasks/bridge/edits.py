@@ -13,7 +13,7 @@ from django.db.models.signals import post_delete, post_save
 from django.dispatch import receiver
 from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask, SolarSchedule
 
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.tasks.bridge import change_stamp, reconciling, table, tenancy, write_back
 
 logger = logging.getLogger(__name__)

@@ -15,9 +15,12 @@ from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.ledger import cron_deadline, database, mirror_entries, pace
-from steadybeat.ledger.declarations import BEAT_SCHEDULE
+from steadybeat.ledger import pace
+from steadybeat.ledger.bridge import beat_schedule
+from steadybeat.ledger.db import database
+from steadybeat.ledger.jobs.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Node
+from steadybeat.ledger.runs import cron_deadline
 from steadybeat.schedules import ScheduleError, format_duration, parse_zone
 from steadybeat.tasks.bridge import arguments, schedulers, zones
 from steadybeat.tasks.bridge.translation import ROUTING_FIELDS, checked_schedule, crontab_text
@@ -48,12 +51,12 @@ def declare(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> None:
     seconds = None if deadline is None else float(deadline)
     database.persistently(partial(cron_deadline.declare, seconds), purpose="start beat")
     translated = [spec_of(app, name, entry) for name, entry in entries.items()]
-    had_entries = database.persistently(lambda: mirror_entries.jobs().exists(), purpose="start beat")
+    had_entries = database.persistently(lambda: beat_schedule.jobs().exists(), purpose="start beat")
     if translated or had_entries:
         declare_jobs(node, upkeep, BEAT_SCHEDULE, [spec for spec, _ in translated])
-        database.persistently(mirror_entries.take_over, purpose="start beat")
+        database.persistently(beat_schedule.take_over, purpose="start beat")
     if causes := {spec.name: cause for spec, cause in translated if cause}:
-        upkeep.every(pace.heartbeat().total_seconds(), partial(mirror_entries.flag, causes))
+        upkeep.every(pace.heartbeat().total_seconds(), partial(beat_schedule.flag, causes))
     if app.conf.result_expires and _is_standalone(app):
         upkeep.every(3600, partial(_clean_up_results, app), lane="pruning")
 

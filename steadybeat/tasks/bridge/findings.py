@@ -11,7 +11,7 @@ from django.dispatch import receiver
 
 from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.registry import CELERY_PREFIX, registry
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
 from steadybeat.tasks import signals
 from steadybeat.tasks.bridge import entries, refusals, tenancy

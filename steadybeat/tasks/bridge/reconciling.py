@@ -8,10 +8,11 @@ from time import monotonic
 from django import db
 from django.db.models import Q
 
-from steadybeat.ledger import database, mirror_charge, mirror_jobs
-from steadybeat.ledger.mirror_charge import Charge
-from steadybeat.ledger.mirror_runs import Correction
-from steadybeat.ledger.models.mirror import STALE, Mirror
+from steadybeat.ledger.bridge import handover, sync
+from steadybeat.ledger.bridge.handover import Charge
+from steadybeat.ledger.bridge.run_counts import Correction
+from steadybeat.ledger.db import database
+from steadybeat.ledger.models.periodic_task import STALE, Mirror
 from steadybeat.tasks.bridge import table
 
 logger = logging.getLogger(__name__)
@@ -26,11 +27,11 @@ def mirror(row_ids: Collection[int], created: Collection[int] = ()) -> list[Corr
     corrections = []
     for page in table.in_pages(row_ids):
         try:
-            corrections += mirror_jobs.mirror_rows(page, table.read, created)
+            corrections += sync.mirror_rows(page, table.read, created)
         except (db.IntegrityError, db.DataError):  # Most often, another process created the same job just now.
             for row_id in page:
                 try:
-                    corrections += mirror_jobs.mirror_rows([row_id], table.read)
+                    corrections += sync.mirror_rows([row_id], table.read)
                 except (db.IntegrityError, db.DataError) as error:
                     logger.error("Periodic task %s cannot be mirrored: %s", row_id, database.describe(error))
     return corrections
@@ -55,7 +56,7 @@ def reconcile(charge: Charge) -> Iterator[None]:
         mirror([pk for pk in rows.keys() | mirrored.keys() if rows.get(pk) != mirrored.get(pk)])
         yield
     if charge.since and not charge.is_settled:
-        mirror_charge.settle(charge)
+        handover.settle(charge)
 
 
 class Reconciler:

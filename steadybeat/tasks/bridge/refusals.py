@@ -8,8 +8,10 @@ from typing import Any
 from django.core import checks
 
 from steadybeat.config import ConfigError
-from steadybeat.ledger import database, mirror_beats, pace
-from steadybeat.ledger.mirror_beats import REFUSED, CustomScheduler
+from steadybeat.ledger import pace
+from steadybeat.ledger.bridge import custom_schedulers
+from steadybeat.ledger.bridge.custom_schedulers import REFUSED, CustomScheduler
+from steadybeat.ledger.db import database
 from steadybeat.tasks.beat import LedgerScheduler
 from steadybeat.tasks.bridge import schedulers
 
@@ -27,7 +29,7 @@ def findings(app: Any, *, is_starting: bool = False) -> Iterator[checks.CheckMes
         text = f'beat_scheduler is "{app.conf.beat_scheduler}", which cannot be examined: {database.describe(error)}.'
         yield checks.Error(text, hint='If that scheduler is no longer used, set it to "steadybeat".', id=REFUSED)
         return
-    is_ours, seen = issubclass(kind, LedgerScheduler), mirror_beats.seen()
+    is_ours, seen = issubclass(kind, LedgerScheduler), custom_schedulers.seen()
     if not (named or is_ours) and (methods := ", ".join(sorted(schedulers.own_methods(kind)))):
         text = f"{schedulers.name_of(kind)} sends what Steadybeat sends, but its own {methods} will not be called."
         yield checks.Warning(text, id=NOTED)
@@ -59,7 +61,7 @@ def refuse_to_start(app: Any) -> None:
 
 def may_take_the_rows() -> bool:
     """Not from a scheduler that has started since this beat did, and does more with them."""
-    return all(each.can_run_beside or _refusal(each).is_silenced() for each in mirror_beats.seen().values())
+    return all(each.can_run_beside or _refusal(each).is_silenced() for each in custom_schedulers.seen().values())
 
 
 def _heard(app: Any) -> list[checks.CheckMessage]:

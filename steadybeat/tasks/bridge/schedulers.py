@@ -10,7 +10,7 @@ from django import db
 from django.apps import apps
 from kombu.utils.imports import symbol_by_name
 
-from steadybeat.ledger.mirror_beats import CustomScheduler
+from steadybeat.ledger.bridge.custom_schedulers import CustomScheduler
 from steadybeat.tasks.beat import LedgerScheduler
 from steadybeat.tasks.bridge import overrides, tenancy
 

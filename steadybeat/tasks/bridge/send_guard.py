@@ -9,7 +9,9 @@ from typing import Any
 
 from django import db
 
-from steadybeat.ledger import database, mirror_sharing, pace
+from steadybeat.ledger import pace
+from steadybeat.ledger.bridge import send_guard
+from steadybeat.ledger.db import database
 from steadybeat.tasks.bridge import entries
 
 logger = logging.getLogger(__name__)
@@ -61,7 +63,7 @@ class SendGuard:
 
     def _may_send(self, entry: Any) -> bool:
         if not self._has_rows:
-            return mirror_sharing.may_send_entry(entries.job_name(entry.name))
+            return send_guard.may_send_entry(entries.job_name(entry.name))
         row = getattr(entry, "model", None)
         is_a_row = isinstance(getattr(row, "pk", None), int) and hasattr(row, "one_off")
-        return not (row and is_a_row) or mirror_sharing.may_send_row(row.pk, is_one_off=row.one_off)
+        return not (row and is_a_row) or send_guard.may_send_row(row.pk, is_one_off=row.one_off)

@@ -6,7 +6,8 @@ from typing import Any
 
 from django.db.models import Q
 
-from steadybeat.ledger import history, mirror_charge, mirror_entries
+from steadybeat.ledger import queries
+from steadybeat.ledger.bridge import beat_schedule, handover
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.tasks.bridge import tenancy
 
@@ -24,7 +25,7 @@ class States:
         return "fired by the stock scheduler" if self.of(job) == STOCK else job.state()
 
     def data(self, job: Job, now: datetime) -> dict[str, Any]:
-        return history.job_data(job, now) | {"state": self.of(job)}
+        return queries.job_data(job, now) | {"state": self.of(job)}
 
     def is_left_to_stock(self, job: Job) -> bool:
         if job.enabled or job.retired_at:
@@ -45,14 +46,14 @@ class States:
     @cached_property
     def _row_ids(self) -> set[int]:
         """From the rows themselves, since no beat of Steadybeat's may be there to mirror their edits."""
-        if not tenancy.has_rows() or mirror_charge.current().since:
+        if not tenancy.has_rows() or handover.current().since:
             return set()
         with tenancy.public_schema():
             return set(_rows().filter(enabled=True).values_list("pk", flat=True))
 
     @cached_property
     def _entry_names(self) -> set[str]:
-        return mirror_entries.left_to_stock()
+        return beat_schedule.left_to_stock()
 
 
 def _rows() -> Any:

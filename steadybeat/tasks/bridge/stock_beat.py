@@ -10,8 +10,11 @@ from celery.utils.time import maybe_make_aware
 from django import db
 from django.conf import settings
 
-from steadybeat.ledger import database, mirror_beats, mirror_charge, mirror_entries, outbox, pace
-from steadybeat.ledger.mirror_beats import CustomScheduler
+from steadybeat.ledger import pace
+from steadybeat.ledger.bridge import beat_schedule, custom_schedulers, handover
+from steadybeat.ledger.bridge.custom_schedulers import CustomScheduler
+from steadybeat.ledger.db import database
+from steadybeat.ledger.runs import outbox
 from steadybeat.tasks.beat import LedgerScheduler
 from steadybeat.tasks.bridge import entries, schedulers
 from steadybeat.tasks.bridge.send_guard import SendGuard
@@ -56,32 +59,32 @@ class StockPresence:
             self._last_runs = {name: maybe_make_aware(entry.last_run_at) for name, entry in stored.items()}
 
     def report(self) -> None:
-        mirror_beats.report_any()
+        custom_schedulers.report_any()
         if self._custom:
-            mirror_beats.report(self._custom, is_alive=True)
+            custom_schedulers.report(self._custom, is_alive=True)
         elif self._is_new:
-            mirror_beats.forget_the_replaced()
+            custom_schedulers.forget_the_replaced()
         if self._is_new:
-            mirror_entries.leave_last_runs({})
+            beat_schedule.leave_last_runs({})
             self._is_new = False
         if self._has_rows:
-            self._owes_rows |= mirror_charge.hand_back(stock_is_alive=True)
+            self._owes_rows |= handover.hand_back(stock_is_alive=True)
             if self._owes_rows:
                 self._complete_rows()
                 self._owes_rows = False
-        self._owes_stand_down = self._owes_stand_down and not mirror_entries.stand_down()
+        self._owes_stand_down = self._owes_stand_down and not beat_schedule.stand_down()
 
     def report_stopped(self) -> None:
         if self._custom:
-            mirror_beats.report(self._custom, is_alive=False)
+            custom_schedulers.report(self._custom, is_alive=False)
         if self._has_rows:
             from steadybeat.tasks.bridge import write_back
 
             write_back.complete_for_stock(self._guard.due_at)
-            mirror_charge.report_stock_stopped()
+            handover.report_stock_stopped()
         elif self._last_runs:
             last_runs = self._last_runs | self._guard.due_at
-            mirror_entries.leave_last_runs({entries.job_name(name): at for name, at in last_runs.items()})
+            beat_schedule.leave_last_runs({entries.job_name(name): at for name, at in last_runs.items()})
 
     def _complete_rows(self) -> None:
         """Steadybeat's last beat may have been killed with runs unsent or not written back."""

@@ -12,9 +12,9 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Cast
 from django_celery_beat.models import PeriodicTask, PeriodicTasks
 
-from steadybeat.ledger import database
-from steadybeat.ledger.mirror_planning import RowImage
-from steadybeat.ledger.mirror_reading import Context
+from steadybeat.ledger.bridge.next_slot import RowImage
+from steadybeat.ledger.bridge.sync_context import Context
+from steadybeat.ledger.db import database
 from steadybeat.tasks.bridge import tenancy, zones
 from steadybeat.tasks.bridge.translation import image_of
 

@@ -9,8 +9,8 @@ from typing import Any
 from celery.schedules import ParseException, crontab
 
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.ledger import defining
-from steadybeat.ledger.mirror_planning import RowImage
+from steadybeat.ledger.bridge.next_slot import RowImage
+from steadybeat.ledger.jobs import definition
 from steadybeat.schedules import Timetable, format_duration
 
 CRON_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
@@ -23,7 +23,7 @@ def image_of(row: Mapping[str, Any], extra_options: Mapping[str, Any]) -> RowIma
 
     It bypasses the job model, whose limits on names and sizes the row never had.
     """
-    schedule, zone, call, problems = "manual", defining.default_timezone(), {}, []
+    schedule, zone, call, problems = "manual", definition.default_timezone(), {}, []
     try:
         text, row_zone = _schedule_of(row, zone)
         schedule, zone = checked_schedule(text, row_zone)

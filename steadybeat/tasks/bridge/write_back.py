@@ -8,9 +8,10 @@ from django import db
 from django.db.transaction import atomic
 from django_celery_beat.models import PeriodicTask
 
-from steadybeat.ledger import database, mirror_runs
-from steadybeat.ledger.mirror_runs import Correction, News
-from steadybeat.ledger.models.mirror import Mirror
+from steadybeat.ledger.bridge import run_counts
+from steadybeat.ledger.bridge.run_counts import Correction, News
+from steadybeat.ledger.db import database
+from steadybeat.ledger.models.periodic_task import Mirror
 from steadybeat.tasks.bridge import reconciling, table
 
 _LARGEST_COUNT = 2**31 - 1
@@ -25,7 +26,7 @@ class _Stored(NamedTuple):
 
 
 def write_all(*, wait: bool = False) -> set[int]:
-    return write(mirror_runs.rows_with_news(), wait=wait)
+    return write(run_counts.rows_with_news(), wait=wait)
 
 
 def write(row_ids: Collection[int], *, wait: bool = False) -> set[int]:
@@ -59,7 +60,7 @@ def complete_for_stock(due_at: Mapping[str, datetime]) -> None:
 
 def _write_page(ids: list[int], *, wait: bool) -> tuple[set[int], set[int]]:
     """The rows that were told, and those to mirror next."""
-    with mirror_runs.news_for(ids, wait=wait) as news, atomic(table.alias(), savepoint=False):
+    with run_counts.news_for(ids, wait=wait) as news, atomic(table.alias(), savepoint=False):
         locking = table.rows().filter(pk__in=list(news)).select_for_update(skip_locked=not wait).order_by("pk")
         stored = {pk: _Stored(*values) for pk, *values in locking.values_list("pk", *_Stored._fields)}
         spent = table.digests(table.rows().filter(pk__in=[pk for pk in stored if news[pk].is_spent]))
@@ -76,7 +77,7 @@ def _updated(row: _Stored, news: News) -> _Stored:
     told, last, count = news.mirror.last_run_at, row.last_run_at, row.total_run_count
     if told and row.enabled and (not last or last < told):
         count = max(count, news.mirror.run_count)
-        last = told if last or not mirror_runs.has_had_a_slot_since(told, news.mirror.job, database.now()) else None
+        last = told if last or not run_counts.has_had_a_slot_since(told, news.mirror.job, database.now()) else None
     # With the rows in another database, a crash can come between the two commits.
     if news.last_run_at and news.last_run_at != last:
         count = min(count + news.runs, _LARGEST_COUNT)

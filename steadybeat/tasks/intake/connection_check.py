@@ -9,7 +9,7 @@ from typing import Any
 from celery import Celery
 from celery.exceptions import Ignore
 
-from steadybeat.ledger import database
+from steadybeat.ledger.db import database
 from steadybeat.tasks.upkeep import Complaints
 
 TRUSTED_SECONDS = 1

@@ -8,7 +8,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from steadybeat.config import ConfigError
-from steadybeat.ledger import database, pace
+from steadybeat.ledger import pace
+from steadybeat.ledger.db import database
 from steadybeat.tasks import preflight
 from steadybeat.tasks.compat import celery
 

@@ -16,7 +16,8 @@ from celery import signals
 from steadybeat.executors import ownership
 from steadybeat.executors.builtin.command import Command
 from steadybeat.executors.runtime import log_capture
-from steadybeat.ledger import database, logs
+from steadybeat.ledger.db import database
+from steadybeat.ledger.runs import logs
 from steadybeat.tasks import green, printing, processes
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.isolation import (

@@ -17,10 +17,11 @@ from steadybeat.executors.exits import CleanExit, guarding_exits
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.executors.runtime.runner import Runner
-from steadybeat.ledger import database, plain_tasks
-from steadybeat.ledger.claiming import Claim, Claimant
-from steadybeat.ledger.outbox import Parcel
-from steadybeat.ledger.plain_tasks import Message
+from steadybeat.ledger.db import database
+from steadybeat.ledger.runs import plain_tasks
+from steadybeat.ledger.runs.claiming import Claim, Claimant
+from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.plain_tasks import Message
 from steadybeat.tasks import escort, execution, follow_on, sentry, sentry_client
 from steadybeat.tasks.attendance import Attendance
 from steadybeat.tasks.isolation import pool_process, scope

@@ -11,10 +11,10 @@ from kombu.utils.json import loads
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.ledger import plain_tasks
 from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
-from steadybeat.ledger.plain_tasks import Message
+from steadybeat.ledger.runs import plain_tasks
+from steadybeat.ledger.runs.plain_tasks import Message
 from steadybeat.tasks import sentry_client
 from steadybeat.tasks.broker import FAIL_FAST
 from steadybeat.tasks.compat import celery

@@ -13,7 +13,7 @@ from celery.app.task import Context
 from kombu.utils.json import dumps, loads
 
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
-from steadybeat.ledger.plain_tasks import Message
+from steadybeat.ledger.runs.plain_tasks import Message
 from steadybeat.tasks.plain import routing
 
 RECORDED_HEADER = "steadybeat_task_id"

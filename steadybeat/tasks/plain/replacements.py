@@ -17,9 +17,10 @@ from celery import signals as celery_signals
 from django.dispatch import receiver
 
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import database, plain_tasks
+from steadybeat.ledger.db import database
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
-from steadybeat.ledger.plain_tasks import REPLACEMENT_PREFIX, Message
+from steadybeat.ledger.runs import plain_tasks
+from steadybeat.ledger.runs.plain_tasks import REPLACEMENT_PREFIX, Message
 from steadybeat.tasks import signals
 from steadybeat.tasks.plain import identity
 from steadybeat.tasks.upkeep import Upkeep

@@ -1,0 +1,171 @@
+"""Gives a row's job its next time: after an edit, and at the switch."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+from steadybeat.executors.jobs.policy import Policy
+from steadybeat.ledger.bridge.handover import Charge
+from steadybeat.ledger.models import Job, Run
+from steadybeat.ledger.models.job import policy_json
+from steadybeat.ledger.models.periodic_task import Mirror
+from steadybeat.ledger.runs import firing, next_slot
+from steadybeat.ledger.transaction import Transaction
+from steadybeat.schedules import Kind
+
+IN_DOUBT = "the previous scheduler may have run them"
+JUST_STARTED = timedelta(minutes=1)
+"""`start_time=now()` is how a row asks for a first run at once."""
+_TICK = timedelta(microseconds=1)
+_LONG_AGO = datetime(1971, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class RowImage:
+    """A periodic task, in a job's terms."""
+
+    id: int
+    digest: int
+    name: str
+    description: str
+    executor: str
+    settings: dict[str, Any]
+    schedule: str
+    timezone: str
+    enabled: bool
+    start: datetime | None
+    expires_at: datetime | None
+    expires_after: timedelta | None
+    one_off: bool
+    run_count: int
+    last_run_at: datetime | None
+    changed_at: datetime
+    problem: str = ""
+
+    @property
+    def timing(self) -> list[Any]:
+        end = self.expires_at and self.expires_at - _TICK
+        return [self.schedule, self.timezone, _text(self.start), _text(end), self.one_off]
+
+
+def change_policy(job: Job, **changes: Any) -> None:
+    if not job.policy_fault:  # Writing it back would drop what this version cannot read.
+        job.policy_json = _changed_policy(job.policy_json, tuple(changes.items()))
+
+
+def is_switching(row: RowImage, mirror: Mirror, charge: Charge) -> bool:
+    """Whether the row comes straight from the stock scheduler."""
+    was_there = charge.since is not None and (row.last_run_at or row.changed_at) <= charge.since
+    return was_there and not (mirror.armed or charge.is_settled)
+
+
+def plan(txn: Transaction, job: Job, mirror: Mirror, row: RowImage, charge: Charge) -> None:
+    """The job has the row's schedule already; the mirror is as it was before."""
+    switch = charge.since if is_switching(row, mirror, charge) else None
+    is_retimed = mirror.timing[:3] != row.timing[:3]
+    if switch or is_retimed:
+        _set_phase(txn, job, row, is_first=bool(switch) or not mirror.timing)
+    change_policy(job, end=row.timing[3])
+    was_spent = not is_retimed and mirror.one_off_slot and _record_of(txn, job, mirror.one_off_slot)
+    job.next_run_at, job.skip_at, mirror.one_off_slot, mirror.is_spent = None, None, None, False
+    if not job.enabled or job.problem:
+        return
+    if row.one_off and (row.run_count or was_spent):
+        _spend(txn, job, mirror)
+    elif row.one_off:
+        _plan_one_off(txn, job, mirror, row, charge, switch, is_retimed=is_retimed)
+    elif switch and not job.paused:
+        _take_over(txn, job, row, switch, charge)
+    else:
+        next_slot.set_next_slot(job, _first_slot(txn, job, row, is_retimed=is_retimed))
+
+
+def _set_phase(txn: Transaction, job: Job, row: RowImage, *, is_first: bool) -> None:
+    job.anchor = (row.last_run_at or min(row.changed_at, txn.now)) if is_first else txn.now
+    # Once it has run, an interval counts from its last run and no longer from its start.
+    has_begun = row.start and row.last_run_at and row.start <= row.last_run_at
+    change_policy(job, start=None if has_begun else _text(row.start))
+
+
+def _first_slot(txn: Transaction, job: Job, row: RowImage, *, is_retimed: bool) -> datetime | None:
+    timetable, start = job.timetable, row.start
+    has_just_started = is_retimed and start and txn.now - JUST_STARTED <= start < txn.now
+    if start and has_just_started and timetable.kind is Kind.INTERVAL and not (row.last_run_at or job.last_slot):
+        return timetable.first(start, job.anchor)
+    slot = timetable.first(max(txn.now, (row.last_run_at or _LONG_AGO) + _TICK), job.anchor)
+    while slot and _record_of(txn, job, slot):
+        slot = timetable.next_after(slot, job.anchor)
+    return slot
+
+
+def _first_unaccounted(job: Job, row: RowImage, earlier_switch: datetime | None) -> datetime | None:
+    never_ran = row.start - _TICK if row.start else row.changed_at
+    accounted = max(filter(None, (row.last_run_at or never_ran, job.last_slot, earlier_switch)))
+    return job.timetable.first(accounted + _TICK, job.anchor)
+
+
+def _take_over(txn: Transaction, job: Job, row: RowImage, switch: datetime, charge: Charge) -> None:
+    """After a clean stop the row is up to date, so slots that have passed are left to the misfire policy."""
+    job.next_run_at = first = _first_unaccounted(job, row, charge.earlier)
+    if first and first <= switch and not charge.stock_stopped_at:
+        stretch = job.timetable.stretch(first, switch, job.anchor)
+        firing.record_missed(txn, job, first, stretch.last, stretch.count, IN_DOUBT)
+        job.next_run_at = job.timetable.next_after(switch, job.anchor)
+
+
+def _plan_one_off(
+    txn: Transaction,
+    job: Job,
+    mirror: Mirror,
+    row: RowImage,
+    charge: Charge,
+    switch: datetime | None,
+    *,
+    is_retimed: bool,
+) -> None:
+    """Its one slot becomes the job's end, so it fires once however late the row is disabled."""
+    if job.timetable.kind is Kind.ONCE:
+        slot = job.timetable.first(_LONG_AGO, _LONG_AGO)
+    elif switch:
+        slot = _first_unaccounted(job, row, charge.earlier)
+    else:
+        slot = _first_slot(txn, job, row, is_retimed=is_retimed)
+    if not slot or (row.expires_at and row.expires_at <= txn.now):
+        return
+    if record := _record_of(txn, job, slot):
+        if not record.reason.endswith(("the job was disabled", "the job was retired")):
+            _spend(txn, job, mirror)
+            return
+        slot = txn.now  # It has never run, but its slot is taken.
+    elif switch and row.last_run_at and row.last_run_at >= slot:
+        _spend(txn, job, mirror)
+        return
+    mirror.one_off_slot = slot
+    change_policy(job, end=_text(slot))
+    if switch and slot <= switch and charge.stock_may_have_sent(max(slot, row.changed_at)):
+        firing.record_missed(txn, job, slot, slot, 1, IN_DOUBT)
+    else:
+        next_slot.set_next_slot(job, slot)
+
+
+def _spend(txn: Transaction, job: Job, mirror: Mirror) -> None:
+    mirror.is_spent = True
+    change_policy(job, start=None, end=_text(txn.now - _TICK))
+
+
+def _record_of(txn: Transaction, job: Job, slot: datetime) -> Run | None:
+    if not job.last_slot or slot > job.last_slot:
+        return None
+    txn.flush()
+    return Run.objects.filter(job_id=job.pk, scheduled_for=slot).only("reason").order_by("attempt").last()
+
+
+def _text(instant: datetime | None) -> str | None:
+    return instant.astimezone(UTC).isoformat() if instant else None
+
+
+@lru_cache(maxsize=256)
+def _changed_policy(stored: str, changes: tuple[tuple[str, Any], ...]) -> str:
+    policy: Policy = Job(policy_json=stored).policy
+    return policy_json(policy.model_copy(update=dict(changes)))

@@ -1,0 +1,78 @@
+"""The policies that a django-celery-beat row has no field for. They live on its job, and outlast edits of the row."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from steadybeat.executors.jobs.fields import suggestion
+from steadybeat.executors.jobs.policy import Overlap, Policy
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem, problems_from
+from steadybeat.ledger import signals
+from steadybeat.ledger.errors import RefusedError, StaleEditError
+from steadybeat.ledger.jobs import definition
+from steadybeat.ledger.jobs.channel_names import KnownChannels
+from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models.job import policy_json
+from steadybeat.ledger.runs import creation
+from steadybeat.ledger.transaction import transaction
+from steadybeat.ledger.upkeep import edits, unreadable
+
+SETTABLE = ("overlap", "misfire", "misfire_grace", "retry", "timeout", "cancel_grace", "locks", "keep_runs", "alerts")
+DEFAULTS = Policy(overlap=Overlap.ALLOW)
+"""The stock scheduler never looks at earlier runs."""
+
+
+def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version: int | None = None) -> Job:
+    """Replace the given keys, each as a whole, and leave the others. None restores a key's default."""
+    changes = _checked(name, policies)
+    with transaction() as txn:
+        job = txn.lock_job_named(name)
+        if job.origin != Origin.BRIDGE:
+            raise RefusedError(f'"{name}" is defined in {definition.where_to_edit(job)}; set its policies there')
+        if job.retired_at:
+            raise RefusedError(f'"{name}" is retired: its periodic task was deleted')
+        if version is not None and job.version != version:
+            raise StaleEditError(f'someone else changed "{name}" in the meantime')
+        before, after = job.policy, job.policy.model_copy(update=changes)
+        if problems := KnownChannels().problems(name, after, job):
+            raise InvalidJobError(problems)
+        old, new = policies_as_data(before), policies_as_data(after)
+        if job.policy_fault and changes.keys() < set(SETTABLE):
+            raise RefusedError(f'"{name}": {job.policy_fault}. To save it, set or reset every key at once')
+        differences = {key: (old[key], new[key]) for key in SETTABLE if old[key] != new[key]}
+        if differences or job.policy_fault:
+            if before.keep_runs != after.keep_runs:
+                job.prune_at = txn.now
+            job.policy_json = policy_json(after)
+            job.version += 1
+            edits.note(txn, job)
+            creation.give_turns(txn, job)
+            txn.audit(actor, "updated", job, differences=differences)
+            txn.announce(signals.job_changed, job, action="updated")
+            unreadable.settle_flag(txn, job)
+        return job
+
+
+def policies_as_data(policy: Policy) -> dict[str, Any]:
+    """Every settable key, as `set_policies` takes it. Sections hold only what differs from their defaults."""
+    whole = policy.model_dump(mode="json")
+    sections = {key: getattr(policy, key).model_dump(mode="json", exclude_defaults=True) for key in ("retry", "alerts")}
+    return {key: sections.get(key, whole[key]) for key in SETTABLE}
+
+
+def _checked(name: str, policies: Mapping[str, Any]) -> dict[str, Any]:
+    hint = f"; the keys that can be set are {', '.join(SETTABLE)}"
+    problems = [
+        Problem(name, key, f"{key}: cannot be set on the job of a periodic task{suggestion(key, SETTABLE) or hint}")
+        for key in map(str, policies)
+        if key not in SETTABLE
+    ]
+    given = {key: value for key, value in policies.items() if key in SETTABLE and value is not None}
+    try:
+        parsed = Policy.model_validate(given)
+    except ValidationError as error:
+        raise InvalidJobError([*problems, *problems_from(name, Policy, error.errors())]) from None
+    if problems:
+        raise InvalidJobError(problems)
+    return {key: getattr(parsed if key in given else DEFAULTS, key) for key in policies}

@@ -1,0 +1,41 @@
+"""Whether a beat that runs another scheduler may send a task whose job is in the ledger."""
+
+from steadybeat.ledger import nodes
+from steadybeat.ledger.jobs.declarations import BEAT_SCHEDULE
+from steadybeat.ledger.models import Job, Origin, Role
+from steadybeat.ledger.runs import firing, next_slot, pauses
+from steadybeat.ledger.transaction import Transaction, transaction
+
+
+def may_send_row(row_id: int, *, is_one_off: bool) -> bool:
+    """For the beat that has the rows. A pause holds."""
+    paused = Job.objects.filter(origin=Origin.BRIDGE, owner=str(row_id), retired_at=None, paused=True)
+    if not (job_id := paused.values_list("pk", flat=True).first()):
+        return True
+    with transaction() as txn:
+        if (job := txn.lock_job(job_id)) and job.paused:
+            pauses.record_held_back(txn, job, is_last=is_one_off)
+            return False
+    return True
+
+
+def may_send_entry(name: str) -> bool:
+    """For any other beat, and an entry of `beat_schedule`. A live Steadybeat beat has the first claim to it."""
+    with transaction() as txn:
+        job = next(iter(txn.lock(Job, "name = %s AND retired_at IS NULL", [name])), None)
+        if not job or not (job.origin == Origin.BRIDGE or (job.origin, job.owner) == (Origin.CODE, BEAT_SCHEDULE)):
+            return True
+        if job.paused and not job.enabled:
+            pauses.record_held_back(txn, job, is_last=False)
+        if job.paused:
+            return False
+        # Steadybeat fires neither a flagged job nor one that it has left to another scheduler.
+        return not job.is_in_force or (not nodes.live(Role.BEAT, txn.now).exists() and _take_due_slots(txn, job))
+
+
+def _take_due_slots(txn: Transaction, job: Job) -> bool:
+    """So that Steadybeat does not make them up. False if it has fired the current one itself."""
+    if job.next_run_at and job.next_run_at <= txn.now + firing.JITTER:
+        next_slot.set_next_slot(job, job.timetable.next_after(max(txn.now, job.next_run_at), job.anchor))
+        return True
+    return not job.last_slot or job.timetable.next_after(job.last_slot, job.anchor) != job.next_run_at

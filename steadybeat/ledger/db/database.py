@@ -1,0 +1,192 @@
+"""Which connection the ledger uses, the database's clock, and short write transactions."""
+
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from django import db
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
+from django.db.transaction import atomic as django_atomic
+from django.db.utils import load_backend
+from django.dispatch import receiver
+
+from steadybeat.config import text_option
+from steadybeat.ledger.db import connection_pool, fork_guard, session_setup
+from steadybeat.ledger.db.session_setup import IDLE_TRANSACTION_SECONDS
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+OUTAGES = (db.OperationalError, db.InterfaceError, db.InternalError)
+"""Errors that say nothing about the statement: trying again later can work."""
+
+CLOCK_SQL = {"postgresql": "statement_timestamp()", "mysql": "UTC_TIMESTAMP(6)"}
+_ASYNCHRONOUS_COMMIT = "(SELECT set_config('synchronous_commit', 'off', true)) <> ''"
+_OWN_ALIAS = "steadybeat-engine"
+
+
+class _ThreadState(threading.local):
+    engine_depth = 0
+    pid = 0
+    own: BaseDatabaseWrapper
+    session = session_setup.Session()
+
+
+_thread = _ThreadState()
+_inherited: list[BaseDatabaseWrapper] = []
+
+
+def primary_alias() -> str:
+    return text_option("DATABASE_ALIAS", db.DEFAULT_DB_ALIAS)
+
+
+def alias() -> str:
+    """Routers are never asked: a replica that lags would fire a slot twice."""
+    return _OWN_ALIAS if _thread.engine_depth else primary_alias()
+
+
+def connection() -> BaseDatabaseWrapper:
+    return _thread.own if _thread.engine_depth else db.connections[primary_alias()]
+
+
+@contextmanager
+def own_connection() -> Iterator[None]:
+    """Use this thread's private, lasting connection, as beats and workers do.
+
+    It is apart from any transaction of a job's body, and Celery does not close it around each task.
+    """
+    with connection_pool.borrowed(_thread):
+        if _thread.pid != os.getpid():
+            _open_own_connection()
+        own = _thread.own
+        # SQLite's locks go wrong in a child that was forked while a connection was open.
+        brief = fork_guard.are_expected() and own.vendor == "sqlite"
+        with fork_guard.held_off(math.inf if brief else fork_guard.PATIENCE_SECONDS):
+            _thread.engine_depth += 1
+            try:
+                yield
+            except db.Error:
+                if not own.in_atomic_block:
+                    close_own_connection()  # Whoever tries again needs a live one.
+                raise
+            finally:
+                _thread.engine_depth -= 1
+                if brief and not _thread.engine_depth:
+                    close_own_connection()
+
+
+def prepared(sql: str) -> session_setup.Statement | None:
+    """On a private PostgreSQL connection, a driver's way to execute a statement that the server plans only once."""
+    if not _thread.engine_depth or (own := _thread.own).vendor != "postgresql":
+        return None
+    if own.execute_wrappers:
+        return None  # Whoever watches Django's queries must see these too.
+    if own.connection is None:
+        own.ensure_connection()
+    return _thread.session.prepared(sql) if _thread.session.prepared else None
+
+
+def close_own_connection() -> None:
+    if _thread.pid == os.getpid():
+        with suppress(db.Error):
+            _thread.own.close()
+
+
+def persistently(operation: Callable[[], T], *, purpose: str, patience: float | None = None) -> T:
+    """Do something on the private connection, trying again for as long as the database is away."""
+    started, failures = time.monotonic(), 0
+    while True:
+        try:
+            with own_connection():
+                return operation()
+        except OUTAGES as error:
+            if patience is not None and time.monotonic() - started > patience:
+                raise
+            if failures % 60 == 1:  # The first failure is usually a stale connection.
+                logger.warning("Cannot %s yet: %s. Trying again.", purpose, describe(error))
+            time.sleep(min(failures * 0.1, 1))
+            failures += 1
+
+
+def describe(error: BaseException) -> str:
+    return " ".join(str(error).split("\n")[0].split()) or type(error).__name__
+
+
+def now() -> datetime:
+    """The one clock that all processes share. With SQLite they share a machine."""
+    current = connection()
+    if current.vendor not in CLOCK_SQL:
+        return datetime.now(UTC)
+    with current.cursor() as cursor:
+        cursor.execute(f"SELECT {clock_columns(current)}")
+        return read_clock(cursor.fetchone()[0])
+
+
+def clock_columns(current: BaseDatabaseWrapper) -> str:
+    """SQL for the time that, in one of the ledger's own transactions, also arms the idle timeout.
+
+    A frozen process then cannot keep rows locked. Set per transaction, it works behind PgBouncer too.
+    """
+    if current.vendor == "postgresql" and len(current.atomic_blocks) == 1:
+        timeout = f"set_config('idle_in_transaction_session_timeout', '{IDLE_TRANSACTION_SECONDS}s', true)"
+        return f"CASE WHEN {timeout} <> '' THEN {CLOCK_SQL['postgresql']} END"
+    return CLOCK_SQL[current.vendor]
+
+
+def without_waiting_for_the_disk() -> str:
+    """An SQL condition that always holds, and lets PostgreSQL forget the transaction should it crash at once.
+
+    The next ordinary commit, by whichever process, puts this one on disk too.
+    """
+    return _ASYNCHRONOUS_COMMIT if connection().vendor == "postgresql" else "TRUE"
+
+
+def read_clock(value: datetime) -> datetime:
+    return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+@contextmanager
+def atomic() -> Iterator[None]:
+    """A write transaction. SQLite has no row locks, so there it takes the write lock at once."""
+    current: Any = connection()
+    if current.vendor != "sqlite":
+        begins = not current.in_atomic_block and current.get_autocommit()
+        with django_atomic(current.alias):
+            if begins and not _reads_committed(current):
+                with current.cursor() as cursor:
+                    cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            yield
+        return
+    current.ensure_connection()
+    mode, current.transaction_mode = current.transaction_mode, "IMMEDIATE"
+    try:
+        with django_atomic(current.alias):
+            yield
+    finally:
+        current.transaction_mode = mode
+
+
+def _reads_committed(current: BaseDatabaseWrapper) -> bool:
+    return _thread.session.reads_committed if _thread.engine_depth else session_setup.is_set_to_read_committed(current)
+
+
+def _open_own_connection() -> None:
+    if _thread.pid:
+        # Closing the parent's connection, even by dropping it, would close it for the parent too.
+        _inherited.append(_thread.own)
+    settings = session_setup.settings_like(db.connections[primary_alias()])
+    db.connections[_OWN_ALIAS] = _thread.own = load_backend(settings["ENGINE"]).DatabaseWrapper(settings, _OWN_ALIAS)
+    _thread.pid = os.getpid()
+
+
+@receiver(connection_created)
+def _set_up_own_connection(connection: BaseDatabaseWrapper, **_: Any) -> None:
+    if connection.alias == _OWN_ALIAS:
+        _thread.session = session_setup.set_up(connection)

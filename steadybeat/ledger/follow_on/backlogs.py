@@ -1,0 +1,71 @@
+"""Finds the work that waits in a queue behind one job's backlog, so that it can be given a turn."""
+
+import uuid
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.db.models.functions import Greatest
+
+from steadybeat.executors.registry import CELERY_PREFIX
+from steadybeat.ledger import sql
+from steadybeat.ledger.models import Job, Part, Run, Stage, Status
+from steadybeat.ledger.runs.claiming import Claim
+from steadybeat.ledger.runs.outbox import Parcel
+
+BACKLOG_WAIT = timedelta(seconds=1)
+"""A run that waited longer, beside others of its job, is part of a backlog."""
+PAGES_A_LOOK = 4
+PAGE = 25
+
+_RUNS = Run._meta.db_table
+_QUEUED_AFTER_JOB = f"""
+    SELECT id, job_id, stage, queue, (SELECT executor FROM {Job._meta.db_table} job WHERE job.id = job_id)
+    FROM {_RUNS} WHERE status = '{Status.QUEUED}' AND job_id > %s ORDER BY job_id, id LIMIT {PAGE}
+"""
+_ANY_BETWEEN_STEPS = f"SELECT 1 FROM {_RUNS} WHERE status = '{Status.RUNNING}' AND stage <> '{Stage.RUNNING}' LIMIT 1"
+
+
+def is_in_backlog(claim: Claim) -> bool:
+    return claim.job.unfinished - claim.job.held > 1 and claim.at - claim.run.ready_at > BACKLOG_WAIT
+
+
+class Rotation:
+    """Goes round the other jobs. Plain tasks are left out, since a second message could run one twice."""
+
+    def __init__(self) -> None:
+        self._last_job_id = 0
+
+    def next_beside(self, queue: str, backlog_job_id: int | None) -> Parcel | None:
+        """The caller sends it a second message, by a shorter way. The first then finds nothing to claim."""
+        work = _step_of_a_started_run(queue, backlog_job_id) or next(self._queued(queue, backlog_job_id), None)
+        if not work:
+            return None
+        # Only a first send shows that earlier messages were lost.
+        type(work).objects.filter(pk=work.id, stage=Stage.SENT).update(sends=Greatest("sends", 2))
+        run = work.run if isinstance(work, Part) else work
+        return Parcel(run.job, work)
+
+    def _queued(self, backlog_queue: str, backlog_job_id: int | None) -> Iterator[Run]:
+        # Each page starts at another job, so the cost does not grow with anybody's backlog.
+        has_seen_the_first = not self._last_job_id
+        for _ in range(PAGES_A_LOOK):
+            page = sql.fetch(_QUEUED_AFTER_JOB, [self._last_job_id])
+            for run_id, job_id, stage, queue, executor in page:
+                self._last_job_id = job_id
+                is_other = job_id != backlog_job_id and not executor.startswith(CELERY_PREFIX)
+                if is_other and (stage, queue) == (Stage.SENT, backlog_queue):
+                    yield Run(id=uuid.UUID(str(run_id)), job_id=job_id)
+            if len(page) < PAGE:
+                self._last_job_id = 0
+                if has_seen_the_first:
+                    return
+                has_seen_the_first = True
+
+
+def _step_of_a_started_run(queue: str, backlog_job_id: int | None) -> Run | Part | None:
+    """These go first. There are few of them, and their runs are due to end."""
+    if not sql.fetch(_ANY_BETWEEN_STEPS):
+        return None
+    behind = {"stage": Stage.SENT, "queue": queue}
+    started = Run.objects.filter(status=Status.RUNNING).exclude(job_id=backlog_job_id or 0)
+    return Part.objects.filter(run__in=started, **behind).first() or started.filter(**behind).first()

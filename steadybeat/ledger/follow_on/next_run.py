@@ -1,0 +1,67 @@
+"""Lets a worker's process go from one run to the next without waiting for a message."""
+
+import uuid
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.registry import CELERY_PREFIX
+from steadybeat.ledger import sql
+from steadybeat.ledger.db import database
+from steadybeat.ledger.models import Job, Run, Stage
+from steadybeat.ledger.runs import claiming, finishing, gate, logs, outbox
+from steadybeat.ledger.runs.claiming import Claim, Claimant
+from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.upkeep import reaping
+
+
+def report_run(
+    claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], progress: Any, successor: Claimant | None
+) -> tuple[Claim | None, list[Parcel]]:
+    """Record an outcome, and return the runs that it has freed to go: one that `successor` took, and those to send."""
+    with transaction() as txn:
+        # The next run is often this job's, and then needs its settings.
+        may_have_next = claim.run.places or claim.job.held
+        jobs = {job.pk: job for job in txn.lock(Job, "id = %s", [claim.job.pk], whole=True)} if may_have_next else {}
+        if not finishing.record_report(txn, claim.run, outcome, lines, progress):
+            return _claimed_before(txn, successor), []
+        txn.flush()
+        txn.take_last_steps()
+        ready = [run for run in txn.in_hand(Run) if run.stage == Stage.UNSENT and run.due_at <= txn.now]
+        if not ready:
+            return None, []
+        if others := {run.job_id for run in ready} - jobs.keys():
+            jobs |= {job.pk: job for job in sql.select(Job, "id", others)}
+        suited = (run for run in ready if successor and _suits(txn, jobs[run.job_id], run, claim, successor))
+        following = None
+        if successor and (run := next(suited, None)):
+            ready.remove(run)
+            claiming.start(jobs[run.job_id], run, successor, txn.now)
+            run.queue = claim.run.queue
+            following = Claim(jobs[run.job_id], run, txn.now)
+        return following, outbox.reserve(txn, [(jobs[run.job_id], run) for run in ready])
+
+
+def revoke(run_id: uuid.UUID, reason: str, *, terminate: bool) -> None:
+    """Celery revokes by message, and an executor's run may start without its own."""
+    of_executor = Run.objects.filter(pk=run_id).exclude(job__executor__startswith=CELERY_PREFIX)
+    reaping.for_each_run(of_executor.filter(status=Status.QUEUED), partial(finishing.cancel, reason=reason))
+    if terminate:
+        in_another_task = of_executor.filter(stage=Stage.RUNNING, cancel_at=None).exclude(task_id=run_id)
+        in_another_task.update(cancel_at=database.now(), reason=reason)
+
+
+def _suits(txn: Transaction, job: Job, run: Run, ended: Claim, successor: Claimant) -> bool:
+    """A plain task needs its message, and another queue's run another worker."""
+    is_alike = not job.is_plain_task and job.policy.queue == ended.job.policy.queue
+    return is_alike and not gate.obstacle(job, run, successor, txn.now)
+
+
+def _claimed_before(txn: Transaction, successor: Claimant | None) -> Claim | None:
+    """The next run, if an earlier try at this report was committed without the worker hearing so."""
+    if not (successor and successor.task_id):
+        return None
+    taken = Run.objects.filter(task_id=successor.task_id, stage=Stage.RUNNING, claim=successor.token)
+    return next((Claim(run.job, run, txn.now) for run in taken.select_related("job")), None)

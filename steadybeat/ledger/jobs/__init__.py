@@ -1,0 +1,1 @@
+"""Saving, comparing and retiring job definitions."""

@@ -1,0 +1,64 @@
+"""Which alert channels exist. Beats record theirs, since a process that saves jobs need not have the alert URLs."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from steadybeat.config import ConfigError
+from steadybeat.config.alert_urls import alert_urls
+from steadybeat.executors.jobs.policy import Policy
+from steadybeat.executors.jobs.problems import Problem, name_hint
+from steadybeat.ledger import nodes
+from steadybeat.ledger.db import database
+from steadybeat.ledger.models import Job, Marker, Node, Role
+from steadybeat.ledger.transaction import transaction
+
+_MARKER = "alert-channels"
+
+
+class KnownChannels:
+    """Looks the names up once, and only if a job names a channel."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        """This process's and the live beats'. Failing both, those of the beats that started last."""
+        by_beat = Marker.objects.filter(name=_MARKER).values_list("value", flat=True).first() or {}
+        own, live = _own_names(), _of_live_beats(by_beat)
+        return sorted(set(own).union(*(live if own or live else by_beat).values()))
+
+    def problems(self, job_name: str, policy: Policy, stored: Job | None = None) -> list[Problem]:
+        """One for each unknown channel, unless no channel is known at all, as on a developer's machine.
+
+        A name that the stored job has already is let through, or removing a channel would stop the next start.
+        """
+        if not policy.alerts.channels:
+            return []
+        accepted = (stored.policy.alerts.channels or ()) if stored and not stored.retired_at else ()
+        return [
+            Problem(job_name, "alerts.channels", f"alerts.channels: {self.complaint(name)}")
+            for name in self.unknown(policy.alerts.channels)
+            if name not in accepted
+        ]
+
+    def unknown(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if self.names and name not in self.names]
+
+    def complaint(self, name: str) -> str:
+        return f'STEADYBEAT_ALERT_URLS has no channel "{name}"{name_hint(name, self.names, "channels")}'
+
+
+def record(beat: Node) -> None:
+    with transaction() as txn:
+        marker = txn.lock_marker(_MARKER)
+        marker.value = _of_live_beats(marker.value or {}) | {str(beat.pk): _own_names()}
+
+
+def _of_live_beats(by_beat: dict[str, list[str]]) -> dict[str, list[str]]:
+    live = {str(pk) for pk in nodes.live(Role.BEAT, database.now()).values_list("pk", flat=True)}
+    return {beat: names for beat, names in by_beat.items() if beat in live}
+
+
+def _own_names() -> list[str]:
+    try:
+        return sorted({name for entry in alert_urls() for name in (entry.name, entry.group)})
+    except ConfigError:
+        return []  # It stops the processes that send alerts, and `check` names it.

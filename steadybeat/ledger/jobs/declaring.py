@@ -1,0 +1,149 @@
+"""Keeps the jobs that are declared in code in line with the beats that declare them."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from django.db.models import F
+
+from steadybeat.executors.jobs.fields import suggestion
+from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.ledger import nodes, pace
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.jobs import declarations, definition, saving
+from steadybeat.ledger.jobs.channel_names import KnownChannels
+from steadybeat.ledger.jobs.declarations import Standing
+from steadybeat.ledger.jobs.diff import CHUNK
+from steadybeat.ledger.models import Job, Node, Origin, Role
+from steadybeat.ledger.models.declaration import Declaration, Edition, Owner
+from steadybeat.ledger.transaction import Transaction, transaction
+
+EDITIONS_REMEMBERED = 100
+_MARKER = "declarations"
+
+
+@dataclass
+class Declared:
+    """One owner's jobs as one beat has them. A beat writes only its own definitions, never another's."""
+
+    node: Node
+    owner: str
+    specs: Sequence[JobSpec]
+    edition: int = 0
+    clashes: dict[str, str] = field(default_factory=dict)
+    """The jobs left out because their name is taken, each with the place that has it."""
+    refusals: dict[str, str] = field(default_factory=dict)
+    """The jobs left as they were because they name an unknown alert channel, each with the complaint."""
+    _settled: tuple[int, frozenset[int]] | None = None
+    _settled_at: datetime | None = None
+
+    def is_unsettled(self, standing: Standing | None, now: datetime) -> bool:
+        if not standing:
+            return True
+        if self._is_overruled(standing.removed_at):
+            self.clashes, self.refusals = {}, {}
+            return False
+        if (self.clashes or self.refusals) and self._settled_at and now - self._settled_at >= pace.lease():
+            return True  # The name may be free by now, or another beat may have brought the channel.
+        return self.node.pk not in standing.beats or self._settled != (standing.revision, standing.editions)
+
+    def settle(self) -> None:
+        """Save what no newer edition in force defines, and retire what none declares."""
+        with transaction() as txn:
+            txn.lock_marker(_MARKER)
+            owner, _ = Owner.objects.get_or_create(name=self.owner)
+            if self._is_overruled(owner.removed_at):
+                return
+            self.edition = self._declare(txn)
+            everyone = declarations.standings(txn.now, self.node)
+            editions = everyone[self.owner].editions
+            names = declarations.job_names(editions)
+            superseded = set().union(*(names[other] for other in editions if other > self.edition))
+            mine = [spec for spec in self.specs if spec.name not in superseded]
+            clashes = self._clashes({spec.name for spec in mine}, everyone)
+            refusals = unknown_channels([spec for spec in mine if spec.name not in clashes])
+            changes = saving.save_jobs(
+                [spec for spec in mine if spec.name not in clashes and spec.name not in refusals],
+                origin=Origin.CODE,
+                owner=self.owner,
+                actor=self.node.name,
+                allow_ended=True,
+            )
+            kept = set().union(*names.values())
+            retired = saving.retire_all_but(txn, kept, origin=Origin.CODE, owner=self.owner, actor=self.node.name)
+            if retired or any(change.action == "created" or change.differences for change in changes):
+                owner.revision += 1
+            owner.has_jobs = Job.objects.filter(origin=Origin.CODE, owner=self.owner, retired_at=None).exists()
+            owner.removed_at = None
+            owner.save()
+        self.clashes, self.refusals = clashes, refusals
+        self._settled, self._settled_at = (owner.revision, editions), txn.now
+
+    def _is_overruled(self, removed_at: datetime | None) -> bool:
+        return removed_at is not None and self.node.started_at <= removed_at
+
+    def _declare(self, txn: Transaction) -> int:
+        declared = Declaration.objects.filter(owner_id=self.owner)
+        if known := declared.filter(node_id=self.node.pk).first():
+            return known.edition_id
+        specs = sorted(self.specs, key=lambda spec: spec.name)
+        digest = hashlib.sha256(json.dumps([spec.as_data() for spec in specs], sort_keys=True).encode()).hexdigest()
+        edition, _ = Edition.objects.get_or_create(
+            owner_id=self.owner, digest=digest, defaults={"job_names": [spec.name for spec in specs]}
+        )
+        # A beat that was only frozen declares again when it wakes.
+        recent = Node.objects.filter(role=Role.BEAT, seen_at__gt=txn.now - 2 * pace.lease())
+        declared.exclude(node__in=recent).delete()
+        Declaration.objects.create(owner_id=self.owner, edition=edition, node_id=self.node.pk)
+        unused = Edition.objects.filter(owner_id=self.owner).exclude(pk__in=declared.values("edition"))
+        if forgotten := list(unused.order_by("-pk").values_list("pk", flat=True)[EDITIONS_REMEMBERED:]):
+            Edition.objects.filter(pk__in=forgotten).delete()
+        return edition.pk
+
+    def _clashes(self, names: set[str], everyone: dict[str, Standing]) -> dict[str, str]:
+        listed, taken = sorted(names), list[Job]()
+        others = Job.objects.filter(retired_at=None).exclude(origin=Origin.CODE, owner=self.owner)
+        for at in range(0, len(listed), CHUNK):
+            taken += others.filter(name__in=listed[at : at + CHUNK])
+        # A job may move here from another owner in code, once no beat declares it there.
+        rivals = frozenset().union(*(everyone[job.owner].editions for job in taken if job.owner in everyone))
+        still_declared = set().union(*declarations.job_names(rivals).values())
+        return {
+            job.name: definition.where_to_edit(job)
+            for job in taken
+            if job.origin != Origin.CODE or job.name in still_declared
+        }
+
+
+def unknown_channels(specs: Sequence[JobSpec]) -> dict[str, str]:
+    """The jobs that cannot be saved for an alert channel that they name, each with the complaint."""
+    known = KnownChannels()
+    return {
+        spec.name: problem.message
+        for spec in specs
+        if known.problems(spec.name, spec)
+        for problem in known.problems(spec.name, spec, Job.objects.filter(name=spec.name).first())
+    }
+
+
+def remove_owner(name: str, *, actor: str, force: bool = False) -> list[str]:
+    """Retire all of an owner's jobs, and return their names. A beat that starts later may declare them again.
+
+    Refused while a live beat declares the owner, unless forced.
+    """
+    with transaction() as txn:
+        txn.lock_marker(_MARKER)
+        everyone = declarations.standings(txn.now)
+        if name not in everyone:
+            raise NotFoundError(f'no scheduler named "{name}"{suggestion(name, everyone)}')
+        if not force and (beat := nodes.live(Role.BEAT, txn.now).filter(pk__in=everyone[name].beats).first()):
+            raise RefusedError(f'{beat.name} still declares the scheduler "{name}"; remove it from the code first')
+        Declaration.objects.filter(owner_id=name).delete()
+        Owner.objects.filter(name=name).update(revision=F("revision") + 1, has_jobs=False, removed_at=txn.now)
+        return saving.retire_all_but(txn, (), origin=Origin.CODE, owner=name, actor=actor)
+
+
+def removed_since(instant: datetime) -> set[str]:
+    return set(Owner.objects.filter(removed_at__gte=instant).values_list("name", flat=True))

@@ -1,0 +1,127 @@
+"""Creates, redefines and retires one job, inside a transaction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from steadybeat.config import ConfigError, text_option
+from steadybeat.executors.jobs.policy import TIMING_FIELDS
+from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.ledger import signals, sql
+from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json
+from steadybeat.ledger.runs import creation, firing, next_slot, places
+from steadybeat.ledger.transaction import Transaction
+from steadybeat.ledger.upkeep import edits
+from steadybeat.schedules import ScheduleError, parse_zone
+
+HIDDEN = "(not shown)"
+
+
+def default_timezone() -> str:
+    name = text_option("TIMEZONE", "UTC")
+    try:
+        return parse_zone(name).key
+    except ScheduleError as error:
+        raise ConfigError(f'STEADYBEAT_TIMEZONE "{name}": {error}') from None
+
+
+def where_to_edit(job: Job) -> str:
+    places = {
+        Origin.CODE: f'the scheduler "{job.owner}"',
+        Origin.FILE: f"the file {job.owner}",
+        Origin.BRIDGE: "its django-celery-beat periodic task",
+    }
+    return places.get(Origin(job.origin), "the console or API")
+
+
+def create(txn: Transaction, specs: Sequence[JobSpec], *, origin: Origin, owners: Sequence[str]) -> list[Job]:
+    """Insert and lock new jobs. They have no next time yet."""
+    names = [spec.name for spec in specs]
+    still_running = places.deleted_jobs_still_running(names)
+    for spec, owner in zip(specs, owners, strict=True):
+        columns = {name: getattr(spec, name) for name in DEFINITION_COLUMNS}
+        txn.add(
+            Job,
+            name=spec.name,
+            origin=origin,
+            owner=owner,
+            policy_json=policy_json(spec),
+            tallies={},
+            created_at=txn.now,
+            anchor=txn.now,
+            follows_deleted=spec.name in still_running,
+            **columns,
+        )
+    txn.flush()
+    by_name = {job.name: job for job in lock_by_name(txn, names)}
+    return [by_name[name] for name in names]
+
+
+def lock_by_name(txn: Transaction, names: Sequence[str]) -> list[Job]:
+    return txn.lock(Job, f"name IN ({sql.marks(names)}) ORDER BY id", names, whole=True) if names else []
+
+
+def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
+    """Give a locked job a new definition. Only a change of timing moves its next run."""
+    retimed = is_retimed(job, spec)
+    was_schedulable = job.is_schedulable
+    if retimed or job.paused or not spec.enabled:
+        firing.account_for_due_slots(txn, job, unrun_reason="" if spec.enabled else "the job was disabled")
+    if (
+        _timing(job.spec, ("schedule", "initial_delay")) != _timing(spec, ("schedule", "initial_delay"))
+        or job.retired_at
+    ):
+        job.anchor = txn.now
+    if (job.executor, job.settings, job.policy_json) != (spec.executor, spec.settings, policy_json(spec)):
+        edits.note(txn, job)
+    for column in DEFINITION_COLUMNS:
+        setattr(job, column, getattr(spec, column))
+    if job.policy.keep_runs != spec.keep_runs:
+        job.prune_at = txn.now
+    job.policy_json, job.problem, job.retired_at = policy_json(spec), "", None
+    job.version += 1
+    if retimed:
+        job.pause_record = None
+    if retimed or job.paused or was_schedulable != job.is_schedulable:
+        next_slot.plan_from_now(txn, job)
+    creation.give_turns(txn, job)
+    txn.announce(signals.job_changed, job, action="updated")
+
+
+def retire(txn: Transaction, job: Job, *, actor: str) -> None:
+    """Stop a job for good and keep its history. Defining it again brings it back."""
+    firing.account_for_due_slots(txn, job, unrun_reason="the job was retired")
+    job.retired_at, job.next_run_at = txn.now, None
+    job.version += 1
+    edits.withdraw_queued_runs(txn, job)
+    txn.audit(actor, "retired", job)
+    txn.announce(signals.job_changed, job, action="retired")
+
+
+def is_retimed(job: Job, spec: JobSpec) -> bool:
+    fields = ("schedule", "timezone", *TIMING_FIELDS)
+    return _timing(job.spec, fields) != _timing(spec, fields)
+
+
+def differences(job: Job, spec: JobSpec) -> dict[str, tuple[Any, Any]]:
+    if job.policy_json == policy_json(spec) and all(
+        getattr(job, name) == getattr(spec, name) for name in DEFINITION_COLUMNS
+    ):
+        return {}
+    old, new = job.spec.as_data(), spec.as_data()
+    found = {
+        key: (old.get(key), new.get(key)) for key in old | new if key != "settings" and old.get(key) != new.get(key)
+    }
+    if job.policy_fault:
+        found["policy"] = ("(unreadable)", "(replaced)")
+    for key in job.settings | spec.settings:
+        if job.settings.get(key, ...) != spec.settings.get(key, ...):
+            found[f"settings.{key}"] = (
+                HIDDEN if key in job.settings else None,
+                HIDDEN if key in spec.settings else None,
+            )
+    return found
+
+
+def _timing(spec: JobSpec, fields: Sequence[str]) -> list[Any]:
+    return [getattr(spec, name) for name in fields]

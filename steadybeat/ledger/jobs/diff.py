@@ -1,0 +1,112 @@
+"""Works out what saving a set of jobs would change. It only reads, so it is all that a dry run does."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem
+from steadybeat.executors.jobs.spec import JobSpec, timing_problem
+from steadybeat.ledger.db import database
+from steadybeat.ledger.jobs import definition
+from steadybeat.ledger.jobs.channel_names import KnownChannels
+from steadybeat.ledger.models import Job, Origin
+from steadybeat.schedules import ScheduleError
+
+CHUNK = 500
+
+
+@dataclass(frozen=True)
+class JobChange:
+    name: str
+    action: Literal["created", "updated", "unchanged", "retired"]
+    differences: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    """Old and new value by field; None stands for the default. Settings may be secret, so only their keys show."""
+
+
+class Write(NamedTuple):
+    spec: JobSpec
+    owner: str
+    compared_with: tuple[int, int] | None
+    """The key and version of the stored job, if there was one."""
+
+
+@dataclass
+class Comparison:
+    """The rules for saving jobs of one origin, and what they have found so far."""
+
+    origin: Origin
+    allow_ended: bool = False
+    """Accept a new schedule that has no time left."""
+    changes: dict[str, JobChange] = field(default_factory=dict)
+    writes: list[Write] = field(default_factory=list)
+    surplus: dict[str, list[str]] = field(default_factory=dict)
+    """By owner, the jobs to retire."""
+    retimed: set[str] = field(default_factory=set)
+    """The jobs that get a new schedule, which must have a slot left."""
+    problems: list[Problem] = field(default_factory=list)
+    channels: KnownChannels = field(default_factory=KnownChannels)
+
+    def compare(self, specs_by_owner: Mapping[str, Sequence[JobSpec]], *, prune: bool = False) -> None:
+        """With `prune`, these owners' other jobs are surplus. One that goes from one of them to another is not."""
+        names = Counter(spec.name for specs in specs_by_owner.values() for spec in specs)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise InvalidJobError(Problem(name, "name", "name: given to more than one job") for name in repeated)
+        for owner, specs in specs_by_owner.items():
+            for at in range(0, len(specs), CHUNK):
+                self._compare_chunk(specs[at : at + CHUNK], owner)
+        for owner in specs_by_owner if prune else ():
+            if surplus := other_jobs(names, origin=self.origin, owner=owner):
+                self.surplus[owner] = surplus
+                self.changes.update((name, JobChange(name, "retired")) for name in surplus)
+
+    def judge(self, job: Job | None, spec: JobSpec, owner: str, now: datetime) -> JobChange:
+        """Note and return what saving the spec over the stored job means, and note what speaks against it."""
+        change = self.changes[spec.name] = self._change(job, spec, owner)
+        if change.action == "unchanged":
+            return change
+        if job and job.origin != self.origin and not job.retired_at:
+            message = f"name: this job is defined in {definition.where_to_edit(job)}; change it there"
+            self.problems.append(Problem(job.name, "name", message))
+            return change
+        if not job or definition.is_retimed(job, spec):
+            self.retimed.add(spec.name)
+            self.check_fires(spec, now)
+        self.problems += self.channels.problems(spec.name, spec, job)
+        return change
+
+    def check_fires(self, spec: JobSpec, now: datetime) -> None:
+        try:
+            if spec.name in self.retimed and not self.allow_ended:
+                spec.timetable.check_fires(now)
+        except ScheduleError as error:
+            self.problems.append(timing_problem(spec, error))
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            raise InvalidJobError(self.problems)
+
+    def _compare_chunk(self, specs: Sequence[JobSpec], owner: str) -> None:
+        stored = {job.name: job for job in Job.objects.filter(name__in=[spec.name for spec in specs])}
+        now = database.now()
+        for spec in specs:
+            job = stored.get(spec.name)
+            if self.judge(job, spec, owner, now).action != "unchanged":
+                self.writes.append(Write(spec, owner, (job.pk, job.version) if job else None))
+
+    def _change(self, job: Job | None, spec: JobSpec, owner: str) -> JobChange:
+        if not job:
+            return JobChange(spec.name, "created")
+        differences = definition.differences(job, spec)
+        has_moved = job.origin == self.origin and job.owner != owner
+        if not (job.retired_at or job.problem or has_moved or differences):
+            return JobChange(spec.name, "unchanged")
+        if job.owner != owner:
+            differences["owner"] = (job.owner, owner)
+        return JobChange(spec.name, "created" if job.retired_at else "updated", differences)
+
+
+def other_jobs(kept: Collection[str], *, origin: Origin, owner: str) -> list[str]:
+    owned = Job.objects.filter(origin=origin, owner=owner, retired_at=None)
+    return [name for name in owned.order_by("name").values_list("name", flat=True) if name not in kept]

@@ -1,0 +1,152 @@
+"""Saves sets of jobs, all or none, under the ownership rule."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from django import db
+
+from steadybeat.config import flag_option
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_problem
+from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.secrets import fields_with_references
+from steadybeat.ledger import signals
+from steadybeat.ledger.errors import RefusedError, StaleEditError
+from steadybeat.ledger.jobs import definition
+from steadybeat.ledger.jobs.diff import CHUNK, Comparison, JobChange, Write, other_jobs
+from steadybeat.ledger.models import Origin
+from steadybeat.ledger.runs import next_slot
+from steadybeat.ledger.transaction import Transaction, transaction
+
+_INTERNAL_TASKS = (f"{CELERY_PREFIX}celery.", f"{CELERY_PREFIX}steadybeat.")
+# Of the others, `link` and `chain` start further tasks, and `headers` can replace the task's name.
+_DELIVERY_OPTIONS = ("queue", "priority", "countdown", "expires", "time_limit", "soft_time_limit", "ignore_result")
+
+
+def save_jobs(
+    specs: Sequence[JobSpec],
+    *,
+    origin: Origin,
+    owner: str = "",
+    actor: str,
+    prune: bool = False,
+    allow_ended: bool = False,
+) -> list[JobChange]:
+    """Make the stored jobs match the specs, all or none. Raises InvalidJobError with every problem.
+
+    `prune` retires this owner's other jobs. `allow_ended` accepts a new schedule that has no time left.
+    """
+    if origin == Origin.CONSOLE and (refusals := [problem for spec in specs for problem in console_restrictions(spec)]):
+        raise InvalidJobError(refusals)
+    comparison = Comparison(origin, allow_ended)
+    comparison.compare({owner: specs}, prune=prune)
+    comparison.raise_problems()
+    with transaction() as txn:
+        write(txn, comparison, actor=actor)
+    return list(comparison.changes.values())
+
+
+def write(txn: Transaction, comparison: Comparison, *, actor: str) -> None:
+    """Carry out what a comparison found. Jobs that stay as they are remain unlocked, so that they go on firing."""
+    new = [each for each in comparison.writes if not each.compared_with]
+    stored = [each for each in comparison.writes if each.compared_with]
+    try:
+        # New jobs first: nobody waits for their rows, while a stored job cannot fire from its lock until the commit.
+        for at in range(0, len(new), CHUNK):
+            _create(txn, comparison, new[at : at + CHUNK], actor)
+        for at in range(0, len(stored), CHUNK):
+            _update(txn, comparison, stored[at : at + CHUNK], actor)
+    except db.IntegrityError as error:
+        raise RefusedError("a job of the same name was created at the same moment; nothing was saved") from error
+    comparison.raise_problems()
+    for owner, names in comparison.surplus.items():
+        for name in set(names) - set(_retire(txn, names, comparison.origin, owner, actor)):
+            del comparison.changes[name]
+
+
+def save_console_job(spec: JobSpec, *, actor: str, version: int | None) -> JobChange:
+    """Create a job (without a version), or edit the version of it that the editor read."""
+    with transaction() as txn:
+        if version is not None and txn.lock_job_named(spec.name).version != version:
+            raise StaleEditError(f'someone else changed "{spec.name}" in the meantime')
+        [change] = save_jobs([spec], origin=Origin.CONSOLE, actor=actor)
+        if version is None and change.action != "created":
+            raise InvalidJobError([Problem(spec.name, "name", "name: a job of this name exists already")])
+        return change
+
+
+def retire_all_but(txn: Transaction, kept: Collection[str], *, origin: Origin, owner: str, actor: str) -> list[str]:
+    """Retire an owner's other jobs, and return their names."""
+    return _retire(txn, other_jobs(kept, origin=origin, owner=owner), origin, owner, actor)
+
+
+def _create(txn: Transaction, comparison: Comparison, writes: Sequence[Write], actor: str) -> None:
+    txn.read_clock_again()
+    specs = [each.spec for each in writes]
+    jobs = definition.create(txn, specs, origin=comparison.origin, owners=[each.owner for each in writes])
+    for job, spec in zip(jobs, specs, strict=True):
+        next_slot.plan_from_now(txn, job)
+        if not job.next_run_at:
+            comparison.check_fires(spec, txn.now)  # Its last slot may have passed since the comparison.
+        txn.audit(actor, "created", job)
+        txn.announce(signals.job_changed, job, action="created")
+    txn.forget()
+
+
+def _update(txn: Transaction, comparison: Comparison, writes: Sequence[Write], actor: str) -> None:
+    locked = {job.name: job for job in definition.lock_by_name(txn, [each.spec.name for each in writes])}
+    txn.read_clock_again()
+    for spec, owner, compared_with in writes:
+        if not (job := locked.get(spec.name)):
+            raise StaleEditError(f'someone deleted "{spec.name}" at the same moment; nothing was saved')
+        change = comparison.changes[spec.name]
+        if (job.pk, job.version) != compared_with:
+            change = comparison.judge(job, spec, owner, txn.now)
+        if change.action == "unchanged" or comparison.problems:
+            continue
+        job.origin, job.owner = comparison.origin, owner
+        definition.redefine(txn, job, spec)
+        if not job.next_run_at:
+            comparison.check_fires(spec, txn.now)
+        txn.audit(actor, change.action, job, differences=change.differences)
+    txn.forget()
+
+
+def _retire(txn: Transaction, names: Sequence[str], origin: Origin, owner: str, actor: str) -> list[str]:
+    retired = []
+    for at in range(0, len(names), CHUNK):
+        locked = definition.lock_by_name(txn, names[at : at + CHUNK])
+        txn.read_clock_again()
+        for job in locked:
+            # It may have changed hands since it was listed.
+            if (job.origin, job.owner, job.retired_at) == (origin, owner, None):
+                definition.retire(txn, job, actor=actor)
+                retired.append(job.name)
+        txn.forget()
+    return sorted(retired)
+
+
+def console_restrictions(spec: JobSpec) -> list[Problem]:
+    """What this job asks for that only code and job files may, under the current options."""
+    restricted = {
+        "ALLOW_CONSOLE_COMMANDS": list(_code_in(spec)),
+        "ALLOW_CONSOLE_SECRETS": [(path, "refers to a secret") for path in fields_with_references(spec.settings)],
+    }
+    remedy = "so the job must come from code or a job file, unless STEADYBEAT_{} is set"
+    return [
+        field_problem(spec.name, path, f"{what}, {remedy.format(option)}")
+        for option, findings in restricted.items()
+        for path, what in findings
+        if not flag_option(option)
+    ]
+
+
+def _code_in(spec: JobSpec) -> Iterator[tuple[str, str]]:
+    if executor := registry.find(spec.executor):
+        if executor.runs_code:
+            yield "executor", f'"{spec.executor}" runs code'
+        return
+    if spec.executor.startswith(_INTERNAL_TASKS):
+        yield "executor", f'"{spec.executor}" is an internal task that starts other work'
+    for key in spec.settings.get("options", {}):
+        if key not in _DELIVERY_OPTIONS:
+            yield f"settings.options.{key}", "can change what the message runs"

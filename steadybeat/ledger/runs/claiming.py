@@ -1,0 +1,61 @@
+"""A worker takes a run. Whatever the broker repeats, each attempt is taken once."""
+
+import uuid
+from dataclasses import dataclass
+from datetime import datetime
+
+from steadybeat.executors.outcome import Status
+from steadybeat.ledger import pace
+from steadybeat.ledger.models import Job, Part, Run, Stage, Work
+from steadybeat.ledger.models.run import ON_THE_WAY
+from steadybeat.ledger.runs import gate
+from steadybeat.ledger.runs.gate import Claimant as Claimant
+from steadybeat.ledger.transaction import Transaction, transaction
+
+
+@dataclass(frozen=True)
+class Claim:
+    job: Job
+    run: Run
+    at: datetime
+    part: Part | None = None
+    job_version: str = ""
+    """The version of the job's row, where the claim took the short cut."""
+    monotonic_at: float = 0
+    """Then also `at` on the monotonic clock, erring on the early side."""
+
+    @property
+    def work(self) -> Work:
+        return self.part or self.run
+
+
+def claim_run(run_id: uuid.UUID, claimant: Claimant) -> Claim | None:
+    """Take a queued run, or the reduce step of one whose parts have ended. Safe to repeat."""
+    with transaction() as txn:
+        for job in txn.lock(Job, f"id = (SELECT job_id FROM {Run._meta.db_table} WHERE id = %s)", [run_id], whole=True):
+            txn.read_clock_again()  # The lease must not count from before the wait for the job.
+            for run in txn.lock(Run, "id = %s", [run_id]):
+                is_own = run.stage == Stage.RUNNING and run.claim == claimant.token
+                # The broker may deliver a message twice; only the delivery that finds it waiting may execute.
+                if is_own or (run.stage in ON_THE_WAY and take(txn, job, run, claimant)):
+                    return Claim(run.job_as_started(job), run, txn.now)
+        return None
+
+
+def take(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
+    """Start a locked run, if the gate lets it."""
+    if is_admitted := gate.admits(txn, job, run, claimant):
+        start(job, run, claimant, txn.now)
+    return is_admitted
+
+
+def start(job: Job, work: Work, claimant: Claimant, now: datetime) -> None:
+    work.stage, work.due_at = Stage.RUNNING, now + pace.lease()
+    work.worker, work.pid, work.claim = claimant.worker, claimant.pid, claimant.token
+    work.task_id = claimant.task_id or work.task_id
+    if claimant.task_id not in (None, work.id):
+        work.sends = 0  # It did not start from its message, so it says nothing of those sent before it.
+    if work.status == Status.QUEUED:
+        work.status, work.started_at, work.reason = Status.RUNNING, now, ""
+        if isinstance(work, Run) and job.policy.timeout:
+            work.timeout_at = now + job.policy.timeout

@@ -1,0 +1,108 @@
+"""Creates runs, and gives waiting ones their turn."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Max
+
+from steadybeat.executors.jobs.policy import Overlap
+from steadybeat.ledger import sql
+from steadybeat.ledger.models import Job, Run, Stage, Trigger, Turn
+from steadybeat.ledger.models.run import REPLAYS, ordered_id
+from steadybeat.ledger.transaction import Transaction
+
+_TURNS = Turn._meta.db_table
+_NEXT_IN_LINE = f"id = (SELECT run_id FROM {_TURNS} WHERE job_id = %s ORDER BY is_backfill, run_id LIMIT 1)"
+
+
+def new_run(txn: Transaction, job: Job, trigger: str, slot: datetime | None, **values: Any) -> Run:
+    run_id = ordered_id(txn.now)
+    if slot and (job.last_slot is None or slot > job.last_slot):
+        job.last_slot = slot
+    initial = {"task_id": run_id, "series": run_id, "ready_at": slot or txn.now, "due_at": txn.now}
+    return txn.add(
+        Run,
+        id=run_id,
+        job_id=job.pk,
+        trigger=trigger,
+        scheduled_for=slot,
+        created_at=txn.now,
+        **initial | values,
+    )
+
+
+def open_run(
+    txn: Transaction, job: Job, trigger: str, slot: datetime | None, *, held: bool = False, **values: Any
+) -> Run:
+    """A queued run, which occupies its job from now on."""
+    run = new_run(txn, job, trigger, slot, stage=Stage.UNSENT, **values)
+    if held:
+        hold(txn, job, run)
+    if trigger not in REPLAYS and (expires := job.policy.expires):
+        run.expires_at = run.due_at + expires
+    occupy(job, run)
+    job.last_run_at = txn.now
+    job.count(txn.now, triggered=1)
+    return run
+
+
+def occupy(job: Job, run: Run) -> None:
+    job.unfinished += 1
+    job.replays += run.trigger in REPLAYS
+    if job.is_second_delay:
+        job.next_run_at = None
+
+
+def open_next_attempt(
+    txn: Transaction, job: Job, previous: Run, *, at: datetime, retries: int, held: bool = False
+) -> Run:
+    attempt = previous.attempt + 1
+    if previous.scheduled_for or job.is_plain_task:  # A backfill, or another message, may have taken numbers since.
+        txn.flush()
+        alike = {"scheduled_for": previous.scheduled_for} if previous.scheduled_for else {"task_id": previous.task_id}
+        attempt = max(attempt, (Run.objects.filter(job_id=job.pk, **alike).aggregate(at=Max("attempt"))["at"] or 0) + 1)
+    run = open_run(
+        txn,
+        job,
+        previous.trigger,
+        previous.scheduled_for,
+        held=held,
+        attempt=attempt,
+        retries=retries,
+        series=previous.series,
+        due_at=at,
+        ready_at=at,
+    )
+    if job.is_plain_task:
+        run.task_id = previous.task_id
+        run.message = previous.message and f"{run.id.hex}:{retries}"
+    return run
+
+
+def hold(txn: Transaction, job: Job, run: Run) -> None:
+    run.stage, run.reason = Stage.HELD, "waiting for its turn"
+    job.held += 1
+    txn.add(Turn, run_id=run.id, job_id=job.pk, is_backfill=run.trigger == Trigger.BACKFILL)
+
+
+def leave_line(job: Job, run: Run) -> None:
+    job.held -= 1
+    sql.execute(f"DELETE FROM {_TURNS} WHERE run_id = %s", [run.id])
+
+
+def give_turns(txn: Transaction, job: Job) -> None:
+    """Move held runs to the outbox, oldest first and backfill last, as far as there is room."""
+    while job.held and (run := _next_in_line(txn, job)):
+        # Where runs may overlap, only replays wait, and only for each other.
+        out = (job.replays if job.policy.overlap is Overlap.ALLOW else job.unfinished) - job.held
+        if out >= run.turn_limit:
+            return
+        leave_line(job, run)
+        run.stage, run.due_at, run.reason = Stage.UNSENT, txn.now, ""
+        if run.trigger in REPLAYS:
+            run.ready_at = txn.now
+
+
+def _next_in_line(txn: Transaction, job: Job) -> Run | None:
+    txn.flush()
+    return next(iter(txn.lock(Run, _NEXT_IN_LINE, [job.pk])), None)

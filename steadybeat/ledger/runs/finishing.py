@@ -1,0 +1,172 @@
+"""The one way in which a run ends."""
+
+import logging
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from steadybeat.executors.outcome import FAILURES, Outcome, Status
+from steadybeat.ledger import signals
+from steadybeat.ledger.models import Job, PartSweep, Run, Stage
+from steadybeat.ledger.models.run import REPLAYS
+from steadybeat.ledger.runs import creation, logs, next_slot, places
+from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.schedules import format_duration
+
+ALWAYS_KEPT = 10
+CANCELS_AT_ONCE = 200
+KEPT_FOR_WAITERS = timedelta(seconds=60)
+SUCCEEDED_PARTS_KEPT_FOR = timedelta(minutes=10)
+
+
+def report_outcome(claimed: Run, outcome: Outcome, lines: Sequence[logs.Line] = (), progress: Any = None) -> Run | None:
+    """Record what a worker has to say of the run it claimed. Safe to repeat."""
+    with transaction() as txn:
+        record_report(txn, claimed, outcome, lines, progress)
+        return next((run for run in txn.in_hand(Run) if run.id == claimed.id), None)
+
+
+def record_report(txn: Transaction, claimed: Run, outcome: Outcome, lines: Sequence[logs.Line], progress: Any) -> bool:
+    """False if the claim no longer held."""
+    if not (locked := txn.lock_run(claimed.job_id, claimed.id)):
+        return False
+    job, run = locked
+    if holds := accept_report(txn, run, claimed, outcome, lines, progress):
+        finish(txn, job, run, outcome)
+    return holds
+
+
+def accept_report(
+    txn: Transaction,
+    run: Run,
+    claimed: Run,
+    outcome: Outcome,
+    lines: Sequence[logs.Line],
+    progress: Any = None,
+) -> bool:
+    """Take a worker's last notes, and say whether its claim still holds. If not, the outcome becomes a note."""
+    holds = run.stage == Stage.RUNNING and run.claim == claimed.claim
+    if holds or run.status == Status.LOST:
+        logs.append(txn, run, lines)
+    if holds:
+        run.progress = progress or run.progress
+    elif run.status == Status.LOST:
+        detail = outcome.reason or ("" if outcome.output is None else str(outcome.output)[:1000])
+        text = f"After the run was declared lost, its worker reported: {outcome.status} {detail}".strip()
+        logs.append(txn, run, [logs.Line(txn.now, logging.WARNING, text)])
+    return holds
+
+
+def finish(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: bool = True) -> None:
+    """End an unfinished run: outcome, locks, counts, retry, alerts, and whatever waited for it."""
+    if run.cancel_at and outcome.status in (Status.FAILED, Status.CANCELLED):
+        outcome = Outcome(Status.CANCELLED, outcome.output, run.reason, outcome.error)
+    _end(txn, job, run, outcome, may_retry=may_retry)
+    _move_on(txn, job)
+
+
+def counts_as_failure(job: Job, run: Run) -> bool:
+    """Only a slot's last attempt counts, unless there is no last one."""
+    return run.status in FAILURES and (not run.retried or job.policy.retry.attempts == "unlimited")
+
+
+def record_unrun(
+    txn: Transaction,
+    job: Job,
+    trigger: str,
+    slot: datetime | None,
+    status: Status,
+    reason: str,
+    **values: Any,
+) -> Run:
+    """Account for a slot, or a stretch of them, that yields no run."""
+    run = creation.new_run(txn, job, trigger, slot, **values)
+    _close(txn, job, run, Outcome(status, reason=reason))
+    txn.announce(signals.run_finished, job, run=run)
+    return run
+
+
+def cancel(txn: Transaction, job: Job, run: Run, reason: str) -> None:
+    """End a queued run now; ask a running one to stop."""
+    _cancel(txn, job, run, reason)
+    _move_on(txn, job)
+
+
+def cancel_all(txn: Transaction, job: Job, reason: str, status: Status, *, condition: str = "TRUE") -> list[Run]:
+    """Cancel the job's runs of a status that meet an SQL condition; of queued ones, a batch. Returns them."""
+    txn.flush()
+    limit = f" LIMIT {CANCELS_AT_ONCE}" if status is Status.QUEUED else ""
+    runs = txn.lock(Run, f"status = %s AND job_id = %s AND {condition} ORDER BY id{limit}", [status, job.pk])
+    for run in runs:
+        _cancel(txn, job, run, reason)
+    _move_on(txn, job)
+    return runs
+
+
+def stopped_outcome(job: Job, run: Run, now: datetime) -> Outcome | None:
+    """The outcome of a run that is past its timeout or was cancelled, however its body then ended."""
+    if run.cancel_at and not (run.timeout_at and run.timeout_at < run.cancel_at - job.policy.cancel_grace):
+        return Outcome(Status.CANCELLED, reason=run.reason)
+    if run.timeout_at and run.started_at and run.timeout_at <= now:
+        return timed_out(run.timeout_at - run.started_at)
+    return None
+
+
+def timed_out(timeout: timedelta) -> Outcome:
+    return Outcome.of_error(f"timed out after {format_duration(timeout)}")
+
+
+def _cancel(txn: Transaction, job: Job, run: Run, reason: str) -> None:
+    if run.status == Status.QUEUED:
+        _end(txn, job, run, Outcome(Status.CANCELLED, reason=reason))
+    elif run.status == Status.RUNNING and not run.cancel_at:
+        run.cancel_at, run.reason = txn.now + job.policy.cancel_grace, reason
+        if run.stage != Stage.RUNNING:  # It waits for its parts or its reduce step; the reaper winds it down.
+            run.stage, run.due_at = Stage.SPREAD, txn.now
+
+
+def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: bool = True) -> None:
+    job.unfinished -= 1
+    if run.stage == Stage.HELD:
+        creation.leave_line(job, run)
+    job.replays -= run.trigger in REPLAYS
+    job.last_finished_at = txn.now
+    places.release(txn, run)
+    if run.levels is not None:
+        txn.add(PartSweep, run_id=run.id, status=Status.QUEUED, due_at=txn.now)
+        txn.add(PartSweep, run_id=run.id, status=Status.SUCCEEDED, due_at=txn.now + SUCCEEDED_PARTS_KEPT_FOR)
+    _close(txn, job, run, outcome)
+    if outcome.status is Status.SUCCEEDED:
+        job.count(txn.now, succeeded=1)
+        job.last_success_at, job.failure_streak = txn.now, 0
+    elif outcome.status in FAILURES:
+        job.count(txn.now, failed=1)
+        if may_retry and not (run.retried or run.cancel_at or job.retired_at):
+            _retry(txn, job, run)
+        job.failure_streak += counts_as_failure(job, run)
+    if outcome.status is not Status.SKIPPED:
+        job.last_status = run.status
+    txn.announce(signals.run_finished, job, run=run)
+
+
+def _move_on(txn: Transaction, job: Job) -> None:
+    creation.give_turns(txn, job)
+    next_slot.plan_next_cycle(txn, job)
+
+
+def _close(txn: Transaction, job: Job, run: Run, outcome: Outcome) -> None:
+    run.status, run.stage = outcome.status, Stage.DONE
+    run.finished_at = run.due_at = txn.now
+    run.definition = None
+    run.reason, run.output, run.error = outcome.reason, outcome.output, outcome.error
+    job.finished_kept += 1
+    keep = job.policy.keep_runs
+    if job.prune_at is None and keep != "all" and job.finished_kept > max(keep, ALWAYS_KEPT):
+        job.prune_at = txn.now + KEPT_FOR_WAITERS
+
+
+def _retry(txn: Transaction, job: Job, run: Run) -> None:
+    wait = job.policy.retry.wait_after(run.retries + 1)
+    if wait is not None:
+        run.retried = True
+        creation.open_next_attempt(txn, job, run, at=txn.now + wait, retries=run.retries + 1)

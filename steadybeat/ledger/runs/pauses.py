@@ -1,0 +1,65 @@
+"""Accounts for the slots that pass while a job is paused: one skipped record, which counts them."""
+
+from datetime import datetime, timedelta
+
+from steadybeat.ledger.models import Job, Run, Status, Trigger
+from steadybeat.ledger.runs import finishing, next_slot
+from steadybeat.ledger.transaction import Transaction, transaction
+
+BATCH = 100
+
+_INSTANT = timedelta(microseconds=1)
+
+
+def skip_due_slots() -> bool:
+    """One round. True if there may be more."""
+    with transaction() as txn:
+        jobs = txn.lock(Job, f"skip_at < {{now}} ORDER BY skip_at LIMIT {BATCH}", skip_locked=True)
+        for job in jobs:
+            account_for_pause(txn, job)
+        return len(jobs) == BATCH
+
+
+def account_for_pause(txn: Transaction, job: Job) -> None:
+    """Record a locked job's slots before now. One that is due at this very instant would still fire on a resume."""
+    since, until = job.skip_at, txn.now - _INSTANT
+    if not since or since > until:
+        return
+    job.skip_at = None
+    if not (job.paused and job.is_in_force):
+        return
+    try:
+        timetable = job.timetable
+        first = timetable.first(since, min(job.anchor, since))
+        stretch = timetable.stretch(first, until, job.anchor) if first and first <= until else None
+        next_slot.set_next_slot(job, timetable.next_after(until, job.anchor) if stretch else first)
+    except (ValueError, OverflowError) as error:
+        next_slot.flag(txn, job, error)
+        return
+    if first and stretch:
+        _record(txn, job, first, stretch.last, stretch.count)
+
+
+def record_held_back(txn: Transaction, job: Job, *, is_last: bool) -> None:
+    """Another scheduler has the job, and would have sent it now."""
+    _record(txn, job, txn.now, txn.now if is_last or job.pause_record else None, 1)
+
+
+def took_the_last_slot(job: Job, run: Run) -> bool:
+    """Whether a new record says that the job was paused over a time after which it has no other."""
+    return run.status == Status.SKIPPED and run.last_slot is not None and job.paused and not job.skip_at
+
+
+def _record(txn: Transaction, job: Job, first: datetime, last: datetime | None, count: int) -> None:
+    if earlier := job.pause_record and txn.lock(Run, "id = %s", [job.pause_record]):
+        [record] = earlier
+        record.slot_count += count
+        record.last_slot, record.reason = last, _reason(record.slot_count)
+    else:
+        job.pause_record = finishing.record_unrun(
+            txn, job, Trigger.SCHEDULE, first, Status.SKIPPED, _reason(count), slot_count=count, last_slot=last
+        ).id
+
+
+def _reason(count: int) -> str:
+    return f"{count:,} {'slot' if count == 1 else 'slots'} skipped: the job was paused"

@@ -1,0 +1,118 @@
+"""Counted places, which keep the runs of different jobs apart. A lock is a name with one place.
+
+A run gets all of its places or none, and the oldest waiter goes first. Whoever frees a place grants it in the same
+transaction. One marker's row guards all places; it is locked last, and its holder waits for no other row.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from django.db.models import Count, F, Max, Q
+
+from steadybeat.ledger import sql
+from steadybeat.ledger.models import Place, Run, Stage
+from steadybeat.ledger.transaction import Transaction, transaction
+
+NAMES_AT_ONCE = 50
+
+_MARKER = "places"
+_DELETED_JOB = "\tjob "  # No lock's name has a tab.
+_TABLE = Place._meta.db_table
+_NEXT_WITH_ROOM = f"""
+    SELECT run_id
+    FROM (SELECT run_id, size FROM {_TABLE} WHERE name = %s AND granted = FALSE ORDER BY run_id LIMIT 1) head
+    WHERE size > (SELECT COUNT(*) FROM {_TABLE} WHERE name = %s AND granted = TRUE)
+"""
+
+
+def request(txn: Transaction, run: Run, sizes: Mapping[str, int]) -> bool:
+    """Give a locked run these places in exchange for any it has, or block it until they are granted."""
+    txn.lock_marker(_MARKER)
+    had = run.places or []
+    if had:
+        _delete_places([run])
+    run.places = sorted(sizes) or None
+    for name, size in sizes.items():
+        txn.add(Place, name=name, size=size, run_id=run.id)
+    txn.flush()
+    if taken := next((name for name in run.places or () if not _is_next(run, name)), None):
+        run.stage, run.due_at, run.reason = Stage.BLOCKED, txn.now, _waiting_for(taken)
+    elif sizes:
+        _mark_granted(run)
+    _grant(txn, had)
+    return not taken
+
+
+def release(txn: Transaction, run: Run) -> None:
+    """Take a locked run out of its places and lines."""
+    if run.places:
+        txn.at_end(_hand_on, sql.table(Run).new(id=run.id, places=run.places))
+        run.places = None
+
+
+def of_deleted_job(name: str) -> str:
+    """The place that a deleted job's runs keep until they have stopped."""
+    return _DELETED_JOB + name
+
+
+def seize(txn: Transaction, run: Run, name: str) -> None:
+    """Give a running run a further place, however many have it already."""
+    txn.add(Place, name=name, run_id=run.id, granted=True)
+    run.places = [*(run.places or ()), name]
+
+
+def deleted_jobs_still_running(names: Collection[str]) -> set[str]:
+    kept = Place.objects.filter(name__in=[of_deleted_job(name) for name in names]).values_list("name", flat=True)
+    return {name.removeprefix(_DELETED_JOB) for name in kept}
+
+
+def grant_overlooked() -> None:
+    """Grant the places whose next waiter was locked by another transaction when they were freed."""
+    lines = Place.objects.values("name").annotate(held=Count("id", filter=Q(granted=True)), all=Count("id"))
+    with_room = lines.alias(room=Max("size")).filter(held__lt=F("room"), all__gt=F("held"))
+    names = list(with_room.values_list("name", flat=True))
+    for at in range(0, len(names), NAMES_AT_ONCE):
+        with transaction() as txn:
+            txn.lock_marker(_MARKER)
+            _grant(txn, names[at : at + NAMES_AT_ONCE])
+
+
+def _hand_on(txn: Transaction, leavers: list[Run]) -> None:
+    txn.flush()
+    txn.lock_marker(_MARKER)
+    _delete_places(leavers)
+    _grant(txn, {name for run in leavers for name in run.places})
+
+
+def _grant(txn: Transaction, names: Iterable[str]) -> None:
+    pending = set(names)
+    while pending:
+        name = pending.pop()
+        # Whoever has the waiter's row may be waiting for the marker, to cancel it.
+        for waiter in txn.lock(Run, f"id = ({_NEXT_WITH_ROOM})", [name, name], skip_locked=True):
+            if taken := next((other for other in waiter.places if other != name and not _is_next(waiter, other)), None):
+                waiter.reason = _waiting_for(taken)
+                continue
+            waiter.stage, waiter.due_at, waiter.sends, waiter.reason = Stage.UNSENT, txn.now, 0, ""
+            # A lock is full with its one holder, which saves looking for another.
+            if _mark_granted(waiter, "size = 1") < len(waiter.places):
+                _mark_granted(waiter)
+                pending.update(waiter.places)
+
+
+def _is_next(run: Run, name: str) -> bool:
+    return bool(sql.fetch(f"{_NEXT_WITH_ROOM} AND run_id = %s", [name, name, run.id]))
+
+
+def _mark_granted(run: Run, condition: str = "TRUE") -> int:
+    return sql.execute(f"UPDATE {_TABLE} SET granted = TRUE WHERE run_id = %s AND {condition}", [run.id])
+
+
+def _delete_places(runs: Sequence[Run]) -> None:
+    among, ids = sql.one_of("run_id", [run.id for run in runs])
+    sql.execute(f"DELETE FROM {_TABLE} WHERE {among}", ids)
+
+
+def _waiting_for(name: str) -> str:
+    if name.startswith(_DELETED_JOB):
+        return "waiting for a run of the deleted job of this name to stop"
+    return f'waiting for the lock "{name}"'

@@ -1,0 +1,36 @@
+"""`@startup` jobs: they fire when a beat starts and no other is alive."""
+
+from steadybeat.ledger import nodes
+from steadybeat.ledger.models import Job, Node, Role, Trigger
+from steadybeat.ledger.runs import overlap
+from steadybeat.ledger.transaction import transaction
+
+_MARKER = "startup"
+
+
+def announce_beat(beat: Node) -> None:
+    """Beats that start together register in turn, so that each later one sees the earlier."""
+    with transaction() as txn:
+        txn.lock_marker(_MARKER)
+        nodes.report_alive(beat)
+
+
+def settle_startup(beat: Node) -> bool:
+    """Fire the jobs if this beat is the first. False while it is unclear whether an earlier one has died."""
+    with transaction() as txn:
+        marker = txn.lock_marker(_MARKER)
+        earlier = Node.objects.filter(role=Role.BEAT, started_at__lt=beat.started_at)
+        if marker.value == str(beat.pk) or earlier.filter(seen_at__gt=beat.started_at).exists():
+            return True
+        if earlier.filter(stopped_at__gt=beat.started_at).exists():
+            return True
+        if nodes.live(Role.BEAT, txn.now).filter(started_at__lt=beat.started_at).exists():
+            return False
+        marker.value = str(beat.pk)
+        for job_id in (
+            Job.objects.filter(next_run_at=None, schedule="@startup").order_by("pk").values_list("pk", flat=True)
+        ):
+            job = txn.lock_job(job_id)
+            if job and job.is_schedulable and job.timetable.allows(txn.now, job.anchor):
+                overlap.admit(txn, job, Trigger.STARTUP, txn.now, is_late=True)
+        return True

@@ -1,0 +1,44 @@
+"""Takes a made-up job through a beat's and a worker's statements, and keeps none of it."""
+
+import random
+import uuid
+
+from django.db.transaction import set_rollback
+
+from steadybeat.ledger import nodes, sql
+from steadybeat.ledger.db import database
+from steadybeat.ledger.models import Job, Node, Role, Run
+from steadybeat.ledger.runs import claiming, firing, leases, outbox, postgres_fast_path
+from steadybeat.ledger.transaction import transaction
+from steadybeat.ledger.upkeep import due
+
+_EXECUTOR = "steadybeat-check"
+
+
+def fire_and_claim() -> None:
+    """Raises what a beat or a worker would meet. It locks no row of a real job, and sends no signal."""
+    with database.own_connection(), database.atomic():
+        firing.look_ahead()
+        due.may_need_reaping()
+        claimant = claiming.Claimant(f"{_EXECUTOR}-{uuid.uuid4()}", 1, lambda job: "")
+        now = nodes.report_alive(Node(role=Role.WORKER, name=claimant.worker))
+        quick, general = _fire(), _fire()
+        outbox.mark_sent([quick, general])
+        postgres_fast_path.claim(quick.id, claimant, (_EXECUTOR,), "")
+        claiming.claim_run(general.id, claimant)
+        leases.renew(claimant.worker, {claimant.pid: [quick.id, general.id]}, now)
+        sql.execute(f"DELETE FROM {Run._meta.db_table} WHERE id = %s", [general.id])
+        set_rollback(True, database.alias())
+
+
+def _fire() -> Run:
+    job_id = -random.randrange(1, 2**62)  # A rollback would not give an automatic one back.
+    with transaction() as txn:
+        definition = {"name": f"{_EXECUTOR}{job_id}", "executor": _EXECUTOR, "schedule": "@yearly", "tallies": {}}
+        txn.add(Job, id=job_id, created_at=txn.now, anchor=txn.now, next_run_at=txn.now, **definition)
+        txn.flush()
+        [job] = txn.lock(Job, "next_run_at <= {now} AND id = %s", [job_id], skip_locked=True)
+        firing.account_for_due_slots(txn, job)
+        [run] = txn.added(Run)
+        outbox.reserve(txn, [(job, run)])
+    return run

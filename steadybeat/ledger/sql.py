@@ -1,0 +1,189 @@
+"""Reads and writes model rows with ready-made SQL.
+
+Compiling a query costs the ORM more than running it costs the database, and these run for every slot.
+"""
+
+import uuid
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from django.db import models
+from django.db.backends.base.base import BaseDatabaseWrapper
+from pydantic_core import to_json
+
+from steadybeat.ledger.db import database
+from steadybeat.ledger.models.fields import JsonText
+
+M = TypeVar("M", bound=models.Model)
+T = TypeVar("T")
+
+_tables: dict[tuple[type, str], "Table[Any]"] = {}
+
+
+def table(model: type[M]) -> "Table[M]":
+    current = database.connection()
+    key = (model, current.vendor)
+    if key not in _tables:
+        _tables[key] = Table(model, current)
+    return _tables[key]
+
+
+def execute(sql: str, params: Sequence[Any] = ()) -> int:
+    """Run a statement and return how many rows it matched."""
+    return _run(sql, params, lambda cursor: int(cursor.rowcount))
+
+
+def fetch(sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+    return _run(sql, params, lambda cursor: list(cursor.fetchall()))
+
+
+def select(model: type[M], column: str, values: Collection[Any]) -> list[M]:
+    """The rows with one of these values, unlocked."""
+    columns, selection = (of_model := table(model)).selection()
+    among, params = one_of(column, values)
+    return [
+        of_model.read(columns, row) for row in fetch(f"SELECT {selection} FROM {of_model.name} WHERE {among}", params)
+    ]
+
+
+def one_of(column: str, values: Collection[Any]) -> tuple[str, list[Any]]:
+    """A condition and its parameters. PostgreSQL gets one statement for lists of any length."""
+    if database.connection().vendor == "postgresql":
+        return f"{column} = ANY(%s)", [list(values)]
+    return f"{column} IN ({marks(values)})", list(values)
+
+
+def marks(values: Collection[Any]) -> str:
+    return ", ".join(["%s"] * len(values))
+
+
+class Table(Generic[M]):
+    def __init__(self, model: type[M], current: BaseDatabaseWrapper) -> None:
+        self.model = model
+        self.name = model._meta.db_table
+        self.quote = current.ops.quote_name
+        self.is_postgres = current.vendor == "postgresql"
+        fields = model._meta.concrete_fields
+        self.columns = [field.attname for field in fields]
+        self.key = model._meta.pk.attname
+        self.writers = {field.attname: field.get_prep_value for field in fields if isinstance(field, JsonText)}
+        self.readers = {field.attname: reader for field in fields if (reader := _reader(field, current))}
+        self.defaults = {field.attname: field.get_default() for field in fields} | {self.key: None}
+        self._selections: dict[tuple[str, ...], tuple[list[str], str]] = {}
+
+    def new(self, **values: Any) -> M:
+        """An unsaved instance, made without the cost of `Model.__init__`."""
+        return self._instance(self.defaults | values)
+
+    def selection(self, without: tuple[str, ...] = ()) -> tuple[list[str], str]:
+        """The columns to read, and the SQL that lists them."""
+        if without not in self._selections:
+            columns = [column for column in self.columns if column not in without]
+            self._selections[without] = (
+                columns,
+                ", ".join(f"{self.name}.{self.quote(name)}" for name in columns),
+            )
+        return self._selections[without]
+
+    def read(self, columns: Sequence[str], row: Sequence[Any]) -> M:
+        values = dict(zip(columns, row, strict=False))
+        for column, reader in self.readers.items():
+            if (value := values.get(column)) is not None:
+                values[column] = reader(value)
+        return self._instance(values)
+
+    def insert(self, rows: Sequence[M]) -> None:
+        columns = [column for column in self.columns if column != self.key or rows[0].pk is not None]
+        start = f"INSERT INTO {self.name} ({', '.join(map(self.quote, columns))})"
+        if self.is_postgres:
+            source = f"SELECT {', '.join(map(self.quote, columns))} FROM {self._recordset}"
+            execute(f"{start} {source}", [self._records(rows, columns)])
+        else:
+            self._execute_for_each(f"{start} VALUES ({marks(columns)})", rows, columns)
+
+    def update(self, rows: Sequence[M], columns: Sequence[str]) -> None:
+        keyed = [*columns, self.key]
+        if self.is_postgres and len(rows) > 1:
+            changes = ", ".join(f"{name} = new.{name}" for name in map(self.quote, columns))
+            # The planner takes a recordset for 100 rows, and would rather read the whole table than look them up.
+            match = f"{self.name}.{self.key} = new.{self.key} AND {self.name}.{self.key} = ANY(%s)"
+            sql = f"UPDATE {self.name} SET {changes} FROM {self._recordset} new WHERE {match}"
+            execute(sql, [self._records(rows, keyed), [row.pk for row in rows]])
+        else:
+            self._execute_for_each(self.update_sql(columns), rows, keyed)
+
+    def update_sql(self, columns: Iterable[str]) -> str:
+        """Takes the columns' values, then the key."""
+        changes = ", ".join(f"{name} = %s" for name in map(self.quote, columns))
+        return f"UPDATE {self.name} SET {changes} WHERE {self.key} = %s"
+
+    @property
+    def _recordset(self) -> str:
+        # One JSON parameter, since the driver would spend more on adapting each value than the server on the rows.
+        return f"json_populate_recordset(NULL::{self.name}, %s)"
+
+    def _records(self, rows: Sequence[M], columns: Sequence[str]) -> str:
+        # A column that is left out reads as null.
+        used = [column for column in columns if any(row.__dict__[column] is not None for row in rows)]
+        return to_json([self.values(row, used) for row in rows]).decode()
+
+    def _execute_for_each(self, sql: str, rows: Sequence[M], columns: Sequence[str]) -> None:
+        params = [list(self.values(row, columns).values()) for row in rows]
+        if len(params) == 1:
+            execute(sql, params[0])
+            return
+        current = database.connection()
+        with current.cursor() as cursor:
+            cursor.executemany(sql, [_adapted(current, of_row) for of_row in params])
+
+    def values(self, row: M, columns: Sequence[str]) -> dict[str, Any]:
+        state = vars(row)
+        values = {column: state[column] for column in columns}
+        for column, write in self.writers.items():
+            if values.get(column) is not None:
+                values[column] = write(values[column])
+        return values
+
+    def _instance(self, values: dict[str, Any]) -> M:
+        row = self.model.__new__(self.model)
+        row.__dict__ = values
+        row._state = models.base.ModelState()
+        row._state.adding = False
+        return row
+
+
+def _run(sql: str, params: Sequence[Any], read: Callable[[Any], T]) -> T:
+    current = database.connection()
+    if prepared := database.prepared(sql):
+        with current.wrap_database_errors:
+            return read(prepared(_adapted(current, params)))
+    with current.cursor() as cursor:
+        cursor.execute(sql, _adapted(current, params))
+        return read(cursor)
+
+
+def _reader(field: Any, current: BaseDatabaseWrapper) -> Callable[[Any], Any] | None:
+    column = field.get_col(field.model._meta.db_table)
+    converters = [*current.ops.get_db_converters(column), *column.get_db_converters(current)]
+
+    def read(value: Any) -> Any:
+        for convert in converters:
+            value = convert(value, column, current)
+        return value
+
+    return read if converters else None
+
+
+def _adapted(current: BaseDatabaseWrapper, params: Iterable[Any]) -> list[Any]:
+    if current.vendor == "postgresql":
+        return [str(value) if isinstance(value, str) else value for value in params]
+    return [_adapted_value(current, value) for value in params]
+
+
+def _adapted_value(current: BaseDatabaseWrapper, value: Any) -> Any:
+    if isinstance(value, datetime):
+        return current.ops.adapt_datetimefield_value(value)
+    if isinstance(value, uuid.UUID):
+        return str(value) if current.features.has_native_uuid_field else value.hex
+    return str(value) if isinstance(value, str) else value

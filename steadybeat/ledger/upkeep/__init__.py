@@ -1,0 +1,1 @@
+"""Recurring duties: recovering from lost workers and messages, and pruning history."""

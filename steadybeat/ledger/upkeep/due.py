@@ -1,0 +1,65 @@
+"""Whether an upkeep duty may have work. An idle beat keeps asking, so each answer is one ready-made statement."""
+
+from steadybeat.ledger import sql as tables
+from steadybeat.ledger.db import database
+from steadybeat.ledger.models import Job, JobEdit, Part, PartSweep, Row, Run, Stage
+from steadybeat.ledger.models.run import ON_THE_WAY
+
+
+def has_blocked_runs() -> bool:
+    return any_of(_exists(Run, Stage.BLOCKED))
+
+
+def may_need_reaping() -> bool:
+    waiting = [_exists(Run, stage) for stage in (Stage.HELD, Stage.BLOCKED, *ON_THE_WAY)]
+    lapsed = [is_due(Run, stage=Stage.RUNNING), is_due(Run, stage=Stage.SPREAD), is_due(Part, stage=Stage.RUNNING)]
+    return any_of(*waiting, *lapsed, *(_exists(Part, stage) for stage in ON_THE_WAY))
+
+
+def has_unclaimed_messages() -> bool:
+    stages = (Stage.SENDING, Stage.SENT, Stage.SUSPECT)
+    return any_of(*(is_due(model, stage=stage) for model in (Run, Part) for stage in stages))
+
+
+def has_prunable_jobs() -> bool:
+    return any_of(is_due(Job, "prune_at"))
+
+
+def has_paused_slots() -> bool:
+    return any_of(is_due(Job, "skip_at"))
+
+
+def has_edits() -> bool:
+    return any_of(is_due(JobEdit))
+
+
+def has_part_sweeps() -> bool:
+    return any_of(is_due(PartSweep))
+
+
+def is_due(model: type[Row], column: str = "due_at", *, stage: Stage | None = None) -> str:
+    """An SQL condition for `answers`."""
+    current = database.connection()
+    # MySQL stores times in the connection's zone, and the clock's SQL is in UTC.
+    clock = database.CLOCK_SQL.get(current.vendor, "%s") if current.timezone_name == "UTC" else "%s"
+    return f"{_earliest(model, column, stage)} <= {clock}"
+
+
+def answers(*conditions: str) -> list[bool]:
+    sql = f"SELECT {', '.join(conditions)}"
+    [row] = tables.fetch(sql, [database.now() for _ in range(sql.count("%s"))])
+    return list(map(bool, row))
+
+
+def any_of(*conditions: str) -> bool:
+    return answers(" OR ".join(conditions))[0]
+
+
+def _exists(model: type[Row], stage: Stage) -> str:
+    return f"{_earliest(model, 'due_at', stage)} IS NOT NULL"
+
+
+def _earliest(model: type[Row], column: str, stage: Stage | None) -> str:
+    # MIN reads one end of an index, whatever the planner believes of the table.
+    where = f" WHERE stage = '{stage}'" if stage else ""
+    return f"(SELECT MIN({column}) FROM {model._meta.db_table}{where})"

@@ -1,0 +1,87 @@
+"""Has a job's waiting runs follow its edits, in batches, since there may be any number of them."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from django.db.models import Q
+
+from steadybeat.ledger.db import database
+from steadybeat.ledger.models import Job, JobEdit, Part, Run, Stage, Status
+from steadybeat.ledger.runs import finishing, gate
+from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.upkeep import reaping, resending
+
+JOBS_AT_ONCE = 50
+SENDS_UNDER_WAY = timedelta(seconds=5)
+"""A send that read the job before an edit is on record within this time."""
+
+Router = Callable[[Job], tuple[str, str]]
+"""The queues to which a job's runs, and its parts, would be sent now."""
+
+
+def note(txn: Transaction, job: Job) -> None:
+    """Say that a locked job's executor, settings or policy has changed."""
+    if job.unfinished:
+        txn.add(JobEdit, job_id=job.pk, at=txn.now, due_at=txn.now)
+
+
+def withdraw_queued_runs(txn: Transaction, job: Job) -> None:
+    """Cancel them. Those beyond the first batch can no longer start, and are cancelled soon after."""
+    if job.unfinished:
+        job.withdrawn_at = txn.now
+        if _cancel_withdrawn(txn, job):
+            note(txn, job)
+
+
+def follow(route: Router) -> bool:
+    """One round. True if there is more to do."""
+    now, has_more = database.now(), False
+    for edit in JobEdit.objects.filter(due_at__lte=now).order_by("due_at")[:JOBS_AT_ONCE]:
+        # Put back first, so that an edit which raises does not stay ahead of the others.
+        JobEdit.objects.filter(pk=edit.pk).update(due_at=now + SENDS_UNDER_WAY)
+        job = Job.objects.filter(pk=edit.job_id).first()
+        if job and (_finish_withdrawing(job) or _unblock(job) or _reroute(job, edit.at, route)):
+            JobEdit.objects.filter(pk=edit.pk).update(due_at=now)
+            has_more = True
+        elif now - edit.at >= SENDS_UNDER_WAY:
+            JobEdit.objects.filter(pk=edit.pk).delete()
+    return has_more
+
+
+def _finish_withdrawing(job: Job) -> bool:
+    if not job.withdrawn_at:
+        return False
+    with transaction() as txn:
+        locked = txn.lock_job(job.pk)
+        return bool(locked and locked.withdrawn_at and _cancel_withdrawn(txn, locked))
+
+
+def _cancel_withdrawn(txn: Transaction, job: Job) -> bool:
+    """True if some may be left."""
+    until = f"created_at <= (SELECT withdrawn_at FROM {Job._meta.db_table} WHERE id = {job.pk})"
+    cancelled = finishing.cancel_all(txn, job, gate.withdrawal_reason(job), Status.QUEUED, condition=until)
+    if len(cancelled) < finishing.CANCELS_AT_ONCE:
+        job.withdrawn_at = None
+    return job.withdrawn_at is not None
+
+
+def _unblock(job: Job) -> bool:
+    """Runs that wait for what the job no longer asks for."""
+    if job.policy_fault:
+        return False
+    blocked = Run.objects.filter(status=Status.QUEUED, job_id=job.pk, stage=Stage.BLOCKED)
+    return reaping.for_each_run(blocked.exclude(places=sorted(gate.places_for(job))), gate.send_back)
+
+
+def _reroute(job: Job, edited_at: datetime, route: Router) -> bool:
+    """The message on the former queue stays there, and finds nothing to claim."""
+    is_out = Q(stage__in=[Stage.SENT, Stage.SUSPECT], sent_at__lte=edited_at + SENDS_UNDER_WAY)
+    queued = Run.objects.filter(is_out, status=Status.QUEUED, job_id=job.pk)
+    reducing = Run.objects.filter(is_out, status=Status.RUNNING, job_id=job.pk)
+    parts = Part.objects.filter(is_out, run__job_id=job.pk, node_id=None)
+    of_runs, of_parts = route(job)
+    return (
+        resending.send_again(queued.exclude(queue=of_runs), was_lost=False)
+        | resending.send_again(reducing.exclude(queue=of_parts), was_lost=False)
+        | resending.send_again(parts.exclude(queue=of_parts), was_lost=False)
+    )

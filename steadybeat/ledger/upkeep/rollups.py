@@ -1,0 +1,110 @@
+"""Counts finished runs before they are pruned, off the firing and finishing paths.
+
+Runs that ended up to a watermark are in the roll-up, and readers add the few that ended since.
+"""
+
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+
+from django.db.models import Count, QuerySet
+from django.db.models.functions import TruncHour
+
+from steadybeat.ledger.db import database
+from steadybeat.ledger.models import Run, Stage, Status
+from steadybeat.ledger.models.rollup import Rollup
+
+T = TypeVar("T")
+
+BATCH = 5000
+HOURS_KEPT = 7 * 24
+LATENESS_BOUNDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, math.inf)
+SETTLING = timedelta(seconds=30)
+"""A run's end is read from the clock before its transaction commits, so the latest ones may not all show yet."""
+_HOUR = timedelta(hours=1)
+
+
+def fold() -> bool:
+    """Move the watermark over a batch of runs. True if there are more."""
+    rollup = _stored()
+    before = rollup.through
+    settled = _ended_after(before).filter(due_at__lte=database.now() - SETTLING)
+    if not (ends := list(settled.order_by("due_at").values_list("due_at", flat=True)[:BATCH])):
+        return False
+    _add(rollup, settled.filter(due_at__lte=ends[-1]))
+    Rollup.objects.bulk_create([Rollup()], ignore_conflicts=True)
+    # If another beat got there first, these counts are void: it may have pruned runs from under them.
+    Rollup.objects.filter(through=before).update(
+        through=ends[-1],
+        outcomes=rollup.outcomes,
+        hours=dict(sorted(rollup.hours.items())[-HOURS_KEPT:]),
+        lateness=rollup.lateness,
+        lateness_microseconds=rollup.lateness_microseconds,
+    )
+    return len(ends) == BATCH
+
+
+def watermark() -> datetime:
+    """Only runs that ended until then may be deleted."""
+    return Rollup.objects.values_list("through", flat=True).first() or Rollup().through
+
+
+def totals() -> Rollup:
+    """The counts of every run that has ever ended. They never go down."""
+    # A `sent` run is reopened if a worker turns up for it after all, so it counts only once it is folded.
+    return _read(lambda rollup: _add(rollup, _ended_after(rollup.through).exclude(status=Status.SENT)))
+
+
+def outcomes_by_hour(now: datetime, hours: int = 24) -> list[tuple[datetime, dict[str, int]]]:
+    """How many runs ended in each hour (of UTC) up to the current one, oldest first. Absent statuses had none."""
+    if not 1 <= hours <= HOURS_KEPT:
+        raise ValueError(f"outcomes are kept for 1 to {HOURS_KEPT} hours, not {hours}")
+    starts = [_hour_of(now) - back * _HOUR for back in reversed(range(hours))]
+
+    def with_the_latest(rollup: Rollup) -> list[tuple[datetime, dict[str, int]]]:
+        counts = {start: Counter(rollup.hours.get(start.isoformat(), {})) for start in starts}
+        latest = _ended_after(rollup.through).filter(due_at__gte=starts[0], due_at__lt=starts[-1] + _HOUR)
+        grouped = latest.annotate(hour=TruncHour("due_at", tzinfo=UTC)).values_list("hour", "status")
+        for hour, status, count in grouped.annotate(count=Count("*")):
+            counts[hour][status] += count
+        return [(start, dict(counts[start])) for start in starts]
+
+    return _read(with_the_latest)
+
+
+def _read(complete: Callable[[Rollup], T]) -> T:
+    while True:
+        rollup = _stored()
+        result = complete(rollup)
+        # While the watermark stands still, no run after it can be pruned.
+        if watermark() == rollup.through:
+            return result
+
+
+def _stored() -> Rollup:
+    return Rollup.objects.first() or Rollup()
+
+
+def _ended_after(instant: datetime) -> QuerySet[Run]:
+    return Run.objects.filter(stage=Stage.DONE, due_at__gt=instant)
+
+
+def _add(rollup: Rollup, runs: QuerySet[Run]) -> Rollup:
+    outcomes, lateness = Counter[str](rollup.outcomes), Counter[str](rollup.lateness)
+    hours = defaultdict(Counter, {hour: Counter(counts) for hour, counts in rollup.hours.items()})
+    for status, ended, ready, started in runs.values_list("status", "due_at", "ready_at", "started_at"):
+        outcomes[status] += 1
+        hours[_hour_of(ended).isoformat()][status] += 1
+        if started:
+            late = max(started - ready, timedelta())
+            lateness[str(LATENESS_BOUNDS[bisect_left(LATENESS_BOUNDS, late.total_seconds())])] += 1
+            rollup.lateness_microseconds += late // timedelta(microseconds=1)
+    rollup.outcomes, rollup.hours, rollup.lateness = outcomes, hours, lateness
+    return rollup
+
+
+def _hour_of(instant: datetime) -> datetime:
+    return instant.astimezone(UTC).replace(minute=0, second=0, microsecond=0)

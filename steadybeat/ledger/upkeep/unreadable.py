@@ -1,0 +1,38 @@
+"""Flags the jobs whose stored policy this version cannot read, and clears the flags that an older one has set."""
+
+from django.db.models import Q
+
+from steadybeat.ledger import signals
+from steadybeat.ledger.models import Job
+from steadybeat.ledger.models.job import UNREADABLE
+from steadybeat.ledger.runs import next_slot
+from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.upkeep import edits
+
+POLICIES_AT_ONCE = 200
+
+
+def review_policies() -> None:
+    current = Job.objects.filter(retired_at=None)
+    stored = current.filter(problem="").order_by().values_list("policy_json", flat=True).distinct()
+    faulty = [policy for policy in stored if Job(policy_json=policy).policy_fault][:POLICIES_AT_ONCE]
+    suspects = current.filter(Q(problem="", policy_json__in=faulty) | Q(problem__startswith=UNREADABLE))
+    for job in suspects.only("policy_json", "problem"):
+        if bool(job.policy_fault) != bool(job.problem):
+            review(job.pk)
+
+
+def review(job_id: int) -> None:
+    with transaction() as txn:
+        if job := txn.lock_job(job_id):
+            settle_flag(txn, job)
+
+
+def settle_flag(txn: Transaction, job: Job) -> None:
+    if job.policy_fault and not job.problem:
+        next_slot.flag(txn, job, job.policy_fault)
+    elif job.problem.startswith(UNREADABLE) and not job.policy_fault:
+        job.problem = ""
+        next_slot.plan_from_now(txn, job)
+        edits.note(txn, job)
+        txn.announce(signals.job_changed, job, action="updated")
