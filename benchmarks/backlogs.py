@@ -7,9 +7,9 @@ from itertools import pairwise
 from unittest import mock
 
 from benchmarks.rig import Figure, rig
-from steadybeat.alerts import followup, overdue
 from steadybeat.alerts.census import Census
 from steadybeat.alerts.models import Incident
+from steadybeat.alerts.rules import followup, overdue
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Place, Run, Stage, Trigger

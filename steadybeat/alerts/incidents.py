@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from steadybeat.alerts.models import Alert, Incident, Rule
-from steadybeat.alerts.rules import project_rules, rules_of
+from steadybeat.alerts.settings import project_rules, rules_of
 from steadybeat.ledger import sql
 from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.models.run import ordered_id

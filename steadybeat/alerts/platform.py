@@ -8,7 +8,7 @@ from steadybeat.alerts import incidents
 from steadybeat.alerts.census import Census
 from steadybeat.alerts.incidents import Trouble, roughly
 from steadybeat.alerts.models import Incident, Rule
-from steadybeat.alerts.rules import project_rules
+from steadybeat.alerts.settings import project_rules
 from steadybeat.config import list_option, number_option
 from steadybeat.config.mode import is_standalone
 from steadybeat.executors.outcome import storable_text

@@ -16,7 +16,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from steadybeat.alerts.history import incidents
+from steadybeat.alerts.queries import incidents
 from steadybeat.config import web
 from steadybeat.console import tokens
 from steadybeat.console.transactions import outside_transactions

@@ -12,7 +12,7 @@ from django.template import Context, Library
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from steadybeat.alerts import history as alert_history
+from steadybeat.alerts import queries as alert_history
 from steadybeat.console import addresses, wording
 from steadybeat.console.editing.fields import Field
 from steadybeat.ledger import pace

@@ -11,10 +11,13 @@ from django import db
 from django.core import checks
 from django.dispatch import receiver
 
-from steadybeat.alerts import agenda, channels, followup, outbox, outcomes, overdue, platform, stale
+from steadybeat.alerts import platform
 from steadybeat.alerts.census import Census
-from steadybeat.alerts.database_watch import DatabaseWatch
-from steadybeat.alerts.dispatcher import Dispatcher
+from steadybeat.alerts.delivery import channels, outbox
+from steadybeat.alerts.delivery import due as agenda
+from steadybeat.alerts.delivery.dispatcher import Dispatcher
+from steadybeat.alerts.rules import followup, outcomes, overdue, stale
+from steadybeat.alerts.rules.database_down import DatabaseWatch
 from steadybeat.config import ConfigError
 from steadybeat.ledger import pace
 from steadybeat.ledger import signals as ledger_signals

@@ -18,7 +18,7 @@ from django.db.transaction import on_commit
 from django.dispatch import receiver
 
 from steadybeat.alerts.incidents import recall, remember
-from steadybeat.alerts.rules import rules_of
+from steadybeat.alerts.settings import rules_of
 from steadybeat.config import text_option
 from steadybeat.config.mode import is_standalone
 from steadybeat.executors.context import RunContext

@@ -11,7 +11,7 @@ from zoneinfo import available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from steadybeat.alerts.rules import rules_of
+from steadybeat.alerts.settings import rules_of
 from steadybeat.ledger.models import Job
 from steadybeat.schedules import Kind, parse_duration
 

@@ -7,10 +7,12 @@ from datetime import timedelta
 import pytest
 from click.testing import CliRunner
 
-from steadybeat.alerts import channels, followup, history, mutes
+from steadybeat.alerts import mutes, queries
 from steadybeat.alerts.census import Census
-from steadybeat.alerts.database_watch import DatabaseWatch
+from steadybeat.alerts.delivery import channels
 from steadybeat.alerts.models import UNDELIVERED, Delivery
+from steadybeat.alerts.rules import followup
+from steadybeat.alerts.rules.database_down import DatabaseWatch
 from steadybeat.cli import main
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.errors import RefusedError
@@ -74,7 +76,7 @@ def test_without_a_channel_incidents_are_recorded_and_logged(clock, caplog):
     break_jobs(["job"])
     Sender(clock).work()
     assert caplog.record_tuples[-1] == ("steadybeat.alerts", logging.WARNING, "Alert: [failed] job: boom")
-    assert (history.incidents().count(), history.alerts().get().state) == (1, "no channel")
+    assert (queries.incidents().count(), queries.alerts().get().state) == (1, "no channel")
 
 
 @pytest.mark.every_database
@@ -83,13 +85,13 @@ def test_a_channel_that_is_down_is_tried_with_backoff_and_then_hears_all_in_orde
     break_jobs(["job"]), succeed()
     sender = Sender(clock)
     sender.work(90, step=3)
-    waiting = history.undelivered().first()
+    waiting = queries.undelivered().first()
     assert 5 < waiting.attempts <= len(hook.refused) < 15
     assert "503" in waiting.last_error
     hook.status = 200
     sender.work(90, step=10)
     assert hook.titles == ["[failed] job", "[recovered] job"]
-    assert not history.undelivered().exists()
+    assert not queries.undelivered().exists()
 
 
 @pytest.mark.every_database
@@ -108,7 +110,7 @@ def test_a_hanging_channel_delays_no_other_and_is_sent_to_again_only_when_its_se
 
     engine.stay_alive(clock, 21, survivor)
     hook.is_answering.set()
-    wait_for(lambda: second.dispatch() or not history.undelivered().exists())
+    wait_for(lambda: second.dispatch() or not queries.undelivered().exists())
     assert (hook.titles, other.titles) == (["[failed] job"] * 2, ["[failed] job"])
 
 
@@ -120,7 +122,7 @@ def test_an_error_that_the_service_refuses_to_carry_does_not_block_its_channel(c
     Sender(clock).work(120, step=10)
     assert hook.titles == [title]
     assert "refused this message with its details.\n" in hook.payloads[0]["message"]
-    assert not history.undelivered().exists()
+    assert not queries.undelivered().exists()
 
 
 def test_a_job_chooses_its_channels_and_a_removed_one_silences_nothing(clock, hook, other, options):
@@ -167,7 +169,7 @@ def test_a_mute_holds_alerts_back_and_tells_only_what_is_still_broken(clock, hoo
     mutes.mute(None, clock.now + timedelta(hours=1), actor="ops")
     break_jobs(["muted", "healed", "broken"]), succeed("healed")
     sender.work(120, step=30)
-    assert (hook.titles, history.incidents().count()) == ([], 3)
+    assert (hook.titles, queries.incidents().count()) == ([], 3)
     clock.set("01:00"), sender.work()
     assert hook.titles == ["[failed] broken"]
     assert mutes.unmute("muted", actor="ops")
@@ -194,7 +196,7 @@ def test_a_page_is_resolved_on_recovery_and_on_deletion(clock, pager):
     sender.work(80, step=10)
     operations.delete("b", actor="test")
     sender.work()
-    a, b = (f"steadybeat-{incident.id}" for incident in history.incidents().reverse())
+    a, b = (f"steadybeat-{incident.id}" for incident in queries.incidents().reverse())
     assert pager() == [("trigger", a), ("trigger", b), ("trigger", a), ("resolve", a), ("resolve", b)]
 
 
@@ -207,7 +209,7 @@ def test_a_digests_page_is_resolved_when_its_last_job_recovers(clock, pager):
             succeed(name)
         sender.work(100, step=10)
     assert pager()[1:] == [("resolve", pager()[0][1])]
-    assert not history.undelivered().exists()
+    assert not queries.undelivered().exists()
 
 
 def test_a_database_outage_is_told_directly_once_and_the_outbox_makes_up_for_a_failed_send(clock, hook, other, options):
@@ -223,10 +225,10 @@ def test_a_database_outage_is_told_directly_once_and_the_outbox_makes_up_for_a_f
             watch.step(timedelta(seconds=seconds))
 
     step(1, is_up=True), step(59, is_up=False), step(1, is_up=True), step(1, is_up=True)
-    assert not history.incidents().exists()
+    assert not queries.incidents().exists()
     step(60, is_up=False), step(60, is_up=False)
     wait_for(lambda: hook.titles and other.refused)
-    wait_for(lambda: step(1, is_up=True) or history.incidents().exists())
+    wait_for(lambda: step(1, is_up=True) or queries.incidents().exists())
     other.status = 200
     Sender(clock).work()
     assert hook.titles == other.titles == ["[database-down] database", "[recovered] database"]

@@ -3,8 +3,10 @@
 import pytest
 from django.test.utils import CaptureQueriesContext
 
-from steadybeat.alerts import history, overdue, platform
+from steadybeat.alerts import platform
+from steadybeat.alerts import queries as history
 from steadybeat.alerts.census import Census
+from steadybeat.alerts.rules import overdue
 from steadybeat.ledger import backfills, nodes, operations
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.db import database

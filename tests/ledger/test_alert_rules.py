@@ -5,8 +5,10 @@ from datetime import timedelta
 import pytest
 from django.test.utils import CaptureQueriesContext
 
-from steadybeat.alerts import followup, history, rules, stale
+from steadybeat.alerts import queries as history
+from steadybeat.alerts import settings
 from steadybeat.alerts.models import Alert, Incident, StaleCheck
+from steadybeat.alerts.rules import followup, stale
 from steadybeat.config import ConfigError
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
@@ -83,7 +85,7 @@ def test_switches_and_project_defaults(clock, options, section, defaults, expect
 def test_a_bad_default_names_its_option(options):
     options(ALERT_OVERDUE_AFTER="soon")
     with pytest.raises(ConfigError, match='STEADYBEAT_ALERT_OVERDUE_AFTER is "soon": not a duration'):
-        rules.project_rules()
+        settings.project_rules()
 
 
 @pytest.mark.parametrize(("attempts", "first_heard"), [(3, 3), ("unlimited", 1)])

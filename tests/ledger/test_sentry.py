@@ -15,7 +15,7 @@ from cronsim import CronSim
 from django.utils.text import slugify
 from sentry_sdk.integrations.stdlib import StdlibIntegration
 
-from steadybeat.alerts import channels
+from steadybeat.alerts.delivery import channels
 from steadybeat.config import ConfigError
 from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.ledger import operations

@@ -10,9 +10,10 @@ from django.test import override_settings
 from django.test.utils import CaptureQueriesContext
 from django_celery_beat.models import PeriodicTask, PeriodicTasks
 
-from steadybeat.alerts import overdue, platform
+from steadybeat.alerts import platform
 from steadybeat.alerts.census import Census
 from steadybeat.alerts.models import Incident
+from steadybeat.alerts.rules import overdue
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.bridge import handover, run_counts
 from steadybeat.ledger.bridge.due import RECENT

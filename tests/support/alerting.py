@@ -2,10 +2,12 @@
 
 import uuid
 
-from steadybeat.alerts import agenda, channels, followup, overdue, rules, stale
+from steadybeat.alerts import settings
 from steadybeat.alerts.census import Census
-from steadybeat.alerts.dispatcher import Dispatcher
+from steadybeat.alerts.delivery import channels, due
+from steadybeat.alerts.delivery.dispatcher import Dispatcher
 from steadybeat.alerts.models import Alert
+from steadybeat.alerts.rules import followup, overdue, stale
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Status
 from tests.support import engine
@@ -17,10 +19,10 @@ def setting_options(monkeypatch):
     def set_options(**values):
         for name, value in values.items():
             monkeypatch.setenv(f"STEADYBEAT_{name}", str(value))
-        rules.project_rules.cache_clear()
+        settings.project_rules.cache_clear()
 
     yield set_options
-    rules.project_rules.cache_clear()
+    settings.project_rules.cache_clear()
 
 
 def run_once(status, name="job", reason="boom"):
@@ -38,9 +40,9 @@ def succeed(name="job"):
 def raised(name=None):
     """The rules of the alerts so far, after a round of the sweeps."""
     overdue.sweep(Census.take())
-    if agenda.look().stale_checks:
+    if due.look().stale_checks:
         stale.sweep()
-    if agenda.look().follow_ups:
+    if due.look().follow_ups:
         followup.follow_up()
     alerts = Alert.objects.filter(subject=name) if name else Alert.objects.all()
     return list(alerts.order_by("id").values_list("rule", flat=True))
@@ -60,7 +62,7 @@ class Sender:
     def work(self, seconds=5, step=1):
         for _ in range(0, seconds, step):
             followup.follow_up()
-            if agenda.look().mail:
+            if due.look().mail:
                 self.dispatcher.dispatch()
             self.dispatcher.wait(30)
             self.dispatcher.settle()

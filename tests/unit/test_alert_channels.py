@@ -10,7 +10,7 @@ from django.core import checks
 from django.test import override_settings
 from packaging.version import Version
 
-from steadybeat.alerts import channels, messages
+from steadybeat.alerts.delivery import channels, messages
 from steadybeat.alerts.models import Alert
 from steadybeat.config import ConfigError
 from tests.support import servers

@@ -19,8 +19,9 @@ from django.db import connection
 from django.db.models import F
 from django.test import Client
 
-from steadybeat.alerts import followup, mutes
+from steadybeat.alerts import mutes
 from steadybeat.alerts.models import Delivery, Incident
+from steadybeat.alerts.rules import followup
 from steadybeat.console import access, tokens
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import registry

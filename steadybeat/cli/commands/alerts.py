@@ -24,28 +24,28 @@ def command(ctx: click.Context, name: str | None, limit: int, as_json: bool) -> 
     if ctx.invoked_subcommand:
         return
     project.open_ledger()
-    from steadybeat.alerts import history, mutes
+    from steadybeat.alerts import mutes, queries
     from steadybeat.ledger.db import database
     from steadybeat.ledger.queries import get_job
 
     job = get_job(name) if name else None
-    incidents = history.incidents(job, only_open=True)
-    alerts = history.alerts(job)[:limit]
+    incidents = queries.incidents(job, only_open=True)
+    alerts = queries.alerts(job)[:limit]
     muted = mutes.active(database.now()).select_related("job").order_by("until")
     relevant = [mute for mute in muted if not job or mute.job_id in (None, job.pk)]
     if as_json:
         print_json(
             {
-                "incidents": [history.incident_data(incident) for incident in incidents],
-                "mutes": [history.mute_data(mute) for mute in relevant],
-                "alerts": [history.alert_data(alert) for alert in alerts],
+                "incidents": [queries.incident_data(incident) for incident in incidents],
+                "mutes": [queries.mute_data(mute) for mute in relevant],
+                "alerts": [queries.alert_data(alert) for alert in alerts],
             }
         )
         return
     _print_incidents(incidents[:limit], incidents.count())
     _print_mutes(relevant)
     _print_alerts(alerts)
-    if waiting := history.undelivered().count():
+    if waiting := queries.undelivered().count():
         say(f"\nNot delivered yet: {waiting:,}")
 
 
@@ -54,7 +54,7 @@ def command(ctx: click.Context, name: str | None, limit: int, as_json: bool) -> 
 def test(names: tuple[str, ...]) -> None:
     """Send a test message to each channel. A pager is called, and resolved at once."""
     project.celery_app()
-    from steadybeat.alerts import channels
+    from steadybeat.alerts.delivery import channels
 
     if not (found := channels.configured()):
         raise Failure("there is no channel; set STEADYBEAT_ALERT_URLS")
@@ -75,9 +75,10 @@ def test(names: tuple[str, ...]) -> None:
 def resolve(subject: str) -> None:
     """Close a job's open incident by hand."""
     project.open_ledger()
-    from steadybeat.alerts import followup, history
+    from steadybeat.alerts import queries
+    from steadybeat.alerts.rules import followup
 
-    found = history.incidents(only_open=True).filter(subject=subject)
+    found = queries.incidents(only_open=True).filter(subject=subject)
     # Compared again, since MySQL ignores case.
     if not (incident := next((incident for incident in found if incident.subject == subject), None)):
         raise Failure(f'"{subject}" has no open incident')

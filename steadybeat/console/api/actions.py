@@ -7,7 +7,7 @@ from uuid import UUID
 from pydantic import BaseModel, Field, create_model, model_validator
 
 from steadybeat.alerts import mutes
-from steadybeat.alerts.history import mute_data
+from steadybeat.alerts.queries import mute_data
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call

@@ -6,8 +6,9 @@ from uuid import UUID
 from ninja import Query
 from pydantic import BaseModel, Field
 
-from steadybeat.alerts import followup, models, mutes
-from steadybeat.alerts import history as alert_history
+from steadybeat.alerts import models, mutes
+from steadybeat.alerts import queries as alert_history
+from steadybeat.alerts.rules import followup
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call

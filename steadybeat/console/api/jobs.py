@@ -9,7 +9,7 @@ from ninja import Query
 from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, create_model
 
 from steadybeat.alerts import mutes
-from steadybeat.alerts.history import mute_data
+from steadybeat.alerts.queries import mute_data
 from steadybeat.console import listing, secret_settings
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs

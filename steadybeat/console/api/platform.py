@@ -7,7 +7,7 @@ from uuid import UUID
 from ninja import Query
 from pydantic import BaseModel, Field
 
-from steadybeat.alerts import history as alert_history
+from steadybeat.alerts import queries as alert_history
 from steadybeat.console import catalogue
 from steadybeat.console.access import Role
 from steadybeat.console.api import outputs

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
 
-from steadybeat.alerts.rules import project_rules
+from steadybeat.alerts.settings import project_rules
 from steadybeat.console.editing.fields import Field, yes_or_no
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.ledger.jobs import definition

@@ -5,7 +5,8 @@ import uuid
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from steadybeat.alerts import followup, history, mutes
+from steadybeat.alerts import mutes, queries
+from steadybeat.alerts.rules import followup
 from steadybeat.console import notices
 from steadybeat.console.addresses import redirect
 from steadybeat.console.guarding import Visit, action, page
@@ -21,23 +22,23 @@ def incidents(request: Visit) -> HttpResponse:
     state = parameter(request, "state")
     context = {
         "state": state,
-        "page": page_of(request, history.incidents(only_open=state == "open")),
+        "page": page_of(request, queries.incidents(only_open=state == "open")),
         "mutes": list(mutes.active(request.now).select_related("job").order_by("key")[:MUTES_SHOWN]),
-        "undelivered": history.undelivered().count(),
+        "undelivered": queries.undelivered().count(),
     }
     return render(request, "incidents", context)
 
 
 @page()
 def alerts(request: Visit) -> HttpResponse:
-    return render(request, "alerts", {"page": page_of(request, history.alerts())})
+    return render(request, "alerts", {"page": page_of(request, queries.alerts())})
 
 
 @page()
 def incident(request: Visit, incident_id: uuid.UUID) -> HttpResponse:
-    if not (found := history.incidents().filter(pk=incident_id).first()):
+    if not (found := queries.incidents().filter(pk=incident_id).first()):
         raise NotFoundError(_("there is no such incident; it may have been pruned"))
-    told = history.alerts().filter(incident_id=incident_id)
+    told = queries.alerts().filter(incident_id=incident_id)
     return render(request, "incident", {"incident": found, "page": page_of(request, told)})
 
 

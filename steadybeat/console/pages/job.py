@@ -7,8 +7,8 @@ from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from steadybeat.alerts import history as alert_history
 from steadybeat.alerts import mutes
+from steadybeat.alerts import queries as alert_history
 from steadybeat.console import charts, listing, secret_settings
 from steadybeat.console.guarding import Visit, page
 from steadybeat.console.pages import runs

@@ -6,8 +6,8 @@ from uuid import UUID
 from django.db.models import Count
 from django.http import HttpResponse
 
-from steadybeat.alerts import history as alert_history
 from steadybeat.alerts import mutes
+from steadybeat.alerts import queries as alert_history
 from steadybeat.console import charts, listing
 from steadybeat.console.guarding import Visit, page
 from steadybeat.console.rendering import render

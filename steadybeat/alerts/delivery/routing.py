@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
-from steadybeat.alerts import messages, mutes, platform
-from steadybeat.alerts.channels import Channel, chosen
+from steadybeat.alerts import mutes, platform
+from steadybeat.alerts.delivery import messages
+from steadybeat.alerts.delivery.channels import Channel, chosen
 from steadybeat.alerts.models import ENDINGS, GOOD_NEWS, Alert, AlertState, Delivery, Incident, Rule
 from steadybeat.ledger.db import database
 from steadybeat.ledger.transaction import Transaction, transaction

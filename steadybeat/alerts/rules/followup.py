@@ -7,10 +7,11 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from steadybeat.alerts import incidents, overdue, platform
+from steadybeat.alerts import incidents, platform
 from steadybeat.alerts.incidents import Trouble
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, DeliveryState, Incident, Mute, Rule
-from steadybeat.alerts.rules import rules_of
+from steadybeat.alerts.rules import overdue
+from steadybeat.alerts.settings import rules_of
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job

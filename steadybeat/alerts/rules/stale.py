@@ -2,10 +2,11 @@
 
 from datetime import datetime
 
-from steadybeat.alerts import incidents, overdue
+from steadybeat.alerts import incidents
 from steadybeat.alerts.incidents import Trouble
 from steadybeat.alerts.models import Rule, StaleCheck
-from steadybeat.alerts.rules import Rules, project_rules, rules_of
+from steadybeat.alerts.rules import overdue
+from steadybeat.alerts.settings import Rules, project_rules, rules_of
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.transaction import transaction

@@ -13,7 +13,7 @@ from steadybeat.alerts import incidents
 from steadybeat.alerts.census import Census
 from steadybeat.alerts.incidents import Trouble, roughly
 from steadybeat.alerts.models import Incident, Rule
-from steadybeat.alerts.rules import Rules, project_rules, rules_of
+from steadybeat.alerts.settings import Rules, project_rules, rules_of
 from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.ledger import nodes, queries, sql
 from steadybeat.ledger.models import Job, Node, Role, Run, Stage, Status, Trigger

@@ -3,10 +3,11 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from steadybeat.alerts import incidents, mutes, overdue, stale
+from steadybeat.alerts import incidents, mutes
 from steadybeat.alerts.incidents import Trouble, recall, remember
 from steadybeat.alerts.models import Rule
-from steadybeat.alerts.rules import Rules, rules_of
+from steadybeat.alerts.rules import overdue, stale
+from steadybeat.alerts.settings import Rules, rules_of
 from steadybeat.ledger.bridge.next_slot import IN_DOUBT
 from steadybeat.ledger.models import Job, Origin, Run, Status
 from steadybeat.ledger.runs import finishing, pauses

@@ -12,9 +12,10 @@ from datetime import UTC, datetime, timedelta
 
 import psutil
 
-from steadybeat.alerts import incidents, messages, mutes, outbox, platform
+from steadybeat.alerts import incidents, mutes, platform
 from steadybeat.alerts.census import Census
-from steadybeat.alerts.channels import Channel, chosen
+from steadybeat.alerts.delivery import messages, outbox
+from steadybeat.alerts.delivery.channels import Channel, chosen
 from steadybeat.alerts.models import Alert, AlertState, Delivery, DeliveryState, Incident, Rule
 from steadybeat.ledger import pace
 from steadybeat.ledger.models import Node, Role

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 
 from django.db.models import F, Max, Min, QuerySet
 
-from steadybeat.alerts import batching, messages
-from steadybeat.alerts.channels import Channel
+from steadybeat.alerts.delivery import batching, messages
+from steadybeat.alerts.delivery.channels import Channel
 from steadybeat.alerts.models import UNDELIVERED, ChannelState, Delivery, DeliveryState
 from steadybeat.config import number_option
 from steadybeat.ledger import nodes, pace

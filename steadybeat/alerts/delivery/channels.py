@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from threading import Thread
 from typing import TYPE_CHECKING
 
-from steadybeat.alerts.messages import Message, without_details
-from steadybeat.alerts.rules import project_rules
+from steadybeat.alerts.delivery.messages import Message, without_details
+from steadybeat.alerts.settings import project_rules
 from steadybeat.config import ConfigError, web
 from steadybeat.config.alert_urls import alert_urls
 from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.ledger.db import fork_guard
 
 if TYPE_CHECKING:
-    from steadybeat.alerts.services import Service
+    from steadybeat.alerts.delivery.apprise import Service
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def configured() -> list[Channel]:
     """Raises ConfigError for a URL or a default that could never work."""
     channels = []
     for entry in alert_urls():
-        from steadybeat.alerts.services import Service  # Apprise takes a second and 30 MB to load.
+        from steadybeat.alerts.delivery.apprise import Service  # Apprise takes a second and 30 MB to load.
 
         try:
             channels.append(Channel(entry.name, entry.group, Service(entry.url)))

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import requests
 from apprise import Apprise, AppriseAsset, NotifyFormat, NotifyType, OverflowMode
 
-from steadybeat.alerts.messages import Message, plain
+from steadybeat.alerts.delivery.messages import Message, plain
 from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.outcome import REASON_LIMIT, storable_text
 from steadybeat.executors.secrets import MASK

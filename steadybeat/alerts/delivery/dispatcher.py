@@ -5,8 +5,8 @@ import uuid
 from collections.abc import Sequence
 from concurrent import futures
 
-from steadybeat.alerts import outbox, routing
-from steadybeat.alerts.channels import Channel
+from steadybeat.alerts.delivery import outbox, routing
+from steadybeat.alerts.delivery.channels import Channel
 
 logger = logging.getLogger(__name__)
 

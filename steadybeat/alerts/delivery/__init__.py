@@ -1,0 +1,1 @@
+"""Routing alerts to channels, and sending them."""
