@@ -9,14 +9,14 @@ _SELF_CONNECTING = (
     "tasks.alerting",
     "tasks.bridge",
     "tasks.checks",
-    "tasks.executor_tasks",
-    "tasks.futures",
+    "tasks.execution.celery_tasks",
+    "tasks.run_job",
     "tasks.probes",
     "tasks.rollups",
     "tasks.run_log",
     "tasks.schedulers",
     "tasks.plain.shown_arguments",
-    "tasks.worker",
+    "tasks.worker.bootstrap",
 )
 
 

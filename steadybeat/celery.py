@@ -9,11 +9,12 @@ from celery import Celery, signals
 from kombu.transport import TRANSPORT_ALIASES
 
 from steadybeat.config import broker, servers, text_option
-from steadybeat.tasks import standalone_log, transports  # noqa: F401 - the first connects its signal receivers
+from steadybeat.tasks import standalone_log
+from steadybeat.tasks.broker import transports  # noqa: F401 - the first connects its signal receivers
 from steadybeat.tasks.compat import celery, flower
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "steadybeat.config.settings")
-TRANSPORT_ALIASES[servers.EMBEDDED_BROKER_SCHEME] = "steadybeat.tasks.file_broker:Transport"
+TRANSPORT_ALIASES[servers.EMBEDDED_BROKER_SCHEME] = "steadybeat.tasks.broker.file_transport:Transport"
 transports.install()
 
 _broker = broker.configured()

@@ -31,6 +31,6 @@ __all__ = [
 
 def run_job(name: str, *, idempotency_key: str = "") -> Future[Any]:
     """Run a job on the cluster now. The future gives the output of its last attempt, or raises RunFailedError."""
-    from steadybeat.tasks import futures
+    from steadybeat.tasks import run_job as futures
 
     return futures.run_job(name, idempotency_key)

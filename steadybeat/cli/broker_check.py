@@ -10,7 +10,9 @@ from steadybeat.cli.checking import Finding
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError
 from steadybeat.ledger.db import database
-from steadybeat.tasks import broker, messages, preflight
+from steadybeat.tasks import preflight
+from steadybeat.tasks.broker import connection as broker
+from steadybeat.tasks.broker import messages
 
 
 def findings(app: Any) -> Iterator[Finding]:

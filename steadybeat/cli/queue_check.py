@@ -19,8 +19,8 @@ from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
-from steadybeat.tasks import messages
-from steadybeat.tasks.broker import BrokerLink, has_transient_queues
+from steadybeat.tasks.broker import messages
+from steadybeat.tasks.broker.connection import BrokerLink, has_transient_queues
 from steadybeat.tasks.plain.call import PlainCall
 
 REPLY_SECONDS = 1

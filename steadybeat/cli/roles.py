@@ -58,7 +58,7 @@ def prepare(*, waits: bool, needs_broker: bool = True) -> "Celery":
 def check_broker(app: "Celery") -> int | None:
     """Returns how many messages wait in the default queue, if the broker can tell."""
     from steadybeat.ledger.db import database
-    from steadybeat.tasks.broker import BrokerLink
+    from steadybeat.tasks.broker.connection import BrokerLink
 
     link = BrokerLink(app)
     try:

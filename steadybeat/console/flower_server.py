@@ -16,7 +16,7 @@ from steadybeat.console.flower_guard import guard
 from steadybeat.console.flower_login import Logins
 from steadybeat.executors.secrets import MASK
 from steadybeat.tasks import compat
-from steadybeat.tasks.broker import BrokerLink
+from steadybeat.tasks.broker.connection import BrokerLink
 from steadybeat.tasks.compat import celery, flower
 
 FORGET_WORKERS_SECONDS = 600

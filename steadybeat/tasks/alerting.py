@@ -24,8 +24,10 @@ from steadybeat.ledger import signals as ledger_signals
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import channel_names
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import sentry, sentry_client, shutdown, signals  # noqa: F401 - sentry connects its own receivers
+from steadybeat.tasks import lifecycle  # noqa: F401 - sentry connects its own receivers
+from steadybeat.tasks.sentry import client, reporting
 from steadybeat.tasks.upkeep import Upkeep
+from steadybeat.tasks.worker import shutdown
 
 AGENDA_SECONDS = 0.5
 LAST_WORDS_SECONDS = 5
@@ -37,7 +39,7 @@ ledger_signals.job_changed.connect(outcomes.on_job_changed)
 def check_options() -> None:
     """Raises ConfigError for an option of the alerts or of Sentry that would stop a beat or a worker."""
     _checked_channels()
-    sentry_client.check_dsn()
+    client.check_dsn()
 
 
 def _checked_channels() -> list[channels.Channel]:
@@ -54,7 +56,7 @@ def _system_check(**_: Any) -> list[checks.CheckMessage]:
     return []
 
 
-@receiver([signals.beat_started, signals.worker_started])
+@receiver([lifecycle.beat_started, lifecycle.worker_started])
 def _start(node: Node, upkeep: Upkeep, **_: Any) -> None:
     _Duties(node).plan(upkeep)
 

@@ -21,9 +21,9 @@ from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.runs import firing, outbox, pauses, startup
 from steadybeat.ledger.runs.outbox import Parcel
 from steadybeat.ledger.upkeep import due, edits, pruning, reaping, unreadable
-from steadybeat.tasks import signals
-from steadybeat.tasks.broker_watch import BrokerWatch
-from steadybeat.tasks.courier import BrokerDownError, Courier
+from steadybeat.tasks import lifecycle
+from steadybeat.tasks.broker.monitor import BrokerWatch
+from steadybeat.tasks.broker.publisher import BrokerDownError, Courier
 from steadybeat.tasks.preflight import check_database, start_up_or_exit
 from steadybeat.tasks.upkeep import Complaints, Upkeep
 
@@ -53,9 +53,9 @@ class LedgerScheduler(beat.Scheduler):
             self._plan_upkeep()
             with database.own_connection():
                 check_database()
-            signals.beat_starting.send(None, app=self.app)
+            lifecycle.beat_starting.send(None, app=self.app)
             database.persistently(lambda: startup.announce_beat(self.node), purpose="start beat")
-            signals.beat_started.send(None, app=self.app, beat=self, node=self.node, upkeep=self._upkeep)
+            lifecycle.beat_started.send(None, app=self.app, beat=self, node=self.node, upkeep=self._upkeep)
         # Looking through all that was imported would hold up a tick for tens of milliseconds.
         gc.freeze()
         # After each of its round trips, a tick may wait this long for an upkeep thread. Python's default is 5 ms.

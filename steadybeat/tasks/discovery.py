@@ -11,7 +11,7 @@ from steadybeat.config import flag_option, list_option
 from steadybeat.executors import loading
 from steadybeat.executors.builtin import Command, Http
 from steadybeat.executors.registry import registry
-from steadybeat.tasks import signals
+from steadybeat.tasks import lifecycle
 
 
 @cache
@@ -24,7 +24,7 @@ def load_modules(app: Celery) -> None:
     registry.celery_tasks = cache(lambda: _task_names(app))
     _register_built_ins()
     loading.register_executors(sources)
-    signals.modules_loaded.send(None, app=app, sources=sources)
+    lifecycle.modules_loaded.send(None, app=app, sources=sources)
 
 
 def _register_built_ins() -> None:

@@ -24,7 +24,7 @@ from steadybeat.config import ConfigError, number_option, text_option
 from steadybeat.ledger import pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, Run
-from steadybeat.tasks import signals
+from steadybeat.tasks import lifecycle
 from steadybeat.tasks.upkeep import Upkeep
 
 logger = logging.getLogger(__name__)
@@ -33,13 +33,13 @@ _consuming = threading.Event()
 worker_ready.connect(lambda **_: _consuming.set(), weak=False)
 
 
-@receiver(signals.beat_started)
+@receiver(lifecycle.beat_started)
 def _watch_beat(beat: Any, node: Node, upkeep: Upkeep, **_: Any) -> None:
     if port := chosen_port():
         _serve(port, _Health(node, lambda: beat.last_tick, lambda: True), upkeep)
 
 
-@receiver(signals.worker_started)
+@receiver(lifecycle.worker_started)
 def _watch_worker(node: Node, upkeep: Upkeep, **_: Any) -> None:
     if not (port := chosen_port()):
         return

@@ -11,9 +11,9 @@ from django_celery_results.models import TaskResult
 
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models import Run, Status
-from steadybeat.tasks import messages
+from steadybeat.tasks.broker import messages
 from steadybeat.tasks.compat import celery
-from steadybeat.tasks.executor_tasks import RunFailed
+from steadybeat.tasks.execution.celery_tasks import RunFailed
 from steadybeat.tasks.plain import identity
 
 PROGRESS = "PROGRESS"

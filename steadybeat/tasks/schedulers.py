@@ -14,7 +14,7 @@ from steadybeat.executors.scheduler.task import Task
 from steadybeat.ledger import pace
 from steadybeat.ledger.jobs import declaring
 from steadybeat.ledger.models import Node
-from steadybeat.tasks import signals
+from steadybeat.tasks import lifecycle
 from steadybeat.tasks.schedulers_ledger import InstalledLedger
 from steadybeat.tasks.schedulers_watch import DeclarationWatch
 from steadybeat.tasks.upkeep import Upkeep
@@ -41,19 +41,19 @@ def _watch_of(node: Node, upkeep: Upkeep) -> DeclarationWatch:
     return _watches[upkeep]
 
 
-@receiver(signals.modules_loaded)
+@receiver(lifecycle.modules_loaded)
 def _load(sources: Iterable[object], **_: Any) -> None:
     schedulers.load(sources)
 
 
-@receiver(signals.beat_started)
+@receiver(lifecycle.beat_started)
 def _declare(node: Node, upkeep: Upkeep, **_: Any) -> None:
     _watch_of(node, upkeep)  # A beat without schedulers has to notice those that have vanished.
     for scheduler in schedulers:
         declare_jobs(node, upkeep, scheduler.name, scheduler.specs())
 
 
-@receiver(signals.worker_started)
+@receiver(lifecycle.worker_started)
 def _start_up(node: Node, upkeep: Upkeep, **_: Any) -> None:
     if not schedulers.list():
         return
@@ -64,7 +64,7 @@ def _start_up(node: Node, upkeep: Upkeep, **_: Any) -> None:
     upkeep.every(pace.heartbeat().total_seconds(), lambda: _follow_removals(node))
 
 
-@receiver(signals.worker_stopped)
+@receiver(lifecycle.worker_stopped)
 def _shut_down(node: Node, **_: Any) -> None:
     with _worker_turn:
         _stopped_workers.add(node)

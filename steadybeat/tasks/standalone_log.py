@@ -13,7 +13,7 @@ from celery.utils.log import get_multiprocessing_logger
 from steadybeat.config import logs
 from steadybeat.executors.ownership import active_run
 from steadybeat.tasks.compat import celery
-from steadybeat.tasks.printing import PrintLog
+from steadybeat.tasks.execution.printing import PrintLog
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from celery.signals import task_prerun
 
 from steadybeat import Executor
-from steadybeat.tasks import signals
+from steadybeat.tasks import lifecycle
 
 _lock = threading.Lock()
 
@@ -38,6 +38,6 @@ def _hang_once(**_):
 
 
 if os.environ.get("HAZARD") == "lock":
-    signals.worker_started.connect(_keep_holding_the_lock)
+    lifecycle.worker_started.connect(_keep_holding_the_lock)
 if os.environ.get("HAZARD") == "hang":
     task_prerun.connect(_hang_once)

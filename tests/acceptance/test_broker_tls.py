@@ -10,7 +10,7 @@ from steadybeat.config import ConfigError, broker
 from steadybeat.console import tokens
 from steadybeat.console.access import Role
 from steadybeat.ledger import operations
-from steadybeat.tasks import transports
+from steadybeat.tasks.broker import transports
 from tests.support import engine, servers
 from tests.support.own_servers import OwnRedis
 from tests.support.secured_brokers import Authority, TlsRedis, tls_proxy

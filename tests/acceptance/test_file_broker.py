@@ -18,12 +18,12 @@ from steadybeat.console import tokens
 from steadybeat.console.access import Role
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Run
-from steadybeat.tasks import file_broker, file_broker_store
-from steadybeat.tasks.broker import BrokerLink
+from steadybeat.tasks.broker import file_store, file_transport
+from steadybeat.tasks.broker.connection import BrokerLink
 from tests.support import engine, servers
 from tests.support.waiting import wait_for
 
-TRANSPORT = "steadybeat.tasks.file_broker:Transport"
+TRANSPORT = "steadybeat.tasks.broker.file_transport:Transport"
 
 
 def app_on(folder):
@@ -109,7 +109,7 @@ def test_full_disk_is_an_outage_and_leaves_nothing(folder, monkeypatch):
 
     link = BrokerLink(app_on(folder))
     link.producer.channel.queue_declare("work")
-    monkeypatch.setattr(file_broker_store, "open", write_in_part, raising=False)
+    monkeypatch.setattr(file_store, "open", write_in_part, raising=False)
 
     with pytest.raises(Exception, match="No space left") as raised:
         link.producer.publish({}, routing_key="work")
@@ -119,8 +119,8 @@ def test_full_disk_is_an_outage_and_leaves_nothing(folder, monkeypatch):
 
 
 def test_sweep_removes_only_what_the_dead_have_left(connection, folder, monkeypatch):
-    monkeypatch.setattr(file_broker, "AUTO_DELETE_SECONDS", 0)
-    monkeypatch.setattr(file_broker_store, "ABANDONED_SECONDS", 0)
+    monkeypatch.setattr(file_transport, "AUTO_DELETE_SECONDS", 0)
+    monkeypatch.setattr(file_store, "ABANDONED_SECONDS", 0)
     events = Exchange("events", type="fanout")
     Queue("durable", events)(connection).declare()
     connection.Consumer([Queue("alive", events, auto_delete=True)]).consume()

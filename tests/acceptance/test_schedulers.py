@@ -108,7 +108,7 @@ def test_task_that_would_drop_months_stops_the_start_up(cluster):
 
 def test_beat_that_is_stopped_while_it_declares_exits(cluster):
     (cluster.folder / "stalling.py").write_text(
-        "from steadybeat.tasks.signals import beat_started\n"
+        "from steadybeat.tasks.lifecycle import beat_started\n"
         "from tests.support.executors import pass_gate, witness\n"
         "beat_started.connect(lambda **_: witness('start') or pass_gate('never'), weak=False)\n"
     )

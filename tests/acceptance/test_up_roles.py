@@ -94,7 +94,7 @@ def test_up_in_a_host_project_keeps_its_app_and_its_logging(cluster, db):
     (site / "celery.py").write_text(
         "from celery import Celery\n"
         "app = Celery('shop')\n"
-        "app.conf.update(broker_transport='steadybeat.tasks.file_broker:Transport', worker_concurrency=1)\n"
+        "app.conf.update(broker_transport='steadybeat.tasks.broker.file_transport:Transport', worker_concurrency=1)\n"
         "app.conf.worker_log_format = 'SHOP %(message)s'\n"
     )
     (site.parent / "manage.py").write_text(

@@ -8,8 +8,8 @@ from celery import Celery
 
 from steadybeat.ledger.models import Node, Part, Run, Stage
 from steadybeat.ledger.runs.outbox import Parcel
-from steadybeat.tasks.broker import BrokerLink
-from steadybeat.tasks.messages import PART_TASK, publish_hints
+from steadybeat.tasks.broker.connection import BrokerLink
+from steadybeat.tasks.broker.messages import PART_TASK, publish_hints
 from tests.acceptance import bodies, plain_bodies
 from tests.support import engine
 from tests.support.own_servers import OwnRedis

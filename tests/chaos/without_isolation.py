@@ -1,6 +1,6 @@
 """Sabotage: a stopped run's threads go on, and a process stays as a body leaves it."""
 
-from steadybeat.tasks.isolation import leftovers, process_state
+from steadybeat.tasks.execution.isolation import leftovers, process_state
 
 leftovers.end = lambda attendance: True
 process_state.ProcessState.is_current = lambda state: True

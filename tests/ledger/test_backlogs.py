@@ -11,9 +11,9 @@ from steadybeat.ledger.follow_on import backlogs
 from steadybeat.ledger.models import Node, Role, Status
 from steadybeat.ledger.runs import finishing, outbox
 from steadybeat.ledger.upkeep import resending
-from steadybeat.tasks import follow_on
-from steadybeat.tasks.broker import BrokerLink
-from steadybeat.tasks.courier import Courier
+from steadybeat.tasks.broker.connection import BrokerLink
+from steadybeat.tasks.broker.publisher import Courier
+from steadybeat.tasks.execution import follow_on
 from tests.support import engine
 from tests.support.alerting import last_summary, raised
 from tests.support.engine import claim, define, follow_edits, job, report, run_now, runs, statuses, tick

@@ -13,7 +13,7 @@ from kombu import Queue
 from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import beat_schedule, handover
 from steadybeat.ledger.models import Job, Origin
-from steadybeat.tasks.bridge import entries
+from steadybeat.tasks.bridge import beat_schedule as entries
 from tests.support import engine, periodic
 from tests.support.clock import at
 from tests.support.periodic import start_beat

@@ -9,7 +9,7 @@ from steadybeat.ledger import nodes, operations, queries
 from steadybeat.ledger.models import Node, Part, Role
 from steadybeat.ledger.runs import spreading
 from steadybeat.ledger.upkeep import reaping
-from steadybeat.tasks import cluster_modes
+from steadybeat.tasks.execution import cluster_modes
 from tests.support import engine
 
 

@@ -1,6 +1,6 @@
 from celery import Celery
 
-from steadybeat.tasks.broker_watch import PROBATION, BrokerWatch
+from steadybeat.tasks.broker.monitor import PROBATION, BrokerWatch
 from tests.support.waiting import wait_for
 
 

@@ -14,10 +14,12 @@ from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.runs import leases, outbox
 from steadybeat.ledger.upkeep import resending
-from steadybeat.tasks import broker, messages, preflight
-from steadybeat.tasks.broker import BrokerLink
+from steadybeat.tasks import preflight
+from steadybeat.tasks.broker import connection as broker
+from steadybeat.tasks.broker import messages
+from steadybeat.tasks.broker.connection import BrokerLink
+from steadybeat.tasks.broker.publisher import Courier
 from steadybeat.tasks.compat import kombu
-from steadybeat.tasks.courier import Courier
 from tests.support import engine, servers
 from tests.support.commands import steadybeat
 

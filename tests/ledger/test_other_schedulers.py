@@ -19,8 +19,9 @@ from steadybeat.config import ConfigError
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.bridge import beat_schedule, policies
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks.bridge import refusals, stray_rows
-from steadybeat.tasks.bridge.stock_beat import StockPresence
+from steadybeat.tasks.bridge import stray_rows
+from steadybeat.tasks.bridge.other_beats import refusals
+from steadybeat.tasks.bridge.other_beats.stock_beat import StockPresence
 from tests.support import alerting, databases, engine, periodic
 from tests.support.clock import at
 from tests.support.commands import steadybeat

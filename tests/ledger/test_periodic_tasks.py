@@ -16,7 +16,8 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.runs import pauses
-from steadybeat.tasks.bridge import reconciling, table
+from steadybeat.tasks.bridge import reconcile as reconciling
+from steadybeat.tasks.bridge import table
 from tests.support import engine, periodic
 from tests.support.alerting import raised
 from tests.support.clock import at

@@ -6,7 +6,7 @@ from celery import Celery
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.runs import outbox
-from steadybeat.tasks.courier import Courier
+from steadybeat.tasks.broker.publisher import Courier
 from tests.support.engine import define, runs
 
 

@@ -10,7 +10,7 @@ from steadybeat.executors.outcome import Status
 from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.pools import DeadlockError, RunFailedError, all_of, any_of, run_async, run_job
-from steadybeat.tasks.futures import _Follower
+from steadybeat.tasks.run_job import _Follower
 from tests.support import engine
 from tests.support.bodies_in_process import context
 
@@ -18,7 +18,7 @@ from tests.support.bodies_in_process import context
 @pytest.fixture(autouse=True)
 def _new_follower(monkeypatch):
     """Its thread stays with the database that it first saw, and tests change theirs."""
-    monkeypatch.setattr("steadybeat.tasks.futures._follower", _Follower())
+    monkeypatch.setattr("steadybeat.tasks.run_job._follower", _Follower())
 
 
 @pytest.mark.every_database

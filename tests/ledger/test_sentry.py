@@ -21,8 +21,10 @@ from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Status
-from steadybeat.tasks import sentry, sentry_client, sentry_events, sentry_monitors
-from steadybeat.tasks.attendance import Attendance
+from steadybeat.tasks.execution.active_run import Attendance
+from steadybeat.tasks.sentry import client as sentry_client
+from steadybeat.tasks.sentry import events as sentry_events
+from steadybeat.tasks.sentry import monitors, reporting
 from tests.support import engine
 from tests.support.alerting import fail, run_once, setting_options
 from tests.support.receivers import HttpReceiver, SentryReceiver
@@ -100,7 +102,7 @@ def test_a_run_checks_in_at_its_start_and_after_its_last_attempt(clock, sent, op
     engine.define("report", "0 7 * * *", timezone="America/Chicago", retry={"attempts": 2, "delay": "1s"})
     clock.set("12:00")
     for status in (Status.FAILED, Status.SUCCEEDED):
-        sentry.run_began(claim := engine.claim(*engine.tick()))
+        reporting.run_began(claim := engine.claim(*engine.tick()))
         engine.report(claim, status)
         clock.advance(seconds=1)
 
@@ -129,7 +131,7 @@ def test_a_run_checks_in_at_its_start_and_after_its_last_attempt(clock, sent, op
     ],
 )
 def test_a_monitor_never_expects_more_than_the_job_does(clock, fields, expected):
-    config = sentry_monitors.config_of(engine.define(**fields, alerts=MONITORED))
+    config = monitors.config_of(engine.define(**fields, alerts=MONITORED))
     assert (config and config["schedule"]["value"]) == expected
     # A job that fires at second 57 may check in during the next minute.
     assert not config or config["checkin_margin"] >= 2
@@ -147,9 +149,9 @@ def test_monitors_keep_to_sentrys_rules_whatever_the_job(clock, sent):
     for number, fields in enumerate(definitions):
         job = engine.define(f"{'x' * 40} and more, {number}", **{"alerts": MONITORED} | fields)
         took = timedelta(days=40 if number % 2 else -1)
-        sentry_monitors.check_in(job.name, "ok", sentry_monitors.config_of(job), took=took)
-    for config in (sentry_monitors.BEAT, sentry_monitors.AT_REST):
-        sentry_monitors.check_in("7", "ok", config)
+        monitors.check_in(job.name, "ok", monitors.config_of(job), took=took)
+    for config in (monitors.BEAT, monitors.AT_REST):
+        monitors.check_in("7", "ok", config)
 
     assert len(sent("check_in")) == len(definitions) + 2
     for check_in in sent("check_in"):
@@ -158,7 +160,7 @@ def test_monitors_keep_to_sentrys_rules_whatever_the_job(clock, sent):
 
 def test_an_intervals_monitor_does_not_follow_daylight_saving(clock):
     job = engine.define(schedule="every 2h", timezone="Europe/Berlin", alerts=MONITORED)
-    assert sentry_monitors.config_of(job)["timezone"] == "UTC"
+    assert monitors.config_of(job)["timezone"] == "UTC"
 
 
 @pytest.mark.parametrize(
@@ -166,9 +168,9 @@ def test_an_intervals_monitor_does_not_follow_daylight_saving(clock):
     [(True, "", "steadybeat-beat"), (True, "off", None), (False, "", None), (False, "on", "steadybeat-beat")],
 )
 def test_the_beat_monitor_is_opt_in_in_a_host(options, monkeypatch, is_standalone, value, slug):
-    monkeypatch.setattr(sentry, "is_standalone", lambda: is_standalone)
+    monkeypatch.setattr(reporting, "is_standalone", lambda: is_standalone)
     options(SENTRY_BEAT_MONITOR=value)
-    assert sentry.beat_monitor_slug() == slug
+    assert reporting.beat_monitor_slug() == slug
 
 
 def test_our_own_client_sends_no_arguments_or_variables_of_any_task():
@@ -183,7 +185,7 @@ def test_a_fast_job_stays_under_the_rate_limit(clock, sent):
     engine.define(schedule="every 1s", alerts=MONITORED)
     for _ in range(60):
         clock.advance(seconds=1)
-        sentry.run_began(claim := engine.claim(*engine.tick()))
+        reporting.run_began(claim := engine.claim(*engine.tick()))
         engine.report(claim)
     assert [check_in["status"] for check_in in sent("check_in")] == ["ok"] * 3
 
@@ -200,9 +202,9 @@ def test_skipped_slots_and_pauses_are_not_missed(clock, sent):
 def test_a_job_that_is_paused_during_its_first_run_is_not_missed(clock, sent):
     engine.define(schedule="0 1 * * *", alerts=MONITORED)
     clock.set("01:00")
-    sentry.run_began(claim := engine.claim(*engine.tick()))
+    reporting.run_began(claim := engine.claim(*engine.tick()))
     operations.pause("job", actor="test"), engine.report(claim)
-    assert sent("check_in")[-1]["monitor_config"] == sentry_monitors.AT_REST
+    assert sent("check_in")[-1]["monitor_config"] == monitors.AT_REST
 
 
 def test_what_a_body_sends_itself_has_no_variables_or_secrets(clock, sent):
@@ -240,7 +242,7 @@ def test_a_channels_url_leaves_no_breadcrumb(sent, options):
 
 
 def test_similar_names_get_different_slugs():
-    slugs = [sentry_monitors.slug_of(name) for name in ("shop-poll", "shop.poll", "Shop poll", "报表", "x" * 99, "7")]
+    slugs = [monitors.slug_of(name) for name in ("shop-poll", "shop.poll", "Shop poll", "报表", "x" * 99, "7")]
     assert len(set(slugs)) == 6
     assert all(slug.isascii() and len(slug) <= 50 and not slug.isdecimal() for slug in slugs)
 

@@ -16,7 +16,7 @@ from kombu import serialization
 from kombu.utils.json import dumps, loads
 
 from steadybeat.ledger.bridge import policies
-from steadybeat.tasks.bridge import entries, findings
+from steadybeat.tasks.bridge import beat_schedule, checks
 from tests.support import engine, periodic
 from tests.support.clock import at
 from tests.support.periodic import start_beat
@@ -181,4 +181,4 @@ def test_arguments_pass_through_json_where_the_database_scheduler_did_that(app, 
         app.conf.beat_scheduler = "django"
     start_beat(app, job=entry)
     assert engine.job().settings["args"] == [{"7": [1]}]
-    assert [problem for *_, problem in findings._definitions(app, entries.read(app)) if problem] == []
+    assert [problem for *_, problem in checks._definitions(app, beat_schedule.read(app)) if problem] == []

@@ -6,7 +6,8 @@ from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import handover
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks.bridge import entries, reconciling
+from steadybeat.tasks.bridge import beat_schedule
+from steadybeat.tasks.bridge import reconcile as reconciling
 from steadybeat.tasks.bridge.duties import Duties
 from steadybeat.tasks.bridge.translation import CRON_FIELDS
 from steadybeat.tasks.upkeep import Upkeep
@@ -66,7 +67,7 @@ def reconcile():
 def start_beat(app, **declared):
     app.conf.beat_schedule.update({name: {"task": "shop.bill"} | entry for name, entry in declared.items()})
     node, upkeep = beat(), Upkeep()
-    entries.declare(app, node, upkeep, Duties(node).begin(app, entries.read(app)))
+    beat_schedule.declare(app, node, upkeep, Duties(node).begin(app, beat_schedule.read(app)))
     for duty in upkeep._lanes["upkeep"]:
         duty.perform()
     reconcile()

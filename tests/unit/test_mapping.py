@@ -7,8 +7,8 @@ import pytest
 from steadybeat import Executor
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runtime.parts import MapError, gathered
-from steadybeat.tasks import part_results
-from steadybeat.tasks.spool import Spool
+from steadybeat.tasks.execution import part_results
+from steadybeat.tasks.execution.parts import Spool
 from steadybeat.testing import run_executor
 
 

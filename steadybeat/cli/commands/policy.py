@@ -21,11 +21,11 @@ def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
     from steadybeat.tasks.bridge import tenancy
 
     if tenancy.has_rows():
-        from steadybeat.tasks.bridge import reconciling, table
+        from steadybeat.tasks.bridge import reconcile, table
 
         # Before the switch, a row may have no job yet.
         with tenancy.public_schema():
-            reconciling.mirror(list(table.rows().filter(name=name).values_list("pk", flat=True)))
+            reconcile.mirror(list(table.rows().filter(name=name).values_list("pk", flat=True)))
     job = queries.get_job(name)
     if changes:
         policies = _with_changes(mirroring.policies_as_data(job.policy), changes)

@@ -4,7 +4,7 @@ import click
 
 from steadybeat.cli import roles
 from steadybeat.config import mode
-from steadybeat.tasks import green
+from steadybeat.tasks.execution import green_pools
 
 
 @click.command(context_settings=roles.PASSING_ON)
@@ -28,12 +28,12 @@ def command(
 
     Other options go to "celery worker".
     """
-    if pool in green.POOLS and not green.library():
-        green.start_again_patched(pool)
+    if pool in green_pools.POOLS and not green_pools.library():
+        green_pools.start_again_patched(pool)
     app = roles.prepare(waits=waits)
     from celery.bin.worker import worker
 
-    from steadybeat.tasks.job_queues import serve_job_queues
+    from steadybeat.tasks.worker.job_queues import serve_job_queues
 
     if job_queues:
         serve_job_queues()

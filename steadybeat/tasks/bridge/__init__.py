@@ -7,26 +7,31 @@ from django.apps import apps
 from django.dispatch import receiver
 
 from steadybeat.ledger.models import Node
-from steadybeat.tasks import signals
-from steadybeat.tasks.bridge import entries, findings, refusals, stock_beat, tenancy  # noqa: F401 - findings registers its check
+from steadybeat.tasks import lifecycle
+from steadybeat.tasks.bridge import (
+    beat_schedule,
+    checks,
+    tenancy,  # noqa: F401 - findings registers its check
+)
+from steadybeat.tasks.bridge.other_beats import refusals, stock_beat
 from steadybeat.tasks.upkeep import Upkeep
 
 if apps.is_installed("django_celery_beat"):
-    from steadybeat.tasks.bridge import edits  # noqa: F401 - connects its signal receivers
+    from steadybeat.tasks.bridge import on_save  # noqa: F401 - connects its signal receivers
 
 beat_init.connect(stock_beat.make_way)
 
 
-@receiver(signals.beat_starting)
+@receiver(lifecycle.beat_starting)
 def _refuse_to_replace(app: Any, **_: Any) -> None:
     refusals.refuse_to_start(app)
 
 
-@receiver(signals.beat_started)
+@receiver(lifecycle.beat_started)
 def _join_beat(app: Any, node: Node, upkeep: Upkeep, **_: Any) -> None:
-    declared = entries.read(app)
+    declared = beat_schedule.read(app)
     if tenancy.has_rows():
         from steadybeat.tasks.bridge import duties
 
         declared = duties.start(app, node, upkeep, declared)
-    entries.declare(app, node, upkeep, declared)
+    beat_schedule.declare(app, node, upkeep, declared)

@@ -13,8 +13,9 @@ from django_celery_beat.models import CrontabSchedule, IntervalSchedule, Periodi
 from django_celery_beat.schedulers import ModelEntry
 
 from steadybeat.ledger.bridge import beat_schedule
-from steadybeat.tasks.bridge import arguments, edits, entries, reconciling, table, tenancy, zones
-from steadybeat.tasks.bridge.entries import Entries
+from steadybeat.tasks.bridge import arguments, on_save, reconcile, table, tenancy, zones
+from steadybeat.tasks.bridge import beat_schedule as entries
+from steadybeat.tasks.bridge.beat_schedule import Entries
 from steadybeat.tasks.bridge.translation import CRON_FIELDS, ROUTING_FIELDS
 
 logger = logging.getLogger(__name__)
@@ -41,14 +42,14 @@ def refresh(app: Any, declared: Entries) -> Entries:
         if extra:
             extra_options[name] = extra
     beat_schedule.set_extra_options(extra_options)
-    reconciling.mirror(list(table.rows().filter(name__in=copied).values_list("pk", flat=True)))
+    reconcile.mirror(list(table.rows().filter(name__in=copied).values_list("pk", flat=True)))
     return left
 
 
 def _save(name: str, fields: dict[str, Any]) -> None:
     """The host's receivers may complete the row, so this uses `save()`, on the connection that they use."""
     rows = table.rows().using(tenancy.home_alias())
-    with edits.unmirrored(), atomic(rows.db):
+    with on_save.unmirrored(), atomic(rows.db):
         PeriodicTasks.update_changed()  # Its lock makes beats that start together take turns.
         row = rows.select_for_update().filter(name=name).first() or PeriodicTask(name=name)
         changed_at = row.date_changed

@@ -17,8 +17,9 @@ from steadybeat.ledger.bridge import due as mirror_agenda
 from steadybeat.ledger.bridge.handover import Charge
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node
-from steadybeat.tasks.bridge import copied_entries, reconciling, refusals, table, write_back
-from steadybeat.tasks.bridge.entries import Entries
+from steadybeat.tasks.bridge import copied_entries, reconcile, table, write_back
+from steadybeat.tasks.bridge.beat_schedule import Entries
+from steadybeat.tasks.bridge.other_beats import refusals
 from steadybeat.tasks.upkeep import Upkeep
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ def start(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> Entries:
 class Duties:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._reconciler = reconciling.Reconciler()
+        self._reconciler = reconcile.Reconciler()
         self._untold: set[int] = set()
         self._full_write_at = 0.0
         self._is_on_duty = self._may_have_news = False
@@ -74,7 +75,7 @@ class Duties:
         due = self._untold | set(run_counts.rows_with_news(within=None if is_full else mirror_agenda.RECENT))
         full_write_at, self._full_write_at = self._full_write_at, 0  # After a failure, runs may be too old to find.
         self._untold = write_back.write(due)
-        self._full_write_at = started + reconciling.FULL_PASS_SECONDS if is_full else full_write_at
+        self._full_write_at = started + reconcile.FULL_PASS_SECONDS if is_full else full_write_at
 
     def _apply_for_duty(self) -> bool:
         """Once a heartbeat."""

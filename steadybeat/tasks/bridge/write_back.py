@@ -12,7 +12,7 @@ from steadybeat.ledger.bridge import run_counts
 from steadybeat.ledger.bridge.run_counts import Correction, News
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models.periodic_task import Mirror
-from steadybeat.tasks.bridge import reconciling, table
+from steadybeat.tasks.bridge import reconcile, table
 
 _LARGEST_COUNT = 2**31 - 1
 _SAME_RUN = timedelta(seconds=1)
@@ -34,10 +34,10 @@ def write(row_ids: Collection[int], *, wait: bool = False) -> set[int]:
     left = set[int]()
     for page in table.in_pages(row_ids):
         told, to_mirror = _write_page(page, wait=wait)
-        reconciling.mirror(to_mirror)
+        reconcile.mirror(to_mirror)
         if edited := to_mirror - told:
             told_now, to_mirror = _write_page(sorted(edited), wait=wait)
-            reconciling.mirror(to_mirror)
+            reconcile.mirror(to_mirror)
             told |= told_now
         left |= set(page) - told
     # Some were deleted meanwhile. Those past a page are found again by the next full look.

@@ -22,11 +22,12 @@ from steadybeat.ledger.runs import plain_tasks
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Parcel
 from steadybeat.ledger.runs.plain_tasks import Message
-from steadybeat.tasks import escort, execution, follow_on, sentry, sentry_client
-from steadybeat.tasks.attendance import Attendance
-from steadybeat.tasks.isolation import pool_process, scope
+from steadybeat.tasks.execution import executor_run, follow_on, run_monitor
+from steadybeat.tasks.execution.active_run import Attendance
+from steadybeat.tasks.execution.isolation import pool_process, scope
+from steadybeat.tasks.lifecycle import worker_started
 from steadybeat.tasks.plain import identity, replacements
-from steadybeat.tasks.signals import worker_started
+from steadybeat.tasks.sentry import client, reporting
 
 LEASE_POLL_SECONDS = 0.25
 _ATTEMPT = "_steadybeat_attempt"
@@ -125,7 +126,7 @@ def _guarding_exits(task: Any, run: Any) -> Any:
 def _begin(task: Any) -> None:
     request, message = task.request, identity.delivered(task)
     try:
-        with sentry_client.apart():
+        with client.apart():
             claim = _claim(request, message)
     except plain_tasks.UnrecordedError:
         if request.get(identity.AWAITED_HEADER):
@@ -134,13 +135,13 @@ def _begin(task: Any) -> None:
     if claim is None:
         raise Ignore
     if not message.is_replacement:
-        sentry.run_began(claim)
+        reporting.run_began(claim)
     # Celery's own way to interrupt a task, which its tasks may already handle.
     attendance = Attendance(claim, interruption=lambda outcome: SoftTimeLimitExceeded(outcome.reason))
-    runner = Runner(attendance.run, execution.hooks_of(claim.job), attendance.interruptible)
+    runner = Runner(attendance.run, executor_run.hooks_of(claim.job), attendance.interruptible)
     attempt = _Attempt(attendance, runner, message, identity.Sending(request.id, message.identity))
     setattr(request, _ATTEMPT, attempt)
-    attempt.whole.enter_context(escort.escorted(attendance))
+    attempt.whole.enter_context(run_monitor.escorted(attendance))
     attempt.whole.enter_context(scope.contained(attendance))
     attempt.whole.enter_context(identity.watching(attempt.sending))
     attempt.outcome = None if message.is_replacement else runner.begin()
@@ -151,7 +152,7 @@ def _begin(task: Any) -> None:
 
 
 def _claim(request: Any, message: Message) -> Claim | None:
-    claimant = Claimant(request.hostname, os.getpid(), execution.hooks_lacking)
+    claimant = Claimant(request.hostname, os.getpid(), executor_run.hooks_lacking)
     take = partial(plain_tasks.claim_task, uuid.UUID(request.id), message, claimant)
     first_seen = None
     while True:
@@ -219,8 +220,8 @@ def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> Non
         is_retried = is_requeued or isinstance(retval, Retry)
         report = partial(plain_tasks.report, claimed, outcome, lines, progress, sent, is_retried=is_retried)
     else:
-        report = partial(execution.report_run, attendance.claim, outcome, lines, progress)
-    with sentry.explaining(attempt.runner.run, outcome):
+        report = partial(executor_run.report_run, attendance.claim, outcome, lines, progress)
+    with reporting.explaining(attempt.runner.run, outcome):
         freed = scope.record(attendance, report)
     follow_on.send(task.app, freed[1] if freed else [])
     follow_on.give_others_a_turn(task.app, attendance.claim)

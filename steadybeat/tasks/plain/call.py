@@ -15,11 +15,11 @@ from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.runs import plain_tasks
 from steadybeat.ledger.runs.plain_tasks import Message
-from steadybeat.tasks import sentry_client
-from steadybeat.tasks.broker import FAIL_FAST
+from steadybeat.tasks.broker.connection import FAIL_FAST
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.plain import identity, routing
 from steadybeat.tasks.plain.stock_schedule import stock_schedule
+from steadybeat.tasks.sentry import client
 
 _ALREADY_QUEUED = ("AlreadyQueued", "DuplicateTaskError")
 """How celery-once and celery-singleton refuse a second message, unless they are told to do so quietly."""
@@ -94,7 +94,7 @@ class PlainCall:
             call = {"name": name, "task": self.name, "args": self.args, "kwargs": self.kwargs, "options": options}
             schedule = stock_schedule(app, self.job, self.run)
             entry = beat.ScheduleEntry(**call, schedule=schedule, last_run_at=self.run.scheduled_for, app=app)
-            with sentry_client.apart():
+            with client.apart():
                 return _stock_sender(app).send(entry, producer)
         if task := app.tasks.get(self.name):
             return task.apply_async(self.args, self.kwargs, producer=producer, **options)

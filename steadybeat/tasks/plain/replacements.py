@@ -21,7 +21,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.runs import plain_tasks
 from steadybeat.ledger.runs.plain_tasks import REPLACEMENT_PREFIX, Message
-from steadybeat.tasks import signals
+from steadybeat.tasks import lifecycle
 from steadybeat.tasks.plain import identity
 from steadybeat.tasks.upkeep import Upkeep
 
@@ -103,7 +103,7 @@ def _on_unknown(message: Any, **_: Any) -> None:
         _unrecorded.append(_ending(message.headers, Outcome.of_error("its worker has no such Celery task")))
 
 
-@receiver(signals.worker_started)
+@receiver(lifecycle.worker_started)
 def _record_in_upkeep(upkeep: Upkeep, **_: Any) -> None:
     _main_process.add(os.getpid())
     upkeep.every(0.25, _record_next)

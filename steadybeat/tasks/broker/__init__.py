@@ -1,0 +1,1 @@
+"""Talking to the broker: connections, messages, publishing, and the embedded file broker."""

@@ -1,0 +1,86 @@
+"""What goes onto the broker."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from kombu import Exchange, Queue, serialization
+
+from steadybeat.config import ConfigError
+from steadybeat.ledger.models import Job, Part, Work
+from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
+from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.tasks.broker.connection import FAIL_FAST, is_fully_supported
+from steadybeat.tasks.compat import kombu
+
+RUN_TASK = "steadybeat.run"
+PART_TASK = "steadybeat.part"
+
+
+def own_queue(name: str) -> Queue:
+    """The queue of one worker, which RabbitMQ drops with that worker. It needs no binding."""
+    return Queue(name, Exchange(""), routing_key=name, expires=600)
+
+
+def default_queue(app: Any) -> str:
+    """Where an executor's work goes if its job names no queue."""
+    try:
+        return str(app.amqp.router.route({}, RUN_TASK, (), {})["queue"].name)
+    except Exception:  # A project's router may know only its own tasks, and these must still be sent.
+        return str(app.conf.task_default_queue)
+
+
+def queue_named(app: Any, name: str) -> Any:
+    if name.startswith(OWN_QUEUE_PREFIX):
+        return own_queue(name)
+    try:
+        return app.amqp.queues[name]
+    except KeyError:
+        raise ConfigError(f'the queue "{name}" is not in task_queues, and task_create_missing_queues is off') from None
+
+
+def publish_hints(app: Any, producer: Any, queue_name: str, parcels: Sequence[Parcel]) -> None:
+    """An executor's message holds nothing but the id of its run or part, and the job's name for monitors.
+
+    It is written by hand, since Celery would take as long to build it as the ledger takes to fire its job.
+    """
+    if queue_name.startswith(OWN_QUEUE_PREFIX) and not is_fully_supported(app):
+        return  # That worker looks in the ledger.
+    queue = queue_named(app, queue_name)
+    producer.maybe_declare(queue)
+    if queue.exchange.type == "fanout":
+        route = {"exchange": queue.exchange.name, "routing_key": queue.routing_key}
+    else:
+        # Through a topic exchange, the queue's own binding key may match other queues too, or none.
+        route = {"exchange": "", "routing_key": queue.name}
+    options = route | FAIL_FAST | hint_content(app) | {"delivery_mode": 2}
+    with kombu.batch(producer):
+        for job, work in parcels:
+            producer.publish(headers=headers_of(job, work), correlation_id=str(work.id), **options)
+
+
+def headers_of(job: Job, work: Work) -> dict[str, str]:
+    return {"task": PART_TASK if isinstance(work, Part) else RUN_TASK, "id": str(work.id), "shadow": job.name}
+
+
+def hint_content(app: Any) -> dict[str, Any]:
+    """The empty arguments, in a form that the project's workers accept. That may be a signed one."""
+    types, usual = accepted(app), app.conf.task_serializer
+    serializers = map(kombu.serializer_for, ("json", usual, *sorted(types or ())))
+    name = next((name for name, content_type in serializers if types is None or content_type in types), usual)
+    content_type, content_encoding, body = serialization.dumps([[], {}, {}], name)
+    return {"body": body, "content_type": content_type, "content_encoding": content_encoding}
+
+
+def accepted(app: Any) -> set[str] | None:
+    """The content types that workers take; None for all."""
+    return serialization.prepare_accept_content(app.conf.accept_content)
+
+
+def ledger_id(task_id: object) -> uuid.UUID | None:
+    """A task id that could be the ledger's. Celery's own are random UUIDs, or any text."""
+    try:
+        parsed = uuid.UUID(str(task_id))
+    except ValueError:
+        return None
+    return parsed if parsed.version == 7 else None

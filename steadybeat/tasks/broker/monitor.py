@@ -1,0 +1,76 @@
+"""Beat's view of the broker, kept off the firing path."""
+
+import logging
+import time
+from datetime import datetime, timedelta
+
+from celery import Celery
+from django import db
+
+from steadybeat.config.mode import is_standalone
+from steadybeat.ledger import nodes, pace
+from steadybeat.ledger.db import database
+from steadybeat.ledger.upkeep import resending
+from steadybeat.ledger.upkeep.resending import PlainResends
+from steadybeat.tasks.broker.connection import BrokerLink, is_fully_supported
+
+logger = logging.getLogger(__name__)
+
+PROBATION = timedelta(seconds=2)
+"""A broker that is full answers questions and refuses messages, so only sending shows that an outage is over."""
+
+
+class BrokerWatch:
+    def __init__(self, app: Celery) -> None:
+        self.down_since: datetime | None = None
+        self.depths: dict[str, int] = {}
+        self._default_queue: str = app.conf.task_default_queue
+        self._link = BrokerLink(app)
+        self._plain_resends = _plain_resends(app)
+        self._is_fully_supported = is_fully_supported(app)
+        self._next_round = 0.0
+        self._outage_began: datetime | None = None
+        self._answered_at: datetime | None = None
+
+    def report_down(self, error: BaseException) -> None:
+        if not (began := self._outage_began):
+            began = database.now()
+            logger.warning("The broker is unreachable: %s. Runs wait in the outbox.", database.describe(error))
+        self.down_since = self._outage_began = began
+
+    def look(self) -> None:
+        """Probe a broker that is down; measure the queues of one that is up, and look for lost messages."""
+        if self.down_since is None and time.monotonic() < self._next_round:
+            return
+        self._next_round = time.monotonic() + pace.heartbeat().total_seconds()
+        try:
+            queues = {self._default_queue, *nodes.known_queues()}
+            self.depths = {queue: depth for queue in sorted(queues) if (depth := self._link.depth(queue)) is not None}
+            if self.down_since:
+                self.down_since, self._answered_at = None, database.now()
+            elif self._outage_began and self._answered_at and database.now() - self._answered_at >= PROBATION:
+                self._outage_began = None
+                logger.warning("The broker is back.")
+            resending.find_lost_messages(self._depth, self._plain_resends, is_exact=self._is_fully_supported)
+        except db.Error:
+            raise
+        except Exception as error:
+            self._link.reset()
+            if not self._link.is_outage(error):
+                raise
+            self.report_down(error)
+
+    def forget_dead_nodes(self) -> None:
+        for node in nodes.forget_the_dead(database.now()):
+            if node.queues and self._is_fully_supported and not self.down_since:
+                self._link.purge(node.own_queue)
+
+    def _depth(self, queue: str) -> int | None:
+        return self._link.depth(queue) if queue else 0
+
+
+def _plain_resends(app: Celery) -> PlainResends:
+    if is_standalone():
+        return PlainResends.ALL
+    redelivers = app.connection_for_write().transport.driver_type in ("amqp", "sqs")
+    return PlainResends.NONE if redelivers else PlainResends.RESERVED

@@ -1,0 +1,214 @@
+"""A claimed run as its worker process holds it: buffered notes, and the means to stop its body."""
+
+import copy
+import ctypes
+import math
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from celery.exceptions import SoftTimeLimitExceeded
+
+from steadybeat.executors.context import RunContext, Shard
+from steadybeat.executors.outcome import Outcome, Status, shortened, storable_text
+from steadybeat.executors.runtime.parts import MapError
+from steadybeat.executors.runtime.runner import Interrupted
+from steadybeat.ledger.runs import finishing, leases, logs
+from steadybeat.ledger.runs.claiming import Claim
+from steadybeat.tasks.execution import green_pools, subprocesses
+from steadybeat.tasks.execution.parts import Spool
+
+INTERRUPT_SIGNAL = signal.SIGUSR2
+TERMINATED = "revoked and terminated through Celery"
+
+
+def raise_in_thread(thread_id: int, kind: type[BaseException]) -> None:
+    """Signals reach the main thread alone. This takes effect at the thread's next Python instruction."""
+    if green_pools.library():
+        green_pools.raise_in(green_pools.of_thread(thread_id), kind())
+    else:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(kind))
+
+
+class Attendance:
+    """The run context's host in a worker. The escort's threads attend to it while the body runs."""
+
+    def __init__(self, claim: Claim, *, interruption: Callable[[Outcome], BaseException] = Interrupted) -> None:
+        self.claim = claim
+        self.run = self._context()
+        self.was_stopped = self.has_failed = False
+        """Known once the outcome has been judged."""
+        self.outlives_its_body = False
+        """It was stopped, and something of it goes on for as long as this process lives."""
+        self.spool: Spool | None = None
+        self.began = time.monotonic()
+        self.stop_outcome: Outcome | None = None
+        self.stop_at = math.inf
+        """When the body is to be interrupted, on the monotonic clock."""
+        self.interrupted_at: float | None = None
+        self.saw_stop = False
+        self.is_interruptible = False
+        self.on_main_thread = threading.current_thread() is threading.main_thread()
+        self._interruption = interruption
+        self._pid = os.getpid()
+        self._thread_id = threading.get_ident()
+        self._greenlet = green_pools.current()
+        self._lines: list[logs.Line] = []
+        self._log_room = logs.LOG_LIMIT - claim.run.log_size
+        self._progress: dict[str, Any] | None = None
+        self._written_progress: dict[str, Any] | None = None
+        self._writing = threading.Lock()
+        self._is_closed = False
+        run = claim.run
+        if run.timeout_at and run.started_at:
+            self.stop_at = self.began + (run.timeout_at - claim.at).total_seconds()
+            self.stop_outcome = finishing.timed_out(run.timeout_at - run.started_at)
+        self._is_asked_to_stop = False
+
+    def _context(self) -> RunContext:
+        job, run, part = self.claim.job, self.claim.run, self.claim.part
+        return RunContext(
+            id=str(run.id),
+            job_name=job.name,
+            settings=copy.deepcopy(job.settings),
+            scheduled_for=(run.scheduled_for or run.requested_at).astimezone(job.zone),
+            attempt=(part or run).attempt,
+            last_success_at=job.last_success_at,
+            shard=Shard(**part.item or {}) if part and not part.depth else None,
+            host=self,
+        )
+
+    @property
+    def cancelled(self) -> bool:
+        self.saw_stop = self._is_asked_to_stop or bool(self.interrupted_at) or time.monotonic() >= self.stop_at
+        return self.saw_stop
+
+    @property
+    def idempotency_key(self) -> str:
+        if part := self.claim.part:
+            assert part.key
+            return str(part.key)
+        return self.claim.run.idempotency_key(self.claim.job)
+
+    def note(self, text: str, level: int) -> None:
+        if os.getpid() != self._pid:
+            # In a fork. The run's own process reads this descriptor or, in the threads pool, nobody needs to.
+            os.write(1, f"{text}\n".encode(errors="backslashreplace"))
+        elif self._log_room >= 0:
+            at = self.claim.at + timedelta(seconds=time.monotonic() - self.began)
+            line = logs.Line(at, min(level, 100), shortened(storable_text(text), logs.LINE_LIMIT))
+            self._log_room -= len(line.text) + logs.LINE_COST
+            self._lines.append(line)
+
+    def progress(self, done: float, total: float | None, message: str) -> None:
+        # A run's parts would overwrite each other; its levels show how far they are.
+        if math.isfinite(done + (total or 0)) and not self.claim.part:
+            numbers = [
+                int(number) if number is not None and number.is_integer() else number for number in (done, total)
+            ]
+            self._progress = {
+                "done": numbers[0],
+                "total": numbers[1],
+                "message": storable_text(message)[:500],
+            }
+
+    def map(self, level: str, items: Iterable[Any]) -> int:
+        if self.spool is None:
+            raise MapError("run.map works in an executor's body and its parts, not in reduce or a callback")
+        return self.spool.add(level, items)
+
+    def judged(self, outcome: Outcome) -> Outcome:
+        """A body that was stopped, or stopped because it was asked to, has not done its work."""
+        if green_pools.is_kill(outcome.exception):
+            self.stop_outcome, self.saw_stop = Outcome(Status.CANCELLED, reason=TERMINATED), True
+        stop = self.stop_outcome
+        if stop is None or not (self.saw_stop or self.interrupted_at):
+            self.has_failed = outcome.status is Status.FAILED
+            # The ledger takes a failure after a cancel for that cancel.
+            has_given_up = self._is_asked_to_stop and self.has_failed
+            self.was_stopped |= has_given_up or isinstance(outcome.exception, SoftTimeLimitExceeded)
+            return outcome
+        self.was_stopped = True
+        return Outcome(stop.status, outcome.output, stop.reason, outcome.error or stop.error, outcome.exception)
+
+    def close(self) -> tuple[list[logs.Line], dict[str, Any] | None]:
+        """The notes and progress that have yet to be written."""
+        # A process that has to die cannot wait for a write that the database does not answer.
+        is_locked = self._writing.acquire(timeout=1 if self.outlives_its_body else -1)
+        self._is_closed, self._log_room = True, -1
+        lines, self._lines = self._lines, []
+        if is_locked:
+            self._writing.release()
+        return lines, self._progress
+
+    def outcome_where_it_stands(self) -> Outcome:
+        """For a body that does not react to being interrupted."""
+        assert self.stop_outcome
+        stack = traceback.extract_stack(sys._current_frames().get(self._thread_id))
+        start = next((at for at, frame in enumerate(stack) if frame.name == "guarding_exits"), -1) + 1
+        where = "".join(traceback.format_list(stack[start:]))
+        error = f"Its process was killed here (most recent call last):\n{where}{self.stop_outcome.reason}"
+        return replace(self.stop_outcome, error=error).storable(self.run.mask)
+
+    def exchange_news(self) -> None:
+        """Write buffered notes, and find out whether the run has to stop."""
+        with self._writing:
+            if self._is_closed:
+                return
+            lines, progress = self._lines[:], self._progress
+            if lines or progress != self._written_progress:
+                logs.write_notes(self.claim.run.id, lines, progress)
+                del self._lines[: len(lines)]
+                self._written_progress = progress
+        if order := leases.stop_order(self.claim):
+            if not (self._is_asked_to_stop or self.interrupted_at):
+                self.stop_outcome = order.outcome
+            self.ask_to_stop(order.grace_seconds)
+
+    def ask_to_stop(self, grace_seconds: float) -> None:
+        self.stop_at = min(self.stop_at, time.monotonic() + grace_seconds)
+        self._is_asked_to_stop = True
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        if self.on_main_thread:
+            signal.signal(INTERRUPT_SIGNAL, self._raise_interruption)
+        try:
+            self.is_interruptible = True
+            yield
+        finally:
+            self.is_interruptible = False
+
+    def kill_subprocesses(self, timeout: float = subprocesses.KILL_SECONDS) -> None:
+        """In the threads pool they cannot be told from those of other runs, and are left alone."""
+        if self.on_main_thread:
+            assert self.claim.work.task_id
+            if not subprocesses.MARKS_ARE_RELIABLE:
+                began = time.time() - (time.monotonic() - self.began)
+                subprocesses.kill_descendants(self._pid, since=began, timeout=timeout)
+            subprocesses.kill_subprocesses(self.claim.work.task_id, self._pid, timeout=timeout)
+
+    def interrupt(self) -> None:
+        """Raise inside the body, from another thread, and kill its subprocesses."""
+        self.interrupted_at = self.interrupted_at or time.monotonic()
+        if self.on_main_thread:
+            self.kill_subprocesses(timeout=0)
+            signal.pthread_kill(self._thread_id, INTERRUPT_SIGNAL)
+        elif self._greenlet and self.stop_outcome:
+            green_pools.raise_in(
+                self._greenlet, self._interruption(self.stop_outcome), only_if=lambda: self.is_interruptible
+            )
+        elif self.is_interruptible and self.stop_outcome:
+            raise_in_thread(self._thread_id, type(self._interruption(self.stop_outcome)))
+
+    def _raise_interruption(self, *_: object) -> None:
+        if self.is_interruptible and self.interrupted_at and self.stop_outcome:
+            raise self._interruption(self.stop_outcome)

@@ -1,0 +1,81 @@
+"""Ends the threads and subprocesses of a run that was stopped or has failed."""
+
+import logging
+import os
+import threading
+import time
+from multiprocessing import resource_tracker
+
+import psutil
+
+from steadybeat.executors import ownership
+from steadybeat.executors.context import RunContext
+from steadybeat.executors.runtime.runner import Interrupted
+from steadybeat.tasks.execution import subprocesses
+from steadybeat.tasks.execution.active_run import Attendance, raise_in_thread
+from steadybeat.tasks.execution.isolation import pool_process
+
+OWN_THREADS = 4
+"""Of a pool process: the main one, the escort's two, and the one that reads output."""
+UNWIND_SECONDS = 0.5
+WAIT_SECONDS = 10
+
+
+def outlast_their_grace(attendance: Attendance) -> bool:
+    """After a failure. They get time to finish, as after a cancel, since one may be reporting that failure."""
+    attendance.ask_to_stop(attendance.claim.job.policy.cancel_grace.total_seconds())
+    while _has_threads_at_work(attendance.run) or has_subprocesses(attendance):
+        if time.monotonic() >= attendance.stop_at:
+            attendance.run.note(
+                "The failed run left threads or subprocesses at work. They were ended.", logging.WARNING
+            )
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def end(attendance: Attendance) -> bool:
+    """False if only the end of this process can end them all."""
+    ownership.cancel_calls(attendance.run)
+    attendance.kill_subprocesses()
+    if not pool_process.is_this_one():
+        _end_threads(attendance.run)
+        attendance.kill_subprocesses()
+        return True
+    if subprocesses.may_have_started_any():
+        pool_process.replace_after_task()  # A module may count on one of them, such as a browser.
+    # Any other thread may be at work for the run, also an older one or one of a C library.
+    if psutil.Process().num_threads() <= OWN_THREADS:
+        return True
+    subprocesses.wait_until(lambda: not ownership.has_unwinding_coroutines(attendance.run), UNWIND_SECONDS)
+    subprocesses.kill_descendants(os.getpid())
+    return False
+
+
+def _has_threads_at_work(run: RunContext) -> bool:
+    return bool(ownership.has_open_calls(run) or ownership.has_unwinding_coroutines(run) or ownership.threads_of(run))
+
+
+def has_subprocesses(attendance: Attendance) -> bool:
+    task_id = attendance.claim.work.task_id
+    if not (task_id and attendance.on_main_thread and subprocesses.may_have_started_any()):
+        return False
+    # `multiprocessing` starts this one at first use, and keeps it.
+    tracker = getattr(resource_tracker._resource_tracker, "_pid", None)
+    return any(process.pid != tracker for process in subprocesses.subprocesses(task_id, os.getpid()))
+
+
+def _end_threads(run: RunContext) -> None:
+    """As far as Python can."""
+
+    def have_ended() -> bool:
+        ownership.cancel_calls(run)
+        for thread in set(ownership.threads_of(run)) - interrupted:
+            if thread.ident:
+                interrupted.add(thread)
+                raise_in_thread(thread.ident, Interrupted)
+        return not _has_threads_at_work(run)
+
+    interrupted: set[threading.Thread] = set()
+    if not subprocesses.wait_until(have_ended, WAIT_SECONDS):
+        run.note("A thread of this run goes on. Only a worker with the prefork pool can end it.", logging.WARNING)

@@ -1,0 +1,87 @@
+"""Two threads in each process that executes runs: one writes their notes, the other stops them in time.
+
+They are apart so that a timeout holds while the database does not answer. A short run costs them nothing.
+"""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+
+from steadybeat.ledger.db import database
+from steadybeat.ledger.runs import finishing, parts
+from steadybeat.tasks.execution import subprocesses
+from steadybeat.tasks.execution.active_run import Attendance
+from steadybeat.tasks.execution.isolation import pool_process, roster
+from steadybeat.tasks.upkeep import Complaints
+
+NEWS_SECONDS = 0.25
+WATCH_SECONDS = 0.1
+INTERRUPT_AGAIN_SECONDS = 1
+KILL_AFTER_SECONDS = 3
+
+
+@contextmanager
+def escorted(attendance: Attendance) -> Iterator[None]:
+    attended = _escort_of(os.getpid()).attended
+    attended.add(attendance)
+    try:
+        yield
+    finally:
+        attended.discard(attendance)
+
+
+class _Escort:
+    def __init__(self) -> None:
+        self.attended: set[Attendance] = set()
+        for loop in (self._carry_news, self._watch_deadlines):
+            threading.Thread(target=loop, name=f"steadybeat{loop.__name__}", daemon=True).start()
+
+    def _carry_news(self) -> None:
+        complaints = Complaints("Writing notes")
+        while True:
+            time.sleep(NEWS_SECONDS)
+            for attendance in list(self.attended):
+                if time.monotonic() - attendance.began >= NEWS_SECONDS / 2:
+                    try:
+                        with database.own_connection():
+                            attendance.exchange_news()
+                    except Exception as error:
+                        complaints.log(error)
+
+    def _watch_deadlines(self) -> None:
+        while True:
+            time.sleep(WATCH_SECONDS)
+            for attendance in list(self.attended):
+                if attendance.is_interruptible and time.monotonic() >= attendance.stop_at:
+                    self._stop(attendance)
+
+    def _stop(self, attendance: Attendance) -> None:
+        ignored_for = time.monotonic() - (attendance.interrupted_at or time.monotonic())
+        if pool_process.is_this_one() and ignored_for >= KILL_AFTER_SECONDS:
+            _kill_this_process(attendance)
+        attendance.stop_at = time.monotonic() + INTERRUPT_AGAIN_SECONDS
+        attendance.interrupt()
+
+
+def _kill_this_process(attendance: Attendance) -> None:
+    """The worker's main process records the outcome, and starts another."""
+    try:
+        attendance.outlives_its_body = True
+        claim, outcome = attendance.claim, attendance.outcome_where_it_stands()
+        lines, progress = attendance.close()
+        if claim.part:
+            roster.leave_report(partial(parts.report_part, claim, outcome, lines, {}, None))
+        else:
+            roster.leave_report(partial(finishing.report_outcome, claim.run, outcome, lines, progress))
+        subprocesses.kill_descendants(os.getpid(), timeout=0)
+    finally:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+@cache
+def _escort_of(pid: int) -> _Escort:
+    return _Escort()

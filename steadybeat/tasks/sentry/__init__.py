@@ -1,0 +1,1 @@
+"""Sentry events and cron monitors."""

@@ -1,0 +1,186 @@
+"""Reports failures and check-ins to Sentry.
+
+What to send is decided in the transaction that records a run, where the job's lock lets all processes share one
+allowance. It is sent after the commit.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from celery.signals import task_prerun
+from django.db.transaction import on_commit
+from django.dispatch import receiver
+
+from steadybeat.alerts.incidents import recall, remember
+from steadybeat.alerts.settings import rules_of
+from steadybeat.config import text_option
+from steadybeat.config.mode import is_standalone
+from steadybeat.executors.context import RunContext
+from steadybeat.executors.outcome import Outcome
+from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import signals as ledger_signals
+from steadybeat.ledger.db import database
+from steadybeat.ledger.models import Job, Node, Role, Run, Status
+from steadybeat.ledger.models.run import REPLAYS
+from steadybeat.ledger.runs import finishing
+from steadybeat.ledger.runs.claiming import Claim
+from steadybeat.tasks import lifecycle
+from steadybeat.tasks.sentry import client, events, monitors
+from steadybeat.tasks.upkeep import Upkeep
+
+logger = logging.getLogger(__name__)
+
+EVENT_BURST = 10
+EVENT_EVERY = timedelta(minutes=5)
+"""Once its burst is spent, a job earns one event in this time."""
+CHECK_IN_GAP = timedelta(seconds=20)
+"""Sentry takes six a minute for each monitor."""
+BEAT_CHECK_IN_SECONDS = 30
+
+_evidence: ContextVar[tuple[RunContext, Outcome] | None] = ContextVar("steadybeat_evidence", default=None)
+
+
+def run_began(claim: Claim) -> None:
+    """In the process that is about to execute a run."""
+    job, run = claim.job, claim.run
+    is_first_step = not run.retries and run.levels is None
+    try:
+        if _connect() and is_first_step and _is_monitored(job, run) and monitors.reports_starts(job):
+            monitors.check_in(job.name, "in_progress", monitors.config_of(job), run.series)
+    except Exception:
+        logger.exception("Sentry was not told that a run began; the run goes on")
+
+
+@task_prerun.connect
+def _guard_bodies(**_: Any) -> None:
+    """A host may set up its client at any time, and a process may execute nothing but parts of runs."""
+    if client.has_client():
+        events.guard_runs()
+
+
+def _connect() -> bool:
+    is_connected = client.connect()
+    _guard_bodies()
+    return is_connected
+
+
+@contextmanager
+def explaining(context: RunContext, outcome: Outcome) -> Iterator[None]:
+    """Around the recording of an outcome: lends its event the live exception, and the secrets to hide."""
+    token = _evidence.set((context, outcome))
+    try:
+        yield
+    finally:
+        _evidence.reset(token)
+
+
+@receiver(ledger_signals.run_finished)
+def _on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
+    if not client.is_on():
+        return
+    if finishing.counts_as_failure(job, run):
+        _report_failure(job, run, now)
+    # A slot that was missed gets no check-in, so Sentry rightly misses it too.
+    if _is_monitored(job, run) and not run.retried and run.status != Status.MISSED:
+        _report_end(job, run, now)
+
+
+@receiver(ledger_signals.job_changed)
+def _on_job_changed(job: Job, **_: Any) -> None:
+    """A monitor must not go on expecting the slots of a job that was paused, retired or rescheduled."""
+    if not (known := recall(job, "monitor")) or not client.is_on():
+        return
+    config = monitors.config_of(job) or monitors.AT_REST
+    if config != known:
+        remember(job, monitor=config)
+        _after_commit(partial(monitors.check_in, job.name, _health(job), config))
+
+
+def _report_failure(job: Job, run: Run, now: datetime) -> None:
+    exception, mask = _evidence_of(run)
+    if exception is not None and events.is_left_to_host(job, exception):
+        return
+    spent_until = max(recall(job, "events_until") or 0, now.timestamp()) + EVENT_EVERY.total_seconds()
+    withheld = recall(job, "events_withheld") or 0
+    if spent_until > (now + EVENT_BURST * EVENT_EVERY).timestamp():
+        remember(job, events_withheld=withheld + 1)
+        return
+    remember(job, events_until=spent_until, events_withheld=None)
+    _after_commit(partial(events.capture_failure, job, run, withheld, exception, mask))
+
+
+def _evidence_of(run: Run) -> tuple[BaseException | None, events.Mask]:
+    context, outcome = _evidence.get() or (None, None)
+    if context and outcome and context.id == str(run.id):
+        return outcome.exception, context.mask
+    return None, str
+
+
+def _report_end(job: Job, run: Run, now: datetime) -> None:
+    has_told_start = run.started_at and monitors.reports_starts(job)
+    if not has_told_start:
+        if now.timestamp() - (recall(job, "checked_in") or 0) < CHECK_IN_GAP.total_seconds():
+            return
+        remember(job, checked_in=now.timestamp())
+    # The start of a job's first run creates its monitor, and leaves no trace in the job's row.
+    has_monitor = has_told_start or recall(job, "monitor")
+    config = monitors.config_of(job) or (monitors.AT_REST if has_monitor else None)
+    remember(job, monitor=config)
+    took = now - run.started_at if run.started_at else None
+    _after_commit(partial(monitors.check_in, job.name, _health(job), config, run.series, took))
+
+
+def _health(job: Job) -> str:
+    """By the streak, so that a skipped slot neither raises nor clears anything."""
+    return "error" if job.failure_streak else "ok"
+
+
+def _is_monitored(job: Job, run: Run) -> bool:
+    return rules_of(job).sentry_monitor and run.trigger not in REPLAYS
+
+
+def _after_commit(send: Callable[[], object]) -> None:
+    on_commit(lambda: client.connect() and send(), using=database.alias(), robust=True)
+
+
+@receiver(lifecycle.worker_started)
+def _start_in_worker(**_: Any) -> None:
+    client.start(in_worker=True)
+
+
+@receiver(lifecycle.beat_started)
+def _start_in_beat(node: Node, upkeep: Upkeep, **_: Any) -> None:
+    client.start(in_worker=False)
+    if slug := beat_monitor_slug():
+        upkeep.every(pace.heartbeat().total_seconds(), _BeatMonitor(node, slug).check_in, lane="alerts")
+
+
+def beat_monitor_slug() -> str | None:
+    """Sentry bills each monitor, and a host's DSN was not set for Steadybeat's sake."""
+    value = text_option("SENTRY_BEAT_MONITOR", "on" if is_standalone() else "off")
+    if value.lower() in ("off", "false", "no", "0", ""):
+        return None
+    return "steadybeat-beat" if value.lower() in ("on", "true", "yes", "1") else value
+
+
+class _BeatMonitor:
+    def __init__(self, node: Node, slug: str) -> None:
+        self._node, self._slug = node, slug
+        self._next_check_in = 0.0
+
+    def check_in(self) -> None:
+        # Not before the first tick, by which time a host has set up its own client.
+        has_ticked = self._node.seen_at > self._node.started_at
+        if time.monotonic() < self._next_check_in or not has_ticked or not client.is_on():
+            return
+        # One beat speaks for all. One whose ticks have stalled does not count as live.
+        if nodes.live(Role.BEAT, database.now()).order_by("started_at").first() == self._node:
+            self._next_check_in = time.monotonic() + BEAT_CHECK_IN_SECONDS
+            if client.connect():
+                monitors.check_in(self._slug, "ok", monitors.BEAT)

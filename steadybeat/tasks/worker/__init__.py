@@ -1,0 +1,1 @@
+"""What happens in a worker's main process: start-up, heartbeats, and taking messages."""

@@ -1,0 +1,125 @@
+"""Tasks whose end only the worker's main process sees: killed, timed out, revoked, expired or unknown."""
+
+import logging
+import os
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from datetime import timedelta
+from functools import partial
+from typing import Any, NamedTuple
+
+from celery import signals
+from celery.exceptions import TimeLimitExceeded, WorkerLostError
+from kombu.utils.functional import maybe_list
+
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.ledger.db import database
+from steadybeat.ledger.follow_on import next_run
+from steadybeat.ledger.runs import leases, plain_tasks
+from steadybeat.ledger.upkeep import reaping
+from steadybeat.tasks.broker import messages
+from steadybeat.tasks.compat import celery
+from steadybeat.tasks.execution import subprocesses
+from steadybeat.tasks.execution.active_run import TERMINATED
+from steadybeat.tasks.execution.isolation import roster
+from steadybeat.tasks.execution.run_monitor import KILL_AFTER_SECONDS
+from steadybeat.tasks.plain import identity
+
+logger = logging.getLogger(__name__)
+
+SETTLE_SECONDS = 2
+_REVOKED = {False: "revoked through Celery", True: TERMINATED}
+
+
+class _Casualty(NamedTuple):
+    task_id: uuid.UUID
+    outcome: Outcome
+    had_started: bool
+    noticed: float
+
+
+class Casualties:
+    """Celery's signals fire on its event loop, which must not wait for the database. So they only queue."""
+
+    def __init__(self, worker: str, executing: Callable[[], Mapping[int, Collection[uuid.UUID]]]) -> None:
+        self._worker = worker
+        self._executing = executing
+        self._pending: deque[_Casualty] = deque()
+        self._revokes: deque[Callable[[], None]] = deque()
+        self._main_pid = os.getpid()
+        self._settle_at = 0.0
+        signals.task_failure.connect(self._on_failure)
+        signals.task_revoked.connect(self._on_revoked)
+        signals.task_unknown.connect(self._on_unknown)
+        celery.on_hard_time_limit(lambda request, seconds: self._on_time_limit(request.id, seconds))
+        celery.on_lost_process(lambda request, error: self._on_failure(request.id, error))
+        # Celery has no signal for a revoke until the message arrives.
+        celery.wrap_revoke_command(self._on_revoke_command)
+
+    def record(self) -> None:
+        # Looking at every process ten times a second would keep an idle worker busy.
+        if self._pending or roster.has_reports() or time.monotonic() >= self._settle_at:
+            self._settle_at = time.monotonic() + SETTLE_SECONDS
+            roster.settle_the_dead(_make_report)
+        while self._revokes:
+            self._revokes[0]()
+            self._revokes.popleft()
+        for casualty in list(self._pending):
+            if self._record(*casualty):
+                self._pending.remove(casualty)
+
+    def _record(self, task_id: uuid.UUID, outcome: Outcome, had_started: bool, noticed: float) -> bool:
+        """False if it has to wait until the task's process and subprocesses are dead."""
+        elapsed = timedelta(seconds=time.monotonic() - noticed)
+        # A later attempt may carry the same task id by now.
+        survivors = [pid for pid, task_ids in self._executing().items() if task_id in task_ids]
+        holders = {pid for pid, held in roster.entries().items() if held == task_id} - {*survivors, self._main_pid}
+        if had_started and holders:
+            for pid in holders if elapsed.total_seconds() >= KILL_AFTER_SECONDS else ():
+                subprocesses.kill(pid)
+            return False
+        before = database.now() - elapsed
+        if had_started and not leases.is_held_by_another(task_id, self._worker, survivors):
+            reaping.abandon_task(task_id, self._worker, outcome.storable(), before=before, survivors=survivors)
+        if outcome.status is not Status.LOST:
+            plain_tasks.end_unclaimed(task_id, outcome.storable(), before=before)
+        return True
+
+    def _on_failure(self, task_id: str, exception: BaseException, **_: Any) -> None:
+        if isinstance(exception, TimeLimitExceeded):
+            self._on_time_limit(task_id, exception.args[0])
+        elif isinstance(exception, WorkerLostError):
+            self._add(task_id, Outcome(Status.LOST, reason=f"its process died: {exception}"), had_started=True)
+
+    def _on_time_limit(self, task_id: str, seconds: float) -> None:
+        self._add(task_id, Outcome.of_error(f"killed at Celery's hard time limit of {seconds} s"), had_started=True)
+
+    def _on_revoked(self, request: Any, terminated: bool, expired: bool, **_: Any) -> None:
+        if expired:
+            self._add(request.id, Outcome(Status.MISSED, reason="expired before a worker started it"))
+        else:
+            self._add(request.id, Outcome(Status.CANCELLED, reason=_REVOKED[terminated]), had_started=terminated)
+
+    def _on_revoke_command(self, revoke: Any, state: Any, task_id: Any, terminate: bool = False, **options: Any) -> Any:
+        for run_id in filter(None, map(messages.ledger_id, maybe_list(task_id) or ())):
+            self._revokes.append(partial(next_run.revoke, run_id, _REVOKED[bool(terminate)], terminate=terminate))
+        return revoke(state, task_id, terminate, **options)
+
+    def _on_unknown(self, name: str, id: str, message: Any, **_: Any) -> None:
+        if identity.is_recorded(message.headers or {}):
+            self._add(id, Outcome.of_error(f'worker {self._worker} has no Celery task "{name}"'))
+
+    def _add(self, task_id: str, outcome: Outcome, *, had_started: bool = False) -> None:
+        if os.getpid() == self._main_pid and (parsed := messages.ledger_id(task_id)):
+            self._pending.append(_Casualty(parsed, outcome, had_started, time.monotonic()))
+
+
+def _make_report(report: roster.Report) -> None:
+    try:
+        report()
+    except database.OUTAGES:
+        raise
+    except Exception:  # It must not hold up the others. Its run ends when its lease lapses.
+        logger.exception("The outcome of a stopped run could not be recorded")

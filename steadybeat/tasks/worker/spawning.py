@@ -1,0 +1,33 @@
+"""Pool processes that start as a fresh interpreter, as on macOS, and so inherit nothing from their worker."""
+
+import sys
+from typing import Any
+
+from steadybeat.tasks.compat import billiard, celery
+from steadybeat.tasks.sentry import client
+
+STANDALONE_APP = "steadybeat.celery"
+START_SECONDS = 60
+"""Such a process imports the whole project. Celery would kill it after 4 s, and each of its successors too."""
+
+
+def prepare_worker(worker: Any) -> None:
+    """In the main process, before the pool starts."""
+    if celery.pool_forks(worker):
+        return
+    celery.announce_spawning()
+    conf = worker.app.conf
+    conf.worker_proc_alive_timeout = max(conf.worker_proc_alive_timeout, START_SECONDS)
+    # The process gets a copy of the app, without the transport and the log that its module sets up.
+    if worker.app is getattr(sys.modules.get(STANDALONE_APP), "app", None):
+        conf.include = (STANDALONE_APP, *conf.include)
+        billiard.keep_spawned_processes_from_logging()
+
+
+def complete_process(app: Any) -> None:
+    """In a spawned process, once it has loaded users' modules."""
+    client.start(in_worker=True)
+    # Celery built these before Sentry was set up, before some tasks existed and before any claimed its run.
+    celery.trace_tasks_anew(app)
+    # It closes Django's connections around each task.
+    celery.install_django_fixup(app)
