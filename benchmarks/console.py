@@ -9,9 +9,9 @@ from django.test import Client
 
 from benchmarks.history import NTH_ID, NTH_TIME, add_past_runs, copy_rows
 from benchmarks.rig import Figure, execute, rig, settle
+from steadybeat.access import roles
 from steadybeat.alerts.models import Alert, Delivery, Incident
 from steadybeat.config import web
-from steadybeat.console import access
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Change, Job, LogLine, Part, Run, Stage, Status
 from steadybeat.ledger.upkeep import rollups
@@ -27,7 +27,7 @@ def console_pages():
     with rig() as cluster:
         paths = _paths(*_fill())
         client = Client(headers={"Host": "localhost"})
-        client.force_login(access.create_user("admin", "only for measuring", access.Role.ADMIN))
+        client.force_login(roles.create_user("admin", "only for measuring", roles.Role.ADMIN))
         cookie = {"Cookie": client.cookies[settings.SESSION_COOKIE_NAME].OutputString(attrs=())}
         port = servers.free_port()
         cluster.spawn("-m", "steadybeat", "web", f"--port={port}", env={"STEADYBEAT_SECRET_KEY": web.secret_key()})

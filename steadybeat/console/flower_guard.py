@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from django import db
 from tornado.web import Application, Finish, RequestHandler
 
-from steadybeat.console.access import Role
+from steadybeat.access.roles import Role
 from steadybeat.console.flower_login import LockedOutError, Logins, Visitor
 from steadybeat.ledger.db import database
 from steadybeat.tasks.compat import flower

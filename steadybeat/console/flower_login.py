@@ -14,8 +14,8 @@ from django.contrib import auth
 from django.http import HttpRequest
 from django.http.cookie import parse_cookie
 
-from steadybeat.console import access, tokens
-from steadybeat.console.access import Role
+from steadybeat.access import roles, tokens
+from steadybeat.access.roles import Role
 
 
 class Visitor(NamedTuple):
@@ -47,7 +47,7 @@ class Logins:
             if token := tokens.presented(request):
                 return Visitor(f"token:{token.name}", Role(token.role))
             user = _user_of_session(request) or self._user_of_password(request, name, password)
-            return Visitor(user.get_username(), access.role_of(user)) if user else None
+            return Visitor(user.get_username(), roles.role_of(user)) if user else None
         finally:
             db.connections.close_all()
 
@@ -55,7 +55,7 @@ class Logins:
         if not (self._by_password and name and password and name.isprintable()):
             return None
         # A browser sends the password with every request, and hashing it each time would make each one slow.
-        known = access.find_user(name)
+        known = roles.find_user(name)
         request.axes_locked_out = False  # type: ignore[attr-defined]
         if known and not _is_locked_out(request, name) and self._was_proved(known, password):
             return known

@@ -20,8 +20,8 @@ from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_protect
 from django.views.decorators.http import require_http_methods
 
+from steadybeat.access.roles import Role, role_of
 from steadybeat.console import wording
-from steadybeat.console.access import Role, role_of
 from steadybeat.console.addresses import url_of
 from steadybeat.console.rendering import problem_page, render, viewer_zone
 from steadybeat.console.transactions import outside_transactions

@@ -16,9 +16,9 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from steadybeat.access import tokens
 from steadybeat.alerts.queries import incidents
 from steadybeat.config import web
-from steadybeat.console import tokens
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import UNFINISHED

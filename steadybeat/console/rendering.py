@@ -12,9 +12,9 @@ from django.middleware.csrf import get_token
 from django.template import Context, Engine
 from django.utils.cache import add_never_cache_headers
 
+from steadybeat.access.roles import Role
 from steadybeat.config import text_option
 from steadybeat.console import notices, static_files, wording
-from steadybeat.console.access import Role
 from steadybeat.ledger.jobs import definition
 from steadybeat.schedules import ScheduleError, parse_zone
 

@@ -5,10 +5,10 @@ import pytest
 import requests
 from celery import Celery
 
+from steadybeat.access import tokens
+from steadybeat.access.roles import Role
 from steadybeat.cli import roles
 from steadybeat.config import ConfigError, broker
-from steadybeat.console import tokens
-from steadybeat.console.access import Role
 from steadybeat.ledger import operations
 from steadybeat.tasks.broker import transports
 from tests.support import engine, servers

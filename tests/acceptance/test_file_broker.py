@@ -14,8 +14,8 @@ import pytest
 from celery import Celery
 from kombu import Connection, Exchange, Queue
 
-from steadybeat.console import tokens
-from steadybeat.console.access import Role
+from steadybeat.access import tokens
+from steadybeat.access.roles import Role
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Run
 from steadybeat.tasks.broker import file_store, file_transport

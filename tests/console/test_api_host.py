@@ -12,7 +12,7 @@ from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from django.core.wsgi import get_wsgi_application
 from playwright.sync_api import expect
 
-from steadybeat.console import access
+from steadybeat.access import roles
 from tests.support import engine
 from tests.support.api import ROOT, Api, as_a_host
 from tests.support.browser import browser_page
@@ -92,7 +92,7 @@ def address(db):
 
 def test_the_reference_page_works_with_a_session_and_loads_only_from_its_own_site(address):
     engine.define()
-    cookies = Api(user=access.create_user("ann", PASSWORD, access.Role.OPERATOR)).client.cookies
+    cookies = Api(user=roles.create_user("ann", PASSWORD, roles.Role.OPERATOR)).client.cookies
     requested, errors = [], []
     with browser_page(address) as page:
         page.context.add_cookies(

@@ -5,14 +5,14 @@ import secrets
 
 import requests
 
-from steadybeat.console import access, tokens
+from steadybeat.access import roles, tokens
 from tests.support import engine, servers
 from tests.support.console import PASSWORD
 from tests.support.up import wait_for_line
 
 
 def test_web_behind_a_proxy_that_ends_tls_under_a_prefix(cluster):
-    access.create_user("ann", PASSWORD, access.Role.VIEWER)
+    roles.create_user("ann", PASSWORD, roles.Role.VIEWER)
     port, public = servers.free_port(), "https://jobs.example.test"
     # Nothing listens at the broker's address: the console must come up regardless.
     env = {
@@ -39,7 +39,7 @@ def test_web_behind_a_proxy_that_ends_tls_under_a_prefix(cluster):
     assert send("GET", "/ops/", cookies=cookies.get_dict()).status_code == 200
 
     def send_in_chunks(path, *chunks):
-        bearer = {"Authorization": f"Bearer {tokens.create(secrets.token_hex(4), access.Role.ADMIN, actor='test')}"}
+        bearer = {"Authorization": f"Bearer {tokens.create(secrets.token_hex(4), roles.Role.ADMIN, actor='test')}"}
         return requests.post(f"http://127.0.0.1:{port}/ops/api/v1{path}", data=iter(chunks), headers=bearer)
 
     engine.define()

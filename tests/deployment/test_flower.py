@@ -11,8 +11,8 @@ from kombu import Connection
 from packaging.version import Version
 from playwright.sync_api import expect
 
-from steadybeat.console import access, tokens
-from steadybeat.console.access import Role
+from steadybeat.access import roles, tokens
+from steadybeat.access.roles import Role
 from steadybeat.console.flower_login import LockedOutError, Logins
 from steadybeat.ledger import operations
 from tests.support import engine, servers
@@ -67,7 +67,7 @@ def basic(name, password):
 
 
 def test_an_operator_finds_a_run_by_its_job_in_a_browser_and_terminates_it(cluster, flower):
-    access.create_user("olive", PASSWORD, Role.OPERATOR)
+    roles.create_user("olive", PASSWORD, Role.OPERATOR)
     (run,) = engine.runs("monthly-invoices")
     with browser_page(flower, http_credentials={"username": "olive", "password": PASSWORD}) as page:
         page.goto(f"{flower}/")
@@ -125,15 +125,15 @@ def test_every_route_needs_a_login_and_its_role_and_shows_no_secret(cluster, flo
 @pytest.fixture
 def account(db):
     with override_settings(PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"]):  # For speed.
-        yield access.create_user("vera", PASSWORD, Role.VIEWER)
+        yield roles.create_user("vera", PASSWORD, Role.VIEWER)
 
 
 def test_a_remembered_password_lapses_with_a_change_of_password_or_role(account):
     visitor = partial(Logins(by_password=True).visitor, address="192.0.2.1")
     assert visitor(basic("vera", PASSWORD)) == visitor(basic("vera", PASSWORD)) == ("vera", Role.VIEWER)
-    access.set_role("vera", None, actor="test")
+    roles.set_role("vera", None, actor="test")
     assert visitor(basic("vera", PASSWORD)) == ("vera", None)
-    access.set_password("vera", "another long password", actor="test")
+    roles.set_password("vera", "another long password", actor="test")
     assert visitor(basic("vera", PASSWORD)) is None
     for header in ("Basic", "Basic !!!", "Basic /w==", "Basic é", basic("ve\0ra", "x")["Authorization"]):
         assert visitor({"Authorization": header}) is None

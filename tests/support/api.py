@@ -7,8 +7,8 @@ from django.conf import settings
 from django.test import Client, override_settings
 from django.urls import include, path
 
-from steadybeat.console import tokens
-from steadybeat.console.access import Role
+from steadybeat.access import tokens
+from steadybeat.access.roles import Role
 
 ROOT = "/ops/jobs/api/v1"
 urlpatterns = [path("ops/jobs/", include("steadybeat.console.urls"))]

@@ -19,10 +19,10 @@ from django.db import connection
 from django.db.models import F
 from django.test import Client
 
+from steadybeat.access import roles, tokens
 from steadybeat.alerts import mutes
 from steadybeat.alerts.models import Delivery, Incident
 from steadybeat.alerts.rules import followup
-from steadybeat.console import access, tokens
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import operations, queries
@@ -73,10 +73,10 @@ def make(vendor, destination):
 
 
 def _add_access():
-    for name, role in (("jürgen", access.Role.ADMIN), ("olga", access.Role.OPERATOR), ("vera", access.Role.VIEWER)):
-        access.create_user(name, showing.PASSWORD, role, actor=ACTOR)
-    tokens.create("Überwachung", access.Role.VIEWER, actor=ACTOR, lifetime=timedelta(days=90))
-    return tokens.create("deploy", access.Role.ADMIN, actor=ACTOR)
+    for name, role in (("jürgen", roles.Role.ADMIN), ("olga", roles.Role.OPERATOR), ("vera", roles.Role.VIEWER)):
+        roles.create_user(name, showing.PASSWORD, role, actor=ACTOR)
+    tokens.create("Überwachung", roles.Role.VIEWER, actor=ACTOR, lifetime=timedelta(days=90))
+    return tokens.create("deploy", roles.Role.ADMIN, actor=ACTOR)
 
 
 def _api(token, method, path, body=None):

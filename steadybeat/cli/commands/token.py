@@ -25,8 +25,8 @@ def create(name: str, role: str, expires_in: str | None) -> None:
     if lifetime == timedelta(0):
         raise Failure("--expires-in must be longer than zero; leave it out for a token that never expires")
     project.open_ledger()
-    from steadybeat.console import tokens
-    from steadybeat.console.access import Role
+    from steadybeat.access import tokens
+    from steadybeat.access.roles import Role
 
     click.echo(tokens.create(name, Role[role.upper()], actor=project.actor(), lifetime=lifetime))
     click.echo(inert(f'Created the {role} token "{name}". Store it now; it cannot be shown again.'), err=True)
@@ -37,8 +37,8 @@ def create(name: str, role: str, expires_in: str | None) -> None:
 def list_tokens(as_json: bool) -> None:
     """List the tokens, without their secrets."""
     project.open_ledger()
-    from steadybeat.console.access import Role
-    from steadybeat.console.models import Token
+    from steadybeat.access.models import Token
+    from steadybeat.access.roles import Role
 
     def shown(instant: datetime | None) -> str | None:
         if instant is None:
@@ -68,7 +68,7 @@ def list_tokens(as_json: bool) -> None:
 def revoke(name: str) -> None:
     """Make a token stop working at once."""
     project.open_ledger()
-    from steadybeat.console import tokens
+    from steadybeat.access import tokens
 
     tokens.revoke(name, actor=project.actor())
     say(f'The token "{name}" is revoked.')

@@ -89,7 +89,7 @@ def _console_port(wanted: int | None) -> int:
 
 
 def _create_first_administrator() -> None:
-    from steadybeat.console import access
+    from steadybeat.access import roles as access
 
     if access.users().exists():
         return

@@ -35,17 +35,17 @@ def command() -> None:
 def create(name: str, role: str, variable: str | None, if_missing: bool) -> None:
     """Add a user."""
     project.open_ledger()
-    from steadybeat.console import access
+    from steadybeat.access import roles
 
     try:
-        if access.find_user(name):
+        if roles.find_user(name):
             raise RefusedError(f'the user "{name}" exists already')
         with _new_password(variable) as password:
-            access.create_user(name, password, access.Role[role.upper()], actor=project.actor())
+            roles.create_user(name, password, roles.Role[role.upper()], actor=project.actor())
             say(f'Created the {role} "{name}".')
     except RefusedError:
         # Looking again also covers another process that was creating the same user.
-        if not (if_missing and access.find_user(name)):
+        if not (if_missing and roles.find_user(name)):
             raise
         say(f'The user "{name}" exists already, and is left as it is.')
 
@@ -55,9 +55,9 @@ def create(name: str, role: str, variable: str | None, if_missing: bool) -> None
 def list_users(as_json: bool) -> None:
     """List the users who have a role."""
     project.open_ledger()
-    from steadybeat.console import access
+    from steadybeat.access import roles
 
-    users = [(user.get_username(), role.word) for user, role in access.users_with_roles()]
+    users = [(user.get_username(), role.word) for user, role in roles.users_with_roles()]
     if as_json:
         print_json([{"name": name, "role": role} for name, role in users])
     elif not print_table(("user", "role"), ([str(name), role, ""] for name, role in users)):
@@ -70,9 +70,9 @@ def list_users(as_json: bool) -> None:
 def set_role(name: str, role: str) -> None:
     """Give a user another role, or take it away."""
     project.open_ledger()
-    from steadybeat.console import access
+    from steadybeat.access import roles
 
-    access.set_role(name, None if role == "none" else access.Role[role.upper()], actor=project.actor())
+    roles.set_role(name, None if role == "none" else roles.Role[role.upper()], actor=project.actor())
     say(f'The role of "{name}" is now {role}.')
 
 
@@ -82,10 +82,10 @@ def set_role(name: str, role: str) -> None:
 def set_password(name: str, variable: str | None) -> None:
     """Give a user a new password, which ends their sessions."""
     project.open_ledger()
-    from steadybeat.console import access
+    from steadybeat.access import roles
 
     with _new_password(variable) as password:
-        access.set_password(name, password, actor=project.actor())
+        roles.set_password(name, password, actor=project.actor())
         say(f'"{name}" has a new password.')
 
 
@@ -94,9 +94,9 @@ def set_password(name: str, variable: str | None) -> None:
 def delete(name: str) -> None:
     """Delete a user. The audit trail keeps their name."""
     project.open_ledger()
-    from steadybeat.console import access
+    from steadybeat.access import roles
 
-    access.delete_user(name, actor=project.actor())
+    roles.delete_user(name, actor=project.actor())
     say(f'The user "{name}" is deleted.')
 
 

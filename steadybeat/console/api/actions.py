@@ -6,9 +6,9 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field, create_model, model_validator
 
+from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.alerts.queries import mute_data
-from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import BODY, IdempotencyKey, Input, Instant, JobName, Text

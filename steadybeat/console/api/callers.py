@@ -9,8 +9,8 @@ from ninja.errors import HttpError
 from ninja.security.base import AuthBase
 from ninja.utils import check_csrf
 
-from steadybeat.console import tokens
-from steadybeat.console.access import Role, role_of
+from steadybeat.access import tokens
+from steadybeat.access.roles import Role, role_of
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 from ninja import Query
 from pydantic import BaseModel, Field
 
-from steadybeat.console.access import Role, visible_changes
+from steadybeat.access.roles import Role, visible_changes
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import Text

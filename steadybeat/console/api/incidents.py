@@ -6,10 +6,10 @@ from uuid import UUID
 from ninja import Query
 from pydantic import BaseModel, Field
 
+from steadybeat.access.roles import Role
 from steadybeat.alerts import models, mutes
 from steadybeat.alerts import queries as alert_history
 from steadybeat.alerts.rules import followup
-from steadybeat.console.access import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import Text

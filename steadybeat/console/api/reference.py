@@ -9,7 +9,7 @@ from django.middleware.csrf import get_token
 from django.utils.html import format_html
 from ninja.responses import Response
 
-from steadybeat.console.access import Role
+from steadybeat.access.roles import Role
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.routing import Routes
 

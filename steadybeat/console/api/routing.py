@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import ninja
 from django.http import HttpRequest
 
-from steadybeat.console.access import Role
+from steadybeat.access.roles import Role
 from steadybeat.console.api.callers import BearerToken, ConsoleSession
 from steadybeat.console.api.failures import STATUSES, Failure
 from steadybeat.console.api.unknown_input import refuse_unread_input

@@ -7,8 +7,8 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
+from steadybeat.access.roles import Role
 from steadybeat.console import listing, notices, wording
-from steadybeat.console.access import Role
 from steadybeat.console.addresses import redirect
 from steadybeat.console.guarding import Visit, page
 from steadybeat.console.rendering import render

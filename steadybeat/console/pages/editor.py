@@ -8,8 +8,8 @@ from zoneinfo import available_timezones
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
+from steadybeat.access.roles import Role
 from steadybeat.console import catalogue, listing, notices
-from steadybeat.console.access import Role
 from steadybeat.console.addresses import redirect
 from steadybeat.console.editing.form import JobForm
 from steadybeat.console.editing.preview import preview_of

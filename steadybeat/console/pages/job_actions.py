@@ -6,8 +6,8 @@ from django.http import HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
+from steadybeat.access.roles import Role
 from steadybeat.console import listing, notices, wording
-from steadybeat.console.access import Role
 from steadybeat.console.addresses import redirect, url_of
 from steadybeat.console.guarding import Visit, action, page, way_back
 from steadybeat.console.paging import PAGE_SIZE

@@ -3,9 +3,9 @@
 from django.http import HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
 
+from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.console import listing, notices, wording
-from steadybeat.console.access import Role
 from steadybeat.console.addresses import url_of
 from steadybeat.console.guarding import Visit, action, page, way_back
 from steadybeat.console.rendering import render

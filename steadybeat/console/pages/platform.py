@@ -5,8 +5,8 @@ from collections import Counter
 from django.db.models import Count
 from django.http import HttpResponse
 
+from steadybeat.access.roles import visible_changes
 from steadybeat.console import catalogue
-from steadybeat.console.access import visible_changes
 from steadybeat.console.guarding import Visit, page
 from steadybeat.console.paging import page_of
 from steadybeat.console.rendering import render

@@ -3,7 +3,8 @@ from django.contrib.auth.forms import PasswordChangeForm
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from steadybeat.console import access, notices
+from steadybeat.access import roles
+from steadybeat.console import notices
 from steadybeat.console.addresses import redirect
 from steadybeat.console.guarding import Visit, page
 from steadybeat.console.rendering import render
@@ -14,7 +15,7 @@ def change(request: Visit) -> HttpResponse:
     form = PasswordChangeForm(request.user, request.POST if request.method == "POST" else None)
     if not form.is_valid():
         return render(request, "password", {"form": form}, status=400 if form.is_bound else 200)
-    access.set_password(request.user.get_username(), form.cleaned_data["new_password1"], actor=request.actor)
+    roles.set_password(request.user.get_username(), form.cleaned_data["new_password1"], actor=request.actor)
     request.user.refresh_from_db()
     update_session_auth_hash(request, request.user)
     notices.tell(request, _("Your password is changed, and your other sessions are logged out."))

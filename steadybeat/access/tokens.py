@@ -7,8 +7,8 @@ from datetime import timedelta
 from django.db import IntegrityError
 from django.http import HttpRequest
 
-from steadybeat.console.access import Role
-from steadybeat.console.models import Token
+from steadybeat.access.models import Token
+from steadybeat.access.roles import Role
 from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.outcome import storable_text
 from steadybeat.ledger.db import database
