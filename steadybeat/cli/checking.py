@@ -12,7 +12,7 @@ from django.urls import URLResolver, get_resolver
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError, flag_option, logs, mode, text_option, web
-from steadybeat.console import addresses, static_files
+from steadybeat.console.ui import links, static_files
 from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.jobs.problems import some_names
 from steadybeat.executors.registry import CELERY_PREFIX, registry
@@ -136,7 +136,7 @@ def processes() -> Iterator[Finding]:
 
 def _includes_console(urls: URLResolver) -> bool:
     included = (each for each in urls.url_patterns if isinstance(each, URLResolver))
-    return urls.app_name == addresses.APP_NAME or any(map(_includes_console, included))
+    return urls.app_name == links.APP_NAME or any(map(_includes_console, included))
 
 
 def _lack_of(executor: str) -> str:

@@ -2,7 +2,7 @@
 
 from django.urls import include, path
 
-from steadybeat.console import addresses, health, metrics
+from steadybeat.console import health, metrics
 from steadybeat.console.api import urls as api
 from steadybeat.console.pages import (
     assets,
@@ -19,8 +19,9 @@ from steadybeat.console.pages import (
     run,
     runs,
 )
+from steadybeat.console.ui import links
 
-app_name = addresses.APP_NAME
+app_name = links.APP_NAME
 urlpatterns = [
     path("", overview.overview, name="overview"),
     path("jobs/", jobs.jobs, name="jobs"),

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from steadybeat.access import roles, tokens
 from steadybeat.access.roles import Role
-from steadybeat.console.flower_login import LockedOutError, Logins
+from steadybeat.console.flower.login import LockedOutError, Logins
 from steadybeat.ledger import operations
 from tests.support import engine, servers
 from tests.support.browser import browser_page, follow

@@ -24,12 +24,12 @@ def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
         raise click.BadParameter("use only letters, digits, - _ and /", param_hint="--url-prefix")
     prefix = url_prefix.strip("/")
     app = roles.prepare(waits=waits)
-    from steadybeat.console import flower_server
+    from steadybeat.console.flower import server
 
     if mode.is_standalone():
         logs.configure(lambda: None, logging.INFO)
     path = f"/{prefix}/" if prefix else "/"
-    flower_server.serve(
+    server.serve(
         app,
         host=host,
         port=port,

@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, create_model
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.alerts.queries import mute_data
-from steadybeat.console import listing, secret_settings
+from steadybeat.console import queries as listing
+from steadybeat.console import secret_settings
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import BODY, JobName, Text

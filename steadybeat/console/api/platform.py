@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from steadybeat.access.roles import Role
 from steadybeat.alerts import queries as alert_history
-from steadybeat.console import catalogue
+from steadybeat.console import executors as catalogue
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import Instant, Text

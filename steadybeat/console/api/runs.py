@@ -7,7 +7,8 @@ from ninja import Query
 from pydantic import BaseModel, Field
 
 from steadybeat.access.roles import Role
-from steadybeat.console import listing, repeating
+from steadybeat.console import queries as listing
+from steadybeat.console import repeating
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import IdempotencyKey, Text

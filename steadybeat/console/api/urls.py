@@ -8,12 +8,12 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
-from steadybeat.console.addresses import url_of
 from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs
 from steadybeat.console.api.body_length import body_length
 from steadybeat.console.api.failures import Api, explain_errors, failure
 from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson
 from steadybeat.console.transactions import outside_transactions
+from steadybeat.console.ui.links import url_of
 
 View = Callable[..., HttpResponse]
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
 
-from steadybeat.console import secret_settings, wording
+from steadybeat.console import secret_settings
 from steadybeat.console.editing import sections
 from steadybeat.console.editing.fields import Field, plain_lines
 from steadybeat.console.editing.settings_fields import settings_fields
+from steadybeat.console.ui import wording
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.spec import parse_job

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import ValidationError
 
-from steadybeat.console import wording
 from steadybeat.console.editing import sections
+from steadybeat.console.ui import wording
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import problems_from
 from steadybeat.ledger.jobs import definition

@@ -10,8 +10,8 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from pydantic import PydanticUserError
 
-from steadybeat.console import wording
 from steadybeat.console.editing.fields import Field, yes_or_no
+from steadybeat.console.ui import wording
 from steadybeat.executors.jobs.redaction import holds_secret
 from steadybeat.executors.jobs.schema import Schema, Shape, shape_of
 from steadybeat.executors.jobs.spec import settings_model

@@ -8,10 +8,11 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from steadybeat.access.roles import Role
-from steadybeat.console import listing, notices, wording
-from steadybeat.console.addresses import redirect
-from steadybeat.console.guarding import Visit, page
-from steadybeat.console.rendering import render
+from steadybeat.console import queries
+from steadybeat.console.ui import notices, wording
+from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.links import redirect
+from steadybeat.console.ui.rendering import render
 from steadybeat.ledger import backfills
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job
@@ -22,7 +23,7 @@ SLOTS_SHOWN = 12
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
 def backfill(request: Visit, pk: int) -> HttpResponse:
-    job = listing.job_by_id(pk)
+    job = queries.job_by_id(pk)
     given = request.POST if request.method == "POST" else request.GET
     values = {name: given.get(name, "") for name in ("start", "end", "concurrency", "force")}
     errors: dict[str, str] = {}

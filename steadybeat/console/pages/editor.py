@@ -9,13 +9,15 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
 from steadybeat.access.roles import Role
-from steadybeat.console import catalogue, listing, notices
-from steadybeat.console.addresses import redirect
+from steadybeat.console import executors
+from steadybeat.console import queries as listing
 from steadybeat.console.editing.form import JobForm
 from steadybeat.console.editing.preview import preview_of
-from steadybeat.console.guarding import Visit, action, page
-from steadybeat.console.paging import parameter
-from steadybeat.console.rendering import problem_page, render
+from steadybeat.console.ui import notices
+from steadybeat.console.ui.guards import Visit, action, page
+from steadybeat.console.ui.links import redirect
+from steadybeat.console.ui.paging import parameter
+from steadybeat.console.ui.rendering import problem_page, render
 from steadybeat.ledger import queries
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin
@@ -49,10 +51,10 @@ def preview(request: Visit, pk: int | None = None) -> HttpResponse:
 
 def _render(request: Visit, form: JobForm, status: int = 200) -> HttpResponse:
     job: Job | None = form.job
-    offered = [entry for entry in catalogue.entries() if not entry.is_barred]
+    offered = [entry for entry in executors.entries() if not entry.is_barred]
     chosen = next((entry for entry in offered if entry.key == form.executor), None)
     if form.executor and not chosen:
-        offered.append(chosen := catalogue.Entry(form.executor, form.executor))
+        offered.append(chosen := executors.Entry(form.executor, form.executor))
     context: dict[str, Any] = {
         "job": job,
         "form": form,

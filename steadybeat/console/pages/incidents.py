@@ -7,11 +7,11 @@ from django.utils.translation import gettext as _
 
 from steadybeat.alerts import mutes, queries
 from steadybeat.alerts.rules import followup
-from steadybeat.console import notices
-from steadybeat.console.addresses import redirect
-from steadybeat.console.guarding import Visit, action, page
-from steadybeat.console.paging import page_of, parameter
-from steadybeat.console.rendering import render
+from steadybeat.console.ui import notices
+from steadybeat.console.ui.guards import Visit, action, page
+from steadybeat.console.ui.links import redirect
+from steadybeat.console.ui.paging import page_of, parameter
+from steadybeat.console.ui.rendering import render
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 
 MUTES_SHOWN = 20

@@ -9,11 +9,13 @@ from django.utils.translation import gettext as _
 
 from steadybeat.alerts import mutes
 from steadybeat.alerts import queries as alert_history
-from steadybeat.console import charts, listing, secret_settings
-from steadybeat.console.guarding import Visit, page
+from steadybeat.console import queries as listing
+from steadybeat.console import secret_settings
 from steadybeat.console.pages import runs
-from steadybeat.console.paging import page_of
-from steadybeat.console.rendering import render
+from steadybeat.console.ui import charts
+from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.paging import page_of
+from steadybeat.console.ui.rendering import render
 from steadybeat.executors.contract import display_name
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.registry import registry

@@ -7,11 +7,12 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from steadybeat.access.roles import Role
-from steadybeat.console import listing, notices, wording
-from steadybeat.console.addresses import redirect, url_of
-from steadybeat.console.guarding import Visit, action, page, way_back
-from steadybeat.console.paging import PAGE_SIZE
-from steadybeat.console.rendering import render
+from steadybeat.console import queries as listing
+from steadybeat.console.ui import notices, wording
+from steadybeat.console.ui.guards import Visit, action, page, way_back
+from steadybeat.console.ui.links import redirect, url_of
+from steadybeat.console.ui.paging import PAGE_SIZE
+from steadybeat.console.ui.rendering import render
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.jobs import definition

@@ -5,10 +5,10 @@ from django.db.models.functions import Lower
 from django.http import HttpResponse
 
 from steadybeat.alerts import mutes
-from steadybeat.console import listing
-from steadybeat.console.guarding import Visit, page
-from steadybeat.console.paging import page_of, parameter
-from steadybeat.console.rendering import render
+from steadybeat.console import queries as listing
+from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.paging import page_of, parameter
+from steadybeat.console.ui.rendering import render
 from steadybeat.ledger import queries
 from steadybeat.ledger.models import Origin
 from steadybeat.tasks.bridge.states import States

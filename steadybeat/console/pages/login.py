@@ -11,9 +11,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters
 
-from steadybeat.console.addresses import redirect
-from steadybeat.console.guarding import host_login_url, open_page, way_back
-from steadybeat.console.rendering import render
+from steadybeat.console.ui.guards import host_login_url, open_page, way_back
+from steadybeat.console.ui.links import redirect
+from steadybeat.console.ui.rendering import render
 
 
 @open_page("GET", "POST")

@@ -5,17 +5,18 @@ from django.utils.translation import gettext as _
 
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
-from steadybeat.console import listing, notices, wording
-from steadybeat.console.addresses import url_of
-from steadybeat.console.guarding import Visit, action, page, way_back
-from steadybeat.console.rendering import render
+from steadybeat.console import queries
+from steadybeat.console.ui import notices, wording
+from steadybeat.console.ui.guards import Visit, action, page, way_back
+from steadybeat.console.ui.links import url_of
+from steadybeat.console.ui.rendering import render
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.schedules import ScheduleError, parse_duration
 
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
 def mute(request: Visit, pk: int | None = None) -> HttpResponse:
-    job = None if pk is None else listing.job_by_id(pk)
+    job = None if pk is None else queries.job_by_id(pk)
     length, reason = request.POST.get("length", "1h"), request.POST.get("reason", "")
     context = {"job": job, "length": length, "reason": reason, "back": _back(request, pk)}
     if request.method != "POST":
@@ -31,7 +32,7 @@ def mute(request: Visit, pk: int | None = None) -> HttpResponse:
 
 @action()
 def unmute(request: Visit, pk: int | None = None) -> HttpResponse:
-    if mutes.unmute(None if pk is None else listing.job_by_id(pk).name, actor=request.actor):
+    if mutes.unmute(None if pk is None else queries.job_by_id(pk).name, actor=request.actor):
         notices.tell(request, _("The mute has ended."))
     return HttpResponseRedirect(_back(request, pk))
 

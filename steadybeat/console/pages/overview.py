@@ -8,9 +8,10 @@ from django.http import HttpResponse
 
 from steadybeat.alerts import mutes
 from steadybeat.alerts import queries as alert_history
-from steadybeat.console import charts, listing
-from steadybeat.console.guarding import Visit, page
-from steadybeat.console.rendering import render
+from steadybeat.console import queries as listing
+from steadybeat.console.ui import charts
+from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.rendering import render
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import FAILURES
 from steadybeat.ledger import queries

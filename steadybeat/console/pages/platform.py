@@ -6,10 +6,10 @@ from django.db.models import Count
 from django.http import HttpResponse
 
 from steadybeat.access.roles import visible_changes
-from steadybeat.console import catalogue
-from steadybeat.console.guarding import Visit, page
-from steadybeat.console.paging import page_of
-from steadybeat.console.rendering import render
+from steadybeat.console import executors as catalogue
+from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.paging import page_of
+from steadybeat.console.ui.rendering import render
 from steadybeat.console.vitals import Vitals
 from steadybeat.ledger import queries
 from steadybeat.ledger.models import Node, Part, Run, Stage

@@ -7,11 +7,13 @@ from typing import Any
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from steadybeat.console import listing, notices, repeating, wording
-from steadybeat.console.addresses import redirect
-from steadybeat.console.guarding import Visit, action, page
-from steadybeat.console.paging import page_of, parameter
-from steadybeat.console.rendering import render, secured
+from steadybeat.console import queries as listing
+from steadybeat.console import repeating
+from steadybeat.console.ui import notices, wording
+from steadybeat.console.ui.guards import Visit, action, page
+from steadybeat.console.ui.links import redirect
+from steadybeat.console.ui.paging import page_of, parameter
+from steadybeat.console.ui.rendering import render, secured
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Stage, Status

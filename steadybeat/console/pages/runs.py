@@ -5,17 +5,17 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpResponse
 
-from steadybeat.console import listing
-from steadybeat.console.guarding import Visit, page
-from steadybeat.console.paging import page_of, parameter
-from steadybeat.console.rendering import render
+from steadybeat.console import queries
+from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.paging import page_of, parameter
+from steadybeat.console.ui.rendering import render
 from steadybeat.ledger.models import Run, Status
 
 
 @page()
 def runs(request: Visit) -> HttpResponse:
-    context = filtered(request, listing.brief_runs())
-    return render(request, "runs", context | {"runs": listing.with_jobs(context["runs"])})
+    context = filtered(request, queries.brief_runs())
+    return render(request, "runs", context | {"runs": queries.with_jobs(context["runs"])})
 
 
 def filtered(request: Visit, found: QuerySet[Run]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
-from steadybeat.console.rendering import problem_page
+from steadybeat.console.ui.rendering import problem_page
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

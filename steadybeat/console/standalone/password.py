@@ -4,10 +4,10 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
 from steadybeat.access import roles
-from steadybeat.console import notices
-from steadybeat.console.addresses import redirect
-from steadybeat.console.guarding import Visit, page
-from steadybeat.console.rendering import render
+from steadybeat.console.ui import notices
+from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.links import redirect
+from steadybeat.console.ui.rendering import render
 
 
 @page(methods=("GET", "POST"))

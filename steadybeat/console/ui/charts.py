@@ -7,7 +7,7 @@ from itertools import count
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from steadybeat.console import wording
+from steadybeat.console.ui import wording
 from steadybeat.ledger.models import Run, Status
 
 STACKED = (Status.SUCCEEDED, Status.SENT, Status.SKIPPED, Status.CANCELLED, Status.MISSED, Status.LOST, Status.FAILED)

@@ -12,8 +12,8 @@ from typing import Any
 from celery import Celery
 
 from steadybeat.config import ConfigError, web
-from steadybeat.console.flower_guard import guard
-from steadybeat.console.flower_login import Logins
+from steadybeat.console.flower.guard import guard
+from steadybeat.console.flower.login import Logins
 from steadybeat.executors.secrets import MASK
 from steadybeat.tasks import compat
 from steadybeat.tasks.broker.connection import BrokerLink

@@ -13,8 +13,8 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from steadybeat.alerts import queries as alert_history
-from steadybeat.console import addresses, wording
 from steadybeat.console.editing.fields import Field
+from steadybeat.console.ui import links, wording
 from steadybeat.ledger import pace
 from steadybeat.ledger.models import Job, Run, Work
 
@@ -108,7 +108,7 @@ def open_incident_count() -> int:
 
 @register.simple_tag(takes_context=True)
 def url_of(context: Context, name: str, *arguments: object) -> str:
-    return addresses.url_of(context["request"], name, *arguments)
+    return links.url_of(context["request"], name, *arguments)
 
 
 @register.simple_tag(takes_context=True)

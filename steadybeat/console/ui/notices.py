@@ -2,7 +2,7 @@
 
 from django.http import HttpRequest
 
-from steadybeat.console import wording
+from steadybeat.console.ui import wording
 from steadybeat.ledger.errors import RefusedError
 
 _KEY = "steadybeat_notices"

@@ -21,10 +21,10 @@ from django.views.decorators.csrf import csrf_protect
 from django.views.decorators.http import require_http_methods
 
 from steadybeat.access.roles import Role, role_of
-from steadybeat.console import wording
-from steadybeat.console.addresses import url_of
-from steadybeat.console.rendering import problem_page, render, viewer_zone
 from steadybeat.console.transactions import outside_transactions
+from steadybeat.console.ui import wording
+from steadybeat.console.ui.links import url_of
+from steadybeat.console.ui.rendering import problem_page, render, viewer_zone
 from steadybeat.console.user_code import load_executors
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError

@@ -31,4 +31,4 @@ def _url(name: str) -> str | None:
 @cache
 def _names() -> list[str]:
     # As for collectstatic, hidden files and backups do not count.
-    return [file.name for file in (Path(__file__).parents[1] / "static/steadybeat").glob("[!.]*[!~]")]
+    return [file.name for file in (Path(__file__).parents[2] / "static/steadybeat").glob("[!.]*[!~]")]

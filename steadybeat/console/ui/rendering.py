@@ -14,7 +14,7 @@ from django.utils.cache import add_never_cache_headers
 
 from steadybeat.access.roles import Role
 from steadybeat.config import text_option
-from steadybeat.console import notices, static_files, wording
+from steadybeat.console.ui import notices, static_files, wording
 from steadybeat.ledger.jobs import definition
 from steadybeat.schedules import ScheduleError, parse_zone
 
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 ZONE_COOKIE = "steadybeat_zone"
 THEME_COOKIE = "steadybeat_theme"
-_TEMPLATES = Path(__file__).parents[1] / "templates"
+_TEMPLATES = Path(__file__).parents[2] / "templates"
 
 
 def render(request: HttpRequest, name: str, context: dict[str, Any], *, status: int = 200) -> HttpResponse:
@@ -83,5 +83,5 @@ def viewer_zone(request: HttpRequest) -> ZoneInfo:
 
 @cache
 def _engine() -> Engine:
-    libraries = ["django.templatetags.i18n", "django.templatetags.static", "steadybeat.console.tags"]
+    libraries = ["django.templatetags.i18n", "django.templatetags.static", "steadybeat.console.ui.tags"]
     return Engine(dirs=[str(_TEMPLATES)], builtins=libraries)

@@ -10,7 +10,7 @@ from django import db
 from tornado.web import Application, Finish, RequestHandler
 
 from steadybeat.access.roles import Role
-from steadybeat.console.flower_login import LockedOutError, Logins, Visitor
+from steadybeat.console.flower.login import LockedOutError, Logins, Visitor
 from steadybeat.ledger.db import database
 from steadybeat.tasks.compat import flower
 

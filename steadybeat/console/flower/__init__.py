@@ -1,0 +1,1 @@
+"""Flower, behind the console's logins."""

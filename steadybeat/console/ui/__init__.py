@@ -1,0 +1,1 @@
+"""What all pages share: guards, rendering, paging and template tags."""
