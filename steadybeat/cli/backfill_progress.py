@@ -8,7 +8,7 @@ from functools import partial
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from steadybeat.cli import following
+from steadybeat.cli import follow
 from steadybeat.cli.paging import PAGE
 from steadybeat.cli.terminal import inert, local_time
 from steadybeat.executors.outcome import UNFINISHED
@@ -37,7 +37,7 @@ def wait_for_slots(job: Job, runs: Sequence[Run]) -> int:
 
 def _as_they_end(job: Job, pending: set[uuid.UUID]) -> Iterator[Run]:
     while pending:
-        ended, last_attempts = following.patiently(partial(_newly_ended, job, pending))
+        ended, last_attempts = follow.patiently(partial(_newly_ended, job, pending))
         pending -= set(ended)
         yield from last_attempts
         if pending and len(ended) < PAGE:

@@ -5,8 +5,8 @@ from typing import Any
 
 from kombu import serialization
 
-from steadybeat.cli import roles
-from steadybeat.cli.checking import Finding
+from steadybeat.cli import services
+from steadybeat.cli.checks import Finding
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError
 from steadybeat.ledger.db import database
@@ -17,7 +17,7 @@ from steadybeat.tasks.broker import messages
 
 def findings(app: Any) -> Iterator[Finding]:
     preflight.check_transports(app)
-    waiting, queue = roles.check_broker(app), app.conf.task_default_queue
+    waiting, queue = services.check_broker(app), app.conf.task_default_queue
     _connect_as_a_worker(app)
     _write_and_read_a_hint(app)
     if waiting is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db.models import Count, Q
 
-from steadybeat.cli.checking import Finding
+from steadybeat.cli.checks import Finding
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError

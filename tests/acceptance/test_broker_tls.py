@@ -7,7 +7,7 @@ from celery import Celery
 
 from steadybeat.access import tokens
 from steadybeat.access.roles import Role
-from steadybeat.cli import roles
+from steadybeat.cli import services
 from steadybeat.config import ConfigError, broker
 from steadybeat.ledger import operations
 from steadybeat.tasks.broker import transports
@@ -52,7 +52,7 @@ def refusal(monkeypatch):
         try:
             app = Celery(set_as_current=False, fixups=[])
             app.conf.broker_write_url, app.conf.broker_transport_options = broker.configured()
-            roles.check_broker(app)
+            services.check_broker(app)
         except ConfigError as error:
             return str(error)
         return ""

@@ -14,7 +14,7 @@ from django.db import OperationalError
 from pydantic import BaseModel, Secret, SecretStr
 
 from steadybeat import Executor
-from steadybeat.cli import backfill_progress, following, main, paging, tables
+from steadybeat.cli import backfill_progress, follow, main, paging, tables
 from steadybeat.config import web
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.registry import registry
@@ -179,7 +179,7 @@ def test_following_a_log_shows_each_line_once_and_then_the_outcome(clock, monkey
         if not texts:
             engine.report(claim, output="done")
 
-    between_polls(monkeypatch, following, work)
+    between_polls(monkeypatch, follow, work)
 
     followed = steadybeat("logs", "job", "-f").stdout
     assert [line.split()[-1] for line in followed.splitlines()[1:-1]] == ["first", "second", "done"]
@@ -259,7 +259,7 @@ def test_waiting_follows_retries_through_an_outage(last, status, monkeypatch):
         return get_run(run_id)
 
     monkeypatch.setattr(queries, "get_run", get_run_after_outages)
-    between_polls(monkeypatch, following, lambda: engine.tick_and_execute(outcomes.pop(0)))
+    between_polls(monkeypatch, follow, lambda: engine.tick_and_execute(outcomes.pop(0)))
 
     assert "Attempt 2 is run" in steadybeat("run", "job", "--wait", status=status).stdout
     assert engine.statuses() == ["failed", last]

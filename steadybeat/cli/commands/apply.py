@@ -22,7 +22,7 @@ def command(files: tuple[Path, ...], dry_run: bool, prune: bool, owner: str | No
     if owner is not None and not (owner.strip() and owner.isprintable() and len(owner) <= 255):
         raise click.UsageError("--owner takes a name of 1 to 255 printable characters")
     project.open_ledger(modules=True)
-    from steadybeat.cli.applying import apply_files
+    from steadybeat.cli.apply import apply_files
     from steadybeat.executors import loading
     from steadybeat.ledger.jobs.apply import Pruning
 

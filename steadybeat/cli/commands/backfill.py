@@ -20,7 +20,7 @@ from steadybeat.schedules import parse_instant
 def command(name: str, start: str, end: str, dry_run: bool, force: bool, concurrency: int, no_wait: bool) -> None:
     """Run a job's past slots, except those that succeeded."""
     project.open_ledger()
-    from steadybeat.cli import backfill_progress, following
+    from steadybeat.cli import backfill_progress, follow
     from steadybeat.ledger import backfills, queries
 
     job = queries.get_job(name)
@@ -37,9 +37,9 @@ def command(name: str, start: str, end: str, dry_run: bool, force: bool, concurr
     left_out = f", leaving out {len(plan.left_out):,} that succeeded or are under way" if plan.left_out else ""
     say(f'{"Would run" if dry_run else "Queued"} {counted(len(plan.slots), "slot")} of "{job.name}"{left_out}')
     if plan.runs:
-        following.warn_if_nothing_can_run(job)
+        follow.warn_if_nothing_can_run(job)
     if plan.runs and not no_wait:
-        with following.watching('the backfill goes on, as "steadybeat runs" shows'):
+        with follow.watching('the backfill goes on, as "steadybeat runs" shows'):
             succeeded = backfill_progress.wait_for_slots(job, plan.runs)
         if failed := len(plan.runs) - succeeded:
             raise Failure(f"{failed:,} of {counted(len(plan.runs), 'slot')} did not succeed")

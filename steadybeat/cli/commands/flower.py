@@ -4,7 +4,7 @@ import re
 
 import click
 
-from steadybeat.cli import roles
+from steadybeat.cli import services
 from steadybeat.config import logs, mode
 
 
@@ -12,7 +12,7 @@ from steadybeat.config import logs, mode
 @click.option("--host", "--address", default="127.0.0.1", metavar="ADDRESS", help="Where to listen (127.0.0.1).")
 @click.option("--port", type=click.IntRange(1, 65535), default=5555, metavar="N", help="The port (5555).")
 @click.option("--url-prefix", "--url_prefix", default="", metavar="PATH", help="Serve under this path, as in /flower.")
-@roles.wait_for_servers
+@services.wait_for_servers
 def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
     """Serve Flower, Celery's live monitor.
 
@@ -23,7 +23,7 @@ def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
     if not re.fullmatch(r"[\w/-]*", url_prefix, re.ASCII):
         raise click.BadParameter("use only letters, digits, - _ and /", param_hint="--url-prefix")
     prefix = url_prefix.strip("/")
-    app = roles.prepare(waits=waits)
+    app = services.prepare(waits=waits)
     from steadybeat.console.flower import server
 
     if mode.is_standalone():
@@ -35,7 +35,7 @@ def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
         port=port,
         prefix=prefix,
         by_password=mode.is_standalone(),
-        on_ready=lambda: roles.console_logger().info("Flower is ready on %s, port %d, at %s", host, port, path),
+        on_ready=lambda: services.console_logger().info("Flower is ready on %s, port %d, at %s", host, port, path),
     )
     # Python would wait for Flower's threads, which may wait for ever on a broker that is away.
     os._exit(0)

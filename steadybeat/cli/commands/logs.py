@@ -22,7 +22,8 @@ def command(run_id: str, follow: bool, as_json: bool) -> None:
     RUN is a run's id, or a job's name for its latest run that has started.
     """
     project.open_ledger()
-    from steadybeat.cli import following, run_report
+    from steadybeat.cli import follow as following
+    from steadybeat.cli import run_report
     from steadybeat.ledger import queries
     from steadybeat.ledger.models import LogLine
 

@@ -11,7 +11,7 @@ from steadybeat.cli.terminal import say
 def command(ctx: click.Context, name: str, wait: bool) -> None:
     """Run a job now, even a paused one."""
     project.open_ledger()
-    from steadybeat.cli import following
+    from steadybeat.cli import follow
     from steadybeat.ledger import operations, queries
     from steadybeat.ledger.models import Status
 
@@ -21,9 +21,9 @@ def command(ctx: click.Context, name: str, wait: bool) -> None:
         say(f'Run {run.id} of "{job.name}" was {run.status}: {run.reason} (overlap: {job.policy.overlap})')
     else:
         say(f'Queued run {run.id} of "{job.name}"' + (f", {run.reason}" if run.reason else ""))
-        following.warn_if_nothing_can_run(job)
+        follow.warn_if_nothing_can_run(job)
         if wait:
-            with following.watching('the run goes on, as "steadybeat runs" shows'):
-                run = following.follow_attempts(run, job)
+            with follow.watching('the run goes on, as "steadybeat runs" shows'):
+                run = follow.follow_attempts(run, job)
     if wait and run.status != Status.SUCCEEDED:
         ctx.exit(1)

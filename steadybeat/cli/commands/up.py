@@ -11,7 +11,7 @@ import click
 from django import db
 from django.conf import ENVIRONMENT_VARIABLE
 
-from steadybeat.cli import ports, project, roles
+from steadybeat.cli import ports, project, services
 from steadybeat.cli.commands.migrate import migrate
 from steadybeat.cli.supervisor import Child, Supervisor
 from steadybeat.config import ConfigError, list_option, logs, mode, number_option, servers, web
@@ -38,7 +38,7 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
     """
     files = [source for source in sources if source.lower().endswith(JOB_FILE_SUFFIXES)]
     app = project.celery_app()
-    logger = roles.console_logger()
+    logger = services.console_logger()
     grace = number_option("STOP_SECONDS", 20, least=0)
     _add_modules([source for source in sources if source not in files])
     console_port = _console_port(port)
@@ -50,7 +50,7 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
     environment = _environment_of_children()
     _check_options()
     migrate()
-    roles.prepare(waits=False)
+    services.prepare(waits=False)
     logger.info("Database: %s. Broker: %s.", _database_name(), _broker_name(app))
     _apply(files, logger)
     if console_port:
@@ -105,10 +105,10 @@ def _create_first_administrator() -> None:
 
 def _check_options() -> None:
     """A bad one is better heard now than from a child that starts again and again."""
-    from steadybeat.cli import checking
+    from steadybeat.cli import checks
     from steadybeat.tasks import alerting, probes
 
-    checking.check_options()
+    checks.check_options()
     alerting.check_options()
     if mode.is_standalone():
         web.secret_key()
@@ -136,7 +136,7 @@ def _environment_of_children() -> dict[str, str]:
 
 
 def _apply(files: Sequence[str], logger: logging.Logger) -> None:
-    from steadybeat.cli.applying import apply_files
+    from steadybeat.cli.apply import apply_files
     from steadybeat.ledger.jobs.apply import Pruning
 
     if files:

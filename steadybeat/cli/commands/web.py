@@ -2,7 +2,7 @@ import logging
 
 import click
 
-from steadybeat.cli import ports, project, roles
+from steadybeat.cli import ports, project, services
 from steadybeat.config import ConfigError, logs, mode, web
 
 
@@ -18,15 +18,15 @@ def command(host: str, port: int, workers: int, waits: bool) -> None:
     if not mode.is_standalone():
         raise ConfigError('a Django project serves the console itself: include "steadybeat.console.urls" in its URLs')
     project.celery_app()
-    from steadybeat.cli import checking
+    from steadybeat.cli import checks
     from steadybeat.console.standalone import server
 
     logs.configure(lambda: None, logging.INFO)
-    checking.check_options()
+    checks.check_options()
     web.secret_key()
     # The console must come up without the broker, in order to show that it is down.
-    roles.prepare(waits=waits, needs_broker=False)
+    services.prepare(waits=waits, needs_broker=False)
     # Bound here, since gunicorn would try for five seconds and then report a bare error number.
     listener = ports.listening_socket(host, port)
-    roles.console_logger().info("The console is ready on %s, port %d.", host, port)
+    services.console_logger().info("The console is ready on %s, port %d.", host, port)
     server.serve(listener, workers=workers)

@@ -2,19 +2,19 @@ import secrets
 
 import click
 
-from steadybeat.cli import roles
+from steadybeat.cli import services
 from steadybeat.config import mode
 from steadybeat.tasks.execution import green_pools
 
 
-@click.command(context_settings=roles.PASSING_ON)
+@click.command(context_settings=services.PASSING_ON)
 @click.option("--queues", metavar="NAME,...", help="The queues to serve, in place of the default one.")
 @click.option("--job-queues", is_flag=True, help="Also serve every queue that a job names.")
 @click.option("--concurrency", type=click.IntRange(min=1), metavar="N", help="How many runs to execute at once.")
 @click.option("--pool", "-P", metavar="POOL", help="prefork (the default), threads, solo, gevent or eventlet.")
 @click.option("--name", help="The node's name; %h stands for the host. By default, one that is unique.")
-@roles.wait_for_servers
-@roles.celery_options
+@services.wait_for_servers
+@services.celery_options
 def command(
     queues: str | None,
     job_queues: bool,
@@ -30,7 +30,7 @@ def command(
     """
     if pool in green_pools.POOLS and not green_pools.library():
         green_pools.start_again_patched(pool)
-    app = roles.prepare(waits=waits)
+    app = services.prepare(waits=waits)
     from celery.bin.worker import worker
 
     from steadybeat.tasks.worker.job_queues import serve_job_queues
@@ -49,4 +49,4 @@ def command(
     if mode.is_standalone():
         # With gossip, every worker reads every other worker's events, and nothing here uses them.
         arguments.append("--without-gossip")
-    roles.run(app, worker, [*arguments, *celery_options])
+    services.run(app, worker, [*arguments, *celery_options])
