@@ -24,7 +24,7 @@ up: $(VENV)/base.installed
 test: $(VENV)/dev.installed
 	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/hosts $(ARGS)
 
-# The kinds of host project and the main acceptance tests, on other versions. TESTS=tests/unit picks others.
+# The kinds of host project and the main acceptance tests, on other versions. TESTS=tests/executors picks others.
 TESTS ?= $(shell grep -v '^\#' tests/other_versions.txt)
 test-oldest test-newest: test-%: $(VENV)-%/installed
 	$(VENV)-$*/bin/pytest -n 4 --dist worksteal $(TESTS) $(ARGS)

@@ -13,7 +13,7 @@ from django.db import connection
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role, Run
-from tests.acceptance import bodies
+from tests.projects import bodies
 from tests.support import databases, engine
 from tests.support.cluster import LEASE_SECONDS, Cluster
 from tests.support.own_servers import OwnPostgres, OwnRedis

@@ -4,7 +4,7 @@ import re
 from tests.support.cluster import Cluster
 from tests.support.waiting import wait_for
 
-HOST = "tests.acceptance.bare_host"
+HOST = "tests.projects.bare_host"
 PLACES = ("beat", "worker", "task")
 
 

@@ -10,7 +10,7 @@ from steadybeat.ledger.models import Node, Part, Run, Stage
 from steadybeat.ledger.runs.outbox import Parcel
 from steadybeat.tasks.broker.connection import BrokerLink
 from steadybeat.tasks.broker.messages import PART_TASK, publish_hints
-from tests.acceptance import bodies, plain_bodies
+from tests.projects import bodies, plain_bodies
 from tests.support import engine
 from tests.support.own_servers import OwnRedis
 from tests.support.waiting import wait_for

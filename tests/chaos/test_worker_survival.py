@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from steadybeat.ledger import operations
-from tests.acceptance import bodies
+from tests.projects import bodies
 from tests.support import engine
 from tests.support.own_servers import OwnRedis
 from tests.support.up import wait_for_line

@@ -13,7 +13,7 @@ import redis
 from steadybeat.ledger import operations, pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role, Run
-from tests.acceptance import bodies
+from tests.projects import bodies
 from tests.support import engine, postgres, servers
 from tests.support.own_servers import OwnRedis, OwnServer
 from tests.support.waiting import wait_for

@@ -9,7 +9,7 @@ from django_celery_beat.models import PeriodicTask
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Origin
-from tests.acceptance import alert_bodies
+from tests.projects import alert_bodies
 from tests.support import engine, periodic
 from tests.support.cluster import Cluster
 from tests.support.receivers import SentryReceiver

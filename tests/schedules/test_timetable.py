@@ -211,4 +211,4 @@ def test_heavy_libraries_are_loaded_only_on_demand():
         "import sys, steadybeat.schedules as s; s.Timetable.build('@daily', only_on=('business days',));"
         "assert not {'holidays', 'ephem', 'django', 'celery'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[3])
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])

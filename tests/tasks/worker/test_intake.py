@@ -9,13 +9,13 @@ from celery import Celery
 
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Node, Origin
-from tests.acceptance import bodies, plain_bodies, receipts
+from tests.projects import bodies, plain_bodies, receipts
 from tests.support import engine, postgres
 from tests.support.own_servers import OwnRabbitMQ
 from tests.support.secured_brokers import Authority, TlsRedis
 from tests.support.waiting import wait_for
 
-HOST = "tests.acceptance.stock_host"
+HOST = "tests.projects.stock_host"
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.ledger import operations
 from steadybeat.ledger.jobs import saving
 from steadybeat.ledger.models import Origin
-from tests.acceptance import alert_bodies
+from tests.projects import alert_bodies
 from tests.support import engine
 from tests.support.own_servers import OwnRedis
 from tests.support.receivers import HttpReceiver, SentryReceiver, SmtpReceiver

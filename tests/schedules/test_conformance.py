@@ -9,7 +9,7 @@ import pytest
 
 from steadybeat.schedules import ScheduleError, Timetable, preview
 
-CASES = Path(__file__).resolve().parents[3] / ".." / "shared" / "cron"
+CASES = Path(__file__).resolve().parents[2] / ".." / "shared" / "cron"
 
 # What a refusal must name, by the first of these words that the case's reason contains.
 NAMED = {

@@ -3,7 +3,7 @@
 import pytest
 
 from steadybeat.ledger import operations
-from tests.acceptance import hazards
+from tests.projects import hazards
 from tests.support import engine
 from tests.support.waiting import wait_for
 

@@ -5,14 +5,14 @@ import pytest
 
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Job, Origin, Run
-from tests.acceptance import bodies, plain_bodies
+from tests.projects import bodies, plain_bodies
 from tests.support import engine
 from tests.support.cluster import ROOT
 from tests.support.processes import is_gone
 from tests.support.up import descendants, start_up, survivors, wait_for_line
 from tests.support.waiting import AMPLE_SECONDS, wait_for
 
-HOST = "tests.acceptance.stock_host"
+HOST = "tests.projects.stock_host"
 AS_ON_MACOS = """
 from billiard import context
 context._default_context._default_context = context._concrete_contexts["spawn"]

@@ -8,7 +8,7 @@ import pytest
 
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Origin, Run
-from tests.acceptance import plain_bodies
+from tests.projects import plain_bodies
 from tests.support import engine
 from tests.support.own_servers import OwnRedis
 from tests.support.waiting import AMPLE_SECONDS, wait_for

@@ -13,7 +13,7 @@ from steadybeat.executors.builtin import Command, Http
 from steadybeat.executors.loading import register_executors
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Origin
-from tests.acceptance import pool_bodies
+from tests.projects import pool_bodies
 from tests.support import engine
 from tests.support.cluster import ROOT
 from tests.support.processes import is_gone

@@ -12,7 +12,7 @@ from django_celery_results.models import TaskResult
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.runs import logs
-from tests.acceptance import bodies
+from tests.projects import bodies
 from tests.support import engine
 from tests.support.processes import is_gone
 from tests.support.waiting import AMPLE_SECONDS, wait_for
@@ -21,7 +21,7 @@ READ_RESULTS = """
 import json, sys, django, celery
 from steadybeat.celery import app
 django.setup()
-from tests.acceptance.bodies import add
+from tests.projects.bodies import add
 for line in sys.stdin:
     if line.strip() == "chord":
         chord = celery.chord([add.s(1, 2), add.s(3, 4)], celery.signature("celery.accumulate"))

@@ -327,7 +327,7 @@ assert all(task.run().status == "succeeded" and task.stats().succeeded == 1 for 
 assert not {"django", "celery", "kombu"} & set(sys.modules)
 """
     subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, env={"PYTHONPATH": Path(__file__).parents[2]}, check=True
+        [sys.executable, "-c", script], cwd=tmp_path, env={"PYTHONPATH": Path(__file__).parents[3]}, check=True
     )
     assert not list(tmp_path.iterdir())
 

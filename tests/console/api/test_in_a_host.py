@@ -76,7 +76,7 @@ def test_a_host_has_its_own_users_executors_and_tasks(tmp_path):
     (tmp_path / "shop").mkdir()
     for name, source in HOST.items():
         (tmp_path / "shop" / name).write_text(textwrap.dedent(source))
-    variables = os.environ | {"DJANGO_SETTINGS_MODULE": "shop.settings", "PYTHONPATH": str(Path(__file__).parents[2])}
+    variables = os.environ | {"DJANGO_SETTINGS_MODULE": "shop.settings", "PYTHONPATH": str(Path(__file__).parents[3])}
     host = subprocess.run([sys.executable, "-m", "shop"], cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert host.stdout.splitlines() == ["ann@shop.test operator", "restock celery:shop.bill"], host.stderr
 

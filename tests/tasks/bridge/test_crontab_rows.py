@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.schedules.test_celery_parity import fields
 from tests.support import databases, engine, periodic
-from tests.unit.schedules.test_celery_parity import fields
 
 ZONES = ["UTC", "Europe/Berlin", "America/Los_Angeles", "Asia/Kathmandu", "Australia/Lord_Howe"]
 

@@ -8,7 +8,7 @@ import pytest
 
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Part
-from tests.acceptance import bodies
+from tests.projects import bodies
 from tests.support import engine
 from tests.support.waiting import wait_for
 

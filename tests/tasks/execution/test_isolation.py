@@ -10,7 +10,7 @@ from steadybeat.executors.builtin import Command
 from steadybeat.executors.loading import register_executors
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Origin
-from tests.acceptance import rude_bodies
+from tests.projects import rude_bodies
 from tests.support import engine
 from tests.support.processes import is_gone
 from tests.support.receivers import HttpReceiver

@@ -10,7 +10,7 @@ from steadybeat.ledger.models import Change, Node, Run
 from tests.support import engine
 from tests.support.waiting import wait_for
 
-MODULE = "tests.acceptance.declared"
+MODULE = "tests.projects.declared"
 BEGUN = ["before_any_task", "before"]
 SUCCEEDED = ["on_success", "Scheduler.on_success", "on_any_success", "after", "after_any_task"]
 FAILED = ["on_failure", "Scheduler.on_error", "on_any_error", "after", "after_any_task"]

@@ -1,0 +1,1 @@
+"""Job code and Celery apps that the tests load into real beats and workers."""
