@@ -9,8 +9,8 @@ from celery import Celery, signals
 from kombu.transport import TRANSPORT_ALIASES
 
 from steadybeat.config import broker, servers, text_option
-from steadybeat.tasks import standalone_log
-from steadybeat.tasks.broker import transports  # noqa: F401 - the first connects its signal receivers
+from steadybeat.tasks import standalone_log  # noqa: F401
+from steadybeat.tasks.broker import transports
 from steadybeat.tasks.compat import celery, flower
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "steadybeat.config.settings")

@@ -24,8 +24,8 @@ from steadybeat.ledger import signals as ledger_signals
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import channel_names
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import lifecycle  # noqa: F401 - sentry connects its own receivers
-from steadybeat.tasks.sentry import client, reporting
+from steadybeat.tasks import lifecycle
+from steadybeat.tasks.sentry import client, reporting  # noqa: F401
 from steadybeat.tasks.upkeep import Upkeep
 from steadybeat.tasks.worker import shutdown
 

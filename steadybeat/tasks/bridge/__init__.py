@@ -10,8 +10,8 @@ from steadybeat.ledger.models import Node
 from steadybeat.tasks import lifecycle
 from steadybeat.tasks.bridge import (
     beat_schedule,
-    checks,
-    tenancy,  # noqa: F401 - findings registers its check
+    checks,  # noqa: F401
+    tenancy,
 )
 from steadybeat.tasks.bridge.other_beats import refusals, stock_beat
 from steadybeat.tasks.upkeep import Upkeep
