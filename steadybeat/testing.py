@@ -8,12 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from steadybeat.executors.contract import Executor
+from steadybeat.executors.contract import NO_HOOKS, Executor
 from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime import in_process
 from steadybeat.executors.runtime.in_process import RunResult
-from steadybeat.executors.runtime.runner import NO_HOOKS
 from steadybeat.executors.scheduler.bodies import settings_from
 from steadybeat.executors.scheduler.scheduler import Scheduler
 from steadybeat.executors.scheduler.service import configured, shut_down, start_up

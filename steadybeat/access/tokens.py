@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from steadybeat.access.models import Token
 from steadybeat.access.roles import Role
 from steadybeat.executors.jobs.fields import NAME_LIMIT
-from steadybeat.executors.outcome import storable_text
+from steadybeat.executors.text import storable_text
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.transaction import transaction

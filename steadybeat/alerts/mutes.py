@@ -6,7 +6,7 @@ from django.db.models import QuerySet
 
 from steadybeat.alerts import platform
 from steadybeat.alerts.models import Alert, AlertState, Mute
-from steadybeat.executors.outcome import storable_text
+from steadybeat.executors.text import storable_text
 from steadybeat.ledger import queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job

@@ -11,7 +11,7 @@ from steadybeat.alerts.models import Incident, Rule
 from steadybeat.alerts.settings import project_rules
 from steadybeat.config import list_option, number_option
 from steadybeat.config.mode import is_standalone
-from steadybeat.executors.outcome import storable_text
+from steadybeat.executors.text import storable_text
 from steadybeat.ledger import pace
 from steadybeat.ledger.bridge import custom_schedulers, handover
 from steadybeat.ledger.models import Job, Node, Role

@@ -13,10 +13,10 @@ from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError, flag_option, logs, mode, text_option, web
 from steadybeat.console.ui import links, static_files
-from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.jobs.problems import some_names
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.scheduler.service import schedulers
+from steadybeat.executors.text import suggestion
 from steadybeat.ledger import nodes, queries, smoke_test
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import definition

@@ -13,8 +13,8 @@ from steadybeat.cli.checks import Finding
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError
-from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.jobs.problems import name_hint, some_names
+from steadybeat.executors.text import suggestion
 from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status

@@ -2,10 +2,12 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from steadybeat.executors.context import RunContext
+from steadybeat.executors.outcome import Outcome
 
 
 class Executor:
@@ -35,6 +37,18 @@ class Executor:
 
     def do_execute(self, run: RunContext) -> Any:
         raise NotImplementedError(f"{class_path(type(self))} must define do_execute or execute")
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """Functions that are called around a job's body, each list in calling order. Any of them may be `async`."""
+
+    predicates: Sequence[Callable[[RunContext], Any]] = ()
+    before: Sequence[Callable[[RunContext], Any]] = ()
+    after: Sequence[Callable[[RunContext, Outcome], Any]] = ()
+
+
+NO_HOOKS = Hooks()
 
 
 def class_path(executor: type) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Self
 from pydantic_core import to_jsonable_python
 
 from steadybeat.executors.secrets import MASK
+from steadybeat.executors.text import shortened, storable_text
 
 OUTPUT_LIMIT = 256 * 1024
 ERROR_LIMIT = 64 * 1024
@@ -75,19 +76,6 @@ class Outcome:
             reason=shortened(" ".join(storable_text(mask(self.reason)).split()), REASON_LIMIT),
             error=shortened(storable_text(mask(self.error)), ERROR_LIMIT),
         )
-
-
-def storable_text(text: str) -> str:
-    """Text without what databases refuse: NUL bytes and lone surrogates."""
-    return text.replace("\0", "\N{SYMBOL FOR NULL}").encode(errors="backslashreplace").decode()
-
-
-def shortened(text: str, limit: int) -> str:
-    """Text within the limit. Both ends stay, since a traceback ends with its point."""
-    if len(text) <= limit:
-        return text
-    kept = (limit - 50) // 2
-    return f"{text[:kept]} [... {len(text) - 2 * kept:,} characters cut ...] {text[-kept:]}"
 
 
 def storable_value(value: Any, mask: Callable[[str], str] = str) -> Any:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from steadybeat.executors.contract import Executor, class_path
-from steadybeat.executors.jobs.fields import suggestion
-from steadybeat.executors.runtime.runner import Hooks
+from steadybeat.executors.contract import Executor, Hooks, class_path
+from steadybeat.executors.text import suggestion
 
 CELERY_PREFIX = "celery:"
 """Marks a job's executor as a plain Celery task."""

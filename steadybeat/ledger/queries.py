@@ -7,8 +7,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from steadybeat.executors.jobs.fields import suggestion
-from steadybeat.executors.outcome import storable_text
+from steadybeat.executors.text import storable_text, suggestion
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Job, LogLine, Run, Status
 

@@ -16,9 +16,9 @@ import requests
 from apprise import Apprise, AppriseAsset, NotifyFormat, NotifyType, OverflowMode
 
 from steadybeat.alerts.delivery.messages import Message, plain
-from steadybeat.executors.jobs.fields import suggestion
-from steadybeat.executors.outcome import REASON_LIMIT, storable_text
+from steadybeat.executors.outcome import REASON_LIMIT
 from steadybeat.executors.secrets import MASK
+from steadybeat.executors.text import storable_text, suggestion
 
 ANSWER_SECONDS = 30
 """Apprise waits 4 s. A slow service that has taken the message would then be sent it again."""

@@ -11,7 +11,7 @@ from steadybeat.alerts.delivery.messages import Message, without_details
 from steadybeat.alerts.settings import project_rules
 from steadybeat.config import ConfigError, web
 from steadybeat.config.alert_urls import alert_urls
-from steadybeat.executors.jobs.fields import suggestion
+from steadybeat.executors.text import suggestion
 from steadybeat.ledger.db import fork_guard
 
 if TYPE_CHECKING:

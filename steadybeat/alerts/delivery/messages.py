@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from steadybeat.alerts.models import GOOD_NEWS, Alert, Rule
 from steadybeat.config import text_option
-from steadybeat.executors.outcome import shortened
+from steadybeat.executors.text import shortened
 from steadybeat.schedules import parse_zone
 
 DIGEST_LINES = 15

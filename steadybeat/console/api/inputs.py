@@ -9,7 +9,7 @@ from ninja.parser import Parser
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic_core import from_json
 
-from steadybeat.executors.outcome import storable_text
+from steadybeat.executors.text import storable_text
 
 BODY: Any = Body(...)  # type: ignore[type-arg]
 """A default, since older releases overlook it among several annotations."""

@@ -10,7 +10,7 @@ from ninja import Schema
 from ninja.errors import HttpError
 from pydantic import Field
 
-from steadybeat.executors.outcome import storable_text
+from steadybeat.executors.text import storable_text
 
 M = TypeVar("M", bound=Model)
 

@@ -8,7 +8,7 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
-from steadybeat.executors.outcome import storable_text
+from steadybeat.executors.text import storable_text
 from steadybeat.ledger.errors import NotFoundError
 
 M = TypeVar("M", bound=Model)

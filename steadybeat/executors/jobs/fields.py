@@ -1,7 +1,5 @@
 """The building blocks of the job model."""
 
-import difflib
-from collections.abc import Iterable
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -16,12 +14,6 @@ class Section(BaseModel):
     """A part of a job's definition: immutable, and intolerant of unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """The tail of an error message that offers the closest choice, if one is close."""
-    closest = difflib.get_close_matches(word.lower(), list(choices), n=1)
-    return f'; did you mean "{closest[0]}"?' if closest else ""
 
 
 def lowered(value: Any) -> Any:

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from steadybeat.executors.jobs.export import WITHHELD
-from steadybeat.executors.jobs.fields import NAME_LIMIT, suggestion
+from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.redaction import unrestored_fields, with_stored_secrets, with_stored_values
 from steadybeat.executors.jobs.schema import NULLS, shape_of
 from steadybeat.executors.jobs.spec import JobSpec, parse_job, settings_model
 from steadybeat.executors.jobs.yaml_parser import Bare, Document, RepeatedKey, YamlError, read_documents
+from steadybeat.executors.text import suggestion
 
 SIZE_LIMIT = 50 * 1024 * 1024
 _LAYOUT = 'a job file is a mapping with a list under "jobs:"; for no jobs at all, write "jobs: []"'

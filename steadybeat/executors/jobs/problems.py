@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
-from steadybeat.executors.jobs.fields import suggestion
+from steadybeat.executors.text import suggestion
 
 _NAMES_LISTED = 10
 _NAMES_QUOTED = 5

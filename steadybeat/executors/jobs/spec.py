@@ -12,9 +12,9 @@ from steadybeat.executors.jobs import unknown_keys
 from steadybeat.executors.jobs.fields import NAME_LIMIT, Name, Section
 from steadybeat.executors.jobs.policy import TIMING_FIELDS, Overlap, Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_problem, problems_from
-from steadybeat.executors.outcome import storable_text
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.secrets import malformed_references, refers_to_secret
+from steadybeat.executors.text import storable_text
 from steadybeat.schedules import Kind, ScheduleError, Timetable
 
 SETTINGS_LIMIT = 64 * 1024

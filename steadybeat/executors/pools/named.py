@@ -6,10 +6,10 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, overload
 
-from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.pools.coroutines import VirtualPool, virtual
 from steadybeat.executors.pools.future import Future
 from steadybeat.executors.pools.pool import Pool
+from steadybeat.executors.text import suggestion
 
 T = TypeVar("T")
 P = TypeVar("P", bound=Pool)

@@ -11,14 +11,14 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from steadybeat.executors.context import RunContext, Shard, key_of_slot
-from steadybeat.executors.contract import Executor
+from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks
 from steadybeat.executors.jobs.policy import Retry
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runtime import shards
 from steadybeat.executors.runtime.part_keys import KeyedItem, keyed
 from steadybeat.executors.runtime.parts import PART_LIMIT, MapError, PartResult, encoded_items, gathered
-from steadybeat.executors.runtime.runner import NO_HOOKS, Hooks, Runner
+from steadybeat.executors.runtime.runner import Runner
 
 ATTEMPT_LIMIT = 100
 """Unlimited retries end here, or a test of a body that always fails would not."""

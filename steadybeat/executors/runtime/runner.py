@@ -1,7 +1,7 @@
 """The one place that calls users' code: predicates, callbacks and bodies."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from steadybeat.executors.context import RunContext
-from steadybeat.executors.contract import Executor
+from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks
 from steadybeat.executors.exits import CleanExit, called
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, problems_from
@@ -31,18 +31,6 @@ class Interrupted(BaseException):
     def __init__(self, outcome: Outcome | None = None) -> None:
         self.outcome = outcome or Outcome(Status.CANCELLED, reason="interrupted")
         super().__init__(self.outcome.reason)
-
-
-@dataclass(frozen=True)
-class Hooks:
-    """Code around a job's body, each list in calling order. Any of it may be `async`."""
-
-    predicates: Sequence[Callable[[RunContext], Any]] = ()
-    before: Sequence[Callable[[RunContext], Any]] = ()
-    after: Sequence[Callable[[RunContext, Outcome], Any]] = ()
-
-
-NO_HOOKS = Hooks()
 
 
 @dataclass

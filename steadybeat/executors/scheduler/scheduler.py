@@ -6,10 +6,10 @@ from typing import Any
 
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import class_path
-from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.scheduler.builder import SchedulerError
 from steadybeat.executors.scheduler.task import Task
+from steadybeat.executors.text import suggestion
 
 RESERVED_NAME = "beat_schedule"
 _NAME = re.compile(r"\w[\w-]{0,99}")

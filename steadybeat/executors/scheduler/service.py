@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 
 from steadybeat.executors import loading
 from steadybeat.executors.contract import class_path
-from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.scheduler import callbacks
 from steadybeat.executors.scheduler.builder import SchedulerError
 from steadybeat.executors.scheduler.scheduler import Scheduler
 from steadybeat.executors.scheduler.task import Task
+from steadybeat.executors.text import suggestion
 
 
 class SchedulerService:

@@ -8,14 +8,13 @@ from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any, Self
 
 from steadybeat.executors.context import RunContext
-from steadybeat.executors.contract import Executor
+from steadybeat.executors.contract import Executor, Hooks
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.jobs.spec import JobSpec, parse_job, timing_problem
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import LoadError, registry
 from steadybeat.executors.runtime import in_process
 from steadybeat.executors.runtime.in_process import RunResult
-from steadybeat.executors.runtime.runner import Hooks
 from steadybeat.executors.scheduler import callbacks, viability
 from steadybeat.executors.scheduler.bodies import FUNCTION_PREFIX, Body, body_of, generated_executor
 from steadybeat.executors.scheduler.callbacks import Callback

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.jobs.policy import Overlap, Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem, problems_from
+from steadybeat.executors.text import suggestion
 from steadybeat.ledger import signals
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition

@@ -8,8 +8,8 @@ from datetime import datetime
 
 from django.db.models import F
 
-from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.text import suggestion
 from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import declarations, definition, saving

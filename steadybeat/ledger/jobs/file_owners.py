@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.jobs.files import JobFile
 from steadybeat.executors.jobs.problems import some_names
-from steadybeat.executors.outcome import storable_text
+from steadybeat.executors.text import storable_text
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Marker, Origin
 

@@ -9,8 +9,8 @@ from django.apps import apps
 from django.core import checks
 from django.dispatch import receiver
 
-from steadybeat.executors.jobs.fields import suggestion
 from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.text import suggestion
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
 from steadybeat.tasks import lifecycle

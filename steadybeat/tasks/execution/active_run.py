@@ -18,9 +18,10 @@ from typing import Any
 from celery.exceptions import SoftTimeLimitExceeded
 
 from steadybeat.executors.context import RunContext, Shard
-from steadybeat.executors.outcome import Outcome, Status, shortened, storable_text
+from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runtime.parts import MapError
 from steadybeat.executors.runtime.runner import Interrupted
+from steadybeat.executors.text import shortened, storable_text
 from steadybeat.ledger.runs import finishing, leases, logs
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.tasks.execution import green_pools, subprocesses

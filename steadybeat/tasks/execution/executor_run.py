@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from celery import Celery
 
-from steadybeat.executors.contract import Executor
+from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime import shards
 from steadybeat.executors.runtime.parts import gathered
-from steadybeat.executors.runtime.runner import NO_HOOKS, Hooks, Runner
+from steadybeat.executors.runtime.runner import Runner
 from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import next_run
 from steadybeat.ledger.jobs.declarations import BEAT_SCHEDULE

@@ -6,9 +6,9 @@ from functools import cache, partial
 from traceback import walk_tb
 from typing import Any
 
-from steadybeat.executors.outcome import shortened
 from steadybeat.executors.ownership import active_run
 from steadybeat.executors.runtime import runner
+from steadybeat.executors.text import shortened
 from steadybeat.ledger.models import Job, Run, Status
 from steadybeat.tasks.execution.active_run import Attendance
 from steadybeat.tasks.sentry import client
