@@ -88,7 +88,7 @@ def _states(observer: Node, census: Census) -> Iterator[tuple[str, str]]:
 
 def _without_a_beat(away: str, now: datetime) -> Iterator[tuple[str, str]]:
     """Before a project's switch and after its switch back, another scheduler fires the periodic tasks."""
-    has_other = (seen_at := custom_schedulers.any_seen_at()) and now - seen_at < patience()
+    has_other = (seen_at := custom_schedulers.other_beat_seen_at()) and now - seen_at < patience()
     if not (has_other or (Mirror.objects.exists() and not handover.current().since)):
         yield "beat", f"No beat has ticked for {away}, so no job is being started."
     elif names := list(Job.objects.exclude(next_run_at=None).order_by("name").values_list("name", flat=True)[:6]):

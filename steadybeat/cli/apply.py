@@ -12,9 +12,9 @@ from steadybeat.cli import project
 from steadybeat.cli.terminal import coloured, inert
 from steadybeat.executors.jobs.files import read_job_files
 from steadybeat.ledger import queries
-from steadybeat.ledger.jobs import apply, definition
-from steadybeat.ledger.jobs.apply import Pruning
+from steadybeat.ledger.jobs import definition, from_files
 from steadybeat.ledger.jobs.diff import JobChange
+from steadybeat.ledger.jobs.from_files import Pruning
 
 _ACTIONS = ("created", "updated", "retired", "unchanged")
 
@@ -31,7 +31,9 @@ def apply_files(
     files = read_job_files(
         map(Path, paths), default_timezone=definition.default_timezone(), stored_settings=_stored_settings
     )
-    applied = apply.apply(files, actor=project.actor(), pruning=pruning, owner=owner, dry_run=dry_run, modules=modules)
+    applied = from_files.apply(
+        files, actor=project.actor(), pruning=pruning, owner=owner, dry_run=dry_run, modules=modules
+    )
     _show(applied.changes, dry_run=dry_run)
     return applied.warnings
 

@@ -121,7 +121,7 @@ def channels() -> Iterator[Finding]:
             users[channel].append(spec.name)
     unknown = known.unknown(sorted(users))
     for channel in unknown:
-        yield Finding("failed", f"job {some_names(sorted(set(users[channel])))}: {known.complaint(channel)}")
+        yield Finding("failed", f"job {some_names(sorted(set(users[channel])))}: {known.error_for(channel)}")
     if users and not known.names:
         yield Finding("warning", f"jobs name {some_names(sorted(users))}, but no channel is set up here or on a beat")
     elif not unknown:

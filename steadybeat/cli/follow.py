@@ -42,7 +42,7 @@ def watching(what_goes_on: str) -> Iterator[None]:
 
 
 def patiently(read: Callable[[], T]) -> T:
-    return database.persistently(read, purpose="read the ledger", patience=OUTAGE_PATIENCE_SECONDS)
+    return database.with_retries(read, purpose="read the ledger", timeout=OUTAGE_PATIENCE_SECONDS)
 
 
 def follow(run: Run, on_line: Callable[[LogLine], None]) -> Run:

@@ -4,7 +4,7 @@ import hashlib
 import uuid
 
 from steadybeat.ledger import queries, signals
-from steadybeat.ledger.bridge import beat_schedule, handover
+from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin, Run, RunRequest, Status, Trigger
@@ -125,7 +125,7 @@ def _refuse_if_left_to_stock(job: Job, consequence: str = "it cannot be paused h
         return
     if job.origin == Origin.BRIDGE and not handover.current().since:
         remedy = "enable or disable its periodic task"
-    elif job.origin == Origin.CODE and job.name in beat_schedule.left_to_stock():
+    elif job.origin == Origin.CODE and job.name in entry_jobs.left_to_stock():
         remedy = "edit beat_schedule"
     else:
         return

@@ -54,7 +54,7 @@ class LedgerScheduler(beat.Scheduler):
             with database.own_connection():
                 check_database()
             lifecycle.beat_starting.send(None, app=self.app)
-            database.persistently(lambda: startup.announce_beat(self.node), purpose="start beat")
+            database.with_retries(lambda: startup.announce_beat(self.node), purpose="start beat")
             lifecycle.beat_started.send(None, app=self.app, beat=self, node=self.node, upkeep=self._upkeep)
         # Looking through all that was imported would hold up a tick for tens of milliseconds.
         gc.freeze()

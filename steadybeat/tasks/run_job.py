@@ -72,7 +72,7 @@ class _Follower:
         began.get()
 
     def _begin(self, start: Callable[[], Run], future: Future[Any]) -> None:
-        run = database.persistently(start, purpose="start a run", patience=PATIENCE_SECONDS)
+        run = database.with_retries(start, purpose="start a run", timeout=PATIENCE_SECONDS)
         if not self._awaited:
             self._thread.schedule(POLL_SECONDS, self._poll)
         self._awaited[future] = run.id

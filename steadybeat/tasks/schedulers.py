@@ -12,7 +12,7 @@ from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.executors.scheduler.task import Task
 from steadybeat.ledger import pace
-from steadybeat.ledger.jobs import declaring
+from steadybeat.ledger.jobs import from_code
 from steadybeat.ledger.models import Node
 from steadybeat.tasks import lifecycle
 from steadybeat.tasks.schedulers_ledger import InstalledLedger
@@ -76,7 +76,7 @@ def _follow_removals(node: Node) -> None:
     """Shut down a scheduler that was removed from any process, and start it again if a beat brings it back."""
     if node.started_at is None:
         return  # It has yet to reach the database.
-    removed = declaring.removed_since(node.started_at)
+    removed = from_code.removed_since(node.started_at)
     with _worker_turn:
         for scheduler in () if node in _stopped_workers else schedulers:
             (schedulers.shut_down if scheduler.name in removed else schedulers.start_up)(scheduler.name)

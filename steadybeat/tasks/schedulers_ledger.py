@@ -5,7 +5,7 @@ from steadybeat.executors.scheduler.task import Ledger, TaskStats
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.jobs import declaring, definition
+from steadybeat.ledger.jobs import definition, from_code
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.tasks import schedulers_watch
 
@@ -39,7 +39,7 @@ class InstalledLedger(Ledger):
 
 def retire_scheduler(name: str, *, actor: str, force: bool = False) -> list[str]:
     """Retire a scheduler's jobs and end the alerts about it. Returns the jobs' names."""
-    retired = declaring.remove_owner(name, actor=actor, force=force)
+    retired = from_code.remove_owner(name, actor=actor, force=force)
     for rule in schedulers_watch.RULES:
         schedulers_watch.set_trouble(rule, name, "")
     return retired

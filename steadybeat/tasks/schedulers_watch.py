@@ -11,9 +11,8 @@ from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.jobs import declarations
-from steadybeat.ledger.jobs.declarations import Standing
-from steadybeat.ledger.jobs.declaring import Declared
+from steadybeat.ledger.jobs import from_code
+from steadybeat.ledger.jobs.from_code import DeclaredJobs, OwnerState
 from steadybeat.ledger.models import Node
 
 logger = logging.getLogger(__name__)
@@ -28,15 +27,15 @@ _JOBS_NAMED = 5
 class DeclarationWatch:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._declared: dict[str, Declared] = {}
+        self._declared: dict[str, DeclaredJobs] = {}
         self._missing_since: dict[str, datetime] = {}
         self._reported: dict[tuple[str, str], tuple[str, object]] = {}
 
     def declare(self, owner: str, specs: Sequence[JobSpec]) -> None:
-        declared = self._declared[owner] = Declared(self._node, owner, specs)
+        declared = self._declared[owner] = DeclaredJobs(self._node, owner, specs)
         # Someone took one of the names at this very moment; the next look sees that as a clash.
         with suppress(InvalidJobError, RefusedError):
-            database.persistently(declared.settle, purpose="declare jobs")
+            database.with_retries(declared.sync, purpose="declare jobs")
 
     def look(self) -> None:
         """One query, unless something has changed."""
@@ -45,19 +44,19 @@ class DeclarationWatch:
         if self._node.started_at < self._node.steady_since > now - pace.lease():
             self._missing_since.clear()
             return  # After an outage, the other beats get a lease to come back.
-        standings = declarations.standings(now, self._node)
+        standings = from_code.owner_states(now, self._node)
         for owner, standing in standings.items():
             self._report(SCHEDULER_GONE, owner, self._absence(owner, standing, now), standing)
         for owner, declared in self._declared.items():
-            if declared.is_unsettled(standings.get(owner), now):
+            if declared.needs_sync(standings.get(owner), now):
                 if database.now() - now > pace.lease() / 2:
                     return  # An outage that no heartbeat has noticed yet.
-                declared.settle()
+                declared.sync()
             if owner in standings and declared.edition >= max(standings[owner].editions, default=0):
                 self._report(NAME_CLASH, owner, _clashes_in_words(declared), standings[owner])
                 self._report(UNKNOWN_CHANNEL, owner, _refusals_in_words(declared), standings[owner])
 
-    def _absence(self, owner: str, standing: Standing, now: datetime) -> str | None:
+    def _absence(self, owner: str, standing: OwnerState, now: datetime) -> str | None:
         """None while it is too early to say."""
         if standing.editions or not standing.has_jobs:
             self._missing_since.pop(owner, None)
@@ -69,7 +68,7 @@ class DeclarationWatch:
             f'Load its module again or, if it is gone for good, run "steadybeat retire-scheduler {owner}".'
         )
 
-    def _report(self, rule: str, owner: str, trouble: str | None, standing: Standing) -> None:
+    def _report(self, rule: str, owner: str, trouble: str | None, standing: OwnerState) -> None:
         # Another beat may have said otherwise while the owner stood differently.
         if trouble is None or self._reported.get((rule, owner)) == (trouble, standing):
             return
@@ -83,7 +82,7 @@ def set_trouble(rule: str, owner: str, trouble: str) -> None:
     platform.set_condition(f"{rule}:{owner}", active=bool(trouble), rule=rule, summary=trouble)
 
 
-def _clashes_in_words(declared: Declared) -> str:
+def _clashes_in_words(declared: DeclaredJobs) -> str:
     sentences = [
         f'The job "{name}" of "{declared.owner}" does not run, because {place} defines a job of that name.'
         for name, place in sorted(declared.clashes.items())
@@ -91,7 +90,7 @@ def _clashes_in_words(declared: Declared) -> str:
     return _paragraph(sentences, "Rename or remove one of the two.")
 
 
-def _refusals_in_words(declared: Declared) -> str:
+def _refusals_in_words(declared: DeclaredJobs) -> str:
     sentences = [
         f'The job "{name}" of "{declared.owner}" was not saved ({complaint}).'
         for name, complaint in sorted(declared.refusals.items())

@@ -19,9 +19,9 @@ from tests.support import engine, periodic, servers
 from tests.support.console import Page, visitor
 
 
-class Charge(Executor):
+class Handover(Executor):
     type = "charge"
-    name = gettext_lazy("Charge customers")
+    name = gettext_lazy("Handover customers")
 
     class Settings(BaseModel):
         account: str
@@ -34,17 +34,17 @@ class Charge(Executor):
     def do_execute(self, run): ...
 
 
-class Shell(Charge):
+class Shell(Handover):
     type, name, runs_code = "shell", "Run a command", True
 
 
-class Unlisted(Charge):
+class Unlisted(Handover):
     type, name, listed = "unlisted", "Not for people", False
 
 
 @pytest.fixture
 def client(db, monkeypatch):
-    for executor in (Charge, Shell, Unlisted):
+    for executor in (Handover, Shell, Unlisted):
         monkeypatch.setitem(registry.executors, executor.type, executor)
     return visitor("admin")
 
@@ -163,7 +163,7 @@ def test_merging_keeps_the_settings_of_an_executor_that_the_other_editor_chose(c
 
 def test_executors_that_run_code_or_are_unlisted_are_not_offered(client):
     offered = Page(client.get("/jobs/new/")).text
-    assert "Charge customers" in offered
+    assert "Handover customers" in offered
     assert "Run a command" not in offered
     assert "Not for people" not in offered
     job = {"name": "job", "schedule": "manual", "settings.account": "a"}
@@ -194,10 +194,10 @@ def test_preview_gives_words_and_times_or_the_fault(client, clock):
 def test_executor_is_named_in_the_viewers_language(client, tmp_path):
     (folder := tmp_path / "de/LC_MESSAGES").mkdir(parents=True)
     header = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=UTF-8\\n"\n'
-    entries = 'msgid "Charge customers"\nmsgstr "Kunden belasten"\nmsgid "New job"\nmsgstr "Neuer Job"\n'
+    entries = 'msgid "Handover customers"\nmsgstr "Kunden belasten"\nmsgid "New job"\nmsgstr "Neuer Job"\n'
     compiler = shutil.which("msgfmt") or servers.missing("gettext")
     subprocess.run([compiler, "-o", folder / "django.mo", "-"], input=header + entries, text=True, check=True)
     with override_settings(LOCALE_PATHS=[tmp_path], LANGUAGES=web.languages([tmp_path])):
         german, french = (Page(client.get("/jobs/new/", headers={"Accept-Language": code})) for code in ("de", "fr"))
     assert ("Kunden belasten" in german.text, "Neuer Job" in german.text) == (True, True)
-    assert ("Charge customers" in french.text, '<html lang="en"' in french.html) == (True, True)
+    assert ("Handover customers" in french.text, '<html lang="en"' in french.html) == (True, True)

@@ -37,7 +37,7 @@ class Channel:
         """Send on a thread of its own. The result is the error, or empty if the channel took the message."""
         result: Future[str] = Future()
 
-        @fork_guard.held_off()
+        @fork_guard.forks_blocked()
         def deliver() -> None:
             error = self.service.send(message)
             if error and or_without_details and not self.service.send(without_details(message)):

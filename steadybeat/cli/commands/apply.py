@@ -24,7 +24,7 @@ def command(files: tuple[Path, ...], dry_run: bool, prune: bool, owner: str | No
     project.open_ledger(modules=True)
     from steadybeat.cli.apply import apply_files
     from steadybeat.executors import loading
-    from steadybeat.ledger.jobs.apply import Pruning
+    from steadybeat.ledger.jobs.from_files import Pruning
 
     if modules:
         loading.register_executors(loading.import_sources(modules))

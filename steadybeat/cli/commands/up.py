@@ -137,7 +137,7 @@ def _environment_of_children() -> dict[str, str]:
 
 def _apply(files: Sequence[str], logger: logging.Logger) -> None:
     from steadybeat.cli.apply import apply_files
-    from steadybeat.ledger.jobs.apply import Pruning
+    from steadybeat.ledger.jobs.from_files import Pruning
 
     if files:
         # Through the log, which may be JSON.

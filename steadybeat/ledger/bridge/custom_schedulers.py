@@ -20,13 +20,12 @@ class CustomScheduler(BaseModel):
     """What would stop without it."""
     can_run_beside: bool
     """It has schedules of its own, and leaves django-celery-beat's rows alone."""
-    seen_at: datetime | None = None
-    """None once it has stopped."""
     last_seen_at: datetime | None = None
+    has_stopped: bool = False
     ran_beside: bool = False
 
     def is_alive(self, now: datetime) -> bool:
-        return self.seen_at is not None and now - self.seen_at < pace.lease()
+        return not self.has_stopped and self.last_seen_at is not None and now - self.last_seen_at < pace.lease()
 
 
 def seen() -> dict[str, CustomScheduler]:
@@ -38,9 +37,9 @@ def report(scheduler: CustomScheduler, *, is_alive: bool) -> None:
         marker = txn.lock_marker(_MARKER)
         before = _parse(marker.value).get(scheduler.name, scheduler)
         ran_beside = scheduler.can_run_beside and (before.ran_beside or nodes.live(Role.BEAT, txn.now).exists())
-        times = {"seen_at": txn.now if is_alive else None, "last_seen_at": txn.now}
-        now = scheduler.model_copy(update=times | {"ran_beside": ran_beside})
-        marker.value = (marker.value or {}) | {scheduler.name: now.model_dump(mode="json")}
+        changes = {"last_seen_at": txn.now, "has_stopped": not is_alive, "ran_beside": ran_beside}
+        updated = scheduler.model_copy(update=changes)
+        marker.value = (marker.value or {}) | {scheduler.name: updated.model_dump(mode="json")}
 
 
 def report_any() -> None:
@@ -49,7 +48,7 @@ def report_any() -> None:
         txn.lock_marker(_ANY).value = txn.now.isoformat()
 
 
-def any_seen_at() -> datetime | None:
+def other_beat_seen_at() -> datetime | None:
     text = Marker.objects.filter(name=_ANY).values_list("value", flat=True).first()
     return datetime.fromisoformat(text) if text else None
 

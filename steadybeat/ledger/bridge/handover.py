@@ -19,7 +19,7 @@ _PAGE = 900
 STOCK_SAVES_WITHIN = timedelta(minutes=5)
 
 
-class Charge(BaseModel):
+class Handover(BaseModel):
     since: datetime | None = None
     """The switch; None while the rows are the stock scheduler's."""
     earlier: datetime | None = None
@@ -37,15 +37,15 @@ class Charge(BaseModel):
         return seen is not None and seen - STOCK_SAVES_WITHIN <= slot <= seen + 2 * pace.heartbeat()
 
 
-def current() -> Charge:
-    return Charge.model_validate(Marker.objects.filter(name=CHARGE).values_list("value", flat=True).first() or {})
+def current() -> Handover:
+    return Handover.model_validate(Marker.objects.filter(name=CHARGE).values_list("value", flat=True).first() or {})
 
 
-def take(beat: Node) -> Charge:
+def take(beat: Node) -> Handover:
     """Make the switch, unless a stock beat may be alive."""
     with transaction() as txn:
         marker = txn.lock_marker(CHARGE)
-        charge = Charge.model_validate(marker.value or {})
+        charge = Handover.model_validate(marker.value or {})
         # After a database outage, the stock beat gets a whole lease to show itself.
         recovered = [beat.steady_since] if beat.steady_since > beat.started_at else []
         if charge.since or (charge.stock_seen_at and txn.now - max([charge.stock_seen_at, *recovered]) < pace.lease()):
@@ -55,7 +55,7 @@ def take(beat: Node) -> Charge:
         return charge
 
 
-def settle(charge: Charge) -> None:
+def settle(charge: Handover) -> None:
     _change(is_settled=True, only_if=charge)
 
 
@@ -63,9 +63,9 @@ def hand_back(*, stock_is_alive: bool) -> bool:
     """Stop firing the rows. True if any was still Steadybeat's."""
     with transaction() as txn:
         marker = txn.lock_marker(CHARGE)
-        was = Charge.model_validate(marker.value or {})
+        was = Handover.model_validate(marker.value or {})
         earlier = was.since if was.since and was.is_settled else was.earlier
-        charge = Charge(earlier=earlier, stock_seen_at=txn.now if stock_is_alive else None)
+        charge = Handover(earlier=earlier, stock_seen_at=txn.now if stock_is_alive else None)
         marker.value = charge.model_dump(mode="json")
     return _disarm() or was.since is not None
 
@@ -74,7 +74,7 @@ def report_stock_stopped() -> None:
     _change(stock_seen_at=None, stock_stopped_at=database.now())
 
 
-def last_sign_of_charge(charge: Charge) -> datetime | None:
+def last_sign_of_charge(charge: Handover) -> datetime | None:
     """The latest instant at which Steadybeat is known to have had the rows. A beat that has yet to tick is no sign."""
     signs = [
         charge.since,
@@ -84,7 +84,7 @@ def last_sign_of_charge(charge: Charge) -> datetime | None:
     return max(filter(None, signs), default=None)
 
 
-def take_duty(beat: Node) -> bool:
+def try_to_lead(beat: Node) -> bool:
     """One beat at a time reconciles and writes back, and keeps the duty for as long as it lives."""
     holder = Marker.objects.filter(name=DUTY).values_list("value", flat=True).first()
     if holder == str(beat.pk):
@@ -98,10 +98,10 @@ def take_duty(beat: Node) -> bool:
         return bool(marker.value == str(beat.pk))
 
 
-def _change(*, only_if: Charge | None = None, **changes: object) -> None:
+def _change(*, only_if: Handover | None = None, **changes: object) -> None:
     with transaction() as txn:
         marker = txn.lock_marker(CHARGE)
-        charge = Charge.model_validate(marker.value or {})
+        charge = Handover.model_validate(marker.value or {})
         if only_if is None or charge == only_if:
             marker.value = charge.model_copy(update=changes).model_dump(mode="json")
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from steadybeat.executors.jobs.policy import Policy
-from steadybeat.ledger.bridge.handover import Charge
+from steadybeat.ledger.bridge.handover import Handover
 from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.models.job import policy_json
 from steadybeat.ledger.models.periodic_task import Mirror
@@ -54,15 +54,15 @@ def change_policy(job: Job, **changes: Any) -> None:
         job.policy_json = _changed_policy(job.policy_json, tuple(changes.items()))
 
 
-def is_switching(row: RowImage, mirror: Mirror, charge: Charge) -> bool:
+def is_switching(row: RowImage, mirror: Mirror, handover: Handover) -> bool:
     """Whether the row comes straight from the stock scheduler."""
-    was_there = charge.since is not None and (row.last_run_at or row.changed_at) <= charge.since
-    return was_there and not (mirror.armed or charge.is_settled)
+    was_there = handover.since is not None and (row.last_run_at or row.changed_at) <= handover.since
+    return was_there and not (mirror.armed or handover.is_settled)
 
 
-def plan(txn: Transaction, job: Job, mirror: Mirror, row: RowImage, charge: Charge) -> None:
+def plan(txn: Transaction, job: Job, mirror: Mirror, row: RowImage, handover: Handover) -> None:
     """The job has the row's schedule already; the mirror is as it was before."""
-    switch = charge.since if is_switching(row, mirror, charge) else None
+    switch = handover.since if is_switching(row, mirror, handover) else None
     is_retimed = mirror.timing[:3] != row.timing[:3]
     if switch or is_retimed:
         _set_phase(txn, job, row, is_first=bool(switch) or not mirror.timing)
@@ -74,9 +74,9 @@ def plan(txn: Transaction, job: Job, mirror: Mirror, row: RowImage, charge: Char
     if row.one_off and (row.run_count or was_spent):
         _spend(txn, job, mirror)
     elif row.one_off:
-        _plan_one_off(txn, job, mirror, row, charge, switch, is_retimed=is_retimed)
+        _plan_one_off(txn, job, mirror, row, handover, switch, is_retimed=is_retimed)
     elif switch and not job.paused:
-        _take_over(txn, job, row, switch, charge)
+        _take_over(txn, job, row, switch, handover)
     else:
         next_slot.set_next_slot(job, _first_slot(txn, job, row, is_retimed=is_retimed))
 
@@ -105,10 +105,10 @@ def _first_unaccounted(job: Job, row: RowImage, earlier_switch: datetime | None)
     return job.timetable.first(accounted + _TICK, job.anchor)
 
 
-def _take_over(txn: Transaction, job: Job, row: RowImage, switch: datetime, charge: Charge) -> None:
+def _take_over(txn: Transaction, job: Job, row: RowImage, switch: datetime, handover: Handover) -> None:
     """After a clean stop the row is up to date, so slots that have passed are left to the misfire policy."""
-    job.next_run_at = first = _first_unaccounted(job, row, charge.earlier)
-    if first and first <= switch and not charge.stock_stopped_at:
+    job.next_run_at = first = _first_unaccounted(job, row, handover.earlier)
+    if first and first <= switch and not handover.stock_stopped_at:
         stretch = job.timetable.stretch(first, switch, job.anchor)
         firing.record_missed(txn, job, first, stretch.last, stretch.count, IN_DOUBT)
         job.next_run_at = job.timetable.next_after(switch, job.anchor)
@@ -119,7 +119,7 @@ def _plan_one_off(
     job: Job,
     mirror: Mirror,
     row: RowImage,
-    charge: Charge,
+    handover: Handover,
     switch: datetime | None,
     *,
     is_retimed: bool,
@@ -128,7 +128,7 @@ def _plan_one_off(
     if job.timetable.kind is Kind.ONCE:
         slot = job.timetable.first(_LONG_AGO, _LONG_AGO)
     elif switch:
-        slot = _first_unaccounted(job, row, charge.earlier)
+        slot = _first_unaccounted(job, row, handover.earlier)
     else:
         slot = _first_slot(txn, job, row, is_retimed=is_retimed)
     if not slot or (row.expires_at and row.expires_at <= txn.now):
@@ -143,7 +143,7 @@ def _plan_one_off(
         return
     mirror.one_off_slot = slot
     change_policy(job, end=_text(slot))
-    if switch and slot <= switch and charge.stock_may_have_sent(max(slot, row.changed_at)):
+    if switch and slot <= switch and handover.stock_may_have_sent(max(slot, row.changed_at)):
         firing.record_missed(txn, job, slot, slot, 1, IN_DOUBT)
     else:
         next_slot.set_next_slot(job, slot)

@@ -27,7 +27,7 @@ def lowest_id_at(instant: datetime) -> uuid.UUID:
     return uuid.UUID(int=ordered_id(instant).int >> 63 << 63)
 
 
-def rows_with_news(*, within: timedelta | None = None) -> list[int]:
+def rows_to_update(*, within: timedelta | None = None) -> list[int]:
     """Looking only at the jobs that had a run lately, the cost follows the work and not the table."""
     mirrors = Mirror.objects.all()
     if within:

@@ -1,8 +1,8 @@
 """Whether a beat that runs another scheduler may send a task whose job is in the ledger."""
 
 from steadybeat.ledger import nodes
-from steadybeat.ledger.jobs.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Job, Origin, Role
+from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.runs import firing, next_slot, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
 

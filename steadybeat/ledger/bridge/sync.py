@@ -11,9 +11,8 @@ from steadybeat.ledger.bridge.policies import DEFAULTS
 from steadybeat.ledger.bridge.run_counts import Correction
 from steadybeat.ledger.bridge.sync_context import Context
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.jobs.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Job, Origin
-from steadybeat.ledger.models.job import policy_json
+from steadybeat.ledger.models.job import BEAT_SCHEDULE, policy_json
 from steadybeat.ledger.models.periodic_task import STALE, Mirror
 from steadybeat.ledger.runs import firing
 from steadybeat.ledger.runs import next_slot as planning
@@ -197,7 +196,7 @@ class _Batch:
         )
 
 
-def look_again(*, flagged: bool = False, names: Collection[str] = ()) -> None:
+def mark_stale(*, flagged: bool = False, names: Collection[str] = ()) -> None:
     """Have the next reconciliation mirror these rows although they have not changed."""
     jobs = Job.objects.filter(origin=Origin.BRIDGE, retired_at=None)
     chosen = jobs.exclude(problem="") if flagged else jobs.filter(name__in=list(names))

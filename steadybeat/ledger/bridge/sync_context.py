@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from steadybeat.ledger import sql
-from steadybeat.ledger.bridge.handover import CHARGE, Charge
+from steadybeat.ledger.bridge.handover import CHARGE, Handover
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Marker, Place
 from steadybeat.ledger.models.periodic_task import Mirror
@@ -16,7 +16,7 @@ OPTIONS = "bridge.options"
 
 
 class Context(NamedTuple):
-    charge: Charge
+    charge: Handover
     extra_options: dict[str, dict[str, Any]]
     """By name, the options of `beat_schedule` entries that their rows have no field for."""
     now: datetime
@@ -32,7 +32,7 @@ class Context(NamedTuple):
     def of(cls, values: Sequence[Any]) -> Self:
         charge, options = (json.loads(text or "null") or {} for text in values[:2])
         now = database.read_clock(values[2]) if values[2] else database.now()
-        return cls(Charge.model_validate(charge), options, now)
+        return cls(Handover.model_validate(charge), options, now)
 
     @classmethod
     def read(cls) -> Self:

@@ -7,7 +7,7 @@ from typing import Any
 
 from django import db
 
-MOST = 4
+MAX_CONNECTIONS = 4
 
 
 class _ThisThread(threading.local):
@@ -15,7 +15,7 @@ class _ThisThread(threading.local):
 
 
 _thread = _ThisThread()
-_places = threading.BoundedSemaphore(MOST)
+_places = threading.BoundedSemaphore(MAX_CONNECTIONS)
 _idle: list[dict[str, Any]] = []
 _NOTHING_TO_DO = nullcontext()
 

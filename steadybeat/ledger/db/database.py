@@ -67,8 +67,8 @@ def own_connection() -> Iterator[None]:
             _open_own_connection()
         own = _thread.own
         # SQLite's locks go wrong in a child that was forked while a connection was open.
-        brief = fork_guard.are_expected() and own.vendor == "sqlite"
-        with fork_guard.held_off(math.inf if brief else fork_guard.PATIENCE_SECONDS):
+        brief = fork_guard.is_enabled() and own.vendor == "sqlite"
+        with fork_guard.forks_blocked(math.inf if brief else fork_guard.MAX_BLOCK_SECONDS):
             _thread.engine_depth += 1
             try:
                 yield
@@ -99,7 +99,7 @@ def close_own_connection() -> None:
             _thread.own.close()
 
 
-def persistently(operation: Callable[[], T], *, purpose: str, patience: float | None = None) -> T:
+def with_retries(operation: Callable[[], T], *, purpose: str, timeout: float | None = None) -> T:
     """Do something on the private connection, trying again for as long as the database is away."""
     started, failures = time.monotonic(), 0
     while True:
@@ -107,7 +107,7 @@ def persistently(operation: Callable[[], T], *, purpose: str, patience: float | 
             with own_connection():
                 return operation()
         except OUTAGES as error:
-            if patience is not None and time.monotonic() - started > patience:
+            if timeout is not None and time.monotonic() - started > timeout:
                 raise
             if failures % 60 == 1:  # The first failure is usually a stale connection.
                 logger.warning("Cannot %s yet: %s. Trying again.", purpose, describe(error))
@@ -140,7 +140,7 @@ def clock_columns(current: BaseDatabaseWrapper) -> str:
     return CLOCK_SQL[current.vendor]
 
 
-def without_waiting_for_the_disk() -> str:
+def asynchronous_commit() -> str:
     """An SQL condition that always holds, and lets PostgreSQL forget the transaction should it crash at once.
 
     The next ordinary commit, by whichever process, puts this one on disk too.

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-PATIENCE_SECONDS = 2
+MAX_BLOCK_SECONDS = 2
 """A thread that takes longer is waiting for a server, and holds nothing that a child needs."""
 
 _turn = threading.Condition()
@@ -19,7 +19,7 @@ _forking: set[int] = set()
 _forking_pid = 0
 
 
-def expect() -> None:
+def enable() -> None:
     """Say that this process forks its pool."""
     global _forking_pid
     if not _forking_pid:
@@ -27,14 +27,14 @@ def expect() -> None:
     _forking_pid = os.getpid()
 
 
-def are_expected() -> bool:
+def is_enabled() -> bool:
     return _forking_pid == os.getpid()
 
 
 @contextmanager
-def held_off(seconds: float = PATIENCE_SECONDS) -> Iterator[None]:
+def forks_blocked(seconds: float = MAX_BLOCK_SECONDS) -> Iterator[None]:
     thread = threading.get_ident()
-    if not are_expected() or thread in _deadlines:
+    if not is_enabled() or thread in _deadlines:
         yield
         return
     with _turn:
@@ -49,7 +49,7 @@ def held_off(seconds: float = PATIENCE_SECONDS) -> Iterator[None]:
 
 
 def _wait_for_other_threads() -> None:
-    if are_expected():
+    if is_enabled():
         _turn.acquire()
         _forking.add(threading.get_ident())
         while (seconds := _longest_hold()) > 0:
@@ -61,7 +61,7 @@ def _longest_hold() -> float:
 
 
 def _let_them_go_on() -> None:
-    if are_expected():
+    if is_enabled():
         _forking.discard(threading.get_ident())
         _turn.notify_all()
         _turn.release()

@@ -34,7 +34,7 @@ class KnownChannels:
             return []
         accepted = (stored.policy.alerts.channels or ()) if stored and not stored.retired_at else ()
         return [
-            Problem(job_name, "alerts.channels", f"alerts.channels: {self.complaint(name)}")
+            Problem(job_name, "alerts.channels", f"alerts.channels: {self.error_for(name)}")
             for name in self.unknown(policy.alerts.channels)
             if name not in accepted
         ]
@@ -42,7 +42,7 @@ class KnownChannels:
     def unknown(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if self.names and name not in self.names]
 
-    def complaint(self, name: str) -> str:
+    def error_for(self, name: str) -> str:
         return f'STEADYBEAT_ALERT_URLS has no channel "{name}"{name_hint(name, self.names, "channels")}'
 
 

@@ -13,10 +13,13 @@ from pydantic import ValidationError
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.registry import CELERY_PREFIX
+from steadybeat.executors.scheduler.scheduler import RESERVED_NAME
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.fields import ExactName, JsonText
 from steadybeat.schedules import ScheduleError, Timetable, parse_zone
 
+BEAT_SCHEDULE = RESERVED_NAME
+"""The owner of the jobs that come from Celery's `beat_schedule`."""
 UNREADABLE = "this version of Steadybeat cannot read its stored policy"
 _REMEDY = "; save the job again, or run the version that saved it"
 

@@ -3,8 +3,8 @@
 from datetime import datetime, timedelta
 from weakref import WeakKeyDictionary
 
-from steadybeat.ledger.jobs.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Job, Marker, Origin
+from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.transaction import Transaction, transaction
 
 _MARKER = "bridge.cron_deadline"

@@ -27,7 +27,7 @@ _DUE = "next_run_at <= {now}"
 def fire_due_jobs() -> list[Parcel]:
     """Fire one batch. The caller publishes what is returned; should it die first, any other beat will."""
     # Nothing starts before a later commit, of its claim or its send. So what is forgotten can simply fire again.
-    batch = f"{_DUE} AND {database.without_waiting_for_the_disk()} ORDER BY next_run_at LIMIT {BATCH}"
+    batch = f"{_DUE} AND {database.asynchronous_commit()} ORDER BY next_run_at LIMIT {BATCH}"
     try:
         with transaction() as txn:
             return _fire(txn, txn.lock(Job, batch, skip_locked=True))

@@ -108,7 +108,7 @@ def _move(
     values = changes | {"queue": first.queue, "priority": first.priority}
     among, ids = sql.one_of("id", [work.id for work in group])
     if may_be_forgotten:
-        among += f" AND {database.without_waiting_for_the_disk()}"
+        among += f" AND {database.asynchronous_commit()}"
     return sql.execute(
         f"UPDATE {first._meta.db_table} SET {', '.join(f'{column} = %s' for column in values)} "
         f"WHERE {among} AND stage IN ({sql.marks(stages)}) AND sent_at = %s",

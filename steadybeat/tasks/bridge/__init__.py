@@ -19,7 +19,7 @@ from steadybeat.tasks.upkeep import Upkeep
 if apps.is_installed("django_celery_beat"):
     from steadybeat.tasks.bridge import on_save  # noqa: F401 - connects its signal receivers
 
-beat_init.connect(stock_beat.make_way)
+beat_init.connect(stock_beat.attach)
 
 
 @receiver(lifecycle.beat_starting)

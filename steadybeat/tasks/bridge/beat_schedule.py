@@ -16,10 +16,10 @@ from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger import pace
-from steadybeat.ledger.bridge import beat_schedule
+from steadybeat.ledger.bridge import entry_jobs
 from steadybeat.ledger.db import database
-from steadybeat.ledger.jobs.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Node
+from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.runs import cron_deadline
 from steadybeat.schedules import ScheduleError, format_duration, parse_zone
 from steadybeat.tasks.bridge import arguments, zones
@@ -50,14 +50,14 @@ def read(app: Any) -> Entries:
 def declare(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> None:
     deadline = app.conf.beat_cron_starting_deadline
     seconds = None if deadline is None else float(deadline)
-    database.persistently(partial(cron_deadline.declare, seconds), purpose="start beat")
+    database.with_retries(partial(cron_deadline.declare, seconds), purpose="start beat")
     translated = [spec_of(app, name, entry) for name, entry in entries.items()]
-    had_entries = database.persistently(lambda: beat_schedule.jobs().exists(), purpose="start beat")
+    had_entries = database.with_retries(lambda: entry_jobs.jobs().exists(), purpose="start beat")
     if translated or had_entries:
         declare_jobs(node, upkeep, BEAT_SCHEDULE, [spec for spec, _ in translated])
-        database.persistently(beat_schedule.take_over, purpose="start beat")
+        database.with_retries(entry_jobs.take_over, purpose="start beat")
     if causes := {spec.name: cause for spec, cause in translated if cause}:
-        upkeep.every(pace.heartbeat().total_seconds(), partial(beat_schedule.flag, causes))
+        upkeep.every(pace.heartbeat().total_seconds(), partial(entry_jobs.flag, causes))
     if app.conf.result_expires and _is_standalone(app):
         upkeep.every(3600, partial(_clean_up_results, app), lane="pruning")
 

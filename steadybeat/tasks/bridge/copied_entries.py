@@ -12,7 +12,7 @@ from django.db.transaction import atomic
 from django_celery_beat.models import CrontabSchedule, IntervalSchedule, PeriodicTask, PeriodicTasks
 from django_celery_beat.schedulers import ModelEntry
 
-from steadybeat.ledger.bridge import beat_schedule
+from steadybeat.ledger.bridge import entry_jobs
 from steadybeat.tasks.bridge import arguments, on_save, reconcile, table, tenancy, zones
 from steadybeat.tasks.bridge import beat_schedule as entries
 from steadybeat.tasks.bridge.beat_schedule import Entries
@@ -41,7 +41,7 @@ def refresh(app: Any, declared: Entries) -> Entries:
             continue
         if extra:
             extra_options[name] = extra
-    beat_schedule.set_extra_options(extra_options)
+    entry_jobs.set_extra_options(extra_options)
     reconcile.mirror(list(table.rows().filter(name__in=copied).values_list("pk", flat=True)))
     return left
 

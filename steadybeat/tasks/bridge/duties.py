@@ -13,8 +13,8 @@ from django import db
 
 from steadybeat.config import ConfigError
 from steadybeat.ledger.bridge import custom_schedulers, handover, run_counts, sync
-from steadybeat.ledger.bridge import due as mirror_agenda
-from steadybeat.ledger.bridge.handover import Charge
+from steadybeat.ledger.bridge import poll as mirror_agenda
+from steadybeat.ledger.bridge.handover import Handover
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node
 from steadybeat.tasks.bridge import copied_entries, reconcile, table, write_back
@@ -29,7 +29,7 @@ def start(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> Entries:
     """Before the first tick. Returns the entries that have no row."""
     duties = Duties(node)
     try:
-        others = database.persistently(lambda: duties.begin(app, entries), purpose="read periodic tasks", patience=20)
+        others = database.with_retries(lambda: duties.begin(app, entries), purpose="read periodic tasks", timeout=20)
     except db.Error as error:
         raise ConfigError(f"cannot read django-celery-beat's tables: {database.describe(error)}") from None
     upkeep.every(1, partial(_with_fresh_connection, duties.reconcile), lane="bridge")
@@ -52,7 +52,7 @@ class Duties:
             handover.hand_back(stock_is_alive=False)
         if not handover.take(self._node).since:
             logger.warning("Periodic tasks wait until the stock scheduler has stopped or been silent for a lease")
-        sync.look_again(flagged=True)  # The process that flagged one may only have lacked a package.
+        sync.mark_stale(flagged=True)  # The process that flagged one may only have lacked a package.
         return copied_entries.refresh(app, entries)
 
     def reconcile(self) -> bool:
@@ -72,7 +72,7 @@ class Duties:
         is_full = started >= self._full_write_at
         if not (is_full or self._untold or self._may_have_news):
             return
-        due = self._untold | set(run_counts.rows_with_news(within=None if is_full else mirror_agenda.RECENT))
+        due = self._untold | set(run_counts.rows_to_update(within=None if is_full else mirror_agenda.RECENT))
         full_write_at, self._full_write_at = self._full_write_at, 0  # After a failure, runs may be too old to find.
         self._untold = write_back.write(due)
         self._full_write_at = started + reconcile.FULL_PASS_SECONDS if is_full else full_write_at
@@ -80,9 +80,9 @@ class Duties:
     def _apply_for_duty(self) -> bool:
         """Once a heartbeat."""
         applied_at, self._applied_at = self._applied_at, self._node.seen_at
-        return applied_at != self._applied_at and handover.take_duty(self._node)
+        return applied_at != self._applied_at and handover.try_to_lead(self._node)
 
-    def _stock_has_run_unseen(self, charge: Charge, entries: Entries) -> bool:
+    def _stock_has_run_unseen(self, charge: Handover, entries: Entries) -> bool:
         """A stock beat without this app announces nothing, but leaves later runs in the rows."""
         rows = table.rows().filter(last_run_at__lte=database.now())
         if not charge.since:

@@ -9,7 +9,7 @@ from django import db
 from django.db.models import Q
 
 from steadybeat.ledger.bridge import handover, sync
-from steadybeat.ledger.bridge.handover import Charge
+from steadybeat.ledger.bridge.handover import Handover
 from steadybeat.ledger.bridge.run_counts import Correction
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models.periodic_task import STALE, Mirror
@@ -37,7 +37,7 @@ def mirror(row_ids: Collection[int], created: Collection[int] = ()) -> list[Corr
     return corrections
 
 
-def reconcile(charge: Charge) -> Iterator[None]:
+def reconcile(charge: Handover) -> Iterator[None]:
     """One pass over the table. It yields after the comparison and after each page, for other duties to go on."""
     mirrors = Mirror.objects.filter(armed=charge.since is not None)
     theirs, ours = table.row_sums(), table.page_sums(mirrors, "digest")
@@ -65,7 +65,7 @@ class Reconciler:
         self._seen: tuple[datetime | None, object] | None = None
         self._resting_until = self._full_pass_at = 0.0
 
-    def step(self, charge: Charge) -> bool:
+    def step(self, charge: Handover) -> bool:
         """Do a little, if anything is due. True while there is more."""
         if self._seen and self._seen[0] != charge.since:
             self._pass, self._resting_until = None, 0
@@ -79,7 +79,7 @@ class Reconciler:
         self._full_pass_at = full_pass_at
         return self._pass is not None
 
-    def _begin(self, charge: Charge) -> bool:
+    def _begin(self, charge: Handover) -> bool:
         started = monotonic()
         if started < self._resting_until:
             return False

@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Q
 
 from steadybeat.ledger import queries
-from steadybeat.ledger.bridge import beat_schedule, handover
+from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.tasks.bridge import tenancy
 
@@ -53,7 +53,7 @@ class States:
 
     @cached_property
     def _entry_names(self) -> set[str]:
-        return beat_schedule.left_to_stock()
+        return entry_jobs.left_to_stock()
 
 
 def _rows() -> Any:

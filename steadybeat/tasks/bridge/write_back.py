@@ -26,7 +26,7 @@ class _Stored(NamedTuple):
 
 
 def write_all(*, wait: bool = False) -> set[int]:
-    return write(run_counts.rows_with_news(), wait=wait)
+    return write(run_counts.rows_to_update(), wait=wait)
 
 
 def write(row_ids: Collection[int], *, wait: bool = False) -> set[int]:

@@ -164,4 +164,4 @@ def _settle(results: dict[Run, Outcome | timedelta], unsent: list[Run]) -> None:
 
 def _insist(step: Callable[[], T]) -> T:
     """Giving up at a database error would leave sends in doubt that are not."""
-    return database.persistently(step, purpose="record a send", patience=pace.lease().total_seconds())
+    return database.with_retries(step, purpose="record a send", timeout=pace.lease().total_seconds())

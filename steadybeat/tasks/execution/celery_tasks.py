@@ -63,8 +63,8 @@ def _claimant(task: Any) -> Claimant:
 def _claim(task: Any, take: Callable[[uuid.UUID, Claimant], Claim | None]) -> Claim:
     work_id, claimant = uuid.UUID(task.request.id), _claimant(task)
     try:
-        claim = database.persistently(
-            lambda: take(work_id, claimant), purpose="claim a run", patience=pace.lease().total_seconds()
+        claim = database.with_retries(
+            lambda: take(work_id, claimant), purpose="claim a run", timeout=pace.lease().total_seconds()
         )
     except database.OUTAGES:
         raise Ignore from None  # It will be sent again; waiting on would keep the worker from shutting down.

@@ -28,11 +28,11 @@ def parts_of(claim: Claim) -> Iterator[list[NewPart]]:
 
 
 def _addressees(claim: Claim) -> list[Node]:
-    if not database.persistently(lambda: nodes.database_has_been_steady(database.now()), purpose="list the workers"):
+    if not database.with_retries(lambda: nodes.database_has_been_steady(database.now()), purpose="list the workers"):
         # Just after an outage, every worker looks dead until its next heartbeat.
         time.sleep(2 * pace.heartbeat().total_seconds())
     # With no part at all, the run would succeed without having run anywhere.
-    return database.persistently(lambda: _live_workers(claim.job) or [_claimant(claim)], purpose="list the workers")
+    return database.with_retries(lambda: _live_workers(claim.job) or [_claimant(claim)], purpose="list the workers")
 
 
 def _live_workers(job: Job) -> list[Node]:

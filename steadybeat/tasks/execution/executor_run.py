@@ -17,8 +17,8 @@ from steadybeat.executors.runtime.parts import gathered
 from steadybeat.executors.runtime.runner import Runner
 from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import next_run
-from steadybeat.ledger.jobs.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.runs import logs, parts, postgres_fast_path, spreading
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Parcel
@@ -173,4 +173,4 @@ def _stage(claim: Claim, batches: Iterable[Sequence[NewPart]]) -> dict[str, int]
 
 
 def _record(operation: Callable[[], T]) -> T:
-    return database.persistently(operation, purpose="record an outcome")
+    return database.with_retries(operation, purpose="record an outcome")

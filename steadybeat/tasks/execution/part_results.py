@@ -37,7 +37,7 @@ def _read(run_id: uuid.UUID) -> Generator[PartResult, None, None]:
             after = None
             while True:
                 read = partial(spreading.ended_parts, run_id, after, PAGE)
-                page = reader.submit(database.persistently, read, purpose="read results").result()
+                page = reader.submit(database.with_retries, read, purpose="read results").result()
                 for part in page:
                     yield PartResult(
                         part.level,

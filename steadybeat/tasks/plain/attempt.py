@@ -157,7 +157,7 @@ def _claim(request: Any, message: Message) -> Claim | None:
     first_seen = None
     while True:
         try:
-            claim = database.persistently(take, purpose="claim a task")
+            claim = database.with_retries(take, purpose="claim a task")
             break
         except plain_tasks.StillRunningError as rival:
             if rival.run.message_identity != message.identity:
@@ -171,7 +171,7 @@ def _claim(request: Any, message: Message) -> Claim | None:
     if claim and request.delivery_info.get("redelivered"):
         # A full worker returns runs to the broker, which is no redelivery as the task would understand it.
         has_begun = partial(plain_tasks.has_begun_before, claim.run)
-        request.delivery_info["redelivered"] = database.persistently(has_begun, purpose="claim a task")
+        request.delivery_info["redelivered"] = database.with_retries(has_begun, purpose="claim a task")
     return claim
 
 

@@ -80,7 +80,7 @@ def _on_failure(sender: Any, task_id: str, exception: BaseException, **_: Any) -
             _unrecorded.append(_ending(request.request_dict, Outcome.of_error(exception)))
     elif _is_step(sender.request):
         end = _ending(sender.request, Outcome.of_error(exception))
-        while not database.persistently(end, purpose="record an outcome"):
+        while not database.with_retries(end, purpose="record an outcome"):
             time.sleep(POLL_SECONDS)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from celery import schedules
 
-from steadybeat.ledger.jobs.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Job, Origin, Run
+from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.models.run import Trigger
 from steadybeat.schedules import parse_duration
 

@@ -42,7 +42,7 @@ class _Presence:
         self._node.concurrency = self._worker.concurrency or 0
         own_queue.serve(self._worker, self._node, upkeep)
         if "prefork" in self._worker.pool_cls.__module__:
-            fork_guard.expect()
+            fork_guard.enable()
         interval = pace.heartbeat().total_seconds()
         upkeep.every(interval, HeartbeatWatch(self._worker, self._heartbeat.beat).beat, lane="heartbeat")
         upkeep.every(interval, PoolWatch(self._worker, self._heartbeat.executing).look, lane="heartbeat")

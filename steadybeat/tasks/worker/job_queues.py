@@ -32,7 +32,7 @@ class _Follower:
     _consumer: Any = None
 
     def start(self, app: Any, upkeep: Upkeep, **_: Any) -> None:
-        for name in database.persistently(named_queues, purpose="read the jobs' queues"):
+        for name in database.with_retries(named_queues, purpose="read the jobs' queues"):
             app.amqp.queues.select_add(app.amqp.queues[name])
         # Jobs that are declared in code are stored by beat, which may start later than this worker.
         upkeep.every(LOOK_SECONDS, self._follow)

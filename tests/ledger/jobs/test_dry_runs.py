@@ -7,7 +7,7 @@ import pytest
 from django.db import connection
 
 from steadybeat.ledger.db import database
-from steadybeat.ledger.jobs import apply
+from steadybeat.ledger.jobs import from_files
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.transaction import transaction
 from tests.support import engine
@@ -89,11 +89,11 @@ def test_a_dry_backfill_lists_the_slots_of_the_real_one():
 def after_comparing(monkeypatch):
     def arrange(step):
         def late():
-            monkeypatch.setattr(apply, "transaction", transaction)
+            monkeypatch.setattr(from_files, "transaction", transaction)
             step()
             return transaction()
 
-        monkeypatch.setattr(apply, "transaction", late)
+        monkeypatch.setattr(from_files, "transaction", late)
 
     return arrange
 

@@ -11,7 +11,7 @@ from django_celery_beat.schedulers import ModelEntry
 from kombu import Queue
 
 from steadybeat.ledger import nodes
-from steadybeat.ledger.bridge import beat_schedule, handover
+from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.tasks.bridge import beat_schedule as entries
 from tests.support import engine, periodic
@@ -100,7 +100,7 @@ def test_entry_makes_up_nothing_for_the_time_under_another_scheduler(app, clock,
         handover.hand_back(stock_is_alive=True)
         periodic.update(last_run_at=at("14:30"))
     else:
-        assert beat_schedule.stand_down()
+        assert entry_jobs.hand_back()
     clock.set("15:00")
     start_beat(app)
     assert (engine.tick(), engine.statuses(), Job.objects.get().next_run_at) == ([], ["succeeded"], at("15:30"))

@@ -17,11 +17,11 @@ from steadybeat.alerts import platform
 from steadybeat.alerts.census import Census
 from steadybeat.config import ConfigError
 from steadybeat.ledger import nodes, operations
-from steadybeat.ledger.bridge import beat_schedule, policies
+from steadybeat.ledger.bridge import entry_jobs, policies
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks.bridge import stray_rows
 from steadybeat.tasks.bridge.other_beats import refusals
-from steadybeat.tasks.bridge.other_beats.stock_beat import StockPresence
+from steadybeat.tasks.bridge.other_beats.stock_beat import BeatReporter
 from tests.support import alerting, databases, engine, periodic
 from tests.support.clock import at
 from tests.support.commands import steadybeat
@@ -113,8 +113,8 @@ class OtherBeat:
     def __init__(self, app, kind, **options):
         self.scheduler, self.sent = kind(app, **options), []
         self.scheduler.send_task = lambda task, *_, **__: self.sent.append(task)
-        self.presence = StockPresence(self.scheduler)
-        self.presence.report()
+        self.reporter = BeatReporter(self.scheduler)
+        self.reporter.report()
 
     def sends(self, name="job"):
         before = len(self.sent)
@@ -152,11 +152,11 @@ def test_scheduler_that_sends_the_same_is_not_refused(app, kind):
 
 
 def test_scheduler_that_no_setting_names_is_refused_until_a_stock_one_has_replaced_it(app):
-    OtherBeat(app, AddsHeaders).presence.report_stopped()
+    OtherBeat(app, AddsHeaders).reporter.report_stopped()
     assert not refusals.may_take_the_rows()
     with pytest.raises(ConfigError, match="AddsHeaders"):
         refusals.refuse_to_start(app)
-    OtherBeat(app, DatabaseScheduler).presence.report_stopped()
+    OtherBeat(app, DatabaseScheduler).reporter.report_stopped()
     assert (refusal(app), refusals.may_take_the_rows()) == ("", True)
 
 
@@ -170,7 +170,7 @@ def test_beat_with_its_own_model_gets_no_rows_and_each_slot_of_an_entry_is_sent_
     assert (bool(refusal(app)), refusal(app, is_starting=True)) == (True, "")
 
     node = start_beat(app)
-    other.presence.report()
+    other.reporter.report()
     assert (engine.job("row").state(), refusal(app)) == ("active", "")
     clock.set("01:00")
     nodes.report_alive(node)
@@ -193,7 +193,7 @@ def alerts_after(clock, seconds, observer, *others):
     for _ in range(seconds // 5):
         engine.stay_alive(clock, 5, observer)
         for other in others:
-            other.presence.report()
+            other.reporter.report()
         platform.check(observer, Census.take())
     return [rule for rule in alerting.raised() if rule != "no-worker"]
 
@@ -202,7 +202,7 @@ def test_a_second_beat_that_stays_away_is_an_incident_until_it_is_back_or_done_w
     monkeypatch.setattr(platform, "is_standalone", lambda: False)
     other, ours = OtherBeat(app, OwnModel), start_beat(app)
     assert alerts_after(clock, 70, ours, other) == []
-    other.presence.report_stopped()
+    other.reporter.report_stopped()
     assert alerts_after(clock, 40, ours) == []
     assert alerts_after(clock, 30, ours) == ["no-beat"]
     assert "OwnModel has not run" in alerting.last_summary()
@@ -231,7 +231,7 @@ def test_misfire_policy_applies_to_the_gap_after_a_clean_stop(app, clock, unseen
     periodic.reconcile()
     policies.set_policies("skipping", {"misfire": "skip"}, actor="me")
     clock.set("00:30")
-    OtherBeat(app, DatabaseScheduler).presence.report_stopped()
+    OtherBeat(app, DatabaseScheduler).reporter.report_stopped()
     if unseen_run:
         periodic.update(last_run_at=at("01:00"))
     clock.set("02:30")
@@ -246,7 +246,7 @@ def test_run_that_the_stock_beat_failed_to_save_is_in_the_row_once_it_has_stoppe
     other = OtherBeat(app, DatabaseScheduler)
     assert other.sends()
     periodic.update(last_run_at=None)
-    other.presence.report_stopped()
+    other.reporter.report_stopped()
     assert periodic.row().last_run_at
 
 
@@ -256,7 +256,7 @@ def test_entries_go_on_from_the_last_runs_of_the_default_scheduler(app, clock, t
     other = OtherBeat(app, beat.PersistentScheduler, schedule_filename=str(tmp_path / "schedule"))
     last_run_at = other.scheduler.schedule["job"].last_run_at
     other.scheduler.close()
-    other.presence.report_stopped()
+    other.reporter.report_stopped()
     clock.advance(minutes=90)
     for _ in range(2):
         start_beat(app)
@@ -293,7 +293,7 @@ def test_pause_of_an_entry_holds_under_the_default_scheduler(app, tmp_path):
     assert states() == {"job": "paused", "live": "stock"}
     assert "the stock scheduler fires" in steadybeat("pause", "live", status=1).output
     start_beat(app)
-    assert (states(), beat_schedule.left_to_stock()) == ({"job": "paused", "live": "active"}, set())
+    assert (states(), entry_jobs.left_to_stock()) == ({"job": "paused", "live": "active"}, set())
 
 
 class ByTenant:

@@ -255,9 +255,9 @@ def test_reconciler_looks_when_told_of_a_change_and_otherwise_twice_a_minute(mon
 
 def test_one_beat_at_a_time_is_on_duty(clock):
     first, second = periodic.beat(), periodic.beat()
-    assert [handover.take_duty(beat) for beat in (first, second, first)] == [True, False, True]
+    assert [handover.try_to_lead(beat) for beat in (first, second, first)] == [True, False, True]
     engine.stay_alive(clock, 21, second)
-    assert [handover.take_duty(beat) for beat in (second, first)] == [True, False]
+    assert [handover.try_to_lead(beat) for beat in (second, first)] == [True, False]
 
 
 def test_a_one_off_row_that_is_paused_over_its_time_leaves_a_record_and_alerts(clock):

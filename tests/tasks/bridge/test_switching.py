@@ -16,7 +16,7 @@ from steadybeat.alerts.models import Incident
 from steadybeat.alerts.rules import overdue
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.bridge import handover, run_counts
-from steadybeat.ledger.bridge.due import RECENT
+from steadybeat.ledger.bridge.poll import RECENT
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Node, Role
@@ -159,7 +159,7 @@ def test_scheduled_runs_are_written_back_and_nothing_else_is_touched(clock):
     operations.run_now("job", actor="me")
     update(description="edited meanwhile")
     for _ in range(2):
-        assert write_back.write(run_counts.rows_with_news(within=RECENT)) == set()
+        assert write_back.write(run_counts.rows_to_update(within=RECENT)) == set()
         assert (row().last_run_at, row().total_run_count, row().description) == (at("00:02"), 42, "edited meanwhile")
     assert (PeriodicTasks.last_change(), row().date_changed) == untouched
 

@@ -49,7 +49,7 @@ def refuse_to_start(app: Any) -> None:
     """A beat that may run beside this one gets half a lease to show itself, since the two may be starting together."""
     give_up_at = time.monotonic() + pace.lease().total_seconds() / 2
     while True:
-        found = database.persistently(lambda: _heard(app), purpose="start beat")
+        found = database.with_retries(lambda: _heard(app), purpose="start beat")
         if not (errors := [each for each in found if each.is_serious()]):
             break
         if time.monotonic() > give_up_at or not all(getattr(each, "can_run_beside", False) for each in errors):

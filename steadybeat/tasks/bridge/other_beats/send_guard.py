@@ -54,7 +54,7 @@ class SendGuard:
         if time.monotonic() < self._next_try:
             return
         try:
-            may_send = database.persistently(partial(self._may_send, entry), purpose="ask the ledger", patience=0.2)
+            may_send = database.with_retries(partial(self._may_send, entry), purpose="ask the ledger", timeout=0.2)
         except db.Error as error:
             self._next_try = time.monotonic() + pace.lease().total_seconds()
             logger.debug('Steadybeat cannot tell whether "%s" is paused: %s', entry.name, database.describe(error))

@@ -11,7 +11,7 @@ from django import db
 from django.conf import settings
 
 from steadybeat.ledger import pace
-from steadybeat.ledger.bridge import beat_schedule, custom_schedulers, handover
+from steadybeat.ledger.bridge import custom_schedulers, entry_jobs, handover
 from steadybeat.ledger.bridge.custom_schedulers import CustomScheduler
 from steadybeat.ledger.db import database
 from steadybeat.ledger.runs import outbox
@@ -25,12 +25,12 @@ from steadybeat.tasks.upkeep import Upkeep
 logger = logging.getLogger(__name__)
 
 
-def make_way(sender: Any, **_: Any) -> None:
+def attach(sender: Any, **_: Any) -> None:
     scheduler = sender.scheduler
     if isinstance(scheduler, LedgerScheduler) or not settings.USE_TZ:
         return
     upkeep = Upkeep()
-    presence = StockPresence(scheduler)
+    presence = BeatReporter(scheduler)
     try:
         with database.own_connection():
             presence.report()  # Before its first tick.
@@ -44,7 +44,7 @@ def make_way(sender: Any, **_: Any) -> None:
     Finalize(None, _leave, [presence, upkeep], exitpriority=0)
 
 
-class StockPresence:
+class BeatReporter:
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
         self._has_rows = inspection.reads_the_rows(scheduler)
@@ -66,14 +66,14 @@ class StockPresence:
         elif self._is_new:
             custom_schedulers.forget_the_replaced()
         if self._is_new:
-            beat_schedule.leave_last_runs({})
+            entry_jobs.store_last_runs({})
             self._is_new = False
         if self._has_rows:
             self._owes_rows |= handover.hand_back(stock_is_alive=True)
             if self._owes_rows:
                 self._complete_rows()
                 self._owes_rows = False
-        self._owes_stand_down = self._owes_stand_down and not beat_schedule.stand_down()
+        self._owes_stand_down = self._owes_stand_down and not entry_jobs.hand_back()
 
     def report_stopped(self) -> None:
         if self._custom:
@@ -85,7 +85,7 @@ class StockPresence:
             handover.report_stock_stopped()
         elif self._last_runs:
             last_runs = self._last_runs | self._guard.due_at
-            beat_schedule.leave_last_runs({entries.job_name(name): at for name, at in last_runs.items()})
+            entry_jobs.store_last_runs({entries.job_name(name): at for name, at in last_runs.items()})
 
     def _complete_rows(self) -> None:
         """Steadybeat's last beat may have been killed with runs unsent or not written back."""
@@ -113,7 +113,7 @@ def _examined(scheduler: Any, *, reads_rows: bool) -> CustomScheduler | None:
         return CustomScheduler(name=inspection.name_of(type(scheduler)), loss=loss, can_run_beside=False)
 
 
-def _leave(presence: StockPresence, upkeep: Upkeep) -> None:
+def _leave(presence: BeatReporter, upkeep: Upkeep) -> None:
     upkeep.stop()
     with suppress(db.Error), database.own_connection():
         presence.report_stopped()

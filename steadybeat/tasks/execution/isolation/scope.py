@@ -84,7 +84,7 @@ def _end_leftovers(attendance: Attendance) -> None:
 def record(attendance: Attendance, report: Callable[[], T]) -> T | None:
     """Report an outcome, or leave that to the main process if this one has to die first. `report` must be picklable."""
     if not attendance.outlives_its_body:
-        return database.persistently(report, purpose="record an outcome")
+        return database.with_retries(report, purpose="record an outcome")
     if not roster.leave_report(report):
         os.kill(os.getpid(), signal.SIGKILL)
     return None

@@ -8,7 +8,7 @@ from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.ledger import nodes, operations, pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.jobs import declaring
+from steadybeat.ledger.jobs import from_code
 from steadybeat.ledger.models import Change, Node, Origin, Role
 from steadybeat.tasks.schedulers_watch import DeclarationWatch
 from tests.support import engine
@@ -127,7 +127,7 @@ def test_database_outage_retires_nothing(beats, clock):
 def test_vanished_scheduler_alerts_and_retires_nothing_until_an_operator_says_so(beats):
     first = beats.start(shop=OLD, empty={})
     with pytest.raises(RefusedError, match='still declares the scheduler "shop"'):
-        declaring.remove_owner("shop", actor="test")
+        from_code.remove_owner("shop", actor="test")
     beats.stop(first)
     beats.start()
     beats.pass_time(2)
@@ -137,15 +137,15 @@ def test_vanished_scheduler_alerts_and_retires_nothing_until_an_operator_says_so
     assert "steadybeat retire-scheduler shop" in summary
     assert in_force() == OLD
     with pytest.raises(NotFoundError, match='did you mean "shop"'):
-        declaring.remove_owner("shopp", actor="test")
-    assert declaring.remove_owner("shop", actor="test") == ["dropped", "kept"]
+        from_code.remove_owner("shopp", actor="test")
+    assert from_code.remove_owner("shop", actor="test") == ["dropped", "kept"]
     beats.pass_time(0.25)
     assert (in_force(), open_incidents()) == ({}, [])
 
 
 def test_removal_overrules_running_beats_but_not_later_ones(beats):
     beats.start(shop=OLD)
-    declaring.remove_owner("shop", actor="test", force=True)
+    from_code.remove_owner("shop", actor="test", force=True)
     beats.pass_time(5)
     assert (in_force(), open_incidents()) == ({}, [])
     beats.start(shop=OLD)

@@ -10,8 +10,8 @@ from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import sync
 from steadybeat.ledger.bridge.sync_context import OPTIONS, Context
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.jobs.declarations import BEAT_SCHEDULE
 from steadybeat.ledger.models import Job, Marker, Origin, Role
+from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.runs import next_slot
 from steadybeat.ledger.transaction import transaction
 
@@ -26,7 +26,7 @@ def set_extra_options(options: dict[str, dict[str, Any]]) -> None:
     if (before := Context.read().extra_options) != options:
         with transaction() as txn:
             txn.lock_marker(OPTIONS).value = options
-        sync.look_again(names=before.keys() | options.keys())
+        sync.mark_stale(names=before.keys() | options.keys())
 
 
 def flag(causes: Mapping[str, str]) -> None:
@@ -38,7 +38,7 @@ def flag(causes: Mapping[str, str]) -> None:
                 next_slot.flag(txn, job, causes[job.name])
 
 
-def stand_down() -> bool:
+def hand_back() -> bool:
     """Another scheduler has the entries now; the next beat to declare them plans them from its own start.
 
     False while a Steadybeat beat seems alive, since that one may be meant to have them.
@@ -57,7 +57,7 @@ def left_to_stock() -> set[str]:
     return set(Marker.objects.filter(name=_LEFT).values_list("value", flat=True).first() or ())
 
 
-def leave_last_runs(last_runs: Mapping[str, datetime]) -> None:
+def store_last_runs(last_runs: Mapping[str, datetime]) -> None:
     """From a beat on Celery's default scheduler: as it stops cleanly, and with none as it starts."""
     with transaction() as txn:
         is_of_use = not nodes.live(Role.BEAT, txn.now).exists()

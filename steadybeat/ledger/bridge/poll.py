@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from steadybeat.ledger import sql
 from steadybeat.ledger.bridge import handover, run_counts
-from steadybeat.ledger.bridge.handover import Charge
+from steadybeat.ledger.bridge.handover import Handover
 from steadybeat.ledger.models import Marker, Node, Run
 from steadybeat.ledger.models.periodic_task import Mirror
 
@@ -21,7 +21,7 @@ _SQL = f"SELECT {_MARKER}, {_MARKER}, {_HAS_MIRRORS} AND {_NEWEST_RUN} >= %s"
 
 class Agenda(NamedTuple):
     is_on_duty: bool
-    charge: Charge
+    charge: Handover
     may_have_news: bool
 
 
@@ -30,4 +30,4 @@ def read(beat: Node) -> Agenda:
     recent = run_counts.lowest_id_at(beat.seen_at - RECENT)
     [(holder, charge, has_runs)] = sql.fetch(_SQL, [handover.DUTY, handover.CHARGE, recent])
     is_on_duty = json.loads(holder or "null") == str(beat.pk)
-    return Agenda(is_on_duty, Charge.model_validate_json(charge or "{}"), bool(has_runs))
+    return Agenda(is_on_duty, Handover.model_validate_json(charge or "{}"), bool(has_runs))

@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
 
 from django.db.models import F
 
@@ -12,9 +15,8 @@ from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.jobs import declarations, definition, saving
+from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.jobs.channel_names import KnownChannels
-from steadybeat.ledger.jobs.declarations import Standing
 from steadybeat.ledger.jobs.diff import CHUNK
 from steadybeat.ledger.models import Job, Node, Origin, Role
 from steadybeat.ledger.models.declaration import Declaration, Edition, Owner
@@ -24,8 +26,29 @@ EDITIONS_REMEMBERED = 100
 _MARKER = "declarations"
 
 
+@dataclass(frozen=True)
+class OwnerState:
+    """Where one owner stands."""
+
+    revision: int
+    has_jobs: bool
+    removed_at: datetime | None
+    editions: frozenset[int]
+    """Those in force; none if no live beat declares the owner."""
+    beats: frozenset[UUID]
+    """The keys of the live beats that declare it."""
+
+
+class _Declarer(NamedTuple):
+    edition: int
+    id: UUID
+    started_at: datetime
+    seen_at: datetime
+    stopped_at: datetime | None
+
+
 @dataclass
-class Declared:
+class DeclaredJobs:
     """One owner's jobs as one beat has them. A beat writes only its own definitions, never another's."""
 
     node: Node
@@ -39,7 +62,7 @@ class Declared:
     _settled: tuple[int, frozenset[int]] | None = None
     _settled_at: datetime | None = None
 
-    def is_unsettled(self, standing: Standing | None, now: datetime) -> bool:
+    def needs_sync(self, standing: OwnerState | None, now: datetime) -> bool:
         if not standing:
             return True
         if self._is_overruled(standing.removed_at):
@@ -49,7 +72,7 @@ class Declared:
             return True  # The name may be free by now, or another beat may have brought the channel.
         return self.node.pk not in standing.beats or self._settled != (standing.revision, standing.editions)
 
-    def settle(self) -> None:
+    def sync(self) -> None:
         """Save what no newer edition in force defines, and retire what none declares."""
         with transaction() as txn:
             txn.lock_marker(_MARKER)
@@ -57,9 +80,9 @@ class Declared:
             if self._is_overruled(owner.removed_at):
                 return
             self.edition = self._declare(txn)
-            everyone = declarations.standings(txn.now, self.node)
+            everyone = owner_states(txn.now, self.node)
             editions = everyone[self.owner].editions
-            names = declarations.job_names(editions)
+            names = job_names(editions)
             superseded = set().union(*(names[other] for other in editions if other > self.edition))
             mine = [spec for spec in self.specs if spec.name not in superseded]
             clashes = self._clashes({spec.name for spec in mine}, everyone)
@@ -102,14 +125,14 @@ class Declared:
             Edition.objects.filter(pk__in=forgotten).delete()
         return edition.pk
 
-    def _clashes(self, names: set[str], everyone: dict[str, Standing]) -> dict[str, str]:
+    def _clashes(self, names: set[str], everyone: dict[str, OwnerState]) -> dict[str, str]:
         listed, taken = sorted(names), list[Job]()
         others = Job.objects.filter(retired_at=None).exclude(origin=Origin.CODE, owner=self.owner)
         for at in range(0, len(listed), CHUNK):
             taken += others.filter(name__in=listed[at : at + CHUNK])
         # A job may move here from another owner in code, once no beat declares it there.
         rivals = frozenset().union(*(everyone[job.owner].editions for job in taken if job.owner in everyone))
-        still_declared = set().union(*declarations.job_names(rivals).values())
+        still_declared = set().union(*job_names(rivals).values())
         return {
             job.name: definition.where_to_edit(job)
             for job in taken
@@ -135,7 +158,7 @@ def remove_owner(name: str, *, actor: str, force: bool = False) -> list[str]:
     """
     with transaction() as txn:
         txn.lock_marker(_MARKER)
-        everyone = declarations.standings(txn.now)
+        everyone = owner_states(txn.now)
         if name not in everyone:
             raise NotFoundError(f'no scheduler named "{name}"{suggestion(name, everyone)}')
         if not force and (beat := nodes.live(Role.BEAT, txn.now).filter(pk__in=everyone[name].beats).first()):
@@ -147,3 +170,36 @@ def remove_owner(name: str, *, actor: str, force: bool = False) -> list[str]:
 
 def removed_since(instant: datetime) -> set[str]:
     return set(Owner.objects.filter(removed_at__gte=instant).values_list("name", flat=True))
+
+
+def owner_states(now: datetime, observer: Node | None = None) -> dict[str, OwnerState]:
+    """By owner, in one query. The observer is alive, whatever its last heartbeat says."""
+    of_node = [f"declarations__node__{column}" for column in _Declarer._fields[1:]]
+    rows = Owner.objects.values_list("name", "revision", "has_jobs", "removed_at", "declarations__edition", *of_node)
+    owners, declarers = {}, defaultdict(list)
+    for name, revision, has_jobs, removed_at, *declarer in rows:
+        owners[name] = (revision, has_jobs, removed_at)
+        if all(declarer[:3]):
+            declarers[name].append(_Declarer(*declarer))
+    return {name: OwnerState(*facts, *_in_force(declarers[name], now, observer)) for name, facts in owners.items()}
+
+
+def job_names(editions: frozenset[int]) -> dict[int, set[str]]:
+    return {pk: set(names) for pk, names in Edition.objects.filter(pk__in=editions).values_list("pk", "job_names")}
+
+
+def _in_force(
+    declarers: list[_Declarer], now: datetime, observer: Node | None
+) -> tuple[frozenset[int], frozenset[UUID]]:
+    lately = now - pace.lease()
+    live = [
+        beat
+        for beat in declarers
+        if not beat.stopped_at and (beat.seen_at > lately or (observer and beat.id == observer.pk))
+    ]
+    if not live:
+        return frozenset(), frozenset()
+    # A beat that stops while others go on may only be restarting, so its word holds for one more lease.
+    since = max(lately, min(beat.started_at for beat in live))
+    restarting = [beat for beat in declarers if beat.stopped_at and beat.stopped_at > since]
+    return frozenset(beat.edition for beat in live + restarting), frozenset(beat.id for beat in live)

@@ -103,4 +103,4 @@ def _in_files(problems: Sequence[Problem], files: Sequence[JobFile]) -> list[Fil
 def _stored_unknown_channels(files: Sequence[JobFile], comparison: Comparison) -> list[str]:
     named = {name for file in files for spec in file.specs for name in spec.alerts.channels or ()}
     known = comparison.channels
-    return [f"the default channels stand in, as {known.complaint(name)}" for name in known.unknown(sorted(named))]
+    return [f"the default channels stand in, as {known.error_for(name)}" for name in known.unknown(sorted(named))]
