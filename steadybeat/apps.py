@@ -9,7 +9,7 @@ _SELF_CONNECTING = (
     "tasks.alerting",
     "tasks.bridge",
     "tasks.checks",
-    "tasks.execution.celery_tasks",
+    "tasks.execution.executor_run",
     "tasks.run_job",
     "tasks.probes",
     "tasks.rollups",

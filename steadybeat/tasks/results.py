@@ -13,7 +13,7 @@ from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models import Run, Status
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.compat import celery
-from steadybeat.tasks.execution.celery_tasks import RunFailed
+from steadybeat.tasks.execution.executor_run import RunFailed
 from steadybeat.tasks.plain import identity
 
 PROGRESS = "PROGRESS"

@@ -2,5 +2,5 @@
 
 from steadybeat.tasks.execution.isolation import leftovers, process_state
 
-leftovers.end = lambda attendance: True
+leftovers.end = lambda active: True
 process_state.ProcessState.is_current = lambda state: True

@@ -25,7 +25,7 @@ from steadybeat.executors.text import shortened, storable_text
 from steadybeat.ledger.runs import finishing, leases, logs
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.tasks.execution import green_pools, subprocesses
-from steadybeat.tasks.execution.parts import Spool
+from steadybeat.tasks.execution.parts import PartBuffer
 
 INTERRUPT_SIGNAL = signal.SIGUSR2
 TERMINATED = "revoked and terminated through Celery"
@@ -39,7 +39,7 @@ def raise_in_thread(thread_id: int, kind: type[BaseException]) -> None:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(kind))
 
 
-class Attendance:
+class ActiveRun:
     """The run context's host in a worker. The escort's threads attend to it while the body runs."""
 
     def __init__(self, claim: Claim, *, interruption: Callable[[Outcome], BaseException] = Interrupted) -> None:
@@ -49,7 +49,7 @@ class Attendance:
         """Known once the outcome has been judged."""
         self.outlives_its_body = False
         """It was stopped, and something of it goes on for as long as this process lives."""
-        self.spool: Spool | None = None
+        self.buffer: PartBuffer | None = None
         self.began = time.monotonic()
         self.stop_outcome: Outcome | None = None
         self.stop_at = math.inf
@@ -122,9 +122,9 @@ class Attendance:
             }
 
     def map(self, level: str, items: Iterable[Any]) -> int:
-        if self.spool is None:
+        if self.buffer is None:
             raise MapError("run.map works in an executor's body and its parts, not in reduce or a callback")
-        return self.spool.add(level, items)
+        return self.buffer.add(level, items)
 
     def judged(self, outcome: Outcome) -> Outcome:
         """A body that was stopped, or stopped because it was asked to, has not done its work."""
@@ -159,7 +159,7 @@ class Attendance:
         error = f"Its process was killed here (most recent call last):\n{where}{self.stop_outcome.reason}"
         return replace(self.stop_outcome, error=error).storable(self.run.mask)
 
-    def exchange_news(self) -> None:
+    def flush_and_poll(self) -> None:
         """Write buffered notes, and find out whether the run has to stop."""
         with self._writing:
             if self._is_closed:

@@ -1,13 +1,16 @@
 """Executes a claimed run, part or reduce step in a worker process, and records how it went."""
 
+import os
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
 
-from celery import Celery
+from celery import Celery, shared_task
+from celery.exceptions import Ignore
 
 from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks
 from steadybeat.executors.outcome import Outcome, Status
@@ -15,26 +18,84 @@ from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime import shards
 from steadybeat.executors.runtime.parts import gathered
 from steadybeat.executors.runtime.runner import Runner
+from steadybeat.ledger import pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import next_run
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.models.job import BEAT_SCHEDULE
-from steadybeat.ledger.runs import logs, parts, postgres_fast_path, spreading
+from steadybeat.ledger.runs import claiming, logs, parts, postgres_fast_path, spreading
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Parcel
 from steadybeat.ledger.runs.spreading import NewPart
-from steadybeat.tasks.execution import cluster_modes, follow_on, part_results, run_monitor
-from steadybeat.tasks.execution.active_run import Attendance
+from steadybeat.tasks.broker import messages
+from steadybeat.tasks.execution import follow_on, run_monitor
+from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.execution.isolation import leftovers, pool_process, scope
 from steadybeat.tasks.execution.isolation.pool_process import may_take_more_work
-from steadybeat.tasks.execution.parts import Spool
+from steadybeat.tasks.execution.parts import PartBuffer, PartResults, shard_batches
 from steadybeat.tasks.sentry import reporting
 
 T = TypeVar("T")
-Steps = Callable[[Attendance, type[Executor], Spool], Outcome]
+Steps = Callable[[ActiveRun, type[Executor], PartBuffer], Outcome]
 
 SLICE_SECONDS = 0.25
 """How long a process goes from run to run, or from part to part, before other jobs get a turn."""
+
+
+class RunFailed(Exception):
+    """Tells Celery's monitors that a run failed. The ledger has the details."""
+
+
+# Whatever the host's defaults: the ledger redelivers and records, so Celery must do neither.
+_OPTIONS: dict[str, Any] = {
+    "bind": True,
+    "acks_late": False,
+    "ignore_result": True,
+    "store_errors_even_if_ignored": False,
+    "throws": (RunFailed,),
+}
+
+
+@shared_task(name=messages.RUN_TASK, **_OPTIONS)
+def run(task: Any) -> str:
+    outcome = _claim_and_execute(task, partial(_claim_run, task.request.shadow))
+    if outcome.status is Status.FAILED:
+        raise RunFailed(outcome.reason)
+    return str(outcome.status)
+
+
+@shared_task(name=messages.PART_TASK, **_OPTIONS)
+def part(task: Any) -> None:
+    _claim_and_execute(task, parts.claim_part)
+
+
+def _claim_and_execute(task: Any, take: Callable[[uuid.UUID, Claimant], Claim | None]) -> Outcome:
+    return execute(task.app, _claim(task, take), partial(_claimant, task))
+
+
+def _claim_run(job_name: str, run_id: uuid.UUID, claimant: Claimant) -> Claim | None:
+    code_job = job_name if job_name in registry.hooks else ""
+    claim = postgres_fast_path.claim(run_id, claimant, tuple(registry.executors), code_job)
+    return claim or claiming.claim_run(run_id, claimant)
+
+
+def _claimant(task: Any) -> Claimant:
+    return Claimant(task.request.hostname, os.getpid(), what_is_lacking, uuid.UUID(task.request.id))
+
+
+def _claim(task: Any, take: Callable[[uuid.UUID, Claimant], Claim | None]) -> Claim:
+    work_id, claimant = uuid.UUID(task.request.id), _claimant(task)
+    try:
+        claim = database.with_retries(
+            lambda: take(work_id, claimant), purpose="claim a run", timeout=pace.lease().total_seconds()
+        )
+    except database.OUTAGES:
+        raise Ignore from None  # It will be sent again; waiting on would keep the worker from shutting down.
+    if claim is None:
+        queue = (task.request.delivery_info or {}).get("routing_key") or ""
+        follow_on.found_nothing_to_claim(task.app, work_id, claimant.worker, queue)
+        raise Ignore
+    return claim
 
 
 def what_is_lacking(job: Job) -> str:
@@ -81,9 +142,9 @@ def _execute_and_record(
 ) -> tuple[Outcome, Claim | None]:
     if not claim.part:
         reporting.run_began(claim)
-    attendance = Attendance(claim)
-    outcome, mapped = _execute(attendance, _part_steps if claim.part else _run_steps)
-    lines, progress = attendance.close()
+    active = ActiveRun(claim)
+    outcome, mapped = _execute(active, _part_steps if claim.part else _run_steps)
+    lines, progress = active.close()
     if mapped and not claim.part:
         follow_on.send(app, _record(lambda: spreading.spread(claim, outcome, lines, mapped)))
         return outcome, None
@@ -91,34 +152,34 @@ def _execute_and_record(
         report = partial(parts.report_part, claim, outcome, lines, mapped, successor())
     else:
         # Subprocesses are known by their Celery task, so stopping the next run would end those that this one left.
-        claimant = None if leftovers.has_subprocesses(attendance) else successor()
+        claimant = None if leftovers.has_subprocesses(active) else successor()
         report = partial(report_run, claim, outcome, lines, progress, claimant)
-    with reporting.explaining(attendance.run, outcome):
-        following, parcels = scope.record(attendance, report) or (None, [])
+    with reporting.explaining(active.run, outcome):
+        following, parcels = scope.record(active, report) or (None, [])
     follow_on.send(app, parcels)
     return outcome, following
 
 
-def _execute(attendance: Attendance, steps: Steps) -> tuple[Outcome, dict[str, int]]:
+def _execute(active: ActiveRun, steps: Steps) -> tuple[Outcome, dict[str, int]]:
     """The outcome, and the number of parts that it has staged for each level."""
-    claim = attendance.claim
+    claim = active.claim
     executor = registry.executors[claim.job.executor]
-    with run_monitor.escorted(attendance), closing(Spool(executor, claim)) as spool:
-        outcome = scope.call_isolated(attendance, partial(steps, attendance, executor, spool))
+    with run_monitor.monitoring(active), closing(PartBuffer(executor, claim)) as buffer:
+        outcome = scope.call_isolated(active, partial(steps, active, executor, buffer))
         if pool_process.is_being_terminated():
-            scope.leave_last_notes(attendance)
+            scope.leave_last_notes(active)
             raise outcome.exception or SystemExit(1)
-        if not _has_parts(claim, spool, outcome):
+        if not _has_parts(claim, buffer, outcome):
             return outcome, {}
-        if not spool.counts:
-            return outcome, _stage(claim, cluster_modes.parts_of(claim))
-        _stage(claim, spool.batches(attendance.idempotency_key))
-        return outcome, dict(spool.counts)
+        if not buffer.counts:
+            return outcome, _stage(claim, shard_batches(claim))
+        _stage(claim, buffer.batches(active.idempotency_key))
+        return outcome, dict(buffer.counts)
 
 
-def _run_steps(attendance: Attendance, executor: type[Executor], spool: Spool) -> Outcome:
-    claim = attendance.claim
-    runner = Runner(attendance.run, hooks_of(claim.job), attendance.interruptible)
+def _run_steps(active: ActiveRun, executor: type[Executor], buffer: PartBuffer) -> Outcome:
+    claim = active.claim
+    runner = Runner(active.run, hooks_of(claim.job), active.interruptible)
     if claim.run.levels is not None:
         outcome = _reduce(runner, executor, claim)
     elif refusal := runner.begin(executor):
@@ -126,41 +187,41 @@ def _run_steps(attendance: Attendance, executor: type[Executor], spool: Spool) -
     elif _is_to_be_sharded(claim):
         outcome = Outcome(Status.SUCCEEDED)
     else:
-        outcome = _with_spool(attendance, spool, partial(runner.execute, executor))
-    outcome = attendance.judged(outcome)
-    if not (_has_parts(claim, spool, outcome) or pool_process.is_being_terminated()):
+        outcome = _with_spool(active, buffer, partial(runner.execute, executor))
+    outcome = active.judged(outcome)
+    if not (_has_parts(claim, buffer, outcome) or pool_process.is_being_terminated()):
         runner.end(outcome)
     return outcome
 
 
-def _part_steps(attendance: Attendance, executor: type[Executor], spool: Spool) -> Outcome:
-    part = attendance.claim.part
+def _part_steps(active: ActiveRun, executor: type[Executor], buffer: PartBuffer) -> Outcome:
+    part = active.claim.part
     assert part
-    runner = Runner(attendance.run, interruptible=attendance.interruptible)
+    runner = Runner(active.run, interruptible=active.interruptible)
     body = partial(runner.execute_part, executor, part.level, part.item)
-    return attendance.judged(runner.prepare(executor) or _with_spool(attendance, spool, body))
+    return active.judged(runner.prepare(executor) or _with_spool(active, buffer, body))
 
 
 def _is_to_be_sharded(claim: Claim) -> bool:
     return not claim.part and claim.run.levels is None and shards.are_used_by(claim.job.policy)
 
 
-def _has_parts(claim: Claim, spool: Spool, outcome: Outcome) -> bool:
-    return outcome.status is Status.SUCCEEDED and (bool(spool.counts) or _is_to_be_sharded(claim))
+def _has_parts(claim: Claim, buffer: PartBuffer, outcome: Outcome) -> bool:
+    return outcome.status is Status.SUCCEEDED and (bool(buffer.counts) or _is_to_be_sharded(claim))
 
 
 def _reduce(runner: Runner, executor: type[Executor], claim: Claim) -> Outcome:
-    with closing(part_results.Results(claim.run.id)) as results:
+    with closing(PartResults(claim.run.id)) as results:
         reduced = runner.reduce(executor, claim.job.policy, results, claim.run.output)
     return gathered(reduced, claim.run.levels or [], claim.run.error).storable()
 
 
-def _with_spool(attendance: Attendance, spool: Spool, body: Callable[[], Outcome]) -> Outcome:
-    attendance.spool = spool
+def _with_spool(active: ActiveRun, buffer: PartBuffer, body: Callable[[], Outcome]) -> Outcome:
+    active.buffer = buffer
     outcome = body()
-    attendance.spool = None
+    active.buffer = None
     if outcome.status is Status.SUCCEEDED:
-        spool.seal()
+        buffer.seal()
     return outcome
 
 

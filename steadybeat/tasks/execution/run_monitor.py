@@ -14,8 +14,8 @@ from functools import cache, partial
 from steadybeat.ledger.db import database
 from steadybeat.ledger.runs import finishing, parts
 from steadybeat.tasks.execution import subprocesses
-from steadybeat.tasks.execution.active_run import Attendance
-from steadybeat.tasks.execution.isolation import pool_process, roster
+from steadybeat.tasks.execution.active_run import ActiveRun
+from steadybeat.tasks.execution.isolation import pool_process, process_table
 from steadybeat.tasks.upkeep import Complaints
 
 NEWS_SECONDS = 0.25
@@ -25,18 +25,18 @@ KILL_AFTER_SECONDS = 3
 
 
 @contextmanager
-def escorted(attendance: Attendance) -> Iterator[None]:
-    attended = _escort_of(os.getpid()).attended
-    attended.add(attendance)
+def monitoring(active: ActiveRun) -> Iterator[None]:
+    attended = _monitor_of(os.getpid()).attended
+    attended.add(active)
     try:
         yield
     finally:
-        attended.discard(attendance)
+        attended.discard(active)
 
 
-class _Escort:
+class _RunMonitor:
     def __init__(self) -> None:
-        self.attended: set[Attendance] = set()
+        self.attended: set[ActiveRun] = set()
         for loop in (self._carry_news, self._watch_deadlines):
             threading.Thread(target=loop, name=f"steadybeat{loop.__name__}", daemon=True).start()
 
@@ -44,44 +44,44 @@ class _Escort:
         complaints = Complaints("Writing notes")
         while True:
             time.sleep(NEWS_SECONDS)
-            for attendance in list(self.attended):
-                if time.monotonic() - attendance.began >= NEWS_SECONDS / 2:
+            for active in list(self.attended):
+                if time.monotonic() - active.began >= NEWS_SECONDS / 2:
                     try:
                         with database.own_connection():
-                            attendance.exchange_news()
+                            active.flush_and_poll()
                     except Exception as error:
                         complaints.log(error)
 
     def _watch_deadlines(self) -> None:
         while True:
             time.sleep(WATCH_SECONDS)
-            for attendance in list(self.attended):
-                if attendance.is_interruptible and time.monotonic() >= attendance.stop_at:
-                    self._stop(attendance)
+            for active in list(self.attended):
+                if active.is_interruptible and time.monotonic() >= active.stop_at:
+                    self._stop(active)
 
-    def _stop(self, attendance: Attendance) -> None:
-        ignored_for = time.monotonic() - (attendance.interrupted_at or time.monotonic())
+    def _stop(self, active: ActiveRun) -> None:
+        ignored_for = time.monotonic() - (active.interrupted_at or time.monotonic())
         if pool_process.is_this_one() and ignored_for >= KILL_AFTER_SECONDS:
-            _kill_this_process(attendance)
-        attendance.stop_at = time.monotonic() + INTERRUPT_AGAIN_SECONDS
-        attendance.interrupt()
+            _kill_this_process(active)
+        active.stop_at = time.monotonic() + INTERRUPT_AGAIN_SECONDS
+        active.interrupt()
 
 
-def _kill_this_process(attendance: Attendance) -> None:
+def _kill_this_process(active: ActiveRun) -> None:
     """The worker's main process records the outcome, and starts another."""
     try:
-        attendance.outlives_its_body = True
-        claim, outcome = attendance.claim, attendance.outcome_where_it_stands()
-        lines, progress = attendance.close()
+        active.outlives_its_body = True
+        claim, outcome = active.claim, active.outcome_where_it_stands()
+        lines, progress = active.close()
         if claim.part:
-            roster.leave_report(partial(parts.report_part, claim, outcome, lines, {}, None))
+            process_table.defer_report(partial(parts.report_part, claim, outcome, lines, {}, None))
         else:
-            roster.leave_report(partial(finishing.report_outcome, claim.run, outcome, lines, progress))
+            process_table.defer_report(partial(finishing.report_outcome, claim.run, outcome, lines, progress))
         subprocesses.kill_descendants(os.getpid(), timeout=0)
     finally:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
 @cache
-def _escort_of(pid: int) -> _Escort:
-    return _Escort()
+def _monitor_of(pid: int) -> _RunMonitor:
+    return _RunMonitor()

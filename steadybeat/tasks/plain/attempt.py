@@ -23,7 +23,7 @@ from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Parcel
 from steadybeat.ledger.runs.plain_tasks import Message
 from steadybeat.tasks.execution import executor_run, follow_on, run_monitor
-from steadybeat.tasks.execution.active_run import Attendance
+from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.execution.isolation import pool_process, scope
 from steadybeat.tasks.lifecycle import worker_started
 from steadybeat.tasks.plain import identity, replacements
@@ -40,7 +40,7 @@ class TaskExited(Exception):
 
 @dataclass
 class _Attempt:
-    attendance: Attendance
+    active: ActiveRun
     runner: Runner
     message: Message
     sending: identity.Sending
@@ -137,18 +137,18 @@ def _begin(task: Any) -> None:
     if not message.is_replacement:
         reporting.run_began(claim)
     # Celery's own way to interrupt a task, which its tasks may already handle.
-    attendance = Attendance(claim, interruption=lambda outcome: SoftTimeLimitExceeded(outcome.reason))
-    runner = Runner(attendance.run, executor_run.hooks_of(claim.job), attendance.interruptible)
-    attempt = _Attempt(attendance, runner, message, identity.Sending(request.id, message.identity))
+    active = ActiveRun(claim, interruption=lambda outcome: SoftTimeLimitExceeded(outcome.reason))
+    runner = Runner(active.run, executor_run.hooks_of(claim.job), active.interruptible)
+    attempt = _Attempt(active, runner, message, identity.Sending(request.id, message.identity))
     setattr(request, _ATTEMPT, attempt)
-    attempt.whole.enter_context(run_monitor.escorted(attendance))
-    attempt.whole.enter_context(scope.contained(attendance))
+    attempt.whole.enter_context(run_monitor.monitoring(active))
+    attempt.whole.enter_context(scope.contained(active))
     attempt.whole.enter_context(identity.watching(attempt.sending))
     attempt.outcome = None if message.is_replacement else runner.begin()
     if attempt.outcome:
         raise attempt.outcome.exception if isinstance(attempt.outcome.exception, Exception) else Ignore()
     attempt.body.enter_context(capturing(attempt.runner.run))
-    attempt.body.enter_context(attendance.interruptible())
+    attempt.body.enter_context(active.interruptible())
 
 
 def _claim(request: Any, message: Message) -> Claim | None:
@@ -197,11 +197,11 @@ def _end(task: Any, state: str | None, retval: Any, **_: Any) -> None:
 
 def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> None:
     attempt.body.close()
-    attendance, claimed = attempt.attendance, attempt.attendance.claim.run
+    active, claimed = attempt.active, attempt.active.claim.run
     if state is None:
         # The process is being ended, and the main process records why.
         attempt.whole.close()
-        scope.leave_last_notes(attendance)
+        scope.leave_last_notes(active)
         return
     sent, replacement = attempt.sending.sent, attempt.sending.replacement
     if replacement and state == states.IGNORED and not any(message.is_replacement for message in sent):
@@ -209,22 +209,22 @@ def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> Non
     if is_requeued := isinstance(retval, Reject) and vars(retval)["requeue"]:
         sent.append(attempt.message)
     with attempt.whole:
-        outcome = attendance.judged((attempt.outcome or _outcome_of(attempt, state, retval)).storable())
+        outcome = active.judged((attempt.outcome or _outcome_of(attempt, state, retval)).storable())
         if not any(message.is_replacement for message in sent):
             attempt.runner.end(outcome)
     if task.ignore_result or task.request.ignore_result:
         outcome = replace(outcome, output=None)
-    lines, progress = attendance.close()
+    lines, progress = active.close()
     report: Callable[[], tuple[Claim | None, list[Parcel]] | None]
     if sent:
         is_retried = is_requeued or isinstance(retval, Retry)
         report = partial(plain_tasks.report, claimed, outcome, lines, progress, sent, is_retried=is_retried)
     else:
-        report = partial(executor_run.report_run, attendance.claim, outcome, lines, progress)
+        report = partial(executor_run.report_run, active.claim, outcome, lines, progress)
     with reporting.explaining(attempt.runner.run, outcome):
-        freed = scope.record(attendance, report)
+        freed = scope.record(active, report)
     follow_on.send(task.app, freed[1] if freed else [])
-    follow_on.give_others_a_turn(task.app, attendance.claim)
+    follow_on.give_others_a_turn(task.app, active.claim)
 
 
 def _outcome_of(attempt: _Attempt, state: str, retval: Any) -> Outcome:

@@ -10,7 +10,7 @@ from steadybeat.executors.ownership import active_run
 from steadybeat.executors.runtime import runner
 from steadybeat.executors.text import shortened
 from steadybeat.ledger.models import Job, Run, Status
-from steadybeat.tasks.execution.active_run import Attendance
+from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.sentry import client
 
 Mask = Callable[[str], str]
@@ -68,7 +68,7 @@ def guard_runs() -> None:
 def _during_run(event: Any, hint: Any) -> Any:
     if not (run := active_run()):
         return event
-    if isinstance(run.host, Attendance) and is_left_to_host(run.host.claim.job):
+    if isinstance(run.host, ActiveRun) and is_left_to_host(run.host.claim.job):
         return _as_without_steadybeat(event)  # A plain task has no secrets of ours.
     errors = event.get("exception", {}).get("values", ())
     if any((error.get("mechanism") or {}).get("type") == "celery" for error in errors):

@@ -23,7 +23,7 @@ from steadybeat.tasks.broker import messages
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.execution import subprocesses
 from steadybeat.tasks.execution.active_run import TERMINATED
-from steadybeat.tasks.execution.isolation import roster
+from steadybeat.tasks.execution.isolation import process_table
 from steadybeat.tasks.execution.run_monitor import KILL_AFTER_SECONDS
 from steadybeat.tasks.plain import identity
 
@@ -60,9 +60,9 @@ class Casualties:
 
     def record(self) -> None:
         # Looking at every process ten times a second would keep an idle worker busy.
-        if self._pending or roster.has_reports() or time.monotonic() >= self._settle_at:
+        if self._pending or process_table.has_deferred_reports() or time.monotonic() >= self._settle_at:
             self._settle_at = time.monotonic() + SETTLE_SECONDS
-            roster.settle_the_dead(_make_report)
+            process_table.clean_up_dead_processes(_make_report)
         while self._revokes:
             self._revokes[0]()
             self._revokes.popleft()
@@ -75,7 +75,10 @@ class Casualties:
         elapsed = timedelta(seconds=time.monotonic() - noticed)
         # A later attempt may carry the same task id by now.
         survivors = [pid for pid, task_ids in self._executing().items() if task_id in task_ids]
-        holders = {pid for pid, held in roster.entries().items() if held == task_id} - {*survivors, self._main_pid}
+        holders = {pid for pid, held in process_table.current_tasks().items() if held == task_id} - {
+            *survivors,
+            self._main_pid,
+        }
         if had_started and holders:
             for pid in holders if elapsed.total_seconds() >= KILL_AFTER_SECONDS else ():
                 subprocesses.kill(pid)
@@ -116,7 +119,7 @@ class Casualties:
             self._pending.append(_Casualty(parsed, outcome, had_started, time.monotonic()))
 
 
-def _make_report(report: roster.Report) -> None:
+def _make_report(report: process_table.Report) -> None:
     try:
         report()
     except database.OUTAGES:

@@ -7,8 +7,8 @@ import pytest
 from steadybeat import Executor
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runtime.parts import MapError, gathered
-from steadybeat.tasks.execution import part_results
-from steadybeat.tasks.execution.parts import Spool
+from steadybeat.tasks.execution import parts
+from steadybeat.tasks.execution.parts import PartBuffer
 from steadybeat.testing import run_executor
 
 
@@ -23,38 +23,38 @@ class Paging(Executor):
 
 
 @pytest.fixture
-def spool():
-    made = Spool(Paging, SimpleNamespace(part=None, run=SimpleNamespace(levels=None)))
+def buffer():
+    made = PartBuffer(Paging, SimpleNamespace(part=None, run=SimpleNamespace(levels=None)))
     yield made
     made.close()
 
 
-def test_counts_match_the_parts_after_an_iterable_that_mapped_and_then_raised(spool):
+def test_counts_match_the_parts_after_an_iterable_that_mapped_and_then_raised(buffer):
     def items():
         yield 1
-        spool.add("pages", [2])
+        buffer.add("pages", [2])
         raise OSError
 
-    spool.add("pages", [0])
+    buffer.add("pages", [0])
     with pytest.raises(OSError):  # noqa: PT011
-        spool.add("pages", items())
-    assert ([part.item for batch in spool.batches("key") for part in batch], spool.counts) == ([0], {"pages": 1})
+        buffer.add("pages", items())
+    assert ([part.item for batch in buffer.batches("key") for part in batch], buffer.counts) == ([0], {"pages": 1})
 
 
-def test_a_thread_cannot_map_once_the_parts_are_being_stored(spool):
-    list(spool.batches("key"))
+def test_a_thread_cannot_map_once_the_parts_are_being_stored(buffer):
+    list(buffer.batches("key"))
     with pytest.raises(MapError, match="after the body has returned"):
-        spool.add("pages", [1])
+        buffer.add("pages", [1])
 
 
-def test_the_usual_mistakes_say_what_to_write(spool):
+def test_the_usual_mistakes_say_what_to_write(buffer):
     async def pages():
         yield 1
 
     with pytest.raises(MapError, match=r'run.map\("pages", items\)'):
-        spool.add(Paging().pages, [1])
+        buffer.add(Paging().pages, [1])
     with pytest.raises(MapError, match="async for"):
-        spool.add("pages", pages())
+        buffer.add("pages", pages())
 
 
 def test_a_part_that_was_revoked_fails_the_run():
@@ -85,9 +85,9 @@ def test_a_part_that_reports_an_error_has_failed():
 
 def test_reduce_may_loop_over_its_results_twice(monkeypatch):
     part = SimpleNamespace(level="pages", status="succeeded", output=5, error="", item=1, worker="worker", depth=1)
-    monkeypatch.setattr(part_results.spreading, "ended_parts", lambda *_: [part])
-    monkeypatch.setattr(part_results.database, "with_retries", lambda read, purpose: read())
-    results = part_results.Results(None)
+    monkeypatch.setattr(parts.spreading, "ended_parts", lambda *_: [part])
+    monkeypatch.setattr(parts.database, "with_retries", lambda read, purpose: read())
+    results = parts.PartResults(None)
     assert [[result.output for result in results] for _ in range(2)] == [[5], [5]]
 
 

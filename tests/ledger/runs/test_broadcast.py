@@ -9,20 +9,20 @@ from steadybeat.ledger import nodes, operations, queries
 from steadybeat.ledger.models import Node, Part, Role
 from steadybeat.ledger.runs import spreading
 from steadybeat.ledger.upkeep import reaping
-from steadybeat.tasks.execution import cluster_modes
+from steadybeat.tasks.execution import parts
 from tests.support import engine
 
 
 def addressees(**fields):
     engine.define(broadcast=True, **fields)
     claim = engine.claim(operations.run_now("job", actor="test"))
-    return [part.item["parameter"] for batch in cluster_modes.parts_of(claim) for part in batch]
+    return [part.item["parameter"] for batch in parts.shard_batches(claim) for part in batch]
 
 
 def test_a_broadcast_just_after_an_outage_waits_to_hear_from_the_workers(clock, monkeypatch):
     workers = [engine.stay_alive(clock, 60, Node(role=Role.WORKER, name=name)) for name in ("other", "worker")]
     clock.advance(minutes=5)
-    monkeypatch.setattr(cluster_modes, "time", SimpleNamespace(sleep=lambda _: list(map(nodes.report_alive, workers))))
+    monkeypatch.setattr(parts, "time", SimpleNamespace(sleep=lambda _: list(map(nodes.report_alive, workers))))
     assert addressees() == ["other", "worker"]
 
 
@@ -39,7 +39,7 @@ def test_a_worker_that_stops_before_it_takes_its_part_is_left_out(clock, stoppin
     nodes.report_alive(workers["worker"])
     engine.define(broadcast=True)
     claim = engine.claim(engine.run_now())
-    [batch] = cluster_modes.parts_of(claim)
+    [batch] = parts.shard_batches(claim)
     spreading.stage_parts(claim, 0, batch)
     spreading.spread(claim, Outcome(Status.SUCCEEDED), [], {batch[0].level: 2})
     for name in stopping:

@@ -21,7 +21,7 @@ from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Status
-from steadybeat.tasks.execution.active_run import Attendance
+from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.sentry import client as sentry_client
 from steadybeat.tasks.sentry import events as sentry_events
 from steadybeat.tasks.sentry import monitors, reporting
@@ -210,7 +210,7 @@ def test_a_job_that_is_paused_during_its_first_run_is_not_missed(clock, sent):
 def test_what_a_body_sends_itself_has_no_variables_or_secrets(clock, sent):
     (client := sentry_sdk.get_client()).options["attach_stacktrace"] = True
     engine.define()
-    run = Attendance(engine.claim(operations.run_now("job", actor="test"))).run
+    run = ActiveRun(engine.claim(operations.run_now("job", actor="test"))).run
     run.mask.add(password := "-".join(["planted", "secret"]))
     # As in a process that has only executed parts of runs.
     processors = sentry_sdk.scope.global_event_processors

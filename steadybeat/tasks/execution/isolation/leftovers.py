@@ -12,7 +12,7 @@ from steadybeat.executors import ownership
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.runtime.runner import Interrupted
 from steadybeat.tasks.execution import subprocesses
-from steadybeat.tasks.execution.active_run import Attendance, raise_in_thread
+from steadybeat.tasks.execution.active_run import ActiveRun, raise_in_thread
 from steadybeat.tasks.execution.isolation import pool_process
 
 OWN_THREADS = 4
@@ -21,33 +21,31 @@ UNWIND_SECONDS = 0.5
 WAIT_SECONDS = 10
 
 
-def outlast_their_grace(attendance: Attendance) -> bool:
+def outlast_their_grace(active: ActiveRun) -> bool:
     """After a failure. They get time to finish, as after a cancel, since one may be reporting that failure."""
-    attendance.ask_to_stop(attendance.claim.job.policy.cancel_grace.total_seconds())
-    while _has_threads_at_work(attendance.run) or has_subprocesses(attendance):
-        if time.monotonic() >= attendance.stop_at:
-            attendance.run.note(
-                "The failed run left threads or subprocesses at work. They were ended.", logging.WARNING
-            )
+    active.ask_to_stop(active.claim.job.policy.cancel_grace.total_seconds())
+    while _has_threads_at_work(active.run) or has_subprocesses(active):
+        if time.monotonic() >= active.stop_at:
+            active.run.note("The failed run left threads or subprocesses at work. They were ended.", logging.WARNING)
             return True
         time.sleep(0.05)
     return False
 
 
-def end(attendance: Attendance) -> bool:
+def end(active: ActiveRun) -> bool:
     """False if only the end of this process can end them all."""
-    ownership.cancel_calls(attendance.run)
-    attendance.kill_subprocesses()
+    ownership.cancel_calls(active.run)
+    active.kill_subprocesses()
     if not pool_process.is_this_one():
-        _end_threads(attendance.run)
-        attendance.kill_subprocesses()
+        _end_threads(active.run)
+        active.kill_subprocesses()
         return True
     if subprocesses.may_have_started_any():
         pool_process.replace_after_task()  # A module may count on one of them, such as a browser.
     # Any other thread may be at work for the run, also an older one or one of a C library.
     if psutil.Process().num_threads() <= OWN_THREADS:
         return True
-    subprocesses.wait_until(lambda: not ownership.has_unwinding_coroutines(attendance.run), UNWIND_SECONDS)
+    subprocesses.wait_until(lambda: not ownership.has_unwinding_coroutines(active.run), UNWIND_SECONDS)
     subprocesses.kill_descendants(os.getpid())
     return False
 
@@ -56,9 +54,9 @@ def _has_threads_at_work(run: RunContext) -> bool:
     return bool(ownership.has_open_calls(run) or ownership.has_unwinding_coroutines(run) or ownership.threads_of(run))
 
 
-def has_subprocesses(attendance: Attendance) -> bool:
-    task_id = attendance.claim.work.task_id
-    if not (task_id and attendance.on_main_thread and subprocesses.may_have_started_any()):
+def has_subprocesses(active: ActiveRun) -> bool:
+    task_id = active.claim.work.task_id
+    if not (task_id and active.on_main_thread and subprocesses.may_have_started_any()):
         return False
     # `multiprocessing` starts this one at first use, and keeps it.
     tracker = getattr(resource_tracker._resource_tracker, "_pid", None)

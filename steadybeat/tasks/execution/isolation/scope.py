@@ -19,14 +19,14 @@ from steadybeat.executors.runtime import log_capture
 from steadybeat.ledger.db import database
 from steadybeat.ledger.runs import logs
 from steadybeat.tasks.execution import green_pools, printing, subprocesses
-from steadybeat.tasks.execution.active_run import Attendance
+from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.execution.isolation import (
     descriptors,
     imports,
     leftovers,
     pool_process,
     process_state,
-    roster,
+    process_table,
     thread_state,
 )
 from steadybeat.tasks.execution.isolation.process_state import ProcessState
@@ -46,56 +46,56 @@ class _Process:
     lock = threading.Lock()
 
 
-def call_isolated(attendance: Attendance, body: Callable[[], T]) -> T:
+def call_isolated(active: ActiveRun, body: Callable[[], T]) -> T:
     """For an executor's run or part: it sees nothing of what came before, and leaves nothing for what comes after."""
     if _Process.has_run_plain_task:
         thread_state.roll_back_open_transactions()
-    if not attendance.on_main_thread:
+    if not active.on_main_thread:
         green_pools.stop_passing_for_a_daemon()
-    with _clean_process() if attendance.on_main_thread else nullcontext(), contained(attendance):
+    with _clean_process() if active.on_main_thread else nullcontext(), contained(active):
         return thread_state.clean_context().run(body)
 
 
 @contextmanager
-def contained(attendance: Attendance) -> Iterator[None]:
+def contained(active: ActiveRun) -> Iterator[None]:
     """Takes the output of a run of any kind and, if it is stopped, ends all that it has started."""
     _take_over_output()
-    following = _following_subprocesses(attendance) if attendance.on_main_thread else _marking_for_all_threads()
-    with following, ownership.in_progress(attendance.run):
+    following = _following_subprocesses(active) if active.on_main_thread else _marking_for_all_threads()
+    with following, ownership.in_progress(active.run):
         try:
             yield
         finally:
             thread_state.roll_back_open_transactions()
-            _end_leftovers(attendance)
-    if attendance.outlives_its_body:
+            _end_leftovers(active)
+    if active.outlives_its_body:
         pool_process.replace_after_task(at_once=True)
 
 
-def _end_leftovers(attendance: Attendance) -> None:
-    job = attendance.claim.job
+def _end_leftovers(active: ActiveRun) -> None:
+    job = active.claim.job
     if job.executor == Command.type:
-        attendance.kill_subprocesses()  # Also those that have left the command's process group.
-    is_stopped = attendance.was_stopped or pool_process.is_being_terminated()
+        active.kill_subprocesses()  # Also those that have left the command's process group.
+    is_stopped = active.was_stopped or pool_process.is_being_terminated()
     # What a plain task leaves behind when it fails goes on, as it does under Celery alone.
-    if is_stopped or (attendance.has_failed and not job.is_plain_task and leftovers.outlast_their_grace(attendance)):
-        attendance.outlives_its_body = not leftovers.end(attendance)
+    if is_stopped or (active.has_failed and not job.is_plain_task and leftovers.outlast_their_grace(active)):
+        active.outlives_its_body = not leftovers.end(active)
 
 
-def record(attendance: Attendance, report: Callable[[], T]) -> T | None:
+def record(active: ActiveRun, report: Callable[[], T]) -> T | None:
     """Report an outcome, or leave that to the main process if this one has to die first. `report` must be picklable."""
-    if not attendance.outlives_its_body:
+    if not active.outlives_its_body:
         return database.with_retries(report, purpose="record an outcome")
-    if not roster.leave_report(report):
+    if not process_table.defer_report(report):
         os.kill(os.getpid(), signal.SIGKILL)
     return None
 
 
-def leave_last_notes(attendance: Attendance) -> None:
+def leave_last_notes(active: ActiveRun) -> None:
     """In a process or a greenlet that Celery is ending."""
-    lines, progress = attendance.close()
-    write = partial(logs.write_notes, attendance.claim.run.id, lines, progress)
+    lines, progress = active.close()
+    write = partial(logs.write_notes, active.claim.run.id, lines, progress)
     if lines and pool_process.is_this_one():
-        roster.leave_report(write)
+        process_table.defer_report(write)
     elif lines:
         with suppress(*database.OUTAGES), database.own_connection():
             write()
@@ -154,11 +154,11 @@ def _take_over_output() -> bool:
 
 
 @contextmanager
-def _following_subprocesses(attendance: Attendance) -> Iterator[None]:
+def _following_subprocesses(active: ActiveRun) -> Iterator[None]:
     """Lets the run start them, marks them as its own and takes their output."""
-    task_id = attendance.claim.work.task_id
-    descriptors.redirect(attendance.run)
-    roster.enter(task_id)
+    task_id = active.claim.work.task_id
+    descriptors.redirect(active.run)
+    process_table.set_current_task(task_id)
     subprocesses.mark_subprocesses(task_id)
     forbid_multiprocessing = pool_process.allow_multiprocessing()
     try:
@@ -167,9 +167,9 @@ def _following_subprocesses(attendance: Attendance) -> Iterator[None]:
         forbid_multiprocessing()
         descriptors.restore(is_inherited=subprocesses.may_have_started_any())
         # Otherwise the main process sees to what this one starts until it is dead.
-        if not (attendance.outlives_its_body or pool_process.is_being_terminated()):
+        if not (active.outlives_its_body or pool_process.is_being_terminated()):
             subprocesses.mark_subprocesses(None)
-            roster.enter(None)
+            process_table.set_current_task(None)
 
 
 @contextmanager
@@ -178,7 +178,7 @@ def _marking_for_all_threads() -> Iterator[None]:
         with _Process.lock:
             _Process.runs_on_threads += change
             task_id = _ANY_TASK if _Process.runs_on_threads else None
-            roster.enter(task_id)
+            process_table.set_current_task(task_id)
             subprocesses.mark_subprocesses(task_id)
 
     count(1)
@@ -190,7 +190,7 @@ def _marking_for_all_threads() -> Iterator[None]:
 
 def _let_a_fork_be_terminated() -> None:
     # With the worker's handler, the processes of a `multiprocessing.Pool` may never end.
-    if ownership.active_run() and roster.FOLDER_VARIABLE in os.environ:
+    if ownership.active_run() and process_table.FOLDER_VARIABLE in os.environ:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
@@ -198,9 +198,9 @@ os.register_at_fork(after_in_child=_let_a_fork_be_terminated)
 
 
 @signals.worker_init.connect
-def _open_roster(**_: Any) -> None:
-    roster.open_for_worker()
-    atexit.register(roster.close_for_worker)
+def _open_process_table(**_: Any) -> None:
+    process_table.open_for_worker()
+    atexit.register(process_table.close_for_worker)
 
 
 @signals.worker_init.connect

@@ -24,7 +24,7 @@ FOLDER_VARIABLE = "STEADYBEAT_WORKER_FOLDER"
 _IDLE = bytes(16)
 # In the background, so that it is no child of the worker. It is only a shell unless its pipe closes without a word.
 _GUARD = 'exec 3<&0; (read _ <&3 || exec "$@") &'
-_CLOSE = f"import sys, {__name__} as roster; roster.close(sys.argv[1])"
+_CLOSE = f"import sys, {__name__} as process_table; process_table.close(sys.argv[1])"
 
 _guard_pipe: list[int] = []
 
@@ -61,7 +61,7 @@ def close_for_worker() -> None:
 
 def close(folder: str) -> None:
     """End all that the worker still has in hand."""
-    in_hand = {pid: task_id for pid, task_id in entries(folder).items() if task_id}
+    in_hand = {pid: task_id for pid, task_id in current_tasks(folder).items() if task_id}
     for pid in in_hand.keys() - {os.getpid()}:
         subprocesses.kill_descendants(pid)
         subprocesses.kill(pid)
@@ -70,13 +70,13 @@ def close(folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def enter(task_id: uuid.UUID | None) -> None:
+def set_current_task(task_id: uuid.UUID | None) -> None:
     """Say which task this process has in hand, if any."""
     with suppress(OSError, KeyError):
         os.pwrite(_entry_of(os.getpid()), task_id.bytes if task_id else _IDLE, 0)
 
 
-def leave_report(report: Report) -> bool:
+def defer_report(report: Report) -> bool:
     """The main process calls it once this process and its task's subprocesses are dead. False if it cannot."""
     try:
         path = Path(os.environ[FOLDER_VARIABLE], f"{os.getpid()}.new")
@@ -88,8 +88,8 @@ def leave_report(report: Report) -> bool:
     return True
 
 
-def entries(folder: str = "") -> dict[int, uuid.UUID | None]:
-    """Each process and the task that it has in hand, until `settle_the_dead` has seen to it."""
+def current_tasks(folder: str = "") -> dict[int, uuid.UUID | None]:
+    """Each process and the task that it has in hand, until `clean_up_dead_processes` has seen to it."""
     found = {}
     with suppress(OSError, KeyError):
         for entry in Path(folder or os.environ[FOLDER_VARIABLE]).iterdir():
@@ -100,17 +100,17 @@ def entries(folder: str = "") -> dict[int, uuid.UUID | None]:
     return found
 
 
-def has_reports() -> bool:
+def has_deferred_reports() -> bool:
     return FOLDER_VARIABLE in os.environ and any(Path(os.environ[FOLDER_VARIABLE]).glob("*.report"))
 
 
-def settle_the_dead(make: Callable[[Report], None]) -> None:
+def clean_up_dead_processes(make: Callable[[Report], None]) -> None:
     """In the main process. If `make` raises, it gets that report again next time."""
-    for pid in entries():
+    for pid in current_tasks():
         if subprocesses.is_gone(pid):
             entry = Path(os.environ[FOLDER_VARIABLE], str(pid))
             # Read again, since it may have changed before the process died.
-            if task_id := entries().get(pid):
+            if task_id := current_tasks().get(pid):
                 subprocesses.kill_subprocesses(task_id, pid)
             report = entry.with_suffix(".report")
             if report.exists() and report.lstat().st_uid == os.geteuid():
