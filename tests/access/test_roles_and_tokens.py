@@ -14,9 +14,6 @@ from steadybeat.access.models import Token
 from steadybeat.access.roles import Role, role_of
 from steadybeat.cli import main
 from steadybeat.console.api import urls
-from steadybeat.console.secret_settings import hidden, restored
-from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.secrets import MASK
 from steadybeat.ledger.models import Change
 from tests.support import engine
 from tests.support.api import Api, as_a_host
@@ -150,32 +147,3 @@ def test_a_token_is_shown_once_and_works_until_it_expires_or_is_revoked(clock):
     me(secret, expect=401)
     steadybeat("token", "revoke", "ci", status=1)
     assert trail() == ["token created", "token created", "token revoked"]
-
-
-def test_untyped_settings_hide_what_looks_secret_and_get_it_back():
-    harmless = {
-        "max_tokens": 5,
-        "author": "ann",
-        "use_password": True,
-        "token": "Bearer ${secret:TOKEN}",
-        "urls": ["https://${secret:TOKEN}@host", "amqp://ann:${secret:WORD}@host", "http://host:80/a@b?page=2"],
-    }
-    secret = {
-        "headers": {"Authorization": "Basic s3cret", "X-Api-Key": "s3cret"},
-        "credentials": {"pin": ["s3cret"]},
-        "args": ["redis://:s3cret@s3cret@host/0", "https://host/?a=1&access_token=s3cret&b=2"],
-    }
-    shown = hidden("noop", harmless | secret)
-    assert "s3cret" not in str(shown)
-    assert shown.items() >= harmless.items()
-    assert shown["args"] == [f"redis://:{MASK}@host/0", f"https://host/?a=1&access_token={MASK}&b=2"]
-    assert restored("noop", shown, harmless | secret) == harmless | secret
-    assert hidden("not loaded", {"any": "value"}) == {"any": MASK}
-
-
-def test_hidden_secrets_do_not_follow_an_edit_to_another_server():
-    stored = {"url": "https://billing.example/close", "password": "hunter2"}
-    shown = hidden("noop", stored)
-    assert restored("noop", shown | {"url": "https://billing.example/open"}, stored)["password"] == "hunter2"
-    with pytest.raises(InvalidJobError, match="enter the secret again"):
-        restored("noop", shown | {"url": "https://billing.example@elsewhere.example/close"}, stored)

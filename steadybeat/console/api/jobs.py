@@ -12,13 +12,13 @@ from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.alerts.queries import mute_data
 from steadybeat.console import queries as listing
-from steadybeat.console import secret_settings
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import BODY, JobName, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.user_code import load_executors
+from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.spec import JobSpec, parse_job
 from steadybeat.executors.registry import CELERY_PREFIX, registry
@@ -154,7 +154,7 @@ def _in_words(job: Job) -> str | None:
 
 def _definition(job: Job) -> dict[str, Any]:
     load_executors()
-    return job.spec.as_data() | {"settings": secret_settings.hidden(job.executor, job.settings)}
+    return job.spec.as_data() | {"settings": redaction.mask_secrets(job.executor, job.settings)}
 
 
 def _edit(request: Call, job: Job, body: dict[str, Any]) -> dict[str, Any]:
@@ -176,7 +176,7 @@ def _parsed(data: dict[str, Any], job: Job | None) -> JobSpec:
         executor = str(data.get("executor"))
         # Another executor might show what this one keeps secret.
         stored = job.settings if job and _is_same_executor(executor, job.executor) else {}
-        data = data | {"settings": secret_settings.restored(job.executor if job else executor, settings, stored)}
+        data = data | {"settings": redaction.restore_secrets(job.executor if job else executor, settings, stored)}
     return parse_job(data, default_timezone=definition.default_timezone())
 
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
 
-from steadybeat.console import secret_settings
 from steadybeat.console.editing import sections
 from steadybeat.console.editing.fields import Field, plain_lines
 from steadybeat.console.editing.settings_fields import settings_fields
 from steadybeat.console.ui import wording
+from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.spec import parse_job
@@ -82,7 +82,7 @@ class JobForm:
             return str(self.job.name)
         if isinstance(settings := data.get("settings"), dict):
             try:
-                data["settings"] = secret_settings.restored(self.executor, settings, self._stored_settings)
+                data["settings"] = redaction.restore_secrets(self.executor, settings, self._stored_settings)
             except InvalidJobError as error:
                 self._place(error.problems)
         spec = parse_job(data, default_timezone=definition.default_timezone())
@@ -102,7 +102,7 @@ class JobForm:
     def _shown_definition(self) -> dict[str, Any]:
         policy = self.job.policy if self.job else Policy()
         data = self.job.spec.as_data() if self.job else {}
-        settings = secret_settings.hidden(self.executor, self._stored_settings) or None
+        settings = redaction.mask_secrets(self.executor, self._stored_settings) or None
         return data | {"settings": settings, "overlap": policy.overlap.value, "misfire": policy.misfire.value}
 
     def _narrow_to_policies(self) -> None:

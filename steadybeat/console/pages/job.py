@@ -10,13 +10,13 @@ from django.utils.translation import gettext as _
 from steadybeat.alerts import mutes
 from steadybeat.alerts import queries as alert_history
 from steadybeat.console import queries as listing
-from steadybeat.console import secret_settings
 from steadybeat.console.pages import runs
 from steadybeat.console.ui import charts
 from steadybeat.console.ui.guards import Visit, page
 from steadybeat.console.ui.paging import page_of
 from steadybeat.console.ui.rendering import render
 from steadybeat.executors.contract import display_name
+from steadybeat.executors.jobs import redaction
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import backfills, queries
@@ -35,7 +35,7 @@ def summary(request: Visit, pk: int) -> HttpResponse:
     delays = [(run, run.started_at - run.ready_at) for run, _length in durations if run.started_at]
     definition = job.spec.as_data()
     if job.settings:
-        definition["settings"] = secret_settings.hidden(job.executor, job.settings)
+        definition["settings"] = redaction.mask_secrets(job.executor, job.settings)
     context = {
         "latest": latest[0] if latest else None,
         "in_progress": listing.brief_runs().filter(job_id=pk, status__in=UNFINISHED).order_by("-status", "id").first(),

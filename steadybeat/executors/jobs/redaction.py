@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.schema import Shape, shape_of
 from steadybeat.executors.jobs.spec import settings_model
 from steadybeat.executors.registry import registry
@@ -39,6 +40,23 @@ def with_stored_secrets(executor: str, settings: Any, stored: Any, placeholder: 
     if _servers_in(settings) - _servers_in(stored):
         return settings
     return _restored(settings, without_secrets(executor, stored, placeholder), stored)
+
+
+def mask_secrets(executor: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings as the console and the API show them. If the executor is not loaded here, every value is masked."""
+    return dict(without_secrets(executor, settings, MASK))
+
+
+def restore_secrets(executor: str, submitted: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """The submitted settings, with the stored value in place of each mask that `mask_secrets` put there.
+
+    Raises InvalidJobError for a mask that matches no stored value, such as one inside a URL that was edited.
+    """
+    settings = with_stored_secrets(executor, submitted, stored, MASK)
+    if fields := list(unrestored_fields(settings, stored, MASK)):
+        message = f"{MASK} has no stored value to keep here; enter the secret again"
+        raise InvalidJobError(field_problem("", field, message) for field in fields)
+    return dict(settings)
 
 
 def with_stored_values(settings: Any, stored: Any, placeholder: str) -> Any:
