@@ -2,7 +2,6 @@
 
 import json
 import re
-import textwrap
 from collections.abc import Iterable
 from datetime import datetime, timedelta, tzinfo
 from typing import Any
@@ -53,7 +52,7 @@ def print_json_list(items: Iterable[Any]) -> None:
     """As `print_json`, an item at a time."""
     separator = "["
     for item in items:
-        click.echo(f"{separator}\n{textwrap.indent(json.dumps(item, indent=2), '  ')}", nl=False)
+        click.echo(f"{separator}\n{json.dumps(item, indent=2)}".replace("\n", "\n  "), nl=False)
         separator = ","
     click.echo("[]" if separator == "[" else "\n]")
 

@@ -1,9 +1,6 @@
-"""Looking up jobs and runs, and their form as JSON."""
+"""Looking up jobs and runs."""
 
-import logging
 import uuid
-from datetime import datetime
-from typing import Any
 
 from django.db.models import QuerySet
 
@@ -54,65 +51,3 @@ def attempts_of(run: Run) -> QuerySet[Run]:
 
 def log_of(run: Run, *, after: int = 0) -> QuerySet[LogLine]:
     return LogLine.objects.filter(run_id=run.id, id__gt=after).order_by("id")
-
-
-def job_data(job: Job, now: datetime) -> dict[str, Any]:
-    """Without the settings, which may be secret."""
-    return {
-        "name": job.name,
-        "description": job.description,
-        "executor": job.executor,
-        "schedule": job.schedule,
-        "timezone": job.timezone,
-        "origin": job.origin,
-        "owner": job.owner,
-        "version": job.version,
-        "state": job.state(),
-        "paused": job.paused,
-        "enabled": job.enabled,
-        "problem": job.problem or None,
-        "next_run_at": _iso(job.next_run_at),
-        "last_run_at": _iso(job.last_run_at),
-        "last_success_at": _iso(job.last_success_at),
-        "last_status": job.last_status or None,
-        "unfinished": job.unfinished,
-        "failure_streak": job.failure_streak,
-        "today": job.tally(now)._asdict(),
-        "yesterday": job.tally(now, days_ago=1)._asdict(),
-        "total": {
-            "triggered": job.total_triggered,
-            "succeeded": job.total_succeeded,
-            "failed": job.total_failed,
-        },
-    }
-
-
-def run_data(run: Run, job: Job) -> dict[str, Any]:
-    return {
-        "id": str(run.id),
-        "job": job.name,
-        "status": run.status,
-        "trigger": run.trigger,
-        "scheduled_for": _iso(run.scheduled_for),
-        "slot_count": run.slot_count,
-        "last_slot": _iso(run.last_slot),
-        "created_at": _iso(run.created_at),
-        "started_at": _iso(run.started_at),
-        "finished_at": _iso(run.finished_at),
-        "attempt": run.attempt,
-        "retried": run.retried,
-        "reason": run.reason or None,
-        "output": run.output,
-        "error": run.error or None,
-        "progress": run.progress,
-        "levels": run.levels or [],
-        "worker": run.worker or None,
-    }
-
-
-def line_data(line: LogLine) -> dict[str, Any]:
-    return {"id": line.pk, "at": _iso(line.at), "level": logging.getLevelName(line.level), "text": line.text}
-
-
-def _iso(instant: datetime | None) -> str | None:
-    return instant.isoformat(timespec="microseconds" if instant.microsecond else "seconds") if instant else None

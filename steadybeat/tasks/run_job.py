@@ -15,7 +15,7 @@ from django.dispatch import receiver
 from steadybeat.executors.ownership import active_run, outlive_runs
 from steadybeat.executors.pools import pool, threads
 from steadybeat.executors.pools.future import DeadlockError, Future, RunFailedError
-from steadybeat.ledger import operations, queries
+from steadybeat.ledger import operations, queries, shapes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Run, Status
@@ -110,7 +110,7 @@ class _Follower:
         elif latest.status == Status.SUCCEEDED:
             future.succeed(latest.output)
         else:
-            future.fail(RunFailedError(queries.run_data(latest, ended.job)))
+            future.fail(RunFailedError(shapes.run_data(latest, ended.job)))
 
 
 _follower = _Follower()

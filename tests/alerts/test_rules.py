@@ -6,7 +6,7 @@ import pytest
 from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts import queries as history
-from steadybeat.alerts import settings
+from steadybeat.alerts import settings, shapes
 from steadybeat.alerts.models import Alert, Incident, StaleCheck
 from steadybeat.alerts.rules import followup, stale
 from steadybeat.config import ConfigError
@@ -35,7 +35,7 @@ def test_a_broken_job_is_heard_of_at_its_first_and_eleventh_failure_and_on_recov
     assert raised() == raised() == ["failed", "failing", "recovered"]
 
     assert [alert.count for alert in Alert.objects.order_by("id")] == [1, 11, 0]
-    incident = history.incident_data(history.incidents(engine.job()).get())
+    incident = shapes.Incident.data(history.incidents(engine.job()).get())
     assert incident.items() >= {"rules": ["failed", "failing"], "failures": 13, "resolution": "recovered"}.items()
 
 

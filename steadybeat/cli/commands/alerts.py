@@ -24,7 +24,7 @@ def command(ctx: click.Context, name: str | None, limit: int, as_json: bool) -> 
     if ctx.invoked_subcommand:
         return
     project.open_ledger()
-    from steadybeat.alerts import mutes, queries
+    from steadybeat.alerts import mutes, queries, shapes
     from steadybeat.ledger.db import database
     from steadybeat.ledger.queries import get_job
 
@@ -36,9 +36,9 @@ def command(ctx: click.Context, name: str | None, limit: int, as_json: bool) -> 
     if as_json:
         print_json(
             {
-                "incidents": [queries.incident_data(incident) for incident in incidents],
-                "mutes": [queries.mute_data(mute) for mute in relevant],
-                "alerts": [queries.alert_data(alert) for alert in alerts],
+                "incidents": [shapes.Incident.data(incident) for incident in incidents],
+                "mutes": [shapes.Mute.data(mute) for mute in relevant],
+                "alerts": [shapes.Alert.data(alert) for alert in alerts],
             }
         )
         return

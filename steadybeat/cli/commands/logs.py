@@ -24,7 +24,7 @@ def command(run_id: str, follow: bool, as_json: bool) -> None:
     project.open_ledger()
     from steadybeat.cli import follow as following
     from steadybeat.cli import run_report
-    from steadybeat.ledger import queries
+    from steadybeat.ledger import queries, shapes
     from steadybeat.ledger.models import LogLine
 
     run = _run_named(run_id)
@@ -40,7 +40,7 @@ def command(run_id: str, follow: bool, as_json: bool) -> None:
         for line in queries.log_of(run):
             on_line(line)
     if as_json:
-        print_json(queries.run_data(run, job) | {"log": [queries.line_data(line) for line in lines]})
+        print_json(shapes.run_data(run, job) | {"log": [shapes.LogLine.data(line) for line in lines]})
     else:
         run_report.print_outcome(run)
         if retry := following.attempt_after(run):

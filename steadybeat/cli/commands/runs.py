@@ -26,12 +26,12 @@ def command(name: str, limit: int | None, as_json: bool) -> None:
     """
     project.open_ledger()
     from steadybeat.cli.paging import in_pages
-    from steadybeat.ledger import queries
+    from steadybeat.ledger import queries, shapes
 
     job = queries.get_job(name)
     runs = islice(in_pages(queries.runs_of(job), "-id", size=min(limit, _PAGE)), limit) if limit else _recent(job)
     if as_json:
-        print_json_list(queries.run_data(run, job) for run in runs)
+        print_json_list(shapes.run_data(run, job) for run in runs)
     else:
         _print(job, runs)
 

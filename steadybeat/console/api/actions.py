@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, create_model, model_validator
 
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
-from steadybeat.alerts.queries import mute_data
+from steadybeat.alerts.shapes import Mute
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import BODY, IdempotencyKey, Input, Instant, JobName, Text
@@ -16,7 +16,7 @@ from steadybeat.console.api.jobs import JOB_PATH, Data, described_by, job_detail
 from steadybeat.console.api.routing import Routes
 from steadybeat.executors.jobs.fields import PositiveDuration
 from steadybeat.executors.jobs.policy import Policy
-from steadybeat.ledger import backfills, operations, queries
+from steadybeat.ledger import backfills, operations, queries, shapes
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
@@ -36,8 +36,8 @@ class BackfillRequest(Input):
 
 
 class Backfill(BaseModel):
-    slots: list[outputs.Time] = Field(description="Those that run, or would in a dry run.")
-    left_out: list[outputs.Time] = Field(description="Those that have succeeded or are under way.")
+    slots: list[shapes.Time] = Field(description="Those that run, or would in a dry run.")
+    left_out: list[shapes.Time] = Field(description="Those that have succeeded or are under way.")
     runs: list[UUID]
 
 
@@ -78,10 +78,10 @@ class BulkRequest(Input):
 class BulkResult(BaseModel):
     job: str
     error: str | None = Field(None, description="Null where the action was taken.")
-    run: outputs.Run | None = None
+    run: shapes.Run | None = None
 
 
-@routes.route("POST", f"{JOB_PATH}/run", Role.OPERATOR, outputs.Run)
+@routes.route("POST", f"{JOB_PATH}/run", Role.OPERATOR, shapes.Run)
 def run_job(request: Call, name: JobName, key: IdempotencyKey = "") -> Any:
     """Also a paused one. The run obeys the job's overlap rule, so it may come back `skipped`."""
     return _start_run(request, queries.get_job(name), key)
@@ -99,11 +99,11 @@ def resume_job(request: Call, name: JobName) -> Any:
     return job_detail(operations.resume(name, actor=request.auth.actor).name)
 
 
-@routes.route("POST", f"{JOB_PATH}/skip", Role.OPERATOR, outputs.Run)
+@routes.route("POST", f"{JOB_PATH}/skip", Role.OPERATOR, shapes.Run)
 def skip_next_slot(request: Call, name: JobName) -> Any:
     """Answers with the record of the skip."""
     job = queries.get_job(name)
-    return queries.run_data(operations.skip_next(name, actor=request.auth.actor), job)
+    return shapes.run_data(operations.skip_next(name, actor=request.auth.actor), job)
 
 
 @routes.route("POST", f"{JOB_PATH}/backfill", Role.OPERATOR, Backfill)
@@ -113,10 +113,10 @@ def backfill_job(request: Call, name: JobName, body: BackfillRequest) -> Any:
     return {"slots": done.slots, "left_out": done.left_out, "runs": [run.id for run in done.runs]}
 
 
-@routes.route("POST", f"{JOB_PATH}/mute", Role.OPERATOR, outputs.Mute)
+@routes.route("POST", f"{JOB_PATH}/mute", Role.OPERATOR, Mute)
 def mute_job(request: Call, name: JobName, body: MuteRequest) -> Any:
     """Incidents are still recorded meanwhile."""
-    return mute_data(mutes.mute(name, body.end(), actor=request.auth.actor, reason=body.reason))
+    return Mute.data(mutes.mute(name, body.end(), actor=request.auth.actor, reason=body.reason))
 
 
 @routes.route("POST", f"{JOB_PATH}/unmute", Role.OPERATOR, None, status=204)
@@ -131,9 +131,9 @@ def set_policies(request: Call, name: JobName, body: Annotated[Data, described_b
     return job_detail(policies.set_policies(name, body, actor=request.auth.actor, version=version).name)
 
 
-@routes.route("POST", "/mute", Role.OPERATOR, outputs.Mute)
+@routes.route("POST", "/mute", Role.OPERATOR, Mute)
 def mute_everything(request: Call, body: MuteRequest) -> Any:
-    return mute_data(mutes.mute(None, body.end(), actor=request.auth.actor, reason=body.reason))
+    return Mute.data(mutes.mute(None, body.end(), actor=request.auth.actor, reason=body.reason))
 
 
 @routes.route("POST", "/unmute", Role.OPERATOR, None, status=204)
@@ -163,4 +163,4 @@ def act_on_jobs(request: Call, body: BulkRequest, key: IdempotencyKey = "") -> A
 
 
 def _start_run(request: Call, job: Job, key: str) -> dict[str, Any]:
-    return queries.run_data(operations.run_now(job.name, actor=request.auth.actor, idempotency_key=key), job)
+    return shapes.run_data(operations.run_now(job.name, actor=request.auth.actor, idempotency_key=key), job)

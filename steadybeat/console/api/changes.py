@@ -11,13 +11,14 @@ from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
+from steadybeat.ledger import shapes
 
 routes = Routes(tags=["Audit"])
 
 
 class Change(BaseModel):
     id: int
-    at: outputs.Time
+    at: shapes.Time
     actor: str
     action: str
     job: str | None

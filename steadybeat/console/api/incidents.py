@@ -4,12 +4,13 @@ from typing import Any
 from uuid import UUID
 
 from ninja import Query
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from steadybeat.access.roles import Role
-from steadybeat.alerts import models, mutes
+from steadybeat.alerts import mutes
 from steadybeat.alerts import queries as alert_history
 from steadybeat.alerts.rules import followup
+from steadybeat.alerts.shapes import Alert, Incident, Mute
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import Text
@@ -25,30 +26,7 @@ routes = Routes(tags=["Incidents"])
 ALERTS_SHOWN = 50
 
 
-class Delivery(BaseModel):
-    channel: str
-    state: models.DeliveryState
-    attempts: int
-    last_error: str | None
-    sent_at: outputs.Time | None
-
-
-class Alert(BaseModel):
-    id: int
-    incident: UUID | None
-    job: str | None
-    subject: str
-    rule: str
-    summary: str
-    run: UUID | None
-    slot: outputs.Time | None
-    count: int
-    created_at: outputs.Time
-    state: models.AlertState
-    deliveries: list[Delivery]
-
-
-class IncidentDetail(outputs.Incident):
+class IncidentDetail(Incident):
     alerts: list[Alert] = Field(description=f"The latest {ALERTS_SHOWN}, newest first.")
 
 
@@ -62,13 +40,13 @@ class AlertFilter(Paging):
     incident: UUID | None = None
 
 
-@routes.route("GET", "/incidents", Role.VIEWER, outputs.Page[outputs.Incident])
+@routes.route("GET", "/incidents", Role.VIEWER, outputs.Page[Incident])
 def list_incidents(request: Call, query: Query[IncidentFilter]) -> Any:
     """Newest first."""
     incidents = alert_history.incidents(_job(query.job))
     if query.open is not None:
         incidents = incidents.filter(closed_at__isnull=query.open)
-    return query.page(incidents, "-id", alert_history.incident_data)
+    return query.page(incidents, "-id", Incident.data)
 
 
 @routes.route("GET", "/incidents/{incident_id}", Role.VIEWER, IncidentDetail)
@@ -77,7 +55,7 @@ def get_incident(request: Call, incident_id: UUID) -> Any:
     if not (incident := alert_history.incidents().filter(pk=incident_id).first()):
         raise NotFoundError(f"no incident {incident_id}")
     alerts = alert_history.alerts().filter(incident_id=incident_id)[:ALERTS_SHOWN]
-    return alert_history.incident_data(incident) | {"alerts": [alert_history.alert_data(alert) for alert in alerts]}
+    return Incident.data(incident) | {"alerts": [Alert.data(alert) for alert in alerts]}
 
 
 @routes.route("POST", "/incidents/{incident_id}/resolve", Role.OPERATOR, IncidentDetail)
@@ -93,13 +71,13 @@ def list_alerts(request: Call, query: Query[AlertFilter]) -> Any:
     alerts = alert_history.alerts(_job(query.job))
     if query.incident:
         alerts = alerts.filter(incident_id=query.incident)
-    return query.page(alerts, "-id", alert_history.alert_data)
+    return query.page(alerts, "-id", Alert.data)
 
 
-@routes.route("GET", "/mutes", Role.VIEWER, outputs.Page[outputs.Mute])
+@routes.route("GET", "/mutes", Role.VIEWER, outputs.Page[Mute])
 def list_mutes(request: Call, query: Query[Paging]) -> Any:
     """Those that are in force."""
-    return query.page(mutes.active(database.now()).select_related("job"), "key", alert_history.mute_data)
+    return query.page(mutes.active(database.now()).select_related("job"), "key", Mute.data)
 
 
 def _job(name: str) -> Job | None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, create_model
 
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
-from steadybeat.alerts.queries import mute_data
+from steadybeat.alerts.shapes import Mute
 from steadybeat.console import queries as listing
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
@@ -22,7 +22,7 @@ from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.spec import JobSpec, parse_job
 from steadybeat.executors.registry import CELERY_PREFIX, registry
-from steadybeat.ledger import models, operations, queries
+from steadybeat.ledger import models, operations, queries, shapes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition, saving
@@ -73,13 +73,13 @@ JobPatch = create_model(
 
 class JobFilter(Paging):
     search: Text = Field("", description="Part of the name or description, in any case.")
-    state: outputs.State | None = Field(None, description="The default is all but retired.")
+    state: shapes.State | None = Field(None, description="The default is all but retired.")
     last_status: models.Status | None = None
     origin: Origin | None = None
     executor: Text = ""
 
 
-@routes.route("GET", "/jobs", Role.VIEWER, outputs.Page[outputs.Job])
+@routes.route("GET", "/jobs", Role.VIEWER, outputs.Page[shapes.Job])
 def list_jobs(request: Call, query: Query[JobFilter]) -> Any:
     """By name."""
     exact = {key: value for key in ("last_status", "origin", "executor") if (value := getattr(query, key))}
@@ -134,7 +134,7 @@ def job_detail(name: str) -> dict[str, Any]:
         "edited_in": definition.where_to_edit(job),
         "schedule_in_words": _in_words(job),
         "next_slots": listing.next_slots(job),
-        "mute": mute and mute_data(mute),
+        "mute": mute and Mute.data(mute),
     }
 
 

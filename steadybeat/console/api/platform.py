@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from steadybeat.access.roles import Role
 from steadybeat.alerts import queries as alert_history
+from steadybeat.alerts.shapes import Incident
 from steadybeat.console import executors as catalogue
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
@@ -23,7 +24,7 @@ from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.schema import Shape, schema_of
 from steadybeat.executors.jobs.spec import settings_model
-from steadybeat.ledger import models, pace, queries
+from steadybeat.ledger import models, pace, queries, shapes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.upkeep import rollups
@@ -35,27 +36,27 @@ SHOWN = 20
 
 
 class Hour(BaseModel):
-    start: outputs.Time
+    start: shapes.Time
     outcomes: dict[str, int] = Field(description="Runs that ended in this hour, by status.")
 
 
 class Platform(BaseModel):
     beats: int
     workers: int
-    last_tick_at: outputs.Time | None
+    last_tick_at: shapes.Time | None
     broker_up: bool | None = Field(description="Null while no beat is alive to look.")
     queue_depths: dict[str, int]
 
 
 class Overview(BaseModel):
-    now: outputs.Time
+    now: shapes.Time
     platform: Platform
     open_incident_count: int
-    open_incidents: list[outputs.Incident]
+    open_incidents: list[Incident]
     hours: list[Hour]
     running_count: int
-    running: list[outputs.Run]
-    next_up: list[outputs.Job]
+    running: list[shapes.Run]
+    next_up: list[shapes.Job]
 
 
 class Node(BaseModel):
@@ -66,9 +67,9 @@ class Node(BaseModel):
     queues: list[str]
     executors: list[str]
     concurrency: int
-    started_at: outputs.Time
-    seen_at: outputs.Time
-    stopped_at: outputs.Time | None
+    started_at: shapes.Time
+    seen_at: shapes.Time
+    stopped_at: shapes.Time | None
 
 
 class Executor(BaseModel):
@@ -93,7 +94,7 @@ class Preview(BaseModel):
     schedule: str
     timezone: str
     in_words: str
-    slots: list[outputs.Time]
+    slots: list[shapes.Time]
 
 
 class Identity(BaseModel):
@@ -112,11 +113,11 @@ def get_overview(request: Call, hours: Annotated[int, Query(ge=1, le=rollups.HOU
         "now": now,
         "platform": _platform(Vitals.at(now)),
         "open_incident_count": incidents.count(),
-        "open_incidents": [alert_history.incident_data(incident) for incident in incidents[:SHOWN]],
+        "open_incidents": [Incident.data(incident) for incident in incidents[:SHOWN]],
         "hours": [{"start": start, "outcomes": counts} for start, counts in rollups.outcomes_by_hour(now, hours)],
         "running_count": running.count(),
         "running": runs_data(list(running.order_by("started_at")[:SHOWN])),
-        "next_up": [queries.job_data(job, now) for job in next_up[:SHOWN]],
+        "next_up": [shapes.job_data(job, now) for job in next_up[:SHOWN]],
     }
 
 

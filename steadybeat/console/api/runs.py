@@ -14,7 +14,7 @@ from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import IdempotencyKey, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
-from steadybeat.ledger import operations, queries
+from steadybeat.ledger import operations, queries, shapes
 from steadybeat.ledger.models import Part, Run, Status
 
 routes = Routes(tags=["Runs"])
@@ -30,20 +30,13 @@ class PartFilter(Paging):
     status: Status | None = None
 
 
-class LogLine(BaseModel):
-    id: int
-    at: outputs.Time
-    level: str
-    text: str
-
-
 class Log(BaseModel):
-    items: list[LogLine]
+    items: list[shapes.LogLine]
     has_more: bool = Field(description="Further lines are stored already.")
     run_finished: bool
 
 
-@routes.route("GET", "/runs", Role.VIEWER, outputs.Page[outputs.Run])
+@routes.route("GET", "/runs", Role.VIEWER, outputs.Page[shapes.Run])
 def list_runs(request: Call, query: Query[RunFilter]) -> Any:
     """Newest first, with the records of skipped and missed slots."""
     runs = queries.runs_of(queries.get_job(query.job)) if query.job else Run.objects.all()
@@ -56,10 +49,10 @@ def list_runs(request: Call, query: Query[RunFilter]) -> Any:
     return {"items": runs_data(found), "next_cursor": cursor}
 
 
-@routes.route("GET", "/runs/{run_id}", Role.VIEWER, outputs.Run)
+@routes.route("GET", "/runs/{run_id}", Role.VIEWER, shapes.Run)
 def get_run(request: Call, run_id: UUID) -> Any:
     run = listing.run_by_id(run_id)
-    return queries.run_data(run, run.job)
+    return shapes.run_data(run, run.job)
 
 
 @routes.route("GET", "/runs/{run_id}/log", Role.VIEWER, Log)
@@ -73,44 +66,40 @@ def get_log(
     # The run is read first, so that no line can arrive unseen before its end.
     run = listing.run_by_id(run_id)
     lines = list(queries.log_of(run, after=after)[: limit + 1])
-    items = [queries.line_data(line) for line in lines[:limit]]
+    items = [shapes.LogLine.data(line) for line in lines[:limit]]
     return {"items": items, "has_more": len(lines) > limit, "run_finished": run.is_finished}
 
 
-@routes.route("GET", "/runs/{run_id}/attempts", Role.VIEWER, outputs.Page[outputs.Run])
+@routes.route("GET", "/runs/{run_id}/attempts", Role.VIEWER, outputs.Page[shapes.Run])
 def list_attempts(request: Call, run_id: UUID, query: Query[Paging]) -> Any:
     """The run with its earlier tries and its retries, oldest first."""
     run = listing.run_by_id(run_id)
-    return query.page(queries.attempts_of(run), "id", lambda attempt: queries.run_data(attempt, run.job))
+    return query.page(queries.attempts_of(run), "id", lambda attempt: shapes.run_data(attempt, run.job))
 
 
-@routes.route("GET", "/runs/{run_id}/parts", Role.VIEWER, outputs.Page[outputs.Part])
+@routes.route("GET", "/runs/{run_id}/parts", Role.VIEWER, outputs.Page[shapes.Part])
 def list_parts(request: Call, run_id: UUID, query: Query[PartFilter]) -> Any:
     """Those that succeeded are deleted ten minutes after the run ends; the run's `levels` keep their count."""
     exact = {key: value for key in ("level", "status") if (value := getattr(query, key))}
-    return query.page(Part.objects.filter(run_id=listing.run_by_id(run_id).id, **exact), "id", _part_data)
+    return query.page(Part.objects.filter(run_id=listing.run_by_id(run_id).id, **exact), "id", shapes.Part.data)
 
 
-@routes.route("POST", "/runs/{run_id}/cancel", Role.OPERATOR, outputs.Run)
+@routes.route("POST", "/runs/{run_id}/cancel", Role.OPERATOR, shapes.Run)
 def cancel_run(request: Call, run_id: UUID) -> Any:
     """A queued run ends at once. A running one is asked to stop, and killed after its grace."""
     job = listing.run_by_id(run_id).job
-    return queries.run_data(operations.cancel(run_id, actor=request.auth.actor), job)
+    return shapes.run_data(operations.cancel(run_id, actor=request.auth.actor), job)
 
 
-@routes.route("POST", "/runs/{run_id}/again", Role.OPERATOR, outputs.Run)
+@routes.route("POST", "/runs/{run_id}/again", Role.OPERATOR, shapes.Run)
 def run_again(request: Call, run_id: UUID, key: IdempotencyKey = "") -> Any:
     """A slot that did not succeed runs again as that slot, and asking twice gives the same new attempt.
 
     Any other run is repeated as a manual run of its job.
     """
     run = listing.run_by_id(run_id)
-    return queries.run_data(repeating.run_again(run, actor=request.auth.actor, idempotency_key=key), run.job)
+    return shapes.run_data(repeating.run_again(run, actor=request.auth.actor, idempotency_key=key), run.job)
 
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:
-    return [queries.run_data(run, run.job) for run in listing.with_jobs(runs)]
-
-
-def _part_data(part: Part) -> dict[str, Any]:
-    return vars(part) | {key: getattr(part, key) or None for key in ("reason", "error", "worker")}
+    return [shapes.run_data(run, run.job) for run in listing.with_jobs(runs)]

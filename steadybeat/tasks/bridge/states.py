@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import Q
 
-from steadybeat.ledger import queries
+from steadybeat.ledger import shapes
 from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.tasks.bridge import tenancy
@@ -25,7 +25,7 @@ class States:
         return "fired by the stock scheduler" if self.of(job) == STOCK else job.state()
 
     def data(self, job: Job, now: datetime) -> dict[str, Any]:
-        return queries.job_data(job, now) | {"state": self.of(job)}
+        return shapes.job_data(job, now) | {"state": self.of(job)}
 
     def is_left_to_stock(self, job: Job) -> bool:
         if job.enabled or job.retired_at:

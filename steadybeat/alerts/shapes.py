@@ -1,0 +1,58 @@
+"""Incidents, alerts and mutes as JSON. See `ledger.shapes` for how a shape works."""
+
+from typing import Annotated
+from uuid import UUID
+
+from pydantic import Field
+
+from steadybeat.alerts.models import AlertState, DeliveryState
+from steadybeat.ledger.shapes import Computed, Shape, Time
+
+_JobName = Annotated[str | None, Computed(lambda row: row.subject if row.job_id else None)]
+_RunId = Annotated[UUID | None, Computed(lambda row: row.run_id)]
+
+
+class Incident(Shape):
+    id: UUID
+    job: _JobName
+    subject: str
+    rule: str
+    rules: list[str]
+    summary: str
+    run: _RunId
+    failures: int
+    opened_at: Time
+    closed_at: Time | None
+    resolution: str | None
+
+
+class Delivery(Shape):
+    channel: str
+    state: DeliveryState
+    attempts: int
+    last_error: str | None
+    sent_at: Time | None
+
+
+class Alert(Shape):
+    id: int
+    incident: Annotated[UUID | None, Computed(lambda alert: alert.incident_id)]
+    job: _JobName
+    subject: str
+    rule: str
+    summary: str
+    run: _RunId
+    slot: Time | None
+    count: int
+    created_at: Time
+    state: AlertState
+    deliveries: Annotated[list[Delivery], Computed(lambda alert: list(map(Delivery.data, alert.deliveries.all())))]
+
+
+class Mute(Shape):
+    job: Annotated[str | None, Computed(lambda mute: mute.job.name if mute.job else None)] = Field(
+        description="Null for a mute of everything."
+    )
+    until: Time
+    actor: str
+    reason: str | None

@@ -1,0 +1,177 @@
+"""Jobs and runs as JSON, for the API and for the commands' `--json`.
+
+A shape's fields give both the OpenAPI schema and the data, so a new key is one new field. A shape's docstring would
+appear in the OpenAPI document.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from types import NoneType
+from typing import Annotated, Any, ClassVar, Literal, get_args
+from uuid import UUID
+
+from pydantic import BaseModel, Field, PlainSerializer, WithJsonSchema
+
+from steadybeat.ledger import models
+from steadybeat.ledger.models import Origin, Status, Trigger
+
+Time = Annotated[
+    datetime, PlainSerializer(datetime.isoformat), WithJsonSchema({"type": "string", "format": "date-time"})
+]
+"""Serialized here, because Django's encoder would truncate the microseconds."""
+State = Literal["active", "paused", "disabled", "invalid", "finished", "retired", "stock"]
+
+
+@dataclass(frozen=True)
+class Computed:
+    """Annotates a field whose value is not the row's attribute of the same name."""
+
+    function: Callable[..., Any]
+    """Called with the arguments of `Shape.data`."""
+
+
+class Shape(BaseModel):
+    """The JSON form of a database row."""
+
+    key_order: ClassVar[tuple[str, ...]] = ()
+    """The keys that `data` puts first. The others follow in the order of the fields, which the API always uses."""
+
+    @classmethod
+    def data(cls, row: Any, *context: Any) -> dict[str, Any]:
+        """The row as plain JSON values. An empty string in a nullable field becomes null.
+
+        The data is not validated, which would slow down long listings.
+        """
+        data = {}
+        for key, compute, to_text in _keys(cls):
+            value = compute(row, *context) if compute else getattr(row, key)
+            if to_text:
+                value = to_text(value) if value else None
+            data[key] = value
+        return data
+
+
+@cache
+def _keys(shape: type[Shape]) -> list[tuple[str, Callable[..., Any] | None, Callable[[Any], str] | None]]:
+    """For each key: its name, the function that computes its value, and the one that converts the value to text."""
+    keys = []
+    for name in dict.fromkeys([*shape.key_order, *shape.model_fields]):
+        field = shape.model_fields[name]
+        compute = next((item.function for item in field.metadata if isinstance(item, Computed)), None)
+        keys.append((name, compute, _text_converter(field.annotation)))
+    return keys
+
+
+def _text_converter(annotation: Any) -> Callable[[Any], str] | None:
+    """Converts times, ids and nullable strings. Values of other types are valid JSON as they are stored."""
+    is_nullable = NoneType in get_args(annotation)
+    kind = get_args(annotation)[0] if is_nullable else annotation
+    if kind in (Time, datetime):
+        return datetime.isoformat
+    if kind is UUID or (is_nullable and isinstance(kind, type) and issubclass(kind, str)):
+        return str
+    return None
+
+
+class Tally(BaseModel):
+    triggered: int
+    succeeded: int
+    failed: int
+
+
+def _total(job: models.Job, _now: datetime) -> dict[str, int]:
+    return {key: getattr(job, f"total_{key}") for key in models.Tally._fields}
+
+
+class Job(Shape):
+    # The settings are left out, since they may be secret.
+    name: str
+    description: str
+    executor: str
+    schedule: str
+    timezone: str
+    origin: Origin
+    owner: str
+    version: int
+    state: Annotated[State, Computed(lambda job, now: job.state())] = Field(
+        description="`stock` while the stock scheduler fires it, and Steadybeat does not."
+    )
+    paused: bool
+    enabled: bool
+    problem: str | None
+    next_run_at: Time | None
+    last_run_at: Time | None
+    last_success_at: Time | None
+    last_status: Status | None
+    unfinished: int
+    failure_streak: int
+    today: Annotated[Tally, Computed(lambda job, now: job.tally(now)._asdict())]
+    yesterday: Annotated[Tally, Computed(lambda job, now: job.tally(now, days_ago=1)._asdict())]
+    total: Annotated[Tally, Computed(_total)]
+
+
+class Progress(BaseModel):
+    done: int | float
+    total: int | float | None
+    message: str
+
+
+class Level(BaseModel):
+    name: str
+    total: int
+    succeeded: int
+    failed: int
+
+
+class Work(Shape):
+    id: UUID
+    status: Status
+    attempt: int
+    started_at: Time | None
+    finished_at: Time | None
+    reason: str | None
+    output: Any
+    error: str | None
+    worker: str | None
+
+
+class Run(Work):
+    job: Annotated[str, Computed(lambda run, job: job.name)]
+    trigger: Trigger
+    scheduled_for: Time | None
+    slot_count: int = Field(description="A missed or skipped record may stand for a stretch of slots.")
+    last_slot: Time | None
+    created_at: Time
+    retried: bool
+    progress: Progress | None
+    levels: Annotated[list[Level], Computed(lambda run, job: run.levels or [])]
+
+    # The commands print a run's keys in a different order from the API.
+    key_order = (
+        *("id", "job", "status", "trigger", "scheduled_for", "slot_count", "last_slot", "created_at", "started_at"),
+        *("finished_at", "attempt", "retried", "reason", "output", "error", "progress", "levels", "worker"),
+    )
+
+
+class Part(Work):
+    level: str
+    item: Any
+
+
+class LogLine(Shape):
+    id: int
+    at: Time
+    level: Annotated[str, Computed(lambda line: logging.getLevelName(line.level))]
+    text: str
+
+
+def job_data(job: models.Job, now: datetime) -> dict[str, Any]:
+    return Job.data(job, now)
+
+
+def run_data(run: models.Run, job: models.Job) -> dict[str, Any]:
+    """Takes the job, since reading `run.job` could cost a query for each run."""
+    return Run.data(run, job)
