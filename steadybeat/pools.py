@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from steadybeat.executors.pools.combining import all_of, any_of
 from steadybeat.executors.pools.coroutines import virtual
-from steadybeat.executors.pools.future import DeadlockError, Future, RunFailedError
+from steadybeat.executors.pools.future import DeadlockError, Future, RunFailedError, all_of, any_of
 from steadybeat.executors.pools.named import create_pool, get_pool, has_pool, run_async, shutdown_pool
 from steadybeat.executors.pools.pool import Pool
 from steadybeat.executors.pools.threads import cached, fixed, scheduled
@@ -31,6 +30,6 @@ __all__ = [
 
 def run_job(name: str, *, idempotency_key: str = "") -> Future[Any]:
     """Run a job on the cluster now. The future gives the output of its last attempt, or raises RunFailedError."""
-    from steadybeat.tasks import run_job as futures
+    import steadybeat.tasks.run_job  # Needs Django to be set up, unlike the rest of this module.
 
-    return futures.run_job(name, idempotency_key)
+    return steadybeat.tasks.run_job.run_job(name, idempotency_key)

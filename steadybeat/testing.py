@@ -47,7 +47,7 @@ def run_executor(
     """One attempt, with its parts and its reduce step. Raises ValueError for what a job file would be refused for."""
     job = {"name": executor.type, "executor": executor.type, "schedule": "manual", "timezone": timezone}
     job_keys = {"settings": settings_from(settings or {}), "shards": shards, "broadcast": broadcast, "parts": parts}
-    with registry.borrowing(executor):
+    with registry.temporarily_registered(executor):
         spec = parse_job(job | job_keys)
     slot = parse_instant(scheduled_for or datetime.now(UTC), spec.timetable.zone)
     return next(in_process.attempts(executor, spec, NO_HOOKS, slot, attempt, last_success_at))

@@ -7,7 +7,7 @@ from functools import cache
 from pydantic import ValidationError
 
 from steadybeat.config import ConfigError, raw_option
-from steadybeat.executors.jobs.alert_rules import AlertRules
+from steadybeat.executors.jobs.policy import AlertRules
 from steadybeat.ledger.models import Job
 
 

@@ -52,7 +52,7 @@ class Outcome:
         if not isinstance(error, BaseException):
             return cls(Status.FAILED, output, reason=str(error), error=str(error))
         report = traceback.TracebackException.from_exception(error)
-        while len(report.stack) > 1 and _is_plumbing(report.stack[0].filename):
+        while len(report.stack) > 1 and _is_framework_file(report.stack[0].filename):
             del report.stack[0]
         first = report
         while first.exceptions:  # A group's own message only counts its members.
@@ -121,7 +121,7 @@ def _cleaned(value: Any, mask: Callable[[str], str]) -> Any:
     return _cleaned(repr(value) if hasattr(value, "__next__") else to_jsonable_python(value, fallback=repr), mask)
 
 
-def _is_plumbing(filename: str) -> bool:
+def _is_framework_file(filename: str) -> bool:
     return any(
         part in filename for part in ("/steadybeat/executors/", "/steadybeat/tasks/", "/asyncio/", "/celery/app/")
     )

@@ -38,21 +38,21 @@ def masked(text: str, run: RunContext | None) -> str:
     return text
 
 
-def outlive_runs() -> None:
+def mark_thread_shared() -> None:
     """Say that this thread serves many runs, so that what it logs is not for the one that started it."""
     _is_shared.set(True)
 
 
-def carried_context() -> Context:
+def copy_run_context() -> Context:
     """The caller's context, bound for good to the caller's run or to none."""
     context = copy_context()
     context.run(current_run.set, active_run())
-    context.run(outlive_runs)
+    context.run(mark_thread_shared)
     return context
 
 
 @contextmanager
-def acting_for(run: RunContext | None) -> Iterator[None]:
+def attributed_to(run: RunContext | None) -> Iterator[None]:
     run_token, shared_token = current_run.set(run), _is_shared.set(True)
     try:
         yield
@@ -110,7 +110,7 @@ def threads_of(run: RunContext) -> list[threading.Thread]:
 
 
 @cache
-def follow_threads() -> None:
+def track_threads() -> None:
     """A thread inherits no context. From now on it knows the run that started it, and a pool's call its caller's."""
     start = threading.Thread.start
     submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
@@ -127,10 +127,10 @@ def follow_threads() -> None:
             return submit(pool, fn, *args, **kwargs)
 
         def call() -> Any:
-            with acting_for(run):
+            with attributed_to(run):
                 return fn(*args, **kwargs)
 
-        with acting_for(None):  # A thread that this starts may serve other runs too.
+        with attributed_to(None):  # A thread that this starts may serve other runs too.
             future = submit(pool, call)
         cancel_with_run(future)
         return future

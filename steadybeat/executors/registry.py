@@ -33,7 +33,7 @@ class Registry:
             )
 
     @contextmanager
-    def borrowing(self, executor: type[Executor]) -> Iterator[None]:
+    def temporarily_registered(self, executor: type[Executor]) -> Iterator[None]:
         """Know an executor while a job is checked against it, without registering it."""
         _check(executor)
         token = _borrowed.set(executor)

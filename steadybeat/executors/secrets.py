@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
-from steadybeat.executors.spellings import Spelling, byte_forms, encodings_of, spelling_of
+from steadybeat.executors.secret_patterns import Spelling, byte_forms, encodings_of, spelling_of
 
 MASK = "********"
 SECRET_TYPES = (SecretStr, SecretBytes, Secret)

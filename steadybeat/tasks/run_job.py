@@ -12,7 +12,7 @@ from celery import signals as celery_signals
 from django import db
 from django.dispatch import receiver
 
-from steadybeat.executors.ownership import active_run, outlive_runs
+from steadybeat.executors.ownership import active_run, mark_thread_shared
 from steadybeat.executors.pools import pool, threads
 from steadybeat.executors.pools.future import DeadlockError, Future, RunFailedError
 from steadybeat.ledger import operations, queries, shapes
@@ -65,7 +65,7 @@ class _Follower:
 
     def follow(self, start: Callable[[], Run], future: Future[Any]) -> None:
         """Returns once the run is in the ledger, so that a caller who does not wait cannot lose it."""
-        outlive_runs()
+        mark_thread_shared()
         began = self._thread.submit(self._begin, start, future)
         # Not get(), which refuses to block a pool's event loop even for the moment that this takes.
         concurrent.futures.wait([began])

@@ -85,7 +85,10 @@ def test_a_validator_that_breaks_is_a_problem_of_the_job():
         class Settings(BaseModel):
             region: Annotated[str, AfterValidator(lambda region: {}[region])]
 
-    with registry.borrowing(Broken), pytest.raises(InvalidJobError, match=r"raised KeyError \(.*test_executors"):
+    with (
+        registry.temporarily_registered(Broken),
+        pytest.raises(InvalidJobError, match=r"raised KeyError \(.*test_contract"),
+    ):
         parse_job({"name": "job", "executor": "broken", "schedule": "manual", "settings": {"region": "eu"}})
 
 

@@ -1,5 +1,6 @@
 """The `command` executor: a program, or an inline shell or Python script."""
 
+import codecs
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import shutil
 import signal
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -17,7 +19,6 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from steadybeat.executors.builtin import process_group, scripts
 from steadybeat.executors.builtin.process_group import ProcessGroup
 from steadybeat.executors.builtin.scripts.references import UnsafeReferenceError, variable_for
-from steadybeat.executors.builtin.transcript import Transcript
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.fields import Section
@@ -25,6 +26,9 @@ from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.secrets import secret_value
 
 POLL_SECONDS = 0.05
+LINE_LIMIT = 8 * 1024
+TAIL_LINES = 20
+_LINE_ENDS = re.compile(r"[\r\n]+")
 # A list of what is harmless, since nobody can list every name under which a host keeps its credentials.
 _INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|TZ|TMPDIR|LANG|LANGUAGE|LC_\w+|VIRTUAL_ENV|PYTHONPATH|LD_LIBRARY_PATH"
@@ -104,6 +108,32 @@ class Command(Executor):
             run.succeeded({"exit_code": code})
         else:
             run.verdict = _failure(code, list(transcript.tail))
+
+
+class Transcript:
+    """Splits a command's output into lines and adds them to the run's log, in bounded memory."""
+
+    def __init__(self, run: RunContext) -> None:
+        self.tail: deque[str] = deque(maxlen=TAIL_LINES)
+        self._run = run
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unfinished = ""
+
+    def write(self, chunk: bytes) -> None:
+        # Masked before it is cut into lines, since half a secret matches nothing.
+        *lines, rest = _LINE_ENDS.split(self._run.mask(self._unfinished + self._decoder.decode(chunk)))
+        ready = max(len(rest) - self._run.mask.longest, 0) // LINE_LIMIT * LINE_LIMIT
+        self._unfinished = rest[ready:]
+        for line in (*lines, rest[:ready]):
+            self._note(line)
+
+    def close(self) -> None:
+        self._note(self._unfinished + self._decoder.decode(b"", final=True))
+
+    def _note(self, line: str) -> None:
+        for at in range(0, len(line), LINE_LIMIT):
+            self.tail.append(line[at : at + LINE_LIMIT])
+            self._run.note(self.tail[-1])
 
 
 def _with_secrets_as_data(run: RunContext) -> CommandSettings:

@@ -1,4 +1,4 @@
-"""One HTTP request and its response, over a connection that is checked first and can be cut at any time."""
+"""Sends one HTTP request. The server's address is checked first, and the request can be aborted at any time."""
 
 import contextvars
 import socket
@@ -7,18 +7,21 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 
 from urllib3 import BaseHTTPResponse, HTTPHeaderDict
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import Url
-
-from steadybeat.executors.builtin import addresses
 
 RESPONSE_LIMIT = 1024 * 1024
 _READ_BYTES = 2048
 """Before 2.6, urllib3 decompresses all that it reads, and gzip can make a thousand times as much of it."""
 POLL_SECONDS = 0.05
 DEFAULT_PORTS = {"http": 80, "https": 443}
+# Two clouds keep their metadata service outside the link-local ranges.
+_METADATA = (IPv6Address("fd00:ec2::254"), IPv4Address("100.100.100.200"))
+# Mapped, compatible, translated and NAT64 addresses end in the IPv4 address that they stand for.
+_ENDING_IN_IPV4 = tuple(map(IPv6Network, ("::ffff:0:0/96", "::/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class Exchange:
 
     def _connect(self) -> socket.socket:
         port = self._request.port
-        *earlier, last = found = addresses.resolve(self._host, port, allow_link_local=self._allow_link_local)
+        *earlier, last = found = resolve(self._host, port, allow_link_local=self._allow_link_local)
         patience = self._timeout / len(found)
         for address in earlier:
             with suppress(OSError):
@@ -120,3 +123,29 @@ def _body_of(response: BaseHTTPResponse) -> bytes:
     while len(body) <= RESPONSE_LIMIT and (chunk := response.read(_READ_BYTES)):
         body += chunk
     return bytes(body[: RESPONSE_LIMIT + 1])
+
+
+def is_link_local(host: str) -> bool:
+    """Whether this spells a link-local or metadata address, in any way. A name does not, until it is resolved."""
+    try:
+        address = ip_address(host) if ":" in host else IPv4Address(socket.inet_aton(host))
+    except (OSError, ValueError):
+        return False
+    if isinstance(address, IPv6Address):
+        ends_in_ipv4 = any(address in network for network in _ENDING_IN_IPV4)
+        address = IPv4Address(address.packed[-4:]) if ends_in_ipv4 else address.sixtofour or IPv6Address(int(address))
+    return address.is_link_local or address in _METADATA
+
+
+class LinkLocalError(Exception):
+    pass
+
+
+def resolve(host: str, port: int, *, allow_link_local: bool) -> list[str]:
+    """The host's addresses. Connect to these: a second lookup of the name could give others."""
+    addresses = [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+    if not allow_link_local and (refused := next(filter(is_link_local, addresses), None)):
+        raise LinkLocalError(
+            f"{refused} is a link-local or metadata address; STEADYBEAT_HTTP_ALLOW_LINK_LOCAL would allow it"
+        )
+    return addresses

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from steadybeat.executors.contract import awaited
-from steadybeat.executors.ownership import as_coroutine_of_run, cancel_with_run, carried_context, outlive_runs
+from steadybeat.executors.ownership import as_coroutine_of_run, cancel_with_run, copy_run_context, mark_thread_shared
 from steadybeat.executors.pools.future import Future, this_thread
 from steadybeat.executors.pools.pool import Pool, join, start_thread
 from steadybeat.executors.pools.threads import cached
@@ -34,7 +34,7 @@ class VirtualPool(Pool):
                 on_a_thread = self._threads.call_after(0, call)
                 future.add_done_callback(lambda _: on_a_thread.cancel())
                 call = partial(_final_result, on_a_thread)
-            self._started_loop().call_soon_threadsafe(self._create_task, future, call, context=carried_context())
+            self._started_loop().call_soon_threadsafe(self._create_task, future, call, context=copy_run_context())
         cancel_with_run(future)
         return future
 
@@ -48,7 +48,7 @@ class VirtualPool(Pool):
     def _started_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
             loop = asyncio.new_event_loop()
-            loop.set_default_executor(ThreadPoolExecutor(initializer=outlive_runs))
+            loop.set_default_executor(ThreadPoolExecutor(initializer=mark_thread_shared))
             self._loop, self._loop_thread = loop, start_thread(partial(self._run_loop, loop), self.kind)
         return self._loop
 

@@ -1,23 +1,25 @@
-"""A `concurrent.futures.Future` that can be chained and awaited."""
+"""A `concurrent.futures.Future` that can be chained, combined and awaited."""
 
 import asyncio
 import concurrent.futures
+import itertools
 import logging
 import math
 import threading
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Iterable
 from concurrent.futures import CancelledError, InvalidStateError
 from contextlib import suppress
-from typing import Any, TypeVar, overload
+from typing import Any, ClassVar, TypeVar, overload
 
 from steadybeat.executors.context import RunContext
-from steadybeat.executors.ownership import active_run, carried_context
+from steadybeat.executors.ownership import active_run, copy_run_context
 
 logger = logging.getLogger("steadybeat.pools")
 T = TypeVar("T")
 U = TypeVar("U")
+Futures = concurrent.futures.Future[T] | Iterable[concurrent.futures.Future[T]]
 
 # In Celery's threads pool, a body can only be interrupted between two waits.
 _WAIT_SLICE_SECONDS = 0.2
@@ -47,6 +49,13 @@ this_thread = _ThisThread()
 
 
 class Future(concurrent.futures.Future[T]):
+    _submit: ClassVar[Callable[[Callable[[Any], Any], Any], "Future[Any]"]]
+
+    @classmethod
+    def submit_chained_calls_with(cls, submit: Callable[[Callable[[Any], Any], Any], "Future[Any]"]) -> None:
+        """Set how the functions given to `then` and `exceptionally` are run, since futures do not know about pools."""
+        cls._submit = submit
+
     def __init__(self, *, needs_worker: bool = False) -> None:
         super().__init__()
         self.needs_worker = needs_worker
@@ -122,17 +131,16 @@ class Future(concurrent.futures.Future[T]):
         self.add_done_callback(lambda _: other.cancel())
 
     def _chained(self, function: Callable[[Any], Any], *, on_failure: bool) -> "Future[Any]":
-        from steadybeat.executors.pools.named import run_async  # Pools are built on futures.
-
         following: Future[Any] = Future(needs_worker=self.needs_worker)
-        context = carried_context()
+        context = copy_run_context()
 
         def go_on(_: object) -> None:
             if self.cancelled() or (self.exception() is not None) != on_failure:
                 following.adopt(self)
             elif not following.cancelled():
-                # Never on the thread that ended this future, which may be an event loop or follow every job.
-                following.follow(context.run(run_async, function, self.exception() if on_failure else self.result()))
+                argument = self.exception() if on_failure else self.result()
+                # Not called here: this thread may be an event loop, or the one that polls for every `run_job`.
+                following.follow(context.run(Future._submit, function, argument))
 
         self.add_done_callback(go_on)
         return following
@@ -159,6 +167,53 @@ class Future(concurrent.futures.Future[T]):
     def __del__(self) -> None:
         if self._unseen_error is not None:
             report_failure("A call failed, and nothing asked for its result", self._unseen_error, self._run)
+
+
+def all_of(*futures: Futures[T]) -> Future[list[T]]:
+    """A future for all the results, in order. It ends when all have, and fails as the first to fail in that order."""
+    members = _flattened(futures)
+    combined: Future[list[T]] = _depending_on(members)
+    ended = itertools.count(1)
+
+    def gather(_: object) -> None:
+        if next(ended) < len(members):
+            return
+        if unsuccessful := [member for member in members if not _has_succeeded(member)]:
+            combined.adopt(unsuccessful[0])
+        else:
+            combined.succeed([member.result() for member in members])
+
+    for member in members:
+        member.add_done_callback(gather)
+    if not members:
+        combined.succeed([])
+    return combined
+
+
+def any_of(*futures: Futures[T]) -> Future[T]:
+    """A future that ends as the first of these to end does, well or badly. The others go on."""
+    if not (members := _flattened(futures)):
+        raise ValueError("any_of needs at least one future")
+    combined: Future[T] = _depending_on(members)
+    for member in members:
+        member.add_done_callback(combined.adopt)
+    return combined
+
+
+def _flattened(given: Iterable[Futures[Any]]) -> list[concurrent.futures.Future[Any]]:
+    members = [member for item in given for member in (item if isinstance(item, Iterable) else [item])]
+    for member in members:
+        if not isinstance(member, concurrent.futures.Future):
+            raise TypeError(f"only futures can be combined, not a {type(member).__name__}; get one from run_async")
+    return members
+
+
+def _depending_on(members: list[concurrent.futures.Future[Any]]) -> Future[Any]:
+    return Future(needs_worker=any(isinstance(one, Future) and one.needs_worker and not one.done() for one in members))
+
+
+def _has_succeeded(future: concurrent.futures.Future[Any]) -> bool:
+    return not future.cancelled() and future.exception() is None
 
 
 def report_failure(what: str, error: BaseException, run: RunContext | None) -> None:

@@ -71,3 +71,6 @@ def run_async(fn: Callable[..., Any], /, *args: Any, pool: str | Pool = DEFAULT,
         fn.close()
         raise TypeError(f"run_async takes the function and its arguments: run_async({fn.__name__}, ...)")
     return (get_pool(pool) if isinstance(pool, str) else pool).submit(fn, *args, **kwargs)
+
+
+Future.submit_chained_calls_with(run_async)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from steadybeat.executors.ownership import outlive_runs
+from steadybeat.executors.ownership import mark_thread_shared
 from steadybeat.executors.pools.future import Future
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class Pool(concurrent.futures.Executor, ABC):
 
 def start_thread(target: Callable[[], None], kind: str) -> threading.Thread:
     def serve() -> None:
-        outlive_runs()
+        mark_thread_shared()
         target()
 
     # A daemon, so that a call that hangs cannot keep its worker from stopping.

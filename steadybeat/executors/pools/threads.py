@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from steadybeat.executors.contract import awaited
-from steadybeat.executors.ownership import active_run, cancel_with_run, carried_context
+from steadybeat.executors.ownership import active_run, cancel_with_run, copy_run_context
 from steadybeat.executors.pools.future import Future, report_failure
 from steadybeat.executors.pools.pool import Pool, join, start_thread
 from steadybeat.schedules import parse_duration
@@ -65,7 +65,7 @@ class ThreadPool(Pool):
             self._check_open()
             if len(self._threads) < min(self._size, self._busy + len(self._entries) + 1):
                 self._threads.add(start_thread(self._work, self.kind))
-            heapq.heappush(self._entries, _Entry(due, next(_sequence), future, carried_context(), step))
+            heapq.heappush(self._entries, _Entry(due, next(_sequence), future, copy_run_context(), step))
             self._changed.notify()
 
     def _work(self) -> None:

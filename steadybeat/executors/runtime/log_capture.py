@@ -74,7 +74,7 @@ def flush_streams() -> None:
 @contextmanager
 def capturing(run: RunContext) -> Iterator[None]:
     attach()
-    ownership.follow_threads()
+    ownership.track_threads()
     token = ownership.current_run.set(run)
     with ownership.in_progress(run):
         try:

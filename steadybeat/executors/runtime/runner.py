@@ -11,11 +11,11 @@ from pydantic import ValidationError
 
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks
-from steadybeat.executors.exits import CleanExit, called
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, problems_from
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runtime import shards
+from steadybeat.executors.runtime.exits import CleanExit, call_user_code
 from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.executors.runtime.parts import PartResult
 from steadybeat.executors.secrets import resolve_secrets
@@ -53,11 +53,11 @@ class Runner:
         def steps() -> Outcome | None:
             if executor:
                 self._prepare_settings(executor)
-            if not all(called(predicate, self.run) for predicate in self.hooks.predicates):
+            if not all(call_user_code(predicate, self.run) for predicate in self.hooks.predicates):
                 return Outcome(Status.SKIPPED, reason="its condition was false")
             for callback in self.hooks.before:
                 with suppress(CleanExit):
-                    called(callback, self.run)
+                    call_user_code(callback, self.run)
             return None
 
         has_settings = executor and (executor.Settings or self.run.settings)
@@ -66,7 +66,7 @@ class Runner:
     def execute(self, executor: type[Executor]) -> Outcome:
         def body() -> Outcome | None:
             try:
-                called(lambda: executor().execute(self.run))
+                call_user_code(lambda: executor().execute(self.run))
             except CleanExit:
                 return self.run.concluded(None)
             return self.run.verdict
@@ -95,7 +95,7 @@ class Runner:
 
         def steps() -> Outcome:
             try:
-                return self.run.concluded(called(function))
+                return self.run.concluded(call_user_code(function))
             except CleanExit:
                 return self.run.concluded(None)
 

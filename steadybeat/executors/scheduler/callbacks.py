@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from steadybeat.executors.context import RunContext
-from steadybeat.executors.exits import CleanExit, called
 from steadybeat.executors.outcome import Outcome
+from steadybeat.executors.runtime.exits import CleanExit, call_user_code
 from steadybeat.executors.runtime.runner import report_failed_callback
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def call_harmlessly(callback: Callback, subject: Any, *details: Any) -> None:
     """Call it with a run or a scheduler, and log whatever it raises."""
     try:
         with suppress(CleanExit):
-            called(callback, subject, *details)
+            call_user_code(callback, subject, *details)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(subject, RunContext):
             report_failed_callback(subject, Outcome.of_error(error).storable(subject.mask))

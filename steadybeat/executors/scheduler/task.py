@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor, Hooks
@@ -17,12 +17,9 @@ from steadybeat.executors.runtime import in_process
 from steadybeat.executors.runtime.in_process import RunResult
 from steadybeat.executors.scheduler import callbacks, viability
 from steadybeat.executors.scheduler.bodies import FUNCTION_PREFIX, Body, body_of, generated_executor
+from steadybeat.executors.scheduler.builder import TaskBuilder
 from steadybeat.executors.scheduler.callbacks import Callback
-from steadybeat.executors.scheduler.policies import TaskPolicies
 from steadybeat.schedules import ScheduleError, Timetable, parse_instant
-
-if TYPE_CHECKING:
-    from steadybeat.executors.scheduler.scheduler import Scheduler
 
 _ANY_BODY = Body(FUNCTION_PREFIX, executor=generated_executor(FUNCTION_PREFIX, lambda run: None))
 
@@ -41,6 +38,18 @@ class TaskStats:
     failed: int = 0
 
 
+class TaskOwner(Protocol):
+    """What a task uses of the scheduler that it belongs to."""
+
+    name: str
+    timezone: str | None
+    is_registered: bool
+
+    def on_success(self, run: RunContext, output: Any) -> Any: ...
+
+    def on_error(self, run: RunContext, error: Exception) -> Any: ...
+
+
 class Ledger:
     """What schedulers ask of the ledger. This one stands for none; an installed app puts its own in place."""
 
@@ -55,12 +64,12 @@ class Ledger:
         return False
 
 
-class Task(TaskPolicies):
+class Task(TaskBuilder):
     """Every method that declares something returns the task, so that calls chain in any order."""
 
     ledger = Ledger()
 
-    def __init__(self, scheduler: "Scheduler", name: str) -> None:
+    def __init__(self, scheduler: TaskOwner, name: str) -> None:
         super().__init__(f'scheduler "{scheduler.name}", task "{name}"')
         self.scheduler = scheduler
         self.name = name
@@ -180,8 +189,9 @@ class Task(TaskPolicies):
     def _parse(self, body: Body) -> JobSpec:
         data = {"name": self.job_name, "executor": body.name, "settings": body.settings, "schedule": "manual"}
         zone = self.scheduler.timezone or self.ledger.default_timezone()
+        executor = None if body.is_celery_task else body.executor
         try:
-            with registry.borrowing(body.executor) if body.executor and not body.is_celery_task else nullcontext():
+            with registry.temporarily_registered(executor) if executor else nullcontext():
                 return parse_job(data | self._fields, default_timezone=zone)
         except InvalidJobError as error:
             raise self._error(*(problem.message for problem in error.problems)) from None

@@ -59,7 +59,7 @@ class Lines:
                 self._run.host.note(note, self._level)
         _passing_on.add(threading.get_ident())
         try:
-            with ownership.acting_for(self._run), log_capture.already_noted(), suppress(OSError):
+            with ownership.attributed_to(self._run), log_capture.already_noted(), suppress(OSError):
                 for record in notes if len(notes) <= BURST_LINES else [text]:
                     self._pass_on(record)
         finally:

@@ -13,8 +13,8 @@ from celery import Celery, signals, states
 from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
 from django.dispatch import receiver
 
-from steadybeat.executors.exits import CleanExit, guarding_exits
 from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.runtime.exits import CleanExit, guarding_exits
 from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.executors.runtime.runner import Runner
 from steadybeat.ledger.db import database

@@ -16,7 +16,7 @@ from steadybeat.tasks.sentry import client
 Mask = Callable[[str], str]
 
 ERROR_SHOWN = 8000
-_TASK_WRAPPERS = ("steadybeat.tasks.plain.attempt", "steadybeat.executors.exits")
+_TASK_WRAPPERS = ("steadybeat.tasks.plain.attempt", "steadybeat.executors.runtime.exits")
 
 
 def is_left_to_host(job: Job, exception: BaseException | None = None) -> bool:

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from steadybeat.executors.builtin import Command
-from steadybeat.executors.builtin.transcript import LINE_LIMIT, Transcript
+from steadybeat.executors.builtin.command import LINE_LIMIT, Transcript
 from steadybeat.executors.context import Shard
 from tests.support.bodies_in_process import Notes, context, execute
 from tests.support.processes import is_gone

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 import pytest
 
-from steadybeat.executors.builtin import Http, addresses
+from steadybeat.executors.builtin import Http, http_client
 from tests.support.bodies_in_process import Notes, execute
 from tests.support.waiting import wait_for
 
@@ -180,12 +180,12 @@ ORDINARY = "169.253.255.255 169.255.0.0 127.0.0.1 10.0.0.1 :: ::1 fec0::1 ::ffff
 
 
 def test_link_local_addresses_are_known_in_every_spelling():
-    assert [host for host in LINK_LOCAL.split() if not addresses.is_link_local(host)] == []
-    assert [host for host in ORDINARY.split() if addresses.is_link_local(host)] == []
+    assert [host for host in LINK_LOCAL.split() if not http_client.is_link_local(host)] == []
+    assert [host for host in ORDINARY.split() if http_client.is_link_local(host)] == []
 
 
 def test_the_check_sees_what_a_name_or_a_redirect_leads_to(server, other, monkeypatch):
-    monkeypatch.setattr(addresses, "is_link_local", lambda address: address == "127.0.0.1")
+    monkeypatch.setattr(http_client, "is_link_local", lambda address: address == "127.0.0.1")
     by_name, by_number = (server.url.replace("127.0.0.1", host) for host in ("localhost", "2130706433"))
     for url in (server.url, by_name, by_number, f"{other.url}/?status=302&to={by_name}"):
         assert "was refused: 127.0.0.1 is a link-local" in http(url).reason

@@ -206,4 +206,4 @@ def _open_process_table(**_: Any) -> None:
 @signals.worker_init.connect
 @signals.worker_process_init.connect
 def _follow_threads(**_: Any) -> None:
-    ownership.follow_threads()
+    ownership.track_threads()

@@ -15,7 +15,7 @@ class CleanExit(SystemExit):
     """The code called `sys.exit(0)`, as management commands do when all went well."""
 
 
-def called(function: Callable[..., Any], *arguments: Any) -> Any:
+def call_user_code(function: Callable[..., Any], *arguments: Any) -> Any:
     """The value of a plain or `async` function of the user's."""
     return guarding_exits(lambda: awaited(function(*arguments)))
 
