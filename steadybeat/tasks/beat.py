@@ -19,13 +19,13 @@ from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.runs import firing, outbox, pauses, startup
-from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.upkeep import due, edits, pruning, reaping, unreadable
 from steadybeat.tasks import lifecycle
 from steadybeat.tasks.broker.monitor import BrokerWatch
-from steadybeat.tasks.broker.publisher import BrokerDownError, Courier
+from steadybeat.tasks.broker.publisher import BrokerDownError, Publisher
 from steadybeat.tasks.preflight import check_database, start_up_or_exit
-from steadybeat.tasks.upkeep import Complaints, Upkeep
+from steadybeat.tasks.upkeep import ThrottledErrorLog, Upkeep
 
 LONGEST_SLEEP = 0.25
 CONTENDED_SLEEP = 0.01
@@ -43,12 +43,12 @@ class LedgerScheduler(beat.Scheduler):
         """When a tick last ended, with or without the database."""
         self.node = Node(role=Role.BEAT, name=f"beat@{socket.gethostname()}:{os.getpid()}")
         self._upkeep = Upkeep()
-        self._complaints = Complaints("Firing")
+        self._complaints = ThrottledErrorLog("Firing")
         self._waits = firing.Waits(0, 0)
         self._next_pulse = self._brisk_until = 0.0
         self._startup_is_settled = False
         with start_up_or_exit(self.app):
-            self._courier = Courier(self.app)
+            self._courier = Publisher(self.app)
             self._broker = BrokerWatch(self.app)
             self._plan_upkeep()
             with database.own_connection():
@@ -96,7 +96,7 @@ class LedgerScheduler(beat.Scheduler):
             return CONTENDED_SLEEP if min(expected) <= 0 and not parcels else 0
         return min(wait, BRISK_SLEEP if time.monotonic() < self._brisk_until else LONGEST_SLEEP)
 
-    def _send(self, parcels: Sequence[Parcel]) -> None:
+    def _send(self, parcels: Sequence[Outgoing]) -> None:
         if not parcels or self._broker.down_since:
             return
         try:

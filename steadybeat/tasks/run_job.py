@@ -20,7 +20,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Run, Status
 from steadybeat.tasks import lifecycle
-from steadybeat.tasks.upkeep import Complaints
+from steadybeat.tasks.upkeep import ThrottledErrorLog
 
 POLL_SECONDS = 0.1
 PATIENCE_SECONDS = 5
@@ -59,7 +59,7 @@ class _Follower:
 
     def __init__(self) -> None:
         self._thread = threads.scheduled(1)
-        self._complaints = Complaints("Following runs")
+        self._complaints = ThrottledErrorLog("Following runs")
         self._awaited: dict[Future[Any], uuid.UUID] = {}
         os.register_at_fork(after_in_child=self._awaited.clear)
 

@@ -15,7 +15,7 @@ BREATHER_SECONDS = 0.05
 COMPLAINT_INTERVAL = 60
 
 
-class Complaints:
+class ThrottledErrorLog:
     """Logs a recurring error once a minute. An outage gets one line; anything else is a bug and gets its traceback."""
 
     def __init__(self, activity: str) -> None:
@@ -67,7 +67,7 @@ class Upkeep:
             thread.join(max(deadline - time.monotonic(), 0))
 
     def _serve(self, lane: str) -> None:
-        complaints = Complaints(lane.capitalize())
+        complaints = ThrottledErrorLog(lane.capitalize())
         while True:
             duty = min(self._lanes[lane], key=lambda duty: duty.due)
             if self.stopping.wait(max(duty.due - time.monotonic(), 0)):

@@ -10,7 +10,7 @@ from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger import sql
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status
 from steadybeat.ledger.runs.claiming import Claim
-from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Outgoing
 
 BACKLOG_WAIT = timedelta(seconds=1)
 """A run that waited longer, beside others of its job, is part of a backlog."""
@@ -35,7 +35,7 @@ class Rotation:
     def __init__(self) -> None:
         self._last_job_id = 0
 
-    def next_beside(self, queue: str, backlog_job_id: int | None) -> Parcel | None:
+    def next_beside(self, queue: str, backlog_job_id: int | None) -> Outgoing | None:
         """The caller sends it a second message, by a shorter way. The first then finds nothing to claim."""
         work = _step_of_a_started_run(queue, backlog_job_id) or next(self._queued(queue, backlog_job_id), None)
         if not work:
@@ -43,7 +43,7 @@ class Rotation:
         # Only a first send shows that earlier messages were lost.
         type(work).objects.filter(pk=work.id, stage=Stage.SENT).update(sends=Greatest("sends", 2))
         run = work.run if isinstance(work, Part) else work
-        return Parcel(run.job, work)
+        return Outgoing(run.job, work)
 
     def _queued(self, backlog_queue: str, backlog_job_id: int | None) -> Iterator[Run]:
         # Each page starts at another job, so the cost does not grow with anybody's backlog.

@@ -12,14 +12,14 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Run, Stage
 from steadybeat.ledger.runs import claiming, finishing, gate, logs, outbox
 from steadybeat.ledger.runs.claiming import Claim, Claimant
-from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import reaping
 
 
 def report_run(
     claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], progress: Any, successor: Claimant | None
-) -> tuple[Claim | None, list[Parcel]]:
+) -> tuple[Claim | None, list[Outgoing]]:
     """Record an outcome, and return the runs that it has freed to go: one that `successor` took, and those to send."""
     with transaction() as txn:
         # The next run is often this job's, and then needs its settings.

@@ -12,7 +12,7 @@ from steadybeat.ledger import sql as tables
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
 from steadybeat.ledger.runs import creation, cron_deadline, finishing, next_slot, overlap, pauses
-from steadybeat.ledger.runs.outbox import Parcel, reserve
+from steadybeat.ledger.runs.outbox import Outgoing, reserve
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.schedules import Kind, Timetable
 
@@ -24,7 +24,7 @@ PAST_DEADLINE = f"{NO_BEAT} within beat_cron_starting_deadline"
 _DUE = "next_run_at <= {now}"
 
 
-def fire_due_jobs() -> list[Parcel]:
+def fire_due_jobs() -> list[Outgoing]:
     """Fire one batch. The caller publishes what is returned; should it die first, any other beat will."""
     # Nothing starts before a later commit, of its claim or its send. So what is forgotten can simply fire again.
     batch = f"{_DUE} AND {database.asynchronous_commit()} ORDER BY next_run_at LIMIT {BATCH}"
@@ -85,14 +85,14 @@ def account_for_due_slots(txn: Transaction, job: Job, *, unrun_reason: str = "")
         next_slot.flag(txn, job, error)
 
 
-def _fire(txn: Transaction, jobs: list[Job]) -> list[Parcel]:
+def _fire(txn: Transaction, jobs: list[Job]) -> list[Outgoing]:
     for job in jobs:
         account_for_due_slots(txn, job)
     by_id = {job.pk: job for job in jobs}
     return reserve(txn, [(by_id[run.job_id], run) for run in txn.added(Run) if run.stage == Stage.UNSENT])
 
 
-def _fire_alone(job_id: int) -> list[Parcel]:
+def _fire_alone(job_id: int) -> list[Outgoing]:
     """After a batch was refused: the job at fault must not hold up the others."""
     try:
         with transaction() as txn:

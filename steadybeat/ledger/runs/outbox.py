@@ -16,7 +16,7 @@ HEAD_START_EACH = timedelta(milliseconds=2)
 """How long other beats leave work to the one that is publishing it."""
 
 
-class Parcel(NamedTuple):
+class Outgoing(NamedTuple):
     job: Job
     work: Work
 
@@ -26,15 +26,15 @@ class Parcel(NamedTuple):
         return self.job.is_plain_task and isinstance(self.work, Run) and self.work.status == Status.QUEUED
 
 
-def reserve(txn: Transaction, parcels: Sequence[tuple[Job, Work]]) -> list[Parcel]:
+def reserve(txn: Transaction, parcels: Sequence[tuple[Job, Work]]) -> list[Outgoing]:
     """Keep work for the caller to publish. It stays in the outbox, so a crash only delays it."""
     for _, work in parcels:
         work.due_at = txn.now + HEAD_START + HEAD_START_EACH * len(parcels)
         work.sent_at = txn.now
-    return [Parcel(job, work) for job, work in parcels]
+    return [Outgoing(job, work) for job, work in parcels]
 
 
-def take_due() -> list[Parcel]:
+def take_due() -> list[Outgoing]:
     """Retries, manual runs, resends, and whatever another process left unsent."""
     due = f"due_at <= {{now}} AND stage = '{Stage.UNSENT}' ORDER BY due_at LIMIT {BATCH}"
     with transaction() as txn:

@@ -11,7 +11,7 @@ from steadybeat.ledger.models import Job, Part, Run, Stage
 from steadybeat.ledger.models.run import ON_THE_WAY
 from steadybeat.ledger.runs import claiming, gate, logs, outbox, spreading
 from steadybeat.ledger.runs.claiming import Claim, Claimant
-from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.transaction import Transaction, transaction
 
 
@@ -40,7 +40,7 @@ def report_part(
     lines: Sequence[logs.Line],
     mapped: Mapping[str, int],
     successor: Claimant | None,
-) -> tuple[Claim | None, list[Parcel]]:
+) -> tuple[Claim | None, list[Outgoing]]:
     """Record a part's outcome. A `successor` takes the next part at once, which saves a message."""
     claimed = claim.part
     assert claimed

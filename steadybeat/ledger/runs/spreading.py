@@ -10,7 +10,7 @@ from steadybeat.ledger.models import Job, Part, Run, Stage
 from steadybeat.ledger.models.run import ON_THE_WAY, ordered_id
 from steadybeat.ledger.runs import finishing, logs, outbox
 from steadybeat.ledger.runs.claiming import Claim
-from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.transaction import Transaction, transaction
 
 NEVER = timedelta(days=36500)
@@ -54,7 +54,7 @@ def stage_parts(claim: Claim, staged_before: int, new_parts: Sequence[NewPart]) 
             )
 
 
-def spread(claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], mapped: Mapping[str, int]) -> list[Parcel]:
+def spread(claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], mapped: Mapping[str, int]) -> list[Outgoing]:
     """The body has succeeded and staged parts: free its worker, and release the first of them."""
     with transaction() as txn:
         for run in txn.lock(Run, "id = %s", [claim.run.id]):

@@ -9,7 +9,7 @@ from kombu import Exchange, Queue, serialization
 from steadybeat.config import ConfigError
 from steadybeat.ledger.models import Job, Part, Work
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
-from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks.broker.connection import FAIL_FAST, is_fully_supported
 from steadybeat.tasks.compat import kombu
 
@@ -39,7 +39,7 @@ def queue_named(app: Any, name: str) -> Any:
         raise ConfigError(f'the queue "{name}" is not in task_queues, and task_create_missing_queues is off') from None
 
 
-def publish_hints(app: Any, producer: Any, queue_name: str, parcels: Sequence[Parcel]) -> None:
+def publish_hints(app: Any, producer: Any, queue_name: str, parcels: Sequence[Outgoing]) -> None:
     """An executor's message holds nothing but the id of its run or part, and the job's name for monitors.
 
     It is written by hand, since Celery would take as long to build it as the ledger takes to fire its job.

@@ -20,7 +20,7 @@ from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Part, Run, Stage, Work
 from steadybeat.ledger.runs import outbox, plain_tasks
-from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.upkeep import reaping
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.broker.connection import BrokerLink
@@ -36,14 +36,14 @@ class BrokerDownError(Exception):
     """What was not published stays in the outbox."""
 
 
-class Courier:
+class Publisher:
     def __init__(self, app: Celery) -> None:
         self._app: Any = app
         self._link = BrokerLink(app)
 
-    def send(self, parcels: Sequence[Parcel]) -> None:
-        by_queue: defaultdict[str, list[Parcel]] = defaultdict(list)
-        plain: list[Parcel] = []
+    def send(self, parcels: Sequence[Outgoing]) -> None:
+        by_queue: defaultdict[str, list[Outgoing]] = defaultdict(list)
+        plain: list[Outgoing] = []
         for parcel in parcels:
             if parcel.is_plain_task:
                 plain.append(parcel)
@@ -54,7 +54,7 @@ class Courier:
         if plain:
             self._send_plain_tasks(plain)
 
-    def send_copy(self, parcel: Parcel, queue: str) -> None:
+    def send_copy(self, parcel: Outgoing, queue: str) -> None:
         """A further message for an executor's work, which stays on record with its own queue."""
         with self._publishing([]):
             messages.publish_hints(self._app, self._link.producer, queue, [parcel])
@@ -82,7 +82,7 @@ class Courier:
     def _default_queue(self) -> str:
         return messages.default_queue(self._app)
 
-    def _send_hints(self, queue: str, parcels: list[Parcel]) -> None:
+    def _send_hints(self, queue: str, parcels: list[Outgoing]) -> None:
         works = [parcel.work for parcel in parcels]
         with self._publishing(works):
             messages.publish_hints(self._app, self._link.producer, queue, parcels)
@@ -90,7 +90,7 @@ class Courier:
                 work.queue = queue
             outbox.mark_sent(works)
 
-    def _send_plain_tasks(self, parcels: list[Parcel]) -> None:
+    def _send_plain_tasks(self, parcels: list[Outgoing]) -> None:
         # As text, so that settings which cannot be read fail their own run alone.
         jobs = Job.objects.filter(pk__in={job.pk for job, _ in parcels})
         rows = jobs.values_list("pk", "executor", Cast("settings", TextField()))

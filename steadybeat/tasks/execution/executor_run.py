@@ -25,7 +25,7 @@ from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.runs import claiming, logs, parts, postgres_fast_path, spreading
 from steadybeat.ledger.runs.claiming import Claim, Claimant
-from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.runs.spreading import NewPart
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.execution import follow_on, run_monitor
@@ -131,7 +131,7 @@ def execute(app: Celery, first: Claim, next_claimant: Callable[[], Claimant]) ->
 
 def report_run(
     claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], progress: Any, successor: Claimant | None = None
-) -> tuple[Claim | None, list[Parcel]]:
+) -> tuple[Claim | None, list[Outgoing]]:
     if not lines and postgres_fast_path.finish(claim, outcome, progress):
         return None, []
     return next_run.report_run(claim, outcome, lines, progress, successor)

@@ -15,9 +15,9 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import backlogs
 from steadybeat.ledger.models import Run, Stage
 from steadybeat.ledger.runs.claiming import Claim
-from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks.broker.connection import is_fully_supported
-from steadybeat.tasks.broker.publisher import BrokerDownError, Courier
+from steadybeat.tasks.broker.publisher import BrokerDownError, Publisher
 
 LOOK_AGAIN_SECONDS = 0.25
 """After nothing was found behind a backlog."""
@@ -32,7 +32,7 @@ class _Turns:
         self.own_queue = ""
 
 
-def send(app: Celery, parcels: Sequence[Parcel]) -> None:
+def send(app: Celery, parcels: Sequence[Outgoing]) -> None:
     if parcels:
         with suppress(BrokerDownError, db.Error), database.own_connection():
             _courier(app).send(parcels)
@@ -73,14 +73,14 @@ def _give_a_turn(app: Celery, worker_name: str, queue: str, backlog_job_id: int 
             turns.next_look = 0
 
 
-def _courier(app: Celery) -> Courier:
+def _courier(app: Celery) -> Publisher:
     """One for each private connection, which only one thread or greenlet has at a time."""
     return _courier_of(app, os.getpid(), id(database.connection()))
 
 
 @cache
-def _courier_of(app: Celery, pid: int, connection_id: int) -> Courier:
-    return Courier(app)
+def _courier_of(app: Celery, pid: int, connection_id: int) -> Publisher:
+    return Publisher(app)
 
 
 @cache

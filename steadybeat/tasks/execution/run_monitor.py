@@ -16,7 +16,7 @@ from steadybeat.ledger.runs import finishing, parts
 from steadybeat.tasks.execution import subprocesses
 from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.execution.isolation import pool_process, process_table
-from steadybeat.tasks.upkeep import Complaints
+from steadybeat.tasks.upkeep import ThrottledErrorLog
 
 NEWS_SECONDS = 0.25
 WATCH_SECONDS = 0.1
@@ -41,7 +41,7 @@ class _RunMonitor:
             threading.Thread(target=loop, name=f"steadybeat{loop.__name__}", daemon=True).start()
 
     def _carry_news(self) -> None:
-        complaints = Complaints("Writing notes")
+        complaints = ThrottledErrorLog("Writing notes")
         while True:
             time.sleep(NEWS_SECONDS)
             for active in list(self.attended):

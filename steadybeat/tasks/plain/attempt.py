@@ -20,7 +20,7 @@ from steadybeat.executors.runtime.runner import Runner
 from steadybeat.ledger.db import database
 from steadybeat.ledger.runs import plain_tasks
 from steadybeat.ledger.runs.claiming import Claim, Claimant
-from steadybeat.ledger.runs.outbox import Parcel
+from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.runs.plain_tasks import Message
 from steadybeat.tasks.execution import executor_run, follow_on, run_monitor
 from steadybeat.tasks.execution.active_run import ActiveRun
@@ -215,7 +215,7 @@ def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> Non
     if task.ignore_result or task.request.ignore_result:
         outcome = replace(outcome, output=None)
     lines, progress = active.close()
-    report: Callable[[], tuple[Claim | None, list[Parcel]] | None]
+    report: Callable[[], tuple[Claim | None, list[Outgoing]] | None]
     if sent:
         is_retried = is_requeued or isinstance(retval, Retry)
         report = partial(plain_tasks.report, claimed, outcome, lines, progress, sent, is_retried=is_retried)

@@ -23,11 +23,11 @@ from steadybeat.tasks.worker.heartbeat import Heartbeat
 from steadybeat.tasks.worker.intake import connection_check, reconnecting
 from steadybeat.tasks.worker.intake.bootstep import Intake
 from steadybeat.tasks.worker.intake.heartbeat_watch import HeartbeatWatch
-from steadybeat.tasks.worker.killed_tasks import Casualties
+from steadybeat.tasks.worker.killed_tasks import KilledTasks
 from steadybeat.tasks.worker.pool_watchdog import PoolWatch
 
 
-class _Presence:
+class WorkerServices:
     """Steadybeat's part in one worker's main process."""
 
     def __init__(self, worker: Any) -> None:
@@ -35,7 +35,7 @@ class _Presence:
         self._node = Node(role=Role.WORKER, name=worker.hostname, executors=sorted(registry.executors))
         self._upkeep = Upkeep()
         self._heartbeat = Heartbeat(worker, self._node)
-        self._casualties = Casualties(worker.hostname, self._heartbeat.executing)
+        self._casualties = KilledTasks(worker.hostname, self._heartbeat.executing)
 
     def start(self) -> None:
         app, upkeep = self._worker.app, self._upkeep
@@ -72,7 +72,7 @@ class _Presence:
             nodes.report_stopped(self._node)
 
 
-_presences: dict[Any, _Presence] = {}
+_presences: dict[Any, WorkerServices] = {}
 _watched_apps: list[Celery] = []
 
 
@@ -110,7 +110,7 @@ def _start(instance: Any, **_: Any) -> None:
             from steadybeat.tasks.broker import redis_qos  # Importing the Redis client takes a tenth of a second.
 
             redis_qos.install()
-        _presences[instance] = _Presence(instance)
+        _presences[instance] = WorkerServices(instance)
         _presences[instance].start()
 
 

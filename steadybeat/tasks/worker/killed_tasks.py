@@ -40,7 +40,7 @@ class _Casualty(NamedTuple):
     noticed: float
 
 
-class Casualties:
+class KilledTasks:
     """Celery's signals fire on its event loop, which must not wait for the database. So they only queue."""
 
     def __init__(self, worker: str, executing: Callable[[], Mapping[int, Collection[uuid.UUID]]]) -> None:

@@ -12,7 +12,7 @@ from steadybeat.ledger.models import Node, Role, Status
 from steadybeat.ledger.runs import finishing, outbox
 from steadybeat.ledger.upkeep import resending
 from steadybeat.tasks.broker.connection import BrokerLink
-from steadybeat.tasks.broker.publisher import Courier
+from steadybeat.tasks.broker.publisher import Publisher
 from steadybeat.tasks.execution import follow_on
 from tests.support import engine
 from tests.support.alerting import last_summary, raised
@@ -89,7 +89,7 @@ def test_a_run_whose_job_gets_another_executor_while_it_is_being_sent_follows_th
     define(executor="celery:shop.report", settings={"args": [1]})
     with Celery(broker="memory://", set_as_current=False) as app:
         app.task(name="shop.sync", shared=False)(lambda: None)
-        Courier(app).send(parcels)
+        Publisher(app).send(parcels)
     clock.advance(seconds=1)
     assert [(job.executor, work) for job, work in outbox.take_due()] == [("celery:shop.report", run)]
 

@@ -18,7 +18,7 @@ from steadybeat.tasks import preflight
 from steadybeat.tasks.broker import connection as broker
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.broker.connection import BrokerLink
-from steadybeat.tasks.broker.publisher import Courier
+from steadybeat.tasks.broker.publisher import Publisher
 from steadybeat.tasks.compat import kombu
 from tests.support import engine, servers
 from tests.support.commands import steadybeat
@@ -33,7 +33,7 @@ def app_with(url="memory://", **settings):
 def send(app, name="job", **fields):
     engine.define(name, **fields)
     engine.run_now(name)
-    Courier(app).send(outbox.take_due())
+    Publisher(app).send(outbox.take_due())
     return engine.runs(name)[-1]
 
 

@@ -6,7 +6,7 @@ from celery import Celery
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.runs import outbox
-from steadybeat.tasks.broker.publisher import Courier
+from steadybeat.tasks.broker.publisher import Publisher
 from tests.support.engine import define, runs
 
 
@@ -35,7 +35,7 @@ def test_a_run_ends_at_once_and_truly_unless_a_worker_will_report_on_it(db, conf
     with Celery(broker="memory://", set_as_current=False) as app:
         app.conf.update(conf)
         app.task(name="divide", shared=False, **options)(divide)
-        Courier(app).send(outbox.take_due())
+        Publisher(app).send(outbox.take_due())
         app.control.purge()
     [run] = runs()
     assert (run.status, run.output, run.reason[: len(expected[2]) or None]) == expected

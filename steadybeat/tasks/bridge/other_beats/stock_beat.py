@@ -19,7 +19,7 @@ from steadybeat.tasks.beat import LedgerScheduler
 from steadybeat.tasks.bridge import beat_schedule as entries
 from steadybeat.tasks.bridge.other_beats import inspection
 from steadybeat.tasks.bridge.other_beats.send_guard import SendGuard
-from steadybeat.tasks.broker.publisher import BrokerDownError, Courier
+from steadybeat.tasks.broker.publisher import BrokerDownError, Publisher
 from steadybeat.tasks.upkeep import Upkeep
 
 logger = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ class BeatReporter:
         PeriodicTasks.update_changed()
         with suppress(BrokerDownError):
             while parcels := outbox.take_due():
-                Courier(self._scheduler.app).send(parcels)
+                Publisher(self._scheduler.app).send(parcels)
 
 
 def _examined(scheduler: Any, *, reads_rows: bool) -> CustomScheduler | None:

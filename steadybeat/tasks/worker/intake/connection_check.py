@@ -10,7 +10,7 @@ from celery import Celery
 from celery.exceptions import Ignore
 
 from steadybeat.ledger.db import database
-from steadybeat.tasks.upkeep import Complaints
+from steadybeat.tasks.upkeep import ThrottledErrorLog
 
 TRUSTED_SECONDS = 1
 """A connection that was good this recently is not tested, so a stream of runs costs no extra round trips."""
@@ -28,7 +28,7 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
-_complaints = Complaints("A pool process takes no runs, and")
+_complaints = ThrottledErrorLog("A pool process takes no runs, and")
 
 
 def watch_tasks(app: Celery) -> None:
