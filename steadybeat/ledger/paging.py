@@ -1,0 +1,38 @@
+"""Keyset paging. Each page starts from a key in an index, so the last page is as cheap as the first."""
+
+from typing import Any, TypeVar
+
+from django.core.exceptions import ValidationError
+from django.db.models import Model, QuerySet
+
+M = TypeVar("M", bound=Model)
+
+
+class InvalidKeyError(Exception):
+    """The key to start from is not a value of the column."""
+
+
+def read_page(
+    rows: QuerySet[M], order: str, size: int, *, start: Any = None, backward: bool = False
+) -> tuple[list[M], bool]:
+    """Up to `size` rows after the key `start`, or before it if `backward`, and whether more lie in that direction.
+
+    `order` names a unique column, such as "name" or "-id", and the rows come in that order either way. It replaces the
+    queryset's last sort column. Earlier sort columns must have the same value in every row. They are kept because they
+    select an index: see `queries.runs_of`.
+    """
+    key = order.removeprefix("-")
+    is_descending = order.startswith("-") != backward
+    if start is not None:
+        try:
+            rows = rows.filter(**{f"{key}__{'lt' if is_descending else 'gt'}": start})
+        except (ValidationError, ValueError):
+            raise InvalidKeyError(start) from None
+    columns = [*(str(column).removeprefix("-") for column in rows.query.order_by[:-1]), key]
+    found = list(rows.order_by(*(f"-{column}" if is_descending else column for column in columns))[: size + 1])
+    page = found[:size]
+    return page[::-1] if backward else page, len(found) > size
+
+
+def key_of(row: Model, order: str) -> Any:
+    return getattr(row, order.removeprefix("-"))
