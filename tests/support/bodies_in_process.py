@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from steadybeat import RunContext
+from steadybeat.executors.runtime.host import RunnerHost
 from steadybeat.executors.runtime.runner import Runner
 
 
@@ -21,5 +22,5 @@ def context(notes=None, settings=None, **facts):
 
 
 def execute(executor, settings, notes=None, **facts):
-    runner = Runner(context(notes, settings, **facts))
-    return runner.begin(executor) or runner.execute(executor)
+    runner = Runner(context(notes, settings, **facts), RunnerHost())
+    return runner.begin(executor) or runner.execute_body(executor)

@@ -1,10 +1,15 @@
-"""Takes a run through the same steps as a worker does, here and now, with no database or broker."""
+"""Executes a run in the calling process, with no database or broker: the engine of `steadybeat.testing`.
+
+`Runner` decides the steps, as it does in a worker. This module stands in for the ledger, which stores, queues and
+retries the parts.
+"""
 
 import copy
 import json
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
@@ -16,31 +21,41 @@ from steadybeat.executors.jobs.policy import Retry
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runtime import shards
-from steadybeat.executors.runtime.part_keys import KeyedItem, keyed
-from steadybeat.executors.runtime.parts import PART_LIMIT, MapError, PartResult, encoded_items, gathered
-from steadybeat.executors.runtime.runner import Runner
+from steadybeat.executors.runtime.host import RunnerHost
+from steadybeat.executors.runtime.part_buffer import PartBuffer
+from steadybeat.executors.runtime.part_keys import KeyedItem
+from steadybeat.executors.runtime.parts import EndedParts, PartResult
+from steadybeat.executors.runtime.runner import NewParts, Runner, StepResult
 
 ATTEMPT_LIMIT = 100
-"""Unlimited retries end here, or a test of a body that always fails would not."""
+"""Caps unlimited retries, so that a test of a body that always fails still ends."""
 WORKER = "in-process"
 
 
 @dataclass(frozen=True)
 class RunResult:
+    """How one attempt of a run ended, with everything that a worker would have recorded about it."""
+
     status: Status
+    """`"succeeded"`, `"failed"`, or `"skipped"` if a task's condition was false. Compares equal to these strings."""
     output: Any
+    """The return value of the body or of `reduce`, as it would be stored: JSON data, with secrets masked."""
     reason: str
-    """One line on why it did not succeed."""
+    """One line on why the run did not succeed. Empty if it did."""
     error: str
-    """The whole error, with its traceback."""
+    """The whole error, with its traceback. Empty if there was none."""
     exception: BaseException | None = field(repr=False)
+    """The exception that failed the body, a `before` callback or `reduce`, if one did. For parts, see `parts`."""
     notes: list[str]
+    """The run's log in order: what the run and its parts passed to `run.note` or wrote with `logging`."""
     progress: dict[str, Any] | None
-    """The last `done`, `total` and `message`."""
+    """The `done`, `total` and `message` of the last call of `run.progress`, or None. Calls by parts are ignored."""
     levels: list[dict[str, Any]]
     """For each level of parts, its `name` and how many `succeeded` and `failed` of the `total`."""
     parts: list[PartResult] = field(repr=False)
+    """The results that `reduce` receives. Each has `level`, `status`, `output`, `error`, `item`, `worker`, `depth`."""
     attempt: int
+    """The number of this attempt, from 1."""
 
 
 def attempts(
@@ -51,7 +66,7 @@ def attempts(
     first: int = 1,
     last_success_at: datetime | None = None,
 ) -> Iterator[RunResult]:
-    """The attempts that the job's retry policy gives one slot. Each runs when it is asked for."""
+    """Execute a slot, and retry it as the job's policy says. Each attempt runs when the iterator is advanced."""
     for attempt in count(first):
         result = _Run(executor, spec, hooks, slot, attempt, last_success_at).execute()
         yield result
@@ -71,21 +86,16 @@ class _Part(NamedTuple):
 
 
 @dataclass
-class _Host:
-    """Of one step: the body, an attempt of a part, or reduce."""
+class _Host(RunnerHost):
+    """The host of one step: the body, one attempt of a part, or reduce."""
 
     run: "_Run"
     part: _Part | None = None
-    mapped: list[tuple[str, list[str]]] | None = None
     cancelled: bool = False
 
     @property
     def idempotency_key(self) -> str:
         return str(self.part.key) if self.part else key_of_slot(self.run.spec.name, self.run.slot)
-
-    @property
-    def _depth_of_parts(self) -> int:
-        return self.part.depth + 1 if self.part else 1
 
     def note(self, text: str, level: int) -> None:
         self.run.notes.append(text)
@@ -94,24 +104,15 @@ class _Host:
         if not self.part:
             self.run.progress = {"done": done, "total": total, "message": message}
 
-    def map(self, level: str, items: Iterable[Any]) -> int:
-        if self.mapped is None:
-            raise MapError("run.map works in an executor's body and its parts, not in reduce or a callback")
-        room = PART_LIMIT - self.run.totals.total() - sum(len(texts) for _, texts in self.mapped)
-        texts = list(encoded_items(self.run.executor, level, items, depth=self._depth_of_parts, room=room))
-        self.mapped.append((level, texts))
-        return len(texts)
 
-    def mapping(self, body: Callable[[], Outcome]) -> Outcome:
-        """What a body maps counts only if it succeeds."""
-        self.mapped = []
-        outcome = body()
-        mapped, self.mapped = self.mapped, None
-        if mapped and outcome.status is Status.SUCCEEDED:
-            self.run.totals.update({level: 0 for level, _ in mapped})
-            items = ((level, json.loads(text)) for level, texts in mapped for text in texts)
-            self.run.add_parts(self._depth_of_parts, keyed(self.idempotency_key, self._depth_of_parts, items))
-        return outcome
+@dataclass(frozen=True)
+class PartResults:
+    """Only iterable, as in a worker, so that a `reduce` which calls `len` or takes an index fails its test too."""
+
+    _results: list[PartResult]
+
+    def __iter__(self) -> Iterator[PartResult]:
+        return iter(self._results)
 
 
 @dataclass
@@ -130,23 +131,17 @@ class _Run:
     results: list[PartResult] = field(default_factory=list)
 
     def execute(self) -> RunResult:
-        host = _Host(self)
-        runner = self._runner(host, self.attempt, self.hooks)
-        if refusal := runner.begin(self.executor):
-            outcome = refusal
-        elif shards.are_used_by(self.spec):
-            outcome = self._add_shards(host.idempotency_key)
-        else:
-            outcome = host.mapping(lambda: runner.execute(self.executor))
-        if self.totals:
+        outcome, new_parts = self._execute_run()
+        if new_parts is not NewParts.NONE:
             while self.waiting:
                 self.results.append(self._execute_part(self.waiting.popleft()))
-            # On a cluster, another process takes over here.
-            runner = self._runner(host, self.attempt, self.hooks)
-            outcome = self._reduce(runner, outcome.output)
-        runner.end(outcome)
+            outcome, _ = self._execute_run(self._ended_parts(outcome.output))
         return RunResult(
-            **vars(outcome),
+            status=outcome.status,
+            output=outcome.output,
+            reason=outcome.reason,
+            error=outcome.error,
+            exception=outcome.exception,
             notes=self.notes,
             progress=self.progress,
             levels=self._levels(),
@@ -154,10 +149,34 @@ class _Run:
             attempt=self.attempt,
         )
 
-    def add_parts(self, depth: int, items: Iterable[KeyedItem]) -> None:
-        for level, item, key in items:
-            self.totals[level] += 1
-            self.waiting.append(_Part(level, depth, json.dumps(item), key))
+    def _execute_run(self, ended_parts: EndedParts | None = None) -> StepResult:
+        host = _Host(self)
+        runner = self._runner(host, self.attempt, self.hooks)
+        with closing(self._buffer(depth=1)) as buffer:
+            result = runner.execute_run(self.executor, self.spec, buffer, ended_parts)
+            self._create_parts(result.new_parts, host.idempotency_key, buffer)
+        return result
+
+    def _execute_part(self, part: _Part) -> PartResult:
+        for attempt in count(1):
+            outcome = self._attempt_part(part, attempt)
+            if not _is_retried(self.spec.parts.retry, outcome.status, attempt):
+                break
+        error = outcome.error or outcome.reason or None
+        item = json.loads(part.item_json)
+        return PartResult(part.level, outcome.status, outcome.output, error, item, WORKER, part.depth)
+
+    def _attempt_part(self, part: _Part, attempt: int) -> Outcome:
+        host = _Host(self, part)
+        item = json.loads(part.item_json)
+        runner = self._runner(host, attempt, shard=None if part.depth else Shard(**item))
+        with closing(self._buffer(depth=part.depth + 1)) as buffer:
+            result = runner.execute_part(self.executor, part.level, item, buffer)
+            self._create_parts(result.new_parts, host.idempotency_key, buffer)
+        return result.outcome
+
+    def _buffer(self, depth: int) -> PartBuffer:
+        return PartBuffer(self.executor, depth=depth, existing_parts=self.totals.total())
 
     def _runner(self, host: _Host, attempt: int, hooks: Hooks = NO_HOOKS, shard: Shard | None = None) -> Runner:
         context = RunContext(
@@ -170,32 +189,25 @@ class _Run:
             shard=shard,
             host=host,
         )
-        return Runner(context, hooks)
+        return Runner(context, host, hooks)
 
-    def _add_shards(self, run_key: str) -> Outcome:
-        level = shards.SHARDS if self.spec.shards else shards.WORKERS
-        self.add_parts(0, shards.keyed_items(run_key, level, self.spec.shards or [WORKER]))
-        return Outcome(Status.SUCCEEDED)
+    def _create_parts(self, new_parts: NewParts, parent_key: str, buffer: PartBuffer) -> None:
+        if new_parts is NewParts.SHARDS:
+            level = shards.SHARDS if self.spec.shards else shards.WORKERS
+            self._enqueue(0, shards.keyed_items(parent_key, level, self.spec.shards or [WORKER]))
+        elif new_parts is NewParts.MAPPED:
+            self.totals.update(dict.fromkeys(buffer.counts, 0))  # A level without items is listed too.
+            self._enqueue(buffer.depth, buffer.keyed_items(parent_key))
 
-    def _execute_part(self, part: _Part) -> PartResult:
-        for attempt in count(1):
-            outcome = self._attempt_part(part, attempt)
-            if not _is_retried(self.spec.parts.retry, outcome.status, attempt):
-                break
-        error, item = outcome.error or outcome.reason or None, json.loads(part.item_json)
-        return PartResult(part.level, outcome.status, outcome.output, error, item, WORKER, part.depth)
+    def _enqueue(self, depth: int, items: Iterable[KeyedItem]) -> None:
+        for level, item, key in items:
+            self.totals[level] += 1
+            self.waiting.append(_Part(level, depth, json.dumps(item), key))
 
-    def _attempt_part(self, part: _Part, attempt: int) -> Outcome:
-        host, item = _Host(self, part), json.loads(part.item_json)
-        runner = self._runner(host, attempt, shard=None if part.depth else Shard(**item))
-        refusal = runner.prepare(self.executor)
-        return refusal or host.mapping(lambda: runner.execute_part(self.executor, part.level, item))
-
-    def _reduce(self, runner: Runner, output: Any) -> Outcome:
-        reduced = runner.reduce(self.executor, self.spec, self.results, output)
+    def _ended_parts(self, body_output: Any) -> EndedParts:
         failures = (result for result in self.results if result.status is Status.FAILED)
         first_error = next((f'The first part to fail, in "{part.level}":\n{part.error}' for part in failures), "")
-        return gathered(reduced, self._levels(), first_error).storable()
+        return EndedParts(PartResults(self.results), self._levels(), first_error, body_output)
 
     def _levels(self) -> list[dict[str, Any]]:
         ended = Counter((result.level, result.status) for result in self.results)

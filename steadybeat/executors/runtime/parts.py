@@ -24,6 +24,8 @@ class MapError(ValueError):
 
 @dataclass(frozen=True)
 class PartResult:
+    """How one part ended."""
+
     level: str
     status: Status
     output: Any
@@ -31,13 +33,26 @@ class PartResult:
     item: Any
     worker: str
     depth: int
-    """0 for a shard or a broadcast's part, and from 1 for what was mapped."""
+    """0 for a shard or a part of a broadcast, 1 for an item that the body mapped, and 1 more for each nested map."""
+
+
+@dataclass(frozen=True)
+class EndedParts:
+    """The input of a run's reduce step."""
+
+    results: Iterable[PartResult]
+    levels: Sequence[dict[str, Any]]
+    """For each level, its `name` and its counts `total`, `succeeded` and `failed`."""
+    first_error: str
+    """Describes the first part that failed. Empty if none did."""
+    body_output: Any
+    """Remains the run's output, unless the run has shards or a `reduce` method."""
 
 
 def encoded_items(
     executor: type[Executor], level: str, items: Iterable[Any], *, depth: int, room: int
 ) -> Iterator[str]:
-    """Each item as one line of JSON. Raises MapError for whatever a worker could not take up."""
+    """Each item as one line of JSON. Raises MapError for a level or an item that a worker could not execute."""
     if not isinstance(level, str):
         name = getattr(level, "__name__", "pages")
         raise MapError(f'run.map takes the name of a method first, as in run.map("{name}", items)')
@@ -64,18 +79,18 @@ def encoded_items(
         yield text
 
 
-def gathered(reduced: Outcome, levels: Sequence[dict[str, Any]], first_error: str) -> Outcome:
+def combined_outcome(reduced: Outcome, levels: Sequence[dict[str, Any]], first_error: str) -> Outcome:
     """The outcome of a whole run, which fails if its reduce step or any part did."""
     total, succeeded, failed = (sum(level[key] for level in levels) for key in ("total", "succeeded", "failed"))
     if succeeded == total:
         return reduced
-    # A part that was revoked through Celery has neither failed nor done its work.
+    # A part that was revoked through Celery is counted neither as failed nor as succeeded.
     ending = "failed" if succeeded + failed == total else "did not succeed"
     reason = f"{total - succeeded:,} of {total:,} parts {ending}"
     error = f"{reason}. {first_error}".rstrip()
     if reduced.status is Status.SUCCEEDED:
         return Outcome(Status.FAILED, reduced.output, reason, error)
-    # Most often reduce has tripped over a failed part's missing output, and that part is the real news.
+    # Reduce usually fails because a failed part has no output, so the part's error comes first.
     return replace(reduced, error=f"{error}\n\nThen, in reduce:\n{reduced.error or reduced.reason}")
 
 

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -19,13 +19,13 @@ from celery.exceptions import SoftTimeLimitExceeded
 
 from steadybeat.executors.context import RunContext, Shard
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.runtime.parts import MapError
+from steadybeat.executors.runtime.host import RunnerHost
 from steadybeat.executors.runtime.runner import Interrupted
 from steadybeat.executors.text import shortened, storable_text
 from steadybeat.ledger.runs import finishing, leases, logs
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.tasks.execution import green_pools, subprocesses
-from steadybeat.tasks.execution.parts import PartBuffer
+from steadybeat.tasks.execution.isolation import pool_process
 
 INTERRUPT_SIGNAL = signal.SIGUSR2
 TERMINATED = "revoked and terminated through Celery"
@@ -39,17 +39,16 @@ def raise_in_thread(thread_id: int, kind: type[BaseException]) -> None:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(kind))
 
 
-class ActiveRun:
+class ActiveRun(RunnerHost):
     """The run context's host in a worker. The escort's threads attend to it while the body runs."""
 
     def __init__(self, claim: Claim, *, interruption: Callable[[Outcome], BaseException] = Interrupted) -> None:
         self.claim = claim
         self.run = self._context()
         self.was_stopped = self.has_failed = False
-        """Known once the outcome has been judged."""
+        """Known once the outcome has been final_outcome."""
         self.outlives_its_body = False
         """It was stopped, and something of it goes on for as long as this process lives."""
-        self.buffer: PartBuffer | None = None
         self.began = time.monotonic()
         self.stop_outcome: Outcome | None = None
         self.stop_at = math.inf
@@ -121,12 +120,10 @@ class ActiveRun:
                 "message": storable_text(message)[:500],
             }
 
-    def map(self, level: str, items: Iterable[Any]) -> int:
-        if self.buffer is None:
-            raise MapError("run.map works in an executor's body and its parts, not in reduce or a callback")
-        return self.buffer.add(level, items)
+    def is_being_terminated(self) -> bool:
+        return pool_process.is_being_terminated()
 
-    def judged(self, outcome: Outcome) -> Outcome:
+    def final_outcome(self, outcome: Outcome) -> Outcome:
         """A body that was stopped, or stopped because it was asked to, has not done its work."""
         if green_pools.is_kill(outcome.exception):
             self.stop_outcome, self.saw_stop = Outcome(Status.CANCELLED, reason=TERMINATED), True

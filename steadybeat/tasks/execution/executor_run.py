@@ -1,52 +1,54 @@
-"""Executes a claimed run, part or reduce step in a worker process, and records how it went."""
+"""The Celery tasks `steadybeat.run` and `steadybeat.part`, with which a worker executes an executor's job.
+
+A message carries only an id. From top to bottom, this module:
+
+1. claims that run or part in the ledger, or drops the message if there is nothing to claim;
+2. wraps the claim in an `ActiveRun`, which buffers the log and can interrupt the body. The threads of `run_monitor`
+   flush that log and enforce timeouts and cancellation;
+3. calls `Runner`, which takes the user code through its steps, inside `isolation.scope`, which cleans up after it;
+4. stores any new parts, records the outcome, and publishes the work that this releases.
+
+Plain Celery tasks claim_work another path: see `tasks.plain.attempt`.
+"""
 
 import os
 import time
 import uuid
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from celery import Celery, shared_task
 from celery.exceptions import Ignore
 
-from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks
+from steadybeat.executors.contract import Executor
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import registry
-from steadybeat.executors.runtime import shards
-from steadybeat.executors.runtime.parts import gathered
-from steadybeat.executors.runtime.runner import Runner
+from steadybeat.executors.runtime.part_buffer import PartBuffer
+from steadybeat.executors.runtime.runner import NewParts, Runner, StepResult
 from steadybeat.ledger import pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import next_run
-from steadybeat.ledger.models import Job, Origin
-from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.runs import claiming, logs, parts, postgres_fast_path, spreading
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
-from steadybeat.ledger.runs.spreading import NewPart
 from steadybeat.tasks.broker import messages
-from steadybeat.tasks.execution import follow_on, run_monitor
+from steadybeat.tasks.execution import follow_on, job_code, run_monitor
 from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.execution.isolation import leftovers, pool_process, scope
-from steadybeat.tasks.execution.isolation.pool_process import may_take_more_work
-from steadybeat.tasks.execution.parts import PartBuffer, PartResults, shard_batches
+from steadybeat.tasks.execution.parts import ended_parts, new_buffer, stage
 from steadybeat.tasks.sentry import reporting
 
-T = TypeVar("T")
-Steps = Callable[[ActiveRun, type[Executor], PartBuffer], Outcome]
-
 SLICE_SECONDS = 0.25
-"""How long a process goes from run to run, or from part to part, before other jobs get a turn."""
+"""How long one Celery task may keep claiming follow-on runs or parts, before other jobs get the process."""
 
 
 class RunFailed(Exception):
-    """Tells Celery's monitors that a run failed. The ledger has the details."""
+    """Makes a failed run show as a failed task in Celery's monitors. The ledger has the details."""
 
 
-# Whatever the host's defaults: the ledger redelivers and records, so Celery must do neither.
+# These override the project's Celery defaults. The ledger redelivers runs and stores results, so Celery must not.
 _OPTIONS: dict[str, Any] = {
     "bind": True,
     "acks_late": False,
@@ -69,8 +71,85 @@ def part(task: Any) -> None:
     _claim_and_execute(task, parts.claim_part)
 
 
-def _claim_and_execute(task: Any, take: Callable[[uuid.UUID, Claimant], Claim | None]) -> Outcome:
-    return execute(task.app, _claim(task, take), partial(_claimant, task))
+def _claim_and_execute(task: Any, claim_work: Callable[[uuid.UUID, Claimant], Claim | None]) -> Outcome:
+    """Execute the message's run or part, and return its outcome.
+
+    Recording an outcome can claim the next run or part in the same transaction, which saves a message.
+    """
+    first = _claim(task, claim_work)
+    slice_ends = time.monotonic() + SLICE_SECONDS
+
+    def successor() -> Claimant | None:
+        return _claimant(task) if time.monotonic() < slice_ends and pool_process.may_take_more_work() else None
+
+    outcome, claim = _execute_and_record(task.app, first, successor)
+    while claim:
+        _, claim = _execute_and_record(task.app, claim, successor)
+    if not first.part:
+        follow_on.give_others_a_turn(task.app, first)
+    return outcome
+
+
+def _execute_and_record(
+    app: Celery, claim: Claim, successor: Callable[[], Claimant | None]
+) -> tuple[Outcome, Claim | None]:
+    """Returns the outcome, and the next run or part if `successor` claimed one."""
+    if not claim.part:
+        reporting.run_began(claim)
+    active = ActiveRun(claim)
+    outcome, part_counts = _execute(active)
+    lines, progress = active.close()
+    if part_counts and not claim.part:
+        # The run has not ended: its parts execute next, and then its reduce step.
+        spread = partial(spreading.spread, claim, outcome, lines, part_counts)
+        follow_on.send(app, database.with_retries(spread, purpose="record an outcome"))
+        return outcome, None
+    if claim.part:
+        report = partial(parts.report_part, claim, outcome, lines, part_counts, successor())
+    else:
+        # Subprocesses are marked with the Celery task's id, which the next run would share.
+        # Stopping that run would then kill the subprocesses that this one left running.
+        claimant = None if leftovers.has_subprocesses(active) else successor()
+        report = partial(report_run, claim, outcome, lines, progress, claimant)
+    with reporting.explaining(active.run, outcome):
+        following, parcels = scope.record(active, report) or (None, [])
+    follow_on.send(app, parcels)
+    return outcome, following
+
+
+def _execute(active: ActiveRun) -> tuple[Outcome, dict[str, int]]:
+    """Returns the outcome, and the number of new parts that were staged for each level."""
+    claim = active.claim
+    executor = registry.executors[claim.job.executor]
+    with run_monitor.monitoring(active), closing(new_buffer(executor, claim)) as buffer:
+        outcome, new_parts = scope.call_isolated(active, partial(_call_runner, active, executor, buffer))
+        if pool_process.is_being_terminated():
+            scope.leave_last_notes(active)
+            raise outcome.exception or SystemExit(1)
+        if new_parts is NewParts.NONE:
+            return outcome, {}
+        return outcome, stage(claim, new_parts, buffer, active.idempotency_key)
+
+
+def _call_runner(active: ActiveRun, executor: type[Executor], buffer: PartBuffer) -> StepResult:
+    claim = active.claim
+    if claim.part:
+        return Runner(active.run, active).execute_part(executor, claim.part.level, claim.part.item, buffer)
+    runner = Runner(active.run, active, job_code.hooks_of(claim.job))
+    if claim.run.levels is None:
+        return runner.execute_run(executor, claim.job.policy, buffer)
+    # A run that already has levels of parts is claimed again when they have all ended.
+    with ended_parts(claim) as ended:
+        return runner.execute_run(executor, claim.job.policy, buffer, ended)
+
+
+def report_run(
+    claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], progress: Any, successor: Claimant | None = None
+) -> tuple[Claim | None, list[Outgoing]]:
+    """Record the end of a run. Returns the run that `successor` claimed, if any, and the messages to publish."""
+    if not lines and postgres_fast_path.finish(claim, outcome, progress):
+        return None, []
+    return next_run.report_run(claim, outcome, lines, progress, successor)
 
 
 def _claim_run(job_name: str, run_id: uuid.UUID, claimant: Claimant) -> Claim | None:
@@ -80,158 +159,21 @@ def _claim_run(job_name: str, run_id: uuid.UUID, claimant: Claimant) -> Claim | 
 
 
 def _claimant(task: Any) -> Claimant:
-    return Claimant(task.request.hostname, os.getpid(), what_is_lacking, uuid.UUID(task.request.id))
+    return Claimant(task.request.hostname, os.getpid(), job_code.missing_code, uuid.UUID(task.request.id))
 
 
-def _claim(task: Any, take: Callable[[uuid.UUID, Claimant], Claim | None]) -> Claim:
-    work_id, claimant = uuid.UUID(task.request.id), _claimant(task)
+def _claim(task: Any, claim_work: Callable[[uuid.UUID, Claimant], Claim | None]) -> Claim:
+    """Raises Ignore, which drops the message, if nothing was claimed."""
+    work_id = uuid.UUID(task.request.id)
+    claimant = _claimant(task)
     try:
         claim = database.with_retries(
-            lambda: take(work_id, claimant), purpose="claim a run", timeout=pace.lease().total_seconds()
+            lambda: claim_work(work_id, claimant), purpose="claim a run", timeout=pace.lease().total_seconds()
         )
     except database.OUTAGES:
-        raise Ignore from None  # It will be sent again; waiting on would keep the worker from shutting down.
+        raise Ignore from None  # Beat resends the message. Retrying longer would block the worker's shutdown.
     if claim is None:
         queue = (task.request.delivery_info or {}).get("routing_key") or ""
         follow_on.found_nothing_to_claim(task.app, work_id, claimant.worker, queue)
         raise Ignore
     return claim
-
-
-def what_is_lacking(job: Job) -> str:
-    """For an executor's job. In a rolling deploy, a worker may not have its code yet."""
-    if job.executor not in registry.executors:
-        return f'executor "{job.executor}"'
-    return hooks_lacking(job)
-
-
-def hooks_lacking(job: Job) -> str:
-    needs_hooks = job.origin == Origin.CODE and job.owner != BEAT_SCHEDULE
-    return f'task "{job.name}"' if needs_hooks and job.name not in registry.hooks else ""
-
-
-def hooks_of(job: Job) -> Hooks:
-    return registry.hooks.get(job.name, NO_HOOKS) if job.origin == Origin.CODE else NO_HOOKS
-
-
-def execute(app: Celery, first: Claim, next_claimant: Callable[[], Claimant]) -> Outcome:
-    """The claimed run or part and, for a short while, whatever each one's end frees. Returns the first's outcome."""
-    slice_ends = time.monotonic() + SLICE_SECONDS
-
-    def successor() -> Claimant | None:
-        return next_claimant() if time.monotonic() < slice_ends and may_take_more_work() else None
-
-    outcome, claim = _execute_and_record(app, first, successor)
-    while claim:
-        _, claim = _execute_and_record(app, claim, successor)
-    if not first.part:
-        follow_on.give_others_a_turn(app, first)
-    return outcome
-
-
-def report_run(
-    claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], progress: Any, successor: Claimant | None = None
-) -> tuple[Claim | None, list[Outgoing]]:
-    if not lines and postgres_fast_path.finish(claim, outcome, progress):
-        return None, []
-    return next_run.report_run(claim, outcome, lines, progress, successor)
-
-
-def _execute_and_record(
-    app: Celery, claim: Claim, successor: Callable[[], Claimant | None]
-) -> tuple[Outcome, Claim | None]:
-    if not claim.part:
-        reporting.run_began(claim)
-    active = ActiveRun(claim)
-    outcome, mapped = _execute(active, _part_steps if claim.part else _run_steps)
-    lines, progress = active.close()
-    if mapped and not claim.part:
-        follow_on.send(app, _record(lambda: spreading.spread(claim, outcome, lines, mapped)))
-        return outcome, None
-    if claim.part:
-        report = partial(parts.report_part, claim, outcome, lines, mapped, successor())
-    else:
-        # Subprocesses are known by their Celery task, so stopping the next run would end those that this one left.
-        claimant = None if leftovers.has_subprocesses(active) else successor()
-        report = partial(report_run, claim, outcome, lines, progress, claimant)
-    with reporting.explaining(active.run, outcome):
-        following, parcels = scope.record(active, report) or (None, [])
-    follow_on.send(app, parcels)
-    return outcome, following
-
-
-def _execute(active: ActiveRun, steps: Steps) -> tuple[Outcome, dict[str, int]]:
-    """The outcome, and the number of parts that it has staged for each level."""
-    claim = active.claim
-    executor = registry.executors[claim.job.executor]
-    with run_monitor.monitoring(active), closing(PartBuffer(executor, claim)) as buffer:
-        outcome = scope.call_isolated(active, partial(steps, active, executor, buffer))
-        if pool_process.is_being_terminated():
-            scope.leave_last_notes(active)
-            raise outcome.exception or SystemExit(1)
-        if not _has_parts(claim, buffer, outcome):
-            return outcome, {}
-        if not buffer.counts:
-            return outcome, _stage(claim, shard_batches(claim))
-        _stage(claim, buffer.batches(active.idempotency_key))
-        return outcome, dict(buffer.counts)
-
-
-def _run_steps(active: ActiveRun, executor: type[Executor], buffer: PartBuffer) -> Outcome:
-    claim = active.claim
-    runner = Runner(active.run, hooks_of(claim.job), active.interruptible)
-    if claim.run.levels is not None:
-        outcome = _reduce(runner, executor, claim)
-    elif refusal := runner.begin(executor):
-        outcome = refusal
-    elif _is_to_be_sharded(claim):
-        outcome = Outcome(Status.SUCCEEDED)
-    else:
-        outcome = _with_spool(active, buffer, partial(runner.execute, executor))
-    outcome = active.judged(outcome)
-    if not (_has_parts(claim, buffer, outcome) or pool_process.is_being_terminated()):
-        runner.end(outcome)
-    return outcome
-
-
-def _part_steps(active: ActiveRun, executor: type[Executor], buffer: PartBuffer) -> Outcome:
-    part = active.claim.part
-    assert part
-    runner = Runner(active.run, interruptible=active.interruptible)
-    body = partial(runner.execute_part, executor, part.level, part.item)
-    return active.judged(runner.prepare(executor) or _with_spool(active, buffer, body))
-
-
-def _is_to_be_sharded(claim: Claim) -> bool:
-    return not claim.part and claim.run.levels is None and shards.are_used_by(claim.job.policy)
-
-
-def _has_parts(claim: Claim, buffer: PartBuffer, outcome: Outcome) -> bool:
-    return outcome.status is Status.SUCCEEDED and (bool(buffer.counts) or _is_to_be_sharded(claim))
-
-
-def _reduce(runner: Runner, executor: type[Executor], claim: Claim) -> Outcome:
-    with closing(PartResults(claim.run.id)) as results:
-        reduced = runner.reduce(executor, claim.job.policy, results, claim.run.output)
-    return gathered(reduced, claim.run.levels or [], claim.run.error).storable()
-
-
-def _with_spool(active: ActiveRun, buffer: PartBuffer, body: Callable[[], Outcome]) -> Outcome:
-    active.buffer = buffer
-    outcome = body()
-    active.buffer = None
-    if outcome.status is Status.SUCCEEDED:
-        buffer.seal()
-    return outcome
-
-
-def _stage(claim: Claim, batches: Iterable[Sequence[NewPart]]) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for batch in batches:
-        _record(partial(spreading.stage_parts, claim, counts.total(), batch))
-        counts.update(part.level for part in batch)
-    return dict(counts)
-
-
-def _record(operation: Callable[[], T]) -> T:
-    return database.with_retries(operation, purpose="record an outcome")

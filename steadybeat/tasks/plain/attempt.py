@@ -22,7 +22,7 @@ from steadybeat.ledger.runs import plain_tasks
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.runs.plain_tasks import Message
-from steadybeat.tasks.execution import executor_run, follow_on, run_monitor
+from steadybeat.tasks.execution import executor_run, follow_on, job_code, run_monitor
 from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.execution.isolation import pool_process, scope
 from steadybeat.tasks.lifecycle import worker_started
@@ -138,7 +138,7 @@ def _begin(task: Any) -> None:
         reporting.run_began(claim)
     # Celery's own way to interrupt a task, which its tasks may already handle.
     active = ActiveRun(claim, interruption=lambda outcome: SoftTimeLimitExceeded(outcome.reason))
-    runner = Runner(active.run, executor_run.hooks_of(claim.job), active.interruptible)
+    runner = Runner(active.run, active, job_code.hooks_of(claim.job))
     attempt = _Attempt(active, runner, message, identity.Sending(request.id, message.identity))
     setattr(request, _ATTEMPT, attempt)
     attempt.whole.enter_context(run_monitor.monitoring(active))
@@ -152,7 +152,7 @@ def _begin(task: Any) -> None:
 
 
 def _claim(request: Any, message: Message) -> Claim | None:
-    claimant = Claimant(request.hostname, os.getpid(), executor_run.hooks_lacking)
+    claimant = Claimant(request.hostname, os.getpid(), job_code.missing_hooks)
     take = partial(plain_tasks.claim_task, uuid.UUID(request.id), message, claimant)
     first_seen = None
     while True:
@@ -209,7 +209,7 @@ def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> Non
     if is_requeued := isinstance(retval, Reject) and vars(retval)["requeue"]:
         sent.append(attempt.message)
     with attempt.whole:
-        outcome = active.judged((attempt.outcome or _outcome_of(attempt, state, retval)).storable())
+        outcome = active.final_outcome((attempt.outcome or _outcome_of(attempt, state, retval)).storable())
         if not any(message.is_replacement for message in sent):
             attempt.runner.end(outcome)
     if task.ignore_result or task.request.ignore_result:

@@ -6,9 +6,9 @@ import pytest
 
 from steadybeat import Executor
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.runtime.parts import MapError, gathered
+from steadybeat.executors.runtime.part_buffer import PartBuffer
+from steadybeat.executors.runtime.parts import MapError, combined_outcome
 from steadybeat.tasks.execution import parts
-from steadybeat.tasks.execution.parts import PartBuffer
 from steadybeat.testing import run_executor
 
 
@@ -24,7 +24,7 @@ class Paging(Executor):
 
 @pytest.fixture
 def buffer():
-    made = PartBuffer(Paging, SimpleNamespace(part=None, run=SimpleNamespace(levels=None)))
+    made = PartBuffer(Paging, depth=1, existing_parts=0)
     yield made
     made.close()
 
@@ -38,11 +38,11 @@ def test_counts_match_the_parts_after_an_iterable_that_mapped_and_then_raised(bu
     buffer.add("pages", [0])
     with pytest.raises(OSError):  # noqa: PT011
         buffer.add("pages", items())
-    assert ([part.item for batch in buffer.batches("key") for part in batch], buffer.counts) == ([0], {"pages": 1})
+    assert ([part.item for part in buffer.keyed_items("key")], buffer.counts) == ([0], {"pages": 1})
 
 
 def test_a_thread_cannot_map_once_the_parts_are_being_stored(buffer):
-    list(buffer.batches("key"))
+    list(buffer.keyed_items("key"))
     with pytest.raises(MapError, match="after the body has returned"):
         buffer.add("pages", [1])
 
@@ -58,11 +58,11 @@ def test_the_usual_mistakes_say_what_to_write(buffer):
 
 
 def test_a_part_that_was_revoked_fails_the_run():
-    outcome = gathered(Outcome(Status.SUCCEEDED), [{"total": 3, "succeeded": 2, "failed": 0}], "")
+    outcome = combined_outcome(Outcome(Status.SUCCEEDED), [{"total": 3, "succeeded": 2, "failed": 0}], "")
     assert (outcome.status, outcome.reason) == ("failed", "1 of 3 parts did not succeed")
 
 
-def test_a_reduce_that_trips_over_a_failed_part_does_not_hide_it():
+def test_a_reduce_that_fails_on_a_failed_part_reports_both_errors():
     class Tripping(Paging):
         def pages(self, run, page):
             raise ValueError("a bad page")

@@ -1,0 +1,33 @@
+"""What `Runner` needs from the place where a run executes."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from steadybeat.executors.outcome import Outcome
+from steadybeat.executors.runtime.part_buffer import PartBuffer
+from steadybeat.executors.runtime.parts import MapError
+
+
+class RunnerHost:
+    """By default nothing stops a run, as in the testing kit. A worker's `ActiveRun` adds timeouts and cancellation."""
+
+    part_buffer: PartBuffer | None = None
+    """Where `run.map` puts its items. `Runner` sets this only while a body executes."""
+
+    def map(self, level: str, items: Iterable[Any]) -> int:
+        if (buffer := self.part_buffer) is None:
+            raise MapError("run.map works in an executor's body and its parts, not in reduce or a callback")
+        return buffer.add(level, items)
+
+    def interruptible(self) -> AbstractContextManager[object]:
+        """Wraps each call of user code. The host may raise `Interrupted` only inside this block."""
+        return nullcontext()
+
+    def final_outcome(self, outcome: Outcome) -> Outcome:
+        """The outcome to record, given what the user code returned or raised."""
+        return outcome
+
+    def is_being_terminated(self) -> bool:
+        """Whether the process is about to exit, and so must call no more user code."""
+        return False

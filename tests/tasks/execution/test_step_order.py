@@ -1,0 +1,97 @@
+"""A worker and the testing kit take a run through the same steps, with the same result."""
+
+from collections import deque
+from contextlib import nullcontext, suppress
+from datetime import UTC, datetime
+
+import pytest
+
+from steadybeat import Executor
+from steadybeat.executors.contract import Hooks
+from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.registry import registry
+from steadybeat.executors.runtime import in_process
+from steadybeat.ledger import queries
+from steadybeat.ledger.models import Origin, Part
+from steadybeat.ledger.runs import parts
+from steadybeat.tasks.execution import executor_run, follow_on, run_monitor
+from steadybeat.tasks.execution.isolation import scope
+from tests.support import engine
+
+
+class Steps(Executor):
+    type = "steps"
+
+    def do_execute(self, run):
+        run.note("body")
+        case = run.settings["case"]
+        if case.startswith("maps"):
+            run.map("page", {"maps nothing": [], "maps a bad item": [0]}.get(case, [1]))
+        if case == "maps, then fails":
+            raise OSError("failed after mapping")
+        if case == "maps from a failing iterable":
+            with suppress(ZeroDivisionError):
+                run.map("page", (run.map("page", [2]) / divisor for divisor in (1, 0)))
+        return "output"
+
+    def page(self, run, item):
+        run.note("part")
+        return 1 / item
+
+    def reduce(self, run, results):
+        run.note("reduce")
+        if run.settings["case"] == "maps, and indexes the results":
+            return results[0]
+        return [result.output for result in results]
+
+
+def allows(run):
+    run.note("predicate")
+    return run.settings["case"] != "refused"
+
+
+HOOKS = Hooks([allows], [lambda run: run.note("before")], [lambda run, outcome: run.note(f"after:{outcome.status}")])
+
+
+def in_a_worker(job, monkeypatch):
+    """The worker's code on a real ledger, without its broker, threads and process isolation."""
+    messages = deque()
+    monkeypatch.setattr(follow_on, "send", lambda app, outgoing: messages.extend(each.work for each in outgoing))
+    monkeypatch.setattr(scope, "call_isolated", lambda active, body: body())
+    monkeypatch.setattr(run_monitor, "monitoring", nullcontext)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setitem(registry.hooks, "job", HOOKS)
+    engine.define(origin=Origin.CODE, **job)
+    messages.append(engine.run_now())
+    while messages:
+        work = messages.popleft()
+        claim = parts.claim_part(work.id, engine.claimant()) if isinstance(work, Part) else engine.claim(work)
+        executor_run._execute_and_record(None, claim, lambda: None)
+    [run] = engine.runs()
+    return run
+
+
+@pytest.mark.parametrize(
+    ("case", "policy", "steps"),
+    [
+        ("plain", {}, "predicate before body after:succeeded"),
+        ("refused", {}, "predicate"),
+        ("refused", {"shards": 2}, "predicate"),
+        ("plain", {"shards": 2}, "predicate before body body reduce after:succeeded"),
+        ("maps", {"shards": 1}, "predicate before body part reduce after:succeeded"),
+        ("maps", {}, "predicate before body part reduce after:succeeded"),
+        ("maps nothing", {}, "predicate before body reduce after:succeeded"),
+        ("maps a bad item", {}, "predicate before body part reduce after:failed"),
+        ("maps, then fails", {}, "predicate before body after:failed"),
+        ("maps from a failing iterable", {}, "predicate before body part reduce after:succeeded"),
+        ("maps, and indexes the results", {}, "predicate before body part reduce after:failed"),
+    ],
+)
+def test_the_worker_and_the_testing_kit_agree(db, monkeypatch, case, policy, steps):
+    job = {"name": "job", "schedule": "manual", "executor": "steps", "settings": {"case": case}, **policy}
+    monkeypatch.setitem(registry.executors, "steps", Steps)
+    kit = next(in_process.attempts(Steps, parse_job(job), HOOKS, datetime.now(UTC)))
+    run = in_a_worker(job, monkeypatch)
+
+    assert [line.text for line in queries.log_of(run)] == kit.notes == steps.split()
+    assert (run.status, run.output, run.reason, run.levels or []) == (kit.status, kit.output, kit.reason, kit.levels)
