@@ -29,4 +29,6 @@ __all__ = [
 
 def preview(schedule: str, *, timezone: str = "UTC", after: datetime | None = None, count: int = 10) -> list[datetime]:
     """The next times of a schedule, strictly later than `after` (default: now)."""
-    return schedules.preview(schedule, timezone=timezone, after=after or datetime.now(UTC), count=count)
+    timetable = schedules.Timetable.build(schedule, timezone=timezone)
+    start = schedules.parse_instant(after or datetime.now(UTC), timetable.zone)
+    return schedules.Preview.of(timetable, start, count).slots

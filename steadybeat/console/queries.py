@@ -12,6 +12,7 @@ from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Job, Run
+from steadybeat.schedules import Preview
 
 STRIP_LENGTH = 20
 NEXT_SLOTS = 10
@@ -46,7 +47,7 @@ def next_slots(job: Job) -> list[datetime]:
     if not (first := job.next_run_at):
         return []
     try:
-        return [first.astimezone(job.zone), *job.timetable.upcoming(first, NEXT_SLOTS - 1, job.anchor)]
+        return Preview.of(job.timetable, first, NEXT_SLOTS, anchor=job.anchor, next_slot=first).slots
     except ValueError:
         return []
 

@@ -3,11 +3,13 @@
 from steadybeat.schedules.durations import format_duration, parse_duration
 from steadybeat.schedules.errors import ScheduleError
 from steadybeat.schedules.instants import parse_instant, parse_time_of_day, parse_weekday, parse_zone
+from steadybeat.schedules.preview import Preview
 from steadybeat.schedules.syntax import Kind
-from steadybeat.schedules.timetable import Stretch, Timetable, preview
+from steadybeat.schedules.timetable import Stretch, Timetable
 
 __all__ = [
     "Kind",
+    "Preview",
     "ScheduleError",
     "Stretch",
     "Timetable",
@@ -17,5 +19,4 @@ __all__ = [
     "parse_time_of_day",
     "parse_weekday",
     "parse_zone",
-    "preview",
 ]

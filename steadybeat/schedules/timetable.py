@@ -13,7 +13,6 @@ from steadybeat.schedules.cron.slots import Cron
 from steadybeat.schedules.cron.wording import plain_crontab
 from steadybeat.schedules.durations import duration_in_words, parse_duration
 from steadybeat.schedules.errors import ScheduleError, blaming
-from steadybeat.schedules.instants import parse_instant
 from steadybeat.schedules.plan import Plan, parse_plan
 from steadybeat.schedules.syntax import Kind
 from steadybeat.schedules.viability import check_fires
@@ -183,9 +182,3 @@ def _spread_steps(spread: timedelta) -> tuple[int, int]:
         width = micros(parse_duration(spread))
     step = SECOND if width >= 60 * SECOND else _MILLISECOND
     return max(width // step, 1), step
-
-
-def preview(schedule: str, *, timezone: str = "UTC", after: datetime, count: int = 10) -> list[datetime]:
-    """The next `count` slots strictly later than `after`, which is read in the zone if it is naive."""
-    timetable = Timetable.build(schedule, timezone=timezone)
-    return timetable.upcoming(parse_instant(after, timetable.zone), count)

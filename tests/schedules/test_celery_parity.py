@@ -10,7 +10,8 @@ from celery.schedules import ParseException, crontab, solar
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from steadybeat.schedules import ScheduleError, Timetable, preview
+from steadybeat import preview
+from steadybeat.schedules import ScheduleError, Timetable
 from steadybeat.schedules.cron.dialects import parse_celery_cron
 
 app = Celery(set_as_current=False)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from steadybeat.schedules import ScheduleError, Timetable, preview
+from steadybeat import preview
+from steadybeat.schedules import ScheduleError, Timetable
 
 CASES = Path(__file__).resolve().parents[2] / ".." / "shared" / "cron"
 

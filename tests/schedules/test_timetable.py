@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from steadybeat.schedules import Kind, ScheduleError, Timetable, preview
+from steadybeat import preview
+from steadybeat.schedules import Kind, ScheduleError, Timetable
 
 build = Timetable.build
 

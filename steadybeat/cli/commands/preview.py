@@ -10,7 +10,7 @@ from steadybeat.cli.failures import Failure, explained, parsed
 from steadybeat.cli.terminal import json_option, print_json, say
 from steadybeat.config import mode, text_option
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.schedules import Kind, ScheduleError, Timetable, parse_instant, parse_zone
+from steadybeat.schedules import Kind, Preview, ScheduleError, Timetable, parse_instant, parse_zone
 
 if TYPE_CHECKING:
     from steadybeat.ledger.models import Job
@@ -32,18 +32,15 @@ def command(words: tuple[str, ...], timezone: str | None, after: str | None, cou
         job = _job_named(text, f'schedule "{text[:80]}": {error}')
         timetable, zone = _timetable_of(job), zone if timezone else job.zone
     start = parsed("--after", after, lambda given: parse_instant(given, zone)) if after else datetime.now(UTC)
-    if job and not after and job.next_run_at and job.next_run_at > start:
-        # The ledger knows of a skipped slot, and of when a second-delay job last ended.
-        slots = [job.next_run_at, *timetable.upcoming(job.next_run_at, count - 1, job.anchor)]
-    else:
-        slots = timetable.upcoming(start, count, job.anchor if job else None)
-    slots = [slot.astimezone(zone) for slot in slots]
+    next_slot = job.next_run_at if job and not after and job.next_run_at and job.next_run_at > start else None
+    preview = Preview.of(timetable, start, count, anchor=job.anchor if job else None, next_slot=next_slot)
+    slots = [slot.astimezone(zone) for slot in preview.slots]
     if as_json:
         print_json([slot.isoformat() for slot in slots])
         return
     state = f" (the job is {_state_of(job)})" if job and not job.is_schedulable else ""
     assumption = ", if runs took no time" if timetable.kind is Kind.DELAY else ""
-    say(f"{timetable.describe()}{assumption}; {timetable.zone.key}{state}")
+    say(f"{preview.in_words}{assumption}; {preview.zone.key}{state}")
     for slot in slots:
         say(f"{slot:%a} {slot.isoformat(' ', 'milliseconds' if slot.microsecond else 'seconds')}")
     if len(slots) < count:

@@ -17,6 +17,7 @@ from steadybeat.console.api.inputs import Instant, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.api.runs import runs_data
+from steadybeat.console.editing.preview import preview_draft
 from steadybeat.console.user_code import load_executors
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.jobs import redaction
@@ -26,7 +27,6 @@ from steadybeat.executors.jobs.schema import Shape, schema_of
 from steadybeat.executors.jobs.spec import settings_model
 from steadybeat.ledger import models, pace, queries, shapes
 from steadybeat.ledger.db import database
-from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.upkeep import rollups
 from steadybeat.schedules import ScheduleError
 
@@ -154,12 +154,12 @@ def preview_schedule(request: Call, body: PreviewRequest) -> Any:
     """The schedule in words and its next slots. It changes nothing."""
     after = body.after or database.now()
     try:
-        timetable = body.timetable_for(body.schedule, body.timezone or definition.default_timezone(), body.name)
-        timetable.check_fires(after)
+        preview = preview_draft(
+            body, body.schedule, timezone=body.timezone, name=body.name, after=after, count=body.count
+        )
     except ScheduleError as error:
         raise InvalidJobError([field_problem("", error.field, error, getattr(body, error.field, None))]) from None
-    slots = timetable.upcoming(after, body.count)
-    return Preview(schedule=timetable.text, timezone=timetable.zone.key, in_words=timetable.describe(), slots=slots)
+    return Preview(schedule=preview.schedule, timezone=preview.zone.key, in_words=preview.in_words, slots=preview.slots)
 
 
 @routes.route("GET", "/me", Role.VIEWER, Identity)

@@ -1,9 +1,8 @@
-"""The schedule in words and its next times, from a form that is still being typed."""
+"""Previews a schedule that is not saved yet, for the job editor and the API."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo
 
 from pydantic import ValidationError
 
@@ -13,32 +12,41 @@ from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import problems_from
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job
-from steadybeat.schedules import ScheduleError
+from steadybeat.schedules import Preview, ScheduleError
 
 TIMES_SHOWN = 6
 
 
-class Preview(NamedTuple):
-    words: str = ""
-    times: Sequence[datetime] = ()
-    zone: ZoneInfo | None = None
-    fault: str = ""
+def preview_draft(
+    policy: Policy, schedule: str, *, timezone: str, name: str, after: datetime, count: int, job: Job | None = None
+) -> Preview:
+    """Raises ScheduleError for a schedule that could not be saved. `job` is the one being edited, if any."""
+    timetable = policy.timetable_for(schedule, timezone or definition.default_timezone(), name)
+    timetable.check_fires(after)
+    # An interval keeps counting from the job's anchor, unless the edit changes the schedule.
+    keeps_anchor = job and (job.schedule, job.policy.initial_delay) == (timetable.text, policy.initial_delay)
+    return Preview.of(timetable, after, count, anchor=job.anchor if job and keeps_anchor else None)
 
 
-def preview_of(job: Job | None, texts: Mapping[str, Any], now: datetime) -> Preview:
+class FormPreview(NamedTuple):
+    """Both fields are empty while the form has no schedule."""
+
+    result: Preview | None = None
+    error: str = ""
+
+
+def preview_of(job: Job | None, texts: Mapping[str, Any], now: datetime) -> FormPreview:
+    """Previews the editor's form while the user is typing, so any of its fields may be invalid."""
     if not (schedule := texts.get("schedule", "").strip()[:1000]):
-        return Preview()
+        return FormPreview()
     limits = {field.name: text for field in sections.timing() if (text := texts.get(field.name, "").strip())}
-    zone = texts.get("timezone", "").strip() or definition.default_timezone()
+    timezone = texts.get("timezone", "").strip()
+    name = job.name if job else texts.get("name", "").strip()
     try:
         policy = Policy.model_validate(limits)
-        timetable = policy.timetable_for(schedule, zone, job.name if job else texts.get("name", "").strip())
-        timetable.check_fires(now)
+        result = preview_draft(policy, schedule, timezone=timezone, name=name, after=now, count=TIMES_SHOWN, job=job)
     except ValidationError as error:
-        return Preview(fault=wording.sentence(next(problems_from("", Policy, error.errors())).message))
+        return FormPreview(error=wording.sentence(next(problems_from("", Policy, error.errors())).message))
     except ScheduleError as error:
-        return Preview(fault=wording.sentence(error if error.field == "schedule" else f"{error.field}: {error}"))
-    # An interval keeps counting from where it began, unless the edit changes it.
-    keeps_its_beat = job and (job.schedule, job.policy.initial_delay) == (timetable.text, policy.initial_delay)
-    times = timetable.upcoming(now, TIMES_SHOWN, job.anchor if job and keeps_its_beat else None)
-    return Preview(timetable.describe(), times, timetable.zone)
+        return FormPreview(error=wording.sentence(error if error.field == "schedule" else f"{error.field}: {error}"))
+    return FormPreview(result)
