@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -24,7 +23,7 @@ from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.upkeep import reaping
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.broker.connection import BrokerLink
-from steadybeat.tasks.plain.call import PlainCall
+from steadybeat.tasks.plain.call import PlainCall, PublishResult
 
 T = TypeVar("T")
 
@@ -125,7 +124,7 @@ class Publisher:
 
     def _publish_once(self, runs: list[Run], calls: dict[Run, PlainCall], awaited: set[Run]) -> None:
         waiting = _insist(lambda: outbox.begin_sending(runs))
-        results: dict[Run, Outcome | timedelta] = {}
+        results: dict[Run, PublishResult] = {}
         try:
             while waiting:
                 with self._publishing([]):
@@ -151,14 +150,15 @@ class Publisher:
             reaping.fail_unsendable(works, failure.storable())
 
 
-def _settle(results: dict[Run, Outcome | timedelta], unsent: list[Run]) -> None:
+def _settle(results: dict[Run, PublishResult], unsent: list[Run]) -> None:
     if unsent:
         outbox.put_back(unsent)
-    outbox.mark_sent([run for run, result in results.items() if result == timedelta()], was=Stage.SENDING)
-    for run, result in results.items():
-        if isinstance(result, timedelta) and result:
-            outbox.mark_delayed(run, result)
-    if ended := {run: result.storable() for run, result in results.items() if isinstance(result, Outcome)}:
+    countdowns = {run: result.countdown for run, result in results.items() if result.outcome is None}
+    outbox.mark_sent([run for run, countdown in countdowns.items() if not countdown], was=Stage.SENDING)
+    for run, countdown in countdowns.items():
+        if countdown:
+            outbox.mark_delayed(run, countdown)
+    if ended := {run: result.outcome.storable() for run, result in results.items() if result.outcome}:
         plain_tasks.end_at_sending(ended)
 
 

@@ -26,6 +26,14 @@ _ALREADY_QUEUED = ("AlreadyQueued", "DuplicateTaskError")
 
 
 @dataclass(frozen=True)
+class PublishResult:
+    outcome: Outcome | None = None
+    """Set if the run ends now, because no worker will report on it. None if the run now waits for a worker."""
+    countdown: timedelta = timedelta()
+    """For a run that waits: the delay before a worker may execute its message."""
+
+
+@dataclass(frozen=True)
 class PlainCall:
     job: Job
     run: Run
@@ -66,8 +74,8 @@ class PlainCall:
         why_unrecorded = _why_unrecorded(app, task, queues)
         return cls(job, run, name, args, kwargs, options, routing.only(queues), priority, why_unrecorded)
 
-    def publish(self, app: Any, producer: Any, *, is_awaited: bool) -> Outcome | timedelta:
-        """How the run has ended or, if a worker is to report on it, the countdown of its message."""
+    def publish(self, app: Any, producer: Any, *, is_awaited: bool) -> PublishResult:
+        """Send the message. `is_awaited` means that a Steadybeat worker is expected to record the outcome."""
         sending = identity.Sending("" if self.why_unrecorded else str(self.run.task_id))
         headers = dict(self.options.get("headers") or {})
         if not self.why_unrecorded:
@@ -80,13 +88,16 @@ class PlainCall:
         except Exception as error:
             if type(error).__name__ not in _ALREADY_QUEUED:
                 raise
-            return Outcome(Status.SKIPPED, reason=f"its task is already queued ({type(error).__name__}: {error})")
+            reason = f"its task is already queued ({type(error).__name__}: {error})"
+            return PublishResult(Outcome(Status.SKIPPED, reason=reason))
+        if sending.sent and is_awaited:
+            return PublishResult(countdown=sending.sent[0].wait)
         if sending.sent:
-            return sending.sent[0].wait if is_awaited else plain_tasks.outcome_unknown(self.run)
+            return PublishResult(plain_tasks.outcome_unknown(self.run))
         if sending.has_sent_others:
             cause = self.why_unrecorded or "its task's class sent a message with another id"
-            return Outcome(Status.SENT, reason=f"{cause}, so the outcome is unknown")
-        return _outcome_without_message(app.tasks.get(self.name), result)
+            return PublishResult(Outcome(Status.SENT, reason=f"{cause}, so the outcome is unknown"))
+        return PublishResult(_outcome_without_message(app.tasks.get(self.name), result))
 
     def _send(self, app: Any, producer: Any, options: dict[str, Any]) -> Any:
         if self.run.scheduled_for and not self.run.arguments:
