@@ -1,19 +1,26 @@
 """Watches runs until they end."""
 
 import time
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
 from steadybeat.cli import run_report
 from steadybeat.cli.failures import Failure
-from steadybeat.cli.terminal import local_time, say, warn
+from steadybeat.cli.paging import PAGE
+from steadybeat.cli.terminal import inert, local_time, say, warn
+from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, LogLine, Role, Run
+from steadybeat.ledger.models import Job, LogLine, Role, Run, Status, Trigger
 
 POLL_SECONDS = 0.2
+BACKFILL_POLL_SECONDS = 0.5
 OUTAGE_PATIENCE_SECONDS = 120
 T = TypeVar("T")
 
@@ -76,3 +83,39 @@ def _look_at(run: Run, last_line: int) -> tuple[Run, list[LogLine]]:
 
 def attempt_after(run: Run) -> Run | None:
     return queries.attempts_of(run).filter(id__gt=run.id).first()
+
+
+def wait_for_slots(job: Job, runs: Sequence[Run]) -> int:
+    """Returns how many succeeded. A terminal gets a bar and the failures, a pipe a line for each slot."""
+    console = Console()
+    columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn())
+    succeeded = 0
+    with Progress(*columns, console=console, disable=not console.is_terminal, transient=True) as progress:
+        bar = progress.add_task("slots", total=len(runs))
+        for done, run in enumerate(_as_they_end(job, {run.series for run in runs}), 1):
+            succeeded += run.status == Status.SUCCEEDED
+            progress.update(bar, completed=done, description=f"slots, {succeeded:,} succeeded")
+            if run.status != Status.SUCCEEDED or not console.is_terminal:
+                slot = local_time(run.scheduled_for or run.created_at, job.zone)
+                line = f"{done}/{len(runs)}  {slot}  {run.id}  {run.status}  {run.reason}"
+                console.out(inert(line.rstrip()), highlight=False)
+    return succeeded
+
+
+def _as_they_end(job: Job, pending: set[uuid.UUID]) -> Iterator[Run]:
+    while pending:
+        ended, last_attempts = patiently(partial(_newly_ended, job, pending))
+        pending -= set(ended)
+        yield from last_attempts
+        if pending and len(ended) < PAGE:
+            time.sleep(BACKFILL_POLL_SECONDS)
+
+
+def _newly_ended(job: Job, pending: set[uuid.UUID]) -> tuple[list[uuid.UUID], list[Run]]:
+    # A retry is queued as its forerunner ends, so a series without an unfinished run is over.
+    runs = queries.runs_of(job).filter(trigger=Trigger.BACKFILL)
+    ended = sorted(pending - set(runs.filter(status__in=UNFINISHED).values_list("series", flat=True)))[:PAGE]
+    if not ended:
+        return [], []
+    attempts = runs.filter(id__gte=ended[0], series__in=ended).defer("output", "error").order_by("id")
+    return ended, list({run.series: run for run in attempts}.values())

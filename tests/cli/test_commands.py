@@ -14,7 +14,7 @@ from django.db import OperationalError
 from pydantic import BaseModel, Secret, SecretStr
 
 from steadybeat import Executor
-from steadybeat.cli import backfill_progress, follow, main, paging, tables
+from steadybeat.cli import follow, main, paging, terminal
 from steadybeat.config import web
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.registry import registry
@@ -41,8 +41,8 @@ def write(path, **schedules):
     return path
 
 
-def between_polls(monkeypatch, module, step):
-    monkeypatch.setattr(module, "time", type("Time", (), {"sleep": staticmethod(lambda seconds: step())}))
+def between_polls(monkeypatch, step):
+    monkeypatch.setattr(follow, "time", type("Time", (), {"sleep": staticmethod(lambda seconds: step())}))
 
 
 @pytest.mark.every_database
@@ -143,9 +143,9 @@ def test_a_narrow_terminal_cuts_nothing(columns, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(columns))
     row = ["x" * 36, "succeeded", "2026-06-01 00:00:00 UTC", "a remark " * 6]
 
-    tables.print_table(["run", "outcome", "for"], [row])
+    terminal.print_table(["run", "outcome", "for"], [row])
 
-    shown = tables.click.unstyle(capsys.readouterr().out)
+    shown = terminal.click.unstyle(capsys.readouterr().out)
     assert all(cell in shown for cell in row[:3])
     assert shown.count("remark") == 6
     assert max(map(len, shown.splitlines())) <= columns
@@ -179,7 +179,7 @@ def test_following_a_log_shows_each_line_once_and_then_the_outcome(clock, monkey
         if not texts:
             engine.report(claim, output="done")
 
-    between_polls(monkeypatch, follow, work)
+    between_polls(monkeypatch, work)
 
     followed = steadybeat("logs", "job", "-f").stdout
     assert [line.split()[-1] for line in followed.splitlines()[1:-1]] == ["first", "second", "done"]
@@ -259,7 +259,7 @@ def test_waiting_follows_retries_through_an_outage(last, status, monkeypatch):
         return get_run(run_id)
 
     monkeypatch.setattr(queries, "get_run", get_run_after_outages)
-    between_polls(monkeypatch, follow, lambda: engine.tick_and_execute(outcomes.pop(0)))
+    between_polls(monkeypatch, lambda: engine.tick_and_execute(outcomes.pop(0)))
 
     assert "Attempt 2 is run" in steadybeat("run", "job", "--wait", status=status).stdout
     assert engine.statuses() == ["failed", last]
@@ -277,7 +277,7 @@ def test_backfill_waits_for_its_slots_and_their_retries(clock, monkeypatch):
             fails = run.attempt <= failing_attempts[run.scheduled_for.day]
             engine.execute(run, Status.FAILED if fails else Status.SUCCEEDED)
 
-    between_polls(monkeypatch, backfill_progress, work)
+    between_polls(monkeypatch, work)
 
     assert "1 of 3 slots did not succeed" in steadybeat(*backfill, status=1).stderr
 

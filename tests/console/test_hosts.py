@@ -13,7 +13,7 @@ from django.urls import include, path
 
 from steadybeat.access import roles
 from steadybeat.access.roles import Role, role_of
-from steadybeat.cli import checks
+from steadybeat.cli.checks import installation
 from steadybeat.ledger.errors import RefusedError
 from tests.support import engine
 from tests.support.api import Api, as_a_host
@@ -132,9 +132,9 @@ def test_page_and_check_name_collectstatic_until_the_manifest_has_every_file(tmp
         return override_settings(STORAGES={"staticfiles": storage}, STATIC_ROOT=tmp_path, DEBUG=False)
 
     def verdicts():
-        return [verdict for verdict, text in checks.system(with_database=False) if "collectstatic" in text]
+        return [verdict for verdict, text in installation.system(with_database=False) if "collectstatic" in text]
 
-    monkeypatch.setattr(checks.mode, "is_standalone", lambda: False)
+    monkeypatch.setattr(installation.mode, "is_standalone", lambda: False)
     client = visitor("viewer")
     with manifest_storage():
         for page in "", "login/", "jobs/404/":

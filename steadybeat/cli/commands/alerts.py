@@ -6,8 +6,7 @@ import click
 
 from steadybeat.cli import project
 from steadybeat.cli.failures import Failure
-from steadybeat.cli.tables import print_table
-from steadybeat.cli.terminal import counted, json_option, local_time, print_json, say
+from steadybeat.cli.terminal import counted, json_option, local_time, print_json, print_table, say
 from steadybeat.schedules import parse_zone
 
 if TYPE_CHECKING:

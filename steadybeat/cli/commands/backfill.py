@@ -20,7 +20,7 @@ from steadybeat.schedules import parse_instant
 def command(name: str, start: str, end: str, dry_run: bool, force: bool, concurrency: int, no_wait: bool) -> None:
     """Run a job's past slots, except those that succeeded."""
     project.open_ledger()
-    from steadybeat.cli import backfill_progress, follow
+    from steadybeat.cli import follow
     from steadybeat.ledger import backfills, queries
 
     job = queries.get_job(name)
@@ -40,7 +40,7 @@ def command(name: str, start: str, end: str, dry_run: bool, force: bool, concurr
         follow.warn_if_nothing_can_run(job)
     if plan.runs and not no_wait:
         with follow.watching('the backfill goes on, as "steadybeat runs" shows'):
-            succeeded = backfill_progress.wait_for_slots(job, plan.runs)
+            succeeded = follow.wait_for_slots(job, plan.runs)
         if failed := len(plan.runs) - succeeded:
             raise Failure(f"{failed:,} of {counted(len(plan.runs), 'slot')} did not succeed")
         say(f"{counted(succeeded, 'slot')} succeeded")

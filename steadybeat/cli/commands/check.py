@@ -11,21 +11,21 @@ from steadybeat.cli.terminal import coloured, inert
 def command() -> None:
     """Check options, modules, database, broker, jobs, their alert channels and their queues."""
     app = project.celery_app()
-    from steadybeat.cli import broker_check, checks, queue_check
+    from steadybeat.cli.checks import broker, installation, jobs, queues
 
     sound = {
-        "options": _report("options", checks.options()),
-        "modules": _report("modules", checks.modules(app)),
-        "database": _report("database", checks.ledger()),
-        "broker": _report("broker", broker_check.findings(app)),
+        "options": _report("options", installation.options()),
+        "modules": _report("modules", installation.modules(app)),
+        "database": _report("database", installation.ledger()),
+        "broker": _report("broker", broker.findings(app)),
     }
-    sound["django"] = _report("django", checks.system(with_database=sound["database"]))
+    sound["django"] = _report("django", installation.system(with_database=sound["database"]))
     if sound["options"] and sound["modules"] and sound["database"]:
-        sound["jobs"] = _report("jobs", checks.jobs())
-        sound["channels"] = _report("channels", checks.channels())
+        sound["jobs"] = _report("jobs", jobs.definitions())
+        sound["channels"] = _report("channels", jobs.channels())
         if sound["broker"]:
-            sound["queues"] = _report("queues", queue_check.queues(app))
-        sound["processes"] = _report("processes", checks.processes())
+            sound["queues"] = _report("queues", queues.findings(app))
+        sound["processes"] = _report("processes", installation.processes())
     if failed := [subject for subject in sound if not sound[subject]]:
         raise Failure(f"these checks failed: {', '.join(failed)}")
 

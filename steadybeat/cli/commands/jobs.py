@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from steadybeat.cli import project
-from steadybeat.cli.tables import print_table
-from steadybeat.cli.terminal import counted, json_option, print_json_list, say
+from steadybeat.cli.terminal import counted, json_option, print_json_list, print_table, say
 
 if TYPE_CHECKING:
     from steadybeat.ledger.models import Job

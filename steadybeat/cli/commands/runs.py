@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from steadybeat.cli import project
-from steadybeat.cli.tables import print_table
-from steadybeat.cli.terminal import json_option, local_time, print_json_list, say
+from steadybeat.cli.terminal import json_option, local_time, print_json_list, print_table, say
 
 if TYPE_CHECKING:
     from steadybeat.ledger.models import Job, Run

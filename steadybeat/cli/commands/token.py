@@ -5,8 +5,7 @@ import click
 from steadybeat.cli import project
 from steadybeat.cli.commands.user import role_option
 from steadybeat.cli.failures import Failure, parsed
-from steadybeat.cli.tables import print_table
-from steadybeat.cli.terminal import inert, json_option, local_time, print_json, say
+from steadybeat.cli.terminal import inert, json_option, local_time, print_json, print_table, say
 from steadybeat.schedules import parse_duration
 
 

@@ -105,10 +105,10 @@ def _create_first_administrator() -> None:
 
 def _check_options() -> None:
     """A bad one is better heard now than from a child that starts again and again."""
-    from steadybeat.cli import checks
+    from steadybeat.cli.checks import installation
     from steadybeat.tasks import alerting, probes
 
-    checks.check_options()
+    installation.check_options()
     alerting.check_options()
     if mode.is_standalone():
         web.secret_key()

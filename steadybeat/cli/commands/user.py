@@ -8,8 +8,7 @@ import click
 
 from steadybeat.cli import project
 from steadybeat.cli.failures import Failure
-from steadybeat.cli.tables import print_table
-from steadybeat.cli.terminal import json_option, print_json, say
+from steadybeat.cli.terminal import json_option, print_json, print_table, say
 from steadybeat.ledger.errors import RefusedError
 
 _ROLES = click.Choice(["viewer", "operator", "admin"], case_sensitive=False)

@@ -18,11 +18,11 @@ def command(host: str, port: int, workers: int, waits: bool) -> None:
     if not mode.is_standalone():
         raise ConfigError('a Django project serves the console itself: include "steadybeat.console.urls" in its URLs')
     project.celery_app()
-    from steadybeat.cli import checks
+    from steadybeat.cli.checks import installation
     from steadybeat.console.standalone import server
 
     logs.configure(lambda: None, logging.INFO)
-    checks.check_options()
+    installation.check_options()
     web.secret_key()
     # The console must come up without the broker, in order to show that it is down.
     services.prepare(waits=waits, needs_broker=False)

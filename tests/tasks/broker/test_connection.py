@@ -8,7 +8,7 @@ from celery import Celery
 from kombu import Exchange, Queue
 from kombu.transport import redis, virtual
 
-from steadybeat.cli import broker_check
+from steadybeat.cli.checks.broker import findings
 from steadybeat.config import ConfigError
 from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.models import Node, Role
@@ -136,7 +136,7 @@ def test_depths_are_not_exact_where_workers_read_from_another_address():
 )
 def test_check_fails_where_only_a_worker_would_notice(settings, cause):
     with pytest.raises(ConfigError, match=cause):
-        list(broker_check.findings(app_with(**settings)))
+        list(findings(app_with(**settings)))
 
 
 def test_a_kombu_without_a_private_name_is_refused(db, monkeypatch):

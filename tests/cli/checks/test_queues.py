@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from steadybeat.cli import project, queue_check
+from steadybeat.cli import project
+from steadybeat.cli.checks import queues
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.models import Job, Node, Role, Run
 from tests.support import engine
@@ -13,12 +14,12 @@ from tests.support.commands import steadybeat
 
 @pytest.fixture
 def default(clock, monkeypatch):
-    monkeypatch.setattr(queue_check, "REPLY_SECONDS", 0.01)
+    monkeypatch.setattr(queues, "REPLY_SECONDS", 0.01)
     return project.celery_app().conf.task_default_queue
 
 
-def start_worker(*queues):
-    nodes.report_alive(worker := Node(role=Role.WORKER, name="worker"), queues=list(queues))
+def start_worker(*served):
+    nodes.report_alive(worker := Node(role=Role.WORKER, name="worker"), queues=list(served))
     return worker
 
 

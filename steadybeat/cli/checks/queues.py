@@ -38,10 +38,10 @@ class _Use:
         return " and ".join([*uses, f"has {counted(self.waiting, 'run')} waiting"] if self.waiting else uses)
 
 
-def queues(app: Any) -> Iterator[Finding]:
+def findings(app: Any) -> Iterator[Finding]:
     uses: defaultdict[str, _Use] = defaultdict(_Use)
-    findings = list(_note_jobs(app, uses))
-    findings += _drop_unreachable(app, uses)
+    found = list(_note_jobs(app, uses))
+    found += _drop_unreachable(app, uses)
     _note_waiting(uses)
     workers = nodes.taking_work(database.now())
     served = sorted({queue for names in workers.values_list("queues", flat=True) for queue in names})
@@ -49,8 +49,8 @@ def queues(app: Any) -> Iterator[Finding]:
     foreign = _served_by_any_worker(app) if any(not use.needs_steadybeat for use in unserved.values()) else set()
     for queue, use in unserved.items():
         if use.needs_steadybeat or queue not in foreign:
-            findings.append(_finding(queue, use, served))
-    yield from findings or [Finding("ok", f"{counted(len(uses), 'queue')} in use, none without a live worker")]
+            found.append(_finding(queue, use, served))
+    yield from found or [Finding("ok", f"{counted(len(uses), 'queue')} in use, none without a live worker")]
 
 
 def _finding(queue: str, use: _Use, served: list[str]) -> Finding:
