@@ -1,4 +1,4 @@
-"""django-celery-beat rows, and a beat's bridge duties played by hand."""
+"""django-celery-beat rows, and a beat's bridge duties called directly."""
 
 from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask
 
@@ -7,8 +7,8 @@ from steadybeat.ledger.bridge import handover
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks.bridge import beat_schedule
-from steadybeat.tasks.bridge import reconcile as reconciling
 from steadybeat.tasks.bridge.duties import Duties
+from steadybeat.tasks.bridge.reconcile import compare_and_sync
 from steadybeat.tasks.bridge.translation import CRON_FIELDS
 from steadybeat.tasks.upkeep import Upkeep
 from tests.support.clock import at
@@ -61,12 +61,13 @@ def beat():
 
 def reconcile():
     """Returns how many pages differed."""
-    return len(list(reconciling.reconcile(handover.current()))) - 1
+    return len(list(compare_and_sync(handover.current()))) - 1
 
 
 def start_beat(app, **declared):
     app.conf.beat_schedule.update({name: {"task": "shop.bill"} | entry for name, entry in declared.items()})
-    node, upkeep = beat(), Upkeep()
+    node = beat()
+    upkeep = Upkeep()
     beat_schedule.declare(app, node, upkeep, Duties(node).begin(app, beat_schedule.read(app)))
     for duty in upkeep._lanes["upkeep"]:
         duty.perform()

@@ -1,4 +1,4 @@
-"""The project's own beat schedulers that have been seen running. The settings may never name them."""
+"""Records the project's own beat schedulers that have run. `beat --scheduler` can name one that no setting does."""
 
 from datetime import datetime
 
@@ -9,20 +9,22 @@ from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.models import Marker, Role
 from steadybeat.ledger.transaction import transaction
 
-REFUSED = "steadybeat.E203"
-"""A project silences this check to do without its scheduler."""
-_MARKER, _ANY = "bridge.schedulers", "bridge.other_beat"
+REFUSAL_CHECK_ID = "steadybeat.E203"
+"""A project silences this system check to let Steadybeat replace its scheduler anyway."""
+_MARKER = "bridge.schedulers"
+_OTHER_BEAT_MARKER = "bridge.other_beat"
 
 
 class CustomScheduler(BaseModel):
     name: str
     loss: str
-    """What would stop without it."""
+    """What would stop if Steadybeat replaced this scheduler, in words for the user."""
     can_run_beside: bool
-    """It has schedules of its own, and leaves django-celery-beat's rows alone."""
+    """Whether it has schedules of its own, and ignores django-celery-beat's rows."""
     last_seen_at: datetime | None = None
     has_stopped: bool = False
     ran_beside: bool = False
+    """Whether it has ever run at the same time as a Steadybeat beat."""
 
     def is_alive(self, now: datetime) -> bool:
         return not self.has_stopped and self.last_seen_at is not None and now - self.last_seen_at < pace.lease()
@@ -42,24 +44,26 @@ def report(scheduler: CustomScheduler, *, is_alive: bool) -> None:
         marker.value = (marker.value or {}) | {scheduler.name: updated.model_dump(mode="json")}
 
 
-def report_any() -> None:
-    """From every beat on another scheduler, stock or not."""
+def report_other_beat() -> None:
+    """The heartbeat of any beat that runs another scheduler, stock or custom."""
     with transaction() as txn:
-        txn.lock_marker(_ANY).value = txn.now.isoformat()
+        txn.lock_marker(_OTHER_BEAT_MARKER).value = txn.now.isoformat()
 
 
 def other_beat_seen_at() -> datetime | None:
-    text = Marker.objects.filter(name=_ANY).values_list("value", flat=True).first()
+    text = Marker.objects.filter(name=_OTHER_BEAT_MARKER).values_list("value", flat=True).first()
     return datetime.fromisoformat(text) if text else None
 
 
 def expected_beside() -> list[CustomScheduler]:
-    """Those whose beat has to keep running beside Steadybeat's."""
-    return [] if REFUSED in settings.SILENCED_SYSTEM_CHECKS else [each for each in seen().values() if each.ran_beside]
+    """The schedulers whose beat must keep running alongside Steadybeat's."""
+    if REFUSAL_CHECK_ID in settings.SILENCED_SYSTEM_CHECKS:
+        return []
+    return [each for each in seen().values() if each.ran_beside]
 
 
-def forget_the_replaced() -> None:
-    """A stock scheduler has started, so the project has done with those that no longer run."""
+def forget_stopped() -> None:
+    """Call when a stock scheduler starts: the project has then given up the custom ones that no longer run."""
     if seen():
         with transaction() as txn:
             marker = txn.lock_marker(_MARKER)

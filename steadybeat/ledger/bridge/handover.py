@@ -1,6 +1,6 @@
-"""Who fires django-celery-beat's rows: Steadybeat, or the stock scheduler. Never both.
+"""Records who fires django-celery-beat's rows: Steadybeat or the stock scheduler, never both.
 
-Until a Steadybeat beat takes charge, and whenever a stock beat is alive, the rows' jobs are disabled.
+The rows' jobs are disabled until a Steadybeat beat takes over (the switch), and whenever a stock beat is alive.
 """
 
 from datetime import datetime, timedelta
@@ -14,59 +14,62 @@ from steadybeat.ledger.models import Job, Marker, Node, Origin, Role
 from steadybeat.ledger.models.periodic_task import Mirror
 from steadybeat.ledger.transaction import transaction
 
-CHARGE, DUTY = "bridge.charge", "bridge.duty"
+STATE_MARKER = "bridge.charge"
+LEADER_MARKER = "bridge.duty"
 _PAGE = 900
 STOCK_SAVES_WITHIN = timedelta(minutes=5)
 
 
 class Handover(BaseModel):
     since: datetime | None = None
-    """The switch; None while the rows are the stock scheduler's."""
+    """The time of the switch. None while the stock scheduler fires the rows."""
     earlier: datetime | None = None
-    """The switch before that one."""
+    """The time of the previous switch."""
     is_settled: bool = False
     """Whether every row has been taken over since the switch."""
     stock_seen_at: datetime | None = None
-    """The last sign of a stock beat that has not stopped cleanly."""
+    """The last heartbeat of a stock beat that has not stopped cleanly."""
     stock_stopped_at: datetime | None = None
-    """When it stopped cleanly, leaving all its runs in the rows."""
+    """When the stock beat stopped cleanly, with all its runs saved to the rows."""
 
     def stock_may_have_sent(self, slot: datetime) -> bool:
-        """Whether a stock beat was killed so soon after this slot that it may not have saved the fact."""
+        """Whether a stock beat was killed so soon after this slot that it may have sent it without saving that."""
         seen = self.stock_seen_at
         return seen is not None and seen - STOCK_SAVES_WITHIN <= slot <= seen + 2 * pace.heartbeat()
 
 
 def current() -> Handover:
-    return Handover.model_validate(Marker.objects.filter(name=CHARGE).values_list("value", flat=True).first() or {})
+    stored = Marker.objects.filter(name=STATE_MARKER).values_list("value", flat=True).first()
+    return Handover.model_validate(stored or {})
 
 
 def take(beat: Node) -> Handover:
-    """Make the switch, unless a stock beat may be alive."""
+    """Make the switch, unless a stock beat may be alive. Returns the resulting state."""
     with transaction() as txn:
-        marker = txn.lock_marker(CHARGE)
-        charge = Handover.model_validate(marker.value or {})
-        # After a database outage, the stock beat gets a whole lease to show itself.
+        marker = txn.lock_marker(STATE_MARKER)
+        state = Handover.model_validate(marker.value or {})
+        # After a database outage, the stock beat gets a whole lease to send a heartbeat.
         recovered = [beat.steady_since] if beat.steady_since > beat.started_at else []
-        if charge.since or (charge.stock_seen_at and txn.now - max([charge.stock_seen_at, *recovered]) < pace.lease()):
-            return charge
-        charge = charge.model_copy(update={"since": txn.now, "is_settled": False})
-        marker.value = charge.model_dump(mode="json")
-        return charge
+        if state.since or (state.stock_seen_at and txn.now - max([state.stock_seen_at, *recovered]) < pace.lease()):
+            return state
+        state = state.model_copy(update={"since": txn.now, "is_settled": False})
+        marker.value = state.model_dump(mode="json")
+        return state
 
 
-def settle(charge: Handover) -> None:
-    _change(is_settled=True, only_if=charge)
+def mark_settled(state: Handover) -> None:
+    """Record that every row has been taken over, unless the state has changed since `state` was read."""
+    _change(is_settled=True, only_if=state)
 
 
 def hand_back(*, stock_is_alive: bool) -> bool:
-    """Stop firing the rows. True if any was still Steadybeat's."""
+    """Stop firing the rows. Returns whether Steadybeat was still firing any."""
     with transaction() as txn:
-        marker = txn.lock_marker(CHARGE)
+        marker = txn.lock_marker(STATE_MARKER)
         was = Handover.model_validate(marker.value or {})
         earlier = was.since if was.since and was.is_settled else was.earlier
-        charge = Handover(earlier=earlier, stock_seen_at=txn.now if stock_is_alive else None)
-        marker.value = charge.model_dump(mode="json")
+        state = Handover(earlier=earlier, stock_seen_at=txn.now if stock_is_alive else None)
+        marker.value = state.model_dump(mode="json")
     return _disarm() or was.since is not None
 
 
@@ -74,39 +77,40 @@ def report_stock_stopped() -> None:
     _change(stock_seen_at=None, stock_stopped_at=database.now())
 
 
-def last_sign_of_charge(charge: Handover) -> datetime | None:
-    """The latest instant at which Steadybeat is known to have had the rows. A beat that has yet to tick is no sign."""
-    signs = [
-        charge.since,
+def last_active_at(state: Handover) -> datetime | None:
+    """The latest time at which Steadybeat is known to have run the rows. A beat counts only once it has ticked."""
+    times = [
+        state.since,
         Node.objects.filter(role=Role.BEAT, seen_at__gt=F("started_at")).aggregate(last=Max("seen_at"))["last"],
         Job.objects.filter(origin=Origin.BRIDGE).aggregate(last=Max("last_run_at"))["last"],
     ]
-    return max(filter(None, signs), default=None)
+    return max(filter(None, times), default=None)
 
 
 def try_to_lead(beat: Node) -> bool:
-    """One beat at a time reconciles and writes back, and keeps the duty for as long as it lives."""
-    holder = Marker.objects.filter(name=DUTY).values_list("value", flat=True).first()
-    if holder == str(beat.pk):
+    """Whether this beat is now the leader, which alone reconciles and writes back. It leads for as long as it lives."""
+    leader = Marker.objects.filter(name=LEADER_MARKER).values_list("value", flat=True).first()
+    if leader == str(beat.pk):
         return True
-    if holder and nodes.live(Role.BEAT, database.now()).filter(pk=holder).exists():
+    if leader and nodes.live(Role.BEAT, database.now()).filter(pk=leader).exists():
         return False
     with transaction() as txn:
-        marker = txn.lock_marker(DUTY)
-        if marker.value == holder:
+        marker = txn.lock_marker(LEADER_MARKER)
+        if marker.value == leader:
             marker.value = str(beat.pk)
         return bool(marker.value == str(beat.pk))
 
 
 def _change(*, only_if: Handover | None = None, **changes: object) -> None:
     with transaction() as txn:
-        marker = txn.lock_marker(CHARGE)
-        charge = Handover.model_validate(marker.value or {})
-        if only_if is None or charge == only_if:
-            marker.value = charge.model_copy(update=changes).model_dump(mode="json")
+        marker = txn.lock_marker(STATE_MARKER)
+        state = Handover.model_validate(marker.value or {})
+        if only_if is None or state == only_if:
+            marker.value = state.model_copy(update=changes).model_dump(mode="json")
 
 
 def _disarm() -> bool:
+    """Disable the jobs of all armed mirrors. Returns whether there were any."""
     found = False
     while ids := list(Mirror.objects.filter(armed=True).order_by("pk").values_list("pk", flat=True)[:_PAGE]):
         found = True

@@ -1,4 +1,4 @@
-"""The policies that a django-celery-beat row has no field for. They live on its job, and outlast edits of the row."""
+"""Sets the policies that a django-celery-beat row has no field for. Its job stores them across edits of the row."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,12 +20,12 @@ from steadybeat.ledger.upkeep import edits, unreadable
 
 SETTABLE = ("overlap", "misfire", "misfire_grace", "retry", "timeout", "cancel_grace", "locks", "keep_runs", "alerts")
 DEFAULTS = Policy(overlap=Overlap.ALLOW)
-"""The stock scheduler never looks at earlier runs."""
+"""Overlap is allowed, because the stock scheduler sends a task whether or not its last run has ended."""
 
 
 def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version: int | None = None) -> Job:
     """Replace the given keys, each as a whole, and leave the others. None restores a key's default."""
-    changes = _checked(name, policies)
+    changes = _validated(name, policies)
     with transaction() as txn:
         job = txn.lock_job_named(name)
         if job.origin != Origin.BRIDGE:
@@ -34,10 +34,12 @@ def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version:
             raise RefusedError(f'"{name}" is retired: its periodic task was deleted')
         if version is not None and job.version != version:
             raise StaleEditError(f'someone else changed "{name}" in the meantime')
-        before, after = job.policy, job.policy.model_copy(update=changes)
+        before = job.policy
+        after = job.policy.model_copy(update=changes)
         if problems := KnownChannels().problems(name, after, job):
             raise InvalidJobError(problems)
-        old, new = policies_as_data(before), policies_as_data(after)
+        old = policies_as_data(before)
+        new = policies_as_data(after)
         if job.policy_fault and changes.keys() < set(SETTABLE):
             raise RefusedError(f'"{name}": {job.policy_fault}. To save it, set or reset every key at once')
         differences = {key: (old[key], new[key]) for key in SETTABLE if old[key] != new[key]}
@@ -61,7 +63,7 @@ def policies_as_data(policy: Policy) -> dict[str, Any]:
     return {key: sections.get(key, whole[key]) for key in SETTABLE}
 
 
-def _checked(name: str, policies: Mapping[str, Any]) -> dict[str, Any]:
+def _validated(name: str, policies: Mapping[str, Any]) -> dict[str, Any]:
     hint = f"; the keys that can be set are {', '.join(SETTABLE)}"
     problems = [
         Problem(name, key, f"{key}: cannot be set on the job of a periodic task{suggestion(key, SETTABLE) or hint}")

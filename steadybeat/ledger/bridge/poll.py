@@ -1,4 +1,4 @@
-"""What a beat asks about the rows every second, in one ready-made statement."""
+"""The one query with which a beat finds out, every second, whether the bridge has work."""
 
 import json
 from datetime import timedelta
@@ -19,15 +19,15 @@ _NEWEST_RUN = f"(SELECT id FROM {Run._meta.db_table} ORDER BY id DESC LIMIT 1)"
 _SQL = f"SELECT {_MARKER}, {_MARKER}, {_HAS_MIRRORS} AND {_NEWEST_RUN} >= %s"
 
 
-class Agenda(NamedTuple):
-    is_on_duty: bool
-    charge: Handover
-    may_have_news: bool
+class Poll(NamedTuple):
+    is_leader: bool
+    handover: Handover
+    may_have_new_runs: bool
 
 
-def read(beat: Node) -> Agenda:
-    # The last heartbeat serves as the time: it is never ahead, so no recent run is overlooked.
+def read(beat: Node) -> Poll:
+    # The last heartbeat stands in for the current time. It is never in the future, so no recent run is missed.
     recent = run_counts.lowest_id_at(beat.seen_at - RECENT)
-    [(holder, charge, has_runs)] = sql.fetch(_SQL, [handover.DUTY, handover.CHARGE, recent])
-    is_on_duty = json.loads(holder or "null") == str(beat.pk)
-    return Agenda(is_on_duty, Handover.model_validate_json(charge or "{}"), bool(has_runs))
+    [(leader, state, has_runs)] = sql.fetch(_SQL, [handover.LEADER_MARKER, handover.STATE_MARKER, recent])
+    is_leader = json.loads(leader or "null") == str(beat.pk)
+    return Poll(is_leader, Handover.model_validate_json(state or "{}"), bool(has_runs))

@@ -8,7 +8,7 @@ from steadybeat.ledger.transaction import Transaction, transaction
 
 
 def may_send_row(row_id: int, *, is_one_off: bool) -> bool:
-    """For the beat that has the rows. A pause holds."""
+    """Asked by the beat that fires the rows. False if the row's job is paused, which is recorded as a skipped run."""
     paused = Job.objects.filter(origin=Origin.BRIDGE, owner=str(row_id), retired_at=None, paused=True)
     if not (job_id := paused.values_list("pk", flat=True).first()):
         return True
@@ -20,7 +20,10 @@ def may_send_row(row_id: int, *, is_one_off: bool) -> bool:
 
 
 def may_send_entry(name: str) -> bool:
-    """For any other beat, and an entry of `beat_schedule`. A live Steadybeat beat has the first claim to it."""
+    """Asked by a beat that does not fire the rows, about a `beat_schedule` entry.
+
+    False if the entry's job is paused, or if a Steadybeat beat fires it.
+    """
     with transaction() as txn:
         job = next(iter(txn.lock(Job, "name = %s AND retired_at IS NULL", [name])), None)
         if not job or not (job.origin == Origin.BRIDGE or (job.origin, job.owner) == (Origin.CODE, BEAT_SCHEDULE)):
@@ -34,7 +37,10 @@ def may_send_entry(name: str) -> bool:
 
 
 def _take_due_slots(txn: Transaction, job: Job) -> bool:
-    """So that Steadybeat does not make them up. False if it has fired the current one itself."""
+    """Move the job past its due slots, so that Steadybeat does not catch up on them later.
+
+    Returns False if Steadybeat has already fired the current slot.
+    """
     if job.next_run_at and job.next_run_at <= txn.now + firing.JITTER:
         next_slot.set_next_slot(job, job.timetable.next_after(max(txn.now, job.next_run_at), job.anchor))
         return True

@@ -1,4 +1,4 @@
-"""Makes jobs match django-celery-beat's rows."""
+"""Creates, updates, renames and retires jobs to match django-celery-beat's rows."""
 
 import logging
 from collections.abc import Callable, Collection
@@ -15,7 +15,7 @@ from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.models.job import BEAT_SCHEDULE, policy_json
 from steadybeat.ledger.models.periodic_task import STALE, Mirror
 from steadybeat.ledger.runs import firing
-from steadybeat.ledger.runs import next_slot as planning
+from steadybeat.ledger.runs.next_slot import flag
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits
 
@@ -30,52 +30,57 @@ RowReader = Callable[[Collection[int]], tuple[dict[int, RowImage], Context]]
 def mirror_rows(row_ids: Collection[int], read_rows: RowReader, created: Collection[int] = ()) -> list[Correction]:
     """Create, update or retire the jobs of these rows. Safe to repeat, and to call from several processes.
 
-    Those just `created` are expected to have no job; if one has, this may raise IntegrityError.
+    The rows in `created` were just inserted, so their jobs are not looked up. If one has a job after all, this may
+    raise IntegrityError.
     """
     with transaction() as txn:
         return _Batch(txn, read_rows).mirror(set(row_ids), set(created))
 
 
 class _Batch:
+    """Syncs a set of rows in one transaction."""
+
     def __init__(self, txn: Transaction, read_rows: RowReader) -> None:
-        self._txn, self._read_rows = txn, read_rows
+        self._txn = txn
+        self._read_rows = read_rows
         self._mirrors: dict[int, Mirror] = {}
         self._rows: dict[int, RowImage] = {}
         self._jobs: dict[int, Job] = {}
-        """By the id of the row."""
+        """By row id."""
         self._taken_names: set[str] = set()
         self._still_running: set[str] = set()
 
     def mirror(self, ids: set[int], created: set[int]) -> list[Correction]:
-        self._gather(ids, created)
+        self._load(ids, created)
         changed = [row for row in self._rows.values() if self._is_changed(row)]
         for row_id in self._mirrors.keys() - self._rows.keys():
             self._retire(self._jobs[row_id], self._mirrors[row_id])
-        own = {row.id: self._jobs[row.id] for row in changed if row.id in self._jobs}
-        new = self._name_jobs(changed, own)
+        job_of = {row.id: self._jobs[row.id] for row in changed if row.id in self._jobs}
+        new = self._name_jobs(changed, job_of)
         for row in changed:
-            self._define(own[row.id], row, is_new=row.id in new)
+            self._update_job(job_of[row.id], row, is_new=row.id in new)
         corrections = (
             run_counts.correction_of(self._rows[pk], self._mirrors[pk], self._jobs[pk], self._txn.now)
             for pk in self._mirrors.keys() & self._rows.keys()
         )
         return [correction for correction in corrections if correction]
 
-    def _gather(self, ids: set[int], created: set[int]) -> None:
-        """Rows are read under their mirrors' locks, so an older reading never replaces a newer one."""
+    def _load(self, ids: set[int], created: set[int]) -> None:
+        """Lock the mirrors and then read the rows, so that an older read never overwrites a newer one."""
         while ids:
             self._lock(ids - created)
             rows, context = self._read_rows(ids)
             self._rows |= rows
-            self._charge = context.charge
+            self._handover = context.handover
             self._txn.set_clock(context.now)
             wanted = [row.name for pk, row in rows.items() if pk not in self._jobs or self._jobs[pk].name != row.name]
-            use = sync_context.use_of(wanted)
+            use = sync_context.name_use(wanted)
             self._taken_names |= use.jobs.keys()
             self._still_running |= use.still_running
-            # A job that holds one of these names for another row must give it up in the same transaction.
+            # If another row's job has one of these names, sync that row too: it was renamed or deleted.
             holders = {pk for pk in use.jobs.values() if pk is not None}
-            ids, created = holders - (ids - created) - self._mirrors.keys(), set()
+            ids = holders - (ids - created) - self._mirrors.keys()
+            created = set()
 
     def _lock(self, ids: set[int]) -> None:
         mirrors = ids and self._txn.lock(Mirror, f"id IN ({sql.marks(ids)}) ORDER BY id", list(ids))
@@ -87,53 +92,56 @@ class _Batch:
 
     def _is_changed(self, row: RowImage) -> bool:
         mirror = self._mirrors.get(row.id)
-        return not mirror or (mirror.digest, mirror.armed) != (row.digest, self._charge.since is not None)
+        return not mirror or (mirror.digest, mirror.armed) != (row.digest, self._handover.since is not None)
 
     def _retire(self, job: Job, mirror: Mirror) -> None:
-        """Unlike other retirements it cancels nothing: deleting a row has never recalled its messages."""
+        """Unlike `definition.retire`, this keeps queued runs: under the stock scheduler, they outlive their row too."""
         txn = self._txn
         firing.account_for_due_slots(txn, job, unrun_reason="the job was retired")
-        job.retired_at, job.next_run_at = txn.now, None
+        job.retired_at = txn.now
+        job.next_run_at = None
         job.version += 1
         Mirror.objects.filter(pk=mirror.pk).delete()
         txn.audit(ACTOR, "retired", job)
         txn.announce(signals.job_changed, job, action="retired")
 
-    def _name_jobs(self, rows: list[RowImage], own: dict[int, Job]) -> set[int]:
-        """Add to `own` a job for each new row, and rename the others. Returns the rows whose job is new."""
+    def _name_jobs(self, rows: list[RowImage], job_of: dict[int, Job]) -> set[int]:
+        """Add a job to `job_of` for each new row, and rename the others. Returns the ids of the rows with a new job."""
         txn = self._txn
-        unnamed = [row for row in rows if row.id not in own or own[row.id].name != row.name]
-        old_names = {row.id: own[row.id].name for row in unnamed if row.id in own}
+        unnamed = [row for row in rows if row.id not in job_of or job_of[row.id].name != row.name]
+        old_names = {row.id: job_of[row.id].name for row in unnamed if row.id in job_of}
         holders = {}
         if any(row.name in self._taken_names for row in unnamed):
             for row_id in old_names:  # Two rows may have swapped names.
-                own[row_id].name = f"\t(renaming {row_id})"
+                job_of[row_id].name = f"\t(renaming {row_id})"
             if old_names:
                 txn.flush()
             holders = {job.name: job for job in definition.lock_by_name(txn, [row.name for row in unnamed])}
         names = {}
         for row in unnamed:
-            holder, name = holders.get(row.name), row.name
+            holder = holders.get(row.name)
+            name = row.name
             if holder and not (holder.retired_at or (holder.origin, holder.owner) == (Origin.CODE, BEAT_SCHEDULE)):
                 name = f"{row.name} (periodic task {row.id})"
                 where = definition.where_to_edit(holder)
                 logger.warning('The name "%s" is taken in %s, so its periodic task runs as "%s"', row.name, where, name)
-            elif holder and row.id in own:
-                holder.name, holder.retired_at = f"{row.name} (retired {holder.pk})", holder.retired_at or txn.now
+            elif holder and row.id in job_of:
+                holder.name = f"{row.name} (retired {holder.pk})"
+                holder.retired_at = holder.retired_at or txn.now
                 holder.next_run_at = None
             elif holder:
-                own[row.id] = holder
+                job_of[row.id] = holder
             names[row.id] = name
         if holders and old_names:
             txn.flush()
         for row_id, old_name in old_names.items():
-            own[row_id].name = names[row_id]
+            job_of[row_id].name = names[row_id]
             if old_name != names[row_id]:
-                txn.audit(ACTOR, "renamed", own[row_id], differences={"name": (old_name, names[row_id])})
-        new = {names[row.id]: row.id for row in unnamed if row.id not in own}
+                txn.audit(ACTOR, "renamed", job_of[row_id], differences={"name": (old_name, names[row_id])})
+        new = {names[row.id]: row.id for row in unnamed if row.id not in job_of}
         if new and old_names:  # A new job may take a name that another has just given up.
             txn.flush()
-        own |= {new[job.name]: job for job in self._insert_jobs(new)}
+        job_of |= {new[job.name]: job for job in self._insert_jobs(new)}
         return set(new.values())
 
     def _insert_jobs(self, names: Collection[str]) -> list[Job]:
@@ -148,43 +156,53 @@ class _Batch:
         txn.flush()
         return definition.lock_by_name(txn, list(names))
 
-    def _define(self, job: Job, row: RowImage, *, is_new: bool) -> None:
-        txn, charge = self._txn, self._charge
-        mirror = self._mirrors.get(row.id) or self._link(job, row)
-        enabled, action = row.enabled and charge.since is not None, "created" if is_new or job.retired_at else "updated"
-        is_switching = next_slot.is_switching(row, mirror, charge)
+    def _update_job(self, job: Job, row: RowImage, *, is_new: bool) -> None:
+        txn = self._txn
+        handover = self._handover
+        mirror = self._mirrors.get(row.id) or self._create_mirror(job, row)
+        enabled = row.enabled and handover.since is not None
+        action = "created" if is_new or job.retired_at else "updated"
+        is_switching = next_slot.is_switching(row, mirror, handover)
         must_plan = is_switching or (mirror.timing, job.enabled, job.problem) != (row.timing, enabled, row.problem)
-        if must_plan and charge.since and not is_switching:
+        if must_plan and handover.since and not is_switching:
             firing.account_for_due_slots(txn, job, unrun_reason="" if enabled else "the job was disabled")
         if job.origin != Origin.BRIDGE:
-            job.origin, job.policy_json = Origin.BRIDGE, _DEFAULT_POLICY
-        was_flagged_so = bool(row.problem) and job.problem == row.problem
-        job.owner, job.description = str(row.id), row.description
+            job.origin = Origin.BRIDGE
+            job.policy_json = _DEFAULT_POLICY
+        was_already_flagged = bool(row.problem) and job.problem == row.problem
+        job.owner = str(row.id)
+        job.description = row.description
         if (job.executor, job.settings) != (row.executor, row.settings):
             edits.note(txn, job)
-        job.executor, job.settings = row.executor, row.settings
-        job.schedule, job.timezone, job.enabled = row.schedule, row.timezone, enabled
-        job.problem, job.retired_at = row.problem or job.policy_fault, None
+        job.executor = row.executor
+        job.settings = row.settings
+        job.schedule = row.schedule
+        job.timezone = row.timezone
+        job.enabled = enabled
+        job.problem = row.problem or job.policy_fault
+        job.retired_at = None
         job.version += 1
         next_slot.change_policy(job, expires=row.expires_after)
         if must_plan:
             self._plan(job, mirror, row)
-        # The switch is no edit, and would leave a record for each row in the table.
-        if mirror.digest != row.digest and charge.is_settled:
+        # The switch is not audited: it is not an edit, and would write one record for every row.
+        if mirror.digest != row.digest and handover.is_settled:
             txn.audit(ACTOR, action, job)
-        mirror.digest, mirror.timing, mirror.armed = row.digest, row.timing, charge.since is not None
-        if job.problem and not was_flagged_so:
-            planning.flag(txn, job, job.problem)
+        mirror.digest = row.digest
+        mirror.timing = row.timing
+        mirror.armed = handover.since is not None
+        if job.problem and not was_already_flagged:
+            flag(txn, job, job.problem)
         else:
             txn.announce(signals.job_changed, job, action=action)
 
     def _plan(self, job: Job, mirror: Mirror, row: RowImage) -> None:
         try:
-            next_slot.plan(self._txn, job, mirror, row, self._charge)
+            next_slot.plan(self._txn, job, mirror, row, self._handover)
         except (ValueError, OverflowError) as error:
             job.problem = str(error)
 
-    def _link(self, job: Job, row: RowImage) -> Mirror:
+    def _create_mirror(self, job: Job, row: RowImage) -> Mirror:
         return self._txn.add(
             Mirror,
             id=row.id,
@@ -197,7 +215,7 @@ class _Batch:
 
 
 def mark_stale(*, flagged: bool = False, names: Collection[str] = ()) -> None:
-    """Have the next reconciliation mirror these rows although they have not changed."""
+    """Make the next reconciliation sync the flagged or the named rows, even if they have not changed."""
     jobs = Job.objects.filter(origin=Origin.BRIDGE, retired_at=None)
     chosen = jobs.exclude(problem="") if flagged else jobs.filter(name__in=list(names))
     Mirror.objects.filter(job__in=chosen.values("pk")).update(digest=STALE)

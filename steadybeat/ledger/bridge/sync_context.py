@@ -1,4 +1,4 @@
-"""What mirroring needs to know besides the rows. A host's `save()` waits for it, so it takes few statements."""
+"""The queries that a sync needs besides the rows. The project's `save()` waits for them, so they are kept few."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -6,47 +6,48 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from steadybeat.ledger import sql
-from steadybeat.ledger.bridge.handover import CHARGE, Handover
+from steadybeat.ledger.bridge.handover import STATE_MARKER, Handover
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Marker, Place
 from steadybeat.ledger.models.periodic_task import Mirror
 from steadybeat.ledger.runs import places
 
-OPTIONS = "bridge.options"
+OPTIONS_MARKER = "bridge.options"
 
 
 class Context(NamedTuple):
-    charge: Handover
+    handover: Handover
     extra_options: dict[str, dict[str, Any]]
     """By name, the options of `beat_schedule` entries that their rows have no field for."""
     now: datetime
 
     @staticmethod
     def columns() -> list[str]:
-        """SQL that a statement about the rows can select too, if they are in the ledger's database."""
+        """SQL for the fields. If the rows are in the ledger's database, their query can select these too."""
         current = database.connection()
-        markers = [f"(SELECT value FROM {Marker._meta.db_table} WHERE name = '{name}')" for name in (CHARGE, OPTIONS)]
+        names = (STATE_MARKER, OPTIONS_MARKER)
+        markers = [f"(SELECT value FROM {Marker._meta.db_table} WHERE name = '{name}')" for name in names]
         return [*markers, database.clock_columns(current) if current.vendor in database.CLOCK_SQL else "NULL"]
 
     @classmethod
-    def of(cls, values: Sequence[Any]) -> Self:
-        charge, options = (json.loads(text or "null") or {} for text in values[:2])
+    def from_columns(cls, values: Sequence[Any]) -> Self:
+        handover, options = (json.loads(text or "null") or {} for text in values[:2])
         now = database.read_clock(values[2]) if values[2] else database.now()
-        return cls(Handover.model_validate(charge), options, now)
+        return cls(Handover.model_validate(handover), options, now)
 
     @classmethod
     def read(cls) -> Self:
-        return cls.of(sql.fetch(f"SELECT {', '.join(cls.columns())}")[0])
+        return cls.from_columns(sql.fetch(f"SELECT {', '.join(cls.columns())}")[0])
 
 
 class NameUse(NamedTuple):
     jobs: dict[str, int | None]
-    """The names that a job has, each with the id of that job's row, if it has one."""
+    """The names that are taken by a job, each with the id of that job's row, or None."""
     still_running: set[str]
-    """The names of deleted jobs that have a run which has yet to stop."""
+    """The names of deleted jobs that still have an active run."""
 
 
-def use_of(names: Collection[str]) -> NameUse:
+def name_use(names: Collection[str]) -> NameUse:
     if not names:
         return NameUse({}, set())
     by_place = {places.of_deleted_job(name): name for name in names}

@@ -1,4 +1,4 @@
-"""A few private connections for all the tasks of a gevent or eventlet worker, which may have thousands at once."""
+"""Shares a few private connections among the tasks of a gevent or eventlet worker, which may run thousands at once."""
 
 import threading
 from collections.abc import Iterator
@@ -15,9 +15,9 @@ class _ThisThread(threading.local):
 
 
 _thread = _ThisThread()
-_places = threading.BoundedSemaphore(MAX_CONNECTIONS)
+_semaphore = threading.BoundedSemaphore(MAX_CONNECTIONS)
 _idle: list[dict[str, Any]] = []
-_NOTHING_TO_DO = nullcontext()
+_NO_OP = nullcontext()
 
 
 def use_in_this_thread() -> None:
@@ -25,13 +25,13 @@ def use_in_this_thread() -> None:
 
 
 def borrowed(state: Any) -> AbstractContextManager[None]:
-    """Around a use of the private connection. `state` is the thread-local in which `database` keeps that."""
-    return _borrowing(state) if _thread.borrows and not state.engine_depth else _NOTHING_TO_DO
+    """Lends a pooled connection, if this thread uses the pool. `state` is the thread-local of `database`."""
+    return _borrowing(state) if _thread.borrows and not state.engine_depth else _NO_OP
 
 
 @contextmanager
 def _borrowing(state: Any) -> Iterator[None]:
-    with _places:
+    with _semaphore:
         if _idle:
             vars(state).update(_idle.pop())
             db.connections[state.own.alias] = state.own

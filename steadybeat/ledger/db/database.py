@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 OUTAGES = (db.OperationalError, db.InterfaceError, db.InternalError)
-"""Errors that say nothing about the statement: trying again later can work."""
+"""Errors that are not the statement's fault, so a retry can succeed."""
 
 CLOCK_SQL = {"postgresql": "statement_timestamp()", "mysql": "UTC_TIMESTAMP(6)"}
 _ASYNCHRONOUS_COMMIT = "(SELECT set_config('synchronous_commit', 'off', true)) <> ''"
@@ -58,36 +58,36 @@ def connection() -> BaseDatabaseWrapper:
 
 @contextmanager
 def own_connection() -> Iterator[None]:
-    """Use this thread's private, lasting connection, as beats and workers do.
+    """Use this thread's private, persistent connection, as beats and workers do.
 
-    It is apart from any transaction of a job's body, and Celery does not close it around each task.
+    It is separate from any transaction in a job's code, and Celery does not close it around each task.
     """
     with connection_pool.borrowed(_thread):
         if _thread.pid != os.getpid():
             _open_own_connection()
         own = _thread.own
         # SQLite's locks go wrong in a child that was forked while a connection was open.
-        brief = fork_guard.is_enabled() and own.vendor == "sqlite"
-        with fork_guard.forks_blocked(math.inf if brief else fork_guard.MAX_BLOCK_SECONDS):
+        closes_after_use = fork_guard.is_enabled() and own.vendor == "sqlite"
+        with fork_guard.forks_blocked(math.inf if closes_after_use else fork_guard.MAX_BLOCK_SECONDS):
             _thread.engine_depth += 1
             try:
                 yield
             except db.Error:
                 if not own.in_atomic_block:
-                    close_own_connection()  # Whoever tries again needs a live one.
+                    close_own_connection()  # So that a retry reconnects.
                 raise
             finally:
                 _thread.engine_depth -= 1
-                if brief and not _thread.engine_depth:
+                if closes_after_use and not _thread.engine_depth:
                     close_own_connection()
 
 
 def prepared(sql: str) -> session_setup.Statement | None:
-    """On a private PostgreSQL connection, a driver's way to execute a statement that the server plans only once."""
+    """A function that executes `sql` as a prepared statement. None except on a private PostgreSQL connection."""
     if not _thread.engine_depth or (own := _thread.own).vendor != "postgresql":
         return None
     if own.execute_wrappers:
-        return None  # Whoever watches Django's queries must see these too.
+        return None  # A prepared statement would bypass the project's execute wrappers.
     if own.connection is None:
         own.ensure_connection()
     return _thread.session.prepared(sql) if _thread.session.prepared else None
@@ -100,8 +100,9 @@ def close_own_connection() -> None:
 
 
 def with_retries(operation: Callable[[], T], *, purpose: str, timeout: float | None = None) -> T:
-    """Do something on the private connection, trying again for as long as the database is away."""
-    started, failures = time.monotonic(), 0
+    """Call `operation` on the private connection, retrying while the database is down, for up to `timeout` seconds."""
+    started = time.monotonic()
+    failures = 0
     while True:
         try:
             with own_connection():
@@ -130,9 +131,10 @@ def now() -> datetime:
 
 
 def clock_columns(current: BaseDatabaseWrapper) -> str:
-    """SQL for the time that, in one of the ledger's own transactions, also arms the idle timeout.
+    """SQL for the current time. In one of the ledger's own transactions, it also sets the idle timeout.
 
-    A frozen process then cannot keep rows locked. Set per transaction, it works behind PgBouncer too.
+    The timeout stops a frozen process from keeping rows locked. It is set per transaction, so it works behind PgBouncer
+    too.
     """
     if current.vendor == "postgresql" and len(current.atomic_blocks) == 1:
         timeout = f"set_config('idle_in_transaction_session_timeout', '{IDLE_TRANSACTION_SECONDS}s', true)"
@@ -141,9 +143,9 @@ def clock_columns(current: BaseDatabaseWrapper) -> str:
 
 
 def asynchronous_commit() -> str:
-    """An SQL condition that always holds, and lets PostgreSQL forget the transaction should it crash at once.
+    """An SQL condition that is always true, and makes PostgreSQL commit without waiting for the disk.
 
-    The next ordinary commit, by whichever process, puts this one on disk too.
+    A server crash may then lose the transaction, until the next ordinary commit by any process flushes it.
     """
     return _ASYNCHRONOUS_COMMIT if connection().vendor == "postgresql" else "TRUE"
 
@@ -165,7 +167,8 @@ def atomic() -> Iterator[None]:
             yield
         return
     current.ensure_connection()
-    mode, current.transaction_mode = current.transaction_mode, "IMMEDIATE"
+    mode = current.transaction_mode
+    current.transaction_mode = "IMMEDIATE"
     try:
         with django_atomic(current.alias):
             yield
@@ -179,10 +182,12 @@ def _reads_committed(current: BaseDatabaseWrapper) -> bool:
 
 def _open_own_connection() -> None:
     if _thread.pid:
-        # Closing the parent's connection, even by dropping it, would close it for the parent too.
+        # Keep a reference to the connection inherited through a fork. If it were closed or garbage-collected, the
+        # parent would lose it too.
         _inherited.append(_thread.own)
     settings = session_setup.settings_like(db.connections[primary_alias()])
-    db.connections[_OWN_ALIAS] = _thread.own = load_backend(settings["ENGINE"]).DatabaseWrapper(settings, _OWN_ALIAS)
+    _thread.own = load_backend(settings["ENGINE"]).DatabaseWrapper(settings, _OWN_ALIAS)
+    db.connections[_OWN_ALIAS] = _thread.own
     _thread.pid = os.getpid()
 
 

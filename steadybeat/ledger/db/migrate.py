@@ -1,4 +1,4 @@
-"""Migrates the database, one process at a time, and never under a beat or a worker."""
+"""Migrates the database, one process at a time, and never while a beat or worker is running."""
 
 import fcntl
 import os
@@ -23,7 +23,7 @@ from steadybeat.ledger.errors import RefusedError
 
 _APP = "steadybeat"
 _POSTGRESQL_KEY = int.from_bytes(b"steadybt")
-_MYSQL_NAME = "CONCAT('steadybeat.', CRC32(DATABASE()))"  # Its locks are the whole server's.
+_MYSQL_NAME = "CONCAT('steadybeat.', CRC32(DATABASE()))"  # MySQL's lock names are server-wide.
 
 
 class ProcessesAliveError(RefusedError, CommandError):
@@ -34,7 +34,7 @@ def migrate(app_label: str | None = None) -> int:
     """Apply the migrations that are missing, of one app or of all, and return their number."""
     current = database.connection()
     recorder = MigrationRecorder(current)
-    with _turn(current):
+    with _migration_lock(current):
         check_not_newer(MigrationLoader(current))
         before = len(recorder.applied_migrations())
         call_command("migrate", app_label=app_label, database=current.alias, interactive=False, verbosity=0)
@@ -55,7 +55,7 @@ def check_not_newer(loader: MigrationLoader) -> None:
 def _refuse_under_live_processes(
     sender: AppConfig, using: str, apps: Apps, plan: Sequence[tuple[Any, bool]], **_: Any
 ) -> None:
-    """They would go on by the old rules, on tables that mean something else."""
+    """Running processes would keep applying the old rules to tables whose meaning has changed."""
     if sender.label != _APP or using != database.primary_alias():
         return
     if any(migration.app_label == _APP for migration, _ in plan) and (alive := live_nodes.find_alive(apps)):
@@ -65,7 +65,7 @@ def _refuse_under_live_processes(
         )
 
 
-def _turn(current: Any) -> AbstractContextManager[None]:
+def _migration_lock(current: Any) -> AbstractContextManager[None]:
     if current.vendor != "sqlite":
         return _advisory_lock(current)
     return nullcontext() if current.is_in_memory_db() else _file_lock(f"{current.settings_dict['NAME']}-migrating")
@@ -82,7 +82,7 @@ def _advisory_lock(current: Any) -> Iterator[None]:
                     pass
         yield
     finally:
-        # The lock ends with the session, whatever state an error has left that in.
+        # Closing the session releases the lock, whatever state an error has left the session in.
         current.close()
         if getattr(current, "pool", None):
             current.close_pool()
@@ -95,7 +95,7 @@ def _has_mysql_lock(cursor: Any) -> bool:
 
 @contextmanager
 def _file_lock(path: str) -> Iterator[None]:
-    # Not the database's own file: closing that would drop the locks that SQLite holds on it.
+    # Lock a separate file. Closing the database file would drop the locks that SQLite holds on it.
     try:
         descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
     except OSError as error:

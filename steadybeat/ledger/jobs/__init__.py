@@ -1,1 +1,7 @@
-"""Saving, comparing and retiring job definitions."""
+"""Stores job definitions.
+
+`from_code` and `from_files` decide which jobs an origin has. `diff` compares such a set with the stored jobs, and
+`saving` writes the result in one transaction, calling `definition` for each job. The console calls `saving` directly.
+
+`file_owners` tells job files apart. `channel_names` and `console_restrictions` validate jobs.
+"""

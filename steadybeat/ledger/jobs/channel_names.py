@@ -1,4 +1,4 @@
-"""Which alert channels exist. Beats record theirs, since a process that saves jobs need not have the alert URLs."""
+"""Which alert channels exist. Beats record their names, since a process that saves jobs may lack the alert URLs."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -20,15 +20,16 @@ class KnownChannels:
 
     @cached_property
     def names(self) -> list[str]:
-        """This process's and the live beats'. Failing both, those of the beats that started last."""
+        """The names known to this process and the live beats. If there are none, those of the last beats to start."""
         by_beat = Marker.objects.filter(name=_MARKER).values_list("value", flat=True).first() or {}
-        own, live = _own_names(), _of_live_beats(by_beat)
+        own = _own_names()
+        live = _of_live_beats(by_beat)
         return sorted(set(own).union(*(live if own or live else by_beat).values()))
 
     def problems(self, job_name: str, policy: Policy, stored: Job | None = None) -> list[Problem]:
-        """One for each unknown channel, unless no channel is known at all, as on a developer's machine.
+        """One problem for each unknown channel, unless no channel is known at all, as on a developer's machine.
 
-        A name that the stored job has already is let through, or removing a channel would stop the next start.
+        A name that the stored job already has is accepted. Otherwise, removing a channel would block the next start.
         """
         if not policy.alerts.channels:
             return []
@@ -61,4 +62,4 @@ def _own_names() -> list[str]:
     try:
         return sorted({name for entry in alert_urls() for name in (entry.name, entry.group)})
     except ConfigError:
-        return []  # It stops the processes that send alerts, and `check` names it.
+        return []  # Reported elsewhere: by `check`, and by the processes that send alerts.

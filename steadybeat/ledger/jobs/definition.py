@@ -35,7 +35,7 @@ def where_to_edit(job: Job) -> str:
 
 
 def create(txn: Transaction, specs: Sequence[JobSpec], *, origin: Origin, owners: Sequence[str]) -> list[Job]:
-    """Insert and lock new jobs. They have no next time yet."""
+    """Insert and lock new jobs. The caller plans their first runs."""
     names = [spec.name for spec in specs]
     still_running = places.deleted_jobs_still_running(names)
     for spec, owner in zip(specs, owners, strict=True):
@@ -78,7 +78,9 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
         setattr(job, column, getattr(spec, column))
     if job.policy.keep_runs != spec.keep_runs:
         job.prune_at = txn.now
-    job.policy_json, job.problem, job.retired_at = policy_json(spec), "", None
+    job.policy_json = policy_json(spec)
+    job.problem = ""
+    job.retired_at = None
     job.version += 1
     if retimed:
         job.pause_record = None
@@ -89,9 +91,10 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
 
 
 def retire(txn: Transaction, job: Job, *, actor: str) -> None:
-    """Stop a job for good and keep its history. Defining it again brings it back."""
+    """Stop a job and keep its history. Defining it again brings it back."""
     firing.account_for_due_slots(txn, job, unrun_reason="the job was retired")
-    job.retired_at, job.next_run_at = txn.now, None
+    job.retired_at = txn.now
+    job.next_run_at = None
     job.version += 1
     edits.withdraw_queued_runs(txn, job)
     txn.audit(actor, "retired", job)
@@ -104,11 +107,13 @@ def is_retimed(job: Job, spec: JobSpec) -> bool:
 
 
 def differences(job: Job, spec: JobSpec) -> dict[str, tuple[Any, Any]]:
+    """The old and new value of each field that differs. Settings may be secret, so their values are hidden."""
     if job.policy_json == policy_json(spec) and all(
         getattr(job, name) == getattr(spec, name) for name in DEFINITION_COLUMNS
     ):
         return {}
-    old, new = job.spec.as_data(), spec.as_data()
+    old = job.spec.as_data()
+    new = spec.as_data()
     found = {
         key: (old.get(key), new.get(key)) for key in old | new if key != "settings" and old.get(key) != new.get(key)
     }

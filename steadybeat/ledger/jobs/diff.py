@@ -1,4 +1,4 @@
-"""Works out what saving a set of jobs would change. It only reads, so it is all that a dry run does."""
+"""Works out what saving a set of jobs would change. It only reads, so a dry run can stop here."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -34,14 +34,14 @@ class Write(NamedTuple):
 
 @dataclass
 class Comparison:
-    """The rules for saving jobs of one origin, and what they have found so far."""
+    """Compares the specs of one origin with the stored jobs, and collects the changes and problems."""
 
     origin: Origin
     allow_ended: bool = False
     """Accept a new schedule that has no time left."""
     changes: dict[str, JobChange] = field(default_factory=dict)
     writes: list[Write] = field(default_factory=list)
-    surplus: dict[str, list[str]] = field(default_factory=dict)
+    to_retire: dict[str, list[str]] = field(default_factory=dict)
     """By owner, the jobs to retire."""
     retimed: set[str] = field(default_factory=set)
     """The jobs that get a new schedule, which must have a slot left."""
@@ -49,7 +49,7 @@ class Comparison:
     channels: KnownChannels = field(default_factory=KnownChannels)
 
     def compare(self, specs_by_owner: Mapping[str, Sequence[JobSpec]], *, prune: bool = False) -> None:
-        """With `prune`, these owners' other jobs are surplus. One that goes from one of them to another is not."""
+        """With `prune`, these owners' other jobs are to be retired. A job that moves between these owners is kept."""
         names = Counter(spec.name for specs in specs_by_owner.values() for spec in specs)
         if repeated := [name for name, count in names.items() if count > 1]:
             raise InvalidJobError(Problem(name, "name", "name: given to more than one job") for name in repeated)
@@ -57,13 +57,14 @@ class Comparison:
             for at in range(0, len(specs), CHUNK):
                 self._compare_chunk(specs[at : at + CHUNK], owner)
         for owner in specs_by_owner if prune else ():
-            if surplus := other_jobs(names, origin=self.origin, owner=owner):
-                self.surplus[owner] = surplus
-                self.changes.update((name, JobChange(name, "retired")) for name in surplus)
+            if to_retire := other_jobs(names, origin=self.origin, owner=owner):
+                self.to_retire[owner] = to_retire
+                self.changes.update((name, JobChange(name, "retired")) for name in to_retire)
 
-    def judge(self, job: Job | None, spec: JobSpec, owner: str, now: datetime) -> JobChange:
-        """Note and return what saving the spec over the stored job means, and note what speaks against it."""
-        change = self.changes[spec.name] = self._change(job, spec, owner)
+    def compare_job(self, job: Job | None, spec: JobSpec, owner: str, now: datetime) -> JobChange:
+        """Record and return the change that saving the spec would make, and record its problems."""
+        change = self._change(job, spec, owner)
+        self.changes[spec.name] = change
         if change.action == "unchanged":
             return change
         if job and job.origin != self.origin and not job.retired_at:
@@ -92,7 +93,7 @@ class Comparison:
         now = database.now()
         for spec in specs:
             job = stored.get(spec.name)
-            if self.judge(job, spec, owner, now).action != "unchanged":
+            if self.compare_job(job, spec, owner, now).action != "unchanged":
                 self.writes.append(Write(spec, owner, (job.pk, job.version) if job else None))
 
     def _change(self, job: Job | None, spec: JobSpec, owner: str) -> JobChange:

@@ -1,4 +1,9 @@
-"""Keeps the jobs that are declared in code in line with the beats that declare them."""
+"""Keeps the jobs that are declared in code in sync with the beats that declare them.
+
+An *owner* is a `Scheduler`, or `beat_schedule`. An *edition* is one version of an owner's jobs, and is active while a
+live beat has it in its code. During a rolling deploy several are active: the newest one that defines a job wins, and a
+job is retired only when none defines it.
+"""
 
 import hashlib
 import json
@@ -28,18 +33,18 @@ _MARKER = "declarations"
 
 @dataclass(frozen=True)
 class OwnerState:
-    """Where one owner stands."""
+    """An owner's stored fields, and which beats and editions declare it now."""
 
     revision: int
     has_jobs: bool
     removed_at: datetime | None
     editions: frozenset[int]
-    """Those in force; none if no live beat declares the owner."""
+    """The active editions. Empty if no live beat declares the owner."""
     beats: frozenset[UUID]
-    """The keys of the live beats that declare it."""
+    """The ids of the live beats that declare the owner."""
 
 
-class _Declarer(NamedTuple):
+class _DeclaringBeat(NamedTuple):
     edition: int
     id: UUID
     started_at: datetime
@@ -49,44 +54,45 @@ class _Declarer(NamedTuple):
 
 @dataclass
 class DeclaredJobs:
-    """One owner's jobs as one beat has them. A beat writes only its own definitions, never another's."""
+    """One owner's jobs as this beat's code has them. A beat saves only its own definitions, never another beat's."""
 
     node: Node
     owner: str
     specs: Sequence[JobSpec]
     edition: int = 0
     clashes: dict[str, str] = field(default_factory=dict)
-    """The jobs left out because their name is taken, each with the place that has it."""
+    """The jobs that were not saved because their name is taken, each with where the other job is defined."""
     refusals: dict[str, str] = field(default_factory=dict)
-    """The jobs left as they were because they name an unknown alert channel, each with the complaint."""
-    _settled: tuple[int, frozenset[int]] | None = None
-    _settled_at: datetime | None = None
+    """The jobs that were not saved because they name an unknown alert channel, each with the error message."""
+    _synced: tuple[int, frozenset[int]] | None = None
+    _synced_at: datetime | None = None
 
-    def needs_sync(self, standing: OwnerState | None, now: datetime) -> bool:
-        if not standing:
+    def needs_sync(self, state: OwnerState | None, now: datetime) -> bool:
+        if not state:
             return True
-        if self._is_overruled(standing.removed_at):
-            self.clashes, self.refusals = {}, {}
+        if self._is_removed(state.removed_at):
+            self.clashes = {}
+            self.refusals = {}
             return False
-        if (self.clashes or self.refusals) and self._settled_at and now - self._settled_at >= pace.lease():
+        if (self.clashes or self.refusals) and self._synced_at and now - self._synced_at >= pace.lease():
             return True  # The name may be free by now, or another beat may have brought the channel.
-        return self.node.pk not in standing.beats or self._settled != (standing.revision, standing.editions)
+        return self.node.pk not in state.beats or self._synced != (state.revision, state.editions)
 
     def sync(self) -> None:
-        """Save what no newer edition in force defines, and retire what none declares."""
+        """Save the jobs that no newer active edition defines, and retire those that no active edition defines."""
         with transaction() as txn:
             txn.lock_marker(_MARKER)
             owner, _ = Owner.objects.get_or_create(name=self.owner)
-            if self._is_overruled(owner.removed_at):
+            if self._is_removed(owner.removed_at):
                 return
             self.edition = self._declare(txn)
-            everyone = owner_states(txn.now, self.node)
-            editions = everyone[self.owner].editions
-            names = job_names(editions)
+            states = owner_states(txn.now, self.node)
+            editions = states[self.owner].editions
+            names = _job_names(editions)
             superseded = set().union(*(names[other] for other in editions if other > self.edition))
             mine = [spec for spec in self.specs if spec.name not in superseded]
-            clashes = self._clashes({spec.name for spec in mine}, everyone)
-            refusals = unknown_channels([spec for spec in mine if spec.name not in clashes])
+            clashes = self._clashes({spec.name for spec in mine}, states)
+            refusals = _unknown_channels([spec for spec in mine if spec.name not in clashes])
             changes = saving.save_jobs(
                 [spec for spec in mine if spec.name not in clashes and spec.name not in refusals],
                 origin=Origin.CODE,
@@ -101,13 +107,17 @@ class DeclaredJobs:
             owner.has_jobs = Job.objects.filter(origin=Origin.CODE, owner=self.owner, retired_at=None).exists()
             owner.removed_at = None
             owner.save()
-        self.clashes, self.refusals = clashes, refusals
-        self._settled, self._settled_at = (owner.revision, editions), txn.now
+        self.clashes = clashes
+        self.refusals = refusals
+        self._synced = (owner.revision, editions)
+        self._synced_at = txn.now
 
-    def _is_overruled(self, removed_at: datetime | None) -> bool:
+    def _is_removed(self, removed_at: datetime | None) -> bool:
+        """Removing an owner overrides the beats that were running at the time, but not beats that start later."""
         return removed_at is not None and self.node.started_at <= removed_at
 
     def _declare(self, txn: Transaction) -> int:
+        """Record that this beat has these specs, and return the id of their edition."""
         declared = Declaration.objects.filter(owner_id=self.owner)
         if known := declared.filter(node_id=self.node.pk).first():
             return known.edition_id
@@ -116,7 +126,7 @@ class DeclaredJobs:
         edition, _ = Edition.objects.get_or_create(
             owner_id=self.owner, digest=digest, defaults={"job_names": [spec.name for spec in specs]}
         )
-        # A beat that was only frozen declares again when it wakes.
+        # Drop the declarations of dead beats. A beat that was only frozen declares again when it resumes.
         recent = Node.objects.filter(role=Role.BEAT, seen_at__gt=txn.now - 2 * pace.lease())
         declared.exclude(node__in=recent).delete()
         Declaration.objects.create(owner_id=self.owner, edition=edition, node_id=self.node.pk)
@@ -125,14 +135,15 @@ class DeclaredJobs:
             Edition.objects.filter(pk__in=forgotten).delete()
         return edition.pk
 
-    def _clashes(self, names: set[str], everyone: dict[str, OwnerState]) -> dict[str, str]:
-        listed, taken = sorted(names), list[Job]()
+    def _clashes(self, names: set[str], states: dict[str, OwnerState]) -> dict[str, str]:
+        listed = sorted(names)
+        taken = list[Job]()
         others = Job.objects.filter(retired_at=None).exclude(origin=Origin.CODE, owner=self.owner)
         for at in range(0, len(listed), CHUNK):
             taken += others.filter(name__in=listed[at : at + CHUNK])
         # A job may move here from another owner in code, once no beat declares it there.
-        rivals = frozenset().union(*(everyone[job.owner].editions for job in taken if job.owner in everyone))
-        still_declared = set().union(*job_names(rivals).values())
+        other_editions = frozenset().union(*(states[job.owner].editions for job in taken if job.owner in states))
+        still_declared = set().union(*_job_names(other_editions).values())
         return {
             job.name: definition.where_to_edit(job)
             for job in taken
@@ -140,8 +151,8 @@ class DeclaredJobs:
         }
 
 
-def unknown_channels(specs: Sequence[JobSpec]) -> dict[str, str]:
-    """The jobs that cannot be saved for an alert channel that they name, each with the complaint."""
+def _unknown_channels(specs: Sequence[JobSpec]) -> dict[str, str]:
+    """The jobs that cannot be saved because they name an unknown alert channel, each with the error message."""
     known = KnownChannels()
     return {
         spec.name: problem.message
@@ -158,10 +169,10 @@ def remove_owner(name: str, *, actor: str, force: bool = False) -> list[str]:
     """
     with transaction() as txn:
         txn.lock_marker(_MARKER)
-        everyone = owner_states(txn.now)
-        if name not in everyone:
-            raise NotFoundError(f'no scheduler named "{name}"{suggestion(name, everyone)}')
-        if not force and (beat := nodes.live(Role.BEAT, txn.now).filter(pk__in=everyone[name].beats).first()):
+        states = owner_states(txn.now)
+        if name not in states:
+            raise NotFoundError(f'no scheduler named "{name}"{suggestion(name, states)}')
+        if not force and (beat := nodes.live(Role.BEAT, txn.now).filter(pk__in=states[name].beats).first()):
             raise RefusedError(f'{beat.name} still declares the scheduler "{name}"; remove it from the code first')
         Declaration.objects.filter(owner_id=name).delete()
         Owner.objects.filter(name=name).update(revision=F("revision") + 1, has_jobs=False, removed_at=txn.now)
@@ -173,33 +184,35 @@ def removed_since(instant: datetime) -> set[str]:
 
 
 def owner_states(now: datetime, observer: Node | None = None) -> dict[str, OwnerState]:
-    """By owner, in one query. The observer is alive, whatever its last heartbeat says."""
-    of_node = [f"declarations__node__{column}" for column in _Declarer._fields[1:]]
+    """By owner name, in one query. The observer counts as alive, however old its last heartbeat is."""
+    of_node = [f"declarations__node__{column}" for column in _DeclaringBeat._fields[1:]]
     rows = Owner.objects.values_list("name", "revision", "has_jobs", "removed_at", "declarations__edition", *of_node)
-    owners, declarers = {}, defaultdict(list)
+    owners = {}
+    declarers = defaultdict(list)
     for name, revision, has_jobs, removed_at, *declarer in rows:
         owners[name] = (revision, has_jobs, removed_at)
         if all(declarer[:3]):
-            declarers[name].append(_Declarer(*declarer))
-    return {name: OwnerState(*facts, *_in_force(declarers[name], now, observer)) for name, facts in owners.items()}
+            declarers[name].append(_DeclaringBeat(*declarer))
+    return {name: OwnerState(*facts, *_active(declarers[name], now, observer)) for name, facts in owners.items()}
 
 
-def job_names(editions: frozenset[int]) -> dict[int, set[str]]:
+def _job_names(editions: frozenset[int]) -> dict[int, set[str]]:
     return {pk: set(names) for pk, names in Edition.objects.filter(pk__in=editions).values_list("pk", "job_names")}
 
 
-def _in_force(
-    declarers: list[_Declarer], now: datetime, observer: Node | None
+def _active(
+    declarers: list[_DeclaringBeat], now: datetime, observer: Node | None
 ) -> tuple[frozenset[int], frozenset[UUID]]:
-    lately = now - pace.lease()
+    """The active editions, and the ids of the live beats."""
+    cutoff = now - pace.lease()
     live = [
         beat
         for beat in declarers
-        if not beat.stopped_at and (beat.seen_at > lately or (observer and beat.id == observer.pk))
+        if not beat.stopped_at and (beat.seen_at > cutoff or (observer and beat.id == observer.pk))
     ]
     if not live:
         return frozenset(), frozenset()
-    # A beat that stops while others go on may only be restarting, so its word holds for one more lease.
-    since = max(lately, min(beat.started_at for beat in live))
+    # A beat that stops while others keep running may only be restarting, so its edition stays active for one lease.
+    since = max(cutoff, min(beat.started_at for beat in live))
     restarting = [beat for beat in declarers if beat.stopped_at and beat.stopped_at > since]
     return frozenset(beat.edition for beat in live + restarting), frozenset(beat.id for beat in live)

@@ -1,4 +1,4 @@
-"""Makes the stored jobs match job files, all or none."""
+"""Makes the stored jobs match job files, all or none. This is `steadybeat apply`."""
 
 import shlex
 from collections import defaultdict
@@ -12,13 +12,13 @@ from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.jobs import file_owners, saving
 from steadybeat.ledger.jobs.diff import Comparison, JobChange
-from steadybeat.ledger.jobs.file_owners import Doubt, Ownership, Register
+from steadybeat.ledger.jobs.file_owners import Ambiguity, OwnerIndex, Ownership
 from steadybeat.ledger.models import Origin
 from steadybeat.ledger.transaction import transaction
 
 
 class Pruning(Enum):
-    """Whether to retire the jobs that the files no longer hold, and what to do where that is in doubt."""
+    """Whether to retire jobs that are no longer in the files, and what to do if a file's owner is ambiguous."""
 
     NONE = auto()
     OR_REFUSE = auto()
@@ -40,27 +40,28 @@ def apply(
     dry_run: bool = False,
     modules: Sequence[str] = (),
 ) -> Applied:
-    """Raises InvalidJobError with every problem of every file. Nothing is locked until all has been compared.
+    """Raises InvalidJobError with every problem of every file. Nothing is locked until everything is compared.
 
-    `modules` are those that the user named beside the files, for the commands that a doubt suggests.
+    `modules` are those that the user named along with the files. They appear in the commands that a warning or refusal
+    suggests.
     """
     ownership, comparison = _compare(files, pruning, owner, modules)
-    if not dry_run and (comparison.writes or comparison.surplus or ownership.register() != ownership.before):
+    if not dry_run and (comparison.writes or comparison.to_retire or ownership.updated_index() != ownership.before):
         with transaction() as txn:
             marker = txn.lock_marker(file_owners.MARKER)
-            if Register.model_validate(marker.value or {}).revision != ownership.before.revision:
+            if OwnerIndex.model_validate(marker.value or {}).revision != ownership.before.revision:
                 ownership, comparison = _compare(files, pruning, owner, modules)  # Another apply came in between.
-            marker.value = ownership.register().model_dump() | {"revision": ownership.before.revision + 1}
+            marker.value = ownership.updated_index().model_dump() | {"revision": ownership.before.revision + 1}
             try:
                 saving.write(txn, comparison, actor=actor)
             except InvalidJobError as error:
-                raise InvalidJobError(_in_files(error.problems, files)) from None
-    doubts = [] if pruning is Pruning.NONE else ownership.doubts
+                raise InvalidJobError(_with_file_paths(error.problems, files)) from None
+    ambiguities = [] if pruning is Pruning.NONE else ownership.ambiguities
     warnings = [
-        f"{doubt}, so nothing of that owner is retired. {_advice(doubt, modules, is_named=bool(owner))}"
-        for doubt in doubts
+        f"{ambiguity}, so nothing of that owner is retired. {_advice(ambiguity, modules, has_named_owner=bool(owner))}"
+        for ambiguity in ambiguities
     ]
-    return Applied(list(comparison.changes.values()), warnings + _stored_unknown_channels(files, comparison))
+    return Applied(list(comparison.changes.values()), warnings + _unknown_channel_warnings(files, comparison))
 
 
 def _compare(
@@ -71,23 +72,25 @@ def _compare(
     specs_by_owner: defaultdict[str, list[JobSpec]] = defaultdict(list)
     for file in files:
         specs_by_owner[ownership.owners[file.path]] += file.specs
-    # The sound jobs are compared even beside faulty ones, since the ledger may object to them too.
+    # Valid jobs are compared even if others are invalid, so that all problems are reported at once.
     comparison = Comparison(Origin.FILE)
     comparison.compare(specs_by_owner, prune=prune)
-    if problems := [*(problem for file in files for problem in file.problems), *_in_files(comparison.problems, files)]:
+    file_problems = [problem for file in files for problem in file.problems]
+    if problems := [*file_problems, *_with_file_paths(comparison.problems, files)]:
         raise InvalidJobError(problems)
-    if ownership.doubts and pruning is Pruning.OR_REFUSE and not owner:
-        refusals = (f"{doubt}, so nothing was saved. {_advice(doubt, modules)}" for doubt in ownership.doubts)
+    if ownership.ambiguities and pruning is Pruning.OR_REFUSE and not owner:
+        refusals = (f"{each}, so nothing was saved. {_advice(each, modules)}" for each in ownership.ambiguities)
         raise RefusedError("\n".join(refusals))
     return ownership, comparison
 
 
-def _advice(doubt: Doubt, modules: Sequence[str], *, is_named: bool = False) -> str:
-    earlier, own = shlex.quote(doubt.earlier_owner), shlex.quote(doubt.owner)
-    path = shlex.join([*(module for module in modules if module.endswith(".py")), str(doubt.path)])
-    # Such an owner may stand for several files.
-    first = "" if doubt.earlier_location else "first apply any other file of that owner, then "
-    if is_named:
+def _advice(ambiguity: Ambiguity, modules: Sequence[str], *, has_named_owner: bool = False) -> str:
+    earlier = shlex.quote(ambiguity.earlier_owner)
+    own = shlex.quote(ambiguity.owner)
+    path = shlex.join([*(module for module in modules if module.endswith(".py")), str(ambiguity.path)])
+    # An owner without a location may stand for several files.
+    first = "" if ambiguity.earlier_location else "first apply any other file of that owner, then "
+    if has_named_owner:
         return f'To retire all that it has left, apply a file with "jobs: []", using --prune --owner {earlier}'
     return (
         f'If it is, {first}run "steadybeat apply --prune --owner {earlier} {path}". '
@@ -95,12 +98,12 @@ def _advice(doubt: Doubt, modules: Sequence[str], *, is_named: bool = False) -> 
     )
 
 
-def _in_files(problems: Sequence[Problem], files: Sequence[JobFile]) -> list[FileProblem]:
+def _with_file_paths(problems: Sequence[Problem], files: Sequence[JobFile]) -> list[FileProblem]:
     path_of = {spec.name: file.path for file in files for spec in file.specs} if problems else {}
     return [FileProblem(each.job, each.field, each.message, path_of[each.job]) for each in problems]
 
 
-def _stored_unknown_channels(files: Sequence[JobFile], comparison: Comparison) -> list[str]:
+def _unknown_channel_warnings(files: Sequence[JobFile], comparison: Comparison) -> list[str]:
     named = {name for file in files for spec in file.specs for name in spec.alerts.channels or ()}
     known = comparison.channels
     return [f"the default channels stand in, as {known.error_for(name)}" for name in known.unknown(sorted(named))]

@@ -1,25 +1,18 @@
-"""Saves sets of jobs, all or none, under the ownership rule."""
+"""Saves a set of jobs in one transaction, all or none. A job can be changed only from its own origin."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from django import db
 
-from steadybeat.config import flag_option
-from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_problem
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.spec import JobSpec
-from steadybeat.executors.registry import CELERY_PREFIX, registry
-from steadybeat.executors.secrets import fields_with_references
 from steadybeat.ledger import signals
 from steadybeat.ledger.errors import RefusedError, StaleEditError
-from steadybeat.ledger.jobs import definition
+from steadybeat.ledger.jobs import console_restrictions, definition
 from steadybeat.ledger.jobs.diff import CHUNK, Comparison, JobChange, Write, other_jobs
 from steadybeat.ledger.models import Origin
 from steadybeat.ledger.runs import next_slot
 from steadybeat.ledger.transaction import Transaction, transaction
-
-_INTERNAL_TASKS = (f"{CELERY_PREFIX}celery.", f"{CELERY_PREFIX}steadybeat.")
-# Of the others, `link` and `chain` start further tasks, and `headers` can replace the task's name.
-_DELIVERY_OPTIONS = ("queue", "priority", "countdown", "expires", "time_limit", "soft_time_limit", "ignore_result")
 
 
 def save_jobs(
@@ -35,8 +28,9 @@ def save_jobs(
 
     `prune` retires this owner's other jobs. `allow_ended` accepts a new schedule that has no time left.
     """
-    if origin == Origin.CONSOLE and (refusals := [problem for spec in specs for problem in console_restrictions(spec)]):
-        raise InvalidJobError(refusals)
+    restricted = specs if origin == Origin.CONSOLE else ()
+    if problems := [problem for spec in restricted for problem in console_restrictions.problems(spec)]:
+        raise InvalidJobError(problems)
     comparison = Comparison(origin, allow_ended)
     comparison.compare({owner: specs}, prune=prune)
     comparison.raise_problems()
@@ -46,11 +40,11 @@ def save_jobs(
 
 
 def write(txn: Transaction, comparison: Comparison, *, actor: str) -> None:
-    """Carry out what a comparison found. Jobs that stay as they are remain unlocked, so that they go on firing."""
+    """Write the changes that a comparison found. Unchanged jobs are not locked, so they keep firing."""
     new = [each for each in comparison.writes if not each.compared_with]
     stored = [each for each in comparison.writes if each.compared_with]
     try:
-        # New jobs first: nobody waits for their rows, while a stored job cannot fire from its lock until the commit.
+        # New jobs first: nothing waits for their rows, whereas a stored job cannot fire while it is locked.
         for at in range(0, len(new), CHUNK):
             _create(txn, comparison, new[at : at + CHUNK], actor)
         for at in range(0, len(stored), CHUNK):
@@ -58,7 +52,7 @@ def write(txn: Transaction, comparison: Comparison, *, actor: str) -> None:
     except db.IntegrityError as error:
         raise RefusedError("a job of the same name was created at the same moment; nothing was saved") from error
     comparison.raise_problems()
-    for owner, names in comparison.surplus.items():
+    for owner, names in comparison.to_retire.items():
         for name in set(names) - set(_retire(txn, names, comparison.origin, owner, actor)):
             del comparison.changes[name]
 
@@ -100,10 +94,11 @@ def _update(txn: Transaction, comparison: Comparison, writes: Sequence[Write], a
             raise StaleEditError(f'someone deleted "{spec.name}" at the same moment; nothing was saved')
         change = comparison.changes[spec.name]
         if (job.pk, job.version) != compared_with:
-            change = comparison.judge(job, spec, owner, txn.now)
+            change = comparison.compare_job(job, spec, owner, txn.now)
         if change.action == "unchanged" or comparison.problems:
             continue
-        job.origin, job.owner = comparison.origin, owner
+        job.origin = comparison.origin
+        job.owner = owner
         definition.redefine(txn, job, spec)
         if not job.next_run_at:
             comparison.check_fires(spec, txn.now)
@@ -117,36 +112,9 @@ def _retire(txn: Transaction, names: Sequence[str], origin: Origin, owner: str, 
         locked = definition.lock_by_name(txn, names[at : at + CHUNK])
         txn.read_clock_again()
         for job in locked:
-            # It may have changed hands since it was listed.
+            # Its owner may have changed since it was listed.
             if (job.origin, job.owner, job.retired_at) == (origin, owner, None):
                 definition.retire(txn, job, actor=actor)
                 retired.append(job.name)
         txn.forget()
     return sorted(retired)
-
-
-def console_restrictions(spec: JobSpec) -> list[Problem]:
-    """What this job asks for that only code and job files may, under the current options."""
-    restricted = {
-        "ALLOW_CONSOLE_COMMANDS": list(_code_in(spec)),
-        "ALLOW_CONSOLE_SECRETS": [(path, "refers to a secret") for path in fields_with_references(spec.settings)],
-    }
-    remedy = "so the job must come from code or a job file, unless STEADYBEAT_{} is set"
-    return [
-        field_problem(spec.name, path, f"{what}, {remedy.format(option)}")
-        for option, findings in restricted.items()
-        for path, what in findings
-        if not flag_option(option)
-    ]
-
-
-def _code_in(spec: JobSpec) -> Iterator[tuple[str, str]]:
-    if executor := registry.find(spec.executor):
-        if executor.runs_code:
-            yield "executor", f'"{spec.executor}" runs code'
-        return
-    if spec.executor.startswith(_INTERNAL_TASKS):
-        yield "executor", f'"{spec.executor}" is an internal task that starts other work'
-    for key in spec.settings.get("options", {}):
-        if key not in _DELIVERY_OPTIONS:
-            yield f"settings.options.{key}", "can change what the message runs"

@@ -1,4 +1,7 @@
-"""Runs `app.conf.beat_schedule`, which `add_periodic_task` fills too, and the result backend's clean-up."""
+"""Turns the entries of `app.conf.beat_schedule` into jobs.
+
+They include those of `add_periodic_task`, and the result backend's nightly clean-up.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -31,7 +34,7 @@ from steadybeat.tasks.upkeep import Upkeep
 
 CLEANUP = "celery.backend_cleanup"
 ROW_ONLY = ("one_off", "start_time", "expires")
-"""Keys that only the stock scheduler accepts in an entry, since they are fields of its row."""
+"""Entry keys that need django-celery-beat, since they are fields of `PeriodicTask`."""
 _KEYS = {"task", "schedule", "args", "kwargs", "options", "relative", "name", "last_run_at", "total_run_count"}
 _KEYS |= {*ROW_ONLY, *ROUTING_FIELDS, "enabled", "description", "headers", "expire_seconds"}
 Entries = dict[str, Mapping[str, Any]]
@@ -48,11 +51,12 @@ def read(app: Any) -> Entries:
 
 
 def declare(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> None:
+    """Declare the entries as this beat's jobs, and add their upkeep duties."""
     deadline = app.conf.beat_cron_starting_deadline
     seconds = None if deadline is None else float(deadline)
     database.with_retries(partial(cron_deadline.declare, seconds), purpose="start beat")
     translated = [spec_of(app, name, entry) for name, entry in entries.items()]
-    had_entries = database.with_retries(lambda: entry_jobs.jobs().exists(), purpose="start beat")
+    had_entries = database.with_retries(lambda: entry_jobs.current().exists(), purpose="start beat")
     if translated or had_entries:
         declare_jobs(node, upkeep, BEAT_SCHEDULE, [spec for spec, _ in translated])
         database.with_retries(entry_jobs.take_over, purpose="start beat")
@@ -63,14 +67,14 @@ def declare(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> None:
 
 
 def job_name(name: str) -> str:
-    """An unnamed entry is named after its call, arguments included."""
+    """Shortens a long name. Celery names an unnamed entry after its call, arguments included."""
     if len(name) <= NAME_LIMIT:
         return name
     return f"{name[: NAME_LIMIT - 9]} {hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def spec_of(app: Any, given_name: str, entry: Mapping[str, Any], *, has_row: bool = False) -> tuple[JobSpec, str]:
-    """The entry's job. Where none can express it, one that never fires, and the cause."""
+    """Returns the entry's job and "". If the entry cannot be translated, returns a manual job and the reason."""
     name = job_name(given_name)
     fields: dict[str, Any] = {"name": name, "executor": f"{CELERY_PREFIX}{entry.get('task')}", "overlap": Overlap.ALLOW}
     fields |= {"description": str(entry.get("description", "")), "enabled": bool(entry.get("enabled", True))}
@@ -89,7 +93,7 @@ def spec_of(app: Any, given_name: str, entry: Mapping[str, Any], *, has_row: boo
 
 
 def storable_options(entry: Mapping[str, Any], serializer: str = "json") -> tuple[dict[str, Any], float | None]:
-    """The options for `apply_async` as JSON, and apart from them the seconds after which a run expires."""
+    """Returns the `apply_async` options as JSON, and separately the seconds after which a run expires."""
     options = {key: value for key, value in (entry.get("options") or {}).items() if value is not None}
     seconds = options.pop("expire_seconds", None)
     for key, value in options.items():
@@ -128,19 +132,22 @@ def _timing(app: Any, entry: Mapping[str, Any], *, is_copied: bool) -> dict[str,
     given: Any = entry.get("schedule")
     if isinstance(given, int | float | timedelta | schedules.BaseSchedule):
         given = schedules.maybe_schedule(entry["schedule"], bool(entry.get("relative")), app=app)
-    zone, start = _zone_to_show(app), None
-    if _is_plainly(given, schedules.crontab):
+    zone = _display_zone(app)
+    start = None
+    if _behaves_like(given, schedules.crontab):
         text = crontab_text(cron_fields(given))
         zone = zones.name_of(given.tz) if is_copied else zones.of_schedule(given)
-    elif _is_plainly(given, schedules.solar):
-        zones.of_schedule(given)  # It needs no zone, but the real time.
+    elif _behaves_like(given, schedules.solar):
+        zones.of_schedule(given)  # The zone does not matter, but this rejects a `nowfun` that shifts the time.
         text = f"solar {given.event} {given.lat} {given.lon}"
-    elif _is_plainly(given, schedules.schedule):
+    elif _behaves_like(given, schedules.schedule):
         period = given.run_every
         is_relative = given.relative and not is_copied
         if is_relative and (unit := next((unit for unit in _RESOLUTIONS if period >= unit), None)):
             # Celery rounds each next time down to the period's largest unit.
-            period, start, zone = period // unit * unit, "2001-01-01", zones.of_schedule(given)
+            period = period // unit * unit
+            start = "2001-01-01"
+            zone = zones.of_schedule(given)
         text = "0 0 * * *" if start and period == timedelta(days=1) else f"every {format_duration(period)}"
     elif type(given).__name__ == "clocked":
         text = f"at {given.clocked_time.isoformat()}"
@@ -153,19 +160,24 @@ def _timing(app: Any, entry: Mapping[str, Any], *, is_copied: bool) -> dict[str,
     return {"schedule": schedule, "timezone": zone, "start": start}
 
 
-def _zone_to_show(app: Any) -> str:
-    """For a schedule whose times depend on none."""
+def _display_zone(app: Any) -> str:
+    """The zone in which to display a schedule that does not depend on one."""
     try:
         return parse_zone(zones.name_of(app.timezone)).key
     except ScheduleError:
         return "UTC"
 
 
-def _is_plainly(given: object, kind: type) -> bool:
-    """A subclass that decides for itself when it is due would fire at other times than its fields say."""
-    own = type(given).__mro__[: type(given).__mro__.index(kind)] if isinstance(given, kind) else None
+def _behaves_like(given: object, kind: type) -> bool:
+    """Whether `given` is a `kind` that overrides none of the methods which decide when it is due.
+
+    A subclass that does would fire at other times than its fields say.
+    """
+    if not isinstance(given, kind):
+        return False
+    subclasses = type(given).__mro__[: type(given).__mro__.index(kind)]
     deciding = {"is_due", "remaining_estimate", "remaining_delta"}
-    return own is not None and not any(deciding & vars(cls).keys() for cls in own if cls.__name__ != "TzAwareCrontab")
+    return not any(deciding & vars(cls).keys() for cls in subclasses if cls.__name__ != "TzAwareCrontab")
 
 
 def _is_standalone(app: Any) -> bool:

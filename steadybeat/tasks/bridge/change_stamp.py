@@ -1,6 +1,7 @@
-"""Makes django-celery-beat's change stamp cheaper, by about as many statements as mirroring a saved row takes.
+"""Makes django-celery-beat's change stamp cheaper, which saves about as many statements as syncing a row adds.
 
-The library sets the stamp before and after each save, each time in a transaction of four statements.
+The stamp is `PeriodicTasks.last_update`. The library sets it before and after each save, each time in a transaction of
+four statements. One UPDATE is enough.
 """
 
 from typing import Any

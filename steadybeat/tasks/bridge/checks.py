@@ -28,7 +28,7 @@ def _remember(app: Any, **_: Any) -> None:
 
 @checks.register("steadybeat", checks.Tags.database)
 def check_schedules(databases: Collection[str] | None = None, **_: Any) -> list[checks.CheckMessage]:
-    """Only `steadybeat check` has both: `migrate` loads no tasks, and a worker's checks name no database."""
+    """Runs only in `steadybeat check`: `migrate` loads no Celery app, and a worker's checks name no database."""
     if not (databases and _loaded_apps):
         return []
     try:
@@ -46,8 +46,9 @@ def _stray_rows() -> Iterator[checks.CheckMessage]:
 
 
 def _findings(app: Any) -> Iterator[checks.CheckMessage]:
-    known, declared = registry.celery_tasks(), beat_schedule.read(app)
-    # `steadybeat check` lists these with the other jobs.
+    known = registry.celery_tasks()
+    declared = beat_schedule.read(app)
+    # Flagged jobs and enabled jobs are left out, since `steadybeat check` reports on those with all other jobs.
     live = Job.objects.filter(retired_at=None)
     flagged = set(live.exclude(problem="").values_list("name", "problem"))
     unknown: defaultdict[str, list[str]] = defaultdict(list)
@@ -59,13 +60,16 @@ def _findings(app: Any) -> Iterator[checks.CheckMessage]:
     listed = set(live.filter(enabled=True).values_list("executor", flat=True).distinct())
     for task, names in unknown.items():
         if CELERY_PREFIX + task not in listed:
-            shown, more = ", ".join(f'"{name}"' for name in names[:_NAMES_SHOWN]), len(names) - _NAMES_SHOWN
+            shown = ", ".join(f'"{name}"' for name in names[:_NAMES_SHOWN])
+            more = len(names) - _NAMES_SHOWN
             users = f"{shown} and {more:,} more" if more > 0 else shown
             yield checks.Error(f'{users}: no Celery task "{task}"{suggestion(task, known)}', id="steadybeat.E202")
 
 
 def _definitions(app: Any, declared: beat_schedule.Entries) -> Iterator[tuple[str, str, str, str]]:
-    has_rows, copied = tenancy.has_rows(), set()
+    """Yields the kind, name, executor and problem of each enabled row and each entry."""
+    has_rows = tenancy.has_rows()
+    copied = set()
     if has_rows:
         from steadybeat.tasks.bridge import table
 

@@ -1,4 +1,4 @@
-"""An entry of `beat_schedule` that the stock scheduler has copied to a row is that row's job."""
+"""Copies `beat_schedule` entries to rows of the same name. The row's job then serves for both."""
 
 import json
 import logging
@@ -13,8 +13,7 @@ from django_celery_beat.models import CrontabSchedule, IntervalSchedule, Periodi
 from django_celery_beat.schedulers import ModelEntry
 
 from steadybeat.ledger.bridge import entry_jobs
-from steadybeat.tasks.bridge import arguments, on_save, reconcile, table, tenancy, zones
-from steadybeat.tasks.bridge import beat_schedule as entries
+from steadybeat.tasks.bridge import arguments, beat_schedule, on_save, reconcile, table, tenancy, zones
 from steadybeat.tasks.bridge.beat_schedule import Entries
 from steadybeat.tasks.bridge.translation import CRON_FIELDS, ROUTING_FIELDS
 
@@ -26,10 +25,11 @@ _LARGEST_INTEGER = 2**31 - 1
 def refresh(app: Any, declared: Entries) -> Entries:
     """Copy entries over their rows, as the stock scheduler does when it starts. Returns those without a row."""
     copied = set(table.rows().filter(name__in=list(declared)).values_list("name", flat=True)) & declared.keys()
-    copied |= {name for name, entry in declared.items() if any(entry.get(key) for key in entries.ROW_ONLY)}
+    copied |= {name for name, entry in declared.items() if any(entry.get(key) for key in beat_schedule.ROW_ONLY)}
     if apps.is_installed("django_tenants_celery_beat"):  # It gives each row its tenant's zone as the row is saved.
         copied |= declared.keys()
-    extra_options, left = {}, {name: entry for name, entry in declared.items() if name not in copied}
+    extra_options = {}
+    without_row = {name: entry for name, entry in declared.items() if name not in copied}
     for name in sorted(copied):
         try:
             fields, extra = _fields_of(app, declared[name])
@@ -37,35 +37,36 @@ def refresh(app: Any, declared: Entries) -> Entries:
         except (ValueError, TypeError, KeyError, ValidationError) as error:
             logger.error('The entry "%s" of beat_schedule cannot be copied to its periodic task: %s', name, error)
             if not table.rows().filter(name=name).exists():
-                left[name] = declared[name]
+                without_row[name] = declared[name]
             continue
         if extra:
             extra_options[name] = extra
     entry_jobs.set_extra_options(extra_options)
     reconcile.mirror(list(table.rows().filter(name__in=copied).values_list("pk", flat=True)))
-    return left
+    return without_row
 
 
 def _save(name: str, fields: dict[str, Any]) -> None:
-    """The host's receivers may complete the row, so this uses `save()`, on the connection that they use."""
+    """Uses `save()`, since the project's signal receivers may fill in fields, and shares their connection."""
     rows = table.rows().using(tenancy.home_alias())
     with on_save.unmirrored(), atomic(rows.db):
-        PeriodicTasks.update_changed()  # Its lock makes beats that start together take turns.
+        PeriodicTasks.update_changed()  # The stamp's row lock serializes beats that start together.
         row = rows.select_for_update().filter(name=name).first() or PeriodicTask(name=name)
         changed_at = row.date_changed
         for field, value in fields.items():
             setattr(row, field, value)
         row.save(using=rows.db)
-        if changed_at:  # The phase of a row that has never run depends on it.
+        if changed_at:  # Keep it: the interval of a row that has never run counts from this time.
             rows.filter(pk=row.pk).update(date_changed=changed_at)
 
 
 def _fields_of(app: Any, entry: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The row's fields, and the options that it has no field for."""
-    options, seconds = entries.storable_options(entry)
+    options, seconds = beat_schedule.storable_options(entry)
     if seconds and seconds != int(seconds):
-        options["expires"], seconds = seconds, None
-    fields = {key: entry[key] for key in ("enabled", "description", *entries.ROW_ONLY) if key in entry}
+        options["expires"] = seconds
+        seconds = None
+    fields = {key: entry[key] for key in ("enabled", "description", *beat_schedule.ROW_ONLY) if key in entry}
     fields |= {key: options.pop(key, None) for key in ROUTING_FIELDS}
     fields |= {
         "task": entry["task"],
@@ -80,19 +81,23 @@ def _fields_of(app: Any, entry: Mapping[str, Any]) -> tuple[dict[str, Any], dict
 
 
 def _stored_schedule(app: Any, given: Any) -> tuple[Any, str]:
-    """The stock scheduler's own copies lose fractions of a second, and garble a crontab that is given as lists."""
+    """Returns the schedule's model instance, and the name of the row's field for it.
+
+    django-celery-beat's own conversion drops fractions of a second, and garbles a crontab that is given as lists.
+    """
     if isinstance(given, schedules.crontab):
-        fields = dict(zip(CRON_FIELDS, entries.cron_fields(given), strict=True))
-        return _found_or_made(CrontabSchedule, **fields, timezone=zones.name_of(given.tz)), "crontab"
+        fields = dict(zip(CRON_FIELDS, beat_schedule.cron_fields(given), strict=True))
+        return _get_or_create(CrontabSchedule, **fields, timezone=zones.name_of(given.tz)), "crontab"
     if isinstance(given, schedules.schedule):
         seconds = given.seconds
         is_fraction = seconds != int(seconds) and seconds * 1e6 < _LARGEST_INTEGER
         every, period = (seconds * 1e6, "microseconds") if is_fraction else (seconds, "seconds")
-        return _found_or_made(IntervalSchedule, every=round(every), period=period), "interval"
+        return _get_or_create(IntervalSchedule, every=round(every), period=period), "interval"
     stored: tuple[Any, str] = ModelEntry.to_model_schedule(given)
     return stored
 
 
-def _found_or_made(model: Any, **fields: Any) -> Any:
+def _get_or_create(model: Any, **fields: Any) -> Any:
+    """Unlike Django's `get_or_create`, this tolerates duplicates."""
     found = model.objects.using(tenancy.home_alias())
     return found.filter(**fields).first() or found.create(**fields)

@@ -1,4 +1,4 @@
-"""Mirrors a row as soon as its save or deletion has committed, in whichever process that happens."""
+"""Syncs a row to its job as soon as its save or deletion commits, in the process that made the change."""
 
 import logging
 import threading
@@ -27,7 +27,7 @@ _SCHEDULES = {
 
 
 class _Pending(threading.local):
-    """Rows are read again after the commit, so an id that a rollback left here does no harm."""
+    """What this thread has to sync. Rows are re-read after the commit, so an id left by a rollback is harmless."""
 
     def __init__(self) -> None:
         self.is_suspended = False
@@ -41,7 +41,7 @@ _pending = _Pending()
 
 @contextmanager
 def unmirrored() -> Iterator[None]:
-    """For a caller that mirrors its saves itself."""
+    """Turns this module off in the current thread, for a caller that syncs its own saves."""
     _pending.is_suspended = True
     try:
         yield
@@ -49,65 +49,73 @@ def unmirrored() -> Iterator[None]:
         _pending.is_suspended = False
 
 
-# For every sender, since a proxy of the model sends under its own name.
+# For every sender, since a proxy model sends signals under its own class.
 @receiver(post_save)
-def _note_save(sender: Any, instance: Any, using: str, created: bool, **_: Any) -> None:
+def _on_save(sender: Any, instance: Any, using: str, created: bool, **_: Any) -> None:
     if isinstance(instance, PeriodicTask):
-        _note_row(instance, using, created=created)
-    elif not created and (field := _SCHEDULES.get(sender)) and _is_ours(using):
+        _on_row_change(instance, using, created=created)
+    elif not created and (field := _SCHEDULES.get(sender)) and _needs_sync(using):
         _pending.schedules.add((field, instance.pk))
         _after_commit(using)
 
 
-def _note_row(instance: Any, using: str, created: bool = False, **_: Any) -> None:
-    if not _is_ours(using):
+def _on_row_change(instance: Any, using: str, created: bool = False, **_: Any) -> None:
+    if not _needs_sync(using):
         return
-    # Past a page, the host's commit is not kept waiting: the reconciliation finds the rest.
+    # Sync at most one page, so that a bulk change does not slow the commit. Reconciliation finds the rest.
     if len(_pending.rows) < table.PAGE:
         _pending.rows.add(instance.pk)
         (_pending.created.add if created else _pending.created.discard)(instance.pk)
     _after_commit(using)
 
 
-def _is_ours(using: str) -> bool:
-    """A save in a tenant's schema may be of a public row. Only public rows are read, so the other kind does no harm."""
+def _needs_sync(using: str) -> bool:
+    """Whether a change on this database alias may concern a row that Steadybeat runs.
+
+    A save in a tenant's schema counts, since it may be of a public row. A tenant's own row causes a needless but
+    harmless sync, as only public rows are read.
+    """
     try:
         return not _pending.is_suspended and using in (tenancy.home_alias(), table.alias()) and tenancy.has_rows()
-    except Exception as error:  # A router of the host's.
-        _leave_to_beat(error)
+    except Exception as error:  # From one of the project's database routers.
+        _log_failure(error)
         return False
 
 
 def _after_commit(using: str) -> None:
     connection = db.connections[using]
-    # Django has no hook for a commit made by hand; the reconciliation sees those too.
+    # Django has no hook for a manual commit. Reconciliation finds those changes.
     if settings.USE_TZ and (connection.in_atomic_block or connection.get_autocommit()):
         connection.on_commit(partial(_mirror_pending, using))
 
 
 def _mirror_pending(committed: str) -> None:
-    """In a transaction of its own, so that no job is locked for as long as the host's lasts."""
+    """Runs in a transaction of its own, so that no job stays locked for the length of the project's transaction."""
     try:
         ledger = database.connection()
         if ledger.alias != committed and ledger.in_atomic_block:
             _after_commit(ledger.alias)
             return
-        rows, created, schedules = _pending.rows, _pending.created, _pending.schedules
-        _pending.rows, _pending.created, _pending.schedules = set(), set(), set()
+        rows = _pending.rows
+        created = _pending.created
+        schedules = _pending.schedules
+        _pending.rows = set()
+        _pending.created = set()
+        _pending.schedules = set()
         with tenancy.public_schema():
             for field, schedule_id in list(schedules)[: table.PAGE]:
                 room = max(table.PAGE - len(rows), 0)
                 rows |= set(table.rows().filter(**{field: schedule_id}).values_list("pk", flat=True)[:room])
-            write_back.mend(reconcile.mirror(rows, created))
+            write_back.apply_corrections(reconcile.mirror(rows, created))
     except Exception as error:
-        _leave_to_beat(error)
+        _log_failure(error)
 
 
-def _leave_to_beat(error: Exception) -> None:
+def _log_failure(error: Exception) -> None:
     logger.warning("A periodic task was saved, and beat will mirror it later: %s", database.describe(error))
 
 
-# Django gives up its fast deletes for any model with a receiver, so this one names its senders.
+# Django turns off fast deletes for any model with a receiver, so this receiver is connected per model.
 for _model in [PeriodicTask, *PeriodicTask.__subclasses__()]:
-    post_delete.connect(_note_row, _model)
+    post_delete.connect(_on_row_change, _model)
 change_stamp.install()

@@ -1,4 +1,4 @@
-"""Finds the rows that differ from their jobs, whatever changed them."""
+"""Finds and syncs the rows that differ from their jobs, including those changed without a signal."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -18,12 +18,13 @@ from steadybeat.tasks.bridge import table
 logger = logging.getLogger(__name__)
 
 FULL_PASS_SECONDS = 30
-REST_FACTOR, LONGEST_REST = 8, 8
-"""A busy table changes all the time, so comparisons rest for a multiple of what they took, up to some seconds."""
+PAUSE_FACTOR = 8
+"""A busy table always has changes, so each comparison is followed by a pause of this many times its duration."""
+MAX_PAUSE_SECONDS = 8
 
 
 def mirror(row_ids: Collection[int], created: Collection[int] = ()) -> list[Correction]:
-    """One row that the database refuses does not hold up the others."""
+    """Sync these rows to their jobs. A row that the database rejects does not block the others."""
     corrections = []
     for page in table.in_pages(row_ids):
         try:
@@ -37,58 +38,73 @@ def mirror(row_ids: Collection[int], created: Collection[int] = ()) -> list[Corr
     return corrections
 
 
-def reconcile(charge: Handover) -> Iterator[None]:
-    """One pass over the table. It yields after the comparison and after each page, for other duties to go on."""
-    mirrors = Mirror.objects.filter(armed=charge.since is not None)
-    theirs, ours = table.row_sums(), table.page_sums(mirrors, "digest")
-    if not charge.is_settled:
-        ours |= dict.fromkeys(table.page_sums(Mirror.objects.filter(armed=charge.since is None), "digest"), (0, STALE))
+def compare_and_sync(state: Handover) -> Iterator[None]:
+    """One pass over the table: compare each page's digest sum with the mirrors', and sync the pages that differ.
+
+    It yields after the comparison and after each page, so that other duties can run in between.
+    """
+    mirrors = Mirror.objects.filter(armed=state.since is not None)
+    row_sums = table.row_sums()
+    mirror_sums = table.page_sums(mirrors, "digest")
+    if not state.is_settled:
+        not_switched = Mirror.objects.filter(armed=state.since is None)
+        mirror_sums |= dict.fromkeys(table.page_sums(not_switched, "digest"), (0, STALE))
     yield
-    if charge.since and not charge.is_settled:
-        # Taking over a large table takes a while, and these would miss slots meanwhile.
+    if state.since and not state.is_settled:
+        # Frequent intervals go first: they would miss slots while a large table is being taken over.
         frequent = Q(interval__period="microseconds") | Q(interval__period="seconds", interval__every__lt=60)
         mirror(list(table.rows().filter(frequent, enabled=True).values_list("pk", flat=True)[: table.PAGE]))
-    for first in sorted(page for page in theirs.keys() | ours.keys() if theirs.get(page) != ours.get(page)):
+    pages = row_sums.keys() | mirror_sums.keys()
+    for first in sorted(page for page in pages if row_sums.get(page) != mirror_sums.get(page)):
         page = Q(pk__gte=first, pk__lt=first + table.PAGE)
         rows = table.digests(table.rows().filter(page))
         known = Mirror.objects.filter(page).values_list("pk", "digest", "armed")
-        mirrored = {pk: digest if armed == (charge.since is not None) else STALE for pk, digest, armed in known}
+        mirrored = {pk: digest if armed == (state.since is not None) else STALE for pk, digest, armed in known}
         mirror([pk for pk in rows.keys() | mirrored.keys() if rows.get(pk) != mirrored.get(pk)])
         yield
-    if charge.since and not charge.is_settled:
-        handover.settle(charge)
+    if state.since and not state.is_settled:
+        handover.mark_settled(state)
 
 
 class Reconciler:
+    """Runs a pass when django-celery-beat's change stamp moves, and at least every `FULL_PASS_SECONDS`."""
+
     def __init__(self) -> None:
         self._pass: Iterator[None] | None = None
         self._seen: tuple[datetime | None, object] | None = None
-        self._resting_until = self._full_pass_at = 0.0
+        self._paused_until = 0.0
+        self._full_pass_at = 0.0
 
-    def step(self, charge: Handover) -> bool:
-        """Do a little, if anything is due. True while there is more."""
-        if self._seen and self._seen[0] != charge.since:
-            self._pass, self._resting_until = None, 0
+    def step(self, state: Handover) -> bool:
+        """Do the next step of a pass, if one is due. Returns True while there is more to do."""
+        if self._seen and self._seen[0] != state.since:
+            self._pass = None
+            self._paused_until = 0
         if not self._pass:
-            return self._begin(charge)
-        under_way, self._pass = self._pass, None
-        full_pass_at, self._full_pass_at = self._full_pass_at, 0  # A pass that fails is begun again.
-        for _ in under_way:
-            self._pass = under_way
+            return self._begin(state)
+        current_pass = self._pass
+        full_pass_at = self._full_pass_at
+        # Cleared during the step, so that a pass which raises is started again.
+        self._pass = None
+        self._full_pass_at = 0
+        for _ in current_pass:
+            self._pass = current_pass
             break
         self._full_pass_at = full_pass_at
         return self._pass is not None
 
-    def _begin(self, charge: Handover) -> bool:
+    def _begin(self, state: Handover) -> bool:
         started = monotonic()
-        if started < self._resting_until:
+        if started < self._paused_until:
             return False
-        state = (charge.since, table.last_change())
-        if state == self._seen and started < self._full_pass_at:
+        seen = (state.since, table.last_change())
+        if seen == self._seen and started < self._full_pass_at:
             return False
-        begun = reconcile(charge)
-        next(begun)
+        new_pass = compare_and_sync(state)
+        next(new_pass)
         ended = monotonic()
-        self._pass, self._seen, self._full_pass_at = begun, state, started + FULL_PASS_SECONDS
-        self._resting_until = ended + min((ended - started) * REST_FACTOR, LONGEST_REST)
+        self._pass = new_pass
+        self._seen = seen
+        self._full_pass_at = started + FULL_PASS_SECONDS
+        self._paused_until = ended + min((ended - started) * PAUSE_FACTOR, MAX_PAUSE_SECONDS)
         return True

@@ -38,7 +38,7 @@ def _of_other_databases() -> Iterator[tuple[str, set[str]]]:
     for alias in db.connections:
         if alias == tenancy.home_alias() or not tenancy.has_rows():
             continue
-        with suppress(db.Error):  # It has no such table, or is none of Steadybeat's business.
+        with suppress(db.Error):  # A database that cannot be read is not Steadybeat's concern.
             if _TABLE in db.connections[alias].introspection.table_names():
                 names = set(table.rows().using(alias).filter(enabled=True).values_list("name", flat=True))
                 # A replica has the same rows.

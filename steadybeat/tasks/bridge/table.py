@@ -1,4 +1,4 @@
-"""Reads django-celery-beat's table. Digests are computed in the database, so comparing rows fetches none."""
+"""Reads django-celery-beat's table. The database computes the digests, so comparing rows does not fetch them."""
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator
@@ -28,11 +28,12 @@ _DEFINITION = (
     *("solar__event", "solar__latitude", "solar__longitude"),
     *(f"crontab__{field}" for field in ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")),
 )
-_equipped: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_has_digest_function: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+"""By Django connection, the SQLite connection on which the digest function is registered."""
 
 
 class _Digest(Func):
-    """48 bits of a hash of all that defines a row, so that a page's sum fits any database's integers."""
+    """A hash of the fields that define a row. It has 48 bits, so that a page's sum fits any database's integers."""
 
     output_field = BigIntegerField()
 
@@ -46,15 +47,15 @@ class _Digest(Func):
 
     def as_sqlite(self, compiler: Any, connection: Any, **_: Any) -> Any:
         connection.ensure_connection()
-        if _equipped.get(connection) is not connection.connection:
+        if _has_digest_function.get(connection) is not connection.connection:
             connection.connection.create_function("steadybeat_digest", 1, _digest_of, deterministic=True)
-            _equipped[connection] = connection.connection
+            _has_digest_function[connection] = connection.connection
         template = "steadybeat_digest(CAST(json_array(%(expressions)s) AS BLOB))"
         return self.as_sql(compiler, connection, template=template)
 
 
 def alias() -> str:
-    """Beside the ledger, the rows share its connection."""
+    """The alias for reading the rows. If they are in the ledger's database, they use the ledger's connection."""
     home = tenancy.home_alias()
     return database.alias() if home == database.primary_alias() else home
 
@@ -70,35 +71,36 @@ def in_pages(row_ids: Iterable[int]) -> Iterator[list[int]]:
 
 
 def last_change() -> object:
-    """Only to compare with an earlier answer. An idle beat keeps asking, so it is ready-made SQL."""
+    """The change stamp, only for comparing with an earlier one. It is raw SQL because an idle beat polls it."""
     with db.connections[alias()].cursor() as cursor:
         cursor.execute(f"SELECT MAX(last_update) FROM {PeriodicTasks._meta.db_table}")
         return cursor.fetchone()[0]
 
 
-def digests(chosen: QuerySet[Any]) -> dict[int, int]:
-    return dict(chosen.values_list("pk", _digest()))
+def digests(queryset: QuerySet[Any]) -> dict[int, int]:
+    return dict(queryset.values_list("pk", _digest()))
 
 
 def row_sums() -> dict[int, tuple[int, int]]:
     return page_sums(rows(), _digest())
 
 
-def page_sums(chosen: QuerySet[Any], digest: Any) -> dict[int, tuple[int, int]]:
+def page_sums(queryset: QuerySet[Any], digest: Any) -> dict[int, tuple[int, int]]:
     """By the first id of each page: how many rows it has, and the sum of their digests."""
     page = Func(F("pk"), template=f"(%(expressions)s - %(expressions)s %%%% {PAGE})", output_field=BigIntegerField())
-    sums = chosen.order_by().annotate(page=page).values_list("page").annotate(Count("pk"), total=Sum(digest))
+    sums = queryset.order_by().annotate(page=page).values_list("page").annotate(Count("pk"), total=Sum(digest))
     return {first: (count, total) for first, count, total in sums}
 
 
 def read(ids: Collection[int]) -> tuple[dict[int, RowImage], Context]:
     # As text, since the field raises on a zone that it does not know.
     computed = {"digest": _digest(), "zone": Cast(_zone(), TextField())}
+    # For a single saved row, read the context in the same query.
     columns = Context.columns() if len(ids) == 1 and alias() == database.alias() else []
-    beside: dict[str, Any] = {f"context{at}": RawSQL(sql, (), Field()) for at, sql in enumerate(columns)}
+    extra: dict[str, Any] = {f"context{at}": RawSQL(sql, (), Field()) for at, sql in enumerate(columns)}
     found = rows().filter(pk__in=list(ids))
-    values = list(found.values(*_DEFINITION, "last_run_at", "total_run_count", "date_changed", **computed, **beside))
-    context = Context.of([values[0][key] for key in beside]) if values and beside else Context.read()
+    values = list(found.values(*_DEFINITION, "last_run_at", "total_run_count", "date_changed", **computed, **extra))
+    context = Context.from_columns([values[0][key] for key in extra]) if values and extra else Context.read()
     return {row["id"]: image_of(row, context.extra_options.get(row["name"], {})) for row in values}, context
 
 
@@ -107,7 +109,7 @@ def _digest() -> _Digest:
 
 
 def _zone() -> Any:
-    """Part of the digest either way, so that a change of Celery's zone reaches the jobs."""
+    """A crontab row's time zone. It is always in the digest, so that a change of Celery's zone reaches the jobs."""
     if getattr(settings, "DJANGO_CELERY_BEAT_TZ_AWARE", True):
         return "crontab__timezone"
     return Cast(Value(zones.of_plain_crontabs()), TextField())

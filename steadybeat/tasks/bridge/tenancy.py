@@ -1,4 +1,4 @@
-"""A host may have a table of periodic tasks for each tenant. Steadybeat runs one: that which a beat reads."""
+"""Chooses the table of periodic tasks in a multi-tenant project: Steadybeat runs only the one that a beat reads."""
 
 import contextvars
 import threading
@@ -13,12 +13,12 @@ from django.conf import settings
 
 
 def home_alias() -> str:
-    """Where the rows are written, since a replica may lag."""
+    """The alias that the rows are written to. Reads use it too, since a replica may lag."""
     return _ask_routers(tuple(db.router.routers)) if db.router.routers else db.DEFAULT_DB_ALIAS
 
 
 def has_rows() -> bool:
-    """Whether django-celery-beat has tables that are no tenant's."""
+    """Whether django-celery-beat is installed, with tables that do not belong to a tenant."""
     if not apps.is_installed("django_celery_beat"):
         return False
     if not with_schemas():
@@ -28,7 +28,7 @@ def has_rows() -> bool:
 
 
 def is_in_a_tenant() -> bool:
-    """Whether this thread's queries go to other tables than a beat's."""
+    """Whether this thread's queries go to a tenant's tables."""
     is_public = all(connection.schema_name == public_name() for connection in with_schemas())
     return not is_public or db.router.db_for_write(_model()) != home_alias()
 
@@ -46,7 +46,7 @@ def with_schemas() -> list[Any]:
 
 @contextmanager
 def public_schema() -> Iterator[None]:
-    """Leave the current tenant's schema for a while."""
+    """Switch this thread's connections to the public schema, and back afterwards."""
     tenants = [
         (connection, connection.tenant, connection.include_public_schema)
         for connection in with_schemas()
@@ -63,7 +63,7 @@ def public_schema() -> Iterator[None]:
 
 @lru_cache(maxsize=1)
 def _ask_routers(_routers: tuple[object, ...]) -> str:
-    """From a new thread, where a router that follows the current request's tenant finds none, as in a beat."""
+    """Asks from a new thread, so that a router which follows the request's tenant sees none, as in a beat."""
     answers: list[str | Exception] = []
 
     def ask() -> None:

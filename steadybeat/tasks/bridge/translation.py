@@ -1,4 +1,4 @@
-"""Says in a job's terms what the stock scheduler makes of a row."""
+"""Translates a `PeriodicTask` row into a job's fields, reading it the way the stock scheduler does."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,11 +19,14 @@ _PERIODS = ("weeks", "days", "hours", "minutes", "seconds", "milliseconds", "mic
 
 
 def image_of(row: Mapping[str, Any], extra_options: Mapping[str, Any]) -> RowImage:
-    """Never fails: what is wrong with an enabled row becomes its problem.
+    """Never raises: what is wrong with an enabled row goes into `problem`.
 
-    It bypasses the job model, whose limits on names and sizes the row never had.
+    It does not validate a `JobSpec`, whose limits on names and sizes do not apply to rows.
     """
-    schedule, zone, call, problems = "manual", definition.default_timezone(), {}, []
+    schedule = "manual"
+    zone = definition.default_timezone()
+    call = {}
+    problems = []
     try:
         text, row_zone = _schedule_of(row, zone)
         schedule, zone = checked_schedule(text, row_zone)
@@ -93,7 +96,9 @@ def _schedule_of(row: Mapping[str, Any], default_zone: str) -> tuple[str, str]:
 
 
 def _call_of(row: Mapping[str, Any], extra_options: Mapping[str, Any]) -> dict[str, Any]:
-    args, kwargs, headers = _json(row, "args") or [], _json(row, "kwargs") or {}, _json(row, "headers") or {}
+    args = _json(row, "args") or []
+    kwargs = _json(row, "kwargs") or {}
+    headers = _json(row, "headers") or {}
     if not isinstance(args, list | str | dict):
         raise ValueError("args is not a JSON list")
     for name, value in ("kwargs", kwargs), ("headers", headers):
@@ -107,7 +112,7 @@ def _call_of(row: Mapping[str, Any], extra_options: Mapping[str, Any]) -> dict[s
 
 
 def _json(row: Mapping[str, Any], field: str) -> Any:
-    """Kombu's spelling of datetimes and the like stays as it is, and the worker decodes it."""
+    """Kombu's encoding of datetimes and similar values is kept as it is, for the worker to decode."""
     try:
         return json.loads(row[field] or "null")
     except (ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""Names the time zone in which Celery reads a schedule, whatever kind of object stands for it."""
+"""Finds the name of the time zone in which Celery reads a schedule, for any kind of `tzinfo` object."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,11 +14,11 @@ from steadybeat.tasks.compat import celery
 
 _CLOCK_TOLERANCE = timedelta(seconds=30)
 _matches: dict[int, tuple[tzinfo, str]] = {}
-"""By id, since some zones cannot be hashed."""
+"""The names found so far, by the zone's `id()`, since some zones cannot be hashed."""
 
 
 def of_schedule(given: Any) -> str:
-    """The schedule is asked, since the parts that `tz`, `nowfun` and `enable_utc` play depend on Celery's release."""
+    """Asks the schedule itself, since the effect of `tz`, `nowfun` and `enable_utc` depends on Celery's version."""
     now = given.maybe_make_aware(given.now())
     if abs(ahead := now - datetime.now(UTC)) > _CLOCK_TOLERANCE:
         raise ValueError(
@@ -29,22 +29,22 @@ def of_schedule(given: Any) -> str:
 
 
 def of_plain_crontabs() -> str:
-    """That of all rows, if DJANGO_CELERY_BEAT_TZ_AWARE is off."""
+    """The zone of all crontab rows when DJANGO_CELERY_BEAT_TZ_AWARE is off."""
     app = celery.current_app()
     # On a thread of beat's own, the project's app may not be the current one.
     return of_schedule(schedules.crontab(app=(celery.is_made_up(app) and celery.built_app()) or app))
 
 
 def name_of(zone: Any) -> str:
-    """Where no zone keeps the same time, the result is one that `parse_zone` refuses by name."""
+    """If no known zone has the same offsets, returns the class's name, which `parse_zone` then rejects."""
     if isinstance(zone, str):
         return zone
-    for attribute in "key", "zone":  # Of zoneinfo and of pytz.
+    for attribute in "key", "zone":  # zoneinfo has `key`, and pytz has `zone`.
         if isinstance(name := getattr(zone, attribute, None), str):
             with suppress(ScheduleError):
                 return parse_zone(name).key
     if id(zone) not in _matches:
-        same = (name for name in _candidates(zone) if _keeps_the_same_time(zone, name))
+        same = (name for name in _candidates(zone) if _has_same_offsets(zone, name))
         _matches[id(zone)] = zone, next(same, type(zone).__name__)
     return _matches[id(zone)][1]
 
@@ -58,13 +58,14 @@ def _candidates(zone: tzinfo) -> Iterator[str]:
     yield f"UTC{offset[:3]}:{offset[3:]}"
 
 
-def _keeps_the_same_time(zone: tzinfo, name: str) -> bool:
+def _has_same_offsets(zone: tzinfo, name: str) -> bool:
     try:
         known: ZoneInfo = parse_zone(name)
     except ScheduleError:
         return False
     start = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)
-    # Most candidates fail within the first steps. The fine ones tell apart clocks that change on the same day.
+    # Long steps first, to reject most candidates quickly. Hourly steps then separate zones that change their clocks on
+    # the same day.
     steps = (timedelta(hours=hours) for step in (700, 1) for hours in range(0, 370 * 24, step))
     return all(
         (start + step).astimezone(zone).replace(tzinfo=None) == (start + step).astimezone(known).replace(tzinfo=None)

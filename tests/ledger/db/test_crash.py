@@ -1,4 +1,4 @@
-"""PostgreSQL may forget a firing when it crashes, but never one whose run has started."""
+"""PostgreSQL may lose a firing when it crashes, but never one whose run has started."""
 
 import pytest
 
@@ -23,7 +23,7 @@ def crash():
 
 
 @pytest.mark.parametrize("take", [engine.claim, lambda run: outbox.begin_sending([run])], ids=["claimed", "sent"])
-def test_a_slot_that_was_taken_up_does_not_fire_again_and_one_that_was_not_has_one_run(crash, monkeypatch, take):
+def test_a_slot_that_was_claimed_does_not_fire_again_and_one_that_was_not_has_one_run(crash, monkeypatch, take):
     clock = Clock(monkeypatch)
     engine.define("taken", "0 1 * * *")
     engine.define("waiting", "0 2 * * *")

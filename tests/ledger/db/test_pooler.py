@@ -1,4 +1,4 @@
-"""Behind PgBouncer, processes take turns on a few connections, so nothing may outlive a transaction."""
+"""Behind PgBouncer, processes share a few connections, so nothing may outlive a transaction."""
 
 from contextlib import closing
 

@@ -1,4 +1,4 @@
-"""The ledger's connections under a project's database options, and the trial that `check` makes on them."""
+"""The ledger's connections under a project's database options, and the smoke test that `check` runs on them."""
 
 import re
 import threading

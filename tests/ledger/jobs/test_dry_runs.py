@@ -25,7 +25,8 @@ def _in_a_folder(clock, tmp_path, monkeypatch):
 @contextmanager
 def only_reading():
     """Fails at any other statement, while another connection holds the lock of every job."""
-    locked, done = threading.Event(), threading.Event()
+    locked = threading.Event()
+    done = threading.Event()
 
     def hold():
         with database.own_connection(), transaction() as txn:

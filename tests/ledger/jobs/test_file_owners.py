@@ -106,7 +106,7 @@ def test_a_link_or_a_pipe_that_leads_to_another_file_is_not_the_same_file():
 
 
 @pytest.mark.parametrize("is_cleaned_up", [False, True])
-def test_a_new_checkout_goes_on_until_a_deletion_leaves_a_doubt(is_cleaned_up):
+def test_a_new_checkout_goes_on_until_a_deletion_makes_the_owner_ambiguous(is_cleaned_up):
     def checkout(number, *names):
         shutil.rmtree("ci" if is_cleaned_up else "nothing", ignore_errors=True)
         return job_file(f"ci/{number}/jobs.yaml", *names)

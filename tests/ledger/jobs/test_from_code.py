@@ -1,4 +1,4 @@
-"""The ownership rule for jobs in code, with beats played by hand."""
+"""The ownership rule for jobs in code, with simulated beats."""
 
 import pytest
 from django.test.utils import CaptureQueriesContext
@@ -21,7 +21,8 @@ NEW = {"kept": "0 3 * * *", "added": "0 4 * * *"}
 
 class Beats:
     def __init__(self, clock):
-        self.clock, self.watches = clock, {}
+        self.clock = clock
+        self.watches = {}
 
     def start(self, **owners):
         self.clock.advance(seconds=1)
@@ -51,7 +52,7 @@ def beats(clock):
     return Beats(clock)
 
 
-def in_force():
+def current_jobs():
     return {job.name: job.schedule for job in engine.history.jobs().filter(retired_at=None)}
 
 
@@ -66,14 +67,14 @@ def test_redeploy_retires_a_removed_job_with_its_history_and_keeps_a_pause(beats
     operations.pause("kept", actor="test")
     beats.stop(old)
     beats.start(shop=NEW)
-    assert in_force() == NEW
+    assert current_jobs() == NEW
     assert (engine.job("dropped").state(), engine.statuses("dropped")) == ("retired", ["succeeded"])
     assert engine.job("kept").state() == "paused"
 
 
 def test_restarts_in_a_rolling_deploy_change_nothing(beats):
     running = {"old": beats.start(shop=OLD), "new": beats.start(shop=NEW)}
-    assert in_force() == OLD | NEW
+    assert current_jobs() == OLD | NEW
     changes = Change.objects.count()
     for name, schedules in [("old", OLD), ("new", NEW), ("old", OLD)]:
         beats.stop(running[name])
@@ -83,7 +84,7 @@ def test_restarts_in_a_rolling_deploy_change_nothing(beats):
     assert Change.objects.count() == changes
     beats.stop(running["old"])
     beats.pass_time(1.25)
-    assert in_force() == NEW
+    assert current_jobs() == NEW
 
 
 def test_rollback_wins_once_the_newer_beats_are_gone(beats):
@@ -91,14 +92,14 @@ def test_rollback_wins_once_the_newer_beats_are_gone(beats):
     new = beats.start(shop=NEW)
     old = beats.start(shop=OLD)
     beats.pass_time(2)
-    assert in_force() == OLD | NEW
+    assert current_jobs() == OLD | NEW
     beats.stop(new)
     beats.pass_time(1.25)
-    assert in_force() == OLD
+    assert current_jobs() == OLD
     beats.stop(old)
     beats.stop(beats.start(shop=NEW))
     beats.start(shop=OLD)
-    assert in_force() == OLD
+    assert current_jobs() == OLD
 
 
 def test_newer_beat_that_was_frozen_wins_again(beats):
@@ -107,10 +108,10 @@ def test_newer_beat_that_was_frozen_wins_again(beats):
     frozen = beats.watches.pop(new)
     beats.pass_time(3)
     beats.start(shop=OLD)
-    assert in_force() == OLD
+    assert current_jobs() == OLD
     beats.watches[new] = frozen
     beats.pass_time(1.5)
-    assert in_force() == OLD | NEW
+    assert current_jobs() == OLD | NEW
 
 
 def test_database_outage_retires_nothing(beats, clock):
@@ -135,41 +136,41 @@ def test_vanished_scheduler_alerts_and_retires_nothing_until_an_operator_says_so
     beats.pass_time(2)
     [summary] = open_incidents()
     assert "steadybeat retire-scheduler shop" in summary
-    assert in_force() == OLD
+    assert current_jobs() == OLD
     with pytest.raises(NotFoundError, match='did you mean "shop"'):
         from_code.remove_owner("shopp", actor="test")
     assert from_code.remove_owner("shop", actor="test") == ["dropped", "kept"]
     beats.pass_time(0.25)
-    assert (in_force(), open_incidents()) == ({}, [])
+    assert (current_jobs(), open_incidents()) == ({}, [])
 
 
 def test_removal_overrules_running_beats_but_not_later_ones(beats):
     beats.start(shop=OLD)
     from_code.remove_owner("shop", actor="test", force=True)
     beats.pass_time(5)
-    assert (in_force(), open_incidents()) == ({}, [])
+    assert (current_jobs(), open_incidents()) == ({}, [])
     beats.start(shop=OLD)
-    assert in_force() == OLD
+    assert current_jobs() == OLD
 
 
 def test_name_clash_is_reported_spares_the_other_jobs_and_heals(beats):
     engine.define("kept", "manual")
     beats.start(shop=OLD, beat_schedule={"dropped": "@daily"})
     beats.pass_time(0.25)
-    assert in_force() == OLD | {"kept": "manual"}
+    assert current_jobs() == OLD | {"kept": "manual"}
     assert sorted(summary.split(" defines")[0] for summary in open_incidents()) == [
         'The job "dropped" of "beat_schedule" does not run, because the scheduler "shop"',
         'The job "kept" of "shop" does not run, because the console or API',
     ]
     operations.delete("kept", actor="test")
     beats.pass_time(1.5)
-    assert (in_force(), engine.job("kept").origin, len(open_incidents())) == (OLD, Origin.CODE, 1)
+    assert (current_jobs(), engine.job("kept").origin, len(open_incidents())) == (OLD, Origin.CODE, 1)
 
 
 def test_empty_declaration_retires(beats):
     beats.stop(beats.start(beat_schedule=OLD))
     beats.start(beat_schedule={})
-    assert in_force() == {}
+    assert current_jobs() == {}
 
 
 def test_steady_state_costs_one_query(beats):

@@ -13,7 +13,7 @@ from kombu import Queue
 from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.models import Job, Origin
-from steadybeat.tasks.bridge import beat_schedule as entries
+from steadybeat.tasks.bridge import beat_schedule
 from tests.support import engine, periodic
 from tests.support.clock import at
 from tests.support.periodic import start_beat
@@ -67,12 +67,12 @@ def test_entry_that_no_job_can_express_is_flagged_with_the_cause(app):
 
 
 def test_backend_that_does_not_expire_results_itself_is_cleaned_up(app):
-    assert entries.read(app) == {}
+    assert beat_schedule.read(app) == {}
     host = Celery("host", set_as_current=False, backend="django-db", fixups=[])
     host.conf.beat_schedule = {}
     start_beat(host)
     assert engine.job("celery.backend_cleanup").next_run_at == at("2026-06-02 04:00")
-    assert entries.read(Celery("steadybeat", set_as_current=False, backend="django-db", fixups=[])) == {}
+    assert beat_schedule.read(Celery("steadybeat", set_as_current=False, backend="django-db", fixups=[])) == {}
 
 
 @pytest.mark.every_database
@@ -89,7 +89,7 @@ def test_entry_that_the_stock_scheduler_copied_is_one_job_with_all_its_options(a
 
 
 @pytest.mark.parametrize("stock_has_rows", [True, False])
-def test_entry_makes_up_nothing_for_the_time_under_another_scheduler(app, clock, stock_has_rows):
+def test_entry_does_not_catch_up_on_the_time_under_another_scheduler(app, clock, stock_has_rows):
     entry = {"task": "shop.bill", "schedule": crontab(minute=0, app=app)}
     node = start_beat(app, job=entry)
     clock.set("10:30")

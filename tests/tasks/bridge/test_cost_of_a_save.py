@@ -18,7 +18,8 @@ pytestmark = pytest.mark.every_database
 def test_save_takes_at_most_fourteen_queries_and_has_taken_effect(clock, around):
     periodic.switch()
     PeriodicTasks.update_changed()
-    row, hourly = PeriodicTask(name="job", task="shop.bill", **periodic.every(1)), periodic.cron("0 * * * *")
+    row = PeriodicTask(name="job", task="shop.bill", **periodic.every(1))
+    hourly = periodic.cron("0 * * * *")
 
     def save(**fields):
         stamp = PeriodicTasks.last_change()
@@ -35,7 +36,8 @@ def test_save_takes_at_most_fourteen_queries_and_has_taken_effect(clock, around)
     engine.tick_and_execute()
     write_back.write_all()
     assert save().version == 1
-    row.last_run_at, row.total_run_count = periodic.row().last_run_at, periodic.row().total_run_count
+    row.last_run_at = periodic.row().last_run_at
+    row.total_run_count = periodic.row().total_run_count
     assert (row.last_run_at, row.total_run_count) == (at("00:01"), 1)
     assert save(args="[1]").settings["args"] == [1]
     assert save(interval=None, **hourly).next_run_at == at("01:00")

@@ -44,4 +44,5 @@ def test_crontab_row_gives_the_same_instants_or_is_flagged(clock, row, zone, now
         if any(is_near_a_clock_change(instant, zone) for instant in (after, theirs, ours)):
             return
         assert ours == theirs
-        after, ours = ours, job.timetable.next_after(ours, job.anchor)
+        after = ours
+        ours = job.timetable.next_after(ours, job.anchor)

@@ -108,10 +108,11 @@ def app(clock, monkeypatch):
 
 
 class OtherBeat:
-    """Its ticks are played by hand."""
+    """The test calls its ticks."""
 
     def __init__(self, app, kind, **options):
-        self.scheduler, self.sent = kind(app, **options), []
+        self.scheduler = kind(app, **options)
+        self.sent = []
         self.scheduler.send_task = lambda task, *_, **__: self.sent.append(task)
         self.reporter = BeatReporter(self.scheduler)
         self.reporter.report()
@@ -165,7 +166,8 @@ def test_beat_with_its_own_model_gets_no_rows_and_each_slot_of_an_entry_is_sent_
     periodic.create("row", **periodic.every(1))
     app.conf.update(beat_scheduler=OwnModel, beat_schedule={"job": {"task": "shop.bill", "schedule": crontab(0)}})
     other = OtherBeat(app, OwnModel)
-    other.scheduler._initial_read, other.scheduler.schedule_changed = False, lambda: False
+    other.scheduler._initial_read = False
+    other.scheduler.schedule_changed = lambda: False
     assert other.sends()
     assert (bool(refusal(app)), refusal(app, is_starting=True)) == (True, "")
 
@@ -198,9 +200,10 @@ def alerts_after(clock, seconds, observer, *others):
     return [rule for rule in alerting.raised() if rule != "no-worker"]
 
 
-def test_a_second_beat_that_stays_away_is_an_incident_until_it_is_back_or_done_without(app, clock, monkeypatch):
+def test_a_second_beat_that_stays_away_is_an_incident_until_it_is_back_or_silenced(app, clock, monkeypatch):
     monkeypatch.setattr(platform, "is_standalone", lambda: False)
-    other, ours = OtherBeat(app, OwnModel), start_beat(app)
+    other = OtherBeat(app, OwnModel)
+    ours = start_beat(app)
     assert alerts_after(clock, 70, ours, other) == []
     other.reporter.report_stopped()
     assert alerts_after(clock, 40, ours) == []
@@ -212,7 +215,8 @@ def test_a_second_beat_that_stays_away_is_an_incident_until_it_is_back_or_done_w
 
 @pytest.mark.parametrize("kind", [DatabaseScheduler, OwnModel])
 def test_before_the_switch_a_beat_is_missed_only_for_jobs_that_the_other_scheduler_does_not_fire(app, clock, kind):
-    other, worker = OtherBeat(app, kind), Node(role=Role.WORKER, name="worker")
+    other = OtherBeat(app, kind)
+    worker = Node(role=Role.WORKER, name="worker")
     assert alerts_after(clock, 120, worker, other) == []
     engine.define("report", schedule="0 9 * * *")
     assert alerts_after(clock, 10, worker, other) == ["no-beat"]

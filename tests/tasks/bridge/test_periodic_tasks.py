@@ -16,8 +16,8 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.runs import pauses
-from steadybeat.tasks.bridge import reconcile as reconciling
 from steadybeat.tasks.bridge import table
+from steadybeat.tasks.bridge.reconcile import Reconciler
 from tests.support import engine, periodic
 from tests.support.alerting import raised
 from tests.support.clock import at
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.every_database
 
 
 @pytest.fixture(autouse=True)
-def in_charge(clock):
+def after_the_switch(clock):
     periodic.switch()
 
 
@@ -94,7 +94,8 @@ def test_editing_a_shared_schedule_moves_its_jobs_and_other_edits_move_nothing(c
 
 def test_crontab_needs_both_day_of_month_and_weekday():
     create(**cron("0 22 1-7 * sat"))
-    start, end = at("2026-01-01 00:00"), at("2026-12-31 23:59")
+    start = at("2026-01-01 00:00")
+    end = at("2026-12-31 23:59")
     assert len(list(engine.job().timetable.slots(start, end, start))) == 12
     assert len(list(engine.define("unix", "0 22 1-7 * sat").timetable.slots(start, end, start))) == 124
 
@@ -129,7 +130,8 @@ def test_row_that_could_never_run_is_flagged_with_the_cause_and_stops_nothing(cl
 
 
 def test_odd_names_and_large_arguments_keep_working(clock):
-    name, args = " tab\tand 😀 %s {now}", ["x" * 100_000, "\x00", "${secret:x}"]
+    name = " tab\tand 😀 %s {now}"
+    args = ["x" * 100_000, "\x00", "${secret:x}"]
     create(name, **every(1), args=json.dumps(args))
     clock.set("00:01")
     [run] = engine.tick()
@@ -232,10 +234,10 @@ def test_cost_of_a_save_and_of_finding_a_change_does_not_grow_with_the_table():
     assert (engine.job("n700").settings["options"]["priority"], engine.job("n1").state()) == (3, "retired")
 
 
-def test_reconciler_looks_when_told_of_a_change_and_otherwise_twice_a_minute(monkeypatch):
+def test_reconciler_runs_when_the_change_stamp_moves_and_otherwise_twice_a_minute(monkeypatch):
     seconds = [1000.0]
-    monkeypatch.setattr(reconciling, "monotonic", lambda: seconds[0])
-    reconciler = reconciling.Reconciler()
+    monkeypatch.setattr("steadybeat.tasks.bridge.reconcile.monotonic", lambda: seconds[0])
+    reconciler = Reconciler()
 
     def args_after(wait):
         seconds[0] += wait
@@ -253,8 +255,9 @@ def test_reconciler_looks_when_told_of_a_change_and_otherwise_twice_a_minute(mon
     assert args_after(30) == [2]
 
 
-def test_one_beat_at_a_time_is_on_duty(clock):
-    first, second = periodic.beat(), periodic.beat()
+def test_one_beat_at_a_time_is_the_leader(clock):
+    first = periodic.beat()
+    second = periodic.beat()
     assert [handover.try_to_lead(beat) for beat in (first, second, first)] == [True, False, True]
     engine.stay_alive(clock, 21, second)
     assert [handover.try_to_lead(beat) for beat in (second, first)] == [True, False]

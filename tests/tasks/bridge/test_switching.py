@@ -1,4 +1,4 @@
-"""Switching from the stock scheduler and back, and what the rows are told in between."""
+"""Switching from the stock scheduler and back, and what is written back to the rows in between."""
 
 import threading
 from datetime import timedelta
@@ -59,7 +59,7 @@ def test_switch_raises_no_alert(clock):
     assert not Incident.objects.exists()
 
 
-def test_worker_misses_no_beat_before_the_switch(clock):
+def test_worker_raises_no_beat_alert_before_the_switch(clock):
     create(**every(1))
     platform.check(engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="worker")), Census.take())
     assert not Incident.objects.exists()
@@ -177,19 +177,21 @@ def do_duties(duties):
     duties.write_back()
 
 
-def test_idle_duties_ask_two_questions_and_still_notice_runs_and_a_vacancy(clock):
+def test_idle_duties_take_two_queries_and_still_notice_runs_and_a_dead_leader(clock):
     left_by_stock(**every(1))
-    first, second = periodic.beat(), periodic.beat()
-    on_duty, standby = Duties(first), Duties(second)
-    do_duties(on_duty), do_duties(standby)
-    for duties, most in (on_duty, 2), (standby, 1):
+    first = periodic.beat()
+    second = periodic.beat()
+    leader = Duties(first)
+    standby = Duties(second)
+    do_duties(leader), do_duties(standby)
+    for duties, most in (leader, 2), (standby, 1):
         with CaptureQueriesContext(connection) as queries:
             do_duties(duties)
         assert 0 < len(queries) <= most
 
     run_at(clock, "00:01")
     nodes.report_alive(first)
-    do_duties(on_duty)
+    do_duties(leader)
     assert row().total_run_count == 1
 
     run_at(clock, "00:02")
@@ -198,11 +200,12 @@ def test_idle_duties_ask_two_questions_and_still_notice_runs_and_a_vacancy(clock
     assert row().total_run_count == 2
 
 
-def test_row_that_the_host_has_locked_is_told_later(clock, vendor):
+def test_row_that_the_host_has_locked_is_updated_later(clock, vendor):
     if vendor == "sqlite":
         pytest.skip("SQLite has no row locks")
     switch()
-    locked, _ = create(**every(1)), create("free", **every(1))
+    locked = create(**every(1))
+    _ = create("free", **every(1))
     clock.set(engine.job().next_run_at + timedelta(seconds=1))
     engine.tick()
     left = []

@@ -1,4 +1,4 @@
-"""What a project's own beat scheduler does that Steadybeat would not."""
+"""Finds out what a project's own beat scheduler does that Steadybeat would not."""
 
 from contextlib import ExitStack
 from functools import cache
@@ -16,10 +16,13 @@ from steadybeat.tasks.bridge import tenancy
 from steadybeat.tasks.bridge.other_beats import overrides
 
 _STOCK_MODULES = ("builtins", "celery.beat", "django_celery_beat.schedulers")
-_FINDING = {"schedule", "get_schedule", "setup_schedule", "all_as_schedule", "enabled_models", "enabled_models_qs"}
-_DECIDING = _FINDING | {"merge_inplace", "update_from_dict", "install_default_entries", "add", "populate_heap", "tick"}
-_DECIDING |= {"is_due", "reserve", "apply_entry", "apply_async", "send_task", "producer", "connection"}
-_DECIDING_OF_ENTRY = {"__init__", "is_due", "from_entry", "to_model_schedule", "_unpack_fields", "_unpack_options"}
+# The methods that load the schedule, and those that decide what is sent and when.
+_LOADING_METHODS = {"schedule", "get_schedule", "setup_schedule", "all_as_schedule"}
+_LOADING_METHODS |= {"enabled_models", "enabled_models_qs"}
+_DECIDING_METHODS = _LOADING_METHODS | {"merge_inplace", "update_from_dict", "install_default_entries", "add", "tick"}
+_DECIDING_METHODS |= {"populate_heap", "is_due", "reserve", "apply_entry", "apply_async", "send_task"}
+_DECIDING_METHODS |= {"producer", "connection"}
+_DECIDING_ENTRY_METHODS = {"__init__", "is_due", "from_entry", "to_model_schedule", "_unpack_fields", "_unpack_options"}
 
 
 def configured(app: Any) -> Any:
@@ -28,7 +31,7 @@ def configured(app: Any) -> Any:
 
 
 def copies_entries(app: Any) -> bool:
-    """Whether the project's settings name a scheduler that passes `beat_schedule` through rows."""
+    """Whether the configured scheduler copies `beat_schedule` entries to rows."""
     try:
         return uses_a_model(configured(app))
     except Exception:
@@ -40,10 +43,10 @@ def uses_a_model(kind: type) -> bool:
 
 
 def reads_the_rows(scheduler: Any) -> bool:
-    """For a running scheduler. A subclass may get its schedule from anywhere, so its queries are watched."""
+    """Whether a running scheduler reads `PeriodicTask`. A subclass may load from anywhere, so its SQL is checked."""
     if not (uses_a_model(type(scheduler)) and tenancy.has_rows()) or tenancy.is_in_a_tenant():
         return False
-    if not _FINDING & own_methods(type(scheduler)).keys():
+    if not _LOADING_METHODS & own_methods(type(scheduler)).keys():
         return issubclass(scheduler.Model, _periodic_task())
     statements: list[str] = []
 
@@ -62,33 +65,33 @@ def reads_the_rows(scheduler: Any) -> bool:
 
 
 def custom(scheduler: Any, *, reads_rows: bool | None = None) -> CustomScheduler | None:
-    """For a class or an instance. None if Steadybeat sends what it sends."""
+    """Describes a scheduler class or instance. Returns None if Steadybeat would send the same tasks."""
     kind = scheduler if isinstance(scheduler, type) else type(scheduler)
     if issubclass(kind, LedgerScheduler):
         return None
     name = name_of(kind)
-    deciding = _deciding(kind, _DECIDING)
-    of_entry = _deciding(getattr(scheduler, "Entry", beat.ScheduleEntry), _DECIDING_OF_ENTRY)
+    deciding = _deciding_overrides(kind, _DECIDING_METHODS)
+    of_entry = _deciding_overrides(getattr(scheduler, "Entry", beat.ScheduleEntry), _DECIDING_ENTRY_METHODS)
     own_code = ", ".join([*deciding, *(f"Entry.{method}" for method in of_entry)])
     if uses_a_model(kind):
         model = scheduler.Model
-        is_apart = not issubclass(model, _periodic_task())
+        has_own_table = not issubclass(model, _periodic_task())
         if not _is_the_stock_model(model):
             loss = f"the schedules that it reads from {model._meta.label} would stop"
-            if is_apart and not reads_rows:
+            if has_own_table and not reads_rows:
                 return CustomScheduler(name=name, loss=loss, can_run_beside=True)
             own_code = ", ".join(filter(None, [f"Model {model._meta.label}", own_code]))
-        has_a_store = reads_rows is False
+        has_own_store = reads_rows is False
     else:
-        has_a_store = bool(_FINDING & set(deciding))
+        has_own_store = bool(_LOADING_METHODS & set(deciding))
     if not own_code:
         return None
-    if has_a_store:
+    if has_own_store:
         loss = f"the schedules that it keeps outside beat_schedule would stop (see its {own_code})"
     else:
         such_as = ", such as its runs for each tenant," if tenancy.with_schemas() else ""
         loss = f"what it adds to the schedule or changes in it{such_as} would stop (see its {own_code})"
-    return CustomScheduler(name=name, loss=loss, can_run_beside=has_a_store)
+    return CustomScheduler(name=name, loss=loss, can_run_beside=has_own_store)
 
 
 def name_of(kind: type) -> str:
@@ -96,12 +99,12 @@ def name_of(kind: type) -> str:
 
 
 def own_methods(kind: type) -> dict[str, list[Any]]:
-    """What a subclass and its mixins put in the place of the stock classes' attributes."""
+    """By name, the methods with which a subclass and its mixins override those of the stock classes."""
     stock = {name for base in kind.__mro__ if base.__module__ in _STOCK_MODULES for name in vars(base)}
     found: dict[str, list[Any]] = {}
     for base in kind.__mro__:
         for name, value in vars(base).items() if base.__module__ not in _STOCK_MODULES else ():
-            if name in stock | _DECIDING and (callable(value) or hasattr(value, "__get__")):
+            if name in stock | _DECIDING_METHODS and (callable(value) or hasattr(value, "__get__")):
                 found.setdefault(name, []).append(value)
     return {name: values for name, values in found.items() if name == "__init__" or not name.startswith("__")}
 
@@ -113,13 +116,13 @@ def _load(named: Any) -> Any:
     return symbol_by_name(named, {point.name: point.value for point in entry_points(group="celery.beat_schedulers")})
 
 
-def _deciding(kind: type, names: set[str]) -> list[str]:
+def _deciding_overrides(kind: type, names: set[str]) -> list[str]:
     own = own_methods(kind)
-    return sorted(name for name in names & own.keys() if not all(map(overrides.only_watches, own[name])))
+    return sorted(name for name in names & own.keys() if not all(map(overrides.only_observes, own[name])))
 
 
 def _is_the_stock_model(model: Any) -> bool:
-    """Or a proxy that shows the same rows with the same schedules."""
+    """Whether the model is `PeriodicTask`, or a proxy with the same enabled rows and the same schedules."""
     stock = _periodic_task()
     if model._meta.concrete_model is not stock or model.schedule is not stock.schedule:
         return False

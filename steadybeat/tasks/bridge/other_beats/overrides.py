@@ -1,4 +1,4 @@
-"""Reads a method of a scheduler's subclass, to tell one that only watches from one that decides what is sent."""
+"""Parses a method that a scheduler subclass overrides, to see whether it only observes or changes what is sent."""
 
 import ast
 import inspect
@@ -8,16 +8,16 @@ from typing import Any
 
 _LOGGING = {"debug", "info", "warning", "error", "exception", "log", "print", "len", "str", "repr"}
 _SENDING = {"apply_entry", "apply_async", "send_task", "delay"}
-_DEFINING = {"args", "kwargs", "options", "task", "schedule", "name", "model", "data", "last_run_at", "_schedule"}
+_ENTRY_STATE = {"args", "kwargs", "options", "task", "schedule", "name", "model", "data", "last_run_at", "_schedule"}
 _PLAIN_STATEMENTS = (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.If, ast.Try, ast.Pass, ast.Return)
-# A common way around faults in the stock scheduler's own query.
+# A common workaround for bugs in the stock scheduler's own query.
 _ALL_ENABLED_ROWS = ("return self.Model.objects.enabled()", "return list(self.Model.objects.enabled())")
 
 
-def only_watches(method: Any) -> bool:
-    """Whether it hands its arguments to the inherited method, returns the result, and changes neither.
+def only_observes(method: Any) -> bool:
+    """Whether the method passes its arguments to the inherited method, returns the result, and changes neither.
 
-    False in case of doubt.
+    False if that is not certain.
     """
     try:
         source = inspect.getsource(getattr(method, "fget", getattr(method, "__func__", method)))
@@ -33,7 +33,7 @@ def only_watches(method: Any) -> bool:
 
 
 def _ticks_once(function: ast.FunctionDef) -> bool:
-    """It may hold a lock or report that it is alive, neither of which Steadybeat's beat needs."""
+    """Such a `tick` may also take a lock or send a heartbeat. Steadybeat's beat needs neither."""
     called = {_name_of(node) for node in ast.walk(function) if isinstance(node, ast.Call)}
     return "tick" in called and not called & _SENDING and not any(isinstance(n, ast.For) for n in ast.walk(function))
 
@@ -41,27 +41,27 @@ def _ticks_once(function: ast.FunctionDef) -> bool:
 def _passes_through(function: ast.FunctionDef) -> bool:
     nodes = [node for statement in function.body for node in ast.walk(statement)]
     parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-    handing = [statement for statement in _unconditional(function.body) if _hands_on(statement, function, parameters)]
-    if len(handing) != 1:
+    delegations = [each for each in _unconditional(function.body) if _calls_inherited(each, function, parameters)]
+    if len(delegations) != 1:
         return False
-    inherited = handing[0].value
-    results = {ast.unparse(target) for target in getattr(handing[0], "targets", ())}
+    inherited = delegations[0].value
+    results = {ast.unparse(target) for target in getattr(delegations[0], "targets", ())}
     stored = [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
     if parameters & set(stored) or any(stored.count(name) != 1 for name in results):
         return False
     for node in nodes:
         if isinstance(node, ast.Return):
-            is_fine = node is handing[0] or (node.value is not None and ast.unparse(node.value) in results)
+            is_harmless = node is delegations[0] or (node.value is not None and ast.unparse(node.value) in results)
         elif isinstance(node, ast.Call):
-            is_fine = node is inherited or _changes_nothing(node, parameters | set(stored))
+            is_harmless = node is inherited or _changes_nothing(node, parameters | set(stored))
         elif isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            is_fine = isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self"
-            is_fine = is_fine and getattr(node, "attr", "") not in _DEFINING
+            is_harmless = isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self"
+            is_harmless = is_harmless and getattr(node, "attr", "") not in _ENTRY_STATE
         elif isinstance(node, ast.Raise):
-            is_fine = node.exc is None
+            is_harmless = node.exc is None
         else:
-            is_fine = isinstance(node, _PLAIN_STATEMENTS) or not isinstance(node, ast.stmt)
-        if not is_fine:
+            is_harmless = isinstance(node, _PLAIN_STATEMENTS) or not isinstance(node, ast.stmt)
+        if not is_harmless:
             return False
     return True
 
@@ -71,7 +71,7 @@ def _unconditional(statements: list[ast.stmt]) -> Iterator[Any]:
         yield from _unconditional(statement.body) if isinstance(statement, ast.Try) else [statement]
 
 
-def _hands_on(statement: Any, function: ast.FunctionDef, parameters: set[str]) -> bool:
+def _calls_inherited(statement: Any, function: ast.FunctionDef, parameters: set[str]) -> bool:
     call = getattr(statement, "value", None)
     if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.func.attr == function.name):
         return False
@@ -79,12 +79,12 @@ def _hands_on(statement: Any, function: ast.FunctionDef, parameters: set[str]) -
     return given | {"self", "cls"} == parameters | {"self", "cls"} and _root_of(call) not in parameters
 
 
-def _changes_nothing(call: ast.Call, in_hand: set[str]) -> bool:
+def _changes_nothing(call: ast.Call, local_names: set[str]) -> bool:
     if _name_of(call) in _LOGGING | {"super"}:
         return True
     given = [*call.args, *(each.value for each in call.keywords)]
     exposed = [each for each in given if getattr(each, "attr", "") not in ("name", "task")]
-    return _name_of(call) not in _SENDING and not {*map(_root_of, [call, *exposed])} & {*in_hand, "super"}
+    return _name_of(call) not in _SENDING and not {*map(_root_of, [call, *exposed])} & {*local_names, "super"}
 
 
 def _name_of(call: ast.Call) -> str:
@@ -92,7 +92,7 @@ def _name_of(call: ast.Call) -> str:
 
 
 def _root_of(node: Any) -> str:
-    """`entry` in `entry.options.update()`."""
+    """The name at the start of an expression: `entry` in `entry.options.update()`."""
     while isinstance(node, ast.Call | ast.Attribute | ast.Subscript | ast.Starred):
         node = node.func if isinstance(node, ast.Call) else node.value
     return str(getattr(node, "id", ""))

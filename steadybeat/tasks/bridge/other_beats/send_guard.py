@@ -1,4 +1,4 @@
-"""Stands before another scheduler's sends, so that a pause holds and no entry is sent by two beats."""
+"""Wraps another scheduler's send methods, so that pauses apply and no entry is sent by two beats."""
 
 import logging
 import time
@@ -19,16 +19,17 @@ logger = logging.getLogger(__name__)
 
 class SendGuard:
     def __init__(self, scheduler: Any, *, has_rows: bool) -> None:
-        self._scheduler, self._has_rows = scheduler, has_rows
+        self._scheduler = scheduler
+        self._has_rows = has_rows
         self._entry_names = {*scheduler.app.conf.beat_schedule, beat_schedule.CLEANUP}
-        self._held: set[str] = set()
+        self._blocked: set[str] = set()
         self._is_sending = False
-        self._next_try = 0.0
+        self._next_check_at = 0.0
         self.due_at: dict[str, datetime] = {}
-        """By name, when each was last due, whether it was then sent or held back."""
+        """By entry name, when the entry was last due, whether it was then sent or blocked."""
 
     def install(self) -> None:
-        # Some schedulers call only the second.
+        # `apply_entry` calls `apply_async`, but some schedulers call `apply_async` directly.
         for method in "apply_entry", "apply_async":
             setattr(self._scheduler, method, partial(self._send, method, getattr(self._scheduler, method)))
 
@@ -37,8 +38,8 @@ class SendGuard:
             return send(entry, *args, **kwargs)
         if self._has_rows or entry.name in self._entry_names:
             self.due_at[entry.name] = datetime.now(UTC)
-            self._ask(entry)
-        if entry.name in self._held:
+            self._check(entry)
+        if entry.name in self._blocked:
             logger.debug('"%s" is not sent: it is paused in Steadybeat, or a Steadybeat beat sends it', entry.name)
             if method == "apply_async" and kwargs.get("advance", True):
                 self._scheduler.reserve(entry)
@@ -49,17 +50,17 @@ class SendGuard:
         finally:
             self._is_sending = False
 
-    def _ask(self, entry: Any) -> None:
-        """Without the ledger, its last answer stands, and the sends that follow do not wait for it."""
-        if time.monotonic() < self._next_try:
+    def _check(self, entry: Any) -> None:
+        """If the database is down, keep the last answer, and skip the check for one lease so as not to delay sends."""
+        if time.monotonic() < self._next_check_at:
             return
         try:
             may_send = database.with_retries(partial(self._may_send, entry), purpose="ask the ledger", timeout=0.2)
         except db.Error as error:
-            self._next_try = time.monotonic() + pace.lease().total_seconds()
+            self._next_check_at = time.monotonic() + pace.lease().total_seconds()
             logger.debug('Steadybeat cannot tell whether "%s" is paused: %s', entry.name, database.describe(error))
         else:
-            (self._held.discard if may_send else self._held.add)(entry.name)
+            (self._blocked.discard if may_send else self._blocked.add)(entry.name)
 
     def _may_send(self, entry: Any) -> bool:
         if not self._has_rows:

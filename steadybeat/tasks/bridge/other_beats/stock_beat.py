@@ -1,4 +1,4 @@
-"""What happens in a beat that runs another scheduler: Steadybeat steps aside, and tells the rows all it knows."""
+"""Runs inside a beat that uses another scheduler: sends its heartbeat, and hands the rows and entries back to it."""
 
 import logging
 from contextlib import suppress
@@ -16,7 +16,7 @@ from steadybeat.ledger.bridge.custom_schedulers import CustomScheduler
 from steadybeat.ledger.db import database
 from steadybeat.ledger.runs import outbox
 from steadybeat.tasks.beat import LedgerScheduler
-from steadybeat.tasks.bridge import beat_schedule as entries
+from steadybeat.tasks.bridge import beat_schedule
 from steadybeat.tasks.bridge.other_beats import inspection
 from steadybeat.tasks.bridge.other_beats.send_guard import SendGuard
 from steadybeat.tasks.broker.publisher import BrokerDownError, Publisher
@@ -30,28 +30,31 @@ def attach(sender: Any, **_: Any) -> None:
     if isinstance(scheduler, LedgerScheduler) or not settings.USE_TZ:
         return
     upkeep = Upkeep()
-    presence = BeatReporter(scheduler)
+    reporter = BeatReporter(scheduler)
     try:
         with database.own_connection():
-            presence.report()  # Before its first tick.
+            reporter.report()  # Before its first tick.
     except db.Error as error:
         logger.warning("Steadybeat cannot note that this beat is in charge: %s", database.describe(error))
     finally:
         database.close_own_connection()
-    upkeep.every(pace.heartbeat().total_seconds(), presence.report, lane="bridge")
+    upkeep.every(pace.heartbeat().total_seconds(), reporter.report, lane="bridge")
     upkeep.start()
-    # Unlike atexit, this also runs as the beat inside a worker ends; and after the stock scheduler's own last save.
-    Finalize(None, _leave, [presence, upkeep], exitpriority=0)
+    # Unlike atexit, this also runs when a beat embedded in a worker ends. The priority puts it after the stock
+    # scheduler's last save.
+    Finalize(None, _on_exit, [reporter, upkeep], exitpriority=0)
 
 
 class BeatReporter:
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
         self._has_rows = inspection.reads_the_rows(scheduler)
-        self._custom = _examined(scheduler, reads_rows=self._has_rows)
-        # One with a model of its own drops the entries at its next reload, if it can read them at all.
-        self._owes_stand_down = self._has_rows or not inspection.uses_a_model(type(scheduler))
-        self._owes_rows = self._is_new = True
+        self._custom = _inspect(scheduler, reads_rows=self._has_rows)
+        # A scheduler with its own model does not send the entries: it drops them at its next reload, if it can read
+        # them at all.
+        self._must_hand_back_entries = self._has_rows or not inspection.uses_a_model(type(scheduler))
+        self._must_flush = True
+        self._is_first_report = True
         self._guard = SendGuard(scheduler, has_rows=self._has_rows)
         self._guard.install()
         self._last_runs = {}
@@ -60,20 +63,20 @@ class BeatReporter:
             self._last_runs = {name: maybe_make_aware(entry.last_run_at) for name, entry in stored.items()}
 
     def report(self) -> None:
-        custom_schedulers.report_any()
+        custom_schedulers.report_other_beat()
         if self._custom:
             custom_schedulers.report(self._custom, is_alive=True)
-        elif self._is_new:
-            custom_schedulers.forget_the_replaced()
-        if self._is_new:
+        elif self._is_first_report:
+            custom_schedulers.forget_stopped()
+        if self._is_first_report:
             entry_jobs.store_last_runs({})
-            self._is_new = False
+            self._is_first_report = False
         if self._has_rows:
-            self._owes_rows |= handover.hand_back(stock_is_alive=True)
-            if self._owes_rows:
-                self._complete_rows()
-                self._owes_rows = False
-        self._owes_stand_down = self._owes_stand_down and not entry_jobs.hand_back()
+            self._must_flush |= handover.hand_back(stock_is_alive=True)
+            if self._must_flush:
+                self._flush()
+                self._must_flush = False
+        self._must_hand_back_entries = self._must_hand_back_entries and not entry_jobs.hand_back()
 
     def report_stopped(self) -> None:
         if self._custom:
@@ -81,20 +84,20 @@ class BeatReporter:
         if self._has_rows:
             from steadybeat.tasks.bridge import write_back
 
-            write_back.complete_for_stock(self._guard.due_at)
+            write_back.store_stock_last_runs(self._guard.due_at)
             handover.report_stock_stopped()
         elif self._last_runs:
             last_runs = self._last_runs | self._guard.due_at
-            entry_jobs.store_last_runs({entries.job_name(name): at for name, at in last_runs.items()})
+            entry_jobs.store_last_runs({beat_schedule.job_name(name): at for name, at in last_runs.items()})
 
-    def _complete_rows(self) -> None:
-        """Steadybeat's last beat may have been killed with runs unsent or not written back."""
+    def _flush(self) -> None:
+        """Write back and publish what Steadybeat's last beat may have left undone if it was killed."""
         from django_celery_beat.models import PeriodicTasks
 
         from steadybeat.tasks.bridge import write_back
 
         write_back.write_all(wait=True)
-        # It has read the rows already, and reads them again once this stamp is later than the one it has seen.
+        # The stock scheduler has already read the rows. It reloads them once the stamp is later than one it has seen.
         if PeriodicTasks.last_change() is None:
             PeriodicTasks.update_changed()
             self._scheduler.schedule_changed()
@@ -104,8 +107,8 @@ class BeatReporter:
                 Publisher(self._scheduler.app).send(parcels)
 
 
-def _examined(scheduler: Any, *, reads_rows: bool) -> CustomScheduler | None:
-    """Never fails, since this beat must announce itself whatever its class is like."""
+def _inspect(scheduler: Any, *, reads_rows: bool) -> CustomScheduler | None:
+    """Never raises, since this beat must send its heartbeat whatever its scheduler class does."""
     try:
         return inspection.custom(scheduler, reads_rows=reads_rows)
     except Exception as error:
@@ -113,7 +116,7 @@ def _examined(scheduler: Any, *, reads_rows: bool) -> CustomScheduler | None:
         return CustomScheduler(name=inspection.name_of(type(scheduler)), loss=loss, can_run_beside=False)
 
 
-def _leave(presence: BeatReporter, upkeep: Upkeep) -> None:
+def _on_exit(reporter: BeatReporter, upkeep: Upkeep) -> None:
     upkeep.stop()
     with suppress(db.Error), database.own_connection():
-        presence.report_stopped()
+        reporter.report_stopped()

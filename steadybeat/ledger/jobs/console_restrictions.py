@@ -1,0 +1,40 @@
+"""What a job that is saved from the console or API may not do: run code, or read secrets."""
+
+from collections.abc import Iterator
+
+from steadybeat.config import flag_option
+from steadybeat.executors.jobs.problems import Problem, field_problem
+from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.secrets import fields_with_references
+
+_INTERNAL_TASKS = (f"{CELERY_PREFIX}celery.", f"{CELERY_PREFIX}steadybeat.")
+# Other options are restricted: `link` and `chain` start further tasks, and `headers` can replace the task's name.
+_DELIVERY_OPTIONS = ("queue", "priority", "countdown", "expires", "time_limit", "soft_time_limit", "ignore_result")
+
+
+def problems(spec: JobSpec) -> list[Problem]:
+    """One problem for each field that only code and job files may set, under the current options."""
+    restricted = {
+        "ALLOW_CONSOLE_COMMANDS": list(_ways_to_run_code(spec)),
+        "ALLOW_CONSOLE_SECRETS": [(path, "refers to a secret") for path in fields_with_references(spec.settings)],
+    }
+    remedy = "so the job must come from code or a job file, unless STEADYBEAT_{} is set"
+    return [
+        field_problem(spec.name, path, f"{what}, {remedy.format(option)}")
+        for option, findings in restricted.items()
+        for path, what in findings
+        if not flag_option(option)
+    ]
+
+
+def _ways_to_run_code(spec: JobSpec) -> Iterator[tuple[str, str]]:
+    if executor := registry.find(spec.executor):
+        if executor.runs_code:
+            yield "executor", f'"{spec.executor}" runs code'
+        return
+    if spec.executor.startswith(_INTERNAL_TASKS):
+        yield "executor", f'"{spec.executor}" is an internal task that starts other work'
+    for key in spec.settings.get("options", {}):
+        if key not in _DELIVERY_OPTIONS:
+            yield f"settings.options.{key}", "can change what the message runs"
