@@ -1,4 +1,4 @@
-"""The state to show for a job. One that another scheduler fires is switched off in the ledger, but not disabled."""
+"""The state to show for a job. A job that another scheduler fires is stored as disabled, but shown as `stock`."""
 
 from datetime import datetime
 from functools import cached_property
@@ -15,7 +15,7 @@ STOCK = "stock"
 
 
 class States:
-    """For one page or listing: it asks the database once."""
+    """Create one for each page or listing: it caches its queries."""
 
     def of(self, job: Job) -> str:
         state = job.state()
@@ -35,7 +35,7 @@ class States:
         return job.origin == Origin.CODE and job.name in self._entry_names
 
     def left_to_stock(self) -> Q:
-        # The few that are disabled are named, and not the many that are not.
+        # Exclude the disabled rows by id, since they are far fewer than the enabled ones.
         rows = Q(pk=None)
         if self._row_ids:
             with tenancy.public_schema():
@@ -45,7 +45,7 @@ class States:
 
     @cached_property
     def _row_ids(self) -> set[int]:
-        """From the rows themselves, since no beat of Steadybeat's may be there to mirror their edits."""
+        """The rows that the stock scheduler fires. Their jobs may be out of date, with no Steadybeat beat running."""
         if not tenancy.has_rows() or handover.current().since:
             return set()
         with tenancy.public_schema():

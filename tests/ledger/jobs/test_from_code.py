@@ -9,7 +9,7 @@ from steadybeat.ledger import nodes, operations, pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import from_code
-from steadybeat.ledger.models import Change, Node, Origin, Role
+from steadybeat.ledger.models import Change, Job, Node, Origin, Role
 from steadybeat.tasks.schedulers_watch import DeclarationWatch
 from tests.support import engine
 
@@ -53,7 +53,7 @@ def beats(clock):
 
 
 def current_jobs():
-    return {job.name: job.schedule for job in engine.history.jobs().filter(retired_at=None)}
+    return {job.name: job.schedule for job in Job.objects.filter(retired_at=None)}
 
 
 def open_incidents():

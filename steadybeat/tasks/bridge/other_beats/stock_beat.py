@@ -103,8 +103,8 @@ class BeatReporter:
             self._scheduler.schedule_changed()
         PeriodicTasks.update_changed()
         with suppress(BrokerDownError):
-            while parcels := outbox.take_due():
-                Publisher(self._scheduler.app).send(parcels)
+            while messages := outbox.take_due():
+                Publisher(self._scheduler.app).send(messages)
 
 
 def _inspect(scheduler: Any, *, reads_rows: bool) -> CustomScheduler | None:
