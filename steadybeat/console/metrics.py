@@ -91,7 +91,7 @@ def _platform(now: datetime) -> Iterator[Metric]:
 
 def _jobs() -> Iterator[Metric]:
     limit = web.metrics_job_limit()
-    jobs = queries.jobs().filter(retired_at=None)
+    jobs = queries.jobs(state="current")
     # The oldest jobs: a choice by health would change between scrapes, and so grow the series without bound.
     shown = list(jobs.order_by("id").values_list("name", "last_success_at")[: limit + 1])
     successes = GaugeMetricFamily(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from steadybeat.ledger import queries
@@ -16,15 +16,6 @@ from steadybeat.schedules import Preview
 
 STRIP_LENGTH = 20
 NEXT_SLOTS = 10
-_CURRENT = Q(retired_at=None)
-JOB_FILTERS = {
-    "": _CURRENT,
-    "failing": _CURRENT & (Q(failure_streak__gt=0) | ~Q(problem="")),
-    "running": Q(unfinished__gt=0),
-    "paused": _CURRENT & Q(problem="", paused=True),
-    "disabled": _CURRENT & Q(problem="", paused=False, enabled=False),
-    "retired": ~_CURRENT,
-}
 BULKY = ("output", "error", "arguments")
 """These may hold hundreds of kilobytes."""
 

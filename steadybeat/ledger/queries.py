@@ -1,20 +1,70 @@
 """Looking up jobs and runs."""
 
 import uuid
+from collections.abc import Callable
+from typing import Literal
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet, Value
+from django.db.models.functions import Lower
+from django.db.models.lookups import Contains
 
 from steadybeat.executors.text import storable_text, suggestion
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Job, LogLine, Run, Status
+from steadybeat.ledger.shapes import State
 
 RESULTS = (Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED, Status.SENT)
-"""The statuses of runs that were really handed out and have ended."""
+"""The statuses of runs that were dispatched and have ended, unlike the records of skipped and missed slots."""
 _NAMES_COMPARED = 5000
+_SEARCH_LENGTH = 255
+
+StateFilter = Literal[State, "failing", "running"]
+"""What users can filter jobs by. A job is in exactly one `State`, and may be failing or running as well."""
+
+# These follow `Job.state()`: retired takes precedence over invalid, that over paused, and that over disabled.
+_CURRENT = Q(retired_at=None)
+_DISABLED = _CURRENT & Q(problem="", paused=False, enabled=False)
+_SCHEDULABLE = _CURRENT & Q(problem="", paused=False, enabled=True)
+_WILL_RUN = (
+    Q(next_run_at__isnull=False)
+    | Q(schedule__in=["manual", "@startup"])
+    | Q(unfinished__gt=0, schedule__startswith="delay ")
+)
+IN_STATE = {
+    "current": _CURRENT,
+    "retired": ~_CURRENT,
+    "invalid": _CURRENT & ~Q(problem=""),
+    "paused": _CURRENT & Q(problem="", paused=True),
+    "disabled": _DISABLED,
+    "stock": _DISABLED,  # `jobs` tells these two apart.
+    "active": _SCHEDULABLE & _WILL_RUN,
+    "finished": _SCHEDULABLE & ~_WILL_RUN,
+    "failing": _CURRENT & (Q(failure_streak__gt=0) | ~Q(problem="")),
+    "running": Q(unfinished__gt=0),
+}
 
 
-def jobs() -> QuerySet[Job]:
-    return Job.objects.filter(deleted=False)
+def jobs(*, state: str | None = None, search: str = "", left_to_stock: Callable[[], Q] | None = None) -> QuerySet[Job]:
+    """The jobs that are not deleted. The console, the API and the command line all list jobs with this query.
+
+    `state` is a `StateFilter`, or "current" for all but retired jobs. Each word of `search` must occur in the name or
+    the description, in any case.
+
+    The states "stock" and "disabled" need `left_to_stock`, which selects the jobs that the stock scheduler fires. The
+    ledger stores those as disabled, and only the bridge can read django-celery-beat's rows to identify them.
+    """
+    found = Job.objects.filter(deleted=False)
+    if state:
+        found = found.filter(IN_STATE[state])
+    if state in ("stock", "disabled"):
+        if not left_to_stock:
+            raise TypeError(f'the state "{state}" needs left_to_stock')
+        found = found.filter(left_to_stock() if state == "stock" else ~left_to_stock())
+    for word in storable_text(search[:_SEARCH_LENGTH]).split():
+        # Not `icontains`: on MySQL, the name column's collation is case-sensitive.
+        in_name = Contains(Lower("name"), Lower(Value(word)))
+        found = found.filter(Q(in_name) | Q(description__icontains=word))
+    return found
 
 
 def get_job(name: str) -> Job:
@@ -38,14 +88,14 @@ def get_run(run_id: uuid.UUID | str) -> Run:
 def runs_of(job: Job) -> QuerySet[Run]:
     """Newest first.
 
-    Given `job_id = n`, PostgreSQL may walk the primary key instead of the job's index, past every later run of the
-    other jobs. A range of one, sorted by job, leaves it no such choice.
+    With `job_id = n`, PostgreSQL may scan the primary key instead of the job's index, and read every newer run of the
+    other jobs. Filtering by a range of one id and sorting by job makes it use the job's index.
     """
     return Run.objects.filter(job_id__gte=job.pk, job_id__lte=job.pk).order_by("-job_id", "-id")
 
 
 def attempts_of(run: Run) -> QuerySet[Run]:
-    """The run with its earlier tries and its retries, oldest first."""
+    """The run with its earlier and later attempts, oldest first."""
     return Run.objects.filter(job_id=run.job_id, id__gte=run.series, series=run.series).order_by("id")
 
 

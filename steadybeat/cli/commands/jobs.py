@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import click
 
@@ -12,9 +12,13 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.option("--all", "with_retired", is_flag=True, help="Include retired jobs.")
+@click.option("--state", metavar="STATE", help="Only jobs in this state, such as paused, failing or retired.")
+@click.option("--search", default="", metavar="WORDS", help="Only jobs with each word in their name or description.")
 @json_option
-def command(with_retired: bool, as_json: bool) -> None:
+def command(with_retired: bool, state: str | None, search: str, as_json: bool) -> None:
     """List the jobs, with their next runs and recent counts."""
+    if with_retired and state is not None:
+        raise click.UsageError("give either --all or --state")
     project.open_ledger()
     from steadybeat.cli.paging import in_pages
     from steadybeat.ledger import queries
@@ -22,7 +26,10 @@ def command(with_retired: bool, as_json: bool) -> None:
     from steadybeat.tasks.bridge.states import States
 
     now, states = database.now(), States()
-    listed = queries.jobs() if with_retired else queries.jobs().filter(retired_at=None)
+    if state is not None and state not in (known := get_args(queries.StateFilter)):
+        raise click.BadParameter(f'"{state}" is not one of {", ".join(known)}', param_hint="--state")
+    default_state = None if with_retired else "current"
+    listed = queries.jobs(state=state or default_state, search=search, left_to_stock=states.left_to_stock)
     jobs = in_pages(listed.defer("settings", "policy_json"), "name")
     if as_json:
         print_json_list(states.data(job, now) for job in jobs)
@@ -30,6 +37,8 @@ def command(with_retired: bool, as_json: bool) -> None:
     headings = ("job", "schedule", "state", "next run", "last run", "today", "yesterday")
     if count := print_table(headings, (_row(job, states.of(job), now) for job in jobs)):
         say(f"\n{counted(count, 'job')}. Counts are triggered/succeeded/failed.")
+    elif state or search:
+        say("No job matches.")
     else:
         say('No jobs yet. Add some with "steadybeat apply FILE".')
 

@@ -2,9 +2,6 @@
 
 from typing import Annotated, Any
 
-from django.db.models import Q, Value
-from django.db.models.functions import Lower
-from django.db.models.lookups import Contains
 from ninja import Query
 from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, create_model
 
@@ -27,31 +24,13 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.models import Job, Origin
-from steadybeat.tasks.bridge.states import STOCK, States
+from steadybeat.tasks.bridge.states import States
 
 routes = Routes(tags=["Jobs"])
 
 Data = dict[str, Any]
 
 JOB_PATH = "/jobs/{path:name}"
-
-_SCHEDULABLE = Q(retired_at=None, problem="", paused=False, enabled=True)
-_SWITCHED_OFF = Q(retired_at=None, problem="", paused=False, enabled=False)
-_WILL_RUN = (
-    Q(next_run_at__isnull=False)
-    | Q(schedule__in=["manual", "@startup"])
-    | Q(unfinished__gt=0, schedule__startswith="delay ")
-)
-_IN_STATE = {
-    None: Q(retired_at=None),
-    "retired": Q(retired_at__isnull=False),
-    "invalid": Q(retired_at=None) & ~Q(problem=""),
-    "paused": Q(retired_at=None, problem="", paused=True),
-    "disabled": _SWITCHED_OFF,
-    STOCK: _SWITCHED_OFF,
-    "active": _SCHEDULABLE & _WILL_RUN,
-    "finished": _SCHEDULABLE & ~_WILL_RUN,
-}
 
 
 def described_by(model: type[BaseModel]) -> PlainValidator:
@@ -72,8 +51,8 @@ JobPatch = create_model(
 
 
 class JobFilter(Paging):
-    search: Text = Field("", description="Part of the name or description, in any case.")
-    state: shapes.State | None = Field(None, description="The default is all but retired.")
+    search: Text = Field("", description="Words that must each occur in the name or description, in any case.")
+    state: queries.StateFilter | None = Field(None, description="The default is all but retired.")
     last_status: models.Status | None = None
     origin: Origin | None = None
     executor: Text = ""
@@ -84,13 +63,8 @@ def list_jobs(request: Call, query: Query[JobFilter]) -> Any:
     """By name."""
     exact = {key: value for key in ("last_status", "origin", "executor") if (value := getattr(query, key))}
     states = States()
-    jobs = queries.jobs().filter(_IN_STATE[query.state], **exact).defer("settings", "policy_json")
-    if query.state in ("disabled", STOCK):
-        jobs = jobs.filter(states.left_to_stock() if query.state == STOCK else ~states.left_to_stock())
-    if query.search:
-        # On MySQL, names compare exactly even in `icontains`.
-        in_name = Contains(Lower("name"), Lower(Value(query.search)))
-        jobs = jobs.filter(Q(in_name) | Q(description__icontains=query.search))
+    found = queries.jobs(state=query.state or "current", search=query.search, left_to_stock=states.left_to_stock)
+    jobs = found.filter(**exact).defer("settings", "policy_json")
     now = database.now()
     return query.page(jobs, "name", lambda job: states.data(job, now))
 

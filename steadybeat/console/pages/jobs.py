@@ -1,7 +1,7 @@
 """The list of jobs."""
 
-from django.db.models import Value
-from django.db.models.functions import Lower
+from typing import get_args
+
 from django.http import HttpResponse
 
 from steadybeat.alerts import mutes
@@ -13,18 +13,18 @@ from steadybeat.ledger import queries
 from steadybeat.ledger.models import Origin
 from steadybeat.tasks.bridge.states import States
 
+STATE_BUTTONS = ("", "failing", "running", "paused", "disabled", "retired")
+"""Any other state gets a button only while the address asks for it."""
+
 
 @page()
 def jobs(request: Visit) -> HttpResponse:
     asked = {name: parameter(request, name) for name in ("q", "state", "origin", "executor")}
-    found = queries.jobs().defer("settings").filter(listing.JOB_FILTERS.get(asked["state"], listing.JOB_FILTERS[""]))
-    found = found.filter(**{name: asked[name] for name in ("origin", "executor") if asked[name]})
+    state = asked["state"] if asked["state"] in get_args(queries.StateFilter) else ""
+    exact = {name: asked[name] for name in ("origin", "executor") if asked[name]}
     states = States()
-    if asked["state"] == "disabled":
-        found = found.exclude(states.left_to_stock())
-    for term in asked["q"][:200].split()[:5]:
-        found = found.alias(lower_name=Lower("name")).filter(lower_name__contains=Lower(Value(term)))
-    listed = page_of(request, found, "name")
+    found = queries.jobs(state=state or "current", search=asked["q"], left_to_stock=states.left_to_stock)
+    listed = page_of(request, found.filter(**exact).defer("settings"), "name")
     strips = listing.recent_statuses(listed.rows)
     muted = set(mutes.active(request.now).filter(job_id__in=[job.pk for job in listed.rows]).values_list("job_id"))
     context = {
@@ -32,7 +32,7 @@ def jobs(request: Visit) -> HttpResponse:
         "rows": [(job, states.of(job), strips[job.pk], (job.pk,) in muted) for job in listed.rows],
         "asked": asked,
         "is_filtered": any(asked.values()) or bool(listed.first_url),
-        "states": list(listing.JOB_FILTERS),
+        "states": list(dict.fromkeys([*STATE_BUTTONS, state])),
         "origins": list(Origin),
     }
     return render(request, "jobs", context)

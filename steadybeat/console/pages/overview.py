@@ -28,7 +28,7 @@ def overview(request: Visit) -> HttpResponse:
     hours = rollups.outcomes_by_hour(request.now)
     totals = sum((Counter(counts) for _start, counts in hours), Counter[str]())
     running = listing.brief_runs().filter(status=Status.RUNNING)
-    counts = {name or "all": Count("pk", filter=listing.JOB_FILTERS[name]) for name in ("", "failing", "paused")}
+    counts = {state: Count("pk", filter=queries.IN_STATE[state]) for state in ("current", "failing", "paused")}
     context = {
         "incidents": list(alert_history.incidents(only_open=True)[:SHOWN]),
         "mute": mutes.mute_of(None, request.now),

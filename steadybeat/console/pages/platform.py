@@ -38,7 +38,7 @@ def workers(request: Visit) -> HttpResponse:
 
 @page()
 def executors(request: Visit) -> HttpResponse:
-    jobs: dict[str, int] = dict(queries.jobs().filter(retired_at=None).values_list("executor").annotate(Count("pk")))
+    jobs: dict[str, int] = dict(queries.jobs(state="current").values_list("executor").annotate(Count("pk")))
     offering = Counter(name for worker in Vitals.at(request.now).workers for name in worker.executors)
     rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in catalogue.entries()]
     context = {

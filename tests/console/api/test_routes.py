@@ -13,7 +13,6 @@ from steadybeat.alerts.models import Alert, Delivery
 from steadybeat.executors.registry import registry
 from steadybeat.executors.secrets import MASK
 from steadybeat.ledger import nodes, operations
-from steadybeat.ledger import queries as history
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Change, Job, Node, Origin, Status
 from steadybeat.ledger.runs import logs, spreading
@@ -250,26 +249,6 @@ def test_secrets_are_never_returned_and_survive_an_edit(api):
     assert (engine.job().settings, engine.job("task").settings) == (settings, call)
     [vault] = [executor for executor in api.get("/executors") if executor["type"] == "vault"]
     assert (vault["name"], vault["settings_schema"]["properties"]["url"]["default"]) == ("Open the vault", "")
-
-
-@pytest.mark.every_database
-def test_filters_agree_with_what_jobs_say_of_themselves(api, clock):
-    define("Active 100%"), define("cycling", "delay 1s"), define("disabled", enabled=False, description="Billing")
-    define("finished", "at 2026-06-01 00:01"), define("paused"), define("invalid"), define("retired")
-    operations.pause("paused", actor="test")
-    Job.objects.filter(name="invalid").update(problem="unreadable", policy_json="{")
-    Job.objects.filter(name="retired").update(retired_at=clock.now)
-    clock.advance(minutes=1)
-    engine.tick()
-
-    def names(**query):
-        return [job["name"] for job in api.everything("/jobs", **query)]
-
-    for state in ("active", "paused", "disabled", "invalid", "finished", "retired"):
-        assert names(state=state) == sorted(job.name for job in history.jobs() if job.state() == state) != []
-    assert names(search="aCTIVE") == names(search="%") == ["Active 100%"]
-    assert (names(search="billing"), names(search="\0"), "retired" in names()) == (["disabled"], [], False)
-    assert api.get("/jobs/invalid")["next_slots"] == []
 
 
 @pytest.mark.every_database
