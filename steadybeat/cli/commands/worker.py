@@ -29,7 +29,7 @@ def command(
     Other options go to "celery worker".
     """
     if pool in green_pools.POOLS and not green_pools.library():
-        green_pools.start_again_patched(pool)
+        green_pools.restart_patched(pool)
     app = services.prepare(waits=waits)
     from celery.bin.worker import worker
 

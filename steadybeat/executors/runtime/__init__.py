@@ -1,1 +1,1 @@
-"""Executing a run: calling users' code, capturing its log, and splitting it into parts."""
+"""Executes a run: calls user code, captures its log, and splits the run into parts. Start at `runner`."""

@@ -1,4 +1,4 @@
-"""The ways out of users' code besides returning and raising: `sys.exit`, and the end of a process that it forked."""
+"""Handles the two ways in which user code ends without returning or raising an error: `sys.exit`, and forking."""
 
 import os
 import sys
@@ -16,19 +16,22 @@ class CleanExit(SystemExit):
 
 
 def call_user_code(function: Callable[..., Any], *arguments: Any) -> Any:
-    """The value of a plain or `async` function of the user's."""
+    """Call a sync or `async` function of the user's, and return its value."""
     return guarding_exits(lambda: awaited(function(*arguments)))
 
 
 def guarding_exits(call: Callable[[], Any]) -> Any:
-    """Only the calling process comes back from this. A fork that did would report the run, and then take more work."""
+    """Raise CleanExit for `sys.exit(0)`, and end any forked child that comes back from `call`.
+
+    A child that returned from here would record the run's outcome, and then claim more work.
+    """
     pid = os.getpid()
     try:
         result = call()
     except BaseException as error:
         if os.getpid() != pid:
             _end_fork(error)
-        # Not subclasses, with which Celery ends a worker.
+        # Not subclasses of SystemExit: Celery raises those to shut a worker down.
         if type(error) is SystemExit and _exit_code(error) == 0:
             raise CleanExit(error.code).with_traceback(error.__traceback__) from None
         raise
@@ -43,7 +46,7 @@ def _exit_code(error: BaseException) -> int:
 
 
 def _end_fork(error: BaseException) -> NoReturn:
-    """As the interpreter would, but without its clean-up, which would close the parent's connections."""
+    """Exit as the interpreter would, but skip its clean-up, which would close the parent's connections."""
     with suppress(BaseException):
         if not isinstance(error, SystemExit):
             traceback.print_exception(error)

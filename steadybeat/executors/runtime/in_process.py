@@ -47,7 +47,7 @@ class RunResult:
     exception: BaseException | None = field(repr=False)
     """The exception that failed the body, a `before` callback or `reduce`, if one did. For parts, see `parts`."""
     notes: list[str]
-    """The run's log in order: what the run and its parts passed to `run.note` or wrote with `logging`."""
+    """The run's log in order: calls of `run.note`, and `logging` records that their logger's level lets pass."""
     progress: dict[str, Any] | None
     """The `done`, `total` and `message` of the last call of `run.progress`, or None. Calls by parts are ignored."""
     levels: list[dict[str, Any]]

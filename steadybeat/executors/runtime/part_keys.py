@@ -1,4 +1,4 @@
-"""The idempotency keys of parts. Receivers store them, so they must not change between releases."""
+"""The idempotency keys of parts. External systems store these keys, so they must not change between releases."""
 
 import json
 import sqlite3
@@ -15,8 +15,11 @@ class KeyedItem(NamedTuple):
 
 
 def keyed(parent_key: str, depth: int, items: Iterable[tuple[str, Any]]) -> Iterator[KeyedItem]:
-    """Gives each level and item of one parent a key, which does not depend on their order. Equal items are numbered."""
-    # A nameless database moves to a temporary file as it grows. A set of a million keys would take 100 MB.
+    """Give each (level, item) pair of one parent a key that does not depend on the order of the items.
+
+    Equal items get different keys, by numbering the repeats.
+    """
+    # SQLite moves an unnamed database to a temporary file as it grows. A set of a million keys would take 100 MB.
     with closing(sqlite3.connect("")) as seen:
         seen.execute("CREATE TABLE seen (key BLOB PRIMARY KEY, repeats INTEGER) WITHOUT ROWID")
         for level, item in items:

@@ -15,7 +15,7 @@ ITEM_LIMIT = 64 * 1024
 PART_LIMIT = 1_000_000
 DEPTH_LIMIT = 10
 TOO_MANY_PARTS = f"a run has at most {PART_LIMIT:,} parts; map pages of items, or leave some for the next run"
-_NOT_LEVELS = ("execute", "do_execute", "reduce")
+_RESERVED_METHODS = ("execute", "do_execute", "reduce")
 
 
 class MapError(ValueError):
@@ -56,7 +56,7 @@ def encoded_items(
     if not isinstance(level, str):
         name = getattr(level, "__name__", "pages")
         raise MapError(f'run.map takes the name of a method first, as in run.map("{name}", items)')
-    if level in _NOT_LEVELS or len(level) > 100 or not callable(getattr(executor, level, None)):
+    if level in _RESERVED_METHODS or len(level) > 100 or not callable(getattr(executor, level, None)):
         raise MapError(
             f'cannot map "{level}": {class_path(executor)} needs a method {level}(self, run, item) of its own'
         )

@@ -1,4 +1,4 @@
-"""The parts of a sharded or broadcast run, which each execute the whole executor, and what they add up to."""
+"""The parts of a sharded or broadcast run, each of which executes the executor's body, and their combined output."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -18,7 +18,7 @@ def are_used_by(policy: Policy) -> bool:
 
 
 def keyed_items(run_key: str, level: str, count_or_parameters: int | Sequence[Any]) -> Iterator[KeyedItem]:
-    """Each part's `Shard`, as the item that it is stored as."""
+    """One item for each part: its `Shard` as a dict, with an idempotency key."""
     parameters = [None] * count_or_parameters if isinstance(count_or_parameters, int) else count_or_parameters
     items = (asdict(Shard(index, len(parameters), value)) for index, value in enumerate(parameters))
     return keyed(run_key, 0, ((level, item) for item in items))
@@ -26,7 +26,7 @@ def keyed_items(run_key: str, level: str, count_or_parameters: int | Sequence[An
 
 def outputs(policy: Policy, results: Iterable[PartResult]) -> list[Any]:
     """The output of a run whose executor has no `reduce`: one entry for each worker or shard."""
-    # Not by level, since a shard may map a level of the same name.
+    # Select by depth and not by level, because a shard may map a level of the same name.
     own = (result for result in results if not result.depth)
     if policy.broadcast:
         return [{"worker": part.item["parameter"], "status": part.status, "output": part.output} for part in own]

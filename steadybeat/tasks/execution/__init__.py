@@ -1,1 +1,1 @@
-"""What happens in a worker's pool process: executing a run and recording its outcome."""
+"""Executes a run in a worker's pool process, and records the outcome. Start at `executor_run`."""

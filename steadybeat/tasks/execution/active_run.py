@@ -1,4 +1,4 @@
-"""A claimed run as its worker process holds it: buffered notes, and the means to stop its body."""
+"""A claimed run or part while a worker executes it: its buffered log and progress, and the means to stop its body."""
 
 import copy
 import ctypes
@@ -32,7 +32,7 @@ TERMINATED = "revoked and terminated through Celery"
 
 
 def raise_in_thread(thread_id: int, kind: type[BaseException]) -> None:
-    """Signals reach the main thread alone. This takes effect at the thread's next Python instruction."""
+    """Raise an exception in another thread, at its next Python instruction. Signals reach only the main thread."""
     if green_pools.library():
         green_pools.raise_in(green_pools.of_thread(thread_id), kind())
     else:
@@ -40,21 +40,28 @@ def raise_in_thread(thread_id: int, kind: type[BaseException]) -> None:
 
 
 class ActiveRun(RunnerHost):
-    """The run context's host in a worker. The escort's threads attend to it while the body runs."""
+    """The host behind `RunContext` and `Runner` in a worker.
+
+    Two sides use it. The body's side calls `note`, `progress` and `cancelled`, which only touch memory. The threads of
+    `run_monitor` call `flush_and_poll` to sync with the ledger, and `interrupt` once `stop_at` has passed.
+    """
 
     def __init__(self, claim: Claim, *, interruption: Callable[[Outcome], BaseException] = Interrupted) -> None:
         self.claim = claim
         self.run = self._context()
-        self.was_stopped = self.has_failed = False
-        """Known once the outcome has been final_outcome."""
-        self.outlives_its_body = False
-        """It was stopped, and something of it goes on for as long as this process lives."""
+        self.was_stopped = False
+        self.has_failed = False
+        """This and `was_stopped` are set by `final_outcome`."""
+        self.needs_process_exit = False
+        """The run was stopped, but some of its code keeps running until this process exits."""
         self.began = time.monotonic()
         self.stop_outcome: Outcome | None = None
+        """What to record if the body is stopped: a timeout, or a stop that the ledger requested."""
         self.stop_at = math.inf
         """When the body is to be interrupted, on the monotonic clock."""
         self.interrupted_at: float | None = None
         self.saw_stop = False
+        """The body read `run.cancelled` and got True, so it may have returned early."""
         self.is_interruptible = False
         self.on_main_thread = threading.current_thread() is threading.main_thread()
         self._interruption = interruption
@@ -62,7 +69,7 @@ class ActiveRun(RunnerHost):
         self._thread_id = threading.get_ident()
         self._greenlet = green_pools.current()
         self._lines: list[logs.Line] = []
-        self._log_room = logs.LOG_LIMIT - claim.run.log_size
+        self._log_space_left = logs.LOG_LIMIT - claim.run.log_size
         self._progress: dict[str, Any] | None = None
         self._written_progress: dict[str, Any] | None = None
         self._writing = threading.Lock()
@@ -74,7 +81,9 @@ class ActiveRun(RunnerHost):
         self._is_asked_to_stop = False
 
     def _context(self) -> RunContext:
-        job, run, part = self.claim.job, self.claim.run, self.claim.part
+        job = self.claim.job
+        run = self.claim.run
+        part = self.claim.part
         return RunContext(
             id=str(run.id),
             job_name=job.name,
@@ -100,16 +109,16 @@ class ActiveRun(RunnerHost):
 
     def note(self, text: str, level: int) -> None:
         if os.getpid() != self._pid:
-            # In a fork. The run's own process reads this descriptor or, in the threads pool, nobody needs to.
+            # In a forked child. The parent captures stdout into the run's log, except in the threads pool.
             os.write(1, f"{text}\n".encode(errors="backslashreplace"))
-        elif self._log_room >= 0:
+        elif self._log_space_left >= 0:
             at = self.claim.at + timedelta(seconds=time.monotonic() - self.began)
             line = logs.Line(at, min(level, 100), shortened(storable_text(text), logs.LINE_LIMIT))
-            self._log_room -= len(line.text) + logs.LINE_COST
+            self._log_space_left -= len(line.text) + logs.LINE_COST
             self._lines.append(line)
 
     def progress(self, done: float, total: float | None, message: str) -> None:
-        # A run's parts would overwrite each other; its levels show how far they are.
+        # Parts report no progress, since they would overwrite each other. The run's `levels` count them instead.
         if math.isfinite(done + (total or 0)) and not self.claim.part:
             numbers = [
                 int(number) if number is not None and number.is_integer() else number for number in (done, total)
@@ -124,13 +133,14 @@ class ActiveRun(RunnerHost):
         return pool_process.is_being_terminated()
 
     def final_outcome(self, outcome: Outcome) -> Outcome:
-        """A body that was stopped, or stopped because it was asked to, has not done its work."""
+        """Use `stop_outcome` if the body was interrupted or saw the request to stop, even if it then returned."""
         if green_pools.is_kill(outcome.exception):
-            self.stop_outcome, self.saw_stop = Outcome(Status.CANCELLED, reason=TERMINATED), True
+            self.stop_outcome = Outcome(Status.CANCELLED, reason=TERMINATED)
+            self.saw_stop = True
         stop = self.stop_outcome
         if stop is None or not (self.saw_stop or self.interrupted_at):
             self.has_failed = outcome.status is Status.FAILED
-            # The ledger takes a failure after a cancel for that cancel.
+            # The ledger records a failure that follows a cancel request as cancelled.
             has_given_up = self._is_asked_to_stop and self.has_failed
             self.was_stopped |= has_given_up or isinstance(outcome.exception, SoftTimeLimitExceeded)
             return outcome
@@ -138,17 +148,19 @@ class ActiveRun(RunnerHost):
         return Outcome(stop.status, outcome.output, stop.reason, outcome.error or stop.error, outcome.exception)
 
     def close(self) -> tuple[list[logs.Line], dict[str, Any] | None]:
-        """The notes and progress that have yet to be written."""
-        # A process that has to die cannot wait for a write that the database does not answer.
-        is_locked = self._writing.acquire(timeout=1 if self.outlives_its_body else -1)
-        self._is_closed, self._log_room = True, -1
-        lines, self._lines = self._lines, []
+        """Stop accepting notes, and return the notes and progress that are not yet written."""
+        # A process that must exit cannot wait for a flush that is stuck on the database.
+        is_locked = self._writing.acquire(timeout=1 if self.needs_process_exit else -1)
+        self._is_closed = True
+        self._log_space_left = -1
+        lines = self._lines
+        self._lines = []
         if is_locked:
             self._writing.release()
         return lines, self._progress
 
-    def outcome_where_it_stands(self) -> Outcome:
-        """For a body that does not react to being interrupted."""
+    def outcome_with_current_stack(self) -> Outcome:
+        """The outcome of a body that ignores interrupts, with its thread's current stack as the traceback."""
         assert self.stop_outcome
         stack = traceback.extract_stack(sys._current_frames().get(self._thread_id))
         start = next((at for at, frame in enumerate(stack) if frame.name == "guarding_exits"), -1) + 1
@@ -157,11 +169,12 @@ class ActiveRun(RunnerHost):
         return replace(self.stop_outcome, error=error).storable(self.run.mask)
 
     def flush_and_poll(self) -> None:
-        """Write buffered notes, and find out whether the run has to stop."""
+        """Write the buffered notes and progress to the ledger, and check there whether the run has to stop."""
         with self._writing:
             if self._is_closed:
                 return
-            lines, progress = self._lines[:], self._progress
+            lines = self._lines[:]
+            progress = self._progress
             if lines or progress != self._written_progress:
                 logs.write_notes(self.claim.run.id, lines, progress)
                 del self._lines[: len(lines)]
@@ -172,6 +185,7 @@ class ActiveRun(RunnerHost):
             self.ask_to_stop(order.grace_seconds)
 
     def ask_to_stop(self, grace_seconds: float) -> None:
+        """Make `run.cancelled` true now, and have the body interrupted after the grace period."""
         self.stop_at = min(self.stop_at, time.monotonic() + grace_seconds)
         self._is_asked_to_stop = True
 
@@ -186,7 +200,7 @@ class ActiveRun(RunnerHost):
             self.is_interruptible = False
 
     def kill_subprocesses(self, timeout: float = subprocesses.KILL_SECONDS) -> None:
-        """In the threads pool they cannot be told from those of other runs, and are left alone."""
+        """Does nothing in the threads pool, where one run's subprocesses cannot be told apart from another's."""
         if self.on_main_thread:
             assert self.claim.work.task_id
             if not subprocesses.MARKS_ARE_RELIABLE:
@@ -195,7 +209,7 @@ class ActiveRun(RunnerHost):
             subprocesses.kill_subprocesses(self.claim.work.task_id, self._pid, timeout=timeout)
 
     def interrupt(self) -> None:
-        """Raise inside the body, from another thread, and kill its subprocesses."""
+        """Raise an exception inside the body and kill its subprocesses. Called from the monitor's thread."""
         self.interrupted_at = self.interrupted_at or time.monotonic()
         if self.on_main_thread:
             self.kill_subprocesses(timeout=0)

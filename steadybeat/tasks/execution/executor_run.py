@@ -86,7 +86,7 @@ def _claim_and_execute(task: Any, claim_work: Callable[[uuid.UUID, Claimant], Cl
     while claim:
         _, claim = _execute_and_record(task.app, claim, successor)
     if not first.part:
-        follow_on.give_others_a_turn(task.app, first)
+        follow_on.promote_past_backlog(task.app, first)
     return outcome
 
 
@@ -112,8 +112,8 @@ def _execute_and_record(
         claimant = None if leftovers.has_subprocesses(active) else successor()
         report = partial(report_run, claim, outcome, lines, progress, claimant)
     with reporting.explaining(active.run, outcome):
-        following, parcels = scope.record(active, report) or (None, [])
-    follow_on.send(app, parcels)
+        following, outgoing = scope.record(active, report) or (None, [])
+    follow_on.send(app, outgoing)
     return outcome, following
 
 
@@ -124,7 +124,7 @@ def _execute(active: ActiveRun) -> tuple[Outcome, dict[str, int]]:
     with run_monitor.monitoring(active), closing(new_buffer(executor, claim)) as buffer:
         outcome, new_parts = scope.call_isolated(active, partial(_call_runner, active, executor, buffer))
         if pool_process.is_being_terminated():
-            scope.leave_last_notes(active)
+            scope.save_last_notes(active)
             raise outcome.exception or SystemExit(1)
         if new_parts is NewParts.NONE:
             return outcome, {}

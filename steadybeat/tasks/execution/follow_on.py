@@ -1,4 +1,8 @@
-"""What a worker's process publishes once work has ended. It only saves time: beat would send what is left."""
+"""Messages that a worker publishes after work has ended. This only cuts latency: beat sends whatever is left.
+
+`send` publishes the work that an outcome released. The rest keeps a queue fair: when one job has a backlog there,
+another job's work is promoted, by sending a second message for it to this worker's own queue.
+"""
 
 import os
 import time
@@ -19,70 +23,71 @@ from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks.broker.connection import is_fully_supported
 from steadybeat.tasks.broker.publisher import BrokerDownError, Publisher
 
-LOOK_AGAIN_SECONDS = 0.25
-"""After nothing was found behind a backlog."""
-MISSES_A_TURN = 20
+SEARCH_PAUSE_SECONDS = 0.25
+"""The pause after a search that found no work to promote."""
+MISSES_PER_PROMOTION = 20
+"""Work is promoted after this many messages that had nothing to claim."""
 
 
-class _Turns:
+class _Promotions:
     def __init__(self) -> None:
         self.rotation = backlogs.Rotation()
-        self.next_look = 0.0
+        self.next_search_at = 0.0
         self.misses = 0
         self.own_queue = ""
 
 
-def send(app: Celery, parcels: Sequence[Outgoing]) -> None:
-    if parcels:
+def send(app: Celery, outgoing: Sequence[Outgoing]) -> None:
+    if outgoing:
         with suppress(BrokerDownError, db.Error), database.own_connection():
-            _courier(app).send(parcels)
+            _publisher(app).send(outgoing)
 
 
-def give_others_a_turn(app: Celery, ended: Claim) -> None:
-    """After a run of a backlog, another job's work from behind it goes to this worker's own queue, to be next."""
+def promote_past_backlog(app: Celery, ended: Claim) -> None:
+    """If the ended run was part of a backlog, promote another job's work that waits behind that backlog."""
     if backlogs.is_in_backlog(ended):
-        _give_a_turn(app, ended.run.worker, ended.run.queue, ended.job.pk)
+        _promote(app, ended.run.worker, ended.run.queue, ended.job.pk)
 
 
 def found_nothing_to_claim(app: Celery, work_id: uuid.UUID, worker_name: str, queue: str) -> None:
-    """A backlog that was cancelled or moved leaves its messages, and these must not hold up other jobs either."""
-    turns = _turns_of(app, os.getpid())
-    turns.misses += 1
-    if turns.misses % MISSES_A_TURN == 0:
+    """A cancelled or moved backlog leaves stale messages in its queue, which must not delay other jobs either."""
+    promotions = _promotions_of(app, os.getpid())
+    promotions.misses += 1
+    if promotions.misses % MISSES_PER_PROMOTION == 0:
         with suppress(db.Error), database.own_connection():
-            # While runs are joining a lock's line, a turn would let a later one join first.
+            # While runs are queueing up for a lock, a promotion would let a later run get ahead of an earlier one.
             if not Run.objects.filter(pk=work_id, stage=Stage.BLOCKED).exists():
-                _give_a_turn(app, worker_name, queue, None)
+                _promote(app, worker_name, queue, None)
 
 
-def _give_a_turn(app: Celery, worker_name: str, queue: str, backlog_job_id: int | None) -> None:
-    turns = _turns_of(app, os.getpid())
-    if time.monotonic() < turns.next_look or not is_fully_supported(app):
+def _promote(app: Celery, worker_name: str, queue: str, backlog_job_id: int | None) -> None:
+    promotions = _promotions_of(app, os.getpid())
+    if time.monotonic() < promotions.next_search_at or not is_fully_supported(app):
         return
-    turns.next_look = time.monotonic() + LOOK_AGAIN_SECONDS
+    promotions.next_search_at = time.monotonic() + SEARCH_PAUSE_SECONDS
     with suppress(BrokerDownError, db.Error), database.own_connection():
-        if not turns.own_queue:
+        if not promotions.own_queue:
             if not (worker := nodes.worker_named(worker_name)):
                 return
-            turns.own_queue = worker.own_queue
-        if not _courier(app).is_empty(turns.own_queue):
-            # With backlogs in several queues, copies would pile up faster than this queue gets its turns.
-            turns.next_look = 0
-        elif parcel := turns.rotation.next_beside(queue, backlog_job_id):
-            _courier(app).send_copy(parcel, turns.own_queue)
-            turns.next_look = 0
+            promotions.own_queue = worker.own_queue
+        if not _publisher(app).is_empty(promotions.own_queue):
+            # Promote one at a time. With backlogs in several queues, copies would arrive faster than they are consumed.
+            promotions.next_search_at = 0
+        elif outgoing := promotions.rotation.next_beside(queue, backlog_job_id):
+            _publisher(app).send_copy(outgoing, promotions.own_queue)
+            promotions.next_search_at = 0
 
 
-def _courier(app: Celery) -> Publisher:
-    """One for each private connection, which only one thread or greenlet has at a time."""
-    return _courier_of(app, os.getpid(), id(database.connection()))
+def _publisher(app: Celery) -> Publisher:
+    """One publisher for each private database connection, since only one thread or greenlet holds that at a time."""
+    return _publisher_of(app, os.getpid(), id(database.connection()))
 
 
 @cache
-def _courier_of(app: Celery, pid: int, connection_id: int) -> Publisher:
+def _publisher_of(app: Celery, pid: int, connection_id: int) -> Publisher:
     return Publisher(app)
 
 
 @cache
-def _turns_of(app: Celery, pid: int) -> _Turns:
-    return _Turns()
+def _promotions_of(app: Celery, pid: int) -> _Promotions:
+    return _Promotions()

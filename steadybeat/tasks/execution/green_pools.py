@@ -1,6 +1,7 @@
-"""Workers whose pool is gevent or eventlet.
+"""Support for workers whose pool is gevent or eventlet.
 
-There every thread is a greenlet, Steadybeat's own included. All share one real thread, and each runs until it waits.
+In such a worker every thread is a greenlet, including Steadybeat's own. They share one OS thread, and each runs until
+it blocks.
 """
 
 import asyncio
@@ -28,7 +29,7 @@ _LOOP = "_steadybeat_event_loop"
 
 
 def library() -> str:
-    """The one that has turned this process's threads into greenlets, if any."""
+    """The name of the library that has monkey-patched this process's threads, or an empty string."""
     if (gevent := sys.modules.get("gevent.monkey")) and gevent.is_module_patched("threading"):
         return "gevent"
     if (eventlet := sys.modules.get("eventlet.patcher")) and eventlet.is_monkey_patched("thread"):
@@ -36,7 +37,7 @@ def library() -> str:
     return ""
 
 
-def start_again_patched(pool: str) -> NoReturn:
+def restart_patched(pool: str) -> NoReturn:
     """Replace this process with the same command. The standard library must be patched before anything imports it."""
     code = _PATCH_THEN_RUN.format(path=sys.path, pool=pool)
     os.execv(sys.executable, [sys.executable, "-P", "-c", code, *sys.argv])
@@ -57,13 +58,13 @@ def current() -> Any:
 
 
 def of_thread(ident: int) -> Any:
-    """Slow. Neither library leads from a thread to its greenlet."""
+    """Find a thread's greenlet. This scans all objects and is slow, but neither library offers a lookup."""
     kind = import_module("greenlet").greenlet
     return next((each for each in gc.get_objects() if id(each) == ident and isinstance(each, kind)), None)
 
 
 def raise_in(greenlet: Any, error: BaseException, *, only_if: Callable[[], bool] = lambda: True) -> None:
-    """Where it waits, once the caller waits too."""
+    """Raise `error` in the greenlet at the point where it is blocked, once the caller yields to the hub."""
 
     def throw() -> None:
         if greenlet and only_if():
@@ -75,8 +76,8 @@ def raise_in(greenlet: Any, error: BaseException, *, only_if: Callable[[], bool]
         _hub().schedule_call_global(0, throw)
 
 
-def stop_passing_for_a_daemon() -> None:
-    """The threads that this greenlet starts would inherit that, and so outlive a run that is stopped."""
+def clear_daemon_flag() -> None:
+    """Greenlets count as daemon threads. Threads started here would inherit that, and outlive a stopped run."""
     if library():
         thread: Any = threading.current_thread()
         thread.__class__ = _never_a_daemon(thread.__class__)
@@ -88,26 +89,30 @@ def _never_a_daemon(kind: type) -> Any:
 
 
 def is_kill(error: BaseException | None) -> bool:
-    """How Celery terminates a task in these pools."""
+    """Whether this is the exception with which Celery terminates a task in these pools."""
     return bool(library()) and isinstance(error, import_module("greenlet").GreenletExit)
 
 
-def repeat_on_a_real_thread(seconds: float, duty: Callable[[], None]) -> None:
-    """It goes on while a greenlet computes or blocks. The duty must not log, nor take another lock of a greenlet's."""
+def repeat_on_a_real_thread(seconds: float, function: Callable[[], None]) -> None:
+    """Call `function` periodically on an OS thread, which keeps running while a greenlet computes or blocks.
+
+    The function must not log, nor take any other lock that greenlets use.
+    """
     sleep = _original("time", "sleep")
 
     def repeat() -> None:
         while True:
             sleep(seconds)
-            duty()
+            function()
 
     _original("_thread", "start_new_thread")(repeat, ())
 
 
 def _keep_event_loops_apart() -> None:
-    """Python knows one running loop for each real thread.
+    """Give each greenlet its own running asyncio loop. Python tracks only one for each OS thread.
 
-    While a task waited in `asyncio.run`, no other could start a loop, and Django would refuse every query.
+    Without this, while one task waited in `asyncio.run`, no other task could start a loop, and Django would refuse
+    every query.
     """
     hub = _hub() if library() == "gevent" else _hub().greenlet
 
@@ -118,10 +123,10 @@ def _keep_event_loops_apart() -> None:
             asyncio._set_running_loop(None)
         elif origin is hub:
             asyncio._set_running_loop(getattr(target, _LOOP, None))
-        if earlier:
-            earlier(event, greenlets)
+        if previous_tracer:
+            previous_tracer(event, greenlets)
 
-    earlier = import_module("greenlet").settrace(on_switch)
+    previous_tracer = import_module("greenlet").settrace(on_switch)
 
 
 def _hub() -> Any:

@@ -1,4 +1,4 @@
-"""Turns what is printed in a worker into notes of its run and lines of the worker's log, a whole line at a time."""
+"""Copies what a run prints to the run's log and the worker's log, in whole lines."""
 
 import codecs
 import io
@@ -17,17 +17,19 @@ from steadybeat.tasks.execution import green_pools
 
 UNFINISHED_LIMIT = 1024 * 1024
 BURST_LINES = 100
-"""More at once are one record of the worker's log. A record for each would slow a subprocess down."""
+"""More lines at once become one record in the worker's log. A record for each would slow a subprocess down."""
 
-_passing_on: set[int] = set()
-"""The threads that are in a log handler now. One that writes to these streams would feed on its own output."""
+_forwarding: set[int] = set()
+"""The threads that are inside a log handler now. A handler that writes to these streams would recurse."""
 
 
 class Lines:
-    """What one writer prints. It is masked by the line, since half a secret matches nothing."""
+    """Buffers one writer's output into lines. Only whole lines are masked, since half a secret would not match."""
 
-    def __init__(self, run: RunContext | None, pass_on: Callable[[str], object], level: int = logging.INFO) -> None:
-        self._run, self._pass_on, self._level = run, pass_on, level
+    def __init__(self, run: RunContext | None, forward: Callable[[str], object], level: int = logging.INFO) -> None:
+        self._run = run
+        self._forward = forward
+        self._level = level
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._unfinished = ""
 
@@ -38,7 +40,7 @@ class Lines:
     def write(self, data: str | bytes) -> None:
         text = data if isinstance(data, str) else self._decoder.decode(data)
         lines, _, self._unfinished = (self._unfinished + text).rpartition("\n")
-        # One print is one note, but a pipe's chunks mean nothing.
+        # One print makes one note. Bytes are split by line, because a pipe's chunk boundaries are arbitrary.
         self._emit(lines, line_by_line=not isinstance(data, str))
         if len(self._unfinished) > UNFINISHED_LIMIT:
             text = ownership.masked(self._unfinished, self._run)
@@ -46,7 +48,8 @@ class Lines:
             self._unfinished = text[-UNFINISHED_LIMIT // 2 :]
 
     def flush(self) -> None:
-        text, self._unfinished = self._unfinished + self._decoder.decode(b"", final=True), ""
+        text = self._unfinished + self._decoder.decode(b"", final=True)
+        self._unfinished = ""
         self._emit(text)
 
     def _emit(self, text: str, *, line_by_line: bool = False) -> None:
@@ -57,23 +60,23 @@ class Lines:
         if self._run:
             for note in notes:
                 self._run.host.note(note, self._level)
-        _passing_on.add(threading.get_ident())
+        _forwarding.add(threading.get_ident())
         try:
             with ownership.attributed_to(self._run), log_capture.already_noted(), suppress(OSError):
                 for record in notes if len(notes) <= BURST_LINES else [text]:
-                    self._pass_on(record)
+                    self._forward(record)
         finally:
-            _passing_on.discard(threading.get_ident())
+            _forwarding.discard(threading.get_ident())
 
 
 class PrintLog(io.TextIOBase):
-    """Stands in for stdout and stderr. Celery's own logs each write, and `print(a, b)` makes four of those."""
+    """Replaces stdout and stderr. Celery's own proxy logs each write, and `print(a, b)` makes four writes."""
 
     encoding = "utf-8"
     errors = "backslashreplace"
 
-    def __init__(self, pass_on: Callable[[str], object], level: int = logging.INFO) -> None:
-        self.pass_on = pass_on
+    def __init__(self, forward: Callable[[str], object], level: int = logging.INFO) -> None:
+        self.forward = forward
         self.buffer = _Buffer(self)
         self._level = level
         self._pid = os.getpid()
@@ -86,13 +89,13 @@ class PrintLog(io.TextIOBase):
         return 1
 
     def close(self) -> None:
-        """Later runs need it."""
+        """Does nothing, because later runs need the stream."""
 
     def detach(self) -> Any:
         return self.buffer
 
     def reconfigure(self, **_: Any) -> None:
-        """Scripts ask for UTF-8 or for whole lines, and have both."""
+        """Does nothing. Scripts call this to get UTF-8 or line buffering, and the stream has both already."""
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):
@@ -101,24 +104,24 @@ class PrintLog(io.TextIOBase):
         return len(text)
 
     def take(self, data: str | bytes) -> None:
-        if threading.get_ident() in _passing_on:
+        if threading.get_ident() in _forwarding:
             return
         run = ownership.active_run()
         writer = run, threading.get_ident()
-        # What a fork notes reaches the worker's log through the run's own process.
+        # A forked child does not log the line itself: the parent captures its output and logs that.
         is_fork = run and os.getpid() != self._pid
-        lines = self._unfinished.pop(writer, None) or Lines(run, str if is_fork else self.pass_on, self._level)
+        lines = self._unfinished.pop(writer, None) or Lines(run, str if is_fork else self.forward, self._level)
         lines.write(data)
         if lines.is_unfinished:
             self._unfinished[writer] = lines
 
     def flush(self) -> None:
-        """Once the caller's body has ended, logs the unfinished lines of all its threads."""
+        """Log the unfinished lines of all the current run's threads, but only once its body has ended."""
         if sys.is_finalizing() and green_pools.library():
-            return  # No greenlet is left to ask for, and an error would become the worker's exit status.
+            return  # Greenlets are gone by now, and an error here would become the worker's exit status.
         run = ownership.active_run()
-        # Until then, the rest of a secret may follow.
-        if threading.get_ident() not in _passing_on and (run is None or log_capture.is_ending()):
+        # Before the body ends, an unfinished line may hold the first half of a secret.
+        if threading.get_ident() not in _forwarding and (run is None or log_capture.is_ending()):
             for writer in list(self._unfinished):
                 if writer[0] is run and (lines := self._unfinished.pop(writer, None)):
                     lines.flush()
@@ -135,7 +138,7 @@ class _Buffer(io.BufferedIOBase):
         return self._stream.fileno()
 
     def close(self) -> None:
-        """A `TextIOWrapper` around it calls this when it is collected."""
+        """Does nothing. A `TextIOWrapper` around this buffer calls it when it is garbage-collected."""
 
     def write(self, data: Any) -> int:
         self._stream.take(chunk := bytes(memoryview(data)))
@@ -143,11 +146,12 @@ class _Buffer(io.BufferedIOBase):
 
 
 class _HostStream(PrintLog):
-    """Around a host project's stream, which still gets everything. Outside runs, it gets it unchanged."""
+    """Wraps a host project's stream, which still receives all output. Output from outside runs is not line-buffered."""
 
     def __init__(self, stream: Any, descriptor: int) -> None:
         super().__init__(lambda text: stream.write(f"{text}\n"), getattr(stream, "loglevel", logging.INFO))
-        self._stream, self._descriptor = stream, descriptor
+        self._stream = stream
+        self._descriptor = descriptor
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -175,13 +179,15 @@ class _HostStream(PrintLog):
 
 
 def wrap_streams() -> bool:
-    """Make sure that what runs print is masked and noted. True if it was not."""
-    bare = [(name, number) for name, number in (("stdout", 1), ("stderr", 2)) if _is_bare(getattr(sys, name))]
-    for name, number in bare:
+    """Wrap stdout and stderr so that what runs print is masked and logged. True if either needed wrapping."""
+    unwrapped = [
+        (name, number) for name, number in (("stdout", 1), ("stderr", 2)) if _needs_wrapping(getattr(sys, name))
+    ]
+    for name, number in unwrapped:
         setattr(sys, name, _HostStream(getattr(sys, name), number))
-    return bool(bare)
+    return bool(unwrapped)
 
 
-def _is_bare(stream: Any) -> bool:
-    # Not a StringIO, with which a task on another thread may be collecting its output.
+def _needs_wrapping(stream: Any) -> bool:
+    # Leave a StringIO alone: a task on another thread may be collecting its output in it.
     return stream is not None and not isinstance(stream, PrintLog | io.StringIO)

@@ -13,10 +13,13 @@ from pathlib import Path
 import psutil
 
 TASK_VARIABLE = "STEADYBEAT_TASK_ID"
-"""Marks a body's subprocesses where the limit below cannot."""
+"""The environment variable that marks a run's subprocesses where `MARK_LIMIT` cannot be used."""
 MARK_LIMIT = 10
-"""RLIMIT_LOCKS, which Linux no longer enforces. Unlike a variable, its value shows in a fork, and stays with a process
-that detaches and clears its environment."""
+"""The resource limit whose value marks a run's subprocesses: RLIMIT_LOCKS, which Linux no longer enforces.
+
+Unlike an environment variable, it shows in /proc for a fork, and survives when a process detaches and clears its
+environment.
+"""
 KILL_SECONDS = 2
 
 
@@ -38,7 +41,7 @@ def is_responsive(pid: int) -> bool:
 
 
 def is_frozen(pid: int) -> bool:
-    """Stopped by a signal. A debugger's hold does not count."""
+    """Whether a signal has stopped the process. A stop by a debugger does not count."""
     return _status_of(pid) == psutil.STATUS_STOPPED
 
 
@@ -47,7 +50,7 @@ def is_gone(pid: int) -> bool:
 
 
 def mark_subprocesses(task_id: uuid.UUID | None) -> None:
-    """Whatever this process starts from now on belongs to the task, or to none."""
+    """Mark every process that this one starts from now on as the task's. None stops the marking."""
     global _faults_of_children
     if task_id:
         _faults_of_children = _read_faults_of_children()
@@ -60,7 +63,7 @@ def mark_subprocesses(task_id: uuid.UUID | None) -> None:
 
 
 def may_have_started_any() -> bool:
-    """Whether this process has a child, or has waited for one since it began a task. Far cheaper than a search."""
+    """Whether this process has a child, or has reaped one since the task began. Far cheaper than a search."""
     try:
         if sys.platform == "linux":
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -83,7 +86,7 @@ def subprocesses(task_id: uuid.UUID, pid: int) -> set[psutil.Process]:
         with suppress(OSError, psutil.Error):
             if is_marked(other) and not is_gone(other):
                 found.add(psutil.Process(other))
-    # A login, as through `su`, sets limits and environment anew.
+    # Add unmarked descendants too: a login, as through `su`, resets both limits and environment.
     return found.union(*(_descendants(each.pid) for each in found if not _has_parent_among(each, found)))
 
 
@@ -93,7 +96,7 @@ def kill(pid: int) -> None:
 
 
 def kill_subprocesses(task_id: uuid.UUID, pid: int, *, timeout: float = KILL_SECONDS) -> None:
-    """Waits until they are dead."""
+    """Kill the task's subprocesses, and wait up to `timeout` for them to die."""
     _kill_all(lambda: subprocesses(task_id, pid), timeout)
 
 
@@ -111,7 +114,7 @@ def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
 
 def _kill_all(find: Callable[[], set[psutil.Process]], timeout: float) -> None:
     deadline = time.monotonic() + timeout
-    # Again and again, since one may have forked meanwhile.
+    # Search again after each round, since a process may have forked before it was killed.
     while alive := [process for process in find() if not is_gone(process.pid)]:
         for process in alive:
             with suppress(psutil.Error):
@@ -143,7 +146,7 @@ def _status_of(pid: int) -> str:
 
 
 def _read_faults_of_children() -> int:
-    """Every child has page faults, and they are added when it is waited for."""
+    """The page faults of reaped children. Every child has some, so the count changes whenever one is reaped."""
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 

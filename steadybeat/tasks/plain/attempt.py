@@ -1,4 +1,8 @@
-"""Records plain Celery tasks from inside the process that executes them."""
+"""Records plain Celery tasks from inside the process that executes them.
+
+Celery calls the task's body itself, so the steps are spread over its hooks: `before_start` claims the run (`_begin`),
+and the signal `task_postrun` records the outcome (`_record`).
+"""
 
 import os
 import time
@@ -35,7 +39,7 @@ _watched: set[Any] = set()
 
 
 class TaskExited(Exception):
-    """A task called `sys.exit` with a code other than 0. Celery would take that for the loss of its process."""
+    """A task called `sys.exit` with a code other than 0. Celery would treat the SystemExit as a lost process."""
 
 
 @dataclass
@@ -43,33 +47,36 @@ class _Attempt:
     active: ActiveRun
     runner: Runner
     message: Message
-    sending: identity.Sending
-    whole: ExitStack = field(default_factory=ExitStack)
-    body: ExitStack = field(default_factory=ExitStack)
+    tracker: identity.PublishTracker
+    run_scope: ExitStack = field(default_factory=ExitStack)
+    """Open from the claim until the `after` hooks have run: monitoring, isolation and tracking of published messages.
+    """
+    body_scope: ExitStack = field(default_factory=ExitStack)
+    """Open only while the task's body executes: log capture and interrupts."""
     outcome: Outcome | None = None
     is_in_body: bool = False
     own_state: tuple[str, Any] = ("", None)
-    """What the task last gave `update_state`."""
+    """The state and meta that the task last passed to `update_state`."""
 
 
 def watch_tasks(app: Celery) -> None:
-    """Have every task claim its run first. Only `before_start` can keep a body from executing."""
+    """Patch every task to claim its run first. `before_start` is the only hook that can stop a body from executing."""
     for name, task in app.tasks.items():
         if not (name.startswith("steadybeat.") or task in _watched):
             _watched.add(task)
-            type(task).before_start = _claiming_first(type(task).before_start)  # type: ignore[method-assign]
-            type(task).on_replace = _marking_first(type(task).on_replace)  # type: ignore[method-assign]
-            type(task).update_state = _noting_state(type(task).update_state)  # type: ignore[method-assign]
-            task.run = _guarding_exits(task, task.run)  # type: ignore[method-assign]
+            type(task).before_start = _wrap_before_start(type(task).before_start)  # type: ignore[method-assign]
+            type(task).on_replace = _wrap_on_replace(type(task).on_replace)  # type: ignore[method-assign]
+            type(task).update_state = _wrap_update_state(type(task).update_state)  # type: ignore[method-assign]
+            task.run = _wrap_run(task, task.run)  # type: ignore[method-assign]
 
 
 @receiver(worker_started)
 def _watch_late_tasks(app: Celery, **_: Any) -> None:
-    """Those that a project registers while its worker starts."""
+    """Also patch the tasks that a project registers while its worker starts."""
     watch_tasks(app)
 
 
-def _claiming_first(before_start: Any) -> Any:
+def _wrap_before_start(before_start: Any) -> Any:
     @wraps(before_start)
     def claim_then_start(task: Any, task_id: str, args: Any, kwargs: Any) -> Any:
         request = task.request
@@ -83,7 +90,7 @@ def _claiming_first(before_start: Any) -> Any:
     return claim_then_start
 
 
-def _marking_first(on_replace: Any) -> Any:
+def _wrap_on_replace(on_replace: Any) -> Any:
     @wraps(on_replace)
     def mark_then_replace(task: Any, signature: Any) -> Any:
         if not task.request.is_eager:
@@ -93,18 +100,18 @@ def _marking_first(on_replace: Any) -> Any:
     return mark_then_replace
 
 
-def _noting_state(update_state: Any) -> Any:
+def _wrap_update_state(update_state: Any) -> Any:
     @wraps(update_state)
-    def note_and_update(task: Any, *args: Any, **kwargs: Any) -> Any:
+    def remember_and_update(task: Any, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(("task_id", "state", "meta"), args, strict=False)) | kwargs
         if (attempt := _attempt_of(task)) and given.get("task_id") in (None, task.request.id):
             attempt.own_state = given.get("state", ""), given.get("meta")
         return update_state(task, *args, **kwargs)
 
-    return note_and_update
+    return remember_and_update
 
 
-def _guarding_exits(task: Any, run: Any) -> Any:
+def _wrap_run(task: Any, run: Any) -> Any:
     @wraps(run)
     def run_guarded(*args: Any, **kwargs: Any) -> Any:
         if not (attempt := _attempt_of(task)) or attempt.is_in_body:
@@ -124,14 +131,16 @@ def _guarding_exits(task: Any, run: Any) -> Any:
 
 
 def _begin(task: Any) -> None:
-    request, message = task.request, identity.delivered(task)
+    request = task.request
+    message = identity.delivered(task)
     try:
         with client.apart():
             claim = _claim(request, message)
     except plain_tasks.UnrecordedError:
         if request.get(identity.AWAITED_HEADER):
             raise Ignore from None
-        return  # Nobody waited for it, so its pruned record says nothing about whether it has run.
+        # The run was pruned without waiting for a worker, so the task may not have run yet. Let it run unrecorded.
+        return
     if claim is None:
         raise Ignore
     if not message.is_replacement:
@@ -139,37 +148,37 @@ def _begin(task: Any) -> None:
     # Celery's own way to interrupt a task, which its tasks may already handle.
     active = ActiveRun(claim, interruption=lambda outcome: SoftTimeLimitExceeded(outcome.reason))
     runner = Runner(active.run, active, job_code.hooks_of(claim.job))
-    attempt = _Attempt(active, runner, message, identity.Sending(request.id, message.identity))
+    attempt = _Attempt(active, runner, message, identity.PublishTracker(request.id, message.identity))
     setattr(request, _ATTEMPT, attempt)
-    attempt.whole.enter_context(run_monitor.monitoring(active))
-    attempt.whole.enter_context(scope.contained(active))
-    attempt.whole.enter_context(identity.watching(attempt.sending))
+    attempt.run_scope.enter_context(run_monitor.monitoring(active))
+    attempt.run_scope.enter_context(scope.contained(active))
+    attempt.run_scope.enter_context(identity.tracking(attempt.tracker))
     attempt.outcome = None if message.is_replacement else runner.begin()
     if attempt.outcome:
         raise attempt.outcome.exception if isinstance(attempt.outcome.exception, Exception) else Ignore()
-    attempt.body.enter_context(capturing(attempt.runner.run))
-    attempt.body.enter_context(active.interruptible())
+    attempt.body_scope.enter_context(capturing(attempt.runner.run))
+    attempt.body_scope.enter_context(active.interruptible())
 
 
 def _claim(request: Any, message: Message) -> Claim | None:
     claimant = Claimant(request.hostname, os.getpid(), job_code.missing_hooks)
     take = partial(plain_tasks.claim_task, uuid.UUID(request.id), message, claimant)
-    first_seen = None
+    first_lease_end = None
     while True:
         try:
             claim = database.with_retries(take, purpose="claim a task")
             break
-        except plain_tasks.StillRunningError as rival:
-            if rival.run.message_identity != message.identity:
+        except plain_tasks.StillRunningError as conflict:
+            if conflict.run.message_identity != message.identity:
                 time.sleep(replacements.POLL_SECONDS)
                 continue
             # With late acks this may be the redelivery of an attempt that died, which must not be dropped.
-            first_seen = first_seen or rival.run.due_at
-            if rival.run.due_at > first_seen:
-                return None
+            first_lease_end = first_lease_end or conflict.run.due_at
+            if conflict.run.due_at > first_lease_end:
+                return None  # The lease was renewed, so that attempt is alive and this message is a duplicate.
             time.sleep(LEASE_POLL_SECONDS)
     if claim and request.delivery_info.get("redelivered"):
-        # A full worker returns runs to the broker, which is no redelivery as the task would understand it.
+        # A busy worker requeues messages that it has not started. The task must not see that as a redelivery.
         has_begun = partial(plain_tasks.has_begun_before, claim.run)
         request.delivery_info["redelivered"] = database.with_retries(has_begun, purpose="claim a task")
     return claim
@@ -183,7 +192,7 @@ def _attempt_of(task: Any) -> _Attempt | None:
 def _keep_the_traceback(sender: Any, exception: BaseException, **_: Any) -> None:
     # By the time of task_postrun, Celery has cleared its frames.
     if attempt := _attempt_of(sender):
-        attempt.body.close()
+        attempt.body_scope.close()
         attempt.outcome = attempt.outcome or Outcome.of_error(exception)
 
 
@@ -196,19 +205,21 @@ def _end(task: Any, state: str | None, retval: Any, **_: Any) -> None:
 
 
 def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> None:
-    attempt.body.close()
-    active, claimed = attempt.active, attempt.active.claim.run
+    attempt.body_scope.close()
+    active = attempt.active
+    claimed = attempt.active.claim.run
     if state is None:
-        # The process is being ended, and the main process records why.
-        attempt.whole.close()
-        scope.leave_last_notes(active)
+        # The process is being terminated, and the main process records why.
+        attempt.run_scope.close()
+        scope.save_last_notes(active)
         return
-    sent, replacement = attempt.sending.sent, attempt.sending.replacement
+    sent = attempt.tracker.sent
+    replacement = attempt.tracker.replacement
     if replacement and state == states.IGNORED and not any(message.is_replacement for message in sent):
-        sent.append(replacement)  # It comes last in a chain or group.
+        sent.append(replacement)  # The task with this run's id comes last in a chain or group, and is published later.
     if is_requeued := isinstance(retval, Reject) and vars(retval)["requeue"]:
         sent.append(attempt.message)
-    with attempt.whole:
+    with attempt.run_scope:
         outcome = active.final_outcome((attempt.outcome or _outcome_of(attempt, state, retval)).storable())
         if not any(message.is_replacement for message in sent):
             attempt.runner.end(outcome)
@@ -222,9 +233,9 @@ def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> Non
     else:
         report = partial(executor_run.report_run, active.claim, outcome, lines, progress)
     with reporting.explaining(attempt.runner.run, outcome):
-        freed = scope.record(active, report)
-    follow_on.send(task.app, freed[1] if freed else [])
-    follow_on.give_others_a_turn(task.app, active.claim)
+        recorded = scope.record(active, report)
+    follow_on.send(task.app, recorded[1] if recorded else [])
+    follow_on.promote_past_backlog(task.app, active.claim)
 
 
 def _outcome_of(attempt: _Attempt, state: str, retval: Any) -> Outcome:
@@ -232,7 +243,7 @@ def _outcome_of(attempt: _Attempt, state: str, retval: Any) -> Outcome:
         return Outcome(Status.SUCCEEDED, retval)
     if state != states.IGNORED:
         return Outcome.of_error(getattr(retval, "exc", None) or retval)
-    if attempt.sending.replacement:
+    if attempt.tracker.replacement:
         return Outcome(Status.SUCCEEDED, reason="the task replaced itself")
     # A task that ends with Ignore keeps the state that it gave itself.
     own_state, meta = attempt.own_state

@@ -1,4 +1,4 @@
-"""A plain Celery task's message, sent as the stock scheduler would send it."""
+"""Builds and publishes a plain Celery task's message, as Celery's own beat scheduler would."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -22,7 +22,7 @@ from steadybeat.tasks.plain.stock_schedule import stock_schedule
 from steadybeat.tasks.sentry import client
 
 _ALREADY_QUEUED = ("AlreadyQueued", "DuplicateTaskError")
-"""How celery-once and celery-singleton refuse a second message, unless they are told to do so quietly."""
+"""The exceptions with which celery-once and celery-singleton refuse a second message, unless set to be silent."""
 
 
 @dataclass(frozen=True)
@@ -42,23 +42,25 @@ class PlainCall:
     kwargs: dict[str, Any]
     options: dict[str, Any]
     queue: str
-    """Where it will end up; empty if that is several queues, or none that this app knows."""
+    """The queue that the message will reach. Empty if it reaches several, or none that this app knows."""
     priority: int
     why_unrecorded: str
-    """Empty if a worker can record it."""
+    """Why no worker can record this task's outcome. Empty if one can."""
 
     @classmethod
     def of(cls, app: Any, job: Job, run: Run, settings_json: str) -> Self:
-        # Kombu spells datetimes, UUIDs and decimals as objects, which only its JSON serializer would read back.
+        # Kombu encodes datetimes, UUIDs and decimals as JSON objects, which only its own `loads` decodes.
         settings = loads(settings_json)
-        name, options = job.executor.removeprefix(CELERY_PREFIX), dict(settings.get("options", {}))
-        args, kwargs = settings.get("args", []), settings.get("kwargs", {})
+        name = job.executor.removeprefix(CELERY_PREFIX)
+        options = dict(settings.get("options", {}))
+        args = settings.get("args", [])
+        kwargs = settings.get("kwargs", {})
         if run.arguments == UNKNOWN_ARGUMENTS:
             raise ValueError("the task sent itself arguments that JSON cannot hold, and then had to wait")
         if run.arguments:
             args, kwargs, *own = loads(run.arguments)
             name, options = own or (name, options)
-        elif run.sends:  # Its first message has waited for that long.
+        elif run.sends:  # A resend skips the delay, which the first message has already waited out.
             options = {key: value for key, value in options.items() if key not in ("countdown", "eta")}
         options |= {"task_id": str(run.task_id), "retries": Message(run.message_identity).retries}
         if queue := (run.arguments and run.queue) or job.policy.queue:
@@ -66,35 +68,36 @@ class PlainCall:
         if run.expires_at:
             options["expires"] = run.expires_at
         task = app.tasks.get(name)
-        of_task = (
+        task_options = (
             {key: value for key, value in celery.publish_options(task).items() if value is not None} if task else {}
         )
-        route = app.amqp.router.route(of_task | options, name, args, kwargs, task)
-        queues, priority = routing.queues_of_route(app, route), int(route.get("priority") or 0)
+        route = app.amqp.router.route(task_options | options, name, args, kwargs, task)
+        queues = routing.queues_of_route(app, route)
+        priority = int(route.get("priority") or 0)
         why_unrecorded = _why_unrecorded(app, task, queues)
         return cls(job, run, name, args, kwargs, options, routing.only(queues), priority, why_unrecorded)
 
     def publish(self, app: Any, producer: Any, *, is_awaited: bool) -> PublishResult:
         """Send the message. `is_awaited` means that a Steadybeat worker is expected to record the outcome."""
-        sending = identity.Sending("" if self.why_unrecorded else str(self.run.task_id))
+        tracker = identity.PublishTracker("" if self.why_unrecorded else str(self.run.task_id))
         headers = dict(self.options.get("headers") or {})
         if not self.why_unrecorded:
             message = Message(self.run.message_identity)
-            sending.headers = identity.headers_of(self.run.task_id, message, is_awaited=is_awaited)
-            headers |= {**sending.headers, identity.UNSENT_HEADER: True}
+            tracker.headers = identity.headers_of(self.run.task_id, message, is_awaited=is_awaited)
+            headers |= {**tracker.headers, identity.UNSENT_HEADER: True}
         try:
-            with identity.watching(sending):
+            with identity.tracking(tracker):
                 result = self._send(app, producer, self.options | FAIL_FAST | {"headers": headers})
         except Exception as error:
             if type(error).__name__ not in _ALREADY_QUEUED:
                 raise
             reason = f"its task is already queued ({type(error).__name__}: {error})"
             return PublishResult(Outcome(Status.SKIPPED, reason=reason))
-        if sending.sent and is_awaited:
-            return PublishResult(countdown=sending.sent[0].wait)
-        if sending.sent:
+        if tracker.sent and is_awaited:
+            return PublishResult(countdown=tracker.sent[0].wait)
+        if tracker.sent:
             return PublishResult(plain_tasks.outcome_unknown(self.run))
-        if sending.has_sent_others:
+        if tracker.has_sent_others:
             cause = self.why_unrecorded or "its task's class sent a message with another id"
             return PublishResult(Outcome(Status.SENT, reason=f"{cause}, so the outcome is unknown"))
         return PublishResult(_outcome_without_message(app.tasks.get(self.name), result))
@@ -113,7 +116,7 @@ class PlainCall:
 
 
 class _StockSender(beat.Scheduler):
-    """Celery's own way to send a due entry, which adds its headers and which Sentry and others hook into."""
+    """Sends an entry through Celery's scheduler, which adds its own headers and which Sentry and others patch."""
 
     def send(self, entry: Any, producer: Any) -> Any:
         self.apply_entry(entry, producer=producer)

@@ -1,4 +1,7 @@
-"""Gives each message under a recorded task's id an identity of its own, and notes those that are published."""
+"""Gives each message of a recorded task its own identity, and tracks which messages are published.
+
+A task's retries and its replacement share its id, so the id alone cannot tell a new attempt from a duplicate.
+"""
 
 import uuid
 from collections.abc import Iterator, Mapping
@@ -17,41 +20,43 @@ from steadybeat.ledger.runs.plain_tasks import Message
 from steadybeat.tasks.plain import routing
 
 RECORDED_HEADER = "steadybeat_task_id"
-"""The id of a task in the ledger. A message with another id is a step towards that task's replacement."""
+"""The task id that the ledger records. A message with a different id is a step of that task's replacement."""
 AWAITED_HEADER = "steadybeat_awaited"
-"""Its run stays on record until a worker has reported on it, so without a record the message is a repeat."""
+"""The run is kept until a worker reports on it. So if the ledger has no such run, the message is a duplicate."""
 IDENTITY_HEADER = "steadybeat_message"
 FOLLOWS_HEADER = "steadybeat_follows"
+"""The identity of the message whose task published this one."""
 UNSENT_HEADER = "steadybeat_unsent"
-"""The identity is meant for a message that has yet to be published, and was not copied from an earlier one."""
+"""The identity was made for this message, which is not yet published, and not copied from an earlier message."""
 _FIRST = ":0"
 
 
 @dataclass
-class Sending:
-    """What is published under one task's id, by beat or by the task itself."""
+class PublishTracker:
+    """Collects the messages that beat, or the task itself, publishes under one task's id."""
 
     task_id: str
     sender: str = ""
     """The identity of the message that is being executed."""
     headers: Mapping[str, Any] = field(default_factory=dict)
-    """Those that beat gives its message, whatever the task's class does with them."""
+    """The headers of beat's message. They are set again at publishing, in case the task's class dropped them."""
     sent: list[Message] = field(default_factory=list)
     has_sent_others: bool = False
     replacement: Message | None = None
     pending: Message | None = None
+    """The message that is being published, between Celery's signals before and after publishing."""
 
 
-_sending: ContextVar[Sending | None] = ContextVar("steadybeat_sending", default=None)
+_tracker: ContextVar[PublishTracker | None] = ContextVar("steadybeat_publish_tracker", default=None)
 
 
 @contextmanager
-def watching(sending: Sending) -> Iterator[Sending]:
-    token = _sending.set(sending)
+def tracking(tracker: PublishTracker) -> Iterator[PublishTracker]:
+    token = _tracker.set(tracker)
     try:
-        yield sending
+        yield tracker
     finally:
-        _sending.reset(token)
+        _tracker.reset(token)
 
 
 def is_recorded(request: Any) -> bool:
@@ -67,9 +72,11 @@ def headers_of(task_id: object, message: Message, *, is_awaited: bool) -> dict[s
 def delivered(task: Any) -> Message:
     """The message that a task is about to execute."""
     request = task.request
-    identity, follows = request.get(IDENTITY_HEADER) or _FIRST, request.get(FOLLOWS_HEADER) or ""
+    identity = request.get(IDENTITY_HEADER) or _FIRST
+    follows = request.get(FOLLOWS_HEADER) or ""
     if Message(identity).retries != request.retries:  # A worker without Steadybeat retried it, and kept its headers.
-        identity, follows = f"{identity.rpartition(':')[0]}:{request.retries}", identity
+        follows = identity
+        identity = f"{follows.rpartition(':')[0]}:{request.retries}"
     request.headers[IDENTITY_HEADER] = identity
     request.headers.pop(UNSENT_HEADER, None)
     if not follows:
@@ -79,28 +86,28 @@ def delivered(task: Any) -> Message:
     return Message(identity, follows, _stored_call(task.name, request), queue, int(route.get("priority") or 0))
 
 
-def watch_of(task_id: str | None) -> Sending | None:
-    return sending if (sending := _sending.get()) and sending.task_id == task_id else None
+def tracker_for(task_id: str | None) -> PublishTracker | None:
+    return tracker if (tracker := _tracker.get()) and tracker.task_id == task_id else None
 
 
 @signals.before_task_publish.connect
 def _identify(
     sender: str, body: Any, exchange: Any, routing_key: str, headers: dict[str, Any], properties: Any, **_: Any
 ) -> None:
-    if not ((sending := watch_of(headers.get("id"))) or is_recorded(headers)):
+    if not ((tracker := tracker_for(headers.get("id"))) or is_recorded(headers)):
         return
     has_identity = headers.pop(UNSENT_HEADER, False)
-    if sending and sending.headers:
-        headers.update(sending.headers)
+    if tracker and tracker.headers:
+        headers.update(tracker.headers)
     elif not has_identity:
-        follows = sending.sender if sending else headers.get(IDENTITY_HEADER, _FIRST)
+        follows = tracker.sender if tracker else headers.get(IDENTITY_HEADER, _FIRST)
         message = Message(f"{uuid.uuid4().hex}:{headers['retries']}", follows)
-        headers.update(headers_of(headers["id"], message, is_awaited=bool(sending)))
-    if sending:
-        sending.pending = Message(
+        headers.update(headers_of(headers["id"], message, is_awaited=bool(tracker)))
+    if tracker:
+        tracker.pending = Message(
             headers[IDENTITY_HEADER],
-            sending.sender,
-            _stored_call(sender, _request_of(headers, body, properties)) if sending.sender else None,
+            tracker.sender,
+            _stored_call(sender, _request_of(headers, body, properties)) if tracker.sender else None,
             routing.only(routing.queues_behind(current_app, exchange, routing_key or "")),
             int(properties.get("priority") or 0),
             _time_until(headers["eta"]),
@@ -108,12 +115,12 @@ def _identify(
 
 
 @signals.after_task_publish.connect
-def _note(headers: dict[str, Any], **_: Any) -> None:
-    if sending := _sending.get():
-        if headers.get("id") == sending.task_id and sending.pending:
-            sending.sent.append(sending.pending)
+def _track_published(headers: dict[str, Any], **_: Any) -> None:
+    if tracker := _tracker.get():
+        if headers.get("id") == tracker.task_id and tracker.pending:
+            tracker.sent.append(tracker.pending)
         else:
-            sending.has_sent_others = True
+            tracker.has_sent_others = True
 
 
 def _request_of(headers: dict[str, Any], body: Any, properties: dict[str, Any]) -> Context:
@@ -122,7 +129,7 @@ def _request_of(headers: dict[str, Any], body: Any, properties: dict[str, Any]) 
 
 
 def _stored_call(name: str, request: Any) -> str:
-    """Lets beat send the message again, should it have to wait or get lost."""
+    """Serialize the call, so that beat can resend the message if it has to wait or gets lost."""
     arguments = [list(request.args), request.kwargs]
     options = {key: value for key, value in request.as_execution_options().items() if value is not None}
     serializer = getattr(current_app.tasks.get(name), "serializer", current_app.conf.task_serializer)

@@ -1,6 +1,7 @@
-"""Follows a recorded task into the task, chain or group that it replaces itself with.
+"""Tracks a recorded task that replaces itself with another task, a chain or a group.
 
-The last task of these has the replaced one's id, and goes on with its run. The others are called steps here.
+The last task of the replacement has the original's id and continues its run. The tasks before it are called steps here.
+If a step fails, the last task never executes, so the step's failure has to end the run.
 """
 
 import os
@@ -26,22 +27,23 @@ from steadybeat.tasks.plain import identity
 from steadybeat.tasks.upkeep import Upkeep
 
 POLL_SECONDS = 0.02
-"""While the replaced task has yet to report."""
+"""How often to retry while the replaced task has not yet recorded its own outcome."""
 
 _received_steps: WeakValueDictionary[str, Any] = WeakValueDictionary()
-_unrecorded: deque[Callable[[], bool]] = deque()
-"""The worker's event loop must not wait for the database, so it leaves these to an upkeep thread."""
+_pending_writes: deque[Callable[[], bool]] = deque()
+"""Ledger writes that an upkeep thread will make, because the worker's event loop must not wait for the database."""
 _main_process: set[int] = set()
 
 
 def mark(request: Any, signature: Any) -> None:
-    """Which task of a canvas comes last is settled only when it is sent, so all get the headers."""
+    """Add the run's headers to every task of the replacement, since which comes last is known only when it is sent."""
     if _is_step(request):
-        task_id, replacement = _awaited_by(request)
-    elif sending := identity.watch_of(request.id):
-        fresh = Message(f"{REPLACEMENT_PREFIX}{uuid.uuid4().hex}:0", sending.sender, UNKNOWN_ARGUMENTS)
-        task_id, replacement = request.id, sending.replacement or fresh
-        sending.replacement = replacement
+        task_id, replacement = _replacement_of(request)
+    elif tracker := identity.tracker_for(request.id):
+        fresh = Message(f"{REPLACEMENT_PREFIX}{uuid.uuid4().hex}:0", tracker.sender, UNKNOWN_ARGUMENTS)
+        task_id = request.id
+        replacement = tracker.replacement or fresh
+        tracker.replacement = replacement
     else:
         return
     headers = identity.headers_of(task_id, replacement, is_awaited=True) | {identity.UNSENT_HEADER: True}
@@ -63,23 +65,23 @@ def _is_step(request: Any) -> bool:
     return bool(request.get(identity.UNSENT_HEADER)) and not identity.is_recorded(request)
 
 
-def _awaited_by(step: Any) -> tuple[uuid.UUID, Message]:
+def _replacement_of(step: Any) -> tuple[uuid.UUID, Message]:
     message = Message(step.get(identity.IDENTITY_HEADER), step.get(identity.FOLLOWS_HEADER))
     return uuid.UUID(step.get(identity.RECORDED_HEADER)), message
 
 
-def _ending(step: Any, outcome: Outcome) -> Callable[[], bool]:
+def _run_ender(step: Any, outcome: Outcome) -> Callable[[], bool]:
     named = replace(outcome, reason=f"{step.get('task')}: {outcome.reason}").storable()
-    return partial(plain_tasks.end_replacement, *_awaited_by(step), named)
+    return partial(plain_tasks.end_replacement, *_replacement_of(step), named)
 
 
 @celery_signals.task_failure.connect
 def _on_failure(sender: Any, task_id: str, exception: BaseException, **_: Any) -> None:
     if os.getpid() in _main_process:  # As when the step's process was killed.
         if request := _received_steps.get(task_id):
-            _unrecorded.append(_ending(request.request_dict, Outcome.of_error(exception)))
+            _pending_writes.append(_run_ender(request.request_dict, Outcome.of_error(exception)))
     elif _is_step(sender.request):
-        end = _ending(sender.request, Outcome.of_error(exception))
+        end = _run_ender(sender.request, Outcome.of_error(exception))
         while not database.with_retries(end, purpose="record an outcome"):
             time.sleep(POLL_SECONDS)
 
@@ -94,13 +96,13 @@ def _on_received(request: Any, **_: Any) -> None:
 def _on_revoked(request: Any, expired: bool, **_: Any) -> None:
     if _is_step(request):
         outcome = Outcome.of_error("expired") if expired else Outcome(Status.CANCELLED, reason="revoked through Celery")
-        _unrecorded.append(_ending(request, outcome))
+        _pending_writes.append(_run_ender(request, outcome))
 
 
 @celery_signals.task_unknown.connect
 def _on_unknown(message: Any, **_: Any) -> None:
     if _is_step(message.headers or {}):
-        _unrecorded.append(_ending(message.headers, Outcome.of_error("its worker has no such Celery task")))
+        _pending_writes.append(_run_ender(message.headers, Outcome.of_error("its worker has no such Celery task")))
 
 
 @receiver(lifecycle.worker_started)
@@ -110,6 +112,6 @@ def _record_in_upkeep(upkeep: Upkeep, **_: Any) -> None:
 
 
 def _record_next() -> bool:
-    if _unrecorded and _unrecorded[0]():
-        _unrecorded.popleft()
-    return bool(_unrecorded)
+    if _pending_writes and _pending_writes[0]():
+        _pending_writes.popleft()
+    return bool(_pending_writes)

@@ -10,20 +10,23 @@ EVERY_WORKER = "*"
 
 
 def queues_of_route(app: Any, route: dict[str, Any]) -> list[str]:
-    """For what Celery's router returns."""
-    queue, exchange, key = route.get("queue"), route.get("exchange"), route.get("routing_key")
+    """The queues that a route from Celery's router leads to."""
+    queue = route.get("queue")
+    exchange = route.get("exchange")
+    key = route.get("routing_key")
     kind = route.get("exchange_type") or (queue.exchange.type if queue and queue.exchange else "direct")
     if queue and kind == "direct" and not (exchange and key):
         return [queue.name]
     if exchange is None and queue:
-        exchange, key = queue.exchange, key or queue.routing_key or app.conf.task_default_routing_key
+        exchange = queue.exchange
+        key = key or queue.routing_key or app.conf.task_default_routing_key
     if "fanout" in (kind, getattr(exchange, "type", "")):
         return [EVERY_WORKER]
     return queues_behind(app, exchange, key or "")
 
 
 def queues_behind(app: Any, exchange: Any, key: str) -> list[str]:
-    """Empty if the exchange sends it somewhere unknown to this app."""
+    """The queues that the exchange routes this key to. Empty if this app knows none of them."""
     if not (name := getattr(exchange, "name", exchange)):
         return [key] if key else []
     found = []
@@ -37,6 +40,7 @@ def queues_behind(app: Any, exchange: Any, key: str) -> list[str]:
 
 
 def only(queues: list[str]) -> str:
+    """The name of the queue if there is exactly one, otherwise an empty string."""
     return queues[0] if len(queues) == 1 and queues != [EVERY_WORKER] else ""
 
 

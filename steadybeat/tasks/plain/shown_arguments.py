@@ -15,7 +15,7 @@ LONGEST_TEXT = 1024
 
 @signals.before_task_publish.connect
 def _hide_secrets(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
-    """At each publish, since a task's own retry makes the text anew."""
+    """Runs at every publish, because a task's own retry builds the text again."""
     if not (identity.is_recorded(headers) and (body[0] or body[1])):
         return
     arguments = {"args": list(body[0]), "kwargs": body[1]}

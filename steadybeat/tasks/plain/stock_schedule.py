@@ -1,4 +1,4 @@
-"""The Celery schedule that the stock scheduler's entry for a job would have had. Sentry makes its monitors from it."""
+"""The Celery schedule that a job would have under Celery's own beat scheduler. Sentry builds its monitors from it."""
 
 from datetime import tzinfo
 from functools import lru_cache
@@ -13,7 +13,7 @@ from steadybeat.schedules import parse_duration
 
 
 def stock_schedule(app: Any, job: Job, run: Run) -> Any:
-    """None for a message that the stock scheduler would not have sent, and for a schedule that has no monitor."""
+    """None if Celery's scheduler would not have sent this message, or if Sentry has no monitor for such a schedule."""
     is_entry = job.origin == Origin.CODE and job.owner == BEAT_SCHEDULE
     if run.trigger != Trigger.SCHEDULE or run.retries or not (is_entry or job.origin == Origin.BRIDGE):
         return None

@@ -93,7 +93,8 @@ def test_reduce_may_loop_over_its_results_twice(monkeypatch):
 
 def test_what_a_shard_maps_stays_out_of_the_runs_output_whatever_its_level():
     class Namesake(Paging):
-        shards = workers = Paging.pages
+        shards = Paging.pages
+        workers = Paging.pages
 
         def do_execute(self, run):
             return run.map("shards", [7]) + run.map("workers", [8])

@@ -133,6 +133,6 @@ def test_turns_beside_a_backlog_do_not_pile_up_in_a_worker_s_own_queue(clock):
         link = BrokerLink(app)
         for _ in range(2):
             for _ in range(5):
-                follow_on.give_others_a_turn(app, late)
+                follow_on.promote_past_backlog(app, late)
             assert link.depth(worker.own_queue) == 1
             link.purge(worker.own_queue)

@@ -67,7 +67,8 @@ def test_the_cap_leaves_room_for_others_and_cancel_timeout_and_kills_reach_the_p
     # A slow branch's twigs queue up behind other leaves, so it is open how many leaves are known by now.
     begun = Part.objects.filter(run_id=capped.id, finished_at=None).exclude(stage="held")
     assert list(begun.values_list("level", "status")) == [("leaves", "running")] * 2
-    [live], known = engine.runs("capped"), Part.objects.filter(run_id=capped.id, level="leaves").count()
+    [live] = engine.runs("capped")
+    known = Part.objects.filter(run_id=capped.id, level="leaves").count()
     assert (live.status, counts(live)["leaves"], len(cluster.witnessed("leaf"))) == ("running", (known, 0, 0), 2)
 
     operations.cancel(capped.id, actor="operator")
@@ -77,10 +78,10 @@ def test_the_cap_leaves_room_for_others_and_cancel_timeout_and_kills_reach_the_p
     wait_for(lambda: not Part.objects.filter(status__in=["queued", "running"]).exists())
     assert not cluster.witnessed("reduce")
 
-    wounded = start("wounded", width=5, hang=[2, 0, 0])
-    os.kill(wait_for(lambda: cluster.witnessed("leaf", job="wounded", item=[2, 0, 0]))[0]["pid"], signal.SIGKILL)
-    wounded = cluster.wait_for_end(wounded)
-    assert (wounded.status, wounded.output, counts(wounded)["leaves"]) == ("failed", 19, (20, 19, 1))
+    part_killed = start("part_killed", width=5, hang=[2, 0, 0])
+    os.kill(wait_for(lambda: cluster.witnessed("leaf", job="part_killed", item=[2, 0, 0]))[0]["pid"], signal.SIGKILL)
+    part_killed = cluster.wait_for_end(part_killed)
+    assert (part_killed.status, part_killed.output, counts(part_killed)["leaves"]) == ("failed", 19, (20, 19, 1))
 
 
 @pytest.mark.stacks("embedded", "rabbitmq")
@@ -98,7 +99,7 @@ def test_a_broadcast_runs_once_on_every_worker_and_does_not_wait_for_a_dead_one(
     under_way = start("gated", {"broadcast": True}, "whoami", gate="both")
     wait_for(lambda: len(cluster.witnessed(job="gated")) == 2)
     cluster.kill(doomed)
-    unheard = start("everywhere", {"broadcast": True}, "whoami")
+    after_kill = start("everywhere", {"broadcast": True}, "whoami")
     cluster.open_gate("both")
     assert [entry["status"] for entry in cluster.wait_for_end(under_way).output] == ["lost", "succeeded"]
-    assert cluster.wait_for_end(unheard).output[-1]["status"] == "succeeded"
+    assert cluster.wait_for_end(after_kill).output[-1]["status"] == "succeeded"

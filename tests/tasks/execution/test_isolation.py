@@ -59,13 +59,14 @@ def started_pids(cluster, run):
 
 @pytest.mark.stacks("redis")
 def test_nothing_of_a_stopped_run_is_alive_when_its_job_is_freed(cluster, rude):
-    # After half a lease, the main process would kill a process before that had kept its traceback.
+    # After half a lease, the main process would kill a pool process before it had saved its traceback.
     cluster.env["STEADYBEAT_LEASE_SECONDS"] = "60"
     cluster.start(concurrency=9)
     bodies = ("hang_with_processes", "hang_with_threads", "hang_with_a_pool", "hang_and_swallow")
     cancelled = [rude(does, cancel_grace=0) for does in bodies]
     cancelled += [rude(["hang_with_threads"], cancel_grace=0), rude("hang_with_threads", plain=True, cancel_grace=0)]
-    killed, revoked = rude("hang_with_processes"), rude("hang_and_swallow", plain=True)
+    killed = rude("hang_with_processes")
+    revoked = rude("hang_and_swallow", plain=True)
     timed_out = rude("hang_with_threads", timeout=2 * AMPLE_SECONDS)
     for run in cancelled:
         assert started_pids(cluster, run)

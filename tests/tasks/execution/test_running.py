@@ -50,7 +50,8 @@ def test_notes_progress_and_results_are_readable_while_and_after_a_run(cluster):
             print(question, file=client.stdin, flush=True)
             return json.loads(client.stdout.readline())
 
-        run, failing = run_now(), run_now("failing")
+        run = run_now()
+        failing = run_now("failing")
         assert ask(run.id) == ["PENDING", None, None]
         cluster.start()
         wait_for(lambda: ask(run.id) == ["PROGRESS", {"done": 1, "total": 2, "message": ""}, None])

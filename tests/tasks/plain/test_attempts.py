@@ -138,10 +138,10 @@ def test_a_task_that_outlasts_the_visibility_timeout_of_redis_executes_once(clus
 
 
 @pytest.mark.stacks("redis")
-def test_a_task_for_another_worker_rests_as_sent_and_repeats_execute_once(cluster):
+def test_a_task_for_another_worker_stays_sent_and_duplicates_execute_once(cluster):
     with OwnRedis() as server:
         cluster.env["STEADYBEAT_BROKER_URL"] = server.url
-        cluster.start_beat()  # A beat that has a task's code expects a worker of its own kind for it.
+        cluster.start_beat()  # A beat that has a task's code expects a Steadybeat worker to execute it.
         cluster.load(plain_bodies)
         cluster.start_worker()
         run = start("audited", policy={"queue": "theirs"}, args=["a"], kwargs={"times": 1})

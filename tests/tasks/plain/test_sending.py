@@ -29,7 +29,7 @@ def own_strategy(task, app, consumer):
         ({"task_always_eager": True}, {}, 0, ("failed", None, "ZeroDivisionError")),
     ],
 )
-def test_a_run_ends_at_once_and_truly_unless_a_worker_will_report_on_it(db, conf, options, by, expected):
+def test_a_run_ends_at_once_with_its_real_outcome_unless_a_worker_will_report_on_it(db, conf, options, by, expected):
     nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=["celery"]))
     operations.run_now(define(executor="celery:divide", settings={"args": [by]}).name, actor="test")
     with Celery(broker="memory://", set_as_current=False) as app:

@@ -1,1 +1,1 @@
-"""Keeps what a body does to its process from harming other runs. `scope` puts the steps in order."""
+"""Keeps what a body does to its process from affecting other runs. Start at `scope`, which orders the steps."""

@@ -1,4 +1,4 @@
-"""Gives each run a pipe as descriptors 1 and 2, which its subprocesses inherit and C code writes to."""
+"""Redirects file descriptors 1 and 2 to a pipe during each run, to capture the output of subprocesses and C code."""
 
 import ctypes
 import faulthandler
@@ -15,21 +15,25 @@ from steadybeat.executors.context import RunContext
 from steadybeat.tasks.execution.printing import Lines, PrintLog
 
 PIPE_BYTES = 256 * 1024
-"""C code that writes more than this while it holds the interpreter would wait for ever for the reading thread."""
+"""C code that writes more than this while it holds the GIL deadlocks with the thread that reads the pipe."""
 
 _flush_c_streams = partial(ctypes.CDLL(None).fflush, None)
 
 
 def redirect(run: RunContext) -> None:
     output = _output_of(os.getpid())
-    pipe = output.pipe = output.pipe or _Pipe(output)
+    pipe = output.pipe or _Pipe(output)
+    output.pipe = pipe
     pipe.run = run
     os.dup2(pipe.writer, 1)
     os.dup2(pipe.writer, 2)
 
 
 def restore(*, is_inherited: bool) -> None:
-    """The next run gets the same pipe, unless a subprocess may hold it. What that prints later is masked as before."""
+    """Undo `redirect`. The next run reuses the pipe, unless a subprocess may have inherited it.
+
+    What such a subprocess prints later is still masked with its own run's secrets.
+    """
     output = _output_of(os.getpid())
     _flush_c_streams()
     for number, original in output.originals.items():
@@ -55,10 +59,10 @@ class _Pipe:
         output.selector.register(self._reader, selectors.EVENT_READ, self)
 
     def read(self, *, to_the_end: bool = False) -> None:
-        """Takes what is there now. `to_the_end` includes an unfinished line, unless more of it can follow."""
+        """Read what the pipe holds now. `to_the_end` also flushes an unfinished line, unless more of it can follow."""
         with self._lock:
             with suppress(BlockingIOError):
-                # Twice, to see whether all writers are gone.
+                # The second read finds the end of the file, if all writers have closed the pipe.
                 for _ in range(2):
                     if self._reader >= 0:
                         self._take(os.read(self._reader, PIPE_BYTES))
@@ -68,7 +72,7 @@ class _Pipe:
 
     def _take(self, chunk: bytes) -> None:
         if chunk:
-            self._lines = self._lines or Lines(self.run, self._output.pass_on)
+            self._lines = self._lines or Lines(self.run, self._output.forward)
             self._lines.write(chunk)
         else:
             self._output.selector.unregister(self._reader)
@@ -77,7 +81,7 @@ class _Pipe:
 
 
 class _Output:
-    """A process's own output, and the thread that reads its pipes."""
+    """A process's original stdout and stderr, and the thread that reads its pipes."""
 
     def __init__(self) -> None:
         self.pipe: _Pipe | None = None
@@ -90,7 +94,7 @@ class _Output:
                 io.FileIO.__init__(raw, self.originals[number], "w", closefd=False)
         if faulthandler.is_enabled():  # After a crash, nothing reads the pipe.
             faulthandler.enable(self.originals[2])
-        self.pass_on = sys.stdout.pass_on if type(sys.stdout) is PrintLog else self._write_to_stdout
+        self.forward = sys.stdout.forward if type(sys.stdout) is PrintLog else self._write_to_stdout
         threading.Thread(target=self._serve, name="steadybeat-output", daemon=True).start()
 
     def _write_to_stdout(self, text: str) -> None:

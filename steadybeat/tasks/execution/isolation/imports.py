@@ -1,4 +1,7 @@
-"""What modules set up while they are imported. They do so only once, so it must outlast the importing run."""
+"""Records the changes that modules make to the process while they are imported.
+
+A module is imported only once, so its changes must be applied again after the importing run's state is rolled back.
+"""
 
 import importlib
 import logging
@@ -14,7 +17,7 @@ from typing import Any
 from steadybeat.tasks.execution.isolation.logging_state import LoggerState
 
 effects: list[Callable[[], object]] = []
-"""Each repeats an addition to `sys.path`, the warnings filters or the environment."""
+"""Each function reapplies one addition to `sys.path`, the warnings filters or the environment."""
 loggers: dict[logging.Logger, LoggerState] = {}
 
 _importing_threads: set[int] = set()
@@ -29,19 +32,21 @@ def watch() -> None:
     def find_and_load_watched(*arguments: Any) -> Any:
         if arguments[0] in sys.modules or threading.get_ident() in _importing_threads:
             return find_and_load(*arguments)
-        with _noting_effects():
+        with _recording_effects():
             return find_and_load(*arguments)
 
-    # Tracebacks and warnings pass over the frames of that file.
+    # Use importlib's file name, because tracebacks and warnings skip the frames of that file.
     code = find_and_load_watched.__code__
     find_and_load_watched.__code__ = code.replace(co_filename=find_and_load.__code__.co_filename)
     machinery._find_and_load = find_and_load_watched
 
 
 @contextmanager
-def _noting_effects() -> Iterator[None]:
+def _recording_effects() -> Iterator[None]:
     known_loggers = logging.root.manager.loggerDict.copy()
-    path, filters, environment = list(sys.path), list(warnings.filters), raw_environment().copy()
+    path = list(sys.path)
+    filters = list(warnings.filters)
+    environment = raw_environment().copy()
     _importing_threads.add(threading.get_ident())
     modules = len(sys.modules)
     try:
@@ -49,8 +54,8 @@ def _noting_effects() -> Iterator[None]:
     finally:
         _importing_threads.discard(threading.get_ident())
         if len(sys.modules) != modules:
-            _note_additions(lambda: sys.path, path)
-            _note_additions(lambda: warnings.filters, filters)
+            _record_additions(lambda: sys.path, path)
+            _record_additions(lambda: warnings.filters, filters)
             for name, value in raw_environment().copy().items() - environment.items():
                 effects.append(partial(os.environb.__setitem__, name, value))
             for name_, logger in logging.root.manager.loggerDict.copy().items():
@@ -59,11 +64,11 @@ def _noting_effects() -> Iterator[None]:
 
 
 def raw_environment() -> dict[bytes, bytes]:
-    """`os.environ` decodes each entry at each look, which would cost more than all else that is compared."""
+    """`os.environ` decodes each entry on each access, which would cost more than all the other comparisons."""
     return os.environb._data  # type: ignore[attr-defined, no-any-return]
 
 
-def _note_additions(current: Callable[[], Any], before: list[Any]) -> None:
+def _record_additions(current: Callable[[], Any], before: list[Any]) -> None:
     def add(entry: Any, *, in_front: bool) -> None:
         if entry not in current():
             current().insert(0 if in_front else len(current()), entry)

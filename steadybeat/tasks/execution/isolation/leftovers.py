@@ -16,15 +16,18 @@ from steadybeat.tasks.execution.active_run import ActiveRun, raise_in_thread
 from steadybeat.tasks.execution.isolation import pool_process
 
 OWN_THREADS = 4
-"""Of a pool process: the main one, the escort's two, and the one that reads output."""
+"""The threads that every pool process has: the main thread, the run monitor's two, and the output reader."""
 UNWIND_SECONDS = 0.5
 WAIT_SECONDS = 10
 
 
-def outlast_their_grace(active: ActiveRun) -> bool:
-    """After a failure. They get time to finish, as after a cancel, since one may be reporting that failure."""
+def outlast_grace_period(active: ActiveRun) -> bool:
+    """Wait for a failed run's threads and subprocesses. True if any is still running after the grace period.
+
+    They get the same time to finish as after a cancel, since one of them may be reporting the failure.
+    """
     active.ask_to_stop(active.claim.job.policy.cancel_grace.total_seconds())
-    while _has_threads_at_work(active.run) or has_subprocesses(active):
+    while _has_running_threads(active.run) or has_subprocesses(active):
         if time.monotonic() >= active.stop_at:
             active.run.note("The failed run left threads or subprocesses at work. They were ended.", logging.WARNING)
             return True
@@ -33,16 +36,16 @@ def outlast_their_grace(active: ActiveRun) -> bool:
 
 
 def end(active: ActiveRun) -> bool:
-    """False if only the end of this process can end them all."""
+    """End the run's threads and subprocesses. False if some can be ended only by exiting this process."""
     ownership.cancel_calls(active.run)
     active.kill_subprocesses()
-    if not pool_process.is_this_one():
+    if not pool_process.is_current_process():
         _end_threads(active.run)
         active.kill_subprocesses()
         return True
     if subprocesses.may_have_started_any():
-        pool_process.replace_after_task()  # A module may count on one of them, such as a browser.
-    # Any other thread may be at work for the run, also an older one or one of a C library.
+        pool_process.replace_after_task()  # A module may still rely on a killed subprocess, such as a browser.
+    # Any further thread may be working for the run, even one that is older or that a C library started.
     if psutil.Process().num_threads() <= OWN_THREADS:
         return True
     subprocesses.wait_until(lambda: not ownership.has_unwinding_coroutines(active.run), UNWIND_SECONDS)
@@ -50,7 +53,7 @@ def end(active: ActiveRun) -> bool:
     return False
 
 
-def _has_threads_at_work(run: RunContext) -> bool:
+def _has_running_threads(run: RunContext) -> bool:
     return bool(ownership.has_open_calls(run) or ownership.has_unwinding_coroutines(run) or ownership.threads_of(run))
 
 
@@ -58,13 +61,13 @@ def has_subprocesses(active: ActiveRun) -> bool:
     task_id = active.claim.work.task_id
     if not (task_id and active.on_main_thread and subprocesses.may_have_started_any()):
         return False
-    # `multiprocessing` starts this one at first use, and keeps it.
+    # Ignore the resource tracker, which `multiprocessing` starts at first use and keeps.
     tracker = getattr(resource_tracker._resource_tracker, "_pid", None)
     return any(process.pid != tracker for process in subprocesses.subprocesses(task_id, os.getpid()))
 
 
 def _end_threads(run: RunContext) -> None:
-    """As far as Python can."""
+    """Raise `Interrupted` in the run's threads. A thread that is blocked in C code does not see it."""
 
     def have_ended() -> bool:
         ownership.cancel_calls(run)
@@ -72,7 +75,7 @@ def _end_threads(run: RunContext) -> None:
             if thread.ident:
                 interrupted.add(thread)
                 raise_in_thread(thread.ident, Interrupted)
-        return not _has_threads_at_work(run)
+        return not _has_running_threads(run)
 
     interrupted: set[threading.Thread] = set()
     if not subprocesses.wait_until(have_ended, WAIT_SECONDS):

@@ -1,4 +1,4 @@
-"""How `logging` is set up in this process."""
+"""Takes a snapshot of this process's `logging` configuration, and restores it."""
 
 import logging
 from collections.abc import Mapping
@@ -21,8 +21,11 @@ class LoggerState(NamedTuple):
         return cls(logger.level, logger.propagate, logger.disabled, tuple(logger.handlers), tuple(logger.filters))
 
     def apply_to(self, logger: logging.Logger) -> None:
-        logger.level, logger.propagate, logger.disabled = self.level, self.propagate, self.disabled
-        logger.handlers, logger.filters = list(self.handlers), list(self.filters)
+        logger.level = self.level
+        logger.propagate = self.propagate
+        logger.disabled = self.disabled
+        logger.handlers = list(self.handlers)
+        logger.filters = list(self.filters)
 
 
 class LoggingState:
@@ -32,28 +35,34 @@ class LoggingState:
         self._loggers = {logger: LoggerState.of(logger) for logger in all_loggers()}
         handlers = {handler for state in self._loggers.values() for handler in state.handlers}
         self._handlers = [handler for handler in handlers if type(handler) is not logging.NullHandler]
-        self._rest = self._read_the_rest()
+        self._globals_and_handlers = self._read_globals_and_handlers()
         lists = [each for logger in self._loggers for each in (logger.handlers, logger.filters)]
         self._empty_lists: list[list[Any]] = [each for each in lists if not each]
         self._other_lists: list[list[Any]] = [each for each in lists if each]
         self._copies = [each.copy() for each in self._other_lists]
 
     def is_current(self) -> bool:
-        are_lists_alike = not any(self._empty_lists) and self._other_lists == self._copies
-        return self._assignments == _assignments and are_lists_alike and self._rest == self._read_the_rest()
+        lists_match = not any(self._empty_lists) and self._other_lists == self._copies
+        return (
+            self._assignments == _assignments
+            and lists_match
+            and self._globals_and_handlers == self._read_globals_and_handlers()
+        )
 
     def restore(self, imported: Mapping[logging.Logger, LoggerState]) -> bool:
-        """False if a handler was closed for good. `imported` are the loggers that modules have set up."""
+        """Returns False if a handler was closed and cannot reopen. `imported` has the loggers that imports set up."""
         for logger in all_loggers():
             state = self._loggers.get(logger) or imported.get(logger) or LoggerState()
             if state != LoggerState.of(logger):
                 state.apply_to(logger)
-        disabled, logger_class, record_factory, handlers = self._rest
+        disabled, logger_class, record_factory, handlers = self._globals_and_handlers
         logging.setLoggerClass(logger_class)
         logging.setLogRecordFactory(record_factory)
         logging.disable(disabled)  # This also clears each logger's cache of levels.
         for handler, (level, formatter, filters, stream, _) in zip(self._handlers, handlers, strict=True):
-            handler.level, handler.formatter, handler.filters = level, formatter, list(filters)
+            handler.level = level
+            handler.formatter = formatter
+            handler.filters = list(filters)
             if stream:
                 vars(handler)["stream"] = stream
         return all(
@@ -62,7 +71,7 @@ class LoggingState:
             if not was_closed
         )
 
-    def _read_the_rest(self) -> tuple[Any, ...]:
+    def _read_globals_and_handlers(self) -> tuple[Any, ...]:
         handlers = [
             (each.level, each.formatter, tuple(each.filters), _given_stream(each), _is_closed(each))
             for each in self._handlers
@@ -72,7 +81,7 @@ class LoggingState:
 
 @cache
 def _count_assignments() -> None:
-    """A process has hundreds of loggers. Comparing their attributes would cost more than a short run does."""
+    """Count writes to loggers' attributes. Comparing hundreds of loggers would take longer than a short run."""
 
     def assign(logger: logging.Logger, name: str, value: Any) -> None:
         global _assignments
@@ -96,6 +105,6 @@ def _is_closed(handler: logging.Handler) -> bool:
 
 
 def _works(handler: logging.Handler) -> bool:
-    """`basicConfig(force=True)` and `dictConfig` close handlers, which to most of them makes no difference."""
+    """`basicConfig(force=True)` and `dictConfig` close handlers, but most handlers still work after that."""
     reopens = isinstance(handler, logging.FileHandler) and handler.mode != "w"
     return not _is_closed(handler) or reopens or type(handler).close is logging.Handler.close

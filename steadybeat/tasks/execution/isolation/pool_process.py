@@ -1,4 +1,4 @@
-"""A process of the prefork pool, and how it leaves that pool."""
+"""A process of the prefork pool, and how it exits so that the pool replaces it."""
 
 import multiprocessing
 import multiprocessing.process
@@ -12,39 +12,42 @@ from celery import signals
 from steadybeat.tasks.compat import billiard, celery
 from steadybeat.tasks.execution.subprocesses import wait_until
 
-HAND_OVER_SECONDS = 2
+RESULT_READ_SECONDS = 2
 SENTRY_FLUSH_SECONDS = 0.5
 
 _pid = 0
-_leave: Callable[[], object] | None = None
+_pending_exit: Callable[[], object] | None = None
 
 
-def is_this_one() -> bool:
-    """Otherwise runs execute in the worker's main process, as in the solo and threads pools."""
+def is_current_process() -> bool:
+    """Whether this is a prefork pool process. In the solo and threads pools, runs execute in the main process."""
     return _pid == os.getpid()
 
 
 def is_being_terminated() -> bool:
-    """Celery is ending this process, for a time limit or a revoke. The main process records which."""
+    """Whether Celery is terminating this process, for a time limit or a revoke. The main process records why."""
     return billiard.is_being_terminated()
 
 
 def may_take_more_work() -> bool:
-    """Ask between two runs. If not, return from the Celery task, and the process is replaced."""
-    return _leave is None and not is_being_terminated()
+    """Check between two runs. If False, the caller must return from its Celery task, so that the process can exit."""
+    return _pending_exit is None and not is_being_terminated()
 
 
 def replace_after_task(*, at_once: bool = False) -> None:
-    """`at_once` skips the usual shutdown, during which threads would go on."""
-    global _leave
-    if at_once and is_this_one():
-        _leave = _exit_at_once
-    elif is_this_one():
-        _leave = _leave or (lambda: sys.exit(billiard.status_to_be_replaced()))
+    """Exit once the current Celery task returns. `at_once` skips Python's shutdown, in which threads keep running."""
+    global _pending_exit
+    if at_once and is_current_process():
+        _pending_exit = _exit_at_once
+    elif is_current_process():
+        _pending_exit = _pending_exit or (lambda: sys.exit(billiard.status_to_be_replaced()))
 
 
 def allow_multiprocessing() -> Callable[[], object]:
-    """Returns what undoes it. A daemon may have no children lest they be orphaned, but a run's are looked after."""
+    """Let the run use `multiprocessing`, and return a function that undoes this.
+
+    Python forbids a daemon process to have children because they could be orphaned, but a run's children are tracked.
+    """
     process: Any = multiprocessing.current_process()
     before = process._config
     # The standard library cannot pass billiard's kind of key to a process that it spawns.
@@ -61,11 +64,11 @@ def _exit_at_once() -> None:
         os._exit(billiard.status_to_be_replaced())
 
 
-def _hand_over_and_leave(has_pool_read_all: Callable[[], bool]) -> None:
-    # If the pool saw the exit before the result, it would take the task for lost.
-    wait_until(has_pool_read_all, HAND_OVER_SECONDS)
-    assert _leave
-    _leave()
+def _exit_once_result_is_read(has_pool_read_all: Callable[[], bool]) -> None:
+    # If the pool saw the exit before the result, it would report the task as lost.
+    wait_until(has_pool_read_all, RESULT_READ_SECONDS)
+    assert _pending_exit
+    _pending_exit()
 
 
 @signals.worker_process_init.connect
@@ -74,15 +77,15 @@ def _leave_between_tasks(**_: Any) -> None:
     # The solo pool sends this signal too.
     if billiard.is_pool_process():
         _pid = os.getpid()
-        billiard.leave_after_last_result(lambda: _leave is not None, _hand_over_and_leave)
+        billiard.leave_after_last_result(lambda: _pending_exit is not None, _exit_once_result_is_read)
 
 
 @signals.worker_before_create_process.connect
 def _replace_without_delay(sender: Any, **_: Any) -> None:
-    """The pool hears of an exit a moment before the system confirms it, and would look again only after 5 s."""
+    """The pool is notified of an exit just before the process can be reaped, and would check again only after 5 s."""
 
-    def look_again_soon(hub: Any) -> None:
+    def check_again_soon(hub: Any) -> None:
         for seconds in (0.01, 0.1, 1):
             hub.call_later(seconds, sender.maintain_pool)
 
-    celery.after_each_process_exit(sender, look_again_soon)
+    celery.after_each_process_exit(sender, check_again_soon)

@@ -1,4 +1,4 @@
-"""What a body can change for its whole process, and how each thing is put back."""
+"""The process-wide settings that a body can change, and how to read and restore each."""
 
 import _signal  # type: ignore[import-not-found]
 import asyncio
@@ -30,7 +30,7 @@ _LIMITS = sorted(
 
 
 class ProcessState:
-    """The state as it is when this is created. For the main thread only."""
+    """A snapshot of the settings, taken on creation. For the main thread only."""
 
     def __init__(self) -> None:
         self._values = [setting.read() for setting in _SETTINGS]
@@ -41,22 +41,22 @@ class ProcessState:
         return self._values == [setting.read() for setting in _SETTINGS] and self._logging.is_current()
 
     def restore(self) -> bool:
-        """Go back to it, but keep what imports have set up since. False if something cannot be put back."""
-        is_whole = self._logging.restore(imports.loggers)
+        """Restore the snapshot, but keep what imports have set up since. False if a setting cannot be restored."""
+        is_restored = self._logging.restore(imports.loggers)
         for setting, value in zip(_SETTINGS, self._values, strict=True):
             try:
                 if setting.read() != value:
                     setting.write(value)
             except (OSError, ValueError, locale.Error):
-                is_whole = False
-        for repeat in imports.effects[self._imports :]:
-            repeat()
+                is_restored = False
+        for reapply in imports.effects[self._imports :]:
+            reapply()
         time.tzset()
-        return is_whole
+        return is_restored
 
 
 def privileges() -> tuple[Any, ...]:
-    """What a process can give up, but not take back."""
+    """The priority, user, group and hard limits, which a process can give up but not regain."""
     hard_limits = [hard for _, hard in map(resource.getrlimit, _LIMITS)]
     return os.getpriority(os.PRIO_PROCESS, 0), os.geteuid(), os.getegid(), hard_limits
 
@@ -78,7 +78,7 @@ def _attributes(owner: object, *names: str) -> _Setting:
 def _list(owner: object, name: str) -> _Setting:
     def write(entries: list[Any]) -> None:
         if owner is warnings:
-            warnings.resetwarnings()  # Or Python would go by what it remembers of the filters.
+            warnings.resetwarnings()  # Otherwise Python keeps using its cache of the old filters.
         setattr(owner, name, list(entries))
 
     return _Setting(lambda: list(getattr(owner, name)), write)
@@ -101,7 +101,7 @@ def _read_folder() -> str:
 
 
 def _read_umask() -> int:
-    # Reading it takes setting it. For that moment, other threads get a strict one.
+    # The umask can only be read by setting it. For that moment, other threads get a strict one.
     os.umask(umask := os.umask(0o077))
     return umask
 
@@ -131,9 +131,9 @@ def _write_identity(_: object) -> None:
 
 
 _SETTINGS = [
-    # The alarm first, or it could go off without its handler.
+    # Restore the timer before the signal handlers, or it could fire without its handler.
     _Setting(lambda: signal.getitimer(signal.ITIMER_REAL), lambda timer: signal.setitimer(signal.ITIMER_REAL, *timer)),
-    # `signal` wraps these to give enums, at thirty times the cost.
+    # The `signal` module wraps these two to return enums, at thirty times the cost.
     _each(_SIGNALS, _signal.getsignal, _signal.signal),
     _Setting(
         lambda: _signal.pthread_sigmask(signal.SIG_BLOCK, ()),

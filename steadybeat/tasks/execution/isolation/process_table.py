@@ -1,5 +1,8 @@
-"""A folder in which a worker's processes say which task they have in hand, and leave reports that must wait for
-their death. The main process reads it, and so does a guard process once the main process is dead."""
+"""A temporary folder with a file for each of a worker's processes, which holds the id of its current task.
+
+A process can also leave a deferred report there: a ledger write that must wait until the process is dead. The main
+process reads the folder to clean up after dead processes. If the main process dies, a guard process does so.
+"""
 
 import logging
 import os
@@ -22,7 +25,8 @@ Report = Callable[[], object]
 
 FOLDER_VARIABLE = "STEADYBEAT_WORKER_FOLDER"
 _IDLE = bytes(16)
-# In the background, so that it is no child of the worker. It is only a shell unless its pipe closes without a word.
+# The guard runs in the background, so that it is not a child of the worker. It is only a shell that reads a pipe. If
+# the pipe closes with nothing written, the worker was killed, and the shell executes `close`.
 _GUARD = 'exec 3<&0; (read _ <&3 || exec "$@") &'
 _CLOSE = f"import sys, {__name__} as process_table; process_table.close(sys.argv[1])"
 
@@ -30,11 +34,12 @@ _guard_pipe: list[int] = []
 
 
 def open_for_worker() -> None:
-    """In the main process, before the pool starts."""
+    """Create the folder and start the guard. Call in the main process, before the pool starts."""
     os.environ.pop(FOLDER_VARIABLE, None)
     reader, writer = os.pipe()
     try:
-        folder = os.environ[FOLDER_VARIABLE] = tempfile.mkdtemp(prefix="steadybeat-worker-")
+        folder = tempfile.mkdtemp(prefix="steadybeat-worker-")
+        os.environ[FOLDER_VARIABLE] = folder
         env = {name: text for name, text in os.environ.items() if not name.startswith("STEADYBEAT_")}
         subprocess.run(
             ["/bin/sh", "-c", _GUARD, "steadybeat-guard", sys.executable, "-P", "-c", _CLOSE, folder],
@@ -60,24 +65,27 @@ def close_for_worker() -> None:
 
 
 def close(folder: str) -> None:
-    """End all that the worker still has in hand."""
-    in_hand = {pid: task_id for pid, task_id in current_tasks(folder).items() if task_id}
-    for pid in in_hand.keys() - {os.getpid()}:
+    """Kill the processes that still have a task, and their subprocesses. Then delete the folder."""
+    busy = {pid: task_id for pid, task_id in current_tasks(folder).items() if task_id}
+    for pid in busy.keys() - {os.getpid()}:
         subprocesses.kill_descendants(pid)
         subprocesses.kill(pid)
-    for pid, task_id in in_hand.items():
+    for pid, task_id in busy.items():
         subprocesses.kill_subprocesses(task_id, pid)
     shutil.rmtree(folder, ignore_errors=True)
 
 
 def set_current_task(task_id: uuid.UUID | None) -> None:
-    """Say which task this process has in hand, if any."""
+    """Record which task this process is executing, or None if it is idle."""
     with suppress(OSError, KeyError):
         os.pwrite(_entry_of(os.getpid()), task_id.bytes if task_id else _IDLE, 0)
 
 
 def defer_report(report: Report) -> bool:
-    """The main process calls it once this process and its task's subprocesses are dead. False if it cannot."""
+    """Have the main process call `report` once this process and its task's subprocesses are dead.
+
+    Returns False if the report could not be saved.
+    """
     try:
         path = Path(os.environ[FOLDER_VARIABLE], f"{os.getpid()}.new")
         path.write_bytes(pickle.dumps(report))
@@ -89,11 +97,11 @@ def defer_report(report: Report) -> bool:
 
 
 def current_tasks(folder: str = "") -> dict[int, uuid.UUID | None]:
-    """Each process and the task that it has in hand, until `clean_up_dead_processes` has seen to it."""
+    """The current task of each process, by pid. A dead process is listed until `clean_up_dead_processes`."""
     found = {}
     with suppress(OSError, KeyError):
         for entry in Path(folder or os.environ[FOLDER_VARIABLE]).iterdir():
-            # A cleaner of temporary files may have removed the folder, and another user taken its name.
+            # Check the owner: a temp-file cleaner may have removed the folder, and another user recreated it.
             if entry.name.isdigit() and entry.stat().st_uid == os.geteuid():
                 content = entry.read_bytes()
                 found[int(entry.name)] = uuid.UUID(bytes=content) if any(content) else None
@@ -104,8 +112,11 @@ def has_deferred_reports() -> bool:
     return FOLDER_VARIABLE in os.environ and any(Path(os.environ[FOLDER_VARIABLE]).glob("*.report"))
 
 
-def clean_up_dead_processes(make: Callable[[Report], None]) -> None:
-    """In the main process. If `make` raises, it gets that report again next time."""
+def clean_up_dead_processes(submit: Callable[[Report], None]) -> None:
+    """Kill the subprocesses of dead processes, and pass their deferred reports to `submit`.
+
+    Call in the main process. If `submit` raises, the report is kept for the next call.
+    """
     for pid in current_tasks():
         if subprocesses.is_gone(pid):
             entry = Path(os.environ[FOLDER_VARIABLE], str(pid))
@@ -114,7 +125,7 @@ def clean_up_dead_processes(make: Callable[[Report], None]) -> None:
                 subprocesses.kill_subprocesses(task_id, pid)
             report = entry.with_suffix(".report")
             if report.exists() and report.lstat().st_uid == os.geteuid():
-                make(pickle.loads(report.read_bytes()))
+                submit(pickle.loads(report.read_bytes()))
             report.unlink(missing_ok=True)
             entry.unlink()
 

@@ -1,4 +1,4 @@
-"""The steps around users' code, for each run and each part."""
+"""The set-up and clean-up around the user code of each run and each part."""
 
 import atexit
 import os
@@ -34,12 +34,12 @@ from steadybeat.tasks.execution.isolation.process_state import ProcessState
 T = TypeVar("T")
 
 _ANY_TASK = uuid.UUID(int=1)
-"""Stands for the tasks of a threads pool, whose subprocesses cannot be told apart."""
+"""One id for all tasks of a threads pool, whose subprocesses cannot be told apart."""
 
 
 class _Process:
     clean: ProcessState | None = None
-    """As it was before its first task. Executors' runs start from this."""
+    """The process's state before its first task. Every executor's run starts from this state."""
     privileges: tuple[Any, ...] = ()
     has_run_plain_task = False
     runs_on_threads = 0
@@ -47,54 +47,57 @@ class _Process:
 
 
 def call_isolated(active: ActiveRun, body: Callable[[], T]) -> T:
-    """For an executor's run or part: it sees nothing of what came before, and leaves nothing for what comes after."""
+    """Call an executor's run or part in a clean process state and context, and undo its changes afterwards."""
     if _Process.has_run_plain_task:
         thread_state.roll_back_open_transactions()
     if not active.on_main_thread:
-        green_pools.stop_passing_for_a_daemon()
+        green_pools.clear_daemon_flag()
     with _clean_process() if active.on_main_thread else nullcontext(), contained(active):
         return thread_state.clean_context().run(body)
 
 
 @contextmanager
 def contained(active: ActiveRun) -> Iterator[None]:
-    """Takes the output of a run of any kind and, if it is stopped, ends all that it has started."""
-    _take_over_output()
-    following = _following_subprocesses(active) if active.on_main_thread else _marking_for_all_threads()
-    with following, ownership.in_progress(active.run):
+    """Capture a run's output and, if the run is stopped, end its threads and subprocesses. Also for plain tasks."""
+    _capture_output()
+    tracking = _tracking_subprocesses(active) if active.on_main_thread else _marking_for_all_threads()
+    with tracking, ownership.in_progress(active.run):
         try:
             yield
         finally:
             thread_state.roll_back_open_transactions()
             _end_leftovers(active)
-    if active.outlives_its_body:
+    if active.needs_process_exit:
         pool_process.replace_after_task(at_once=True)
 
 
 def _end_leftovers(active: ActiveRun) -> None:
     job = active.claim.job
     if job.executor == Command.type:
-        active.kill_subprocesses()  # Also those that have left the command's process group.
+        active.kill_subprocesses()  # Including those that have left the command's process group.
     is_stopped = active.was_stopped or pool_process.is_being_terminated()
-    # What a plain task leaves behind when it fails goes on, as it does under Celery alone.
-    if is_stopped or (active.has_failed and not job.is_plain_task and leftovers.outlast_their_grace(active)):
-        active.outlives_its_body = not leftovers.end(active)
+    # The threads and subprocesses of a failed plain task keep running, as they do under Celery alone.
+    if is_stopped or (active.has_failed and not job.is_plain_task and leftovers.outlast_grace_period(active)):
+        active.needs_process_exit = not leftovers.end(active)
 
 
 def record(active: ActiveRun, report: Callable[[], T]) -> T | None:
-    """Report an outcome, or leave that to the main process if this one has to die first. `report` must be picklable."""
-    if not active.outlives_its_body:
+    """Record an outcome by calling `report`, which must be picklable.
+
+    If this process has to exit first, the main process makes the call after that, and the result here is None.
+    """
+    if not active.needs_process_exit:
         return database.with_retries(report, purpose="record an outcome")
     if not process_table.defer_report(report):
         os.kill(os.getpid(), signal.SIGKILL)
     return None
 
 
-def leave_last_notes(active: ActiveRun) -> None:
-    """In a process or a greenlet that Celery is ending."""
+def save_last_notes(active: ActiveRun) -> None:
+    """Save the buffered notes of a run whose process or greenlet Celery is terminating."""
     lines, progress = active.close()
     write = partial(logs.write_notes, active.claim.run.id, lines, progress)
-    if lines and pool_process.is_this_one():
+    if lines and pool_process.is_current_process():
         process_table.defer_report(write)
     elif lines:
         with suppress(*database.OUTAGES), database.own_connection():
@@ -102,7 +105,7 @@ def leave_last_notes(active: ActiveRun) -> None:
 
 
 def plain_task_begins() -> None:
-    """Recorded or not. Among themselves plain tasks share a process's state, as they do under Celery alone."""
+    """Call before every plain task, recorded or not. Plain tasks share process state, as under Celery alone."""
     if threading.current_thread() is threading.main_thread():
         _clean_state()
     _Process.has_run_plain_task = True
@@ -111,27 +114,30 @@ def plain_task_begins() -> None:
 
 def plain_task_has_ended() -> None:
     thread_state.plain_task_has_ended()
-    if pool_process.is_this_one() and _Process.clean and process_state.privileges() != _Process.privileges:
+    if pool_process.is_current_process() and _Process.clean and process_state.privileges() != _Process.privileges:
         pool_process.replace_after_task()
 
 
 def _clean_state() -> ProcessState:
     if _Process.clean is None:
         imports.watch()
-        _Process.clean, _Process.privileges = ProcessState(), process_state.privileges()
+        _Process.clean = ProcessState()
+        _Process.privileges = process_state.privileges()
     return _Process.clean
 
 
 @contextmanager
 def _clean_process() -> Iterator[None]:
-    clean, of_plain_tasks = _clean_state(), None
-    # Nothing else can have changed it since the last run, and looking takes time.
+    clean = _clean_state()
+    plain_task_state = None
+    # Only a plain task or a stray thread can have changed the state since the last run, and comparing is slow.
     may_differ = _Process.has_run_plain_task or threading.active_count() > leftovers.OWN_THREADS
     if may_differ and not clean.is_current():
-        of_plain_tasks = ProcessState() if _Process.has_run_plain_task else None
+        plain_task_state = ProcessState() if _Process.has_run_plain_task else None
         _restore(clean)
-    if _take_over_output() or of_plain_tasks:
-        clean = _Process.clean = ProcessState()
+    if _capture_output() or plain_task_state:
+        clean = ProcessState()
+        _Process.clean = clean
     random.seed(int.from_bytes(os.urandom(16)))  # Cheaper than finding out whether an earlier body has seeded it.
     try:
         yield
@@ -139,8 +145,8 @@ def _clean_process() -> Iterator[None]:
         if not clean.is_current():
             _restore(clean)
             _Process.clean = ProcessState()
-        if of_plain_tasks:
-            _restore(of_plain_tasks)
+        if plain_task_state:
+            _restore(plain_task_state)
 
 
 def _restore(state: ProcessState) -> None:
@@ -148,14 +154,14 @@ def _restore(state: ProcessState) -> None:
         pool_process.replace_after_task()
 
 
-def _take_over_output() -> bool:
-    """True if that changed anything."""
+def _capture_output() -> bool:
+    """Install the log handler and the stream wrappers. True if any was missing."""
     return log_capture.attach() | printing.wrap_streams()
 
 
 @contextmanager
-def _following_subprocesses(active: ActiveRun) -> Iterator[None]:
-    """Lets the run start them, marks them as its own and takes their output."""
+def _tracking_subprocesses(active: ActiveRun) -> Iterator[None]:
+    """Let the run start subprocesses, mark them as the run's, and capture their output."""
     task_id = active.claim.work.task_id
     descriptors.redirect(active.run)
     process_table.set_current_task(task_id)
@@ -166,8 +172,8 @@ def _following_subprocesses(active: ActiveRun) -> Iterator[None]:
     finally:
         forbid_multiprocessing()
         descriptors.restore(is_inherited=subprocesses.may_have_started_any())
-        # Otherwise the main process sees to what this one starts until it is dead.
-        if not (active.outlives_its_body or pool_process.is_being_terminated()):
+        # A process that is about to exit keeps its mark, so that the main process can kill whatever it still starts.
+        if not (active.needs_process_exit or pool_process.is_being_terminated()):
             subprocesses.mark_subprocesses(None)
             process_table.set_current_task(None)
 
@@ -188,13 +194,13 @@ def _marking_for_all_threads() -> Iterator[None]:
         count(-1)
 
 
-def _let_a_fork_be_terminated() -> None:
-    # With the worker's handler, the processes of a `multiprocessing.Pool` may never end.
+def _reset_sigterm_in_fork() -> None:
+    # If they inherit the worker's SIGTERM handler, the processes of a `multiprocessing.Pool` may never exit.
     if ownership.active_run() and process_table.FOLDER_VARIABLE in os.environ:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-os.register_at_fork(after_in_child=_let_a_fork_be_terminated)
+os.register_at_fork(after_in_child=_reset_sigterm_in_fork)
 
 
 @signals.worker_init.connect

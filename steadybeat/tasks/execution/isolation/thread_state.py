@@ -16,14 +16,14 @@ class _ThisThread(threading.local):
         self.decimal_context: decimal.Context | None = None
         self.before_plain_task: Context | None = None
         self.left_by_plain_tasks: dict[ContextVar[Any], tuple[Any, Any]] = {}
-        """For each variable, what they left and what it was before."""
+        """For each variable, the value that plain tasks left in it and the value that it had before."""
 
 
 _thread = _ThisThread()
 
 
 def clean_context() -> Context:
-    """For an executor's run. It has what the project's signal receivers have set, but not what its tasks have left."""
+    """A context for an executor's run, with the values that signal receivers set but none that plain tasks left."""
     context = Context()
     values = dict(copy_context())
     for variable, (left, original) in _thread.left_by_plain_tasks.items():
@@ -42,7 +42,8 @@ def plain_task_begins() -> None:
 
 
 def plain_task_has_ended() -> None:
-    before, _thread.before_plain_task = _thread.before_plain_task, None
+    before = _thread.before_plain_task
+    _thread.before_plain_task = None
     if before is None:
         return
     known = _thread.left_by_plain_tasks
@@ -53,20 +54,22 @@ def plain_task_has_ended() -> None:
 
 
 def _first_decimal_context() -> decimal.Context:
-    """As it was before the thread's first task. Bodies change it in place."""
+    """The decimal context as it was before the thread's first task. A copy, since bodies change it in place."""
     _thread.decimal_context = _thread.decimal_context or decimal.getcontext().copy()
     return _thread.decimal_context
 
 
 def roll_back_open_transactions() -> None:
-    """One would swallow the writes of later runs and, on SQLite, keep this run's outcome from being recorded."""
+    """An open transaction would hold later runs' writes and, on SQLite, block recording this run's outcome."""
     for connection in db.connections.all(initialized_only=True):
         is_manual = (
             connection.connection is not None and connection.autocommit != connection.settings_dict["AUTOCOMMIT"]
         )
         if connection.in_atomic_block or is_manual:
-            connection.in_atomic_block = connection.closed_in_transaction = False
-            connection.atomic_blocks, connection.savepoint_ids = [], []
+            connection.in_atomic_block = False
+            connection.closed_in_transaction = False
+            connection.atomic_blocks = []
+            connection.savepoint_ids = []
             with suppress(db.Error):
                 connection.close()
             connection.connection = None
