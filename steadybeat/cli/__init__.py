@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from steadybeat.cli import commands
-from steadybeat.cli.failures import explained
+from steadybeat.cli.failures import errors_as_failures
 
 
 class _Commands(click.Group):
@@ -33,7 +33,7 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with explained():
+        with errors_as_failures():
             return super().invoke(ctx)
 
 

@@ -1,4 +1,4 @@
-"""Makes the ledger match job files, all or nothing, and shows what changes."""
+"""Applies job files to the ledger in one transaction, and prints the changes."""
 
 import json
 from collections import Counter
@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from steadybeat.cli import project
-from steadybeat.cli.terminal import coloured, inert
+from steadybeat.cli.terminal import coloured, escaped
 from steadybeat.executors.jobs.files import read_job_files
 from steadybeat.ledger import queries
 from steadybeat.ledger.jobs import definition, from_files
@@ -34,7 +34,7 @@ def apply_files(
     applied = from_files.apply(
         files, actor=project.actor(), pruning=pruning, owner=owner, dry_run=dry_run, modules=modules
     )
-    _show(applied.changes, dry_run=dry_run)
+    _print_changes(applied.changes, dry_run=dry_run)
     return applied.warnings
 
 
@@ -42,29 +42,29 @@ def _stored_settings(name: str) -> Any:
     return queries.jobs().filter(name=name).values_list("settings", flat=True).first() if name.isprintable() else None
 
 
-def _show(changes: Sequence[JobChange], *, dry_run: bool) -> None:
+def _print_changes(changes: Sequence[JobChange], *, dry_run: bool) -> None:
     counts: Counter[str] = Counter()
     for change in changes:
         differences = dict(change.differences)
-        former_file = differences.pop("owner", (None,))[0]
+        previous_owner = differences.pop("owner", (None,))[0]
         has_only_moved = change.action == "updated" and "owner" in change.differences and not differences
         action = "unchanged" if has_only_moved else change.action
         counts[action] += 1
         if change.action != "unchanged":
-            move = f' (its owner was "{former_file}")' if former_file else ""
-            click.echo(coloured(action, 11) + inert(change.name + move))
+            move = f' (its owner was "{previous_owner}")' if previous_owner else ""
+            click.echo(coloured(action, 11) + escaped(change.name + move))
         for key, (old, new) in differences.items():
-            click.echo(inert(f"{'':13}{key}: {_difference(old, new)}"))
+            click.echo(escaped(f"{'':13}{key}: {_format_difference(old, new)}"))
     summary = ", ".join(f"{counts[action]:,} {action}" for action in _ACTIONS if counts[action])
     click.echo((summary or "no jobs") + (" (dry run: nothing was saved)" if dry_run else ""))
 
 
-def _difference(old: Any, new: Any) -> str:
+def _format_difference(old: Any, new: Any) -> str:
     if definition.HIDDEN in (old, new):
         return "added" if old is None else "removed" if new is None else "changed"
-    return f"{_shown(old)} -> {_shown(new)}"
+    return f"{_format_value(old)} -> {_format_value(new)}"
 
 
-def _shown(value: Any) -> str:
+def _format_value(value: Any) -> str:
     text = "(default)" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 200 else text[:200] + "..."

@@ -1,4 +1,4 @@
-"""Watches runs until they end."""
+"""Polls runs and backfills until they end, and prints their progress."""
 
 import time
 import uuid
@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from steadybeat.cli import run_report
 from steadybeat.cli.failures import Failure
 from steadybeat.cli.paging import PAGE
-from steadybeat.cli.terminal import inert, local_time, say, warn
+from steadybeat.cli.terminal import escaped, local_time, say, warn
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
@@ -21,7 +21,7 @@ from steadybeat.ledger.models import Job, LogLine, Role, Run, Status, Trigger
 
 POLL_SECONDS = 0.2
 BACKFILL_POLL_SECONDS = 0.5
-OUTAGE_PATIENCE_SECONDS = 120
+OUTAGE_TIMEOUT_SECONDS = 120
 T = TypeVar("T")
 
 
@@ -36,27 +36,27 @@ def warn_if_nothing_can_run(job: Job) -> None:
 
 
 @contextmanager
-def watching(what_goes_on: str) -> Iterator[None]:
-    """Says that to stop watching stops nothing else."""
+def watching(what_continues: str) -> Iterator[None]:
+    """On Ctrl-C or a database outage, fails with a message that the work itself continues."""
     try:
         yield
     except KeyboardInterrupt:
-        raise Failure(f"stopped waiting; {what_goes_on}") from None
+        raise Failure(f"stopped waiting; {what_continues}") from None
     except database.OUTAGES as error:
-        raise Failure(f"cannot reach the database: {database.describe(error)}; {what_goes_on}") from None
+        raise Failure(f"cannot reach the database: {database.describe(error)}; {what_continues}") from None
     finally:
         database.close_own_connection()
 
 
-def patiently(read: Callable[[], T]) -> T:
-    return database.with_retries(read, purpose="read the ledger", timeout=OUTAGE_PATIENCE_SECONDS)
+def _read_with_retries(read: Callable[[], T]) -> T:
+    return database.with_retries(read, purpose="read the ledger", timeout=OUTAGE_TIMEOUT_SECONDS)
 
 
 def follow(run: Run, on_line: Callable[[LogLine], None]) -> Run:
-    """The run once it has ended."""
+    """Calls `on_line` for each log line as it arrives, and returns the finished run."""
     last_line = 0
     while True:
-        run, lines = patiently(partial(_look_at, run, last_line))
+        run, lines = _read_with_retries(partial(_poll, run, last_line))
         for line in lines:
             on_line(line)
             last_line = line.pk
@@ -66,18 +66,18 @@ def follow(run: Run, on_line: Callable[[LogLine], None]) -> Run:
 
 
 def follow_attempts(run: Run, job: Job) -> Run:
-    """Print the log and outcome of a run and of its retries. Returns the last of them."""
+    """Prints the log and outcome of a run and of each retry. Returns the last attempt."""
     while True:
         run = follow(run, partial(run_report.print_line, zone=job.zone))
         run_report.print_outcome(run)
-        if not (retry := patiently(partial(attempt_after, run))):
+        if not (retry := _read_with_retries(partial(attempt_after, run))):
             return run
         run = retry
         say(f"\nAttempt {run.attempt} is run {run.id}, due {local_time(run.ready_at, job.zone)}")
 
 
-def _look_at(run: Run, last_line: int) -> tuple[Run, list[LogLine]]:
-    # In this order, the log of a run that has ended is whole.
+def _poll(run: Run, last_line: int) -> tuple[Run, list[LogLine]]:
+    # The run is read before the log, so that no line is missed if the run has finished.
     return queries.get_run(run.id), list(queries.log_of(run, after=last_line))
 
 
@@ -86,25 +86,28 @@ def attempt_after(run: Run) -> Run | None:
 
 
 def wait_for_slots(job: Job, runs: Sequence[Run]) -> int:
-    """Returns how many succeeded. A terminal gets a bar and the failures, a pipe a line for each slot."""
+    """Waits for a backfill, and returns how many of its slots succeeded.
+
+    A terminal shows a progress bar and the failures. A pipe gets one line for each slot.
+    """
     console = Console()
     columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn())
     succeeded = 0
     with Progress(*columns, console=console, disable=not console.is_terminal, transient=True) as progress:
         bar = progress.add_task("slots", total=len(runs))
-        for done, run in enumerate(_as_they_end(job, {run.series for run in runs}), 1):
+        for done, run in enumerate(_final_attempts(job, {run.series for run in runs}), 1):
             succeeded += run.status == Status.SUCCEEDED
             progress.update(bar, completed=done, description=f"slots, {succeeded:,} succeeded")
             if run.status != Status.SUCCEEDED or not console.is_terminal:
                 slot = local_time(run.scheduled_for or run.created_at, job.zone)
                 line = f"{done}/{len(runs)}  {slot}  {run.id}  {run.status}  {run.reason}"
-                console.out(inert(line.rstrip()), highlight=False)
+                console.out(escaped(line.rstrip()), highlight=False)
     return succeeded
 
 
-def _as_they_end(job: Job, pending: set[uuid.UUID]) -> Iterator[Run]:
+def _final_attempts(job: Job, pending: set[uuid.UUID]) -> Iterator[Run]:
     while pending:
-        ended, last_attempts = patiently(partial(_newly_ended, job, pending))
+        ended, last_attempts = _read_with_retries(partial(_newly_ended, job, pending))
         pending -= set(ended)
         yield from last_attempts
         if pending and len(ended) < PAGE:
@@ -112,7 +115,7 @@ def _as_they_end(job: Job, pending: set[uuid.UUID]) -> Iterator[Run]:
 
 
 def _newly_ended(job: Job, pending: set[uuid.UUID]) -> tuple[list[uuid.UUID], list[Run]]:
-    # A retry is queued as its forerunner ends, so a series without an unfinished run is over.
+    # A retry is created when the previous attempt ends, so a series with no unfinished run is complete.
     runs = queries.runs_of(job).filter(trigger=Trigger.BACKFILL)
     ended = sorted(pending - set(runs.filter(status__in=UNFINISHED).values_list("series", flat=True)))[:PAGE]
     if not ended:

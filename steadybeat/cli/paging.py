@@ -12,7 +12,10 @@ M = TypeVar("M", bound=Model)
 
 
 def in_pages(rows: QuerySet[M], order: str, *, size: int = PAGE) -> Iterator[M]:
-    """`order` names a unique column. Not `iterator()`: without server-side cursors, the driver holds every row."""
+    """Yields all rows, reading one page at a time. `order` must name a unique column.
+
+    `QuerySet.iterator()` would not do: without server-side cursors, the driver loads every row into memory.
+    """
     page, has_more = read_page(rows, order, size)
     yield from page
     while has_more:

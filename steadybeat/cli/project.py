@@ -24,7 +24,7 @@ def celery_app() -> "Celery":
         _set_up_host()
         return _host_app()
     os.environ[ENVIRONMENT_VARIABLE] = STANDALONE_SETTINGS
-    # Never for a host: this app would take the place of its current one.
+    # Imported only in standalone mode, since it would replace a host project's current Celery app.
     from steadybeat.celery import app
 
     if not apps.ready:
@@ -33,7 +33,7 @@ def celery_app() -> "Celery":
 
 
 def open_ledger(*, modules: bool = False) -> "Celery":
-    """As `celery_app`, once the database has proved usable. `modules` loads users' code too."""
+    """Like `celery_app`, but also checks the settings and the database. `modules` also imports the user's code."""
     app = celery_app()
     from steadybeat.tasks import discovery, preflight
 
@@ -45,7 +45,7 @@ def open_ledger(*, modules: bool = False) -> "Celery":
 
 
 def actor() -> str:
-    """Who acts, for the audit trail."""
+    """The current user's name in the audit trail."""
     try:
         return f"cli:{getpass.getuser()}"
     except (KeyError, OSError):  # A container's user may have no name.
@@ -54,7 +54,7 @@ def actor() -> str:
 
 def _set_up_host() -> None:
     if not apps.ready:
-        sys.path.append(str(Path.cwd()))  # As beside manage.py.
+        sys.path.append(str(Path.cwd()))  # So that the project is importable, as it is under manage.py.
         try:
             django.setup()
         except ImportError as error:
@@ -89,7 +89,7 @@ def _host_app() -> "Celery":
 
 
 def _conventional_module() -> str:
-    """The `celery` module of the nearest package around the settings."""
+    """The `celery` module of the innermost package that contains the settings module and has one."""
     package = settings_module()
     while package := package.rpartition(".")[0]:
         if importlib.util.find_spec(f"{package}.celery"):

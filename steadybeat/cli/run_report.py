@@ -1,4 +1,4 @@
-"""A run, its log and its outcome, in words."""
+"""Formats a run, its log and its outcome for the terminal."""
 
 import json
 import logging
@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from steadybeat.cli.terminal import coloured, inert, local_time, rough_duration, say
+from steadybeat.cli.terminal import coloured, escaped, local_time, rough_duration, say
 from steadybeat.ledger.models import LogLine, Run, Status, Trigger
 
 
@@ -16,7 +16,7 @@ def took(run: Run, now: datetime) -> str:
 
 
 def remarks(run: Run, zone: ZoneInfo) -> list[str]:
-    """Whatever sets the run apart from a first attempt that ran on schedule."""
+    """Notes on how the run differs from a first attempt that ran on schedule."""
     found = [] if run.trigger == Trigger.SCHEDULE else [run.trigger]
     if run.attempt > 1:
         found.append(f"attempt {run.attempt}")
@@ -25,7 +25,8 @@ def remarks(run: Run, zone: ZoneInfo) -> list[str]:
     if run.status == Status.QUEUED and run.retries:
         found.append(f"due {local_time(run.ready_at, zone)}")
     if run.progress and run.status != Status.SUCCEEDED:
-        done, total = run.progress["done"], run.progress["total"]
+        done = run.progress["done"]
+        total = run.progress["total"]
         amount = f"{done:,}" if total is None else f"{done:,} of {total:,}"
         found.append(f"{amount} done {run.progress['message']}".strip())
     return [*found, *part_counts(run), *filter(None, [run.reason])]
@@ -43,7 +44,7 @@ def print_line(line: LogLine, zone: ZoneInfo) -> None:
     time = click.style(f"{line.at.astimezone(zone):%H:%M:%S}", dim=True)
     level = "" if line.level == logging.INFO else f"{logging.getLevelName(line.level)} "
     colour = "red" if line.level >= logging.ERROR else "yellow" if line.level >= logging.WARNING else None
-    text = inert(line.text, lines=True).rstrip("\n").replace("\n", "\n" + " " * 10)
+    text = escaped(line.text, lines=True).rstrip("\n").replace("\n", "\n" + " " * 10)
     click.echo(f"{time}  {click.style(level, fg=colour)}{text}")
 
 
@@ -55,4 +56,4 @@ def print_outcome(run: Run) -> None:
     if run.error and run.error != run.reason:
         say(run.error.rstrip())
     duration = f" after {took(run, run.finished_at)}" if run.started_at and run.finished_at else ""
-    click.echo(coloured(run.status) + duration + (f": {inert(run.reason)}" if run.reason else ""))
+    click.echo(coloured(run.status) + duration + (f": {escaped(run.reason)}" if run.reason else ""))

@@ -1,4 +1,4 @@
-"""What the commands that keep running share: proving the servers usable, then handing over to Celery."""
+"""Startup of the long-running commands: checks the database and the broker, then runs Celery's own command."""
 
 import logging
 import signal
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _RETRY_SECONDS = 1
 
-PASSING_ON = {"ignore_unknown_options": True}
+PASS_UNKNOWN_OPTIONS = {"ignore_unknown_options": True}
 celery_options = click.argument("celery_options", nargs=-1, type=click.UNPROCESSED)
 wait_for_servers = click.option(
     "--wait-for-servers",
@@ -31,7 +31,7 @@ wait_for_servers = click.option(
 
 
 def console_logger() -> logging.Logger:
-    """For a command's own lines. It stands apart from the root logger, which may be a host project's."""
+    """The logger for a command's own messages. It does not propagate, since a host project may own the root logger."""
     logger = logging.getLogger("steadybeat.command")
     if not logger.handlers:
         logger.addHandler(logs.console_handler())
@@ -41,7 +41,7 @@ def console_logger() -> logging.Logger:
 
 
 def prepare(*, waits: bool, needs_broker: bool = True) -> "Celery":
-    """The app, once its servers answer and users' modules are loaded."""
+    """Checks the database and the broker, imports the user's modules, and returns the Celery app."""
     app = project.celery_app()
     from steadybeat.tasks import discovery, preflight
 
@@ -56,31 +56,31 @@ def prepare(*, waits: bool, needs_broker: bool = True) -> "Celery":
 
 
 def check_broker(app: "Celery") -> int | None:
-    """Returns how many messages wait in the default queue, if the broker can tell."""
+    """Returns how many messages wait in the default queue, or None if the broker cannot report that."""
     from steadybeat.ledger.db import database
     from steadybeat.tasks.broker.connection import BrokerLink
 
     link = BrokerLink(app)
     try:
         return link.depth(app.conf.task_default_queue)
-    except Exception as error:  # Each transport has errors of its own, for a refused login above all.
+    except Exception as error:  # Each transport raises its own errors, especially for a rejected login.
         address = app.connection_for_write().as_uri()
         raise ConfigError(f"cannot reach the broker at {address}: {database.describe(error)}") from None
     finally:
         link.reset()
 
 
-def run(app: "Celery", role: click.Command, arguments: Sequence[str]) -> None:
-    """Run one of Celery's commands. Its own entry point would let a variable named APP replace the app."""
+def run(app: "Celery", command: click.Command, arguments: Sequence[str]) -> None:
+    """Runs a Celery command directly. Celery's entry point would let an APP environment variable replace the app."""
     from steadybeat.tasks.compat import celery
 
     is_standalone = mode.is_standalone()
     user_options: Any = app.user_options
-    role.params.extend([*user_options.get(role.name, ()), *user_options.get("preload", ())])
+    command.params.extend([*user_options.get(command.name, ()), *user_options.get("preload", ())])
     context = celery.command_context(app, quiet=is_standalone)
-    status = role.main(
+    status = command.main(
         [*(["--loglevel=INFO"] if is_standalone else []), *arguments],
-        prog_name=f"celery -A {app.main} {role.name}",
+        prog_name=f"celery -A {app.main} {command.name}",
         obj=context,
         standalone_mode=False,
     )
@@ -99,7 +99,7 @@ def _check_servers(app: "Celery", *, needs_broker: bool) -> None:
 
 
 def _wait_until_it_passes(check: Callable[[], None]) -> None:
-    # As a container's first process, it would ignore a signal that has no handler.
+    # As PID 1 in a container, this process would ignore SIGTERM unless it has a handler.
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     reported = ""
     while True:

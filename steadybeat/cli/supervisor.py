@@ -1,4 +1,4 @@
-"""Keeps the processes of `up` running, and ends them all when it ends."""
+"""Starts the child processes of `up`, restarts any that exit, and stops them all on shutdown."""
 
 import json
 import logging
@@ -12,15 +12,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from steadybeat.cli import supervisor_guard as guard
+from steadybeat.cli import supervisor_guard
 
-LOOK_SECONDS = 0.1
+POLL_SECONDS = 0.1
 FIRST_BACKOFF = 0.5
-LONGEST_BACKOFF = 30
+MAX_BACKOFF = 30
 HEALTHY_AFTER = 30
-"""A child that lived this long starts again from the first backoff."""
-LAST_WORDS_SECONDS = 5
-"""For a worker to record the runs that were cut short."""
+"""The backoff is reset once a child has run for this many seconds."""
+RECORD_KILLED_RUNS_SECONDS = 5
+"""How long a worker gets to record the runs that were killed."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class Child:
 
 
 @dataclass
-class _Post:
-    """A child's place, which one process after another fills."""
+class _ChildState:
+    """A child's current process and restart backoff."""
 
     child: Child
-    mark: str
-    """In the environment of all that the child starts, so that the guard can find them."""
+    marker: str
+    """An environment value that all of the child's descendants inherit, so that the guard can find them."""
     process: subprocess.Popen[bytes] | None = None
     starts_at: float = 0
     backoff: float = FIRST_BACKOFF
@@ -48,8 +48,8 @@ class Supervisor:
     def __init__(
         self, children: Sequence[Child], *, environment: Mapping[str, str], grace: float, logger: logging.Logger
     ) -> None:
-        self._mark = uuid.uuid4().hex
-        self._posts = [_Post(child, f"{self._mark}:{child.name}:") for child in children]
+        self._marker = uuid.uuid4().hex
+        self._states = [_ChildState(child, f"{self._marker}:{child.name}:") for child in children]
         self._environment = dict(environment)
         self._grace = grace
         self._logger = logger
@@ -57,96 +57,103 @@ class Supervisor:
         self._guard: subprocess.Popen[bytes] | None = None
 
     def run(self) -> None:
-        """Returns after SIGINT, SIGTERM or the end of the terminal, once no process is left."""
+        """Runs until SIGINT, SIGTERM or the terminal closes. Returns once every process has exited."""
         under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         for number in (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])):
             signal.signal(number, self._request_stop)
-        # A hang-up goes to the session's leader, and one such as make does not pass it on.
+        # SIGHUP goes to the session leader, which may not forward it (make does not), so poll the terminal too.
         terminals = [] if under_nohup else [descriptor for descriptor in (0, 1, 2) if os.isatty(descriptor)]
         try:
             while not self._stop_requests and all(map(os.isatty, terminals)):
-                self._keep_guard()
-                for post in self._posts:
-                    self._keep(post)
-                time.sleep(LOOK_SECONDS)
+                self._ensure_guard()
+                for state in self._states:
+                    self._supervise(state)
+                time.sleep(POLL_SECONDS)
         finally:
             self._stop()
 
     def _request_stop(self, number: int, _frame: object) -> None:
-        # A closing terminal sends several hang-ups, and make passes on a SIGTERM. Only a person is in a hurry.
+        # Only a repeated Ctrl-C forces the stop. The other signals can repeat by themselves: a closing terminal
+        # sends several SIGHUPs, and make forwards SIGTERM.
         self._stop_requests = self._stop_requests + 1 if number == signal.SIGINT else max(self._stop_requests, 1)
 
-    def _keep(self, post: _Post) -> None:
-        if post.process is None and time.monotonic() >= post.starts_at:
-            self._start(post)
-        elif post.process and post.process.poll() is not None:
-            self._bury(post, post.process)
+    def _supervise(self, state: _ChildState) -> None:
+        if state.process is None and time.monotonic() >= state.starts_at:
+            self._start(state)
+        elif state.process and state.process.poll() is not None:
+            self._schedule_restart(state, state.process)
 
-    def _start(self, post: _Post) -> None:
-        post.starts_at = time.monotonic()
-        post.process = subprocess.Popen(
-            # With -P, a user's celery.py in this folder is not taken for Celery.
-            [sys.executable, "-P", "-m", "steadybeat", *post.child.arguments],
-            env=self._environment | {guard.MARK_VARIABLE: post.mark},
+    def _start(self, state: _ChildState) -> None:
+        state.starts_at = time.monotonic()
+        state.process = subprocess.Popen(
+            # With -P, a user's celery.py in this folder does not shadow Celery.
+            [sys.executable, "-P", "-m", "steadybeat", *state.child.arguments],
+            env=self._environment | {supervisor_guard.MARKER_VARIABLE: state.marker},
             stdin=subprocess.DEVNULL,
-            # Otherwise Ctrl-C would go straight to the bodies' subprocesses.
+            # Otherwise Ctrl-C would go straight to the subprocesses that jobs have started.
             start_new_session=True,
         )
-        self._tell_guard()
-        self._logger.info("Started %s (pid %d): %s", post.child.name, post.process.pid, post.child.description)
+        self._send_pids_to_guard()
+        self._logger.info("Started %s (pid %d): %s", state.child.name, state.process.pid, state.child.description)
 
-    def _bury(self, post: _Post, process: subprocess.Popen[bytes]) -> None:
-        guard.kill_family(post.mark, [process.pid])
-        post.process = None
-        self._tell_guard()
-        if time.monotonic() - post.starts_at > HEALTHY_AFTER:
-            post.backoff = FIRST_BACKOFF
+    def _schedule_restart(self, state: _ChildState, process: subprocess.Popen[bytes]) -> None:
+        supervisor_guard.kill_processes(state.marker, [process.pid])
+        state.process = None
+        self._send_pids_to_guard()
+        if time.monotonic() - state.starts_at > HEALTHY_AFTER:
+            state.backoff = FIRST_BACKOFF
         status = process.returncode
-        fate = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        self._logger.warning("The %s process %s. It starts again in %g s.", post.child.name, fate, post.backoff)
-        post.starts_at = time.monotonic() + post.backoff
-        post.backoff = min(post.backoff * 2, LONGEST_BACKOFF)
+        how_it_ended = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        self._logger.warning(
+            "The %s process %s. It starts again in %g s.", state.child.name, how_it_ended, state.backoff
+        )
+        state.starts_at = time.monotonic() + state.backoff
+        state.backoff = min(state.backoff * 2, MAX_BACKOFF)
 
     def _stop(self) -> None:
         self._logger.info("Stopping. Runs in progress have %g s to finish; Ctrl-C again ends them now.", self._grace)
-        known = guard.family(self._mark, self._leaders())
+        known = supervisor_guard.find_processes(self._marker, self._child_pids())
         for process in self._processes():
             process.terminate()
-        if not self._have_exited(within=self._grace, unless_hurried=True):
+        if not self._wait_for_exit(timeout=self._grace, interruptible=True):
             self._logger.warning("Ending the runs that are still in progress.")
-            # The children themselves live a little longer, so that the worker records what became of those runs.
-            known |= guard.family(self._mark, self._leaders())
-            guard.send(signal.SIGKILL, [process for process in known if process.pid not in self._leaders()])
-            self._have_exited(within=LAST_WORDS_SECONDS, unless_hurried=False)
-        guard.kill_family(self._mark, self._leaders(), known)
+            # Kill only the children's descendants for now, so that the worker can record the outcome of those runs.
+            known |= supervisor_guard.find_processes(self._marker, self._child_pids())
+            supervisor_guard.send(
+                signal.SIGKILL, [process for process in known if process.pid not in self._child_pids()]
+            )
+            self._wait_for_exit(timeout=RECORD_KILLED_RUNS_SECONDS, interruptible=False)
+        supervisor_guard.kill_processes(self._marker, self._child_pids(), known)
         if self._guard:
             self._guard.kill()
         for process in filter(None, [*self._processes(), self._guard]):
             process.wait()
         self._logger.info("Stopped.")
 
-    def _have_exited(self, *, within: float, unless_hurried: bool) -> bool:
-        deadline = time.monotonic() + within
+    def _wait_for_exit(self, *, timeout: float, interruptible: bool) -> bool:
+        deadline = time.monotonic() + timeout
         while any(process.poll() is None for process in self._processes()):
-            if time.monotonic() >= deadline or (unless_hurried and self._stop_requests > 1):
+            if time.monotonic() >= deadline or (interruptible and self._stop_requests > 1):
                 return False
-            time.sleep(LOOK_SECONDS)
+            time.sleep(POLL_SECONDS)
         return True
 
-    def _keep_guard(self) -> None:
+    def _ensure_guard(self) -> None:
         if self._guard is None or self._guard.poll() is not None:
             self._guard = subprocess.Popen(
-                [sys.executable, "-P", guard.__file__, self._mark], stdin=subprocess.PIPE, start_new_session=True
+                [sys.executable, "-P", supervisor_guard.__file__, self._marker],
+                stdin=subprocess.PIPE,
+                start_new_session=True,
             )
-            self._tell_guard()
+            self._send_pids_to_guard()
 
-    def _tell_guard(self) -> None:
+    def _send_pids_to_guard(self) -> None:
         if self._guard and self._guard.stdin:
             with suppress(BrokenPipeError):
-                os.write(self._guard.stdin.fileno(), f"{json.dumps(self._leaders())}\n".encode())
+                os.write(self._guard.stdin.fileno(), f"{json.dumps(self._child_pids())}\n".encode())
 
     def _processes(self) -> list[subprocess.Popen[bytes]]:
-        return [post.process for post in self._posts if post.process]
+        return [state.process for state in self._states if state.process]
 
-    def _leaders(self) -> list[int]:
+    def _child_pids(self) -> list[int]:
         return [process.pid for process in self._processes()]

@@ -1,4 +1,4 @@
-"""Writes to a terminal or a pipe. Users' text stays text."""
+"""Prints text, JSON and tables to a terminal or a pipe. Control characters in user-supplied text are escaped."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from rich.cells import cell_len
 from steadybeat.schedules import format_duration
 
 # Control characters, lone surrogates, and the marks that reorder or break a line.
-_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _COLOURS = (
     dict.fromkeys(("succeeded", "created", "ok"), "green")
@@ -33,10 +33,10 @@ _STATUS_COLUMNS = ("state", "status", "last run")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def inert(text: object, *, lines: bool = False) -> str:
-    """The text with escape sequences and the like spelt out. `lines` keeps its line breaks and tabs."""
+def escaped(text: object, *, lines: bool = False) -> str:
+    """Escapes control characters, so that the terminal does not act on them. `lines` keeps line breaks and tabs."""
     kept = "\n\t" if lines else ""
-    return _ACTIVE.sub(
+    return _UNSAFE_CHARACTERS.sub(
         lambda found: found[0] if found[0] in kept else found[0].encode("unicode_escape").decode(),
         str(text).replace("\r\n", "\n"),
     )
@@ -47,11 +47,11 @@ def coloured(status: str, width: int = 0) -> str:
 
 
 def say(text: str) -> None:
-    click.echo(inert(text, lines=True))
+    click.echo(escaped(text, lines=True))
 
 
 def warn(text: str) -> None:
-    click.echo(f"{coloured('warning')}: {inert(text)}", err=True)
+    click.echo(f"{coloured('warning')}: {escaped(text)}", err=True)
 
 
 def print_json(data: Any) -> None:
@@ -59,7 +59,7 @@ def print_json(data: Any) -> None:
 
 
 def print_json_list(items: Iterable[Any]) -> None:
-    """As `print_json`, an item at a time."""
+    """Prints the same as `print_json`, but streams the items."""
     separator = "["
     for item in items:
         click.echo(f"{separator}\n{json.dumps(item, indent=2)}".replace("\n", "\n  "), nl=False)
@@ -81,25 +81,26 @@ def counted(count: int, noun: str) -> str:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> int:
-    """Returns the number of rows. Each has one cell more than the headings: a remark, which may be empty.
+    """Streams a table without truncating any cell, and returns the number of rows.
 
-    A pipe gets one line a row. A terminal that is too narrow for that gets a short block for each.
+    Each row ends with an extra cell that has no heading: a remark, which may be empty. A row takes one line, or a short
+    block if the terminal is too narrow.
     """
-    safe = ([inert(cell) for cell in row] for row in rows)
+    safe = ([escaped(cell) for cell in row] for row in rows)
     if not (first := list(islice(safe, _ROWS_MEASURED))):
         return 0
     widths = [max(len(heading), *(cell_len(row[at]) for row in first)) for at, heading in enumerate(headings)]
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    fits = sum(widths) + len(_GAP) * (len(widths) - 1) <= room
+    max_width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    fits = sum(widths) + len(_GAP) * (len(widths) - 1) <= max_width
     if fits:
         click.secho(_GAP.join(map(str.ljust, map(str.upper, headings), widths)).rstrip(), bold=True)
     count = 0
     for *cells, remark in chain(first, safe):
-        lines = _as_line(headings, cells, widths) if fits else _as_block(headings, cells, room)
-        if remark and fits and cell_len(click.unstyle(lines) + _GAP + remark) <= room:
+        lines = _as_line(headings, cells, widths) if fits else _as_block(headings, cells, max_width)
+        if remark and fits and cell_len(click.unstyle(lines) + _GAP + remark) <= max_width:
             lines += _GAP + remark
         elif remark:
-            lines += "\n" + textwrap.fill(remark, max(room, 20), initial_indent=_INDENT, subsequent_indent=_INDENT)
+            lines += "\n" + textwrap.fill(remark, max(max_width, 20), initial_indent=_INDENT, subsequent_indent=_INDENT)
         click.echo(lines.rstrip())
         count += 1
     return count
@@ -110,16 +111,19 @@ def _as_line(headings: Sequence[str], cells: Sequence[str], widths: Sequence[int
     return _GAP.join(_styled(heading, cell) + " " * (width - cell_len(cell)) for heading, cell, width in columns)
 
 
-def _as_block(headings: Sequence[str], cells: Sequence[str], room: int) -> str:
-    block, used = click.style(cells[0], bold=True), room
+def _as_block(headings: Sequence[str], cells: Sequence[str], max_width: int) -> str:
+    block = click.style(cells[0], bold=True)
+    used = max_width
     for heading, cell in zip(headings[1:], cells[1:], strict=True):
         if cell == "-":
             continue
         width = cell_len(f"{heading} {cell}")
-        if used + len(_GAP) + width > room:
-            block, used = f"{block}\n{_INDENT}", len(_INDENT) + width
+        if used + len(_GAP) + width > max_width:
+            block += f"\n{_INDENT}"
+            used = len(_INDENT) + width
         else:
-            block, used = block + _GAP, used + len(_GAP) + width
+            block += _GAP
+            used += len(_GAP) + width
         block += f"{click.style(heading, dim=True)} {_styled(heading, cell)}"
     return block
 

@@ -67,7 +67,7 @@ def test_apply_shows_changes_and_is_repeatable():
 
 
 @pytest.mark.every_database
-def test_apply_saves_nothing_unless_every_file_is_sound():
+def test_apply_saves_nothing_unless_every_file_is_valid():
     engine.define("coded", origin=Origin.CODE)
     files = write("a.yaml", fine="manual"), write("b.yaml", bad="61 * * * *", past="at 2001-01-01", coded="@daily")
 
@@ -138,7 +138,7 @@ def test_jobs_and_runs_show_counts_and_the_last_ten_results(clock):
 
 
 @pytest.mark.parametrize("columns", [40, 60, 200])
-def test_a_narrow_terminal_cuts_nothing(columns, capsys, monkeypatch):
+def test_a_narrow_terminal_truncates_nothing(columns, capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", str(columns))
     row = ["x" * 36, "succeeded", "2026-06-01 00:00:00 UTC", "a remark " * 6]
@@ -151,7 +151,7 @@ def test_a_narrow_terminal_cuts_nothing(columns, capsys, monkeypatch):
     assert max(map(len, shown.splitlines())) <= columns
 
 
-def test_users_text_stays_text(clock):
+def test_control_characters_in_users_text_are_escaped(clock):
     text = "[bold]\x1b]0;title\x07\x9b2J\rover"
     engine.define("[red]job")
     run = operations.run_now("[red]job", actor="test")
@@ -172,7 +172,8 @@ def test_following_a_log_shows_each_line_once_and_then_the_outcome(clock, monkey
     run = operations.run_now("job", actor="test")
     assert 'no run of "job" has started yet' in steadybeat("logs", "job", status=1).stderr
     engine.tick()
-    claim, texts = engine.claim(run), ["first", "second"]
+    claim = engine.claim(run)
+    texts = ["first", "second"]
 
     def work():
         logs.write_notes(run.id, [logs.Line(clock.now, logging.INFO, texts.pop(0))], None)
@@ -251,7 +252,9 @@ def test_pause_resume_skip_run_and_cancel(clock):
 @pytest.mark.parametrize(("last", "status"), [(Status.SUCCEEDED, 0), (Status.FAILED, 1)])
 def test_waiting_follows_retries_through_an_outage(last, status, monkeypatch):
     engine.define(retry={"attempts": 2, "delay": 0})
-    outcomes, outages, get_run = [Status.FAILED, last], [OperationalError("gone")] * 2, queries.get_run
+    outcomes = [Status.FAILED, last]
+    outages = [OperationalError("gone")] * 2
+    get_run = queries.get_run
 
     def get_run_after_outages(run_id):
         if outages:

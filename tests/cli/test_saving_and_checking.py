@@ -26,7 +26,7 @@ def task(): ...
 """
 
 
-def test_up_retires_a_deleted_job_and_its_beat_tells_apply_the_channels(cluster):
+def test_up_retires_a_deleted_job_and_apply_knows_the_channels_of_its_beat(cluster):
     cluster.command("apply", job_file(cluster.folder / "other" / "jobs.yaml", "other"))
     cluster.command("apply", job_file(path := cluster.folder / "jobs.yaml", "kept", "deleted"))
     job_file(path, "kept")

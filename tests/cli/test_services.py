@@ -23,7 +23,7 @@ def start(cluster, *arguments, env=None):
 
 
 @pytest.mark.stacks("embedded", "redis", "mariadb")
-def test_two_migrations_at_once_take_turns(cluster, unmigrated):
+def test_two_migrations_at_once_run_one_after_the_other(cluster, unmigrated):
     both = [start(cluster, "migrate", env=unmigrated) for _ in range(2)]
 
     assert [process.wait(120) for process in both] == [0, 0]

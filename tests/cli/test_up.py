@@ -68,7 +68,7 @@ def job(executor, schedule="delay 0.3s", **fields):
 
 
 def all_processes(cluster, process):
-    """Those of `up`, once a body has started subprocesses that try to get away."""
+    """The processes of `up`, once a job has started subprocesses that try to escape the supervisor."""
     pids = wait_for(lambda: cluster.witnessed("spawned"))[-1]["pids"]
     found = [*descendants(process), *map(psutil.Process, pids)]
     cluster.strays += found
@@ -121,7 +121,7 @@ def test_two_variables_move_it_to_servers_and_sigterm_lets_runs_finish(cluster, 
         assert noise not in output
 
 
-def test_dead_children_start_again_and_a_second_ctrl_c_hurries(cluster, up):
+def test_dead_children_restart_and_a_second_ctrl_c_forces_the_stop(cluster, up):
     process = up(job("spawner", overlap="allow", schedule="manual"), job("noop"), STEADYBEAT_STOP_SECONDS="600")
     wait_for_line(process, "noop succeeded")
     operations.run_now("spawner", actor="test")

@@ -21,7 +21,7 @@ from steadybeat.tasks.compat import flower
 
 
 def check_options() -> None:
-    """Raises ConfigError for an option that would stop one of the processes. The alerts check their own."""
+    """Raises ConfigError for an option that would stop a process from starting. Does not cover alert options."""
     preflight.check_settings()
     flag_option("ALLOW_CONSOLE_COMMANDS")
     flag_option("ALLOW_CONSOLE_SECRETS")
@@ -32,7 +32,7 @@ def check_options() -> None:
         logs.console_handler()
         flag_option("LOG_RUN_OUTPUT")
         web.proxy_count()
-        if text_option("SECRET_KEY"):  # Without one, asking would create a key.
+        if text_option("SECRET_KEY"):  # If it is unset, this call would generate a key.
             web.secret_key()
 
 
@@ -55,7 +55,7 @@ def ledger() -> Iterator[Finding]:
     preflight.check_database()
     try:
         smoke_test.fire_and_claim()
-    except Exception as error:  # Drivers and engines have errors of their own.
+    except Exception as error:  # Each driver and engine raises its own errors.
         cause = f"{type(error).__name__}: {database.describe(error)}"
         raise ConfigError(f"beat and workers could not fire and claim a run: {cause}") from None
     finally:
@@ -65,14 +65,15 @@ def ledger() -> Iterator[Finding]:
 
 def system(*, with_database: bool) -> Iterator[Finding]:
     messages = checks.run_checks(databases=[database.alias()] if with_database else None)
-    heard = [message for message in messages if message.level >= checks.WARNING and not message.is_silenced()]
-    for message in heard:
+    reported = [message for message in messages if message.level >= checks.WARNING and not message.is_silenced()]
+    for message in reported:
         text = f"{message.obj}: {message.msg}" if message.obj else message.msg
-        hint, code = f" {message.hint}" if message.hint else "", f" ({message.id})" if message.id else ""
+        hint = f" {message.hint}" if message.hint else ""
+        code = f" ({message.id})" if message.id else ""
         yield Finding("failed" if message.is_serious() else "warning", text + hint + code)
-    if not heard:
+    if not reported:
         yield Finding("ok", "the system checks pass")
-    # Only a warning, since the image of a beat or a worker needs no static files.
+    # Only a warning, since the container image of a beat or a worker needs no static files.
     has_urls = not mode.is_standalone() and getattr(settings, "ROOT_URLCONF", None)
     if has_urls and _includes_console(get_resolver()) and static_files.are_missing():
         yield Finding("warning", static_files.NOT_COLLECTED)

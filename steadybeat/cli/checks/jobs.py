@@ -18,7 +18,7 @@ from steadybeat.ledger.models import Role
 
 def definitions() -> Iterator[Finding]:
     current = queries.jobs().filter(retired_at=None)
-    faults = [
+    errors = [
         f'job "{job.name}" is set aside: {job.problem}'
         for job in in_pages(current.exclude(problem="").only("name", "problem"), "name")
     ]
@@ -27,37 +27,40 @@ def definitions() -> Iterator[Finding]:
     on_workers = {executor for executors in workers for executor in executors}
     enabled = current.filter(enabled=True)
     for executor in enabled.order_by("executor").values_list("executor", flat=True).distinct():
-        if executor not in on_workers and (lack := _lack_of(executor)):
-            users = enabled.filter(executor=executor).order_by("name").values_list("name", flat=True)
-            faults.append(f"job {some_names(list(users))}: {lack}")
-    yield from (Finding("failed", fault) for fault in faults)
-    if not faults:
+        if executor not in on_workers and (error := _missing_executor_error(executor)):
+            job_names = enabled.filter(executor=executor).order_by("name").values_list("name", flat=True)
+            errors.append(f"job {some_names(list(job_names))}: {error}")
+    yield from (Finding("failed", error) for error in errors)
+    if not errors:
         yield Finding("ok", f"{counted(current.count(), 'job')}, none flagged or without its executor")
 
 
 def channels() -> Iterator[Finding]:
     known = KnownChannels()
-    users: defaultdict[str, list[str]] = defaultdict(list)
-    naming = queries.jobs().filter(retired_at=None, policy_json__contains='"channels":')
-    for job in in_pages(naming.only("name", "policy_json"), "name"):
+    job_names: defaultdict[str, list[str]] = defaultdict(list)
+    with_channels = queries.jobs().filter(retired_at=None, policy_json__contains='"channels":')
+    for job in in_pages(with_channels.only("name", "policy_json"), "name"):
         for channel in job.policy.alerts.channels or ():
-            users[channel].append(job.name)
-    # A beat refuses these, so they may never be stored.
+            job_names[channel].append(job.name)
+    # Beat rejects a scheduler's job that names an unknown channel, so such a job may be missing from the ledger.
     for spec in (spec for scheduler in schedulers for spec in scheduler.specs()):
         for channel in known.unknown(spec.alerts.channels or ()):
-            users[channel].append(spec.name)
-    unknown = known.unknown(sorted(users))
+            job_names[channel].append(spec.name)
+    unknown = known.unknown(sorted(job_names))
     for channel in unknown:
-        yield Finding("failed", f"job {some_names(sorted(set(users[channel])))}: {known.error_for(channel)}")
-    if users and not known.names:
-        yield Finding("warning", f"jobs name {some_names(sorted(users))}, but no channel is set up here or on a beat")
+        yield Finding("failed", f"job {some_names(sorted(set(job_names[channel])))}: {known.error_for(channel)}")
+    if job_names and not known.names:
+        yield Finding(
+            "warning", f"jobs name {some_names(sorted(job_names))}, but no channel is set up here or on a beat"
+        )
     elif not unknown:
         yield Finding("ok", "no job names an unknown alert channel")
 
 
-def _lack_of(executor: str) -> str:
+def _missing_executor_error(executor: str) -> str:
     name = executor.removeprefix(CELERY_PREFIX)
-    kind, known = ("executor", registry.executors) if name == executor else ("Celery task", registry.celery_tasks())
+    kind = "executor" if name == executor else "Celery task"
+    known = registry.executors if name == executor else registry.celery_tasks()
     if name in known:
         return ""
     return f'no {kind} "{name}"{suggestion(name, known) or "; load its module with STEADYBEAT_MODULES"}'

@@ -1,4 +1,4 @@
-"""Finds the queues that work goes to and no live worker serves."""
+"""Finds the queues that are in use but have no live worker."""
 
 import json
 import uuid
@@ -27,11 +27,11 @@ REPLY_SECONDS = 1
 
 
 @dataclass
-class _Use:
+class _QueueUse:
     jobs: list[str] = field(default_factory=list)
     waiting: int = 0
     needs_steadybeat: bool = False
-    """Otherwise only plain tasks go there, which any Celery worker can take."""
+    """False if the queue gets only plain tasks, which any Celery worker can run."""
 
     def __str__(self) -> str:
         uses = [f"is used by job {some_names(self.jobs)}"] if self.jobs else []
@@ -39,10 +39,10 @@ class _Use:
 
 
 def findings(app: Any) -> Iterator[Finding]:
-    uses: defaultdict[str, _Use] = defaultdict(_Use)
-    found = list(_note_jobs(app, uses))
+    uses: defaultdict[str, _QueueUse] = defaultdict(_QueueUse)
+    found = list(_add_jobs(app, uses))
     found += _drop_unreachable(app, uses)
-    _note_waiting(uses)
+    _add_waiting_runs(uses)
     workers = nodes.taking_work(database.now())
     served = sorted({queue for names in workers.values_list("queues", flat=True) for queue in names})
     unserved = {queue: use for queue, use in sorted(uses.items()) if queue not in served}
@@ -53,18 +53,19 @@ def findings(app: Any) -> Iterator[Finding]:
     yield from found or [Finding("ok", f"{counted(len(uses), 'queue')} in use, none without a live worker")]
 
 
-def _finding(queue: str, use: _Use, served: list[str]) -> Finding:
+def _finding(queue: str, use: _QueueUse, served: list[str]) -> Finding:
     text = f'no live worker serves the queue "{queue}"'
     if not served:
-        return Finding("warning", text)  # As before the first start, when nothing says that the name is wrong.
+        # No worker is up, as before the first start, so nothing suggests that the name is wrong.
+        return Finding("warning", text)
     text += f", which {use}"
     if use.needs_steadybeat or queue in nodes.known_queues() or suggestion(queue, served):
         return Finding("failed", text + name_hint(queue, served, "served queues"))
     return Finding("warning", f"{text}; that is as it should be only if another application's workers take its tasks")
 
 
-def _note_jobs(app: Any, uses: defaultdict[str, _Use]) -> Iterator[Finding]:
-    """Yields a finding for each job that cannot be routed at all."""
+def _add_jobs(app: Any, uses: defaultdict[str, _QueueUse]) -> Iterator[Finding]:
+    """Adds each job's queue to `uses`. Yields a finding for each job that cannot be routed."""
     default = messages.default_queue(app)
     in_use = Q(enabled=True, retired_at=None, problem="") | Q(unfinished__gt=0)
     for job in in_pages(queries.jobs().filter(in_use), "name"):
@@ -80,8 +81,8 @@ def _note_jobs(app: Any, uses: defaultdict[str, _Use]) -> Iterator[Finding]:
                 uses[queue].needs_steadybeat |= not job.is_plain_task
 
 
-def _drop_unreachable(app: Any, uses: dict[str, _Use]) -> Iterator[Finding]:
-    """Yields a finding for each queue to which beat could send nothing."""
+def _drop_unreachable(app: Any, uses: dict[str, _QueueUse]) -> Iterator[Finding]:
+    """Removes from `uses` each queue that beat cannot publish to, and yields a finding for it."""
     link = BrokerLink(app)
     try:
         for queue, use in sorted(uses.items()):
@@ -100,8 +101,8 @@ def _queue_of_task(app: Any, job: Job) -> str:
     return PlainCall.of(app, job, Run(task_id=uuid.uuid4()), json.dumps(job.settings)).queue
 
 
-def _note_waiting(uses: defaultdict[str, _Use]) -> None:
-    """Only what is on the broker: anything else goes to the queue that its job has by then."""
+def _add_waiting_runs(uses: defaultdict[str, _QueueUse]) -> None:
+    """Counts only published runs. The others will go to whichever queue their job has when they are published."""
     for model in (Run, Part):
         sent = model.objects.filter(status=Status.QUEUED, stage__in=(Stage.SENT, Stage.SUSPECT))
         shared = sent.exclude(queue="").exclude(queue__startswith=OWN_QUEUE_PREFIX)
@@ -114,9 +115,9 @@ def _note_waiting(uses: defaultdict[str, _Use]) -> None:
 def _served_by_any_worker(app: Any) -> set[str]:
     """Workers without Steadybeat are not in the ledger, but most answer Celery's remote control."""
     if not has_transient_queues(app):
-        return set()  # Their replies would need a queue.
+        return set()  # The replies need a temporary queue.
     try:
         replies = app.control.inspect(timeout=REPLY_SECONDS).active_queues() or {}
         return {queue["name"] for of_worker in replies.values() for queue in of_worker}
-    except Exception:  # Some brokers have no remote control, and each refuses in its own way.
+    except Exception:  # Some brokers have no remote control, and each raises its own error.
         return set()

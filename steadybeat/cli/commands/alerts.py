@@ -57,16 +57,16 @@ def test(names: tuple[str, ...]) -> None:
 
     if not (found := channels.configured()):
         raise Failure("there is no channel; set STEADYBEAT_ALERT_URLS")
-    tried = channels.exactly(found, names, asked_by="alerts test") if names else found
+    selected = channels.exactly(found, names, asked_by="alerts test") if names else found
     failures = 0
-    for channel, sending in [(channel, channel.send(channels.TRIAL)) for channel in tried]:
-        error = sending.result()
+    for channel, future in [(channel, channel.send(channels.TRIAL)) for channel in selected]:
+        error = future.result()
         if channel.is_pager and not error:
             error = channel.send(channels.TRIAL._replace(is_good_news=True)).result()
         say(f"{channel.name}: failed: {error}" if error else f"{channel.name}: sent")
         failures += bool(error)
     if failures:
-        raise Failure(f"{failures} of {counted(len(tried), 'channel')} failed")
+        raise Failure(f"{failures} of {counted(len(selected), 'channel')} failed")
 
 
 @command.command()
@@ -78,7 +78,7 @@ def resolve(subject: str) -> None:
     from steadybeat.alerts.rules import followup
 
     found = queries.incidents(only_open=True).filter(subject=subject)
-    # Compared again, since MySQL ignores case.
+    # Compared again in Python, since MySQL's comparison ignores case.
     if not (incident := next((incident for incident in found if incident.subject == subject), None)):
         raise Failure(f'"{subject}" has no open incident')
     followup.resolve(incident.id, actor=project.actor())

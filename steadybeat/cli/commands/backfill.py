@@ -30,7 +30,7 @@ def command(name: str, start: str, end: str, dry_run: bool, force: bool, concurr
     try:
         plan = backfill(force=force, dry_run=dry_run)
     except RefusedError as error:
-        backfill(force=True, dry_run=True)  # Raises again, unless forcing would help.
+        backfill(force=True, dry_run=True)  # Raises the same error again, unless --force would help.
         raise Failure(f"{error} (--force)") from None
     for slot in plan.slots if dry_run else ():
         say(local_time(slot, job.zone))

@@ -3,7 +3,7 @@ import click
 from steadybeat.cli import services
 
 
-@click.command(context_settings=services.PASSING_ON)
+@click.command(context_settings=services.PASS_UNKNOWN_OPTIONS)
 @services.wait_for_servers
 @services.celery_options
 def command(waits: bool, celery_options: tuple[str, ...]) -> None:

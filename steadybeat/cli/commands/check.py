@@ -3,8 +3,8 @@ from collections.abc import Iterable
 import click
 
 from steadybeat.cli import project
-from steadybeat.cli.failures import Failure, explained, without_passwords
-from steadybeat.cli.terminal import coloured, inert
+from steadybeat.cli.failures import Failure, errors_as_failures, without_passwords
+from steadybeat.cli.terminal import coloured, escaped
 
 
 @click.command()
@@ -13,29 +13,29 @@ def command() -> None:
     app = project.celery_app()
     from steadybeat.cli.checks import broker, installation, jobs, queues
 
-    sound = {
+    passed = {
         "options": _report("options", installation.options()),
         "modules": _report("modules", installation.modules(app)),
         "database": _report("database", installation.ledger()),
         "broker": _report("broker", broker.findings(app)),
     }
-    sound["django"] = _report("django", installation.system(with_database=sound["database"]))
-    if sound["options"] and sound["modules"] and sound["database"]:
-        sound["jobs"] = _report("jobs", jobs.definitions())
-        sound["channels"] = _report("channels", jobs.channels())
-        if sound["broker"]:
-            sound["queues"] = _report("queues", queues.findings(app))
-        sound["processes"] = _report("processes", installation.processes())
-    if failed := [subject for subject in sound if not sound[subject]]:
+    passed["django"] = _report("django", installation.system(with_database=passed["database"]))
+    if passed["options"] and passed["modules"] and passed["database"]:
+        passed["jobs"] = _report("jobs", jobs.definitions())
+        passed["channels"] = _report("channels", jobs.channels())
+        if passed["broker"]:
+            passed["queues"] = _report("queues", queues.findings(app))
+        passed["processes"] = _report("processes", installation.processes())
+    if failed := [subject for subject in passed if not passed[subject]]:
         raise Failure(f"these checks failed: {', '.join(failed)}")
 
 
 def _report(subject: str, findings: Iterable[tuple[str, str]]) -> bool:
     try:
-        with explained():
+        with errors_as_failures():
             found = list(findings)
     except Failure as failure:
         found = [("failed", failure.message)]
     for verdict, text in found:
-        click.echo(f"{coloured(verdict, 9)}{subject:<11}{inert(without_passwords(text))}")
+        click.echo(f"{coloured(verdict, 9)}{subject:<11}{escaped(without_passwords(text))}")
     return all(verdict != "failed" for verdict, _ in found)

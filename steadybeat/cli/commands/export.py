@@ -20,7 +20,8 @@ def command(names: tuple[str, ...]) -> None:
 
     editable = queries.jobs().filter(origin__in=[Origin.FILE, Origin.CONSOLE], retired_at=None)
     jobs = [queries.get_job(name) for name in dict.fromkeys(names)] or in_pages(editable, "name")
-    separator, unloaded = "jobs:\n", set()
+    separator = "jobs:\n"
+    unloaded = set()
     for job in jobs:
         if job.settings and not knows_secrets_of(job.executor):
             unloaded.add(job.executor)

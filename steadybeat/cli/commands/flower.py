@@ -18,7 +18,7 @@ def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
 
     It takes the console's accounts and tokens, and respects their roles.
     """
-    if not host.strip("[] "):  # Tornado would take it for every interface.
+    if not host.strip("[] "):  # Tornado would listen on every interface.
         raise click.BadParameter("it is empty", param_hint="--host")
     if not re.fullmatch(r"[\w/-]*", url_prefix, re.ASCII):
         raise click.BadParameter("use only letters, digits, - _ and /", param_hint="--url-prefix")
@@ -37,5 +37,5 @@ def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
         by_password=mode.is_standalone(),
         on_ready=lambda: services.console_logger().info("Flower is ready on %s, port %d, at %s", host, port, path),
     )
-    # Python would wait for Flower's threads, which may wait for ever on a broker that is away.
+    # A normal exit joins Flower's threads, which can block indefinitely while the broker is down.
     os._exit(0)

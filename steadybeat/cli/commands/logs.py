@@ -14,16 +14,15 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("run_id", metavar="RUN")
-@click.option("--follow", "-f", is_flag=True, help="Go on until the run ends.")
+@click.option("--follow", "-f", "keep_following", is_flag=True, help="Go on until the run ends.")
 @json_option
-def command(run_id: str, follow: bool, as_json: bool) -> None:
+def command(run_id: str, keep_following: bool, as_json: bool) -> None:
     """Show a run's log, then its output or error.
 
     RUN is a run's id, or a job's name for its latest run that has started.
     """
     project.open_ledger()
-    from steadybeat.cli import follow as following
-    from steadybeat.cli import run_report
+    from steadybeat.cli import follow, run_report
     from steadybeat.ledger import queries, shapes
     from steadybeat.ledger.models import LogLine
 
@@ -33,9 +32,9 @@ def command(run_id: str, follow: bool, as_json: bool) -> None:
     on_line = lines.append if as_json else partial(run_report.print_line, zone=job.zone)
     if not as_json:
         say(f"{job.name}, attempt {run.attempt} for {local_time(run.scheduled_for or run.created_at, job.zone)}")
-    if follow and not run.is_finished:
-        with following.watching("the run goes on"):
-            run = following.follow(run, on_line)
+    if keep_following and not run.is_finished:
+        with follow.watching("the run goes on"):
+            run = follow.follow(run, on_line)
     else:
         for line in queries.log_of(run):
             on_line(line)
@@ -43,7 +42,7 @@ def command(run_id: str, follow: bool, as_json: bool) -> None:
         print_json(shapes.run_data(run, job) | {"log": [shapes.LogLine.data(line) for line in lines]})
     else:
         run_report.print_outcome(run)
-        if retry := following.attempt_after(run):
+        if retry := follow.attempt_after(run):
             say(f"Attempt {retry.attempt} is run {retry.id}")
 
 

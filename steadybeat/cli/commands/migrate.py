@@ -12,13 +12,13 @@ def command() -> None:
     Safe to repeat, and to start several times at once. Before an upgrade that changes Steadybeat's tables, stop all
     beats and workers: it refuses while one is running.
     """
-    applied = migrate()
+    applied = apply_migrations()
     click.echo(f"Applied {counted(applied, 'migration')}." if applied else "The database is up to date.")
 
 
-def migrate() -> int:
+def apply_migrations() -> int:
     project.celery_app()
-    from steadybeat.ledger.db import migrate as migrating
+    from steadybeat.ledger.db.migrate import migrate
 
-    # A host project decides for itself when its own tables change.
-    return migrating.migrate(None if mode.is_standalone() else "steadybeat")
+    # In a host project, migrate only Steadybeat's tables: the project decides when to migrate its own.
+    return migrate(None if mode.is_standalone() else "steadybeat")

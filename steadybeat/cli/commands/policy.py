@@ -17,20 +17,20 @@ def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
     """
     project.open_ledger()
     from steadybeat.ledger import queries
-    from steadybeat.ledger.bridge import policies as mirroring
+    from steadybeat.ledger.bridge import policies
     from steadybeat.tasks.bridge import tenancy
 
     if tenancy.has_rows():
         from steadybeat.tasks.bridge import reconcile, table
 
-        # Before the switch, a row may have no job yet.
+        # Until Steadybeat's beat has taken over, a periodic task may have no job yet.
         with tenancy.public_schema():
             reconcile.mirror(list(table.rows().filter(name=name).values_list("pk", flat=True)))
     job = queries.get_job(name)
     if changes:
-        policies = _with_changes(mirroring.policies_as_data(job.policy), changes)
-        job = mirroring.set_policies(job.name, policies, actor=project.actor(), version=job.version)
-    shown = mirroring.policies_as_data(job.policy)
+        changed = _with_changes(policies.policies_as_data(job.policy), changes)
+        job = policies.set_policies(job.name, changed, actor=project.actor(), version=job.version)
+    shown = policies.policies_as_data(job.policy)
     if as_json:
         print_json(shown)
         return
@@ -39,7 +39,7 @@ def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
 
 
 def _print(path: str, value: Any) -> None:
-    """As KEY=VALUE lines that the command would take back."""
+    """Prints KEY=VALUE lines in the syntax that this command accepts."""
     if isinstance(value, dict):
         for key, inner in value.items():
             _print(f"{path}.{key}", inner)
@@ -50,7 +50,7 @@ def _print(path: str, value: Any) -> None:
 
 
 def _with_changes(current: dict[str, Any], changes: tuple[str, ...]) -> dict[str, Any]:
-    """The keys that change, each as a whole."""
+    """The top-level keys that change, each with its complete new value."""
     changed: dict[str, Any] = {}
     for change in changes:
         path, equals, value = change.partition("=")

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from steadybeat.cli import project
-from steadybeat.cli.failures import Failure, explained, parsed
+from steadybeat.cli.failures import Failure, errors_as_failures, parsed
 from steadybeat.cli.terminal import json_option, print_json, say
 from steadybeat.config import mode, text_option
 from steadybeat.ledger.errors import NotFoundError
@@ -24,13 +24,15 @@ if TYPE_CHECKING:
 @json_option
 def command(words: tuple[str, ...], timezone: str | None, after: str | None, count: int, as_json: bool) -> None:
     """List the next slots of a schedule, or of a job by name."""
-    text, job = " ".join(words), None
+    text = " ".join(words)
+    job = None
     zone = parse_zone(timezone) if timezone else _default_zone()
     try:
         timetable = Timetable.build(text, timezone=zone.key)
     except ScheduleError as error:
         job = _job_named(text, f'schedule "{text[:80]}": {error}')
-        timetable, zone = _timetable_of(job), zone if timezone else job.zone
+        timetable = _timetable_of(job)
+        zone = zone if timezone else job.zone
     start = parsed("--after", after, lambda given: parse_instant(given, zone)) if after else datetime.now(UTC)
     next_slot = job.next_run_at if job and not after and job.next_run_at and job.next_run_at > start else None
     preview = Preview.of(timetable, start, count, anchor=job.anchor if job else None, next_slot=next_slot)
@@ -59,23 +61,23 @@ def _state_of(job: "Job") -> str:
     return States().in_words(job)
 
 
-def _job_named(name: str, schedule_fault: str) -> "Job":
-    # Looking for a job must not create a ledger.
+def _job_named(name: str, schedule_error: str) -> "Job":
+    # Looking for a job must not create a database.
     home = Path(text_option("HOME", ".steadybeat")).expanduser()
     if mode.is_standalone() and not text_option("DATABASE_URL") and not home.exists():
-        raise Failure(schedule_fault)
+        raise Failure(schedule_error)
     try:
-        with explained():
+        with errors_as_failures():
             project.open_ledger()
     except Failure as failure:
-        raise Failure(f"{schedule_fault} (no job was looked up: {failure.message})") from None
+        raise Failure(f"{schedule_error} (no job was looked up: {failure.message})") from None
     from steadybeat.ledger import queries
 
     try:
         return queries.get_job(name)
     except NotFoundError as error:
-        # One word is more likely meant as a name.
-        raise Failure(schedule_fault if " " in name or name.startswith("@") else str(error)) from None
+        # A single word is more likely a mistyped job name than a schedule.
+        raise Failure(schedule_error if " " in name or name.startswith("@") else str(error)) from None
 
 
 def _timetable_of(job: "Job") -> Timetable:

@@ -13,5 +13,5 @@ def command(name: str) -> None:
     from steadybeat.tasks.bridge.states import States
 
     job = operations.resume(name, actor=project.actor())
-    outlook = f"; next run {local_time(job.next_run_at, job.zone)}" if job.next_run_at else ""
-    say(f'"{job.name}" is {States().in_words(job)}{outlook}' + (f": {job.problem}" if job.problem else ""))
+    next_run = f"; next run {local_time(job.next_run_at, job.zone)}" if job.next_run_at else ""
+    say(f'"{job.name}" is {States().in_words(job)}{next_run}' + (f": {job.problem}" if job.problem else ""))

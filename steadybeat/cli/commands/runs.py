@@ -39,7 +39,7 @@ def _recent(job: "Job") -> list["Run"]:
     from steadybeat.ledger import queries
 
     runs = queries.runs_of(job)
-    # First, so that a run that ends between the two queries is not lost from both.
+    # Read the newest first, so that a run that ends between the two queries appears in at least one.
     newest = list(runs[:_RESULTS_SHOWN])
     results = list(runs.filter(status__in=queries.RESULTS)[:_RESULTS_SHOWN])
     return sorted({run.id: run for run in newest + results}.values(), key=lambda run: run.id, reverse=True)
@@ -51,8 +51,8 @@ def _print(job: "Job", runs: Iterable["Run"]) -> None:
     from steadybeat.tasks.bridge.states import States
 
     now = database.now()
-    outlook = f"next run {local_time(job.next_run_at, job.zone)}" if job.next_run_at else States().in_words(job)
-    say(f"{job.name}: {job.schedule}, {outlook}" + (f" ({job.problem})" if job.problem else ""))
+    next_run = f"next run {local_time(job.next_run_at, job.zone)}" if job.next_run_at else States().in_words(job)
+    say(f"{job.name}: {job.schedule}, {next_run}" + (f" ({job.problem})" if job.problem else ""))
     for days_ago, day in enumerate(("today", "yesterday")):
         counts = job.tally(now, days_ago=days_ago)._asdict()
         say(f"{day:<11}" + ", ".join(f"{count:,} {word}" for word, count in counts.items()))

@@ -13,5 +13,5 @@ def command(name: str) -> None:
 
     run = operations.skip_next(name, actor=project.actor())
     job = queries.get_job(name)
-    outlook = f"next run {local_time(job.next_run_at, job.zone)}" if job.next_run_at else "it has no later slot"
-    say(f'Skipped {local_time(run.ready_at, job.zone)} of "{job.name}"; {outlook}')
+    next_run = f"next run {local_time(job.next_run_at, job.zone)}" if job.next_run_at else "it has no later slot"
+    say(f'Skipped {local_time(run.ready_at, job.zone)} of "{job.name}"; {next_run}')

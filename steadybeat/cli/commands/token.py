@@ -5,7 +5,7 @@ import click
 from steadybeat.cli import project
 from steadybeat.cli.commands.user import role_option
 from steadybeat.cli.failures import Failure, parsed
-from steadybeat.cli.terminal import inert, json_option, local_time, print_json, print_table, say
+from steadybeat.cli.terminal import escaped, json_option, local_time, print_json, print_table, say
 from steadybeat.schedules import parse_duration
 
 
@@ -28,7 +28,7 @@ def create(name: str, role: str, expires_in: str | None) -> None:
     from steadybeat.access.roles import Role
 
     click.echo(tokens.create(name, Role[role.upper()], actor=project.actor(), lifetime=lifetime))
-    click.echo(inert(f'Created the {role} token "{name}". Store it now; it cannot be shown again.'), err=True)
+    click.echo(escaped(f'Created the {role} token "{name}". Store it now; it cannot be shown again.'), err=True)
 
 
 @command.command("list")

@@ -12,7 +12,7 @@ from django import db
 from django.conf import ENVIRONMENT_VARIABLE
 
 from steadybeat.cli import ports, project, services
-from steadybeat.cli.commands.migrate import migrate
+from steadybeat.cli.commands.migrate import apply_migrations
 from steadybeat.cli.supervisor import Child, Supervisor
 from steadybeat.config import ConfigError, list_option, logs, mode, number_option, servers, web
 
@@ -49,7 +49,7 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
         os.environ.setdefault("STEADYBEAT_CONSOLE_URL", f"http://{ports.LOOPBACK}:{console_port}")
     environment = _environment_of_children()
     _check_options()
-    migrate()
+    apply_migrations()
     services.prepare(waits=False)
     logger.info("Database: %s. Broker: %s.", _database_name(), _broker_name(app))
     _apply(files, logger)
@@ -61,7 +61,7 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
 
 def _children(console_port: int, flower_port: int) -> list[Child]:
     """A port of 0 leaves that server out."""
-    # A server that is away when a child starts again is waited for.
+    # A restarted child waits for the database and the broker if they are down.
     shared = ["--wait-for-servers", "--loglevel=INFO"]
     served = [
         ("console", "web", console_port, f"{web.public_address().path}/"),
@@ -79,7 +79,7 @@ def _children(console_port: int, flower_port: int) -> list[Child]:
 
 
 def _console_port(wanted: int | None) -> int:
-    """0 in a Django project, whose own site includes the console."""
+    """Returns 0 in a host project, which serves the console itself."""
     if not mode.is_standalone():
         return 0
     if wanted is None:
@@ -89,22 +89,22 @@ def _console_port(wanted: int | None) -> int:
 
 
 def _create_first_administrator() -> None:
-    from steadybeat.access import roles as access
+    from steadybeat.access import roles
 
-    if access.users().exists():
+    if roles.users().exists():
         return
     password = secrets.token_urlsafe(15)
-    access.create_user(FIRST_USER, password, access.Role.ADMIN, actor=project.actor())
+    roles.create_user(FIRST_USER, password, roles.Role.ADMIN, actor=project.actor())
     text = (
         f"Log in to the console as {FIRST_USER} with the password {password}\n"
         f'It is shown only now. "steadybeat user set-password {FIRST_USER}" sets another.'
     )
-    # In the log's format, but past its level: nobody could log in without this line.
+    # Uses the log's format but bypasses the log level, since nobody could log in without this message.
     logs.console_handler().emit(logging.LogRecord("steadybeat.command", logging.INFO, "", 0, text, None, None))
 
 
 def _check_options() -> None:
-    """A bad one is better heard now than from a child that starts again and again."""
+    """Fails at once on a bad option, which would otherwise make a child crash and restart in a loop."""
     from steadybeat.cli.checks import installation
     from steadybeat.tasks import alerting, probes
 
@@ -117,7 +117,7 @@ def _check_options() -> None:
 
 
 def _add_modules(modules: Sequence[str]) -> None:
-    """Through the environment, which the children inherit."""
+    """Adds the modules to STEADYBEAT_MODULES in the environment, which the children inherit."""
     if unlistable := next((module for module in modules if "," in module), None):
         raise ConfigError(f'"{unlistable}" has a comma in its name; separate modules with spaces')
     os.environ["STEADYBEAT_MODULES"] = ",".join(dict.fromkeys([*list_option("MODULES"), *modules]))
@@ -127,11 +127,11 @@ def _add_modules(modules: Sequence[str]) -> None:
 
 def _environment_of_children() -> dict[str, str]:
     if mode.is_standalone():
-        # What a body logs is kept with its run, and would drown the line that each run gets here.
+        # A job's log is stored with its run. Printing it too would bury the one-line summary of each run.
         return {"STEADYBEAT_LOG_RUN_OUTPUT": str(logs.console_level() == logging.DEBUG), **os.environ}
     if not mode.settings_module():
         raise ConfigError(f'"up" starts other processes, which need a settings module; set {ENVIRONMENT_VARIABLE}')
-    # As manage.py has arranged them.
+    # Pass on the settings module and the import path that manage.py has set up.
     return {**os.environ, ENVIRONMENT_VARIABLE: mode.settings_module(), "PYTHONPATH": os.pathsep.join(sys.path)}
 
 
@@ -140,7 +140,7 @@ def _apply(files: Sequence[str], logger: logging.Logger) -> None:
     from steadybeat.ledger.jobs.from_files import Pruning
 
     if files:
-        # Through the log, which may be JSON.
+        # Send the report to the logger, since the log format may be JSON.
         with redirect_stdout(io.StringIO()) as report:
             warnings = apply_files(files, pruning=Pruning.OR_WARN, modules=list_option("MODULES"))
         *changes, summary = report.getvalue().splitlines()

@@ -43,7 +43,7 @@ def create(name: str, role: str, variable: str | None, if_missing: bool) -> None
             roles.create_user(name, password, roles.Role[role.upper()], actor=project.actor())
             say(f'Created the {role} "{name}".')
     except RefusedError:
-        # Looking again also covers another process that was creating the same user.
+        # Check again, since another process may have just created the same user.
         if not (if_missing and roles.find_user(name)):
             raise
         say(f'The user "{name}" exists already, and is left as it is.')
@@ -101,9 +101,9 @@ def delete(name: str) -> None:
 
 @contextmanager
 def _new_password(variable: str | None) -> Iterator[str]:
-    """A generated one is printed once it has been stored."""
+    """Yields the password. A generated password is printed only after the `with` block has stored it."""
     if variable is not None:
-        # A secret made from a file ends in a line break, which nobody could type into the login form.
+        # A secret read from a file usually ends in a line break, which nobody could type into the login form.
         if not (password := os.environ.get(variable, "").rstrip("\r\n")):
             raise Failure(f"--password-env: the variable {variable} is not set, or is empty")
         yield password

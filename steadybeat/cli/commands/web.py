@@ -24,9 +24,9 @@ def command(host: str, port: int, workers: int, waits: bool) -> None:
     logs.configure(lambda: None, logging.INFO)
     installation.check_options()
     web.secret_key()
-    # The console must come up without the broker, in order to show that it is down.
+    # The console must start without the broker, in order to show that it is down.
     services.prepare(waits=waits, needs_broker=False)
-    # Bound here, since gunicorn would try for five seconds and then report a bare error number.
+    # Bound here, since gunicorn would retry for five seconds and then report a bare error number.
     listener = ports.listening_socket(host, port)
     services.console_logger().info("The console is ready on %s, port %d.", host, port)
     server.serve(listener, workers=workers)

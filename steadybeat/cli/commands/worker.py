@@ -7,7 +7,7 @@ from steadybeat.config import mode
 from steadybeat.tasks.execution import green_pools
 
 
-@click.command(context_settings=services.PASSING_ON)
+@click.command(context_settings=services.PASS_UNKNOWN_OPTIONS)
 @click.option("--queues", metavar="NAME,...", help="The queues to serve, in place of the default one.")
 @click.option("--job-queues", is_flag=True, help="Also serve every queue that a job names.")
 @click.option("--concurrency", type=click.IntRange(min=1), metavar="N", help="How many runs to execute at once.")
