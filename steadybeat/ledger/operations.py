@@ -2,8 +2,11 @@
 
 import hashlib
 import uuid
+from datetime import datetime
 
-from steadybeat.ledger import queries, signals
+from django.utils.translation import gettext_noop
+
+from steadybeat.ledger import backfills, queries, signals
 from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition
@@ -12,6 +15,10 @@ from steadybeat.ledger.runs import finishing, firing, next_slot, overlap, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits, unreadable
 from steadybeat.schedules import Kind
+
+
+class SlotChangedError(RefusedError):
+    """The slot that the caller wants to skip is no longer the job's next slot."""
 
 
 def run_now(name: str, *, actor: str, idempotency_key: str = "") -> Run:
@@ -32,6 +39,35 @@ def run_now(name: str, *, actor: str, idempotency_key: str = "") -> Run:
             txn.add(RunRequest, job_id=job.pk, key=key, run_id=run.id, at=txn.now)
         txn.audit(actor, "ran", job, run=str(run.id))
         return run
+
+
+def run_again(run: Run, *, actor: str, idempotency_key: str) -> Run:
+    """Retry the run's slot if `repeats_slot`, or else start a manual run.
+
+    A slot needs no idempotency key: a second request returns the same new attempt, even if that has failed since.
+    """
+    job = run.job
+    slot = run.scheduled_for
+    if not (slot and repeats_slot(run)):
+        return run_now(job.name, actor=actor, idempotency_key=idempotency_key)
+    later = Run.objects.filter(job_id=job.pk, scheduled_for=slot, attempt__gt=run.attempt, trigger=Trigger.BACKFILL)
+    with transaction() as txn:
+        txn.lock_job(job.pk)
+        if repeat := later.order_by("attempt").first():
+            return repeat
+        plan = backfills.backfill(job.name, slot, slot, actor=actor)
+    # The console and the API translate these when they show them.
+    if plan.left_out:
+        raise RefusedError(gettext_noop("this slot has since succeeded or is under way"))
+    if not plan.runs:
+        raise RefusedError(gettext_noop("this time is not a past slot of the job's schedule"))
+    return plan.runs[0]
+
+
+def repeats_slot(run: Run) -> bool:
+    """Whether `run_again` would reuse the run's slot, and so its `scheduled_for` and idempotency key."""
+    succeeded = run.status in (Status.SUCCEEDED, Status.SENT)
+    return bool(run.scheduled_for) and not succeeded and backfills.has_slots(run.job)
 
 
 def pause(name: str, *, actor: str) -> Job:
@@ -69,19 +105,27 @@ def resume(name: str, *, actor: str) -> Job:
         return job
 
 
-def skip_next(name: str, *, actor: str) -> Run:
-    """Record the next slot as skipped, and leave the later ones alone."""
+def skip_next(name: str, *, actor: str, slot: datetime | None = None) -> Run:
+    """Record the next slot as skipped, and leave the later ones alone.
+
+    If `slot` is given, it must be the next slot. That keeps a repeated request, or one that arrives after the slot has
+    fired, from skipping a later slot.
+    """
     with transaction() as txn:
         job = _lock_unretired(txn, name)
-        if not (slot := job.next_run_at):
+        if not (next_run_at := job.next_run_at):
             _refuse_if_left_to_stock(job, "no slot can be skipped")
             why = f"its schedule is {job.schedule}" if job.state() == "active" else f"it is {job.state()}"
             raise RefusedError(f'"{name}" has no next slot to skip right now: {why}')
+        if slot and slot != next_run_at:
+            raise SlotChangedError(
+                f'the next slot of "{name}" is {next_run_at.isoformat()}, not {slot.isoformat()}; nothing was skipped'
+            )
         timetable = job.timetable
         following = timetable.cycle_after if timetable.kind is Kind.DELAY else timetable.next_after
-        job.next_run_at = following(slot, job.anchor)
-        txn.audit(actor, "skipped", job, slot=slot.isoformat())
-        return finishing.record_unrun(txn, job, Trigger.SCHEDULE, slot, Status.SKIPPED, f"skipped by {actor}")
+        job.next_run_at = following(next_run_at, job.anchor)
+        txn.audit(actor, "skipped", job, slot=next_run_at.isoformat())
+        return finishing.record_unrun(txn, job, Trigger.SCHEDULE, next_run_at, Status.SKIPPED, f"skipped by {actor}")
 
 
 def cancel(run_id: uuid.UUID | str, *, actor: str) -> Run:

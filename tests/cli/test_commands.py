@@ -234,6 +234,17 @@ def test_a_bad_time_is_refused_with_the_name_of_its_option(command, message):
     assert message in steadybeat(*command.split(), status=1).stderr
 
 
+def test_a_skip_that_names_its_slot_is_safe_to_repeat(clock):
+    engine.define("daily", "0 12 * * *", timezone="Asia/Tokyo")
+    steadybeat("skip", "daily", "--slot", "2026-06-01 12:00")
+    assert "nothing was skipped" in steadybeat("skip", "daily", "--slot", "2026-06-01 12:00", status=1).stderr
+    assert "not a date" in steadybeat("skip", "daily", "--slot", "", status=1).stderr
+    clock.advance(microseconds=123456)
+    engine.define("interval", "every 1h", initial_delay="5m")
+    steadybeat("skip", "interval", "--slot", as_json("jobs", "--search=interval")[0]["next_run_at"])
+    assert engine.statuses("daily") == engine.statuses("interval") == ["skipped"]
+
+
 def test_pause_resume_skip_run_and_cancel(clock):
     clock.set("00:10")
     engine.define("job", "@hourly")

@@ -141,6 +141,7 @@ def test_form_that_is_sent_twice_acts_once(client):
         last = act(client, f"/jobs/{job.pk}/skip/", slot=job.next_run_at.isoformat())
     assert sorted(engine.statuses()) == ["queued", "skipped"]
     assert "nothing was skipped" in last.text
+    assert "nothing was skipped" in act(client, f"/jobs/{job.pk}/skip/").text
 
 
 @pytest.mark.every_database

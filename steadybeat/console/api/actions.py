@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
+from ninja import Query, Schema
 from pydantic import BaseModel, Field, create_model, model_validator
 
 from steadybeat.access.roles import Role
@@ -25,6 +26,10 @@ from steadybeat.ledger.models import Job
 routes = Routes(tags=["Actions"])
 
 BULK_LIMIT = 200
+
+
+class SkipRequest(Schema):
+    slot: Instant | None = Field(None, description="The `next_run_at` that you read. If that has changed, 409.")
 
 
 class BackfillRequest(Input):
@@ -100,10 +105,10 @@ def resume_job(request: Call, name: JobName) -> Any:
 
 
 @routes.route("POST", f"{JOB_PATH}/skip", Role.OPERATOR, shapes.Run)
-def skip_next_slot(request: Call, name: JobName) -> Any:
+def skip_next_slot(request: Call, name: JobName, query: Query[SkipRequest]) -> Any:
     """Answers with the record of the skip."""
     job = queries.get_job(name)
-    return shapes.run_data(operations.skip_next(name, actor=request.auth.actor), job)
+    return shapes.run_data(operations.skip_next(name, actor=request.auth.actor, slot=query.slot), job)
 
 
 @routes.route("POST", f"{JOB_PATH}/backfill", Role.OPERATOR, Backfill)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils.translation import gettext
 from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError, ValidationErrorContext
 from pydantic import BaseModel
@@ -63,7 +64,7 @@ def _explained(request: HttpRequest, error: Exception) -> HttpResponse:
         case HttpError():
             return failure(error.status_code, error.message)
         case RefusedError():
-            return failure(404 if isinstance(error, NotFoundError) else 409, str(error))
+            return failure(404 if isinstance(error, NotFoundError) else 409, gettext(str(error)))
         case InvalidJobError():
             return _invalid([FieldError(field=problem.field, message=problem.message) for problem in error.problems])
         case UnreadInputError():

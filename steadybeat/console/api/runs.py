@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field
 
 from steadybeat.access.roles import Role
 from steadybeat.console import queries as listing
-from steadybeat.console import repeating
 from steadybeat.console.api import outputs
 from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import IdempotencyKey, Text
@@ -98,7 +97,7 @@ def run_again(request: Call, run_id: UUID, key: IdempotencyKey = "") -> Any:
     Any other run is repeated as a manual run of its job.
     """
     run = listing.run_by_id(run_id)
-    return shapes.run_data(repeating.run_again(run, actor=request.auth.actor, idempotency_key=key), run.job)
+    return shapes.run_data(operations.run_again(run, actor=request.auth.actor, idempotency_key=key), run.job)
 
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:

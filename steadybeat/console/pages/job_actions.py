@@ -1,6 +1,7 @@
 """What an operator does to one job, or to several at once."""
 
 from collections.abc import Callable
+from datetime import datetime
 
 from django.http import HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
@@ -17,7 +18,6 @@ from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin, Run, Status
-from steadybeat.ledger.transaction import transaction
 
 
 def _run_once(request: Visit, job: Job) -> Run:
@@ -83,13 +83,16 @@ def delete(request: Visit, pk: int) -> HttpResponse:
 
 
 def _skip(request: Visit, job: Job) -> None:
-    with transaction() as txn:
-        # Otherwise a double click, or a slot that has fired meanwhile, would skip one that nobody meant.
-        slot = txn.lock_job_named(job.name).next_run_at
-        if slot and request.POST.get("slot") != slot.isoformat():
-            raise RefusedError(_("the next slot has changed since the page was shown, so nothing was skipped"))
-        operations.skip_next(job.name, actor=request.actor)
-    time = wording.absolute(slot or request.now, request.zone, request.now)
+    outdated = RefusedError(_("the next slot has changed since the page was shown, so nothing was skipped"))
+    try:
+        slot = datetime.fromisoformat(request.POST.get("slot", ""))
+    except ValueError:
+        raise outdated from None
+    try:
+        operations.skip_next(job.name, actor=request.actor, slot=slot)
+    except operations.SlotChangedError:
+        raise outdated from None
+    time = wording.absolute(slot, request.zone, request.now)
     notices.tell(request, _("The slot of %(time)s is skipped.") % {"time": time})
 
 

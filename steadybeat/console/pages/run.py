@@ -8,7 +8,6 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
 from steadybeat.console import queries as listing
-from steadybeat.console import repeating
 from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import Visit, action, page
 from steadybeat.console.ui.links import redirect
@@ -37,7 +36,7 @@ def run(request: Visit, run_id: uuid.UUID) -> HttpResponse:
         "status": status,
         "statuses": _PART_STATUSES,
         "waiting_for": _waiting_for(request, found),
-        "repeats_slot": repeating.repeats_slot(found),
+        "repeats_slot": operations.repeats_slot(found),
     }
     # The log keeps itself up to date.
     return render(request, "run", context if "HX-Request" in request.headers else context | _log_after(found, 0))
@@ -73,7 +72,7 @@ def cancel(request: Visit, run_id: uuid.UUID) -> HttpResponse:
 def again(request: Visit, run_id: uuid.UUID) -> HttpResponse:
     found = listing.run_by_id(run_id)
     try:
-        repeat = repeating.run_again(found, actor=request.actor, idempotency_key=request.POST.get("once", ""))
+        repeat = operations.run_again(found, actor=request.actor, idempotency_key=request.POST.get("once", ""))
     except RefusedError as error:
         notices.tell_refusal(request, error)
         return redirect(request, "run", run_id)

@@ -1,6 +1,7 @@
 """Short messages that a change leaves for the next page. A host project need not have Django's messages."""
 
 from django.http import HttpRequest
+from django.utils.translation import gettext
 
 from steadybeat.console.ui import wording
 from steadybeat.ledger.errors import RefusedError
@@ -14,7 +15,7 @@ def tell(request: HttpRequest, text: str, *, tone: str = "good") -> None:
 
 
 def tell_refusal(request: HttpRequest, error: RefusedError) -> None:
-    tell(request, wording.sentence(error), tone="bad")
+    tell(request, wording.sentence(gettext(str(error))), tone="bad")
 
 
 def take(request: HttpRequest) -> list[dict[str, str]]:

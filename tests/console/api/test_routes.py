@@ -174,6 +174,17 @@ def test_a_failed_slot_runs_again_as_that_slot_once_however_often_it_is_asked(ap
     assert api.post(f"/runs/{third['id']}/again")["trigger"] == "manual"
 
 
+def test_a_skip_that_names_its_slot_is_safe_to_repeat(api, clock):
+    clock.advance(microseconds=123456)
+    define(schedule="every 1h", initial_delay="5m")
+    slot = api.get("/jobs/job")["next_run_at"]
+    assert api.post("/jobs/job/skip", slot=slot)["scheduled_for"] == slot
+    assert "nothing was skipped" in api.post("/jobs/job/skip", slot=slot, expect=409)["detail"]
+    for malformed in ("", "soon", slot.removesuffix("+00:00")):
+        assert fields(api.post("/jobs/job/skip", slot=malformed, expect=422)) == ["slot"]
+    assert engine.statuses() == ["skipped"]
+
+
 def test_backfill_and_preview(api):
     define(schedule="@hourly")
     window = {"start": "2026-05-31T10:00:00Z", "end": "2026-05-31T12:00:00Z"}
