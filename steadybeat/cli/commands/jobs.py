@@ -25,7 +25,8 @@ def command(with_retired: bool, state: str | None, search: str, as_json: bool) -
     from steadybeat.ledger.db import database
     from steadybeat.tasks.bridge.states import States
 
-    now, states = database.now(), States()
+    now = database.now()
+    states = States()
     if state is not None and state not in (known := get_args(queries.StateFilter)):
         raise click.BadParameter(f'"{state}" is not one of {", ".join(known)}', param_hint="--state")
     default_state = None if with_retired else "current"
