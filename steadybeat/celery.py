@@ -9,13 +9,14 @@ from celery import Celery, signals
 from kombu.transport import TRANSPORT_ALIASES
 
 from steadybeat.config import broker, servers, text_option
-from steadybeat.tasks import standalone_log  # noqa: F401
+from steadybeat.tasks import standalone_log
 from steadybeat.tasks.broker import transports
 from steadybeat.tasks.compat import celery, flower
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "steadybeat.config.settings")
 TRANSPORT_ALIASES[servers.EMBEDDED_BROKER_SCHEME] = "steadybeat.tasks.broker.file_transport:Transport"
 transports.install()
+standalone_log.install()
 
 _broker = broker.configured()
 _import_path = sys.path[:]
@@ -53,8 +54,10 @@ def _our_flower(info_name: str, args: list[str], **_: Any) -> Any:
 flower.replace_command(_our_flower)
 
 
-@signals.worker_process_init.connect
-@signals.worker_ready.connect
-def _spare_the_collector(**_: object) -> None:
-    # Looking through all that was imported would hold up a run for tens of milliseconds.
+def _freeze_garbage_collector(**_: object) -> None:
+    # A full collection would scan every imported module, and delay a run by tens of milliseconds.
     gc.freeze()
+
+
+signals.worker_process_init.connect(_freeze_garbage_collector)
+signals.worker_ready.connect(_freeze_garbage_collector)

@@ -9,31 +9,23 @@ from typing import Any
 
 from django import db
 from django.core import checks
-from django.dispatch import receiver
 
 from steadybeat.alerts import platform
 from steadybeat.alerts.census import Census
 from steadybeat.alerts.delivery import channels, outbox
 from steadybeat.alerts.delivery import due as agenda
 from steadybeat.alerts.delivery.dispatcher import Dispatcher
-from steadybeat.alerts.rules import followup, outcomes, overdue, stale
+from steadybeat.alerts.rules import followup, overdue, stale
 from steadybeat.alerts.rules.database_down import DatabaseWatch
 from steadybeat.config import ConfigError
 from steadybeat.ledger import pace
-from steadybeat.ledger import signals as ledger_signals
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import channel_names
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import lifecycle
-from steadybeat.tasks.sentry import client, reporting  # noqa: F401
-from steadybeat.tasks.upkeep import Upkeep
+from steadybeat.tasks.sentry import client
 from steadybeat.tasks.worker import shutdown
 
-AGENDA_SECONDS = 0.5
 LAST_WORDS_SECONDS = 5
-
-ledger_signals.run_finished.connect(outcomes.on_run_finished)
-ledger_signals.job_changed.connect(outcomes.on_job_changed)
 
 
 def check_options() -> None:
@@ -47,8 +39,7 @@ def _checked_channels() -> list[channels.Channel]:
     return channels.configured()
 
 
-@checks.register("steadybeat")
-def _system_check(**_: Any) -> list[checks.CheckMessage]:
+def check_configuration(**_: Any) -> list[checks.CheckMessage]:
     try:
         check_options()
     except ConfigError as error:
@@ -56,12 +47,7 @@ def _system_check(**_: Any) -> list[checks.CheckMessage]:
     return []
 
 
-@receiver([lifecycle.beat_started, lifecycle.worker_started])
-def _start(node: Node, upkeep: Upkeep, **_: Any) -> None:
-    _Duties(node).plan(upkeep)
-
-
-class _Duties:
+class AlertDuties:
     def __init__(self, node: Node) -> None:
         self._node, self._pid = node, os.getpid()
         self._channels = _checked_channels()
@@ -70,15 +56,13 @@ class _Duties:
         self._is_on_duty = node.role == Role.BEAT
         self._has_adopted_defaults = False
 
-    def plan(self, upkeep: Upkeep) -> None:
-        upkeep.every(2 * pace.heartbeat().total_seconds(), self.look_around, lane="alerts")
-        upkeep.every(AGENDA_SECONDS, self.work, lane="alerts")
-        upkeep.every(600, self._prune, lane="alerts")
+    def start(self, stopping: threading.Event) -> None:
+        """Start the thread that alerts on a database outage, and finish sending alerts at exit."""
         watch = self._database_watch.watch
-        threading.Thread(target=watch, args=[upkeep.stopping], name="steadybeat-database-watch", daemon=True).start()
+        threading.Thread(target=watch, args=[stopping], name="steadybeat-database-watch", daemon=True).start()
         atexit.register(self._finish_sending)
 
-    def look_around(self) -> None:
+    def check_conditions(self) -> None:
         """Find the trouble that no deadline announces."""
         census = Census.take()
         self._database_watch.keep_up(census)
@@ -93,7 +77,7 @@ class _Duties:
         if self._is_on_duty and self._may_judge(census.now):
             overdue.sweep(census)
 
-    def work(self) -> bool:
+    def process_due(self) -> bool:
         """Do what is due. True if there is more."""
         self._dispatcher.settle()
         if not self._is_on_duty:
@@ -113,7 +97,7 @@ class _Duties:
         # Until the first heartbeat after an outage, `steady_since` is still the time from before it.
         return now - node.seen_at <= pace.lease() / 2 and now - node.steady_since >= pace.lease()
 
-    def _prune(self) -> bool:
+    def prune(self) -> bool:
         return self._is_on_duty and followup.prune([channel.name for channel in self._channels])
 
     def _finish_sending(self) -> None:

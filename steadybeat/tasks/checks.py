@@ -4,26 +4,22 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from django import db
-from django.conf import settings
 from django.core import checks
 
 from steadybeat.config import ConfigError
-from steadybeat.ledger import pace
 from steadybeat.ledger.db import database
-from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job
+from steadybeat.tasks import preflight
 from steadybeat.tasks.bridge import tenancy
 from steadybeat.tasks.compat import celery
 
 _VENDORS = ("postgresql", "sqlite", "mysql")
 
 
-@checks.register("steadybeat")
-def check_settings(**_: Any) -> list[checks.CheckMessage]:
+def check_configuration(**_: Any) -> list[checks.CheckMessage]:
     return [*_django_settings(), *_database_settings(), *_celery_settings()]
 
 
-@checks.register("steadybeat", checks.Tags.database)
 def check_server(databases: Collection[str] | None = None, **_: Any) -> list[checks.CheckMessage]:
     alias = database.primary_alias()
     if not databases or alias not in databases or (connection := db.connections[alias]).vendor != "mysql":
@@ -38,14 +34,11 @@ def check_server(databases: Collection[str] | None = None, **_: Any) -> list[che
 
 
 def _django_settings() -> Iterator[checks.CheckMessage]:
-    if not settings.USE_TZ:
-        message = "USE_TZ is False, so Django would store ambiguous local times."
-        yield checks.Error(message, hint="Set USE_TZ = True.", id="steadybeat.E001")
-    for read_option in pace.lease, definition.default_timezone:
+    for check_id, validate in preflight.SETTING_CHECKS:
         try:
-            read_option()
+            validate()
         except ConfigError as error:
-            yield checks.Error(str(error), id="steadybeat.E002")
+            yield checks.Error(str(error), id=check_id)
 
 
 def _database_settings() -> Iterator[checks.CheckMessage]:

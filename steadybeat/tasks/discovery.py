@@ -11,12 +11,15 @@ from steadybeat.config import flag_option, list_option
 from steadybeat.executors import loading
 from steadybeat.executors.builtin import Command, Http
 from steadybeat.executors.registry import registry
-from steadybeat.tasks import lifecycle
+from steadybeat.executors.scheduler.service import schedulers
+
+_loaded_app: Celery | None = None
 
 
 @cache
 def load_modules(app: Celery) -> None:
     """Import entry points, each installed app's `jobs.py` and STEADYBEAT_MODULES. Raises LoadError."""
+    global _loaded_app
     in_apps = [
         f"{config.name}.jobs" for config in apps.get_app_configs() if module_has_submodule(config.module, "jobs")
     ]
@@ -24,7 +27,13 @@ def load_modules(app: Celery) -> None:
     registry.celery_tasks = cache(lambda: _task_names(app))
     _register_built_ins()
     loading.register_executors(sources)
-    lifecycle.modules_loaded.send(None, app=app, sources=sources)
+    schedulers.load(sources)
+    _loaded_app = app
+
+
+def loaded_app() -> Celery | None:
+    """The app that `load_modules` last loaded, or None if this process has not loaded users' code."""
+    return _loaded_app
 
 
 def _register_built_ins() -> None:

@@ -1,7 +1,7 @@
 """What must hold before a beat or a worker starts."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from celery import Celery
@@ -36,11 +36,23 @@ def start_up_or_exit(app: Celery) -> Iterator[None]:
         raise SystemExit(f"{trace}steadybeat: cannot start: {database.describe(error)}") from None
 
 
-def check_settings() -> None:
+def _require_time_zones() -> None:
     if not settings.USE_TZ:
         raise ConfigError("USE_TZ is False, so Django would store ambiguous local times; set USE_TZ = True")
-    pace.lease()
-    definition.default_timezone()
+
+
+SETTING_CHECKS: Sequence[tuple[str, Callable[[], object]]] = (
+    ("steadybeat.E001", _require_time_zones),
+    ("steadybeat.E002", pace.lease),
+    ("steadybeat.E002", definition.default_timezone),
+)
+"""Each function raises ConfigError for an invalid setting. Django's system checks report the error under the id."""
+
+
+def check_settings() -> None:
+    """Raises ConfigError for the first invalid setting."""
+    for _, validate in SETTING_CHECKS:
+        validate()
 
 
 def check_transports(app: Celery) -> None:

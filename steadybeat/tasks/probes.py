@@ -16,42 +16,35 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from celery.signals import worker_ready
 from django import db
-from django.dispatch import receiver
 
 from steadybeat.config import ConfigError, number_option, text_option
 from steadybeat.ledger import pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, Run
-from steadybeat.tasks import lifecycle
-from steadybeat.tasks.upkeep import Upkeep
 
 logger = logging.getLogger(__name__)
 
-_consuming = threading.Event()
-worker_ready.connect(lambda **_: _consuming.set(), weak=False)
+
+class Pulse:
+    """Records when an upkeep lane last ran. Schedule `record` in that lane."""
+
+    def __init__(self) -> None:
+        self._recorded_at = time.monotonic()
+
+    def record(self) -> None:
+        self._recorded_at = time.monotonic()
+
+    def last(self) -> float:
+        return self._recorded_at
 
 
-@receiver(lifecycle.beat_started)
-def _watch_beat(beat: Any, node: Node, upkeep: Upkeep, **_: Any) -> None:
+def start(
+    node: Node, stopping: threading.Event, *, last_progress: Callable[[], float], has_started: Callable[[], bool]
+) -> None:
+    """Serve the probes, if a port is set. `last_progress` returns a `time.monotonic()` value."""
     if port := chosen_port():
-        _serve(port, _Health(node, lambda: beat.last_tick, lambda: True), upkeep)
-
-
-@receiver(lifecycle.worker_started)
-def _watch_worker(node: Node, upkeep: Upkeep, **_: Any) -> None:
-    if not (port := chosen_port()):
-        return
-    last_turn = time.monotonic()
-
-    def take_turn() -> None:
-        nonlocal last_turn
-        last_turn = time.monotonic()
-
-    # This lane renews the leases. While it moves, a restart would only destroy runs that are going well.
-    upkeep.every(pace.heartbeat().total_seconds(), take_turn, lane="heartbeat")
-    _serve(port, _Health(node, lambda: last_turn, _consuming.is_set), upkeep)
+        _serve(port, _Health(node, last_progress, has_started), stopping)
 
 
 class _Health:
@@ -97,7 +90,7 @@ def chosen_port() -> int:
     return int(port)
 
 
-def _serve(port: int, health: _Health, upkeep: Upkeep) -> None:
+def _serve(port: int, health: _Health, stopping: threading.Event) -> None:
     host = text_option("PROBE_HOST", "127.0.0.1").strip("[]")
     questions = {"/healthz": health.reason_to_restart, "/readyz": health.reason_to_wait}
 
@@ -133,4 +126,4 @@ def _serve(port: int, health: _Health, upkeep: Upkeep) -> None:
         raise ConfigError(f"STEADYBEAT_PROBE_PORT: cannot listen on {host}, port {port}: {error.strerror}") from None
     os.register_at_fork(after_in_child=server.socket.close)
     threading.Thread(target=server.serve_forever, name="steadybeat-probes", daemon=True).start()
-    threading.Thread(target=health.watch, args=[upkeep.stopping], name="steadybeat-health", daemon=True).start()
+    threading.Thread(target=health.watch, args=[stopping], name="steadybeat-health", daemon=True).start()

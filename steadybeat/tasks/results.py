@@ -33,6 +33,11 @@ _STATES = {
 class LedgerBackend(celery.result_backend(DatabaseBackend)):  # type: ignore[misc]
     """Other task ids go to django-celery-results, so groups and chords work."""
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Not in `wiring`, because only an app with this backend has the table that the receiver writes to.
+        signals.before_task_publish.connect(_note_a_lookalike_id, weak=False)
+
     def store(
         self,
         task_id: str,
@@ -78,7 +83,6 @@ class LedgerBackend(celery.result_backend(DatabaseBackend)):  # type: ignore[mis
         return bool(TaskResult.objects.filter(task_id=task_id, status__in=states.ALL_STATES).exists())
 
 
-@signals.before_task_publish.connect
 def _note_a_lookalike_id(headers: dict[str, Any], **_: Any) -> None:
     """A caller's own version 7 task id would otherwise pass for that of a pruned run."""
     if messages.ledger_id(headers.get("id")) and not identity.is_recorded(headers):

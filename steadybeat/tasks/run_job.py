@@ -8,32 +8,25 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from celery import signals as celery_signals
 from django import db
-from django.dispatch import receiver
 
 from steadybeat.executors.ownership import active_run, mark_thread_shared
-from steadybeat.executors.pools import pool, threads
+from steadybeat.executors.pools import threads
 from steadybeat.executors.pools.future import DeadlockError, Future, RunFailedError
 from steadybeat.ledger import operations, queries, shapes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Run, Status
-from steadybeat.tasks import lifecycle
 from steadybeat.tasks.upkeep import ThrottledErrorLog
 
 POLL_SECONDS = 0.1
 PATIENCE_SECONDS = 5
 IDS_AT_ONCE = 500
 
-# Celery does this around each task, but only for the task's own thread.
-threads.after_each_call.append(db.close_old_connections)
 
-
-@receiver(lifecycle.worker_stopped)
-@celery_signals.worker_process_shutdown.connect
-def _close_pools(**_: Any) -> None:
-    pool.close_all()
+def install() -> None:
+    # Celery does this around each task, but only for the task's own thread.
+    threads.after_each_call.append(db.close_old_connections)
 
 
 def run_job(name: str, idempotency_key: str) -> Future[Any]:

@@ -5,18 +5,16 @@ from functools import partial
 from typing import Any
 
 from django.db.transaction import on_commit
-from django.dispatch import receiver
 
 from steadybeat.executors.outcome import FAILURES
-from steadybeat.ledger import signals
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Run, Status
 
 logger = logging.getLogger("steadybeat.runs")
 
 
-@receiver(signals.run_finished)
-def _log_once_committed(job: Job, run: Run, **_: Any) -> None:
+def on_run_finished(job: Job, run: Run, **_: Any) -> None:
+    """Logs the run once its transaction has committed."""
     level = logging.WARNING if run.status in (*FAILURES, Status.MISSED) else logging.INFO
     if logger.isEnabledFor(level):
         on_commit(partial(_log, level, job.name, run), using=database.alias())

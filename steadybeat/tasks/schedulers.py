@@ -1,82 +1,196 @@
-"""Joins schedulers declared in code to beats and workers."""
+"""Connects the `Scheduler` objects in users' code to the ledger, to beats and to workers."""
 
+import logging
 import threading
-from collections.abc import Iterable, Sequence
-from typing import Any
-from weakref import WeakKeyDictionary
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 
 from django import db
-from django.dispatch import receiver
 
+from steadybeat.alerts import platform
+from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.outcome import Status
 from steadybeat.executors.scheduler.service import schedulers
-from steadybeat.executors.scheduler.task import Task
-from steadybeat.ledger import pace
-from steadybeat.ledger.jobs import from_code
-from steadybeat.ledger.models import Node
-from steadybeat.tasks import lifecycle
-from steadybeat.tasks.schedulers_ledger import InstalledLedger
-from steadybeat.tasks.schedulers_watch import DeclarationWatch
-from steadybeat.tasks.upkeep import Upkeep
+from steadybeat.executors.scheduler.task import Ledger, Task, TaskStats
+from steadybeat.ledger import pace, queries
+from steadybeat.ledger.db import database
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.jobs import definition, from_code
+from steadybeat.ledger.jobs.from_code import DeclaredJobs, OwnerState
+from steadybeat.ledger.models import Job, Node, Origin
 
-Task.ledger = InstalledLedger()
+logger = logging.getLogger(__name__)
 
-_watches: WeakKeyDictionary[Upkeep, DeclarationWatch] = WeakKeyDictionary()
-_stopped_workers: set[Node] = set()
-_worker_turn = threading.Lock()
+SCHEDULER_GONE = "scheduler-gone"
+NAME_CLASH = "name-clash"
+UNKNOWN_CHANNEL = "unknown-channel"
+RULES = (SCHEDULER_GONE, NAME_CLASH, UNKNOWN_CHANNEL)
+_JOBS_NAMED = 5
 
 
-def declare_jobs(node: Node, upkeep: Upkeep, owner: str, specs: Sequence[JobSpec]) -> None:
-    """Say, once for each owner and from a `beat_started` receiver, which jobs this beat has in its code.
+def install() -> None:
+    Task.ledger = InstalledLedger()
+
+
+class DeclarationWatch:
+    """In a beat: stores the jobs that its code declares, and alerts on name clashes and vanished schedulers.
 
     The newest declaration among live beats wins, and a job that none of them declares is retired.
     """
-    _watch_of(node, upkeep).declare(owner, specs)
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._declared: dict[str, DeclaredJobs] = {}
+        self._missing_since: dict[str, datetime] = {}
+        self._reported: dict[tuple[str, str], tuple[str, object]] = {}
+
+    def declare_schedulers(self) -> None:
+        for scheduler in schedulers:
+            self.declare(scheduler.name, scheduler.specs())
+
+    def declare(self, owner: str, specs: Sequence[JobSpec]) -> None:
+        declared = self._declared[owner] = DeclaredJobs(self._node, owner, specs)
+        # Someone took one of the names at this very moment; the next look sees that as a clash.
+        with suppress(InvalidJobError, RefusedError):
+            database.with_retries(declared.sync, purpose="declare jobs")
+
+    def check(self) -> None:
+        """One query, unless something has changed."""
+        # The beat's last heartbeat serves as the time: nobody dies while this beat is not there to see it.
+        now = self._node.seen_at
+        if self._node.started_at < self._node.steady_since > now - pace.lease():
+            self._missing_since.clear()
+            return  # After an outage, the other beats get a lease to come back.
+        standings = from_code.owner_states(now, self._node)
+        for owner, standing in standings.items():
+            self._report(SCHEDULER_GONE, owner, self._absence(owner, standing, now), standing)
+        for owner, declared in self._declared.items():
+            if declared.needs_sync(standings.get(owner), now):
+                if database.now() - now > pace.lease() / 2:
+                    return  # An outage that no heartbeat has noticed yet.
+                declared.sync()
+            if owner in standings and declared.edition >= max(standings[owner].editions, default=0):
+                self._report(NAME_CLASH, owner, _clashes_in_words(declared), standings[owner])
+                self._report(UNKNOWN_CHANNEL, owner, _refusals_in_words(declared), standings[owner])
+
+    def _absence(self, owner: str, standing: OwnerState, now: datetime) -> str | None:
+        """None while it is too early to say."""
+        if standing.editions or not standing.has_jobs:
+            self._missing_since.pop(owner, None)
+            return ""
+        if now - self._missing_since.setdefault(owner, now) < platform.patience():
+            return None
+        return (
+            f'No live beat declares the scheduler "{owner}" any more, and its jobs have been left as they were. '
+            f'Load its module again or, if it is gone for good, run "steadybeat retire-scheduler {owner}".'
+        )
+
+    def _report(self, rule: str, owner: str, trouble: str | None, standing: OwnerState) -> None:
+        # Another beat may have said otherwise while the owner stood differently.
+        if trouble is None or self._reported.get((rule, owner)) == (trouble, standing):
+            return
+        if trouble:
+            logger.error("%s", trouble)
+        set_trouble(rule, owner, trouble)
+        self._reported[rule, owner] = (trouble, standing)
 
 
-def _watch_of(node: Node, upkeep: Upkeep) -> DeclarationWatch:
-    if upkeep not in _watches:
-        _watches[upkeep] = DeclarationWatch(node)
-        upkeep.every(pace.heartbeat().total_seconds(), _watches[upkeep].look)
-    return _watches[upkeep]
+def set_trouble(rule: str, owner: str, trouble: str) -> None:
+    platform.set_condition(f"{rule}:{owner}", active=bool(trouble), rule=rule, summary=trouble)
 
 
-@receiver(lifecycle.modules_loaded)
-def _load(sources: Iterable[object], **_: Any) -> None:
-    schedulers.load(sources)
+def _clashes_in_words(declared: DeclaredJobs) -> str:
+    sentences = [
+        f'The job "{name}" of "{declared.owner}" does not run, because {place} defines a job of that name.'
+        for name, place in sorted(declared.clashes.items())
+    ]
+    return _paragraph(sentences, "Rename or remove one of the two.")
 
 
-@receiver(lifecycle.beat_started)
-def _declare(node: Node, upkeep: Upkeep, **_: Any) -> None:
-    _watch_of(node, upkeep)  # A beat without schedulers has to notice those that have vanished.
-    for scheduler in schedulers:
-        declare_jobs(node, upkeep, scheduler.name, scheduler.specs())
+def _refusals_in_words(declared: DeclaredJobs) -> str:
+    sentences = [
+        f'The job "{name}" of "{declared.owner}" was not saved ({complaint}).'
+        for name, complaint in sorted(declared.refusals.items())
+    ]
+    return _paragraph(sentences, "A new job does not run until that is mended; any other keeps its former definition.")
 
 
-@receiver(lifecycle.worker_started)
-def _start_up(node: Node, upkeep: Upkeep, **_: Any) -> None:
-    if not schedulers.list():
-        return
-    for scheduler in schedulers:
-        schedulers.start_up(scheduler.name)
-    # The worker is about to fork, and its children must not share a connection that a hook has opened.
-    db.connections.close_all()
-    upkeep.every(pace.heartbeat().total_seconds(), lambda: _follow_removals(node))
+def _paragraph(sentences: list[str], ending: str) -> str:
+    if len(sentences) > _JOBS_NAMED:
+        sentences[_JOBS_NAMED:] = [f"The same goes for {len(sentences) - _JOBS_NAMED} more."]
+    return " ".join([*sentences, ending]) if sentences else ""
 
 
-@receiver(lifecycle.worker_stopped)
-def _shut_down(node: Node, **_: Any) -> None:
-    with _worker_turn:
-        _stopped_workers.add(node)
-        for scheduler in reversed(schedulers.list()):
-            schedulers.shut_down(scheduler.name)
+class SchedulerHooks:
+    """In a worker's main process: calls the schedulers' start-up and shutdown hooks."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._lock = threading.Lock()
+        self._has_stopped = False
+
+    def start_up(self) -> bool:
+        """Returns whether there are any schedulers."""
+        if not schedulers.list():
+            return False
+        for scheduler in schedulers:
+            schedulers.start_up(scheduler.name)
+        # The worker is about to fork, and its children must not share a connection that a hook has opened.
+        db.connections.close_all()
+        return True
+
+    def shut_down(self) -> None:
+        with self._lock:
+            self._has_stopped = True
+            for scheduler in reversed(schedulers.list()):
+                schedulers.shut_down(scheduler.name)
+
+    def follow_removals(self) -> None:
+        """Shut down a scheduler that any process has removed, and start it again if a beat declares it again."""
+        if self._node.started_at is None:
+            return  # The worker has not reached the database yet.
+        removed = from_code.removed_since(self._node.started_at)
+        with self._lock:
+            for scheduler in () if self._has_stopped else schedulers:
+                (schedulers.shut_down if scheduler.name in removed else schedulers.start_up)(scheduler.name)
 
 
-def _follow_removals(node: Node) -> None:
-    """Shut down a scheduler that was removed from any process, and start it again if a beat brings it back."""
-    if node.started_at is None:
-        return  # It has yet to reach the database.
-    removed = from_code.removed_since(node.started_at)
-    with _worker_turn:
-        for scheduler in () if node in _stopped_workers else schedulers:
-            (schedulers.shut_down if scheduler.name in removed else schedulers.start_up)(scheduler.name)
+class InstalledLedger(Ledger):
+    def default_timezone(self) -> str:
+        return definition.default_timezone()
+
+    def stats(self, job_name: str) -> TaskStats | None:
+        job = queries.jobs().filter(name=job_name, origin=Origin.CODE).first() if _is_migrated() else None
+        if job is None:
+            return None
+        return TaskStats(
+            last_run_at=job.last_run_at,
+            last_status=Status(job.last_status) if job.last_status else None,
+            next_run_at=job.next_run_at,
+            triggered=job.total_triggered,
+            succeeded=job.total_succeeded,
+            failed=job.total_failed,
+        )
+
+    def retire(self, scheduler_name: str) -> bool:
+        if not _is_migrated():
+            return False
+        try:
+            retire_scheduler(scheduler_name, actor="the scheduler service", force=True)
+        except NotFoundError:
+            return False
+        return True
+
+
+def retire_scheduler(name: str, *, actor: str, force: bool = False) -> list[str]:
+    """Retire a scheduler's jobs and end the alerts about it. Returns the jobs' names."""
+    retired = from_code.remove_owner(name, actor=actor, force=force)
+    for rule in RULES:
+        set_trouble(rule, name, "")
+    return retired
+
+
+def _is_migrated() -> bool:
+    return Job._meta.db_table in database.connection().introspection.table_names()

@@ -18,7 +18,16 @@ from steadybeat.tasks.execution.printing import PrintLog
 logger = logging.getLogger(__name__)
 
 
-@signals.setup_logging.connect
+def install() -> None:
+    """Called by `steadybeat.celery`, before Django is set up."""
+    signals.setup_logging.connect(_configure)
+    signals.celeryd_init.connect(_allow_root)
+    signals.worker_process_init.connect(_log_what_bodies_print)
+    signals.worker_ready.connect(_announce_worker)
+    signals.worker_shutdown.connect(_announce_stop)
+    signals.beat_init.connect(_announce_beat)
+
+
 def _configure(loglevel: int, logfile: str | None, **_: Any) -> None:
     logs.configure(active_run, loglevel, logfile)
     outcomes = logging.getLogger("celery.app.trace")
@@ -47,18 +56,15 @@ def _drop_the_pools_traceback(record: logging.LogRecord) -> bool:
     return True
 
 
-@signals.celeryd_init.connect
 def _allow_root(**_: Any) -> None:
     # Root is usual in a container. Celery still refuses it together with pickle.
     warnings.filterwarnings("ignore", category=SecurityWarning)
 
 
-@signals.worker_process_init.connect
 def _log_what_bodies_print(**_: Any) -> None:
     sys.stdout = sys.stderr = PrintLog(partial(logging.getLogger("celery.redirected").info, "%s"))
 
 
-@signals.worker_ready.connect
 def _announce_worker(sender: Any, **_: Any) -> None:
     # Celery would write its own notice past the log, between lines of JSON.
     celery.stop_without_a_notice(sender.controller)
@@ -73,12 +79,10 @@ def _announce_worker(sender: Any, **_: Any) -> None:
     )
 
 
-@signals.worker_shutdown.connect
 def _announce_stop(sender: Any, **_: Any) -> None:
     logger.info("Worker %s has stopped.", sender.hostname)
 
 
-@signals.beat_init.connect
 def _announce_beat(sender: Any, **_: Any) -> None:
     sender.scheduler  # noqa: B018 - reading it sets it up
     logger.info("Beat is ready.")

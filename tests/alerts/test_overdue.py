@@ -199,12 +199,12 @@ def test_a_role_that_is_gone_pages_but_a_cold_start_or_a_deploy_does_not(clock, 
 
 def test_a_worker_that_was_told_to_stop_does_not_miss_the_beat(clock, monkeypatch):
     worker = engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="draining"))
-    duties = alerting._Duties(worker)
+    duties = alerting.AlertDuties(worker)
     with monkeypatch.context() as patch:
         patch.setattr("celery.worker.state.should_stop", 0)
-        duties.look_around()
+        duties.check_conditions()
     assert raised() == []
-    duties.look_around()
+    duties.check_conditions()
     assert raised() == ["no-beat"]
 
 
@@ -212,11 +212,11 @@ def test_nothing_is_overdue_until_a_lease_after_a_database_outage(clock, options
     options(ALERT_PLATFORM_IGNORE="no-worker")
     beat = engine.stay_alive(clock, 30)
     engine.define(schedule="0 1 * * *")
-    duties = alerting._Duties(beat)
+    duties = alerting.AlertDuties(beat)
     clock.set("01:10")
-    duties.look_around()  # It may reach the database before the first tick does.
+    duties.check_conditions()  # It may reach the database before the first tick does.
     assert not history.incidents().exists()
-    engine.tick(), engine.stay_alive(clock, 301, beat), duties.look_around()
+    engine.tick(), engine.stay_alive(clock, 301, beat), duties.check_conditions()
     assert history.incidents().get().rule == "overdue"
 
 
@@ -224,9 +224,9 @@ def test_nothing_is_overdue_until_a_lease_after_a_database_outage(clock, options
 def test_idle_duties_make_few_queries(clock):
     beat, worker = Node(role=Role.BEAT, name="beat"), engine.stay_alive(clock, 1, Node(role=Role.WORKER, name="w"))
     engine.stay_alive(clock, 30, beat), nodes.report_alive(worker)
-    duties = alerting._Duties(beat)
-    duties.look_around()  # The first look also does what is due once, at start-up.
-    for duty, most in [(duties.work, 1), (duties.look_around, 5)]:
+    duties = alerting.AlertDuties(beat)
+    duties.check_conditions()  # The first look also does what is due once, at start-up.
+    for duty, most in [(duties.process_due, 1), (duties.check_conditions, 5)]:
         with CaptureQueriesContext(database.connection()) as queries:
             duty()
         assert 0 < len(queries) <= most

@@ -8,7 +8,7 @@ from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.ledger import nodes
 from steadybeat.ledger.jobs import channel_names
 from steadybeat.ledger.models import Job, Node, Origin, Role
-from steadybeat.tasks.schedulers_watch import DeclarationWatch
+from steadybeat.tasks.schedulers import DeclarationWatch
 from tests.support import engine
 from tests.support.api import Api, as_a_host
 from tests.support.commands import job_file, steadybeat
@@ -96,7 +96,7 @@ def test_a_typo_in_code_costs_only_that_change_and_raises_an_alert(clock):
     Job.objects.update(owner="shop")
     watch = DeclarationWatch(beat := start_beat("dba"))
     watch.declare("shop", [spec("fine"), *(spec(name, alerts=TYPO) for name in ("released", "edited", "new"))])
-    watch.look()
+    watch.check()
 
     live = dict(Job.objects.filter(retired_at=None).values_list("name", "schedule"))
     assert live == {"fine": "@daily", "released": "@daily", "edited": "manual"}
@@ -105,6 +105,6 @@ def test_a_typo_in_code_costs_only_that_change_and_raises_an_alert(clock):
 
     engine.stay_alive(clock, 30, beat)
     start_beat("dbaa")
-    watch.look()
+    watch.check()
     assert engine.job("new").state() == "active"
     assert not Incident.objects.filter(closed_at=None).exists()

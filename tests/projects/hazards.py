@@ -9,7 +9,7 @@ from pathlib import Path
 from celery.signals import task_prerun
 
 from steadybeat import Executor
-from steadybeat.tasks import lifecycle
+from steadybeat.tasks.upkeep import Upkeep
 
 _lock = threading.Lock()
 
@@ -27,8 +27,9 @@ def _hold_the_lock():
         time.sleep(0.2)
 
 
-def _keep_holding_the_lock(upkeep, **_):
+def _start_and_keep_holding_the_lock(upkeep, start=Upkeep.start):
     upkeep.every(0, _hold_the_lock, lane="locking")
+    start(upkeep)
 
 
 def _hang_once(**_):
@@ -38,6 +39,6 @@ def _hang_once(**_):
 
 
 if os.environ.get("HAZARD") == "lock":
-    lifecycle.worker_started.connect(_keep_holding_the_lock)
+    Upkeep.start = _start_and_keep_holding_the_lock
 if os.environ.get("HAZARD") == "hang":
     task_prerun.connect(_hang_once)

@@ -3,14 +3,14 @@
 from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask
 
 from steadybeat.ledger import nodes
-from steadybeat.ledger.bridge import handover
+from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks.bridge import beat_schedule
 from steadybeat.tasks.bridge.duties import Duties
 from steadybeat.tasks.bridge.reconcile import compare_and_sync
 from steadybeat.tasks.bridge.translation import CRON_FIELDS
-from steadybeat.tasks.upkeep import Upkeep
+from steadybeat.tasks.schedulers import DeclarationWatch
 from tests.support.clock import at
 
 
@@ -67,10 +67,11 @@ def reconcile():
 def start_beat(app, **declared):
     app.conf.beat_schedule.update({name: {"task": "shop.bill"} | entry for name, entry in declared.items()})
     node = beat()
-    upkeep = Upkeep()
-    beat_schedule.declare(app, node, upkeep, Duties(node).begin(app, beat_schedule.read(app)))
-    for duty in upkeep._lanes["upkeep"]:
-        duty.perform()
+    declarations = DeclarationWatch(node)
+    invalid_entries = beat_schedule.declare(app, declarations, Duties(node).begin(app, beat_schedule.read(app)))
+    declarations.check()
+    if invalid_entries:
+        entry_jobs.flag(invalid_entries)
     reconcile()
     return node
 

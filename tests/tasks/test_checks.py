@@ -12,7 +12,7 @@ from django.test.utils import CaptureQueriesContext
 from django_celery_beat.models import PeriodicTask
 
 from steadybeat.cli import main
-from steadybeat.tasks.checks import check_settings
+from steadybeat.tasks.checks import check_configuration
 from tests.support import engine, periodic
 
 
@@ -37,9 +37,9 @@ def steadybeat(*arguments, status=0):
     ],
 )
 def test_django_setting_that_cannot_work_is_named(settings, named):
-    assert check_settings() == []
+    assert check_configuration() == []
     with override_settings(**settings):
-        [error] = check_settings()
+        [error] = check_configuration()
     assert error.is_serious()
     assert named in error.msg
 
@@ -48,7 +48,7 @@ def test_django_setting_that_cannot_work_is_named(settings, named):
 def test_celery_setting_that_cannot_work_is_named(monkeypatch, setting):
     monkeypatch.setattr(_state._tls, "current_app", _state._tls.current_app)
     Celery(fixups=[]).conf.update(setting)
-    [warning] = check_settings()
+    [warning] = check_configuration()
     assert warning.msg.startswith(*setting)
 
 

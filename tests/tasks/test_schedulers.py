@@ -108,9 +108,9 @@ def test_task_that_would_drop_months_stops_the_start_up(cluster):
 
 def test_beat_that_is_stopped_while_it_declares_exits(cluster):
     (cluster.folder / "stalling.py").write_text(
-        "from steadybeat.tasks.lifecycle import beat_started\n"
+        "from steadybeat.tasks.schedulers import DeclarationWatch\n"
         "from tests.support.executors import pass_gate, witness\n"
-        "beat_started.connect(lambda **_: witness('start') or pass_gate('never'), weak=False)\n"
+        "DeclarationWatch.declare_schedulers = lambda _: witness('start') or pass_gate('never')\n"
     )
     beat = cluster.start_beat(env={"STEADYBEAT_MODULES": "stalling"})
     wait_for(cluster.witnessed)

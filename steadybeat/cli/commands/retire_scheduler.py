@@ -9,7 +9,7 @@ from steadybeat.cli.terminal import counted, say
 def command(name: str) -> None:
     """Retire the jobs of a scheduler that is gone for good."""
     project.open_ledger()
-    from steadybeat.tasks.schedulers_ledger import retire_scheduler
+    from steadybeat.tasks.schedulers import retire_scheduler
 
     retired = retire_scheduler(name, actor=project.actor())
     for job_name in retired:

@@ -15,7 +15,6 @@ from django.core.management.base import CommandError
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.models.signals import pre_migrate
-from django.dispatch import receiver
 
 from steadybeat.config import ConfigError
 from steadybeat.ledger.db import database, live_nodes
@@ -51,7 +50,10 @@ def check_not_newer(loader: MigrationLoader) -> None:
         )
 
 
-@receiver(pre_migrate)
+def install() -> None:
+    pre_migrate.connect(_refuse_under_live_processes)
+
+
 def _refuse_under_live_processes(
     sender: AppConfig, using: str, apps: Apps, plan: Sequence[tuple[Any, bool]], **_: Any
 ) -> None:

@@ -18,10 +18,8 @@ from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.ledger import pace
 from steadybeat.ledger.bridge import entry_jobs
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Node
 from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.runs import cron_deadline
 from steadybeat.schedules import ScheduleError, format_duration, parse_zone
@@ -29,8 +27,7 @@ from steadybeat.tasks.bridge import arguments, zones
 from steadybeat.tasks.bridge.other_beats import inspection
 from steadybeat.tasks.bridge.translation import ROUTING_FIELDS, checked_schedule, crontab_text
 from steadybeat.tasks.compat.celery import crontab_as_written
-from steadybeat.tasks.schedulers import declare_jobs
-from steadybeat.tasks.upkeep import Upkeep
+from steadybeat.tasks.schedulers import DeclarationWatch
 
 CLEANUP = "celery.backend_cleanup"
 ROW_ONLY = ("one_off", "start_time", "expires")
@@ -50,20 +47,22 @@ def read(app: Any) -> Entries:
     return entries
 
 
-def declare(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> None:
-    """Declare the entries as this beat's jobs, and add their upkeep duties."""
+def declare(app: Any, declarations: DeclarationWatch, entries: Entries) -> dict[str, str]:
+    """Declare the entries as this beat's jobs. Returns the problem of each job that cannot run."""
     deadline = app.conf.beat_cron_starting_deadline
     seconds = None if deadline is None else float(deadline)
     database.with_retries(partial(cron_deadline.declare, seconds), purpose="start beat")
     translated = [spec_of(app, name, entry) for name, entry in entries.items()]
     had_entries = database.with_retries(lambda: entry_jobs.current().exists(), purpose="start beat")
     if translated or had_entries:
-        declare_jobs(node, upkeep, BEAT_SCHEDULE, [spec for spec, _ in translated])
+        declarations.declare(BEAT_SCHEDULE, [spec for spec, _ in translated])
         database.with_retries(entry_jobs.take_over, purpose="start beat")
-    if causes := {spec.name: cause for spec, cause in translated if cause}:
-        upkeep.every(pace.heartbeat().total_seconds(), partial(entry_jobs.flag, causes))
-    if app.conf.result_expires and _is_standalone(app):
-        upkeep.every(3600, partial(_clean_up_results, app), lane="pruning")
+    return {spec.name: cause for spec, cause in translated if cause}
+
+
+def needs_result_cleanup(app: Any) -> bool:
+    """A host's results are deleted by the `CLEANUP` entry instead."""
+    return bool(app.conf.result_expires) and _is_standalone(app)
 
 
 def job_name(name: str) -> str:
@@ -184,7 +183,7 @@ def _is_standalone(app: Any) -> bool:
     return bool(app.main == "steadybeat")
 
 
-def _clean_up_results(app: Any) -> None:
+def clean_up_results(app: Any) -> None:
     try:
         app.backend.cleanup()
     finally:

@@ -7,33 +7,26 @@ from typing import Any
 from django import db
 from django.apps import apps
 from django.core import checks
-from django.dispatch import receiver
 
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
-from steadybeat.tasks import lifecycle
+from steadybeat.tasks import discovery
 from steadybeat.tasks.bridge import beat_schedule, tenancy
 from steadybeat.tasks.bridge.other_beats import refusals
 
 _NAMES_SHOWN = 5
-_loaded_apps: list[Any] = []
 
 
-@receiver(lifecycle.modules_loaded)
-def _remember(app: Any, **_: Any) -> None:
-    _loaded_apps[:] = [app]
-
-
-@checks.register("steadybeat", checks.Tags.database)
 def check_schedules(databases: Collection[str] | None = None, **_: Any) -> list[checks.CheckMessage]:
     """Runs only in `steadybeat check`: `migrate` loads no Celery app, and a worker's checks name no database."""
-    if not (databases and _loaded_apps):
+    app = discovery.loaded_app()
+    if not databases or app is None:
         return []
     try:
         with tenancy.public_schema():
-            return [*refusals.findings(_loaded_apps[0]), *_findings(_loaded_apps[0]), *_stray_rows()]
+            return [*refusals.findings(app), *_findings(app), *_stray_rows()]
     except db.Error as error:
         return [checks.Error(f"cannot read the periodic tasks: {database.describe(error)}", id="steadybeat.E200")]
 

@@ -19,21 +19,17 @@ from steadybeat.ledger.models import Node
 from steadybeat.tasks.bridge import copied_entries, reconcile, table, write_back
 from steadybeat.tasks.bridge.beat_schedule import Entries
 from steadybeat.tasks.bridge.other_beats import refusals
-from steadybeat.tasks.upkeep import Upkeep
 
 logger = logging.getLogger(__name__)
 
 
-def start(app: Any, node: Node, upkeep: Upkeep, entries: Entries) -> Entries:
+def start(app: Any, duties: "Duties", entries: Entries) -> Entries:
     """Call before the first tick. Returns the entries that have no row."""
-    duties = Duties(node)
     try:
         begin = partial(duties.begin, app, entries)
         without_row = database.with_retries(begin, purpose="read periodic tasks", timeout=20)
     except db.Error as error:
         raise ConfigError(f"cannot read django-celery-beat's tables: {database.describe(error)}") from None
-    upkeep.every(1, partial(_reconnecting, duties.reconcile), lane="bridge")
-    upkeep.every(1, partial(_reconnecting, duties.write_back), lane="bridge")
     atexit.register(_write_back_at_exit, os.getpid())
     return without_row
 
@@ -102,7 +98,7 @@ class Duties:
         return bool(active_at and rows.filter(last_run_at__gt=active_at).exists())
 
 
-def _reconnecting(duty: Callable[[], object]) -> object:
+def reconnecting(duty: Callable[[], object]) -> object:
     """Closes the rows' connection after an error. If they have a database of their own, nothing else would."""
     try:
         return duty()

@@ -10,7 +10,6 @@ from typing import Any
 from django import db
 from django.conf import settings
 from django.db.models.signals import post_delete, post_save
-from django.dispatch import receiver
 from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask, SolarSchedule
 
 from steadybeat.ledger.db import database
@@ -49,8 +48,15 @@ def unmirrored() -> Iterator[None]:
         _pending.is_suspended = False
 
 
-# For every sender, since a proxy model sends signals under its own class.
-@receiver(post_save)
+def install() -> None:
+    # For every sender, since a proxy model sends signals under its own class.
+    post_save.connect(_on_save)
+    # Django turns off fast deletes for any model with a receiver, so this receiver is connected per model.
+    for model in [PeriodicTask, *PeriodicTask.__subclasses__()]:
+        post_delete.connect(_on_row_change, model)
+    change_stamp.install()
+
+
 def _on_save(sender: Any, instance: Any, using: str, created: bool, **_: Any) -> None:
     if isinstance(instance, PeriodicTask):
         _on_row_change(instance, using, created=created)
@@ -113,9 +119,3 @@ def _mirror_pending(committed: str) -> None:
 
 def _log_failure(error: Exception) -> None:
     logger.warning("A periodic task was saved, and beat will mirror it later: %s", database.describe(error))
-
-
-# Django turns off fast deletes for any model with a receiver, so this receiver is connected per model.
-for _model in [PeriodicTask, *PeriodicTask.__subclasses__()]:
-    post_delete.connect(_on_row_change, _model)
-change_stamp.install()

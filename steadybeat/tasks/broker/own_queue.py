@@ -6,22 +6,14 @@ from typing import Any
 from kombu import Message
 
 from steadybeat.ledger.models import Node, Part, Stage
-from steadybeat.tasks.broker import connection, messages
-from steadybeat.tasks.upkeep import Upkeep
-
-LOOK_SECONDS = 1
+from steadybeat.tasks.broker import messages
 
 
-def serve(worker: Any, node: Node, upkeep: Upkeep) -> None:
-    """Call before the worker's consumer starts."""
-    if connection.is_fully_supported(worker.app):
-        _consume_too(worker.consumer, node.own_queue)
-    else:
-        upkeep.every(LOOK_SECONDS, _AddressedParts(worker.consumer, node).deliver)
+def consume(consumer: Any, name: str) -> None:
+    """Add the worker's own queue to those that it consumes. Call before the consumer starts.
 
-
-def _consume_too(consumer: Any, name: str) -> None:
-    """Not through `app.amqp.queues`, which is the project's own list, and would give the queue its defaults."""
+    Not through `app.amqp.queues`, which is the project's own list and would apply its defaults to the queue.
+    """
     loop = consumer.loop
 
     def loop_with_own_queue(*args: Any, **kwargs: Any) -> None:
@@ -31,7 +23,7 @@ def _consume_too(consumer: Any, name: str) -> None:
     consumer.loop = loop_with_own_queue
 
 
-class _AddressedParts:
+class AddressedParts:
     """A worker without a queue of its own finds its parts in the ledger, and gives itself their messages."""
 
     def __init__(self, consumer: Any, node: Node) -> None:

@@ -58,7 +58,12 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-@shared_task(name=messages.RUN_TASK, **_OPTIONS)
+def register_tasks() -> None:
+    """Adds both tasks to every Celery app, including those that are created later."""
+    shared_task(name=messages.RUN_TASK, **_OPTIONS)(run)
+    shared_task(name=messages.PART_TASK, **_OPTIONS)(part)
+
+
 def run(task: Any) -> str:
     outcome = _claim_and_execute(task, partial(_claim_run, task.request.shadow))
     if outcome.status is Status.FAILED:
@@ -66,7 +71,6 @@ def run(task: Any) -> str:
     return str(outcome.status)
 
 
-@shared_task(name=messages.PART_TASK, **_OPTIONS)
 def part(task: Any) -> None:
     _claim_and_execute(task, parts.claim_part)
 

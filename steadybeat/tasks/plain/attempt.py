@@ -15,7 +15,6 @@ from typing import Any
 
 from celery import Celery, signals, states
 from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
-from django.dispatch import receiver
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.runtime.exits import CleanExit, guarding_exits
@@ -29,7 +28,6 @@ from steadybeat.ledger.runs.plain_tasks import Message
 from steadybeat.tasks.execution import executor_run, follow_on, job_code, run_monitor
 from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.execution.isolation import pool_process, scope
-from steadybeat.tasks.lifecycle import worker_started
 from steadybeat.tasks.plain import identity, replacements
 from steadybeat.tasks.sentry import client, reporting
 
@@ -59,6 +57,12 @@ class _Attempt:
     """The state and meta that the task last passed to `update_state`."""
 
 
+def install() -> None:
+    """Connect the receivers that record how a task ended."""
+    signals.task_failure.connect(_keep_the_traceback)
+    signals.task_postrun.connect(_end)
+
+
 def watch_tasks(app: Celery) -> None:
     """Patch every task to claim its run first. `before_start` is the only hook that can stop a body from executing."""
     for name, task in app.tasks.items():
@@ -68,12 +72,6 @@ def watch_tasks(app: Celery) -> None:
             type(task).on_replace = _wrap_on_replace(type(task).on_replace)  # type: ignore[method-assign]
             type(task).update_state = _wrap_update_state(type(task).update_state)  # type: ignore[method-assign]
             task.run = _wrap_run(task, task.run)  # type: ignore[method-assign]
-
-
-@receiver(worker_started)
-def _watch_late_tasks(app: Celery, **_: Any) -> None:
-    """Also patch the tasks that a project registers while its worker starts."""
-    watch_tasks(app)
 
 
 def _wrap_before_start(before_start: Any) -> Any:
@@ -188,7 +186,6 @@ def _attempt_of(task: Any) -> _Attempt | None:
     return getattr(task.request, _ATTEMPT, None)
 
 
-@signals.task_failure.connect
 def _keep_the_traceback(sender: Any, exception: BaseException, **_: Any) -> None:
     # By the time of task_postrun, Celery has cleared its frames.
     if attempt := _attempt_of(sender):
@@ -196,7 +193,6 @@ def _keep_the_traceback(sender: Any, exception: BaseException, **_: Any) -> None
         attempt.outcome = attempt.outcome or Outcome.of_error(exception)
 
 
-@signals.task_postrun.connect
 def _end(task: Any, state: str | None, retval: Any, **_: Any) -> None:
     if attempt := _attempt_of(task):
         _record(task, attempt, state, retval)

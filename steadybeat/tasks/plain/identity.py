@@ -50,6 +50,12 @@ class PublishTracker:
 _tracker: ContextVar[PublishTracker | None] = ContextVar("steadybeat_publish_tracker", default=None)
 
 
+def install() -> None:
+    """Connect the receivers that see each published message."""
+    signals.before_task_publish.connect(_identify)
+    signals.after_task_publish.connect(_track_published)
+
+
 @contextmanager
 def tracking(tracker: PublishTracker) -> Iterator[PublishTracker]:
     token = _tracker.set(tracker)
@@ -90,7 +96,6 @@ def tracker_for(task_id: str | None) -> PublishTracker | None:
     return tracker if (tracker := _tracker.get()) and tracker.task_id == task_id else None
 
 
-@signals.before_task_publish.connect
 def _identify(
     sender: str, body: Any, exchange: Any, routing_key: str, headers: dict[str, Any], properties: Any, **_: Any
 ) -> None:
@@ -114,7 +119,6 @@ def _identify(
         )
 
 
-@signals.after_task_publish.connect
 def _track_published(headers: dict[str, Any], **_: Any) -> None:
     if tracker := _tracker.get():
         if headers.get("id") == tracker.task_id and tracker.pending:

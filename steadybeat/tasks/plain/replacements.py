@@ -15,16 +15,13 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from celery import signals as celery_signals
-from django.dispatch import receiver
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.runs import plain_tasks
 from steadybeat.ledger.runs.plain_tasks import REPLACEMENT_PREFIX, Message
-from steadybeat.tasks import lifecycle
 from steadybeat.tasks.plain import identity
-from steadybeat.tasks.upkeep import Upkeep
 
 POLL_SECONDS = 0.02
 """How often to retry while the replaced task has not yet recorded its own outcome."""
@@ -33,6 +30,14 @@ _received_steps: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _pending_writes: deque[Callable[[], bool]] = deque()
 """Ledger writes that an upkeep thread will make, because the worker's event loop must not wait for the database."""
 _main_process: set[int] = set()
+
+
+def install() -> None:
+    """Connect the receivers that notice when a step fails, expires or is revoked."""
+    celery_signals.task_failure.connect(_on_failure)
+    celery_signals.task_received.connect(_on_received)
+    celery_signals.task_revoked.connect(_on_revoked)
+    celery_signals.task_unknown.connect(_on_unknown)
 
 
 def mark(request: Any, signature: Any) -> None:
@@ -75,7 +80,6 @@ def _run_ender(step: Any, outcome: Outcome) -> Callable[[], bool]:
     return partial(plain_tasks.end_replacement, *_replacement_of(step), named)
 
 
-@celery_signals.task_failure.connect
 def _on_failure(sender: Any, task_id: str, exception: BaseException, **_: Any) -> None:
     if os.getpid() in _main_process:  # As when the step's process was killed.
         if request := _received_steps.get(task_id):
@@ -86,32 +90,27 @@ def _on_failure(sender: Any, task_id: str, exception: BaseException, **_: Any) -
             time.sleep(POLL_SECONDS)
 
 
-@celery_signals.task_received.connect
 def _on_received(request: Any, **_: Any) -> None:
     if _is_step(request.request_dict):
         _received_steps[request.id] = request
 
 
-@celery_signals.task_revoked.connect
 def _on_revoked(request: Any, expired: bool, **_: Any) -> None:
     if _is_step(request):
         outcome = Outcome.of_error("expired") if expired else Outcome(Status.CANCELLED, reason="revoked through Celery")
         _pending_writes.append(_run_ender(request, outcome))
 
 
-@celery_signals.task_unknown.connect
 def _on_unknown(message: Any, **_: Any) -> None:
     if _is_step(message.headers or {}):
         _pending_writes.append(_run_ender(message.headers, Outcome.of_error("its worker has no such Celery task")))
 
 
-@receiver(lifecycle.worker_started)
-def _record_in_upkeep(upkeep: Upkeep, **_: Any) -> None:
+def mark_main_process() -> None:
     _main_process.add(os.getpid())
-    upkeep.every(0.25, _record_next)
 
 
-def _record_next() -> bool:
+def record_next() -> bool:
     if _pending_writes and _pending_writes[0]():
         _pending_writes.popleft()
     return bool(_pending_writes)

@@ -13,9 +13,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from celery.signals import task_prerun
 from django.db.transaction import on_commit
-from django.dispatch import receiver
 
 from steadybeat.alerts.incidents import recall, remember
 from steadybeat.alerts.settings import rules_of
@@ -23,16 +21,13 @@ from steadybeat.config import text_option
 from steadybeat.config.mode import is_standalone
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.outcome import Outcome
-from steadybeat.ledger import nodes, pace
-from steadybeat.ledger import signals as ledger_signals
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, Role, Run, Status
 from steadybeat.ledger.models.run import REPLAYS
 from steadybeat.ledger.runs import finishing
 from steadybeat.ledger.runs.claiming import Claim
-from steadybeat.tasks import lifecycle
 from steadybeat.tasks.sentry import client, events, monitors
-from steadybeat.tasks.upkeep import Upkeep
 
 logger = logging.getLogger(__name__)
 
@@ -57,8 +52,7 @@ def run_began(claim: Claim) -> None:
         logger.exception("Sentry was not told that a run began; the run goes on")
 
 
-@task_prerun.connect
-def _guard_bodies(**_: Any) -> None:
+def filter_events_during_runs(**_: Any) -> None:
     """A host may set up its client at any time, and a process may execute nothing but parts of runs."""
     if client.has_client():
         events.guard_runs()
@@ -66,7 +60,7 @@ def _guard_bodies(**_: Any) -> None:
 
 def _connect() -> bool:
     is_connected = client.connect()
-    _guard_bodies()
+    filter_events_during_runs()
     return is_connected
 
 
@@ -80,8 +74,7 @@ def explaining(context: RunContext, outcome: Outcome) -> Iterator[None]:
         _evidence.reset(token)
 
 
-@receiver(ledger_signals.run_finished)
-def _on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
+def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
     if not client.is_on():
         return
     if finishing.counts_as_failure(job, run):
@@ -91,8 +84,7 @@ def _on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
         _report_end(job, run, now)
 
 
-@receiver(ledger_signals.job_changed)
-def _on_job_changed(job: Job, **_: Any) -> None:
+def on_job_changed(job: Job, **_: Any) -> None:
     """A monitor must not go on expecting the slots of a job that was paused, retired or rescheduled."""
     if not (known := recall(job, "monitor")) or not client.is_on():
         return
@@ -149,18 +141,6 @@ def _after_commit(send: Callable[[], object]) -> None:
     on_commit(lambda: client.connect() and send(), using=database.alias(), robust=True)
 
 
-@receiver(lifecycle.worker_started)
-def _start_in_worker(**_: Any) -> None:
-    client.start(in_worker=True)
-
-
-@receiver(lifecycle.beat_started)
-def _start_in_beat(node: Node, upkeep: Upkeep, **_: Any) -> None:
-    client.start(in_worker=False)
-    if slug := beat_monitor_slug():
-        upkeep.every(pace.heartbeat().total_seconds(), _BeatMonitor(node, slug).check_in, lane="alerts")
-
-
 def beat_monitor_slug() -> str | None:
     """Sentry bills each monitor, and a host's DSN was not set for Steadybeat's sake."""
     value = text_option("SENTRY_BEAT_MONITOR", "on" if is_standalone() else "off")
@@ -169,7 +149,7 @@ def beat_monitor_slug() -> str | None:
     return "steadybeat-beat" if value.lower() in ("on", "true", "yes", "1") else value
 
 
-class _BeatMonitor:
+class BeatMonitor:
     def __init__(self, node: Node, slug: str) -> None:
         self._node, self._slug = node, slug
         self._next_check_in = 0.0

@@ -1,5 +1,7 @@
-"""Joins Steadybeat to any Celery worker of a project that has it installed."""
+"""What Steadybeat does in a Celery worker, from start-up to shutdown. It applies to a host project's workers too."""
 
+import logging
+import threading
 from contextlib import suppress
 from typing import Any
 
@@ -7,18 +9,23 @@ from celery import Celery
 from celery import signals as celery_signals
 from django import db
 
+from steadybeat.executors.pools import pool
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.db import connection_pool, database, fork_guard
 from steadybeat.ledger.models import Node, Role
-from steadybeat.tasks import lifecycle
-from steadybeat.tasks.broker import own_queue
+from steadybeat.tasks import probes
+from steadybeat.tasks.alerting import AlertDuties
+from steadybeat.tasks.broker import connection, own_queue
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.execution import green_pools
-from steadybeat.tasks.plain import attempt
+from steadybeat.tasks.execution.isolation import pool_process, scope
+from steadybeat.tasks.plain import attempt, replacements
 from steadybeat.tasks.preflight import check_migrations_if_reachable, start_up_or_exit
+from steadybeat.tasks.schedulers import SchedulerHooks
+from steadybeat.tasks.sentry import client
 from steadybeat.tasks.upkeep import Upkeep
-from steadybeat.tasks.worker import spawning
+from steadybeat.tasks.worker import job_queues, spawning
 from steadybeat.tasks.worker.heartbeat import Heartbeat
 from steadybeat.tasks.worker.intake import connection_check, reconnecting
 from steadybeat.tasks.worker.intake.bootstep import Intake
@@ -26,54 +33,120 @@ from steadybeat.tasks.worker.intake.heartbeat_watch import HeartbeatWatch
 from steadybeat.tasks.worker.killed_tasks import KilledTasks
 from steadybeat.tasks.worker.pool_watchdog import PoolWatch
 
+logger = logging.getLogger(__name__)
+
+_services: dict[Any, "WorkerServices"] = {}
+_watched_apps: list[Celery] = []
+
+
+def install() -> None:
+    """Connect to Celery's signals, listed in the order in which a worker sends them."""
+    # In the main process.
+    celery_signals.worker_init.connect(scope.open_process_table)
+    celery_signals.worker_init.connect(scope.follow_threads)
+    celery_signals.worker_init.connect(_load)
+    celery_signals.celeryd_after_setup.connect(_start)
+    celery_signals.worker_before_create_process.connect(pool_process.replace_without_delay)
+    celery_signals.worker_before_create_process.connect(reconnecting.keep_running_tasks)
+    celery_signals.worker_ready.connect(_mark_ready)
+    celery_signals.worker_shutdown.connect(_stop)
+
+    # In each pool process.
+    celery_signals.worker_process_init.connect(pool_process.leave_between_tasks)
+    celery_signals.worker_process_init.connect(scope.follow_threads)
+    celery_signals.worker_process_init.connect(_load_if_spawned)
+    celery_signals.worker_process_shutdown.connect(_close_pools)
+
 
 class WorkerServices:
-    """Steadybeat's part in one worker's main process."""
+    """What runs beside Celery in one worker's main process."""
 
     def __init__(self, worker: Any) -> None:
+        self.ready = threading.Event()
+        """Set once the worker has connected to the broker."""
         self._worker = worker
         self._node = Node(role=Role.WORKER, name=worker.hostname, executors=sorted(registry.executors))
         self._upkeep = Upkeep()
         self._heartbeat = Heartbeat(worker, self._node)
-        self._casualties = KilledTasks(worker.hostname, self._heartbeat.executing)
+        self._killed_tasks = KilledTasks(worker.hostname, self._heartbeat.executing)
+        self._scheduler_hooks = SchedulerHooks(self._node)
 
     def start(self) -> None:
-        app, upkeep = self._worker.app, self._upkeep
-        self._node.concurrency = self._worker.concurrency or 0
-        own_queue.serve(self._worker, self._node, upkeep)
-        if "prefork" in self._worker.pool_cls.__module__:
+        """A worker's start-up steps, in order, and then its recurring duties. An exception stops the worker."""
+        worker = self._worker
+        node = self._node
+        stopping = self._upkeep.stopping
+
+        node.concurrency = worker.concurrency or 0
+        has_own_queue = connection.is_fully_supported(worker.app)
+        if has_own_queue:
+            own_queue.consume(worker.consumer, node.own_queue)
+        if "prefork" in worker.pool_cls.__module__:
             fork_guard.enable()
-        interval = pace.heartbeat().total_seconds()
-        upkeep.every(interval, HeartbeatWatch(self._worker, self._heartbeat.beat).beat, lane="heartbeat")
-        upkeep.every(interval, PoolWatch(self._worker, self._heartbeat.executing).look, lane="heartbeat")
-        upkeep.every(interval, self._heartbeat.report_reserved)
-        upkeep.every(0.1, self._heartbeat.report_changes)
-        upkeep.every(0.1, self._casualties.record)
-        upkeep.every(interval, self._heartbeat.stand_in_for_beat)
-        # A worker that starts before the database does registers with a later heartbeat.
+        # If the database is not up yet, a later heartbeat registers the worker.
         with suppress(*database.OUTAGES), database.own_connection():
             check_migrations_if_reachable()
             self._heartbeat.beat()
-        lifecycle.worker_started.send(None, app=app, node=self._node, upkeep=upkeep)
-        database.close_own_connection()  # This thread needs none until the end, and connections may be few.
-        upkeep.start()
-        if self._worker.pool_cls.is_green:
-            green_pools.repeat_on_a_real_thread(interval / 4, self._stand_in_for_greenlets)
+        client.start(in_worker=True)
+        alerts = AlertDuties(node)
+        alerts.start(stopping)
+        has_schedulers = self._scheduler_hooks.start_up()
+        pulse = probes.Pulse()
+        probes.start(node, stopping, last_progress=pulse.last, has_started=self.ready.is_set)
+        replacements.mark_main_process()
+        attempt.watch_tasks(worker.app)  # Again, for tasks that the project has registered since `_load`.
+        if job_queues.is_enabled():
+            job_queues.select_at_start(worker.app)
+        database.close_own_connection()  # This thread needs none until shutdown, and connections may be scarce.
+
+        # Intervals are in seconds. Each lane is one thread.
+        every = self._upkeep.every
+        heartbeat = pace.heartbeat().total_seconds()
+
+        every(heartbeat, HeartbeatWatch(worker, self._heartbeat.beat).beat, lane="heartbeat")
+        every(heartbeat, PoolWatch(worker, self._heartbeat.executing).look, lane="heartbeat")
+        # The liveness probe follows the lane that renews leases. While that runs, a restart would kill healthy runs.
+        every(heartbeat, pulse.record, lane="heartbeat")
+
+        if not has_own_queue:
+            every(1, own_queue.AddressedParts(worker.consumer, node).deliver)
+        every(heartbeat, self._heartbeat.report_reserved)
+        every(0.1, self._heartbeat.report_changes)
+        every(0.1, self._killed_tasks.record)
+        every(heartbeat, self._heartbeat.stand_in_for_beat)
+        if has_schedulers:
+            every(heartbeat, self._scheduler_hooks.follow_removals)
+        every(0.25, replacements.record_next)
+        if job_queues.is_enabled():
+            every(5, self._consume_new_job_queues)
+
+        every(2 * heartbeat, alerts.check_conditions, lane="alerts")
+        every(0.5, alerts.process_due, lane="alerts")
+        every(600, alerts.prune, lane="alerts")
+
+        self._upkeep.start()
+        if worker.pool_cls.is_green:
+            green_pools.repeat_on_a_real_thread(heartbeat / 4, self._stand_in_for_greenlets)
+
+    def stop(self) -> None:
+        """Called after the worker's last task."""
+        for step in (self._scheduler_hooks.shut_down, pool.close_all):
+            try:
+                step()
+            except Exception:
+                logger.exception("A step of the worker's shutdown failed; the others go on")
+        self._upkeep.stop()
+        with suppress(db.Error), database.own_connection():
+            self._killed_tasks.record()
+            nodes.report_stopped(self._node)
+
+    def _consume_new_job_queues(self) -> None:
+        if self.ready.is_set():
+            job_queues.consume_new(self._worker.consumer)
 
     def _stand_in_for_greenlets(self) -> None:
         if not self._upkeep.stopping.is_set():
             self._heartbeat.stand_in_for_greenlets()
-
-    def stop(self) -> None:
-        lifecycle.worker_stopped.send_robust(None, app=self._worker.app, node=self._node)
-        self._upkeep.stop()
-        with suppress(db.Error), database.own_connection():
-            self._casualties.record()
-            nodes.report_stopped(self._node)
-
-
-_presences: dict[Any, WorkerServices] = {}
-_watched_apps: list[Celery] = []
 
 
 def _watch_tasks(app: Celery) -> None:
@@ -82,14 +155,12 @@ def _watch_tasks(app: Celery) -> None:
     _watched_apps.append(app)
 
 
-@celery_signals.worker_init.connect
 def _load(sender: Any, **_: Any) -> None:
     with start_up_or_exit(sender.app):
         _watch_tasks(sender.app)
         sender.app.steps["consumer"].add(Intake)
 
 
-@celery_signals.worker_process_init.connect
 def _load_if_spawned(**_: Any) -> None:
     if not _watched_apps:
         app = celery.current_app()
@@ -98,7 +169,6 @@ def _load_if_spawned(**_: Any) -> None:
             spawning.complete_process(app)
 
 
-@celery_signals.celeryd_after_setup.connect
 def _start(instance: Any, **_: Any) -> None:
     with start_up_or_exit(instance.app):
         reconnecting.install(instance.consumer)
@@ -110,15 +180,23 @@ def _start(instance: Any, **_: Any) -> None:
             from steadybeat.tasks.broker import redis_qos  # Importing the Redis client takes a tenth of a second.
 
             redis_qos.install()
-        _presences[instance] = WorkerServices(instance)
-        _presences[instance].start()
+        _services[instance] = WorkerServices(instance)
+        _services[instance].start()
 
 
 def _share_connections(**_: Any) -> None:
     connection_pool.use_in_this_thread()
 
 
-@celery_signals.worker_shutdown.connect
+def _mark_ready(sender: Any, **_: Any) -> None:
+    if services := _services.get(sender.controller):
+        services.ready.set()
+
+
 def _stop(sender: Any, **_: Any) -> None:
-    if presence := _presences.pop(sender, None):
-        presence.stop()
+    if services := _services.pop(sender, None):
+        services.stop()
+
+
+def _close_pools(**_: Any) -> None:
+    pool.close_all()

@@ -3,16 +3,12 @@
 import logging
 from typing import Any
 
-from celery import signals as celery_signals
-
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
-from steadybeat.tasks import lifecycle
-from steadybeat.tasks.upkeep import Upkeep
 
 logger = logging.getLogger(__name__)
 
-LOOK_SECONDS = 5
+_is_enabled = False
 
 
 def named_queues() -> set[str]:
@@ -22,26 +18,22 @@ def named_queues() -> set[str]:
 
 
 def serve_job_queues() -> None:
-    """Call before the worker starts."""
-    follower = _Follower()
-    lifecycle.worker_started.connect(follower.start, weak=False)
-    celery_signals.worker_ready.connect(follower.attach, weak=False)
+    """Turn the feature on. Call before the worker starts."""
+    global _is_enabled
+    _is_enabled = True
 
 
-class _Follower:
-    _consumer: Any = None
+def is_enabled() -> bool:
+    return _is_enabled
 
-    def start(self, app: Any, upkeep: Upkeep, **_: Any) -> None:
-        for name in database.with_retries(named_queues, purpose="read the jobs' queues"):
-            app.amqp.queues.select_add(app.amqp.queues[name])
-        # Jobs that are declared in code are stored by beat, which may start later than this worker.
-        upkeep.every(LOOK_SECONDS, self._follow)
 
-    def attach(self, sender: Any, **_: Any) -> None:
-        self._consumer = sender
+def select_at_start(app: Any) -> None:
+    for name in database.with_retries(named_queues, purpose="read the jobs' queues"):
+        app.amqp.queues.select_add(app.amqp.queues[name])
 
-    def _follow(self) -> None:
-        if consumer := self._consumer:
-            for name in named_queues() - set(consumer.app.amqp.queues.consume_from):
-                logger.info("Now also serving the queue %s.", name)
-                consumer.call_soon(consumer.add_task_queue, name)
+
+def consume_new(consumer: Any) -> None:
+    """Jobs that are declared in code are stored by beat, which may start later than this worker."""
+    for name in named_queues() - set(consumer.app.amqp.queues.consume_from):
+        logger.info("Now also serving the queue %s.", name)
+        consumer.call_soon(consumer.add_task_queue, name)

@@ -10,7 +10,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import from_code
 from steadybeat.ledger.models import Change, Job, Node, Origin, Role
-from steadybeat.tasks.schedulers_watch import DeclarationWatch
+from steadybeat.tasks.schedulers import DeclarationWatch
 from tests.support import engine
 
 pytestmark = pytest.mark.every_database
@@ -44,7 +44,7 @@ class Beats:
             self.clock.advance(seconds=pace.lease().total_seconds() / 4)
             for node, watch in self.watches.items():
                 nodes.report_alive(node)
-                watch.look()
+                watch.check()
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def test_database_outage_retires_nothing(beats, clock):
     changes = Change.objects.count()
     clock.advance(minutes=10)
     for watch in beats.watches.values():
-        watch.look()
+        watch.check()
     beats.pass_time(2)
     assert Change.objects.count() == changes
 
@@ -177,5 +177,5 @@ def test_steady_state_costs_one_query(beats):
     node = beats.start(shop=OLD, other={"one": "@daily"})
     beats.pass_time(0.5)
     with CaptureQueriesContext(database.connection()) as queries:
-        beats.watches[node].look()
+        beats.watches[node].check()
     assert len(queries) == 1

@@ -11,7 +11,6 @@ from django.apps import apps
 from kombu.utils.imports import symbol_by_name
 
 from steadybeat.ledger.bridge.custom_schedulers import CustomScheduler
-from steadybeat.tasks.beat import LedgerScheduler
 from steadybeat.tasks.bridge import tenancy
 from steadybeat.tasks.bridge.other_beats import overrides
 
@@ -23,6 +22,11 @@ _DECIDING_METHODS = _LOADING_METHODS | {"merge_inplace", "update_from_dict", "in
 _DECIDING_METHODS |= {"populate_heap", "is_due", "reserve", "apply_entry", "apply_async", "send_task"}
 _DECIDING_METHODS |= {"producer", "connection"}
 _DECIDING_ENTRY_METHODS = {"__init__", "is_due", "from_entry", "to_model_schedule", "_unpack_fields", "_unpack_options"}
+
+
+def is_ours(kind: type) -> bool:
+    """Whether a class is `LedgerScheduler` or a subclass. That class's module imports this one."""
+    return hasattr(kind, "fires_from_ledger")
 
 
 def configured(app: Any) -> Any:
@@ -67,7 +71,7 @@ def reads_the_rows(scheduler: Any) -> bool:
 def custom(scheduler: Any, *, reads_rows: bool | None = None) -> CustomScheduler | None:
     """Describes a scheduler class or instance. Returns None if Steadybeat would send the same tasks."""
     kind = scheduler if isinstance(scheduler, type) else type(scheduler)
-    if issubclass(kind, LedgerScheduler):
+    if is_ours(kind):
         return None
     name = name_of(kind)
     deciding = _deciding_overrides(kind, _DECIDING_METHODS)
@@ -112,7 +116,7 @@ def own_methods(kind: type) -> dict[str, list[Any]]:
 @cache
 def _load(named: Any) -> Any:
     if named == "steadybeat":
-        return LedgerScheduler
+        return symbol_by_name("steadybeat.tasks.beat:LedgerScheduler")
     return symbol_by_name(named, {point.name: point.value for point in entry_points(group="celery.beat_schedulers")})
 
 

@@ -12,7 +12,6 @@ from steadybeat.ledger import pace
 from steadybeat.ledger.bridge import custom_schedulers
 from steadybeat.ledger.bridge.custom_schedulers import REFUSAL_CHECK_ID, CustomScheduler
 from steadybeat.ledger.db import database
-from steadybeat.tasks.beat import LedgerScheduler
 from steadybeat.tasks.bridge.other_beats import inspection
 
 logger = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ def findings(app: Any, *, is_starting: bool = False) -> Iterator[checks.CheckMes
         hint = 'If that scheduler is no longer used, set it to "steadybeat".'
         yield checks.Error(text, hint=hint, id=REFUSAL_CHECK_ID)
         return
-    is_ours = issubclass(kind, LedgerScheduler)
+    is_ours = inspection.is_ours(kind)
     seen = custom_schedulers.seen()
     if not (named or is_ours) and (methods := ", ".join(sorted(inspection.own_methods(kind)))):
         text = f"{inspection.name_of(kind)} sends what Steadybeat sends, but its own {methods} will not be called."

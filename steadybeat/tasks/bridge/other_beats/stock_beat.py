@@ -15,7 +15,6 @@ from steadybeat.ledger.bridge import custom_schedulers, entry_jobs, handover
 from steadybeat.ledger.bridge.custom_schedulers import CustomScheduler
 from steadybeat.ledger.db import database
 from steadybeat.ledger.runs import outbox
-from steadybeat.tasks.beat import LedgerScheduler
 from steadybeat.tasks.bridge import beat_schedule
 from steadybeat.tasks.bridge.other_beats import inspection
 from steadybeat.tasks.bridge.other_beats.send_guard import SendGuard
@@ -27,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 def attach(sender: Any, **_: Any) -> None:
     scheduler = sender.scheduler
-    if isinstance(scheduler, LedgerScheduler) or not settings.USE_TZ:
+    if inspection.is_ours(type(scheduler)) or not settings.USE_TZ:
         return
     upkeep = Upkeep()
     reporter = BeatReporter(scheduler)

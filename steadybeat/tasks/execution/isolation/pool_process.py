@@ -7,8 +7,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from celery import signals
-
 from steadybeat.tasks.compat import billiard, celery
 from steadybeat.tasks.execution.subprocesses import wait_until
 
@@ -71,8 +69,7 @@ def _exit_once_result_is_read(has_pool_read_all: Callable[[], bool]) -> None:
     _pending_exit()
 
 
-@signals.worker_process_init.connect
-def _leave_between_tasks(**_: Any) -> None:
+def leave_between_tasks(**_: Any) -> None:
     global _pid
     # The solo pool sends this signal too.
     if billiard.is_pool_process():
@@ -80,8 +77,7 @@ def _leave_between_tasks(**_: Any) -> None:
         billiard.leave_after_last_result(lambda: _pending_exit is not None, _exit_once_result_is_read)
 
 
-@signals.worker_before_create_process.connect
-def _replace_without_delay(sender: Any, **_: Any) -> None:
+def replace_without_delay(sender: Any, **_: Any) -> None:
     """The pool is notified of an exit just before the process can be reaped, and would check again only after 5 s."""
 
     def check_again_soon(hub: Any) -> None:

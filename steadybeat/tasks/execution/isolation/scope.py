@@ -11,8 +11,6 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from celery import signals
-
 from steadybeat.executors import ownership
 from steadybeat.executors.builtin.command import Command
 from steadybeat.executors.runtime import log_capture
@@ -203,13 +201,10 @@ def _reset_sigterm_in_fork() -> None:
 os.register_at_fork(after_in_child=_reset_sigterm_in_fork)
 
 
-@signals.worker_init.connect
-def _open_process_table(**_: Any) -> None:
+def open_process_table(**_: Any) -> None:
     process_table.open_for_worker()
     atexit.register(process_table.close_for_worker)
 
 
-@signals.worker_init.connect
-@signals.worker_process_init.connect
-def _follow_threads(**_: Any) -> None:
+def follow_threads(**_: Any) -> None:
     ownership.track_threads()

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from amqp.exceptions import PreconditionFailed, RecoverableConnectionError
-from celery import signals
 from kombu.common import ignore_errors
 
 from steadybeat.tasks.compat import celery
@@ -19,8 +18,7 @@ def install(consumer: Any) -> None:
         _keep_watching_results(consumer)
 
 
-@signals.worker_before_create_process.connect
-def _keep_running_tasks(sender: Any, **_: Any) -> None:
+def keep_running_tasks(sender: Any, **_: Any) -> None:
     """Or their leases would lapse after a lost connection, and they would be retried while they run."""
     celery.keep_running_tasks_when_flushed(sender)
 
