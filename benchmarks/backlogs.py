@@ -7,10 +7,9 @@ from itertools import pairwise
 from unittest import mock
 
 from benchmarks.rig import Figure, rig
-from steadybeat.alerts.census import Census
 from steadybeat.alerts.models import Incident
 from steadybeat.alerts.rules import followup, overdue
-from steadybeat.ledger import operations
+from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Place, Run, Stage, Trigger
 from steadybeat.ledger.runs import creation, outbox
@@ -98,7 +97,7 @@ def longest_transactions():
 
 def duties(name, running):
     return {
-        "sweeping": lambda: overdue.sweep(Census.take()),
+        "sweeping": lambda: overdue.sweep(nodes.snapshot()),
         "ending a run": lambda: engine.report(running),
         "following up": lambda: Incident.objects.update(recover_at=database.now()) and followup.follow_up(),
         "reaping": reaping.reap,

@@ -15,44 +15,44 @@ RELAPSE_WINDOW = timedelta(hours=1)
 SUCCESSES_AFTER_RELAPSE = 3
 
 
-class Trouble(NamedTuple):
+class Event(NamedTuple):
     rule: str
     summary: str
     run_id: uuid.UUID | None = None
     slot: datetime | None = None
 
     @classmethod
-    def with_run(cls, rule: str, summary: str, run: Run) -> "Trouble":
+    def for_run(cls, rule: str, summary: str, run: Run) -> "Event":
         return cls(rule, summary, run.id, run.scheduled_for)
 
 
-def recall(job: Job, key: str) -> Any:
+def get_alert_state(job: Job, key: str) -> Any:
     """What the rules have noted in the job's own row, which costs no query."""
     return (job.alert_state or {}).get(key)
 
 
-def remember(job: Job, **facts: Any) -> None:
+def update_alert_state(job: Job, **facts: Any) -> None:
     merged = (job.alert_state or {}) | facts
     job.alert_state = {key: value for key, value in merged.items() if value is not None} or None
 
 
 def open_incident_of(job: Job) -> Incident | None:
-    incident_id = recall(job, "incident")
+    incident_id = get_alert_state(job, "incident")
     return Incident.objects.filter(pk=incident_id).first() if incident_id else None
 
 
-def report(job: Job, trouble: Trouble, now: datetime, *, is_failure: bool = False, is_loud: bool = True) -> None:
+def report(job: Job, trouble: Event, now: datetime, *, is_failure: bool = False, notify: bool = True) -> None:
     """Note trouble, and tell of it unless its rule has fired in this incident. Quiet trouble opens none."""
     if incident := open_incident_of(job):
-        is_news = is_loud and trouble.rule not in incident.rules
+        is_news = notify and trouble.rule not in incident.rules
         incident.rules = [*incident.rules, trouble.rule] if is_news else incident.rules
         incident.summary, incident.run_id = trouble.summary, trouble.run_id
         incident.failures += is_failure
         incident.successes, incident.healthy_since, incident.recover_at = 0, None, None
         incident.save()
-    elif is_news := is_loud:
-        is_relapse = now.timestamp() - (recall(job, "recovered") or 0) < RELAPSE_WINDOW.total_seconds()
-        incident = start(
+    elif is_news := notify:
+        is_relapse = now.timestamp() - (get_alert_state(job, "recovered") or 0) < RELAPSE_WINDOW.total_seconds()
+        incident = create(
             f"job:{job.pk}",
             job.name,
             trouble,
@@ -61,12 +61,12 @@ def report(job: Job, trouble: Trouble, now: datetime, *, is_failure: bool = Fals
             failures=job.failure_streak if is_failure else 0,
             successes_wanted=SUCCESSES_AFTER_RELAPSE if is_relapse else 1,
         )
-        remember(job, incident=str(incident.id), recovered=None)
+        update_alert_state(job, incident=str(incident.id), recovered=None)
     if is_news:
-        tell(incident, job, trouble, now)
+        enqueue_alert(incident, job, trouble, now)
 
 
-def note_success(job: Job, now: datetime) -> None:
+def record_success(job: Job, now: datetime) -> None:
     incident = open_incident_of(job)
     if incident and not incident.recover_at:
         incident.successes += 1
@@ -76,7 +76,7 @@ def note_success(job: Job, now: datetime) -> None:
         incident.save()
 
 
-def start(key: str, subject: str, trouble: Trouble, now: datetime, *, job: Job | None, **values: Any) -> Incident:
+def create(key: str, subject: str, trouble: Event, now: datetime, *, job: Job | None, **values: Any) -> Incident:
     remind_after = (rules_of(job) if job else project_rules()).remind_after
     # Not through the ORM: after an outage, firing opens an incident for every job that missed a slot.
     table = sql.table(Incident)
@@ -101,17 +101,17 @@ def recover(incident: Incident, job: Job | None, now: datetime) -> None:
     summary = f"Back to normal after {lasted} ({', '.join(incident.rules)})."
     if incident.failures:
         summary += f" Failures: {incident.failures:,}."
-    _end(incident, job, Trouble(Rule.RECOVERED, summary), "recovered", now)
+    _end(incident, job, Event(Rule.RECOVERED, summary), "recovered", now)
     if job:
-        remember(job, recovered=now.timestamp())
+        update_alert_state(job, recovered=now.timestamp())
 
 
 def close(incident: Incident, job: Job | None, why: str, now: datetime) -> None:
     """End an incident that has lost its point. Only pagers hear of it."""
-    _end(incident, job, Trouble(Rule.CLOSED, why), why, now)
+    _end(incident, job, Event(Rule.CLOSED, why), why, now)
 
 
-def tell(incident: Incident | None, job: Job | None, news: Trouble, now: datetime) -> None:
+def enqueue_alert(incident: Incident | None, job: Job | None, news: Event, now: datetime) -> None:
     """Put an alert into the outbox."""
     about = job.name if job else incident.subject if incident else ""
     table = sql.table(Alert)
@@ -134,10 +134,10 @@ def roughly(duration: timedelta) -> str:
     return format_duration(timedelta(seconds=seconds if seconds < 600 else seconds - seconds % 60))
 
 
-def _end(incident: Incident, job: Job | None, news: Trouble, resolution: str, now: datetime) -> None:
+def _end(incident: Incident, job: Job | None, news: Event, resolution: str, now: datetime) -> None:
     incident.closed_at, incident.resolution = now, resolution
     incident.open_key = incident.recover_at = incident.remind_at = None
     incident.save()
-    tell(incident, job, news, now)
+    enqueue_alert(incident, job, news, now)
     if job:
-        remember(job, incident=None)
+        update_alert_state(job, incident=None)

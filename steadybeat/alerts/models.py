@@ -31,7 +31,7 @@ class Rule(StrEnum):
 
 
 ENDINGS = (Rule.RECOVERED, Rule.CLOSED)
-GOOD_NEWS = (*ENDINGS, Rule.SUCCEEDED)
+SUCCESS_RULES = (*ENDINGS, Rule.SUCCEEDED)
 
 
 class Incident(Row):

@@ -1,7 +1,7 @@
 """Which beats and workers are alive."""
 
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 
@@ -39,6 +39,21 @@ def report_stopped(node: Node) -> None:
 
 def live(role: Role, now: datetime) -> QuerySet[Node]:
     return Node.objects.filter(role=role, stopped_at=None, seen_at__gt=now - pace.lease())
+
+
+class Snapshot(NamedTuple):
+    """The beats and workers that are alive at `now`, oldest first."""
+
+    now: datetime
+    beats: list[Node]
+    workers: list[Node]
+
+
+def snapshot() -> Snapshot:
+    now = database.now()
+    beats = list(live(Role.BEAT, now).order_by("started_at"))
+    workers = list(live(Role.WORKER, now).order_by("started_at"))
+    return Snapshot(now, beats, workers)
 
 
 def taking_work(now: datetime) -> QuerySet[Node]:

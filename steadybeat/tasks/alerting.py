@@ -11,17 +11,17 @@ from django import db
 from django.core import checks
 
 from steadybeat.alerts import platform
-from steadybeat.alerts.census import Census
-from steadybeat.alerts.delivery import channels, outbox
-from steadybeat.alerts.delivery import due as agenda
+from steadybeat.alerts.delivery import channels, due, outbox
 from steadybeat.alerts.delivery.dispatcher import Dispatcher
 from steadybeat.alerts.rules import followup, overdue, stale
 from steadybeat.alerts.rules.database_down import DatabaseWatch
 from steadybeat.config import ConfigError
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes, pace
+from steadybeat.ledger.bridge import custom_schedulers, handover
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import channel_names
 from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models.periodic_task import Mirror
 from steadybeat.tasks.sentry import client
 from steadybeat.tasks.worker import shutdown
 
@@ -35,7 +35,7 @@ def check_options() -> None:
 
 
 def _checked_channels() -> list[channels.Channel]:
-    platform.patience(), outbox.gathering(), outbox.rest_after(1)
+    platform.grace_period(), outbox.gather_window(), outbox.digest_interval(1)
     return channels.configured()
 
 
@@ -45,6 +45,20 @@ def check_configuration(**_: Any) -> list[checks.CheckMessage]:
     except ConfigError as error:
         return [checks.Error(str(error), id="steadybeat.E100")]
     return []
+
+
+class BridgedSchedulers:
+    """Implements `platform.OtherSchedulers` from what the bridge has recorded."""
+
+    def last_seen_at(self) -> datetime | None:
+        return custom_schedulers.other_beat_seen_at()
+
+    def own_periodic_tasks(self) -> bool:
+        return Mirror.objects.exists() and not handover.current().since
+
+    def stopped_second_beats(self, now: datetime) -> list[platform.SecondBeat]:
+        stopped = [each for each in custom_schedulers.expected_beside() if not each.is_alive(now)]
+        return [platform.SecondBeat(each.name, each.loss, each.last_seen_at) for each in stopped]
 
 
 class AlertDuties:
@@ -64,29 +78,29 @@ class AlertDuties:
 
     def check_conditions(self) -> None:
         """Find the trouble that no deadline announces."""
-        census = Census.take()
-        self._database_watch.keep_up(census)
-        self._is_on_duty = self._node.role == Role.BEAT or not census.beats
+        live = nodes.snapshot()
+        self._database_watch.refresh(live)
+        self._is_on_duty = self._node.role == Role.BEAT or not live.beats
         if self._node.role == Role.BEAT and not self._has_adopted_defaults:
             channel_names.record(self._node)
-            stale.adopt_project_default()
+            stale.apply_project_default()
             self._has_adopted_defaults = True
         # A worker that was told to stop may outlast its beat by as long as its last run takes.
         if self._is_on_duty and not shutdown.has_begun():
-            platform.check(self._node, census)
-        if self._is_on_duty and self._may_judge(census.now):
-            overdue.sweep(census)
+            platform.check(self._node, live, BridgedSchedulers())
+        if self._is_on_duty and self._may_judge(live.now):
+            overdue.sweep(live)
 
     def process_due(self) -> bool:
         """Do what is due. True if there is more."""
-        self._dispatcher.settle()
+        self._dispatcher.record_results()
         if not self._is_on_duty:
             return False
-        due = agenda.look()
-        # Mail comes first, so that a fault in another duty cannot hold it up.
-        has_more = due.mail and self._dispatcher.dispatch()
-        has_more |= due.follow_ups and followup.follow_up()
-        has_more |= due.stale_checks and self._may_judge(database.now()) and stale.sweep()
+        pending = due.check()
+        # Deliveries come first, so that an error in another duty cannot delay them.
+        has_more = pending.deliveries and self._dispatcher.dispatch()
+        has_more |= pending.follow_ups and followup.follow_up()
+        has_more |= pending.stale_checks and self._may_judge(database.now()) and stale.sweep()
         return has_more
 
     def _may_judge(self, now: datetime) -> bool:
@@ -105,4 +119,4 @@ class AlertDuties:
         if os.getpid() == self._pid:
             self._dispatcher.wait(LAST_WORDS_SECONDS)
             with suppress(db.Error), database.own_connection():
-                self._dispatcher.settle()
+                self._dispatcher.record_results()

@@ -80,7 +80,7 @@ class DeclarationWatch:
         if standing.editions or not standing.has_jobs:
             self._missing_since.pop(owner, None)
             return ""
-        if now - self._missing_since.setdefault(owner, now) < platform.patience():
+        if now - self._missing_since.setdefault(owner, now) < platform.grace_period():
             return None
         return (
             f'No live beat declares the scheduler "{owner}" any more, and its jobs have been left as they were. '

@@ -93,7 +93,7 @@ def test_no_secret_reaches_the_log_or_the_error(channel_at, hook, caplog, url):
     hook.status, hook.answer = 500, SECRET.encode()
     for port in (hook.port, servers.free_port()):
         channel = channel_at(url.format(SECRET), port)
-        error = channel.send(channels.TRIAL).result()
+        error = channel.send(channels.TEST_MESSAGE).result()
         assert error
         assert SECRET.lower() not in f"{error}{channel}{caplog.text}".lower()
     assert len(hook.refused) == 1
@@ -104,9 +104,9 @@ def test_an_error_code_inside_http_200_is_a_failure(channel_at, hook, monkeypatc
     channel = channel_at(f"{scheme}://{SECRET}", hook.port)
     monkeypatch.setattr("apprise.NotifyBase.throttle", lambda *_, **__: None)
     hook.answer = b'{"errcode": 310000, "errmsg": "keywords not in content"}'
-    assert "310000, keywords not in content" in channel.send(channels.TRIAL).result()
+    assert "310000, keywords not in content" in channel.send(channels.TEST_MESSAGE).result()
     hook.answer = b'{"errcode": 0, "errmsg": "ok"}'
-    assert channel.send(channels.TRIAL).result() == ""
+    assert channel.send(channels.TEST_MESSAGE).result() == ""
 
 
 @pytest.mark.parametrize("url", ["slack://T1/B1/token", "feishu://token", "discord://1234567890/token"])
@@ -132,7 +132,7 @@ def test_every_documented_url_is_accepted_and_delivers(channel_at, hook, url):
     if url.startswith("mailto"):
         return  # It does not go through `requests`, and so cannot be turned to the local server.
     hook.answer = b"ok" if url.startswith("slack") else b"{}"
-    assert channel.send(channels.TRIAL).result() == ""
+    assert channel.send(channels.TEST_MESSAGE).result() == ""
     if is_teams:
         path, _, query = hook.requests[0].path.partition("?")
         assert f".com{path}?" in url

@@ -8,7 +8,6 @@ import pytest
 from click.testing import CliRunner
 
 from steadybeat.alerts import mutes, queries
-from steadybeat.alerts.census import Census
 from steadybeat.alerts.delivery import channels
 from steadybeat.alerts.models import UNDELIVERED, Delivery
 from steadybeat.alerts.rules import followup
@@ -221,7 +220,7 @@ def test_a_database_outage_is_told_directly_once_and_the_outbox_makes_up_for_a_f
     def step(seconds, *, is_up):
         for beat, watch in zip(beats, watches, strict=True):
             if is_up:
-                clock.advance(seconds=0.001), nodes.report_alive(beat), watch.keep_up(Census.take())
+                clock.advance(seconds=0.001), nodes.report_alive(beat), watch.refresh(nodes.snapshot())
             watch.step(timedelta(seconds=seconds))
 
     step(1, is_up=True), step(59, is_up=False), step(1, is_up=True), step(1, is_up=True)
@@ -239,7 +238,7 @@ def test_a_worker_leaves_a_short_database_outage_to_the_beat(clock, caplog, beat
     if beat_name:
         nodes.report_alive(Node(role=Role.BEAT, name=beat_name))
     watch = DatabaseWatch([], engine.stay_alive(clock, 1, Node(role=Role.WORKER, name="worker")))
-    watch.keep_up(Census.take()), watch.step(timedelta())
+    watch.refresh(nodes.snapshot()), watch.step(timedelta())
     watch.step(timedelta(seconds=seconds - 1))
     assert "[database-down]" not in caplog.text
     watch.step(timedelta(seconds=1))

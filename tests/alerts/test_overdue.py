@@ -5,7 +5,6 @@ from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts import platform
 from steadybeat.alerts import queries as history
-from steadybeat.alerts.census import Census
 from steadybeat.alerts.rules import overdue
 from steadybeat.ledger import backfills, nodes, operations
 from steadybeat.ledger.bridge import policies
@@ -13,7 +12,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role, Status
 from steadybeat.tasks import alerting
 from tests.support import engine, periodic
-from tests.support.alerting import last_summary, raised, setting_options
+from tests.support.alerting import check_platform, last_summary, raised, setting_options
 from tests.support.clock import at
 
 options = pytest.fixture(setting_options)
@@ -178,7 +177,7 @@ def watch(clock, seconds, observer, *others):
         clock.advance(seconds=5)
         for node in (observer, *others):
             nodes.report_alive(node)
-        platform.check(observer, Census.take())
+        check_platform(observer)
     return raised()
 
 

@@ -159,7 +159,7 @@ def test_stale_counts_from_the_last_success_and_leaves_out_pauses(clock):
 def test_a_stale_default_reaches_jobs_saved_before_it(clock, options):
     engine.define("old"), engine.define("exempt", alerts={"stale_after": "off"}), engine.define("gone")
     options(ALERT_STALE_AFTER="1h")
-    stale.adopt_project_default()
+    stale.apply_project_default()
     Job.objects.filter(name="gone").delete()
     clock.advance(hours=1)
     assert (raised(), raised("old")) == (["stale"], ["stale"])

@@ -2,14 +2,14 @@
 
 import uuid
 
-from steadybeat.alerts import settings
-from steadybeat.alerts.census import Census
+from steadybeat.alerts import platform, settings
 from steadybeat.alerts.delivery import channels, due
 from steadybeat.alerts.delivery.dispatcher import Dispatcher
 from steadybeat.alerts.models import Alert
 from steadybeat.alerts.rules import followup, overdue, stale
-from steadybeat.ledger import operations
+from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.models import Status
+from steadybeat.tasks.alerting import BridgedSchedulers
 from tests.support import engine
 
 
@@ -39,13 +39,17 @@ def succeed(name="job"):
 
 def raised(name=None):
     """The rules of the alerts so far, after a round of the sweeps."""
-    overdue.sweep(Census.take())
-    if due.look().stale_checks:
+    overdue.sweep(nodes.snapshot())
+    if due.check().stale_checks:
         stale.sweep()
-    if due.look().follow_ups:
+    if due.check().follow_ups:
         followup.follow_up()
     alerts = Alert.objects.filter(subject=name) if name else Alert.objects.all()
     return list(alerts.order_by("id").values_list("rule", flat=True))
+
+
+def check_platform(observer):
+    platform.check(observer, nodes.snapshot(), BridgedSchedulers())
 
 
 def last_summary():
@@ -62,8 +66,8 @@ class Sender:
     def work(self, seconds=5, step=1):
         for _ in range(0, seconds, step):
             followup.follow_up()
-            if due.look().mail:
+            if due.check().deliveries:
                 self.dispatcher.dispatch()
             self.dispatcher.wait(30)
-            self.dispatcher.settle()
+            self.dispatcher.record_results()
             self.clock.advance(seconds=step)

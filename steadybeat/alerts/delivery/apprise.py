@@ -52,7 +52,7 @@ class Service:
 
     def send(self, message: Message) -> str:
         """The error, or empty if the service took the message."""
-        kind = NotifyType.SUCCESS if message.is_good_news else NotifyType.FAILURE if message.page else NotifyType.INFO
+        kind = NotifyType.SUCCESS if message.is_success else NotifyType.FAILURE if message.page else NotifyType.INFO
         with self._lock, _overheard() as complaints:
             token = _sending.set(message)
             try:
@@ -148,7 +148,7 @@ class _RequestsThatNameIncidents(_Requests):
 
     def post(self, *args: Any, **kwargs: Any) -> Any:
         if message := _sending.get():
-            action = "resolve" if message.is_good_news else "trigger"
+            action = "resolve" if message.is_success else "trigger"
             incident = {"event_action": action, "dedup_key": f"steadybeat-{message.page or 'test'}"}
             kwargs["data"] = json.dumps(json.loads(kwargs["data"]) | incident)
         return requests.post(*args, **kwargs)

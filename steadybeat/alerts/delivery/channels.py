@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-TRIAL = Message("[test] Steadybeat", "This channel works. Nothing is wrong.")
+TEST_MESSAGE = Message("[test] Steadybeat", "This channel works. Nothing is wrong.")
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def configured() -> list[Channel]:
     return channels
 
 
-def chosen(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
+def select(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
     """The named channels. Without names, or in place of one that is unknown, the project's default."""
     found = _named(channels, names)
     unknown = [name for name in names if not _named(channels, [name])]
@@ -74,7 +74,7 @@ def chosen(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
     return [channel for channel in channels if channel in found]
 
 
-def exactly(channels: Sequence[Channel], names: Sequence[str], *, asked_by: str) -> list[Channel]:
+def select_exactly(channels: Sequence[Channel], names: Sequence[str], *, asked_by: str) -> list[Channel]:
     """The named channels. Raises ConfigError for a name that is unknown."""
     for name in names:
         if not _named(channels, [name]):
@@ -88,5 +88,5 @@ def _named(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
 
 
 def _check_defaults(channels: Sequence[Channel]) -> None:
-    exactly(channels, project_rules().channels, asked_by="STEADYBEAT_ALERT_CHANNELS")
+    select_exactly(channels, project_rules().channels, asked_by="STEADYBEAT_ALERT_CHANNELS")
     web.public_address()  # Messages link to it.

@@ -18,7 +18,7 @@ class Dispatcher:
 
     def dispatch(self) -> bool:
         """Start a message to each channel that is due one. True if there is more to route."""
-        self.settle()
+        self.record_results()
         has_more = routing.route(self._channels)
         ripe = outbox.ripe_channels() - set(self._under_way) if self._channels else set()
         for channel in self._channels:
@@ -27,17 +27,17 @@ class Dispatcher:
                     sending = channel.send(consignment.message, or_without_details=consignment.is_often_refused)
                     self._under_way[channel.name] = consignment, sending
                 else:
-                    outbox.settle(consignment, "")
+                    outbox.record_result(consignment, "")
         return has_more
 
     def wait(self, seconds: float) -> None:
         futures.wait([result for _, result in self._under_way.values()], seconds)
 
-    def settle(self) -> None:
+    def record_results(self) -> None:
         """Record the sends that have ended. While the database is away they are kept, not repeated."""
         for name, (consignment, result) in list(self._under_way.items()):
             if result.done():
-                outbox.settle(consignment, result.result())
+                outbox.record_result(consignment, result.result())
                 self._under_way.pop(name, None)
                 if result.result():
                     logger.warning('Channel "%s" failed, and will be tried again: %s', name, result.result())

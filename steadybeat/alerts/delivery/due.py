@@ -6,15 +6,15 @@ from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident, Sta
 from steadybeat.ledger.upkeep.due import answers, is_due
 
 
-class Agenda(NamedTuple):
-    mail: bool
+class DueWork(NamedTuple):
+    deliveries: bool
     follow_ups: bool
     stale_checks: bool
 
 
-def look() -> Agenda:
-    deliveries = Delivery._meta.db_table
-    waiting = [f"(SELECT MIN(channel) FROM {deliveries} WHERE state = '{state}') IS NOT NULL" for state in UNDELIVERED]
-    mail = " OR ".join([is_due(Alert), *waiting])
+def check() -> DueWork:
+    table = Delivery._meta.db_table
+    waiting = [f"(SELECT MIN(channel) FROM {table} WHERE state = '{state}') IS NOT NULL" for state in UNDELIVERED]
+    deliveries = " OR ".join([is_due(Alert), *waiting])
     follow_ups = f"{is_due(Incident, 'recover_at')} OR {is_due(Incident, 'remind_at')}"
-    return Agenda(*answers(mail, follow_ups, is_due(StaleCheck)))
+    return DueWork(*answers(deliveries, follow_ups, is_due(StaleCheck)))

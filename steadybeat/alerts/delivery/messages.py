@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from steadybeat.alerts.models import GOOD_NEWS, Alert, Rule
+from steadybeat.alerts.models import SUCCESS_RULES, Alert, Rule
 from steadybeat.config import text_option
 from steadybeat.executors.text import shortened
 from steadybeat.schedules import parse_zone
@@ -25,15 +25,15 @@ _MENTIONS = re.compile(
 class Message(NamedTuple):
     title: str
     body: str
-    is_good_news: bool = False
+    is_success: bool = False
     page: uuid.UUID | None = None
     """The pager's incident that this opens or, as good news, resolves."""
 
 
 def compose(alerts: Sequence[Alert], page: uuid.UUID | None = None) -> Message:
     title, lines = _single(alerts[0]) if len(alerts) == 1 else _digest(alerts)
-    is_good_news = all(alert.rule in GOOD_NEWS for alert in alerts)
-    return Message(_inert(title), "\n".join(lines), is_good_news, page)
+    is_success = all(alert.rule in SUCCESS_RULES for alert in alerts)
+    return Message(_inert(title), "\n".join(lines), is_success, page)
 
 
 def without_details(message: Message) -> Message:
@@ -62,13 +62,13 @@ def _single(alert: Alert) -> tuple[str, list[str]]:
         slot = alert.slot.astimezone(parse_zone(alert.timezone))
         lines.append(f"Slot: {slot:%Y-%m-%d %H:%M:%S} {alert.timezone}")
     lines.append(f"Error: {alert.summary}" if alert.rule in (Rule.FAILED, Rule.FAILING) else alert.summary)
-    if alert.count and alert.rule not in GOOD_NEWS:
+    if alert.count and alert.rule not in SUCCESS_RULES:
         lines.append(f"Failures in a row: {alert.count:,}")
     return f"[{alert.rule}] {alert.subject}", [*map(_inert, lines), _pointer(alert)]
 
 
 def _digest(alerts: Sequence[Alert]) -> tuple[str, list[str]]:
-    ordered = sorted(alerts, key=lambda alert: (alert.rule in GOOD_NEWS, alert.job_id is not None))
+    ordered = sorted(alerts, key=lambda alert: (alert.rule in SUCCESS_RULES, alert.job_id is not None))
     counts = ", ".join(f"{count:,} {rule}" for rule, count in Counter(alert.rule for alert in ordered).items())
     lines = [_inert(shortened(line(alert), 250)) for alert in ordered[:DIGEST_LINES]]
     if rest := len(ordered) - len(lines):

@@ -36,12 +36,12 @@ class Consignment:
     is_often_refused: bool
 
 
-def gathering() -> timedelta:
+def gather_window() -> timedelta:
     """Alerts wait until none has come for this long, so that those of one cause travel together."""
     return timedelta(seconds=number_option("ALERT_GATHER_SECONDS", 2, least=0))
 
 
-def rest_after(digests: int) -> timedelta:
+def digest_interval(digests: int) -> timedelta:
     first = number_option("ALERT_DIGEST_SECONDS", 15, least=0)
     return timedelta(seconds=first * 2 ** min(digests - 1, REST_DOUBLINGS))
 
@@ -55,7 +55,7 @@ def ripe_channels() -> set[str]:
     waiting = Delivery.objects.filter(state__in=UNDELIVERED).values_list("channel")
     if not (spans := list(waiting.annotate(first=Min("created_at"), last=Max("created_at")))):
         return set()
-    now, quiet = database.now(), gathering()
+    now, quiet = database.now(), gather_window()
     resting = set(ChannelState.objects.filter(ready_at__gt=now).values_list("name", flat=True))
     ripe = {name for name, first, last in spans if now - last >= quiet or now - first >= LONGEST_GATHERING * quiet}
     return ripe - resting
@@ -70,7 +70,7 @@ def take(channel: Channel, sender: uuid.UUID) -> Consignment | None:
         waiting = list(_undelivered(channel.name).select_related("alert").order_by("id")[:DIGEST_LIMIT])
         if not waiting:
             return None
-        if state.digests and state.ready_at and txn.now > state.ready_at + rest_after(state.digests):
+        if state.digests and state.ready_at and txn.now > state.ready_at + digest_interval(state.digests):
             state.digests = 0
         state.recent = [moment for moment in state.recent if moment > txn.now.timestamp() - 60]
         is_busy = bool(state.digests) or len(state.recent) + len(waiting) > SINGLES_A_MINUTE
@@ -84,7 +84,7 @@ def take(channel: Channel, sender: uuid.UUID) -> Consignment | None:
     return Consignment(channel.name, sender, ids, message, batch.deliveries[0].attempts >= OFTEN)
 
 
-def settle(consignment: Consignment, error: str) -> None:
+def record_result(consignment: Consignment, error: str) -> None:
     with transaction() as txn:
         state = _lock(txn, consignment.channel)
         deliveries = _undelivered(consignment.channel).filter(pk__in=consignment.delivery_ids)
@@ -103,7 +103,7 @@ def settle(consignment: Consignment, error: str) -> None:
             state.recent = [*state.recent, txn.now.timestamp()]
             # With its allowance used up, a channel rests too, or a trickle would never fill a digest.
             if state.digests or len(state.recent) >= SINGLES_A_MINUTE:
-                state.ready_at = txn.now + rest_after(state.digests or 1)
+                state.ready_at = txn.now + digest_interval(state.digests or 1)
 
 
 def _undelivered(channel: str) -> QuerySet[Delivery]:

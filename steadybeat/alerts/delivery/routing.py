@@ -7,8 +7,8 @@ from datetime import datetime
 
 from steadybeat.alerts import mutes, platform
 from steadybeat.alerts.delivery import messages
-from steadybeat.alerts.delivery.channels import Channel, chosen
-from steadybeat.alerts.models import ENDINGS, GOOD_NEWS, Alert, AlertState, Delivery, Incident, Rule
+from steadybeat.alerts.delivery.channels import Channel, select
+from steadybeat.alerts.models import ENDINGS, SUCCESS_RULES, Alert, AlertState, Delivery, Incident, Rule
 from steadybeat.ledger.db import database
 from steadybeat.ledger.transaction import Transaction, transaction
 
@@ -30,7 +30,7 @@ def route(channels: Sequence[Channel]) -> bool:
         for alert in alerts:
             router.route(alert)
     for alert in unlogged:
-        level = logging.INFO if alert.rule in GOOD_NEWS else logging.WARNING
+        level = logging.INFO if alert.rule in SUCCESS_RULES else logging.WARNING
         logger.log(level, "Alert%s: %s", " (muted)" if alert.state == AlertState.MUTED else "", messages.line(alert))
     return len(alerts) == BATCH
 
@@ -57,7 +57,7 @@ class _Router:
         elif until:
             alert.state, alert.due_at = AlertState.MUTED, until if is_current else None
         elif is_current or alert.state == AlertState.NEW:
-            wanted = chosen(self._channels, alert.channels)
+            wanted = select(self._channels, alert.channels)
             self._address(alert, [channel for channel in wanted if alert.incident_id or not channel.is_pager])
 
     def _address(self, alert: Alert, channels: Sequence[Channel]) -> None:

@@ -13,11 +13,10 @@ from datetime import UTC, datetime, timedelta
 import psutil
 
 from steadybeat.alerts import incidents, mutes, platform
-from steadybeat.alerts.census import Census
 from steadybeat.alerts.delivery import messages, outbox
-from steadybeat.alerts.delivery.channels import Channel, chosen
+from steadybeat.alerts.delivery.channels import Channel, select
 from steadybeat.alerts.models import Alert, AlertState, Delivery, DeliveryState, Incident, Rule
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.transaction import transaction
@@ -50,7 +49,7 @@ class DatabaseWatch:
     """Watches its node's heartbeat from a thread that never touches the database, which may be frozen."""
 
     def __init__(self, channels: Sequence[Channel], node: Node) -> None:
-        self._channels, self._node = chosen(channels, ()), node
+        self._channels, self._node = select(channels, ()), node
         self._last_heartbeat: datetime | None = None
         self._silence = timedelta()
         self._outage: _Outage | None = None
@@ -69,7 +68,7 @@ class DatabaseWatch:
         is_back = self._node.seen_at != self._last_heartbeat
         self._last_heartbeat = self._node.seen_at
         self._silence = timedelta() if is_back else self._silence + elapsed
-        is_down = self._silence >= max(platform.patience(), pace.lease() / 2)
+        is_down = self._silence >= max(platform.grace_period(), pace.lease() / 2)
         if is_down and not self._outage and self._may_speak():
             self._outage = self._begin()
         if outage := self._outage:
@@ -77,9 +76,9 @@ class DatabaseWatch:
             for send in outage.sends if is_down else ():
                 self._attempt(send, outage)
 
-    def keep_up(self, census: Census) -> None:
+    def refresh(self, live: nodes.Snapshot) -> None:
         """While the database answers: learn who would speak, and put an outage that is over on record."""
-        now, beats, workers = census
+        now, beats, workers = live
         self._is_spokesman = self._node in (*beats[:1], *workers[:1])
         self._relies_on_beat = bool(beats) and self._node.role == Role.WORKER
         place, _, pid = beats[0].name.rpartition(":") if self._relies_on_beat else ("", "", "")
@@ -96,7 +95,7 @@ class DatabaseWatch:
         if self._local_beat:
             if psutil.pid_exists(self._local_beat):
                 return False
-        elif self._relies_on_beat and self._silence < SECOND_VOICE * platform.patience():
+        elif self._relies_on_beat and self._silence < SECOND_VOICE * platform.grace_period():
             return False
         is_muted = datetime.now(UTC) < self._muted_until or platform.is_ignored(Rule.DATABASE_DOWN)
         return self._is_spokesman and not is_muted

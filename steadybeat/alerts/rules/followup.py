@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from steadybeat.alerts import incidents, platform
-from steadybeat.alerts.incidents import Trouble
+from steadybeat.alerts.incidents import Event
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, DeliveryState, Incident, Mute, Rule
 from steadybeat.alerts.rules import overdue
 from steadybeat.alerts.settings import rules_of
@@ -99,7 +99,7 @@ def _remind(incident: Incident, job: Job | None, now: datetime) -> None:
     else:
         incident.remind_at = None
         summary = f"Still {incident.rule} after {incidents.roughly(now - incident.opened_at)}. {incident.summary}"
-        incidents.tell(incident, job, Trouble(Rule.REMINDER, summary, incident.run_id), now)
+        incidents.enqueue_alert(incident, job, Event(Rule.REMINDER, summary, incident.run_id), now)
 
 
 def _some(rows: QuerySet[Any]) -> list[Any]:

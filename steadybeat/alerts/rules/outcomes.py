@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from steadybeat.alerts import incidents, mutes
-from steadybeat.alerts.incidents import Trouble, recall, remember
+from steadybeat.alerts.incidents import Event, get_alert_state, update_alert_state
 from steadybeat.alerts.models import Rule
 from steadybeat.alerts.rules import overdue, stale
 from steadybeat.alerts.settings import Rules, rules_of
@@ -24,24 +24,24 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
     if not rules.enabled or job.retired_at:
         return
     if run.started_at and job.alert_state:
-        remember(job, unstarted_since=None, unstarted_told=None)
+        update_alert_state(job, unstarted_since=None, unstarted_told=None)
     if run.status in (Status.SUCCEEDED, Status.SENT):
-        incidents.note_success(job, now)
+        incidents.record_success(job, now)
         if rules.on_success and run.status == Status.SUCCEEDED:
             _notice_success(job, run, now)
     elif finishing.counts_as_failure(job, run):
         _report_failure(job, run, rules, now)
     elif rules.overdue and run.status == Status.MISSED and not run.reason.endswith(_EXCUSED_MISSES):
-        incidents.report(job, Trouble.with_run(Rule.OVERDUE, run.reason, run), now)
+        incidents.report(job, Event.for_run(Rule.OVERDUE, run.reason, run), now)
     elif rules.overdue and pauses.took_the_last_slot(job, run):
-        incidents.report(job, Trouble.with_run(Rule.OVERDUE, f"{run.reason}, and has no later one", run), now)
+        incidents.report(job, Event.for_run(Rule.OVERDUE, f"{run.reason}, and has no later one", run), now)
     elif rules.overdue and run.status == Status.CANCELLED and not run.started_at and run.reason.startswith("replaced"):
         _note_replacement(job, run, rules, now)
 
 
 def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
     rules = rules_of(job)
-    stale.follow(job, rules, now)
+    stale.reschedule_check(job, rules, now)
     if action == "deleted":
         mutes.forget(job)
     if job.retired_at or not rules.enabled:
@@ -51,47 +51,47 @@ def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
     elif job.problem:
         _report_flag(job, now)
     elif job.alert_state:
-        remember(job, never_valid=None, unstarted_since=None, unstarted_told=None)
+        update_alert_state(job, never_valid=None, unstarted_since=None, unstarted_told=None)
         _note_mended(job, now)
 
 
 def _report_failure(job: Job, run: Run, rules: Rules, now: datetime) -> None:
     is_failing = job.failure_streak > rules.consecutive_failures
     error = f"lost: {run.reason}" if run.status == Status.LOST else run.reason or "no reason was given"
-    trouble = Trouble.with_run(Rule.FAILING if is_failing else Rule.FAILED, error, run)
+    trouble = Event.for_run(Rule.FAILING if is_failing else Rule.FAILED, error, run)
     incident = incidents.open_incident_of(job) if not is_failing else None
     # After "failing", a single success that does not last is no reason to say "failed".
-    is_loud = is_failing or (rules.failed and not (incident and Rule.FAILING in incident.rules))
-    incidents.report(job, trouble, now, is_failure=True, is_loud=is_loud)
+    notify = is_failing or (rules.failed and not (incident and Rule.FAILING in incident.rules))
+    incidents.report(job, trouble, now, is_failure=True, notify=notify)
 
 
 def _notice_success(job: Job, run: Run, now: datetime) -> None:
     # By slot, so that a job that runs each minute is told of each time, however its runs vary.
     moment = run.ready_at.timestamp()
-    if abs(moment - (recall(job, "noticed") or 0)) >= SUCCESS_NOTICE_GAP.total_seconds():
-        remember(job, noticed=moment)
+    if abs(moment - (get_alert_state(job, "noticed") or 0)) >= SUCCESS_NOTICE_GAP.total_seconds():
+        update_alert_state(job, noticed=moment)
         took = incidents.roughly(now - (run.started_at or now))
-        incidents.tell(None, job, Trouble.with_run(Rule.SUCCEEDED, f"It took {took}.", run), now)
+        incidents.enqueue_alert(None, job, Event.for_run(Rule.SUCCEEDED, f"It took {took}.", run), now)
 
 
 def _note_replacement(job: Job, run: Run, rules: Rules, now: datetime) -> None:
     """Under `overlap: replace` no single run waits long, even if none ever starts."""
-    since = recall(job, "unstarted_since") or run.ready_at.timestamp()
-    remember(job, unstarted_since=since)
+    since = get_alert_state(job, "unstarted_since") or run.ready_at.timestamp()
+    update_alert_state(job, unstarted_since=since)
     # One transaction may replace hundreds of runs, and writes the incident once.
-    is_told = recall(job, "unstarted_told") == now.timestamp()
+    is_told = get_alert_state(job, "unstarted_told") == now.timestamp()
     if not is_told and (waited := timedelta(seconds=now.timestamp() - since)) > rules.overdue_after:
-        remember(job, unstarted_told=now.timestamp())
-        summary = f"No run has started for {incidents.roughly(waited)}: {overdue.Causes(now).of_unclaimed(run)}"
-        incidents.report(job, Trouble.with_run(Rule.OVERDUE, summary, run), now)
+        update_alert_state(job, unstarted_told=now.timestamp())
+        summary = f"No run has started for {incidents.roughly(waited)}: {overdue.WaitReasons(now).why_unclaimed(run)}"
+        incidents.report(job, Event.for_run(Rule.OVERDUE, summary, run), now)
 
 
 def _report_flag(job: Job, now: datetime) -> None:
     # A periodic task that never could run has not stopped running; old tables are full of them.
-    if job.origin == Origin.BRIDGE and (job.created_at == now or recall(job, "never_valid")):
-        remember(job, never_valid=True)
+    if job.origin == Origin.BRIDGE and (job.created_at == now or get_alert_state(job, "never_valid")):
+        update_alert_state(job, never_valid=True)
     elif job.enabled and not job.paused:
-        incidents.report(job, Trouble(Rule.INVALID, f"It has stopped running: {job.problem}"), now)
+        incidents.report(job, Event(Rule.INVALID, f"It has stopped running: {job.problem}"), now)
 
 
 def _note_mended(job: Job, now: datetime) -> None:

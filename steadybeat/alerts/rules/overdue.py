@@ -10,8 +10,7 @@ from django.db.models import Case, Count, Min, Q, QuerySet, When, Window
 from django.db.models.functions import Coalesce, Greatest, RowNumber
 
 from steadybeat.alerts import incidents
-from steadybeat.alerts.census import Census
-from steadybeat.alerts.incidents import Trouble, roughly
+from steadybeat.alerts.incidents import Event, roughly
 from steadybeat.alerts.models import Incident, Rule
 from steadybeat.alerts.settings import Rules, project_rules, rules_of
 from steadybeat.executors.jobs.policy import Overlap
@@ -33,11 +32,11 @@ _BULKY = ("output", "error", "arguments", "progress", "levels", "definition")
 
 class Finding(NamedTuple):
     job_id: int
-    trouble: Trouble
+    trouble: Event
     run: Run | None = None
 
 
-class Causes:
+class WaitReasons:
     """What is known of why runs do not start."""
 
     def __init__(self, now: datetime) -> None:
@@ -51,10 +50,10 @@ class Causes:
     def _served_queues(self) -> set[str]:
         return {queue for worker in nodes.taking_work(self._now) for queue in worker.queues}
 
-    def of_waiting(self, run: Run) -> str:
-        return run.reason if run.stage == Stage.BLOCKED or run.declined_at else self.of_unclaimed(run)
+    def why_waiting(self, run: Run) -> str:
+        return run.reason if run.stage == Stage.BLOCKED or run.declined_at else self.why_unclaimed(run)
 
-    def of_unclaimed(self, run: Run) -> str:
+    def why_unclaimed(self, run: Run) -> str:
         if self.beats and all(beat.broker_down_since for beat in self.beats):
             return "the broker is unreachable"
         if not run.queue:
@@ -64,16 +63,16 @@ class Causes:
         return f'the workers of its queue "{run.queue}" are busy'
 
 
-def sweep(census: Census) -> None:
+def sweep(live: nodes.Snapshot) -> None:
     """Report what has become overdue or slow."""
-    if census.beats and not Run.objects.filter(stage__in=(*_ACTIVE, Stage.HELD)).exists():
+    if live.beats and not Run.objects.filter(stage__in=(*_ACTIVE, Stage.HELD)).exists():
         return
     unhealed = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)
     # A backlog that has been told of is not read again and again. It is looked at once more before a recovery.
     late = Incident.objects.filter(closed_at=None, job_id__isnull=False, rules__contains=f'"{Rule.OVERDUE}"')
     late_ids = late.values("job_id")
     runs, jobs = Run.objects.exclude(status=Status.QUEUED, job_id__in=late_ids), Job.objects.exclude(pk__in=late_ids)
-    found = sorted(_findings(runs, jobs, census.now), key=lambda finding: finding.job_id)
+    found = sorted(_findings(runs, jobs, live.now), key=lambda finding: finding.job_id)
     for at in range(0, len(found), BATCH):
         batch = found[at : at + BATCH]
         told = unhealed.filter(job_id__in={finding.job_id for finding in batch}).values_list("job_id", "rules")
@@ -91,7 +90,7 @@ def find(job_ids: Collection[int], now: datetime) -> list[Finding]:
 
 def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime) -> None:
     """Report what still holds under the locks: a run that has just succeeded must not leave an incident behind."""
-    causes = Causes(now)
+    reasons = WaitReasons(now)
     runs = Run.objects.defer(*_BULKY).in_bulk([finding.run.id for finding in findings if finding.run])
     for job_id, trouble, was in findings:
         if not (job := locked.get(job_id)):
@@ -104,7 +103,7 @@ def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime
             if was.status == Status.QUEUED and not (run and run.status == Status.QUEUED):
                 # A backlog that is being worked off has a new first run at every look.
                 run = queries.runs_of(job).filter(status=Status.QUEUED, id__gt=was.id).reverse().first()
-            troubles = [each for each in _of_run(job, run, causes, now) if each.rule == trouble.rule] if run else []
+            troubles = [each for each in _of_run(job, run, reasons, now) if each.rule == trouble.rule] if run else []
         for current in troubles:
             incidents.report(job, current, now)
 
@@ -116,13 +115,13 @@ def lock_jobs(txn: Transaction, job_ids: Collection[int]) -> dict[int, Job]:
 
 
 def _findings(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> Iterator[Finding]:
-    causes, jobs = Causes(now), jobs.defer("settings", "description")
-    yield from _of_active_runs(runs, causes, now)
+    reasons, jobs = WaitReasons(now), jobs.defer("settings", "description")
+    yield from _of_active_runs(runs, reasons, now)
     yield from _of_backlogs(runs, jobs, now)
-    yield from _of_unfired_slots(jobs, causes, now)
+    yield from _of_unfired_slots(jobs, reasons, now)
 
 
-def _of_active_runs(runs: QuerySet[Run], causes: Causes, now: datetime) -> Iterator[Finding]:
+def _of_active_runs(runs: QuerySet[Run], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
     usual = project_rules()
     limits = (usual.overdue_after, usual.blocked_after, usual.cycle_limit, usual.slow_after, SLOW_AT_LEAST)
     # Spares beat the reading of a burst of young runs that all follow the project's rules.
@@ -136,19 +135,19 @@ def _of_active_runs(runs: QuerySet[Run], causes: Causes, now: datetime) -> Itera
     for at in range(0, len(run_ids), 10 * BATCH):
         page = Run.objects.filter(pk__in=run_ids[at : at + 10 * BATCH]).select_related("job")
         for run in page.defer(*_BULKY, "job__settings", "job__description"):
-            yield from (Finding(run.job_id, trouble, run) for trouble in _of_run(run.job, run, causes, now))
+            yield from (Finding(run.job_id, trouble, run) for trouble in _of_run(run.job, run, reasons, now))
 
 
-def _of_run(job: Job, run: Run, causes: Causes, now: datetime) -> Iterator[Trouble]:
+def _of_run(job: Job, run: Run, reasons: WaitReasons, now: datetime) -> Iterator[Event]:
     rules = rules_of(job)
     if not rules.enabled or job.retired_at or run.stage not in _ACTIVE:
         return
-    if summary := rules.overdue and (_lateness(job, run, rules, causes, now) or _hang(job, run, rules, now)):
-        yield Trouble.with_run(Rule.OVERDUE, summary, run)
+    if summary := rules.overdue and (_lateness(job, run, rules, reasons, now) or _hang(job, run, rules, now)):
+        yield Event.for_run(Rule.OVERDUE, summary, run)
         if rules.slow_after is None:
             return  # The default is for hangs that nothing else tells of.
     if run.started_at and _is_slow(job, rules, lasted := now - run.started_at):
-        yield Trouble.with_run(Rule.SLOW, f"Still running after {roughly(lasted)}.", run)
+        yield Event.for_run(Rule.SLOW, f"Still running after {roughly(lasted)}.", run)
 
 
 def _is_slow(job: Job, rules: Rules, lasted: timedelta) -> bool:
@@ -160,14 +159,14 @@ def _is_slow(job: Job, rules: Rules, lasted: timedelta) -> bool:
     return all(lasted > SLOW_FACTOR * (end - start) for start, end in recent[:RECENT_SUCCESSES] if start and end)
 
 
-def _lateness(job: Job, run: Run, rules: Rules, causes: Causes, now: datetime) -> str:
+def _lateness(job: Job, run: Run, rules: Rules, reasons: WaitReasons, now: datetime) -> str:
     if run.status != Status.QUEUED:
         return ""
     # A retry is ready when its delay ends, a late slot once it is fired, and a held run when it gets its turn.
     turn = job.last_finished_at if job.policy.overlap is not Overlap.ALLOW else None
     if now - max(run.ready_at, run.created_at, turn or run.ready_at) <= rules.overdue_after:
         return ""
-    return f"Not started after {roughly(now - run.ready_at)}: {causes.of_waiting(run)}"
+    return f"Not started after {roughly(now - run.ready_at)}: {reasons.why_waiting(run)}"
 
 
 def _hang(job: Job, run: Run, rules: Rules, now: datetime) -> str:
@@ -202,11 +201,11 @@ def _of_backlogs(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> Ite
     for job_id, length, oldest in lines:
         if (job := by_id.get(job_id)) and not job.replays and _is_past_grace(job, now - oldest):
             summary = f"{length:,} runs are waiting for their turn, the first for {roughly(now - oldest)}."
-            yield Finding(job_id, Trouble(Rule.OVERDUE, summary))
+            yield Finding(job_id, Event(Rule.OVERDUE, summary))
 
 
-def _of_unfired_slots(jobs: QuerySet[Job], causes: Causes, now: datetime) -> Iterator[Finding]:
-    if causes.beats:
+def _of_unfired_slots(jobs: QuerySet[Job], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
+    if reasons.beats:
         return
     # Every worker looks, and while no beat fires, every job soon has a slot that is due.
     usual = project_rules()
@@ -216,7 +215,7 @@ def _of_unfired_slots(jobs: QuerySet[Job], causes: Causes, now: datetime) -> Ite
     for job in jobs.filter(may_be_late, next_run_at__lt=now).iterator():
         if job.next_run_at and _is_past_grace(job, late := now - job.next_run_at):
             summary = f"Not started after {roughly(late)}: no beat is ticking"
-            yield Finding(job.pk, Trouble(Rule.OVERDUE, summary, slot=job.next_run_at))
+            yield Finding(job.pk, Event(Rule.OVERDUE, summary, slot=job.next_run_at))
 
 
 def _is_past_grace(job: Job, waited: timedelta) -> bool:

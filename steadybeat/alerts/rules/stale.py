@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from steadybeat.alerts import incidents
-from steadybeat.alerts.incidents import Trouble
+from steadybeat.alerts.incidents import Event
 from steadybeat.alerts.models import Rule, StaleCheck
 from steadybeat.alerts.rules import overdue
 from steadybeat.alerts.settings import Rules, project_rules, rules_of
@@ -14,7 +14,7 @@ from steadybeat.ledger.transaction import transaction
 BATCH = 200
 
 
-def follow(job: Job, rules: Rules, now: datetime) -> None:
+def reschedule_check(job: Job, rules: Rules, now: datetime) -> None:
     """After a job has changed. A check that is left over drops itself when it falls due."""
     if not rules.stale_after:
         return
@@ -26,7 +26,7 @@ def follow(job: Job, rules: Rules, now: datetime) -> None:
         StaleCheck.objects.bulk_create([check], ignore_conflicts=True)
 
 
-def adopt_project_default() -> None:
+def apply_project_default() -> None:
     """At start-up: jobs that were saved before the default was set or shortened follow it too."""
     if not (limit := project_rules().stale_after):
         return
@@ -61,5 +61,5 @@ def _look(job: Job, check: StaleCheck, now: datetime) -> None:
         check.due_at = now + rules.stale_after
         if job.state() != "finished":
             quiet_for = incidents.roughly(now - (job.last_success_at or check.since))
-            incidents.report(job, Trouble(Rule.STALE, f"No success for {quiet_for}."), now)
+            incidents.report(job, Event(Rule.STALE, f"No success for {quiet_for}."), now)
     check.save()

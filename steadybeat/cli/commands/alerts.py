@@ -57,12 +57,12 @@ def test(names: tuple[str, ...]) -> None:
 
     if not (found := channels.configured()):
         raise Failure("there is no channel; set STEADYBEAT_ALERT_URLS")
-    selected = channels.exactly(found, names, asked_by="alerts test") if names else found
+    selected = channels.select_exactly(found, names, asked_by="alerts test") if names else found
     failures = 0
-    for channel, future in [(channel, channel.send(channels.TRIAL)) for channel in selected]:
+    for channel, future in [(channel, channel.send(channels.TEST_MESSAGE)) for channel in selected]:
         error = future.result()
         if channel.is_pager and not error:
-            error = channel.send(channels.TRIAL._replace(is_good_news=True)).result()
+            error = channel.send(channels.TEST_MESSAGE._replace(is_success=True)).result()
         say(f"{channel.name}: failed: {error}" if error else f"{channel.name}: sent")
         failures += bool(error)
     if failures:

@@ -15,7 +15,7 @@ from typing import Any
 
 from django.db.transaction import on_commit
 
-from steadybeat.alerts.incidents import recall, remember
+from steadybeat.alerts.incidents import get_alert_state, update_alert_state
 from steadybeat.alerts.settings import rules_of
 from steadybeat.config import text_option
 from steadybeat.config.mode import is_standalone
@@ -86,11 +86,11 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
 
 def on_job_changed(job: Job, **_: Any) -> None:
     """A monitor must not go on expecting the slots of a job that was paused, retired or rescheduled."""
-    if not (known := recall(job, "monitor")) or not client.is_on():
+    if not (known := get_alert_state(job, "monitor")) or not client.is_on():
         return
     config = monitors.config_of(job) or monitors.AT_REST
     if config != known:
-        remember(job, monitor=config)
+        update_alert_state(job, monitor=config)
         _after_commit(partial(monitors.check_in, job.name, _health(job), config))
 
 
@@ -98,12 +98,12 @@ def _report_failure(job: Job, run: Run, now: datetime) -> None:
     exception, mask = _evidence_of(run)
     if exception is not None and events.is_left_to_host(job, exception):
         return
-    spent_until = max(recall(job, "events_until") or 0, now.timestamp()) + EVENT_EVERY.total_seconds()
-    withheld = recall(job, "events_withheld") or 0
+    spent_until = max(get_alert_state(job, "events_until") or 0, now.timestamp()) + EVENT_EVERY.total_seconds()
+    withheld = get_alert_state(job, "events_withheld") or 0
     if spent_until > (now + EVENT_BURST * EVENT_EVERY).timestamp():
-        remember(job, events_withheld=withheld + 1)
+        update_alert_state(job, events_withheld=withheld + 1)
         return
-    remember(job, events_until=spent_until, events_withheld=None)
+    update_alert_state(job, events_until=spent_until, events_withheld=None)
     _after_commit(partial(events.capture_failure, job, run, withheld, exception, mask))
 
 
@@ -117,13 +117,13 @@ def _evidence_of(run: Run) -> tuple[BaseException | None, events.Mask]:
 def _report_end(job: Job, run: Run, now: datetime) -> None:
     has_told_start = run.started_at and monitors.reports_starts(job)
     if not has_told_start:
-        if now.timestamp() - (recall(job, "checked_in") or 0) < CHECK_IN_GAP.total_seconds():
+        if now.timestamp() - (get_alert_state(job, "checked_in") or 0) < CHECK_IN_GAP.total_seconds():
             return
-        remember(job, checked_in=now.timestamp())
+        update_alert_state(job, checked_in=now.timestamp())
     # The start of a job's first run creates its monitor, and leaves no trace in the job's row.
-    has_monitor = has_told_start or recall(job, "monitor")
+    has_monitor = has_told_start or get_alert_state(job, "monitor")
     config = monitors.config_of(job) or (monitors.AT_REST if has_monitor else None)
-    remember(job, monitor=config)
+    update_alert_state(job, monitor=config)
     took = now - run.started_at if run.started_at else None
     _after_commit(partial(monitors.check_in, job.name, _health(job), config, run.series, took))
 

@@ -14,7 +14,6 @@ from django.test.utils import isolate_apps
 from django_celery_beat.schedulers import DatabaseScheduler, ModelEntry
 
 from steadybeat.alerts import platform
-from steadybeat.alerts.census import Census
 from steadybeat.config import ConfigError
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.bridge import entry_jobs, policies
@@ -196,7 +195,7 @@ def alerts_after(clock, seconds, observer, *others):
         engine.stay_alive(clock, 5, observer)
         for other in others:
             other.reporter.report()
-        platform.check(observer, Census.take())
+        alerting.check_platform(observer)
     return [rule for rule in alerting.raised() if rule != "no-worker"]
 
 

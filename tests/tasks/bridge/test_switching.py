@@ -10,8 +10,6 @@ from django.test import override_settings
 from django.test.utils import CaptureQueriesContext
 from django_celery_beat.models import PeriodicTask, PeriodicTasks
 
-from steadybeat.alerts import platform
-from steadybeat.alerts.census import Census
 from steadybeat.alerts.models import Incident
 from steadybeat.alerts.rules import overdue
 from steadybeat.ledger import nodes, operations
@@ -22,7 +20,7 @@ from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks.bridge import write_back
 from steadybeat.tasks.bridge.duties import Duties
-from tests.support import databases, engine, periodic
+from tests.support import alerting, databases, engine, periodic
 from tests.support.clock import at
 from tests.support.periodic import clocked, create, cron, edit, every, left_by_stock, row, switch, update
 
@@ -61,7 +59,7 @@ def test_switch_raises_no_alert(clock):
 
 def test_worker_raises_no_beat_alert_before_the_switch(clock):
     create(**every(1))
-    platform.check(engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="worker")), Census.take())
+    alerting.check_platform(engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="worker")))
     assert not Incident.objects.exists()
 
 
@@ -70,7 +68,7 @@ def test_nothing_fires_or_is_overdue_while_the_stock_scheduler_has_the_rows(cloc
     with pytest.raises(RefusedError, match="the stock scheduler fires"):
         operations.pause("job", actor="me")
     clock.set("05:30")
-    overdue.sweep(Census.take())
+    overdue.sweep(nodes.snapshot())
     assert (engine.tick(), Incident.objects.count()) == ([], 0)
     update(last_run_at=at("05:00"))
     switch()
@@ -78,7 +76,7 @@ def test_nothing_fires_or_is_overdue_while_the_stock_scheduler_has_the_rows(cloc
 
     handover.hand_back(stock_is_alive=True)
     clock.set("09:30")
-    overdue.sweep(Census.take())
+    overdue.sweep(nodes.snapshot())
     assert (engine.tick(), Incident.objects.count()) == ([], 0)
     handover.hand_back(stock_is_alive=True)
     switch()

@@ -236,7 +236,7 @@ def test_what_a_body_sends_itself_has_no_variables_or_secrets(clock, sent):
 def test_a_channels_url_leaves_no_breadcrumb(sent, options):
     with HttpReceiver() as hook:
         options(ALERT_URLS=f"{hook.url}/planted-secret")
-        assert channels.configured()[0].service.send(channels.TRIAL) == ""
+        assert channels.configured()[0].service.send(channels.TEST_MESSAGE) == ""
     sentry_sdk.capture_message("the host's own")
     assert "planted-secret" not in str(sent("event")[0].get("breadcrumbs"))
 
