@@ -1,1 +1,1 @@
-"""Who may do what: roles, users and API tokens."""
+"""Who may do what: principals, authentication, roles, users and API tokens."""

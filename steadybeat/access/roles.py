@@ -42,7 +42,7 @@ def role_of(user: Any) -> Role | None:
     return next((role for role in reversed(Role) if _holds(user, role)), None)
 
 
-def visible_changes(role: Role) -> QuerySet[Change]:
+def visible_changes(role: Role | None) -> QuerySet[Change]:
     """Only admins see those to users and tokens."""
     on_access = Q(action__startswith="user ") | Q(action__startswith="token ")
     return Change.objects.all() if role is Role.ADMIN else Change.objects.exclude(on_access)

@@ -5,7 +5,6 @@ import secrets
 from datetime import timedelta
 
 from django.db import IntegrityError
-from django.http import HttpRequest
 
 from steadybeat.access.models import Token
 from steadybeat.access.roles import Role
@@ -48,10 +47,9 @@ def revoke(name: str, *, actor: str) -> None:
         txn.audit(actor, "token revoked", token=name)
 
 
-def presented(request: HttpRequest) -> Token | None:
-    """The valid token in the request's Authorization header, if there is one."""
-    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not (token := Token.objects.filter(digest=_digest(secret.strip())).first()):
+def verify(secret: str) -> Token | None:
+    """The token with this secret, unless it has expired. Records the use in `last_used_at`."""
+    if not (token := Token.objects.filter(digest=_digest(secret)).first()):
         return None
     now = database.now()
     if token.expires_at and token.expires_at <= now:

@@ -16,7 +16,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from steadybeat.access import tokens
+from steadybeat.access import authentication
 from steadybeat.alerts.queries import incidents
 from steadybeat.config import web
 from steadybeat.console.transactions import outside_transactions
@@ -37,7 +37,7 @@ QUEUE_LIMIT = 100
 def metrics(request: HttpRequest) -> HttpResponse:
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     try:
-        if not tokens.presented(request):
+        if not authentication.by_token(request):
             advice = "Send a token from `steadybeat token create` as: Authorization: Bearer TOKEN\n"
             return HttpResponse(advice, "text/plain", status=401, headers={"WWW-Authenticate": "Bearer"})
         return HttpResponse(encode(_Ledger()), content_type)

@@ -1,5 +1,6 @@
 """Roles, users and tokens."""
 
+import base64
 import json
 import re
 import uuid
@@ -141,6 +142,8 @@ def test_a_token_is_shown_once_and_works_until_it_expires_or_is_revoked(clock):
     kept = f"{list(Token.objects.values())}{list(Change.objects.values())}{listed}{steadybeat('token', 'list').stdout}"
     assert secret[4:20] not in kept
     me(Token.objects.get(name="ci").digest, expect=401)
+    as_password = "Basic " + base64.b64encode(f":{secret}".encode()).decode()
+    Api().get("/me", headers={"Authorization": as_password}, expect=401)  # Only Flower accepts that.
     clock.advance(hours=1)
     me(brief, expect=401), me(secret)
     steadybeat("token", "revoke", "ci")

@@ -7,11 +7,11 @@ from uuid import UUID
 from ninja import Query, Schema
 from pydantic import BaseModel, Field, create_model, model_validator
 
+from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.alerts.shapes import Mute
 from steadybeat.console.api import outputs
-from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import BODY, IdempotencyKey, Input, Instant, JobName, Text
 from steadybeat.console.api.jobs import JOB_PATH, Data, described_by, job_detail, take_version
 from steadybeat.console.api.routing import Routes
@@ -87,68 +87,70 @@ class BulkResult(BaseModel):
 
 
 @routes.route("POST", f"{JOB_PATH}/run", Role.OPERATOR, shapes.Run)
-def run_job(request: Call, name: JobName, key: IdempotencyKey = "") -> Any:
+def run_job(request: AuthenticatedRequest, name: JobName, key: IdempotencyKey = "") -> Any:
     """Also a paused one. The run obeys the job's overlap rule, so it may come back `skipped`."""
     return _start_run(request, queries.get_job(name), key)
 
 
 @routes.route("POST", f"{JOB_PATH}/pause", Role.OPERATOR, outputs.JobDetail)
-def pause_job(request: Call, name: JobName) -> Any:
+def pause_job(request: AuthenticatedRequest, name: JobName) -> Any:
     """Runs that exist already go on."""
-    return job_detail(operations.pause(name, actor=request.auth.actor).name)
+    return job_detail(operations.pause(name, actor=request.principal.actor).name)
 
 
 @routes.route("POST", f"{JOB_PATH}/resume", Role.OPERATOR, outputs.JobDetail)
-def resume_job(request: Call, name: JobName) -> Any:
+def resume_job(request: AuthenticatedRequest, name: JobName) -> Any:
     """The slots of the pause are not made up."""
-    return job_detail(operations.resume(name, actor=request.auth.actor).name)
+    return job_detail(operations.resume(name, actor=request.principal.actor).name)
 
 
 @routes.route("POST", f"{JOB_PATH}/skip", Role.OPERATOR, shapes.Run)
-def skip_next_slot(request: Call, name: JobName, query: Query[SkipRequest]) -> Any:
+def skip_next_slot(request: AuthenticatedRequest, name: JobName, query: Query[SkipRequest]) -> Any:
     """Answers with the record of the skip."""
     job = queries.get_job(name)
-    return shapes.run_data(operations.skip_next(name, actor=request.auth.actor, slot=query.slot), job)
+    return shapes.run_data(operations.skip_next(name, actor=request.principal.actor, slot=query.slot), job)
 
 
 @routes.route("POST", f"{JOB_PATH}/backfill", Role.OPERATOR, Backfill)
-def backfill_job(request: Call, name: JobName, body: BackfillRequest) -> Any:
+def backfill_job(request: AuthenticatedRequest, name: JobName, body: BackfillRequest) -> Any:
     """Queues the slots from `start` to `end`, both included."""
-    done = backfills.backfill(name, actor=request.auth.actor, **dict(body))
+    done = backfills.backfill(name, actor=request.principal.actor, **dict(body))
     return {"slots": done.slots, "left_out": done.left_out, "runs": [run.id for run in done.runs]}
 
 
 @routes.route("POST", f"{JOB_PATH}/mute", Role.OPERATOR, Mute)
-def mute_job(request: Call, name: JobName, body: MuteRequest) -> Any:
+def mute_job(request: AuthenticatedRequest, name: JobName, body: MuteRequest) -> Any:
     """Incidents are still recorded meanwhile."""
-    return Mute.data(mutes.mute(name, body.end(), actor=request.auth.actor, reason=body.reason))
+    return Mute.data(mutes.mute(name, body.end(), actor=request.principal.actor, reason=body.reason))
 
 
 @routes.route("POST", f"{JOB_PATH}/unmute", Role.OPERATOR, None, status=204)
-def unmute_job(request: Call, name: JobName) -> Any:
-    mutes.unmute(name, actor=request.auth.actor)
+def unmute_job(request: AuthenticatedRequest, name: JobName) -> Any:
+    mutes.unmute(name, actor=request.principal.actor)
 
 
 @routes.route("POST", f"{JOB_PATH}/policies", Role.ADMIN, outputs.JobDetail)
-def set_policies(request: Call, name: JobName, body: Annotated[Data, described_by(PolicyChange)] = BODY) -> Any:
+def set_policies(
+    request: AuthenticatedRequest, name: JobName, body: Annotated[Data, described_by(PolicyChange)] = BODY
+) -> Any:
     """For the job of a django-celery-beat periodic task, whose row has no fields for these."""
     version = take_version(body) if body.get("version") is not None else body.pop("version", None)
-    return job_detail(policies.set_policies(name, body, actor=request.auth.actor, version=version).name)
+    return job_detail(policies.set_policies(name, body, actor=request.principal.actor, version=version).name)
 
 
 @routes.route("POST", "/mute", Role.OPERATOR, Mute)
-def mute_everything(request: Call, body: MuteRequest) -> Any:
-    return Mute.data(mutes.mute(None, body.end(), actor=request.auth.actor, reason=body.reason))
+def mute_everything(request: AuthenticatedRequest, body: MuteRequest) -> Any:
+    return Mute.data(mutes.mute(None, body.end(), actor=request.principal.actor, reason=body.reason))
 
 
 @routes.route("POST", "/unmute", Role.OPERATOR, None, status=204)
-def unmute_everything(request: Call) -> Any:
+def unmute_everything(request: AuthenticatedRequest) -> Any:
     """The mutes of single jobs stay."""
-    mutes.unmute(None, actor=request.auth.actor)
+    mutes.unmute(None, actor=request.principal.actor)
 
 
 @routes.route("POST", "/bulk", Role.OPERATOR, list[BulkResult])
-def act_on_jobs(request: Call, body: BulkRequest, key: IdempotencyKey = "") -> Any:
+def act_on_jobs(request: AuthenticatedRequest, body: BulkRequest, key: IdempotencyKey = "") -> Any:
     """Each job stands alone: one that refuses does not stop the others."""
     jobs = {job.name: job for job in queries.jobs().filter(name__in=body.jobs).only("name")}
     results: list[dict[str, Any]] = []
@@ -161,11 +163,11 @@ def act_on_jobs(request: Call, body: BulkRequest, key: IdempotencyKey = "") -> A
                 results[-1]["run"] = _start_run(request, jobs[name], key)
             else:
                 act = operations.pause if body.action == "pause" else operations.resume
-                act(name, actor=request.auth.actor)
+                act(name, actor=request.principal.actor)
         except RefusedError as error:
             results[-1]["error"] = str(error)
     return results
 
 
-def _start_run(request: Call, job: Job, key: str) -> dict[str, Any]:
-    return shapes.run_data(operations.run_now(job.name, actor=request.auth.actor, idempotency_key=key), job)
+def _start_run(request: AuthenticatedRequest, job: Job, key: str) -> dict[str, Any]:
+    return shapes.run_data(operations.run_now(job.name, actor=request.principal.actor, idempotency_key=key), job)

@@ -6,13 +6,13 @@ from uuid import UUID
 from ninja import Query
 from pydantic import Field
 
+from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.alerts import queries as alert_history
 from steadybeat.alerts.rules import followup
 from steadybeat.alerts.shapes import Alert, Incident, Mute
 from steadybeat.console.api import outputs
-from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
@@ -41,7 +41,7 @@ class AlertFilter(Paging):
 
 
 @routes.route("GET", "/incidents", Role.VIEWER, outputs.Page[Incident])
-def list_incidents(request: Call, query: Query[IncidentFilter]) -> Any:
+def list_incidents(request: AuthenticatedRequest, query: Query[IncidentFilter]) -> Any:
     """Newest first."""
     incidents = alert_history.incidents(_job(query.job))
     if query.open is not None:
@@ -50,7 +50,7 @@ def list_incidents(request: Call, query: Query[IncidentFilter]) -> Any:
 
 
 @routes.route("GET", "/incidents/{incident_id}", Role.VIEWER, IncidentDetail)
-def get_incident(request: Call, incident_id: UUID) -> Any:
+def get_incident(request: AuthenticatedRequest, incident_id: UUID) -> Any:
     """With its alerts and their deliveries."""
     if not (incident := alert_history.incidents().filter(pk=incident_id).first()):
         raise NotFoundError(f"no incident {incident_id}")
@@ -59,14 +59,14 @@ def get_incident(request: Call, incident_id: UUID) -> Any:
 
 
 @routes.route("POST", "/incidents/{incident_id}/resolve", Role.OPERATOR, IncidentDetail)
-def resolve_incident(request: Call, incident_id: UUID) -> Any:
+def resolve_incident(request: AuthenticatedRequest, incident_id: UUID) -> Any:
     """Closes it by hand. Further trouble opens a new one."""
-    followup.resolve(incident_id, actor=request.auth.actor)
+    followup.resolve(incident_id, actor=request.principal.actor)
     return get_incident(request, incident_id)
 
 
 @routes.route("GET", "/alerts", Role.VIEWER, outputs.Page[Alert])
-def list_alerts(request: Call, query: Query[AlertFilter]) -> Any:
+def list_alerts(request: AuthenticatedRequest, query: Query[AlertFilter]) -> Any:
     """Newest first, with their deliveries."""
     alerts = alert_history.alerts(_job(query.job))
     if query.incident:
@@ -75,7 +75,7 @@ def list_alerts(request: Call, query: Query[AlertFilter]) -> Any:
 
 
 @routes.route("GET", "/mutes", Role.VIEWER, outputs.Page[Mute])
-def list_mutes(request: Call, query: Query[Paging]) -> Any:
+def list_mutes(request: AuthenticatedRequest, query: Query[Paging]) -> Any:
     """Those that are in force."""
     return query.page(mutes.active(database.now()).select_related("job"), "key", Mute.data)
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 from ninja import Query
 from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, create_model
 
+from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.alerts.shapes import Mute
 from steadybeat.console import queries as listing
 from steadybeat.console.api import outputs
-from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import BODY, JobName, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
@@ -59,7 +59,7 @@ class JobFilter(Paging):
 
 
 @routes.route("GET", "/jobs", Role.VIEWER, outputs.Page[shapes.Job])
-def list_jobs(request: Call, query: Query[JobFilter]) -> Any:
+def list_jobs(request: AuthenticatedRequest, query: Query[JobFilter]) -> Any:
     """By name."""
     exact = {key: value for key in ("last_status", "origin", "executor") if (value := getattr(query, key))}
     states = States()
@@ -70,34 +70,38 @@ def list_jobs(request: Call, query: Query[JobFilter]) -> Any:
 
 
 @routes.route("POST", "/jobs", Role.ADMIN, outputs.JobDetail, status=201)
-def create_job(request: Call, body: Annotated[Data, described_by(JobSpec)] = BODY) -> Any:
+def create_job(request: AuthenticatedRequest, body: Annotated[Data, described_by(JobSpec)] = BODY) -> Any:
     spec = _parsed(body, None)
-    saving.save_console_job(spec, actor=request.auth.actor, version=None)
+    saving.save_console_job(spec, actor=request.principal.actor, version=None)
     return job_detail(spec.name)
 
 
 @routes.route("GET", JOB_PATH, Role.VIEWER, outputs.JobDetail)
-def get_job(request: Call, name: JobName) -> Any:
+def get_job(request: AuthenticatedRequest, name: JobName) -> Any:
     return job_detail(name)
 
 
 @routes.route("PUT", JOB_PATH, Role.ADMIN, outputs.JobDetail)
-def replace_job(request: Call, name: JobName, body: Annotated[Data, described_by(JobEdit)] = BODY) -> Any:
+def replace_job(
+    request: AuthenticatedRequest, name: JobName, body: Annotated[Data, described_by(JobEdit)] = BODY
+) -> Any:
     """Keys left out return to their defaults. A hidden secret that is sent back as it was shown is kept."""
     return _edit(request, queries.get_job(name), body)
 
 
 @routes.route("PATCH", JOB_PATH, Role.ADMIN, outputs.JobDetail)
-def update_job(request: Call, name: JobName, body: Annotated[Data, described_by(JobPatch)] = BODY) -> Any:
+def update_job(
+    request: AuthenticatedRequest, name: JobName, body: Annotated[Data, described_by(JobPatch)] = BODY
+) -> Any:
     """Each key that is given is replaced whole, and null returns it to its default."""
     job = queries.get_job(name)
     return _edit(request, job, _definition(job) | body)
 
 
 @routes.route("DELETE", JOB_PATH, Role.ADMIN, None, status=204)
-def delete_job(request: Call, name: JobName) -> Any:
+def delete_job(request: AuthenticatedRequest, name: JobName) -> Any:
     """With its history. Its unfinished runs are cancelled."""
-    operations.delete(queries.get_job(name).name, actor=request.auth.actor)
+    operations.delete(queries.get_job(name).name, actor=request.principal.actor)
 
 
 def job_detail(name: str) -> dict[str, Any]:
@@ -131,7 +135,7 @@ def _definition(job: Job) -> dict[str, Any]:
     return job.spec.as_data() | {"settings": redaction.mask_secrets(job.executor, job.settings)}
 
 
-def _edit(request: Call, job: Job, body: dict[str, Any]) -> dict[str, Any]:
+def _edit(request: AuthenticatedRequest, job: Job, body: dict[str, Any]) -> dict[str, Any]:
     if job.origin != Origin.CONSOLE:
         raise RefusedError(f'"{job.name}" is defined in {definition.where_to_edit(job)}; change it there')
     version = take_version(body)
@@ -140,7 +144,7 @@ def _edit(request: Call, job: Job, body: dict[str, Any]) -> dict[str, Any]:
     # The secrets that are restored below must be those of the version that the edit rests on.
     if version != job.version:
         raise StaleEditError(f'someone else changed "{job.name}" in the meantime; it is at version {job.version}')
-    saving.save_console_job(_parsed(body | {"name": job.name}, job), actor=request.auth.actor, version=version)
+    saving.save_console_job(_parsed(body | {"name": job.name}, job), actor=request.principal.actor, version=version)
     return job_detail(job.name)
 
 

@@ -7,12 +7,12 @@ from uuid import UUID
 from ninja import Query
 from pydantic import BaseModel, Field
 
+from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
 from steadybeat.alerts import queries as alert_history
 from steadybeat.alerts.shapes import Incident
 from steadybeat.console import executors as catalogue
 from steadybeat.console.api import outputs
-from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import Instant, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
@@ -103,7 +103,7 @@ class Identity(BaseModel):
 
 
 @routes.route("GET", "/overview", Role.VIEWER, Overview)
-def get_overview(request: Call, hours: Annotated[int, Query(ge=1, le=rollups.HOURS_KEPT)] = 24) -> Any:
+def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1, le=rollups.HOURS_KEPT)] = 24) -> Any:
     """Its lists hold 20 entries at most."""
     now = database.now()
     incidents = alert_history.incidents(only_open=True)
@@ -122,19 +122,19 @@ def get_overview(request: Call, hours: Annotated[int, Query(ge=1, le=rollups.HOU
 
 
 @routes.route("GET", "/workers", Role.VIEWER, outputs.Page[Node])
-def list_workers(request: Call, query: Query[Paging]) -> Any:
+def list_workers(request: AuthenticatedRequest, query: Query[Paging]) -> Any:
     """Those that have gone stay listed for up to a day."""
     return _nodes(models.Role.WORKER, query)
 
 
 @routes.route("GET", "/beats", Role.VIEWER, outputs.Page[Node])
-def list_beats(request: Call, query: Query[Paging]) -> Any:
+def list_beats(request: AuthenticatedRequest, query: Query[Paging]) -> Any:
     """Those that have gone stay listed for up to a day."""
     return _nodes(models.Role.BEAT, query)
 
 
 @routes.route("GET", "/executors", Role.VIEWER, list[Executor])
-def list_executors(request: Call) -> Any:
+def list_executors(request: AuthenticatedRequest) -> Any:
     """What a job can run: executors, then plain Celery tasks."""
     load_executors()
     return [
@@ -150,7 +150,7 @@ def list_executors(request: Call) -> Any:
 
 
 @routes.route("POST", "/preview", Role.VIEWER, Preview)
-def preview_schedule(request: Call, body: PreviewRequest) -> Any:
+def preview_schedule(request: AuthenticatedRequest, body: PreviewRequest) -> Any:
     """The schedule in words and its next slots. It changes nothing."""
     after = body.after or database.now()
     try:
@@ -163,9 +163,11 @@ def preview_schedule(request: Call, body: PreviewRequest) -> Any:
 
 
 @routes.route("GET", "/me", Role.VIEWER, Identity)
-def get_caller(request: Call) -> Any:
+def get_caller(request: AuthenticatedRequest) -> Any:
     """Your role, and your name in the audit trail."""
-    return Identity(actor=request.auth.actor, role=request.auth.role.word)
+    principal = request.principal
+    assert principal.role  # The route requires one.
+    return Identity(actor=principal.actor, role=principal.role.word)
 
 
 def _platform(vitals: Vitals) -> Platform:

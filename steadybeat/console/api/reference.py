@@ -9,8 +9,8 @@ from django.middleware.csrf import get_token
 from django.utils.html import format_html
 from ninja.responses import Response
 
+from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
-from steadybeat.console.api.callers import Call
 from steadybeat.console.api.routing import Routes
 
 routes = Routes()
@@ -25,20 +25,20 @@ Asset = Literal["swagger-ui.css", "swagger-ui-bundle.js", "reference.js"]
 
 
 @routes.route("GET", "/openapi.json", Role.VIEWER, None, listed=False)
-def get_schema(request: Call) -> Any:
+def get_schema(request: AuthenticatedRequest) -> Any:
     from steadybeat.console.api.urls import api
 
     return Response(api.get_openapi_schema(path_prefix=request.path.removesuffix("openapi.json")))
 
 
 @routes.route("GET", "/docs", Role.VIEWER, None, listed=False)
-def get_docs(request: Call) -> Any:
+def get_docs(request: AuthenticatedRequest) -> Any:
     page = format_html((_HERE / "reference.html").read_text(), csrf_token=get_token(request))
     return HttpResponse(page, headers={"Content-Security-Policy": _POLICY})
 
 
 @routes.route("GET", "/docs/{asset}", Role.VIEWER, None, listed=False)
-def get_asset(request: Call, asset: Asset) -> Any:
+def get_asset(request: AuthenticatedRequest, asset: Asset) -> Any:
     path = (_HERE if asset == "reference.js" else _SWAGGER) / asset
     kind = "text/css" if path.suffix == ".css" else "text/javascript"
     return HttpResponse(path.read_bytes(), f"{kind}; charset=utf-8", headers={"Cache-Control": "private, max-age=3600"})

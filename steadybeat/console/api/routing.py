@@ -8,8 +8,8 @@ import ninja
 from django.http import HttpRequest
 
 from steadybeat.access.roles import Role
-from steadybeat.console.api.callers import BearerToken, ConsoleSession
 from steadybeat.console.api.failures import STATUSES, Failure
+from steadybeat.console.api.security import BearerToken, ConsoleSession
 from steadybeat.console.api.unknown_input import refuse_unread_input
 
 View = TypeVar("View", bound=Callable[..., Any])

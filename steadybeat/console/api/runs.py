@@ -6,10 +6,10 @@ from uuid import UUID
 from ninja import Query
 from pydantic import BaseModel, Field
 
+from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
 from steadybeat.console import queries as listing
 from steadybeat.console.api import outputs
-from steadybeat.console.api.callers import Call
 from steadybeat.console.api.inputs import IdempotencyKey, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
@@ -36,7 +36,7 @@ class Log(BaseModel):
 
 
 @routes.route("GET", "/runs", Role.VIEWER, outputs.Page[shapes.Run])
-def list_runs(request: Call, query: Query[RunFilter]) -> Any:
+def list_runs(request: AuthenticatedRequest, query: Query[RunFilter]) -> Any:
     """Newest first, with the records of skipped and missed slots."""
     runs = queries.runs_of(queries.get_job(query.job)) if query.job else Run.objects.all()
     if query.status is Status.SUCCEEDED and not query.job:
@@ -49,14 +49,14 @@ def list_runs(request: Call, query: Query[RunFilter]) -> Any:
 
 
 @routes.route("GET", "/runs/{run_id}", Role.VIEWER, shapes.Run)
-def get_run(request: Call, run_id: UUID) -> Any:
+def get_run(request: AuthenticatedRequest, run_id: UUID) -> Any:
     run = listing.run_by_id(run_id)
     return shapes.run_data(run, run.job)
 
 
 @routes.route("GET", "/runs/{run_id}/log", Role.VIEWER, Log)
 def get_log(
-    request: Call,
+    request: AuthenticatedRequest,
     run_id: UUID,
     after: Annotated[int, Query(ge=0, le=2**53, description="The id of the last line that you have.")] = 0,
     limit: Annotated[int, Query(ge=1, le=5000)] = 1000,
@@ -70,34 +70,34 @@ def get_log(
 
 
 @routes.route("GET", "/runs/{run_id}/attempts", Role.VIEWER, outputs.Page[shapes.Run])
-def list_attempts(request: Call, run_id: UUID, query: Query[Paging]) -> Any:
+def list_attempts(request: AuthenticatedRequest, run_id: UUID, query: Query[Paging]) -> Any:
     """The run with its earlier tries and its retries, oldest first."""
     run = listing.run_by_id(run_id)
     return query.page(queries.attempts_of(run), "id", lambda attempt: shapes.run_data(attempt, run.job))
 
 
 @routes.route("GET", "/runs/{run_id}/parts", Role.VIEWER, outputs.Page[shapes.Part])
-def list_parts(request: Call, run_id: UUID, query: Query[PartFilter]) -> Any:
+def list_parts(request: AuthenticatedRequest, run_id: UUID, query: Query[PartFilter]) -> Any:
     """Those that succeeded are deleted ten minutes after the run ends; the run's `levels` keep their count."""
     exact = {key: value for key in ("level", "status") if (value := getattr(query, key))}
     return query.page(Part.objects.filter(run_id=listing.run_by_id(run_id).id, **exact), "id", shapes.Part.data)
 
 
 @routes.route("POST", "/runs/{run_id}/cancel", Role.OPERATOR, shapes.Run)
-def cancel_run(request: Call, run_id: UUID) -> Any:
+def cancel_run(request: AuthenticatedRequest, run_id: UUID) -> Any:
     """A queued run ends at once. A running one is asked to stop, and killed after its grace."""
     job = listing.run_by_id(run_id).job
-    return shapes.run_data(operations.cancel(run_id, actor=request.auth.actor), job)
+    return shapes.run_data(operations.cancel(run_id, actor=request.principal.actor), job)
 
 
 @routes.route("POST", "/runs/{run_id}/again", Role.OPERATOR, shapes.Run)
-def run_again(request: Call, run_id: UUID, key: IdempotencyKey = "") -> Any:
+def run_again(request: AuthenticatedRequest, run_id: UUID, key: IdempotencyKey = "") -> Any:
     """A slot that did not succeed runs again as that slot, and asking twice gives the same new attempt.
 
     Any other run is repeated as a manual run of its job.
     """
     run = listing.run_by_id(run_id)
-    return shapes.run_data(operations.run_again(run, actor=request.auth.actor, idempotency_key=key), run.job)
+    return shapes.run_data(operations.run_again(run, actor=request.principal.actor, idempotency_key=key), run.job)
 
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:

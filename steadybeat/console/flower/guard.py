@@ -9,8 +9,10 @@ from urllib.parse import urlsplit
 from django import db
 from tornado.web import Application, Finish, RequestHandler
 
+from steadybeat.access.authentication import LockedOutError
+from steadybeat.access.principal import Principal
 from steadybeat.access.roles import Role
-from steadybeat.console.flower.login import LockedOutError, Logins, Visitor
+from steadybeat.console.flower.login import Logins
 from steadybeat.ledger.db import database
 from steadybeat.tasks.compat import flower
 
@@ -54,15 +56,15 @@ class _Guarded(RequestHandler):
     async def prepare(self) -> None:
         self.set_header("X-Frame-Options", "DENY")
         self.set_header("Cache-Control", "no-store")
-        visitor = await self._visitor()
+        principal = await self._authenticate()
         reads = self.request.method in ("GET", "HEAD", "OPTIONS")
         needed = Role.VIEWER if reads else self.role_to_act
-        if not visitor.role or visitor.role < needed:
+        if not principal.has_role(needed):
             raise self._refusal(403, f"This needs the role {needed.word}.")
         if needed > Role.VIEWER:
-            logger.info("Flower: %s asks for %s", visitor.name, self.request.path)
-        self._may_act = visitor.role >= self.role_to_act
-        self.current_user = visitor.name
+            logger.info("Flower: %s asks for %s", principal.name, self.request.path)
+        self._may_act = principal.has_role(self.role_to_act)
+        self.current_user = principal.name
 
     def on_finish(self) -> None:
         db.connections.close_all()  # A handler that has read a result has one of its own.
@@ -70,18 +72,18 @@ class _Guarded(RequestHandler):
     def render(self, template_name: str, **values: Any) -> "asyncio.Future[None]":
         return super().render(template_name, **flower.without_controls(values, hides=not self._may_act))
 
-    async def _visitor(self) -> Visitor:
-        asked = self.login_threads.submit(self.logins.visitor, self.request.headers, self.request.remote_ip or "")
+    async def _authenticate(self) -> Principal:
+        future = self.login_threads.submit(self.logins.authenticate, self.request.headers, self.request.remote_ip or "")
         try:
-            visitor = await asyncio.wrap_future(asked)
+            principal = await asyncio.wrap_future(future)
         except LockedOutError:
             raise self._refusal(429, "Too many failed attempts. Try again later.") from None
         except database.OUTAGES:
             raise self._refusal(503, "The database is unavailable, so no login can be checked.") from None
-        if not visitor:
+        if not principal:
             self.set_header("WWW-Authenticate", 'Basic realm="Steadybeat", charset="UTF-8"')
             raise self._refusal(401, _LOGIN_ADVICE)
-        return visitor
+        return principal
 
     def _refusal(self, status: int, text: str) -> Finish:
         self.set_status(status)

@@ -10,7 +10,7 @@ from django.utils.translation import ngettext
 from steadybeat.access.roles import Role
 from steadybeat.console import queries
 from steadybeat.console.ui import notices, wording
-from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.rendering import render
 from steadybeat.ledger import backfills
@@ -22,7 +22,7 @@ SLOTS_SHOWN = 12
 
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
-def backfill(request: Visit, pk: int) -> HttpResponse:
+def backfill(request: PageRequest, pk: int) -> HttpResponse:
     job = queries.job_by_id(pk)
     given = request.POST if request.method == "POST" else request.GET
     values = {name: given.get(name, "") for name in ("start", "end", "concurrency", "force")}
@@ -37,7 +37,9 @@ def backfill(request: Visit, pk: int) -> HttpResponse:
         is_confirmed = "confirm" in request.POST
         options: dict[str, Any] = {"concurrency": int(concurrency), "force": bool(values["force"])}
         try:
-            plan = backfills.backfill(job.name, start, end, actor=request.actor, dry_run=not is_confirmed, **options)
+            plan = backfills.backfill(
+                job.name, start, end, actor=request.principal.actor, dry_run=not is_confirmed, **options
+            )
         except RefusedError as error:
             errors["form"] = wording.sentence(error)
         else:

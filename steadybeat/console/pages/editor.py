@@ -14,7 +14,7 @@ from steadybeat.console import queries as listing
 from steadybeat.console.editing.form import JobForm
 from steadybeat.console.editing.preview import preview_of
 from steadybeat.console.ui import notices
-from steadybeat.console.ui.guards import Visit, action, page
+from steadybeat.console.ui.guards import PageRequest, action, page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.paging import parameter
 from steadybeat.console.ui.rendering import problem_page, render
@@ -26,7 +26,7 @@ EXAMPLES = ("every 15m", "0 2 * * *", "0 9 * * mon-fri", "delay 5s", "manual")
 
 
 @page(Role.ADMIN, methods=("GET", "POST"))
-def edit(request: Visit, pk: int | None = None) -> HttpResponse:
+def edit(request: PageRequest, pk: int | None = None) -> HttpResponse:
     job = None if pk is None else listing.job_by_id(pk)
     if job and job.retired_at:
         return problem_page(request, 409, _("This job is retired"), _("Define it again to bring it back."))
@@ -37,19 +37,19 @@ def edit(request: Visit, pk: int | None = None) -> HttpResponse:
     form = JobForm(job, request.POST)
     if "HX-Request" in request.headers:  # Another executor was chosen, and the page wants its fields.
         return _render(request, form)
-    if not (name := form.save(request.actor)):
+    if not (name := form.save(request.principal.actor)):
         return _render(request, form, status=409 if form.is_merged else 400)
     notices.tell(request, _("Saved “%(job)s”.") % {"job": name})
     return redirect(request, "job", queries.get_job(name).pk)
 
 
 @action(Role.ADMIN)
-def preview(request: Visit, pk: int | None = None) -> HttpResponse:
+def preview(request: PageRequest, pk: int | None = None) -> HttpResponse:
     job = None if pk is None else listing.job_by_id(pk)
     return render(request, "parts/preview", {"preview": preview_of(job, request.POST, request.now)})
 
 
-def _render(request: Visit, form: JobForm, status: int = 200) -> HttpResponse:
+def _render(request: PageRequest, form: JobForm, status: int = 200) -> HttpResponse:
     job: Job | None = form.job
     offered = [entry for entry in executors.entries() if not entry.is_barred]
     chosen = next((entry for entry in offered if entry.key == form.executor), None)

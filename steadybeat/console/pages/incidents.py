@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from steadybeat.alerts import mutes, queries
 from steadybeat.alerts.rules import followup
 from steadybeat.console.ui import notices
-from steadybeat.console.ui.guards import Visit, action, page
+from steadybeat.console.ui.guards import PageRequest, action, page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render
@@ -18,7 +18,7 @@ MUTES_SHOWN = 20
 
 
 @page()
-def incidents(request: Visit) -> HttpResponse:
+def incidents(request: PageRequest) -> HttpResponse:
     state = parameter(request, "state")
     context = {
         "state": state,
@@ -30,12 +30,12 @@ def incidents(request: Visit) -> HttpResponse:
 
 
 @page()
-def alerts(request: Visit) -> HttpResponse:
+def alerts(request: PageRequest) -> HttpResponse:
     return render(request, "alerts", {"page": page_of(request, queries.alerts())})
 
 
 @page()
-def incident(request: Visit, incident_id: uuid.UUID) -> HttpResponse:
+def incident(request: PageRequest, incident_id: uuid.UUID) -> HttpResponse:
     if not (found := queries.incidents().filter(pk=incident_id).first()):
         raise NotFoundError(_("there is no such incident; it may have been pruned"))
     told = queries.alerts().filter(incident_id=incident_id)
@@ -43,9 +43,9 @@ def incident(request: Visit, incident_id: uuid.UUID) -> HttpResponse:
 
 
 @action()
-def resolve(request: Visit, incident_id: uuid.UUID) -> HttpResponse:
+def resolve(request: PageRequest, incident_id: uuid.UUID) -> HttpResponse:
     try:
-        followup.resolve(incident_id, actor=request.actor)
+        followup.resolve(incident_id, actor=request.principal.actor)
         notices.tell(request, _("The incident is closed. Further trouble opens a new one."))
     except RefusedError as error:
         notices.tell_refusal(request, error)

@@ -12,7 +12,7 @@ from steadybeat.alerts import queries as alert_history
 from steadybeat.console import queries as listing
 from steadybeat.console.pages import runs
 from steadybeat.console.ui import charts
-from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of
 from steadybeat.console.ui.rendering import render
 from steadybeat.executors.contract import display_name
@@ -28,7 +28,7 @@ RESULTS_SHOWN = 10
 
 
 @page()
-def summary(request: Visit, pk: int) -> HttpResponse:
+def summary(request: PageRequest, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
     latest = list(_results(job)[: charts.RUN_COLUMNS])
     durations = [(run, run.finished_at - run.started_at) for run in latest[::-1] if run.started_at and run.finished_at]
@@ -48,13 +48,13 @@ def summary(request: Visit, pk: int) -> HttpResponse:
 
 
 @page()
-def logs(request: Visit, pk: int) -> HttpResponse:
+def logs(request: PageRequest, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
     return _render_tab(request, job, "logs", runs.filtered(request, listing.runs_of(job)))
 
 
 @page()
-def past(request: Visit, pk: int) -> HttpResponse:
+def past(request: PageRequest, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
     tallies = [
         (_("Today"), job.tally(request.now)),
@@ -66,18 +66,18 @@ def past(request: Visit, pk: int) -> HttpResponse:
 
 
 @page()
-def alerts(request: Visit, pk: int) -> HttpResponse:
+def alerts(request: PageRequest, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
     return _render_tab(request, job, "alerts", {"page": page_of(request, alert_history.alerts(job))})
 
 
 @page()
-def changes(request: Visit, pk: int) -> HttpResponse:
+def changes(request: PageRequest, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
     return _render_tab(request, job, "changes", {"page": page_of(request, Change.objects.filter(job_name=job.name))})
 
 
-def _render_tab(request: Visit, job: Job, tab: str, context: dict[str, Any]) -> HttpResponse:
+def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any]) -> HttpResponse:
     executor = registry.find(job.executor)
     states = States()
     shared = {

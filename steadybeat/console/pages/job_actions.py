@@ -10,7 +10,7 @@ from django.utils.translation import ngettext
 from steadybeat.access.roles import Role
 from steadybeat.console import queries as listing
 from steadybeat.console.ui import notices, wording
-from steadybeat.console.ui.guards import Visit, action, page, way_back
+from steadybeat.console.ui.guards import PageRequest, action, page, way_back
 from steadybeat.console.ui.links import redirect, url_of
 from steadybeat.console.ui.paging import PAGE_SIZE
 from steadybeat.console.ui.rendering import render
@@ -20,25 +20,25 @@ from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin, Run, Status
 
 
-def _run_once(request: Visit, job: Job) -> Run:
+def _run_once(request: PageRequest, job: Job) -> Run:
     """Once for each showing of the form, however often that is sent."""
-    return operations.run_now(job.name, actor=request.actor, idempotency_key=request.POST.get("once", ""))
+    return operations.run_now(job.name, actor=request.principal.actor, idempotency_key=request.POST.get("once", ""))
 
 
-def _run(request: Visit, job: Job) -> None:
+def _run(request: PageRequest, job: Job) -> None:
     if (started := _run_once(request, job)).status == Status.SKIPPED:
         raise RefusedError(_("“%(job)s” was skipped: %(reason)s") % {"job": job.name, "reason": started.reason})
 
 
-_VERBS: dict[str, Callable[[Visit, Job], object]] = {
+_VERBS: dict[str, Callable[[PageRequest, Job], object]] = {
     "run": _run,
-    "pause": lambda request, job: operations.pause(job.name, actor=request.actor),
-    "resume": lambda request, job: operations.resume(job.name, actor=request.actor),
+    "pause": lambda request, job: operations.pause(job.name, actor=request.principal.actor),
+    "resume": lambda request, job: operations.resume(job.name, actor=request.principal.actor),
 }
 
 
 @action()
-def several(request: Visit) -> HttpResponse:
+def several(request: PageRequest) -> HttpResponse:
     """The button is named after the verb. Its value is a job, or empty for those that are ticked."""
     verb = next((verb for verb in _VERBS if verb in request.POST), "")
     chosen = [request.POST[verb]] if request.POST.get(verb) else request.POST.getlist("job")
@@ -53,7 +53,7 @@ def several(request: Visit) -> HttpResponse:
 
 
 @action()
-def run(request: Visit, pk: int) -> HttpResponse:
+def run(request: PageRequest, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
     try:
         return redirect(request, "run", _run_once(request, job).id)
@@ -63,40 +63,40 @@ def run(request: Visit, pk: int) -> HttpResponse:
 
 
 @action()
-def skip(request: Visit, pk: int) -> HttpResponse:
+def skip(request: PageRequest, pk: int) -> HttpResponse:
     _attempt(request, _skip, listing.job_by_id(pk))
     return redirect(request, "job", pk)
 
 
 @page(Role.ADMIN, methods=("GET", "POST"))
-def delete(request: Visit, pk: int) -> HttpResponse:
+def delete(request: PageRequest, pk: int) -> HttpResponse:
     job = listing.job_by_id(pk)
     if request.method != "POST":
         is_deletable = job.origin == Origin.CONSOLE or job.retired_at
         return render(
             request, "delete", {"job": job, "where_to_edit": "" if is_deletable else definition.where_to_edit(job)}
         )
-    if not _attempt(request, lambda request, job: operations.delete(job.name, actor=request.actor), job):
+    if not _attempt(request, lambda request, job: operations.delete(job.name, actor=request.principal.actor), job):
         return redirect(request, "job", pk)
     notices.tell(request, _("Deleted “%(job)s”.") % {"job": job.name})
     return redirect(request, "jobs")
 
 
-def _skip(request: Visit, job: Job) -> None:
+def _skip(request: PageRequest, job: Job) -> None:
     outdated = RefusedError(_("the next slot has changed since the page was shown, so nothing was skipped"))
     try:
         slot = datetime.fromisoformat(request.POST.get("slot", ""))
     except ValueError:
         raise outdated from None
     try:
-        operations.skip_next(job.name, actor=request.actor, slot=slot)
+        operations.skip_next(job.name, actor=request.principal.actor, slot=slot)
     except operations.SlotChangedError:
         raise outdated from None
     time = wording.absolute(slot, request.zone, request.now)
     notices.tell(request, _("The slot of %(time)s is skipped.") % {"time": time})
 
 
-def _attempt(request: Visit, act: Callable[[Visit, Job], object], job: Job) -> bool:
+def _attempt(request: PageRequest, act: Callable[[PageRequest, Job], object], job: Job) -> bool:
     try:
         act(request, job)
     except RefusedError as error:

@@ -6,7 +6,7 @@ from django.http import HttpResponse
 
 from steadybeat.alerts import mutes
 from steadybeat.console import queries as listing
-from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render
 from steadybeat.ledger import queries
@@ -18,7 +18,7 @@ STATE_BUTTONS = ("", "failing", "running", "paused", "disabled", "retired")
 
 
 @page()
-def jobs(request: Visit) -> HttpResponse:
+def jobs(request: PageRequest) -> HttpResponse:
     asked = {name: parameter(request, name) for name in ("q", "state", "origin", "executor")}
     state = asked["state"] if asked["state"] in get_args(queries.StateFilter) else ""
     exact = {name: asked[name] for name in ("origin", "executor") if asked[name]}

@@ -7,7 +7,7 @@ from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.console import queries
 from steadybeat.console.ui import notices, wording
-from steadybeat.console.ui.guards import Visit, action, page, way_back
+from steadybeat.console.ui.guards import PageRequest, action, page, way_back
 from steadybeat.console.ui.links import url_of
 from steadybeat.console.ui.rendering import render
 from steadybeat.ledger.errors import RefusedError
@@ -15,7 +15,7 @@ from steadybeat.schedules import ScheduleError, parse_duration
 
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
-def mute(request: Visit, pk: int | None = None) -> HttpResponse:
+def mute(request: PageRequest, pk: int | None = None) -> HttpResponse:
     job = None if pk is None else queries.job_by_id(pk)
     length, reason = request.POST.get("length", "1h"), request.POST.get("reason", "")
     context = {"job": job, "length": length, "reason": reason, "back": _back(request, pk)}
@@ -23,7 +23,7 @@ def mute(request: Visit, pk: int | None = None) -> HttpResponse:
         return render(request, "mute", context)
     try:
         until = request.now + parse_duration(length)
-        mutes.mute(job.name if job else None, until, actor=request.actor, reason=reason)
+        mutes.mute(job.name if job else None, until, actor=request.principal.actor, reason=reason)
     except (RefusedError, ScheduleError) as error:
         return render(request, "mute", context | {"error": wording.sentence(error)}, status=400)
     notices.tell(request, _("Muted until %(time)s.") % {"time": wording.absolute(until, request.zone, request.now)})
@@ -31,11 +31,11 @@ def mute(request: Visit, pk: int | None = None) -> HttpResponse:
 
 
 @action()
-def unmute(request: Visit, pk: int | None = None) -> HttpResponse:
-    if mutes.unmute(None if pk is None else queries.job_by_id(pk).name, actor=request.actor):
+def unmute(request: PageRequest, pk: int | None = None) -> HttpResponse:
+    if mutes.unmute(None if pk is None else queries.job_by_id(pk).name, actor=request.principal.actor):
         notices.tell(request, _("The mute has ended."))
     return HttpResponseRedirect(_back(request, pk))
 
 
-def _back(request: Visit, pk: int | None) -> str:
+def _back(request: PageRequest, pk: int | None) -> str:
     return way_back(request, url_of(request, "incidents") if pk is None else url_of(request, "job", pk))

@@ -10,7 +10,7 @@ from steadybeat.alerts import mutes
 from steadybeat.alerts import queries as alert_history
 from steadybeat.console import queries as listing
 from steadybeat.console.ui import charts
-from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.rendering import render
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import FAILURES
@@ -24,7 +24,7 @@ FAILURES_READ = 2000
 
 
 @page()
-def overview(request: Visit) -> HttpResponse:
+def overview(request: PageRequest) -> HttpResponse:
     hours = rollups.outcomes_by_hour(request.now)
     totals = sum((Counter(counts) for _start, counts in hours), Counter[str]())
     running = listing.brief_runs().filter(status=Status.RUNNING)

@@ -7,7 +7,7 @@ from django.http import HttpResponse
 
 from steadybeat.access.roles import visible_changes
 from steadybeat.console import executors as catalogue
-from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of
 from steadybeat.console.ui.rendering import render
 from steadybeat.console.vitals import Vitals
@@ -19,7 +19,7 @@ GONE_SHOWN = 20
 
 
 @page()
-def workers(request: Visit) -> HttpResponse:
+def workers(request: PageRequest) -> HttpResponse:
     vitals = Vitals.at(request.now)
     busy: Counter[str] = Counter()
     for model in (Run, Part):
@@ -37,7 +37,7 @@ def workers(request: Visit) -> HttpResponse:
 
 
 @page()
-def executors(request: Visit) -> HttpResponse:
+def executors(request: PageRequest) -> HttpResponse:
     jobs: dict[str, int] = dict(queries.jobs(state="current").values_list("executor").annotate(Count("pk")))
     offering = Counter(name for worker in Vitals.at(request.now).workers for name in worker.executors)
     rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in catalogue.entries()]
@@ -49,8 +49,8 @@ def executors(request: Visit) -> HttpResponse:
 
 
 @page()
-def activity(request: Visit) -> HttpResponse:
-    listed = page_of(request, visible_changes(request.role))
+def activity(request: PageRequest) -> HttpResponse:
+    listed = page_of(request, visible_changes(request.principal.role))
     ids = dict(queries.jobs().filter(name__in={change.job_name for change in listed.rows}).values_list("name", "pk"))
     for change in listed.rows:
         vars(change)["job_id"] = ids.get(change.job_name)

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from steadybeat.console import queries as listing
 from steadybeat.console.ui import notices, wording
-from steadybeat.console.ui.guards import Visit, action, page
+from steadybeat.console.ui.guards import PageRequest, action, page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render, secured
@@ -24,7 +24,7 @@ _PART_STATUSES = (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED, Status.FAILED
 
 
 @page()
-def run(request: Visit, run_id: uuid.UUID) -> HttpResponse:
+def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     found = listing.run_by_id(run_id)
     status = parameter(request, "status")
     parts = Part.objects.filter(run_id=run_id, **({"status": status} if status else {}))
@@ -43,7 +43,7 @@ def run(request: Visit, run_id: uuid.UUID) -> HttpResponse:
 
 
 @page()
-def log(request: Visit, run_id: uuid.UUID, after: int) -> HttpResponse:
+def log(request: PageRequest, run_id: uuid.UUID, after: int) -> HttpResponse:
     context = _log_after(listing.run_by_id(run_id), after)
     if context["may_grow"] and not context["lines"]:
         return secured(HttpResponse(status=204))
@@ -51,7 +51,7 @@ def log(request: Visit, run_id: uuid.UUID, after: int) -> HttpResponse:
 
 
 @page()
-def log_file(request: Visit, run_id: uuid.UUID) -> HttpResponse:
+def log_file(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     lines = queries.log_of(listing.run_by_id(run_id)).values_list("at", "level", "text")
     text = "".join(f"{at.isoformat()} {logging.getLevelName(level)} {text}\n" for at, level, text in lines)
     headers = {"Content-Disposition": f'attachment; filename="{run_id}.log"'}
@@ -59,9 +59,9 @@ def log_file(request: Visit, run_id: uuid.UUID) -> HttpResponse:
 
 
 @action()
-def cancel(request: Visit, run_id: uuid.UUID) -> HttpResponse:
+def cancel(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     try:
-        cancelled = operations.cancel(listing.run_by_id(run_id).id, actor=request.actor)
+        cancelled = operations.cancel(listing.run_by_id(run_id).id, actor=request.principal.actor)
         notices.tell(request, _("The run is cancelled.") if cancelled.is_finished else _("The run is asked to stop."))
     except RefusedError as error:
         notices.tell_refusal(request, error)
@@ -69,10 +69,12 @@ def cancel(request: Visit, run_id: uuid.UUID) -> HttpResponse:
 
 
 @action()
-def again(request: Visit, run_id: uuid.UUID) -> HttpResponse:
+def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     found = listing.run_by_id(run_id)
     try:
-        repeat = operations.run_again(found, actor=request.actor, idempotency_key=request.POST.get("once", ""))
+        repeat = operations.run_again(
+            found, actor=request.principal.actor, idempotency_key=request.POST.get("once", "")
+        )
     except RefusedError as error:
         notices.tell_refusal(request, error)
         return redirect(request, "run", run_id)
@@ -81,7 +83,7 @@ def again(request: Visit, run_id: uuid.UUID) -> HttpResponse:
     return redirect(request, "run", repeat.id)
 
 
-def _waiting_for(request: Visit, found: Run) -> str:
+def _waiting_for(request: PageRequest, found: Run) -> str:
     if found.status != Status.QUEUED:
         return ""
     if found.stage == Stage.HELD:

@@ -3,6 +3,7 @@
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
+from steadybeat.access.principal import set_principal
 from steadybeat.console.ui.rendering import problem_page
 
 
@@ -15,7 +16,7 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    vars(request).pop("role", None)  # Without the sidebar, whose queries may be what failed.
+    set_principal(request, None)  # Leaves out the sidebar, whose queries may be what failed.
     return problem_page(request, 500, _("Something went wrong"), _("The console's log has the details."))
 
 

@@ -5,17 +5,17 @@ from django.utils.translation import gettext as _
 
 from steadybeat.access import roles
 from steadybeat.console.ui import notices
-from steadybeat.console.ui.guards import Visit, page
+from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.rendering import render
 
 
 @page(methods=("GET", "POST"))
-def change(request: Visit) -> HttpResponse:
+def change(request: PageRequest) -> HttpResponse:
     form = PasswordChangeForm(request.user, request.POST if request.method == "POST" else None)
     if not form.is_valid():
         return render(request, "password", {"form": form}, status=400 if form.is_bound else 200)
-    roles.set_password(request.user.get_username(), form.cleaned_data["new_password1"], actor=request.actor)
+    roles.set_password(request.user.get_username(), form.cleaned_data["new_password1"], actor=request.principal.actor)
     request.user.refresh_from_db()
     update_session_auth_hash(request, request.user)
     notices.tell(request, _("Your password is changed, and your other sessions are logged out."))

@@ -20,7 +20,9 @@ from django.utils.translation import gettext as _
 from django.views.decorators.csrf import csrf_protect
 from django.views.decorators.http import require_http_methods
 
-from steadybeat.access.roles import Role, role_of
+from steadybeat.access import authentication
+from steadybeat.access.principal import AuthenticatedRequest, set_principal
+from steadybeat.access.roles import Role
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.ui import wording
 from steadybeat.console.ui.links import url_of
@@ -34,12 +36,10 @@ logger = logging.getLogger(__name__)
 View = Callable[..., HttpResponse]
 
 
-class Visit(HttpRequest):
-    """A request that has passed the guard."""
+class PageRequest(AuthenticatedRequest):
+    """For type annotations: a request as `page` passes it to a view."""
 
     user: Any
-    role: Role
-    actor: str
     now: datetime
     zone: ZoneInfo
 
@@ -58,7 +58,7 @@ def open_page(*methods: str) -> Callable[[View], View]:
                 return problem_page(request, 404, _("Not found"), wording.sentence(error))
             except database.OUTAGES as error:
                 logger.warning("The console cannot reach the database: %s", database.describe(error))
-                vars(request).pop("role", None)  # The page around the message needs the database too.
+                set_principal(request, None)  # Leaves out the sidebar, which needs the database too.
                 return problem_page(request, 503, _("The database does not answer"), _("Try again in a moment."))
 
         allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)
@@ -71,19 +71,19 @@ def page(needed: Role = Role.VIEWER, *, methods: Sequence[str] = ("GET",)) -> Ca
     def decorate(view: View) -> View:
         @open_page(*methods)
         @wraps(view)
-        def answer(request: Visit, **arguments: Any) -> HttpResponse:
-            if not request.user.is_authenticated:
+        def answer(request: PageRequest, **arguments: Any) -> HttpResponse:
+            if not (principal := authentication.by_session(request)):
                 return _to_login(request)
-            if (role := role_of(request.user)) is None:
+            if principal.role is None:
                 advice = _("Your account has no role in Steadybeat. Ask an administrator for one.")
                 return render(
                     request, "problem", {"title": _("No access"), "advice": advice, "no_role": True}, status=403
                 )
-            request.role, request.actor = role, f"console:{request.user.get_username()}"
-            request.now, request.zone = database.now(), viewer_zone(request)
-            if role < needed:
+            request.now = database.now()
+            request.zone = viewer_zone(request)
+            if not principal.has_role(needed):
                 advice = _("This needs the role “%(needed)s”, and yours is “%(role)s”.")
-                roles = {"needed": wording.word(needed.word), "role": wording.word(role.word)}
+                roles = {"needed": wording.word(needed.word), "role": wording.word(principal.role.word)}
                 return problem_page(request, 403, _("Not allowed"), advice % roles)
             load_executors()
             return view(request, **arguments)

@@ -12,6 +12,7 @@ from django.middleware.csrf import get_token
 from django.template import Context, Engine
 from django.utils.cache import add_never_cache_headers
 
+from steadybeat.access.principal import principal_of
 from steadybeat.access.roles import Role
 from steadybeat.config import text_option
 from steadybeat.console.ui import notices, static_files, wording
@@ -30,7 +31,8 @@ def render(request: HttpRequest, name: str, context: dict[str, Any], *, status: 
         advice = wording.sentence(static_files.NOT_COLLECTED)
         logger.error(advice)
         return secured(HttpResponse(f"{advice}\n", "text/plain; charset=utf-8", status=503))
-    role = getattr(request, "role", None)
+    principal = principal_of(request)
+    role = principal.role if principal else None
     theme = request.COOKIES.get(THEME_COOKIE)
     shared = {
         "request": request,
@@ -39,8 +41,8 @@ def render(request: HttpRequest, name: str, context: dict[str, Any], *, status: 
         "zone": viewer_zone(request),
         "theme": theme if theme in ("light", "dark") else "",
         "role": role,
-        "may_operate": role is not None and role >= Role.OPERATOR,
-        "may_edit": role is Role.ADMIN,
+        "may_operate": bool(principal and principal.has_role(Role.OPERATOR)),
+        "may_edit": bool(principal and principal.has_role(Role.ADMIN)),
         "flower_url": text_option("FLOWER_URL").rstrip("/"),
         "notices": notices.take(request) if role is not None and not is_refresh(request) else [],
     }

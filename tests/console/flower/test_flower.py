@@ -12,8 +12,10 @@ from packaging.version import Version
 from playwright.sync_api import expect
 
 from steadybeat.access import roles, tokens
+from steadybeat.access.authentication import LockedOutError
+from steadybeat.access.principal import Principal
 from steadybeat.access.roles import Role
-from steadybeat.console.flower.login import LockedOutError, Logins
+from steadybeat.console.flower.login import Logins
 from steadybeat.ledger import operations
 from tests.support import engine, servers
 from tests.support.browser import browser_page, follow
@@ -22,6 +24,7 @@ from tests.support.up import wait_for_line
 from tests.support.waiting import wait_for
 
 PASSWORD = "correct horse: stäble"
+VERA = Principal("vera", "console:vera", Role.VIEWER)
 
 
 @pytest.fixture
@@ -129,35 +132,36 @@ def account(db):
 
 
 def test_a_remembered_password_lapses_with_a_change_of_password_or_role(account):
-    visitor = partial(Logins(by_password=True).visitor, address="192.0.2.1")
-    assert visitor(basic("vera", PASSWORD)) == visitor(basic("vera", PASSWORD)) == ("vera", Role.VIEWER)
+    authenticate = partial(Logins(by_password=True).authenticate, address="192.0.2.1")
+    assert authenticate(basic("vera", PASSWORD)) == authenticate(basic("vera", PASSWORD)) == VERA
     roles.set_role("vera", None, actor="test")
-    assert visitor(basic("vera", PASSWORD)) == ("vera", None)
+    assert authenticate(basic("vera", PASSWORD)) == Principal("vera", "console:vera", None)
     roles.set_password("vera", "another long password", actor="test")
-    assert visitor(basic("vera", PASSWORD)) is None
+    assert authenticate(basic("vera", PASSWORD)) is None
     for header in ("Basic", "Basic !!!", "Basic /w==", "Basic é", basic("ve\0ra", "x")["Authorization"]):
-        assert visitor({"Authorization": header}) is None
+        assert authenticate({"Authorization": header}) is None
 
 
 def test_guessing_locks_that_client_out_even_of_a_remembered_password(account):
-    visitor = Logins(by_password=True).visitor
-    assert visitor(basic("vera", PASSWORD), "192.0.2.1")
+    authenticate = Logins(by_password=True).authenticate
+    assert authenticate(basic("vera", PASSWORD), "192.0.2.1")
     for guess in range(4):
-        assert visitor(basic("vera", guess), "192.0.2.2") is None
+        assert authenticate(basic("vera", guess), "192.0.2.2") is None
     for password in ("the fifth guess", PASSWORD):
         with pytest.raises(LockedOutError):
-            visitor(basic("vera", password), "192.0.2.2")
-    assert visitor(basic("vera", PASSWORD), "192.0.2.1")
+            authenticate(basic("vera", password), "192.0.2.2")
+    assert authenticate(basic("vera", PASSWORD), "192.0.2.1")
 
 
 def test_a_host_project_admits_its_sessions_and_tokens_but_no_password(account):
-    visitor = partial(Logins(by_password=False).visitor, address="192.0.2.1")
-    assert visitor(basic("vera", PASSWORD)) is None
-    assert visitor(basic("", tokens.create("scraper", Role.VIEWER, actor="test"))) == ("token:scraper", Role.VIEWER)
+    authenticate = partial(Logins(by_password=False).authenticate, address="192.0.2.1")
+    assert authenticate(basic("vera", PASSWORD)) is None
+    secret = tokens.create("scraper", Role.VIEWER, actor="test")
+    assert authenticate(basic("", secret)) == Principal("token:scraper", "token:scraper", Role.VIEWER)
     (client := Client()).force_login(account, backend="django.contrib.auth.backends.ModelBackend")
     cookie = {"Cookie": client.cookies.output(attrs=[], header="", sep=";")}
-    assert visitor(cookie) == ("vera", Role.VIEWER)
+    assert authenticate(cookie) == VERA
     with modify_settings(INSTALLED_APPS={"remove": "django.contrib.sessions"}):
-        assert visitor(cookie) is None
+        assert authenticate(cookie) is None
     client.logout()
-    assert visitor(cookie) is None
+    assert authenticate(cookie) is None
