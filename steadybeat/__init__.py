@@ -28,7 +28,12 @@ __all__ = [
 
 
 def preview(schedule: str, *, timezone: str = "UTC", after: datetime | None = None, count: int = 10) -> list[datetime]:
-    """The next times of a schedule, strictly later than `after` (default: now)."""
+    """List the next times at which a schedule fires.
+
+    `schedule` is any schedule text that a job file takes, such as `"0 9 * * MON"` or `"every 15m"`. Returns up to
+    `count` datetimes in `timezone`, all strictly later than `after` (default: now). A naive `after` is read in
+    `timezone`. Raises ValueError if the schedule or the zone is invalid.
+    """
     timetable = schedules.Timetable.build(schedule, timezone=timezone)
     start = schedules.parse_instant(after or datetime.now(UTC), timetable.zone)
     return schedules.Preview.of(timetable, start, count).slots

@@ -1,4 +1,4 @@
-"""Pools and futures. Importing this needs no settings; only `run_job` does."""
+"""Pools and futures, for concurrent work inside one process. Only `run_job` needs Django to be set up."""
 
 from typing import Any
 
@@ -29,7 +29,12 @@ __all__ = [
 
 
 def run_job(name: str, *, idempotency_key: str = "") -> Future[Any]:
-    """Run a job on the cluster now. The future gives the output of its last attempt, or raises RunFailedError."""
+    """Start a manual run of a job on the cluster, and return a future for its output.
+
+    The future follows retries. It gives the output of the last attempt, or raises RunFailedError if that attempt did
+    not succeed. A second call with the same `idempotency_key` within a day follows the earlier run instead of starting
+    another. Django must be set up. Inside a run, waiting for the future raises DeadlockError.
+    """
     import steadybeat.tasks.run_job  # Needs Django to be set up, unlike the rest of this module.
 
     return steadybeat.tasks.run_job.run_job(name, idempotency_key)

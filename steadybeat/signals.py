@@ -1,4 +1,9 @@
-"""Signals for every task of every scheduler. They are sent on the worker."""
+"""Signals that are sent on the worker for every scheduler and every one of their tasks.
+
+Add a receiver with a signal's `connect` method, which also works as a decorator, and remove it with `disconnect`. A
+receiver may be `async`, and may take fewer arguments than the signal offers. An exception in a receiver is logged and
+does not change the run's outcome.
+"""
 
 from steadybeat.executors.scheduler.callbacks import (
     after_any_task,

@@ -8,7 +8,7 @@ from steadybeat.config.options import ConfigError, raw_option
 
 _NAME = r"[\w.-]{1,80}"
 _ENTRY = re.compile(rf"(?:({_NAME})=)?(([A-Za-z0-9]{{1,32}})://.*)")
-# A comma may also stand inside a URL, between recipients.
+# A comma may also separate recipients inside a URL.
 _SEPARATOR = re.compile(rf"[,;]*\s[\s,;]*|[,;]+(?=$|(?:{_NAME}=)?[A-Za-z0-9]+://)")
 
 
@@ -18,7 +18,7 @@ class AlertUrl:
     group: str
     url: str = field(repr=False)
     where: str
-    """Names the entry in an error, since the URL is a secret."""
+    """Identifies the entry in error messages, which must not show the URL because it is a secret."""
 
 
 def alert_urls() -> list[AlertUrl]:
@@ -28,10 +28,12 @@ def alert_urls() -> list[AlertUrl]:
         where = f"STEADYBEAT_ALERT_URLS, entry {position}"
         if not (match := _ENTRY.fullmatch(entry)):
             raise ConfigError(f"{where}: not a URL; write scheme://... or name=scheme://..., and %20 for a space")
-        name = group = match[1] or match[3].lower()
+        group = match[1] or match[3].lower()
+        name = group
         number = 1
         while name in found:
-            name = f"{group}-{(number := number + 1)}"
+            number += 1
+            name = f"{group}-{number}"
         found[name] = AlertUrl(name, group, match[2], where)
     return list(found.values())
 

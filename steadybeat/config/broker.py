@@ -1,4 +1,4 @@
-"""Reads STEADYBEAT_BROKER_URL into what kombu needs to verify TLS and to find a Sentinel's master."""
+"""Parses STEADYBEAT_BROKER_URL into the URL and options that kombu needs to verify TLS and find a Sentinel's master."""
 
 import ssl
 from pathlib import Path
@@ -27,7 +27,7 @@ _PARAMETERS: dict[str, set[str]] = {
 
 class Broker(NamedTuple):
     url: str
-    """Each alternative that uses TLS has `ssl_cert_reqs` and `ssl_check_hostname`, and no other has."""
+    """One or more addresses. Exactly those that use TLS have `ssl_cert_reqs` and `ssl_check_hostname`."""
     transport_options: dict[str, Any]
 
 
@@ -40,7 +40,7 @@ def configured() -> Broker:
     if "sentinel" in schemes:
         raise ConfigError(f"{_OPTION} mixes sentinel:// with other kinds of address; list only Sentinels")
     first = _parameters(addresses[0])
-    parameters = [_with_tls(address, _own_or(first, address)) for address in addresses]
+    parameters = [_with_tls(address, _with_inherited_tls(first, address)) for address in addresses]
     if _tls_part(parameters[0]):
         parameters = [own if _tls_part(own) else own | {"ssl": "false"} for own in parameters]
     return Broker(";".join(map(_url, addresses, parameters)), {})
@@ -54,8 +54,8 @@ def _parameters(address: SplitResult) -> dict[str, str]:
     return given
 
 
-def _own_or(first: dict[str, str], address: SplitResult) -> dict[str, str]:
-    """As in kombu, a fallback with no TLS parameters has those of the first address."""
+def _with_inherited_tls(first: dict[str, str], address: SplitResult) -> dict[str, str]:
+    """The address's parameters. As in kombu, a fallback with no TLS parameters inherits those of the first address."""
     own = _parameters(address)
     if address.scheme not in ("rediss", "amqps") or _tls_part(own):
         return own
@@ -75,9 +75,9 @@ def _with_tls(address: SplitResult, given: dict[str, str]) -> dict[str, str]:
     checks_name = _choice(given, "ssl_check_hostname", "true", "false", "1", "0") != "false" and requirement != "none"
     parameters |= {"ssl_cert_reqs": requirement, "ssl_check_hostname": str(checks_name).lower()}
     if "ssl_ca_certs" in given:
-        parameters["ssl_ca_certs"] = _authority(f"{_OPTION}: ssl_ca_certs", given["ssl_ca_certs"])
+        parameters["ssl_ca_certs"] = _checked_ca_file(f"{_OPTION}: ssl_ca_certs", given["ssl_ca_certs"])
     elif file := text_option("BROKER_CA_FILE"):
-        parameters["ssl_ca_certs"] = _authority("STEADYBEAT_BROKER_CA_FILE", file)
+        parameters["ssl_ca_certs"] = _checked_ca_file("STEADYBEAT_BROKER_CA_FILE", file)
     return parameters | _client_certificate(given)
 
 
@@ -89,7 +89,7 @@ def _choice(given: dict[str, str], name: str, *choices: str) -> str:
     return value
 
 
-def _authority(source: str, file: str) -> str:
+def _checked_ca_file(source: str, file: str) -> str:
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
     except OSError as error:
@@ -104,7 +104,7 @@ def _client_certificate(given: dict[str, str]) -> dict[str, str]:
     if "ssl_certfile" not in files:
         raise ConfigError(f"{_OPTION}: ssl_keyfile needs ssl_certfile")
     try:
-        # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+        # Without a password argument, OpenSSL would prompt on the terminal for an encrypted key.
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(
             files["ssl_certfile"], files.get("ssl_keyfile"), given.get("ssl_password", "")
         )
@@ -115,7 +115,7 @@ def _client_certificate(given: dict[str, str]) -> dict[str, str]:
 
 
 def _through_sentinels(addresses: list[SplitResult]) -> Broker:
-    """All addresses lead to one master, so what any of them says about it holds for all."""
+    """All the addresses lead to one master, so a parameter given in any of them applies to all."""
     given: dict[str, str] = {}
     for address in addresses:
         login = {"the login": address.netloc.rpartition("@")[0], "the database": address.path.strip("/")}
@@ -124,12 +124,14 @@ def _through_sentinels(addresses: list[SplitResult]) -> Broker:
                 raise ConfigError(f"{_OPTION}: the Sentinels' addresses differ in {name}; give it once")
     if "master_name" not in given:
         raise ConfigError(f"{_OPTION} needs the master's name, as in sentinel://host:26379/0?master_name=mymaster")
-    user, path = given.pop("the login", ""), "/" + given.pop("the database", "0")
+    user = given.pop("the login", "")
+    path = "/" + given.pop("the database", "0")
     own = {name: given.pop(name, None) for name in _SENTINEL}
     parameters = _with_tls(addresses[0], given)
     to_sentinels = {"username": own["sentinel_username"], "password": own["sentinel_password"]}
     options: dict[str, Any] = {"master_name": own["master_name"], **_timeouts(MASTER_TIMEOUT_SECONDS)}
-    options["health_check_interval"] = MASTER_TIMEOUT_SECONDS  # Or a worker waits 50 s on a silent master.
+    # Without this, a worker waits 50 s for a master that has stopped responding.
+    options["health_check_interval"] = MASTER_TIMEOUT_SECONDS
     tls: dict[str, Any] = _tls_part(parameters)
     if tls:
         tls |= {"ssl": True, "ssl_check_hostname": tls["ssl_check_hostname"] == "true"}
@@ -139,7 +141,7 @@ def _through_sentinels(addresses: list[SplitResult]) -> Broker:
 
 
 def _timeouts(seconds: float) -> dict[str, Any]:
-    # A machine that dies closes no connection, and its clients would never turn to another.
+    # A machine that crashes does not close its connections, so without timeouts its clients would never fail over.
     return {"socket_timeout": seconds, "socket_connect_timeout": seconds}
 
 

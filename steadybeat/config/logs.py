@@ -16,10 +16,10 @@ from steadybeat.config.options import ConfigError, flag_option, text_option
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 _COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
 _RUN_FIELDS = ("job", "run_id", "status")
-_CHATTY = ("celery", "kombu", "amqp")
-_BODIES = ("celery.task", "celery.redirected")
-_INDISCREET = ("amqp", "apprise", "kombu", "urllib3")
-"""At DEBUG these write out credentials, whole URLs or messages."""
+_VERBOSE_LOGGERS = ("celery", "kombu", "amqp")
+_TASK_LOGGERS = ("celery.task", "celery.redirected")
+_SENSITIVE_LOGGERS = ("amqp", "apprise", "kombu", "urllib3")
+"""At DEBUG level these log credentials, whole URLs or messages."""
 
 
 class Run(Protocol):
@@ -44,7 +44,7 @@ def console_handler(default_level: int = logging.INFO, file: str | None = None) 
 
 
 def configure(current_run: Callable[[], Run | None], default_level: int, file: str | None = None) -> None:
-    """Take over the root logger. `current_run` gives the run whose body is executing, if any."""
+    """Configure the root logger, replacing its handlers. `current_run` gives the run that is executing, if any."""
     shows_bodies = flag_option("LOG_RUN_OUTPUT", default=True)
 
     def attribute_to_run(record: logging.LogRecord) -> bool:
@@ -55,20 +55,20 @@ def configure(current_run: Callable[[], Run | None], default_level: int, file: s
 
     handler = console_handler(default_level, file)
     handler.addFilter(attribute_to_run)
-    # A run's own log is fed from the root logger, and must not depend on how quiet the console is.
+    # A run's log is fed from the root logger, and must not depend on the console's log level.
     level = min(handler.level, logging.INFO)
     logging.basicConfig(handlers=[handler], level=level, force=True)
-    for name in _CHATTY:
+    for name in _VERBOSE_LOGGERS:
         logging.getLogger(name).setLevel(logging.DEBUG if level == logging.DEBUG else logging.WARNING)
-    for name in _BODIES:
+    for name in _TASK_LOGGERS:
         logging.getLogger(name).setLevel(level)
-    for logger in map(logging.getLogger, _INDISCREET):
+    for logger in map(logging.getLogger, _SENSITIVE_LOGGERS):
         logger.setLevel(max(logger.level, logging.INFO))
 
 
 class _Console(logging.StreamHandler):  # type: ignore[type-arg]
     def handleError(self, record: logging.LogRecord) -> None:
-        # With the terminal or pipe gone, there is nobody to tell.
+        # If the terminal or pipe is closed, there is nowhere to report the error.
         if not isinstance(sys.exception(), OSError):
             super().handleError(record)
 
@@ -85,7 +85,7 @@ class _TextFormatter(logging.Formatter):
         level = f"{record.levelname.lower():<7}"
         if self._in_colour:
             level = click.style(level, fg=_COLOURS.get(record.levelname), dim=record.levelno <= logging.INFO)
-        # Indented, so that no text can pass for a line of the log.
+        # Indent continuation lines, so that a message cannot forge a log entry.
         body = "\n    ".join(map(_printable, text.split("\n")))
         return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level} {body}"
 

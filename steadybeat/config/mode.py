@@ -1,4 +1,4 @@
-"""Whether this process is the standalone app, or a guest in a Django project."""
+"""Whether this process is the standalone app, or an app installed in a Django project."""
 
 import os
 
@@ -8,7 +8,7 @@ STANDALONE_SETTINGS = "steadybeat.config.settings"
 
 
 def settings_module() -> str:
-    """Empty for a host that called `settings.configure()`."""
+    """The name of the settings module. Empty if the project called `settings.configure()`."""
     if settings.configured:
         return settings.SETTINGS_MODULE or ""
     return os.environ.get(ENVIRONMENT_VARIABLE) or STANDALONE_SETTINGS

@@ -12,7 +12,7 @@ _FLAGS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "
 
 
 class ConfigError(ImproperlyConfigured):
-    """A mistake in the set-up, worded for the person who can mend it."""
+    """A configuration mistake. The message tells the operator how to fix it."""
 
 
 def raw_option(name: str) -> Any:

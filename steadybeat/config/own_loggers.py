@@ -1,11 +1,11 @@
-"""Keeps Steadybeat's loggers working under a project's `disable_existing_loggers`, whenever that is applied."""
+"""Keeps Steadybeat's loggers enabled when a project's logging configuration sets `disable_existing_loggers`."""
 
 import logging
 from functools import cache
 
 
 def keep_enabled() -> None:
-    """For the loggers that exist by now. Their levels, filters and handlers remain the project's to set."""
+    """Protect the loggers that exist now. The project can still set their levels, filters and handlers."""
     for name, logger in list(logging.root.manager.loggerDict.items()):
         is_ours = name.partition(".")[0] == "steadybeat" and isinstance(logger, logging.Logger)
         if is_ours and not isinstance(logger, _NeverDisabled):
@@ -19,5 +19,5 @@ class _NeverDisabled(logging.Logger):
 
 @cache
 def _never_disabled(kind: type) -> type:
-    """A project may have set a logger class of its own."""
+    """A subclass of the logger's class, which may be one that the project has set."""
     return type(kind.__name__, (_NeverDisabled, kind), {})

@@ -21,7 +21,7 @@ _DATABASE_VENDORS = {
     "sqlite": "sqlite3",
 }
 _CONNECTION_OPTIONS: dict[str, dict[str, Any]] = {
-    # Keepalives find a server that vanished without closing the connection.
+    # Keepalives detect a server that went away without closing the connection.
     "postgresql": {
         "connect_timeout": 5,
         "keepalives_idle": 5,
@@ -35,7 +35,7 @@ _CONNECTION_OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def home() -> Path:
-    """The folder for embedded data, created for its owner alone."""
+    """The folder for embedded data. If it is missing, it is created with access for its owner only."""
     folder = Path(text_option("HOME", ".steadybeat")).expanduser().absolute()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -66,7 +66,8 @@ def _engine(vendor: str) -> str:
 def _embedded_database() -> Path:
     path = home() / "ledger.sqlite3"
     try:
-        # SQLite would create it readable by all. Opening one that exists would drop this process's locks on it.
+        # SQLite would create the file world-readable. Never open an existing file here: closing it would release this
+        # process's locks on it.
         path.touch(mode=0o600, exist_ok=False)
     except FileExistsError:
         pass
@@ -89,7 +90,7 @@ def _database_from_url(url: str) -> tuple[str, dict[str, Any]]:
 
 
 def checked_scheme(option: str, url: str, allowed: tuple[str, ...], example: str) -> str:
-    # No message repeats the URL, which may hold a password.
+    # The messages never quote the URL, which may hold a password.
     try:
         parts = urlsplit(url)
         parts.port  # noqa: B018 - reading it validates it

@@ -26,7 +26,7 @@ AUTH_PASSWORD_VALIDATORS = [
     for name in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
 ]
 
-# The rest is the console's. Django's checks would make every worker import all of it.
+# The remaining settings are for the console. Django's system checks would make every worker import the console.
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 _address = web.public_address()
 
@@ -55,7 +55,8 @@ CSRF_COOKIE_NAME = "steadybeat_csrf"
 CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "steadybeat.console.standalone.errors.csrf_failure"
 CSRF_TRUSTED_ORIGINS = [_address.origin] if _address.origin else []
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _address.is_secure
+SESSION_COOKIE_SECURE = _address.is_secure
+CSRF_COOKIE_SECURE = _address.is_secure
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _address.is_secure else None
 
 LANGUAGE_CODE = "en"
@@ -73,5 +74,5 @@ AXES_CLIENT_IP_CALLABLE = "steadybeat.console.standalone.throttling.client_addre
 AXES_LOCKOUT_CALLABLE = "steadybeat.console.standalone.throttling.locked_out"
 AXES_DISABLE_ACCESS_LOG = True
 AXES_VERBOSE = False
-# A password is often typed into the field for the name.
+# Users often type their password into the user name field.
 AXES_SENSITIVE_PARAMETERS = ["username"]

@@ -35,7 +35,7 @@ def public_address() -> PublicAddress:
         return PublicAddress()
     if not (parts := _URL.fullmatch(url)):
         raise ConfigError("STEADYBEAT_CONSOLE_URL must be like https://jobs.example.com, without a login in it")
-    # As a browser spells it in its Origin header.
+    # Normalized as a browser does for its Origin header.
     origin = parts["origin"].lower().removesuffix(":443" if url.startswith("https:") else ":80")
     return PublicAddress(origin, parts["host"].lower(), parts["path"])
 
@@ -45,7 +45,10 @@ def allowed_hosts() -> list[str]:
 
 
 def languages(folders: list[str]) -> list[tuple[str, str]]:
-    """Those with a catalogue. In any other, Django's own translations would show as stray words in English pages."""
+    """The languages that have a message catalogue.
+
+    In any other language, Django's own translations would appear as stray words in English pages.
+    """
     catalogues = (path for folder in folders for path in Path(folder).glob("*/LC_MESSAGES/django.mo"))
     codes = {"en", *(to_language(path.parents[1].name) for path in catalogues)}
     return [(code, code) for code in sorted(codes)]
@@ -60,23 +63,23 @@ def flower_max_tasks() -> int:
 
 
 def proxy_count() -> int:
-    """How many proxies add to X-Forwarded-For. The console speaks no TLS, so an https address implies one."""
+    """How many proxies add to X-Forwarded-For. The console does not serve TLS, so an https address implies one."""
     return int(number_option("PROXY_COUNT", int(public_address().is_secure), least=0))
 
 
 @cache
 def secret_key() -> str:
     if not (key := text_option("SECRET_KEY")):
-        return _kept_key(servers.home() / "secret-key")
+        return _stored_key(servers.home() / "secret-key")
     if len(key) < SHORTEST_KEY:
         raise ConfigError(f"STEADYBEAT_SECRET_KEY is too short; use {SHORTEST_KEY} random characters or more")
     return key
 
 
-def _kept_key(path: Path) -> str:
+def _stored_key(path: Path) -> str:
     try:
         if not path.exists():
-            # Linked into place whole, so that processes which start together agree on one key.
+            # Write a temporary file and link it atomically, so that processes that start together get the same key.
             with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
                 draft.write(secrets.token_urlsafe(48))
                 draft.flush()

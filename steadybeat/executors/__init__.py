@@ -1,4 +1,4 @@
-"""What job authors touch. Nothing here knows of a database."""
+"""Executors, the job model, schedulers and pools. Nothing in this package uses Django or a database."""
 
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor

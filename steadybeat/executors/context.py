@@ -12,12 +12,12 @@ from steadybeat.executors.secrets import Masker
 
 
 def key_of_slot(job_name: str, slot: datetime) -> str:
-    """A scheduled run's idempotency key. Receivers store it, so it must not change between releases."""
+    """A scheduled run's idempotency key. Other systems store it, so it must not change between releases."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"steadybeat:{job_name}:{slot.astimezone(UTC).isoformat()}"))
 
 
 class Host(Protocol):
-    """What a run needs from the place where it executes: a worker, or a test."""
+    """What a run needs from its environment, which is a worker or the testing kit."""
 
     @property
     def cancelled(self) -> bool: ...
@@ -34,7 +34,7 @@ class Host(Protocol):
 
 @dataclass(frozen=True)
 class Shard:
-    """One share of a sharded run."""
+    """Identifies one part of a sharded or broadcast run."""
 
     index: int
     total: int
@@ -43,32 +43,45 @@ class Shard:
 
 @dataclass(eq=False, kw_only=True)
 class RunContext:
-    """One attempt at one slot. Its methods are safe to call from threads and from `async` code."""
+    """The `run` that an executor, a task's function or a callback receives. It describes one attempt of a job.
+
+    Its methods are safe to call from threads and from `async` code.
+    """
 
     id: str
+    """The run's unique id. Each attempt has its own."""
     job_name: str
+    """The name of the job that this run belongs to."""
     settings: Any = field(repr=False)
+    """The job's settings, with secrets resolved: an instance of the executor's `Settings`, or else a dict."""
     scheduled_for: datetime
-    """The slot, in the job's zone. For a manual run, the time it was asked for."""
+    """The time that the run was scheduled for, in the job's zone. For a manual run, the time it was requested."""
     attempt: int = 1
+    """The number of this attempt: 1 at first, 2 for the first retry, and so on."""
     last_success_at: datetime | None = None
+    """When the job last succeeded, or None if it never has."""
     shard: Shard | None = None
+    """The `index` (from 0), `total` and `parameter` of this part of a sharded or broadcast run. Otherwise None."""
     host: Host = field(repr=False)
     mask: Masker = field(default_factory=Masker, repr=False)
     verdict: Outcome | None = field(default=None, repr=False)
+    """The outcome that the body has reported so far, with `succeeded` or `errored`."""
 
     @property
     def cancelled(self) -> bool:
-        """Whether the run has been asked to stop. A long body should look now and then, and return."""
+        """Whether the run has been asked to stop. A long body should check this regularly, and return if it is true."""
         return self.host.cancelled
 
     @property
     def idempotency_key(self) -> str:
-        """The same for every attempt of a slot. Each part has its own."""
+        """A key that is the same for every attempt of a slot. Each part of a distributed run has its own.
+
+        Pass it to any system in which a retry must not repeat an effect.
+        """
         return self.host.idempotency_key
 
     def note(self, message: object, level: int = logging.INFO) -> None:
-        """Add a line to the run's log."""
+        """Add a line to the run's log, at a `logging` level. Secrets in it are masked."""
         if not isinstance(level, int):
             raise TypeError(f"run.note takes one message and a level such as logging.WARNING, not the level {level!r}")
         if level < 0:
@@ -76,27 +89,33 @@ class RunContext:
         self.host.note(self.mask(str(message)), int(level))
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Report that `done` of `total` units of work are complete. The console and `AsyncResult` show this."""
         numbers = _number("done", done), None if total is None else _number("total", total)
         self.host.progress(*numbers, self.mask(str(message)))
 
     def map(self, level: str, items: Iterable[Any]) -> int:
-        """Have the executor's method `level` called for each item, on any worker. Returns their number."""
+        """Have the executor's method named `level` called once for each item, on any worker.
+
+        Returns the number of items. The executor's `reduce` method receives the results.
+        """
         return self.host.map(level, items)
 
     def progressing(self, message: str = "") -> None:
-        """State that the run is in progress, withdrawing any verdict given so far."""
+        """Report that the run is still in progress, undoing an earlier `succeeded` or `errored`. Logs `message`."""
         self.verdict = None
         if message:
             self.note(message)
 
     def succeeded(self, output: Any = None) -> None:
+        """Report success, with the run's output. It takes effect when the executor's method returns."""
         self.verdict = Outcome(Status.SUCCEEDED, output)
 
     def errored(self, error: BaseException | str = "the executor reported an error", output: Any = None) -> None:
+        """Report failure, with an exception or a message. It takes effect when the executor's method returns."""
         self.verdict = Outcome.of_error(error, output)
 
     def concluded(self, returned: Any) -> Outcome:
-        """The outcome of a method that has returned: a success, unless it gave another verdict on the way."""
+        """The outcome of a method that returned `returned`: success, unless the method called `errored`."""
         verdict = self.verdict or Outcome(Status.SUCCEEDED)
         return verdict if returned is None else replace(verdict, output=returned)
 

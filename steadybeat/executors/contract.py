@@ -1,4 +1,4 @@
-"""The base class of everything a job can run."""
+"""The `Executor` base class, and the hooks that can surround an executor's body."""
 
 import asyncio
 import inspect
@@ -11,31 +11,40 @@ from steadybeat.executors.outcome import Outcome
 
 
 class Executor:
-    """A kind of work. Each run gets a new instance.
+    """Base class for the code that a job runs. Each run gets a new instance.
 
-    Override `do_execute` and the outcome is recorded for you, or `execute` to give the verdict yourself.
+    Set `type` and override `do_execute`. Override `execute` instead to report success or failure yourself.
     """
 
     type: ClassVar[str] = ""
     """The unique name by which jobs refer to this executor."""
 
     name: ClassVar[Any] = ""
-    """Shown to people; may be a lazy translation."""
+    """The name shown in the console. It may be a `gettext_lazy` string. Default: `type`."""
 
     Settings: ClassVar[Any] = None
     """A pydantic model for the job's settings. Without one, `run.settings` is a plain dict."""
 
     runs_code: ClassVar[bool] = False
-    """Whether its settings amount to code, so that only code and job files may define its jobs."""
+    """Set it if the settings amount to code. Its jobs can then be defined only in code and in job files."""
 
     listed: ClassVar[bool] = True
-    """Whether the console offers it. One that was generated for a scheduler's task is not listed."""
+    """Whether the console offers this executor for new jobs. False for those generated for a scheduler's tasks."""
 
     def execute(self, run: RunContext) -> Any:
+        """Do the work, and report the result with `run.succeeded()` or `run.errored()`.
+
+        The last of those calls takes effect when this method returns. The run fails if there was none, or if the method
+        raises. The default implementation calls `do_execute`.
+        """
         run.progressing()
         run.verdict = run.concluded(awaited(self.do_execute(run)))
 
     def do_execute(self, run: RunContext) -> Any:
+        """Do the work, and return the run's output. It may be `async`.
+
+        The run succeeds unless this method raises or calls `run.errored()`.
+        """
         raise NotImplementedError(f"{class_path(type(self))} must define do_execute or execute")
 
 
@@ -61,7 +70,7 @@ def display_name(executor: type[Executor]) -> str:
 
 
 def awaited(result: Any) -> Any:
-    """The value of a call to a function that may be plain or `async`."""
+    """Resolve what a plain or `async` function returned: run an awaitable to its end, and pass on any other value."""
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         raise TypeError(f"{result.__name__} is a generator, so its body never ran; return instead of yielding")
     return asyncio.run(_wait_for(result)) if inspect.isawaitable(result) else result

@@ -21,19 +21,19 @@ T = TypeVar("T")
 
 
 def import_sources(names: Iterable[str]) -> list[object]:
-    """Everything that installed packages offer, then the named modules and `.py` files."""
+    """Import the entry points of installed packages, then the named modules and `.py` files."""
     sources: list[object] = []
     for entry_point in entry_points(group=ENTRY_POINT_GROUP):
-        with _explaining(f'entry point "{entry_point.name}" ({entry_point.value})'):
+        with _wrapping_import_errors(f'entry point "{entry_point.name}" ({entry_point.value})'):
             sources.append(entry_point.load())
     for name in names:
-        with _explaining(name):
+        with _wrapping_import_errors(name):
             sources.append(_import_file(Path(name)) if name.endswith(".py") else _import_module(name))
     return sources
 
 
 def subclasses_in(sources: Iterable[object], base: type[T]) -> Iterator[type[T]]:
-    """Each subclass of `base` that is a source, or that a source module defines or imports, once."""
+    """Yield each subclass of `base` once. A source is a class, or a module that defines or imports classes."""
     seen: set[type] = {base}
     for source in sources:
         values: list[Any] = list(vars(source).values()) if isinstance(source, ModuleType) else [source]
@@ -62,7 +62,8 @@ def _import_file(path: Path) -> ModuleType:
         raise LoadError(f"{path}: no such file")
     _make_importable(path.parent)
     name = path.stem.replace(".", "_")
-    # The file keeps its own name, as other modules import it, unless that name means something else.
+    # Import the file under its own name, so that other modules get the same instance when they import it. If a
+    # different module has that name, add underscores.
     while (origin := _origin_of(name)) and Path(origin).resolve() != path.resolve():
         name += "_"
     if name not in sys.modules:
@@ -86,13 +87,13 @@ def _origin_of(name: str) -> str | None:
 
 
 def _make_importable(folder: Path) -> None:
-    # Last, so that a user's email.py cannot shadow the standard library.
+    # Appended, so that a user's email.py cannot shadow the standard library.
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 
 
 @contextmanager
-def _explaining(source: str) -> Iterator[None]:
+def _wrapping_import_errors(source: str) -> Iterator[None]:
     try:
         yield
     except LoadError:

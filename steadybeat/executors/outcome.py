@@ -61,13 +61,13 @@ class Outcome:
         return cls(Status.FAILED, output, message, "".join(report.format()), error)
 
     def storable(self, mask: Callable[[str], str] = str, *, of_part: bool = False) -> Self:
-        """This outcome within the size caps, as plain JSON and text, with secrets masked.
+        """A copy that can be stored: within the size limits, as plain JSON and text, and with secrets masked.
 
-        A part's output is the input of `reduce`, so the part fails if that cannot be stored whole.
+        A part's output is the input of `reduce`, so the part fails if its output cannot be stored whole.
         """
-        output, flaw = _stored(self.output, mask)
-        if flaw and of_part:
-            reason = f"the part's output {flaw}"
+        output, problem = _stored(self.output, mask)
+        if problem and of_part:
+            reason = f"the part's output {problem}"
             failure = replace(self, status=Status.FAILED, reason=reason, error=reason)
             return replace(failure if self.status is Status.SUCCEEDED else self, output=None).storable(mask)
         return replace(
@@ -79,26 +79,26 @@ class Outcome:
 
 
 def storable_value(value: Any, mask: Callable[[str], str] = str) -> Any:
-    """Any value as JSON data: what JSON cannot express becomes its repr, and too much becomes cut text."""
+    """Convert any value to JSON data. Unsupported objects become their repr, and oversized values truncated text."""
     return _stored(value, mask)[0]
 
 
 def _stored(value: Any, mask: Callable[[str], str]) -> tuple[Any, str]:
-    """What is stored and, if the value is unfit or too large, why."""
+    """The value to store, and the reason if the original could not be converted or was too large."""
     if value is None:
         return None, ""
     try:
         plain = _cleaned(value, mask)
         text = json.dumps(plain, ensure_ascii=False)
     except Exception as error:
-        flaw = f"could not be recorded: {type(error).__name__}"
-        return f"[{type(value).__name__} output {flaw}]", flaw
+        problem = f"could not be recorded: {type(error).__name__}"
+        return f"[{type(value).__name__} output {problem}]", problem
     if (size := len(text.encode(errors="replace"))) <= OUTPUT_LIMIT:
         return plain, ""
-    flaw = f"has {size:,} bytes as JSON, over the limit of 256 KB; store it elsewhere and return its key"
+    problem = f"has {size:,} bytes as JSON, over the limit of 256 KB; store it elsewhere and return its key"
     if len(text) <= OUTPUT_LIMIT:
-        return plain, flaw  # Text is cut by characters.
-    return shortened(plain if isinstance(plain, str) else text, OUTPUT_LIMIT), flaw
+        return plain, problem  # Truncation counts characters, not bytes, and these are within the limit.
+    return shortened(plain if isinstance(plain, str) else text, OUTPUT_LIMIT), problem
 
 
 def _cleaned(value: Any, mask: Callable[[str], str]) -> Any:
@@ -117,7 +117,7 @@ def _cleaned(value: Any, mask: Callable[[str], str]) -> Any:
             return {str(_cleaned(key, mask)): _cleaned(item, mask) for key, item in value.items()}
         case list() | tuple() | set() | frozenset():
             return [_cleaned(item, mask) for item in value]
-    # Pydantic would drain an iterator, which may have no end.
+    # Pydantic would consume an iterator, which may be infinite.
     return _cleaned(repr(value) if hasattr(value, "__next__") else to_jsonable_python(value, fallback=repr), mask)
 
 

@@ -1,4 +1,4 @@
-"""Which run the calling code works for, and which threads and calls a run has."""
+"""Tracks which run the calling code belongs to, and which threads, pool calls and coroutines each run has started."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -16,12 +16,12 @@ _is_shared: ContextVar[bool] = ContextVar("steadybeat_shared_thread", default=Fa
 _OWNER = "_steadybeat_run"
 
 _open_calls: dict[RunContext, set[Future[Any]]] = {}
-"""Of each run in progress."""
+"""The unfinished pool calls of each run in progress."""
 _coroutines: WeakKeyDictionary[RunContext, set[object]] = WeakKeyDictionary()
 
 
 def active_run() -> RunContext | None:
-    """The run on whose behalf the calling code executes. For a thread that a body left behind, that one has ended."""
+    """The run that the calling code belongs to. In a thread that outlived its run, this is a run that has ended."""
     return current_run.get() or (None if _is_shared.get() else getattr(threading.current_thread(), _OWNER, None))
 
 
@@ -30,7 +30,10 @@ def has_runs_in_progress() -> bool:
 
 
 def masked(text: str, run: RunContext | None) -> str:
-    """Without the run's secrets, nor those of runs in progress: a thread or a process may be serving one of them."""
+    """Mask the secrets of `run`. Unless `run` is in progress, also mask those of every run that is.
+
+    The text may then come from a thread or process that is working for one of the other runs.
+    """
     if run in _open_calls:
         return run.mask(text)
     for each in filter(None, (run, *_open_calls)):
@@ -39,12 +42,12 @@ def masked(text: str, run: RunContext | None) -> str:
 
 
 def mark_thread_shared() -> None:
-    """Say that this thread serves many runs, so that what it logs is not for the one that started it."""
+    """Mark this thread as serving many runs, so that its logging is not attributed to the run that started it."""
     _is_shared.set(True)
 
 
 def copy_run_context() -> Context:
-    """The caller's context, bound for good to the caller's run or to none."""
+    """Copy the caller's context, with the active run (or None) fixed in it for whichever thread uses it."""
     context = copy_context()
     context.run(current_run.set, active_run())
     context.run(mark_thread_shared)
@@ -53,7 +56,9 @@ def copy_run_context() -> Context:
 
 @contextmanager
 def attributed_to(run: RunContext | None) -> Iterator[None]:
-    run_token, shared_token = current_run.set(run), _is_shared.set(True)
+    """Make `run` the active run within the block."""
+    run_token = current_run.set(run)
+    shared_token = _is_shared.set(True)
     try:
         yield
     finally:
@@ -63,7 +68,7 @@ def attributed_to(run: RunContext | None) -> Iterator[None]:
 
 @contextmanager
 def in_progress(run: RunContext) -> Iterator[None]:
-    """May be nested."""
+    """Mark the run as in progress within the block. Blocks for the same run may be nested."""
     is_outermost = run not in _open_calls
     _open_calls.setdefault(run, set())
     try:
@@ -91,7 +96,7 @@ def cancel_calls(run: RunContext) -> None:
 
 @contextmanager
 def as_coroutine_of_run() -> Iterator[None]:
-    """A coroutine's future counts as cancelled before the coroutine has run its `finally` blocks."""
+    """Track a coroutine until it exits. Its future counts as cancelled before its `finally` blocks have run."""
     coroutines = _coroutines.setdefault(run, set()) if (run := active_run()) else set()
     coroutines.add(this := object())
     try:
@@ -105,13 +110,19 @@ def has_unwinding_coroutines(run: RunContext) -> bool:
 
 
 def threads_of(run: RunContext) -> list[threading.Thread]:
-    """Those that it started, other than for a pool. Not daemons, which libraries start at first use and keep."""
+    """The threads that the run started, other than pool threads.
+
+    Daemon threads are left out, because libraries start those on first use and keep them.
+    """
     return [thread for thread in threading.enumerate() if getattr(thread, _OWNER, None) is run and not thread.daemon]
 
 
 @cache
 def track_threads() -> None:
-    """A thread inherits no context. From now on it knows the run that started it, and a pool's call its caller's."""
+    """Patch `Thread.start` and `ThreadPoolExecutor.submit` to pass on the active run.
+
+    A thread does not inherit context variables, so it would not otherwise know which run it belongs to.
+    """
     start = threading.Thread.start
     submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
@@ -130,7 +141,7 @@ def track_threads() -> None:
             with attributed_to(run):
                 return fn(*args, **kwargs)
 
-        with attributed_to(None):  # A thread that this starts may serve other runs too.
+        with attributed_to(None):  # A pool thread that this call starts may serve other runs too.
             future = submit(pool, call)
         cancel_with_run(future)
         return future

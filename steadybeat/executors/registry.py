@@ -10,11 +10,11 @@ from steadybeat.executors.text import suggestion
 CELERY_PREFIX = "celery:"
 """Marks a job's executor as a plain Celery task."""
 
-_borrowed: ContextVar[type[Executor] | None] = ContextVar("steadybeat_borrowed_executor", default=None)
+_temporary: ContextVar[type[Executor] | None] = ContextVar("steadybeat_temporary_executor", default=None)
 
 
 class LoadError(Exception):
-    """Users' modules cannot be used as they are."""
+    """A user's module cannot be imported, or defines an invalid executor or scheduler."""
 
 
 class Registry:
@@ -34,24 +34,24 @@ class Registry:
 
     @contextmanager
     def temporarily_registered(self, executor: type[Executor]) -> Iterator[None]:
-        """Know an executor while a job is checked against it, without registering it."""
+        """Make `find` return this executor within the block, and only in the calling context."""
         _check(executor)
-        token = _borrowed.set(executor)
+        token = _temporary.set(executor)
         try:
             yield
         finally:
-            _borrowed.reset(token)
+            _temporary.reset(token)
 
     def find(self, name: str) -> type[Executor] | None:
         """The executor of this type or class path. Nothing is imported, so a job cannot name arbitrary code."""
-        if (borrowed := _borrowed.get()) and borrowed.type == name:
-            return borrowed
+        if (temporary := _temporary.get()) and temporary.type == name:
+            return temporary
         return self.executors.get(name) or next(
             (executor for executor in self.executors.values() if class_path(executor) == name), None
         )
 
     def canonical_name(self, name: str) -> str:
-        """The name under which a job stores its executor. Raises ValueError if nothing answers to it."""
+        """The name under which a job stores its executor. Raises ValueError if no executor or Celery task has it."""
         if executor := self.find(name):
             return executor.type
         if name.startswith(CELERY_PREFIX) and name != CELERY_PREFIX:

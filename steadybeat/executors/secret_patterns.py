@@ -1,4 +1,4 @@
-"""The ways in which programs write a secret down: quoted, escaped or encoded, and one of these inside another."""
+"""Patterns that find a secret after it has been quoted, escaped or encoded, or several of these in turn."""
 
 import re
 from base64 import b64encode
@@ -10,23 +10,25 @@ from html.entities import codepoint2name
 _PLAIN_RUN = re.compile(r"[A-Za-z0-9]+")
 _UNIT = re.compile(r"([A-Za-z0-9]+)|(\\*)([^\\]|\Z)")
 _BACKSLASH = r"(?:\\|%(?:25)?5[Cc])"
-_MOST_BACKSLASHES = 16
-"""What five layers of quoting make of an escape's one."""
-_LONGEST_ESCAPE = 4 * (_MOST_BACKSLASHES + 3)
+_MAX_BACKSLASHES = 16
+"""The one backslash of an escape, after five layers of quoting."""
+_LONGEST_ESCAPE = 4 * (_MAX_BACKSLASHES + 3)
 _LETTERS = {"\a": "a", "\b": "b", "\t": "t", "\n": "n", "\v": "v", "\f": "f", "\r": "r", "\x1b": "[eE]"}
-_SHORTEST_ENCODED = 6
+_MIN_ENCODED_LENGTH = 6
 _BASE64_LINE = 76
 _TO_URL_SAFE = str.maketrans("+/", "-_")
 
 
-class Spelling:
-    """Finds a text, however those of its characters are escaped that are not ASCII letters or digits."""
+class SecretPattern:
+    """Matches a text in which any character other than an ASCII letter or digit may have been escaped."""
 
-    def __init__(self, text: str, lead: str = "", trail: str = "") -> None:
-        """`lead` and `trail` are patterns for what is replaced along with the text."""
-        self.text, self._lead, self._trail = text, lead, trail
+    def __init__(self, text: str, prefix: str = "", suffix: str = "") -> None:
+        """`prefix` and `suffix` are regular expressions for surrounding characters that are replaced too."""
+        self.text = text
+        self._prefix = prefix
+        self._suffix = suffix
         runs = _PLAIN_RUN.findall(text)
-        # No escaping changes this, so a text without it needs no pattern compiled or searched.
+        # Escaping never changes the anchor. If a text lacks it, the pattern need not be compiled or searched for.
         self.anchor: str = max(runs, key=len, default="")
         self.longest = len(text) + (len(text) - sum(map(len, runs))) * _LONGEST_ESCAPE + 4
 
@@ -42,7 +44,7 @@ class Spelling:
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
         units = (plain or _unit(len(backslashes), char) for plain, backslashes, char in _UNIT.findall(self.text))
-        return re.compile(self._lead + "".join(units) + self._trail)
+        return re.compile(self._prefix + "".join(units) + self._suffix)
 
     @cached_property
     def _word_pattern(self) -> re.Pattern[str]:
@@ -50,29 +52,29 @@ class Spelling:
 
 
 @lru_cache(maxsize=1024)
-def spelling_of(text: str) -> Spelling:
-    return Spelling(text)
+def pattern_for(text: str) -> SecretPattern:
+    return SecretPattern(text)
 
 
 @lru_cache(maxsize=256)
-def encodings_of(secret: str) -> tuple[Spelling, ...]:
-    """In hexadecimal and in base64, also as a part of something longer, such as "user:password"."""
-    found: dict[str, Spelling] = {}
+def encodings_of(secret: str) -> tuple[SecretPattern, ...]:
+    """Patterns for the secret in hexadecimal and in base64, also when encoded within a text like "user:password"."""
+    found: dict[str, SecretPattern] = {}
     for data in byte_forms(secret):
         whole = b64encode(data).decode()
         for text in (whole, data.hex(), data.hex().upper()):
-            if len(text) > _SHORTEST_ENCODED:
-                found[text] = Spelling(text)
+            if len(text) > _MIN_ENCODED_LENGTH:
+                found[text] = SecretPattern(text)
         for core in _base64_cores(data):
             for text in (core, core.translate(_TO_URL_SAFE)):
-                if len(text) >= _SHORTEST_ENCODED:
-                    # The characters on either side hold a few of its bits.
-                    found[text] = Spelling(text, "[A-Za-z0-9+/_-]?", "[A-Za-z0-9+/_-]?={0,2}")
+                if len(text) >= _MIN_ENCODED_LENGTH:
+                    # The base64 character on either side contains a few bits of the secret.
+                    found[text] = SecretPattern(text, "[A-Za-z0-9+/_-]?", "[A-Za-z0-9+/_-]?={0,2}")
     return tuple(found.values())
 
 
 def byte_forms(text: str) -> set[bytes]:
-    """HTTP clients encode a password as Latin-1."""
+    """The text as UTF-8 and as Latin-1, which HTTP clients use for passwords."""
     forms = set()
     for encoding in ("utf-8", "latin-1"):
         with suppress(UnicodeError):
@@ -81,26 +83,30 @@ def byte_forms(text: str) -> set[bytes]:
 
 
 def _base64_cores(data: bytes) -> Iterator[str]:
-    """The characters that depend on the data alone, for each of its three positions in a group of bytes."""
+    """The base64 characters that depend only on `data`, for each of its three alignments in a longer input."""
     for offset in range(3):
         core = b64encode(bytes(offset) + data).decode()[(offset * 8 + 5) // 6 : (offset + len(data)) * 8 // 6]
         yield core
-        if not offset:  # As the base64 command breaks it into lines.
+        if not offset:  # The base64 command wraps its output into lines.
             yield from (core[at : at + _BASE64_LINE] for at in range(0, len(core), _BASE64_LINE))
 
 
 def _unit(backslashes: int, char: str) -> str:
-    """A character with the backslashes before it. Matched apart from those that escape it, they would backtrack."""
-    most = (backslashes + 1) * _MOST_BACKSLASHES * 2
-    lead = f"{_BACKSLASH}{{{backslashes},{most}}}"
+    """A pattern for a character and the literal backslashes before it.
+
+    Literal and escaping backslashes are matched together, because separate patterns for them would backtrack.
+    """
+    most = (backslashes + 1) * _MAX_BACKSLASHES * 2
+    prefix = f"{_BACKSLASH}{{{backslashes},{most}}}"
     if not char:
-        return lead if backslashes else ""
-    return lead + (char if _PLAIN_RUN.fullmatch(char) else _escapes(char))
+        return prefix if backslashes else ""
+    return prefix + (char if _PLAIN_RUN.fullmatch(char) else _escapes(char))
 
 
 def _escapes(char: str) -> str:
-    """Its forms, each without its first backslashes."""
-    code, more = ord(char), f"{_BACKSLASH}{{1,{_MOST_BACKSLASHES}}}"
+    """A pattern for every escaped form of a character, without the leading backslashes."""
+    code = ord(char)
+    more = f"{_BACKSLASH}{{1,{_MAX_BACKSLASHES}}}"
     halves = char.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
     escapes = [more.join(f"u{half}" for half in halves), f"U{code:08x}", rf"[ux]\{{0*{code:x}\}}"]
     coded = [f"&#0*{code};", f"&#x0*{code:x};"]
@@ -118,6 +124,6 @@ def _escapes(char: str) -> str:
 
 
 def _quoted(char: str) -> list[str]:
-    """What shells, SQL, CSV, forms and terminals make of a character."""
+    """Patterns for the character as shells, SQL, CSV, HTML forms and terminals write it."""
     forms = {"'": ["'\"'\"'", "'''", "''"], '"': ['""'], " ": ["+"], "\n": ["\r\n"]}.get(char, [])
-    return [rf"\\{{0,{_MOST_BACKSLASHES * 2}}}".join(map(re.escape, form)) for form in forms]
+    return [rf"\\{{0,{_MAX_BACKSLASHES * 2}}}".join(map(re.escape, form)) for form in forms]

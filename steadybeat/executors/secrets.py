@@ -1,4 +1,4 @@
-"""Secrets in settings: `${secret:NAME}` references, and hiding their values in whatever a run leaves behind."""
+"""Secrets in settings: resolves `${secret:NAME}` references, and masks their values in logs, output and errors."""
 
 import json
 import os
@@ -11,19 +11,19 @@ from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
-from steadybeat.executors.secret_patterns import Spelling, byte_forms, encodings_of, spelling_of
+from steadybeat.executors.secret_patterns import SecretPattern, byte_forms, encodings_of, pattern_for
 
 MASK = "********"
 SECRET_TYPES = (SecretStr, SecretBytes, Secret)
 REFERENCE = re.compile(r"\$\{secret:([A-Za-z0-9_]+)\}")
 # Not the shell's ${secret:-default} or ${secret:0:4}.
-_MEANT_AS_REFERENCE = re.compile(r"\$\{ *secrets?: *[A-Za-z][^{}\n]{0,100}\}", re.IGNORECASE)
-_SHORTEST_TELLING = 8
-"""A shorter piece of a secret, or a shorter guess at one, would match innocent text everywhere."""
-_SHORTEST_MIXED = 6
-_SHORTEST_WORD = 3
+_REFERENCE_LIKE = re.compile(r"\$\{ *secrets?: *[A-Za-z][^{}\n]{0,100}\}", re.IGNORECASE)
+_MIN_DISTINCTIVE_LENGTH = 8
+"""A shorter fragment of a secret, or a shorter possible secret, would often match ordinary text."""
+_MIN_MIXED_LENGTH = 6
+_MIN_WORD_LENGTH = 3
 _BASIC_LOGIN = re.compile(r"(?<=Basic )[A-Za-z0-9+/]+={0,2}")
-# pprint cuts a long text after a space or a line break, and starts a new line with each further piece.
+# pprint splits a long string after a space or a line break, and puts each piece on its own line.
 _LITERAL = r"""(?:'(?:[^'\\\n]|\\.){1,500}'|"(?:[^"\\\n]|\\.){1,500}")"""
 _WRAPPED_PIECE = re.compile(rf"^( +)({_LITERAL})|(?<=[ (\[{{])({_LITERAL})$", re.MULTILINE)
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -34,38 +34,41 @@ class MissingSecretError(LookupError):
 
 
 class PossibleSecret(SecretStr):
-    """Never shown, like a header's value. It is masked only if it is long enough: it may well be "1"."""
+    """A value that may be secret, such as an HTTP header's.
+
+    It is never shown in settings. In logs it is masked only if it is long enough, since it could be as plain as "1".
+    """
 
 
 class Masker:
-    """Knows a run's secrets, and replaces their values in text."""
+    """Holds a run's secrets. Calling it with a text replaces their values."""
 
     def __init__(self) -> None:
         self.templates: dict[str, str] = {}
-        """The texts in which references were resolved, as they were written, by their dotted paths."""
+        """Each setting that contained references, as it was before they were resolved, by its dotted path."""
         self._secrets: set[str] = set()
-        self._spellings: list[Spelling] = []
+        self._patterns: list[SecretPattern] = []
         self._names: dict[str, str] = {}
         self._phrases: list[str] = []
 
     def __bool__(self) -> bool:
-        return bool(self._spellings)
+        return bool(self._patterns)
 
     def __call__(self, text: str) -> str:
-        if self._spellings and "Basic " in text:
+        if self._patterns and "Basic " in text:
             text = _BASIC_LOGIN.sub(self._masked_login, text)
-        for spelling in self._spellings:
-            if spelling.anchor in text:
-                text = spelling.replaced(text, MASK)
+        for pattern in self._patterns:
+            if pattern.anchor in text:
+                text = pattern.replaced(text, MASK)
         return _WRAPPED_PIECE.sub(self._masked_piece, text) if self._phrases else text
 
     @property
     def longest(self) -> int:
-        """How much of a stream's end to hold back, lest a secret be cut in two."""
-        return max((spelling.longest for spelling in self._spellings), default=0)
+        """How many characters to buffer at the end of a stream, so that no secret is split between two chunks."""
+        return max((pattern.longest for pattern in self._patterns), default=0)
 
     def add(self, secret: str, name: str = "") -> None:
-        """With a name, `reference_revealed_by` looks for it too."""
+        """Mask this secret from now on. If it has a name, `reference_revealed_by` also looks for it."""
         if not (bare := secret.strip()):
             return
         if name:
@@ -75,17 +78,17 @@ class Masker:
         self._secrets = {*self._secrets, secret}
         if " " in bare:
             self._phrases = [*self._phrases, " ".join(["", *bare.replace("\\", "").split(), ""])]
-        # A command's output arrives a line at a time.
-        lines = {line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_TELLING}
-        spellings = {*self._spellings, *map(spelling_of, {secret, bare, *lines}), *encodings_of(bare)}
-        self._spellings = sorted(spellings, key=lambda spelling: (-len(spelling.text), spelling.text))
+        # A command's output is masked line by line, so each line of a multi-line secret must match by itself.
+        lines = {line.strip() for line in secret.splitlines() if len(line.strip()) >= _MIN_DISTINCTIVE_LENGTH}
+        patterns = {*self._patterns, *map(pattern_for, {secret, bare, *lines}), *encodings_of(bare)}
+        self._patterns = sorted(patterns, key=lambda pattern: (-len(pattern.text), pattern.text))
 
     def reference_revealed_by(self, json_text: str) -> str | None:
-        """The reference or the setting whose value is in this JSON document."""
+        """The reference or setting whose secret value appears in this JSON document, if any."""
         return next((name for secret, name in self._names.items() if _reveals(json_text, secret)), None)
 
     def _masked_login(self, match: re.Match[str]) -> str:
-        # A short password has too few characters of base64 to be found by them.
+        # The base64 form of a short password is too short to search for, so decode the header instead.
         with suppress(ValueError):
             login = b64decode(match[0])
             if any(form in login for secret in self._secrets for form in byte_forms(secret.strip())):
@@ -94,17 +97,17 @@ class Masker:
 
     def _masked_piece(self, match: re.Match[str]) -> str:
         words = " ".join((match[2] or match[3])[1:-1].replace("\\n", " ").replace("\\", "").split())
-        is_secret = len(words) >= _SHORTEST_TELLING and any(f" {words} " in phrase for phrase in self._phrases)
+        is_secret = len(words) >= _MIN_DISTINCTIVE_LENGTH and any(f" {words} " in phrase for phrase in self._phrases)
         return f"{match[1] or ''}'{MASK}'" if is_secret else match[0]
 
     def add_possible(self, text: str) -> None:
         # The last word is the token in "Bearer TOKEN".
         for candidate in (text.strip(), *text.split()[-1:]):
-            if len(candidate) >= _SHORTEST_TELLING:
+            if len(candidate) >= _MIN_DISTINCTIVE_LENGTH:
                 self.add(candidate)
 
     def add_secret_fields(self, settings: Any, path: str = "settings") -> None:
-        """Learn the value of every field of a secret type in validated settings."""
+        """Add the value of every field of a secret type in validated settings."""
         if isinstance(settings, PossibleSecret):
             self.add_possible(settings.get_secret_value())
         elif isinstance(settings, SECRET_TYPES):
@@ -125,18 +128,18 @@ def _reveals(json_text: str, secret: str) -> bool:
     if any(encoding.is_in(json_text) for encoding in encodings_of(secret)):
         return True
     number = secret.lstrip("0") if secret.isdigit() else secret
-    if number != secret and len(number) >= _SHORTEST_WORD and _reveals(json_text, number):
+    if number != secret and len(number) >= _MIN_WORD_LENGTH and _reveals(json_text, number):
         return True
-    spelling = spelling_of(secret)
-    if not spelling.is_in(json_text):
+    pattern = pattern_for(secret)
+    if not pattern.is_in(json_text):
         return False
-    # The shorter a secret, the more of a text it has to be, or it would turn up by chance.
+    # A short secret could appear by chance. It counts only as a whole word or, if very short, as a whole value.
     is_mixed = not (secret.isalpha() or secret.isdigit())
-    if len(secret) >= (_SHORTEST_MIXED if is_mixed else _SHORTEST_TELLING):
+    if len(secret) >= (_MIN_MIXED_LENGTH if is_mixed else _MIN_DISTINCTIVE_LENGTH):
         return True
     for value in _scalars(json.loads(json_text)):
-        if isinstance(value, str) and len(secret) >= _SHORTEST_WORD:
-            if spelling.is_a_word_of(_UUID.sub("", value)):
+        if isinstance(value, str) and len(secret) >= _MIN_WORD_LENGTH:
+            if pattern.is_a_word_of(_UUID.sub("", value)):
                 return True
         elif secret in (str(value).strip(), str(value).removesuffix(".0")):
             return True
@@ -157,8 +160,8 @@ def refers_to_secret(settings: Any) -> bool:
 
 
 def malformed_references(settings: Any) -> list[str]:
-    """What looks like a reference, but would reach the body as it is written."""
-    return [text for text in _MEANT_AS_REFERENCE.findall(str(settings)) if not REFERENCE.fullmatch(text)]
+    """Text that looks like a reference but is not a valid one, and so would reach the body unresolved."""
+    return [text for text in _REFERENCE_LIKE.findall(str(settings)) if not REFERENCE.fullmatch(text)]
 
 
 def fields_with_references(value: Any, path: str = "settings") -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Pure time arithmetic: cron, intervals, calendars and constraints. No Django, no Celery, no clock."""
+"""Pure time arithmetic: cron, intervals, calendars and constraints. It uses no Django, Celery or system clock."""
 
 from steadybeat.schedules.durations import format_duration, parse_duration
 from steadybeat.schedules.errors import ScheduleError

@@ -22,7 +22,7 @@ class Calendar(NamedTuple):
 
 @lru_cache(maxsize=256)
 def parse_calendar(name: str) -> Calendar:
-    from holidays.registry import COUNTRIES, FINANCIAL  # Large, and most beats never need it.
+    from holidays.registry import COUNTRIES, FINANCIAL  # Imported late: it is large, and rarely needed.
 
     code, _, subdivision = name.strip().upper().replace("_", "-").partition("-")
     entities = [*COUNTRIES.values(), *FINANCIAL.values()]
@@ -48,7 +48,7 @@ def working_days(calendar: Calendar | None, year: int, month: int) -> list[date]
     days = [date(year, month, day) for day in range(1, monthrange(year, month)[1] + 1)]
     if calendar is None:
         return [day for day in days if day.weekday() < SATURDAY]
-    # A holiday's make-up working day may fall in the year before or after, and is known only once loaded.
+    # A make-up working day may belong to a holiday of the year before or after, so load those years too.
     holidays = _holidays(calendar, (year - 1, year, year + 1))
     regional = () if calendar.subdivision else _holidays_of_most_subdivisions(calendar.code, year)
     return [day for day in days if holidays.is_working_day(day) and day not in regional]
@@ -56,19 +56,22 @@ def working_days(calendar: Calendar | None, year: int, month: int) -> list[date]
 
 @lru_cache(maxsize=1024)
 def _holidays_of_most_subdivisions(code: str, year: int) -> frozenset[date]:
-    """Those that two thirds of them keep. For a country, the library lists only what holds in all of it."""
+    """The holidays that at least two thirds of a country's subdivisions observe.
+
+    For a country, the library lists only the holidays that all of it observes.
+    """
     national = _holidays(Calendar(code), (year - 1, year, year + 1))
     subdivisions = national.subdivisions
     exceptions_allowed = len(subdivisions) // 3
-    kept_by: Counter[date] = Counter()
+    observed_by: Counter[date] = Counter()
     common: list[date] = []
-    for asked, subdivision in enumerate(subdivisions, 1):
-        # Not through the cache, from which a large country's subdivisions would push everything else.
-        kept_by.update(
+    for checked, subdivision in enumerate(subdivisions, 1):
+        # Bypass the cache, since a large country's subdivisions would evict everything else.
+        observed_by.update(
             day for day in _holidays.__wrapped__(Calendar(code, subdivision), (year,)) if day not in national
         )
-        common = [day for day, count in kept_by.items() if asked - count <= exceptions_allowed]
-        if not common and asked > exceptions_allowed:
+        common = [day for day, count in observed_by.items() if checked - count <= exceptions_allowed]
+        if not common and checked > exceptions_allowed:
             break
     return frozenset(common)
 

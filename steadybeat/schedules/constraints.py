@@ -7,7 +7,7 @@ from datetime import time
 from zoneinfo import ZoneInfo
 
 from steadybeat.schedules.day_rules import DayRules, open_days
-from steadybeat.schedules.errors import ScheduleError, blaming
+from steadybeat.schedules.errors import ScheduleError, errors_for_field
 from steadybeat.schedules.instants import parse_time_of_day
 from steadybeat.schedules.wallclock import DAY, SECOND, date_of, first_of, midnight, month_of, span_at
 
@@ -16,7 +16,7 @@ Window = tuple[int, int]  # The start is included, the end is not.
 
 @dataclass(frozen=True, slots=True)
 class DailyHours:
-    """What `between` leaves of each calendar day: two windows if it wraps midnight."""
+    """The windows of each calendar day that `between` allows. There are two if it crosses midnight."""
 
     between: tuple[str, str] | None = None
     windows: tuple[Window, ...] = ((0, DAY),)
@@ -27,12 +27,13 @@ def parse_between(between: tuple[str, ...] | None) -> DailyHours:
         return DailyHours()
     if len(between) != 2:
         raise ScheduleError('give a start and an end, such as ["22:00", "06:00"]', "between")
-    with blaming("between"):
+    with errors_for_field("between"):
         opening = parse_time_of_day(between[0])
         closing = time() if between[1] == "24:00" else parse_time_of_day(between[1])
     if opening == closing:
         raise ScheduleError("the window starts when it ends; leave it out to run all day", "between")
-    start, end = _since_midnight(opening), _since_midnight(closing) or DAY
+    start = _since_midnight(opening)
+    end = _since_midnight(closing) or DAY
     windows = ((start, end),) if start < end else ((0, end), (start, DAY))
     return DailyHours((_format(opening), _format(closing)), windows)
 
@@ -52,7 +53,7 @@ class Constraints:
     days: DayRules | None
 
     def window_from(self, moment: int, end: int) -> Window | None:
-        """The first open window, or what is left of it, from `moment` and before `end`."""
+        """The first open window between `moment` and `end`, clipped to those two."""
         while moment < end:
             span = span_at(self.zone, moment)
             stop = min(span.end, end)
@@ -70,7 +71,8 @@ class Constraints:
         day = wall - wall % DAY
         while (day := self._open_day_from(day, end)) < end:
             for opening, closing in self.hours.windows:
-                start, stop = max(day + opening, wall), min(day + closing, end)
+                start = max(day + opening, wall)
+                stop = min(day + closing, end)
                 if start < stop:
                     return start, stop
             day += DAY

@@ -1,4 +1,4 @@
-"""The days that `only_on`, `calendar` and `days_off` leave open."""
+"""The days that `only_on`, `calendar` and `days_off` allow."""
 
 import re
 from calendar import monthrange
@@ -119,7 +119,8 @@ def open_days(rules: DayRules, year: int, month: int) -> tuple[int, ...]:
     length = monthrange(year, month)[1]
     days = [date(year, month, day) for day in range(1, length + 1)]
     if rules.business:
-        days = working = [day for day in working_days(rules.calendar, year, month) if day not in rules.days_off]
+        working = [day for day in working_days(rules.calendar, year, month) if day not in rules.days_off]
+        days = working
         for number in rules.business_days:
             wanted = working[number - 1 if number > 0 else number] if abs(number) <= len(working) else None
             days = [day for day in days if day == wanted]

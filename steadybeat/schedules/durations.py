@@ -1,4 +1,4 @@
-"""Lengths of time, read from and written as text."""
+"""Parses and formats durations."""
 
 import re
 from datetime import timedelta

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 
 class ScheduleError(ValueError):
-    """A schedule, bound or constraint that cannot be used. `field` is the job field at fault."""
+    """An invalid schedule, bound or constraint. `field` names the job field that caused the error."""
 
     def __init__(self, message: str, field: str = "schedule") -> None:
         super().__init__(message)
@@ -14,8 +14,8 @@ class ScheduleError(ValueError):
 
 
 @contextmanager
-def blaming(field: str) -> Iterator[None]:
-    """Name the job field for a parser that serves several."""
+def errors_for_field(field: str) -> Iterator[None]:
+    """Set `field` on any ScheduleError raised in the block, for parsers that are used for several fields."""
     try:
         yield
     except ScheduleError as error:

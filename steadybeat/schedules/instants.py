@@ -1,4 +1,4 @@
-"""Zones, dates, times of day and weekdays, read as people write them."""
+"""Parses time zones, dates, times of day and weekdays."""
 
 import io
 import re
@@ -22,7 +22,7 @@ _FIXED_OFFSET = re.compile(r"UTC[+-](?:[01][0-9]|2[0-3]):[0-5][0-9]")
 
 def parse_zone(name: str) -> ZoneInfo:
     wanted = "_".join(name.lower().split())
-    if wanted == "utc":  # Spares most processes the walk through the zone files.
+    if wanted == "utc":  # Avoids scanning the zone files, which most processes never need.
         return ZoneInfo("UTC")
     if _FIXED_OFFSET.fullmatch(name):
         return _fixed_zone(name)
@@ -41,7 +41,7 @@ class _FixedZone(ZoneInfo):
 
 @cache
 def _fixed_zone(name: str) -> ZoneInfo:
-    """zoneinfo can only read a zone from a file, so this makes one: no transitions and one offset (RFC 8536)."""
+    """A zone with one fixed offset. zoneinfo can only load zones from files, so this builds one (RFC 8536)."""
     seconds = (int(name[4:6]) * 3600 + int(name[7:]) * 60) * (-1 if name[3] == "-" else 1)
     label = name.removeprefix("UTC").encode() + b"\0"
     content = struct.pack(">4s16x6llbb", b"TZif", 0, 0, 0, 0, 1, len(label), seconds, 0, 0) + label

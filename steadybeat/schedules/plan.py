@@ -1,4 +1,4 @@
-"""A schedule with its bounds and constraints, in moments and before any spread."""
+"""A schedule combined with its bounds and constraints. It works in moments (see `wallclock`), before any spread."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from steadybeat.schedules.constraints import Constraints, parse_between
 from steadybeat.schedules.day_rules import parse_day_rules
 from steadybeat.schedules.durations import duration_in_words, parse_duration
-from steadybeat.schedules.errors import ScheduleError, blaming
+from steadybeat.schedules.errors import ScheduleError, errors_for_field
 from steadybeat.schedules.instants import format_date_or_time, parse_instant, parse_zone
 from steadybeat.schedules.solar import Solar
 from steadybeat.schedules.syntax import Kind, Schedule, parse_schedule
@@ -23,10 +23,10 @@ from steadybeat.schedules.wallclock import (
     wall_at,
 )
 
-# Constraints that have let nothing through for a whole cycle of weekdays and leap years never will.
-_LONGEST_WAIT = 41 * YEAR
+# Constraints that allow no slot during a whole cycle of weekdays and leap years will never allow one.
+_SEARCH_LIMIT = 41 * YEAR
 # Solar events are slow to compute, and repeat from year to year.
-_LONGEST_SOLAR_WAIT = 4 * YEAR
+_SOLAR_SEARCH_LIMIT = 4 * YEAR
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class Plan:
         if self.initial_delay is not None:
             return max(start, anchor + self.initial_delay)
         if self.start is None and self.schedule.kind is Kind.INTERVAL:
-            return anchor + 1  # The anchor is on the grid, but the first run is one period later.
+            return anchor + 1  # The interval counts from the anchor, but first fires one period later.
         return start
 
     def slot_from(self, moment: int, anchor: int, *, before_anchor: bool = False) -> int | None:
@@ -59,14 +59,16 @@ class Plan:
             moment = max(moment, self.earliest(anchor))
         elif self.start is not None:
             moment = max(moment, self.start)
-        origin, stop = self.origin(anchor), self._stop()
-        patience, give_up = _LONGEST_SOLAR_WAIT if isinstance(series, Solar) else _LONGEST_WAIT, None
-        # The series and the constraints take turns to skip ahead, until they agree.
+        origin = self.origin(anchor)
+        stop = self._stop()
+        search_limit = _SOLAR_SEARCH_LIMIT if isinstance(series, Solar) else _SEARCH_LIMIT
+        search_end = None
+        # Advance to the next slot, then to the next open window, until a slot falls inside a window.
         while moment < stop and (slot := series.first_from(moment, origin)) is not None and slot < stop:
             if self.constraints is None:
                 return slot
-            give_up = give_up or min(stop, slot + patience)
-            if (window := self.constraints.window_from(slot, give_up)) is None:
+            search_end = search_end or min(stop, slot + search_limit)
+            if (window := self.constraints.window_from(slot, search_end)) is None:
                 return None
             if window[0] == slot:
                 return slot
@@ -78,11 +80,11 @@ class Plan:
         moment = max(moment, self.earliest(anchor))
         if self.constraints is None:
             return moment if moment < self._stop() else None
-        window = self.constraints.window_from(moment, min(self._stop(), moment + _LONGEST_WAIT))
+        window = self.constraints.window_from(moment, min(self._stop(), moment + _SEARCH_LIMIT))
         return window[0] if window else None
 
     def first_from(self, moment: int, anchor: int) -> int | None:
-        """The earliest chance to fire, also for a schedule that has no slots of its own."""
+        """The earliest moment at which the job can fire, also for a schedule without slots, such as `delay`."""
         return self.slot_from(moment, anchor) if self.schedule.series else self.allowed_from(moment, anchor)
 
     def count(self, first: int, last: int, anchor: int) -> int:
@@ -93,14 +95,15 @@ class Plan:
         return sum(series.count(start, end, self.origin(anchor)) for start, end in windows)
 
     def last_slot(self, known: int, until: int, anchor: int) -> int:
-        """The latest slot up to `until`, found by halving the time since a slot that is known."""
+        """The latest slot up to `until`, found by binary search from the slot `known`."""
         while (following := self.slot_from(known + 1, anchor)) is not None and following <= until:
             middle = (following + until + 1) // 2
             slot = self.slot_from(middle, anchor)
             if slot is not None and slot <= until:
                 known = slot
             else:
-                known, until = following, middle
+                known = following
+                until = middle
         return known
 
     def describe(self) -> str:
@@ -138,14 +141,15 @@ def parse_plan(
 ) -> Plan:
     zone = parse_zone(timezone)
     parsed = parse_schedule(schedule, zone)
-    with blaming("start"):
+    with errors_for_field("start"):
         first = None if start is None else to_moment(parse_instant(start, zone))
-    with blaming("end"):
+    with errors_for_field("end"):
         last = None if end is None else to_moment(parse_instant(end, zone, end_of_day=True))
     if first is not None and last is not None and last < first:
         raise ScheduleError(f"the end is before the start, {start}", "end")
-    with blaming("initial_delay"):
+    with errors_for_field("initial_delay"):
         wait = None if initial_delay is None else micros(parse_duration(initial_delay))
-    hours, days = parse_between(between), parse_day_rules(only_on, calendar, days_off)
+    hours = parse_between(between)
+    days = parse_day_rules(only_on, calendar, days_off)
     constraints = Constraints(zone, hours, days) if hours.between or days else None
     return Plan(parsed, zone, first, last, wait, constraints)

@@ -1,4 +1,4 @@
-"""Series of slots, before bounds and constraints: the contract, intervals and the single instant."""
+"""The `Series` protocol for slots before bounds and constraints, and the series for intervals and single instants."""
 
 from calendar import monthrange
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ class MonthInterval:
         return steps
 
     def _slot(self, steps: int, origin: int) -> int:
-        if steps == 0:  # The origin may lie in the second pass of a fold, which the wall clock cannot say.
+        if steps == 0:  # The origin may be in the second pass of a fold, which a wall time cannot express.
             return origin
         # Always counted from the origin, so that a short month does not pull later slots forward.
         wall = wall_at(self.zone, origin)

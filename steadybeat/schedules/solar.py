@@ -21,7 +21,7 @@ _HORIZONS = {
     "dusk_nautical": "-12",
     "dusk_astronomical": "-18",
 }
-_LONGEST_WAIT_IN_DAYS = 2 * 366
+_SEARCH_LIMIT_DAYS = 2 * 366
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class Solar:
 
     def first_from(self, moment: int, origin: int) -> int | None:
         today = moment // DAY
-        for day in range(today - 2, today + _LONGEST_WAIT_IN_DAYS):
+        for day in range(today - 2, today + _SEARCH_LIMIT_DAYS):
             slot = _event_on(self, day)
             if slot is not None and slot >= moment:
                 return slot
@@ -77,11 +77,16 @@ def _event_on(solar: Solar, day: int) -> int | None:
     # ephem's answer varies slightly with where its search starts. Starting from the day's own noon gives
     # each event one instant, so that it cannot be found again a fraction of a second later.
     ephem = _ephem()
-    sun, observer = ephem.Sun(), ephem.Observer()
-    observer.lat, observer.lon = f"{solar.latitude:f}", f"{solar.longitude:f}"
-    observer.horizon, observer.elevation, observer.pressure = _HORIZONS[solar.event], 0, 0
+    sun = ephem.Sun()
+    observer = ephem.Observer()
+    observer.lat = f"{solar.latitude:f}"
+    observer.lon = f"{solar.longitude:f}"
+    observer.horizon = _HORIZONS[solar.event]
+    observer.elevation = 0
+    observer.pressure = 0
     local_midnight = to_instant(day * DAY - round(solar.longitude / 360 * DAY))
-    found = noon = observer.next_transit(sun, start=local_midnight.replace(tzinfo=None))
+    noon = observer.next_transit(sun, start=local_midnight.replace(tzinfo=None))
+    found = noon
     if solar.event != "solar_noon":
         morning = solar.event.startswith(("dawn", "sunrise"))
         search = observer.previous_rising if morning else observer.next_setting
@@ -89,7 +94,7 @@ def _event_on(solar: Solar, day: int) -> int | None:
             found = search(sun, start=noon, use_center=solar.event.startswith(("dawn", "dusk")))
         except ephem.CircumpolarError:
             return None
-        # On the edge of the polar night ephem answers with the event of the day before or after.
+        # Close to the polar night, ephem may return the event of the day before or after.
         if abs(found - noon) > 18 * ephem.hour:
             return None
     return round(to_moment(found.datetime().replace(tzinfo=UTC)) / SECOND) * SECOND

@@ -1,4 +1,4 @@
-"""Schedule text, read into its kind, its canonical form and its series of slots."""
+"""Parses schedule text into its kind, its canonical form and its series of slots."""
 
 import re
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Kind(StrEnum):
 class Schedule:
     kind: Kind
     text: str
-    words: str = ""  # Cron is put into words only on demand.
+    words: str = ""  # Empty for cron, whose description is built on demand.
     series: Series | None = None
     delay: timedelta | None = None
 

@@ -1,4 +1,4 @@
-"""When a job fires: what the rest of Steadybeat asks of this package."""
+"""`Timetable`, through which the rest of Steadybeat finds out when a job fires."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 from steadybeat.schedules.cron.slots import Cron
 from steadybeat.schedules.cron.wording import plain_crontab
 from steadybeat.schedules.durations import duration_in_words, parse_duration
-from steadybeat.schedules.errors import ScheduleError, blaming
+from steadybeat.schedules.errors import ScheduleError, errors_for_field
 from steadybeat.schedules.plan import Plan, parse_plan
 from steadybeat.schedules.syntax import Kind
 from steadybeat.schedules.viability import check_fires
@@ -23,6 +23,8 @@ _cached_plan = lru_cache(maxsize=4096)(parse_plan)
 
 
 class Stretch(NamedTuple):
+    """A summary of consecutive slots: how many there are, and the last two."""
+
     count: int  # type: ignore[assignment]  # It hides tuple.count, which nobody needs here.
     last: datetime
     before_last: datetime | None
@@ -32,11 +34,11 @@ class Stretch(NamedTuple):
 class Timetable:
     """A job's schedule, zone, bounds, constraints and spread.
 
-    Every instant passed in is aware. `anchor` is the one at which the job's schedule took effect.
+    Every datetime passed in must be aware. `anchor` is the time at which the job's schedule took effect.
     """
 
     _plan: Plan
-    _offset: int | None = None  # This job's share of `spread`.
+    _offset: int | None = None  # This job's offset within `spread`.
 
     @classmethod
     def build(
@@ -58,7 +60,7 @@ class Timetable:
         plan = _cached_plan(
             schedule, timezone, start, end, initial_delay, hours, tuple(only_on), calendar, tuple(days_off)
         )
-        return cls(plan, _share_of(spread, seed, plan.schedule.kind) if spread else None)
+        return cls(plan, _spread_offset(spread, seed, plan.schedule.kind) if spread else None)
 
     @property
     def kind(self) -> Kind:
@@ -113,7 +115,9 @@ class Timetable:
         self, after: datetime, until: datetime, anchor: datetime, *, before_anchor: bool = False
     ) -> Iterator[datetime]:
         """The slots later than `after`, up to and including `until`."""
-        moment, last, anchored = self._moment(after), self._moment(until), to_moment(anchor)
+        moment = self._moment(after)
+        last = self._moment(until)
+        anchored = to_moment(anchor)
         while True:
             slot = self._plan.slot_from(moment + 1, anchored, before_anchor=before_anchor)
             if slot is None or slot > last:
@@ -121,14 +125,17 @@ class Timetable:
             yield self._instant(moment := slot)
 
     def stretch(self, first: datetime, until: datetime, anchor: datetime) -> Stretch:
-        """Sum up the slots from `first`, a known slot, to `until`, both included, without visiting each."""
-        plan, start, end, anchored = self._plan, self._moment(first), self._moment(until), to_moment(anchor)
+        """Summarize the slots from `first`, a known slot, to `until`, both included, without iterating over them."""
+        plan = self._plan
+        start = self._moment(first)
+        end = self._moment(until)
+        anchored = to_moment(anchor)
         second = plan.slot_from(start + 1, anchored)
         if second is None or second > end:
             return Stretch(1, self._instant(start), None)
         last = plan.last_slot(second, end, anchored)
         before_last = plan.last_slot(start, last - 1, anchored)
-        # `first` is counted apart: after an update of zone or holiday data it may no longer be a slot.
+        # `first` is counted separately: after an update of zone or holiday data it may no longer be a slot.
         return Stretch(1 + plan.count(second, last, anchored), self._instant(last), self._instant(before_last))
 
     def upcoming(self, after: datetime, count: int, anchor: datetime | None = None) -> list[datetime]:
@@ -137,12 +144,13 @@ class Timetable:
         return [self._instant(slot).astimezone(self.zone) for slot in islice(slots, max(count, 0))]
 
     def check_fires(self, now: datetime) -> None:
-        """Refuse a timetable that would never fire from `now` on, or would silently miss whole months."""
+        """Raise ScheduleError if the timetable would never fire from `now` on, or would skip whole months."""
         check_fires(self._plan, self._moment(now), to_moment(now))
 
     def unix_crontab(self) -> str | None:
-        """The same slots as a plain five-field crontab, if one can say them."""
-        plan, series = self._plan, self._plan.schedule.series
+        """A plain five-field crontab with the same slots, or None if there is none."""
+        plan = self._plan
+        series = self._plan.schedule.series
         extras = (plan.start, plan.end, plan.initial_delay, plan.constraints, self._offset)
         if isinstance(series, Cron) and all(extra is None for extra in extras):
             return plain_crontab(series.pattern)
@@ -168,17 +176,17 @@ class Timetable:
         return None if moment is None else self._instant(moment)
 
 
-def _share_of(spread: timedelta, seed: str, kind: Kind) -> int:
+def _spread_offset(spread: timedelta, seed: str, kind: Kind) -> int:
     if kind in (Kind.DELAY, Kind.STARTUP):
         raise ScheduleError("this schedule has no fixed times to spread; remove the spread", "spread")
     steps, step = _spread_steps(spread)
-    # Not hash(): every beat, and every release, must come to the same offset.
+    # Not hash(): every beat and every release must compute the same offset.
     return int.from_bytes(sha256(seed.encode()).digest()[:8]) % steps * step
 
 
 @lru_cache(maxsize=256)
 def _spread_steps(spread: timedelta) -> tuple[int, int]:
-    with blaming("spread"):
+    with errors_for_field("spread"):
         width = micros(parse_duration(spread))
     step = SECOND if width >= 60 * SECOND else _MILLISECOND
     return max(width // step, 1), step

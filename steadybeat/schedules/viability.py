@@ -1,4 +1,4 @@
-"""Refusal of plans that are well formed but would never fire, or would miss whole months."""
+"""Rejects plans that are well formed but would never fire, or would skip whole months."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from steadybeat.schedules.plan import Plan
 from steadybeat.schedules.syntax import Kind
 from steadybeat.schedules.wallclock import END_OF_TIME, first_of, midnight, moment_of, month_of, wall_at
 
-# In four years every month length has come round, and a month has begun on every weekday.
+# Within four years, every month length occurs and a month begins on every weekday.
 _MONTHS_CHECKED = 48
 
 
@@ -19,13 +19,13 @@ def check_fires(plan: Plan, now: int, anchor: int) -> None:
     if (month := _first_dropped_month(plan, now, anchor)) is not None:
         raise ScheduleError(
             f"this would skip whole months, first {first_of(month):%B %Y}, because a constraint drops a run "
-            f"and does not move it; {_what_was_meant(plan)}",
+            f"and does not move it; {_advice(plan)}",
             "only_on",
         )
 
 
 def _why_it_never_fires(plan: Plan, now: int, anchor: int) -> ScheduleError:
-    """Put the plan together again piece by piece, and blame the piece that silences it."""
+    """Find the field that causes the error, by adding the plan's bounds and constraints back one at a time."""
     if plan.end is not None and plan.end < now:
         return ScheduleError("the end is in the past", "end")
 
@@ -56,7 +56,7 @@ def _first_dropped_month(plan: Plan, now: int, anchor: int) -> int | None:
     if constraints is None or constraints.days is None:
         return None
     any_day = replace(plan, constraints=replace(constraints, days=None))
-    # Days off are listed one by one, so a month lost to them is no surprise.
+    # Ignore days off: the user listed each one, so a month that is skipped because of them is intended.
     days = replace(constraints.days, days_off=frozenset())
     chosen_days = replace(plan, constraints=replace(constraints, days=days))
 
@@ -76,7 +76,7 @@ def _fires_within(plan: Plan, start: int, end: int, anchor: int) -> bool:
     return replace(plan, end=end - 1).first_from(start, anchor) is not None
 
 
-def _what_was_meant(plan: Plan) -> str:
+def _advice(plan: Plan) -> str:
     days = plan.constraints.days if plan.constraints else None
     if days and (days.business or "weekdays" in days.week_parts):
         return (

@@ -1,7 +1,8 @@
-"""Real time against the wall clock of a zone.
+"""Converts between real time and the wall clock of a zone.
 
-Inside this package both are whole microseconds since 1970: a *moment* counts real time, a *wall* time counts
-what the clock shows. Unlike aware datetimes, integers compare correctly in a fold and never overflow.
+Inside this package both are whole microseconds since 1970: a *moment* counts real time, and a *wall* time counts what
+the clock shows. A *gap* is wall time that a clock change skips, and a *fold* is wall time that it repeats. Unlike aware
+datetimes, integers compare correctly in a fold and never overflow.
 """
 
 from datetime import UTC, date, datetime, timedelta
@@ -54,7 +55,7 @@ END_OF_TIME = midnight(date(9999, 1, 1))
 
 
 class Span(NamedTuple):
-    """Real time, `start` included and `end` not, through which a zone keeps one offset."""
+    """A period of real time, `start` included and `end` excluded, during which a zone's offset is constant."""
 
     start: int
     end: int
@@ -80,16 +81,20 @@ def moment_of(zone: ZoneInfo, wall: int) -> int:
 
 @lru_cache(maxsize=2048)
 def _spans(zone: ZoneInfo, year: int) -> tuple[Span, ...]:
-    # zoneinfo does not list its transitions, so look once a day. Starting early catches a fold
-    # that began just before this year.
-    start, end = year * YEAR - 2 * DAY, (year + 1) * YEAR
-    offset, jump = _offset(zone, start), 0
+    # zoneinfo does not list its transitions, so sample the offset once a day. Starting early catches a fold that began
+    # just before this year.
+    start = year * YEAR - 2 * DAY
+    end = (year + 1) * YEAR
+    offset = _offset(zone, start)
+    jump = 0
     spans = []
     for probe in range(start + DAY, end + 1, DAY):
         if (new_offset := _offset(zone, probe)) != offset:
             change = _find_change(zone, probe - DAY, probe)
             spans.append(Span(start, change, offset, jump))
-            start, offset, jump = change, new_offset, new_offset - offset
+            start = change
+            jump = new_offset - offset
+            offset = new_offset
     return (*spans, Span(start, end, offset, jump))
 
 

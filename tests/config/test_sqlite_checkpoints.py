@@ -19,7 +19,7 @@ def file(tmp_path):
 @pytest.fixture
 def ledger(file, monkeypatch):
     monkeypatch.setenv("STEADYBEAT_DATABASE_URL", f"sqlite:///{file}")
-    monkeypatch.setattr("steadybeat.config.sqlite.base.LOOK_SECONDS", 0)
+    monkeypatch.setattr("steadybeat.config.sqlite.base.SIZE_CHECK_SECONDS", 0)
     monkeypatch.setattr("steadybeat.config.sqlite.base.WAL_LIMIT", WAL_LIMIT)
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "sqlite_version_info", (3, 51, 2))
@@ -63,7 +63,8 @@ def test_the_affected_versions_are_those_that_sqlite_names():
 
 @pytest.mark.parametrize("way", [write, write_and_commit, write_and_close])
 def test_the_wal_stays_small_and_no_one_can_write_during_a_checkpoint(way, ledger, other, file, monkeypatch):
-    could_write, connect = [], sqlite3.connect
+    could_write = []
+    connect = sqlite3.connect
 
     def try_to_write(statement):
         if "wal_checkpoint" in statement:

@@ -28,7 +28,8 @@ def test_calendars_whose_regional_holidays_are_rare_have_only_their_own(code):
 @pytest.mark.parametrize("code", ["GB", "AU", "BA", "CA", "CH", "ES"])
 def test_a_country_takes_off_what_two_thirds_of_its_subdivisions_do(code):
     country = getattr(holidays, code)
-    national, regions = country(), [country(subdiv=name) for name in country.subdivisions]
+    national = country()
+    regions = [country(subdiv=name) for name in country.subdivisions]
     days = [date(2026, 1, 1) + timedelta(days=number) for number in range(730)]
     common = {day for day in days if 3 * sum(day in region for region in regions) >= 2 * len(regions)}
     expected = [day for day in days if national.is_working_day(day) and day not in common]

@@ -82,7 +82,8 @@ def test_solar_event_is_celerys(event):
 def test_sunrise_comes_once_a_day_and_waits_out_the_polar_night():
     pytest.importorskip("ephem")
     timetable = Timetable.build("solar sunrise 69.65 18.96")
-    start, until = datetime(2027, 1, 1, tzinfo=UTC), datetime(2028, 2, 1, tzinfo=UTC)
+    start = datetime(2027, 1, 1, tzinfo=UTC)
+    until = datetime(2028, 2, 1, tzinfo=UTC)
     slots = list(timetable.slots(start, until, start))
     gaps = [later - earlier for earlier, later in pairwise(slots)]
     assert min(gaps) > timedelta(hours=22)

@@ -104,7 +104,8 @@ def test_end_date_includes_its_whole_day():
 
 def test_hourly_job_runs_25_times_when_the_clock_goes_back():
     timetable = build("0 * * * *", timezone="America/Los_Angeles")
-    first, until = at("2026-11-01 00:00-07:00"), at("2026-11-01 23:59-08:00")
+    first = at("2026-11-01 00:00-07:00")
+    until = at("2026-11-01 23:59-08:00")
     assert timetable.stretch(first, until, first).count == 25
 
 

@@ -1,4 +1,4 @@
-"""Executors for common jobs, which then need no code."""
+"""Built-in executors, for common jobs that need no code of their own."""
 
 from steadybeat.executors.builtin.command import Command
 from steadybeat.executors.builtin.http import Http

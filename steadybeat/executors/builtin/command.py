@@ -29,7 +29,7 @@ POLL_SECONDS = 0.05
 LINE_LIMIT = 8 * 1024
 TAIL_LINES = 20
 _LINE_ENDS = re.compile(r"[\r\n]+")
-# A list of what is harmless, since nobody can list every name under which a host keeps its credentials.
+# An allow-list, because a deny-list could not cover every variable in which a host keeps credentials.
 _INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|TZ|TMPDIR|LANG|LANGUAGE|LC_\w+|VIRTUAL_ENV|PYTHONPATH|LD_LIBRARY_PATH"
     r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|STEADYBEAT_TASK_ID"
@@ -42,7 +42,7 @@ def _variable_name(name: str) -> str:
     return name
 
 
-def _not_steadybeats(name: str) -> str:
+def _not_reserved(name: str) -> str:
     if name.startswith("STEADYBEAT_"):
         raise ValueError("Steadybeat's own variables are not passed on; put ${secret:NAME} in env instead")
     return name
@@ -66,7 +66,7 @@ class CommandSettings(Section):
     python: Text | None = Field(default=None, description="A script for the worker's own Python")
     cwd: Text | None = Field(default=None, description="The folder to run in; by default the worker's")
     env: dict[VariableName, Text] = Field(default={}, description="Variables to set")
-    pass_env: list[Annotated[VariableName, AfterValidator(_not_steadybeats)]] = Field(
+    pass_env: list[Annotated[VariableName, AfterValidator(_not_reserved)]] = Field(
         default=[], description="Names of further variables to take from the worker"
     )
     success_codes: list[Annotated[int, Field(ge=0, le=255)]] = Field(
@@ -79,7 +79,7 @@ class CommandSettings(Section):
             raise ValueError("give shell or python, not both")
         if not (self.shell or self.python or self.args):
             raise ValueError("give args, shell or python")
-        # When a job is saved, this sees its references, and refuses those that cannot be passed as data.
+        # When a job is saved its references are still unresolved, so this rejects those that cannot be passed as data.
         scripts.with_references_as_variables(self.shell, self.python, self.args)
         return self
 
@@ -99,11 +99,11 @@ class Command(Executor):
             return
         env = _environment(run, settings)
         with _invocation(settings) as (arguments, script_fds), closing(Transcript(run)) as transcript:
-            if obstacle := _obstacle(arguments[0], settings.cwd, env):
-                run.errored(obstacle)
+            if problem := _why_it_cannot_start(arguments[0], settings.cwd, env):
+                run.errored(problem)
                 return
             with process_group.started(arguments, env=env, cwd=settings.cwd or None, pass_fds=script_fds) as group:
-                code = _follow(run, group, transcript)
+                code = _wait_for_exit(run, group, transcript)
         if code in settings.success_codes:
             run.succeeded({"exit_code": code})
         else:
@@ -120,7 +120,7 @@ class Transcript:
         self._unfinished = ""
 
     def write(self, chunk: bytes) -> None:
-        # Masked before it is cut into lines, since half a secret matches nothing.
+        # Mask before splitting into lines, since part of a secret would not be recognized.
         *lines, rest = _LINE_ENDS.split(self._run.mask(self._unfinished + self._decoder.decode(chunk)))
         ready = max(len(rest) - self._run.mask.longest, 0) // LINE_LIMIT * LINE_LIMIT
         self._unfinished = rest[ready:]
@@ -137,7 +137,7 @@ class Transcript:
 
 
 def _with_secrets_as_data(run: RunContext) -> CommandSettings:
-    """The settings, with scripts that read their secrets from variables in place of those that have them put in."""
+    """The settings, with each script rewritten to read its secrets from variables instead of containing them."""
     settings: CommandSettings = run.settings
     written = run.mask.templates
     changes = scripts.with_references_as_variables(
@@ -155,10 +155,11 @@ def _with_secrets_as_data(run: RunContext) -> CommandSettings:
     )
 
 
-def _follow(run: RunContext, group: ProcessGroup, transcript: Transcript) -> int:
-    # Polls, since a body in the threads pool cannot be interrupted while it waits.
+def _wait_for_exit(run: RunContext, group: ProcessGroup, transcript: Transcript) -> int:
+    # Poll, because a body in the threads pool cannot be interrupted while it blocks.
     is_stopping = False
-    # After a cancel the whole group has the grace, even if its shell dies at once. An interruption ends that.
+    # After a cancel, wait for the whole process group even if the shell exits at once. The interruption at the end of
+    # the grace period ends the wait.
     while (code := group.exit_code) is None or (is_stopping and group.has_members()):
         if not is_stopping and (is_stopping := run.cancelled):
             group.send(signal.SIGTERM)
@@ -171,7 +172,7 @@ def _follow(run: RunContext, group: ProcessGroup, transcript: Transcript) -> int
 
 @contextmanager
 def _invocation(settings: CommandSettings) -> Iterator[tuple[list[str], list[int]]]:
-    """The arguments, and the descriptors that they refer to."""
+    """The command line, and the file descriptors that it refers to."""
     script = settings.shell or settings.python
     if not script:
         yield settings.args, []
@@ -181,7 +182,7 @@ def _invocation(settings: CommandSettings) -> Iterator[tuple[list[str], list[int
         interpreter = [sys.executable, "-P"]
     else:
         interpreter = scripts.named_interpreter(script) or [process_group.SHELL, "-e"]
-    # A script may be confidential. A file without a name is on no command line, and no crash leaves it behind.
+    # A script may be confidential. An unnamed file keeps it off the command line, and is not left behind by a crash.
     with tempfile.TemporaryFile(buffering=0) as file:
         file.write(script.encode(errors="surrogateescape"))
         file.seek(0)
@@ -205,7 +206,7 @@ def _environment(run: RunContext, settings: CommandSettings) -> dict[str, str]:
     return env | settings.env
 
 
-def _obstacle(program: str, cwd: str | None, env: dict[str, str]) -> str:
+def _why_it_cannot_start(program: str, cwd: str | None, env: dict[str, str]) -> str:
     folder = Path(cwd or ".").absolute()
     if not folder.is_dir():
         return f'cwd "{folder}" is not a folder on this worker'

@@ -36,7 +36,7 @@ _NOT_JSON = object()
 
 
 def web_url(text: str) -> Url:
-    """Raises ValueError without repeating the URL, which may hold a password."""
+    """Parse an http or https URL. The ValueError for an invalid one does not quote it, as it may hold a password."""
     try:
         url = parse_url(text.strip())
     except LocationParseError:
@@ -107,8 +107,8 @@ class Http(Executor):
             return
         document = _document(response)
         output = {"status": response.status} | _recorded_body(run, response, document)
-        if complaint := _complaint(run.settings, response, document):
-            run.errored(f"{request} answered {response.status}{complaint}", output)
+        if reason := _failure_reason(run.settings, response, document):
+            run.errored(f"{request} answered {response.status}{reason}", output)
         else:
             run.succeeded(output)
 
@@ -142,7 +142,7 @@ class Http(Executor):
             raise _RequestError(f"{request} failed: {type(error).__name__}: {error}") from None
 
 
-def _own_headers(run: RunContext) -> HTTPHeaderDict:
+def _default_headers(run: RunContext) -> HTTPHeaderDict:
     return HTTPHeaderDict(
         {"User-Agent": "steadybeat", "Accept-Encoding": "gzip", "Idempotency-Key": run.idempotency_key}
     )
@@ -150,7 +150,9 @@ def _own_headers(run: RunContext) -> HTTPHeaderDict:
 
 def _first_request(run: RunContext) -> Request:
     settings: HttpSettings = run.settings
-    url, headers, body = web_url(settings.url), _own_headers(run), None
+    url = web_url(settings.url)
+    headers = _default_headers(run)
+    body = None
     if url.auth:
         user, _, password = url.auth.partition(":")
         token = b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
@@ -158,9 +160,11 @@ def _first_request(run: RunContext) -> Request:
         run.mask.add(token)
         headers["Authorization"] = f"Basic {token}"
     if isinstance(settings.body, str):
-        body, headers["Content-Type"] = settings.body.encode(), "text/plain; charset=utf-8"
+        body = settings.body.encode()
+        headers["Content-Type"] = "text/plain; charset=utf-8"
     elif settings.body is not None:
-        body, headers["Content-Type"] = json.dumps(settings.body).encode(), "application/json"
+        body = json.dumps(settings.body).encode()
+        headers["Content-Type"] = "application/json"
     for name, value in settings.headers.items():
         headers[name] = value.get_secret_value()
     return Request(settings.method, url._replace(auth=None), headers, body)
@@ -176,13 +180,13 @@ def _redirected(run: RunContext, request: Request, response: Response) -> Reques
         following = replace(following, method="GET", body=None, headers=request.headers.copy())
         following.headers.discard("Content-Type")
     elif response.status in (301, 302) and request.method not in ("GET", "HEAD"):
-        # A browser would go on with GET, and the job would succeed without having done anything.
+        # A browser would follow this with a GET, and the job would succeed without having done anything.
         raise _RequestError(f"{answered}, which would turn it into a GET; mend the URL, or list it in success_status")
     if _is_same_server(request, following):
         return following
     if following.body is not None:
         raise _RequestError(f"{answered}, but its body is not sent on to another server ({following.url.netloc})")
-    return replace(following, headers=_own_headers(run))
+    return replace(following, headers=_default_headers(run))
 
 
 def _is_same_server(first: Request, second: Request) -> bool:
@@ -206,8 +210,8 @@ def _recorded_body(run: RunContext, response: Response, document: Any) -> dict[s
     return {"body": text[:RECORDED_LIMIT].decode(errors="ignore"), "truncated": True}
 
 
-def _complaint(settings: HttpSettings, response: Response, document: Any) -> str:
-    """What keeps the response from being a success, as the end of a sentence."""
+def _failure_reason(settings: HttpSettings, response: Response, document: Any) -> str:
+    """Why the response is not a success, as the end of a sentence. Empty if it is a success."""
     if response.status not in (settings.success_status or range(200, 300)):
         return f", not {' or '.join(map(str, settings.success_status)) or '2xx'}"
     if not (path := settings.success_field):
@@ -220,7 +224,7 @@ def _complaint(settings: HttpSettings, response: Response, document: Any) -> str
         except (LookupError, TypeError, ValueError):
             return f', but the response has no "{path}"'
     expected = settings.success_value
-    # Python takes 0 for False, and APIs mean opposite things by them.
+    # In Python 0 == False, but in an API's response they usually mean opposite things.
     if document == expected and isinstance(document, bool) == isinstance(expected, bool):
         return ""
     return f', but "{path}" is {json.dumps(document)}, not {json.dumps(expected)}'

@@ -15,10 +15,10 @@ from urllib3.util import Url
 
 RESPONSE_LIMIT = 1024 * 1024
 _READ_BYTES = 2048
-"""Before 2.6, urllib3 decompresses all that it reads, and gzip can make a thousand times as much of it."""
+"""Small, because urllib3 before 2.6 decompresses all that it reads, and gzip can expand a thousandfold."""
 POLL_SECONDS = 0.05
 DEFAULT_PORTS = {"http": 80, "https": 443}
-# Two clouds keep their metadata service outside the link-local ranges.
+# Two cloud providers have their metadata service, which hands out credentials, outside the link-local ranges.
 _METADATA = (IPv6Address("fd00:ec2::254"), IPv4Address("100.100.100.200"))
 # Mapped, compatible, translated and NAT64 addresses end in the IPv4 address that they stand for.
 _ENDING_IN_IPV4 = tuple(map(IPv6Network, ("::ffff:0:0/96", "::/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
@@ -45,7 +45,7 @@ class Response:
     status: int
     location: str
     body: bytes = field(repr=False)
-    """Decompressed. One byte over the limit means that there was more."""
+    """The decompressed body. It is one byte longer than RESPONSE_LIMIT if it was truncated."""
 
 
 class Exchange:
@@ -55,27 +55,28 @@ class Exchange:
         self._timeout = timeout
         self._allow_link_local = allow_link_local
         self._lock = threading.Lock()
-        self._is_over = False
-        self._line: socket.socket | None = None
+        self._is_closed = False
+        self._socket: socket.socket | None = None
 
     def complete(self, check: Callable[[], None]) -> Response:
-        """Calls `check` now and then, which abandons the exchange by raising."""
-        # Socket timeouts bound neither a name lookup nor a server that trickles, so another thread does the waiting.
-        answer: Future[Response] = Future()
+        """Send the request and wait for the response. Calls `check` regularly, which can raise to abort."""
+        # Socket timeouts limit neither a DNS lookup nor a server that sends slowly, so the request runs on another
+        # thread.
+        future: Future[Response] = Future()
         context = contextvars.copy_context()
         try:
-            threading.Thread(target=context.run, args=(self._answer, answer), daemon=True).start()
-            while not wait([answer], POLL_SECONDS).done:
+            threading.Thread(target=context.run, args=(self._send_into, future), daemon=True).start()
+            while not wait([future], POLL_SECONDS).done:
                 check()
-            return answer.result()
+            return future.result()
         finally:
-            self._hang_up()
+            self._close()
 
-    def _answer(self, answer: Future[Response]) -> None:
+    def _send_into(self, future: Future[Response]) -> None:
         try:
-            answer.set_result(self._send())
+            future.set_result(self._send())
         except Exception as error:
-            answer.set_exception(error)
+            future.set_exception(error)
 
     def _send(self) -> Response:
         request = self._request
@@ -91,42 +92,43 @@ class Exchange:
 
     def _connect(self) -> socket.socket:
         port = self._request.port
-        *earlier, last = found = resolve(self._host, port, allow_link_local=self._allow_link_local)
-        patience = self._timeout / len(found)
+        found = resolve(self._host, port, allow_link_local=self._allow_link_local)
+        *earlier, last = found
+        timeout_each = self._timeout / len(found)
         for address in earlier:
             with suppress(OSError):
-                return self._adopt(socket.create_connection((address, port), patience))
-        return self._adopt(socket.create_connection((last, port), self._timeout))
+                return self._track(socket.create_connection((address, port), timeout_each))
+        return self._track(socket.create_connection((last, port), self._timeout))
 
-    def _adopt(self, connected: socket.socket) -> socket.socket:
+    def _track(self, connected: socket.socket) -> socket.socket:
         with self._lock:
-            if self._is_over:
+            if self._is_closed:
                 connected.close()
                 raise RuntimeError("the run has stopped waiting, so the request must not go out")
-            # TLS takes the original over.
-            self._line = connected.dup()
+            # Keep a duplicate to shut down, because wrapping the socket for TLS detaches the original.
+            self._socket = connected.dup()
         connected.settimeout(self._timeout)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connected
 
-    def _hang_up(self) -> None:
+    def _close(self) -> None:
         with self._lock:
-            self._is_over = True
-            if self._line:
-                with closing(self._line), suppress(OSError):
-                    self._line.shutdown(socket.SHUT_RDWR)
+            self._is_closed = True
+            if self._socket:
+                with closing(self._socket), suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RDWR)
 
 
 def _body_of(response: BaseHTTPResponse) -> bytes:
     body = bytearray()
-    # Only a read that finds nothing more notices that the server hung up early.
+    # Read to the end: only the final, empty read detects that the server closed the connection early.
     while len(body) <= RESPONSE_LIMIT and (chunk := response.read(_READ_BYTES)):
         body += chunk
     return bytes(body[: RESPONSE_LIMIT + 1])
 
 
 def is_link_local(host: str) -> bool:
-    """Whether this spells a link-local or metadata address, in any way. A name does not, until it is resolved."""
+    """Whether `host` is a link-local or metadata IP address, in any notation. False for a host name."""
     try:
         address = ip_address(host) if ":" in host else IPv4Address(socket.inet_aton(host))
     except (OSError, ValueError):
@@ -142,7 +144,7 @@ class LinkLocalError(Exception):
 
 
 def resolve(host: str, port: int, *, allow_link_local: bool) -> list[str]:
-    """The host's addresses. Connect to these: a second lookup of the name could give others."""
+    """Look up and check the host's addresses. Connect to these, since a second lookup could give different ones."""
     addresses = [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
     if not allow_link_local and (refused := next(filter(is_link_local, addresses), None)):
         raise LinkLocalError(

@@ -1,4 +1,4 @@
-"""A command's processes, which end together and never outlive the process that started them."""
+"""Runs a command in its own process group, which is killed as a whole and never outlives the worker process."""
 
 import os
 import selectors
@@ -13,9 +13,10 @@ SHELL = "/bin/sh"
 _READ_BYTES = 64 * 1024
 _READS_TO_EMPTY_A_PIPE = 16
 
-# A killed worker cleans nothing up, but its end of a pipe closes. The guard waits for that, in a session of its own.
+# A killed worker cannot clean up, but its end of a pipe closes. The guard process, in a session of its own, waits for
+# that and then kills the group.
 _GUARD = 'read group || exit; read _; kill -s KILL -- "-$group"'
-# The command names its own group before it starts, so that it is never unguarded.
+# The launcher sends its group id to the guard before it executes the command, so the command is never unguarded.
 _LAUNCHER = 'echo $$ >&0 && exec "$@" </dev/null'
 
 
@@ -29,7 +30,7 @@ class ProcessGroup:
 
     @property
     def exit_code(self) -> int | None:
-        """The command's own; negative after a signal."""
+        """The command's exit code: negative if a signal killed it, and None while it is running."""
         return self._leader.poll()
 
     def has_members(self) -> bool:
@@ -44,7 +45,7 @@ class ProcessGroup:
             os.killpg(self._leader.pid, number)
 
     def read(self, timeout: float) -> bytes:
-        """What the group has written to either stream. Empty if that is nothing within the timeout."""
+        """Read from the group's stdout and stderr. Returns empty bytes if nothing arrives within the timeout."""
         if not self._selector.select(timeout):
             return b""
         if chunk := os.read(self._output, _READ_BYTES):
@@ -55,7 +56,7 @@ class ProcessGroup:
         return b""
 
     def unread(self) -> Iterator[bytes]:
-        """What is in the pipe now. A process that left the group could go on writing for ever."""
+        """Drain the pipe. The reads are limited, since a process that left the group could keep writing."""
         for _ in range(_READS_TO_EMPTY_A_PIPE):
             if not (chunk := self.read(0)):
                 return
@@ -66,7 +67,7 @@ class ProcessGroup:
 def started(
     arguments: Sequence[str], *, env: Mapping[str, str], cwd: str | None, pass_fds: Sequence[int]
 ) -> Iterator[ProcessGroup]:
-    """Whatever is left of the group is killed on the way out."""
+    """Start the command. Any process still in its group is killed when the block exits."""
     with ExitStack() as stack:
         guard = subprocess.Popen(
             [SHELL, "-c", _GUARD, "steadybeat-guard"],
@@ -91,6 +92,6 @@ def started(
         group = ProcessGroup(leader, selector)
         stack.enter_context(leader)
         stack.callback(guard.kill)
-        # Not left to the guard, which an interruption kills with the run's other subprocesses.
+        # Do not rely on the guard here: an interruption kills it along with the run's other subprocesses.
         stack.callback(group.send, signal.SIGKILL)
         yield group

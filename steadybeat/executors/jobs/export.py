@@ -1,4 +1,4 @@
-"""Writes jobs as YAML that reads back the same, without their secrets."""
+"""Writes jobs as YAML that parses back to the same definitions, except that secrets are left out."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from steadybeat.executors.jobs.schema import untyped_value
 from steadybeat.executors.jobs.spec import JobSpec
 
 WITHHELD = "(not exported)"
-"""Stands for a secret in an export. In a file that is applied, it keeps the stored value."""
+"""The placeholder for a secret in an export. Applying a file that contains it keeps the stored value."""
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -19,7 +19,7 @@ class _Dumper(yaml.CSafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         style = None if untyped_value(text) == text else "'"
         if "\n" in text:
-            # After a block that ends in blank lines, the emitter would end the whole document.
+            # After a block scalar that ends in blank lines, the emitter would write a document end marker.
             style = "|" if text.strip() and text.removesuffix("\n") == text.rstrip() else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 

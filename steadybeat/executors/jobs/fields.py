@@ -1,4 +1,4 @@
-"""The building blocks of the job model."""
+"""The base model and the field types that the job model uses."""
 
 from datetime import timedelta
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ NAME_LIMIT = 200
 
 
 class Section(BaseModel):
-    """A part of a job's definition: immutable, and intolerant of unknown keys."""
+    """Base of the models in a job's definition. They are immutable and reject unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
@@ -21,7 +21,7 @@ def lowered(value: Any) -> Any:
 
 
 def listed(value: Any) -> Any:
-    """Lets a single value, or values separated by commas, stand for a list."""
+    """Accept a single value, or comma-separated text, where a list is expected."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     return value if isinstance(value, list | tuple | set | frozenset) else [value]

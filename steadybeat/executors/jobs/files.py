@@ -1,4 +1,4 @@
-"""Reads job files, and finds everything that is wrong with them."""
+"""Reads and validates job files, collecting every problem instead of stopping at the first."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -33,10 +33,10 @@ class FileProblem(Problem):
 class JobFile:
     path: Path
     specs: list[JobSpec] = field(default_factory=list)
-    """The jobs that are sound."""
+    """The valid jobs."""
     problems: list[FileProblem] = field(default_factory=list)
 
-    def complain(self, message: str, *, job: str = "", key: str = "", line: int | None = None) -> None:
+    def add_problem(self, message: str, *, job: str = "", key: str = "", line: int | None = None) -> None:
         self.problems.append(FileProblem(job, key, message, self.path, line))
 
 
@@ -46,7 +46,10 @@ def read_job_files(
     default_timezone: str = "UTC",
     stored_settings: Callable[[str], Any] = lambda name: None,
 ) -> list[JobFile]:
-    """Never raises for what a file holds. `stored_settings` supplies the secrets that an export withheld."""
+    """Read each file once. Mistakes in a file go into its `problems` and are never raised.
+
+    `stored_settings` gives a job's saved settings, from which the secrets that an export left out are restored.
+    """
     reader = _Reader(default_timezone, stored_settings)
     return [reader.read(path) for path in {path.resolve(): path for path in paths}.values()]
 
@@ -63,13 +66,13 @@ class _Reader:
             with path.open("rb") as stream:
                 content = stream.read(SIZE_LIMIT + 1)
             if len(content) > SIZE_LIMIT:
-                file.complain("larger than the limit of 50 MB; split it into several files")
+                file.add_problem("larger than the limit of 50 MB; split it into several files")
                 return file
             documents = [document for document in read_documents(content) if document.value != ""]
         except OSError as error:
-            file.complain(f"cannot read it: {error.strerror}")
+            file.add_problem(f"cannot read it: {error.strerror}")
         except YamlError as error:
-            file.complain(str(error), line=error.line)
+            file.add_problem(str(error), line=error.line)
         else:
             for document in documents or [Document()]:
                 self._read_document(file, document)
@@ -80,7 +83,7 @@ class _Reader:
         for key in top:
             if key != "jobs" and not key.startswith("x-"):
                 hint = suggestion(key, ["jobs"]) or '; the top level takes "jobs", and keys that start with "x-"'
-                file.complain(f'unknown key "{key[:80]}"{hint}', key=key)
+                file.add_problem(f'unknown key "{key[:80]}"{hint}', key=key)
         entries = top.get("jobs")
         repeats_by_job = defaultdict(list)
         is_one_list = isinstance(entries, list) and all(key.path != ("jobs",) for key in document.repeated_keys)
@@ -88,43 +91,43 @@ class _Reader:
             if is_one_list and repeat.path[0] == "jobs":
                 repeats_by_job[repeat.path[1]].append(RepeatedKey(repeat.path[2:], repeat.line))
             else:
-                file.complain(f'key "{_dotted(repeat)}" is given twice', line=repeat.line)
+                file.add_problem(f'key "{_dotted(repeat)}" is given twice', line=repeat.line)
         if not isinstance(entries, list):
-            file.complain(_LAYOUT, key="jobs")
+            file.add_problem(_LAYOUT, key="jobs")
             return
         for index, entry in enumerate(entries):
             line = document.item_lines.get(index)
             if isinstance(entry, dict):
                 self._read_job(file, entry, line, repeats_by_job.get(index, []))
             else:
-                file.complain("a job must be a mapping with a name, an executor and a schedule", line=line)
+                file.add_problem("a job must be a mapping with a name, an executor and a schedule", line=line)
 
     def _read_job(self, file: JobFile, entry: dict[str, Any], line: int | None, repeats: list[RepeatedKey]) -> None:
         data = _typed(entry)
         name = data["name"].strip()[:NAME_LIMIT] if isinstance(data.get("name"), str) else ""
-        faults = [(_dotted(key), f'key "{_dotted(key)}" is given twice, again on line {key.line}') for key in repeats]
+        errors = [(_dotted(key), f'key "{_dotted(key)}" is given twice, again on line {key.line}') for key in repeats]
         if name in self.first_seen:
             path, first_line = self.first_seen[name]
             first = f"line {first_line}" if path == file.path else f"line {first_line} of {path}"
-            faults.append(("name", f"name: given to more than one job, on {first} and on line {line}"))
+            errors.append(("name", f"name: given to more than one job, on {first} and on line {line}"))
         elif name:
             self.first_seen[name] = (file.path, line)
         if any(unrestored_fields(data.get("settings"), None, WITHHELD)):
             stored = self.stored_settings(name)
-            # An export that lacked the executor withheld every value, not only the secret ones.
+            # An export made without the executor loaded replaces every value, not only the secret ones.
             settings = with_stored_values(data["settings"], stored, WITHHELD)
             data["settings"] = with_stored_secrets(str(data.get("executor")), settings, stored, WITHHELD)
             advice = "has no stored value to keep; give the value, or a ${secret:NAME} reference"
             left = unrestored_fields(data["settings"], None, WITHHELD)
-            faults += [(key, f'{key} "{WITHHELD}": {advice}') for key in left]
+            errors += [(key, f'{key} "{WITHHELD}": {advice}') for key in left]
         try:
             spec = parse_job(data, default_timezone=self.default_timezone)
-            if not faults:
+            if not errors:
                 file.specs.append(spec)
         except InvalidJobError as error:
-            faults += [(problem.field, problem.message) for problem in error.problems]
-        for key, message in faults:
-            file.complain(message, job=name, key=key, line=line)
+            errors += [(problem.field, problem.message) for problem in error.problems]
+        for key, message in errors:
+            file.add_problem(message, job=name, key=key, line=line)
 
 
 def _typed(entry: dict[str, Any]) -> dict[str, Any]:

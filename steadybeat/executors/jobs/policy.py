@@ -28,13 +28,13 @@ class Misfire(StrEnum):
     ALL = "all"
 
 
-def _count_or(word: str, least: int) -> BeforeValidator:
+def _count_or(word: str, minimum: int) -> BeforeValidator:
     def read(value: Any) -> int | str:
         text = str(value).strip().lower()
         if text == word:
             return word
-        if not (text.isdecimal() and len(text) < 12 and least <= int(text) <= COUNT_LIMIT):
-            raise ValueError(f'must be a whole number from {least} to {COUNT_LIMIT:,}, or "{word}"')
+        if not (text.isdecimal() and len(text) < 12 and minimum <= int(text) <= COUNT_LIMIT):
+            raise ValueError(f'must be a whole number from {minimum} to {COUNT_LIMIT:,}, or "{word}"')
         return int(text)
 
     return BeforeValidator(read)
@@ -42,7 +42,7 @@ def _count_or(word: str, least: int) -> BeforeValidator:
 
 class Retry(Section):
     attempts: Annotated[int | Literal["unlimited"], _count_or("unlimited", 1)] = 1
-    """Counts the first attempt too."""
+    """Includes the first attempt."""
     delay: Duration = timedelta(seconds=10)
     backoff: float = Field(default=1, ge=1, le=100)
     max_delay: Duration | None = None

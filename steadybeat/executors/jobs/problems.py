@@ -1,4 +1,4 @@
-"""What is wrong with a job's definition, worded for its author."""
+"""Validation errors in a job's definition, with messages written for the job's author."""
 
 import typing
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,9 +18,9 @@ _NAMES_QUOTED = 5
 class Problem:
     job: str
     field: str
-    """A dotted path, such as `retry.delay`; empty where the job as a whole is at fault."""
+    """A dotted path, such as `retry.delay`. Empty if the problem concerns the whole job."""
     message: str
-    """Begins with the field where there is one."""
+    """Starts with the field's path, if there is one."""
 
     def __str__(self) -> str:
         return f'job "{self.job}": {self.message}' if self.job else self.message
@@ -32,15 +32,15 @@ class InvalidJobError(ValueError):
         super().__init__("\n".join(map(str, self.problems)))
 
 
-def field_problem(job: str, field: str, complaint: object, value: Any = None) -> Problem:
+def field_problem(job: str, field: str, message: object, value: Any = None) -> Problem:
     shown = f' "{str(value)[:80]}"' if isinstance(value, str | int | float) else ""
-    return Problem(job, field, f"{field}{shown}: {complaint}")
+    return Problem(job, field, f"{field}{shown}: {message}")
 
 
 def problems_from(
     job: str, model: type[BaseModel], errors: Iterable[ErrorDetails], under: str = ""
 ) -> Iterator[Problem]:
-    """Pydantic's findings. Values under `settings` may be secret, so those are never repeated."""
+    """Convert pydantic's errors to problems. Values under `settings` may be secret, so they are never quoted."""
     for error in errors:
         path = error["loc"]
         field = ".".join(map(str, [under, *path] if under else path))
@@ -52,13 +52,13 @@ def problems_from(
             keys = ", ".join(_keys_at(model, path))
             yield field_problem(job, field, f"must be a mapping with keys from: {keys}")
         else:
-            complaint = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+            message = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
             secret = field.startswith("settings")
-            yield field_problem(job, field, complaint, None if secret else error["input"])
+            yield field_problem(job, field, message, None if secret else error["input"])
 
 
 def key_hint(model: type[BaseModel], path: Sequence[int | str]) -> str:
-    """The tail of a message about an unknown key: the nearest that the model has there, or else all of them."""
+    """A suffix for a message about an unknown key: the closest valid key, or else a list of the valid keys."""
     return name_hint(str(path[-1]), _keys_at(model, path[:-1]), "keys")
 
 
@@ -68,7 +68,7 @@ def name_hint(unknown: str, known: Sequence[str], plural: str) -> str:
 
 
 def some_names(names: Sequence[str]) -> str:
-    """The first few in quotes, and how many more there are."""
+    """The first few names in quotes, followed by the number of remaining ones."""
     more = f" and {len(names) - _NAMES_QUOTED:,} more" if len(names) > _NAMES_QUOTED else ""
     return ", ".join(f'"{name}"' for name in names[:_NAMES_QUOTED]) + more
 

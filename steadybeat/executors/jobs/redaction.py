@@ -1,4 +1,4 @@
-"""Takes the secrets out of a job's settings before anyone sees them, and puts them back into an edit."""
+"""Redacts the secrets in a job's settings for display, and restores them when edited settings are saved."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,8 @@ from steadybeat.executors.jobs.spec import settings_model
 from steadybeat.executors.registry import registry
 from steadybeat.executors.secrets import MASK, REFERENCE
 
-# A word may lead, as in "Bearer ${secret:TOKEN}". Any other text beside a reference could be a secret itself.
+# One leading word is allowed, as in "Bearer ${secret:TOKEN}". Any other text next to a reference could itself be a
+# secret.
 _ONLY_REFERENCES = re.compile(rf"([A-Za-z]+ )?({REFERENCE.pattern}\W?)+")
 _SECRET_KEY = re.compile(
     r"passw(or)?d|passphrase|secret|credential|authorization|cookie|(api|access|private|signing|encryption).?key"
@@ -23,19 +24,20 @@ _URL_PARAMETER = re.compile(r"([?&]([\w.-]+)=)([^\s&#'\"]+)")
 
 
 def knows_secrets_of(executor: str) -> bool:
-    """Only a loaded executor can tell which of its settings are secret."""
+    """Whether this process can tell which of an executor's settings are secret. That needs the executor loaded."""
     return bool(registry.find(executor) or settings_model(executor))
 
 
 def without_secrets(executor: str, settings: Any, placeholder: str) -> Any:
-    """The settings with the placeholder for what is declared secret, or looks it. References stay."""
-    return _hidden(settings, shape_of(settings_model(executor)), not knows_secrets_of(executor), placeholder)
+    """Replace each value that is declared secret, or looks like one, with the placeholder. References are kept."""
+    return _redacted(settings, shape_of(settings_model(executor)), not knows_secrets_of(executor), placeholder)
 
 
 def with_stored_secrets(executor: str, settings: Any, stored: Any, placeholder: str) -> Any:
-    """The settings with the stored value in each place that still reads as it was shown.
+    """Restore the stored value wherever the settings still hold what `without_secrets` showed.
 
-    None is restored once the settings name a new server, or an editor could have the secrets sent to their own.
+    Nothing is restored if the settings name a new server. Otherwise a user who may edit the job could have the secrets
+    sent to a server of their own.
     """
     if _servers_in(settings) - _servers_in(stored):
         return settings
@@ -60,19 +62,19 @@ def restore_secrets(executor: str, submitted: dict[str, Any], stored: dict[str, 
 
 
 def with_stored_values(settings: Any, stored: Any, placeholder: str) -> Any:
-    """The settings with the stored value for each placeholder, whether or not that value is a secret."""
-    return _restored(settings, _hidden(stored, shape_of(None), True, placeholder), stored)
+    """Restore the stored value for every placeholder, whether or not that value is a secret."""
+    return _restored(settings, _redacted(stored, shape_of(None), True, placeholder), stored)
 
 
 def holds_secret(key: str, value: Any, shape: Shape) -> bool:
-    return bool(_hidden(value, shape, _looks_secret(key, value, shape), MASK) != value)
+    return bool(_redacted(value, shape, _looks_secret(key, value, shape), MASK) != value)
 
 
 def unrestored_fields(settings: Any, stored: Any, placeholder: str, path: str = "settings") -> Iterator[str]:
-    """Where a placeholder is left after restoring, which must not be saved as if it were the secret."""
+    """The paths that still hold a placeholder after restoring. It must not be saved as if it were the secret."""
     if isinstance(settings, dict | list):
-        earlier = dict(_steps(stored))
-        for step, item in _steps(settings):
+        earlier = dict(_children(stored))
+        for step, item in _children(settings):
             yield from unrestored_fields(item, earlier.get(step), placeholder, f"{path}.{step}")
     elif isinstance(settings, str) and settings != stored:
         mark = re.escape(placeholder)
@@ -83,22 +85,22 @@ def unrestored_fields(settings: Any, stored: Any, placeholder: str, path: str = 
 def _servers_in(value: Any) -> set[str]:
     if isinstance(value, str):
         return {f"{scheme}://{authority.rpartition('@')[2]}".lower() for scheme, authority in _URL_START.findall(value)}
-    return {server for _, item in _steps(value) for server in _servers_in(item)}
+    return {server for _, item in _children(value) for server in _servers_in(item)}
 
 
-def _steps(value: Any) -> list[tuple[Any, Any]]:
+def _children(value: Any) -> list[tuple[Any, Any]]:
     return list(value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ())
 
 
-def _hidden(value: Any, shape: Shape, is_secret: bool, placeholder: str) -> Any:
+def _redacted(value: Any, shape: Shape, is_secret: bool, placeholder: str) -> Any:
     is_secret = is_secret or shape.is_secret or shape.is_unknown
     if isinstance(value, dict):
         return {
-            key: _hidden(item, shape.child(key), is_secret or _looks_secret(key, item, shape.child(key)), placeholder)
+            key: _redacted(item, shape.child(key), is_secret or _looks_secret(key, item, shape.child(key)), placeholder)
             for key, item in value.items()
         }
     if isinstance(value, list):
-        return [_hidden(item, shape.child(index), is_secret, placeholder) for index, item in enumerate(value)]
+        return [_redacted(item, shape.child(index), is_secret, placeholder) for index, item in enumerate(value)]
     if value is None or (isinstance(value, str) and _ONLY_REFERENCES.fullmatch(value)):
         return value
     if is_secret:
@@ -123,7 +125,7 @@ def _without_url_secrets(text: str, placeholder: str) -> str:
 def _restored(value: Any, shown: Any, stored: Any) -> Any:
     if isinstance(value, dict) and isinstance(stored, dict):
         return {key: _restored(item, shown.get(key), stored.get(key)) for key, item in value.items()}
-    # Once a list has grown or shrunk, a secret could end up in another item than its own.
+    # If a list has changed length, positions no longer match and a secret could be restored into the wrong item.
     if isinstance(value, list) and isinstance(stored, list) and len(value) == len(stored):
         return list(map(_restored, value, shown, stored))
     return stored if isinstance(value, str) and value == shown else value

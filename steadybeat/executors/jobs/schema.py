@@ -1,4 +1,4 @@
-"""Gives each unquoted word the type that its field expects, going by the model's JSON schema."""
+"""Converts each unquoted YAML scalar to the type that its field expects, according to the model's JSON schema."""
 
 import math
 import re
@@ -24,7 +24,7 @@ _SECRET_SERIALIZER = dict(TypeAdapter(Secret[str]).core_schema)["serialization"]
 
 
 def untyped_value(word: str) -> Any:
-    """As in YAML 1.2, but `007` keeps its zeros, and what JSON cannot hold stays text."""
+    """Convert a scalar as YAML 1.2 does, except that `007` and values that JSON cannot hold stay text."""
     if word in NULLS:
         return None
     if word in _BOOLEANS:
@@ -37,7 +37,7 @@ def untyped_value(word: str) -> Any:
 
 
 class Shape:
-    """What may stand at one place in a model."""
+    """The values that a model allows at one path."""
 
     def __init__(self, schemas: Iterable[Any], definitions: Schema) -> None:
         self._definitions = definitions
@@ -48,9 +48,9 @@ class Shape:
         self._children: dict[str | int | None, Shape] = {}
         self.is_secret = any(choice.get("writeOnly") for choice in self._choices)
         self.is_unknown = not self._choices
-        """The model has no such place, or none under this name."""
+        """True if the model has no field at this path."""
         self.is_free_form = any(map(_is_free_form, self._choices))
-        """Text of the user's choosing may stand here, alone or in a container that is no model."""
+        """True if arbitrary text is allowed here, either directly or inside a plain list or dict."""
 
     def child(self, step: str | int) -> "Shape":
         place = min(step, self._positions) if isinstance(step, int) else step if step in self._keys else None
@@ -71,7 +71,7 @@ class Shape:
         if word in NULLS and "null" in types:
             return None
         if "string" in types:
-            # Where both text and numbers will do, a number must not lose anything that was typed.
+            # If both text and numbers are allowed, convert only when that loses nothing, so `1.10` stays text.
             other = untyped_value(word) if len(types) > 1 else word
             fits = _JSON_TYPES[type(other)] in types or (type(other) is int and "number" in types)
             return other if fits and str(other).lower() == word.lower() else word
@@ -80,11 +80,12 @@ class Shape:
         if types & {"integer", "number"} and _PADDED_INTEGER.fullmatch(word):
             return int(word)
         if types - {"null"} == {"array"} and word not in NULLS and "string" in self.child(0)._types:
-            return word  # Some lists take a single item in their place.
+            return word  # Some list fields also accept a single item.
         return untyped_value(word)
 
     def _flattened(self, schemas: Iterable[Any]) -> Iterator[Schema]:
-        pending, followed = list(schemas), set()
+        pending = list(schemas)
+        followed = set()
         while pending:
             schema = pending.pop()
             if not isinstance(schema, dict):
@@ -107,13 +108,13 @@ class _LenientSchema(GenerateJsonSchema):
 
     def json_or_python_schema(self, schema: Any) -> Schema:
         described = super().json_or_python_schema(schema)
-        # Pydantic marks SecretStr like this but not Secret[...], which only its serializer gives away.
+        # Pydantic marks SecretStr as writeOnly, but not Secret[...], which can be recognized only by its serializer.
         serializer = schema.get("serialization", {}).get("function")
         return described | {"writeOnly": True} if serializer is _SECRET_SERIALIZER else described
 
 
 def schema_of(model: type[BaseModel]) -> Schema:
-    """Its JSON schema, in which a type that JSON cannot describe takes anything."""
+    """The model's JSON schema. A type that JSON Schema cannot describe accepts any value."""
     return model.model_json_schema(schema_generator=_LenientSchema)
 
 

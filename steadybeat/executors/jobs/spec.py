@@ -1,4 +1,4 @@
-"""The one job model behind files, code, the API and the console."""
+"""The job model, which job files, schedulers, the API and the console all use."""
 
 import json
 import traceback
@@ -69,9 +69,9 @@ _KEYS = frozenset(JobSpec.model_fields)
 
 
 def parse_job(data: Mapping[str, Any], *, default_timezone: str = "UTC") -> JobSpec:
-    """A checked definition in canonical spelling. Raises InvalidJobError with everything that is wrong."""
+    """Validate a definition and normalize its values. Raises InvalidJobError with every problem found."""
     name = str(data.get("name") or "")[:NAME_LIMIT]
-    # Null stands for a key's default, but a misspelt key must still be noticed.
+    # Null means the default, so drop it. Keep unknown keys, so that a misspelt key is still reported.
     given = {"timezone": default_timezone} | {
         key: value for key, value in data.items() if value is not None or key not in _KEYS
     }
@@ -80,10 +80,10 @@ def parse_job(data: Mapping[str, Any], *, default_timezone: str = "UTC") -> JobS
         spec = JobSpec.model_validate(given)
     except ValidationError as error:
         problems = list(problems_from(name, JobSpec, error.errors()))
-        # The sound fields may hide further mistakes, and the author should hear of all at once.
-        faulty = {fault["loc"][0] for fault in error.errors()}
-        sound = {key: value for key, value in given.items() if key not in faulty}
-        spec = JobSpec.model_validate({"name": "?", "executor": "", "schedule": "manual"} | sound)
+        # Go on with the valid fields alone, so that the checks below can report their problems in the same error.
+        invalid = {detail["loc"][0] for detail in error.errors()}
+        valid = {key: value for key, value in given.items() if key not in invalid}
+        spec = JobSpec.model_validate({"name": "?", "executor": "", "schedule": "manual"} | valid)
     reported = {problem.field for problem in problems}
     canonical: dict[str, Any] = {}
     further = [*_check_timing(spec, canonical), *_check_executor(spec, canonical)]
@@ -124,10 +124,11 @@ def _check_timing(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]
 
 def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
     try:
-        canonical["executor"] = executor = registry.canonical_name(spec.executor)
+        executor = registry.canonical_name(spec.executor)
     except ValueError as error:
         yield Problem(spec.name, "executor", str(error))
         return
+    canonical["executor"] = executor
     if spec.broadcast and spec.shards:
         yield field_problem(spec.name, "shards", "a job is either broadcast or sharded, not both")
     if executor.startswith(CELERY_PREFIX):
@@ -140,21 +141,21 @@ def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Proble
                 "a Celery task's arguments cross the broker, so they cannot refer to secrets",
             )
     elif malformed := malformed_references(spec.settings):
-        complaint = f"{malformed[0]} is not a reference; write ${{secret:NAME}}, with letters, digits and underscores"
-        yield field_problem(spec.name, "settings", complaint)
+        message = f"{malformed[0]} is not a reference; write ${{secret:NAME}}, with letters, digits and underscores"
+        yield field_problem(spec.name, "settings", message)
     if model := settings_model(executor):
         try:
             unknown_keys.validate(model, spec.settings)
         except ValidationError as error:
-            # A secret's value is known only on the worker, which checks it then.
+            # A secret's value is known only on the worker, which validates it before each run.
             errors = [
-                fault
-                for fault in error.errors()
-                if fault["type"] == "extra_forbidden"
-                or not (isinstance(fault["input"], str) and refers_to_secret(fault["input"]))
+                detail
+                for detail in error.errors()
+                if detail["type"] == "extra_forbidden"
+                or not (isinstance(detail["input"], str) and refers_to_secret(detail["input"]))
             ]
             yield from problems_from(spec.name, model, errors, under="settings")
-        except Exception as error:  # Pydantic lets all but ValueError and AssertionError out of a user's validator.
-            complaint = f"a validator of {model.__qualname__} raised {type(error).__name__}"
+        except Exception as error:  # Pydantic wraps only a validator's ValueError and AssertionError.
+            message = f"a validator of {model.__qualname__} raised {type(error).__name__}"
             place = traceback.extract_tb(error.__traceback__)[-1]
-            yield field_problem(spec.name, "settings", f"{complaint} ({place.filename}, line {place.lineno})")
+            yield field_problem(spec.name, "settings", f"{message} ({place.filename}, line {place.lineno})")

@@ -1,4 +1,4 @@
-"""Validates settings so that a misspelt key is a mistake at any depth, unless their model says otherwise."""
+"""Validates settings, rejecting unknown keys at any depth unless the model's `extra` option says otherwise."""
 
 import inspect
 from abc import ABCMeta
@@ -31,7 +31,7 @@ def _validator(model: type[BaseModel], extra: str) -> SchemaValidator:
         if schema.get("type") in ("model-fields", "dataclass-args", "typed-dict"):
             schema["extra_behavior"] = extra
         elif schema.get("type") == "model" and isinstance(kind := schema.get("cls"), type):
-            # For a class that it has completed, pydantic would take that one's validator and ignore the schema.
+            # Pydantic would reuse a fully built class's own validator and ignore this schema, so use a subclass.
             schema["cls"] = ABCMeta.__new__(type(kind), kind.__name__, (kind,), {})
         return schema
 

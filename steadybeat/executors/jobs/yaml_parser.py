@@ -1,4 +1,4 @@
-"""Reads YAML into dicts, lists and text, within limits, and leaves the types of unquoted words open."""
+"""Parses YAML into dicts, lists and strings, with limits on size and depth. Unquoted scalars are left untyped."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import yaml
 
 DEPTH_LIMIT = 50
 _TOO_DEEP = f"nested more than {DEPTH_LIMIT} levels deep"
-# A value weighs its characters and a little more, since many small values cost as much as one long one.
+# A value's weight is its length plus this overhead, since many small values cost as much as one long one.
 _VALUE_WEIGHT = 16
 _JOB_WEIGHT_LIMIT = 16_000_000
 _ALIAS_ALLOWANCE = 8_000_000
@@ -24,7 +24,7 @@ _UNQUOTED_SCHEDULE = re.compile(r"\bschedule:\s+([*@].*?)\s*(?:\s#|, +\w+:|}|$)"
 
 
 class Bare(str):
-    """An unquoted word. Only the field that it fills can tell whether `no` or `007` is text."""
+    """An unquoted scalar. Whether `no` or `007` is text depends on the field that it is for."""
 
     __slots__ = ()
 
@@ -49,7 +49,7 @@ class Document:
 
 
 def read_documents(content: bytes) -> list[Document]:
-    """Raises YamlError. An alias yields the very object of its anchor, so treat the values as read-only."""
+    """Raises YamlError. An alias gives the same object as its anchor, so treat the values as read-only."""
     try:
         return list(_Builder(len(content)).build(yaml.parse(content, Loader=yaml.CSafeLoader)))
     except yaml.MarkedYAMLError as error:
@@ -77,7 +77,7 @@ class _Collection:
 
 class _Builder:
     def __init__(self, size: int) -> None:
-        self._alias_room = min(_ALIAS_ALLOWANCE + _ALIAS_FACTOR * size, _ALIAS_WEIGHT_LIMIT)
+        self._alias_budget = min(_ALIAS_ALLOWANCE + _ALIAS_FACTOR * size, _ALIAS_WEIGHT_LIMIT)
         self._anchors: dict[str, _Node] = {}
         self._open: list[_Collection] = []
         self._document = Document()
@@ -115,8 +115,8 @@ class _Builder:
         if not (node := self._anchors.get(anchor)):
             raise YamlError(self._line, "this alias has no anchor that ends above it; quote text that starts with *")
         self._check_depth(node.height)
-        self._alias_room -= node.weight
-        if self._alias_room < 0:
+        self._alias_budget -= node.weight
+        if self._alias_budget < 0:
             raise YamlError(self._line, "aliases expand to far more than the file holds; use fewer or smaller ones")
         return node
 
@@ -168,27 +168,28 @@ class _Builder:
 
 
 def _explained(error: yaml.MarkedYAMLError, content: bytes) -> YamlError:
-    """Says how to mend the usual slips. Any line but a schedule may hold a secret, so no other is repeated."""
+    """Add advice for common mistakes. Only a schedule is ever quoted, since any other line may hold a secret."""
     index = error.problem_mark.line if error.problem_mark else 0
     lines = content.decode("utf-8-sig", "replace").split("\n", index + 1)
     text = lines[index][:2000] if index < len(lines) else ""
-    fault = f"not valid YAML: {error.problem}"
+    message = f"not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line != index:
-        fault += f" {error.context} from line {error.context_mark.line + 1}"
-    # The parser may stumble only on the line after the one at fault.
+        message += f" {error.context} from line {error.context_mark.line + 1}"
+    # The parser may report the error one line after its cause.
     pasted = [at for at in range(max(index - 1, 0), index + 1) if _PASTED_SPACE.search("".join(lines[at : at + 1]))]
-    if "nesting depth" in fault:  # libyaml looks ahead, and can reach its own limit first.
-        fault = _TOO_DEEP
+    if "nesting depth" in message:  # libyaml looks ahead, and can reach its own limit first.
+        message = _TOO_DEEP
     elif re.match(r"[ -]*\t", text):
-        fault = "YAML does not allow tabs here; indent with spaces"
+        message = "YAML does not allow tabs here; indent with spaces"
     elif pasted:
-        index, fault = pasted[0], "a no-break space, as in text copied from a page, must be a plain space here"
+        index = pasted[0]
+        message = "a no-break space, as in text copied from a page, must be a plain space here"
     elif text.startswith("```"):
-        fault = "remove the Markdown fence (```) around the YAML"
+        message = "remove the Markdown fence (```) around the YAML"
     elif schedule := _UNQUOTED_SCHEDULE.search(text):
-        fault = f'YAML needs quotes around text that starts with {schedule[1][0]}; write schedule: "{schedule[1]}"'
+        message = f'YAML needs quotes around text that starts with {schedule[1][0]}; write schedule: "{schedule[1]}"'
     elif re.search(r": +[*@`%]|\$\{|: .*: ", text):
-        fault += "; put the value in quotes"
+        message += "; put the value in quotes"
     else:
-        fault += "; check the indentation, quotes and brackets"
-    return YamlError(index + 1, fault)
+        message += "; check the indentation, quotes and brackets"
+    return YamlError(index + 1, message)

@@ -1,4 +1,4 @@
-"""The virtual pool: coroutines on one event loop, for thousands of waits at once."""
+"""The virtual pool, which runs any number of coroutines on one event loop."""
 
 import asyncio
 import inspect
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 class VirtualPool(Pool):
     def __init__(self) -> None:
-        # A plain function that waits would stop the loop, so those get threads.
+        # A plain function could block the event loop, so plain functions run on threads.
         self._threads = cached()
         super().__init__("virtual")
 
@@ -30,7 +30,8 @@ class VirtualPool(Pool):
         with self._lock:
             self._check_open()
             if not inspect.iscoroutinefunction(fn):
-                # Handed over now: by the time the loop gets to it, a process that is ending has closed the threads.
+                # Submit it now rather than from the loop. If the process is exiting, the thread pool could be closed by
+                # the time the loop got to it.
                 on_a_thread = self._threads.call_after(0, call)
                 future.add_done_callback(lambda _: on_a_thread.cancel())
                 call = partial(_final_result, on_a_thread)
@@ -38,7 +39,7 @@ class VirtualPool(Pool):
         cancel_with_run(future)
         return future
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._lock = threading.RLock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_thread: threading.Thread | None = None
@@ -49,11 +50,12 @@ class VirtualPool(Pool):
         if self._loop is None:
             loop = asyncio.new_event_loop()
             loop.set_default_executor(ThreadPoolExecutor(initializer=mark_thread_shared))
-            self._loop, self._loop_thread = loop, start_thread(partial(self._run_loop, loop), self.kind)
+            self._loop_thread = start_thread(partial(self._run_loop, loop), self.kind)
+            self._loop = loop
         return self._loop
 
     def _run_loop(self, loop: asyncio.AbstractEventLoop) -> None:
-        this_thread.runs_a_pools_loop = True
+        this_thread.runs_event_loop = True
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(self._until_drained())
         self._threads.shutdown()
@@ -91,7 +93,7 @@ class VirtualPool(Pool):
 
 async def _final_result(future: Future[Any]) -> Any:
     result = await future
-    # As from `lambda: fetch(url)`.
+    # A plain function may return an awaitable, as `lambda: fetch(url)` does.
     return await result if inspect.isawaitable(result) else awaited(result)
 
 
@@ -103,13 +105,17 @@ async def _await_into(future: Future[T], call: Callable[[], Awaitable[T]]) -> No
             result = await call()
     except asyncio.CancelledError:
         future.cancel()
-    except BaseException as error:  # A SystemExit would otherwise end the loop for everyone.
+    except BaseException as error:  # A SystemExit would otherwise stop the loop and every coroutine on it.
         future.fail(error)
-        del future  # The traceback holds this frame, and the cycle would put off reporting an unseen failure.
+        # The traceback refers to this frame. That cycle would delay logging a failure that is never retrieved.
+        del future
     else:
         future.succeed(result)
 
 
 def virtual() -> VirtualPool:
-    """Coroutines share one event loop, without limit. Plain functions get threads, as in `cached`."""
+    """Make a pool that runs any number of coroutines on one event loop. This is the default kind.
+
+    Plain functions run on up to 256 threads, so that they cannot block the loop.
+    """
     return VirtualPool()

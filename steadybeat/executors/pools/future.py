@@ -21,34 +21,40 @@ T = TypeVar("T")
 U = TypeVar("U")
 Futures = concurrent.futures.Future[T] | Iterable[concurrent.futures.Future[T]]
 
-# In Celery's threads pool, a body can only be interrupted between two waits.
+# In Celery's threads pool a body cannot be interrupted while it blocks, so long waits are split into short ones.
 _WAIT_SLICE_SECONDS = 0.2
 
 
 class DeadlockError(RuntimeError):
-    """Waiting here could keep the awaited work from ever happening."""
+    """Raised instead of waiting for a future where the wait could block the very work that it is waiting for."""
 
 
 class RunFailedError(Exception):
-    """A run that `run_job` asked for has ended without success."""
+    """Raised by the future of `run_job` when the run ends with any status other than `succeeded`."""
 
     def __init__(self, run: dict[str, Any]) -> None:
         super().__init__(run)
         self.run = run
-        """Its last attempt, as in `steadybeat runs --json`."""
+        """The run's last attempt, as a dict in the format of `steadybeat runs --json`."""
 
     def __str__(self) -> str:
         return ": ".join(filter(None, [f'job "{self.run["job"]}" ended as {self.run["status"]}', self.run["reason"]]))
 
 
 class _ThisThread(threading.local):
-    runs_a_pools_loop = False
+    runs_event_loop = False
 
 
 this_thread = _ThisThread()
 
 
 class Future(concurrent.futures.Future[T]):
+    """The result of a call that may not have ended yet.
+
+    It is a `concurrent.futures.Future` that can also be awaited, and chained with `then` and `exceptionally`. A failure
+    that is never retrieved is logged when the future is garbage-collected.
+    """
+
     _submit: ClassVar[Callable[[Callable[[Any], Any], Any], "Future[Any]"]]
 
     @classmethod
@@ -59,13 +65,17 @@ class Future(concurrent.futures.Future[T]):
     def __init__(self, *, needs_worker: bool = False) -> None:
         super().__init__()
         self.needs_worker = needs_worker
-        """Whether it waits for a run on the cluster, directly or not."""
+        """Whether this future depends, directly or indirectly, on a run on the cluster."""
         self._run = active_run()
-        self._unseen_error: BaseException | None = None
-        self.add_done_callback(_tell_waiters_of_cancel)
+        self._unretrieved_error: BaseException | None = None
+        self.add_done_callback(_notify_waiters_if_cancelled)
 
     def get(self, timeout: float | None = None) -> T:
-        """The result. Raises what the call raised, or TimeoutError after so many seconds."""
+        """Wait for the call to end, and return its result or raise its exception.
+
+        Raises TimeoutError after `timeout` seconds, which leaves the call running. In a coroutine of a virtual pool,
+        use `await` instead: blocking there raises DeadlockError.
+        """
         return self.result(timeout)
 
     def result(self, timeout: float | None = None) -> T:
@@ -77,7 +87,7 @@ class Future(concurrent.futures.Future[T]):
         return super().exception()
 
     def __await__(self) -> Generator[Any, None, T]:
-        self._refuse_to_hold_a_worker()
+        self._check_not_blocking_a_worker()
         return asyncio.wrap_future(self).__await__()
 
     @overload
@@ -85,7 +95,11 @@ class Future(concurrent.futures.Future[T]):
     @overload
     def then(self, function: Callable[[T], U]) -> "Future[U]": ...
     def then(self, function: Callable[[T], Any]) -> "Future[Any]":
-        """A future for `function(result)`. A failure passes it by."""
+        """Return a future for `function(result)`, which is called in the default pool once this future succeeds.
+
+        `function` may be `async` or return a future. If this future fails or is cancelled, so is the new one, and
+        `function` is not called.
+        """
         return self._chained(function, on_failure=False)
 
     @overload
@@ -93,31 +107,35 @@ class Future(concurrent.futures.Future[T]):
     @overload
     def exceptionally(self, function: Callable[[BaseException], U]) -> "Future[T | U]": ...
     def exceptionally(self, function: Callable[[BaseException], Any]) -> "Future[Any]":
-        """A future for this one's result or, if it fails, for `function(error)`."""
+        """Return a future for this future's result or, if it fails, for `function(error)`.
+
+        `function` is called in the default pool. It may be `async` or return a future.
+        """
         return self._chained(function, on_failure=True)
 
     def begin(self) -> bool:
-        """Mark it as running, unless it has been cancelled."""
+        """Mark the future as running. Returns False if it has been cancelled."""
         with self._condition:
             return not self.cancelled() and self.set_running_or_notify_cancel()
 
     def succeed(self, result: T) -> None:
-        """Like `fail` and `adopt`, it does nothing to a future that has ended."""
+        """Set the result. Like `fail` and `adopt`, this does nothing if the future has already ended."""
         with suppress(InvalidStateError):
             self.set_result(result)
 
     def fail(self, error: BaseException) -> None:
-        if isinstance(error, StopIteration):  # asyncio cannot pass it on, and would leave an `await` hanging.
-            cause, error = error, RuntimeError("the call raised StopIteration")
+        if isinstance(error, StopIteration):  # asyncio cannot propagate it, so an `await` would hang.
+            cause = error
+            error = RuntimeError("the call raised StopIteration")
             error.__cause__ = cause
         with self._condition:
             if not self.done():
-                self._unseen_error = error
+                self._unretrieved_error = error
         with suppress(InvalidStateError):
             self.set_exception(error)
 
     def adopt(self, ended: concurrent.futures.Future[T]) -> None:
-        """End as another future has."""
+        """Copy the result, exception or cancellation of a future that has ended."""
         if ended.cancelled():
             self.cancel()
         elif (error := ended.exception()) is not None:
@@ -126,7 +144,7 @@ class Future(concurrent.futures.Future[T]):
             self.succeed(ended.result())
 
     def follow(self, other: concurrent.futures.Future[T]) -> None:
-        """End when another future does, and pass a cancel on to it."""
+        """Copy the outcome of `other` when it ends. Cancelling this future cancels `other`."""
         other.add_done_callback(self.adopt)
         self.add_done_callback(lambda _: other.cancel())
 
@@ -134,7 +152,7 @@ class Future(concurrent.futures.Future[T]):
         following: Future[Any] = Future(needs_worker=self.needs_worker)
         context = copy_run_context()
 
-        def go_on(_: object) -> None:
+        def run_next(_: object) -> None:
             if self.cancelled() or (self.exception() is not None) != on_failure:
                 following.adopt(self)
             elif not following.cancelled():
@@ -142,12 +160,12 @@ class Future(concurrent.futures.Future[T]):
                 # Not called here: this thread may be an event loop, or the one that polls for every `run_job`.
                 following.follow(context.run(Future._submit, function, argument))
 
-        self.add_done_callback(go_on)
+        self.add_done_callback(run_next)
         return following
 
     def _wait(self, timeout: float | None) -> None:
-        self._refuse_to_hold_a_worker()
-        if this_thread.runs_a_pools_loop and not self.done():
+        self._check_not_blocking_a_worker()
+        if this_thread.runs_event_loop and not self.done():
             raise DeadlockError("get() would stop every coroutine of this pool; await the future instead")
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while not self.done():
@@ -155,9 +173,9 @@ class Future(concurrent.futures.Future[T]):
                 raise TimeoutError(f"the future had not ended after {timeout} s")
             with suppress(TimeoutError, CancelledError):
                 super().exception(min(left, _WAIT_SLICE_SECONDS))
-        self._unseen_error = None
+        self._unretrieved_error = None
 
-    def _refuse_to_hold_a_worker(self) -> None:
+    def _check_not_blocking_a_worker(self) -> None:
         if self.needs_worker and not self.done() and active_run():
             raise DeadlockError(
                 "waiting for run_job inside a run holds a worker that the other job may need, which can deadlock "
@@ -165,12 +183,15 @@ class Future(concurrent.futures.Future[T]):
             )
 
     def __del__(self) -> None:
-        if self._unseen_error is not None:
-            report_failure("A call failed, and nothing asked for its result", self._unseen_error, self._run)
+        if self._unretrieved_error is not None:
+            report_failure("A call failed, and nothing asked for its result", self._unretrieved_error, self._run)
 
 
 def all_of(*futures: Futures[T]) -> Future[list[T]]:
-    """A future for all the results, in order. It ends when all have, and fails as the first to fail in that order."""
+    """Return a future for the list of all these futures' results, in order. Also takes iterables of futures.
+
+    It ends when all of them have ended. If any failed or was cancelled, it ends like the first of those in the list.
+    """
     members = _flattened(futures)
     combined: Future[list[T]] = _depending_on(members)
     ended = itertools.count(1)
@@ -191,7 +212,10 @@ def all_of(*futures: Futures[T]) -> Future[list[T]]:
 
 
 def any_of(*futures: Futures[T]) -> Future[T]:
-    """A future that ends as the first of these to end does, well or badly. The others go on."""
+    """Return a future with the outcome of whichever of these futures ends first. Also takes iterables of futures.
+
+    That outcome may be a failure. The other futures keep running.
+    """
     if not (members := _flattened(futures)):
         raise ValueError("any_of needs at least one future")
     combined: Future[T] = _depending_on(members)
@@ -217,14 +241,14 @@ def _has_succeeded(future: concurrent.futures.Future[Any]) -> bool:
 
 
 def report_failure(what: str, error: BaseException, run: RunContext | None) -> None:
-    """For a failure that no caller will see."""
+    """Log a failure that no caller will see, also to the log of its run if it has one."""
     text = f"{what}:\n{''.join(traceback.format_exception(error)).rstrip()}"
     if run:
         run.note(text, logging.ERROR)
     logger.error("%s", run.mask(text) if run else text)
 
 
-def _tell_waiters_of_cancel(future: concurrent.futures.Future[Any]) -> None:
-    # `concurrent.futures.wait` hears of a cancel only from this call, which is otherwise a pool's to make.
+def _notify_waiters_if_cancelled(future: concurrent.futures.Future[Any]) -> None:
+    # `concurrent.futures.wait` sees a cancellation only after this call, which a standard pool would make.
     if future.cancelled():
         future.set_running_or_notify_cancel()

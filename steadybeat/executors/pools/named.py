@@ -26,7 +26,11 @@ def create_pool(name: str) -> VirtualPool: ...
 @overload
 def create_pool(name: str, kind: P) -> P: ...
 def create_pool(name: str, kind: Pool | None = None) -> Pool:
-    """A pool of a kind such as `fixed(4)`, by default `virtual()`. Asking again gives the same pool."""
+    """Register a pool under a name in this process, and return it.
+
+    `kind` is a pool such as `fixed(4)`, by default `virtual()`. If the name already has a pool of the same kind, that
+    pool is returned. If it has another kind, this raises ValueError.
+    """
     kind = virtual() if kind is None else kind
     if not isinstance(kind, Pool):
         raise TypeError(f"a pool's kind is virtual(), fixed(n), cached() or scheduled(), not {kind!r}")
@@ -39,7 +43,7 @@ def create_pool(name: str, kind: Pool | None = None) -> Pool:
 
 
 def get_pool(name: str = DEFAULT) -> Pool:
-    """Raises LookupError, except for the default pool, which is created when it is first needed."""
+    """Return the pool with this name, or raise LookupError. The default pool is created when it is first needed."""
     with _lock:
         if has_pool(name):
             return _named[name]
@@ -49,12 +53,13 @@ def get_pool(name: str = DEFAULT) -> Pool:
 
 
 def has_pool(name: str) -> bool:
+    """Return whether this process has a pool of this name that has not been shut down."""
     pool = _named.get(name)
     return pool is not None and not pool.is_shut_down
 
 
 def shutdown_pool(name: str, *, wait: bool = True, cancel_futures: bool = False) -> None:
-    """Close the pool, if there is one, and free its name."""
+    """Shut down the pool with this name, if there is one, and free the name. See `Pool.shutdown` for the options."""
     with _lock:
         pool = _named.pop(name, None)
     if pool:
@@ -66,7 +71,11 @@ def run_async(fn: Callable[..., Awaitable[T]], /, *args: Any, pool: str | Pool =
 @overload
 def run_async(fn: Callable[..., T], /, *args: Any, pool: str | Pool = ..., **kwargs: Any) -> Future[T]: ...
 def run_async(fn: Callable[..., Any], /, *args: Any, pool: str | Pool = DEFAULT, **kwargs: Any) -> Future[Any]:
-    """Call a plain or `async` function in a pool. What it notes and logs reaches the caller's run."""
+    """Call a plain or `async` function in a pool, and return a future for its result.
+
+    `pool` is a pool or its name; all other arguments are passed to `fn`. Inside a run, what the call notes and logs
+    goes to that run's log.
+    """
     if inspect.iscoroutine(fn):
         fn.close()
         raise TypeError(f"run_async takes the function and its arguments: run_async({fn.__name__}, ...)")

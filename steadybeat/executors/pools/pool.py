@@ -1,4 +1,4 @@
-"""What all kinds of pool share: they start when first used, anew in each process, and close with it."""
+"""The base class of pools, and what happens to them when the process forks or exits."""
 
 import atexit
 import concurrent.futures
@@ -22,11 +22,17 @@ _inherited: list[dict[str, Any]] = []
 
 
 class Pool(concurrent.futures.Executor, ABC):
+    """Runs calls concurrently in this process. Make one with `virtual`, `fixed`, `cached` or `scheduled`.
+
+    It is a `concurrent.futures.Executor`, so it also has `map` and works in a `with` statement. Its threads start on
+    first use. After a fork the child's copy is empty, and when the process exits its calls get five seconds to end.
+    """
+
     def __init__(self, kind: str) -> None:
         self.kind = kind
-        """As it was asked for, such as "fixed(4)"."""
+        """The call that made the pool, such as "fixed(4)"."""
         self.is_shut_down = False
-        self._start_afresh()
+        self._reset()
         _pools.add(self)
 
     def __repr__(self) -> str:
@@ -34,17 +40,24 @@ class Pool(concurrent.futures.Executor, ABC):
 
     @abstractmethod
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        """Call a plain or `async` function in the pool, on behalf of the caller's run."""
+        """Call a plain or `async` function in the pool, and return a future for its result.
+
+        Inside a run, what the call notes and logs goes to that run's log.
+        """
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Take no more calls, and drop delayed ones. `cancel_futures` also drops waiting calls and coroutines."""
+        """Stop accepting calls, and cancel delayed calls that are not due yet.
+
+        With `wait`, block until the remaining calls have ended. `cancel_futures` also cancels queued calls and running
+        coroutines.
+        """
         self._close(cancel_futures=cancel_futures)
         if wait:
             self._join(None)
 
     @abstractmethod
-    def _start_afresh(self) -> None:
-        """Set up the state of a pool that has no threads."""
+    def _reset(self) -> None:
+        """Initialize the pool's state, with no threads and no calls. Also called in the child after a fork."""
 
     @abstractmethod
     def _close(self, *, cancel_futures: bool) -> None: ...
@@ -75,7 +88,7 @@ def join(thread: threading.Thread, deadline: float | None) -> None:
 
 @atexit.register
 def close_all() -> None:
-    """Shut down every pool of a process that is ending. Calls get a few seconds, and coroutines one more to unwind."""
+    """Shut down every pool at exit. Calls get a few seconds to end, and cancelled coroutines one more to clean up."""
     pools = list(_pools)
     for cancel_futures, seconds in ((False, CLOSING_SECONDS), (True, 1)):
         deadline = time.monotonic() + seconds
@@ -87,9 +100,10 @@ def close_all() -> None:
 
 def _after_fork() -> None:
     for pool in list(_pools):
-        # Collecting the parent's coroutines would run their cleanup here, and closing its loop would break it there.
+        # Keep the inherited state alive. Garbage-collecting it would run the cleanup of the parent's coroutines in this
+        # process, and close an event loop that the parent still uses.
         _inherited.append(dict(vars(pool)))
-        pool._start_afresh()
+        pool._reset()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -1,4 +1,4 @@
-"""Pools of threads: fixed, cached and scheduled. The standard one can neither shrink nor delay a call."""
+"""Thread pools: fixed, cached and scheduled. `ThreadPoolExecutor` can neither drop idle threads nor delay a call."""
 
 import heapq
 import itertools
@@ -21,7 +21,7 @@ T = TypeVar("T")
 Delay = float | str | timedelta
 
 after_each_call: list[Callable[[], None]] = []
-"""Run on a pool's thread, to release what a call may have left there."""
+"""Functions that a pool thread calls after each call, to release resources such as database connections."""
 _sequence = itertools.count()
 
 
@@ -37,7 +37,8 @@ class ThreadPool(Pool):
     def __init__(self, kind: str, size: int, idle_seconds: float = math.inf) -> None:
         if type(size) is not int or size < 1:
             raise ValueError(f"a pool's size must be a whole number of at least 1, not {size!r}")
-        self._size, self._idle_seconds = size, idle_seconds
+        self._size = size
+        self._idle_seconds = idle_seconds
         super().__init__(kind)
 
     @property
@@ -54,7 +55,7 @@ class ThreadPool(Pool):
         cancel_with_run(future)
         return future
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._changed = threading.Condition()
         self._entries: list[_Entry] = []
         self._threads: set[threading.Thread] = set()
@@ -81,11 +82,11 @@ class ThreadPool(Pool):
                 self._busy -= 1
 
     def _take(self) -> _Entry | None:
-        """The next call, once it is due. None tells the thread to end."""
+        """Wait until the next call is due, and return it. None means that the thread should exit."""
         with self._changed:
-            retires_at = time.monotonic() + self._idle_seconds
-            while self._entries or not (self.is_shut_down or time.monotonic() >= retires_at):
-                wait = (self._entries[0].due if self._entries else retires_at) - time.monotonic()
+            idle_deadline = time.monotonic() + self._idle_seconds
+            while self._entries or not (self.is_shut_down or time.monotonic() >= idle_deadline):
+                wait = (self._entries[0].due if self._entries else idle_deadline) - time.monotonic()
                 if self._entries and wait <= 0:
                     self._busy += 1
                     return heapq.heappop(self._entries)
@@ -110,14 +111,19 @@ class ThreadPool(Pool):
 
 class ScheduledPool(ThreadPool):
     def schedule(self, delay: Delay, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        """Call once, after a delay such as 1.5 or "10m"."""
+        """Call `fn` once after a delay, such as 1.5 (seconds) or "10m", and return a future for its result."""
         call = partial(fn, *args, **kwargs)
         return self.call_after(parse_duration(delay).total_seconds(), lambda: awaited(call()))
 
     def repeat(
         self, every: Delay, fn: Callable[[], Any], *, first_after: Delay | None = None, from_end: bool = False
     ) -> Future[None]:
-        """Call at a fixed rate or, with `from_end`, with a fixed pause, until the returned future is cancelled."""
+        """Call `fn` repeatedly, until the returned future is cancelled.
+
+        Calls start `every` apart or, with `from_end`, that long after the previous call ended. The first is made after
+        `first_after`, which defaults to `every`. Calls never overlap. A failure is logged, and the repetition
+        continues.
+        """
         if not (period := parse_duration(every).total_seconds()):
             raise ValueError("the time between repeating calls must be longer than zero")
         repetition: Future[None] = Future()
@@ -130,7 +136,7 @@ class ScheduledPool(ThreadPool):
             except BaseException as error:
                 report_failure("A repeating call failed, and will be made again", error, active_run())
             now = time.monotonic()
-            # Turns that passed during the call are left out rather than made up in a burst.
+            # Skip the times that passed during the call, instead of catching up in a burst.
             due = now + period - (0 if from_end else (now - due) % period)
             try:
                 self._enqueue(due, repetition, partial(step, due))
@@ -149,22 +155,28 @@ def _call_once(future: Future[T], call: Callable[[], T]) -> None:
             result = call()
         except BaseException as error:
             future.fail(error)
-            del future  # The traceback holds this frame, and the cycle would put off reporting an unseen failure.
+            # The traceback refers to this frame. That cycle would delay logging a failure that is never retrieved.
+            del future
         else:
             future.succeed(result)
 
 
 def fixed(size: int) -> ThreadPool:
-    """At most `size` calls at once. Further ones wait their turn."""
+    """Make a pool that runs at most `size` calls at once, on threads. Further calls wait in a queue."""
     return ThreadPool(f"fixed({size})", size)
 
 
 def cached(most: int = 256, *, idle: Delay = 60) -> ThreadPool:
-    """Grows by a thread whenever all are busy, and drops those that have been idle."""
+    """Make a pool that starts a thread whenever all are busy, up to `most`. A thread exits once idle for `idle`."""
     seconds = parse_duration(idle).total_seconds()
     return ThreadPool(f"cached({most}, idle={seconds:g})", most, seconds)
 
 
 def scheduled(size: int = 1) -> ScheduledPool:
-    """Like `fixed`, with `schedule` and `repeat` for delayed and repeating calls."""
+    """Make a pool like `fixed(size)` that can also delay and repeat calls.
+
+    `pool.schedule(delay, fn, *args, **kwargs)` calls `fn` once after the delay. `pool.repeat(every, fn,
+    first_after=None, from_end=False)` calls it at a fixed rate, or with a fixed pause if `from_end` is set, until the
+    returned future is cancelled. Scheduled calls are lost when the process ends.
+    """
     return ScheduledPool(f"scheduled({size})", size)

@@ -1,4 +1,4 @@
-"""Handles the two ways in which user code ends without returning or raising an error: `sys.exit`, and forking."""
+"""Handles `sys.exit` and `os.fork` in user code."""
 
 import os
 import sys
@@ -12,18 +12,18 @@ from steadybeat.executors.runtime.log_capture import flush_streams
 
 
 class CleanExit(SystemExit):
-    """The code called `sys.exit(0)`, as management commands do when all went well."""
+    """User code called `sys.exit(0)`, as management commands do on success."""
 
 
 def call_user_code(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a sync or `async` function of the user's, and return its value."""
+    """Call a user's plain or `async` function, and return its result."""
     return guarding_exits(lambda: awaited(function(*arguments)))
 
 
 def guarding_exits(call: Callable[[], Any]) -> Any:
-    """Raise CleanExit for `sys.exit(0)`, and end any forked child that comes back from `call`.
+    """Call `call`. A process that it forks exits instead of returning, and `sys.exit(0)` becomes CleanExit.
 
-    A child that returned from here would record the run's outcome, and then claim more work.
+    A forked child that returned would report the run a second time, and then take more work.
     """
     pid = os.getpid()
     try:
@@ -31,7 +31,7 @@ def guarding_exits(call: Callable[[], Any]) -> Any:
     except BaseException as error:
         if os.getpid() != pid:
             _end_fork(error)
-        # Not subclasses of SystemExit: Celery raises those to shut a worker down.
+        # Celery stops a worker with subclasses of SystemExit, which must propagate unchanged.
         if type(error) is SystemExit and _exit_code(error) == 0:
             raise CleanExit(error.code).with_traceback(error.__traceback__) from None
         raise

@@ -1,4 +1,4 @@
-"""What a scheduler's task may call, each turned into an executor with settings."""
+"""Converts the target of `Task.call` (a function, an executor or a Celery task) into an executor with settings."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.executors.secrets import SECRET_TYPES
 
 FUNCTION_PREFIX = "task:"
-"""Begins the type of the executor that is generated for a function."""
+"""The prefix of the `type` of an executor that is generated for a function."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Body:
     """The job's `executor`."""
     settings: dict[str, Any] = field(default_factory=dict)
     executor: type[Executor] | None = None
-    """What executes it in process; None if only its name is known."""
+    """The class that executes the body in this process, or None if only its name is known."""
 
     @property
     def is_celery_task(self) -> bool:
@@ -30,7 +30,7 @@ class Body:
 
 
 def body_of(job_name: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Body:
-    """Raises TypeError for what cannot be called that way."""
+    """Raises TypeError if the target cannot be called with these arguments."""
     if isinstance(target, str):
         return Body(target, settings_from(*args, **kwargs))
     if isinstance(target, type) and issubclass(target, Executor):
@@ -42,17 +42,18 @@ def body_of(job_name: str, target: Any, args: tuple[Any, ...], kwargs: dict[str,
             f"call takes a function, an executor or a Celery task, not {type(target).__name__}; "
             "pass the function itself, without calling it"
         )
-    # Asked of the class, since a mock answers to any attribute. Celery's proxies pass `__class__` on.
+    # Look at the class, since a mock instance has every attribute. Celery's proxies forward `__class__`.
     if hasattr(target.__class__, "apply_async"):
         return _celery_body(target, args, kwargs)
-    executor = generated_executor(FUNCTION_PREFIX + job_name, _taking_run(target, args, kwargs), job_name)
+    executor = generated_executor(FUNCTION_PREFIX + job_name, _bind_arguments(target, args, kwargs), job_name)
     return Body(executor.type, executor=executor)
 
 
 def settings_from(*given: Any, **keywords: Any) -> dict[str, Any]:
     """An executor's settings, from a mapping or an instance of its model, and from keywords."""
     if not given and list(keywords) == ["settings"] and isinstance(keywords["settings"], Mapping | BaseModel):
-        given, keywords = (keywords["settings"],), {}
+        given = (keywords["settings"],)
+        keywords = {}
     if len(given) > 1 or not all(isinstance(settings, Mapping | BaseModel) for settings in given):
         raise TypeError("give an executor's settings as keywords, as one dict or as its Settings")
     return {**_plain(given[0] if given else {}), **_plain(keywords)}
@@ -77,11 +78,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
-        # Every process must come to the same definition, and a set's order differs between them.
+        # Every process must produce the same definition, and a set's order differs between processes.
         return sorted(map(_plain, value), key=repr)
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    # As JSON it would turn into asterisks.
+    # Serializing a secret type to JSON would give asterisks.
     return value.get_secret_value() if isinstance(value, SECRET_TYPES) else value
 
 
@@ -99,7 +100,7 @@ def _celery_body(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return Body(name, settings, generated_executor(name, call_directly))
 
 
-def _taking_run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[RunContext], Any]:
+def _bind_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[RunContext], Any]:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"{function.__name__} is a generator, so its body would never run; return instead of yielding")
     try:

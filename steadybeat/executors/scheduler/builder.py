@@ -1,4 +1,4 @@
-"""When a scheduler's task fires, said call by call and kept as the keys of the job model."""
+"""The fluent methods that set a task's schedule, constraints and run policies."""
 
 from collections.abc import Iterable, Mapping
 from datetime import date, time, timedelta
@@ -17,159 +17,185 @@ _DAYS_IN_EVERY_MONTH = 28
 
 
 class SchedulerError(LoadError, ValueError):
-    """A scheduler or one of its tasks cannot be used as it is declared."""
+    """Raised when a scheduler or one of its tasks is declared incorrectly. It is a ValueError."""
 
 
 class TaskBuilder:
-    """Frequency, bounds and constraints."""
+    """Collects the fields of a job's definition, under the keys that a job file uses. `Task` validates them."""
 
     def __init__(self, label: str) -> None:
         self._label = label
         self._fields: dict[str, Any] = {}
 
     def schedule(self, text: str) -> Self:
-        """Any schedule text that a job file takes."""
+        """Set the frequency from any schedule text that a job file takes, such as "every 15m" or "@daily"."""
         if "schedule" in self._fields:
             raise self._error(f'it has the frequency "{self._fields["schedule"]}" already; use a second task')
         return self._set(schedule=text)
 
     def cron(self, expression: str) -> Self:
+        """Run on a Unix or Quartz cron expression, such as `"*/5 * * * *"`."""
         return self.schedule(expression)
 
     def every(self, amount: Length, unit: str = "") -> Self:
-        """At a fixed rate, counted from the first deploy or from `start_on`."""
-        return self.schedule(f"every {self._length(amount, unit)}")
+        """Run at a fixed rate, counted from the first deploy or from `start_on`.
+
+        Write `every(15, "minutes")`, `every("15m")` or `every(timedelta(minutes=15))`.
+        """
+        return self.schedule(f"every {self._duration_text(amount, unit)}")
 
     def every_minute(self) -> Self:
+        """Run at the start of every minute."""
         return self.schedule("* * * * *")
 
     def every_hour(self) -> Self:
+        """Run at the start of every hour."""
         return self.schedule("0 * * * *")
 
     def every_day(self) -> Self:
+        """Run every day at midnight."""
         return self.daily_at("00:00")
 
     def every_week(self) -> Self:
+        """Run every Monday at 00:00."""
         return self.weekly_on("monday")
 
     def every_month(self) -> Self:
+        """Run on the 1st of every month at 00:00."""
         return self.monthly_on(1)
 
     def daily_at(self, at: str | time) -> Self:
-        return self._on_the_clock(at)
+        """Run every day at a time such as "08:00" or "08:00:30"."""
+        return self._cron_at(at)
 
     def weekly_on(self, weekday: int | str, at: str | time = "00:00") -> Self:
-        """1 is Monday; names work too."""
+        """Run once a week. `weekday` is a name, or a number from 1 (Monday) to 7 (Sunday)."""
         try:
             number = parse_weekday(weekday)
         except ScheduleError as error:
             raise self._error(error) from None
-        return self._on_the_clock(at, weekday=_WEEKDAYS[number - 1])
+        return self._cron_at(at, weekday=_WEEKDAYS[number - 1])
 
     def monthly_on(self, day: int, at: str | time = "00:00") -> Self:
-        """A month that is too short has its run on its last day."""
+        """Run once a month, on a day from 1 to 31. In a month that is too short, run on its last day."""
         if type(day) is not int or not 1 <= day <= 31:
             raise self._error(f"monthly_on takes a day from 1 to 31, not {day!r}")
         if day > _DAYS_IN_EVERY_MONTH:
-            return self._on_the_clock(at).day_of_month(day)
-        return self._on_the_clock(at, day=str(day))
+            return self._cron_at(at).day_of_month(day)
+        return self._cron_at(at, day=str(day))
 
     def second_delay(self, seconds: Length) -> Self:
-        """At once, and then this long after each run ends."""
-        return self.schedule(f"delay {self._length(seconds)}")
+        """Run at once, and then again this long after each run ends."""
+        return self.schedule(f"delay {self._duration_text(seconds)}")
 
     def once_at(self, instant: str | date) -> Self:
+        """Run once, at a date and time such as "2027-01-31 09:00"."""
         return self.schedule(f"at {instant}")
 
     def on_startup(self) -> Self:
-        """When a beat starts and no other is alive."""
+        """Run when a beat starts while no other beat is alive."""
         return self.schedule("@startup")
 
     def manual(self) -> Self:
-        """Only on demand."""
+        """Run only on demand."""
         return self.schedule("manual")
 
     def start_on(self, instant: str | date) -> Self:
+        """Do not run before this date or time. An interval counts from it."""
         return self._set(start=instant)
 
     def end_on(self, instant: str | date) -> Self:
-        """A date includes that whole day."""
+        """Do not run after this date or time. A date includes that whole day."""
         return self._set(end=instant)
 
     def with_delay(self, amount: Length, unit: str = "") -> Self:
-        """The wait before the first run. Restarts do not repeat it."""
-        return self._set(initial_delay=self._length(amount, unit))
+        """Wait this long before the first run. Restarts do not repeat the wait."""
+        return self._set(initial_delay=self._duration_text(amount, unit))
 
     def between(self, opening: str | time, closing: str | time) -> Self:
-        """A daily window, which may wrap midnight."""
+        """Run only from `opening` until before `closing` each day. The window may cross midnight."""
         if "between" in self._fields:
             raise self._error("it has a daily window already; use a second task")
         return self._set(between=(opening, closing))
 
     def in_timezone(self, zone: str | ZoneInfo) -> Self:
+        """Read the frequency, bounds and constraints in this zone, such as "Europe/Berlin"."""
         return self._set(timezone=str(zone))
 
     def spread(self, width: Length) -> Self:
-        """Shift every slot by a stable offset below this."""
+        """Delay every slot by the same offset, which is less than `width` and derived from the job's name."""
         return self._set(spread=width)
 
     def on_weekdays(self) -> Self:
+        """Run only from Monday to Friday."""
         return self._add("only_on", "weekdays")
 
     def on_weekends(self) -> Self:
+        """Run only on Saturdays and Sundays."""
         return self._add("only_on", "weekends")
 
     def on_monday(self) -> Self:
+        """Run only on Mondays, and on any other day added with `on_tuesday` to `on_sunday`."""
         return self._add("only_on", "monday")
 
     def on_tuesday(self) -> Self:
+        """Run only on Tuesdays, and on any other day added in the same way."""
         return self._add("only_on", "tuesday")
 
     def on_wednesday(self) -> Self:
+        """Run only on Wednesdays, and on any other day added in the same way."""
         return self._add("only_on", "wednesday")
 
     def on_thursday(self) -> Self:
+        """Run only on Thursdays, and on any other day added in the same way."""
         return self._add("only_on", "thursday")
 
     def on_friday(self) -> Self:
+        """Run only on Fridays, and on any other day added in the same way."""
         return self._add("only_on", "friday")
 
     def on_saturday(self) -> Self:
+        """Run only on Saturdays, and on any other day added in the same way."""
         return self._add("only_on", "saturday")
 
     def on_sunday(self) -> Self:
+        """Run only on Sundays, and on any other day added in the same way."""
         return self._add("only_on", "sunday")
 
     def day_of_month(self, day: int) -> Self:
-        """That day, or the last of a month that is too short."""
+        """Run only on this day of the month, or on the last day of a month that is too short."""
         return self._add("only_on", f"day {day}")
 
     def on_business_days(self) -> Self:
+        """Run only on business days: Monday to Friday, or the working days of the `calendar`."""
         return self._add("only_on", "business days")
 
     def on_first_business_day_of_month(self) -> Self:
+        """Run only on the first business day of each month."""
         return self.on_business_day(1)
 
     def on_last_business_day_of_month(self) -> Self:
+        """Run only on the last business day of each month."""
         return self.on_business_day(-1)
 
     def on_business_day(self, number: int) -> Self:
-        """Of each month; a negative number counts from its end."""
+        """Run only on the nth business day of each month. A negative number counts from the month's end."""
         return self._add("only_on", f"business day {number}")
 
     def calendar(self, code: str, days_off: Iterable[str | date] = ()) -> Self:
-        """Whose business days count: a country ("US"), a subdivision ("DE-BY") or a market ("NYSE")."""
+        """Take business days from a country ("US"), a subdivision ("DE-BY") or a market ("NYSE"), less `days_off`."""
         return self._set(calendar=code).days_off(*[days_off] if isinstance(days_off, str | date) else days_off)
 
     def days_off(self, *days: str | date) -> Self:
-        """Further dates that are not business days."""
+        """Exclude these dates from the business days."""
         return self._add("days_off", *days)
 
     def description(self, text: str) -> Self:
+        """Set the job's description, which the console shows."""
         return self._set(description=text)
 
     def disable(self) -> Self:
-        """Keep the job, and stop its schedule."""
+        """Switch off the schedule, but keep the job."""
         return self._set(enabled=False)
 
     def retry(
@@ -180,60 +206,79 @@ class TaskBuilder:
         backoff: float | None = None,
         max_delay: Length | None = None,
     ) -> Self:
-        """`attempts` counts the first one, so 3 retries twice."""
+        """Retry a run that fails or is lost. `attempts` includes the first one, so 3 means two retries.
+
+        The first wait is `delay` (default 10 s). Each later wait is `backoff` times as long (default 1), up to
+        `max_delay` (default: an hour, or `delay` if that is longer).
+        """
         return self._set(retry=_given(attempts=attempts, delay=delay, backoff=backoff, max_delay=max_delay))
 
     def timeout(self, length: Length) -> Self:
+        """Stop and fail an attempt that is still running after this long."""
         return self._set(timeout=length)
 
     def cancel_grace(self, length: Length) -> Self:
-        """How long a cancelled run has to stop by itself."""
+        """Set how long a cancelled run has to return before it is interrupted. Default: 10 s."""
         return self._set(cancel_grace=length)
 
     def overlap(self, rule: Literal["skip", "queue", "replace", "allow"]) -> Self:
+        """Choose what happens to a new run while an earlier one has not finished.
+
+        It is skipped ("skip", the default), waits ("queue"), cancels the earlier run ("replace") or runs alongside it
+        ("allow").
+        """
         return self._set(overlap=rule)
 
     def with_no_overlaps(self) -> Self:
-        """States the default. `queue` and `replace` never overlap either, so they stay."""
+        """Never run twice at once. This is `overlap("skip")`, unless "queue" or "replace" is already set."""
         return self if self._fields.get("overlap") in (Overlap.QUEUE, Overlap.REPLACE) else self.overlap("skip")
 
     def misfire(self, rule: Literal["once", "skip", "all"], *, grace: Length | None = None) -> Self:
+        """Choose what happens to slots that passed while no beat was running.
+
+        "once" (the default) runs the latest, and "all" runs each in order. "skip" runs the latest only if it is at most
+        `grace` late (default 60 s).
+        """
         return self._set(misfire=rule, misfire_grace=grace)
 
     def locks(self, *names: str | list[str]) -> Self:
-        """Jobs that share a name never run at once."""
+        """Hold these named locks during each run. Jobs that share a lock never run at the same time."""
         for given in names:
             self._add("locks", *given if isinstance(given, list) else [given])
         return self
 
     def queue(self, name: str) -> Self:
+        """Send runs to this queue instead of the default one."""
         return self._set(queue=name)
 
     def expires(self, length: Length) -> Self:
-        """Do not start a run that has waited this long."""
+        """Record a run as missed if no worker has started it this long after it was fired."""
         return self._set(expires=length)
 
     def keep_runs(self, count: int | Literal["all"]) -> Self:
+        """Set how many successful runs, and how many failed ones, the history keeps. Default: 300."""
         return self._set(keep_runs=count)
 
     def alerts(self, **rules: Any) -> Self:
+        """Override the project's alert rules for this job, as in `alerts(consecutive_failures=3)`."""
         return self._set(alerts=self._fields.get("alerts", {}) | rules)
 
     def broadcast(self) -> Self:
-        """Run once on every live worker."""
+        """Execute each run once on every live worker."""
         return self._set(broadcast=True)
 
     def shards(self, count_or_parameters: int | Iterable[Any]) -> Self:
+        """Split each run into this many parts, or into one part for each parameter. The body reads `run.shard`."""
         is_one_value = isinstance(count_or_parameters, str | Mapping)
         if isinstance(count_or_parameters, Iterable) and not is_one_value:
             count_or_parameters = list(count_or_parameters)
         return self._set(shards=count_or_parameters)
 
     def parts(self, *, concurrency: int | None = None, retry: Mapping[str, Any] | None = None) -> Self:
-        """How many parts of a run are out at once, and how each is retried."""
+        """Limit how many parts of a run are queued or running at once (default 16), and set their retry policy."""
         return self._set(parts=self._fields.get("parts", {}) | _given(concurrency=concurrency, retry=retry))
 
-    def _on_the_clock(self, at: str | time, *, day: str = "*", weekday: str = "*") -> Self:
+    def _cron_at(self, at: str | time, *, day: str = "*", weekday: str = "*") -> Self:
         try:
             clock = parse_time_of_day(str(at))
         except ScheduleError as error:
@@ -243,7 +288,7 @@ class TaskBuilder:
         days = f"{day} * ?" if weekday == "*" else f"? * {weekday}"
         return self.schedule(f"{clock.second} {clock.minute} {clock.hour} {days}")
 
-    def _length(self, amount: Length, unit: str = "") -> str:
+    def _duration_text(self, amount: Length, unit: str = "") -> str:
         try:
             return f"{format_duration(amount) if isinstance(amount, timedelta) else amount} {unit}".strip()
         except ScheduleError as error:
@@ -256,8 +301,8 @@ class TaskBuilder:
     def _add(self, key: str, *values: Any) -> Self:
         return self._set(**{key: [*self._fields.get(key, ()), *values]})
 
-    def _error(self, *complaints: object) -> SchedulerError:
-        return SchedulerError("\n".join(f"{self._label}: {complaint}" for complaint in complaints))
+    def _error(self, *problems: object) -> SchedulerError:
+        return SchedulerError("\n".join(f"{self._label}: {problem}" for problem in problems))
 
 
 def _given(**values: Any) -> dict[str, Any]:

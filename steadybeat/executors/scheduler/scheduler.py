@@ -16,34 +16,38 @@ _NAME = re.compile(r"\w[\w-]{0,99}")
 
 
 class Scheduler:
-    """Subclass it, and register tasks in `configure`. Each becomes the job `<scheduler>.<task>`."""
+    """Base class for a group of jobs that are declared in code.
+
+    Set `name`, and create tasks with `task` in `configure`. Each task becomes the job `<scheduler>.<task>`.
+    """
 
     name: str = ""
-    """Unique, and the same from one deploy to the next."""
+    """The scheduler's unique name: up to 100 letters, digits, `_` and `-`. Keep it the same between deploys."""
 
     timezone: str | None = None
-    """For the tasks that name none. Default: the project's."""
+    """The time zone of tasks that do not set one. Default: `STEADYBEAT_TIMEZONE`, or UTC."""
 
     is_registered = False
-    """Whether the scheduler service has this instance."""
+    """Whether this instance is registered with `schedulers`."""
 
     def configure(self) -> None:
-        """Register the tasks. Every process calls this, so it must give the same tasks each time."""
+        """Override this to create the tasks. Every process calls it, so it must create the same tasks each time."""
         raise SchedulerError(f"{class_path(type(self))} must define configure")
 
     def on_startup(self) -> Any:
-        """Once in each worker's main process, before it takes runs."""
+        """Called once in each worker's main process, before the worker takes runs."""
 
     def on_shutdown(self) -> Any:
-        """Once in each worker's main process, after its last run or when the scheduler is removed."""
+        """Called once in each worker's main process, after its last run or when the scheduler is removed."""
 
     def on_success(self, run: RunContext, output: Any) -> Any:
-        """After any of its tasks has succeeded."""
+        """Called on the worker after any of this scheduler's tasks succeeds."""
 
     def on_error(self, run: RunContext, error: Exception) -> Any:
-        """After an attempt of any of its tasks has failed."""
+        """Called on the worker after each failed attempt of any of this scheduler's tasks."""
 
     def task(self, name: str) -> Task:
+        """Create a task and return it. Raises SchedulerError if this scheduler already has one of that name."""
         self.check_name()
         if not isinstance(name, str) or not name or name != name.strip():
             raise SchedulerError(f'scheduler "{self.name}": a task\'s name is text without outer spaces, not {name!r}')
@@ -53,13 +57,15 @@ class Scheduler:
         return self._tasks[name]
 
     def xtask(self, name: str) -> Task:
-        """A task that is switched off."""
+        """Create a task whose schedule is switched off. The same as `task(name).disable()`."""
         return self.task(name).disable()
 
     def has_task(self, name: str) -> bool:
+        """Return whether this scheduler has a task of this name."""
         return name in self._tasks
 
     def get_task(self, name: str) -> Task:
+        """Return the task with this name, or raise LookupError."""
         if name not in self._tasks:
             hint = suggestion(name, self._tasks) if self._tasks else "; call configure() first"
             raise LookupError(f'scheduler "{self.name}" has no task "{name}"{hint}')
@@ -67,18 +73,23 @@ class Scheduler:
 
     @property
     def tasks(self) -> list[Task]:
+        """The tasks, in the order in which they were created."""
         return list(self._tasks.values())
 
     def specs(self) -> list[JobSpec]:
-        """The jobs that it declares. Raises SchedulerError with whatever would stop a start-up, for all tasks."""
-        specs, complaints = [], []
+        """Validate every task, and return the definitions of their jobs.
+
+        Raises one SchedulerError that lists all the mistakes that would stop a start-up.
+        """
+        specs = []
+        problems = []
         for task in self.tasks:
             try:
                 specs.append(task.spec())
             except SchedulerError as error:
-                complaints.append(str(error))
-        if complaints:
-            raise SchedulerError("\n".join(complaints))
+                problems.append(str(error))
+        if problems:
+            raise SchedulerError("\n".join(problems))
         return specs
 
     def check_name(self) -> None:

@@ -1,4 +1,4 @@
-"""The schedulers that this process has."""
+"""The registry of this process's schedulers."""
 
 import inspect
 import threading
@@ -19,7 +19,7 @@ class SchedulerService:
         self._schedulers: dict[str, Scheduler] = {}
         self._classes_seen: set[type[Scheduler]] = set()
         self._started: set[str] = set()
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
 
     def __iter__(self) -> Iterator[Scheduler]:
         return iter(self.list())
@@ -28,7 +28,10 @@ class SchedulerService:
         return name in self._schedulers
 
     def register(self, scheduler: Scheduler | type[Scheduler]) -> Scheduler:
-        """Configure a scheduler and add it. Classes in loaded modules are registered without this."""
+        """Configure a scheduler, add it and return the instance. Raises SchedulerError if its name is taken.
+
+        Classes in loaded modules are registered automatically. Call this to register an instance that takes arguments.
+        """
         instance = configured(scheduler)
         if first := self._schedulers.get(instance.name):
             paths = f"{class_path(type(first))} and {class_path(type(instance))}"
@@ -39,12 +42,16 @@ class SchedulerService:
         return instance
 
     def get(self, name: str) -> Scheduler:
+        """Return the scheduler with this name, or raise LookupError."""
         if name not in self._schedulers:
             raise self._unknown(name)
         return self._schedulers[name]
 
     def remove(self, name: str) -> None:
-        """Retire its jobs and shut it down, on every worker. A beat that starts with it later brings them back."""
+        """Retire a scheduler's jobs, and shut it down on every worker. Raises LookupError for an unknown name.
+
+        If the scheduler is still in the code, the next beat to start restores its jobs.
+        """
         if not Task.ledger.retire(name) and name not in self._schedulers:
             raise self._unknown(name)
         if scheduler := self._schedulers.get(name):
@@ -55,7 +62,7 @@ class SchedulerService:
             del self._schedulers[name]
 
     def load(self, sources: Iterable[object]) -> None:
-        """Register the classes that the sources have, then check and install every task. Raises SchedulerError."""
+        """Register the sources' scheduler classes, then install and validate every task. Raises SchedulerError."""
         for kind in loading.subclasses_in(sources, Scheduler):
             is_base_class = not kind.name and (
                 kind.__subclasses__() or inspect.isabstract(kind) or kind.configure is Scheduler.configure
@@ -69,21 +76,21 @@ class SchedulerService:
             scheduler.specs()
 
     def start_up(self, name: str) -> None:
-        """Call the start-up hook and signal, unless it has started."""
-        with self._turn:
+        """Call the scheduler's start-up hook and send the signal, unless it has already started."""
+        with self._lock:
             if name in self._schedulers and name not in self._started:
                 self._started.add(name)
                 start_up(self.get(name))
 
     def shut_down(self, name: str) -> None:
-        """Call the shutdown hook and signal, if it has started."""
-        with self._turn:
+        """Call the scheduler's shutdown hook and send the signal, if it has started."""
+        with self._lock:
             if name in self._started:
                 self._started.remove(name)
                 shut_down(self.get(name))
 
     def list(self) -> list[Scheduler]:
-        """In the order of registering."""
+        """Return this process's schedulers, in the order in which they were registered."""
         return [*self._schedulers.values()]
 
     def _unknown(self, name: str) -> LookupError:
@@ -91,7 +98,7 @@ class SchedulerService:
 
 
 def configured(scheduler: Scheduler | type[Scheduler]) -> Scheduler:
-    """An instance that has its tasks. Raises SchedulerError, with the place in the user's code."""
+    """Return an instance on which `configure` has been called. A SchedulerError names the failing line of user code."""
     kind = scheduler if isinstance(scheduler, type) else type(scheduler)
     try:
         instance = scheduler() if isinstance(scheduler, type) else scheduler
@@ -110,13 +117,19 @@ def configured(scheduler: Scheduler | type[Scheduler]) -> Scheduler:
 
 
 def start_up(scheduler: Scheduler) -> None:
-    callbacks.call_harmlessly(lambda _: scheduler.on_startup(), scheduler)
+    callbacks.call_and_log_errors(lambda _: scheduler.on_startup(), scheduler)
     callbacks.scheduler_startup.send(scheduler)
 
 
 def shut_down(scheduler: Scheduler) -> None:
-    callbacks.call_harmlessly(lambda _: scheduler.on_shutdown(), scheduler)
+    callbacks.call_and_log_errors(lambda _: scheduler.on_shutdown(), scheduler)
     callbacks.scheduler_shutdown.send(scheduler)
 
 
 schedulers = SchedulerService()
+"""The schedulers of this process.
+
+`register(scheduler)` configures and adds a class or an instance; classes in loaded modules are registered
+automatically. `get(name)` returns one scheduler or raises LookupError, and `list()` returns them all. `remove(name)`
+retires a scheduler's jobs and shuts it down on every worker.
+"""

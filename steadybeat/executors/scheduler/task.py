@@ -25,7 +25,7 @@ _ANY_BODY = Body(FUNCTION_PREFIX, executor=generated_executor(FUNCTION_PREFIX, l
 
 
 class RunError(Exception):
-    """The `error` of a run that raised none itself: it timed out, gave the verdict, or one of its parts failed."""
+    """The `error` given to callbacks if the body raised none: it timed out, called `run.errored`, or a part failed."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,10 @@ class TaskOwner(Protocol):
 
 
 class Ledger:
-    """What schedulers ask of the ledger. This one stands for none; an installed app puts its own in place."""
+    """The ledger operations that schedulers use.
+
+    This base class is for processes without a ledger. The Django app replaces `Task.ledger` with a subclass.
+    """
 
     def default_timezone(self) -> str:
         return os.environ.get("STEADYBEAT_TIMEZONE") or "UTC"
@@ -60,12 +63,17 @@ class Ledger:
         return None
 
     def retire(self, scheduler_name: str) -> bool:
-        """False if it knows of no such scheduler."""
+        """Retire a scheduler's jobs. Returns False if the ledger has no such scheduler."""
         return False
 
 
 class Task(TaskBuilder):
-    """Every method that declares something returns the task, so that calls chain in any order."""
+    """One job that a scheduler declares: what it calls, when it runs, and its policies and callbacks.
+
+    Create it with `Scheduler.task`. It needs one `call` and exactly one frequency, such as `every` or `daily_at`.
+    Constraints, such as `on_weekdays`, filter that frequency. Each of these methods returns the task, so they can be
+    chained in any order. A duration is text such as "30s", a number of seconds or a `timedelta`.
+    """
 
     ledger = Ledger()
 
@@ -73,10 +81,12 @@ class Task(TaskBuilder):
         super().__init__(f'scheduler "{scheduler.name}", task "{name}"')
         self.scheduler = scheduler
         self.name = name
+        """The task's name within its scheduler."""
         self.job_name = f"{scheduler.name}.{name}"
+        """The name of the task's job: `<scheduler>.<task>`."""
         self._body: Body | None = None
         self._callbacks: dict[str, list[Callback]] = {}
-        self._own_stats = TaskStats()
+        self._local_stats = TaskStats()
         self._last_success_at: datetime | None = None
 
     def __repr__(self) -> str:
@@ -84,10 +94,15 @@ class Task(TaskBuilder):
 
     @property
     def enabled(self) -> bool:
+        """Whether the schedule is switched on. False after `disable`."""
         return bool(self._fields.get("enabled", True))
 
     def call(self, target: Callable[..., Any] | type[Executor] | str, /, *args: Any, **kwargs: Any) -> Self:
-        """A function or a Celery task with its arguments, or an executor with its settings."""
+        """Set what the task runs: a function or Celery task with its arguments, or an executor with its settings.
+
+        An executor is given as its class or its type. A function may be `async`, and gets the run context in a
+        parameter that is named `run` or annotated `RunContext`.
+        """
         if self._body:
             raise self._error("it calls something already; use a second task")
         try:
@@ -97,78 +112,94 @@ class Task(TaskBuilder):
         return self
 
     def when(self, predicate: Callback) -> Self:
-        """Asked on the worker. If it is false, the run is recorded as skipped."""
+        """Call `predicate(run)` on the worker before each attempt. If it is false, the run is recorded as skipped."""
         return self._add_callback("when", predicate)
 
     def before(self, callback: Callback) -> Self:
-        """If it raises, the run fails and the body does not start."""
+        """Call `callback(run)` before the body. If it raises, the run fails and the body does not start."""
         return self._add_callback("before", callback)
 
     def on_success(self, callback: Callback) -> Self:
+        """Call `callback(run, output)` after the body succeeds. An exception in it is only logged."""
         return self._add_callback("on_success", callback, "output")
 
     def on_failure(self, callback: Callback) -> Self:
+        """Call `callback(run, error)` after each failed attempt. An exception in it is only logged."""
         return self._add_callback("on_failure", callback, "error")
 
     def after(self, callback: Callback) -> Self:
-        """Called last, however the run ended."""
+        """Call `callback(run, outcome)` after the success or failure callbacks, also if the run was cancelled."""
         return self._add_callback("after", callback, "outcome")
 
     def run(self, *, scheduled_for: str | date | None = None, attempt: int = 1, retry: bool = False) -> RunResult:
-        """Run the body and its callbacks in this process. With `retry`, follow the retry policy without its waits."""
+        """Run the body and its callbacks in this process, without a worker or database, and return the result.
+
+        With `retry`, follow the retry policy without its delays, and return the result of the last attempt.
+        """
         body = self._required_body()
         if not (executor := body.executor or registry.find(body.name)):
             raise self._error(f'only the name "{body.name}" is known here; pass the class or task to run it in process')
         spec = self._parse(body)
         slot = parse_instant(scheduled_for or datetime.now(UTC), spec.timetable.zone)
         for result in in_process.attempts(executor, spec, self.hooks(), slot, attempt, self._last_success_at):
-            self._count(result, slot)
+            self._record_result(result, slot)
             if not retry:
                 break
         return result
 
     def next_runs(self, count: int = 10, *, after: str | date | None = None) -> list[datetime]:
-        """The slots strictly later than `after` (default: now), in the task's zone, were it first deployed then."""
+        """List the next slots strictly later than `after` (default: now), in the task's zone.
+
+        Intervals and delays count as if the task were first deployed at `after`. A disabled task has no slots.
+        """
         timetable = self.timetable()
         instant = parse_instant(after or datetime.now(UTC), timetable.zone)
         return timetable.upcoming(instant, count) if self.enabled else []
 
     def stats(self) -> TaskStats:
-        """From the ledger; from `run()` if there is none, or if this is an unregistered copy that has run."""
-        is_under_test = self._own_stats.triggered and not self.scheduler.is_registered
+        """Return `last_run_at`, `last_status`, `next_run_at` and the totals `triggered`, `succeeded` and `failed`.
+
+        They come from the ledger. They count calls of `run` instead if there is no ledger or no such job, or if `run`
+        has been called on a task of an unregistered scheduler, as in a test.
+        """
+        is_under_test = self._local_stats.triggered and not self.scheduler.is_registered
         if not is_under_test and (recorded := self.ledger.stats(self.job_name)):
             return recorded
         upcoming = self.next_runs(1) if "schedule" in self._fields else []
-        return replace(self._own_stats, next_run_at=next(iter(upcoming), None))
+        return replace(self._local_stats, next_run_at=next(iter(upcoming), None))
 
     def spec(self) -> JobSpec:
-        """The job that it declares. Raises SchedulerError for whatever would stop a start-up."""
-        return self._able_to_fire(self._parse(self._required_body()))
+        """The definition of the task's job. Raises SchedulerError for any mistake that would stop a start-up."""
+        return self._check_can_fire(self._parse(self._required_body()))
 
     def timetable(self) -> Timetable:
-        return self._able_to_fire(self._parse(_ANY_BODY)).timetable
+        return self._check_can_fire(self._parse(_ANY_BODY)).timetable
 
     def hooks(self) -> Hooks:
-        own, scheduler = self._callbacks.get, self.scheduler
+        scheduler = self.scheduler
         succeeding = [
-            *own("on_success", []),
+            *self._callbacks.get("on_success", []),
             self._adapted(scheduler.on_success, "output"),
             callbacks.on_any_success.send,
         ]
-        failing = [*own("on_failure", []), self._adapted(scheduler.on_error, "error"), callbacks.on_any_error.send]
+        failing = [
+            *self._callbacks.get("on_failure", []),
+            self._adapted(scheduler.on_error, "error"),
+            callbacks.on_any_error.send,
+        ]
         return Hooks(
-            predicates=own("when", []),
-            before=[callbacks.before_any_task.send, *own("before", [])],
+            predicates=self._callbacks.get("when", []),
+            before=[callbacks.before_any_task.send, *self._callbacks.get("before", [])],
             after=[
                 *map(_if_succeeded, succeeding),
                 *map(_if_failed, failing),
-                *own("after", []),
+                *self._callbacks.get("after", []),
                 callbacks.after_any_task.send,
             ],
         )
 
     def install(self) -> None:
-        """Make this process able to execute the task's job."""
+        """Register the task's executor and hooks, so that this process can execute its job."""
         body = self._required_body()
         try:
             if body.executor and not body.is_celery_task:
@@ -198,7 +229,7 @@ class Task(TaskBuilder):
         except LoadError as error:
             raise self._error(error) from None
 
-    def _able_to_fire(self, spec: JobSpec) -> JobSpec:
+    def _check_can_fire(self, spec: JobSpec) -> JobSpec:
         if self.enabled and "schedule" not in self._fields:
             raise self._error('it has no frequency; add one, such as .daily_at("08:00"), or say .manual()')
         try:
@@ -217,10 +248,11 @@ class Task(TaskBuilder):
         except TypeError as error:
             raise self._error(error) from None
 
-    def _count(self, result: RunResult, at: datetime) -> None:
-        before, succeeded = self._own_stats, result.status is Status.SUCCEEDED
+    def _record_result(self, result: RunResult, at: datetime) -> None:
+        before = self._local_stats
+        succeeded = result.status is Status.SUCCEEDED
         self._last_success_at = at if succeeded else self._last_success_at
-        self._own_stats = TaskStats(
+        self._local_stats = TaskStats(
             last_run_at=at,
             last_status=before.last_status if result.status is Status.SKIPPED else result.status,
             triggered=before.triggered + 1,
@@ -235,7 +267,7 @@ def _if_succeeded(callback: Callback) -> Callable[[RunContext, Outcome], Any]:
 
 def _if_failed(callback: Callback) -> Callable[[RunContext, Outcome], Any]:
     def call(run: RunContext, outcome: Outcome) -> Any:
-        # A timeout arrives as an interruption, which is no Exception and would pass a callback's `except`.
+        # A timeout is raised as a BaseException, which a callback's `except Exception` would not catch.
         error = outcome.exception if isinstance(outcome.exception, Exception) else RunError(outcome.reason)
         return outcome.status is Status.FAILED and callback(run, error)
 

@@ -1,4 +1,4 @@
-"""Whether a timetable in code can fire. Every start asks again, so the answer must not turn with the date."""
+"""Checks that a task's schedule can fire. It runs at every start-up, so the result must not depend on the date."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -11,22 +11,22 @@ _FIRST_DEPLOYS = (timedelta(), timedelta(days=2, hours=6, minutes=43), timedelta
 
 
 def check_fires(spec: JobSpec, now: datetime) -> None:
-    """Raises ScheduleError for a timetable that could never fire, but not for one that has merely run out."""
+    """Raise ScheduleError if the timetable could never fire. One whose last slot has simply passed is accepted."""
     timetable = spec.timetable
     if timetable.kind is Kind.INTERVAL and not spec.start and (spec.between or spec.only_on):
-        _check_whenever_deployed(spec)
+        _check_for_any_deploy_time(spec)
         return
     try:
         timetable.check_fires(now)
     except ScheduleError as error:
-        # A start-up may come at any time, as may the cycle of a second-delay job.
+        # A start-up job can fire at any time, so check it like a second-delay job.
         timed = spec.model_copy(update={"schedule": "delay 0s"}).timetable if spec.schedule == "@startup" else timetable
         if timed.first(now, now) or not timed.first(_LONG_AGO, _LONG_AGO):
             raise ScheduleError(f"{error}{_daily_hint(spec, error, now)}", error.field) from None
 
 
 def _daily_hint(spec: JobSpec, error: ScheduleError, now: datetime) -> str:
-    """`every_week().on_friday()` reads well, but its frequency has only Mondays."""
+    """A hint for mistakes like `every_week().on_friday()`, where the frequency only ever yields Mondays."""
     if error.field != "only_on" or "never fires" not in str(error) or spec.timetable.kind is not Kind.CRON:
         return ""
     if not spec.model_copy(update={"schedule": "0 0 * * *", "between": None}).timetable.first(now, now):
@@ -34,8 +34,8 @@ def _daily_hint(spec: JobSpec, error: ScheduleError, now: datetime) -> str:
     return "; a constraint filters the frequency, so use every_day() or daily_at() and let it pick the days"
 
 
-def _check_whenever_deployed(spec: JobSpec) -> None:
-    """An interval counts from its first deploy, which decides whether its slots meet the constraints."""
+def _check_for_any_deploy_time(spec: JobSpec) -> None:
+    """An interval counts from its first deploy, so check its constraints for several sample deploy times."""
     endless = spec.model_copy(update={"end": None}).timetable
     errors = []
     for offset in _FIRST_DEPLOYS:

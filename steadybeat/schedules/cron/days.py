@@ -48,7 +48,7 @@ class CronDays:
     weekdays: tuple[int, ...]  # 0 is Sunday, whatever the dialect.
     moving_days: tuple[MovingDay, ...] = ()
     nth_weekdays: tuple[NthWeekday, ...] = ()
-    either: bool = False  # A day may match one field only.
+    either: bool = False  # Whether matching one of the two fields is enough.
 
     @property
     def any_day(self) -> bool:

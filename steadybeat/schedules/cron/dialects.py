@@ -1,4 +1,4 @@
-"""Unix, Quartz and Celery expressions, each read into the same `Pattern`."""
+"""Parses Unix, Quartz and Celery expressions into a `Pattern`."""
 
 import re
 from functools import lru_cache

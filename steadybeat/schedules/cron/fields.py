@@ -13,7 +13,7 @@ MONTHS = (
 CRON_WEEKDAYS = (WEEKDAYS[-1], *WEEKDAYS[:-1])
 
 _ITEM = re.compile(r"(?:\*|(\w+)(?:-(\w+))?)(?:/(\w*))?", re.ASCII)
-# Celery reads the start of an item and ignores the rest; rows that rely on that must keep their meaning.
+# Celery parses the start of an item and ignores the rest. Existing periodic tasks may rely on that.
 _CELERY_ITEM = re.compile(r"(?:\*(?=/|$)|(\w+?)-(\w+))(?:/(\w*))?")
 _CELERY_NAMES = {
     **{name[:3]: number for number, name in enumerate(MONTHS, 1)},
@@ -47,13 +47,13 @@ class Field:
             if text.lower() in (name, name[:3]):
                 return number
         if not re.fullmatch(r"[0-9]{1,9}", text):
-            raise self._unreadable(text)
+            raise self._syntax_error(text)
         return self._within_range(int(text))
 
     def _expand_item(self, item: str) -> list[int]:
         match = _ITEM.fullmatch(item)
         if not match:
-            raise self._unreadable(item)
+            raise self._syntax_error(item)
         first, last, step = match.groups()
         start = self.number(first) if first else self.low
         if first and not last and step is None:
@@ -65,7 +65,7 @@ class Field:
             return list(range(start, end + 1))
         if self is YEAR:
             raise ScheduleError(f"year range {start}-{end} runs backwards; write {end}-{start}")
-        # Unix has Sunday at both ends, and a range that wraps must step over it only once.
+        # In Unix cron both 0 and 7 are Sunday, and a range that wraps must count it only once.
         highest = 6 if self is UNIX_WEEKDAY else self.high
         return [*range(start, highest + 1), *range(self.low, end + 1)]
 
@@ -87,7 +87,7 @@ class Field:
             raise ScheduleError(f"{self.name} {number} is outside {self.low}-{self.high}{sunday}")
         return number
 
-    def _unreadable(self, text: str) -> ScheduleError:
+    def _syntax_error(self, text: str) -> ScheduleError:
         if not text:
             return ScheduleError(f"{self.name} has an empty item; remove the stray comma")
         if text == "?":

@@ -1,4 +1,4 @@
-"""Cron slots: first on a wall clock that never changes, then in a zone whose clock does."""
+"""Computes cron slots. `Pattern` works in wall time, and `Cron` applies a zone and its clock changes."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ from steadybeat.schedules.wallclock import (
     span_at,
 )
 
-# The rarest pattern, 29 February on a given weekday, can stay away for 40 years.
-_LONGEST_WAIT_IN_MONTHS = 41 * 12
+# The rarest pattern, 29 February on a given weekday, can have 40 years between matches.
+_SEARCH_LIMIT_MONTHS = 41 * 12
 _LAST_MONTH = month_of(END_OF_TIME)
 
 
@@ -48,7 +48,8 @@ class Pattern:
     def first_from(self, wall: int) -> int | None:
         passed = self._times_before(wall % DAY)
         if passed == self.times_a_day:
-            wall, passed = wall + DAY, 0
+            wall = wall + DAY
+            passed = 0
         today = wall - wall % DAY
         day = self._first_day_from(today)
         return None if day is None else day + self._time_number(passed if day == today else 0)
@@ -66,8 +67,9 @@ class Pattern:
         return total
 
     def _first_day_from(self, wall: int) -> int | None:
-        this_month, earliest = month_of(wall), date_of(wall).day
-        last_month = self.years[-1] * 12 + 11 if self.years else this_month + _LONGEST_WAIT_IN_MONTHS
+        this_month = month_of(wall)
+        earliest = date_of(wall).day
+        last_month = self.years[-1] * 12 + 11 if self.years else this_month + _SEARCH_LIMIT_MONTHS
         for month in range(this_month, min(last_month, _LAST_MONTH) + 1):
             days = self._days_in(month)
             if days and days[-1] >= earliest:
@@ -76,7 +78,8 @@ class Pattern:
         return None
 
     def _days_in(self, month: int) -> tuple[int, ...]:
-        year, number = month // 12, month % 12 + 1
+        year = month // 12
+        number = month % 12 + 1
         if number not in self.months or (self.years and year not in self.years):
             return ()
         return days_in_month(self.days, year, number)
@@ -99,7 +102,7 @@ class Pattern:
 
 @dataclass(frozen=True, slots=True)
 class Cron:
-    """A fixed time runs once on the night of a clock change; a wildcard hour or minute follows real time."""
+    """A pattern in a zone. At a clock change, a fixed time runs once and a `*` hour or minute follows real time."""
 
     pattern: Pattern
     zone: ZoneInfo
@@ -112,7 +115,7 @@ class Cron:
             wall = self.pattern.first_from(self._past_fold(moment, span) + span.offset)
             if wall is not None and wall - span.offset < span.end:
                 return wall - span.offset
-            # Even an exhausted pattern matches again if the clock is about to go back.
+            # A pattern with no later wall time can still match again if the clock is about to go back.
             if wall is None and span.end - moment > DAY:
                 return None
             moment = span.end
@@ -122,7 +125,8 @@ class Cron:
         while start < end:
             span = span_at(self.zone, start)
             total += start == span.start and self._makes_up_for_gap(span)
-            first, stop = self._past_fold(start, span), min(end, span.end)
+            first = self._past_fold(start, span)
+            stop = min(end, span.end)
             if first < stop:
                 total += self.pattern.count(first + span.offset, stop + span.offset)
             start = stop
@@ -132,7 +136,7 @@ class Cron:
         return max(moment, span.start - span.jump) if span.jump < 0 and self.pattern.fixed_time else moment
 
     def _makes_up_for_gap(self, span: Span) -> bool:
-        """Whether the span opens with an extra slot, in place of those that the clock skipped."""
+        """Whether the span starts with an extra slot, which replaces the slots that the clock change skipped."""
         if span.jump <= 0 or not self.pattern.fixed_time:
             return False
         wall = span.start + span.offset

@@ -1,4 +1,4 @@
-"""A cron pattern written out again: in English, or as a plain crontab."""
+"""Formats a cron pattern in English, or as a plain crontab."""
 
 import re
 from collections.abc import Callable
@@ -20,11 +20,14 @@ def plain_crontab(pattern: Pattern) -> str | None:
     if pattern.seconds != (0,) or pattern.years or days.moving_days or days.nth_weekdays:
         return None
     if days.either:
-        day, weekday = _ranges(days.days), _ranges(days.weekdays)
+        day = _ranges(days.days)
+        weekday = _ranges(days.weekdays)
     elif days.any_weekday:
-        day, weekday = "*" if days.any_day else _plain(pattern.written[3], days.days), "*"
+        day = "*" if days.any_day else _plain(pattern.written[3], days.days)
+        weekday = "*"
     elif days.any_day:
-        day, weekday = "*", _ranges(days.weekdays)
+        day = "*"
+        weekday = _ranges(days.weekdays)
     else:
         return None
     _, minute, hour = _time_fields(pattern)
@@ -36,7 +39,7 @@ def _time_fields(pattern: Pattern) -> list[str]:
 
 
 def _plain(written: str, values: tuple[int, ...]) -> str:
-    """The field as written if every cron reads it alike; otherwise its values, spelt out."""
+    """The field as written if every cron implementation reads it the same way, otherwise its values as ranges."""
     return written if re.fullmatch(r"\*(/\d+)?|\d+(,\d+)*", written) else _ranges(values)
 
 
@@ -46,7 +49,7 @@ def _ranges(values: tuple[int, ...]) -> str:
 
 @lru_cache(maxsize=1024)
 def cron_in_words(pattern: Pattern) -> str:
-    # cronsim knows neither Quartz's day forms nor years, so it is asked about the time of day only.
+    # cronsim supports neither Quartz's day forms nor years, so it describes only the time of day.
     times = CronSim(f"{' '.join(_time_fields(pattern))} * * *", to_instant(0)).explain()
     parts = [times.removesuffix(" every day"), _days_in_words(pattern.days)]
     if len(pattern.months) < 12:

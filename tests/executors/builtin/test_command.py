@@ -116,7 +116,8 @@ def test_an_endless_binary_line_takes_little_memory():
 def test_a_secret_is_masked_wherever_a_read_or_a_long_line_is_cut(cut):
     run = context(notes := Notes())
     run.mask.add("swördfish-42")
-    transcript, secret = Transcript(run), "swördfish-42".encode()
+    transcript = Transcript(run)
+    secret = "swördfish-42".encode()
     transcript.write(b"." * (LINE_LIMIT - 1) + secret[:cut])
     transcript.write(secret[cut:])
     transcript.close()

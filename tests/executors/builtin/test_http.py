@@ -50,7 +50,8 @@ class Handler(BaseHTTPRequestHandler):
 @contextmanager
 def serving(address, tls=None):
     with ThreadingHTTPServer((address, 0), Handler) as server:
-        server.seen, server.hung_up = [], threading.Event()
+        server.seen = []
+        server.hung_up = threading.Event()
         server.url = f"http{'s' if tls else ''}://{address}:{server.server_port}"
         server.handle_error = lambda *_: server.hung_up.set()
         if tls:
@@ -161,7 +162,8 @@ def test_secrets_stay_out_of_notes_output_and_errors(server, monkeypatch):
 
 
 def test_certificates_are_verified(tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    key = tmp_path / "key"
+    certificate = tmp_path / "certificate"
     options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
     arguments = [*options.split(), "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run(["openssl", *arguments], check=True, capture_output=True)

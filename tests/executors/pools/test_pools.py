@@ -65,7 +65,8 @@ def test_thousands_of_coroutines_wait_at_once_on_one_thread():
 
 
 def test_fixed_queues_while_cached_grows_and_shrinks():
-    gate, barrier = threading.Event(), threading.Barrier(10)
+    gate = threading.Event()
+    barrier = threading.Barrier(10)
     with pools.fixed(2) as pool:
         futures = [pool.submit(gate.wait, 60) for _ in range(5)]
         wait_for(lambda: [future.running() for future in futures] == [True, True, False, False, False])
@@ -79,7 +80,8 @@ def test_fixed_queues_while_cached_grows_and_shrinks():
 
 
 def test_scheduled_calls_wait_repeat_past_failures_and_are_dropped_at_shutdown(caplog):
-    began, turns = time.monotonic(), []
+    began = time.monotonic()
+    turns = []
     with pools.scheduled() as pool:
         distant = pool.schedule("1h", print)
         assert pool.schedule(0.1, time.monotonic).get(60) >= began + 0.1
@@ -102,7 +104,8 @@ def test_futures_chain_combine_and_can_be_awaited():
         endless.get(0.01)
     assert any_of(endless, run_async(doubled, 2)).get() == 4
     assert (all_of().get(), all_of(run_async(asyncio.sleep, 0.05, 1), run_async(abs, 2)).get()) == ([], [1, 2])
-    both, following = all_of(failing, endless), endless.then(print)
+    both = all_of(failing, endless)
+    following = endless.then(print)
     assert not both.done()
     endless.cancel()
     assert (type(both.exception()), following.cancelled()) == (ZeroDivisionError, True)
@@ -119,7 +122,9 @@ def test_futures_chain_combine_and_can_be_awaited():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_logging_reaches_the_run_that_started_a_call_and_never_a_later_one(kind):
-    gate, first, later = threading.Event(), Notes(), Notes()
+    gate = threading.Event()
+    first = Notes()
+    later = Notes()
 
     def log(text):
         gate.wait(60)
@@ -137,7 +142,9 @@ def test_logging_reaches_the_run_that_started_a_call_and_never_a_later_one(kind)
 
 
 def test_a_stopped_run_takes_its_waiting_calls_and_coroutines_with_it():
-    gate, began, unwound = threading.Event(), threading.Event(), threading.Event()
+    gate = threading.Event()
+    began = threading.Event()
+    unwound = threading.Event()
 
     async def linger():
         try:

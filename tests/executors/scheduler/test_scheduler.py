@@ -109,7 +109,8 @@ def test_business_days_follow_the_calendar(calendar, first, last):
 def test_zone_comes_from_the_task_then_the_scheduler_then_the_project(monkeypatch):
     monkeypatch.setenv("STEADYBEAT_TIMEZONE", "Asia/Tokyo")
     shop = Shop()
-    plain, own = shop.task("a").every_day(), shop.task("b").every_day().in_timezone(ZoneInfo("Europe/Berlin"))
+    plain = shop.task("a").every_day()
+    own = shop.task("b").every_day().in_timezone(ZoneInfo("Europe/Berlin"))
     assert plain.next_runs(1)[0].tzinfo.key == "Asia/Tokyo"
     shop.timezone = "America/Chicago"
     assert [task.next_runs(1)[0].tzinfo.key for task in (plain, own)] == ["America/Chicago", "Europe/Berlin"]
@@ -348,6 +349,7 @@ def test_frequency_that_misses_its_constraint_is_pointed_to_a_daily_one(declare,
 
 
 def test_callback_that_names_only_the_error_gets_the_error():
-    seen, scheduler = [], type("Shop", (Scheduler,), {"name": "shop"})()
+    seen = []
+    scheduler = type("Shop", (Scheduler,), {"name": "shop"})()
     scheduler.task("t").call(lambda: 1 / 0).on_failure(lambda error: seen.append(type(error))).run()
     assert seen == [ZeroDivisionError]

@@ -1,4 +1,4 @@
-"""Keeps secrets out of the text of scripts. A reference becomes a read of a variable, which is never parsed."""
+"""Keeps secret values out of script text. Each reference becomes a read of a variable, which is never parsed."""
 
 from typing import NamedTuple
 
@@ -12,9 +12,9 @@ class Rewritten(NamedTuple):
     shell: str | None
     python: str | None
     args: dict[int, str]
-    """Those that are scripts, by position."""
+    """The rewritten arguments that are inline scripts, by position."""
     secrets: set[str]
-    """The names of those that the scripts read."""
+    """The names of the secrets that the scripts read."""
 
 
 def named_interpreter(script: str) -> list[str]:
@@ -22,7 +22,7 @@ def named_interpreter(script: str) -> list[str]:
 
 
 def with_references_as_variables(shell: str | None, python: str | None, args: list[str]) -> Rewritten:
-    """Raises UnsafeReferenceError for a reference whose value would be code even so."""
+    """Raises UnsafeReferenceError for a reference whose value would run as code even when read from a variable."""
     secrets: set[str] = set()
 
     def rewritten(script: str, language: Language, program: str) -> str:

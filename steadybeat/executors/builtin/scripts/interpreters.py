@@ -1,4 +1,4 @@
-"""Which words of a command line well-known programs run as code."""
+"""Finds the arguments of a command line that well-known programs run as code."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -30,24 +30,26 @@ _WRAPPERS = _LOCAL_WRAPPERS | {"sudo", "doas", "ssh", "sshpass", "docker", "podm
 
 
 def language_of(command: Sequence[str]) -> Language:
-    """That of a script whose #! line has these words."""
+    """The language of a script whose #! line has these words."""
     names = (name for word in command if (name := _name(word)) not in _LOCAL_WRAPPERS and not word.startswith("-"))
     return _language(next(names, ""))
 
 
 def code_in(words: Sequence[str]) -> Iterator[Code]:
     for at, word in enumerate(words):
-        name, rest = _name(word), words[at + 1 :]
+        name = _name(word)
+        rest = words[at + 1 :]
         language = _language(name) if _keeps_environment(words[:at]) else Language.OTHER
         for offset in _code_arguments(name, rest, is_program=_may_be_program(words, at)):
-            # In an option, as in -cCODE, it is no script by itself.
+            # Code that is joined to its option, as in -cCODE, cannot be rewritten as a script.
             yield Code(at + 1 + offset, name, Language.OTHER if rest[offset].startswith("-") else language)
 
 
 def reader_of_code(words: Sequence[str]) -> str | None:
-    """The program, if this command runs its standard input as code."""
+    """The program's name if this command runs its standard input as code, otherwise None."""
     for at, word in enumerate(words):
-        name, rest = _name(word), words[at + 1 :]
+        name = _name(word)
+        rest = words[at + 1 :]
         if not _may_be_program(words, at):
             continue
         if name == "ssh" and _first_operand(rest, _SSH_VALUE_OPTIONS) + 1 >= len(rest):
@@ -84,7 +86,7 @@ def _code_arguments(name: str, rest: Sequence[str], *, is_program: bool) -> list
 
 
 def _values(words: Sequence[str], option: re.Pattern[str]) -> list[int]:
-    """Where the option's values are: after it, or joined to it."""
+    """The positions of an option's values, each of which follows the option or is joined to it."""
     found = []
     for at, word in enumerate(words):
         if option.fullmatch(word):
@@ -95,7 +97,7 @@ def _values(words: Sequence[str], option: re.Pattern[str]) -> list[int]:
 
 
 def _first_operand(words: Sequence[str], with_value: str) -> int:
-    """The position after the options, of which those that end in one of these letters take a value."""
+    """The position of the first word after the options. An option ending in a letter of `with_value` takes a value."""
     at = 0
     while at < len(words) and len(word := words[at]) > 1 and word[0] in "-+":
         at += 2 if word[1:].isalpha() and word[-1] in with_value else 1

@@ -1,4 +1,4 @@
-"""Has a Python script fill its secrets into its string literals as it runs."""
+"""Rewrites a Python script so that it inserts its secrets into its string literals at run time."""
 
 import ast
 import re
@@ -11,7 +11,8 @@ from steadybeat.executors.secrets import REFERENCE
 
 _BUILT_INS = {"eval", "exec", "compile"}
 _SHELL_CALLS = {"system", "popen", "getoutput", "getstatusoutput", "create_subprocess_shell"}
-# A reference is no valid Python in an f-string, so a word stands in for it. Its first letter is no escape.
+# A reference is not valid Python inside an f-string, so it is replaced with an identifier. That starts with "S", which
+# forms no escape sequence after a backslash.
 _MARK = f"Secret{secrets.token_hex(4)}"
 _PLACEHOLDER = re.compile(rf"{_MARK}_(\w+?)_{_MARK}")
 
@@ -33,7 +34,7 @@ def rewritten(script: str) -> str:
             fills = "".join(_fill(name, is_bytes=isinstance(node.value, bytes)) for name in names)
             insertions.append((starts[whole.lineno - 1] + whole.col_offset, "("))
             insertions.append((starts[whole.end_lineno - 1] + whole.end_col_offset, f"){fills}"))
-    # Of two that end together the inner one was found later, and has to close first.
+    # If two expressions end at the same place, the inner one was found later and must be closed first.
     for at, text in sorted(insertions, key=lambda insertion: -insertion[0]):
         source = source[:at] + text.encode() + source[at:]
     return source.decode(errors="surrogateescape")
@@ -74,9 +75,13 @@ def _runs_code(call: ast.Call) -> bool:
 
 
 def _with_its_formatting(literal: ast.expr, parents: dict[ast.AST, ast.AST]) -> ast.expr:
-    """Filled in any earlier, a value's % or braces would be read as fields."""
+    """The literal with any formatting applied to it.
+
+    The secret is inserted after formatting, because a % or braces in its value would otherwise be read as fields.
+    """
     if isinstance(parent := parents[literal], ast.JoinedStr):
-        literal, parent = parent, parents[parent]
+        literal = parent
+        parent = parents[parent]
     if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mod) and parent.left is literal:
         return parent
     is_format = isinstance(parent, ast.Attribute) and parent.attr in ("format", "format_map")

@@ -1,4 +1,4 @@
-"""What becomes of a reference in a script: a variable, or a refusal."""
+"""The variable that replaces a secret reference in a script, and the error for a reference that is unsafe."""
 
 from steadybeat.executors.secrets import REFERENCE
 

@@ -1,4 +1,4 @@
-"""Refuses the references in a shell command whose values would be run, however they are quoted."""
+"""Rejects the secret references in a shell command whose values would run as code, however they are quoted."""
 
 import re
 from itertools import dropwhile

@@ -1,6 +1,7 @@
-"""Turns the references in a shell script into expansions of variables, each quoted to suit its place.
+"""Rewrites the secret references in a shell script as variable expansions, each quoted to suit its context.
 
-No value ever enters the script. Should the quoting be misread here, a command gets a wrong word, but no code.
+No secret value is ever put into the script. If this scanner misreads the quoting, a command may get a wrong argument,
+but the value is not run as code.
 """
 
 import re
@@ -10,7 +11,9 @@ from steadybeat.executors.builtin.scripts import shell_commands
 from steadybeat.executors.builtin.scripts.references import refuse_references, variable_for
 from steadybeat.executors.secrets import REFERENCE
 
-_BARE, _IN_DOUBLE_QUOTES, _IN_SINGLE_QUOTES = '"{}"', "{}", "'\"{}\"'"
+_BARE = '"{}"'
+_IN_DOUBLE_QUOTES = "{}"
+_IN_SINGLE_QUOTES = "'\"{}\"'"
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)+|#[^\n]*")
 _REDIRECTION = re.compile(r"\d*(<<<|<<-?|&>>?|[<>][>&|]?)(?!\()[ \t]*")
 _OPERATOR = re.compile(r"&&|\|\||\|&|[;&|()\n]")
@@ -30,7 +33,7 @@ class _HereDocument:
     command: _Command
     delimiter: str
     edit: int
-    """Which piece of the output the delimiter is."""
+    """The index of the delimiter in the scanner's output."""
     strips_tabs: bool
 
 
@@ -43,23 +46,26 @@ def rewritten(script: str) -> str:
 def _check(pipelines: list[list[_Command]]) -> None:
     earlier = ""
     for pipeline in pipelines:
-        # What a group or a loop sends down a pipe may come from any command before its end.
+        # The piped output of a group or a loop may come from any earlier command.
         upstream = earlier if pipeline[0].words in ([], ["}"], ["done"], ["fi"]) else ""
         for command in pipeline:
             shell_commands.check(command.words, upstream + command.input)
             printed = command.input + shell_commands.printed_by(command.words)
-            upstream, earlier = upstream + printed, earlier + printed
+            upstream = upstream + printed
+            earlier = earlier + printed
 
 
 class _Scanner:
     def __init__(self, text: str) -> None:
         self.output: list[str] = []
-        self._text, self._at = text, 0
+        self._text = text
+        self._at = 0
         self._documents: list[_HereDocument] = []
 
     def commands(self, closer: str = "") -> None:
         pipelines = [[_Command()]]
-        parentheses = cases = 0
+        parentheses = 0
+        cases = 0
         while self._at < len(self._text):
             command = pipelines[-1][-1]
             words = shell_commands.from_the_program_on(command.words)
@@ -67,7 +73,7 @@ class _Scanner:
                 continue
             if redirection := self._match(_REDIRECTION):
                 self._redirection(redirection[1], pipelines[-1])
-            elif self._sees("(("):
+            elif self._is_next("(("):
                 self._arithmetic("(", ")")
             elif not (operator := self._match(_OPERATOR)):
                 command.words.append(self._word())
@@ -78,7 +84,7 @@ class _Scanner:
                 elif operator[0] == ")" and parentheses:
                     parentheses -= 1
                 elif operator[0] == ")" and cases > 0:
-                    command.words.clear()  # They were a pattern.
+                    command.words.clear()  # These words were a case pattern.
                 elif operator[0] == closer:
                     break
                 elif operator[0] == "\n":
@@ -90,7 +96,7 @@ class _Scanner:
         _check(pipelines)
 
     def expanding_text(self, closer: str = "") -> None:
-        """What is in double quotes, or in a here-document."""
+        """Scan text in double quotes, or in a here-document."""
         while self._at < len(self._text) and not (closer and self._take(closer)):
             self._piece(_IN_DOUBLE_QUOTES)
 
@@ -116,7 +122,7 @@ class _Scanner:
             self.expanding_text('"')
         elif ansi := _ANSI_STRING.match(self._text, self._at):
             self._literal(ansi.end(), "'\"{}\"$'")
-        elif self._sees("'"):
+        elif self._is_next("'"):
             self._literal(self._text.find("'", self._at + 1) + 1 or len(self._text), _IN_SINGLE_QUOTES)
         else:
             self._piece(_BARE)
@@ -125,21 +131,21 @@ class _Scanner:
         if reference := REFERENCE.match(self._text, self._at):
             self._literal(reference.end(), form)
         elif self._text[self._at] in "\\$" and REFERENCE.match(self._text, self._at + 1):
-            self.output.append("\\")  # Or it would act on the expansion.
+            self.output.append("\\")  # Escape the \ or $, which would otherwise apply to the expansion.
             self._copy(1)
-        elif self._sees("\\") or self._sees("$$"):
+        elif self._is_next("\\") or self._is_next("$$"):
             self._copy(2)
-        elif self._sees("$(("):
+        elif self._is_next("$(("):
             self._arithmetic("(", ")")
-        elif self._sees("$["):
+        elif self._is_next("$["):
             self._arithmetic("[", "]")
         elif self._take("$("):
             self.commands(")")
-        elif self._sees("`"):
+        elif self._is_next("`"):
             self._backquotes()
         elif self._match(_TEXT_EXPANSION):
             self._operand(is_quoted=form != _BARE)
-        elif self._sees("${"):
+        elif self._is_next("${"):
             self._arithmetic("{", "}")
         else:
             self._copy(1)
@@ -147,14 +153,15 @@ class _Scanner:
     def _operand(self, *, is_quoted: bool) -> None:
         """The rest of ${NAME:-operand}. Within double quotes, a single quote is an ordinary character there."""
         while self._at < len(self._text) and not self._take("}"):
-            if is_quoted and self._sees("'"):
+            if is_quoted and self._is_next("'"):
                 self._copy(1)
             else:
                 self._unquoted_piece()
 
     def _arithmetic(self, opener: str, closer: str) -> None:
-        """Bash evaluates what a variable holds there, commands in subscripts included."""
-        depth, end = 0, self._text.index(opener, self._at)
+        """Reject references in arithmetic. Bash evaluates a variable's value there, and runs commands in subscripts."""
+        depth = 0
+        end = self._text.index(opener, self._at)
         while end < len(self._text):
             depth += (self._text[end] == opener) - (self._text[end] == closer)
             end += 1
@@ -171,7 +178,8 @@ class _Scanner:
         self._at = quoted.end()
 
     def _redirection(self, operator: str, pipeline: list[_Command]) -> None:
-        edit, word = len(self.output), self._word()
+        edit = len(self.output)
+        word = self._word()
         if operator in ("<<", "<<-"):
             refuse_references(word, "the end mark of a here-document")
             self.output[edit:] = [word]
@@ -191,7 +199,7 @@ class _Scanner:
                 self.output += [body, end]
                 continue
             if mark != document.delimiter:
-                # Nothing expands after a quoted mark, so the mark loses its quotes and the text gets escapes.
+                # A quoted delimiter turns expansion off, so unquote the delimiter and escape the body instead.
                 if not re.fullmatch(r"\w[\w.-]*", mark):
                     refuse_references(body, "in a here-document whose end mark is not a plain word")
                 self.output[document.edit] = mark
@@ -201,7 +209,8 @@ class _Scanner:
             self.output += [*inner.output, end]
 
     def _literal(self, end: int, form: str) -> None:
-        text, self._at = self._text[self._at : end], end
+        text = self._text[self._at : end]
+        self._at = end
         self.output.append(REFERENCE.sub(lambda reference: form.format(f"${{{variable_for(reference[1])}}}"), text))
 
     def _peek(self, pattern: str) -> re.Match[str]:
@@ -214,11 +223,11 @@ class _Scanner:
             self._copy(len(match[0]))
         return match
 
-    def _sees(self, text: str) -> bool:
+    def _is_next(self, text: str) -> bool:
         return self._text.startswith(text, self._at)
 
     def _take(self, text: str) -> bool:
-        if found := self._sees(text):
+        if found := self._is_next(text):
             self._copy(len(text))
         return found
 
