@@ -4,12 +4,13 @@ import sys
 SCRIPT = """
 import logging.config, django
 django.setup()
-from steadybeat.executors import capture
-ours, theirs = logging.getLogger("steadybeat.ledger.db.database"), logging.getLogger("shop")
+from steadybeat.executors.runtime import log_capture
+ours = logging.getLogger("steadybeat.ledger.db.database")
+theirs = logging.getLogger("shop")
 logging.config.dictConfig({"version": 1, "disable_existing_loggers": True})
 ours.warning("shown")
 theirs.warning("disabled by the project")
-capture.attach()
+log_capture.attach()
 ours.warning("shown in a pool process")
 logging.config.dictConfig({"version": 1, "loggers": {"steadybeat": {"level": "ERROR"}}})
 ours.warning("below the level that the project chose")

@@ -115,7 +115,7 @@ def circular():
     ],
     ids=["nul", "not json", "endless", "object", "circular", "huge number"],
 )
-def test_no_output_costs_the_outcome(output, stored):
+def test_output_that_cannot_be_stored_does_not_fail_the_run(output, stored):
     outcome = outcome_of(do_execute=lambda self, run: output)
     assert (outcome.status, outcome.output) == ("succeeded", stored)
 

@@ -51,14 +51,14 @@ def assert_hidden(mask, text):
     assert not re.search("HEAD|TAIL", masked), text
 
 
-def test_three_layers_of_escapes_are_seen_through():
+def test_a_secret_is_masked_under_three_layers_of_escapes():
     mask = masker(AWKWARD.replace("\n", ""))
     for first, second, third in product(ESCAPES + QUOTINGS, ESCAPES, ESCAPES):
         assert_hidden(mask, third(second(first(AWKWARD.replace("\n", "")))))
 
 
 @given(st.text(st.sampled_from(AWKWARD) | st.characters(codec="utf-8"), max_size=6))
-def test_any_characters_are_found_in_any_spelling(middle):
+def test_any_characters_are_found_however_they_are_escaped(middle):
     secret = f"HEAD{middle}TAIL"
     mask = masker(secret)
     for first, second in product(ESCAPES + QUOTINGS, (str, repr)):
@@ -114,7 +114,7 @@ def test_a_short_secret_is_found_in_an_item_but_not_by_chance(secret, revealing,
     assert [item for item in revealing + innocent if mask.reference_revealed_by(json.dumps(item))] == revealing
 
 
-def test_the_value_of_a_secret_field_is_no_item():
+def test_the_value_of_a_secret_field_is_refused_as_an_item():
     class Passing(Executor):
         type = "passing"
 

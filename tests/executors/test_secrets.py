@@ -56,7 +56,7 @@ def test_a_misspelt_reference_is_refused_but_shell_syntax_is_not(text):
         parse_job(job | {"settings": {"token": text}})
 
 
-def test_the_consoles_signing_key_is_no_jobs_secret(monkeypatch):
+def test_a_job_cannot_refer_to_the_consoles_signing_key(monkeypatch):
     monkeypatch.setenv("STEADYBEAT_SECRET_KEY", "7")
     assert "give the job's secret another name" in execute(Counting, {"count": "${secret:KEY}"}).reason
 

@@ -112,7 +112,7 @@ def test_success_is_by_status_and_field(server, path, settings, ending):
     assert outcome.reason.endswith(ending)
 
 
-def test_a_compressed_flood_is_capped(server):
+def test_a_huge_compressed_response_is_capped(server):
     tracemalloc.start()
     try:
         output = http(f"{server.url}/bomb").output
@@ -123,7 +123,7 @@ def test_a_compressed_flood_is_capped(server):
     assert peak < 10_000_000
 
 
-def test_the_timeout_is_total_and_a_cancel_hangs_up(server, other):
+def test_the_timeout_is_total_and_a_cancel_closes_the_connection(server, other):
     assert http(f"{server.url}/trickle", timeout=0.5).reason == f"GET {server.url} took longer than 0.5s"
     with ThreadPoolExecutor() as thread:
         running = thread.submit(http, f"{other.url}/trickle", notes := Notes())

@@ -62,7 +62,7 @@ def test_a_shell_script_gets_the_exact_value(first_line, script, expected, writt
     assert written(shell=f"{first_line}exec >out\n{script}\n") == expected
 
 
-def test_so_do_the_forms_that_only_bash_has(written):
+def test_bash_only_syntax_gets_the_exact_value(written):
     script = (
         """#!/bin/bash\nexec >out\na=(@ $'\\t@\\'')\n[[ -n x && @ == "$a" ]] && cat - <(printf %s "${a[1]}") <<< @"""
     )
@@ -94,7 +94,7 @@ def test_a_python_script_gets_the_exact_value(expression, expected, written):
         {"shell": 'printf %s "$1" >out', "args": ["@"]},
     ],
 )
-def test_so_do_scripts_in_arguments_and_after_a_first_line(settings, written):
+def test_scripts_in_arguments_and_with_a_shebang_get_the_exact_value(settings, written):
     assert written(**settings) == "@"
 
 

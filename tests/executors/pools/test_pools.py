@@ -141,7 +141,7 @@ def test_logging_reaches_the_run_that_started_a_call_and_never_a_later_one(kind)
     assert (first, later) == (["in the call", "in then"], ["its own"])
 
 
-def test_a_stopped_run_takes_its_waiting_calls_and_coroutines_with_it():
+def test_stopping_a_run_cancels_its_waiting_calls_and_coroutines():
     gate = threading.Event()
     began = threading.Event()
     unwound = threading.Event()
@@ -163,7 +163,7 @@ def test_a_stopped_run_takes_its_waiting_calls_and_coroutines_with_it():
     assert unwound.wait(60)
 
 
-def test_a_failure_that_nobody_looks_at_is_logged_without_secrets(caplog):
+def test_a_failure_that_is_never_retrieved_is_logged_without_secrets(caplog):
     run = context(notes := Notes())
     run.mask.add("swordfish")
     with capturing(run):

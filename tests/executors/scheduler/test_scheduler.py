@@ -116,7 +116,7 @@ def test_zone_comes_from_the_task_then_the_scheduler_then_the_project(monkeypatc
     assert [task.next_runs(1)[0].tzinfo.key for task in (plain, own)] == ["America/Chicago", "Europe/Berlin"]
 
 
-def test_every_key_of_the_job_model_has_a_spelling(task):
+def test_every_key_of_the_job_model_has_a_method(task):
     task.call(Echo, who="ops").daily_at("18:00").in_timezone("Europe/Berlin").description("Closes").disable()
     task.start_on("2027-01-01").end_on("2099-01-01").with_delay("1m").between("17:00", "19:00").spread("5m")
     task.on_business_days().calendar("DE-BY").days_off(date(2027, 12, 24))
