@@ -3,7 +3,6 @@
 from django.urls import include, path
 
 from steadybeat.console import health, metrics
-from steadybeat.console.api import urls as api
 from steadybeat.console.pages import (
     assets,
     backfill,
@@ -32,8 +31,8 @@ urlpatterns = [
     path("jobs/<int:pk>/edit/preview/", editor.preview, name="job-edit-preview"),
     path("jobs/<int:pk>/", job.summary, name="job"),
     path("jobs/<int:pk>/logs/", job.logs, name="job-logs"),
-    path("jobs/<int:pk>/history/", job.past, name="job-history"),
-    path("jobs/<int:pk>/alerts/", job.alerts, name="job-alerts"),
+    path("jobs/<int:pk>/history/", job.history, name="job-history"),
+    path("jobs/<int:pk>/alerts/", job.alert_history, name="job-alerts"),
     path("jobs/<int:pk>/changes/", job.changes, name="job-changes"),
     path("jobs/<int:pk>/run/", job_actions.run, name="job-run"),
     path("jobs/<int:pk>/skip/", job_actions.skip, name="job-skip"),
@@ -60,7 +59,7 @@ urlpatterns = [
     path("logout/", login.logout, name="logout"),
     path("logged-out/", login.logged_out, name="logged-out"),
     path("htmx.js", assets.htmx, name="htmx"),
-    path("api/v1/", include(api.urlpatterns)),
+    path("api/v1/", include("steadybeat.console.api.urls")),
     path("healthz", health.healthz, name="healthz"),
     path("readyz", health.readyz, name="readyz"),
     path("metrics", metrics.metrics, name="metrics"),

@@ -14,7 +14,7 @@ from django.utils.translation import trans_real
 from steadybeat.alerts import mutes
 from steadybeat.alerts.models import Alert, Delivery, Incident
 from steadybeat.console import urls
-from steadybeat.console.user_code import load_executors
+from steadybeat.console.executors import load_executors
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.db import database

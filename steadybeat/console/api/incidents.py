@@ -9,7 +9,7 @@ from pydantic import Field
 from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
-from steadybeat.alerts import queries as alert_history
+from steadybeat.alerts.queries import alerts, incidents
 from steadybeat.alerts.rules import followup
 from steadybeat.alerts.shapes import Alert, Incident, Mute
 from steadybeat.console.api import outputs
@@ -43,19 +43,19 @@ class AlertFilter(Paging):
 @routes.route("GET", "/incidents", Role.VIEWER, outputs.Page[Incident])
 def list_incidents(request: AuthenticatedRequest, query: Query[IncidentFilter]) -> Any:
     """Newest first."""
-    incidents = alert_history.incidents(_job(query.job))
+    found = incidents(_job(query.job))
     if query.open is not None:
-        incidents = incidents.filter(closed_at__isnull=query.open)
-    return query.page(incidents, "-id", Incident.data)
+        found = found.filter(closed_at__isnull=query.open)
+    return query.page(found, "-id", Incident.data)
 
 
 @routes.route("GET", "/incidents/{incident_id}", Role.VIEWER, IncidentDetail)
 def get_incident(request: AuthenticatedRequest, incident_id: UUID) -> Any:
     """With its alerts and their deliveries."""
-    if not (incident := alert_history.incidents().filter(pk=incident_id).first()):
+    if not (incident := incidents().filter(pk=incident_id).first()):
         raise NotFoundError(f"no incident {incident_id}")
-    alerts = alert_history.alerts().filter(incident_id=incident_id)[:ALERTS_SHOWN]
-    return Incident.data(incident) | {"alerts": [Alert.data(alert) for alert in alerts]}
+    found = alerts().filter(incident_id=incident_id)[:ALERTS_SHOWN]
+    return Incident.data(incident) | {"alerts": [Alert.data(alert) for alert in found]}
 
 
 @routes.route("POST", "/incidents/{incident_id}/resolve", Role.OPERATOR, IncidentDetail)
@@ -68,10 +68,10 @@ def resolve_incident(request: AuthenticatedRequest, incident_id: UUID) -> Any:
 @routes.route("GET", "/alerts", Role.VIEWER, outputs.Page[Alert])
 def list_alerts(request: AuthenticatedRequest, query: Query[AlertFilter]) -> Any:
     """Newest first, with their deliveries."""
-    alerts = alert_history.alerts(_job(query.job))
+    found = alerts(_job(query.job))
     if query.incident:
-        alerts = alerts.filter(incident_id=query.incident)
-    return query.page(alerts, "-id", Alert.data)
+        found = found.filter(incident_id=query.incident)
+    return query.page(found, "-id", Alert.data)
 
 
 @routes.route("GET", "/mutes", Role.VIEWER, outputs.Page[Mute])

@@ -1,8 +1,10 @@
 """The kinds of value that several routes take."""
 
 from datetime import datetime
+from io import BytesIO
 from typing import Annotated, Any
 
+from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpRequest
 from ninja import Body, Header
 from ninja.parser import Parser
@@ -14,6 +16,19 @@ from steadybeat.executors.text import storable_text
 BODY: Any = Body(...)  # type: ignore[type-arg]
 """A default, since older releases overlook it among several annotations."""
 BODY_LIMIT = 1024 * 1024
+
+
+def body_length(request: Any, limit: int) -> float | None:
+    """A chunked body is read here, up to just past the limit. None if it cannot be."""
+    length = request.headers.get("Content-Length", "")
+    if length or not isinstance(request, WSGIRequest) or "Transfer-Encoding" not in request.headers:
+        return float(length) if length.isdecimal() else 0
+    # A project's middleware may have read the empty body already.
+    if not request.META.get("wsgi.input_terminated") or vars(request)["_read_started"]:
+        return None
+    body = request.META["wsgi.input"].read(limit + 1)
+    request.META["CONTENT_LENGTH"], vars(request)["_stream"] = str(len(body)), BytesIO(body)
+    return len(body)
 
 
 class StrictJson(Parser):

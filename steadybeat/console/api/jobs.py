@@ -9,12 +9,12 @@ from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.alerts.shapes import Mute
-from steadybeat.console import queries as listing
+from steadybeat.console import lookups
 from steadybeat.console.api import outputs
 from steadybeat.console.api.inputs import BODY, JobName, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
-from steadybeat.console.user_code import load_executors
+from steadybeat.console.executors import load_executors
 from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.spec import JobSpec, parse_job
@@ -111,7 +111,7 @@ def job_detail(name: str) -> dict[str, Any]:
         "definition": _definition(job),
         "edited_in": definition.where_to_edit(job),
         "schedule_in_words": _in_words(job),
-        "next_slots": listing.next_slots(job),
+        "next_slots": lookups.next_slots(job),
         "mute": mute and Mute.data(mute),
     }
 

@@ -9,16 +9,15 @@ from pydantic import BaseModel, Field
 
 from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
-from steadybeat.alerts import queries as alert_history
+from steadybeat.alerts.queries import incidents
 from steadybeat.alerts.shapes import Incident
-from steadybeat.console import executors as catalogue
 from steadybeat.console.api import outputs
 from steadybeat.console.api.inputs import Instant, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.api.runs import runs_data
 from steadybeat.console.editing.preview import preview_draft
-from steadybeat.console.user_code import load_executors
+from steadybeat.console.executors import available_executors, load_executors
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.policy import Policy
@@ -106,14 +105,14 @@ class Identity(BaseModel):
 def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1, le=rollups.HOURS_KEPT)] = 24) -> Any:
     """Its lists hold 20 entries at most."""
     now = database.now()
-    incidents = alert_history.incidents(only_open=True)
+    open_incidents = incidents(only_open=True)
     running = models.Run.objects.filter(status=models.Status.RUNNING)
     next_up = queries.jobs().filter(next_run_at__isnull=False).defer("settings", "policy_json").order_by("next_run_at")
     return {
         "now": now,
         "platform": _platform(Vitals.at(now)),
-        "open_incident_count": incidents.count(),
-        "open_incidents": [Incident.data(incident) for incident in incidents[:SHOWN]],
+        "open_incident_count": open_incidents.count(),
+        "open_incidents": [Incident.data(incident) for incident in open_incidents[:SHOWN]],
         "hours": [{"start": start, "outcomes": counts} for start, counts in rollups.outcomes_by_hour(now, hours)],
         "running_count": running.count(),
         "running": runs_data(list(running.order_by("started_at")[:SHOWN])),
@@ -145,7 +144,7 @@ def list_executors(request: AuthenticatedRequest) -> Any:
             barred=entry.is_barred,
             settings_schema=_settings_schema(model) if (model := settings_model(entry.key)) else None,
         )
-        for entry in catalogue.entries()
+        for entry in available_executors()
     ]
 
 

@@ -13,8 +13,6 @@ from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
 from steadybeat.console.api.routing import Routes
 
-routes = Routes()
-
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -24,20 +22,24 @@ _SWAGGER = Path(ninja.__file__).parent / "static" / "ninja"
 Asset = Literal["swagger-ui.css", "swagger-ui-bundle.js", "reference.js"]
 
 
-@routes.route("GET", "/openapi.json", Role.VIEWER, None, listed=False)
-def get_schema(request: AuthenticatedRequest) -> Any:
-    from steadybeat.console.api.urls import api
+def routes_for(api: ninja.NinjaAPI) -> Routes:
+    """The routes that document `api`."""
+    routes = Routes()
 
-    return Response(api.get_openapi_schema(path_prefix=request.path.removesuffix("openapi.json")))
+    @routes.route("GET", "/openapi.json", Role.VIEWER, None, listed=False)
+    def get_schema(request: AuthenticatedRequest) -> Any:
+        return Response(api.get_openapi_schema(path_prefix=request.path.removesuffix("openapi.json")))
+
+    routes.route("GET", "/docs", Role.VIEWER, None, listed=False)(get_docs)
+    routes.route("GET", "/docs/{asset}", Role.VIEWER, None, listed=False)(get_asset)
+    return routes
 
 
-@routes.route("GET", "/docs", Role.VIEWER, None, listed=False)
 def get_docs(request: AuthenticatedRequest) -> Any:
     page = format_html((_HERE / "reference.html").read_text(), csrf_token=get_token(request))
     return HttpResponse(page, headers={"Content-Security-Policy": _POLICY})
 
 
-@routes.route("GET", "/docs/{asset}", Role.VIEWER, None, listed=False)
 def get_asset(request: AuthenticatedRequest, asset: Asset) -> Any:
     path = (_HERE if asset == "reference.js" else _SWAGGER) / asset
     kind = "text/css" if path.suffix == ".css" else "text/javascript"

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
-from steadybeat.console import queries as listing
+from steadybeat.console import lookups
 from steadybeat.console.api import outputs
 from steadybeat.console.api.inputs import IdempotencyKey, Text
 from steadybeat.console.api.paging import Paging
@@ -50,7 +50,7 @@ def list_runs(request: AuthenticatedRequest, query: Query[RunFilter]) -> Any:
 
 @routes.route("GET", "/runs/{run_id}", Role.VIEWER, shapes.Run)
 def get_run(request: AuthenticatedRequest, run_id: UUID) -> Any:
-    run = listing.run_by_id(run_id)
+    run = lookups.run_by_id(run_id)
     return shapes.run_data(run, run.job)
 
 
@@ -63,7 +63,7 @@ def get_log(
 ) -> Any:
     """To follow a run, ask again until `run_finished` is true and `has_more` is false."""
     # The run is read first, so that no line can arrive unseen before its end.
-    run = listing.run_by_id(run_id)
+    run = lookups.run_by_id(run_id)
     lines = list(queries.log_of(run, after=after)[: limit + 1])
     items = [shapes.LogLine.data(line) for line in lines[:limit]]
     return {"items": items, "has_more": len(lines) > limit, "run_finished": run.is_finished}
@@ -72,7 +72,7 @@ def get_log(
 @routes.route("GET", "/runs/{run_id}/attempts", Role.VIEWER, outputs.Page[shapes.Run])
 def list_attempts(request: AuthenticatedRequest, run_id: UUID, query: Query[Paging]) -> Any:
     """The run with its earlier tries and its retries, oldest first."""
-    run = listing.run_by_id(run_id)
+    run = lookups.run_by_id(run_id)
     return query.page(queries.attempts_of(run), "id", lambda attempt: shapes.run_data(attempt, run.job))
 
 
@@ -80,13 +80,13 @@ def list_attempts(request: AuthenticatedRequest, run_id: UUID, query: Query[Pagi
 def list_parts(request: AuthenticatedRequest, run_id: UUID, query: Query[PartFilter]) -> Any:
     """Those that succeeded are deleted ten minutes after the run ends; the run's `levels` keep their count."""
     exact = {key: value for key in ("level", "status") if (value := getattr(query, key))}
-    return query.page(Part.objects.filter(run_id=listing.run_by_id(run_id).id, **exact), "id", shapes.Part.data)
+    return query.page(Part.objects.filter(run_id=lookups.run_by_id(run_id).id, **exact), "id", shapes.Part.data)
 
 
 @routes.route("POST", "/runs/{run_id}/cancel", Role.OPERATOR, shapes.Run)
 def cancel_run(request: AuthenticatedRequest, run_id: UUID) -> Any:
     """A queued run ends at once. A running one is asked to stop, and killed after its grace."""
-    job = listing.run_by_id(run_id).job
+    job = lookups.run_by_id(run_id).job
     return shapes.run_data(operations.cancel(run_id, actor=request.principal.actor), job)
 
 
@@ -96,9 +96,9 @@ def run_again(request: AuthenticatedRequest, run_id: UUID, key: IdempotencyKey =
 
     Any other run is repeated as a manual run of its job.
     """
-    run = listing.run_by_id(run_id)
+    run = lookups.run_by_id(run_id)
     return shapes.run_data(operations.run_again(run, actor=request.principal.actor, idempotency_key=key), run.job)
 
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:
-    return [shapes.run_data(run, run.job) for run in listing.with_jobs(runs)]
+    return [shapes.run_data(run, run.job) for run in lookups.with_jobs(runs)]

@@ -9,9 +9,8 @@ from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
 from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs
-from steadybeat.console.api.body_length import body_length
 from steadybeat.console.api.failures import Api, explain_errors, failure
-from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson
+from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson, body_length
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.ui.links import url_of
 
@@ -26,8 +25,9 @@ api = Api(
 )
 explain_errors(api)
 # Actions come before jobs, whose path takes any name and so would match theirs.
-for module in (actions, jobs, runs, incidents, changes, platform, reference):
+for module in (actions, jobs, runs, incidents, changes, platform):
     api.add_router("", module.routes)
+api.add_router("", reference.routes_for(api))
 
 _patterns = [pattern for pattern in api.urls[0] if isinstance(pattern, URLPattern) and pattern.name != "api-root"]
 _JOB_ROUTE = "jobs/<path:name>"

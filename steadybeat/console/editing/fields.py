@@ -30,6 +30,10 @@ class Field:
     def name(self) -> str:
         return ".".join(self.path)
 
+    def choices_with(self, text: str) -> list[tuple[str, str]]:
+        """Adds the current value if it is not a choice, or the browser would silently submit the first choice."""
+        return [*self.choices, *([] if text in dict(self.choices) else [(text, text)])]
+
     def value_in(self, data: Any) -> Any:
         for step in self.path:
             data = data.get(step) if isinstance(data, dict) else None

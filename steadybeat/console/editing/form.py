@@ -16,7 +16,7 @@ from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.spec import parse_job
-from steadybeat.ledger.bridge import policies as mirroring
+from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.models import Job, Origin
@@ -26,6 +26,7 @@ class Input(NamedTuple):
     field: Field
     text: str
     errors: list[str]
+    choices: list[tuple[str, str]]
 
 
 class JobForm:
@@ -54,7 +55,11 @@ class JobForm:
         self._given = given
 
     def inputs(self, fields: Iterable[Field]) -> list[Input]:
-        return [Input(field, self.texts[field.name], self.errors.get(field.name, [])) for field in fields]
+        inputs = []
+        for field in fields:
+            text = self.texts[field.name]
+            inputs.append(Input(field, text, self.errors.get(field.name, []), field.choices_with(text)))
+        return inputs
 
     def save(self, actor: str) -> str | None:
         """The job's name, or None with `errors` or `is_merged` set."""
@@ -77,8 +82,8 @@ class JobForm:
     def _save(self, data: dict[str, Any], actor: str) -> str | None:
         version = self.job.version if self.job else None
         if self.job and self.only_policies:
-            policies = {key: data.get(key) for key in mirroring.SETTABLE}
-            mirroring.set_policies(self.job.name, policies, actor=actor, version=version)
+            values = {key: data.get(key) for key in policies.SETTABLE}
+            policies.set_policies(self.job.name, values, actor=actor, version=version)
             return str(self.job.name)
         if isinstance(settings := data.get("settings"), dict):
             try:
@@ -108,7 +113,7 @@ class JobForm:
     def _narrow_to_policies(self) -> None:
         self.identity, self.schedule, self.settings = [], [], []
         for section in self.folded:
-            section.fields[:] = [field for field in section.fields if field.path[0] in mirroring.SETTABLE]
+            section.fields[:] = [field for field in section.fields if field.path[0] in policies.SETTABLE]
         self.folded = [section for section in self.folded if section.fields]
 
     def _fields(self) -> list[Field]:

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from steadybeat.access.roles import Role
-from steadybeat.console import queries
+from steadybeat.console import lookups
 from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.links import redirect
@@ -23,7 +23,7 @@ SLOTS_SHOWN = 12
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
 def backfill(request: PageRequest, pk: int) -> HttpResponse:
-    job = queries.job_by_id(pk)
+    job = lookups.job_by_id(pk)
     given = request.POST if request.method == "POST" else request.GET
     values = {name: given.get(name, "") for name in ("start", "end", "concurrency", "force")}
     errors: dict[str, str] = {}

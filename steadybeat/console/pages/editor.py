@@ -9,10 +9,10 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
 from steadybeat.access.roles import Role
-from steadybeat.console import executors
-from steadybeat.console import queries as listing
+from steadybeat.console import lookups
 from steadybeat.console.editing.form import JobForm
 from steadybeat.console.editing.preview import preview_of
+from steadybeat.console.executors import ExecutorInfo, available_executors
 from steadybeat.console.ui import notices
 from steadybeat.console.ui.guards import PageRequest, action, page
 from steadybeat.console.ui.links import redirect
@@ -27,7 +27,7 @@ EXAMPLES = ("every 15m", "0 2 * * *", "0 9 * * mon-fri", "delay 5s", "manual")
 
 @page(Role.ADMIN, methods=("GET", "POST"))
 def edit(request: PageRequest, pk: int | None = None) -> HttpResponse:
-    job = None if pk is None else listing.job_by_id(pk)
+    job = None if pk is None else lookups.job_by_id(pk)
     if job and job.retired_at:
         return problem_page(request, 409, _("This job is retired"), _("Define it again to bring it back."))
     if job and job.origin in (Origin.CODE, Origin.FILE):
@@ -45,16 +45,16 @@ def edit(request: PageRequest, pk: int | None = None) -> HttpResponse:
 
 @action(Role.ADMIN)
 def preview(request: PageRequest, pk: int | None = None) -> HttpResponse:
-    job = None if pk is None else listing.job_by_id(pk)
+    job = None if pk is None else lookups.job_by_id(pk)
     return render(request, "parts/preview", {"preview": preview_of(job, request.POST, request.now)})
 
 
 def _render(request: PageRequest, form: JobForm, status: int = 200) -> HttpResponse:
     job: Job | None = form.job
-    offered = [entry for entry in executors.entries() if not entry.is_barred]
+    offered = [entry for entry in available_executors() if not entry.is_barred]
     chosen = next((entry for entry in offered if entry.key == form.executor), None)
     if form.executor and not chosen:
-        offered.append(chosen := executors.Entry(form.executor, form.executor))
+        offered.append(chosen := ExecutorInfo(form.executor, form.executor))
     context: dict[str, Any] = {
         "job": job,
         "form": form,

@@ -8,8 +8,8 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
 from steadybeat.alerts import mutes
-from steadybeat.alerts import queries as alert_history
-from steadybeat.console import queries as listing
+from steadybeat.alerts.queries import alerts, incidents
+from steadybeat.console import lookups
 from steadybeat.console.pages import runs
 from steadybeat.console.ui import charts
 from steadybeat.console.ui.guards import PageRequest, page
@@ -20,7 +20,7 @@ from steadybeat.executors.jobs import redaction
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import backfills, queries
-from steadybeat.ledger.jobs import definition as defining
+from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
 from steadybeat.tasks.bridge.states import States
 
@@ -29,33 +29,33 @@ RESULTS_SHOWN = 10
 
 @page()
 def summary(request: PageRequest, pk: int) -> HttpResponse:
-    job = listing.job_by_id(pk)
+    job = lookups.job_by_id(pk)
     latest = list(_results(job)[: charts.RUN_COLUMNS])
     durations = [(run, run.finished_at - run.started_at) for run in latest[::-1] if run.started_at and run.finished_at]
     delays = [(run, run.started_at - run.ready_at) for run, _length in durations if run.started_at]
-    definition = job.spec.as_data()
+    data = job.spec.as_data()
     if job.settings:
-        definition["settings"] = redaction.mask_secrets(job.executor, job.settings)
+        data["settings"] = redaction.mask_secrets(job.executor, job.settings)
     context = {
         "latest": latest[0] if latest else None,
-        "in_progress": listing.brief_runs().filter(job_id=pk, status__in=UNFINISHED).order_by("-status", "id").first(),
-        "upcoming": listing.next_slots(job),
+        "in_progress": lookups.brief_runs().filter(job_id=pk, status__in=UNFINISHED).order_by("-status", "id").first(),
+        "upcoming": lookups.next_slots(job),
         "durations": durations and charts.time_chart(durations, request.zone, request.now),
         "delays": delays and charts.time_chart(delays, request.zone, request.now),
-        "definition": yaml.safe_dump(definition, sort_keys=False, allow_unicode=True, width=10**6),
+        "definition": yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=10**6),
     }
     return _render_tab(request, job, "summary", context)
 
 
 @page()
 def logs(request: PageRequest, pk: int) -> HttpResponse:
-    job = listing.job_by_id(pk)
-    return _render_tab(request, job, "logs", runs.filtered(request, listing.runs_of(job)))
+    job = lookups.job_by_id(pk)
+    return _render_tab(request, job, "logs", runs.filtered(request, lookups.runs_of(job)))
 
 
 @page()
-def past(request: PageRequest, pk: int) -> HttpResponse:
-    job = listing.job_by_id(pk)
+def history(request: PageRequest, pk: int) -> HttpResponse:
+    job = lookups.job_by_id(pk)
     tallies = [
         (_("Today"), job.tally(request.now)),
         (_("Yesterday"), job.tally(request.now, days_ago=1)),
@@ -66,14 +66,14 @@ def past(request: PageRequest, pk: int) -> HttpResponse:
 
 
 @page()
-def alerts(request: PageRequest, pk: int) -> HttpResponse:
-    job = listing.job_by_id(pk)
-    return _render_tab(request, job, "alerts", {"page": page_of(request, alert_history.alerts(job))})
+def alert_history(request: PageRequest, pk: int) -> HttpResponse:
+    job = lookups.job_by_id(pk)
+    return _render_tab(request, job, "alerts", {"page": page_of(request, alerts(job))})
 
 
 @page()
 def changes(request: PageRequest, pk: int) -> HttpResponse:
-    job = listing.job_by_id(pk)
+    job = lookups.job_by_id(pk)
     return _render_tab(request, job, "changes", {"page": page_of(request, Change.objects.filter(job_name=job.name))})
 
 
@@ -86,8 +86,8 @@ def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any
         "is_left_to_stock": states.is_left_to_stock(job),
         "tab": tab,
         "executor_name": display_name(executor) if executor else job.executor,
-        "where_to_edit": "" if job.origin == Origin.CONSOLE else defining.where_to_edit(job),
-        "incident": alert_history.incidents(job, only_open=True).first(),
+        "where_to_edit": "" if job.origin == Origin.CONSOLE else definition.where_to_edit(job),
+        "incident": incidents(job, only_open=True).first(),
         "mute": mutes.mute_of(job, request.now),
         "has_slots": backfills.has_slots(job),
     }
@@ -95,4 +95,4 @@ def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any
 
 
 def _results(job: Job) -> QuerySet[Run]:
-    return listing.runs_of(job).filter(status__in=queries.RESULTS)
+    return lookups.runs_of(job).filter(status__in=queries.RESULTS)

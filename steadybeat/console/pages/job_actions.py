@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from steadybeat.access.roles import Role
-from steadybeat.console import queries as listing
+from steadybeat.console import lookups
 from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, action, page, way_back
 from steadybeat.console.ui.links import redirect, url_of
@@ -54,7 +54,7 @@ def several(request: PageRequest) -> HttpResponse:
 
 @action()
 def run(request: PageRequest, pk: int) -> HttpResponse:
-    job = listing.job_by_id(pk)
+    job = lookups.job_by_id(pk)
     try:
         return redirect(request, "run", _run_once(request, job).id)
     except RefusedError as error:
@@ -64,13 +64,13 @@ def run(request: PageRequest, pk: int) -> HttpResponse:
 
 @action()
 def skip(request: PageRequest, pk: int) -> HttpResponse:
-    _attempt(request, _skip, listing.job_by_id(pk))
+    _attempt(request, _skip, lookups.job_by_id(pk))
     return redirect(request, "job", pk)
 
 
 @page(Role.ADMIN, methods=("GET", "POST"))
 def delete(request: PageRequest, pk: int) -> HttpResponse:
-    job = listing.job_by_id(pk)
+    job = lookups.job_by_id(pk)
     if request.method != "POST":
         is_deletable = job.origin == Origin.CONSOLE or job.retired_at
         return render(

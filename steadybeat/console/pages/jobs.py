@@ -5,7 +5,7 @@ from typing import get_args
 from django.http import HttpResponse
 
 from steadybeat.alerts import mutes
-from steadybeat.console import queries as listing
+from steadybeat.console import lookups
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render
@@ -25,7 +25,7 @@ def jobs(request: PageRequest) -> HttpResponse:
     states = States()
     found = queries.jobs(state=state or "current", search=asked["q"], left_to_stock=states.left_to_stock)
     listed = page_of(request, found.filter(**exact).defer("settings"), "name")
-    strips = listing.recent_statuses(listed.rows)
+    strips = lookups.recent_statuses(listed.rows)
     muted = set(mutes.active(request.now).filter(job_id__in=[job.pk for job in listed.rows]).values_list("job_id"))
     context = {
         "page": listed,

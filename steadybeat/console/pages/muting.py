@@ -5,7 +5,7 @@ from django.utils.translation import gettext as _
 
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
-from steadybeat.console import queries
+from steadybeat.console import lookups
 from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, action, page, way_back
 from steadybeat.console.ui.links import url_of
@@ -16,7 +16,7 @@ from steadybeat.schedules import ScheduleError, parse_duration
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
 def mute(request: PageRequest, pk: int | None = None) -> HttpResponse:
-    job = None if pk is None else queries.job_by_id(pk)
+    job = None if pk is None else lookups.job_by_id(pk)
     length, reason = request.POST.get("length", "1h"), request.POST.get("reason", "")
     context = {"job": job, "length": length, "reason": reason, "back": _back(request, pk)}
     if request.method != "POST":
@@ -32,7 +32,7 @@ def mute(request: PageRequest, pk: int | None = None) -> HttpResponse:
 
 @action()
 def unmute(request: PageRequest, pk: int | None = None) -> HttpResponse:
-    if mutes.unmute(None if pk is None else queries.job_by_id(pk).name, actor=request.principal.actor):
+    if mutes.unmute(None if pk is None else lookups.job_by_id(pk).name, actor=request.principal.actor):
         notices.tell(request, _("The mute has ended."))
     return HttpResponseRedirect(_back(request, pk))
 

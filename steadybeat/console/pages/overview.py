@@ -7,8 +7,8 @@ from django.db.models import Count
 from django.http import HttpResponse
 
 from steadybeat.alerts import mutes
-from steadybeat.alerts import queries as alert_history
-from steadybeat.console import queries as listing
+from steadybeat.alerts.queries import incidents
+from steadybeat.console import lookups
 from steadybeat.console.ui import charts
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.rendering import render
@@ -27,10 +27,10 @@ FAILURES_READ = 2000
 def overview(request: PageRequest) -> HttpResponse:
     hours = rollups.outcomes_by_hour(request.now)
     totals = sum((Counter(counts) for _start, counts in hours), Counter[str]())
-    running = listing.brief_runs().filter(status=Status.RUNNING)
+    running = lookups.brief_runs().filter(status=Status.RUNNING)
     counts = {state: Count("pk", filter=queries.IN_STATE[state]) for state in ("current", "failing", "paused")}
     context = {
-        "incidents": list(alert_history.incidents(only_open=True)[:SHOWN]),
+        "incidents": list(incidents(only_open=True)[:SHOWN]),
         "mute": mutes.mute_of(None, request.now),
         "vitals": Vitals.at(request.now),
         "jobs": queries.jobs().aggregate(**{f"{name}_count": count for name, count in counts.items()}),
@@ -40,18 +40,18 @@ def overview(request: PageRequest) -> HttpResponse:
             for status in charts.STACKED
             if totals[status] or status in (Status.SUCCEEDED, Status.FAILED)
         ],
-        "running": listing.with_jobs(list(running.order_by("started_at")[:SHOWN])),
+        "running": lookups.with_jobs(list(running.order_by("started_at")[:SHOWN])),
         "running_count": running.count(),
         "queued_count": Run.objects.filter(status=Status.QUEUED).count(),
         "next_up": list(Job.objects.exclude(next_run_at=None).order_by("next_run_at")[: SHOWN + 2]),
-        "failures": listing.with_jobs(_latest_failures()),
+        "failures": lookups.with_jobs(_latest_failures()),
     }
     return render(request, "overview", context)
 
 
 def _latest_failures() -> list[Run]:
     """One for each job, so that a job that fails every second does not crowd out the one that failed last night."""
-    failures = listing.brief_runs().filter(status__in=FAILURES).order_by("-id")
+    failures = lookups.brief_runs().filter(status__in=FAILURES).order_by("-id")
     latest: dict[int, UUID] = {}
     for job_id, run_id in failures.values_list("job_id", "id")[:FAILURES_READ]:
         latest.setdefault(job_id, run_id)

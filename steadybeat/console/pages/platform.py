@@ -6,7 +6,7 @@ from django.db.models import Count
 from django.http import HttpResponse
 
 from steadybeat.access.roles import visible_changes
-from steadybeat.console import executors as catalogue
+from steadybeat.console.executors import available_executors
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of
 from steadybeat.console.ui.rendering import render
@@ -40,7 +40,7 @@ def workers(request: PageRequest) -> HttpResponse:
 def executors(request: PageRequest) -> HttpResponse:
     jobs: dict[str, int] = dict(queries.jobs(state="current").values_list("executor").annotate(Count("pk")))
     offering = Counter(name for worker in Vitals.at(request.now).workers for name in worker.executors)
-    rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in catalogue.entries()]
+    rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in available_executors()]
     context = {
         "executors": [row for row in rows if not row[0].is_task],
         "tasks": [row for row in rows if row[0].is_task],

@@ -7,7 +7,7 @@ from typing import Any
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from steadybeat.console import queries as listing
+from steadybeat.console import lookups
 from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, action, page
 from steadybeat.console.ui.links import redirect
@@ -25,7 +25,7 @@ _PART_STATUSES = (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED, Status.FAILED
 
 @page()
 def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    found = listing.run_by_id(run_id)
+    found = lookups.run_by_id(run_id)
     status = parameter(request, "status")
     parts = Part.objects.filter(run_id=run_id, **({"status": status} if status else {}))
     context = {
@@ -44,7 +44,7 @@ def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 
 @page()
 def log(request: PageRequest, run_id: uuid.UUID, after: int) -> HttpResponse:
-    context = _log_after(listing.run_by_id(run_id), after)
+    context = _log_after(lookups.run_by_id(run_id), after)
     if context["may_grow"] and not context["lines"]:
         return secured(HttpResponse(status=204))
     return render(request, "parts/log_lines", context)
@@ -52,7 +52,7 @@ def log(request: PageRequest, run_id: uuid.UUID, after: int) -> HttpResponse:
 
 @page()
 def log_file(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    lines = queries.log_of(listing.run_by_id(run_id)).values_list("at", "level", "text")
+    lines = queries.log_of(lookups.run_by_id(run_id)).values_list("at", "level", "text")
     text = "".join(f"{at.isoformat()} {logging.getLevelName(level)} {text}\n" for at, level, text in lines)
     headers = {"Content-Disposition": f'attachment; filename="{run_id}.log"'}
     return secured(HttpResponse(text, content_type="text/plain; charset=utf-8", headers=headers))
@@ -61,7 +61,7 @@ def log_file(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 @action()
 def cancel(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     try:
-        cancelled = operations.cancel(listing.run_by_id(run_id).id, actor=request.principal.actor)
+        cancelled = operations.cancel(lookups.run_by_id(run_id).id, actor=request.principal.actor)
         notices.tell(request, _("The run is cancelled.") if cancelled.is_finished else _("The run is asked to stop."))
     except RefusedError as error:
         notices.tell_refusal(request, error)
@@ -70,7 +70,7 @@ def cancel(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 
 @action()
 def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    found = listing.run_by_id(run_id)
+    found = lookups.run_by_id(run_id)
     try:
         repeat = operations.run_again(
             found, actor=request.principal.actor, idempotency_key=request.POST.get("once", "")
@@ -102,7 +102,7 @@ def _attempts(found: Run) -> list[Run]:
         attempts = Run.objects.filter(job_id=found.job_id, scheduled_for=found.scheduled_for)
     else:
         attempts = queries.attempts_of(found) if found.retried or found.retries else Run.objects.none()
-    nearby = attempts.filter(attempt__gt=found.attempt - ATTEMPTS_SHOWN // 2).defer(*listing.BULKY)
+    nearby = attempts.filter(attempt__gt=found.attempt - ATTEMPTS_SHOWN // 2).defer(*lookups.BULKY)
     return list(nearby.order_by("attempt")[:ATTEMPTS_SHOWN])
 
 

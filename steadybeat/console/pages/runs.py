@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpResponse
 
-from steadybeat.console import queries
+from steadybeat.console import lookups
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render
@@ -14,8 +14,8 @@ from steadybeat.ledger.models import Run, Status
 
 @page()
 def runs(request: PageRequest) -> HttpResponse:
-    context = filtered(request, queries.brief_runs())
-    return render(request, "runs", context | {"runs": queries.with_jobs(context["runs"])})
+    context = filtered(request, lookups.brief_runs())
+    return render(request, "runs", context | {"runs": lookups.with_jobs(context["runs"])})
 
 
 def filtered(request: PageRequest, found: QuerySet[Run]) -> dict[str, Any]:

@@ -23,11 +23,11 @@ from django.views.decorators.http import require_http_methods
 from steadybeat.access import authentication
 from steadybeat.access.principal import AuthenticatedRequest, set_principal
 from steadybeat.access.roles import Role
+from steadybeat.console.executors import load_executors
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.ui import wording
 from steadybeat.console.ui.links import url_of
 from steadybeat.console.ui.rendering import problem_page, render, viewer_zone
-from steadybeat.console.user_code import load_executors
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 

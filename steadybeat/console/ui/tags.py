@@ -12,8 +12,7 @@ from django.template import Context, Library
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from steadybeat.alerts import queries as alert_history
-from steadybeat.console.editing.fields import Field
+from steadybeat.alerts.queries import incidents
 from steadybeat.console.ui import links, wording
 from steadybeat.ledger import pace
 from steadybeat.ledger.models import Job, Run, Work
@@ -103,7 +102,7 @@ def once() -> str:
 
 @register.simple_tag
 def open_incident_count() -> int:
-    return alert_history.incidents(only_open=True).count()
+    return incidents(only_open=True).count()
 
 
 @register.simple_tag(takes_context=True)
@@ -161,12 +160,6 @@ def tally(statuses: list[str]) -> str:
 def least_share(part: int, whole: int) -> int:
     """In percent, and wide enough to be seen."""
     return max(round(100 * part / whole), 3)
-
-
-@register.filter
-def choices_with(field: Field, text: str) -> list[tuple[str, str]]:
-    """A browser would quietly send the first choice in place of a stored value that is not among them."""
-    return [*field.choices, *([] if text in dict(field.choices) else [(text, text)])]
 
 
 @register.filter

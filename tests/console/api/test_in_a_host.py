@@ -56,13 +56,13 @@ HOST = {
         from django.core.management import call_command
 
         django.setup()
-        from steadybeat.console import access
+        from steadybeat.access import roles
         from tests.support.api import Api
 
         call_command("makemigrations", "shop", verbosity=0)
         call_command("migrate", verbosity=0)
-        access.create_user("ann@shop.test", "password", access.Role.OPERATOR)
-        print(*[f"{user} {role.word}" for user, role in access.users_with_roles()])
+        roles.create_user("ann@shop.test", "password", roles.Role.OPERATOR)
+        print(*[f"{user} {role.word}" for user, role in roles.users_with_roles()])
 
         def create(executor, api=Api("admin")):
             return api.post("/jobs", {"name": executor, "executor": executor, "schedule": "manual"}, expect=201)
