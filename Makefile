@@ -15,7 +15,7 @@ NEWEST_PYTHON ?= $(or $(shell command -v python$(NEWEST_VERSION)),.tools/python$
 # Tests start hundreds of processes, each of which would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: up test test-oldest test-newest chaos bench lint format requirements
+.PHONY: up test test-oldest test-newest chaos bench lint format docs requirements
 
 up: $(VENV)/base.installed
 	exec $(BIN)/steadybeat up examples/jobs.py examples/jobs.yaml $(ARGS)
@@ -51,12 +51,17 @@ format: $(VENV)/dev.installed
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
+# Builds the site into build/docs. A broken link or anchor, or a page that the nav lacks, fails it.
+docs: $(VENV)/docs.installed
+	PATH="$(abspath $(BIN)):$$PATH" NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build $(ARGS)
+
 # Keeps the pinned versions where it can; ARGS=--upgrade moves them.
 requirements: $(BIN)/uv
 	$(COMPILE) $(ARGS) pyproject.toml requirements/dev.in $(EXTRAS) -o requirements/dev.txt
 	$(COMPILE) pyproject.toml $(EXTRAS) -c requirements/dev.txt -o requirements/production.txt
 	$(COMPILE) pyproject.toml -c requirements/dev.txt -o requirements/base.txt
 	$(COMPILE) $(ARGS) requirements/bench.in -c requirements/dev.txt -o requirements/bench.txt
+	$(COMPILE) $(ARGS) requirements/docs.in -c requirements/dev.txt -o requirements/docs.txt
 	$(COMPILE) $(ARGS) requirements/mysql.in -o requirements/mysql.txt
 	$(COMPILE:3.11=$(NEWEST_VERSION)) $(ARGS) pyproject.toml requirements/hosts.in $(EXTRAS) -o requirements/newest.txt
 	$(COMPILE) pyproject.toml $(OLDEST_PINS) --resolution lowest-direct >$(VENV)/floors.txt
@@ -76,6 +81,10 @@ $(VENV)/dev.installed: requirements/dev.txt requirements/mysql.txt $(VENV)/base.
 	$(INSTALL) -r requirements/dev.txt
 	@$(INSTALL) -r requirements/mysql.txt >$(VENV)/mysql.log 2>&1 || \
 	echo "mysqlclient did not build (see $(VENV)/mysql.log), so the MariaDB tests will be skipped."
+	@touch $@
+
+$(VENV)/docs.installed: requirements/docs.txt | $(BIN)/uv
+	$(UV) pip install --python $(VENV) -r requirements/docs.txt
 	@touch $@
 
 $(BIN)/uv: | $(BIN)/pip

@@ -29,7 +29,7 @@ from steadybeat.executors.scheduler.service import configured
 SECONDS_FOR_A_PAGE = 60
 _BLOCK = re.compile(
     r"^(?P<marker> *<!-- not run\b[^\n]*-->\s*?\n)?"
-    r"(?P<indent> *)```(?P<language>\w*)[^\n]*\n(?P<code>.*?)^(?P=indent)```",
+    r"(?P<indent> *)```(?P<language>\w*)(?: title=\"(?P<title>[^\"]*)\")?[^\n]*\n(?P<code>.*?)^(?P=indent)```",
     re.MULTILINE | re.DOTALL,
 )
 
@@ -39,13 +39,15 @@ class Block(NamedTuple):
     code: str
     """Padded, so that its line numbers are the page's."""
     is_exempt: bool
+    title: str
 
 
 def blocks_of(page):
     text = page.read_text()
     for match in _BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, match.start("code"))
-        yield Block(match["language"], padding + textwrap.dedent(match["code"]), bool(match["marker"]))
+        code = padding + textwrap.dedent(match["code"])
+        yield Block(match["language"], code, bool(match["marker"]), match["title"] or "")
 
 
 def run_examples(page):
