@@ -1,1 +1,1 @@
-"""Alert rules, their outbox and its channels."""
+"""Incidents, the rules that open them, and the delivery of their alerts."""

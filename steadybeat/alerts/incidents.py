@@ -1,4 +1,7 @@
-"""Opens, updates and closes incidents, and writes their alerts. A job's incident is guarded by the job's lock."""
+"""Opens, updates and closes incidents, and enqueues their alerts.
+
+The caller must hold a job's lock to change that job's incident.
+"""
 
 import uuid
 from datetime import datetime, timedelta
@@ -16,6 +19,8 @@ SUCCESSES_AFTER_RELAPSE = 3
 
 
 class Event(NamedTuple):
+    """What a rule has detected, such as a failure or a recovery. It becomes the content of an alert."""
+
     rule: str
     summary: str
     run_id: uuid.UUID | None = None
@@ -27,12 +32,13 @@ class Event(NamedTuple):
 
 
 def get_alert_state(job: Job, key: str) -> Any:
-    """What the rules have noted in the job's own row, which costs no query."""
+    """Read a value that the rules keep in the job's own row, where reading it costs no query."""
     return (job.alert_state or {}).get(key)
 
 
-def update_alert_state(job: Job, **facts: Any) -> None:
-    merged = (job.alert_state or {}) | facts
+def update_alert_state(job: Job, **values: Any) -> None:
+    """Set values in `job.alert_state`. None removes a key."""
+    merged = (job.alert_state or {}) | values
     job.alert_state = {key: value for key, value in merged.items() if value is not None} or None
 
 
@@ -41,29 +47,33 @@ def open_incident_of(job: Job) -> Incident | None:
     return Incident.objects.filter(pk=incident_id).first() if incident_id else None
 
 
-def report(job: Job, trouble: Event, now: datetime, *, is_failure: bool = False, notify: bool = True) -> None:
-    """Note trouble, and tell of it unless its rule has fired in this incident. Quiet trouble opens none."""
+def report(job: Job, event: Event, now: datetime, *, is_failure: bool = False, notify: bool = True) -> None:
+    """Record a problem in the job's incident, opening one if needed. Each rule alerts once per incident.
+
+    Without `notify`, it only updates an incident that is already open, and sends no alert.
+    """
     if incident := open_incident_of(job):
-        is_news = notify and trouble.rule not in incident.rules
-        incident.rules = [*incident.rules, trouble.rule] if is_news else incident.rules
-        incident.summary, incident.run_id = trouble.summary, trouble.run_id
+        should_alert = notify and event.rule not in incident.rules
+        incident.rules = [*incident.rules, event.rule] if should_alert else incident.rules
+        incident.summary = event.summary
+        incident.run_id = event.run_id
         incident.failures += is_failure
-        incident.successes, incident.healthy_since, incident.recover_at = 0, None, None
+        incident.reset_recovery()
         incident.save()
-    elif is_news := notify:
+    elif should_alert := notify:
         is_relapse = now.timestamp() - (get_alert_state(job, "recovered") or 0) < RELAPSE_WINDOW.total_seconds()
         incident = create(
             f"job:{job.pk}",
             job.name,
-            trouble,
+            event,
             now,
             job=job,
             failures=job.failure_streak if is_failure else 0,
             successes_wanted=SUCCESSES_AFTER_RELAPSE if is_relapse else 1,
         )
         update_alert_state(job, incident=str(incident.id), recovered=None)
-    if is_news:
-        enqueue_alert(incident, job, trouble, now)
+    if should_alert:
+        enqueue_alert(incident, job, event, now)
 
 
 def record_success(job: Job, now: datetime) -> None:
@@ -76,18 +86,18 @@ def record_success(job: Job, now: datetime) -> None:
         incident.save()
 
 
-def create(key: str, subject: str, trouble: Event, now: datetime, *, job: Job | None, **values: Any) -> Incident:
+def create(key: str, subject: str, event: Event, now: datetime, *, job: Job | None, **values: Any) -> Incident:
     remind_after = (rules_of(job) if job else project_rules()).remind_after
-    # Not through the ORM: after an outage, firing opens an incident for every job that missed a slot.
+    # Bypasses the ORM for speed: after an outage, firing opens an incident for every job that missed a slot.
     table = sql.table(Incident)
     incident = table.new(
         id=ordered_id(now),
         open_key=key,
         job_id=job.pk if job else None,
         subject=subject,
-        rules=[trouble.rule],
-        summary=trouble.summary,
-        run_id=trouble.run_id,
+        rules=[event.rule],
+        summary=event.summary,
+        run_id=event.run_id,
         opened_at=now,
         remind_at=now + remind_after if remind_after else None,
         **values,
@@ -107,37 +117,38 @@ def recover(incident: Incident, job: Job | None, now: datetime) -> None:
 
 
 def close(incident: Incident, job: Job | None, why: str, now: datetime) -> None:
-    """End an incident that has lost its point. Only pagers hear of it."""
+    """End an incident without a recovery, as when its job is deleted. Only pagers are notified."""
     _end(incident, job, Event(Rule.CLOSED, why), why, now)
 
 
-def enqueue_alert(incident: Incident | None, job: Job | None, news: Event, now: datetime) -> None:
-    """Put an alert into the outbox."""
-    about = job.name if job else incident.subject if incident else ""
+def enqueue_alert(incident: Incident | None, job: Job | None, event: Event, now: datetime) -> None:
+    subject = job.name if job else incident.subject if incident else ""
     table = sql.table(Alert)
     alert = table.new(
         incident_id=incident.id if incident else None,
         job_id=job.pk if job else None,
-        subject=about,
+        subject=subject,
         timezone=job.zone.key if job else "UTC",
         count=job.failure_streak if job else 0,
         channels=list(rules_of(job).channels) if job else [],
         created_at=now,
         due_at=now,
-        **news._asdict(),
+        **event._asdict(),
     )
     table.insert([alert])
 
 
 def roughly(duration: timedelta) -> str:
+    """Format a duration in whole seconds, or in whole minutes from ten minutes up."""
     seconds = max(int(duration.total_seconds()), 0)
     return format_duration(timedelta(seconds=seconds if seconds < 600 else seconds - seconds % 60))
 
 
-def _end(incident: Incident, job: Job | None, news: Event, resolution: str, now: datetime) -> None:
-    incident.closed_at, incident.resolution = now, resolution
+def _end(incident: Incident, job: Job | None, event: Event, resolution: str, now: datetime) -> None:
+    incident.closed_at = now
+    incident.resolution = resolution
     incident.open_key = incident.recover_at = incident.remind_at = None
     incident.save()
-    enqueue_alert(incident, job, news, now)
+    enqueue_alert(incident, job, event, now)
     if job:
         update_alert_state(job, incident=None)

@@ -1,6 +1,7 @@
 """Incidents, alerts and their deliveries.
 
-No reference has a constraint: jobs and runs may be unwritten yet when an alert names them, and are pruned before it.
+No foreign key has a database constraint: a job or run may not be inserted yet when an alert refers to it, and it may
+be pruned before the alert is.
 """
 
 from enum import StrEnum
@@ -30,12 +31,12 @@ class Rule(StrEnum):
     DATABASE_DOWN = "database-down"
 
 
-ENDINGS = (Rule.RECOVERED, Rule.CLOSED)
-SUCCESS_RULES = (*ENDINGS, Rule.SUCCEEDED)
+CLOSING_RULES = (Rule.RECOVERED, Rule.CLOSED)
+SUCCESS_RULES = (*CLOSING_RULES, Rule.SUCCEEDED)
 
 
 class Incident(Row):
-    """A stretch of trouble with one job, or with one part of the platform."""
+    """A period during which one job, or one component of the platform, has a problem."""
 
     id = models.UUIDField(primary_key=True, help_text="Sorts by age.")
     open_key = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 - closed ones share NULL
@@ -63,6 +64,12 @@ class Incident(Row):
     def is_open(self) -> bool:
         return self.closed_at is None
 
+    def reset_recovery(self) -> None:
+        """Discard the progress towards a recovery."""
+        self.successes = 0
+        self.healthy_since = None
+        self.recover_at = None
+
 
 class AlertState(StrEnum):
     NEW = "new"
@@ -72,7 +79,7 @@ class AlertState(StrEnum):
 
 
 class Alert(Row):
-    """One thing to tell. A sender turns it into a delivery for each channel."""
+    """One notification. Routing creates a `Delivery` of it for each channel."""
 
     incident = models.ForeignKey(Incident, models.DO_NOTHING, null=True, related_name="alerts", db_constraint=False)
     job = models.ForeignKey(Job, models.DO_NOTHING, null=True, related_name="+", db_constraint=False)
@@ -114,7 +121,7 @@ class Delivery(Row):
 
 
 class ChannelState(Row):
-    """Who is sending to a channel, and how much it has had to take."""
+    """Which node is sending to a channel, and the channel's backoff and rate limit."""
 
     name = ExactName(max_length=100, primary_key=True)
     sender = models.UUIDField(null=True, help_text="The node that has a message on its way.")
@@ -133,7 +140,7 @@ class Mute(Row):
 
 
 class StaleCheck(Row):
-    """When to look whether a job has succeeded lately, so that a success need not write anything."""
+    """When to next check that a job has succeeded recently. A success does not update it, which saves a write."""
 
     job = models.OneToOneField(Job, models.DO_NOTHING, primary_key=True, related_name="+", db_constraint=False)
     since = models.DateTimeField(help_text="Time before this, such as a pause, does not count.")

@@ -12,20 +12,20 @@ from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.transaction import Transaction, transaction
 
-LONGEST = timedelta(days=366)
-EVERYTHING = "all"
+MAX_DURATION = timedelta(days=366)
+GLOBAL_KEY = "all"
 
 
 def mute(name: str | None, until: datetime, *, actor: str, reason: str = "") -> Mute:
-    """Mute the named job, or with None the whole platform. It replaces an earlier mute of the same."""
+    """Mute the named job, or with None the whole platform. Replaces any earlier mute of that target."""
     with transaction() as txn:
         job = _lock(txn, name)
-        if not txn.now < until <= txn.now + LONGEST:
+        if not txn.now < until <= txn.now + MAX_DURATION:
             raise RefusedError("a mute must end in the future, and within a year")
         reason = storable_text(reason)[:1000]
         row = Mute(key=_key(job), job_id=job.pk if job else None, until=until, actor=actor[:255], reason=reason)
         row.save()
-        _reconsider_alerts(job, txn.now)
+        _reroute_muted_alerts(job, txn.now)
         txn.audit(actor, "muted", job, until=until.isoformat(), reason=reason)
         return row
 
@@ -36,24 +36,24 @@ def unmute(name: str | None, *, actor: str) -> bool:
         job = _lock(txn, name)
         if not active(txn.now).filter(pk=_key(job)).delete()[0]:
             return False
-        _reconsider_alerts(job, txn.now)
+        _reroute_muted_alerts(job, txn.now)
         txn.audit(actor, "unmuted", job)
         return True
 
 
 def forget(job: Job) -> None:
-    """When a job is deleted: once its row is gone, its mute would read as one of everything."""
+    """Delete the mute of a job that is being deleted. Without the job's row, it would look like a global mute."""
     Mute.objects.filter(pk=_key(job)).delete()
 
 
 def active(now: datetime) -> QuerySet[Mute]:
-    """A mute without a job covers everything."""
+    """The mutes in force. A mute without a job is global."""
     return Mute.objects.filter(until__gt=now)
 
 
 def mute_of(job: Job | None, now: datetime) -> Mute | None:
-    """The mute that silences a job for longest, or with None the platform's own."""
-    return active(now).filter(pk__in=[EVERYTHING, _key(job)]).order_by("until").last()
+    """Whichever of the job's mute and the global mute ends later. With None, the global mute."""
+    return active(now).filter(pk__in=[GLOBAL_KEY, _key(job)]).order_by("until").last()
 
 
 def _lock(txn: Transaction, name: str | None) -> Job | None:
@@ -63,9 +63,10 @@ def _lock(txn: Transaction, name: str | None) -> Job | None:
 
 
 def _key(job: Job | None) -> str:
-    return f"job:{job.pk}" if job else EVERYTHING
+    return f"job:{job.pk}" if job else GLOBAL_KEY
 
 
-def _reconsider_alerts(job: Job | None, now: datetime) -> None:
-    held = Alert.objects.filter(due_at__gt=now, state=AlertState.MUTED)
-    (held.filter(job_id=job.pk) if job else held).update(due_at=now)
+def _reroute_muted_alerts(job: Job | None, now: datetime) -> None:
+    """Make muted alerts due, so that routing checks them against the changed mutes."""
+    muted = Alert.objects.filter(due_at__gt=now, state=AlertState.MUTED)
+    (muted.filter(job_id=job.pk) if job else muted).update(due_at=now)

@@ -26,7 +26,7 @@ class Rules:
     blocked_after: timedelta = timedelta(minutes=5)
     cycle_limit: timedelta = timedelta(hours=1)
     slow_after: timedelta | None = None
-    """None goes by how long the job's runs have taken lately."""
+    """None derives the limit from the durations of the job's recent runs."""
     stale_after: timedelta = timedelta()
     on_success: bool = False
     sentry_monitor: bool = False
@@ -43,8 +43,9 @@ def project_rules() -> Rules:
     try:
         return Rules().overridden_by(AlertRules.model_validate(given))
     except ValidationError as error:
-        fault = error.errors()[0]
-        name, message = str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        message = first["msg"].removeprefix("Value error, ")
         raise ConfigError(f'STEADYBEAT_ALERT_{name.upper()} is "{given[name]}": {message}') from None
 
 

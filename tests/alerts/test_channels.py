@@ -1,4 +1,4 @@
-"""Reading channels, and closing Apprise's leaks and false successes. Every service here is a local server."""
+"""Parsing channels, keeping their URLs secret, and detecting failed sends. Every service here is a local server."""
 
 import logging
 import re
@@ -22,7 +22,7 @@ options = pytest.fixture(setting_options)
 
 SECRET = "PlantedSecret0123456789"
 DOCUMENTED_URLS = sorted(set(re.findall(r"(?<=[`=])\w+://[^`\s\"]+", (ROOT / "docs/how-to/alerts.md").read_text())))
-DOCUMENTED_URLS.remove("https://jobs.example.com")  # The console's.
+DOCUMENTED_URLS.remove("https://jobs.example.com")  # That is the console's URL.
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_channels_are_read_from_text_lists_and_mappings(value, names):
 
 
 @pytest.mark.parametrize(
-    ("url", "complaint"),
+    ("url", "expected"),
     [
         (SECRET, "entry 2: not a URL"),
         (f"slak://{SECRET}", 'no service slak://; did you mean "slack"?'),
@@ -74,12 +74,12 @@ def test_channels_are_read_from_text_lists_and_mappings(value, names):
         (f"mailto://me:{SECRET}@localhost?from=a@example.com&to=nobody", "not a usable mailto:// URL"),
     ],
 )
-def test_a_bad_url_is_refused_without_being_repeated(options, caplog, url, complaint):
+def test_a_bad_url_is_refused_without_being_repeated(options, caplog, url, expected):
     caplog.set_level(logging.DEBUG)
     options(ALERT_URLS=f"json://localhost/a {url}")
     with pytest.raises(ConfigError) as refusal:
         channels.configured()
-    assert complaint in str(refusal.value)
+    assert expected in str(refusal.value)
     assert SECRET.lower() not in f"{refusal.value}{caplog.text}".lower()
     assert [error.id for error in checks.run_checks(tags=["steadybeat"])] == ["steadybeat.E100"]
 
@@ -89,8 +89,10 @@ def test_no_secret_reaches_the_log_or_the_error(channel_at, hook, caplog, url):
     if url.startswith("lark"):
         pytest.importorskip("apprise.plugins.lark", reason="Apprise has Lark from 1.9.4")
     caplog.set_level(1)
-    caplog.set_level(1, "apprise"), caplog.set_level(1, "urllib3")
-    hook.status, hook.answer = 500, SECRET.encode()
+    caplog.set_level(1, "apprise")
+    caplog.set_level(1, "urllib3")
+    hook.status = 500
+    hook.answer = SECRET.encode()
     for port in (hook.port, servers.free_port()):
         channel = channel_at(url.format(SECRET), port)
         error = channel.send(channels.TEST_MESSAGE).result()
@@ -130,7 +132,7 @@ def test_every_documented_url_is_accepted_and_delivers(channel_at, hook, url):
         return
     channel = channel_at(url, hook.port)
     if url.startswith("mailto"):
-        return  # It does not go through `requests`, and so cannot be turned to the local server.
+        return  # It does not go through `requests`, and so cannot be redirected to the local server.
     hook.answer = b"ok" if url.startswith("slack") else b"{}"
     assert channel.send(channels.TEST_MESSAGE).result() == ""
     if is_teams:

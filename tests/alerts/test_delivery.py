@@ -1,4 +1,4 @@
-"""From the outbox to a local HTTP server, with the clock in the test's hands."""
+"""From the outbox to a local HTTP server, on a simulated clock."""
 
 import json
 import logging
@@ -79,9 +79,10 @@ def test_without_a_channel_incidents_are_recorded_and_logged(clock, caplog):
 
 
 @pytest.mark.every_database
-def test_a_channel_that_is_down_is_tried_with_backoff_and_then_hears_all_in_order(clock, hook):
+def test_a_channel_that_is_down_is_tried_with_backoff_and_then_gets_all_in_order(clock, hook):
     hook.status = 503
-    break_jobs(["job"]), succeed()
+    break_jobs(["job"])
+    succeed()
     sender = Sender(clock)
     sender.work(90, step=3)
     waiting = queries.undelivered().first()
@@ -97,13 +98,16 @@ def test_a_channel_that_is_down_is_tried_with_backoff_and_then_hears_all_in_orde
 def test_a_hanging_channel_delays_no_other_and_is_sent_to_again_only_when_its_sender_dies(clock, hook, other, options):
     options(ALERT_URLS=f"slow={hook.url} quick={other.url}", ALERT_GATHER_SECONDS=0)
     hook.is_answering.clear()
-    doomed, survivor = Node(role=Role.BEAT, name="doomed"), Node(role=Role.BEAT, name="survivor")
-    first, second = Sender(clock, doomed.pk).dispatcher, Sender(clock, survivor.pk).dispatcher
-    nodes.report_alive(doomed)
+    killed = Node(role=Role.BEAT, name="killed")
+    survivor = Node(role=Role.BEAT, name="survivor")
+    first = Sender(clock, killed.pk).dispatcher
+    second = Sender(clock, survivor.pk).dispatcher
+    nodes.report_alive(killed)
     break_jobs(["job"])
     wait_for(lambda: first.dispatch() or (hook.requests and Delivery.objects.filter(state="sent").exists()))
     for _ in range(10):
-        engine.stay_alive(clock, 4, survivor), nodes.report_alive(doomed)
+        engine.stay_alive(clock, 4, survivor)
+        nodes.report_alive(killed)
         second.dispatch()
     assert dict(Delivery.objects.values_list("channel", "attempts")) == {"slow": 1, "quick": 1}
 
@@ -117,7 +121,8 @@ def test_a_hanging_channel_delays_no_other_and_is_sent_to_again_only_when_its_se
 def test_an_error_that_the_service_refuses_to_carry_does_not_block_its_channel(clock, hook, others, title):
     hook.banned = b"SELECT"
     engine.define("sql")
-    fail("sql", reason="syntax error in SELECT * FROM"), break_jobs(others)
+    fail("sql", reason="syntax error in SELECT * FROM")
+    break_jobs(others)
     Sender(clock).work(120, step=10)
     assert hook.titles == [title]
     assert "refused this message with its details.\n" in hook.payloads[0]["message"]
@@ -161,15 +166,17 @@ def test_jobs_that_break_one_after_another_fill_digests(clock, hook, pause, most
 
 
 @pytest.mark.every_database
-def test_a_mute_holds_alerts_back_and_tells_only_what_is_still_broken(clock, hook):
+def test_a_mute_holds_alerts_back_and_then_sends_only_what_is_still_broken(clock, hook):
     sender = Sender(clock)
     engine.define("muted")
     mutes.mute("muted", clock.now + timedelta(hours=2), actor="ops", reason="known")
     mutes.mute(None, clock.now + timedelta(hours=1), actor="ops")
-    break_jobs(["muted", "healed", "broken"]), succeed("healed")
+    break_jobs(["muted", "healed", "broken"])
+    succeed("healed")
     sender.work(120, step=30)
     assert (hook.titles, queries.incidents().count()) == ([], 3)
-    clock.set("01:00"), sender.work()
+    clock.set("01:00")
+    sender.work()
     assert hook.titles == ["[failed] broken"]
     assert mutes.unmute("muted", actor="ops")
     sender.work()
@@ -191,7 +198,9 @@ def test_a_mute_ends_with_its_job(clock):
 def test_a_page_is_resolved_on_recovery_and_on_deletion(clock, pager):
     sender = Sender(clock)
     engine.define("a", alerts={"consecutive_failures": 1, "on_success": True})
-    fail("a", times=2), succeed("a"), break_jobs(["b"])
+    fail("a", times=2)
+    succeed("a")
+    break_jobs(["b"])
     sender.work(80, step=10)
     operations.delete("b", actor="test")
     sender.work()
@@ -201,7 +210,8 @@ def test_a_page_is_resolved_on_recovery_and_on_deletion(clock, pager):
 
 def test_a_digests_page_is_resolved_when_its_last_job_recovers(clock, pager):
     sender = Sender(clock)
-    break_jobs("abcde"), sender.work()
+    break_jobs("abcde")
+    sender.work()
     for names in ("abcd", "e"):
         assert [action for action, _ in pager()] == ["trigger"]
         for name in names:
@@ -211,7 +221,7 @@ def test_a_digests_page_is_resolved_when_its_last_job_recovers(clock, pager):
     assert not queries.undelivered().exists()
 
 
-def test_a_database_outage_is_told_directly_once_and_the_outbox_makes_up_for_a_failed_send(clock, hook, other, options):
+def test_a_database_outage_is_sent_directly_once_and_the_outbox_retries_a_failed_send(clock, hook, other, options):
     options(ALERT_URLS=f"{hook.url} {other.url}")
     other.status = 500
     beats = [Node(role=Role.BEAT, name=name) for name in ("older", "younger")]
@@ -220,12 +230,18 @@ def test_a_database_outage_is_told_directly_once_and_the_outbox_makes_up_for_a_f
     def step(seconds, *, is_up):
         for beat, watch in zip(beats, watches, strict=True):
             if is_up:
-                clock.advance(seconds=0.001), nodes.report_alive(beat), watch.refresh(nodes.snapshot())
+                clock.advance(seconds=0.001)
+                nodes.report_alive(beat)
+                watch.refresh(nodes.snapshot())
             watch.step(timedelta(seconds=seconds))
 
-    step(1, is_up=True), step(59, is_up=False), step(1, is_up=True), step(1, is_up=True)
+    step(1, is_up=True)
+    step(59, is_up=False)
+    step(1, is_up=True)
+    step(1, is_up=True)
     assert not queries.incidents().exists()
-    step(60, is_up=False), step(60, is_up=False)
+    step(60, is_up=False)
+    step(60, is_up=False)
     wait_for(lambda: hook.titles and other.refused)
     wait_for(lambda: step(1, is_up=True) or queries.incidents().exists())
     other.status = 200
@@ -238,7 +254,8 @@ def test_a_worker_leaves_a_short_database_outage_to_the_beat(clock, caplog, beat
     if beat_name:
         nodes.report_alive(Node(role=Role.BEAT, name=beat_name))
     watch = DatabaseWatch([], engine.stay_alive(clock, 1, Node(role=Role.WORKER, name="worker")))
-    watch.refresh(nodes.snapshot()), watch.step(timedelta())
+    watch.refresh(nodes.snapshot())
+    watch.step(timedelta())
     watch.step(timedelta(seconds=seconds - 1))
     assert "[database-down]" not in caplog.text
     watch.step(timedelta(seconds=1))
@@ -254,7 +271,8 @@ def test_the_commands(clock, hook, other, options):
     options(ALERT_URLS=f"ops={hook.url} down={other.url}")
     other.status = 503
     engine.define(timezone="Europe/Berlin")
-    fail(reason="\x1b[2Jboom"), Sender(clock).work(3)
+    fail(reason="\x1b[2Jboom")
+    Sender(clock).work(3)
     assert "until 2026-06-01 09:00:00 CEST" in steadybeat("mute job --until 2026-06-01T09:00 --reason known")
     assert "give either a job or --all" in steadybeat("mute --for 1h", 2)
     assert 'did you mean "job"' in steadybeat("mute jbo --for 1h", 1)

@@ -82,9 +82,9 @@ def test_one_alert_at_the_first_failure_and_one_at_the_eleventh_whatever_is_down
         ]:
             engine.define(name, "delay 0.05s", "fails-then-succeeds", settings={"failures": failures}, alerts=section)
         worker = cluster.start_worker("-l", "debug", wait=False)
-        doomed = cluster.start_beat(env={"STEADYBEAT_ALERT_GATHER_SECONDS": "600"})
+        killed = cluster.start_beat(env={"STEADYBEAT_ALERT_GATHER_SECONDS": "600"})
         wait_for(Delivery.objects.exists)
-        cluster.kill(doomed)
+        cluster.kill(killed)
         assert not hook.requests
         cluster.start_beat("-l", "debug")
         wait_for(lambda: flaky.refused)
@@ -102,7 +102,7 @@ def test_one_alert_at_the_first_failure_and_one_at_the_eleventh_whatever_is_down
         assert f"steadybeat logs {engine.runs('ten')[0].id}" in bodies["[failed] ten"]
         assert "503" in cluster.command("alerts").stdout
 
-        # The rest of the outage is put to use.
+        # To save time, the next steps run while the outage lasts.
         for name in ("twenty-five", "ten"):
             wait_for(lambda name=name: len(events_of(sentry, name)) == 10)
         # The second beat checks in only once the first has been silent for a lease.
@@ -124,12 +124,12 @@ def test_one_alert_at_the_first_failure_and_one_at_the_eleventh_whatever_is_down
         flaky.status = 200
         wait_until_delivered(queries.undelivered())
 
-    heard = "\n".join(f"{payload['title']}\n{payload['message']}" for payload in flaky.payloads)
+    received = "\n".join(f"{payload['title']}\n{payload['message']}" for payload in flaky.payloads)
     titles = [*expected, "[failed] leaky", "[failed] slow", "[failed] killed"]
-    assert [heard.count(title) for title in titles] == [1] * 6
+    assert [received.count(title) for title in titles] == [1] * 6
     rows = [list(model.objects.values()) for model in apps.get_app_config("steadybeat").get_models()]
-    assert "******** was refused" in heard
-    for text in (cluster.logs(), rows, hook.payloads, heard, [str(item) for item in mail.mails], sentry.everything):
+    assert "******** was refused" in received
+    for text in (cluster.logs(), rows, hook.payloads, received, [str(item) for item in mail.mails], sentry.everything):
         assert SECRET not in str(text)
 
 
@@ -138,7 +138,7 @@ def test_500_failures_are_a_few_messages_and_a_hosts_sentry_client_leaks_nothing
     del cluster.env["STEADYBEAT_ALERT_GATHER_SECONDS"]
     (cluster.folder / "host.py").write_text(HOST_MODULE)
     cluster.env.update(HOST_DSN=sentry.dsn, STEADYBEAT_MODULES=f"host,{cluster.env['STEADYBEAT_MODULES']}")
-    cluster.env["STEADYBEAT_ALERT_DIGEST_SECONDS"] = "4"  # A shorter rest only makes the bound harder to keep.
+    cluster.env["STEADYBEAT_ALERT_DIGEST_SECONDS"] = "4"  # A shorter interval only makes the bound harder to keep.
     cluster.start()
     definition = {"schedule": "delay 1h", "executor": "probe", "settings": {"fail": True}}
     runs = run_leaky_jobs()
@@ -154,8 +154,8 @@ def test_500_failures_are_a_few_messages_and_a_hosts_sentry_client_leaks_nothing
     assert len(hook.titles[2:]) <= 5
 
 
-def test_the_platform_tells_of_its_own_trouble(cluster, hook, db):
-    def hear(*titles):
+def test_the_platform_alerts_on_its_own_outages(cluster, hook, db):
+    def wait_for_alerts(*titles):
         wait_for(lambda: set(titles) <= set(hook.titles))
 
     with OwnRedis() as broker:
@@ -167,19 +167,19 @@ def test_the_platform_tells_of_its_own_trouble(cluster, hook, db):
         )
         beat = cluster.start_beat()
         broker.kill()
-        hear("[no-worker] workers", "[broker-down] broker")
+        wait_for_alerts("[no-worker] workers", "[broker-down] broker")
         broker.start()
         cluster.start_worker(concurrency=1)
-        hear("[recovered] workers", "[recovered] broker")
+        wait_for_alerts("[recovered] workers", "[recovered] broker")
 
         # To the processes, a lock that is never released is a frozen database.
         with closing(sqlite3.connect(db.removeprefix("sqlite:///"), timeout=30)) as freezer:
             freezer.execute("BEGIN IMMEDIATE")
-            hear("[database-down] database")
-        hear("[recovered] database")
+            wait_for_alerts("[database-down] database")
+        wait_for_alerts("[recovered] database")
 
         beat.terminate()
-        hear("[no-beat] beat")
+        wait_for_alerts("[no-beat] beat")
     assert len(hook.titles) == 7
 
 

@@ -1,4 +1,4 @@
-"""Runs that do not start, or do not end, and parts of the platform that are away."""
+"""Runs that do not start, or do not end, and platform components that are down."""
 
 import pytest
 from django.test.utils import CaptureQueriesContext
@@ -44,7 +44,8 @@ def test_a_run_that_does_not_start_is_overdue_once_with_the_cause(clock, tick_at
     [run] = tick_at("01:00")
     tick_at("01:05")
     assert raised() == []
-    tick_at("01:05:01"), tick_at("01:30")
+    tick_at("01:05:01")
+    tick_at("01:30")
     assert raised() == ["overdue"]
     assert last_summary() == 'Not started after 5m1s: no live worker serves its queue "default"'
     engine.execute(run)
@@ -61,14 +62,16 @@ def test_punctual_jobs_are_never_overdue(clock, tick_at):
         tick_at(f"00:{minute + 1:02}:30")
     operations.pause("minutely", actor="test")
     engine.define("chicago", "0 7 * * *", timezone="America/Chicago")
-    tick_at("07:30"), tick_at("11:59")
+    tick_at("07:30")
+    tick_at("11:59")
     engine.execute(*tick_at("12:00"))
     tick_at("12:30")
     assert raised() == []
 
 
 def test_missed_slots_are_overdue_unless_an_operator_caused_them(clock, tick_at):
-    engine.define("missed", "0 * * * *"), engine.define("paused", "0 * * * *")
+    engine.define("missed", "0 * * * *")
+    engine.define("paused", "0 * * * *")
     clock.set("03:55")
     operations.pause("paused", actor="test")
     tick_at("03:55")
@@ -85,7 +88,7 @@ def test_slots_that_no_beat_fires_are_overdue(clock):
 
 
 @pytest.mark.parametrize(
-    ("fields", "start", "quiet", "loud"),
+    ("fields", "start", "not_yet", "overdue_at"),
     [
         ({"schedule": "*/15 * * * *"}, "00:15", "00:55", "01:00"),
         ({"schedule": "*/15 * * * *", "overlap": "queue"}, "00:15", "00:45", "01:00"),
@@ -94,14 +97,14 @@ def test_slots_that_no_beat_fires_are_overdue(clock):
         ({"schedule": "delay 2s", "alerts": {"cycle_limit": "1m"}}, "00:00:01", "00:01", "00:01:01"),
     ],
 )
-def test_a_hung_job_does_not_go_silent(clock, beat, tick_at, fields, start, quiet, loud):
+def test_a_hung_job_becomes_overdue(clock, beat, tick_at, fields, start, not_yet, overdue_at):
     engine.define(**fields)
     engine.claim(*tick_at(start))
-    while (slot := engine.job().next_run_at) and slot <= at(quiet):
+    while (slot := engine.job().next_run_at) and slot <= at(not_yet):
         tick_at(slot)
-    tick_at(quiet)
+    tick_at(not_yet)
     assert raised() == []
-    tick_at(loud)
+    tick_at(overdue_at)
     assert raised() == ["overdue"]
     assert "has lasted" in last_summary()
 
@@ -112,7 +115,9 @@ def test_waiting_for_a_retry_or_a_backfills_turn_is_not_overdue(clock, tick_at):
     engine.execute(*tick_at("01:00"), Status.FAILED)
     backfills.backfill("replayed", at("2026-05-20 00:00"), at("2026-05-25 00:00"), actor="test")
     engine.claim(*tick_at("01:00:01"))
-    tick_at("01:59"), tick_at("02:00"), tick_at("02:04")
+    tick_at("01:59")
+    tick_at("02:00")
+    tick_at("02:04")
     assert raised() == []
     tick_at("02:06")
     assert raised() == raised("retrying") == ["overdue"]
@@ -121,7 +126,8 @@ def test_waiting_for_a_retry_or_a_backfills_turn_is_not_overdue(clock, tick_at):
 def test_retries_that_block_slots_count_as_one_run(clock, tick_at):
     engine.define(schedule="*/2 * * * *", retry={"attempts": 5, "delay": "1h"})
     engine.execute(*tick_at("00:02"), Status.FAILED)
-    tick_at("00:04"), tick_at("00:06")
+    tick_at("00:04")
+    tick_at("00:06")
     assert raised() == []
     tick_at("00:08")
     assert raised() == ["overdue"]
@@ -137,7 +143,7 @@ def test_a_run_that_waits_for_a_lock_names_it(clock, tick_at):
 
 
 @pytest.mark.every_database
-def test_a_growing_line_and_runs_that_are_only_ever_replaced_are_overdue(clock, tick_at):
+def test_a_growing_backlog_and_runs_that_are_only_ever_replaced_are_overdue(clock, tick_at):
     engine.define("replaced", "* * * * *", overlap="replace")
     queued = engine.define("queued", "* * * * *", overlap="queue")
     claim = None
@@ -149,7 +155,7 @@ def test_a_growing_line_and_runs_that_are_only_ever_replaced_are_overdue(clock, 
     assert raised("replaced") == raised("queued") == ["overdue"]
 
 
-def test_the_line_that_a_deleted_row_leaves_behind_opens_no_incident(clock, tick_at):
+def test_the_backlog_that_a_deleted_row_leaves_behind_opens_no_incident(clock, tick_at):
     periodic.switch()
     row = periodic.create(**periodic.cron("* * * * *"))
     policies.set_policies("job", {"overlap": "queue"}, actor="test")
@@ -185,18 +191,22 @@ def watch(clock, seconds, observer, *others):
 def test_a_role_that_is_gone_pages_but_a_cold_start_or_a_deploy_does_not(clock, role, other, rule):
     nodes.report_alive(Node(role=other, name="yesterday's"))
     clock.advance(days=1)
-    observer, first, second = Node(role=role, name="a"), Node(role=other, name="b"), Node(role=other, name="c")
-    watch(clock, 50, observer), watch(clock, 30, observer, first)
+    observer = Node(role=role, name="a")
+    first = Node(role=other, name="b")
+    second = Node(role=other, name="c")
+    watch(clock, 50, observer)
+    watch(clock, 30, observer, first)
     nodes.report_stopped(first)
     watch(clock, 50, observer)
     assert watch(clock, 10, observer, second) == []
     assert watch(clock, 120, observer) == [rule]
-    watch(clock, 30, observer, second), watch(clock, 90, observer)
+    watch(clock, 30, observer, second)
+    watch(clock, 90, observer)
     assert watch(clock, 30, observer, second) == [rule]
     assert watch(clock, 40, observer, second) == [rule, "recovered"]
 
 
-def test_a_worker_that_was_told_to_stop_does_not_miss_the_beat(clock, monkeypatch):
+def test_a_worker_that_is_shutting_down_reports_no_missing_beat(clock, monkeypatch):
     worker = engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="draining"))
     duties = alerting.AlertDuties(worker)
     with monkeypatch.context() as patch:
@@ -215,16 +225,20 @@ def test_nothing_is_overdue_until_a_lease_after_a_database_outage(clock, options
     clock.set("01:10")
     duties.check_conditions()  # It may reach the database before the first tick does.
     assert not history.incidents().exists()
-    engine.tick(), engine.stay_alive(clock, 301, beat), duties.check_conditions()
+    engine.tick()
+    engine.stay_alive(clock, 301, beat)
+    duties.check_conditions()
     assert history.incidents().get().rule == "overdue"
 
 
 @pytest.mark.every_database
 def test_idle_duties_make_few_queries(clock):
-    beat, worker = Node(role=Role.BEAT, name="beat"), engine.stay_alive(clock, 1, Node(role=Role.WORKER, name="w"))
-    engine.stay_alive(clock, 30, beat), nodes.report_alive(worker)
+    beat = Node(role=Role.BEAT, name="beat")
+    worker = engine.stay_alive(clock, 1, Node(role=Role.WORKER, name="w"))
+    engine.stay_alive(clock, 30, beat)
+    nodes.report_alive(worker)
     duties = alerting.AlertDuties(beat)
-    duties.check_conditions()  # The first look also does what is due once, at start-up.
+    duties.check_conditions()  # The first check also does what is due once, at start-up.
     for duty, most in [(duties.process_due, 1), (duties.check_conditions, 5)]:
         with CaptureQueriesContext(database.connection()) as queries:
             duty()
@@ -232,8 +246,10 @@ def test_idle_duties_make_few_queries(clock):
 
 
 def test_without_a_beat_only_jobs_that_may_be_past_their_grace_are_read(clock, monkeypatch):
-    engine.define("patient", "0 1 * * *"), engine.define("urgent", "0 1 * * *", alerts={"overdue_after": "1m"})
-    read, rules_of = set(), overdue.rules_of
+    engine.define("patient", "0 1 * * *")
+    engine.define("urgent", "0 1 * * *", alerts={"overdue_after": "1m"})
+    read = set()
+    rules_of = overdue.rules_of
     monkeypatch.setattr(overdue, "rules_of", lambda job: read.add(job.name) or rules_of(job))
     clock.set("01:02")
     assert (raised(), read) == (["overdue"], {"urgent"})

@@ -23,7 +23,7 @@ options = pytest.fixture(setting_options)
 
 
 @pytest.mark.every_database
-def test_a_broken_job_is_heard_of_at_its_first_and_eleventh_failure_and_on_recovery(clock):
+def test_a_broken_job_alerts_at_its_first_and_eleventh_failure_and_on_recovery(clock):
     engine.define()
     fail(times=10)
     assert raised() == ["failed"]
@@ -61,7 +61,8 @@ def test_a_job_that_alternates_needs_three_successes_in_a_row(clock):
     assert raised()[3:] == ["recovered"]
 
     clock.advance(minutes=61)
-    fail(), succeed()
+    fail()
+    succeed()
     clock.advance(minutes=1)
     assert raised()[4:] == ["failed", "recovered"]
 
@@ -88,14 +89,14 @@ def test_a_bad_default_names_its_option(options):
         settings.project_rules()
 
 
-@pytest.mark.parametrize(("attempts", "first_heard"), [(3, 3), ("unlimited", 1)])
-def test_only_the_last_attempt_counts_unless_there_is_none(clock, attempts, first_heard):
+@pytest.mark.parametrize(("attempts", "first_alerted"), [(3, 3), ("unlimited", 1)])
+def test_only_the_last_attempt_counts_unless_there_is_none(clock, attempts, first_alerted):
     engine.define(retry={"attempts": attempts, "delay": "1s"})
     operations.run_now("job", actor="test")
     for attempt in (1, 2, 3):
         engine.tick_and_execute(Status.FAILED)
         clock.advance(seconds=1)
-        assert raised() == (["failed"] if attempt >= first_heard else [])
+        assert raised() == (["failed"] if attempt >= first_alerted else [])
 
 
 @pytest.mark.parametrize(("status", "expected"), [("lost", ["failed"]), ("skipped", []), ("cancelled", [])])
@@ -141,23 +142,28 @@ def test_success_notices_come_at_most_once_a_minute(clock):
 @pytest.mark.every_database
 def test_stale_counts_from_the_last_success_and_leaves_out_pauses(clock):
     engine.define(alerts={"stale_after": "1h"})
-    clock.set("00:50"), succeed()
+    clock.set("00:50")
+    succeed()
     clock.set("01:40")
     assert raised() == []
     operations.pause("job", actor="test")
-    clock.set("09:00"), operations.resume("job", actor="test")
+    clock.set("09:00")
+    operations.resume("job", actor="test")
     clock.set("09:59")
     assert raised() == []
     for time in ("10:00", "12:00"):
         clock.set(time)
         assert raised() == ["stale"]
-    succeed(), clock.advance(minutes=1)
+    succeed()
+    clock.advance(minutes=1)
     assert raised() == ["stale", "recovered"]
 
 
 @pytest.mark.every_database
 def test_a_stale_default_reaches_jobs_saved_before_it(clock, options):
-    engine.define("old"), engine.define("exempt", alerts={"stale_after": "off"}), engine.define("gone")
+    engine.define("old")
+    engine.define("exempt", alerts={"stale_after": "off"})
+    engine.define("gone")
     options(ALERT_STALE_AFTER="1h")
     stale.apply_project_default()
     Job.objects.filter(name="gone").delete()
@@ -166,7 +172,7 @@ def test_a_stale_default_reaches_jobs_saved_before_it(clock, options):
     assert StaleCheck.objects.count() == 1
 
 
-def test_a_flagged_job_raises_one_alert_and_recovers_when_mended(clock):
+def test_a_flagged_job_raises_one_alert_and_recovers_when_fixed(clock):
     engine.define(schedule="every 1m")
     Job.objects.update(schedule="0 25 * * *")
     clock.advance(minutes=1)
@@ -190,14 +196,16 @@ def test_a_periodic_task_that_never_could_run_raises_none(clock):
     flag()
     assert raised() == []
     engine.define("row", origin=Origin.BRIDGE)
-    operations.pause("row", actor="test"), flag()
+    operations.pause("row", actor="test")
+    flag()
     assert raised() == []
-    operations.resume("row", actor="test"), flag()
+    operations.resume("row", actor="test")
+    flag()
     assert raised() == ["invalid"]
 
 
 @pytest.mark.every_database
-def test_incidents_close_with_their_job_or_by_hand_and_are_forgotten_later(clock):
+def test_incidents_close_with_their_job_or_by_hand_and_are_pruned_later(clock):
     for name in ("deleted", "retired", "silenced", "resolved", "open"):
         engine.define(name)
         fail(name)

@@ -1,4 +1,4 @@
-"""Plays the alert duties of a beat by hand."""
+"""Runs a beat's alert duties step by step, in the test's process."""
 
 import uuid
 

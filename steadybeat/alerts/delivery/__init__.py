@@ -1,1 +1,1 @@
-"""Routing alerts to channels, and sending them."""
+"""Routes alerts to channels, and sends them."""

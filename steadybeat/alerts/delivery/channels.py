@@ -34,7 +34,10 @@ class Channel:
         return self.service.is_pager
 
     def send(self, message: Message, *, or_without_details: bool = False) -> "Future[str]":
-        """Send on a thread of its own. The result is the error, or empty if the channel took the message."""
+        """Send on a thread of its own. The result is the error, or "" if the channel accepted the message.
+
+        With `or_without_details`, a rejected message is tried once more without its details.
+        """
         result: Future[str] = Future()
 
         @fork_guard.forks_blocked()
@@ -44,7 +47,7 @@ class Channel:
                 error = ""
             result.set_result(error)
 
-        # Not a pool's thread, for which a process that is stopping would wait without limit.
+        # A daemon thread: with a thread pool, a stopping process would wait for the send indefinitely.
         Thread(target=deliver, daemon=True).start()
         return result
 
@@ -89,4 +92,4 @@ def _named(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
 
 def _check_defaults(channels: Sequence[Channel]) -> None:
     select_exactly(channels, project_rules().channels, asked_by="STEADYBEAT_ALERT_CHANNELS")
-    web.public_address()  # Messages link to it.
+    web.public_address()  # Validates the address that messages link to.

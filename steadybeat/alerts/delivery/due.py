@@ -1,4 +1,4 @@
-"""Which alert duties have work. One ready-made statement, since an idle beat asks twice a second."""
+"""Which alert duties have work. It is one raw SQL statement, because an idle beat checks twice a second."""
 
 from typing import NamedTuple
 

@@ -13,7 +13,7 @@ from steadybeat.schedules import parse_zone
 
 DIGEST_LINES = 15
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
-# Slack's <!channel>, Feishu's and Teams's <at>, Google Chat's <users/all>, and everyone's @name.
+# Slack's <!channel>, Feishu's and Teams's <at>, Google Chat's <users/all>, and the common @name.
 # For Slack, version 1 of Apprise also makes a mention of `!channel>` and `@U123>`.
 _MENTIONS = re.compile(
     r"<(?=[!@#]|/?at\b|users/)|(?<![A-Za-z0-9])@(?=[\w*])|@(?=everyone|here|channel|room|all\b)"
@@ -27,19 +27,21 @@ class Message(NamedTuple):
     body: str
     is_success: bool = False
     page: uuid.UUID | None = None
-    """The pager's incident that this opens or, as good news, resolves."""
+    """The pager's incident that this message opens or, with `is_success`, resolves."""
+    link: str = ""
+    """Where to read more. It is also the last line of the body."""
 
 
 def compose(alerts: Sequence[Alert], page: uuid.UUID | None = None) -> Message:
     title, lines = _single(alerts[0]) if len(alerts) == 1 else _digest(alerts)
+    link = _link(alerts[0] if len(alerts) == 1 else None)
     is_success = all(alert.rule in SUCCESS_RULES for alert in alerts)
-    return Message(_inert(title), "\n".join(lines), is_success, page)
+    return Message(_escape_mentions(title), "\n".join([*lines, link]), is_success, page, link)
 
 
 def without_details(message: Message) -> Message:
-    """For a service that refuses what an error says, as a firewall does with SQL."""
-    pointer = message.body.rpartition("\n")[2]
-    return message._replace(body=f"The channel refused this message with its details.\n{pointer}")
+    """For a service that rejects the text of an error, as a web firewall may when it contains SQL."""
+    return message._replace(body=f"The channel refused this message with its details.\n{message.link}")
 
 
 def line(alert: Alert) -> str:
@@ -47,12 +49,12 @@ def line(alert: Alert) -> str:
 
 
 def plain(text: str) -> str:
-    """One line that cannot steer a terminal or forge a header."""
+    """Replace control characters, so that the text cannot control a terminal or inject a header."""
     return _CONTROLS.sub(" ", text)
 
 
-def _inert(text: str) -> str:
-    """Text that mentions nobody: a zero-width space breaks up each chat's markup and leaves it readable."""
+def _escape_mentions(text: str) -> str:
+    """Insert a zero-width space into each chat mention, so that it stays readable but notifies nobody."""
     return _MENTIONS.sub("\\g<0>\N{ZERO WIDTH SPACE}", plain(text))
 
 
@@ -64,19 +66,19 @@ def _single(alert: Alert) -> tuple[str, list[str]]:
     lines.append(f"Error: {alert.summary}" if alert.rule in (Rule.FAILED, Rule.FAILING) else alert.summary)
     if alert.count and alert.rule not in SUCCESS_RULES:
         lines.append(f"Failures in a row: {alert.count:,}")
-    return f"[{alert.rule}] {alert.subject}", [*map(_inert, lines), _pointer(alert)]
+    return f"[{alert.rule}] {alert.subject}", list(map(_escape_mentions, lines))
 
 
 def _digest(alerts: Sequence[Alert]) -> tuple[str, list[str]]:
     ordered = sorted(alerts, key=lambda alert: (alert.rule in SUCCESS_RULES, alert.job_id is not None))
     counts = ", ".join(f"{count:,} {rule}" for rule, count in Counter(alert.rule for alert in ordered).items())
-    lines = [_inert(shortened(line(alert), 250)) for alert in ordered[:DIGEST_LINES]]
+    lines = [_escape_mentions(shortened(line(alert), 250)) for alert in ordered[:DIGEST_LINES]]
     if rest := len(ordered) - len(lines):
         lines.append(f"... and {rest:,} more")
-    return f"[digest] {len(alerts):,} alerts: {counts}", [*lines, _pointer(None)]
+    return f"[digest] {len(alerts):,} alerts: {counts}", lines
 
 
-def _pointer(alert: Alert | None) -> str:
+def _link(alert: Alert | None) -> str:
     base = text_option("CONSOLE_URL").rstrip("/")
     if alert and alert.run_id:
         return f"Run: {base}/runs/{alert.run_id}/" if base else f"Run: steadybeat logs {alert.run_id}"

@@ -1,4 +1,7 @@
-"""Decides who hears each alert. Senders do this, so a process that records an outcome needs no channels."""
+"""Chooses the channels of each alert.
+
+The sending process does this, so that a process that only records an outcome needs no channels configured.
+"""
 
 import logging
 from collections import defaultdict
@@ -8,7 +11,7 @@ from datetime import datetime
 from steadybeat.alerts import mutes, platform
 from steadybeat.alerts.delivery import messages
 from steadybeat.alerts.delivery.channels import Channel, select
-from steadybeat.alerts.models import ENDINGS, SUCCESS_RULES, Alert, AlertState, Delivery, Incident, Rule
+from steadybeat.alerts.models import CLOSING_RULES, SUCCESS_RULES, Alert, AlertState, Delivery, Incident, Rule
 from steadybeat.ledger.db import database
 from steadybeat.ledger.transaction import Transaction, transaction
 
@@ -18,7 +21,7 @@ BATCH = 500
 
 
 def route(channels: Sequence[Channel]) -> bool:
-    """Give the alerts that are due their deliveries, and log them. True if there may be more."""
+    """Create the deliveries of the alerts that are due, and log those alerts. True if there may be more."""
     if not Alert.objects.filter(due_at__lte=database.now()).exists():
         return False
     with transaction() as txn:
@@ -37,31 +40,34 @@ def route(channels: Sequence[Channel]) -> bool:
 
 class _Router:
     def __init__(self, txn: Transaction, channels: Sequence[Channel], alerts: Sequence[Alert]) -> None:
-        self._txn, self._channels = txn, channels
+        self._txn = txn
+        self._channels = channels
         self._muted_until: dict[int | None, datetime] = dict(mutes.active(txn.now).values_list("job_id", "until"))
         incident_ids = {alert.incident_id for alert in alerts if alert.incident_id}
         self._open = set(Incident.objects.filter(pk__in=incident_ids, closed_at=None).values_list("pk", flat=True))
-        self._heard: defaultdict[object, set[str]] = defaultdict(set)
+        self._notified: defaultdict[object, set[str]] = defaultdict(set)
         earlier = Delivery.objects.filter(alert__incident_id__in=incident_ids)
         for incident_id, channel in earlier.values_list("alert__incident_id", "channel"):
-            self._heard[incident_id].add(channel)
+            self._notified[incident_id].add(channel)
 
     def route(self, alert: Alert) -> None:
         alert.due_at = None
         until = max(filter(None, map(self._muted_until.get, (None, alert.job_id))), default=None)
-        is_current = alert.incident_id in self._open
-        if alert.rule in ENDINGS:
-            # Whoever heard of the trouble hears of its end, muted or not, or a pager would go on calling.
-            heard = [channel for channel in self._channels if channel.name in self._heard[alert.incident_id]]
-            self._address(alert, [channel for channel in heard if channel.is_pager or alert.rule == Rule.RECOVERED])
+        is_open = alert.incident_id in self._open
+        if alert.rule in CLOSING_RULES:
+            # Channels that got the problem get its end even when muted. Otherwise a pager would keep paging.
+            notified = [channel for channel in self._channels if channel.name in self._notified[alert.incident_id]]
+            wanted = [channel for channel in notified if channel.is_pager or alert.rule == Rule.RECOVERED]
+            self._add_deliveries(alert, wanted)
         elif until:
-            alert.state, alert.due_at = AlertState.MUTED, until if is_current else None
-        elif is_current or alert.state == AlertState.NEW:
+            alert.state = AlertState.MUTED
+            alert.due_at = until if is_open else None
+        elif is_open or alert.state == AlertState.NEW:
             wanted = select(self._channels, alert.channels)
-            self._address(alert, [channel for channel in wanted if alert.incident_id or not channel.is_pager])
+            self._add_deliveries(alert, [channel for channel in wanted if alert.incident_id or not channel.is_pager])
 
-    def _address(self, alert: Alert, channels: Sequence[Channel]) -> None:
+    def _add_deliveries(self, alert: Alert, channels: Sequence[Channel]) -> None:
         alert.state = AlertState.ROUTED if channels else AlertState.UNROUTED
         for channel in channels:
             self._txn.add(Delivery, alert_id=alert.pk, channel=channel.name, created_at=self._txn.now)
-            self._heard[alert.incident_id].add(channel.name)
+            self._notified[alert.incident_id].add(channel.name)

@@ -1,4 +1,4 @@
-"""Tells the channels directly when the database is away, since the outbox is in it."""
+"""The `database-down` rule. It sends straight to the channels, because the outbox is in the database."""
 
 import logging
 import socket
@@ -24,8 +24,8 @@ from steadybeat.ledger.transaction import transaction
 logger = logging.getLogger("steadybeat.alerts")
 
 STEP_SECONDS = 0.5
-SECOND_VOICE = 5
-"""A worker cannot ask a distant beat whether it has spoken, so it waits this many times as long."""
+WORKER_GRACE_FACTOR = 5
+"""A worker cannot know whether a beat on another host has sent the alert, so it waits this many grace periods."""
 
 
 @dataclass
@@ -46,43 +46,44 @@ class _Outage:
 
 
 class DatabaseWatch:
-    """Watches its node's heartbeat from a thread that never touches the database, which may be frozen."""
+    """Watches a node's heartbeat. Its thread never queries the database, since a query could hang."""
 
     def __init__(self, channels: Sequence[Channel], node: Node) -> None:
-        self._channels, self._node = select(channels, ()), node
+        self._channels = select(channels, ())
+        self._node = node
         self._last_heartbeat: datetime | None = None
-        self._silence = timedelta()
+        self._since_heartbeat = timedelta()
         self._outage: _Outage | None = None
-        # As last seen in the database.
-        self._is_spokesman = True
+        # `refresh` caches these while the database is reachable.
+        self._is_oldest = True
         self._relies_on_beat = node.role == Role.WORKER
-        self._local_beat: int | None = None
+        self._local_beat_pid: int | None = None
         self._muted_until = datetime.now(UTC)
 
     def watch(self, stopping: threading.Event) -> None:
-        # Steps are counted rather than the clock read, so that a process that was suspended blames nobody.
+        # Count steps instead of reading the clock, so that a process that was suspended does not report an outage.
         while not stopping.wait(STEP_SECONDS):
             self.step(timedelta(seconds=STEP_SECONDS))
 
     def step(self, elapsed: timedelta) -> None:
-        is_back = self._node.seen_at != self._last_heartbeat
+        has_new_heartbeat = self._node.seen_at != self._last_heartbeat
         self._last_heartbeat = self._node.seen_at
-        self._silence = timedelta() if is_back else self._silence + elapsed
-        is_down = self._silence >= max(platform.grace_period(), pace.lease() / 2)
-        if is_down and not self._outage and self._may_speak():
-            self._outage = self._begin()
+        self._since_heartbeat = timedelta() if has_new_heartbeat else self._since_heartbeat + elapsed
+        is_down = self._since_heartbeat >= max(platform.grace_period(), pace.lease() / 2)
+        if is_down and not self._outage and self._should_send():
+            self._outage = self._start_outage()
         if outage := self._outage:
             outage.is_over = not is_down
             for send in outage.sends if is_down else ():
                 self._attempt(send, outage)
 
     def refresh(self, live: nodes.Snapshot) -> None:
-        """While the database answers: learn who would speak, and put an outage that is over on record."""
+        """While the database is reachable: cache which node would send the alert, and record any finished outage."""
         now, beats, workers = live
-        self._is_spokesman = self._node in (*beats[:1], *workers[:1])
+        self._is_oldest = self._node in (*beats[:1], *workers[:1])
         self._relies_on_beat = bool(beats) and self._node.role == Role.WORKER
-        place, _, pid = beats[0].name.rpartition(":") if self._relies_on_beat else ("", "", "")
-        self._local_beat = int(pid) if place == f"beat@{socket.gethostname()}" else None
+        prefix, _, pid = beats[0].name.rpartition(":") if self._relies_on_beat else ("", "", "")
+        self._local_beat_pid = int(pid) if prefix == f"beat@{socket.gethostname()}" else None
         mute = mutes.mute_of(None, now)
         self._muted_until = mute.until if mute else now
         outage = self._outage
@@ -90,22 +91,23 @@ class DatabaseWatch:
             self._record(outage)
             self._outage = None
 
-    def _may_speak(self) -> bool:
-        """The oldest beat speaks. The oldest worker stands in, unless it can see that this beat still lives."""
-        if self._local_beat:
-            if psutil.pid_exists(self._local_beat):
+    def _should_send(self) -> bool:
+        """The oldest beat sends the alert. So does the oldest worker, unless that beat is alive on the same host."""
+        if self._local_beat_pid:
+            if psutil.pid_exists(self._local_beat_pid):
                 return False
-        elif self._relies_on_beat and self._silence < SECOND_VOICE * platform.grace_period():
+        elif self._relies_on_beat and self._since_heartbeat < WORKER_GRACE_FACTOR * platform.grace_period():
             return False
         is_muted = datetime.now(UTC) < self._muted_until or platform.is_ignored(Rule.DATABASE_DOWN)
-        return self._is_spokesman and not is_muted
+        return self._is_oldest and not is_muted
 
-    def _begin(self) -> _Outage:
+    def _start_outage(self) -> _Outage:
         now = datetime.now(UTC)
-        summary = f"{self._node.name} has not reached the database for {incidents.roughly(self._silence)}."
+        summary = f"{self._node.name} has not reached the database for {incidents.roughly(self._since_heartbeat)}."
         alert = Alert(subject="database", rule=Rule.DATABASE_DOWN, summary=summary, created_at=now)
         logger.warning("Alert: %s", messages.line(alert))
-        return _Outage(ordered_id(now), now - self._silence, alert, [_Send(channel) for channel in self._channels])
+        sends = [_Send(channel) for channel in self._channels]
+        return _Outage(ordered_id(now), now - self._since_heartbeat, alert, sends)
 
     def _attempt(self, send: _Send, outage: _Outage) -> None:
         has_failed = send.result and send.result.done() and send.result.result()
@@ -115,7 +117,7 @@ class DatabaseWatch:
             send.result = send.channel.send(messages.compose([outage.alert], outage.id))
 
     def _record(self, outage: _Outage) -> None:
-        """From here the outbox takes over: it sends what failed, and then the recovery."""
+        """Store the outage. The outbox then retries the sends that failed, and sends the recovery."""
         alert = outage.alert
         with transaction() as txn:
             if Incident.objects.filter(pk=outage.id).exists():
@@ -123,7 +125,8 @@ class DatabaseWatch:
             incident = Incident(
                 id=outage.id, subject=alert.subject, rules=[alert.rule], summary=alert.summary, opened_at=outage.since
             )
-            alert.pk, alert.incident_id = None, incident.id
+            alert.pk = None
+            alert.incident_id = incident.id
             alert.state = AlertState.ROUTED if outage.sends else AlertState.UNROUTED
             alert.save()
             for send in outage.sends:

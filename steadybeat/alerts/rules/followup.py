@@ -1,4 +1,4 @@
-"""What becomes of incidents with time: recovery, the reminder, closing by hand, and being forgotten."""
+"""What happens to an incident after it opens: recovery, reminder, manual resolution and pruning."""
 
 import uuid
 from collections.abc import Collection
@@ -19,7 +19,7 @@ from steadybeat.ledger.transaction import transaction
 
 BATCH = 200
 KEPT_FOR = timedelta(days=90)
-ORPHANS_WAIT_FOR = timedelta(days=1)
+ABANDON_AFTER = timedelta(days=1)
 
 
 def follow_up() -> bool:
@@ -33,9 +33,10 @@ def follow_up() -> bool:
             for incident in due.filter(job_id__isnull=True):
                 _follow_up(incident, None, txn.now)
     if any(job_ids):
-        findings = overdue.find(of_jobs := list(filter(None, job_ids)), now)
+        due_job_ids = list(filter(None, job_ids))
+        findings = overdue.find(due_job_ids, now)
         with transaction() as txn:
-            jobs = overdue.lock_jobs(txn, of_jobs)
+            jobs = overdue.lock_jobs(txn, due_job_ids)
             overdue.report(jobs, findings, txn.now)  # A job with a run that still hangs has not recovered.
             for incident in due.filter(job_id__in=list(jobs)):
                 _follow_up(incident, jobs[incident.job_id or 0], txn.now)
@@ -43,7 +44,7 @@ def follow_up() -> bool:
 
 
 def resolve(incident_id: uuid.UUID | str, *, actor: str) -> Incident:
-    """Close an incident by hand, as for a job that will not run again. Further trouble opens a new one."""
+    """Close an incident by hand, as for a job that will not run again. A later problem opens a new one."""
     try:
         incident = Incident.objects.get(pk=uuid.UUID(str(incident_id)))
     except (ValueError, Incident.DoesNotExist):
@@ -61,15 +62,15 @@ def resolve(incident_id: uuid.UUID | str, *, actor: str) -> Incident:
 
 
 def prune(channel_names: Collection[str]) -> bool:
-    """Forget what is long over. True if there may be more."""
+    """Delete expired mutes and old incidents, and abandon deliveries to removed channels. True if there may be more."""
     now = database.now()
     Mute.objects.filter(until__lte=now).delete()
-    waiting = Delivery.objects.filter(state__in=UNDELIVERED, created_at__lt=now - ORPHANS_WAIT_FOR)
+    waiting = Delivery.objects.filter(state__in=UNDELIVERED, created_at__lt=now - ABANDON_AFTER)
     waiting.exclude(channel__in=channel_names).update(
         state=DeliveryState.ABANDONED, last_error="the channel is no longer configured"
     )
-    incident_ids = _some(Incident.objects.filter(closed_at__lt=now - KEPT_FOR))
-    notice_ids = _some(Alert.objects.filter(created_at__lt=now - KEPT_FOR, incident_id__isnull=True))
+    incident_ids = _batch_of_ids(Incident.objects.filter(closed_at__lt=now - KEPT_FOR))
+    notice_ids = _batch_of_ids(Alert.objects.filter(created_at__lt=now - KEPT_FOR, incident_id__isnull=True))
     alerts = Alert.objects.filter(Q(incident_id__in=incident_ids) | Q(pk__in=notice_ids))
     Delivery.objects.filter(alert_id__in=list(alerts.values_list("pk", flat=True))).delete()
     alerts.delete()
@@ -85,7 +86,7 @@ def _follow_up(incident: Incident, job: Job | None, now: datetime) -> None:
         if not (job and job.problem):
             incidents.recover(incident, job, now)
             return
-        incident.successes, incident.healthy_since, incident.recover_at = 0, None, None
+        incident.reset_recovery()
     if incident.remind_at and incident.remind_at <= now:
         _remind(incident, job, now)
     incident.save()
@@ -94,7 +95,7 @@ def _follow_up(incident: Incident, job: Job | None, now: datetime) -> None:
 def _remind(incident: Incident, job: Job | None, now: datetime) -> None:
     if incident.recover_at:
         incident.remind_at = incident.recover_at
-    elif job and (job.paused or not job.enabled):  # Someone knows, and has stopped it.
+    elif job and (job.paused or not job.enabled):  # An operator has stopped the job, so postpone the reminder.
         incident.remind_at = now + max(rules_of(job).remind_after, timedelta(hours=1))
     else:
         incident.remind_at = None
@@ -102,5 +103,5 @@ def _remind(incident: Incident, job: Job | None, now: datetime) -> None:
         incidents.enqueue_alert(incident, job, Event(Rule.REMINDER, summary, incident.run_id), now)
 
 
-def _some(rows: QuerySet[Any]) -> list[Any]:
+def _batch_of_ids(rows: QuerySet[Any]) -> list[Any]:
     return list(rows.values_list("pk", flat=True)[:BATCH])

@@ -1,4 +1,7 @@
-"""Finds runs that wait or last too long. It searches without a lock, and checks a few rows under the job's."""
+"""The `overdue` and `slow` rules: finds runs that wait or last too long.
+
+The search takes no lock. Each finding is then checked again under its job's lock, which reads only a few rows.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -26,18 +29,18 @@ SLOW_FACTOR = 3
 RECENT_SUCCESSES = 100
 
 _ACTIVE = (*ON_THE_WAY, Stage.BLOCKED, Stage.RUNNING, Stage.SPREAD)
-_OWN_RULES = '"alerts"'
-_BULKY = ("output", "error", "arguments", "progress", "levels", "definition")
+_ALERTS_KEY = '"alerts"'
+_LARGE_COLUMNS = ("output", "error", "arguments", "progress", "levels", "definition")
 
 
 class Finding(NamedTuple):
     job_id: int
-    trouble: Event
+    event: Event
     run: Run | None = None
 
 
 class WaitReasons:
-    """What is known of why runs do not start."""
+    """Explains why a run has not started, from the live beats and workers."""
 
     def __init__(self, now: datetime) -> None:
         self._now = now
@@ -67,85 +70,87 @@ def sweep(live: nodes.Snapshot) -> None:
     """Report what has become overdue or slow."""
     if live.beats and not Run.objects.filter(stage__in=(*_ACTIVE, Stage.HELD)).exists():
         return
-    unhealed = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)
-    # A backlog that has been told of is not read again and again. It is looked at once more before a recovery.
+    ongoing = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)
+    # Skip backlogs that are already reported, as reading them is costly. `followup` rechecks them before a recovery.
     late = Incident.objects.filter(closed_at=None, job_id__isnull=False, rules__contains=f'"{Rule.OVERDUE}"')
     late_ids = late.values("job_id")
-    runs, jobs = Run.objects.exclude(status=Status.QUEUED, job_id__in=late_ids), Job.objects.exclude(pk__in=late_ids)
+    runs = Run.objects.exclude(status=Status.QUEUED, job_id__in=late_ids)
+    jobs = Job.objects.exclude(pk__in=late_ids)
     found = sorted(_findings(runs, jobs, live.now), key=lambda finding: finding.job_id)
-    for at in range(0, len(found), BATCH):
-        batch = found[at : at + BATCH]
-        told = unhealed.filter(job_id__in={finding.job_id for finding in batch}).values_list("job_id", "rules")
-        known = {(job_id, rule) for job_id, rules in told for rule in rules}
-        if news := [finding for finding in batch if (finding.job_id, finding.trouble.rule) not in known]:
+    for offset in range(0, len(found), BATCH):
+        batch = found[offset : offset + BATCH]
+        reported = ongoing.filter(job_id__in={finding.job_id for finding in batch}).values_list("job_id", "rules")
+        known = {(job_id, rule) for job_id, rules in reported for rule in rules}
+        if unreported := [finding for finding in batch if (finding.job_id, finding.event.rule) not in known]:
             with transaction() as txn:
-                report(lock_jobs(txn, {finding.job_id for finding in news}), news, txn.now)
+                report(lock_jobs(txn, {finding.job_id for finding in unreported}), unreported, txn.now)
 
 
 def find(job_ids: Collection[int], now: datetime) -> list[Finding]:
-    """Call it before the jobs are locked: its cost follows their unfinished runs."""
+    """The findings for these jobs. Call it before locking them: its cost grows with their unfinished runs."""
     runs = Run.objects.filter(status__in=[Status.QUEUED, Status.RUNNING], job_id__in=job_ids)
     return list(_findings(runs, Job.objects.filter(pk__in=job_ids), now))
 
 
 def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime) -> None:
-    """Report what still holds under the locks: a run that has just succeeded must not leave an incident behind."""
+    """Recheck the findings of the locked jobs and report them. A run that has just succeeded must open no incident."""
     reasons = WaitReasons(now)
-    runs = Run.objects.defer(*_BULKY).in_bulk([finding.run.id for finding in findings if finding.run])
-    for job_id, trouble, was in findings:
+    runs = Run.objects.defer(*_LARGE_COLUMNS).in_bulk([finding.run.id for finding in findings if finding.run])
+    for job_id, event, found_run in findings:
         if not (job := locked.get(job_id)):
             continue
-        if was is None:
-            is_over = job.next_run_at != trouble.slot if trouble.slot else job.held < BLOCKED_SLOTS
-            troubles = [] if is_over else [trouble]
+        if found_run is None:
+            is_resolved = job.next_run_at != event.slot if event.slot else job.held < BLOCKED_SLOTS
+            events = [] if is_resolved else [event]
         else:
-            run = runs.get(was.id)
-            if was.status == Status.QUEUED and not (run and run.status == Status.QUEUED):
-                # A backlog that is being worked off has a new first run at every look.
-                run = queries.runs_of(job).filter(status=Status.QUEUED, id__gt=was.id).reverse().first()
-            troubles = [each for each in _of_run(job, run, reasons, now) if each.rule == trouble.rule] if run else []
-        for current in troubles:
+            run = runs.get(found_run.id)
+            if found_run.status == Status.QUEUED and not (run and run.status == Status.QUEUED):
+                # In a draining backlog the oldest run has already started, so check the next one.
+                run = queries.runs_of(job).filter(status=Status.QUEUED, id__gt=found_run.id).reverse().first()
+            events = [each for each in _check_run(job, run, reasons, now) if each.rule == event.rule] if run else []
+        for current in events:
             incidents.report(job, current, now)
 
 
 def lock_jobs(txn: Transaction, job_ids: Collection[int]) -> dict[int, Job]:
-    """Those that are free. Firing must not wait for the alerts, and they come round again."""
+    """Lock the jobs that nobody else has locked. Alerts must not delay firing, and a later sweep gets the rest."""
     where = f"id IN ({sql.marks(job_ids)}) ORDER BY id"
     return {job.pk: job for job in txn.lock(Job, where, list(job_ids), skip_locked=True)} if job_ids else {}
 
 
 def _findings(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> Iterator[Finding]:
-    reasons, jobs = WaitReasons(now), jobs.defer("settings", "description")
-    yield from _of_active_runs(runs, reasons, now)
-    yield from _of_backlogs(runs, jobs, now)
-    yield from _of_unfired_slots(jobs, reasons, now)
+    reasons = WaitReasons(now)
+    jobs = jobs.defer("settings", "description")
+    yield from _find_late_runs(runs, reasons, now)
+    yield from _find_backlogs(runs, jobs, now)
+    yield from _find_unfired_slots(jobs, reasons, now)
 
 
-def _of_active_runs(runs: QuerySet[Run], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
-    usual = project_rules()
-    limits = (usual.overdue_after, usual.blocked_after, usual.cycle_limit, usual.slow_after, SLOW_AT_LEAST)
-    # Spares beat the reading of a burst of young runs that all follow the project's rules.
+def _find_late_runs(runs: QuerySet[Run], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
+    defaults = project_rules()
+    limits = (defaults.overdue_after, defaults.blocked_after, defaults.cycle_limit, defaults.slow_after, SLOW_AT_LEAST)
+    # Filter in SQL, so that beat does not read a burst of new runs that cannot be late under the default rules.
     is_old = Q(created_at__lte=now - min(filter(None, limits)))
-    may_be_late = is_old | Q(retries__gt=0) | Q(job__policy_json__contains=_OWN_RULES)
-    # Of a job's runs that are alike, the one that has waited or lasted longest speaks for all.
-    alike: list[Any] = ["job_id", "status", Case(When(retries__gt=0, then=1), default=0)]
-    rank = Window(RowNumber(), partition_by=alike, order_by=Coalesce("started_at", Greatest("ready_at", "created_at")))
-    firsts = runs.filter(may_be_late, stage__in=_ACTIVE).annotate(rank=rank).filter(rank=1)
-    run_ids = list(firsts.values_list("id", flat=True))
-    for at in range(0, len(run_ids), 10 * BATCH):
-        page = Run.objects.filter(pk__in=run_ids[at : at + 10 * BATCH]).select_related("job")
-        for run in page.defer(*_BULKY, "job__settings", "job__description"):
-            yield from (Finding(run.job_id, trouble, run) for trouble in _of_run(run.job, run, reasons, now))
+    may_be_late = is_old | Q(retries__gt=0) | Q(job__policy_json__contains=_ALERTS_KEY)
+    # Group each job's runs by status and by whether they are retries, and check only the oldest of each group.
+    group: list[Any] = ["job_id", "status", Case(When(retries__gt=0, then=1), default=0)]
+    rank = Window(RowNumber(), partition_by=group, order_by=Coalesce("started_at", Greatest("ready_at", "created_at")))
+    oldest = runs.filter(may_be_late, stage__in=_ACTIVE).annotate(rank=rank).filter(rank=1)
+    run_ids = list(oldest.values_list("id", flat=True))
+    for offset in range(0, len(run_ids), 10 * BATCH):
+        page = Run.objects.filter(pk__in=run_ids[offset : offset + 10 * BATCH]).select_related("job")
+        for run in page.defer(*_LARGE_COLUMNS, "job__settings", "job__description"):
+            yield from (Finding(run.job_id, event, run) for event in _check_run(run.job, run, reasons, now))
 
 
-def _of_run(job: Job, run: Run, reasons: WaitReasons, now: datetime) -> Iterator[Event]:
+def _check_run(job: Job, run: Run, reasons: WaitReasons, now: datetime) -> Iterator[Event]:
     rules = rules_of(job)
     if not rules.enabled or job.retired_at or run.stage not in _ACTIVE:
         return
-    if summary := rules.overdue and (_lateness(job, run, rules, reasons, now) or _hang(job, run, rules, now)):
+    if summary := rules.overdue and (_late_start(job, run, rules, reasons, now) or _hang(job, run, rules, now)):
         yield Event.for_run(Rule.OVERDUE, summary, run)
         if rules.slow_after is None:
-            return  # The default is for hangs that nothing else tells of.
+            return  # The default `slow` limit is only for hangs that `overdue` does not report.
     if run.started_at and _is_slow(job, rules, lasted := now - run.started_at):
         yield Event.for_run(Rule.SLOW, f"Still running after {roughly(lasted)}.", run)
 
@@ -159,7 +164,7 @@ def _is_slow(job: Job, rules: Rules, lasted: timedelta) -> bool:
     return all(lasted > SLOW_FACTOR * (end - start) for start, end in recent[:RECENT_SUCCESSES] if start and end)
 
 
-def _lateness(job: Job, run: Run, rules: Rules, reasons: WaitReasons, now: datetime) -> str:
+def _late_start(job: Job, run: Run, rules: Rules, reasons: WaitReasons, now: datetime) -> str:
     if run.status != Status.QUEUED:
         return ""
     # A retry is ready when its delay ends, a late slot once it is fired, and a held run when it gets its turn.
@@ -190,28 +195,28 @@ def _has_blocked_slots(job: Job, since: datetime, now: datetime) -> bool:
         slots = job.timetable.slots(max(since, job.anchor), now, job.anchor)
         return len(list(islice(slots, BLOCKED_SLOTS))) == BLOCKED_SLOTS
     except ValueError:
-        return False  # Firing flags it.
+        return False  # Firing marks the job as invalid.
 
 
-def _of_backlogs(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> Iterator[Finding]:
-    """Waiting for a turn is what `overlap: queue` asks for. A line that grows is not."""
+def _find_backlogs(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> Iterator[Finding]:
+    """Under `overlap: queue` runs are meant to wait, so only a backlog of several old runs is overdue."""
     held = runs.filter(stage=Stage.HELD, trigger=Trigger.SCHEDULE).values_list("job_id")
-    lines = list(held.annotate(length=Count("id"), oldest=Min("created_at")).filter(length__gte=BLOCKED_SLOTS))
-    by_id = jobs.in_bulk([job_id for job_id, _, _ in lines])
-    for job_id, length, oldest in lines:
+    backlogs = list(held.annotate(length=Count("id"), oldest=Min("created_at")).filter(length__gte=BLOCKED_SLOTS))
+    by_id = jobs.in_bulk([job_id for job_id, _, _ in backlogs])
+    for job_id, length, oldest in backlogs:
         if (job := by_id.get(job_id)) and not job.replays and _is_past_grace(job, now - oldest):
             summary = f"{length:,} runs are waiting for their turn, the first for {roughly(now - oldest)}."
             yield Finding(job_id, Event(Rule.OVERDUE, summary))
 
 
-def _of_unfired_slots(jobs: QuerySet[Job], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
+def _find_unfired_slots(jobs: QuerySet[Job], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
     if reasons.beats:
         return
-    # Every worker looks, and while no beat fires, every job soon has a slot that is due.
-    usual = project_rules()
-    may_be_late = Q(policy_json__contains=_OWN_RULES)
-    if usual.enabled and usual.overdue:
-        may_be_late |= Q(next_run_at__lt=now - usual.overdue_after)
+    # Filter in SQL: every worker runs this, and while no beat fires, every job soon has a slot that is due.
+    defaults = project_rules()
+    may_be_late = Q(policy_json__contains=_ALERTS_KEY)
+    if defaults.enabled and defaults.overdue:
+        may_be_late |= Q(next_run_at__lt=now - defaults.overdue_after)
     for job in jobs.filter(may_be_late, next_run_at__lt=now).iterator():
         if job.next_run_at and _is_past_grace(job, late := now - job.next_run_at):
             summary = f"Not started after {roughly(late)}: no beat is ticking"

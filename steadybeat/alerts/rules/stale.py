@@ -15,7 +15,7 @@ BATCH = 200
 
 
 def reschedule_check(job: Job, rules: Rules, now: datetime) -> None:
-    """After a job has changed. A check that is left over drops itself when it falls due."""
+    """Update a job's check after the job has changed. `sweep` deletes an obsolete check when it falls due."""
     if not rules.stale_after:
         return
     checks = StaleCheck.objects.filter(pk=job.pk)
@@ -27,7 +27,7 @@ def reschedule_check(job: Job, rules: Rules, now: datetime) -> None:
 
 
 def apply_project_default() -> None:
-    """At start-up: jobs that were saved before the default was set or shortened follow it too."""
+    """At start-up, apply the default `stale_after` to jobs that were saved before it was set or shortened."""
     if not (limit := project_rules().stale_after):
         return
     now = database.now()
@@ -39,19 +39,19 @@ def apply_project_default() -> None:
 
 
 def sweep() -> bool:
-    """True if there may be more."""
+    """Run the checks that are due. True if there may be more."""
     due = StaleCheck.objects.filter(due_at__lte=database.now())
     if not (job_ids := list(due.order_by("due_at").values_list("pk", flat=True)[:BATCH])):
         return False
     with transaction() as txn:
         jobs = overdue.lock_jobs(txn, job_ids)
         for check in due.filter(pk__in=list(jobs)):
-            _look(jobs[check.job_id], check, txn.now)
+            _run_check(jobs[check.job_id], check, txn.now)
         due.filter(pk__in=job_ids).exclude(pk__in=Job.objects.filter(pk__in=job_ids).values("pk")).delete()
     return len(job_ids) == BATCH
 
 
-def _look(job: Job, check: StaleCheck, now: datetime) -> None:
+def _run_check(job: Job, check: StaleCheck, now: datetime) -> None:
     rules = rules_of(job)
     if not (rules.enabled and rules.stale_after and job.is_schedulable):
         check.delete()
@@ -60,6 +60,6 @@ def _look(job: Job, check: StaleCheck, now: datetime) -> None:
     if check.due_at <= now:
         check.due_at = now + rules.stale_after
         if job.state() != "finished":
-            quiet_for = incidents.roughly(now - (job.last_success_at or check.since))
-            incidents.report(job, Event(Rule.STALE, f"No success for {quiet_for}."), now)
+            elapsed = incidents.roughly(now - (job.last_success_at or check.since))
+            incidents.report(job, Event(Rule.STALE, f"No success for {elapsed}."), now)
     check.save()
