@@ -18,19 +18,15 @@ from urllib.parse import quote
 from django.db import connection
 from django.db.models import F
 from django.test import Client
+from steadybeat.ledger.spreading import NewPart
 
-from steadybeat.access import roles, tokens
-from steadybeat.alerts import mutes
+from steadybeat.alerts import followup, mutes
 from steadybeat.alerts.models import Delivery, Incident
-from steadybeat.alerts.rules import followup
+from steadybeat.console import access, tokens
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import operations, queries
-from steadybeat.ledger.db import database
+from steadybeat.ledger import database, history, operations, outbox, parts, resending, spreading
 from steadybeat.ledger.models import Job, LogLine, Origin, Part, Run, Stage
-from steadybeat.ledger.runs import outbox, parts, spreading
-from steadybeat.ledger.runs.spreading import NewPart
-from steadybeat.ledger.upkeep import resending
 from tests.support import engine, periodic
 from tests.support.receivers import HttpReceiver
 from tests.support.waiting import wait_for
@@ -73,10 +69,10 @@ def make(vendor, destination):
 
 
 def _add_access():
-    for name, role in (("jürgen", roles.Role.ADMIN), ("olga", roles.Role.OPERATOR), ("vera", roles.Role.VIEWER)):
-        roles.create_user(name, showing.PASSWORD, role, actor=ACTOR)
-    tokens.create("Überwachung", roles.Role.VIEWER, actor=ACTOR, lifetime=timedelta(days=90))
-    return tokens.create("deploy", roles.Role.ADMIN, actor=ACTOR)
+    for name, role in (("jürgen", access.Role.ADMIN), ("olga", access.Role.OPERATOR), ("vera", access.Role.VIEWER)):
+        access.create_user(name, showing.PASSWORD, role, actor=ACTOR)
+    tokens.create("Überwachung", access.Role.VIEWER, actor=ACTOR, lifetime=timedelta(days=90))
+    return tokens.create("deploy", access.Role.ADMIN, actor=ACTOR)
 
 
 def _api(token, method, path, body=None):
@@ -204,10 +200,10 @@ def _requests():
     yield from (f"login {name}" for name in ("jürgen", "olga", "vera"))
     yield from (f"GET /{path}?limit=200" for path in ("jobs", "runs", "incidents", "alerts", "mutes", "changes"))
     yield "GET /me"
-    for job in queries.jobs():
+    for job in history.jobs():
         yield f"GET /jobs/{quote(job.name, safe='')}"
         yield f"steadybeat runs {shlex.quote(job.name)} --limit=50 --json"
-        for run in queries.runs_of(job):
+        for run in history.runs_of(job):
             if run.log_size:
                 yield from (f"steadybeat logs {run.id} --json", f"GET /runs/{run.id}/log")
             if run.levels:

@@ -5,12 +5,11 @@ import json
 import re
 import shutil
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from django.db import connections
 
-from steadybeat.ledger.db import database
 from tests.support import databases
 from tests.support.cluster import Cluster
 
@@ -45,7 +44,7 @@ def fixture_paths(vendor, folder=HERE / "fixtures"):
 def restore(vendor):
     """Load the dump as if the release had been killed `DOWNTIME` ago, and return the record that goes with it."""
     dump, record = (gzip.decompress(path.read_bytes()).decode() for path in fixture_paths(vendor))
-    now = database.now()
+    now = datetime.now(UTC)
     age = now - DOWNTIME - datetime.fromisoformat(json.loads(record)["killed_at"])
     seconds = round(age.total_seconds())
     _execute_script(_DAY_OF_A_TALLY.sub(now.date().isoformat(), _moved(dump, seconds)))
