@@ -1,6 +1,6 @@
-"""Reads and writes model rows with ready-made SQL.
+"""Reads and writes model rows with SQL that is built once.
 
-Compiling a query costs the ORM more than running it costs the database, and these run for every slot.
+These statements run for every slot, and the ORM would take longer to compile them than the database to execute them.
 """
 
 import uuid
@@ -40,7 +40,8 @@ def fetch(sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
 
 def select(model: type[M], column: str, values: Collection[Any]) -> list[M]:
     """The rows with one of these values, unlocked."""
-    columns, selection = (of_model := table(model)).selection()
+    of_model = table(model)
+    columns, selection = of_model.selection()
     among, params = one_of(column, values)
     return [
         of_model.read(columns, row) for row in fetch(f"SELECT {selection} FROM {of_model.name} WHERE {among}", params)
@@ -69,12 +70,16 @@ class Table(Generic[M]):
         self.key = model._meta.pk.attname
         self.writers = {field.attname: field.get_prep_value for field in fields if isinstance(field, JsonText)}
         self.readers = {field.attname: reader for field in fields if (reader := _reader(field, current))}
-        self.defaults = {field.attname: field.get_default() for field in fields} | {self.key: None}
+        self._defaults = {field.attname: field.get_default() for field in fields}
+        self._default_factories = {field.attname: field.default for field in fields if _has_callable_default(field)}
         self._selections: dict[tuple[str, ...], tuple[list[str], str]] = {}
 
     def new(self, **values: Any) -> M:
         """An unsaved instance, made without the cost of `Model.__init__`."""
-        return self._instance(self.defaults | values)
+        if unknown := values.keys() - self._defaults.keys():
+            raise TypeError(f"{self.model.__name__} has no column {', '.join(sorted(unknown))}")
+        made = {column: make() for column, make in self._default_factories.items() if column not in values}
+        return self._instance(self._defaults | made | values)
 
     def selection(self, without: tuple[str, ...] = ()) -> tuple[list[str], str]:
         """The columns to read, and the SQL that lists them."""
@@ -106,7 +111,7 @@ class Table(Generic[M]):
         keyed = [*columns, self.key]
         if self.is_postgres and len(rows) > 1:
             changes = ", ".join(f"{name} = new.{name}" for name in map(self.quote, columns))
-            # The planner takes a recordset for 100 rows, and would rather read the whole table than look them up.
+            # The planner assumes 100 rows in a recordset, and without the list of keys would scan the whole table.
             match = f"{self.name}.{self.key} = new.{self.key} AND {self.name}.{self.key} = ANY(%s)"
             sql = f"UPDATE {self.name} SET {changes} FROM {self._recordset} new WHERE {match}"
             execute(sql, [self._records(rows, keyed), [row.pk for row in rows]])
@@ -114,7 +119,7 @@ class Table(Generic[M]):
             self._execute_for_each(self.update_sql(columns), rows, keyed)
 
     def update_sql(self, columns: Iterable[str]) -> str:
-        """Takes the columns' values, then the key."""
+        """An UPDATE whose parameters are the columns' values, then the key."""
         changes = ", ".join(f"{name} = %s" for name in map(self.quote, columns))
         return f"UPDATE {self.name} SET {changes} WHERE {self.key} = %s"
 
@@ -151,6 +156,10 @@ class Table(Generic[M]):
         row._state = models.base.ModelState()
         row._state.adding = False
         return row
+
+
+def _has_callable_default(field: Any) -> bool:
+    return bool(field.has_default()) and callable(field.default)
 
 
 def _run(sql: str, params: Sequence[Any], read: Callable[[Any], T]) -> T:

@@ -1,6 +1,7 @@
 """One short transaction: lock rows, change them as objects, and have the changes written together."""
 
-import logging
+import pickle
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -16,17 +17,20 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Change, Job, Marker, Row, Run
 
-logger = logging.getLogger(__name__)
 R = TypeVar("R", bound=Row)
 
-BULKY = {Job: ("settings", "description")}
-"""Columns that the engine's transactions leave unread."""
+BULKY: dict[type[Row], tuple[str, ...]] = {Job: ("settings", "description")}
+"""Large columns, which `lock` reads only with `whole=True`."""
+
+_NOW = "{now}"
+_PLACEHOLDERS = re.compile(r"%[%s]|\{now\}")
+_UNREAD = object()
 
 
 class Transaction:
-    """Lock a job before its runs, a run before its parts, and the places last.
+    """Tracks the rows that it locks or adds, and at each flush writes the columns that have changed.
 
-    Changes are found by comparison, so assign a new JSON value rather than editing one in place.
+    To avoid deadlocks, lock a job before its runs, a run before its parts, and the places last.
     """
 
     def __init__(self) -> None:
@@ -45,7 +49,7 @@ class Transaction:
         return self._now
 
     def read_clock_again(self) -> None:
-        """For decisions that must not rest on a time from before the wait for a lock."""
+        """Call after waiting for a lock, where a decision must not use the time from before the wait."""
         self._now = None
 
     def set_clock(self, now: datetime) -> None:
@@ -61,20 +65,16 @@ class Transaction:
         skip_locked: bool = False,
         whole: bool = False,
     ) -> list[R]:
-        """The rows that match an SQL condition, in which `{now}` stands for the database's time."""
+        """The rows that match an SQL condition, in which each `{now}` stands for the database's time."""
         table = sql.table(model)
-        columns, selection = table.selection(() if whole else BULKY.get(model, ()))  # type: ignore[arg-type]
-        vendor = self._connection.vendor
-        if vendor == "sqlite":
+        columns, selection = table.selection(() if whole else BULKY.get(model, ()))
+        if self._connection.vendor == "sqlite":
             self._now = self.now
             locking = ""
         else:
             locking = " FOR UPDATE SKIP LOCKED" if skip_locked else " FOR UPDATE"
-        if "{now}" in where:
-            if self._now is None and vendor == "postgresql":
-                where = where.replace("{now}", database.CLOCK_SQL[vendor])
-            else:
-                where, params = where.replace("{now}", "%s"), [self.now, *params]
+        if _NOW in where:
+            where, params = self._with_the_time(where, params)
         if reads_clock := self._now is None:
             selection += f", {database.clock_columns(self._connection)}"
         rows = sql.fetch(f"SELECT {selection} FROM {table.name} WHERE {where}{locking}", params)
@@ -108,13 +108,13 @@ class Transaction:
         return found[0]
 
     def add(self, model: type[R], **values: Any) -> R:
-        """A new row, inserted at the next flush. An automatic key is not read back."""
+        """A new row, inserted at the next flush. A row whose key is automatic is not tracked after that."""
         row = sql.table(model).new(**values)
         self._new[model].append(row)
         return row
 
     def insert_now(self, row: R) -> R:
-        """Insert a row at once, and keep it in hand with its automatic key."""
+        """Insert a row at once, read its automatic key back, and track it."""
         row.save(force_insert=True)
         return self._track(row)
 
@@ -127,7 +127,7 @@ class Transaction:
         return [row for (kind, _), row in self._rows.items() if kind is model]
 
     def at_end(self, step: "Callable[[Transaction, list[R]], object]", row: R) -> None:
-        """Have `step` called once, with all the rows given for it, when nothing else remains to be locked."""
+        """Call `step` once, with all the rows given for it, after every other lock has been taken."""
         self._last_steps[step].append(row)
 
     def audit(self, actor: str, action: str, job: Job | None = None, **detail: Any) -> None:
@@ -142,26 +142,22 @@ class Transaction:
 
     def announce(self, signal: Signal, job: Job, **details: Any) -> None:
         for _, result in signal.send_robust(Job, job=job, now=self.now, **details):
-            # Django has logged it. A faulty receiver must not cost an outcome, but a broken transaction is void.
+            # Django logs a receiver's error, and the outcome is still recorded. But a database error has
+            # aborted the transaction, so it must reach the caller.
             if isinstance(result, db.Error):
                 raise result
 
     def changed(self, row: Row) -> list[str]:
-        """The columns of a locked row that differ from what is stored."""
+        """The columns of a tracked row that differ from what is stored, or were assigned without being read."""
         state = vars(row)
-        return [column for column, value in self._as_stored[type(row), row.pk].items() if state[column] != value]
+        stored = self._as_stored[type(row), row.pk]
+        return [column for column, value in stored.items() if state.get(column, _UNREAD) != value]
 
     def flush(self) -> None:
         """Write what has changed so far, so that queries see it."""
-        updates: defaultdict[type[Row], tuple[list[Row], set[str]]] = defaultdict(lambda: ([], set()))
-        for key, row in self._rows.items():
-            if changed := self.changed(row):
-                updates[key[0]][0].append(row)
-                updates[key[0]][1].update(changed)
-                self._as_stored[key].update((column, vars(row)[column]) for column in changed)
-        for model, (rows, columns) in updates.items():
-            sql.table(model).update(rows, sorted(columns))
-        new, self._new = self._new, defaultdict(list)
+        self._write_changes()
+        new = self._new
+        self._new = defaultdict(list)
         for model, rows in new.items():
             if rows:
                 sql.table(model).insert(rows)
@@ -175,18 +171,54 @@ class Transaction:
             step(self, rows)
 
     def forget(self) -> None:
-        """Flush, and stop watching the rows read so far. Keeps a long transaction's cost linear."""
+        """Flush, and stop tracking the rows read so far. This keeps a long transaction's cost linear."""
         self.flush()
         self._rows.clear()
         self._as_stored.clear()
 
+    def _with_the_time(self, where: str, params: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+        if self._now is None and self._connection.vendor == "postgresql":
+            return where.replace(_NOW, database.CLOCK_SQL["postgresql"]), params
+        merged = list(params)
+        placeholders = [found for found in _PLACEHOLDERS.findall(where) if found != "%%"]
+        for position, placeholder in enumerate(placeholders):
+            if placeholder == _NOW:
+                merged.insert(position, self.now)
+        return where.replace(_NOW, "%s"), merged
+
+    def _write_changes(self) -> None:
+        # One statement writes the same columns to all of its rows, so those rows must have read the same ones.
+        batches: defaultdict[tuple[type[Row], tuple[str, ...]], tuple[list[Row], set[str]]]
+        batches = defaultdict(lambda: ([], set()))
+        for key, row in self._rows.items():
+            if changed := self.changed(row):
+                model = key[0]
+                rows, columns = batches[model, tuple(name for name in BULKY.get(model, ()) if name in vars(row))]
+                rows.append(row)
+                columns.update(changed)
+                self._as_stored[key].update(_snapshot(row, changed))
+        for (model, _), (rows, columns) in batches.items():
+            sql.table(model).update(rows, sorted(columns))
+
     def _track(self, row: R) -> R:
         key = (type(row), row.pk)
-        if key not in self._rows:
-            self._rows[key] = row
-            self._as_stored[key] = vars(row).copy()
-        known: R = self._rows[key]
+        known: R = self._rows.setdefault(key, row)
+        if key not in self._as_stored:
+            self._as_stored[key] = _snapshot(row, sql.table(type(row)).columns)
+        elif unread := [name for name in BULKY.get(type(row), ()) if name in vars(row) and name not in vars(known)]:
+            vars(known).update((name, vars(row)[name]) for name in unread)
+            self._as_stored[key].update(_snapshot(row, unread))
         return known
+
+
+def _snapshot(row: Row, columns: Sequence[str]) -> dict[str, Any]:
+    state = vars(row)
+    values = {column: state.get(column, _UNREAD) for column in columns}
+    for column in sql.table(type(row)).writers:
+        # JSON values are copied, so that an edit in place counts as a change. Pickle is quicker than deepcopy.
+        if isinstance(values.get(column), dict | list):
+            values[column] = pickle.loads(pickle.dumps(values[column]))
+    return values
 
 
 @contextmanager
