@@ -21,7 +21,7 @@ os.environ.update(STEADYBEAT_HOME=_home.name, DJANGO_SETTINGS_MODULE="steadybeat
 django.setup()
 
 from steadybeat.executors.loading import register_executors  # noqa: E402
-from tests.support import databases, executors  # noqa: E402
+from tests.support import databases, engine, executors  # noqa: E402
 from tests.support.clock import Clock  # noqa: E402
 from tests.support.cluster import STACKS, Cluster  # noqa: E402
 
@@ -48,7 +48,11 @@ def pytest_generate_tests(metafunc):
     if stacks := metafunc.definition.get_closest_marker("stacks"):
         metafunc.parametrize("stack", stacks.args)
     elif metafunc.definition.get_closest_marker("every_database") and "vendor" in metafunc.fixturenames:
-        metafunc.parametrize("vendor", databases.VENDORS)
+        if "claim_path" in metafunc.fixturenames:
+            cases = [*((vendor, "general") for vendor in databases.VENDORS), ("postgres", "fast")]
+            metafunc.parametrize(("vendor", "claim_path"), cases, indirect=["claim_path"])
+        else:
+            metafunc.parametrize("vendor", databases.VENDORS)
 
 
 @pytest.fixture
@@ -88,6 +92,13 @@ def db(vendor, migrated_databases):
 @pytest.fixture
 def clock(db, monkeypatch):
     return Clock(monkeypatch)
+
+
+@pytest.fixture
+def claim_path(request, monkeypatch):
+    """Has an `every_database` test run once more, with `engine.claim` trying PostgreSQL's fast path first."""
+    if request.param == "fast":
+        monkeypatch.setattr(engine, "_claim", engine.claim_by_fast_path_first)
 
 
 @pytest.fixture

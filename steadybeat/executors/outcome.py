@@ -29,6 +29,49 @@ class Status(StrEnum):
     SENT = "sent"
 
 
+class Cause(StrEnum):
+    """Why a run waits, or ended as it did. Code branches on this; the `reason` beside it is for people."""
+
+    # A queued run waits.
+    WAITING_FOR_TURN = "waiting-for-turn"
+    WAITING_FOR_LOCK = "waiting-for-lock"
+    UNREADABLE_POLICY = "unreadable-policy"
+    MISSING_CODE = "missing-code"
+
+    # Someone stopped it, or its job.
+    OPERATOR = "operator"
+    PAUSED = "paused"
+    DISABLED = "disabled"
+    RETIRED = "retired"
+    DELETED = "deleted"
+    REVOKED = "revoked"
+
+    # A rule of its job kept it from running.
+    OVERLAP = "overlap"
+    REPLACED = "replaced"
+    CONDITION = "condition"
+    EXPIRED = "expired"
+    TOO_MANY_WAITING = "too-many-waiting"
+
+    # Its slot could not be fired.
+    NO_BEAT = "no-beat"
+    CRON_DEADLINE = "cron-deadline"
+    INVALID_SCHEDULE = "invalid-schedule"
+    PREVIOUS_SCHEDULER = "previous-scheduler"
+
+    # It failed, or was lost.
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    WORKER_LOST = "worker-lost"
+    MESSAGE_LOST = "message-lost"
+
+    # Only for plain Celery tasks.
+    ALREADY_QUEUED = "already-queued"
+    TASK_REPLACED = "task-replaced"
+    TASK_IGNORED = "task-ignored"
+    OUTCOME_UNKNOWN = "outcome-unknown"
+
+
 UNFINISHED = (Status.QUEUED, Status.RUNNING)
 FAILURES = (Status.FAILED, Status.LOST)
 
@@ -42,15 +85,17 @@ class Outcome:
     error: str = ""
     """The whole error, with its traceback."""
     exception: BaseException | None = field(default=None, compare=False, repr=False)
+    cause: str = ""
+    """The `Cause` that goes with its `reason`."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Not every exception can be pickled.
-        return type(self), (self.status, self.output, self.reason, self.error)
+        return type(self), (self.status, self.output, self.reason, self.error, None, self.cause)
 
     @classmethod
-    def of_error(cls, error: BaseException | str, output: Any = None) -> Self:
+    def of_error(cls, error: BaseException | str, output: Any = None, cause: Cause = Cause.ERROR) -> Self:
         if not isinstance(error, BaseException):
-            return cls(Status.FAILED, output, reason=str(error), error=str(error))
+            return cls(Status.FAILED, output, reason=str(error), error=str(error), cause=cause)
         report = traceback.TracebackException.from_exception(error)
         while len(report.stack) > 1 and _is_framework_file(report.stack[0].filename):
             del report.stack[0]
@@ -58,7 +103,7 @@ class Outcome:
         while first.exceptions:  # A group's own message only counts its members.
             first = first.exceptions[0]
         message = next(line for line in first.format_exception_only() if not line.startswith(" "))
-        return cls(Status.FAILED, output, message, "".join(report.format()), error)
+        return cls(Status.FAILED, output, message, "".join(report.format()), error, cause)
 
     def storable(self, mask: Callable[[str], str] = str, *, of_part: bool = False) -> Self:
         """A copy that can be stored: within the size limits, as plain JSON and text, and with secrets masked.
@@ -68,7 +113,7 @@ class Outcome:
         output, problem = _stored(self.output, mask)
         if problem and of_part:
             reason = f"the part's output {problem}"
-            failure = replace(self, status=Status.FAILED, reason=reason, error=reason)
+            failure = replace(self, status=Status.FAILED, reason=reason, error=reason, cause=Cause.ERROR)
             return replace(failure if self.status is Status.SUCCEEDED else self, output=None).storable(mask)
         return replace(
             self,

@@ -1,4 +1,4 @@
-"""Runs past slots again."""
+"""Backfills: running a job's past slots again."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -49,7 +49,7 @@ def backfill(
         return _plan(job, start, end, database.now(), concurrency, force)
     with transaction() as txn:
         job = txn.lock_job_named(job.name)
-        pauses.account_for_pause(txn, job)  # Its record must come before any attempt at its slots.
+        pauses.account_for_pause(txn, job)  # The pause's record must be attempt 1 of its slots.
         txn.flush()
         plan = _plan(job, start, end, txn.now, concurrency, force)
         runs = [
@@ -64,7 +64,7 @@ def backfill(
 
 def _plan(job: Job, start: datetime, end: datetime, now: datetime, concurrency: int, force: bool) -> Backfill:
     _check(job, start, end, concurrency)
-    # Slots from the next run on are still the schedule's own.
+    # Slots from the next run on are left for beat to fire.
     upcoming = job.next_run_at or (job.skip_at and max(job.skip_at, now))
     end = min(end, now, upcoming - _INSTANT if upcoming else now)
     slots = list(islice(job.timetable.slots(start - _INSTANT, end, job.anchor, before_anchor=True), SLOT_LIMIT + 1))

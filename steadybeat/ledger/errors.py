@@ -1,4 +1,4 @@
-"""Why the ledger declines a request. Each message is fit to show to whoever asked."""
+"""Errors with which the ledger refuses a request. Their messages are written for users."""
 
 
 class RefusedError(Exception):

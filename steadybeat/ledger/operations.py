@@ -6,12 +6,13 @@ from datetime import datetime
 
 from django.utils.translation import gettext_noop
 
+from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import backfills, queries, signals
 from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import Job, Origin, Run, RunRequest, Status, Trigger
-from steadybeat.ledger.runs import finishing, firing, next_slot, overlap, pauses, places
+from steadybeat.ledger.models import Cause, Job, Origin, Run, RunRequest, Status, Trigger
+from steadybeat.ledger.runs import finishing, firing, gate, next_slot, overlap, pauses, places
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits, unreadable
 from steadybeat.schedules import Kind
@@ -78,7 +79,7 @@ def pause(name: str, *, actor: str) -> Job:
             _refuse_if_left_to_stock(job)
             just_due = job.next_run_at and txn.now - job.next_run_at <= firing.JITTER
             if not job.is_second_delay:
-                firing.account_for_due_slots(txn, job, unrun_reason="" if just_due else "the job was paused")
+                firing.account_for_due_slots(txn, job, missed_because=None if just_due else Cause.PAUSED)
             job.paused = True
             next_slot.set_next_slot(job, job.next_run_at)
             _record(txn, job, actor, "paused")
@@ -98,7 +99,7 @@ def resume(name: str, *, actor: str) -> Job:
             pauses.account_for_pause(txn, job)
             job.paused, job.pause_record = False, None
             if job.origin != Origin.BRIDGE:
-                job.problem = ""
+                job.set_problem("")
                 edits.note(txn, job)
             next_slot.plan_from_now(txn, job)
             _record(txn, job, actor, "resumed")
@@ -125,7 +126,8 @@ def skip_next(name: str, *, actor: str, slot: datetime | None = None) -> Run:
         following = timetable.cycle_after if timetable.kind is Kind.DELAY else timetable.next_after
         job.next_run_at = following(next_run_at, job.anchor)
         txn.audit(actor, "skipped", job, slot=next_run_at.isoformat())
-        return finishing.record_unrun(txn, job, Trigger.SCHEDULE, next_run_at, Status.SKIPPED, f"skipped by {actor}")
+        skipped = Outcome(Status.SKIPPED, reason=f"skipped by {actor}", cause=Cause.OPERATOR)
+        return finishing.record_unrun(txn, job, Trigger.SCHEDULE, next_run_at, skipped)
 
 
 def cancel(run_id: uuid.UUID | str, *, actor: str) -> Run:
@@ -137,7 +139,7 @@ def cancel(run_id: uuid.UUID | str, *, actor: str) -> Run:
         job, run = locked
         if run.is_finished:
             raise RefusedError(f"run {run.id} has already ended: {run.status}")
-        finishing.cancel(txn, job, run, f"cancelled by {actor}")
+        finishing.cancel(txn, job, run, Cause.OPERATOR, f"cancelled by {actor}")
         txn.audit(actor, "cancelled", job, run=str(run.id))
         return run
 
@@ -150,7 +152,7 @@ def delete(name: str, *, actor: str) -> None:
             raise RefusedError(f'"{name}" is defined in {definition.where_to_edit(job)}; remove it there first')
         job.retired_at, job.next_run_at, job.deleted = txn.now, None, True
         edits.withdraw_queued_runs(txn, job)
-        for run in finishing.cancel_all(txn, job, "the job was deleted", Status.RUNNING):
+        for run in finishing.cancel_all(txn, job, *gate.why_withdrawn(job), Status.RUNNING):
             places.seize(txn, run, places.of_deleted_job(job.name))
         _record(txn, job, actor, "deleted")
         job.prune_at, job.name = txn.now, f"{job.name}\t(deleted {job.pk})"

@@ -16,7 +16,7 @@ from uuid import UUID
 from pydantic import BaseModel, Field, PlainSerializer, WithJsonSchema
 
 from steadybeat.ledger import models
-from steadybeat.ledger.models import Origin, Status, Trigger
+from steadybeat.ledger.models import Cause, Origin, Status, Trigger
 
 Time = Annotated[
     datetime, PlainSerializer(datetime.isoformat), WithJsonSchema({"type": "string", "format": "date-time"})
@@ -132,6 +132,7 @@ class Work(Shape):
     attempt: int
     started_at: Time | None
     finished_at: Time | None
+    cause: Cause | None = Field(description="A code for `reason`, for programs. The wording of `reason` may change.")
     reason: str | None
     output: Any
     error: str | None
@@ -152,7 +153,7 @@ class Run(Work):
     # The commands print a run's keys in a different order from the API.
     key_order = (
         *("id", "job", "status", "trigger", "scheduled_for", "slot_count", "last_slot", "created_at", "started_at"),
-        *("finished_at", "attempt", "retried", "reason", "output", "error", "progress", "levels", "worker"),
+        *("finished_at", "attempt", "retried", "cause", "reason", "output", "error", "progress", "levels", "worker"),
     )
 
 

@@ -1,4 +1,4 @@
-"""Takes a made-up job through a beat's and a worker's statements, and keeps none of it."""
+"""For `steadybeat check`: runs a beat's and a worker's SQL on a dummy job, and rolls it back."""
 
 import random
 import uuid
@@ -16,15 +16,16 @@ _EXECUTOR = "steadybeat-check"
 
 
 def fire_and_claim() -> None:
-    """Raises what a beat or a worker would meet. It locks no row of a real job, and sends no signal."""
+    """Raises the database errors that a beat or a worker would get. It locks no real job, and sends no signal."""
     with database.own_connection(), database.atomic():
         firing.look_ahead()
         due.may_need_reaping()
         claimant = claiming.Claimant(f"{_EXECUTOR}-{uuid.uuid4()}", 1, lambda job: "")
         now = nodes.report_alive(Node(role=Role.WORKER, name=claimant.worker))
-        quick, general = _fire(), _fire()
+        quick = _fire()
+        general = _fire()
         outbox.mark_sent([quick, general])
-        postgres_fast_path.claim(quick.id, claimant, (_EXECUTOR,), "")
+        postgres_fast_path.try_claim(quick.id, claimant, (_EXECUTOR,), "")
         claiming.claim_run(general.id, claimant)
         leases.renew(claimant.worker, {claimant.pid: [quick.id, general.id]}, now)
         sql.execute(f"DELETE FROM {Run._meta.db_table} WHERE id = %s", [general.id])
@@ -32,9 +33,9 @@ def fire_and_claim() -> None:
 
 
 def _fire() -> Run:
-    job_id = -random.randrange(1, 2**62)  # A rollback would not give an automatic one back.
+    job_id = -random.randrange(1, 2**62)  # An automatic id would be used up, despite the rollback.
     with transaction() as txn:
-        definition = {"name": f"{_EXECUTOR}{job_id}", "executor": _EXECUTOR, "schedule": "@yearly", "tallies": {}}
+        definition = {"name": f"{_EXECUTOR}{job_id}", "executor": _EXECUTOR, "schedule": "@yearly"}
         txn.add(Job, id=job_id, created_at=txn.now, anchor=txn.now, next_run_at=txn.now, **definition)
         txn.flush()
         [job] = txn.lock(Job, "next_run_at <= {now} AND id = %s", [job_id], skip_locked=True)

@@ -4,10 +4,12 @@ from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import nodes, operations, pace, queries
 from steadybeat.ledger.jobs import definition, saving
-from steadybeat.ledger.models import Node, Origin, Role, Run
-from steadybeat.ledger.runs import claiming, finishing, firing, outbox
+from steadybeat.ledger.models import Job, Node, Origin, Role, Run
+from steadybeat.ledger.runs import claiming, finishing, firing, outbox, postgres_fast_path
 from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.upkeep import edits
+
+_claim = claiming.claim_run
 
 
 def define(name="job", schedule="manual", executor="noop", *, origin=Origin.CONSOLE, **fields):
@@ -58,7 +60,17 @@ def claimant(lacks=""):
 
 
 def claim(run, lacks=""):
-    return claiming.claim_run(run.id, claimant(lacks))
+    """By the general path, unless the fixture `claim_path` has put `claim_by_fast_path_first` in its place."""
+    return _claim(run.id, claimant(lacks))
+
+
+def claim_by_fast_path_first(run_id, claimant):
+    """As a worker on PostgreSQL that has seen every policy before, so that each run is offered to the fast path."""
+    for each in Job.objects.all():
+        postgres_fast_path.consider_policy(each)
+    of_run = Job.objects.filter(runs=run_id).first() or Job()
+    executors = () if claimant.lacks(of_run) else (of_run.executor,)
+    return postgres_fast_path.claim_run(run_id, claimant, executors, of_run.name)
 
 
 def report(claimed, status=Status.SUCCEEDED, output=None, reason=""):

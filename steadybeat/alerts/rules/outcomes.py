@@ -8,14 +8,12 @@ from steadybeat.alerts.incidents import Event, get_alert_state, update_alert_sta
 from steadybeat.alerts.models import Rule
 from steadybeat.alerts.rules import overdue, stale
 from steadybeat.alerts.settings import Rules, rules_of
-from steadybeat.ledger.bridge.next_slot import IN_DOUBT
-from steadybeat.ledger.models import Job, Origin, Run, Status
+from steadybeat.ledger.models import Cause, Job, Origin, Run, Status
 from steadybeat.ledger.runs import finishing, pauses
 
 SUCCESS_NOTICE_GAP = timedelta(minutes=1)
-_OPERATORS_DOING = ("the job was paused", "the job was disabled", "the job was retired")
-# A schedule that cannot be evaluated is told as `invalid`.
-_EXCUSED_MISSES = (*_OPERATORS_DOING, IN_DOUBT, "cannot be evaluated")
+_EXPECTED_MISSES = (Cause.PAUSED, Cause.DISABLED, Cause.RETIRED, Cause.PREVIOUS_SCHEDULER, Cause.INVALID_SCHEDULE)
+"""Missed slots that are not `overdue`. An invalid schedule has the rule `invalid` instead."""
 
 
 def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
@@ -31,11 +29,11 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
             _notice_success(job, run, now)
     elif finishing.counts_as_failure(job, run):
         _report_failure(job, run, rules, now)
-    elif rules.overdue and run.status == Status.MISSED and not run.reason.endswith(_EXCUSED_MISSES):
+    elif rules.overdue and run.status == Status.MISSED and run.cause not in _EXPECTED_MISSES:
         incidents.report(job, Event.for_run(Rule.OVERDUE, run.reason, run), now)
     elif rules.overdue and pauses.took_the_last_slot(job, run):
         incidents.report(job, Event.for_run(Rule.OVERDUE, f"{run.reason}, and has no later one", run), now)
-    elif rules.overdue and run.status == Status.CANCELLED and not run.started_at and run.reason.startswith("replaced"):
+    elif rules.overdue and run.cause == Cause.REPLACED and not run.started_at:
         _note_replacement(job, run, rules, now)
 
 

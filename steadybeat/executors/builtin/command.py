@@ -22,7 +22,7 @@ from steadybeat.executors.builtin.scripts.references import UnsafeReferenceError
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.fields import Section
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.secrets import secret_value
 
 POLL_SECONDS = 0.05
@@ -219,4 +219,5 @@ def _why_it_cannot_start(program: str, cwd: str | None, env: dict[str, str]) -> 
 
 def _failure(code: int, tail: list[str]) -> Outcome:
     ending = f"exit code {code}" if code >= 0 else f"killed by signal {-code} ({signal.strsignal(-code)})"
-    return Outcome(Status.FAILED, {"exit_code": code}, ": ".join([ending, *tail[-1:]]), "\n".join([ending, *tail]))
+    reason = ": ".join([ending, *tail[-1:]])
+    return Outcome(Status.FAILED, {"exit_code": code}, reason, "\n".join([ending, *tail]), cause=Cause.ERROR)

@@ -24,7 +24,7 @@ from steadybeat.executors.runtime import shards
 from steadybeat.executors.runtime.host import RunnerHost
 from steadybeat.executors.runtime.part_buffer import PartBuffer
 from steadybeat.executors.runtime.part_keys import KeyedItem
-from steadybeat.executors.runtime.parts import EndedParts, PartResult
+from steadybeat.executors.runtime.parts import EndedParts, PartResult, first_failure
 from steadybeat.executors.runtime.runner import NewParts, Runner, StepResult
 
 ATTEMPT_LIMIT = 100
@@ -206,7 +206,7 @@ class _Run:
 
     def _ended_parts(self, body_output: Any) -> EndedParts:
         failures = (result for result in self.results if result.status is Status.FAILED)
-        first_error = next((f'The first part to fail, in "{part.level}":\n{part.error}' for part in failures), "")
+        first_error = next((first_failure(part.level, part.error) for part in failures), "")
         return EndedParts(PartResults(self.results), self._levels(), first_error, body_output)
 
     def _levels(self) -> list[dict[str, Any]]:

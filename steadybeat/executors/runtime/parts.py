@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from steadybeat.executors.contract import Executor, class_path
-from steadybeat.executors.outcome import Outcome, Status, storable_value
+from steadybeat.executors.outcome import Cause, Outcome, Status, storable_value
 from steadybeat.executors.ownership import active_run
 
 ITEM_LIMIT = 64 * 1024
@@ -79,6 +79,10 @@ def encoded_items(
         yield text
 
 
+def first_failure(level: str, error: str | None) -> str:
+    return f'The first part to fail, in "{level}":\n{error}'
+
+
 def combined_outcome(reduced: Outcome, levels: Sequence[dict[str, Any]], first_error: str) -> Outcome:
     """The outcome of a whole run, which fails if its reduce step or any part did."""
     total, succeeded, failed = (sum(level[key] for level in levels) for key in ("total", "succeeded", "failed"))
@@ -89,7 +93,7 @@ def combined_outcome(reduced: Outcome, levels: Sequence[dict[str, Any]], first_e
     reason = f"{total - succeeded:,} of {total:,} parts {ending}"
     error = f"{reason}. {first_error}".rstrip()
     if reduced.status is Status.SUCCEEDED:
-        return Outcome(Status.FAILED, reduced.output, reason, error)
+        return Outcome(Status.FAILED, reduced.output, reason, error, cause=Cause.ERROR)
     # Reduce usually fails because a failed part has no output, so the part's error comes first.
     return replace(reduced, error=f"{error}\n\nThen, in reduce:\n{reduced.error or reduced.reason}")
 

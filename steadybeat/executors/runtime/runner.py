@@ -18,7 +18,7 @@ from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, problems_from
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.runtime import shards
 from steadybeat.executors.runtime.exits import CleanExit, call_user_code
 from steadybeat.executors.runtime.host import RunnerHost
@@ -36,7 +36,7 @@ class Interrupted(BaseException):
     """Raised inside a body that has to stop now. Not an Exception, so that `except Exception` does not catch it."""
 
     def __init__(self, outcome: Outcome | None = None) -> None:
-        self.outcome = outcome or Outcome(Status.CANCELLED, reason="interrupted")
+        self.outcome = outcome or Outcome(Status.CANCELLED, reason="interrupted", cause=Cause.ERROR)
         super().__init__(self.outcome.reason)
 
 
@@ -100,7 +100,7 @@ class Runner:
             if executor:
                 self._prepare_settings(executor)
             if not all(call_user_code(predicate, self.run) for predicate in self.hooks.predicates):
-                return Outcome(Status.SKIPPED, reason="its condition was false")
+                return Outcome(Status.SKIPPED, reason="its condition was false", cause=Cause.CONDITION)
             for callback in self.hooks.before:
                 with suppress(CleanExit):
                     call_user_code(callback, self.run)
@@ -201,7 +201,7 @@ class Runner:
         except Interrupted as interruption:
             where = Outcome.of_error(interruption).error
             stop = interruption.outcome
-            outcome = Outcome(stop.status, reason=stop.reason, error=where, exception=interruption)
+            outcome = Outcome(stop.status, reason=stop.reason, error=where, exception=interruption, cause=stop.cause)
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # sys.exit(1) and asyncio's CancelledError fail the run too.

@@ -1,4 +1,4 @@
-"""Gives a row's job its next time: after an edit, and at the switch."""
+"""Computes the next slot of a django-celery-beat row's job, after an edit and at the handover."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -7,14 +7,13 @@ from typing import Any
 
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.ledger.bridge.handover import Handover
-from steadybeat.ledger.models import Job, Run
+from steadybeat.ledger.models import Cause, Job, Run
 from steadybeat.ledger.models.job import policy_json
 from steadybeat.ledger.models.periodic_task import Mirror
 from steadybeat.ledger.runs import firing, next_slot
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.schedules import Kind
 
-IN_DOUBT = "the previous scheduler may have run them"
 JUST_STARTED = timedelta(minutes=1)
 """`start_time=now()` is how a row asks for a first run at once."""
 _TICK = timedelta(microseconds=1)
@@ -55,24 +54,27 @@ def change_policy(job: Job, **changes: Any) -> None:
 
 
 def is_switching(row: RowImage, mirror: Mirror, handover: Handover) -> bool:
-    """Whether the row comes straight from the stock scheduler."""
+    """Whether the stock scheduler fired the row until the handover, and Steadybeat has not planned it since."""
     was_there = handover.since is not None and (row.last_run_at or row.changed_at) <= handover.since
     return was_there and not (mirror.armed or handover.is_settled)
 
 
 def plan(txn: Transaction, job: Job, mirror: Mirror, row: RowImage, handover: Handover) -> None:
-    """The job has the row's schedule already; the mirror is as it was before."""
+    """Set the job's next slot. Call it after the job has the row's schedule, and before the mirror is updated."""
     switch = handover.since if is_switching(row, mirror, handover) else None
     is_retimed = mirror.timing[:3] != row.timing[:3]
     if switch or is_retimed:
         _set_phase(txn, job, row, is_first=bool(switch) or not mirror.timing)
     change_policy(job, end=row.timing[3])
-    was_spent = not is_retimed and mirror.one_off_slot and _record_of(txn, job, mirror.one_off_slot)
-    job.next_run_at, job.skip_at, mirror.one_off_slot, mirror.is_spent = None, None, None, False
+    has_run = not is_retimed and mirror.one_off_slot and _record_of(txn, job, mirror.one_off_slot)
+    job.next_run_at = None
+    job.skip_at = None
+    mirror.one_off_slot = None
+    mirror.is_spent = False
     if not job.enabled or job.problem:
         return
-    if row.one_off and (row.run_count or was_spent):
-        _spend(txn, job, mirror)
+    if row.one_off and (row.run_count or has_run):
+        _mark_as_run(txn, job, mirror)
     elif row.one_off:
         _plan_one_off(txn, job, mirror, row, handover, switch, is_retimed=is_retimed)
     elif switch and not job.paused:
@@ -89,7 +91,8 @@ def _set_phase(txn: Transaction, job: Job, row: RowImage, *, is_first: bool) -> 
 
 
 def _first_slot(txn: Transaction, job: Job, row: RowImage, *, is_retimed: bool) -> datetime | None:
-    timetable, start = job.timetable, row.start
+    timetable = job.timetable
+    start = row.start
     has_just_started = is_retimed and start and txn.now - JUST_STARTED <= start < txn.now
     if start and has_just_started and timetable.kind is Kind.INTERVAL and not (row.last_run_at or job.last_slot):
         return timetable.first(start, job.anchor)
@@ -106,11 +109,16 @@ def _first_unaccounted(job: Job, row: RowImage, earlier_switch: datetime | None)
 
 
 def _take_over(txn: Transaction, job: Job, row: RowImage, switch: datetime, handover: Handover) -> None:
-    """After a clean stop the row is up to date, so slots that have passed are left to the misfire policy."""
-    job.next_run_at = first = _first_unaccounted(job, row, handover.earlier)
+    """Continue from the row's last run.
+
+    If the stock scheduler stopped cleanly, the row is up to date, and the misfire rule decides on the slots since.
+    Otherwise it may have run them, so they are recorded as missed.
+    """
+    first = _first_unaccounted(job, row, handover.earlier)
+    job.next_run_at = first
     if first and first <= switch and not handover.stock_stopped_at:
         stretch = job.timetable.stretch(first, switch, job.anchor)
-        firing.record_missed(txn, job, first, stretch.last, stretch.count, IN_DOUBT)
+        firing.record_missed(txn, job, first, stretch.last, stretch.count, Cause.PREVIOUS_SCHEDULER)
         job.next_run_at = job.timetable.next_after(switch, job.anchor)
 
 
@@ -124,7 +132,7 @@ def _plan_one_off(
     *,
     is_retimed: bool,
 ) -> None:
-    """Its one slot becomes the job's end, so it fires once however late the row is disabled."""
+    """Make the row's one slot the job's `end`, so that it fires only once even if the row is disabled late."""
     if job.timetable.kind is Kind.ONCE:
         slot = job.timetable.first(_LONG_AGO, _LONG_AGO)
     elif switch:
@@ -134,22 +142,22 @@ def _plan_one_off(
     if not slot or (row.expires_at and row.expires_at <= txn.now):
         return
     if record := _record_of(txn, job, slot):
-        if not record.reason.endswith(("the job was disabled", "the job was retired")):
-            _spend(txn, job, mirror)
+        if record.cause not in (Cause.DISABLED, Cause.RETIRED):
+            _mark_as_run(txn, job, mirror)
             return
-        slot = txn.now  # It has never run, but its slot is taken.
+        slot = txn.now  # It has never run, but its slot has a record, and slots are unique.
     elif switch and row.last_run_at and row.last_run_at >= slot:
-        _spend(txn, job, mirror)
+        _mark_as_run(txn, job, mirror)
         return
     mirror.one_off_slot = slot
     change_policy(job, end=_text(slot))
     if switch and slot <= switch and handover.stock_may_have_sent(max(slot, row.changed_at)):
-        firing.record_missed(txn, job, slot, slot, 1, IN_DOUBT)
+        firing.record_missed(txn, job, slot, slot, 1, Cause.PREVIOUS_SCHEDULER)
     else:
         next_slot.set_next_slot(job, slot)
 
 
-def _spend(txn: Transaction, job: Job, mirror: Mirror) -> None:
+def _mark_as_run(txn: Transaction, job: Job, mirror: Mirror) -> None:
     mirror.is_spent = True
     change_policy(job, start=None, end=_text(txn.now - _TICK))
 
@@ -158,7 +166,7 @@ def _record_of(txn: Transaction, job: Job, slot: datetime) -> Run | None:
     if not job.last_slot or slot > job.last_slot:
         return None
     txn.flush()
-    return Run.objects.filter(job_id=job.pk, scheduled_for=slot).only("reason").order_by("attempt").last()
+    return Run.objects.filter(job_id=job.pk, scheduled_for=slot).only("cause").order_by("attempt").last()
 
 
 def _text(instant: datetime | None) -> str | None:

@@ -2,7 +2,6 @@
 
 from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Job, Origin, Role
-from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.runs import firing, next_slot, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
 
@@ -26,7 +25,7 @@ def may_send_entry(name: str) -> bool:
     """
     with transaction() as txn:
         job = next(iter(txn.lock(Job, "name = %s AND retired_at IS NULL", [name])), None)
-        if not job or not (job.origin == Origin.BRIDGE or (job.origin, job.owner) == (Origin.CODE, BEAT_SCHEDULE)):
+        if not job or not job.is_from_celery_beat:
             return True
         if job.paused and not job.enabled:
             pauses.record_held_back(txn, job, is_last=False)

@@ -11,7 +11,7 @@ from steadybeat.ledger.bridge.policies import DEFAULTS
 from steadybeat.ledger.bridge.run_counts import Correction
 from steadybeat.ledger.bridge.sync_context import Context
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models import Cause, Job, Origin
 from steadybeat.ledger.models.job import BEAT_SCHEDULE, policy_json
 from steadybeat.ledger.models.periodic_task import STALE, Mirror
 from steadybeat.ledger.runs import firing
@@ -97,7 +97,7 @@ class _Batch:
     def _retire(self, job: Job, mirror: Mirror) -> None:
         """Unlike `definition.retire`, this keeps queued runs: under the stock scheduler, they outlive their row too."""
         txn = self._txn
-        firing.account_for_due_slots(txn, job, unrun_reason="the job was retired")
+        firing.account_for_due_slots(txn, job, missed_because=Cause.RETIRED)
         job.retired_at = txn.now
         job.next_run_at = None
         job.version += 1
@@ -165,7 +165,7 @@ class _Batch:
         is_switching = next_slot.is_switching(row, mirror, handover)
         must_plan = is_switching or (mirror.timing, job.enabled, job.problem) != (row.timing, enabled, row.problem)
         if must_plan and handover.since and not is_switching:
-            firing.account_for_due_slots(txn, job, unrun_reason="" if enabled else "the job was disabled")
+            firing.account_for_due_slots(txn, job, missed_because=None if enabled else Cause.DISABLED)
         if job.origin != Origin.BRIDGE:
             job.origin = Origin.BRIDGE
             job.policy_json = _DEFAULT_POLICY
@@ -179,7 +179,7 @@ class _Batch:
         job.schedule = row.schedule
         job.timezone = row.timezone
         job.enabled = enabled
-        job.problem = row.problem or job.policy_fault
+        job.set_problem(row.problem or job.policy_fault)
         job.retired_at = None
         job.version += 1
         next_slot.change_policy(job, expires=row.expires_after)
@@ -200,7 +200,7 @@ class _Batch:
         try:
             next_slot.plan(self._txn, job, mirror, row, self._handover)
         except (ValueError, OverflowError) as error:
-            job.problem = str(error)
+            job.set_problem(str(error))
 
     def _create_mirror(self, job: Job, row: RowImage) -> Mirror:
         return self._txn.add(

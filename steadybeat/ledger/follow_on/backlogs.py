@@ -1,4 +1,4 @@
-"""Finds the work that waits in a queue behind one job's backlog, so that it can be given a turn."""
+"""Finds other jobs' work that is queued behind one job's backlog, so that it need not wait for all of it."""
 
 import uuid
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.ledger.runs.outbox import Outgoing
 
 BACKLOG_WAIT = timedelta(seconds=1)
-"""A run that waited longer, beside others of its job, is part of a backlog."""
-PAGES_A_LOOK = 4
+"""A run that waited longer than this, while others of its job were queued too, is part of a backlog."""
+MAX_PAGES = 4
 PAGE = 25
 
 _RUNS = Run._meta.db_table
@@ -30,17 +30,17 @@ def is_in_backlog(claim: Claim) -> bool:
 
 
 class Rotation:
-    """Goes round the other jobs. Plain tasks are left out, since a second message could run one twice."""
+    """Picks from the other jobs, round robin. Plain tasks are left out, since a second message could run one twice."""
 
     def __init__(self) -> None:
         self._last_job_id = 0
 
     def next_beside(self, queue: str, backlog_job_id: int | None) -> Outgoing | None:
-        """The caller sends it a second message, by a shorter way. The first then finds nothing to claim."""
+        """The caller publishes it again, to its worker's own queue. The first message will find nothing to claim."""
         work = _step_of_a_started_run(queue, backlog_job_id) or next(self._queued(queue, backlog_job_id), None)
         if not work:
             return None
-        # Only a first send shows that earlier messages were lost.
+        # Count a second send, or starting out of order would make earlier messages look lost.
         type(work).objects.filter(pk=work.id, stage=Stage.SENT).update(sends=Greatest("sends", 2))
         run = work.run if isinstance(work, Part) else work
         return Outgoing(run.job, work)
@@ -48,7 +48,7 @@ class Rotation:
     def _queued(self, backlog_queue: str, backlog_job_id: int | None) -> Iterator[Run]:
         # Each page starts at another job, so the cost does not grow with anybody's backlog.
         has_seen_the_first = not self._last_job_id
-        for _ in range(PAGES_A_LOOK):
+        for _ in range(MAX_PAGES):
             page = sql.fetch(_QUEUED_AFTER_JOB, [self._last_job_id])
             for run_id, job_id, stage, queue, executor in page:
                 self._last_job_id = job_id
@@ -63,7 +63,7 @@ class Rotation:
 
 
 def _step_of_a_started_run(queue: str, backlog_job_id: int | None) -> Run | Part | None:
-    """These go first. There are few of them, and their runs are due to end."""
+    """Parts and reduce steps go first, since they are few and their runs have started already."""
     if not sql.fetch(_ANY_BETWEEN_STEPS):
         return None
     behind = {"stage": Stage.SENT, "queue": queue}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
@@ -20,7 +20,7 @@ from steadybeat.ledger.upkeep import reaping
 def report_run(
     claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], progress: Any, successor: Claimant | None
 ) -> tuple[Claim | None, list[Outgoing]]:
-    """Record an outcome, and return the runs that it has freed to go: one that `successor` took, and those to send."""
+    """Record an outcome. Of the runs that this releases, returns the one that `successor` claimed and those to send."""
     with transaction() as txn:
         # The next run is often this job's, and then needs its settings.
         may_have_next = claim.run.places or claim.job.held
@@ -45,22 +45,24 @@ def report_run(
 
 
 def revoke(run_id: uuid.UUID, reason: str, *, terminate: bool) -> None:
-    """Celery revokes by message, and an executor's run may start without its own."""
+    """Apply a Celery revoke to the ledger. Celery only drops the message, and a run may start without that."""
     of_executor = Run.objects.filter(pk=run_id).exclude(job__executor__startswith=CELERY_PREFIX)
-    reaping.for_each_run(of_executor.filter(status=Status.QUEUED), partial(finishing.cancel, reason=reason))
+    reaping.for_each_run(
+        of_executor.filter(status=Status.QUEUED), partial(finishing.cancel, cause=Cause.REVOKED, reason=reason)
+    )
     if terminate:
         in_another_task = of_executor.filter(stage=Stage.RUNNING, cancel_at=None).exclude(task_id=run_id)
-        in_another_task.update(cancel_at=database.now(), reason=reason)
+        in_another_task.update(cancel_at=database.now(), cause=Cause.REVOKED, reason=reason)
 
 
 def _suits(txn: Transaction, job: Job, run: Run, ended: Claim, successor: Claimant) -> bool:
-    """A plain task needs its message, and another queue's run another worker."""
+    """Whether this process may claim the run directly. A plain task needs its message, and the queue must match."""
     is_alike = not job.is_plain_task and job.policy.queue == ended.job.policy.queue
     return is_alike and not gate.obstacle(job, run, successor, txn.now)
 
 
 def _claimed_before(txn: Transaction, successor: Claimant | None) -> Claim | None:
-    """The next run, if an earlier try at this report was committed without the worker hearing so."""
+    """The next run, if an earlier try at this report committed but lost its connection before the reply."""
     if not (successor and successor.task_id):
         return None
     taken = Run.objects.filter(task_id=successor.task_id, stage=Stage.RUNNING, claim=successor.token)

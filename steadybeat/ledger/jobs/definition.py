@@ -7,7 +7,7 @@ from steadybeat.config import ConfigError, text_option
 from steadybeat.executors.jobs.policy import TIMING_FIELDS
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import signals, sql
-from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models import Cause, Job, Origin
 from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json
 from steadybeat.ledger.runs import creation, firing, next_slot, places
 from steadybeat.ledger.transaction import Transaction
@@ -66,7 +66,7 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     retimed = is_retimed(job, spec)
     was_schedulable = job.is_schedulable
     if retimed or job.paused or not spec.enabled:
-        firing.account_for_due_slots(txn, job, unrun_reason="" if spec.enabled else "the job was disabled")
+        firing.account_for_due_slots(txn, job, missed_because=None if spec.enabled else Cause.DISABLED)
     if (
         _timing(job.spec, ("schedule", "initial_delay")) != _timing(spec, ("schedule", "initial_delay"))
         or job.retired_at
@@ -79,7 +79,7 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     if job.policy.keep_runs != spec.keep_runs:
         job.prune_at = txn.now
     job.policy_json = policy_json(spec)
-    job.problem = ""
+    job.set_problem("")
     job.retired_at = None
     job.version += 1
     if retimed:
@@ -92,7 +92,7 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
 
 def retire(txn: Transaction, job: Job, *, actor: str) -> None:
     """Stop a job and keep its history. Defining it again brings it back."""
-    firing.account_for_due_slots(txn, job, unrun_reason="the job was retired")
+    firing.account_for_due_slots(txn, job, missed_because=Cause.RETIRED)
     job.retired_at = txn.now
     job.next_run_at = None
     job.version += 1

@@ -1,4 +1,4 @@
-from steadybeat.executors.outcome import Status
+from steadybeat.executors.outcome import Cause, Status
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.job import Change, Job, Origin, Tally
 from steadybeat.ledger.models.node import Marker, Node, Role
@@ -6,6 +6,7 @@ from steadybeat.ledger.models.run import LogLine, Part, PartSweep, Run, RunReque
 from steadybeat.ledger.models.waiting import JobEdit, Place, Turn
 
 __all__ = [
+    "Cause",
     "Change",
     "Job",
     "JobEdit",

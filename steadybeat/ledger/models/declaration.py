@@ -19,7 +19,7 @@ class Owner(Row):
 
 
 class Edition(Row):
-    """One set of definitions. A higher key is newer, however often and whenever its beats restart."""
+    """One version of an owner's job definitions. A higher key is newer, in whatever order beats restart."""
 
     owner = models.ForeignKey(Owner, models.DO_NOTHING, related_name="+")
     digest = models.CharField(max_length=64)
@@ -30,7 +30,7 @@ class Edition(Row):
 
 
 class Declaration(Row):
-    """A beat has this edition in its code."""
+    """Records that a beat has this edition in its code."""
 
     owner = models.ForeignKey(Owner, models.DO_NOTHING, related_name="declarations")
     edition = models.ForeignKey(Edition, models.DO_NOTHING, related_name="+")

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     _AnyField = models.Field[Any, Any]
     _TextField = models.CharField[Any, Any]
 else:
-    _AnyField, _TextField = models.Field, models.CharField
+    _AnyField = models.Field
+    _TextField = models.CharField
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -34,7 +35,7 @@ class JsonText(_AnyField):
 
 
 class ExactName(_TextField):
-    """MySQL would otherwise take names that differ in case or accents for the same."""
+    """Text that is compared exactly. MySQL's default collation ignores case and accents."""
 
     def db_type(self, connection: BaseDatabaseWrapper) -> str | None:
         column = super().db_type(connection)

@@ -1,4 +1,4 @@
-"""A job: its definition, and where it stands."""
+"""A job: its definition and its current state."""
 
 import json
 from datetime import datetime, timedelta
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.outcome import Cause
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.executors.scheduler.scheduler import RESERVED_NAME
 from steadybeat.ledger.models.base import Row
@@ -20,7 +21,7 @@ from steadybeat.schedules import ScheduleError, Timetable, parse_zone
 
 BEAT_SCHEDULE = RESERVED_NAME
 """The owner of the jobs that come from Celery's `beat_schedule`."""
-UNREADABLE = "this version of Steadybeat cannot read its stored policy"
+_UNREADABLE = "this version of Steadybeat cannot read its stored policy"
 _REMEDY = "; save the job again, or run the version that saved it"
 
 
@@ -57,6 +58,7 @@ class Job(Row):
     retired_at = models.DateTimeField(null=True)
     deleted = models.BooleanField(default=False, help_text="Hidden, and gone once its history is pruned.")
     problem = models.TextField(default="", help_text="Why it cannot be evaluated.")
+    problem_cause = models.CharField(max_length=20, default="", help_text="The code for its problem.")
 
     anchor = models.DateTimeField(help_text="When the schedule took effect; intervals count from here.")
     next_run_at = models.DateTimeField(null=True)
@@ -102,13 +104,18 @@ class Job(Row):
         return self.executor.startswith(CELERY_PREFIX)
 
     @property
+    def is_from_celery_beat(self) -> bool:
+        """Whether it mirrors a django-celery-beat row or an entry of `beat_schedule`."""
+        return self.origin == Origin.BRIDGE or (self.origin == Origin.CODE and self.owner == BEAT_SCHEDULE)
+
+    @property
     def is_second_delay(self) -> bool:
         """Unlike the timetable, this is known even if the definition is unreadable."""
         return self.schedule.startswith("delay ")
 
     @property
     def is_in_force(self) -> bool:
-        """Whether its schedule has slots, be they fired or skipped for a pause."""
+        """Whether its schedule applies. It does for a paused job, whose slots are recorded as skipped."""
         return self.enabled and not (self.retired_at or self.problem)
 
     @property
@@ -122,7 +129,7 @@ class Job(Row):
 
     @property
     def policy_fault(self) -> str:
-        """Why `policy` is only a guess, on which nothing may be started, pruned or saved. Empty if it is whole."""
+        """Why the stored policy is unreadable, or "". While it is, nothing may be started, pruned or saved."""
         return _read_policy(self.policy_json)[1]
 
     @property
@@ -140,6 +147,12 @@ class Job(Row):
     def spec(self) -> JobSpec:
         columns: dict[str, Any] = {name: getattr(self, name) for name in DEFINITION_COLUMNS}
         return JobSpec.model_construct(name=self.name, **columns, **vars(self.policy))
+
+    def set_problem(self, problem: str) -> None:
+        """Say why the job cannot be scheduled or, with "", that it can."""
+        is_policy = problem == self.policy_fault
+        self.problem_cause = problem and (Cause.UNREADABLE_POLICY if is_policy else Cause.INVALID_SCHEDULE)
+        self.problem = " ".join(problem.split())[:1000]
 
     def state(self) -> str:
         """One word for whether and why it fires."""
@@ -177,11 +190,11 @@ def _read_policy(text: str) -> tuple[Policy, str]:
     try:
         return Policy.model_validate_json(text), ""
     except ValidationError as error:
-        # An unknown key counts too: it may be a limit that newer code has stored.
-        if not (faulty := {str(fault["loc"][0]) for fault in error.errors() if fault["loc"]}):
-            return Policy(), UNREADABLE + _REMEDY
-    sound = {key: value for key, value in json.loads(text).items() if key not in faulty}
-    return Policy.model_validate(sound), f"{UNREADABLE} ({', '.join(sorted(faulty))}){_REMEDY}"
+        # An unknown key is an error too: it may be a limit that a newer version has stored.
+        if not (invalid := {str(fault["loc"][0]) for fault in error.errors() if fault["loc"]}):
+            return Policy(), _UNREADABLE + _REMEDY
+    valid = {key: value for key, value in json.loads(text).items() if key not in invalid}
+    return Policy.model_validate(valid), f"{_UNREADABLE} ({', '.join(sorted(invalid))}){_REMEDY}"
 
 
 @lru_cache(maxsize=1024)

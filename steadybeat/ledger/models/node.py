@@ -1,7 +1,8 @@
-"""The processes of the platform, and the rows by which they take turns."""
+"""Beats and workers, and the named values that they share."""
 
 import uuid
 from enum import StrEnum
+from typing import Any
 
 from django.db import models
 
@@ -17,7 +18,7 @@ class Role(StrEnum):
 
 
 class Node(Row):
-    """One life of a beat or a worker."""
+    """A beat or a worker, from its start to its stop. A restart makes a new row."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     role = models.CharField(max_length=10)
@@ -47,3 +48,8 @@ class Marker(Row):
 
     name = ExactName(max_length=255, primary_key=True)
     value = JsonText(null=True)
+
+    @classmethod
+    def read(cls, name: str) -> Any:
+        """The value, without a lock. None if it was never set."""
+        return cls.objects.filter(name=name).values_list("value", flat=True).first()

@@ -7,11 +7,14 @@ from steadybeat.ledger.models.fields import JsonText
 from steadybeat.ledger.models.job import Job
 
 STALE = -1
-"""No row has this digest and no job this count, so it forces another look."""
+"""A digest or count that matches no real one, so storing it forces the row to be synced again."""
 
 
 class Mirror(Row):
-    """Lock it before its job. The row may be in another database, so nothing joins the two."""
+    """Links a `PeriodicTask` row to its job. The row may be in another database, so no query joins the two.
+
+    Lock a mirror before its job.
+    """
 
     id = models.BigIntegerField(primary_key=True, help_text="That of the row.")
     job = models.OneToOneField(Job, models.DO_NOTHING, related_name="mirror", db_constraint=False)
@@ -21,7 +24,7 @@ class Mirror(Row):
     one_off_slot = models.DateTimeField(null=True)
     is_spent = models.BooleanField(default=False, help_text="A one-off row that turned out to have run already.")
 
-    # How far the row has been told of the job's runs.
+    # Which of the job's runs have been written back to the row's `last_run_at` and `total_run_count`.
     triggered_seen = models.BigIntegerField(default=0)
     uncounted_from = models.UUIDField(help_text="Runs with a lower id are in the row's count.")
     last_run_at = models.DateTimeField(null=True)

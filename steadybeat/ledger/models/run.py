@@ -31,23 +31,24 @@ REPLAYS = (Trigger.CATCH_UP, Trigger.BACKFILL)
 
 
 class Stage(StrEnum):
-    """Where the work is on its way through the engine. Each stage gives `due_at` its meaning."""
+    """Where a run or a part is in the engine. `ledger.runs.stages` has the transitions between these."""
 
     HELD = "held"  # waits for its turn
-    BLOCKED = "blocked"  # turned back by the gate; waits for a place, or for its job to be mended
-    UNSENT = "unsent"  # in the outbox; due to be published
-    SENDING = "sending"  # a plain task that the broker may or may not have; due to count as in doubt
-    SENT = "sent"  # due to be checked for loss
-    SUSPECT = "suspect"  # seems lost; due to be given up unless a worker reports it
-    RUNNING = "running"  # due to lose its lease
-    SPREAD = "spread"  # waits for its parts; due to time out
-    DONE = "done"  # due_at is when it ended
+    BLOCKED = "blocked"  # waits at the gate, for a lock or for its job's policy to become readable
+    UNSENT = "unsent"  # in the outbox, to be published
+    SENDING = "sending"  # a plain Celery task that is being published, so the broker may or may not have it
+    SENT = "sent"  # its message is on the broker, or prefetched by a worker
+    SUSPECT = "suspect"  # its message seems lost
+    RUNNING = "running"  # claimed by a worker, under a lease
+    SPREAD = "spread"  # waits for its parts
+    DONE = "done"
 
-
-UNKNOWN_ARGUMENTS = ""
-"""Those of a message that a plain task sent itself, if JSON would change them. Only the message has them."""
 
 ON_THE_WAY = (Stage.UNSENT, Stage.SENDING, Stage.SENT, Stage.SUSPECT)
+"""The stages in which a worker may claim the work."""
+
+UNKNOWN_ARGUMENTS = ""
+"""Stored in place of a task's retry arguments that JSON cannot hold. Such a message cannot be sent again."""
 
 
 def ordered_id(now: datetime) -> uuid.UUID:
@@ -58,7 +59,7 @@ def ordered_id(now: datetime) -> uuid.UUID:
 
 
 class Work(Row):
-    """Something that a message announces and a worker claims."""
+    """What runs and parts have in common: each has a message, and is claimed by a worker."""
 
     id = models.UUIDField(primary_key=True)
     task_id = models.UUIDField(help_text="The id of the Celery task that carries it.")
@@ -76,6 +77,7 @@ class Work(Row):
     claim = models.UUIDField(null=True, help_text="Lets a worker know its own claim after a broken commit.")
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
+    cause = models.CharField(max_length=20, default="", help_text="The code for its reason.")
     reason = models.TextField(default="")
     output = JsonText(null=True)
     error = models.TextField(default="")
@@ -86,6 +88,13 @@ class Work(Row):
     @property
     def is_finished(self) -> bool:
         return self.status not in UNFINISHED
+
+    def set_reason(self, cause: str, reason: str) -> None:
+        self.cause = cause
+        self.reason = reason
+
+    def clear_reason(self) -> None:
+        self.set_reason("", "")
 
 
 class Run(Work):
@@ -136,19 +145,20 @@ class Run(Work):
 
     @property
     def message_identity(self) -> str:
-        """A token, and the message's count of retries. The job's own call needs no token."""
+        """Tells a plain task's messages apart, as `token:retries`. The message that beat sent has an empty token."""
         return self.message or f":{self.retries}"
 
     def keep_definition(self, job: Job) -> None:
-        """Note what the run's parts and its reduce step are to execute, whatever becomes of the job."""
+        """Store the executor and settings for the run's parts and reduce step, since the job may be edited."""
         self.definition = _definition_of(job)
 
     def job_as_started(self, job: Job) -> Job:
-        """The job, or a copy for reading in which an edit since `keep_definition` is undone."""
+        """The job as it was at `keep_definition`. If it was edited since, this is a read-only copy."""
         if not (kept := self.definition) or kept == _definition_of(job):
             return job
         earlier = copy.copy(job)
-        earlier.executor, earlier.settings = kept["executor"], kept["settings"]
+        earlier.executor = kept["executor"]
+        earlier.settings = kept["settings"]
         earlier.policy_json = policy_json(job.policy.model_copy(update=kept["modes"]))
         return earlier
 
@@ -181,7 +191,7 @@ class Part(Work):
 
 
 class PartSweep(Row):
-    """An order to delete the parts of one status once their run has ended."""
+    """Schedules the deletion of a finished run's parts of one status."""
 
     run = models.ForeignKey(Run, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
     status = models.CharField(max_length=10)

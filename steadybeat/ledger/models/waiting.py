@@ -1,4 +1,4 @@
-"""What runs wait for. Each line is an index, so that its first run is found at once however long it is."""
+"""What runs wait for. Each waiting list is indexed, so its first run is found at once however long the list is."""
 
 from django.db import models
 
@@ -9,7 +9,7 @@ from steadybeat.ledger.models.run import Run
 
 
 class Place(Row):
-    """A run has, or waits for, one of the counted places of a name. A lock is a name with one place."""
+    """A run holds, or waits for, one permit of a named semaphore. A lock is a semaphore with one permit."""
 
     name = ExactName(max_length=255)
     size = models.IntegerField(default=1, help_text="How many places the name has.")
@@ -21,7 +21,7 @@ class Place(Row):
 
 
 class Turn(Row):
-    """A held run in its job's line."""
+    """A held run's entry in its job's waiting list."""
 
     run = models.OneToOneField(Run, models.DO_NOTHING, primary_key=True, related_name="+", db_constraint=False)
     job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
@@ -32,7 +32,7 @@ class Turn(Row):
 
 
 class JobEdit(Row):
-    """An edit that the job's waiting runs have yet to follow."""
+    """An edit of a job that has yet to be applied to its waiting runs."""
 
     job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
     at = models.DateTimeField()

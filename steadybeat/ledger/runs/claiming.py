@@ -1,4 +1,4 @@
-"""A worker takes a run. Whatever the broker repeats, each attempt is taken once."""
+"""A worker claims a run. However often the broker delivers its message, only one claim succeeds."""
 
 import uuid
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from steadybeat.ledger.models import Job, Part, Run, Stage, Work
 from steadybeat.ledger.models.run import ON_THE_WAY
 from steadybeat.ledger.runs import gate
 from steadybeat.ledger.runs.gate import Claimant as Claimant
+from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 
 
@@ -20,9 +21,9 @@ class Claim:
     at: datetime
     part: Part | None = None
     job_version: str = ""
-    """The version of the job's row, where the claim took the short cut."""
+    """The version of the job's row, if the claim took the fast path."""
     monotonic_at: float = 0
-    """Then also `at` on the monotonic clock, erring on the early side."""
+    """If it did: `at` on the monotonic clock, never later than the true value."""
 
     @property
     def work(self) -> Work:
@@ -30,10 +31,10 @@ class Claim:
 
 
 def claim_run(run_id: uuid.UUID, claimant: Claimant) -> Claim | None:
-    """Take a queued run, or the reduce step of one whose parts have ended. Safe to repeat."""
+    """Claim a queued run, or the reduce step of one whose parts have ended. Safe to repeat."""
     with transaction() as txn:
         for job in txn.lock(Job, f"id = (SELECT job_id FROM {Run._meta.db_table} WHERE id = %s)", [run_id], whole=True):
-            txn.read_clock_again()  # The lease must not count from before the wait for the job.
+            txn.read_clock_again()  # The lease starts now, however long the wait for the job's lock was.
             for run in txn.lock(Run, "id = %s", [run_id]):
                 is_own = run.stage == Stage.RUNNING and run.claim == claimant.token
                 # The broker may deliver a message twice; only the delivery that finds it waiting may execute.
@@ -50,12 +51,16 @@ def take(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
 
 
 def start(job: Job, work: Work, claimant: Claimant, now: datetime) -> None:
-    work.stage, work.due_at = Stage.RUNNING, now + pace.lease()
-    work.worker, work.pid, work.claim = claimant.worker, claimant.pid, claimant.token
-    work.task_id = claimant.task_id or work.task_id
-    if claimant.task_id not in (None, work.id):
-        work.sends = 0  # It did not start from its message, so it says nothing of those sent before it.
-    if work.status == Status.QUEUED:
-        work.status, work.started_at, work.reason = Status.RUNNING, now, ""
+    if work.status == Status.QUEUED:  # Otherwise it is a reduce step, and its run started earlier.
+        work.started_at = now
+        work.clear_reason()
         if isinstance(work, Run) and job.policy.timeout:
             work.timeout_at = now + job.policy.timeout
+    Transition.CLAIM.apply(work, now + pace.lease())
+    work.worker = claimant.worker
+    work.pid = claimant.pid
+    work.claim = claimant.token
+    work.task_id = claimant.task_id or work.task_id
+    if claimant.task_id not in (None, work.id):
+        # It started without its message, so it is no evidence that messages sent before it were lost.
+        work.sends = 0

@@ -7,8 +7,9 @@ from django.db.models import Max
 
 from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.ledger import sql
-from steadybeat.ledger.models import Job, Run, Stage, Trigger, Turn
+from steadybeat.ledger.models import Cause, Job, Run, Trigger, Turn
 from steadybeat.ledger.models.run import REPLAYS, ordered_id
+from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
 
 _TURNS = Turn._meta.db_table
@@ -34,19 +35,20 @@ def new_run(txn: Transaction, job: Job, trigger: str, slot: datetime | None, **v
 def open_run(
     txn: Transaction, job: Job, trigger: str, slot: datetime | None, *, held: bool = False, **values: Any
 ) -> Run:
-    """A queued run, which occupies its job from now on."""
-    run = new_run(txn, job, trigger, slot, stage=Stage.UNSENT, **values)
+    """Create a queued run, and count it among its job's unfinished ones."""
+    run = new_run(txn, job, trigger, slot, **values)
+    Transition.QUEUE.apply(run, run.due_at)
     if held:
         hold(txn, job, run)
     if trigger not in REPLAYS and (expires := job.policy.expires):
         run.expires_at = run.due_at + expires
-    occupy(job, run)
+    count_as_unfinished(job, run)
     job.last_run_at = txn.now
     job.count(txn.now, triggered=1)
     return run
 
 
-def occupy(job: Job, run: Run) -> None:
+def count_as_unfinished(job: Job, run: Run) -> None:
     job.unfinished += 1
     job.replays += run.trigger in REPLAYS
     if job.is_second_delay:
@@ -57,7 +59,8 @@ def open_next_attempt(
     txn: Transaction, job: Job, previous: Run, *, at: datetime, retries: int, held: bool = False
 ) -> Run:
     attempt = previous.attempt + 1
-    if previous.scheduled_for or job.is_plain_task:  # A backfill, or another message, may have taken numbers since.
+    # A backfill, or another message of a plain task, may have used later attempt numbers.
+    if previous.scheduled_for or job.is_plain_task:
         txn.flush()
         alike = {"scheduled_for": previous.scheduled_for} if previous.scheduled_for else {"task_id": previous.task_id}
         attempt = max(attempt, (Run.objects.filter(job_id=job.pk, **alike).aggregate(at=Max("attempt"))["at"] or 0) + 1)
@@ -80,12 +83,13 @@ def open_next_attempt(
 
 
 def hold(txn: Transaction, job: Job, run: Run) -> None:
-    run.stage, run.reason = Stage.HELD, "waiting for its turn"
+    Transition.HOLD.apply(run, run.due_at)
+    run.set_reason(Cause.WAITING_FOR_TURN, "waiting for its turn")
     job.held += 1
     txn.add(Turn, run_id=run.id, job_id=job.pk, is_backfill=run.trigger == Trigger.BACKFILL)
 
 
-def leave_line(job: Job, run: Run) -> None:
+def leave_waiting_list(job: Job, run: Run) -> None:
     job.held -= 1
     sql.execute(f"DELETE FROM {_TURNS} WHERE run_id = %s", [run.id])
 
@@ -94,11 +98,12 @@ def give_turns(txn: Transaction, job: Job) -> None:
     """Move held runs to the outbox, oldest first and backfill last, as far as there is room."""
     while job.held and (run := _next_in_line(txn, job)):
         # Where runs may overlap, only replays wait, and only for each other.
-        out = (job.replays if job.policy.overlap is Overlap.ALLOW else job.unfinished) - job.held
-        if out >= run.turn_limit:
+        active = (job.replays if job.policy.overlap is Overlap.ALLOW else job.unfinished) - job.held
+        if active >= run.turn_limit:
             return
-        leave_line(job, run)
-        run.stage, run.due_at, run.reason = Stage.UNSENT, txn.now, ""
+        leave_waiting_list(job, run)
+        Transition.RELEASE.apply(run, txn.now)
+        run.clear_reason()
         if run.trigger in REPLAYS:
             run.ready_at = txn.now
 

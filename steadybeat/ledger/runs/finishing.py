@@ -1,33 +1,35 @@
-"""The one way in which a run ends."""
+"""Ends runs. Every outcome goes through this module, whoever reports it."""
 
 import logging
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from steadybeat.executors.outcome import FAILURES, Outcome, Status
+from steadybeat.executors.outcome import FAILURES, Cause, Outcome, Status
 from steadybeat.ledger import signals
 from steadybeat.ledger.models import Job, PartSweep, Run, Stage
 from steadybeat.ledger.models.run import REPLAYS
 from steadybeat.ledger.runs import creation, logs, next_slot, places
+from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.schedules import format_duration
 
 ALWAYS_KEPT = 10
 CANCELS_AT_ONCE = 200
 KEPT_FOR_WAITERS = timedelta(seconds=60)
+"""A finished run is not pruned sooner, so that callers who wait for its result can read it."""
 SUCCEEDED_PARTS_KEPT_FOR = timedelta(minutes=10)
 
 
 def report_outcome(claimed: Run, outcome: Outcome, lines: Sequence[logs.Line] = (), progress: Any = None) -> Run | None:
-    """Record what a worker has to say of the run it claimed. Safe to repeat."""
+    """Record the outcome of a run that a worker has claimed. Safe to repeat."""
     with transaction() as txn:
         record_report(txn, claimed, outcome, lines, progress)
         return next((run for run in txn.in_hand(Run) if run.id == claimed.id), None)
 
 
 def record_report(txn: Transaction, claimed: Run, outcome: Outcome, lines: Sequence[logs.Line], progress: Any) -> bool:
-    """False if the claim no longer held."""
+    """False if the worker had lost its claim."""
     if not (locked := txn.lock_run(claimed.job_id, claimed.id)):
         return False
     job, run = locked
@@ -44,7 +46,10 @@ def accept_report(
     lines: Sequence[logs.Line],
     progress: Any = None,
 ) -> bool:
-    """Take a worker's last notes, and say whether its claim still holds. If not, the outcome becomes a note."""
+    """Store a worker's last log lines, and return whether its claim still holds.
+
+    If the run was declared lost meanwhile, the late outcome is only added to its log.
+    """
     holds = run.stage == Stage.RUNNING and run.claim == claimed.claim
     if holds or run.status == Status.LOST:
         logs.append(txn, run, lines)
@@ -58,15 +63,15 @@ def accept_report(
 
 
 def finish(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: bool = True) -> None:
-    """End an unfinished run: outcome, locks, counts, retry, alerts, and whatever waited for it."""
+    """End an unfinished run: store the outcome, free its locks, count it, retry it, alert, and release what waited."""
     if run.cancel_at and outcome.status in (Status.FAILED, Status.CANCELLED):
-        outcome = Outcome(Status.CANCELLED, outcome.output, run.reason, outcome.error)
+        outcome = Outcome(Status.CANCELLED, outcome.output, run.reason, outcome.error, cause=run.cause)
     _end(txn, job, run, outcome, may_retry=may_retry)
-    _move_on(txn, job)
+    _start_what_waited(txn, job)
 
 
 def counts_as_failure(job: Job, run: Run) -> bool:
-    """Only a slot's last attempt counts, unless there is no last one."""
+    """Only a slot's last attempt counts. With unlimited retries there is no last one, so each counts."""
     return run.status in FAILURES and (not run.retried or job.policy.retry.attempts == "unlimited")
 
 
@@ -75,70 +80,75 @@ def record_unrun(
     job: Job,
     trigger: str,
     slot: datetime | None,
-    status: Status,
-    reason: str,
+    outcome: Outcome,
     **values: Any,
 ) -> Run:
-    """Account for a slot, or a stretch of them, that yields no run."""
+    """Record a slot, or a range of slots, as skipped or missed."""
     run = creation.new_run(txn, job, trigger, slot, **values)
-    _close(txn, job, run, Outcome(status, reason=reason))
+    Transition.RECORD.apply(run, txn.now, outcome.status)
+    _store_outcome(txn, job, run, outcome)
     txn.announce(signals.run_finished, job, run=run)
     return run
 
 
-def cancel(txn: Transaction, job: Job, run: Run, reason: str) -> None:
+def cancel(txn: Transaction, job: Job, run: Run, cause: Cause, reason: str) -> None:
     """End a queued run now; ask a running one to stop."""
-    _cancel(txn, job, run, reason)
-    _move_on(txn, job)
+    _cancel(txn, job, run, cause, reason)
+    _start_what_waited(txn, job)
 
 
-def cancel_all(txn: Transaction, job: Job, reason: str, status: Status, *, condition: str = "TRUE") -> list[Run]:
-    """Cancel the job's runs of a status that meet an SQL condition; of queued ones, a batch. Returns them."""
+def cancel_all(
+    txn: Transaction, job: Job, cause: Cause, reason: str, status: Status, *, condition: str = "TRUE"
+) -> list[Run]:
+    """Cancel and return the job's runs of a status that meet an SQL condition. Queued runs are limited to a batch."""
     txn.flush()
     limit = f" LIMIT {CANCELS_AT_ONCE}" if status is Status.QUEUED else ""
     runs = txn.lock(Run, f"status = %s AND job_id = %s AND {condition} ORDER BY id{limit}", [status, job.pk])
     for run in runs:
-        _cancel(txn, job, run, reason)
-    _move_on(txn, job)
+        _cancel(txn, job, run, cause, reason)
+    _start_what_waited(txn, job)
     return runs
 
 
 def stopped_outcome(job: Job, run: Run, now: datetime) -> Outcome | None:
     """The outcome of a run that is past its timeout or was cancelled, however its body then ended."""
     if run.cancel_at and not (run.timeout_at and run.timeout_at < run.cancel_at - job.policy.cancel_grace):
-        return Outcome(Status.CANCELLED, reason=run.reason)
+        return Outcome(Status.CANCELLED, reason=run.reason, cause=run.cause)
     if run.timeout_at and run.started_at and run.timeout_at <= now:
         return timed_out(run.timeout_at - run.started_at)
     return None
 
 
 def timed_out(timeout: timedelta) -> Outcome:
-    return Outcome.of_error(f"timed out after {format_duration(timeout)}")
+    return Outcome.of_error(f"timed out after {format_duration(timeout)}", cause=Cause.TIMEOUT)
 
 
-def _cancel(txn: Transaction, job: Job, run: Run, reason: str) -> None:
+def _cancel(txn: Transaction, job: Job, run: Run, cause: Cause, reason: str) -> None:
     if run.status == Status.QUEUED:
-        _end(txn, job, run, Outcome(Status.CANCELLED, reason=reason))
+        _end(txn, job, run, Outcome(Status.CANCELLED, reason=reason, cause=cause))
     elif run.status == Status.RUNNING and not run.cancel_at:
-        run.cancel_at, run.reason = txn.now + job.policy.cancel_grace, reason
-        if run.stage != Stage.RUNNING:  # It waits for its parts or its reduce step; the reaper winds it down.
-            run.stage, run.due_at = Stage.SPREAD, txn.now
+        run.cancel_at = txn.now + job.policy.cancel_grace
+        run.set_reason(cause, reason)
+        if run.stage != Stage.RUNNING:  # It waits for its parts or its reduce step, so the reaper will end it.
+            Transition.STOP_PARTS.apply(run, txn.now)
 
 
 def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: bool = True) -> None:
     job.unfinished -= 1
     if run.stage == Stage.HELD:
-        creation.leave_line(job, run)
+        creation.leave_waiting_list(job, run)
     job.replays -= run.trigger in REPLAYS
     job.last_finished_at = txn.now
     places.release(txn, run)
     if run.levels is not None:
         txn.add(PartSweep, run_id=run.id, status=Status.QUEUED, due_at=txn.now)
         txn.add(PartSweep, run_id=run.id, status=Status.SUCCEEDED, due_at=txn.now + SUCCEEDED_PARTS_KEPT_FOR)
-    _close(txn, job, run, outcome)
+    Transition.FINISH.apply(run, txn.now, outcome.status)
+    _store_outcome(txn, job, run, outcome)
     if outcome.status is Status.SUCCEEDED:
         job.count(txn.now, succeeded=1)
-        job.last_success_at, job.failure_streak = txn.now, 0
+        job.last_success_at = txn.now
+        job.failure_streak = 0
     elif outcome.status in FAILURES:
         job.count(txn.now, failed=1)
         if may_retry and not (run.retried or run.cancel_at or job.retired_at):
@@ -149,16 +159,17 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
     txn.announce(signals.run_finished, job, run=run)
 
 
-def _move_on(txn: Transaction, job: Job) -> None:
+def _start_what_waited(txn: Transaction, job: Job) -> None:
     creation.give_turns(txn, job)
     next_slot.plan_next_cycle(txn, job)
 
 
-def _close(txn: Transaction, job: Job, run: Run, outcome: Outcome) -> None:
-    run.status, run.stage = outcome.status, Stage.DONE
-    run.finished_at = run.due_at = txn.now
+def _store_outcome(txn: Transaction, job: Job, run: Run, outcome: Outcome) -> None:
+    run.finished_at = txn.now
     run.definition = None
-    run.reason, run.output, run.error = outcome.reason, outcome.output, outcome.error
+    run.set_reason(outcome.cause, outcome.reason)
+    run.output = outcome.output
+    run.error = outcome.error
     job.finished_kept += 1
     keep = job.policy.keep_runs
     if job.prune_at is None and keep != "all" and job.finished_kept > max(keep, ALWAYS_KEPT):

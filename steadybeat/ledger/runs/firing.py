@@ -8,7 +8,8 @@ from typing import NamedTuple
 from django import db
 
 from steadybeat.executors.jobs.policy import Misfire
-from steadybeat.ledger import sql as tables
+from steadybeat.executors.outcome import Cause, Outcome
+from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
 from steadybeat.ledger.runs import creation, cron_deadline, finishing, next_slot, overlap, pauses
@@ -18,22 +19,31 @@ from steadybeat.schedules import Kind, Timetable
 
 BATCH = 500
 JITTER = timedelta(seconds=2)
-"""Slots no later than this are simply fired; a busy machine is not an outage."""
-NO_BEAT = "no beat was firing"
-PAST_DEADLINE = f"{NO_BEAT} within beat_cron_starting_deadline"
+"""A slot that is late by no more than this fires as usual. The misfire rule is for outages, not for a busy machine."""
+_MISSED_BECAUSE = {
+    Cause.NO_BEAT: "no beat was firing",
+    Cause.CRON_DEADLINE: "no beat was firing within beat_cron_starting_deadline",
+    Cause.TOO_MANY_WAITING: f"catching up stops at {overlap.WAITING_LIMIT:,} slots",
+    Cause.INVALID_SCHEDULE: "its schedule cannot be evaluated",
+    Cause.PREVIOUS_SCHEDULER: "the previous scheduler may have run them",
+    Cause.PAUSED: "the job was paused",
+    Cause.DISABLED: "the job was disabled",
+    Cause.RETIRED: "the job was retired",
+}
 _DUE = "next_run_at <= {now}"
 
 
 def fire_due_jobs() -> list[Outgoing]:
-    """Fire one batch. The caller publishes what is returned; should it die first, any other beat will."""
-    # Nothing starts before a later commit, of its claim or its send. So what is forgotten can simply fire again.
+    """Fire one batch, and return the runs to publish. If the caller dies before it has, another beat publishes them."""
+    # An asynchronous commit is safe here. A run starts only after a later, durable commit (its claim or its send),
+    # so a firing that a database crash loses has not run, and fires again.
     batch = f"{_DUE} AND {database.asynchronous_commit()} ORDER BY next_run_at LIMIT {BATCH}"
     try:
         with transaction() as txn:
             return _fire(txn, txn.lock(Job, batch, skip_locked=True))
     except (db.IntegrityError, db.DataError):
         due = Job.objects.filter(next_run_at__lte=database.now()).order_by("next_run_at")
-        return [parcel for job_id in due.values_list("pk", flat=True)[:BATCH] for parcel in _fire_alone(job_id)]
+        return [each for job_id in due.values_list("pk", flat=True)[:BATCH] for each in _fire_alone(job_id)]
 
 
 class Waits(NamedTuple):
@@ -46,18 +56,18 @@ class Waits(NamedTuple):
 def look_ahead() -> Waits:
     current = database.connection()
     clock = database.CLOCK_SQL.get(current.vendor, "NULL")
-    unsent = "(SELECT MIN(due_at) FROM {} WHERE stage = 'unsent')"
+    unsent = f"(SELECT MIN(due_at) FROM {{}} WHERE stage = '{Stage.UNSENT}')"
     job = f"(SELECT MIN(next_run_at) FROM {Job._meta.db_table})"
-    sql = f"SELECT {clock}, {job}, {unsent.format(Run._meta.db_table)}, {unsent.format(Part._meta.db_table)}"
-    clock_value, *values = tables.fetch(sql)[0]
+    query = f"SELECT {clock}, {job}, {unsent.format(Run._meta.db_table)}, {unsent.format(Part._meta.db_table)}"
+    clock_value, *values = sql.fetch(query)[0]
     now = database.read_clock(clock_value) if clock_value else database.now()
-    read = tables.table(Job).readers.get("next_run_at", lambda value: value)
+    read = sql.table(Job).readers.get("next_run_at", lambda value: value)
     for_job, *for_outbox = (math.inf if value is None else (read(value) - now).total_seconds() for value in values)
     return Waits(for_job, min(for_outbox))
 
 
-def account_for_due_slots(txn: Transaction, job: Job, *, unrun_reason: str = "") -> None:
-    """Give each of the job's due slots a run or a record, and advance it. With a reason, none runs."""
+def account_for_due_slots(txn: Transaction, job: Job, *, missed_because: Cause | None = None) -> None:
+    """Create a run or a record for each due slot of a locked job, and advance it. Given a cause, none runs."""
     pauses.account_for_pause(txn, job)
     first = job.next_run_at
     if first is None or first > txn.now:
@@ -65,24 +75,29 @@ def account_for_due_slots(txn: Transaction, job: Job, *, unrun_reason: str = "")
     try:
         timetable = job.timetable
         if timetable.kind is Kind.DELAY:
-            if not unrun_reason:
+            if not missed_because:
                 _fire_cycle(txn, job, timetable, first)
             return
         job.next_run_at = timetable.next_after(first, job.anchor)
         if job.next_run_at and job.next_run_at <= txn.now:
             job.next_run_at = timetable.next_after(txn.now, job.anchor)
-        elif txn.now - first <= min(JITTER, job.policy.misfire_grace) and not unrun_reason:
+        elif txn.now - first <= min(JITTER, job.policy.misfire_grace) and not missed_because:
             overlap.admit(txn, job, Trigger.SCHEDULE, first)
             return
-        if unrun_reason:
-            _miss(txn, job, timetable, first, txn.now, unrun_reason)
+        if missed_because:
+            _miss_until_now(txn, job, timetable, first, missed_because)
         else:
             _fire_late(txn, job, timetable, first)
     except db.Error:
         raise
     except Exception as error:
-        finishing.record_unrun(txn, job, Trigger.SCHEDULE, first, Status.MISSED, "its schedule cannot be evaluated")
+        finishing.record_unrun(txn, job, Trigger.SCHEDULE, first, _missed(Cause.INVALID_SCHEDULE))
         next_slot.flag(txn, job, error)
+
+
+def record_missed(txn: Transaction, job: Job, first: datetime, last: datetime, count: int, cause: Cause) -> None:
+    outcome = _missed(cause, f"{count:,} {'slot' if count == 1 else 'slots'} missed: ")
+    finishing.record_unrun(txn, job, Trigger.SCHEDULE, first, outcome, slot_count=count, last_slot=last)
 
 
 def _fire(txn: Transaction, jobs: list[Job]) -> list[Outgoing]:
@@ -93,7 +108,7 @@ def _fire(txn: Transaction, jobs: list[Job]) -> list[Outgoing]:
 
 
 def _fire_alone(job_id: int) -> list[Outgoing]:
-    """After a batch was refused: the job at fault must not hold up the others."""
+    """Used after the database has rejected a batch, so that the one bad job does not hold up the others."""
     try:
         with transaction() as txn:
             return _fire(txn, txn.lock(Job, f"{_DUE} AND id = %s", [job_id], skip_locked=True))
@@ -116,7 +131,7 @@ def _fire_cycle(txn: Transaction, job: Job, timetable: Timetable, slot: datetime
     if allowed_from == txn.now:
         overlap.admit(txn, job, Trigger.SCHEDULE, slot)
     else:
-        finishing.record_unrun(txn, job, Trigger.SCHEDULE, slot, Status.MISSED, NO_BEAT)
+        finishing.record_unrun(txn, job, Trigger.SCHEDULE, slot, _missed(Cause.NO_BEAT))
         job.next_run_at = allowed_from
 
 
@@ -130,14 +145,14 @@ def _fire_late(txn: Transaction, job: Job, timetable: Timetable, first: datetime
     else:
         stretch = timetable.stretch(first, txn.now, job.anchor)
         if policy.misfire is Misfire.SKIP and txn.now - stretch.last > policy.misfire_grace:
-            record_missed(txn, job, first, stretch.last, stretch.count, NO_BEAT)
+            record_missed(txn, job, first, stretch.last, stretch.count, Cause.NO_BEAT)
             return
         is_late = policy.misfire is Misfire.ONCE and txn.now - stretch.last > JITTER
         if is_late and cron_deadline.has_passed(txn, job, stretch.last):
-            record_missed(txn, job, first, stretch.last, stretch.count, PAST_DEADLINE)
+            record_missed(txn, job, first, stretch.last, stretch.count, Cause.CRON_DEADLINE)
             return
         if stretch.before_last:
-            record_missed(txn, job, first, stretch.before_last, stretch.count - 1, NO_BEAT)
+            record_missed(txn, job, first, stretch.before_last, stretch.count - 1, Cause.NO_BEAT)
         overlap.admit(txn, job, Trigger.SCHEDULE, stretch.last, is_late=True)
 
 
@@ -147,22 +162,14 @@ def _catch_up(txn: Transaction, job: Job, timetable: Timetable, first: datetime)
     for slot in slots[:room]:
         creation.open_run(txn, job, Trigger.CATCH_UP, slot, held=True)
     if len(slots) > room:
-        _miss(
-            txn,
-            job,
-            timetable,
-            slots[room],
-            txn.now,
-            f"catching up stops at {overlap.WAITING_LIMIT:,} slots",
-        )
+        _miss_until_now(txn, job, timetable, slots[room], Cause.TOO_MANY_WAITING)
     creation.give_turns(txn, job)
 
 
-def _miss(txn: Transaction, job: Job, timetable: Timetable, first: datetime, until: datetime, reason: str) -> None:
-    stretch = timetable.stretch(first, until, job.anchor)
-    record_missed(txn, job, first, stretch.last, stretch.count, reason)
+def _miss_until_now(txn: Transaction, job: Job, timetable: Timetable, first: datetime, cause: Cause) -> None:
+    stretch = timetable.stretch(first, txn.now, job.anchor)
+    record_missed(txn, job, first, stretch.last, stretch.count, cause)
 
 
-def record_missed(txn: Transaction, job: Job, first: datetime, last: datetime, count: int, cause: str) -> None:
-    reason = f"{count:,} {'slot' if count == 1 else 'slots'} missed: {cause}"
-    finishing.record_unrun(txn, job, Trigger.SCHEDULE, first, Status.MISSED, reason, slot_count=count, last_slot=last)
+def _missed(cause: Cause, prefix: str = "") -> Outcome:
+    return Outcome(Status.MISSED, reason=prefix + _MISSED_BECAUSE[cause], cause=cause)

@@ -1,4 +1,4 @@
-"""Workers vouch for the work that they have in hand, and learn what they must stop."""
+"""Workers renew the leases of their work, report the messages that they have prefetched, and learn what to stop."""
 
 import uuid
 from collections.abc import Collection, Mapping
@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from django.db.models import QuerySet
 
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger import pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Part, Run, Stage, Work
 from steadybeat.ledger.models.run import ON_THE_WAY
 from steadybeat.ledger.runs.claiming import Claim
+from steadybeat.ledger.runs.stages import Transition
 
 WORK_MODELS: tuple[type[Run], type[Part]] = (Run, Part)
 
@@ -27,39 +28,38 @@ def renew(worker: str, executing: Mapping[int, Collection[uuid.UUID]], now: date
     """Extend the leases of the tasks that each of the worker's live processes is executing."""
     for model in WORK_MODELS if executing else ():
         running = model.objects.filter(stage=Stage.RUNNING, worker=worker)
-        in_hand = [
+        alive = [
             pk for pk, pid, task in running.values_list("id", "pid", "task_id") if task in executing.get(pid or 0, ())
         ]
-        running.filter(pk__in=in_hand).update(due_at=now + pace.lease())
+        running.filter(pk__in=alive).update(due_at=now + pace.lease())
 
 
 def report_reserved(task_ids: Collection[uuid.UUID], now: datetime, node_id: uuid.UUID) -> None:
-    """These messages are in a worker's hands, so their queue being empty proves nothing."""
-    waiting = [Stage.SENDING, Stage.SENT, Stage.SUSPECT]
+    """A worker has prefetched these messages, so an empty queue does not mean that they are lost."""
     runs, parts = _work_of(task_ids)
-    runs.filter(stage__in=waiting).update(stage=Stage.SENT, due_at=now + pace.lease(), reserved_by=node_id)
-    parts.filter(stage__in=waiting).update(stage=Stage.SENT, due_at=now + pace.lease())
+    Transition.MARK_RESERVED.update(runs, now + pace.lease(), reserved_by=node_id)
+    Transition.MARK_RESERVED.update(parts, now + pace.lease())
 
 
 def report_released(task_ids: Collection[uuid.UUID], node_id: uuid.UUID) -> None:
-    """A message that went back to the broker would not die with this worker."""
+    """The worker has requeued these messages, so they will not be lost if it dies."""
     Run.objects.filter(task_id__in=task_ids, stage__in=ON_THE_WAY, reserved_by=node_id).update(reserved_by=None)
 
 
-def unclaimed(worker: str, in_hand: Collection[tuple[int, uuid.UUID]]) -> set[tuple[int, uuid.UUID]]:
-    """Of processes and the tasks that they were given, those that have claimed nothing while their work waits.
+def unclaimed(worker: str, assigned: Collection[tuple[int, uuid.UUID]]) -> set[tuple[int, uuid.UUID]]:
+    """Those (pid, task id) pairs whose process has claimed nothing, although the task's work still waits.
 
-    Plain Celery tasks are left out: their message may not be sent again, so it is worth waiting for without limit.
+    Plain Celery tasks are left out. Their message cannot be sent again, so their process is never given up on.
     """
     busy: set[int | None] = set()
     waiting: set[uuid.UUID] = set()
-    for model in WORK_MODELS if in_hand else ():
+    for model in WORK_MODELS if assigned else ():
         busy.update(model.objects.filter(stage=Stage.RUNNING, worker=worker).values_list("pid", flat=True))
-    if idle := {task_id for pid, task_id in in_hand if pid not in busy}:
+    if idle := {task_id for pid, task_id in assigned if pid not in busy}:
         runs, parts = _work_of(idle)
         for rows in (runs.exclude(job__executor__startswith=CELERY_PREFIX), parts):
             waiting.update(rows.filter(stage__in=ON_THE_WAY).values_list("task_id", flat=True))
-    return {(pid, task_id) for pid, task_id in in_hand if pid not in busy and task_id in waiting}
+    return {(pid, task_id) for pid, task_id in assigned if pid not in busy and task_id in waiting}
 
 
 def time_to_stop() -> timedelta:
@@ -68,14 +68,14 @@ def time_to_stop() -> timedelta:
 
 
 def is_held_by_another(task_id: uuid.UUID, worker: str, survivors: Collection[int]) -> bool:
-    """Whether a process that died had only a repeat of the task's message."""
+    """Whether another process is executing the task. If so, the one that died had only a duplicate message."""
     running = (model.objects.filter(task_id=task_id, stage=Stage.RUNNING) for model in WORK_MODELS)
     holders = [holder for rows in running for holder in rows.values_list("worker", "pid")]
     return bool(holders) and all(name != worker or pid in survivors for name, pid in holders)
 
 
 def overdue_processes(worker: str, executing: Mapping[int, Collection[uuid.UUID]], now: datetime) -> set[int]:
-    """The processes that go on with a task long after they were told to stop."""
+    """The processes that are still executing a task long after it timed out, was cancelled or was declared lost."""
     limit = now - time_to_stop()
     task_ids = [task_id for of_process in executing.values() for task_id in of_process]
     runs = Run.objects.filter(task_id__in=task_ids, worker=worker, stage__in=[Stage.RUNNING, Stage.DONE])
@@ -92,17 +92,18 @@ def overdue_processes(worker: str, executing: Mapping[int, Collection[uuid.UUID]
 
 
 def stop_order(claim: Claim) -> StopOrder | None:
-    """Whether claimed work has been cancelled, or given up for lost."""
+    """Why claimed work must stop, if it has been cancelled or declared lost."""
     work: Work = claim.work
     path = "run__" if claim.part else ""
     held = type(work).objects.filter(pk=work.id, stage=Stage.RUNNING, claim=work.claim)
-    for cancel_at, reason in held.values_list(f"{path}cancel_at", f"{path}reason"):
+    for cancel_at, cause, reason in held.values_list(f"{path}cancel_at", f"{path}cause", f"{path}reason"):
         if cancel_at is None:
             return None
-        return StopOrder(Outcome(Status.CANCELLED, reason=reason), (cancel_at - database.now()).total_seconds())
-    return StopOrder(Outcome(Status.CANCELLED, reason="stopped, since its lease was gone"), 0)
+        cancelled = Outcome(Status.CANCELLED, reason=reason, cause=cause)
+        return StopOrder(cancelled, (cancel_at - database.now()).total_seconds())
+    return StopOrder(Outcome(Status.CANCELLED, reason="stopped, since its lease was gone", cause=Cause.WORKER_LOST), 0)
 
 
 def _work_of(task_ids: Collection[uuid.UUID]) -> tuple[QuerySet[Run], QuerySet[Part]]:
-    """What the messages with these ids announce."""
+    """The runs and the parts whose messages have these ids."""
     return Run.objects.filter(task_id__in=task_ids), Part.objects.filter(id__in=task_ids)

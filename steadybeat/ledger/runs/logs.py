@@ -12,7 +12,7 @@ from steadybeat.ledger.transaction import Transaction, transaction
 LOG_LIMIT = 1024 * 1024
 LINE_LIMIT = 16 * 1024
 LINE_COST = 50
-"""What each line counts beyond its text, so that the cap bounds their number too."""
+"""Added to each line's length, so that the limit on size also limits the number of lines."""
 CUT_MARK = "[log cut: a run keeps 1 MB; later lines are dropped]"
 
 
@@ -36,5 +36,5 @@ def append(txn: Transaction, run: Run, lines: Sequence[Line]) -> None:
         if run.log_size > LOG_LIMIT:
             return
         run.log_size += len(line.text) + LINE_COST
-        level, text = (logging.WARNING, CUT_MARK) if run.log_size > LOG_LIMIT else (line.level, line.text)
-        txn.add(LogLine, run_id=run.id, at=line.at, level=level, text=text)
+        stored = Line(line.at, logging.WARNING, CUT_MARK) if run.log_size > LOG_LIMIT else line
+        txn.add(LogLine, run_id=run.id, at=stored.at, level=stored.level, text=stored.text)

@@ -1,4 +1,4 @@
-"""Sets a job's next time."""
+"""Computes and stores a job's next slot."""
 
 import logging
 from datetime import datetime
@@ -27,7 +27,7 @@ def plan_from_now(txn: Transaction, job: Job) -> None:
 
 
 def set_next_slot(job: Job, slot: datetime | None) -> None:
-    """A paused job's slot is due to be recorded as skipped, not to be fired. A cycle is no slot to skip."""
+    """For a paused job, the slot will be recorded as skipped instead. A second-delay job has no slots to skip."""
     job.next_run_at = None if job.paused else slot
     job.skip_at = slot if job.paused and not job.is_second_delay else None
 
@@ -38,21 +38,22 @@ def plan_next_cycle(txn: Transaction, job: Job) -> None:
         plan_from_now(txn, job)
 
 
-def flag(txn: Transaction, job: Job, cause: Exception | str) -> None:
-    """Set aside a job that cannot be evaluated, until it is saved or resumed."""
+def flag(txn: Transaction, job: Job, error: Exception | str) -> None:
+    """Stop scheduling a job that cannot be evaluated, until it is saved or resumed."""
     set_next_slot(job, None)
-    job.problem = " ".join(str(cause).split())[:1000] or type(cause).__name__
+    job.set_problem(str(error).strip() or type(error).__name__)
     logger.error('Job "%s" cannot be scheduled: %s', job.name, job.problem)
     txn.announce(signals.job_changed, job, action="flagged")
 
 
 def _first_slot(txn: Transaction, job: Job) -> datetime | None:
-    timetable, now = job.timetable, txn.now
+    timetable = job.timetable
+    now = txn.now
     if timetable.kind is Kind.DELAY:
         if job.unfinished:
             return None
-        rested = timetable.cycle_after(job.last_finished_at, job.anchor) if job.last_finished_at else now
-        return rested and timetable.first(max(rested, now), job.anchor)
+        earliest = timetable.cycle_after(job.last_finished_at, job.anchor) if job.last_finished_at else now
+        return earliest and timetable.first(max(earliest, now), job.anchor)
     slot = timetable.first(now, job.anchor)
     # A slot that an operator skipped in advance has its record already.
     while slot and job.last_slot and slot <= job.last_slot and _is_recorded(txn, job, slot):

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from steadybeat.executors.jobs.policy import Overlap
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger import sql
 from steadybeat.ledger.models import Job, Run, Trigger
 from steadybeat.ledger.models.run import REPLAYS
@@ -15,32 +15,38 @@ WAITING_LIMIT = 1000
 
 
 def admit(txn: Transaction, job: Job, trigger: Trigger, slot: datetime | None, *, is_late: bool = False) -> Run:
-    """A queued run, or a skipped one with the reason."""
+    """Create a run under the overlap rule: queued, held for its turn, or recorded as not run."""
     overlap = job.policy.overlap
     if not job.unfinished or overlap is Overlap.ALLOW:
         return creation.open_run(txn, job, trigger, slot)
-    # Replays must not cost the job its regular slots, nor a run that an outage left behind its catch-up.
+    # Catch-up and backfill runs never cause a skip. And a slot that is late after an outage waits for the run
+    # from before the outage, instead of being skipped.
     if overlap is Overlap.SKIP and job.unfinished > job.replays and not (is_late and not job.held):
-        reason = "the previous run had not finished"
-        return finishing.record_unrun(txn, job, trigger, slot, Status.SKIPPED, reason)
+        skipped = Outcome(Status.SKIPPED, reason="the previous run had not finished", cause=Cause.OVERLAP)
+        return finishing.record_unrun(txn, job, trigger, slot, skipped)
     if overlap is Overlap.QUEUE and job.unfinished - job.replays > WAITING_LIMIT:
         reason = f"{WAITING_LIMIT:,} earlier runs were already waiting"
-        return finishing.record_unrun(txn, job, trigger, slot, Status.MISSED, reason)
+        missed = Outcome(Status.MISSED, reason=reason, cause=Cause.TOO_MANY_WAITING)
+        return finishing.record_unrun(txn, job, trigger, slot, missed)
     if overlap is Overlap.REPLACE and job.unfinished > job.replays:
         regular = f"{sql.table(Run).quote('trigger')} NOT IN {tuple(map(str, REPLAYS))}"
         for status in (Status.QUEUED, Status.RUNNING):
-            finishing.cancel_all(txn, job, "replaced by a newer run", status, condition=regular)
+            finishing.cancel_all(txn, job, Cause.REPLACED, "replaced by a newer run", status, condition=regular)
     return creation.open_run(txn, job, trigger, slot, held=job.unfinished > 0)
 
 
 def readmit(txn: Transaction, job: Job, run: Run) -> None:
-    """A plain task that counted as `sent` has reached a worker after all, perhaps with all its successors."""
+    """Apply the rule again to a plain task that was recorded as `sent`, and has now reached a worker.
+
+    The messages of later slots may be arriving with it, as when a worker starts on a queue that had none.
+    """
     overlap = job.policy.overlap
     if overlap is Overlap.ALLOW:
         return
     later = Run.objects.filter(job_id=job.pk, id__gt=run.id).exclude(trigger__in=REPLAYS)
     takes_turns = run.trigger in REPLAYS or (overlap is Overlap.QUEUE and not job.is_second_delay)
     if not takes_turns and later.exclude(status__in=[Status.SKIPPED, Status.MISSED, Status.CANCELLED]).exists():
-        finishing.finish(txn, job, run, Outcome(Status.SKIPPED, reason="a later run was sent before a worker took it"))
+        reason = "a later run was sent before a worker took it"
+        finishing.finish(txn, job, run, Outcome(Status.SKIPPED, reason=reason, cause=Cause.OVERLAP))
     elif job.unfinished > 1:
         creation.hold(txn, job, run)

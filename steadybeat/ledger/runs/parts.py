@@ -5,13 +5,14 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from steadybeat.executors.outcome import FAILURES, Outcome, Status
-from steadybeat.executors.runtime.parts import PART_LIMIT, TOO_MANY_PARTS
+from steadybeat.executors.outcome import FAILURES, Cause, Outcome, Status
+from steadybeat.executors.runtime.parts import PART_LIMIT, TOO_MANY_PARTS, first_failure
 from steadybeat.ledger.models import Job, Part, Run, Stage
 from steadybeat.ledger.models.run import ON_THE_WAY
 from steadybeat.ledger.runs import claiming, gate, logs, outbox, spreading
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
+from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 
 
@@ -22,12 +23,12 @@ def claim_part(part_id: uuid.UUID, claimant: Claimant) -> Claim | None:
         job, run, part = locked
         if part.stage == Stage.RUNNING and part.claim == claimant.token:
             return Claim(job, run, txn.now, part)
-        # A part's attempts share its id, so a repeat of an earlier message must not cut a retry's delay short.
+        # A part's attempts share one id, so a duplicate of an earlier message must not start a retry before its time.
         is_early = part.sent_at is None and part.due_at > txn.now
         if part.stage not in ON_THE_WAY or is_early or spreading.is_stopping(txn, run):
             return None
         if lacking := claimant.lacks(job):
-            if failure := gate.hand_over(txn, part, claimant, lacking):
+            if failure := gate.decline(txn, part, claimant, lacking):
                 end_part(txn, job, run, part, failure)
             return None
         claiming.start(job, part, claimant, txn.now)
@@ -45,17 +46,19 @@ def report_part(
     claimed = claim.part
     assert claimed
     with transaction() as txn:
-        runs, parts = txn.lock(Run, "id = %s", [claim.run.id]), txn.lock(Part, "id = %s", [claimed.id])
+        runs = txn.lock(Run, "id = %s", [claim.run.id])
+        parts = txn.lock(Part, "id = %s", [claimed.id])
         if not runs or not parts:
             return None, []
-        [run], [part] = runs, parts
+        [run] = runs
+        [part] = parts
         if part.stage != Stage.RUNNING or part.claim != claimed.claim:
             return _claimed_before(txn, claim, run, successor), []
         logs.append(txn, run, lines)
         if mapped and sum(level["total"] for level in run.levels or []) + sum(mapped.values()) > PART_LIMIT:
             outcome = Outcome.of_error(TOO_MANY_PARTS)
         elif mapped:
-            Part.objects.filter(run_id=run.id, stage=Stage.BLOCKED, staged_by=part.claim).update(stage=Stage.HELD)
+            Transition.ACCEPT_NESTED_PART.update(Part.objects.filter(run_id=run.id, staged_by=part.claim), txn.now)
             spreading.add_parts(run, mapped)
         released = list(end_part(txn, claim.job, run, part, outcome))
         following = None
@@ -69,27 +72,33 @@ def end_part(
     txn: Transaction, job: Job, run: Run, part: Part, outcome: Outcome, *, may_retry: bool = True
 ) -> Sequence[Run | Part]:
     """End a locked part or plan its next attempt. Returns what that moved to the outbox."""
-    part.reason, part.output, part.error = outcome.reason, outcome.output, outcome.error or outcome.reason
+    part.set_reason(outcome.cause, outcome.reason)
+    part.output = outcome.output
+    part.error = outcome.error or outcome.reason
     has_failed = outcome.status in FAILURES
     wait = job.policy.parts.retry.wait_after(part.attempt) if has_failed and may_retry else None
     if wait is not None and not spreading.is_stopping(txn, run):
-        part.status, part.stage, part.due_at = Status.QUEUED, Stage.UNSENT, txn.now + wait
-        part.attempt, part.task_id, part.sends, part.sent_at = part.attempt + 1, part.id, 0, None
+        Transition.RETRY_PART.apply(part, txn.now + wait)
+        part.attempt += 1
+        part.task_id = part.id
+        part.sends = 0
+        part.sent_at = None
         return []
-    part.status, part.stage = outcome.status, Stage.DONE
-    part.finished_at = part.due_at = txn.now
+    Transition.FINISH.apply(part, txn.now, outcome.status)
+    part.finished_at = txn.now
     run.parts_out -= 1
     if has_failed or outcome.status is Status.SUCCEEDED:
         spreading.count_in_level(run, part.level, "failed" if has_failed else "succeeded")
     if has_failed and not run.error:
-        run.error = f'The first part to fail, in "{part.level}":\n{part.error}'
+        run.error = first_failure(part.level, part.error)
     return spreading.release(txn, job, run)
 
 
 def drop_from_broadcast(txn: Transaction, job: Job, run: Run, part: Part) -> None:
-    """Its worker is stopping and takes no more work. The run goes on without it, unless it was the only one."""
+    """Remove the part of a worker that is stopping. The run goes on without it, unless it was the only part."""
     if next(level["total"] for level in run.levels if level["name"] == part.level) == 1:
-        end_part(txn, job, run, part, Outcome(Status.LOST, reason="the only worker is stopping"), may_retry=False)
+        lost = Outcome(Status.LOST, reason="the only worker is stopping", cause=Cause.WORKER_LOST)
+        end_part(txn, job, run, part, lost, may_retry=False)
         return
     Part.objects.filter(pk=part.id).delete()
     run.parts_out -= 1
@@ -99,7 +108,7 @@ def drop_from_broadcast(txn: Transaction, job: Job, run: Run, part: Part) -> Non
 
 
 def lock_part(txn: Transaction, part_id: uuid.UUID) -> tuple[Job, Run, Part] | None:
-    """A part and its run, both locked, and their job as the run started with it, which is not."""
+    """Lock a part and its run. The job is returned unlocked, and as it was when the run started."""
     for run in txn.lock(Run, f"id = (SELECT run_id FROM {Part._meta.db_table} WHERE id = %s)", [part_id]):
         for part in txn.lock(Part, "id = %s", [part_id]):
             return run.job_as_started(Job.objects.get(pk=run.job_id)), run, part
@@ -107,6 +116,6 @@ def lock_part(txn: Transaction, part_id: uuid.UUID) -> tuple[Job, Run, Part] | N
 
 
 def _claimed_before(txn: Transaction, claim: Claim, run: Run, successor: Claimant | None) -> Claim | None:
-    """The next part, if an earlier try at this report was committed without the worker hearing so."""
+    """The next part, if an earlier try at this report committed but lost its connection before the reply."""
     part = successor and Part.objects.filter(run_id=run.id, stage=Stage.RUNNING, claim=successor.token).first()
     return replace(claim, run=run, at=txn.now, part=part) if part else None

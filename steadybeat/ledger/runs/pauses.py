@@ -1,8 +1,9 @@
-"""Accounts for the slots that pass while a job is paused: one skipped record, which counts them."""
+"""Records the slots that pass while a job is paused, as one skipped run with their count."""
 
 from datetime import datetime, timedelta
 
-from steadybeat.ledger.models import Job, Run, Status, Trigger
+from steadybeat.executors.outcome import Cause, Outcome, Status
+from steadybeat.ledger.models import Job, Run, Trigger
 from steadybeat.ledger.runs import finishing, next_slot
 from steadybeat.ledger.transaction import Transaction, transaction
 
@@ -21,8 +22,9 @@ def skip_due_slots() -> bool:
 
 
 def account_for_pause(txn: Transaction, job: Job) -> None:
-    """Record a locked job's slots before now. One that is due at this very instant would still fire on a resume."""
-    since, until = job.skip_at, txn.now - _INSTANT
+    """Record a locked job's slots before now. A slot at exactly now is left out, since a resume would fire it."""
+    since = job.skip_at
+    until = txn.now - _INSTANT
     if not since or since > until:
         return
     job.skip_at = None
@@ -41,24 +43,30 @@ def account_for_pause(txn: Transaction, job: Job) -> None:
 
 
 def record_held_back(txn: Transaction, job: Job, *, is_last: bool) -> None:
-    """Another scheduler has the job, and would have sent it now."""
+    """Record a slot that another scheduler would have sent now, had the job not been paused."""
     _record(txn, job, txn.now, txn.now if is_last or job.pause_record else None, 1)
 
 
 def took_the_last_slot(job: Job, run: Run) -> bool:
-    """Whether a new record says that the job was paused over a time after which it has no other."""
-    return run.status == Status.SKIPPED and run.last_slot is not None and job.paused and not job.skip_at
+    """Whether a new record says that a pause has skipped the job's last slot, so that it will never run."""
+    return (
+        (run.status, run.cause) == (Status.SKIPPED, Cause.PAUSED)
+        and run.last_slot is not None
+        and job.paused
+        and not job.skip_at
+    )
 
 
 def _record(txn: Transaction, job: Job, first: datetime, last: datetime | None, count: int) -> None:
     if earlier := job.pause_record and txn.lock(Run, "id = %s", [job.pause_record]):
         [record] = earlier
         record.slot_count += count
-        record.last_slot, record.reason = last, _reason(record.slot_count)
+        record.last_slot = last
+        record.set_reason(Cause.PAUSED, _reason(record.slot_count))
     else:
-        job.pause_record = finishing.record_unrun(
-            txn, job, Trigger.SCHEDULE, first, Status.SKIPPED, _reason(count), slot_count=count, last_slot=last
-        ).id
+        skipped = Outcome(Status.SKIPPED, reason=_reason(count), cause=Cause.PAUSED)
+        record = finishing.record_unrun(txn, job, Trigger.SCHEDULE, first, skipped, slot_count=count, last_slot=last)
+        job.pause_record = record.id
 
 
 def _reason(count: int) -> str:

@@ -1,7 +1,8 @@
-"""Counted places, which keep the runs of different jobs apart. A lock is a name with one place.
+"""Locks across jobs. Each is a named semaphore with a number of places; a plain lock has one.
 
-A run gets all of its places or none, and the oldest waiter goes first. Whoever frees a place grants it in the same
-transaction. One marker's row guards all places; it is locked last, and its holder waits for no other row.
+A run gets all of its places or none, and the oldest waiter goes first. The transaction that frees a place also grants
+it to the next waiter. One marker row is the mutex for all places. It is locked last, and its holder never waits for
+another row, so it cannot deadlock.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,7 +10,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from django.db.models import Count, F, Max, Q
 
 from steadybeat.ledger import sql
-from steadybeat.ledger.models import Place, Run, Stage
+from steadybeat.ledger.models import Cause, Place, Run
+from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 
 NAMES_AT_ONCE = 50
@@ -25,7 +27,7 @@ _NEXT_WITH_ROOM = f"""
 
 
 def request(txn: Transaction, run: Run, sizes: Mapping[str, int]) -> bool:
-    """Give a locked run these places in exchange for any it has, or block it until they are granted."""
+    """Replace a locked run's places with these. If one is taken, block the run and return False."""
     txn.lock_marker(_MARKER)
     had = run.places or []
     if had:
@@ -35,7 +37,8 @@ def request(txn: Transaction, run: Run, sizes: Mapping[str, int]) -> bool:
         txn.add(Place, name=name, size=size, run_id=run.id)
     txn.flush()
     if taken := next((name for name in run.places or () if not _is_next(run, name)), None):
-        run.stage, run.due_at, run.reason = Stage.BLOCKED, txn.now, _waiting_for(taken)
+        Transition.BLOCK.apply(run, txn.now)
+        run.set_reason(Cause.WAITING_FOR_LOCK, _waiting_for(taken))
     elif sizes:
         _mark_granted(run)
     _grant(txn, had)
@@ -43,19 +46,26 @@ def request(txn: Transaction, run: Run, sizes: Mapping[str, int]) -> bool:
 
 
 def release(txn: Transaction, run: Run) -> None:
-    """Take a locked run out of its places and lines."""
+    """Free the places that a locked run holds, and withdraw its requests for others."""
     if run.places:
-        txn.at_end(_hand_on, sql.table(Run).new(id=run.id, places=run.places))
+        txn.at_end(_free_and_grant, sql.table(Run).new(id=run.id, places=run.places))
         run.places = None
 
 
+def unblock(txn: Transaction, run: Run) -> None:
+    """Put a blocked run into the outbox. It needs a new message, since a worker has consumed its last."""
+    Transition.UNBLOCK.apply(run, txn.now)
+    run.sends = 0
+    run.clear_reason()
+
+
 def of_deleted_job(name: str) -> str:
-    """The place that a deleted job's runs keep until they have stopped."""
+    """The lock that a deleted job's runs hold until they stop, so that a new job of that name cannot overlap them."""
     return _DELETED_JOB + name
 
 
 def seize(txn: Transaction, run: Run, name: str) -> None:
-    """Give a running run a further place, however many have it already."""
+    """Give a running run another place, even if the semaphore is full."""
     txn.add(Place, name=name, run_id=run.id, granted=True)
     run.places = [*(run.places or ()), name]
 
@@ -76,7 +86,7 @@ def grant_overlooked() -> None:
             _grant(txn, names[at : at + NAMES_AT_ONCE])
 
 
-def _hand_on(txn: Transaction, leavers: list[Run]) -> None:
+def _free_and_grant(txn: Transaction, leavers: list[Run]) -> None:
     txn.flush()
     txn.lock_marker(_MARKER)
     _delete_places(leavers)
@@ -87,13 +97,13 @@ def _grant(txn: Transaction, names: Iterable[str]) -> None:
     pending = set(names)
     while pending:
         name = pending.pop()
-        # Whoever has the waiter's row may be waiting for the marker, to cancel it.
+        # Skip a locked waiter: the transaction that is cancelling it may be waiting for our marker.
         for waiter in txn.lock(Run, f"id = ({_NEXT_WITH_ROOM})", [name, name], skip_locked=True):
             if taken := next((other for other in waiter.places if other != name and not _is_next(waiter, other)), None):
-                waiter.reason = _waiting_for(taken)
+                waiter.set_reason(Cause.WAITING_FOR_LOCK, _waiting_for(taken))
                 continue
-            waiter.stage, waiter.due_at, waiter.sends, waiter.reason = Stage.UNSENT, txn.now, 0, ""
-            # A lock is full with its one holder, which saves looking for another.
+            unblock(txn, waiter)
+            # A semaphore of one place is now full. Only larger ones need a search for another waiter.
             if _mark_granted(waiter, "size = 1") < len(waiter.places):
                 _mark_granted(waiter)
                 pending.update(waiter.places)

@@ -1,7 +1,8 @@
-"""Attempts of plain Celery tasks. They share one task id, and each stands for one message with that id.
+"""Attempts of plain Celery tasks.
 
-A task may send further messages under its id: a retry, a follow-up or its replacement. It reports them when it ends,
-unless one reaches a worker first. Only a second delivery of the same message is a repeat.
+A task can publish more messages under its own task id: a retry, a follow-up or its replacement. Each message has an
+identity and an attempt of its own, so only a second delivery of the same message is a duplicate. The attempt is created
+when the sending task ends or when the message reaches a worker, whichever is first.
 """
 
 import logging
@@ -12,16 +13,17 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from steadybeat.executors.jobs.policy import Overlap
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger.models import Job, Run, Stage
 from steadybeat.ledger.models.run import ON_THE_WAY
 from steadybeat.ledger.runs import claiming, creation, finishing, logs, overlap, places
 from steadybeat.ledger.runs.claiming import Claim, Claimant
+from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 
 REPLACEMENT_PREFIX = "replacement-"
 STEPS_AWAITED_FOR = timedelta(hours=1)
-"""After that, a run without a timeout that was replaced by a chain or a group counts as `sent`."""
+"""How long a run without a timeout waits for the chain or group that replaced it. Then it is recorded as `sent`."""
 _IDENTITY = ("message", "retries")
 
 
@@ -30,7 +32,7 @@ class UnrecordedError(Exception):
 
 
 class StillRunningError(Exception):
-    """An attempt holds the lease. Whether it is alive shows when the lease is renewed or lapses."""
+    """Another process has claimed the attempt. Whether it is alive shows when its lease is renewed or expires."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -41,9 +43,9 @@ class Message:
     identity: str
     """As in `Run.message_identity`."""
     follows: str = ""
-    """The identity of the message whose task sent this one. Beat's own follow none."""
+    """The identity of the message whose task sent this one. Empty if beat sent it."""
     arguments: str | None = None
-    """What it takes to send it again, where that is not the job's own call."""
+    """The arguments needed to send it again, if they differ from the job's."""
     queue: str = ""
     priority: int = 0
     wait: timedelta = timedelta()
@@ -59,7 +61,7 @@ class Message:
 
 
 def claim_task(task_id: uuid.UUID, message: Message, claimant: Claimant) -> Claim | None:
-    """Take the attempt that a delivery stands for, opening it if need be. None means: do not execute."""
+    """Claim the attempt for a delivered message, and create it if need be. None means: do not execute."""
     with transaction() as txn:
         if not (job := _lock_job(txn, task_id)):
             raise UnrecordedError
@@ -69,23 +71,26 @@ def claim_task(task_id: uuid.UUID, message: Message, claimant: Claimant) -> Clai
         if job.deleted:
             return None
         run = _attempt_of_known(txn, job, run, message) if run else _attempt_of_new(txn, job, task_id, message)
-        if run and _is_resting(run):
+        if run and _was_ended_at_sending(run):
             _reopen(job, run)
             if not run.started_at:
                 overlap.readmit(txn, job, run)
         if not run or run.status != Status.QUEUED:
             return None
-        # A countdown lets a message pass a backlog, so its start must not be taken to show that those are lost.
+        # A countdown's `sent_at` is when it ends. That would make messages sent meanwhile look overtaken, and so lost.
         if run.sent_at and run.sent_at == run.ready_at:
             run.sent_at = run.created_at
         run.ready_at = min(run.ready_at, txn.now)
-        begun = run.started_at, run.timeout_at
+        started_at = run.started_at
+        timeout_at = run.timeout_at
         if run.stage in ON_THE_WAY and claiming.take(txn, job, run, claimant):
-            if begun[0]:  # A replacement goes on with its run.
-                run.started_at, run.timeout_at = begun
+            if started_at:  # A replacement continues its run, so these times stay.
+                run.started_at = started_at
+                run.timeout_at = timeout_at
             return Claim(job, run, txn.now)
         if message.follows:
-            run.arguments, run.queue = message.arguments, run.queue or message.queue
+            run.arguments = message.arguments
+            run.queue = run.queue or message.queue
         return None
 
 
@@ -98,7 +103,7 @@ def report(
     *,
     is_retried: bool = False,
 ) -> None:
-    """End an attempt whose task has messages out under its own id."""
+    """End an attempt whose task has published more messages under its own id."""
     with transaction() as txn:
         if not (locked := txn.lock_run(claimed.job_id, claimed.id)):
             return
@@ -111,7 +116,8 @@ def report(
         recorded = set(run.followers or ())
         for message in sent:
             if not message.is_replacement and message.identity not in recorded:
-                _await(txn, _open_follower(txn, job, run, message), message, run.queue)
+                follower = _open_follower(txn, job, run, message)
+                _await(txn, Transition.AWAIT_RETRY, follower, message, run.queue)
         if replacement := next((message for message in sent if message.is_replacement), None):
             _replace(txn, job, run, replacement, outcome.reason)
         else:
@@ -126,7 +132,7 @@ def end_unclaimed(task_id: uuid.UUID, outcome: Outcome, *, before: datetime | No
             return
         attempts = Run.objects.filter(task_id=task_id)
         if before and attempts.filter(started_at__isnull=False, finished_at__gte=before).exists():
-            return  # It was that attempt's message. Others may be out under the same id.
+            return  # The message was that finished attempt's. Another with the same id may still execute.
         waiting = "task_id = %s AND status IN (%s, %s) ORDER BY attempt"
         for run in txn.lock(Run, waiting, [task_id, Status.QUEUED, Status.SENT]):
             if not (before and run.created_at > before):
@@ -135,7 +141,10 @@ def end_unclaimed(task_id: uuid.UUID, outcome: Outcome, *, before: datetime | No
 
 
 def end_replacement(task_id: uuid.UUID, replacement: Message, outcome: Outcome) -> bool:
-    """A task of the chain or group that replaced a run has failed. False while the run has yet to report that."""
+    """End a run because a task of the chain or group that replaced it has failed.
+
+    False means that the run has not reported its replacement yet, so call again.
+    """
     with transaction() as txn:
         if not (job := _lock_job(txn, task_id)):
             return True
@@ -147,28 +156,28 @@ def end_replacement(task_id: uuid.UUID, replacement: Message, outcome: Outcome) 
 
 
 def end_at_sending(outcomes: Mapping[Run, Outcome]) -> None:
-    """For runs that no worker is expected to report on."""
+    """End runs as they are sent, because no worker is expected to report their outcome."""
     with transaction() as txn:
         jobs = {job.pk: job for job in txn.lock_all(Job, {run.job_id for run in outcomes})}
         sent_at = {run.id: run.sent_at for run in outcomes}
         for run in txn.lock_all(Run, list(sent_at)):
-            # A worker may have reported the message already, which does not mean that it can report its outcome.
+            # The stage is `sent` if a worker has prefetched the message. It may still be unable to report an outcome.
             if run.stage in (Stage.SENDING, Stage.SENT) and run.sent_at == sent_at[run.id]:
                 finishing.finish(txn, jobs[run.job_id], run, outcomes[run])
 
 
 def has_begun_before(run: Run) -> bool:
-    """Whether an earlier attempt had the same message."""
+    """Whether an earlier attempt was started from the same message."""
     earlier = Run.objects.filter(task_id=run.task_id, attempt__lt=run.attempt).exclude(started_at=None)
     return run.attempt > 1 and run.message_identity in {each.message_identity for each in earlier.only(*_IDENTITY)}
 
 
 def outcome_unknown(run: Run) -> Outcome:
     if run.started_at and not run.queue:
-        return Outcome(Status.SENT, reason="the tasks that replaced it have not ended, so the outcome is unknown")
-    return Outcome(
-        Status.SENT, reason=f'no Steadybeat worker serves the queue "{run.queue}", so the outcome is unknown'
-    )
+        why = "the tasks that replaced it have not ended"
+    else:
+        why = f'no Steadybeat worker serves the queue "{run.queue}"'
+    return Outcome(Status.SENT, reason=f"{why}, so the outcome is unknown", cause=Cause.OUTCOME_UNKNOWN)
 
 
 def _attempt_of_known(txn: Transaction, job: Job, run: Run, message: Message) -> Run | None:
@@ -178,7 +187,7 @@ def _attempt_of_known(txn: Transaction, job: Job, run: Run, message: Message) ->
         raise StillRunningError(run)
     if run.status != Status.LOST:
         return run
-    # With two sends, the other message was the one that started.
+    # If it was sent twice and has started, this delivery is the duplicate.
     if run.retried or (run.started_at and run.sends > 1):
         return None
     run.retried = True
@@ -191,15 +200,16 @@ def _attempt_of_new(txn: Transaction, job: Job, task_id: uuid.UUID, message: Mes
     if not (sender := _lock_attempt(txn, task_id, message.follows)):
         raise UnrecordedError
     if message.identity in (sender.followers or ()) or sender.cancel_at or sender.status == Status.CANCELLED:
-        return None  # Its attempt has been pruned, or is not wanted.
-    if sender.status == Status.QUEUED or _is_resting(sender):
-        # A worker without Steadybeat had the sender's message.
-        sender.message, sender.retries = message.identity, max(sender.retries, message.retries)
+        return None  # Its attempt has been pruned, or its sender was cancelled.
+    if sender.status == Status.QUEUED or _was_ended_at_sending(sender):
+        # The sender ran on a worker without Steadybeat, so its attempt takes over this message.
+        sender.message = message.identity
+        sender.retries = max(sender.retries, message.retries)
         return sender
     if message.is_replacement and sender.stage == Stage.RUNNING:
         raise StillRunningError(sender)
     if message.is_replacement or message.retries > Message(message.follows).retries:
-        # Should the sender die, or have died, only one of this message and the retry policy may go on.
+        # If the sender is lost, either this message or the job's retry policy retries it, never both.
         if sender.retried and not sender.followers:
             return None
         sender.retried |= sender.status != Status.SUCCEEDED
@@ -207,7 +217,7 @@ def _attempt_of_new(txn: Transaction, job: Job, task_id: uuid.UUID, message: Mes
 
 
 def _open_late(txn: Transaction, job: Job, previous: Run, message: Message) -> Run:
-    """A message that nobody waited for is never thrown away, but its job may have moved on to another run."""
+    """Create the attempt for an unexpected message. It waits for its turn if the job has started another run."""
     of_others = Run.objects.filter(job_id=job.pk, status__in=[Status.QUEUED, Status.RUNNING])
     must_wait = job.policy.overlap is not Overlap.ALLOW and of_others.exclude(task_id=previous.task_id).exists()
     run = _open_follower(txn, job, previous, message, held=must_wait)
@@ -218,28 +228,36 @@ def _open_late(txn: Transaction, job: Job, previous: Run, message: Message) -> R
 def _open_follower(txn: Transaction, job: Job, sender: Run, message: Message, *, held: bool = False) -> Run:
     retries = max(sender.retries, message.retries)
     run = creation.open_next_attempt(txn, job, sender, at=txn.now, retries=retries, held=held)
-    run.task_id, run.message = sender.task_id, message.identity
+    run.task_id = sender.task_id
+    run.message = message.identity
     if message.identity != sender.message_identity:
         sender.followers = [*(sender.followers or ()), message.identity]
     return run
 
 
-def _await(txn: Transaction, run: Run, message: Message, default_queue: str) -> None:
-    run.stage, run.sends, run.arguments = Stage.SENT, 1, message.arguments
-    run.due_at = run.ready_at = run.sent_at = txn.now + message.wait
-    run.queue, run.priority = message.queue or default_queue, message.priority
+def _await(txn: Transaction, transition: Transition, run: Run, message: Message, default_queue: str) -> None:
+    transition.apply(run, txn.now + message.wait)
+    run.ready_at = run.due_at
+    run.sent_at = run.due_at
+    run.sends = 1
+    run.arguments = message.arguments
+    run.queue = message.queue or default_queue
+    run.priority = message.priority
     # The message has its own expiry, which a worker reports.
     run.expires_at = None
 
 
 def _replace(txn: Transaction, job: Job, run: Run, replacement: Message, note: str) -> None:
-    """The run waits again, and takes its outcome from the replacement."""
+    """Queue the run again. Its outcome will be that of the replacement."""
     logs.append(txn, run, [logs.Line(txn.now, logging.INFO, note)])
     places.release(txn, run)
-    run.status, run.message, run.claim, run.reason = Status.QUEUED, replacement.identity, None, note
-    _await(txn, run, replacement, "")
-    if not run.queue:  # Other tasks come first, and no queue will hold its message until they have ended.
-        run.due_at = run.ready_at = run.timeout_at or txn.now + STEPS_AWAITED_FOR
+    run.message = replacement.identity
+    run.claim = None
+    run.set_reason(Cause.TASK_REPLACED, note)
+    _await(txn, Transition.AWAIT_REPLACEMENT, run, replacement, "")
+    if not run.queue:  # Its message is published only after the earlier tasks of a chain or group have ended.
+        run.due_at = run.timeout_at or txn.now + STEPS_AWAITED_FOR
+        run.ready_at = run.due_at
 
 
 def _end_waiting(txn: Transaction, job: Job, run: Run, outcome: Outcome) -> None:
@@ -260,12 +278,13 @@ def _lock_attempt(txn: Transaction, task_id: uuid.UUID, identity: str) -> Run | 
     return next(iter(txn.lock(Run, latest, [task_id, identity, retries])), None)
 
 
-def _is_resting(run: Run) -> bool:
-    """It was ended when it was sent, since no worker was expected to report on it."""
+def _was_ended_at_sending(run: Run) -> bool:
+    """Whether it was ended as it was sent, because no worker was expected to report its outcome."""
     return run.status == Status.SENT or (run.status == Status.SKIPPED and bool(run.sent_at) and not run.started_at)
 
 
 def _reopen(job: Job, run: Run) -> None:
-    run.status, run.stage, run.finished_at = Status.QUEUED, Stage.SENT, None
+    Transition.REOPEN.apply(run, run.due_at)
+    run.finished_at = None
     job.finished_kept -= 1
-    creation.occupy(job, run)
+    creation.count_as_unfinished(job, run)

@@ -1,47 +1,89 @@
-"""On PostgreSQL, an uneventful run is claimed in one statement and finished in another.
+"""On PostgreSQL, claims a run in one statement, where the general path takes a transaction of five.
 
-Each is a guarded bet. Where it does not hold, nothing has changed and the general way is taken.
+That statement skips the gate, so it takes only runs for which the gate has nothing to decide. The lists below say what
+is known not to matter. Anything else, such as a new policy key or a new column that is set, sends the run through the
+gate, so a new rule cannot be bypassed here.
 """
 
 import json
 import time
 import uuid
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
 from typing import Any, NoReturn
 
+from steadybeat.executors.jobs.policy import TIMING_FIELDS
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import pace, sql
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Origin, Run, Stage
-from steadybeat.ledger.models.run import ON_THE_WAY
-from steadybeat.ledger.runs import finishing, gate
+from steadybeat.ledger.models import Job, Origin, Row, Run
+from steadybeat.ledger.runs import claiming, finishing
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.clock_readings import ClockReadings
+from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
 
-LONGEST_BET_SECONDS = 1
-"""Beyond this, round trips no longer matter, and the job's row has probably changed."""
+ALLOWED_POLICY_KEYS = frozenset(
+    {*TIMING_FIELDS, "overlap", "misfire", "misfire_grace", "retry", "cancel_grace", "queue", "keep_runs", "alerts"}
+    | {"broadcast", "shards", "parts"}
+)
+ALLOWED_COLUMNS: dict[type[Row], str] = {
+    Run: """
+        id job_id task_id stage due_at attempt trigger scheduled_for series retries created_at ready_at turn_limit
+        queue priority sends sent_at reserved_by declined_at cause reason log_size
+    """,
+    Job: """
+        id name origin owner version description executor settings schedule timezone policy_json enabled created_at
+        paused anchor next_run_at last_slot skip_at pause_record unfinished held replays last_status last_run_at
+        last_finished_at last_success_at failure_streak total_triggered total_succeeded total_failed tallies
+        alert_state finished_kept prune_at pruned_through
+    """,
+}
+"""The columns that may hold any value. Every other must have its default."""
+
+MAX_POLICY_LENGTH = 500
+MAX_RUN_SECONDS = 1
+_allowed_policies = deque(["{}"], maxlen=32)
+"""Stored policies that this process has parsed, and found to have only allowed keys."""
 _readings = ClockReadings()
 _as_json = lru_cache(8)(json.dumps)
 
 
-def claim(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...], code_job: str) -> Claim | None:
-    """Take a queued run whose policy is known to be plain, if the worker is sure to have its code.
+def claim_run(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...], code_job: str) -> Claim | None:
+    """Claim a run by the fast path if that applies, and otherwise through the gate."""
+    if claim := try_claim(run_id, claimant, executors, code_job):
+        return claim
+    if claim := claiming.claim_run(run_id, claimant):
+        consider_policy(claim.job)
+    return claim
 
-    That is so for one of its `executors`; for a job declared in code, only if it is the `code_job` too.
+
+def consider_policy(job: Job) -> None:
+    """Let later runs with this job's policy take the fast path, if it has only allowed keys."""
+    text = job.policy_json
+    is_allowed = not job.policy_fault and job.policy.model_fields_set <= ALLOWED_POLICY_KEYS
+    if is_allowed and len(text) <= MAX_POLICY_LENGTH and text not in _allowed_policies:
+        _allowed_policies.append(text)
+
+
+def try_claim(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...], code_job: str) -> Claim | None:
+    """The statement checks its own preconditions. If one fails, nothing changes and None is returned.
+
+    The worker must have the run's code: one of its `executors` and, for a job declared in code, the `code_job`.
     """
     if database.connection().vendor != "postgresql":
         return None
-    jobs, runs = sql.table(Job), sql.table(Run)
-    job_columns, run_columns = jobs.selection(("description",))[0], runs.selection()[0]
+    jobs = sql.table(Job)
+    runs = sql.table(Run)
+    job_columns, _ = jobs.selection(("description",))
     params = [pace.lease(), claimant.worker, claimant.pid, claimant.token, run_id, _as_json(executors), code_job]
-    params.append(_as_json(gate.plain_policies()))
+    params.append(_as_json(tuple(_allowed_policies)))
     asked = time.monotonic()
     for row in sql.fetch(_claim_sql(database.CLOCK_SQL["postgresql"]), params):
-        run = runs.read(run_columns, row[len(job_columns) :])
+        run = runs.read(runs.columns, row[len(job_columns) :])
         assert run.started_at
         place = _readings.place(run.started_at, asked=asked, answered=time.monotonic())
         return Claim(jobs.read(job_columns, row), run, run.started_at, job_version=row[-1], monotonic_at=place)
@@ -54,11 +96,11 @@ def finish(claim: Claim, outcome: Outcome, progress: Any) -> bool:
     Whatever else ends a run changes its job too, so that one comparison guards both rows.
     """
     elapsed = time.monotonic() - claim.monotonic_at
-    if not claim.job_version or outcome.status is not Status.SUCCEEDED or elapsed > LONGEST_BET_SECONDS:
+    if not claim.job_version or outcome.status is not Status.SUCCEEDED or elapsed > MAX_RUN_SECONDS:
         return False
     # Never earlier than the body's end. The statement checks that it is not in the future either.
     now = claim.at + timedelta(seconds=elapsed)
-    txn = _Rehearsal(now)
+    txn = _DryRun(now)
     job, run = txn.copy_of(claim.job), txn.copy_of(claim.run)
     try:
         with txn.without_queries() as after_commit:
@@ -68,7 +110,7 @@ def finish(claim: Claim, outcome: Outcome, progress: Any) -> bool:
         return False
     jobs, runs = sql.table(Job), sql.table(Run)
     # A cancel leaves the job alone, but writes the run's reason.
-    of_job, of_run = jobs.values(job, txn.changed(job)), runs.values(run, [*txn.changed(run), "reason"])
+    of_job, of_run = jobs.values(job, txn.changed(job)), runs.values(run, [*txn.changed(run), "cause", "reason"])
     is_recorded = sql.execute(
         _finish_sql(database.CLOCK_SQL["postgresql"], tuple(of_job), tuple(of_run)),
         [*of_job.values(), job.pk, claim.job_version, now, *of_run.values(), run.id],
@@ -84,7 +126,7 @@ class _NeedsTheDatabase(BaseException):
     """Not an Exception, so that it passes through signal receivers."""
 
 
-class _Rehearsal(Transaction):
+class _DryRun(Transaction):
     """Works out what a transaction would change, on copies of rows that were read earlier."""
 
     def __init__(self, now: datetime) -> None:
@@ -92,7 +134,7 @@ class _Rehearsal(Transaction):
         self._now = now
 
     def copy_of(self, row: Any) -> Any:
-        return self._track(sql.table(type(row)).new(**vars(row)))
+        return self._track(sql.table(type(row))._instance(dict(vars(row))))
 
     @contextmanager
     def without_queries(self) -> Iterator[list[Any]]:
@@ -114,20 +156,32 @@ class _Rehearsal(Transaction):
 
 @cache
 def _claim_sql(clock: str) -> str:
-    jobs, runs = sql.table(Job), sql.table(Run)
-    job, run = jobs.name, runs.name
-    stages = ", ".join(f"'{stage}'" for stage in ON_THE_WAY)
-    # Concatenating keeps the planner off the indexes on status and stage, which a backlog makes slow.
+    job = sql.table(Job).name
+    run = sql.table(Run).name
+    changes = Transition.CLAIM.changes(f"{clock} + %s")
+    due_at = changes.pop("due_at")
+    assignments = ", ".join(f"{column} = '{value}'" for column, value in changes.items())
+    sources = ", ".join(f"'{stage}'" for stage in Transition.CLAIM.sources)
+    # `|| ''` keeps the planner on the primary key. The indexes on stage and status are slow under a backlog.
     return f"""
-        UPDATE {run} SET status = '{Status.RUNNING}', stage = '{Stage.RUNNING}', reason = '', task_id = {run}.id,
-            started_at = {clock}, due_at = {clock} + %s, worker = %s, pid = %s, claim = %s
+        UPDATE {run} SET {assignments}, due_at = {due_at}, started_at = {clock}, cause = '', reason = '',
+            task_id = {run}.id, worker = %s, pid = %s, claim = %s
         FROM {job}
-        WHERE {run}.id = %s AND {job}.id = {run}.job_id AND expires_at IS NULL AND places IS NULL
-            AND status || '' = '{Status.QUEUED}' AND stage || '' IN ({stages})
+        WHERE {run}.id = %s AND {job}.id = {run}.job_id AND stage || '' IN ({sources})
             AND %s::jsonb ? executor AND (origin <> '{Origin.CODE}' OR name || '' = %s)
-            AND %s::jsonb ? policy_json AND withdrawn_at IS NULL AND NOT follows_deleted
-        RETURNING {jobs.selection(("description",))[1]}, {runs.selection()[1]}, {job}.xmin::text
+            AND %s::jsonb ? policy_json AND {_others_have_defaults(Run)} AND {_others_have_defaults(Job)}
+        RETURNING {sql.table(Job).selection(("description",))[1]}, {sql.table(Run).selection()[1]}, {job}.xmin::text
     """
+
+
+def _others_have_defaults(model: type[Row]) -> str:
+    table = sql.table(model)
+    others = [column for column in table.columns if column not in ALLOWED_COLUMNS[model].split()]
+    conditions = []
+    for column, default in table.values(table.new(), others).items():
+        name = f"{table.name}.{table.quote(column)}"
+        conditions.append(f"{name} IS NULL" if default is None else f"{name} IS NOT DISTINCT FROM '{default}'")
+    return " AND ".join(conditions)
 
 
 @cache

@@ -1,4 +1,7 @@
-"""Spreads a run over parts, and gathers it again. The run's row is the lock for all of its parts."""
+"""Splits a run into parts, releases them in batches, and queues its reduce step when all have ended.
+
+The lock on the run's row guards all of its parts.
+"""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -11,10 +14,11 @@ from steadybeat.ledger.models.run import ON_THE_WAY, ordered_id
 from steadybeat.ledger.runs import finishing, logs, outbox
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.ledger.runs.outbox import Outgoing
+from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 
 NEVER = timedelta(days=36500)
-WIND_DOWN_POLL = timedelta(milliseconds=250)
+STOP_POLL_INTERVAL = timedelta(milliseconds=250)
 
 
 class NewPart(NamedTuple):
@@ -27,42 +31,37 @@ class NewPart(NamedTuple):
 
 
 def stage_parts(claim: Claim, staged_before: int, new_parts: Sequence[NewPart]) -> None:
-    """Store a batch of what the claimed work has mapped. None of it runs unless that work succeeds."""
+    """Store a batch of the parts that the claimed work has mapped. None runs unless that work succeeds."""
     token = claim.work.claim
     assert token
     with transaction() as txn:
         if claim.part is None and not staged_before:
             for run in txn.lock(Run, "id = %s", [claim.run.id]):
                 run.levels = []
-        # Ids that follow from the position make a batch safe to repeat after a broken commit.
+        # Ids derive from the claim and the position, so the batch is safe to repeat if a commit's reply is lost.
         first = ordered_id(claim.at).int >> 64 << 64 | 1 << 63 | token.int % 2**42 << 20 | staged_before
         if Part.objects.filter(pk=uuid.UUID(int=first)).exists():
             return
-        # The parts of the run itself cannot be released before the run is spread; deeper ones could.
-        stage = Stage.BLOCKED if claim.part else Stage.HELD
+        # A run that is spread already releases its held parts at any time, so nested parts must not be held yet.
+        transition = Transition.ADD_NESTED_PART if claim.part else Transition.ADD_PART
         for position, new in enumerate(new_parts):
             part_id = uuid.UUID(int=first + position)
-            txn.add(
-                Part,
-                id=part_id,
-                task_id=part_id,
-                run_id=claim.run.id,
-                stage=stage,
-                due_at=txn.now,
-                staged_by=token,
-                **new._asdict(),
-            )
+            part = txn.add(Part, id=part_id, task_id=part_id, run_id=claim.run.id, staged_by=token, **new._asdict())
+            transition.apply(part, txn.now)
 
 
-def spread(claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], mapped: Mapping[str, int]) -> list[Outgoing]:
+def spread(
+    claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], mapped: Mapping[str, int], progress: Any = None
+) -> list[Outgoing]:
     """The body has succeeded and staged parts: free its worker, and release the first of them."""
     with transaction() as txn:
         for run in txn.lock(Run, "id = %s", [claim.run.id]):
-            if finishing.accept_report(txn, run, claim.run, outcome, lines):
-                run.stage, run.output, run.sends = Stage.SPREAD, outcome.output, 0
-                run.task_id = run.id  # That of its reduce step's message.
+            if finishing.accept_report(txn, run, claim.run, outcome, lines, progress):
+                Transition.AWAIT_PARTS.apply(run, txn.now if run.cancel_at else run.timeout_at or txn.now + NEVER)
+                run.output = outcome.output
+                run.sends = 0
+                run.task_id = run.id  # The id that its reduce step's message will have.
                 run.keep_definition(claim.job)
-                run.due_at = txn.now if run.cancel_at else run.timeout_at or txn.now + NEVER
                 add_parts(run, mapped)
                 return outbox.reserve(txn, [(claim.job, work) for work in release(txn, claim.job, run)])
         return []
@@ -85,7 +84,7 @@ def release(txn: Transaction, job: Job, run: Run) -> Sequence[Run | Part]:
     if is_stopping(txn, run):
         return []
     if not run.parts_held and not run.parts_out:
-        run.stage, run.due_at = Stage.UNSENT, txn.now
+        Transition.QUEUE_REDUCE.apply(run, txn.now)
         return [run]
     is_broadcast = job.policy.broadcast and not run.parts_out
     room = run.parts_held if is_broadcast else min(job.policy.parts.concurrency - run.parts_out, run.parts_held)
@@ -93,7 +92,7 @@ def release(txn: Transaction, job: Job, run: Run) -> Sequence[Run | Part]:
         return []
     parts = txn.lock(Part, f"run_id = %s AND stage = %s ORDER BY id LIMIT {room}", [run.id, Stage.HELD])
     for part in parts:
-        part.stage, part.due_at = Stage.UNSENT, txn.now
+        Transition.RELEASE.apply(part, txn.now)
     run.parts_held -= len(parts)
     run.parts_out += len(parts)
     return parts
@@ -103,11 +102,11 @@ def is_stopping(txn: Transaction, run: Run) -> bool:
     return run.stage != Stage.SPREAD or bool(run.cancel_at or (run.timeout_at and run.timeout_at <= txn.now))
 
 
-def wind_down(txn: Transaction, job: Job, run: Run) -> None:
+def stop_parts(txn: Transaction, job: Job, run: Run) -> None:
     """Drop the waiting parts of a cancelled or timed-out run, and end it once the running ones have stopped."""
     on_the_way = Part.objects.filter(run_id=run.id, stage__in=ON_THE_WAY)
-    run.parts_out -= on_the_way.update(status=Status.CANCELLED, stage=Stage.DONE, finished_at=txn.now)
-    run.due_at = txn.now + WIND_DOWN_POLL
+    run.parts_out -= Transition.FINISH.update(on_the_way, txn.now, Status.CANCELLED, finished_at=txn.now)
+    Transition.STOP_PARTS.apply(run, txn.now + STOP_POLL_INTERVAL)
     if not run.parts_out and (outcome := finishing.stopped_outcome(job, run, txn.now)):
         finishing.finish(txn, job, run, outcome)
 

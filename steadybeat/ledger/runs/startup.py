@@ -9,14 +9,14 @@ _MARKER = "startup"
 
 
 def announce_beat(beat: Node) -> None:
-    """Beats that start together register in turn, so that each later one sees the earlier."""
+    """Write a beat's first heartbeat under a lock, so that of two that start together, the later sees the earlier."""
     with transaction() as txn:
         txn.lock_marker(_MARKER)
         nodes.report_alive(beat)
 
 
 def settle_startup(beat: Node) -> bool:
-    """Fire the jobs if this beat is the first. False while it is unclear whether an earlier one has died."""
+    """Fire the jobs if no earlier beat is alive. False means that this is not known yet, so call again."""
     with transaction() as txn:
         marker = txn.lock_marker(_MARKER)
         earlier = Node.objects.filter(role=Role.BEAT, started_at__lt=beat.started_at)

@@ -1,6 +1,6 @@
-"""Whether an upkeep duty may have work. An idle beat keeps asking, so each answer is one ready-made statement."""
+"""Whether an upkeep duty may have work. An idle beat keeps asking, so each check is one cheap statement."""
 
-from steadybeat.ledger import sql as tables
+from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, JobEdit, Part, PartSweep, Row, Run, Stage
 from steadybeat.ledger.models.run import ON_THE_WAY
@@ -46,8 +46,8 @@ def is_due(model: type[Row], column: str = "due_at", *, stage: Stage | None = No
 
 
 def answers(*conditions: str) -> list[bool]:
-    sql = f"SELECT {', '.join(conditions)}"
-    [row] = tables.fetch(sql, [database.now() for _ in range(sql.count("%s"))])
+    query = f"SELECT {', '.join(conditions)}"
+    [row] = sql.fetch(query, [database.now() for _ in range(query.count("%s"))])
     return list(map(bool, row))
 
 
@@ -60,6 +60,6 @@ def _exists(model: type[Row], stage: Stage) -> str:
 
 
 def _earliest(model: type[Row], column: str, stage: Stage | None) -> str:
-    # MIN reads one end of an index, whatever the planner believes of the table.
+    # MIN reads one end of an index, whatever the table's statistics say.
     where = f" WHERE stage = '{stage}'" if stage else ""
     return f"(SELECT MIN({column}) FROM {model._meta.db_table}{where})"

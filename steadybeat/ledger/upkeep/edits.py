@@ -1,4 +1,4 @@
-"""Has a job's waiting runs follow its edits, in batches, since there may be any number of them."""
+"""Applies the edits of a job to its waiting runs, in batches, since there may be any number of them."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -13,20 +13,20 @@ from steadybeat.ledger.upkeep import reaping, resending
 
 JOBS_AT_ONCE = 50
 SENDS_UNDER_WAY = timedelta(seconds=5)
-"""A send that read the job before an edit is on record within this time."""
+"""A publisher that read the job just before an edit has recorded its send within this time."""
 
 Router = Callable[[Job], tuple[str, str]]
 """The queues to which a job's runs, and its parts, would be sent now."""
 
 
 def note(txn: Transaction, job: Job) -> None:
-    """Say that a locked job's executor, settings or policy has changed."""
+    """Record that a locked job's executor, settings or policy has changed."""
     if job.unfinished:
         txn.add(JobEdit, job_id=job.pk, at=txn.now, due_at=txn.now)
 
 
 def withdraw_queued_runs(txn: Transaction, job: Job) -> None:
-    """Cancel them. Those beyond the first batch can no longer start, and are cancelled soon after."""
+    """Cancel a job's queued runs. Those beyond the first batch are stopped by the gate, and cancelled by upkeep."""
     if job.unfinished:
         job.withdrawn_at = txn.now
         if _cancel_withdrawn(txn, job):
@@ -35,9 +35,10 @@ def withdraw_queued_runs(txn: Transaction, job: Job) -> None:
 
 def follow(route: Router) -> bool:
     """One round. True if there is more to do."""
-    now, has_more = database.now(), False
+    now = database.now()
+    has_more = False
     for edit in JobEdit.objects.filter(due_at__lte=now).order_by("due_at")[:JOBS_AT_ONCE]:
-        # Put back first, so that an edit which raises does not stay ahead of the others.
+        # Postpone it first, so that an edit which raises cannot block the others.
         JobEdit.objects.filter(pk=edit.pk).update(due_at=now + SENDS_UNDER_WAY)
         job = Job.objects.filter(pk=edit.job_id).first()
         if job and (_finish_withdrawing(job) or _unblock(job) or _reroute(job, edit.at, route)):
@@ -59,14 +60,14 @@ def _finish_withdrawing(job: Job) -> bool:
 def _cancel_withdrawn(txn: Transaction, job: Job) -> bool:
     """True if some may be left."""
     until = f"created_at <= (SELECT withdrawn_at FROM {Job._meta.db_table} WHERE id = {job.pk})"
-    cancelled = finishing.cancel_all(txn, job, gate.withdrawal_reason(job), Status.QUEUED, condition=until)
+    cancelled = finishing.cancel_all(txn, job, *gate.why_withdrawn(job), Status.QUEUED, condition=until)
     if len(cancelled) < finishing.CANCELS_AT_ONCE:
         job.withdrawn_at = None
     return job.withdrawn_at is not None
 
 
 def _unblock(job: Job) -> bool:
-    """Runs that wait for what the job no longer asks for."""
+    """Unblock the runs that wait for locks which the job no longer needs."""
     if job.policy_fault:
         return False
     blocked = Run.objects.filter(status=Status.QUEUED, job_id=job.pk, stage=Stage.BLOCKED)
@@ -74,7 +75,7 @@ def _unblock(job: Job) -> bool:
 
 
 def _reroute(job: Job, edited_at: datetime, route: Router) -> bool:
-    """The message on the former queue stays there, and finds nothing to claim."""
+    """Resend work whose queue has changed. The message on the old queue stays, and will find nothing to claim."""
     is_out = Q(stage__in=[Stage.SENT, Stage.SUSPECT], sent_at__lte=edited_at + SENDS_UNDER_WAY)
     queued = Run.objects.filter(is_out, status=Status.QUEUED, job_id=job.pk)
     reducing = Run.objects.filter(is_out, status=Status.RUNNING, job_id=job.pk)

@@ -17,7 +17,7 @@ BATCH = 1000
 JOBS_AT_ONCE = 50
 REQUESTS_KEPT_FOR = timedelta(days=1)
 CHANGES_KEPT_FOR = timedelta(days=400)
-# Each kind is counted apart, so that a fast job's successes cannot flush out last night's error.
+# Each kind has its own quota, so that a frequent job's successes cannot push out last night's error.
 _SUCCESSES = (Status.SUCCEEDED, Status.SENT)
 _OTHERS = (Status.SKIPPED, Status.MISSED, Status.CANCELLED)
 
@@ -42,7 +42,7 @@ def prune_records() -> bool:
 
 
 def sweep_parts() -> bool:
-    """Delete parts that an ended run has no more use for. True if there are more."""
+    """Delete the parts that a finished run no longer needs. True if there are more."""
     sweeps = list(PartSweep.objects.filter(due_at__lte=database.now()).order_by("due_at")[:JOBS_AT_ONCE])
     for sweep in sweeps:
         stages = [Stage.HELD, Stage.BLOCKED] if sweep.status == Status.QUEUED else [Stage.DONE]
@@ -59,11 +59,13 @@ def _prune_job(job: Job, now: datetime, counted: datetime) -> None:
     surplus = _surplus(job, now)
     # A run that the roll-up has yet to count stays, or it would be missing from charts and metrics.
     cutoff = counted if job.deleted else min(counted, now - KEPT_FOR_WAITERS)
-    ripe = [row for row in surplus if row.due_at <= cutoff][:BATCH]
-    ids = [row.id for row in ripe]
+    prunable = [row for row in surplus if row.due_at <= cutoff][:BATCH]
+    ids = [row.id for row in prunable]
     # Dependants go first and outside the job's lock, which firing needs.
-    has_dependants = _delete_some(LogLine.objects.filter(run_id__in=[row.id for row in ripe if row.log_size]))
-    has_dependants |= _delete_some(Part.objects.filter(run_id__in=[row.id for row in ripe if row.levels is not None]))
+    has_dependants = _delete_some(LogLine.objects.filter(run_id__in=[row.id for row in prunable if row.log_size]))
+    has_dependants |= _delete_some(
+        Part.objects.filter(run_id__in=[row.id for row in prunable if row.levels is not None])
+    )
     with transaction() as txn:
         if not (locked := txn.lock_job(job.pk)):
             return
@@ -71,12 +73,12 @@ def _prune_job(job: Job, now: datetime, counted: datetime) -> None:
         if has_dependants:
             return
         locked.finished_kept -= Run.objects.filter(pk__in=ids, stage=Stage.DONE).delete()[0] if ids else 0
-        slots = [row.scheduled_for for row in ripe if row.status in _SUCCESSES]
+        slots = [row.scheduled_for for row in prunable if row.status in _SUCCESSES]
         locked.pruned_through = max(filter(None, [locked.pruned_through, *slots]), default=None)
-        if len(ripe) == BATCH:
+        if len(prunable) == BATCH:
             return
-        is_settled = len(ripe) == len(surplus) and locked.finished_kept == job.finished_kept - len(ripe)
-        locked.prune_at = None if is_settled and not locked.deleted else txn.now + KEPT_FOR_WAITERS / 4
+        is_complete = len(prunable) == len(surplus) and locked.finished_kept == job.finished_kept - len(prunable)
+        locked.prune_at = None if is_complete and not locked.deleted else txn.now + KEPT_FOR_WAITERS / 4
         if locked.deleted and not Run.objects.filter(job_id=job.pk).exists():
             Job.objects.filter(pk=job.pk).delete()
 

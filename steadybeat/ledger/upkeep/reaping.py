@@ -1,4 +1,4 @@
-"""Ends work that nobody will finish."""
+"""Ends work that no worker will finish: its lease or its expiry time has passed, or its process has died."""
 
 import logging
 import uuid
@@ -10,7 +10,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, Part, Place, Role, Run, Stage, Work
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 BATCH = 200
 
-_faulty: set[uuid.UUID] = set()
+_already_logged: set[uuid.UUID] = set()
 
 
 def reap() -> bool:
@@ -31,19 +31,19 @@ def reap() -> bool:
     now = database.now()
     waiting = Run.objects.filter(stage__in=[Stage.HELD, Stage.BLOCKED, *ON_THE_WAY], status=Status.QUEUED)
     more = for_each_run(waiting.filter(expires_at__lte=now), gate.expire)
-    more |= for_each_run(Run.objects.filter(stage=Stage.SPREAD, due_at__lte=now), spreading.wind_down)
+    more |= for_each_run(Run.objects.filter(stage=Stage.SPREAD, due_at__lte=now), spreading.stop_parts)
     if has_waiters := due.has_blocked_runs():
         places.grant_overlooked()
     stopping = Node.objects.exclude(stopping_since=None).values("pk")
-    turned_away = Part.objects.filter(stage__in=ON_THE_WAY, node_id__in=stopping)
-    more |= _for_each_part(turned_away, parts.drop_from_broadcast)
+    unwanted = Part.objects.filter(stage__in=ON_THE_WAY, node_id__in=stopping)
+    more |= _for_each_part(unwanted, parts.drop_from_broadcast)
     if nodes.database_has_been_steady(now):
         more |= has_waiters and _free_unusable_places(now)
         lapsed = {"stage": Stage.RUNNING, "due_at__lte": now}
         more |= _abandon(Run.objects.filter(**lapsed), Part.objects.filter(**lapsed), None)
         addressed = Part.objects.filter(stage__in=ON_THE_WAY).exclude(node_id=None)
         stranded = addressed.exclude(node_id__in=nodes.live(Role.WORKER, now).values("pk"))
-        gone = Outcome(Status.LOST, reason="the worker that it was for has gone")
+        gone = Outcome(Status.LOST, reason="the worker that it was for has gone", cause=Cause.WORKER_LOST)
         more |= _for_each_part(stranded, partial(parts.end_part, outcome=gone, may_retry=False))
     return more
 
@@ -51,7 +51,7 @@ def reap() -> bool:
 def abandon_task(
     task_id: uuid.UUID, worker: str, outcome: Outcome, *, before: datetime, survivors: Collection[int]
 ) -> None:
-    """End whatever a task had started when its worker saw its process die. `survivors` have the same task in hand."""
+    """End what a task had claimed when its process died. `survivors` are live processes with the same task id."""
     held = {"task_id": task_id, "stage": Stage.RUNNING, "worker": worker, "started_at__lte": before}
     spared = Q(pid__in=survivors)
     _abandon(Run.objects.filter(~spared, **held), Part.objects.filter(~spared, **held), outcome)
@@ -61,12 +61,12 @@ def for_each_run(runs: QuerySet[Run], action: Callable[[Transaction, Job, Run], 
     """Act on a batch of runs that still match once they are locked. True if the batch was full."""
     found = list(runs.values_list("job_id", "id")[:BATCH])
     busy_jobs: set[int] = set()
-    # A frozen process may have a job's row for seconds, so the runs of the other jobs go first.
+    # A frozen process may hold a job's lock for seconds, so skip locked jobs first and wait for them afterwards.
     for may_wait in (False, True):
         for job_id, run_id in found:
             if (job_id in busy_jobs) != may_wait:
                 continue
-            with _going_on_after_a_fault(run_id), transaction() as txn:
+            with _log_and_continue(run_id), transaction() as txn:
                 if not (may_wait or txn.lock(Job, "id = %s", [job_id], skip_locked=True)):
                     busy_jobs.add(job_id)
                 elif (locked := txn.lock_run(job_id, run_id)) and runs.filter(pk=run_id).exists():
@@ -77,7 +77,7 @@ def for_each_run(runs: QuerySet[Run], action: Callable[[Transaction, Job, Run], 
 def _for_each_part(found: QuerySet[Part], action: Callable[[Transaction, Job, Run, Part], Any]) -> bool:
     part_ids = list(found.values_list("id", flat=True)[:BATCH])
     for part_id in part_ids:
-        with _going_on_after_a_fault(part_id), transaction() as txn:
+        with _log_and_continue(part_id), transaction() as txn:
             locked = parts.lock_part(txn, part_id)
             if locked and found.filter(pk=part_id).exists():
                 action(txn, *locked)
@@ -85,20 +85,20 @@ def _for_each_part(found: QuerySet[Part], action: Callable[[Transaction, Job, Ru
 
 
 @contextmanager
-def _going_on_after_a_fault(work_id: uuid.UUID) -> Iterator[None]:
+def _log_and_continue(work_id: uuid.UUID) -> Iterator[None]:
     """One row that cannot be handled must not keep the rest of its batch waiting."""
     try:
         yield
     except database.OUTAGES:
         raise
     except Exception:
-        if work_id not in _faulty:
-            _faulty.add(work_id)
+        if work_id not in _already_logged:
+            _already_logged.add(work_id)
             logger.exception("Upkeep cannot handle %s, and goes on with the others", work_id)
 
 
 def _free_unusable_places(now: datetime) -> bool:
-    """A run that no worker can take must not keep a lock from those that others could."""
+    """Free the locks granted to runs on a queue that no worker serves, so that other runs can have them."""
     if not (served := {queue for worker in nodes.taking_work(now) for queue in worker.queues}):
         return False
     holders = Place.objects.filter(granted=True, run__status=Status.QUEUED, run__stage__in=[Stage.SENT, Stage.SUSPECT])
@@ -109,16 +109,18 @@ def _free_unusable_places(now: datetime) -> bool:
 
 
 def _abandon(runs: QuerySet[Run], of_runs: QuerySet[Part], outcome: Outcome | None) -> bool:
-    def verdict(txn: Transaction, job: Job, run: Run, worker: str) -> Outcome:
+    def outcome_for(txn: Transaction, job: Job, run: Run, worker: str) -> Outcome:
         if outcome is None:
-            return Outcome(Status.LOST, reason=f"worker {worker} stopped reporting")
+            return Outcome(Status.LOST, reason=f"worker {worker} stopped reporting", cause=Cause.WORKER_LOST)
         # A process that was killed for outlasting its timeout or its cancellation is not a loss.
         return finishing.stopped_outcome(job, run, txn.now) or outcome
 
-    more = for_each_run(runs, lambda txn, job, run: finishing.finish(txn, job, run, verdict(txn, job, run, run.worker)))
+    more = for_each_run(
+        runs, lambda txn, job, run: finishing.finish(txn, job, run, outcome_for(txn, job, run, run.worker))
+    )
     return more | _for_each_part(
         of_runs,
-        lambda txn, job, run, part: parts.end_part(txn, job, run, part, verdict(txn, job, run, part.worker)),
+        lambda txn, job, run, part: parts.end_part(txn, job, run, part, outcome_for(txn, job, run, part.worker)),
     )
 
 

@@ -1,20 +1,21 @@
-"""Finds messages that the broker has lost.
+"""Finds messages that the broker has lost, and sends them again.
 
-Waiting long is no evidence, or a backlog would multiply messages. Evidence is an empty queue, or a later
-message that has started. The run is then a suspect for a while, in which a worker may still report it.
+A long wait is no evidence of loss, or a backlog would multiply messages. Evidence is an empty queue, or a later message
+that has started. The run is then `suspect` for a while, during which a worker may still report having its message.
 
-A broker that only estimates its depths, and keeps no order, gives no such evidence.
+A broker such as SQS, which keeps no order and only estimates queue depths, gives no such evidence.
 """
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from functools import partial
+from typing import Any
 
-from django.db.models import F, Max, Q, QuerySet, Value
+from django.db.models import Expression, F, Max, Q, QuerySet, Value
 from django.db.models.functions import Greatest
 
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.db import database
@@ -22,6 +23,7 @@ from steadybeat.ledger.models import Job, Node, Part, Run, Stage
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.runs import finishing, plain_tasks
 from steadybeat.ledger.runs.leases import WORK_MODELS
+from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.ledger.upkeep import reaping
 
@@ -30,10 +32,10 @@ OVERTAKING_MARGIN = timedelta(seconds=2)
 """Several beats and workers reorder messages by less than this."""
 PLAIN_SENDS = 8
 """A plain task whose message vanishes this often is being discarded, not lost."""
-DOUBT_LEASES = 15
-"""How long a message waits, where there is no evidence, before another is sent in case: five minutes by default."""
-BLIND_SENDS = 3
-"""How often that happens if the broker cannot even estimate."""
+NO_EVIDENCE_LEASES = 15
+"""Without evidence, a message is sent again after this many leases: five minutes by default."""
+NO_EVIDENCE_SENDS = 3
+"""The most sends without evidence, on a broker that cannot even estimate a depth."""
 
 _PLAIN = Q(job__executor__startswith=CELERY_PREFIX, status=Status.QUEUED)
 
@@ -41,9 +43,9 @@ _PLAIN = Q(job__executor__startswith=CELERY_PREFIX, status=Status.QUEUED)
 class PlainResends(Enum):
     """Which plain tasks may be sent again. A worker without Steadybeat would run one and leave no trace."""
 
-    ALL = auto()  # Every worker claims.
-    RESERVED = auto()  # Those that died with a worker that claims.
-    NONE = auto()  # The broker itself delivers those again, to whichever worker.
+    ALL = auto()  # Every worker runs Steadybeat.
+    RESERVED = auto()  # Only those that a Steadybeat worker had prefetched when it died.
+    NONE = auto()  # The broker redelivers those itself, to any worker.
 
 
 def find_lost_messages(
@@ -51,17 +53,17 @@ def find_lost_messages(
 ) -> None:
     """One round, given a way to ask the broker how many messages a queue holds."""
     now = database.now()
-    _settle_suspects(now, plain)
+    _resolve_suspects(now, plain)
     for model in WORK_MODELS:
         unclaimed = model.objects.filter(stage__in=[Stage.SENT, Stage.SENDING], due_at__lte=now)
         if not is_exact:
-            if model is Run:  # The worker that had these has stopped vouching for them.
+            if model is Run:  # The worker that had prefetched these has stopped reporting them.
                 _suspect(unclaimed.exclude(_PLAIN | Q(reserved_by=None)), now)
-            unclaimed = _long_in_doubt(unclaimed, now)
+            unclaimed = _waited_too_long(unclaimed, now)
         for queue, priority in unclaimed.values_list("queue", "priority").distinct():
             suspects = unclaimed.filter(queue=queue, priority=priority)
             if (depth := depth_of(queue)) is None:
-                suspects = _long_in_doubt(suspects, now).filter(sends__lt=BLIND_SENDS)
+                suspects = _waited_too_long(suspects, now).filter(sends__lt=NO_EVIDENCE_SENDS)
             elif depth:
                 overtaken = _overtaken(queue, priority, now) if is_exact else Q(pk=None)
                 if plain is PlainResends.NONE and model is Run:
@@ -72,41 +74,38 @@ def find_lost_messages(
 
 def send_again(found: QuerySet[Run] | QuerySet[Part], *, was_lost: bool = True) -> bool:
     """Put a batch back into the outbox. True if there may be more."""
-    changes: dict[str, object] = {"stage": Stage.UNSENT, "due_at": (now := database.now())}
+    due_at: datetime | Expression = database.now()
+    changes: dict[str, Any] = {}
     if found.model is Run:
         found = found.exclude(arguments=UNKNOWN_ARGUMENTS)
-        # A task's own retry may be waiting out its countdown. Even a send in doubt may have left a message.
-        changes |= {
-            "due_at": Greatest(F("ready_at"), Value(now)),
-            "sends": Greatest(F("sends"), 1),
-            "reserved_by": None,
-        }
+        due_at = Greatest(F("ready_at"), Value(due_at))  # A task's own retry may have a countdown.
+        # An interrupted send counts too, since it may have left a message.
+        changes = {"sends": Greatest(F("sends"), 1), "reserved_by": None}
     if not was_lost:
         changes["sends"] = 1  # Only losses lengthen the wait for the next send, and use up a plain task's sends.
     ids = list(found.values_list("id", flat=True)[:BATCH])
-    found.model.objects.filter(pk__in=ids, stage__in=[Stage.SENT, Stage.SUSPECT]).update(**changes)
+    Transition.RESEND.update(found.model.objects.filter(pk__in=ids), due_at, **changes)
     return len(ids) == BATCH
 
 
-def _long_in_doubt(found: QuerySet[Run] | QuerySet[Part], now: datetime) -> QuerySet[Run] | QuerySet[Part]:
-    """An executor's message can safely be repeated. A plain task's that the broker took is simply waited for."""
-    found = found.filter(due_at__lte=now - DOUBT_LEASES * pace.lease())
+def _waited_too_long(found: QuerySet[Run] | QuerySet[Part], now: datetime) -> QuerySet[Run] | QuerySet[Part]:
+    """The work to suspect without evidence. That excludes published plain tasks, which could then run twice."""
+    found = found.filter(due_at__lte=now - NO_EVIDENCE_LEASES * pace.lease())
     # One without a queue has no message yet: it waits for the chain or group that replaced it.
     return found.exclude(_PLAIN & ~Q(queue=""), stage=Stage.SENT) if found.model is Run else found
 
 
 def _suspect(found: QuerySet[Run] | QuerySet[Part], now: datetime) -> None:
-    # Giving up a plain task raises an alert, where a needless resend costs one message.
+    # Plain tasks get longer: giving one up raises an alert, whereas a needless resend costs one message.
     batches = [(found, 2 * pace.heartbeat())]
     if found.model is Run:
         batches = [(found.exclude(_PLAIN), 2 * pace.heartbeat()), (found.filter(_PLAIN), pace.lease() / 2)]
-    for rows, benefit in batches:
+    for rows, grace in batches:
         ids = list(rows.values_list("id", flat=True)[:BATCH])
-        still = found.model.objects.filter(pk__in=ids, stage__in=[Stage.SENT, Stage.SENDING], due_at__lte=now)
-        still.update(stage=Stage.SUSPECT, due_at=now + benefit)
+        Transition.MARK_SUSPECT.update(found.model.objects.filter(pk__in=ids, due_at__lte=now), now + grace)
 
 
-def _settle_suspects(now: datetime, plain: PlainResends) -> None:
+def _resolve_suspects(now: datetime, plain: PlainResends) -> None:
     due = Q(stage=Stage.SUSPECT, due_at__lte=now)
     send_again(Run.objects.filter(due).exclude(_PLAIN))
     send_again(Part.objects.filter(due))
@@ -129,14 +128,15 @@ def _give_up(txn: Transaction, job: Job, run: Run, known_queues: set[str]) -> No
         if run.sends
         else "beat was cut off while sending it"
     )
-    finishing.finish(txn, job, run, Outcome(Status.LOST, reason=f"{what}, and sending it again could run it twice"))
+    reason = f"{what}, and sending it again could run it twice"
+    finishing.finish(txn, job, run, Outcome(Status.LOST, reason=reason, cause=Cause.MESSAGE_LOST))
 
 
 def _overtaken(queue: str, priority: int, now: datetime) -> Q:
-    # Only a first send is a witness: a resent run may have started from its older message.
+    # Only runs that were sent once count: a resent run may have started from its older message.
     recent = Q(stage__in=[Stage.RUNNING, Stage.DONE], due_at__gte=now - pace.lease() / 2)
-    witnesses = Q(recent, queue=queue, priority=priority, sends=1, started_at__isnull=False)
-    latest = [model.objects.filter(witnesses).aggregate(at=Max("sent_at"))["at"] for model in WORK_MODELS]
+    started = Q(recent, queue=queue, priority=priority, sends=1, started_at__isnull=False)
+    latest = [model.objects.filter(started).aggregate(at=Max("sent_at"))["at"] for model in WORK_MODELS]
     return Q(sent_at__lt=max(filter(None, latest)) - OVERTAKING_MARGIN) if any(latest) else Q(pk=None)
 
 

@@ -36,7 +36,7 @@ def fold() -> bool:
         return False
     _add(rollup, settled.filter(due_at__lte=ends[-1]))
     Rollup.objects.bulk_create([Rollup()], ignore_conflicts=True)
-    # If another beat got there first, these counts are void: it may have pruned runs from under them.
+    # If another beat has moved the watermark, discard these counts: it may have pruned runs while we counted.
     Rollup.objects.filter(through=before).update(
         through=ends[-1],
         outcomes=rollup.outcomes,
@@ -54,7 +54,7 @@ def watermark() -> datetime:
 
 def totals() -> Rollup:
     """The counts of every run that has ever ended. They never go down."""
-    # A `sent` run is reopened if a worker turns up for it after all, so it counts only once it is folded.
+    # A `sent` run is reopened if it reaches a worker after all, so it counts only once it is in the roll-up.
     return _read(lambda rollup: _add(rollup, _ended_after(rollup.through).exclude(status=Status.SENT)))
 
 
@@ -93,7 +93,8 @@ def _ended_after(instant: datetime) -> QuerySet[Run]:
 
 
 def _add(rollup: Rollup, runs: QuerySet[Run]) -> Rollup:
-    outcomes, lateness = Counter[str](rollup.outcomes), Counter[str](rollup.lateness)
+    outcomes = Counter[str](rollup.outcomes)
+    lateness = Counter[str](rollup.lateness)
     hours = defaultdict(Counter, {hour: Counter(counts) for hour, counts in rollup.hours.items()})
     for status, ended, ready, started in runs.values_list("status", "due_at", "ready_at", "started_at"):
         outcomes[status] += 1
@@ -102,7 +103,9 @@ def _add(rollup: Rollup, runs: QuerySet[Run]) -> Rollup:
             late = max(started - ready, timedelta())
             lateness[str(LATENESS_BOUNDS[bisect_left(LATENESS_BOUNDS, late.total_seconds())])] += 1
             rollup.lateness_microseconds += late // timedelta(microseconds=1)
-    rollup.outcomes, rollup.hours, rollup.lateness = outcomes, hours, lateness
+    rollup.outcomes = outcomes
+    rollup.hours = hours
+    rollup.lateness = lateness
     return rollup
 
 

@@ -3,8 +3,7 @@
 from django.db.models import Q
 
 from steadybeat.ledger import signals
-from steadybeat.ledger.models import Job
-from steadybeat.ledger.models.job import UNREADABLE
+from steadybeat.ledger.models import Cause, Job
 from steadybeat.ledger.runs import next_slot
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits
@@ -16,7 +15,7 @@ def review_policies() -> None:
     current = Job.objects.filter(retired_at=None)
     stored = current.filter(problem="").order_by().values_list("policy_json", flat=True).distinct()
     faulty = [policy for policy in stored if Job(policy_json=policy).policy_fault][:POLICIES_AT_ONCE]
-    suspects = current.filter(Q(problem="", policy_json__in=faulty) | Q(problem__startswith=UNREADABLE))
+    suspects = current.filter(Q(problem="", policy_json__in=faulty) | Q(problem_cause=Cause.UNREADABLE_POLICY))
     for job in suspects.only("policy_json", "problem"):
         if bool(job.policy_fault) != bool(job.problem):
             review(job.pk)
@@ -31,8 +30,8 @@ def review(job_id: int) -> None:
 def settle_flag(txn: Transaction, job: Job) -> None:
     if job.policy_fault and not job.problem:
         next_slot.flag(txn, job, job.policy_fault)
-    elif job.problem.startswith(UNREADABLE) and not job.policy_fault:
-        job.problem = ""
+    elif job.problem_cause == Cause.UNREADABLE_POLICY and not job.policy_fault:
+        job.set_problem("")
         next_slot.plan_from_now(txn, job)
         edits.note(txn, job)
         txn.announce(signals.job_changed, job, action="updated")

@@ -17,7 +17,7 @@ from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Part, Run, Stage, Work
+from steadybeat.ledger.models import Job, Part, Run, Work
 from steadybeat.ledger.runs import outbox, plain_tasks
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.upkeep import reaping
@@ -154,7 +154,7 @@ def _settle(results: dict[Run, PublishResult], unsent: list[Run]) -> None:
     if unsent:
         outbox.put_back(unsent)
     countdowns = {run: result.countdown for run, result in results.items() if result.outcome is None}
-    outbox.mark_sent([run for run, countdown in countdowns.items() if not countdown], was=Stage.SENDING)
+    outbox.finish_sending([run for run, countdown in countdowns.items() if not countdown])
     for run, countdown in countdowns.items():
         if countdown:
             outbox.mark_delayed(run, countdown)

@@ -18,7 +18,7 @@ from typing import Any
 from celery.exceptions import SoftTimeLimitExceeded
 
 from steadybeat.executors.context import RunContext, Shard
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.runtime.host import RunnerHost
 from steadybeat.executors.runtime.runner import Interrupted
 from steadybeat.executors.text import shortened, storable_text
@@ -135,7 +135,7 @@ class ActiveRun(RunnerHost):
     def final_outcome(self, outcome: Outcome) -> Outcome:
         """Use `stop_outcome` if the body was interrupted or saw the request to stop, even if it then returned."""
         if green_pools.is_kill(outcome.exception):
-            self.stop_outcome = Outcome(Status.CANCELLED, reason=TERMINATED)
+            self.stop_outcome = Outcome(Status.CANCELLED, reason=TERMINATED, cause=Cause.REVOKED)
             self.saw_stop = True
         stop = self.stop_outcome
         if stop is None or not (self.saw_stop or self.interrupted_at):
@@ -145,7 +145,7 @@ class ActiveRun(RunnerHost):
             self.was_stopped |= has_given_up or isinstance(outcome.exception, SoftTimeLimitExceeded)
             return outcome
         self.was_stopped = True
-        return Outcome(stop.status, outcome.output, stop.reason, outcome.error or stop.error, outcome.exception)
+        return replace(stop, output=outcome.output, error=outcome.error or stop.error, exception=outcome.exception)
 
     def close(self) -> tuple[list[logs.Line], dict[str, Any] | None]:
         """Stop accepting notes, and return the notes and progress that are not yet written."""

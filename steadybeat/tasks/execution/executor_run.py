@@ -8,7 +8,7 @@ A message carries only an id. From top to bottom, this module:
 3. calls `Runner`, which takes the user code through its steps, inside `isolation.scope`, which cleans up after it;
 4. stores any new parts, records the outcome, and publishes the work that this releases.
 
-Plain Celery tasks claim_work another path: see `tasks.plain.attempt`.
+Plain Celery tasks take another path: see `tasks.plain.attempt`.
 """
 
 import os
@@ -30,7 +30,7 @@ from steadybeat.executors.runtime.runner import NewParts, Runner, StepResult
 from steadybeat.ledger import pace
 from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import next_run
-from steadybeat.ledger.runs import claiming, logs, parts, postgres_fast_path, spreading
+from steadybeat.ledger.runs import logs, parts, postgres_fast_path, spreading
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks.broker import messages
@@ -105,7 +105,7 @@ def _execute_and_record(
     lines, progress = active.close()
     if part_counts and not claim.part:
         # The run has not ended: its parts execute next, and then its reduce step.
-        spread = partial(spreading.spread, claim, outcome, lines, part_counts)
+        spread = partial(spreading.spread, claim, outcome, lines, part_counts, progress)
         follow_on.send(app, database.with_retries(spread, purpose="record an outcome"))
         return outcome, None
     if claim.part:
@@ -158,8 +158,7 @@ def report_run(
 
 def _claim_run(job_name: str, run_id: uuid.UUID, claimant: Claimant) -> Claim | None:
     code_job = job_name if job_name in registry.hooks else ""
-    claim = postgres_fast_path.claim(run_id, claimant, tuple(registry.executors), code_job)
-    return claim or claiming.claim_run(run_id, claimant)
+    return postgres_fast_path.claim_run(run_id, claimant, tuple(registry.executors), code_job)
 
 
 def _claimant(task: Any) -> Claimant:

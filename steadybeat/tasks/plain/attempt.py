@@ -16,7 +16,7 @@ from typing import Any
 from celery import Celery, signals, states
 from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
 
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.runtime.exits import CleanExit, guarding_exits
 from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.executors.runtime.runner import Runner
@@ -240,12 +240,12 @@ def _outcome_of(attempt: _Attempt, state: str, retval: Any) -> Outcome:
     if state != states.IGNORED:
         return Outcome.of_error(getattr(retval, "exc", None) or retval)
     if attempt.tracker.replacement:
-        return Outcome(Status.SUCCEEDED, reason="the task replaced itself")
+        return Outcome(Status.SUCCEEDED, reason="the task replaced itself", cause=Cause.TASK_REPLACED)
     # A task that ends with Ignore keeps the state that it gave itself.
     own_state, meta = attempt.own_state
     if own_state == states.FAILURE:
         is_error = isinstance(meta, BaseException)
         return Outcome.of_error(meta if is_error else f"the task set its state to FAILURE: {meta}")
     if own_state == states.REVOKED:
-        return Outcome(Status.CANCELLED, reason="the task set its state to REVOKED")
-    return Outcome(Status.SUCCEEDED, reason="the task ended with Ignore")
+        return Outcome(Status.CANCELLED, reason="the task set its state to REVOKED", cause=Cause.REVOKED)
+    return Outcome(Status.SUCCEEDED, reason="the task ended with Ignore", cause=Cause.TASK_IGNORED)

@@ -9,7 +9,7 @@ from celery import Task, beat, states
 from celery.result import EagerResult
 from kombu.utils.json import loads
 
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
@@ -92,14 +92,15 @@ class PlainCall:
             if type(error).__name__ not in _ALREADY_QUEUED:
                 raise
             reason = f"its task is already queued ({type(error).__name__}: {error})"
-            return PublishResult(Outcome(Status.SKIPPED, reason=reason))
+            return PublishResult(Outcome(Status.SKIPPED, reason=reason, cause=Cause.ALREADY_QUEUED))
         if tracker.sent and is_awaited:
             return PublishResult(countdown=tracker.sent[0].wait)
         if tracker.sent:
             return PublishResult(plain_tasks.outcome_unknown(self.run))
         if tracker.has_sent_others:
-            cause = self.why_unrecorded or "its task's class sent a message with another id"
-            return PublishResult(Outcome(Status.SENT, reason=f"{cause}, so the outcome is unknown"))
+            why = self.why_unrecorded or "its task's class sent a message with another id"
+            reason = f"{why}, so the outcome is unknown"
+            return PublishResult(Outcome(Status.SENT, reason=reason, cause=Cause.OUTCOME_UNKNOWN))
         return PublishResult(_outcome_without_message(app.tasks.get(self.name), result))
 
     def _send(self, app: Any, producer: Any, options: dict[str, Any]) -> Any:
@@ -154,4 +155,4 @@ def _outcome_without_message(task: Any, result: Any) -> Outcome:
     if state == states.FAILURE:
         return Outcome.of_error(result.result)
     reason = "its task's apply_async sent no message, as a once-only task does while another is queued or running"
-    return Outcome(Status.SKIPPED, reason=reason)
+    return Outcome(Status.SKIPPED, reason=reason, cause=Cause.ALREADY_QUEUED)

@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 
 from celery import signals as celery_signals
 
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.runs import plain_tasks
@@ -97,13 +97,15 @@ def _on_received(request: Any, **_: Any) -> None:
 
 def _on_revoked(request: Any, expired: bool, **_: Any) -> None:
     if _is_step(request):
-        outcome = Outcome.of_error("expired") if expired else Outcome(Status.CANCELLED, reason="revoked through Celery")
+        revoked = Outcome(Status.CANCELLED, reason="revoked through Celery", cause=Cause.REVOKED)
+        outcome = Outcome.of_error("expired", cause=Cause.EXPIRED) if expired else revoked
         _pending_writes.append(_run_ender(request, outcome))
 
 
 def _on_unknown(message: Any, **_: Any) -> None:
     if _is_step(message.headers or {}):
-        _pending_writes.append(_run_ender(message.headers, Outcome.of_error("its worker has no such Celery task")))
+        failure = Outcome.of_error("its worker has no such Celery task", cause=Cause.MISSING_CODE)
+        _pending_writes.append(_run_ender(message.headers, failure))
 
 
 def mark_main_process() -> None:

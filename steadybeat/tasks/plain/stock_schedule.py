@@ -7,17 +7,15 @@ from typing import Any
 from celery import schedules
 
 from steadybeat.ledger.models import Job, Origin, Run
-from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.models.run import Trigger
 from steadybeat.schedules import parse_duration
 
 
 def stock_schedule(app: Any, job: Job, run: Run) -> Any:
     """None if Celery's scheduler would not have sent this message, or if Sentry has no monitor for such a schedule."""
-    is_entry = job.origin == Origin.CODE and job.owner == BEAT_SCHEDULE
-    if run.trigger != Trigger.SCHEDULE or run.retries or not (is_entry or job.origin == Origin.BRIDGE):
+    if run.trigger != Trigger.SCHEDULE or run.retries or not job.is_from_celery_beat:
         return None
-    if is_entry and (entry := app.conf.beat_schedule.get(job.name)):
+    if job.origin == Origin.CODE and (entry := app.conf.beat_schedule.get(job.name)):
         return schedules.maybe_schedule(entry.get("schedule"), app=app)
     return _parsed(app, job.schedule, job.zone)
 

@@ -14,10 +14,10 @@ from celery import signals
 from celery.exceptions import TimeLimitExceeded, WorkerLostError
 from kombu.utils.functional import maybe_list
 
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import next_run
-from steadybeat.ledger.runs import leases, plain_tasks
+from steadybeat.ledger.runs import gate, leases, plain_tasks
 from steadybeat.ledger.upkeep import reaping
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.compat import celery
@@ -94,16 +94,19 @@ class KilledTasks:
         if isinstance(exception, TimeLimitExceeded):
             self._on_time_limit(task_id, exception.args[0])
         elif isinstance(exception, WorkerLostError):
-            self._add(task_id, Outcome(Status.LOST, reason=f"its process died: {exception}"), had_started=True)
+            lost = Outcome(Status.LOST, reason=f"its process died: {exception}", cause=Cause.WORKER_LOST)
+            self._add(task_id, lost, had_started=True)
 
     def _on_time_limit(self, task_id: str, seconds: float) -> None:
-        self._add(task_id, Outcome.of_error(f"killed at Celery's hard time limit of {seconds} s"), had_started=True)
+        failure = Outcome.of_error(f"killed at Celery's hard time limit of {seconds} s", cause=Cause.TIMEOUT)
+        self._add(task_id, failure, had_started=True)
 
     def _on_revoked(self, request: Any, terminated: bool, expired: bool, **_: Any) -> None:
         if expired:
-            self._add(request.id, Outcome(Status.MISSED, reason="expired before a worker started it"))
+            self._add(request.id, gate.EXPIRED)
         else:
-            self._add(request.id, Outcome(Status.CANCELLED, reason=_REVOKED[terminated]), had_started=terminated)
+            revoked = Outcome(Status.CANCELLED, reason=_REVOKED[terminated], cause=Cause.REVOKED)
+            self._add(request.id, revoked, had_started=terminated)
 
     def _on_revoke_command(self, revoke: Any, state: Any, task_id: Any, terminate: bool = False, **options: Any) -> Any:
         for run_id in filter(None, map(messages.ledger_id, maybe_list(task_id) or ())):
@@ -112,7 +115,9 @@ class KilledTasks:
 
     def _on_unknown(self, name: str, id: str, message: Any, **_: Any) -> None:
         if identity.is_recorded(message.headers or {}):
-            self._add(id, Outcome.of_error(f'worker {self._worker} has no Celery task "{name}"'))
+            self._add(
+                id, Outcome.of_error(f'worker {self._worker} has no Celery task "{name}"', cause=Cause.MISSING_CODE)
+            )
 
     def _add(self, task_id: str, outcome: Outcome, *, had_started: bool = False) -> None:
         if os.getpid() == self._main_pid and (parsed := messages.ledger_id(task_id)):

@@ -18,7 +18,7 @@ from tests.support import engine
 from tests.support.alerting import last_summary, raised
 from tests.support.engine import claim, define, follow_edits, job, report, run_now, runs, statuses, tick
 
-pytestmark = pytest.mark.every_database
+pytestmark = [pytest.mark.every_database, pytest.mark.usefixtures("claim_path")]
 
 
 def backlog(count, name="job", **fields):

@@ -22,7 +22,7 @@ from tests.support.alerting import raised
 from tests.support.engine import claim, define, follow_edits, job, report, run_now, runs, statuses, tick
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.every_database
+pytestmark = [pytest.mark.every_database, pytest.mark.usefixtures("claim_path")]
 
 
 def blocked(name):

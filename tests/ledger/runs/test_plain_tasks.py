@@ -10,7 +10,7 @@ from kombu.utils.json import dumps
 
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import nodes, operations
-from steadybeat.ledger.models import Node, Role, Run, Stage, Status
+from steadybeat.ledger.models import Node, Role, Run, Status
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.runs import leases, outbox, plain_tasks
 from steadybeat.ledger.runs.plain_tasks import Message
@@ -72,7 +72,7 @@ def test_a_send_left_in_doubt_is_lost_and_a_late_message_opens_the_next_attempt(
 
 def test_a_backlog_on_a_served_queue_is_no_loss(clock):
     nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=["celery"]))
-    outbox.mark_sent([being_sent()], was=Stage.SENDING)
+    outbox.finish_sending([being_sent()])
     watch(clock, 60, depth=5)
     assert statuses() == ["queued"]
 
@@ -149,7 +149,7 @@ def test_a_follow_up_of_an_attempt_that_died_still_runs(clock):
 
 
 def test_a_retry_by_a_worker_without_steadybeat_takes_the_place_of_the_message_that_it_had(clock):
-    outbox.mark_sent([run := being_sent()], was=Stage.SENDING)
+    outbox.finish_sending([run := being_sent()])
     engine.report(deliver(run, Message(":1", FIRST.identity)))
     assert statuses() == ["succeeded"]
     assert deliver(run) is None
@@ -199,7 +199,7 @@ def test_being_overtaken_is_no_loss_on_a_broker_that_may_put_a_returned_message_
     beat = None
     for _ in range(9):
         beat = stay_alive(clock, 5, beat)
-        outbox.mark_sent([later := being_sent(overlap="allow")], was=Stage.SENDING)
+        outbox.finish_sending([later := being_sent(overlap="allow")])
         clock.advance(seconds=0.1)
         engine.report(deliver(later))
         resending.find_lost_messages(lambda queue: 1, resends)
@@ -210,7 +210,7 @@ def test_a_countdown_is_no_loss_and_its_start_does_not_make_a_backlog_look_lost(
     nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=["celery"]))
     outbox.mark_delayed(delayed := being_sent(overlap="allow"), timedelta(seconds=60))
     watch(clock, 50, depth=0)
-    outbox.mark_sent([being_sent(overlap="allow")], was=Stage.SENDING)
+    outbox.finish_sending([being_sent(overlap="allow")])
     watch(clock, 10, depth=1)
     engine.report(deliver(delayed))
     watch(clock, 30, depth=1)
@@ -248,7 +248,7 @@ def vanish(clock, resends):
 
 def on_a_served_queue(**policy):
     nodes.report_alive(worker := Node(role=Role.WORKER, name="worker", queues=["celery"]))
-    outbox.mark_sent([run := being_sent(**policy)], was=Stage.SENDING)
+    outbox.finish_sending([run := being_sent(**policy)])
     return worker, run
 
 
@@ -294,7 +294,7 @@ def test_a_tasks_own_retry_is_sent_again_with_its_arguments_and_not_early(clock,
 
 
 def test_a_message_that_leaves_a_queue_of_other_workers_is_not_sent_again(clock):
-    outbox.mark_sent([being_sent()], was=Stage.SENDING)
+    outbox.finish_sending([being_sent()])
     assert vanish(clock, PlainResends.ALL) == []
     assert statuses() == ["sent"]
 

@@ -13,7 +13,7 @@ from steadybeat.ledger.upkeep import pruning, reaping
 from tests.support.clock import at
 from tests.support.engine import claim, define, job, report, run_now, runs, statuses, tick, tick_and_execute
 
-pytestmark = pytest.mark.every_database
+pytestmark = [pytest.mark.every_database, pytest.mark.usefixtures("claim_path")]
 
 
 def test_each_attempt_is_a_run_and_the_waits_grow_up_to_the_cap(clock):

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from steadybeat.alerts.models import Alert
+from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
@@ -22,7 +23,7 @@ SUCCESS = Outcome(Status.SUCCEEDED, {"rows": 3})
 
 def claim(run, executors=("noop",), code_job=""):
     with database.own_connection():
-        return postgres_fast_path.claim(run.id, engine.claimant(), executors, code_job)
+        return postgres_fast_path.try_claim(run.id, engine.claimant(), executors, code_job)
 
 
 def finish(clock, claimed):
@@ -58,15 +59,45 @@ def test_a_run_that_needs_a_decision_is_left_to_the_general_claim(clock, fields)
     assert statuses() == ["queued"]
 
 
-def test_only_a_policy_that_the_gate_has_found_plain_takes_the_fast_path(clock):
+def test_only_a_policy_whose_keys_are_all_allowed_takes_the_fast_path(clock):
     for policy, is_plain in (({"keep_runs": 17}, True), ({"keep_runs": 17, "timeout": "1m"}, False)):
         for is_known in (False, is_plain):
             claimed = claim(run := queued(**policy))
             assert bool(claimed) == is_known
-            engine.report(claimed or engine.claim(run))
+            engine.report(claimed or engine.claim_by_fast_path_first(run.id, engine.claimant()))
     run = queued()
     Job.objects.update(policy_json='{"a_newer_limit":1}')
     assert claim(run) is None
+
+
+def test_both_paths_leave_a_claimed_run_the_same(clock):
+    define(overlap="allow", retry={"attempts": 2})
+    postgres_fast_path.consider_policy(job())
+    first = engine.run_now()
+    second = engine.run_now()
+    Run.objects.update(cause="missing-code", reason="waiting", sends=1)
+    assert claim(first)
+    assert engine.claim(second)
+    fast, general = Run.objects.order_by("id").values()
+    assert {column for column in fast if fast[column] != general[column]} == {"id", "task_id", "series", "claim"}
+
+
+@pytest.mark.parametrize(("model", "column", "value"), [(Run, "priority", 5), (Job, "paused", True)])
+def test_a_column_that_is_not_on_the_allow_list_sends_a_run_through_the_gate(clock, monkeypatch, model, column, value):
+    """As would the column of a new limit."""
+    allowed = postgres_fast_path.ALLOWED_COLUMNS
+    monkeypatch.setitem(allowed, model, allowed[model].replace(f" {column} ", " "))
+    monkeypatch.setattr(postgres_fast_path, "_claim_sql", postgres_fast_path._claim_sql.__wrapped__)
+    engine.report(claim(queued()))
+    run = queued()
+    model.objects.update(**{column: value})
+    assert claim(run) is None
+
+
+def test_the_allow_lists_name_real_keys_and_columns(db):
+    assert Policy.model_fields.keys() >= postgres_fast_path.ALLOWED_POLICY_KEYS
+    for model, columns in postgres_fast_path.ALLOWED_COLUMNS.items():
+        assert set(columns.split()) <= {field.attname for field in model._meta.concrete_fields}
 
 
 def test_a_run_that_was_given_up_meanwhile_stays_lost(clock):
@@ -86,7 +117,8 @@ def test_a_pause_during_the_run_is_not_overwritten(clock):
 
 @pytest.mark.parametrize("fields", [{"overlap": "queue"}, {"alerts": {"on_success": True}}])
 def test_a_success_that_concerns_other_rows_changes_nothing(clock, fields):
-    engine.execute(queued(**fields))  # The gate has now seen the policy.
+    engine.execute(queued(**fields))
+    postgres_fast_path.consider_policy(job())
     clock.advance(minutes=1)
     operations.run_now("job", actor="test")
     operations.run_now("job", actor="test")

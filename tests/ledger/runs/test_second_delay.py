@@ -10,7 +10,7 @@ from tests.support import engine
 from tests.support.clock import at
 from tests.support.engine import define, job, runs, statuses, tick, tick_and_execute
 
-pytestmark = pytest.mark.every_database
+pytestmark = [pytest.mark.every_database, pytest.mark.usefixtures("claim_path")]
 
 
 @pytest.mark.parametrize("ending", ["succeeded", "failed", "lost", "cancelled"])

@@ -12,7 +12,7 @@ from steadybeat.ledger.upkeep import reaping, resending
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses, stay_alive, tick
 
-pytestmark = pytest.mark.every_database
+pytestmark = [pytest.mark.every_database, pytest.mark.usefixtures("claim_path")]
 
 
 def sent_run(name="job", **fields):
