@@ -20,7 +20,7 @@ from steadybeat.ledger.transaction import transaction
 
 
 class Role(IntEnum):
-    """Each may do all that those before it may."""
+    """Each role includes the rights of the lower ones."""
 
     VIEWER = 1
     OPERATOR = 2
@@ -39,11 +39,11 @@ def role_of(user: Any) -> Role | None:
     """Superusers are admins. Being logged in, or staff, gives no role."""
     if not (user and user.is_authenticated and user.is_active and hasattr(user, "has_perm")):
         return None
-    return next((role for role in reversed(Role) if _holds(user, role)), None)
+    return next((role for role in reversed(Role) if _has_role(user, role)), None)
 
 
 def visible_changes(role: Role | None) -> QuerySet[Change]:
-    """Only admins see those to users and tokens."""
+    """The audit records that the role may see. Only admins see changes to users and tokens."""
     on_access = Q(action__startswith="user ") | Q(action__startswith="token ")
     return Change.objects.all() if role is Role.ADMIN else Change.objects.exclude(on_access)
 
@@ -55,8 +55,12 @@ def users() -> Any:
 
 def users_with_roles() -> list[tuple[Any, Role]]:
     candidates = users()
-    # A host may have millions of others. But a backend that refuses our names keeps grants in tables of its own.
-    if issubclass(candidates.model, PermissionsMixin) and _ask(AnonymousUser(), Role.VIEWER.permission) is not None:
+    # A host may have millions of users, so filter in SQL where possible. It is not if an authentication backend
+    # rejects our permission names: such a backend keeps its grants in its own tables.
+    if (
+        issubclass(candidates.model, PermissionsMixin)
+        and _has_perm(AnonymousUser(), Role.VIEWER.permission) is not None
+    ):
         ours = _permissions()
         granted = Q(is_superuser=True) | Q(user_permissions__in=ours) | Q(groups__permissions__in=ours)
         candidates = candidates.filter(granted).distinct()
@@ -69,7 +73,7 @@ def find_user(name: str) -> Any:
 
 
 def create_user(name: str, password: str, role: Role, *, actor: str = "steadybeat") -> Any:
-    """Raises RefusedError if the name is taken or unfit, or the project's password validators object."""
+    """Raises RefusedError if the name is taken or invalid, or the project's validators reject the password."""
     model = users().model
     user = model(**{model.USERNAME_FIELD: model.normalize_username(name)})
     try:
@@ -100,34 +104,35 @@ def set_password(name: str, password: str, *, actor: str) -> None:
 def delete_user(name: str, *, actor: str) -> None:
     with _audited(actor, "user deleted", user=name):
         user = _get(name)
-        # In a host project, the others may be customers, and deleting one would take their data along.
+        # In a host project, a user without a role may be a customer, whose data the deletion would cascade to.
         if not role_of(user):
             raise RefusedError(f'"{name}" has no role in Steadybeat, so is not deleted from here')
         user.delete()
 
 
-def _holds(user: Any, role: Role) -> bool:
-    answer = _ask(user, role.permission)
+def _has_role(user: Any, role: Role) -> bool:
+    answer = _has_perm(user, role.permission)
     if answer is None:
-        # Nautobot takes only <app>.<action>_<model>. No role is the action "view", which it may exempt from checks.
+        # Nautobot accepts only names of the form <app>.<action>_<model>, so the role becomes the action. No role is
+        # named "view", an action that Nautobot can be configured to allow for everyone.
         return _is_stored(user, role) or _is_granted(user, f"{role.permission}_token", "steadybeat.nobody_token")
     return answer and (_is_granted(user, role.permission, "steadybeat.nobody") or _is_stored(user, role))
 
 
 def _is_granted(user: Any, permission: str, made_up: str) -> bool:
-    """A backend that also grants a made-up permission has given no role, unless to the site's own administrators."""
-    runs_the_site = getattr(user, "is_superuser", False) or getattr(user, "is_staff", False)
-    return bool(_ask(user, permission) and (runs_the_site or not _ask(user, made_up)))
+    """Ignores a backend that grants everything, detected with a made-up permission, except for staff and superusers."""
+    is_site_admin = getattr(user, "is_superuser", False) or getattr(user, "is_staff", False)
+    return bool(_has_perm(user, permission) and (is_site_admin or not _has_perm(user, made_up)))
 
 
 def _is_stored(user: Any, role: Role) -> bool:
-    """In Django's own tables, for the user or a group."""
+    """Whether Django's own tables grant the role to the user or to one of the user's groups."""
     model_user: Any = user
     return isinstance(user, PermissionsMixin) and ModelBackend().has_perm(model_user, role.permission)
 
 
-def _ask(user: Any, permission: str) -> bool | None:
-    """None, if one of the project's backends cannot read the name."""
+def _has_perm(user: Any, permission: str) -> bool | None:
+    """None if one of the project's authentication backends cannot parse the permission's name."""
     try:
         return bool(user.has_perm(permission))
     except (ValueError, LookupError):
@@ -164,7 +169,7 @@ def _grant(user: Any, role: Role | None) -> None:
     user.user_permissions.remove(*_permissions())
     if role:
         user.user_permissions.add(_permissions().get(codename=role.word))
-        # Read again, since backends cache permissions on the user.
+        # Reload the user, because backends cache permissions on the user.
         if user.is_active and (role_of(users().get(pk=user.pk)) or 0) < role:
             raise RefusedError(
                 "this project's authentication backends ignore the permissions that are stored with a user; "

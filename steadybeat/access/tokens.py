@@ -15,12 +15,12 @@ from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.transaction import transaction
 
 PREFIX = "sbt_"
-"""Lets secret scanners know a token when they see one."""
-_USE_NOTED_EVERY = timedelta(minutes=1)
+"""Lets secret scanners recognize a token."""
+_LAST_USED_RESOLUTION = timedelta(minutes=1)
 
 
 def create(name: str, role: Role, *, actor: str, lifetime: timedelta | None = None) -> str:
-    """Returns the secret, which cannot be had again."""
+    """Returns the secret, which is not stored and so cannot be retrieved later."""
     if not (0 < len(name) <= NAME_LIMIT and name.isprintable() and name == name.strip()):
         raise RefusedError(f"a token's name must have 1 to {NAME_LIMIT} visible characters")
     secret = PREFIX + secrets.token_urlsafe(32)
@@ -54,7 +54,7 @@ def verify(secret: str) -> Token | None:
     now = database.now()
     if token.expires_at and token.expires_at <= now:
         return None
-    if not token.last_used_at or now - token.last_used_at >= _USE_NOTED_EVERY:
+    if not token.last_used_at or now - token.last_used_at >= _LAST_USED_RESOLUTION:
         Token.objects.filter(pk=token.pk).update(last_used_at=now)
     return token
 

@@ -1,4 +1,4 @@
-"""The executors and Celery tasks that the console offers."""
+"""Loads and lists the executors and Celery tasks that the console offers."""
 
 import inspect
 import logging
@@ -20,7 +20,7 @@ _loading = threading.Lock()
 @dataclass(frozen=True)
 class ExecutorInfo:
     key: str
-    """As a job stores it."""
+    """The value of a job's `executor`."""
     name: str
     description: str = ""
     settings: tuple[str, ...] = ()
@@ -33,7 +33,7 @@ class ExecutorInfo:
 
 
 def available_executors() -> list[ExecutorInfo]:
-    """Executors by their name in the active language, then tasks."""
+    """Executors, sorted by their name in the active language, then Celery tasks."""
     executors = [
         ExecutorInfo(
             executor.type,
@@ -54,24 +54,27 @@ def available_executors() -> list[ExecutorInfo]:
 
 
 def load_executors() -> None:
-    """Call before validating a job, showing its settings or listing executors."""
+    """Call before validating a job, showing its settings or listing executors.
+
+    A host project's web process is not started by a Steadybeat command, so nothing else imports the users' modules.
+    """
     with _loading:
         _load()
 
 
 @cache
 def _load() -> None:
-    if registry.celery_tasks is not tuple:
+    if registry.celery_tasks is not tuple:  # No longer the default, so the modules are loaded already.
         return
     try:
         discovery.load_modules(_celery_app())
     except LoadError:
-        # Operators need to pause and cancel most of all after a broken deploy.
+        # Keep serving: after a broken deploy, operators most need to pause jobs and cancel runs.
         logger.exception("The console lacks some executors")
 
 
 def _celery_app() -> Any:
     if name := text_option("CELERY_APP"):
         return celery.find_app(name)
-    # An app is current only in the thread that built it, and requests come on others.
+    # Celery's current app is set only in the thread that created it, and requests run in other threads.
     return celery.built_app() or celery.current_app()

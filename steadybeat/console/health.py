@@ -1,4 +1,4 @@
-"""Health checks. They are open to anyone, so they say yes or no and nothing else."""
+"""Health checks. They need no login, so they reveal nothing but success or failure."""
 
 import logging
 
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 @never_cache
 @require_safe
 def healthz(request: HttpRequest) -> HttpResponse:
-    """The process answers. A restart would not mend the database, so that is not asked."""
+    """Liveness. It does not check the database, because restarting this process would not fix that."""
     return HttpResponse("ok\n", content_type="text/plain")
 
 
@@ -29,7 +29,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
 @never_cache
 @require_safe
 def readyz(request: HttpRequest) -> HttpResponse:
-    """The database answers and is migrated. The console must stay up to show that beats or the broker are not."""
+    """Readiness: the database is up and migrated. Not beats or the broker, whose outage the console must show."""
     try:
         Job.objects.filter(pk=0).first()
     except db.Error as error:

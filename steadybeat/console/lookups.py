@@ -1,4 +1,4 @@
-"""Finding what pages and the API show, at a cost that does not grow with the history."""
+"""Lookups that only pages and the API need, at a cost that does not grow with the run history."""
 
 import uuid
 from collections import defaultdict
@@ -16,8 +16,8 @@ from steadybeat.schedules import Preview
 
 STRIP_LENGTH = 20
 NEXT_SLOTS = 10
-BULKY = ("output", "error", "arguments")
-"""These may hold hundreds of kilobytes."""
+LARGE_COLUMNS = ("output", "error", "arguments")
+"""Columns of a run that may hold hundreds of kilobytes."""
 
 
 def job_by_id(pk: int) -> Job:
@@ -44,15 +44,18 @@ def next_slots(job: Job) -> list[datetime]:
 
 
 def brief_runs() -> QuerySet[Run]:
-    return Run.objects.defer(*BULKY)
+    return Run.objects.defer(*LARGE_COLUMNS)
 
 
 def runs_of(job: Job) -> QuerySet[Run]:
-    return queries.runs_of(job).defer(*BULKY)
+    return queries.runs_of(job).defer(*LARGE_COLUMNS)
 
 
 def with_jobs(runs: Sequence[Run]) -> list[Run]:
-    """Not by a join, which would keep the planner from stopping at the end of a page. Deleted jobs' runs drop out."""
+    """Attaches each run's job, and drops the runs of deleted jobs.
+
+    This is a second query, because a join would keep the planner from stopping at the end of the page.
+    """
     jobs = queries.jobs().only("name", "timezone").in_bulk({run.job_id for run in runs})
     shown = [run for run in runs if run.job_id in jobs]
     for run in shown:
@@ -61,13 +64,13 @@ def with_jobs(runs: Sequence[Run]) -> list[Run]:
 
 
 def recent_statuses(jobs: Sequence[Job]) -> dict[int, list[str]]:
-    """Those of each job's latest runs, oldest first, in one query that reads no other runs."""
+    """The statuses of each job's latest runs by job id, oldest first, in one query that reads no other runs."""
     statuses: dict[int, list[str]] = defaultdict(list)
     if not jobs:
         return statuses
     latest = (
         f"SELECT job_id, id, status FROM {Run._meta.db_table} "
-        "WHERE job_id BETWEEN %s AND %s ORDER BY job_id DESC, id DESC LIMIT %s"  # As in `history.runs_of`.
+        "WHERE job_id BETWEEN %s AND %s ORDER BY job_id DESC, id DESC LIMIT %s"  # As in `queries.runs_of`.
     )
     union = " UNION ALL ".join(f"SELECT * FROM ({latest}) AS runs{index}" for index in range(len(jobs)))
     with database.connection().cursor() as cursor:

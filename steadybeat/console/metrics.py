@@ -40,12 +40,12 @@ def metrics(request: HttpRequest) -> HttpResponse:
         if not authentication.by_token(request):
             advice = "Send a token from `steadybeat token create` as: Authorization: Bearer TOKEN\n"
             return HttpResponse(advice, "text/plain", status=401, headers={"WWW-Authenticate": "Bearer"})
-        return HttpResponse(encode(_Ledger()), content_type)
+        return HttpResponse(encode(_LedgerCollector()), content_type)
     except database.OUTAGES:
         return HttpResponse("The database is unavailable.\n", "text/plain", status=503)
 
 
-class _Ledger(Collector):
+class _LedgerCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _runs()
         yield from _platform(database.now())
@@ -74,7 +74,7 @@ def _platform(now: datetime) -> Iterator[Metric]:
     live.add_metric([Role.BEAT], len(vitals.beats))
     live.add_metric([Role.WORKER], len(vitals.workers))
     yield live
-    # Of dead beats too, or the age would stop growing when it matters most.
+    # Includes dead beats, or the age would stop growing when all beats are down.
     last_tick = Node.objects.filter(role=Role.BEAT).aggregate(last=Max("seen_at"))["last"]
     yield GaugeMetricFamily(
         "steadybeat_beat_tick_age_seconds",
@@ -92,7 +92,7 @@ def _platform(now: datetime) -> Iterator[Metric]:
 def _jobs() -> Iterator[Metric]:
     limit = web.metrics_job_limit()
     jobs = queries.jobs(state="current")
-    # The oldest jobs: a choice by health would change between scrapes, and so grow the series without bound.
+    # The oldest jobs. Choosing by health would change between scrapes, and create ever more time series.
     shown = list(jobs.order_by("id").values_list("name", "last_success_at")[: limit + 1])
     successes = GaugeMetricFamily(
         "steadybeat_job_last_success_timestamp_seconds", "When a job last succeeded.", labels=["job_name"]

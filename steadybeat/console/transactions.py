@@ -1,4 +1,4 @@
-"""Keeps views out of a host project's ATOMIC_REQUESTS."""
+"""Exempts views from a host project's ATOMIC_REQUESTS."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

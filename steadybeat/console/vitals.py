@@ -1,4 +1,4 @@
-"""Whether beats, workers and the broker are alive, as the ledger has it."""
+"""Whether beats, workers and the broker are alive, according to the heartbeats in the ledger."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,24 +26,24 @@ class Vitals:
 
     @property
     def broker_down_since(self) -> datetime | None:
-        """Only beats watch the broker, and it is up if any of them reaches it."""
+        """Only beats monitor the broker. It counts as down only if no live beat reaches it."""
         times = [beat.broker_down_since for beat in self.beats if beat.broker_down_since]
         return max(times) if times and len(times) == len(self.beats) else None
 
     @property
     def broker_up(self) -> bool | None:
-        """None while no beat is alive to look."""
+        """None while no beat is alive to check."""
         return not self.broker_down_since if self.beats else None
 
     @property
     def queue_depths(self) -> dict[str, int]:
-        witnesses = sorted((beat for beat in self.beats if not beat.broker_down_since), key=lambda beat: beat.seen_at)
-        return {queue: depth or 0 for beat in witnesses for queue, depth in beat.queue_depths.items()}
+        connected = sorted((beat for beat in self.beats if not beat.broker_down_since), key=lambda beat: beat.seen_at)
+        return {queue: depth or 0 for beat in connected for queue, depth in beat.queue_depths.items()}
 
     @property
     def waiting(self) -> int:
         return sum(self.queue_depths.values())
 
     @property
-    def are_sound(self) -> bool:
+    def can_run_jobs(self) -> bool:
         return bool(self.workers and self.broker_up)

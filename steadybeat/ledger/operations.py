@@ -1,4 +1,4 @@
-"""What an operator can do to a job or a run, from any route. Each act leaves an audit record."""
+"""Operator actions on jobs and runs, for the console, the API and the commands. Each writes an audit record."""
 
 import hashlib
 import uuid
@@ -23,14 +23,14 @@ class SlotChangedError(RefusedError):
 
 
 def run_now(name: str, *, actor: str, idempotency_key: str = "") -> Run:
-    """A manual run, also of a paused job. It obeys the overlap rule, so it may come back `skipped`."""
+    """Start a manual run, even of a paused job. The overlap rule applies, so the run may be `skipped`."""
     key = idempotency_key and hashlib.sha256(idempotency_key.encode(errors="replace")).hexdigest()
     with transaction() as txn:
         job = _lock_unretired(txn, name)
         if key and (earlier := RunRequest.objects.filter(job_id=job.pk, key=key).first()):
             return queries.get_run(earlier.run_id)
         if not job.policy_fault:
-            unreadable.settle_flag(txn, job)  # It may have been mended since beat last looked.
+            unreadable.settle_flag(txn, job)  # The job may have been fixed since beat flagged it.
         if problem := job.problem or job.policy_fault:
             raise RefusedError(f'"{name}" cannot run: {problem}')
         if not job.is_second_delay:
@@ -72,7 +72,7 @@ def repeats_slot(run: Run) -> bool:
 
 
 def pause(name: str, *, actor: str) -> Job:
-    """Stop new slots. Runs that exist already go on."""
+    """Stop firing new slots. Existing runs continue."""
     with transaction() as txn:
         job = _lock_unretired(txn, name)
         if not job.paused:
@@ -87,7 +87,7 @@ def pause(name: str, *, actor: str) -> Job:
 
 
 def resume(name: str, *, actor: str) -> Job:
-    """Go on from now; the slots of the pause are skipped. Also gives a flagged job another try."""
+    """Fire again from now on, skipping the slots of the pause. Also clears a job's `problem`, to try it again."""
     with transaction() as txn:
         job = _lock_unretired(txn, name)
         if not job.enabled and not job.paused:
@@ -97,7 +97,8 @@ def resume(name: str, *, actor: str) -> Job:
             raise RefusedError(f'"{name}" cannot run: {job.problem}; mend {definition.where_to_edit(job)}')
         if job.paused or job.problem:
             pauses.account_for_pause(txn, job)
-            job.paused, job.pause_record = False, None
+            job.paused = False
+            job.pause_record = None
             if job.origin != Origin.BRIDGE:
                 job.set_problem("")
                 edits.note(txn, job)
@@ -131,7 +132,7 @@ def skip_next(name: str, *, actor: str, slot: datetime | None = None) -> Run:
 
 
 def cancel(run_id: uuid.UUID | str, *, actor: str) -> Run:
-    """A queued run is cancelled at once. A running one is asked to stop, and killed after its grace."""
+    """A queued run is cancelled at once. A running one is asked to stop, and killed after `cancel_grace`."""
     found = queries.get_run(run_id)
     with transaction() as txn:
         if not (locked := txn.lock_run(found.job_id, found.id)):
@@ -145,17 +146,20 @@ def cancel(run_id: uuid.UUID | str, *, actor: str) -> Run:
 
 
 def delete(name: str, *, actor: str) -> None:
-    """Remove a job with its history. The name is free at once; the rows go in batches."""
+    """Remove a job with its history. The name is free at once, and pruning deletes the rows in batches."""
     with transaction() as txn:
         job = txn.lock_job_named(name)
         if job.origin != Origin.CONSOLE and not job.retired_at:
             raise RefusedError(f'"{name}" is defined in {definition.where_to_edit(job)}; remove it there first')
-        job.retired_at, job.next_run_at, job.deleted = txn.now, None, True
+        job.retired_at = txn.now
+        job.next_run_at = None
+        job.deleted = True
         edits.withdraw_queued_runs(txn, job)
         for run in finishing.cancel_all(txn, job, *gate.why_withdrawn(job), Status.RUNNING):
             places.seize(txn, run, places.of_deleted_job(job.name))
         _record(txn, job, actor, "deleted")
-        job.prune_at, job.name = txn.now, f"{job.name}\t(deleted {job.pk})"
+        job.prune_at = txn.now
+        job.name = f"{job.name}\t(deleted {job.pk})"
 
 
 def _lock_unretired(txn: Transaction, name: str) -> Job:
@@ -166,7 +170,7 @@ def _lock_unretired(txn: Transaction, name: str) -> Job:
 
 
 def _refuse_if_left_to_stock(job: Job, consequence: str = "it cannot be paused here") -> None:
-    """That beat may not have Steadybeat installed, and then nothing could hold it back."""
+    """The stock scheduler's beat may not have Steadybeat installed, and would then fire the job regardless."""
     if job.enabled:
         return
     if job.origin == Origin.BRIDGE and not handover.current().since:

@@ -57,7 +57,7 @@ def test_the_role_of_each_route_follows_from_what_it_does():
         assert role == ("viewer" if looks else "admin" if edits else "operator"), (method, path)
 
 
-def test_every_route_as_each_role_and_as_nobody():
+def test_every_route_as_each_role_and_anonymously():
     callers = [(Api(), None), (session_of(User.objects.create(username="staff", is_staff=True)), 0)]
     for role in Role:
         callers += [(Api(role.word), role), (session_of(roles.create_user(role.word, PASSWORD, role)), role)]
@@ -145,7 +145,8 @@ def test_a_token_is_shown_once_and_works_until_it_expires_or_is_revoked(clock):
     as_password = "Basic " + base64.b64encode(f":{secret}".encode()).decode()
     Api().get("/me", headers={"Authorization": as_password}, expect=401)  # Only Flower accepts that.
     clock.advance(hours=1)
-    me(brief, expect=401), me(secret)
+    me(brief, expect=401)
+    me(secret)
     steadybeat("token", "revoke", "ci")
     me(secret, expect=401)
     steadybeat("token", "revoke", "ci", status=1)

@@ -131,7 +131,8 @@ def use_the_list_while_it_updates(page):
 
 def look_on_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 740})
-    job, [run] = engine.job("billing").pk, engine.runs("billing")
+    job = engine.job("billing").pk
+    [run] = engine.runs("billing")
     for path in ("jobs/", f"jobs/{job}/", f"jobs/{job}/edit/", f"runs/{run.id}/", "runs/", "workers/", ""):
         page.goto(f"/{path}")
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path

@@ -16,7 +16,7 @@ from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.registry import registry
 from steadybeat.ledger.models import Job
 from tests.support import engine, periodic, servers
-from tests.support.console import Page, visitor
+from tests.support.console import Page, client_for
 
 
 class Handover(Executor):
@@ -35,18 +35,22 @@ class Handover(Executor):
 
 
 class Shell(Handover):
-    type, name, runs_code = "shell", "Run a command", True
+    type = "shell"
+    name = "Run a command"
+    runs_code = True
 
 
 class Unlisted(Handover):
-    type, name, listed = "unlisted", "Not for people", False
+    type = "unlisted"
+    name = "Not for people"
+    listed = False
 
 
 @pytest.fixture
 def client(db, monkeypatch):
     for executor in (Handover, Shell, Unlisted):
         monkeypatch.setitem(registry.executors, executor.type, executor)
-    return visitor("admin")
+    return client_for("admin")
 
 
 def edit_path(name="job"):
@@ -65,7 +69,10 @@ def test_every_policy_has_a_field(db):
             is_section = isinstance(field.default, BaseModel)
             yield from leaves(type(field.default), f"{prefix}{name}.") if is_section else [prefix + name]
 
-    assert {field.name for section in sections.folded() for field in section.fields} == {*leaves(Policy), "enabled"}
+    assert {field.name for section in sections.collapsible() for field in section.fields} == {
+        *leaves(Policy),
+        "enabled",
+    }
 
 
 def test_job_is_created_with_settings_of_the_right_types(client):
@@ -127,7 +134,8 @@ def test_secret_is_never_shown_and_not_handed_to_another_executor(client):
 
 
 def test_executor_without_a_model_gets_a_plain_editor(client):
-    path, job = "/jobs/new/?executor=noop", {"name": "job", "schedule": "manual"}
+    path = "/jobs/new/?executor=noop"
+    job = {"name": "job", "schedule": "manual"}
     for unfit in ("a: 1\na: 2", "[1]", "a: b: c"):
         assert save(client, path, job | {"settings": unfit}, status=400).marked_fields() == {"settings"}
     save(client, path, job | {"settings": "size: 3\r\npassword: hunter2"})
@@ -179,7 +187,7 @@ def test_job_of_a_periodic_task_takes_policies_only(client):
     assert (job.policy.retry.attempts, job.policy.overlap, job.schedule) == (3, "allow", "every 5m")
 
 
-def test_preview_gives_words_and_times_or_the_fault(client, clock):
+def test_preview_gives_words_and_times_or_the_error(client, clock):
     def preview(**typed):
         return Page(client.post("/jobs/new/preview/", typed)).text
 

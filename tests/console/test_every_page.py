@@ -21,7 +21,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Change, Node, Part, Role, Run, Stage, Status
 from steadybeat.ledger.runs import logs
 from tests.support import engine
-from tests.support.console import Page, account, visitor
+from tests.support.console import Page, account, client_for
 
 ROLES = [None, "viewer", "operator", "admin"]
 OPEN = {"login/", "logout/", "logged-out/", "htmx.js", "healthz", "readyz", "metrics"}
@@ -36,7 +36,8 @@ def populate(name, text="it broke"):
     engine.define(name, "0 * * * *", "probe", description=text, settings={"gate": text}, locks=[name])
     operations.run_now(name, actor=text)
     [run] = engine.tick()
-    claim, now = engine.claim(run), database.now()
+    claim = engine.claim(run)
+    now = database.now()
     logs.write_notes(run.id, [logs.Line(now, logging.WARNING, text)], {"done": 1, "total": 2, "message": text})
     engine.report(claim, Status.FAILED, {text: text}, text)
     levels = [{"name": text, "total": 1, "succeeded": 0, "failed": 1}]
@@ -65,8 +66,8 @@ def shown_pages(client, sample):
 @pytest.mark.parametrize("role", ROLES)
 def test_each_role_gets_exactly_its_pages_and_actions(db, role):
     sample = populate("job")
-    client = visitor(role, user=None if role else account("staff"))
-    # The job is deleted last, and nothing may be left to the luck of a 404.
+    client = client_for(role, user=None if role else account("staff"))
+    # The job is deleted last, so that no path passes only because it answers 404.
     for path in sorted(paths(sample), key=lambda path: "delete" in path):
         needed = "admin" if FOR_ADMINS.search(path) else "operator" if FOR_OPERATORS.search(path) else "viewer"
         changes = Change.objects.count()
@@ -78,8 +79,8 @@ def test_each_role_gets_exactly_its_pages_and_actions(db, role):
             assert (statuses, Change.objects.count()) == ({403}, changes), path
 
 
-def test_nobody_is_sent_to_the_login(db):
-    client = visitor()
+def test_an_anonymous_user_is_sent_to_the_login(db):
+    client = client_for()
     for path in paths(populate("job")):
         answers = [answer for answer in (client.get(path), client.post(path)) if answer.status_code != 405]
         assert {answer["Location"].partition("?")[0] for answer in answers} == {"/login/"}, path
@@ -87,14 +88,15 @@ def test_nobody_is_sent_to_the_login(db):
 
 
 def test_no_change_is_taken_without_the_csrf_token(db):
-    sample, client = populate("job"), visitor("admin", enforce_csrf_checks=True)
+    sample = populate("job")
+    client = client_for("admin", enforce_csrf_checks=True)
     changes = Change.objects.count()
     assert {client.post(path).status_code for path in [*paths(sample), "/login/", "/logout/"]} == {403, 405}
     assert Change.objects.count() == changes
 
 
 def test_viewer_is_offered_no_action(db):
-    for path, response in shown_pages(visitor("viewer"), populate("job")).items():
+    for path, response in shown_pages(client_for("viewer"), populate("job")).items():
         links = re.findall(r'(?:href|formaction)="([^"]*)"', response.content.decode())
         assert not [link for link in links if FOR_ADMINS.search(link) or FOR_OPERATORS.search(link)], path
 
@@ -102,7 +104,7 @@ def test_viewer_is_offered_no_action(db):
 @pytest.mark.every_database
 def test_text_stays_text_under_a_strict_policy(db):
     sample = populate(MARKUP, MARKUP)
-    for path, response in shown_pages(visitor("admin"), sample).items():
+    for path, response in shown_pages(client_for("admin"), sample).items():
         assert response["Content-Security-Policy"].startswith(
             "default-src 'none'; script-src 'self'; style-src 'self';"
         )
@@ -118,7 +120,8 @@ def test_text_stays_text_under_a_strict_policy(db):
 
 
 def test_number_of_queries_does_not_grow_with_the_data(db):
-    sample, client = populate("first"), visitor("admin")
+    sample = populate("first")
+    client = client_for("admin")
 
     def counts():
         found = {}
@@ -137,7 +140,8 @@ def test_number_of_queries_does_not_grow_with_the_data(db):
 
 
 def test_malformed_addresses_are_not_server_errors(db):
-    sample, client = populate("job"), visitor("viewer")
+    sample = populate("job")
+    client = client_for("viewer")
     lists = ["/jobs/", "/runs/", "/incidents/", "/alerts/", "/activity/", f"/runs/{sample.run_id}/"]
     for path in lists:
         for name in ("after", "before", "status", "state", "q"):
@@ -147,7 +151,8 @@ def test_malformed_addresses_are_not_server_errors(db):
 
 
 def test_all_of_the_consoles_own_text_is_marked_for_translation(db, monkeypatch):
-    sample, client = populate("000", "000"), visitor(user=account("000", "admin"))
+    sample = populate("000", "000")
+    client = client_for(user=account("000", "admin"))
     load_executors()
     monkeypatch.setattr(registry, "executors", {"probe": registry.executors["probe"]})
     monkeypatch.setattr(registry.executors["probe"], "__doc__", "")

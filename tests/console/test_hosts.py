@@ -17,7 +17,7 @@ from steadybeat.cli.checks import installation
 from steadybeat.ledger.errors import RefusedError
 from tests.support import engine
 from tests.support.api import Api, as_a_host
-from tests.support.console import PASSWORD, Page, account, visitor
+from tests.support.console import PASSWORD, Page, account, client_for
 
 CONSOLE = "steadybeat.console.urls"
 
@@ -65,11 +65,12 @@ def nested(**options):
 def test_users_get_the_role_they_were_given_and_no_more(kind):
     engine.define()
     with backend(kind):
-        ann, plain = account("ann", "viewer"), User.objects.create(username="plain")
-        assert visitor(user=ann).get("/ops/jobs/").status_code == 200
-        assert visitor(user=ann).post("/ops/jobs/jobs/act/").status_code == 403
+        ann = account("ann", "viewer")
+        plain = User.objects.create(username="plain")
+        assert client_for(user=ann).get("/ops/jobs/").status_code == 200
+        assert client_for(user=ann).post("/ops/jobs/jobs/act/").status_code == 403
         assert Api(user=ann).get("/me")["role"] == "viewer"
-        assert "no role" in Page(visitor(user=plain).get("/ops/jobs/"), 403).text
+        assert "no role" in Page(client_for(user=plain).get("/ops/jobs/"), 403).text
         Api(user=plain).get("/jobs", expect=403)
         for role in Role.ADMIN, None:
             roles.set_role("ann", role, actor="test")
@@ -110,10 +111,11 @@ def test_links_and_redirects_stay_in_the_namespace_of_the_request(root, patterns
     job = engine.define()
     with mounted(*patterns):
         for page in "", "api/v1/docs":
-            assert visitor().get(root + page)["Location"] == f"{root}login/?next={root}{page}"
-        client = visitor("admin")
+            assert client_for().get(root + page)["Location"] == f"{root}login/?next={root}{page}"
+        client = client_for("admin")
         assert client.post(f"{root}jobs/{job.pk}/run/")["Location"].startswith(f"{root}runs/")
-        seen, waiting = set(), {root, f"{root}login/"}
+        seen = set()
+        waiting = {root, f"{root}login/"}
         while waiting:
             seen.add(address := waiting.pop())
             html = Page(client.get(address)).html
@@ -135,7 +137,7 @@ def test_page_and_check_name_collectstatic_until_the_manifest_has_every_file(tmp
         return [verdict for verdict, text in installation.system(with_database=False) if "collectstatic" in text]
 
     monkeypatch.setattr(installation.mode, "is_standalone", lambda: False)
-    client = visitor("viewer")
+    client = client_for("viewer")
     with manifest_storage():
         for page in "", "login/", "jobs/404/":
             assert "collectstatic" in Page(client.get(f"/ops/jobs/{page}"), 503).text

@@ -10,7 +10,7 @@ from steadybeat.ledger.bridge import handover
 from steadybeat.ledger.models import Job, Status
 from tests.support import engine, periodic
 from tests.support.commands import steadybeat
-from tests.support.console import Page, visitor
+from tests.support.console import Page, client_for
 
 IN_STATE = {
     "active": {"Active 100%", "cycling", "failed"},
@@ -60,7 +60,7 @@ def test_page_api_and_command_agree_on_every_state_and_search(clock):
     periodic.switch()
     handover.hand_back(stock_is_alive=True)
     define_a_job_in_each_state(clock)
-    client = visitor("operator")
+    client = client_for("operator")
     assert set(IN_STATE) == set(get_args(queries.StateFilter))
     current = set().union(*IN_STATE.values()) - IN_STATE["retired"]
     for filters, expected in [({}, current), *(({"state": s}, names) for s, names in IN_STATE.items()), *SEARCHES]:

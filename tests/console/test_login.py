@@ -9,7 +9,7 @@ from django.urls import include, path
 
 from steadybeat.config import ConfigError, web
 from tests.support import engine
-from tests.support.console import PASSWORD, Page, account, quick_hashing, visitor
+from tests.support.console import PASSWORD, Page, account, client_for, quick_hashing
 
 urlpatterns = [
     path("ops/jobs/", include("steadybeat.console.urls")),
@@ -39,7 +39,7 @@ def bare_host(ann):
 
 def attempt(name="ann", password="wrong", through="", **data):
     form = {"username": name, "password": password, **data}
-    return visitor().post("/login/", form, headers={"X-Forwarded-For": through})
+    return client_for().post("/login/", form, headers={"X-Forwarded-For": through})
 
 
 def test_login_leads_back_but_never_to_another_site(ann):
@@ -65,7 +65,8 @@ def test_forwarded_address_counts_for_nothing_without_a_proxy(ann):
 
 
 def test_changing_the_password_ends_the_other_sessions(ann):
-    here, there = visitor(user=ann), visitor(user=ann)
+    here = client_for(user=ann)
+    there = client_for(user=ann)
     change = {"old_password": PASSWORD, "new_password1": "short", "new_password2": "short"}
     assert "too short" in Page(here.post("/password/", change), 400).text
     here.post("/password/", change | dict.fromkeys(("new_password1", "new_password2"), "another long one"))
@@ -75,14 +76,16 @@ def test_changing_the_password_ends_the_other_sessions(ann):
 
 
 def test_unknown_host_gets_advice_and_the_probes(db):
-    client, pod = visitor(), {"Host": "10.1.2.3:8000"}
+    client = client_for()
+    pod = {"Host": "10.1.2.3:8000"}
     assert "STEADYBEAT_ALLOWED_HOSTS" in Page(client.get("/login/", headers=pod), 400).text
     assert [client.get(probe, headers=pod).status_code for probe in ("/healthz", "/readyz")] == [200, 200]
     assert client.get("/metrics", headers=pod | {"Authorization": "Bearer unknown"}).status_code == 401
 
 
 def test_host_needs_nothing_but_sessions(bare_host):
-    job, client = engine.define(schedule="@daily"), visitor(enforce_csrf_checks=True)
+    job = engine.define(schedule="@daily")
+    client = client_for(enforce_csrf_checks=True)
     login = Page(client.get(f"/ops/jobs/jobs/{job.pk}/", follow=True))
     response = client.post("/ops/jobs/login/", login.form | {"username": "ann", "password": PASSWORD}, follow=True)
     assert "script-src 'self' files.example.test;" in response["Content-Security-Policy"]
@@ -95,7 +98,7 @@ def test_host_needs_nothing_but_sessions(bare_host):
 
 @pytest.mark.parametrize("login_url", ["sign-in", "/sign-in/"])
 def test_hosts_own_login_is_the_only_way_in(bare_host, login_url):
-    client = visitor()
+    client = client_for()
     with override_settings(LOGIN_URL=login_url):
         assert client.get("/ops/jobs/runs/")["Location"] == "/sign-in/?next=/ops/jobs/runs/"
         client.post("/ops/jobs/login/", {"username": "ann", "password": PASSWORD})

@@ -59,10 +59,12 @@ def test_health_checks_are_open_and_say_nothing_while_metrics_need_a_token(scrap
     assert answers() == [(200, "ok\n"), (503, "not ready\n")]
 
 
-def test_metrics_tell_of_runs_and_of_the_platform(scrape, clock):
+def test_metrics_report_runs_and_the_platform(scrape, clock):
     assert (scrape()["beat_tick_age_seconds"], "broker_up" in scrape()) == (math.inf, False)
-    define('a "job"'), define(alerts={"enabled": True})
-    finish(clock, 1, name='a "job"'), finish(clock, 2, Status.FAILED, late=3)
+    define('a "job"')
+    define(alerts={"enabled": True})
+    finish(clock, 1, name='a "job"')
+    finish(clock, 2, Status.FAILED, late=3)
     nodes.report_alive(beat := Node(role="beat", name="beat"), queue_depths={"default": 7})
     clock.advance(seconds=2)
     expected = {
@@ -88,7 +90,8 @@ def test_metrics_tell_of_runs_and_of_the_platform(scrape, clock):
 
 def test_the_number_of_series_is_bounded(scrape, clock):
     for name in "abc":
-        define(name), finish(clock, 1, name=name)
+        define(name)
+        finish(clock, 1, name=name)
     nodes.report_alive(Node(role="beat", name="beat"), queue_depths={f"q{depth}": depth for depth in range(150)})
     with override_settings(STEADYBEAT_METRICS_JOB_LIMIT=2):
         samples = scrape()
@@ -100,10 +103,12 @@ def test_the_number_of_series_is_bounded(scrape, clock):
 @pytest.mark.every_database
 def test_counts_stay_exact_when_pruning_is_ahead_after_an_outage(scrape, clock, monkeypatch):
     monkeypatch.setattr(rollups, "BATCH", 4)
-    define(keep_runs=0), define("deleted")
+    define(keep_runs=0)
+    define("deleted")
     finish(clock, 14, late=1)
     clock.set("01:00")
-    finish(clock, 3, Status.FAILED), finish(clock, 2, name="deleted")
+    finish(clock, 3, Status.FAILED)
+    finish(clock, 2, name="deleted")
     operations.delete("deleted", actor="test")
     hours = [(at("00:00"), {"succeeded": 14}), (at("01:00"), {"failed": 3, "succeeded": 2})]
     before = counters(scrape())

@@ -17,12 +17,12 @@ from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.runs import logs
 from tests.support import engine
 from tests.support.clock import at
-from tests.support.console import Page, visitor
+from tests.support.console import Page, client_for
 
 
 @pytest.fixture
 def client(db):
-    return visitor("admin")
+    return client_for("admin")
 
 
 def read(client, path, **query):
@@ -64,7 +64,8 @@ def test_one_noisy_job_does_not_hide_other_failures(client, clock):
     engine.define("noisy", "1 * * * *")
     run = fire(clock, "01:01", Status.FAILED)
     for _ in range(300):
-        run.id, run.attempt = ordered_id(clock.now), run.attempt + 1
+        run.id = ordered_id(clock.now)
+        run.attempt = run.attempt + 1
         run.status = Status.FAILED
         run.save(force_insert=True)
     assert "nightly last night's reason" in read(client, "/").text
@@ -219,7 +220,7 @@ def test_job_from_a_file_says_where_to_change_it(client):
 
 def test_only_admins_see_changes_to_accounts(client):
     assert "User created" in read(client, "/activity/").text
-    assert "User created" not in read(visitor("operator"), "/activity/").text
+    assert "User created" not in read(client_for("operator"), "/activity/").text
 
 
 def test_long_log_arrives_whole_and_in_order(client):

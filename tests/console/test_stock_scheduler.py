@@ -4,7 +4,7 @@ from steadybeat.ledger import operations
 from steadybeat.ledger.bridge import handover
 from tests.support import engine, periodic
 from tests.support.api import Api, as_a_host, job_path
-from tests.support.console import Page, visitor
+from tests.support.console import Page, client_for
 
 
 def switch_back():
@@ -18,7 +18,8 @@ def switch_back():
 
 def test_pages_say_who_fires_the_rows_and_refuse_a_pause(db):
     switch_back()
-    client, live = visitor("admin"), engine.job("live")
+    client = client_for("admin")
+    live = engine.job("live")
     listed = Page(client.get("/jobs/")).text
     assert (listed.count("Stock scheduler"), listed.count("Disabled")) == (1, 2)  # One is the filter.
     shown = Page(client.get(f"/jobs/{live.pk}/")).text
@@ -40,7 +41,7 @@ def test_api_says_who_fires_the_rows_and_refuses_a_pause(db):
 def test_only_jobs_that_someone_paused_count_as_paused(db):
     switch_back()
     engine.define("spent", enabled=False)
-    client = visitor("viewer")
+    client = client_for("viewer")
     assert "0 failing, 1 paused" in Page(client.get("/")).text
     for state, names in ("paused", {"held"}), ("disabled", {"off", "spent"}):
         shown = Page(client.get("/jobs/", {"state": state})).text.split()

@@ -1,4 +1,4 @@
-"""The `web` command as a real process, and what the other processes are spared."""
+"""The `web` command as a real process, and that other processes do not load the web stack."""
 
 import re
 import secrets
@@ -13,7 +13,8 @@ from tests.support.up import wait_for_line
 
 def test_web_behind_a_proxy_that_ends_tls_under_a_prefix(cluster):
     roles.create_user("ann", PASSWORD, roles.Role.VIEWER)
-    port, public = servers.free_port(), "https://jobs.example.test"
+    port = servers.free_port()
+    public = "https://jobs.example.test"
     # Nothing listens at the broker's address: the console must come up regardless.
     env = {
         "STEADYBEAT_CONSOLE_URL": f"{public}/ops/",

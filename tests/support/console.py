@@ -21,7 +21,7 @@ def account(name, role=None):
         return get_user_model().objects.create_user(name, password=PASSWORD, is_staff=True)
 
 
-def visitor(role=None, *, user=None, **options):
+def client_for(role=None, *, user=None, **options):
     """Logged in as a user who is named after the role."""
     client = Client(SERVER_NAME="localhost", **options)
     if user or role:

@@ -1,4 +1,4 @@
-"""What an operator does to jobs."""
+"""Operator actions on jobs: run, pause, resume, skip, backfill and mute."""
 
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self

@@ -29,7 +29,7 @@ class Failure(BaseModel):
     errors: list[FieldError]
 
 
-class UnreadInputError(Exception):
+class UnknownInputError(Exception):
     def __init__(self, errors: list[FieldError]) -> None:
         self.errors = errors
 
@@ -43,23 +43,23 @@ class Api(NinjaAPI):
     def validation_error_from_error_contexts(
         self, error_contexts: "list[ValidationErrorContext[Any]]"
     ) -> ValidationError:
-        """Only here is the model known that a key was unknown to."""
+        """Adds a hint to each unknown key. Only this hook has the model whose keys the hint needs."""
         error = super().validation_error_from_error_contexts(error_contexts)
         originals = [
-            (each.model, fault) for each in error_contexts for fault in each.pydantic_validation_error.errors()
+            (each.model, entry) for each in error_contexts for entry in each.pydantic_validation_error.errors()
         ]
-        for fault, (model, original) in zip(error.errors, originals, strict=True):
+        for entry, (model, original) in zip(error.errors, originals, strict=True):
             if original["type"] == "extra_forbidden":
-                fault["msg"] = f"unknown key{key_hint(model, original['loc'])}"
+                entry["msg"] = f"unknown key{key_hint(model, original['loc'])}"
         return error
 
 
-def explain_errors(api: NinjaAPI) -> None:
-    for kind in (HttpError, ValidationError, UnreadInputError, InvalidJobError, RefusedError, *database.OUTAGES):
-        api.add_exception_handler(kind, _explained)  # type: ignore[arg-type]
+def add_error_handlers(api: NinjaAPI) -> None:
+    for kind in (HttpError, ValidationError, UnknownInputError, InvalidJobError, RefusedError, *database.OUTAGES):
+        api.add_exception_handler(kind, _error_response)  # type: ignore[arg-type]
 
 
-def _explained(request: HttpRequest, error: Exception) -> HttpResponse:
+def _error_response(request: HttpRequest, error: Exception) -> HttpResponse:
     match error:
         case HttpError():
             return failure(error.status_code, error.message)
@@ -67,10 +67,10 @@ def _explained(request: HttpRequest, error: Exception) -> HttpResponse:
             return failure(404 if isinstance(error, NotFoundError) else 409, gettext(str(error)))
         case InvalidJobError():
             return _invalid([FieldError(field=problem.field, message=problem.message) for problem in error.problems])
-        case UnreadInputError():
+        case UnknownInputError():
             return _invalid(error.errors)
         case ValidationError():
-            return _invalid([_field_error(fault["loc"], fault["msg"]) for fault in error.errors])
+            return _invalid([_field_error(entry["loc"], entry["msg"]) for entry in error.errors])
     logger.warning("The API cannot reach the database: %s", database.describe(error))
     return failure(503, "the database is unavailable; try again")
 
@@ -79,7 +79,7 @@ def _invalid(errors: list[FieldError]) -> HttpResponse:
     return failure(422, "; ".join(error.message for error in errors), errors)
 
 
-def _field_error(location: tuple[str | int, ...], complaint: str) -> FieldError:
-    # A body's location goes on with the name of the view's argument, which means nothing to the caller.
+def _field_error(location: tuple[str | int, ...], message: str) -> FieldError:
+    # A location in the body starts with "body" and the name of the view's argument, which the client does not know.
     field = ".".join(map(str, location[2:] if location[0] == "body" else location[1:]))
-    return FieldError(field=field, message=f"{field or 'the body'}: {complaint.removeprefix('Value error, ')}")
+    return FieldError(field=field, message=f"{field or 'the body'}: {message.removeprefix('Value error, ')}")

@@ -1,4 +1,4 @@
-"""The kinds of value that several routes take."""
+"""Reading a request's body, and the input types that several routes share."""
 
 from datetime import datetime
 from io import BytesIO
@@ -14,12 +14,16 @@ from pydantic_core import from_json
 from steadybeat.executors.text import storable_text
 
 BODY: Any = Body(...)  # type: ignore[type-arg]
-"""A default, since older releases overlook it among several annotations."""
+"""Use it as a parameter's default: older releases of ninja overlook `Body` among several annotations."""
 BODY_LIMIT = 1024 * 1024
 
 
 def body_length(request: Any, limit: int) -> float | None:
-    """A chunked body is read here, up to just past the limit. None if it cannot be."""
+    """The body's length in bytes, or None if the body is chunked and this server cannot read it.
+
+    Under WSGI, Django treats a body without a Content-Length as empty. So a chunked body is read here, up to one byte
+    past the limit.
+    """
     length = request.headers.get("Content-Length", "")
     if length or not isinstance(request, WSGIRequest) or "Transfer-Encoding" not in request.headers:
         return float(length) if length.isdecimal() else 0
@@ -27,13 +31,14 @@ def body_length(request: Any, limit: int) -> float | None:
     if not request.META.get("wsgi.input_terminated") or vars(request)["_read_started"]:
         return None
     body = request.META["wsgi.input"].read(limit + 1)
-    request.META["CONTENT_LENGTH"], vars(request)["_stream"] = str(len(body)), BytesIO(body)
+    request.META["CONTENT_LENGTH"] = str(len(body))
+    vars(request)["_stream"] = BytesIO(body)
     return len(body)
 
 
 class StrictJson(Parser):
     def parse_body(self, request: HttpRequest) -> Any:
-        # Python's own parser takes NaN, lone surrogates and any depth, none of which could be stored.
+        # Python's own parser accepts NaN, lone surrogates and any depth, none of which could be stored.
         return from_json(request.body, allow_inf_nan=False)
 
 
@@ -43,20 +48,20 @@ class Input(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def _within_reach(instant: datetime) -> datetime:
+def _check_year(instant: datetime) -> datetime:
     if not 1971 <= instant.year <= 2999:
         raise ValueError("must be in the years 1971 to 2999")
     return instant
 
 
 def _without_padding(name: str) -> str:
-    # Clients resolve "." and ".." in a URL, so these two names travel with a space after them.
+    # Clients resolve "." and ".." in a URL, so these two job names are sent with a trailing space.
     return name.rstrip() if name in (". ", ".. ") else name
 
 
 Text = Annotated[str, Field(max_length=255), AfterValidator(storable_text)]
 JobName = Annotated[Text, AfterValidator(_without_padding)]
-Instant = Annotated[AwareDatetime, AfterValidator(_within_reach)]
+Instant = Annotated[AwareDatetime, AfterValidator(_check_year)]
 IdempotencyKey = Annotated[
     str,
     Header(

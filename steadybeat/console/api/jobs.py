@@ -34,7 +34,7 @@ JOB_PATH = "/jobs/{path:name}"
 
 
 def described_by(model: type[BaseModel]) -> PlainValidator:
-    """Documents a body as the model, and leaves judging it to the checks that files and pages go through."""
+    """Documents a body as `model`, but leaves its validation to the code that also validates files and forms."""
     return PlainValidator(TypeAdapter(dict[str, Any]).validate_python, json_schema_input_type=model)
 
 
@@ -71,7 +71,7 @@ def list_jobs(request: AuthenticatedRequest, query: Query[JobFilter]) -> Any:
 
 @routes.route("POST", "/jobs", Role.ADMIN, outputs.JobDetail, status=201)
 def create_job(request: AuthenticatedRequest, body: Annotated[Data, described_by(JobSpec)] = BODY) -> Any:
-    spec = _parsed(body, None)
+    spec = _parse_definition(body, None)
     saving.save_console_job(spec, actor=request.principal.actor, version=None)
     return job_detail(spec.name)
 
@@ -105,7 +105,8 @@ def delete_job(request: AuthenticatedRequest, name: JobName) -> Any:
 
 
 def job_detail(name: str) -> dict[str, Any]:
-    job, now = queries.get_job(name), database.now()
+    job = queries.get_job(name)
+    now = database.now()
     mute = mutes.mute_of(job, now)
     return States().data(job, now) | {
         "definition": _definition(job),
@@ -141,18 +142,20 @@ def _edit(request: AuthenticatedRequest, job: Job, body: dict[str, Any]) -> dict
     version = take_version(body)
     if body.get("name") not in (None, "", job.name):
         raise InvalidJobError([field_problem(job.name, "name", "a job cannot be renamed; create another")])
-    # The secrets that are restored below must be those of the version that the edit rests on.
+    # The secrets that are restored below must come from the version that the edit is based on.
     if version != job.version:
         raise StaleEditError(f'someone else changed "{job.name}" in the meantime; it is at version {job.version}')
-    saving.save_console_job(_parsed(body | {"name": job.name}, job), actor=request.principal.actor, version=version)
+    saving.save_console_job(
+        _parse_definition(body | {"name": job.name}, job), actor=request.principal.actor, version=version
+    )
     return job_detail(job.name)
 
 
-def _parsed(data: dict[str, Any], job: Job | None) -> JobSpec:
+def _parse_definition(data: dict[str, Any], job: Job | None) -> JobSpec:
     load_executors()
     if isinstance(settings := data.get("settings"), dict):
         executor = str(data.get("executor"))
-        # Another executor might show what this one keeps secret.
+        # Restore nothing if the executor changes: the new one might display what the old one keeps secret.
         stored = job.settings if job and _is_same_executor(executor, job.executor) else {}
         data = data | {"settings": redaction.restore_secrets(job.executor if job else executor, settings, stored)}
     return parse_job(data, default_timezone=definition.default_timezone())

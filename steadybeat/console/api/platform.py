@@ -1,4 +1,4 @@
-"""The platform as a whole: how it is doing, its processes, its executors, and what a schedule would do."""
+"""The overview, beats and workers, executors, the schedule preview and the caller's identity."""
 
 from functools import cache
 from typing import Annotated, Any
@@ -187,7 +187,7 @@ def _nodes(role: models.Role, query: Paging) -> dict[str, Any]:
 
 @cache
 def _settings_schema(model: type[BaseModel]) -> dict[str, Any]:
-    """Without the defaults that are secret, as one read from the environment may be."""
+    """Omits secret defaults. A default may have been read from the environment, for example."""
     schema = schema_of(model)
     definitions = schema.get("$defs", {})
     for section in (schema, *definitions.values()):

@@ -1,4 +1,4 @@
-"""Declares routes, none of which can be without a role or ignore a part of its request."""
+"""A router whose every route requires a role and rejects unknown input."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -10,11 +10,11 @@ from django.http import HttpRequest
 from steadybeat.access.roles import Role
 from steadybeat.console.api.failures import STATUSES, Failure
 from steadybeat.console.api.security import BearerToken, ConsoleSession
-from steadybeat.console.api.unknown_input import refuse_unread_input
+from steadybeat.console.api.unknown_input import reject_unknown_input
 
 View = TypeVar("View", bound=Callable[..., Any])
 
-# Older releases take a pair, of which those that have `Status` warn.
+# Older releases of ninja take a (status, body) pair. Newer ones have `Status`, and warn about a pair.
 _with_status: Callable[[int, Any], Any] = getattr(ninja, "Status", lambda *pair: pair)
 
 
@@ -25,9 +25,9 @@ class Routes(ninja.Router):
         def declare(view: View) -> View:
             @wraps(view)
             def checked(request: HttpRequest, **arguments: Any) -> Any:
-                refuse_unread_input(request, operation)
-                answer = view(request, **arguments)
-                return answer if status == 200 else _with_status(status, answer)
+                reject_unknown_input(request, operation)
+                result = view(request, **arguments)
+                return result if status == 200 else _with_status(status, result)
 
             self.add_api_operation(
                 path,

@@ -40,7 +40,8 @@ def list_runs(request: AuthenticatedRequest, query: Query[RunFilter]) -> Any:
     """Newest first, with the records of skipped and missed slots."""
     runs = queries.runs_of(queries.get_job(query.job)) if query.job else Run.objects.all()
     if query.status is Status.SUCCEEDED and not query.job:
-        # Nearly all runs are: reading the newest is quick, and sorting what the index of statuses gives is not.
+        # Nearly all runs succeed, so scanning from the newest is fast. `exclude` keeps the planner off the status
+        # index, whose matches it would all have to sort.
         runs = runs.exclude(status__in=[status for status in Status if status is not Status.SUCCEEDED])
     elif query.status:
         runs = runs.filter(status=query.status)
@@ -62,7 +63,7 @@ def get_log(
     limit: Annotated[int, Query(ge=1, le=5000)] = 1000,
 ) -> Any:
     """To follow a run, ask again until `run_finished` is true and `has_more` is false."""
-    # The run is read first, so that no line can arrive unseen before its end.
+    # Read the run before its log: if the run has finished by then, the lines read below are complete.
     run = lookups.run_by_id(run_id)
     lines = list(queries.log_of(run, after=after)[: limit + 1])
     items = [shapes.LogLine.data(line) for line in lines[:limit]]

@@ -1,4 +1,4 @@
-"""Refuses what django-ninja would pass over: unknown parameters, repeated ones, and a body that nothing reads."""
+"""Rejects input that django-ninja would ignore: unknown or repeated parameters, and an unexpected body."""
 
 import json
 from collections import Counter
@@ -10,13 +10,13 @@ from ninja.operation import Operation
 from ninja.params.models import BodyModel, QueryModel
 from pydantic_core import from_json
 
-from steadybeat.console.api.failures import FieldError, UnreadInputError
+from steadybeat.console.api.failures import FieldError, UnknownInputError
 from steadybeat.executors.jobs.problems import name_hint
 
-_FAULTS_SHOWN = 20
+_ERRORS_SHOWN = 20
 
 
-def refuse_unread_input(request: HttpRequest, operation: Operation) -> None:
+def reject_unknown_input(request: HttpRequest, operation: Operation) -> None:
     """Call once ninja has parsed the body, if the operation takes one."""
     takes_body = any(issubclass(model, BodyModel) for model in operation.models)
     parameters = [
@@ -25,18 +25,18 @@ def refuse_unread_input(request: HttpRequest, operation: Operation) -> None:
         if issubclass(model, QueryModel)
         for name in vars(model)["__ninja_flatten_map__"]
     ]
-    faults = [
-        *_query_faults(request, parameters),
-        *(_repeated_keys(request) if takes_body else _unwanted_body(request)),
+    errors = [
+        *_query_errors(request, parameters),
+        *(_repeated_keys(request) if takes_body else _unexpected_body(request)),
     ]
-    if faults:
-        shown = [(name[:80], complaint) for name, complaint in faults[:_FAULTS_SHOWN]]
-        raise UnreadInputError(
+    if errors:
+        shown = [(name[:80], why) for name, why in errors[:_ERRORS_SHOWN]]
+        raise UnknownInputError(
             [FieldError(field=name, message=f"{name or 'the request'}: {why}") for name, why in shown]
         )
 
 
-def _query_faults(request: HttpRequest, parameters: list[str]) -> Iterator[tuple[str, str]]:
+def _query_errors(request: HttpRequest, parameters: list[str]) -> Iterator[tuple[str, str]]:
     for name, values in request.GET.lists():
         if name not in parameters:
             hint = name_hint(name[:80], parameters, "parameters") if parameters else "; this route takes none"
@@ -55,8 +55,8 @@ def _repeated_keys(request: HttpRequest) -> list[tuple[str, str]]:
     return [(key, "this key is given more than once") for key in repeated]
 
 
-def _unwanted_body(request: HttpRequest) -> list[tuple[str, str]]:
-    """Many clients send `{}`, `null` or a form without fields when they have nothing to say."""
+def _unexpected_body(request: HttpRequest) -> list[tuple[str, str]]:
+    """Many clients send `{}`, `null` or a form without fields in place of an empty body."""
     content: Any
     if request.method == "POST" and request.content_type == "multipart/form-data":
         content = dict.fromkeys([*request.POST, *request.FILES])  # The CSRF check may have consumed the raw body.

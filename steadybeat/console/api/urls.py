@@ -1,4 +1,4 @@
-"""Included at `api/v1/`."""
+"""Assembles the API and its URL patterns, which the console includes at `api/v1/`."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
 from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs
-from steadybeat.console.api.failures import Api, explain_errors, failure
+from steadybeat.console.api.failures import Api, add_error_handlers, failure
 from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson, body_length
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.ui.links import url_of
@@ -23,8 +23,8 @@ api = Api(
     openapi_url=None,
     parser=StrictJson(),
 )
-explain_errors(api)
-# Actions come before jobs, whose path takes any name and so would match theirs.
+add_error_handlers(api)
+# Actions come before jobs, because a job's path accepts any name and would match an action's path too.
 for module in (actions, jobs, runs, incidents, changes, platform):
     api.add_router("", module.routes)
 api.add_router("", reference.routes_for(api))
@@ -34,28 +34,29 @@ _JOB_ROUTE = "jobs/<path:name>"
 _views: dict[str, View] = {str(pattern.pattern): pattern.callback for pattern in _patterns}
 
 
-def _served(view: View, action: str = "") -> View:
-    def answer(request: HttpRequest, **arguments: str) -> HttpResponse:
+def _wrap_view(view: View, action: str = "") -> View:
+    def wrapper(request: HttpRequest, **arguments: str) -> HttpResponse:
         if (length := body_length(request, BODY_LIMIT)) is None:
             response = failure(411, "this server cannot read a chunked body; send a Content-Length")
         elif length > BODY_LIMIT:
             response = failure(413, f"the body is over the limit of {BODY_LIMIT:,} bytes")
         elif action and request.method != "POST":
-            # Servers decode %2F, so only the method tells the job "a/run" from running the job "a".
+            # Servers decode %2F, so only the method distinguishes the job "a/run" from running the job "a".
             response = _views[_JOB_ROUTE](request, name=arguments["name"] + action)
         else:
             response = view(request, **arguments)
         if response.status_code == 401 and view is _views["docs"] and "Authorization" not in request.headers:
             response = redirect_to_login(request.get_full_path(), url_of(request, "login"))
         elif response.status_code == 405:
-            allowed, response = response["Allow"], failure(405, f"{request.method} is not allowed here")
+            allowed = response["Allow"]
+            response = failure(405, f"{request.method} is not allowed here")
             response["Allow"] = allowed
         response.setdefault("Cache-Control", "no-store")
         response.setdefault("X-Content-Type-Options", "nosniff")
         return response
 
-    # Each route checks its caller, and CSRF where that is a session.
-    return outside_transactions(login_not_required(csrf_exempt(answer)))
+    # Each route authenticates the request itself, and checks CSRF if it comes with a session.
+    return outside_transactions(login_not_required(csrf_exempt(wrapper)))
 
 
 def _no_route(request: HttpRequest) -> HttpResponse:
@@ -68,8 +69,8 @@ def _action_of(route: str) -> str:
 
 urlpatterns = [
     *(
-        path(str(each.pattern), _served(each.callback, _action_of(str(each.pattern))), name=f"api-{each.name}")
+        path(str(each.pattern), _wrap_view(each.callback, _action_of(str(each.pattern))), name=f"api-{each.name}")
         for each in _patterns
     ),
-    re_path("", _served(_no_route)),
+    re_path("", _wrap_view(_no_route)),
 ]

@@ -24,7 +24,7 @@ class Field:
     choices: tuple[tuple[str, str], ...] = ()
     is_wide: bool = False
     shape: Shape | None = None
-    """Of a setting. The job model reads its other fields from text by itself."""
+    """Only for an executor's setting. The job model parses the other fields from text itself."""
 
     @property
     def name(self) -> str:
@@ -50,7 +50,7 @@ class Field:
         return text if len(text) <= _ONE_LINE else json.dumps(value, ensure_ascii=False, indent=2)
 
     def value_of(self, text: str) -> Any:
-        """None leaves it to its default. Raises ValueError."""
+        """None means the default. Raises ValueError."""
         if not text.strip():
             return None
         if self.kind == "data":

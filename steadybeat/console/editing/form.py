@@ -1,4 +1,4 @@
-"""A job's definition as the texts of a form, and those texts saved."""
+"""The job form: turns a definition into the texts of its inputs, and validates and saves the submitted texts."""
 
 import copy
 import json
@@ -30,7 +30,7 @@ class Input(NamedTuple):
 
 
 class JobForm:
-    """`given` holds what was typed, and may lack fields. Without a job, the form creates one."""
+    """`given` holds the submitted values, and may lack some fields. Without a job, the form creates one."""
 
     def __init__(self, job: Job | None, given: Mapping[str, Any]) -> None:
         self._fill(job, given)
@@ -41,10 +41,12 @@ class JobForm:
         self.executor = (
             job.executor if job and self.only_policies else given.get("executor", job.executor if job else "")
         )
-        # Secrets that were meant for one executor are not handed to another.
+        # If the executor changes, the new one must not receive the old one's secrets.
         self._stored_settings = job.settings if job and job.executor == self.executor else {}
         self._shown = self._shown_definition()
-        self.identity, self.schedule, self.folded = sections.identity(), sections.schedule(), sections.folded()
+        self.identity = sections.identity()
+        self.schedule = sections.schedule()
+        self.collapsible = sections.collapsible()
         self.settings = settings_fields(self.executor, self._stored_settings) if self.executor else []
         if self.only_policies:
             self._narrow_to_policies()
@@ -69,7 +71,7 @@ class JobForm:
         try:
             return self._save(self._definition(), actor)
         except InvalidJobError as error:
-            self._place(error.problems)
+            self._add_errors(error.problems)
         except StaleEditError:
             assert self.job
             self.job.refresh_from_db()
@@ -89,17 +91,17 @@ class JobForm:
             try:
                 data["settings"] = redaction.restore_secrets(self.executor, settings, self._stored_settings)
             except InvalidJobError as error:
-                self._place(error.problems)
+                self._add_errors(error.problems)
         spec = parse_job(data, default_timezone=definition.default_timezone())
         return None if self.errors else saving.save_console_job(spec, actor=actor, version=version).name
 
     def _definition(self) -> dict[str, Any]:
-        """What was not touched keeps its stored value, which text may not spell exactly."""
+        """An unchanged field keeps its stored value, which might not survive the round trip through text."""
         data = copy.deepcopy(self._shown)
         for field in self._fields():
             if self.texts[field.name] != self.originals[field.name]:
                 try:
-                    _put(data, field.path, field.value_of(self.texts[field.name]))
+                    _set_path(data, field.path, field.value_of(self.texts[field.name]))
                 except ValueError as error:
                     self.errors[field.name] = [wording.sentence(error)]
         return data | ({"name": self.job.name} if self.job else {})
@@ -111,22 +113,24 @@ class JobForm:
         return data | {"settings": settings, "overlap": policy.overlap.value, "misfire": policy.misfire.value}
 
     def _narrow_to_policies(self) -> None:
-        self.identity, self.schedule, self.settings = [], [], []
-        for section in self.folded:
+        self.identity = []
+        self.schedule = []
+        self.settings = []
+        for section in self.collapsible:
             section.fields[:] = [field for field in section.fields if field.path[0] in policies.SETTABLE]
-        self.folded = [section for section in self.folded if section.fields]
+        self.collapsible = [section for section in self.collapsible if section.fields]
 
     def _fields(self) -> list[Field]:
-        return [*self.identity, *self.schedule, *self.settings, *(f for part in self.folded for f in part.fields)]
+        return [*self.identity, *self.schedule, *self.settings, *(f for part in self.collapsible for f in part.fields)]
 
     def _merge(self) -> None:
-        """Take over what someone else saved meanwhile, and mark where both changed the same field."""
+        """Merge in a concurrent edit, and mark as an error each field that both edits changed."""
         try:
             before = dict(json.loads(self._given.get("originals", "")))
         except (TypeError, ValueError):
             before = {}
         if self.job and self.job.executor != self.executor == before.get("executor"):
-            # They chose another executor, so the fields and values of the settings must be that one's.
+            # The other edit changed the executor, so show the new executor's settings.
             given = {name: text for name, text in self._given.items() if not name.startswith(("executor", "settings"))}
             self._fill(self.job, given)
         self.is_merged = True
@@ -136,15 +140,15 @@ class JobForm:
             elif theirs not in (before.get(name), self.texts[name]):
                 self.errors[name] = [_("Meanwhile this was saved as: %s") % (theirs or _("default"))]
 
-    def _place(self, problems: Iterable[Problem]) -> None:
+    def _add_errors(self, problems: Iterable[Problem]) -> None:
         unreadable = set(self.errors)
         for problem in problems:
             owners = (name for name in self.texts if f"{problem.field}.".startswith(f"{name}."))
             if (name := next(owners, "")) not in unreadable:
-                self.errors.setdefault(name, []).append(_complaint(problem, name))
+                self.errors.setdefault(name, []).append(_field_message(problem, name))
 
 
-def _put(data: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
+def _set_path(data: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
     for step in path[:-1]:
         data[step] = data.get(step) or {}
         data = data[step]
@@ -154,8 +158,8 @@ def _put(data: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
         data[path[-1]] = value
 
 
-def _complaint(problem: Problem, beside: str) -> str:
-    """Beside its own field, a message need not name that field and its value."""
+def _field_message(problem: Problem, beside: str) -> str:
+    """Drops the field's name and value from a message that is shown beside that field."""
     if problem.field != beside:
         return problem.message
     if problem.message == f"{beside} is required":

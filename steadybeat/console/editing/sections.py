@@ -34,7 +34,7 @@ def schedule() -> list[Field]:
     ]
 
 
-def folded() -> list[Section]:
+def collapsible() -> list[Section]:
     parts = [
         _policy("broadcast", _("Run on every worker"), kind="choice", choices=yes_or_no(False)),
         _policy("shards", _("Shards"), _("A count, or a list of parameters."), kind="data"),
@@ -118,7 +118,7 @@ def _alerts() -> list[Field]:
         elif isinstance(default, tuple):
             fields.append(Field(("alerts", key), label, placeholder=", ".join(default), kind="words"))
         else:
-            fields.append(Field(("alerts", key), label, placeholder=_spelled(default) or "off"))
+            fields.append(Field(("alerts", key), label, placeholder=_placeholder(default) or "off"))
     return fields
 
 
@@ -127,10 +127,10 @@ def _policy(name: str, label: str, hint: str = "", **details: Any) -> Field:
     default: Any = Policy()
     for step in path:
         default = getattr(default, step)
-    return Field(path, label, hint, _spelled(default), **details)
+    return Field(path, label, hint, _placeholder(default), **details)
 
 
-def _spelled(default: Any) -> str:
+def _placeholder(default: Any) -> str:
     if not default:
         return ""
     return format_duration(default) if isinstance(default, timedelta) else str(default)

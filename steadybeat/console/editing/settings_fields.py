@@ -22,19 +22,20 @@ _SCALARS = ("string", "integer", "number")
 
 
 def settings_fields(executor: str, stored_keys: Collection[str]) -> list[Field]:
-    """One plain editor, where fields cannot cover all that the settings may hold or do hold."""
+    """A field for each setting, or one YAML editor if fields cannot cover every allowed or stored key."""
     model = settings_model(executor)
     try:
         schema = model.model_json_schema() if model else {}
     except PydanticUserError:
         schema = {}
-    shape, properties = shape_of(model), schema.get("properties")
+    shape = shape_of(model)
+    properties = schema.get("properties")
     if properties is None or schema.get("additionalProperties") or set(stored_keys) - set(properties):
         hint = _("As YAML or JSON.")
         return [Field(("settings",), _("Settings"), hint, "key: value", "data", is_wide=True, shape=shape)]
     for key, info in model.model_fields.items() if model else ():
-        # A schema spells this default as PT30S, which only pydantic's own duration type reads.
-        if isinstance(info.default, timedelta) and "examples" in _sole_choice(properties.get(key, {}), schema):
+        # The schema gives this default in ISO form, such as PT30S, which only pydantic's own duration type parses.
+        if isinstance(info.default, timedelta) and "examples" in _single_type(properties.get(key, {}), schema):
             properties[key]["default"] = format_duration(info.default)
     return [
         _field(key, described, schema, shape.child(key), is_required=key in schema.get("required", ()))
@@ -43,8 +44,9 @@ def settings_fields(executor: str, stored_keys: Collection[str]) -> list[Field]:
 
 
 def _field(key: str, described: Schema, schema: Schema, shape: Shape, *, is_required: bool) -> Field:
-    title, words = described.get("title", ""), key.replace("_", " ")
-    # Pydantic makes up a title In Capitals for a field that has none.
+    title = described.get("title", "")
+    words = key.replace("_", " ")
+    # Pydantic generates a title in Title Case for a field that has none.
     label = (
         _ACRONYMS.sub(lambda word: word[0].upper(), str(capfirst(words)))
         if title.lower() in ("", words.lower())
@@ -53,24 +55,25 @@ def _field(key: str, described: Schema, schema: Schema, shape: Shape, *, is_requ
     about = wording.sentence(described["description"]) if described.get("description") else ""
     hint = f"{about} {_('Required.')}".strip() if is_required else about
     field = Field(("settings", key), label, hint, shape=shape)
-    default, sole = described.get("default"), _sole_choice(described, schema)
-    if shape.is_secret and sole.get("type") == "string":
+    default = described.get("default")
+    single = _single_type(described, schema)
+    if shape.is_secret and single.get("type") == "string":
         return replace(field, kind="secret", hint=f"{hint} {_('It is never shown again.')}".strip())
-    if sole.get("type") == "boolean":
+    if single.get("type") == "boolean":
         return replace(field, kind="choice", choices=yes_or_no(default if isinstance(default, bool) else None))
-    if "enum" in sole and sole.get("type") in _SCALARS:
+    if "enum" in single and single.get("type") in _SCALARS:
         unset = "" if default is None else _("Default (%s)") % default
         return replace(
-            field, kind="choice", choices=(("", unset), *((field.text_of(each),) * 2 for each in sole["enum"]))
+            field, kind="choice", choices=(("", unset), *((field.text_of(each),) * 2 for each in single["enum"]))
         )
-    if sole.get("type") not in _SCALARS:
+    if single.get("type") not in _SCALARS:
         field = replace(field, kind="data", is_wide=True, hint=f"{hint} {_('As YAML or JSON.')}".strip())
-    elif sole["type"] == "string" and not sole.keys() & {"format", "pattern"}:
+    elif single["type"] == "string" and not single.keys() & {"format", "pattern"}:
         field = replace(field, kind="text")
     return field if holds_secret(key, default, shape) else replace(field, placeholder=field.text_of(default))
 
 
-def _sole_choice(described: Schema, schema: Schema) -> dict[str, Any]:
+def _single_type(described: Schema, schema: Schema) -> dict[str, Any]:
     """The one type that a setting may have besides null. Empty if it has several."""
     choices = [choice for choice in described.get("anyOf", [described]) if choice.get("type") != "null"]
     if len(choices) != 1:

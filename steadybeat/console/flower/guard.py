@@ -1,4 +1,4 @@
-"""Puts a login and a role in front of each of Flower's handlers."""
+"""Makes each of Flower's handlers require a login and a role."""
 
 import asyncio
 import logging
@@ -29,10 +29,10 @@ _LOGIN_ADVICE = "Log in to the console first, or give your console account or a 
 
 
 def guard(application: Application, logins: Logins) -> None:
-    # Threads of their own, since Flower's may all be waiting for the broker.
+    # Logins get their own threads, because all of Flower's may be blocked on the broker.
     shared = {"logins": logins, "login_threads": ThreadPoolExecutor(2, "steadybeat-login")}
     roles = {flower.handler(purpose): role for purpose, role in _ROLE_TO_ACT.items()}
-    application.settings["xsrf_cookies"] = True  # Has Tornado call `check_xsrf_cookie` before any change.
+    application.settings["xsrf_cookies"] = True  # Makes Tornado call `check_xsrf_cookie` before any change.
     for rule in application.wildcard_router.rules:
         if rule.target is flower.handler("login"):  # Flower's OAuth page, which builds a handler of another class.
             rule.target = flower.handler("not found")
@@ -48,8 +48,9 @@ class _Guarded(RequestHandler):
     _may_act = False
 
     def check_xsrf_cookie(self) -> None:
-        """A browser adds its session or password to another site's request too. Flower checks that only from 2.2."""
-        site, origin = self.request.headers.get("Sec-Fetch-Site"), self.request.headers.get("Origin")
+        """Rejects cross-site requests, to which a browser also adds its credentials. Flower does so only from 2.2."""
+        site = self.request.headers.get("Sec-Fetch-Site")
+        origin = self.request.headers.get("Origin")
         if site != "same-origin" and (site or (origin and urlsplit(origin).netloc != self.request.host)):
             raise self._refusal(403, "Another site may not change anything here.")
 
@@ -67,7 +68,7 @@ class _Guarded(RequestHandler):
         self.current_user = principal.name
 
     def on_finish(self) -> None:
-        db.connections.close_all()  # A handler that has read a result has one of its own.
+        db.connections.close_all()  # A handler that has read a task's result has opened a connection.
 
     def render(self, template_name: str, **values: Any) -> "asyncio.Future[None]":
         return super().render(template_name, **flower.without_controls(values, hides=not self._may_act))

@@ -21,14 +21,14 @@ from steadybeat.tasks.compat import celery, flower
 
 FORGET_WORKERS_SECONDS = 600
 """A worker has a new name each time it starts."""
-_SECRETS_OF_A_URL = re.compile(r"(?<=://)[^\s;]*(?=@)|(?<=\?)[^\s;]+")
+_URL_SECRETS = re.compile(r"(?<=://)[^\s;]*(?=@)|(?<=\?)[^\s;]+")
 
 
 def serve(app: Celery, *, host: str, port: int, prefix: str, by_password: bool, on_ready: Callable[[], None]) -> None:
-    """Returns on SIGTERM or SIGINT. Flower's own variables and file are not read: they could open it up."""
+    """Returns on SIGTERM or SIGINT. Ignores Flower's variables and config file, which could weaken the login."""
     compat.check()
     flower.check()
-    # The first has a line for each request, the second for each question that no worker is there to answer.
+    # The first logs every request, and the second every inspect command that no worker answers.
     for name in ("tornado.access", "flower.inspector"):
         logging.getLogger(name).setLevel(logging.ERROR)
     logging.getLogger("axes").setLevel(logging.WARNING)
@@ -45,7 +45,7 @@ def serve(app: Celery, *, host: str, port: int, prefix: str, by_password: bool, 
         url_prefix=prefix,
         max_tasks=web.flower_max_tasks(),
         purge_offline_workers=FORGET_WORKERS_SECONDS,
-        basic_auth=[f"nobody:{secrets.token_urlsafe()}"],  # Shuts any handler that the guard might miss.
+        basic_auth=[f"nobody:{secrets.token_urlsafe()}"],  # Locks any handler that the guard might miss.
     )
     flower.filter_replies(application, _without_secrets)
     guard(application, Logins(by_password=by_password))
@@ -77,23 +77,23 @@ class _Queues:
             link.reset()
 
 
-def _without_secrets(question: str, reply: Any) -> Any:
-    if question == "conf":
+def _without_secrets(command: str, reply: Any) -> Any:
+    if command == "conf":
         # A Django project's worker reports all of the project's settings, and Celery hides only some by name.
-        return _discreet({key: value for key, value in reply.items() if _is_celerys(key)})
-    if question == "stats" and "broker" in reply:
-        return reply | {"broker": _discreet(celery.without_hidden_settings(reply["broker"]))}
+        return _redact_urls({key: value for key, value in reply.items() if _is_celery_setting(key)})
+    if command == "stats" and "broker" in reply:
+        return reply | {"broker": _redact_urls(celery.without_hidden_settings(reply["broker"]))}
     return reply
 
 
-def _is_celerys(setting: str) -> bool:
+def _is_celery_setting(setting: str) -> bool:
     name = setting.lower().removeprefix("celery_")
-    return celery.has_setting(name) and name != "beat_schedule"  # That one holds tasks' arguments.
+    return celery.has_setting(name) and name != "beat_schedule"  # beat_schedule holds tasks' arguments.
 
 
-def _discreet(value: Any) -> Any:
+def _redact_urls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _discreet(item) for key, item in value.items()}
+        return {key: _redact_urls(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_discreet(item) for item in value]
-    return _SECRETS_OF_A_URL.sub(MASK, value) if isinstance(value, str) and "://" in value else value
+        return [_redact_urls(item) for item in value]
+    return _URL_SECRETS.sub(MASK, value) if isinstance(value, str) and "://" in value else value

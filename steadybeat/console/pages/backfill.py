@@ -1,4 +1,4 @@
-"""Running past slots: first shown, then confirmed."""
+"""The backfill page. It previews the past slots, and runs them once the user confirms."""
 
 from datetime import datetime
 from typing import Any
@@ -44,10 +44,10 @@ def backfill(request: PageRequest, pk: int) -> HttpResponse:
             errors["form"] = wording.sentence(error)
         else:
             if plan.runs:
-                notices.tell(request, ngettext("Queued %d slot.", "Queued %d slots.", len(plan.runs)) % len(plan.runs))
+                notices.add(request, ngettext("Queued %d slot.", "Queued %d slots.", len(plan.runs)) % len(plan.runs))
                 return redirect(request, "job-logs", pk)
             context |= {"plan": plan, "shown": plan.slots[:SLOTS_SHOWN], "more": len(plan.slots[SLOTS_SHOWN:])}
-            # A bare date or a range that reaches into the future must not grow between showing and confirming.
+            # A bare date or a range that reaches into the future must not gain slots before the user confirms.
             context["last"] = plan.slots[-1].isoformat() if plan.slots else ""
     return render(request, "backfill", context, status=400 if errors else 200)
 

@@ -35,11 +35,11 @@ def edit(request: PageRequest, pk: int | None = None) -> HttpResponse:
     if request.method != "POST":
         return _render(request, JobForm(job, {} if job else {"executor": parameter(request, "executor")}))
     form = JobForm(job, request.POST)
-    if "HX-Request" in request.headers:  # Another executor was chosen, and the page wants its fields.
+    if "HX-Request" in request.headers:  # Another executor was chosen, so the page needs its settings fields.
         return _render(request, form)
     if not (name := form.save(request.principal.actor)):
         return _render(request, form, status=409 if form.is_merged else 400)
-    notices.tell(request, _("Saved “%(job)s”.") % {"job": name})
+    notices.add(request, _("Saved “%(job)s”.") % {"job": name})
     return redirect(request, "job", queries.get_job(name).pk)
 
 
@@ -63,9 +63,9 @@ def _render(request: PageRequest, form: JobForm, status: int = 200) -> HttpRespo
         "identity": form.inputs(form.identity),
         "schedule": form.inputs(form.schedule),
         "settings": form.inputs(form.settings),
-        "folded": [
-            (section, form.inputs(section.fields), any(_needs_showing(form, field.name) for field in section.fields))
-            for section in form.folded
+        "collapsible": [
+            (section, form.inputs(section.fields), any(_should_expand(form, field.name) for field in section.fields))
+            for section in form.collapsible
         ],
         "chosen": chosen,
         "offered": [
@@ -79,7 +79,7 @@ def _render(request: PageRequest, form: JobForm, status: int = 200) -> HttpRespo
     return render(request, "edit", context, status=status)
 
 
-def _needs_showing(form: JobForm, name: str) -> bool:
+def _should_expand(form: JobForm, name: str) -> bool:
     is_default = (name, form.texts[name]) in (("overlap", "skip"), ("misfire", "once"), (name, ""))
     return name in form.errors or not is_default
 

@@ -1,4 +1,4 @@
-"""Incidents, and what became of their alerts."""
+"""Incidents, their alerts and the alerts' deliveries."""
 
 import uuid
 
@@ -38,15 +38,15 @@ def alerts(request: PageRequest) -> HttpResponse:
 def incident(request: PageRequest, incident_id: uuid.UUID) -> HttpResponse:
     if not (found := queries.incidents().filter(pk=incident_id).first()):
         raise NotFoundError(_("there is no such incident; it may have been pruned"))
-    told = queries.alerts().filter(incident_id=incident_id)
-    return render(request, "incident", {"incident": found, "page": page_of(request, told)})
+    its_alerts = queries.alerts().filter(incident_id=incident_id)
+    return render(request, "incident", {"incident": found, "page": page_of(request, its_alerts)})
 
 
 @action()
 def resolve(request: PageRequest, incident_id: uuid.UUID) -> HttpResponse:
     try:
         followup.resolve(incident_id, actor=request.principal.actor)
-        notices.tell(request, _("The incident is closed. Further trouble opens a new one."))
+        notices.add(request, _("The incident is closed. Further trouble opens a new one."))
     except RefusedError as error:
-        notices.tell_refusal(request, error)
+        notices.add_refusal(request, error)
     return redirect(request, "incident", incident_id)

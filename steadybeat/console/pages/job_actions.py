@@ -1,4 +1,4 @@
-"""What an operator does to one job, or to several at once."""
+"""Operator actions on one job, or on several at once."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -10,7 +10,7 @@ from django.utils.translation import ngettext
 from steadybeat.access.roles import Role
 from steadybeat.console import lookups
 from steadybeat.console.ui import notices, wording
-from steadybeat.console.ui.guards import PageRequest, action, page, way_back
+from steadybeat.console.ui.guards import PageRequest, action, next_url, page
 from steadybeat.console.ui.links import redirect, url_of
 from steadybeat.console.ui.paging import PAGE_SIZE
 from steadybeat.console.ui.rendering import render
@@ -21,7 +21,7 @@ from steadybeat.ledger.models import Job, Origin, Run, Status
 
 
 def _run_once(request: PageRequest, job: Job) -> Run:
-    """Once for each showing of the form, however often that is sent."""
+    """Each rendering of the form has its own idempotency key, so submitting it twice starts one run."""
     return operations.run_now(job.name, actor=request.principal.actor, idempotency_key=request.POST.get("once", ""))
 
 
@@ -30,7 +30,7 @@ def _run(request: PageRequest, job: Job) -> None:
         raise RefusedError(_("“%(job)s” was skipped: %(reason)s") % {"job": job.name, "reason": started.reason})
 
 
-_VERBS: dict[str, Callable[[PageRequest, Job], object]] = {
+_BULK_ACTIONS: dict[str, Callable[[PageRequest, Job], object]] = {
     "run": _run,
     "pause": lambda request, job: operations.pause(job.name, actor=request.principal.actor),
     "resume": lambda request, job: operations.resume(job.name, actor=request.principal.actor),
@@ -38,18 +38,18 @@ _VERBS: dict[str, Callable[[PageRequest, Job], object]] = {
 
 
 @action()
-def several(request: PageRequest) -> HttpResponse:
-    """The button is named after the verb. Its value is a job, or empty for those that are ticked."""
-    verb = next((verb for verb in _VERBS if verb in request.POST), "")
+def bulk(request: PageRequest) -> HttpResponse:
+    """The submit button's name is the action. Its value is a job's id, or empty to act on the selected jobs."""
+    verb = next((verb for verb in _BULK_ACTIONS if verb in request.POST), "")
     chosen = [request.POST[verb]] if request.POST.get(verb) else request.POST.getlist("job")
     ids = [int(pk) for pk in chosen if pk.isdecimal() and len(pk) < 19]
     jobs = list(queries.jobs().filter(pk__in=ids).order_by("name")) if verb and len(ids) <= PAGE_SIZE else []
     if not jobs:
-        notices.tell(request, _("Choose from 1 to %(most)d jobs first.") % {"most": PAGE_SIZE}, tone="bad")
-    done = [job for job in jobs if _attempt(request, _VERBS[verb], job)]
+        notices.add(request, _("Choose from 1 to %(most)d jobs first.") % {"most": PAGE_SIZE}, tone="bad")
+    done = [job for job in jobs if _attempt(request, _BULK_ACTIONS[verb], job)]
     if done:
-        notices.tell(request, _report(verb, done))
-    return HttpResponseRedirect(way_back(request, url_of(request, "jobs")))
+        notices.add(request, _success_message(verb, done))
+    return HttpResponseRedirect(next_url(request, url_of(request, "jobs")))
 
 
 @action()
@@ -58,7 +58,7 @@ def run(request: PageRequest, pk: int) -> HttpResponse:
     try:
         return redirect(request, "run", _run_once(request, job).id)
     except RefusedError as error:
-        notices.tell_refusal(request, error)
+        notices.add_refusal(request, error)
         return redirect(request, "job", pk)
 
 
@@ -78,7 +78,7 @@ def delete(request: PageRequest, pk: int) -> HttpResponse:
         )
     if not _attempt(request, lambda request, job: operations.delete(job.name, actor=request.principal.actor), job):
         return redirect(request, "job", pk)
-    notices.tell(request, _("Deleted “%(job)s”.") % {"job": job.name})
+    notices.add(request, _("Deleted “%(job)s”.") % {"job": job.name})
     return redirect(request, "jobs")
 
 
@@ -93,19 +93,19 @@ def _skip(request: PageRequest, job: Job) -> None:
     except operations.SlotChangedError:
         raise outdated from None
     time = wording.absolute(slot, request.zone, request.now)
-    notices.tell(request, _("The slot of %(time)s is skipped.") % {"time": time})
+    notices.add(request, _("The slot of %(time)s is skipped.") % {"time": time})
 
 
 def _attempt(request: PageRequest, act: Callable[[PageRequest, Job], object], job: Job) -> bool:
     try:
         act(request, job)
     except RefusedError as error:
-        notices.tell_refusal(request, error)
+        notices.add_refusal(request, error)
         return False
     return True
 
 
-def _report(verb: str, jobs: list[Job]) -> str:
+def _success_message(verb: str, jobs: list[Job]) -> str:
     count = len(jobs)
     what = f"“{jobs[0].name}”" if count == 1 else ngettext("%d job", "%d jobs", count) % count
     return {"run": _("Queued %s."), "pause": _("Paused %s."), "resume": _("Resumed %s.")}[verb] % what

@@ -19,19 +19,19 @@ STATE_BUTTONS = ("", "failing", "running", "paused", "disabled", "retired")
 
 @page()
 def jobs(request: PageRequest) -> HttpResponse:
-    asked = {name: parameter(request, name) for name in ("q", "state", "origin", "executor")}
-    state = asked["state"] if asked["state"] in get_args(queries.StateFilter) else ""
-    exact = {name: asked[name] for name in ("origin", "executor") if asked[name]}
+    filters = {name: parameter(request, name) for name in ("q", "state", "origin", "executor")}
+    state = filters["state"] if filters["state"] in get_args(queries.StateFilter) else ""
+    exact = {name: filters[name] for name in ("origin", "executor") if filters[name]}
     states = States()
-    found = queries.jobs(state=state or "current", search=asked["q"], left_to_stock=states.left_to_stock)
+    found = queries.jobs(state=state or "current", search=filters["q"], left_to_stock=states.left_to_stock)
     listed = page_of(request, found.filter(**exact).defer("settings"), "name")
     strips = lookups.recent_statuses(listed.rows)
     muted = set(mutes.active(request.now).filter(job_id__in=[job.pk for job in listed.rows]).values_list("job_id"))
     context = {
         "page": listed,
         "rows": [(job, states.of(job), strips[job.pk], (job.pk,) in muted) for job in listed.rows],
-        "asked": asked,
-        "is_filtered": any(asked.values()) or bool(listed.first_url),
+        "filters": filters,
+        "is_filtered": any(filters.values()) or bool(listed.first_url),
         "states": list(dict.fromkeys([*STATE_BUTTONS, state])),
         "origins": list(Origin),
     }

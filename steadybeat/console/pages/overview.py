@@ -20,7 +20,7 @@ from steadybeat.ledger.upkeep import rollups
 
 SHOWN = 6
 FAILURES_READ = 2000
-"""Enough to see past all that several jobs keep by default."""
+"""More than all the failures that several jobs keep by default, so that other jobs' failures are found too."""
 
 
 @page()

@@ -1,4 +1,4 @@
-"""The processes, the executors, and the audit trail."""
+"""The pages for beats and workers, executors, and the audit trail."""
 
 from collections import Counter
 
@@ -29,8 +29,8 @@ def workers(request: PageRequest) -> HttpResponse:
     alive = [node.pk for node in (*vitals.beats, *vitals.workers)]
     context = {
         "vitals": vitals,
-        "workers": [(worker, busy[worker.name], _shared(worker.queues)) for worker in vitals.workers],
-        "queues": [(name, depths.get(name), served[name]) for name in _shared([*served, *depths])],
+        "workers": [(worker, busy[worker.name], _shared_queues(worker.queues)) for worker in vitals.workers],
+        "queues": [(name, depths.get(name), served[name]) for name in _shared_queues([*served, *depths])],
         "gone": list(Node.objects.exclude(pk__in=alive).order_by("-seen_at")[:GONE_SHOWN]),
     }
     return render(request, "workers", context)
@@ -57,6 +57,6 @@ def activity(request: PageRequest) -> HttpResponse:
     return render(request, "activity", {"page": listed})
 
 
-def _shared(queues: list[str]) -> list[str]:
+def _shared_queues(queues: list[str]) -> list[str]:
     """Without each worker's own queue for broadcasts."""
     return sorted({name for name in queues if not name.startswith(OWN_QUEUE_PREFIX)})

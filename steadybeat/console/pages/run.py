@@ -12,7 +12,7 @@ from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, action, page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.paging import page_of, parameter
-from steadybeat.console.ui.rendering import render, secured
+from steadybeat.console.ui.rendering import render, with_security_headers
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Stage, Status
@@ -38,7 +38,7 @@ def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
         "waiting_for": _waiting_for(request, found),
         "repeats_slot": operations.repeats_slot(found),
     }
-    # The log keeps itself up to date.
+    # A refresh leaves out the log, which polls for new lines separately.
     return render(request, "run", context if "HX-Request" in request.headers else context | _log_after(found, 0))
 
 
@@ -46,7 +46,7 @@ def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 def log(request: PageRequest, run_id: uuid.UUID, after: int) -> HttpResponse:
     context = _log_after(lookups.run_by_id(run_id), after)
     if context["may_grow"] and not context["lines"]:
-        return secured(HttpResponse(status=204))
+        return with_security_headers(HttpResponse(status=204))
     return render(request, "parts/log_lines", context)
 
 
@@ -55,16 +55,16 @@ def log_file(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     lines = queries.log_of(lookups.run_by_id(run_id)).values_list("at", "level", "text")
     text = "".join(f"{at.isoformat()} {logging.getLevelName(level)} {text}\n" for at, level, text in lines)
     headers = {"Content-Disposition": f'attachment; filename="{run_id}.log"'}
-    return secured(HttpResponse(text, content_type="text/plain; charset=utf-8", headers=headers))
+    return with_security_headers(HttpResponse(text, content_type="text/plain; charset=utf-8", headers=headers))
 
 
 @action()
 def cancel(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     try:
         cancelled = operations.cancel(lookups.run_by_id(run_id).id, actor=request.principal.actor)
-        notices.tell(request, _("The run is cancelled.") if cancelled.is_finished else _("The run is asked to stop."))
+        notices.add(request, _("The run is cancelled.") if cancelled.is_finished else _("The run is asked to stop."))
     except RefusedError as error:
-        notices.tell_refusal(request, error)
+        notices.add_refusal(request, error)
     return redirect(request, "run", run_id)
 
 
@@ -76,10 +76,10 @@ def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
             found, actor=request.principal.actor, idempotency_key=request.POST.get("once", "")
         )
     except RefusedError as error:
-        notices.tell_refusal(request, error)
+        notices.add_refusal(request, error)
         return redirect(request, "run", run_id)
     if repeat.scheduled_for and repeat.is_finished:
-        notices.tell(request, _("Nothing was started: the slot has been run again already, by this run."), tone="bad")
+        notices.add(request, _("Nothing was started: the slot has been run again already, by this run."), tone="bad")
     return redirect(request, "run", repeat.id)
 
 
@@ -102,12 +102,12 @@ def _attempts(found: Run) -> list[Run]:
         attempts = Run.objects.filter(job_id=found.job_id, scheduled_for=found.scheduled_for)
     else:
         attempts = queries.attempts_of(found) if found.retried or found.retries else Run.objects.none()
-    nearby = attempts.filter(attempt__gt=found.attempt - ATTEMPTS_SHOWN // 2).defer(*lookups.BULKY)
+    nearby = attempts.filter(attempt__gt=found.attempt - ATTEMPTS_SHOWN // 2).defer(*lookups.LARGE_COLUMNS)
     return list(nearby.order_by("attempt")[:ATTEMPTS_SHOWN])
 
 
 def _log_after(found: Run, after: int) -> dict[str, Any]:
-    # The run was read first, so no line is missed if it has ended.
+    # The run was read before its log: if it had finished by then, no more lines can follow these.
     lines = list(queries.log_of(found, after=after)[:LINES_AT_ONCE])
     return {
         "run": found,

@@ -1,1 +1,1 @@
-"""The site around the console when Steadybeat runs on its own. A host project has its own."""
+"""The Django site that serves the console when Steadybeat runs without a host project."""

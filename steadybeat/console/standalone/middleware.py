@@ -1,4 +1,4 @@
-"""What happens to a request before sessions and routing."""
+"""Middleware that runs before sessions and URL routing."""
 
 from collections.abc import Callable
 
@@ -11,17 +11,17 @@ Handler = Callable[[HttpRequest], HttpResponse]
 
 
 def probes(get_response: Handler) -> Handler:
-    """Kubernetes addresses a pod by its IP address, which no list of hosts can foresee."""
+    """Answers health checks before the host check: Kubernetes uses the pod's IP address, which is not known ahead."""
     views: dict[str, Handler] = {"/healthz": health.healthz, "/readyz": health.readyz}
     return lambda request: views.get(request.path, get_response)(request)
 
 
 def known_hosts(get_response: Handler) -> Handler:
-    """Says how to mend what Django would answer with a bare "Bad Request"."""
+    """Explains how to allow an unknown host, where Django would answer only "Bad Request"."""
 
     def check(request: HttpRequest) -> HttpResponse:
         try:
-            # So does Prometheus, and its token is proof enough.
+            # Prometheus also addresses a pod by its IP address. The view checks its token, which is enough.
             if request.path == "/metrics" and "Authorization" in request.headers:
                 request.META["HTTP_HOST"] = "localhost"
             request.get_host()

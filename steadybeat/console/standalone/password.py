@@ -18,5 +18,5 @@ def change(request: PageRequest) -> HttpResponse:
     roles.set_password(request.user.get_username(), form.cleaned_data["new_password1"], actor=request.principal.actor)
     request.user.refresh_from_db()
     update_session_auth_hash(request, request.user)
-    notices.tell(request, _("Your password is changed, and your other sessions are logged out."))
+    notices.add(request, _("Your password is changed, and your other sessions are logged out."))
     return redirect(request, "overview")

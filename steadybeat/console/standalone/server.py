@@ -23,7 +23,7 @@ def serve(listener: socket.socket, *, workers: int) -> None:
     get_resolver().url_patterns  # noqa: B018 - imports the views once, before the fork
     db.connections.close_all()
     db.connections.settings[db.DEFAULT_DB_ALIAS].update(CONN_MAX_AGE=CONNECTION_SECONDS, CONN_HEALTH_CHECKS=True)
-    # Every 404 and every probe of a database that is away would otherwise be a line.
+    # Otherwise every 404, and every readiness probe during a database outage, would be logged.
     logging.getLogger("django.request").addFilter(lambda record: bool(record.exc_info) and record.levelname == "ERROR")
     logging.getLogger("axes").setLevel(logging.WARNING)
     options = {
@@ -37,7 +37,7 @@ def serve(listener: socket.socket, *, workers: int) -> None:
         "control_socket_disable": True,
         # The image's file system is read-only.
         "worker_tmp_dir": str(_IN_MEMORY) if os.access(_IN_MEMORY, os.W_OK) else None,
-        # Django's settings alone decide whether a proxy is believed.
+        # Django's settings alone decide whether a proxy's headers are trusted.
         "secure_scheme_headers": {},
     }
     _Server(application, options).run()
@@ -52,7 +52,8 @@ class _RootLogger(glogging.Logger):  # type: ignore[misc]
 
 class _Server(BaseApplication):  # type: ignore[misc]
     def __init__(self, application: WSGIHandler, options: dict[str, Any]) -> None:
-        self._application, self._options = application, options
+        self._application = application
+        self._options = options
         super().__init__()
 
     def load_config(self) -> None:

@@ -1,4 +1,4 @@
-"""What django-axes needs to know in order to throttle logins."""
+"""The callbacks with which django-axes throttles logins."""
 
 import ipaddress
 
@@ -11,7 +11,7 @@ from steadybeat.console.pages.login import login_page
 
 
 def client_address(request: HttpRequest) -> str | None:
-    """As the outermost of the operator's own proxies saw it. A client can forge whatever stands before that."""
+    """The address that the outermost trusted proxy saw. A client can forge the earlier X-Forwarded-For entries."""
     peer: str | None = request.META.get("REMOTE_ADDR")
     hops = [*request.headers.get("X-Forwarded-For", "").split(","), peer or ""]
     try:
@@ -21,7 +21,7 @@ def client_address(request: HttpRequest) -> str | None:
 
 
 def locked_out(request: HttpRequest, *_details: object) -> HttpResponse:
-    """Releases of django-axes differ in what else they pass."""
+    """Releases of django-axes differ in the further arguments that they pass."""
     wait = settings.AXES_COOLOFF_TIME.seconds
     error = _("Too many failed attempts. Try again in %(minutes)d minutes.") % {"minutes": wait // 60}
     page = login_page(request, errors=[error], status=429)

@@ -10,7 +10,7 @@ _prefix = f"{web.public_address().path}/".lstrip("/")
 urlpatterns: list[URLPattern | URLResolver] = [
     path(_prefix, include("steadybeat.console.urls")),
     path(f"{_prefix}password/", password.change, name="steadybeat-password"),
-    # For those who come straight to the process, past the proxy that adds the prefix.
+    # For clients that connect directly, not through the proxy that serves the console under the prefix.
     path("metrics", metrics.metrics),
     path("", RedirectView.as_view(pattern_name="steadybeat:overview")),
 ]

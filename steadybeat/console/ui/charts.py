@@ -12,8 +12,8 @@ from steadybeat.ledger.models import Run, Status
 
 STACKED = (Status.SUCCEEDED, Status.SENT, Status.SKIPPED, Status.CANCELLED, Status.MISSED, Status.LOST, Status.FAILED)
 RUN_COLUMNS = 60
-_LEAST_HEIGHT = 2.5
-"""One failure among a million runs must still show."""
+_MIN_HEIGHT = 2.5
+"""In percent. One failure among a million runs must still be visible."""
 _BAR_SHARE = 0.72
 _ROUND_SECONDS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 10, 20, 30, 60, 120, 240, 600, 1200, 1800, 3600, 7200)
 
@@ -36,7 +36,7 @@ class Bar(NamedTuple):
 class Chart:
     bars: list[Bar]
     scale: list[str]
-    """From the top down."""
+    """The labels of the vertical axis, from the top down."""
     labels: list[str]
 
 
@@ -75,9 +75,10 @@ def _place(column: int, columns: int) -> tuple[str, str]:
 
 
 def _stack(amounts: Sequence[tuple[str, float]], top: float) -> list[Segment]:
-    heights = [max(100 * amount / top, _LEAST_HEIGHT) for _status, amount in amounts]
+    heights = [max(100 * amount / top, _MIN_HEIGHT) for _status, amount in amounts]
     fit = 100 / max(sum(heights), 100)
-    segments, y = [], 100.0
+    segments = []
+    y = 100.0
     for (status, _amount), height in zip(amounts, heights, strict=True):
         y -= height * fit
         segments.append(Segment(status, _percent(y), _percent(height * fit)))

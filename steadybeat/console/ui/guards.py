@@ -1,4 +1,4 @@
-"""What every page goes through: the method, CSRF, the login, the role, and errors that have a page of their own."""
+"""The decorators of all pages. They check the method, CSRF, the login and the role, and render errors."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -44,12 +44,12 @@ class PageRequest(AuthenticatedRequest):
     zone: ZoneInfo
 
 
-def open_page(*methods: str) -> Callable[[View], View]:
-    """A view for anyone, which stands on none of a host project's middleware but that for sessions."""
+def public_page(*methods: str) -> Callable[[View], View]:
+    """A view that needs no login. Of a host project's middleware, it relies only on the session middleware."""
 
     def decorate(view: View) -> View:
         @wraps(view)
-        def answer(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        def wrapper(request: HttpRequest, **arguments: Any) -> HttpResponse:
             try:
                 if not hasattr(request, "user"):
                     request.user = auth.get_user(request)
@@ -62,18 +62,18 @@ def open_page(*methods: str) -> Callable[[View], View]:
                 return problem_page(request, 503, _("The database does not answer"), _("Try again in a moment."))
 
         allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)
-        return outside_transactions(login_not_required(require_http_methods(allowed)(csrf_protect(answer))))
+        return outside_transactions(login_not_required(require_http_methods(allowed)(csrf_protect(wrapper))))
 
     return decorate
 
 
 def page(needed: Role = Role.VIEWER, *, methods: Sequence[str] = ("GET",)) -> Callable[[View], View]:
     def decorate(view: View) -> View:
-        @open_page(*methods)
+        @public_page(*methods)
         @wraps(view)
-        def answer(request: PageRequest, **arguments: Any) -> HttpResponse:
+        def wrapper(request: PageRequest, **arguments: Any) -> HttpResponse:
             if not (principal := authentication.by_session(request)):
-                return _to_login(request)
+                return _login_redirect(request)
             if principal.role is None:
                 advice = _("Your account has no role in Steadybeat. Ask an administrator for one.")
                 return render(
@@ -88,7 +88,7 @@ def page(needed: Role = Role.VIEWER, *, methods: Sequence[str] = ("GET",)) -> Ca
             load_executors()
             return view(request, **arguments)
 
-        return answer
+        return wrapper
 
     return decorate
 
@@ -98,7 +98,7 @@ def action(needed: Role = Role.OPERATOR) -> Callable[[View], View]:
 
 
 def host_login_url(request: HttpRequest) -> str | None:
-    """The project's own login page, if it has one. Django's default LOGIN_URL leads nowhere."""
+    """The project's own login page, if it has one. Django's default LOGIN_URL usually has no view."""
     try:
         url = resolve_url(settings.LOGIN_URL)
     except NoReverseMatch:
@@ -110,17 +110,17 @@ def host_login_url(request: HttpRequest) -> str | None:
     return url if is_routed and parts.path != url_of(request, "login") else None
 
 
-def way_back(request: HttpRequest, default: str = "") -> str:
-    """Where the request asks to go next, if that is on this site."""
+def next_url(request: HttpRequest, default: str = "") -> str:
+    """The request's `next` parameter if that is a path on this site, or else the default."""
     wanted = request.POST.get("next") or request.GET.get("next", "")
     is_local = wanted.startswith("/") and wanted.isprintable() and url_has_allowed_host_and_scheme(wanted, None)
     return wanted if is_local else default or url_of(request, "overview")
 
 
-def _to_login(request: HttpRequest) -> HttpResponse:
+def _login_redirect(request: HttpRequest) -> HttpResponse:
     if "HX-Request" in request.headers:
-        # Reloading leads to the login and back to the whole page.
+        # Have htmx reload the whole page, so that the login returns to the page and not to a fragment.
         return HttpResponse(status=401, headers={"HX-Refresh": "true"})
-    back = request.get_full_path() if request.method != "POST" else way_back(request)
+    back = request.get_full_path() if request.method != "POST" else next_url(request)
     url = host_login_url(request) or url_of(request, "login")
     return redirect_to_login(request.build_absolute_uri(back) if urlsplit(url).netloc else back, url)

@@ -1,4 +1,4 @@
-"""Short messages that a change leaves for the next page. A host project need not have Django's messages."""
+"""Flash messages for the next page. Not Django's messages framework, which a host project may lack."""
 
 from django.http import HttpRequest
 from django.utils.translation import gettext
@@ -7,15 +7,15 @@ from steadybeat.console.ui import wording
 from steadybeat.ledger.errors import RefusedError
 
 _KEY = "steadybeat_notices"
-_KEPT = 5
+_MAX_NOTICES = 5
 
 
-def tell(request: HttpRequest, text: str, *, tone: str = "good") -> None:
-    request.session[_KEY] = [*request.session.get(_KEY, []), {"text": text, "tone": tone}][-_KEPT:]
+def add(request: HttpRequest, text: str, *, tone: str = "good") -> None:
+    request.session[_KEY] = [*request.session.get(_KEY, []), {"text": text, "tone": tone}][-_MAX_NOTICES:]
 
 
-def tell_refusal(request: HttpRequest, error: RefusedError) -> None:
-    tell(request, wording.sentence(gettext(str(error))), tone="bad")
+def add_refusal(request: HttpRequest, error: RefusedError) -> None:
+    add(request, wording.sentence(gettext(str(error))), tone="bad")
 
 
 def take(request: HttpRequest) -> list[dict[str, str]]:

@@ -1,4 +1,4 @@
-"""Renders pages with an engine of the console's own, so that nothing depends on a host project's TEMPLATES."""
+"""Renders pages with the console's own template engine, independently of a host project's TEMPLATES."""
 
 import logging
 from functools import cache
@@ -30,7 +30,7 @@ def render(request: HttpRequest, name: str, context: dict[str, Any], *, status: 
     if static_files.are_missing():
         advice = wording.sentence(static_files.NOT_COLLECTED)
         logger.error(advice)
-        return secured(HttpResponse(f"{advice}\n", "text/plain; charset=utf-8", status=503))
+        return with_security_headers(HttpResponse(f"{advice}\n", "text/plain; charset=utf-8", status=503))
     principal = principal_of(request)
     role = principal.role if principal else None
     theme = request.COOKIES.get(THEME_COOKIE)
@@ -46,20 +46,20 @@ def render(request: HttpRequest, name: str, context: dict[str, Any], *, status: 
         "flower_url": text_option("FLOWER_URL").rstrip("/"),
         "notices": notices.take(request) if role is not None and not is_refresh(request) else [],
     }
-    # A host's thousands separator must not reach ids or coordinates, nor its active zone the times.
+    # A host's thousands separator must not be applied to ids or coordinates, nor its active time zone to times.
     text = (
         _engine()
         .get_template(f"steadybeat/{name}.html")
         .render(Context(shared | context, use_l10n=False, use_tz=False))
     )
-    return secured(HttpResponse(text, status=status))
+    return with_security_headers(HttpResponse(text, status=status))
 
 
 def problem_page(request: HttpRequest, status: int, title: str, advice: str) -> HttpResponse:
     return render(request, "problem", {"title": title, "advice": advice, "status": status}, status=status)
 
 
-def secured(response: HttpResponse) -> HttpResponse:
+def with_security_headers(response: HttpResponse) -> HttpResponse:
     files = " ".join(filter(None, ["'self'", static_files.origin()]))
     response["Content-Security-Policy"] = (
         f"default-src 'none'; script-src {files}; style-src {files}; img-src {files}; connect-src 'self'; "
@@ -72,7 +72,7 @@ def secured(response: HttpResponse) -> HttpResponse:
 
 
 def is_refresh(request: HttpRequest) -> bool:
-    """Whether a page is fetching part of itself, as opposed to a person acting."""
+    """Whether the request is a page's automatic update, and not a user's action."""
     return "HX-Request" in request.headers and "X-Acting" not in request.headers
 
 

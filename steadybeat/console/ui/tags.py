@@ -26,7 +26,7 @@ register.filter("instant", lambda text: datetime.fromisoformat(text))
 register.filter("words", lambda text: text.split())
 register.filter("level_name", lambda level: logging.getLevelName(level))
 
-_LOOKS = {
+_BADGE_ICONS = {
     "good": {"succeeded": "check", "recovered": "check", "active": "pulse", "delivered": "check"},
     "bad": {"failed": "cross", "failing": "cross", "lost": "alert", "invalid": "alert", "abandoned": "cross"},
     "warn": {"missed": "alert", "paused": "pause", "pending": "clock", "no channel": "mute", "reminder": "bell"},
@@ -34,8 +34,8 @@ _LOOKS = {
     "quiet": {"skipped": "skip", "sent": "send", "muted": "mute", "finished": "check", "closed": "check"}
     | dict.fromkeys(("cancelled", "disabled", "retired", "stopped"), "stop"),
 }
-_LOOK_OF = {key: (tone, icon) for tone, icons in _LOOKS.items() for key, icon in icons.items()}
-_TROUBLE = ("bad", "alert")
+_TONE_AND_ICON = {key: (tone, icon) for tone, icons in _BADGE_ICONS.items() for key, icon in icons.items()}
+_DEFAULT_TONE_AND_ICON = ("bad", "alert")
 
 
 @register.simple_tag
@@ -45,14 +45,14 @@ def icon(name: str) -> SafeString:
 
 @register.simple_tag
 def badge(key: str) -> SafeString:
-    """With a shape and a word, so that colour never stands alone."""
-    colour, shape = _LOOK_OF.get(key, _TROUBLE)
+    """With an icon and a label, so that the meaning never depends on colour alone."""
+    colour, shape = _TONE_AND_ICON.get(key, _DEFAULT_TONE_AND_ICON)
     return format_html('<span class="badge {}">{}{}</span>', colour, icon(shape), wording.word(key))
 
 
 @register.filter
 def tone(key: str) -> str:
-    return _LOOK_OF.get(key, _TROUBLE)[0]
+    return _TONE_AND_ICON.get(key, _DEFAULT_TONE_AND_ICON)[0]
 
 
 @register.simple_tag(takes_context=True)
@@ -70,7 +70,7 @@ def moment(context: Context, instant: datetime | None, job_zone: ZoneInfo | None
 
 @register.simple_tag(takes_context=True)
 def in_job_zone(context: Context, instant: datetime | None, job_zone: ZoneInfo) -> str:
-    """Nothing, where the job's clock reads the same as the viewer's."""
+    """The time in the job's zone. Empty if that has the same UTC offset as the viewer's zone."""
     if not instant or instant.astimezone(job_zone).utcoffset() == instant.astimezone(context["zone"]).utcoffset():
         return ""
     text = wording.absolute(instant, job_zone, context["now"])
@@ -96,7 +96,7 @@ def between(context: Context, start: datetime, end: datetime | None) -> str:
 
 @register.simple_tag
 def once() -> str:
-    """A key by which a form that is sent twice acts once."""
+    """An idempotency key, so that submitting a form twice acts once."""
     return uuid.uuid4().hex
 
 
@@ -139,16 +139,16 @@ def in_words(job: Job) -> str:
 
 @register.filter
 def is_overdue(job: Job, now: datetime) -> bool:
-    """Whether its slot has passed without any beat taking it."""
+    """Whether its slot has passed without any beat firing it."""
     return job.next_run_at is not None and now - job.next_run_at > pace.lease()
 
 
 @register.simple_tag(takes_context=True)
 def schedule_of(context: Context, job: Job) -> str:
-    """In words, with the job's zone where the schedule follows a clock other than the viewer's."""
-    follows_a_clock = not job.schedule.startswith(("every ", "delay ", "manual", "@startup"))
-    is_elsewhere = follows_a_clock and job.timezone != context["zone"].key
-    return f"{in_words(job)} · {job.timezone}" if is_elsewhere else in_words(job)
+    """In words, with the job's zone if the schedule depends on that zone and the viewer has another."""
+    depends_on_zone = not job.schedule.startswith(("every ", "delay ", "manual", "@startup"))
+    shows_zone = depends_on_zone and job.timezone != context["zone"].key
+    return f"{in_words(job)} · {job.timezone}" if shows_zone else in_words(job)
 
 
 @register.filter
@@ -164,7 +164,7 @@ def least_share(part: int, whole: int) -> int:
 
 @register.filter
 def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
-    """In a template, `.items` would yield to a key of that name."""
+    """In a template, `.items` would return the value of a key named "items", if there is one."""
     return list(mapping.items())
 
 

@@ -1,4 +1,4 @@
-"""The ledger's words, lengths of time and instants, in the viewer's language."""
+"""Formats statuses and other stored keys, numbers, durations and times in the viewer's language."""
 
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -98,7 +98,7 @@ def word(key: str) -> str:
 
 
 def sentence(message: object) -> str:
-    """The engine's messages are written to follow a prefix."""
+    """Adds the capital and the full stop, which error messages lack because they usually follow a prefix."""
     text = f"{capfirst(str(message))}"
     return text if text.endswith((".", "?", "!")) else f"{text}."
 
@@ -122,7 +122,7 @@ def relative(instant: datetime, now: datetime) -> str:
     seconds = round(abs(instant - now).total_seconds())
     if not seconds:
         return _("now")
-    # Seconds that tick on every row would distract from what has really changed.
+    # Drop the seconds after a minute: a count that changes in every row would distract from real changes.
     length = _in_two_units(seconds if seconds < 60 else seconds // 60 * 60)
     return (_("in %s") if instant > now else _("%s ago")) % length
 

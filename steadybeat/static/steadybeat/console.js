@@ -5,17 +5,17 @@ const byId = (id) => document.getElementById(id);
 const all = (selector) => [...document.querySelectorAll(selector)];
 const on = (type, handle) => document.addEventListener(type, handle);
 
-function remember(name, value) {
+function setCookie(name, value) {
   const cookie = `steadybeat_${name}=${encodeURIComponent(value)}`;
   const isNew = !document.cookie.split("; ").includes(cookie);
   document.cookie = `${cookie}; path=/; max-age=31536000; samesite=lax`;
   return isNew;
 }
 
-// Live updates: the page fetches itself, and morph.js puts in what has changed.
+// Live updates: the page fetches itself, and morph.js applies the differences.
 
 let timer;
-let askedAt = 0;
+let requestedAt = 0;
 let logWasAtEnd = false;
 
 function isSelecting() {
@@ -24,27 +24,27 @@ function isSelecting() {
   return !selection.isCollapsed && !byId("log")?.contains(selection.anchorNode);
 }
 
-function planRefresh(took = 0) {
+function scheduleRefresh(took = 0) {
   clearTimeout(timer);
   const seconds = Number(byId("live").dataset.every);
-  // A slow server is asked less often.
+  // Poll a slow server less often.
   if (seconds) timer = setTimeout(refresh, Math.max(seconds * 1000, Math.min(took * 10, 15000)));
 }
 
 function refresh() {
-  if (document.hidden || isSelecting() || !Number(byId("live").dataset.every)) return planRefresh();
+  if (document.hidden || isSelecting() || !Number(byId("live").dataset.every)) return scheduleRefresh();
   byId("live").dispatchEvent(new Event("refresh"));
 }
 
-const isWhole = (source) => source.getAttribute("hx-select") === "#live";
+const updatesWholePage = (source) => source.getAttribute("hx-select") === "#live";
 
-// Such a button submits nothing, but htmx would send the form.
+// A button with formmethod="dialog" submits nothing, but htmx would send the form.
 on("htmx:confirm", (event) => event.detail.triggeringEvent?.submitter?.formMethod === "dialog" && event.preventDefault());
 
 on("htmx:configRequest", ({ target, detail }) => {
   if (target.id === "jobs") detail.headers["X-Acting"] = "true";
   if (target.id === "live") {
-    askedAt = performance.now();
+    requestedAt = performance.now();
     detail.path = target.getAttribute("hx-get"); // A filter may have changed it since htmx read it.
   }
 });
@@ -53,8 +53,8 @@ on("htmx:beforeSwap", ({ detail }) => {
   const { status } = detail.xhr;
   const source = detail.requestConfig.elt;
   byId("offline").hidden = status < 500;
-  const isUnfit = status === 204 || status >= 500 || (status >= 400 && !isWhole(source));
-  detail.shouldSwap = !(isUnfit || (source.id === "live" && isSelecting()));
+  const isUnusable = status === 204 || status >= 500 || (status >= 400 && !updatesWholePage(source));
+  detail.shouldSwap = !(isUnusable || (source.id === "live" && isSelecting()));
   if (!detail.shouldSwap) return;
   if (source.id === "jobs") all(".tick input").forEach((box) => (box.checked = false));
   const log = byId("log");
@@ -69,10 +69,10 @@ on("htmx:afterSwap", () => {
 
 on("htmx:afterRequest", ({ detail }) => {
   const source = detail.requestConfig.elt;
-  if (!isWhole(source)) return;
+  if (!updatesWholePage(source)) return;
   if (byId("filters")) history.replaceState(null, "", byId("live").getAttribute("hx-get"));
-  countTicks();
-  planRefresh(source.id === "live" ? performance.now() - askedAt : 0);
+  countSelected();
+  scheduleRefresh(source.id === "live" ? performance.now() - requestedAt : 0);
 });
 
 on("visibilitychange", refresh);
@@ -80,7 +80,7 @@ on("selectionchange", () => (byId("held").hidden = !(isSelecting() && Number(byI
 
 // Controls
 
-function countTicks() {
+function countSelected() {
   if (!byId("tick-all")) return;
   const count = all("[name=job]:checked").length;
   byId("ticked").value = count;
@@ -90,7 +90,7 @@ function countTicks() {
 
 on("change", ({ target }) => {
   if (target.id === "tick-all") all("[name=job]").forEach((box) => (box.checked = target.checked));
-  countTicks();
+  countSelected();
 });
 
 on("click", (event) => {
@@ -104,11 +104,11 @@ on("click", (event) => {
   }
   if (control("switch-theme")) {
     const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-    remember("theme", (root.dataset.theme = isDark ? "light" : "dark"));
+    setCookie("theme", (root.dataset.theme = isDark ? "light" : "dark"));
   }
 });
 
-// Typing replaces what stands for a stored secret.
+// Select the mask of a stored secret, so that typing replaces it.
 on("focusin", ({ target }) => target.matches(".is-secret") && target.select());
 
 on("keydown", (event) => {
@@ -126,11 +126,11 @@ on("keydown", (event) => {
 // Start
 
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
-const isInWrongZone = remember("zone", zone) && zone !== root.dataset.zone;
+const isInWrongZone = setCookie("zone", zone) && zone !== root.dataset.zone;
 document.querySelector("[aria-invalid=true]")?.focus();
 // On a phone, these lists scroll sideways.
 all("[aria-current=page]").forEach((link) => (link.parentElement.scrollLeft = link.offsetLeft - innerWidth / 3));
 if (byId("log")?.querySelector(".tail")) byId("log").scrollTo(0, byId("log").scrollHeight);
-countTicks();
+countSelected();
 if (isInWrongZone) setTimeout(refresh, 50);
-else planRefresh();
+else scheduleRefresh();

@@ -1,6 +1,6 @@
 "use strict";
 
-// hx-swap="morph" changes only what differs, so that focus, scrolling, ticks and open menus outlast an update.
+// hx-swap="morph" changes only what differs, so that focus, scrolling, checkboxes and open menus survive an update.
 // Elements are matched by id, or else by position. One with data-keep stays as it is.
 
 function morph(old, fresh) {
@@ -24,13 +24,13 @@ function morphAttributes(old, fresh) {
 function morphChildren(parent, fresh) {
   const wanted = [...fresh.childNodes];
   const left = [...parent.childNodes];
-  // Not the property, which in a form may be the field of that name.
+  // Not node.id: on a form, that may be the input named "id".
   const idOf = (node) => node.getAttribute?.("id") ?? null;
   const wantedIds = new Set(wanted.map(idOf).filter(Boolean));
   const staying = new Map(left.filter((old) => wantedIds.has(idOf(old))).map((old) => [idOf(old), old]));
   for (const [index, node] of wanted.entries()) {
     const isAlike = (old) => old.nodeName === node.nodeName && idOf(old) === idOf(node);
-    // Without an id, pass over no more nodes than must go anyway, and over none that stays.
+    // To match a node without an id, skip no more old nodes than must be removed anyway, and none that is kept.
     const near = left.slice(0, Math.max(left.length - (wanted.length - index), 0) + 1);
     const found = staying.get(idOf(node)) ?? near.find((old) => isAlike(old) || staying.has(idOf(old)));
     const old = found && isAlike(found) ? found : null;

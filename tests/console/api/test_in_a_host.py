@@ -28,10 +28,13 @@ HOST = {
         def bill(): ...
     """,
     "settings.py": """
-        SECRET_KEY, USE_TZ, ALLOWED_HOSTS = "only for tests", True, ["*"]
+        SECRET_KEY = "only for tests"
+        USE_TZ = True
+        ALLOWED_HOSTS = ["*"]
         INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "steadybeat", "shop"]
         DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "shop.db", "ATOMIC_REQUESTS": True}}
-        AUTH_USER_MODEL, ROOT_URLCONF = "shop.Member", "tests.support.api"
+        AUTH_USER_MODEL = "shop.Member"
+        ROOT_URLCONF = "tests.support.api"
     """,
     "models.py": """
         from django.contrib.auth.models import AbstractBaseUser, PermissionsMixin
@@ -93,7 +96,8 @@ def address(db):
 def test_the_reference_page_works_with_a_session_and_loads_only_from_its_own_site(address):
     engine.define()
     cookies = Api(user=roles.create_user("ann", PASSWORD, roles.Role.OPERATOR)).client.cookies
-    requested, errors = [], []
+    requested = []
+    errors = []
     with browser_page(address) as page:
         page.context.add_cookies(
             [{"name": name, "value": each.value, "url": address} for name, each in cookies.items()]

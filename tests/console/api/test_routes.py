@@ -150,7 +150,8 @@ def test_any_name_works_in_a_path(api):
 
 
 def test_an_idempotency_key_gives_one_run_also_in_bulk(api):
-    define(overlap="allow"), define("other")
+    define(overlap="allow")
+    define("other")
     key = {"Idempotency-Key": "invoice 7"}
     first = api.post("/jobs/job/run", headers=key)
     assert api.post("/jobs/job/run", headers=key)["id"] == first["id"] != api.post("/jobs/job/run")["id"]
@@ -214,7 +215,9 @@ def test_a_run_shows_its_log_parts_and_attempts(api):
 
 
 def test_the_overview_leads_to_an_incident_and_its_deliveries(api, clock):
-    define("broken", alerts={"enabled": True}), define("busy"), define("soon", "@hourly")
+    define("broken", alerts={"enabled": True})
+    define("busy")
+    define("soon", "@hourly")
     fail("broken")
     Delivery.objects.create(alert=Alert.objects.get(), channel="ops", last_error="HTTP 500", created_at=clock.now)
     engine.claim(operations.run_now("busy", actor="test"))
@@ -267,8 +270,11 @@ def test_paging_neither_repeats_nor_skips_while_rows_come_and_go(api):
     for name in "bdfhj":
         define(name)
         engine.execute(operations.run_now(name, actor="test"), Status.FAILED if name == "d" else Status.SUCCEEDED)
-    jobs, runs = api.get("/jobs", limit=2), api.get("/runs", limit=2)
-    define("a"), fail("a"), operations.delete("f", actor="test")
+    jobs = api.get("/jobs", limit=2)
+    runs = api.get("/runs", limit=2)
+    define("a")
+    fail("a")
+    operations.delete("f", actor="test")
     assert [job["name"] for job in jobs["items"] + api.get("/jobs", cursor=jobs["next_cursor"])["items"]] == [*"bdhj"]
     assert [run["job"] for run in runs["items"] + api.get("/runs", cursor=runs["next_cursor"])["items"]] == [*"jhdb"]
     assert [run["job"] for run in api.everything("/runs", status="succeeded", limit=1)] == [*"jhb"]
@@ -283,7 +289,8 @@ def test_the_number_of_queries_does_not_grow_with_the_data(api, clock):
 
     def add(name):
         define(name, "every 1h", alerts={"enabled": True})
-        fail(name), fail("0")
+        fail(name)
+        fail("0")
         if name != "0":
             engine.claim(operations.run_now(name, actor="test"))
         api.post(job_path(name, "/mute"), {"until": (clock.now + timedelta(hours=1)).isoformat()})
@@ -295,7 +302,8 @@ def test_the_number_of_queries_does_not_grow_with_the_data(api, clock):
                 api.get(f"/{path}")
             yield path, len(queries)
 
-    add("0"), add("1")
+    add("0")
+    add("1")
     few = dict(counts())
     for number in range(2, 12):
         add(str(number))

@@ -1,4 +1,4 @@
-"""No route passes over a part of its request."""
+"""No route ignores a part of its request."""
 
 import uuid
 
@@ -54,7 +54,7 @@ def test_every_route_refuses_what_it_would_not_read(admin):
     assert (Change.objects.count(), Run.objects.count()) == (changes, 0)
 
 
-def test_a_refusal_names_the_input_and_the_nearest(admin):
+def test_a_refusal_names_the_input_and_suggests_the_nearest_name(admin):
     misspelt = admin.send("POST", "/jobs/job/backfill", PERIOD | {"dryrun": True})
     assert refusal(misspelt) == 'dryrun: unknown key; did you mean "dry_run"?'
     nested = admin.send("POST", "/preview", {"schedule": "@daily", "retry": {"atempts": 2}})
@@ -66,7 +66,7 @@ def test_a_refusal_names_the_input_and_the_nearest(admin):
     assert "wait: unknown key" in refusal(admin.client.post(f"{ROOT}/jobs/job/run", {"wait": "1"}))
 
 
-def test_an_empty_body_is_no_body_and_strangers_learn_nothing(admin):
+def test_an_empty_body_is_no_body_and_authentication_comes_first(admin):
     for body in (b"", b"{}", b" null\n"):
         admin.post("/jobs/job/pause", body)
     assert admin.client.post(f"{ROOT}/jobs/job/resume").status_code == 200

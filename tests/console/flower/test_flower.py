@@ -29,14 +29,14 @@ VERA = Principal("vera", "console:vera", Role.VIEWER)
 
 @pytest.fixture
 def broker(stack):
-    """On the shared Redis, Flower would hear the workers of other tests."""
+    """On the shared Redis, Flower would receive the events of other tests."""
     with OwnRedis() if stack == "redis" else nullcontext() as server:
         yield server
 
 
 @pytest.fixture
 def flower(broker, cluster, stack):
-    """Its address, once it knows a worker that is held up in a run of the job "monthly-invoices"."""
+    """Its address, once it knows a worker that is blocked in a run of the job "monthly-invoices"."""
     if broker:
         cluster.env["STEADYBEAT_BROKER_URL"] = broker.url
     cluster.env["STEADYBEAT_MODULES"] += ",tests.deployment.secretive"
@@ -113,7 +113,8 @@ def test_every_route_needs_a_login_and_its_role_and_shows_no_secret(cluster, flo
     queues = ask("GET", "/api/queues/length", viewer).json()["active_queues"]
     assert cluster.queue in [queue["name"] for queue in queues]
 
-    revoke, shut_down = f"/api/task/revoke/{run.task_id}?terminate=true", "/api/worker/shutdown/w@test"
+    revoke = f"/api/task/revoke/{run.task_id}?terminate=true"
+    shut_down = "/api/worker/shutdown/w@test"
     assert ask("POST", revoke, viewer).status_code == 403
     assert ask("POST", shut_down, operator).status_code == 403
     assert ask("POST", "/api/task/send-task/anything", operator).status_code == 403
@@ -131,7 +132,7 @@ def account(db):
         yield roles.create_user("vera", PASSWORD, Role.VIEWER)
 
 
-def test_a_remembered_password_lapses_with_a_change_of_password_or_role(account):
+def test_a_cached_password_is_invalidated_by_a_change_of_password_or_role(account):
     authenticate = partial(Logins(by_password=True).authenticate, address="192.0.2.1")
     assert authenticate(basic("vera", PASSWORD)) == authenticate(basic("vera", PASSWORD)) == VERA
     roles.set_role("vera", None, actor="test")
@@ -142,7 +143,7 @@ def test_a_remembered_password_lapses_with_a_change_of_password_or_role(account)
         assert authenticate({"Authorization": header}) is None
 
 
-def test_guessing_locks_that_client_out_even_of_a_remembered_password(account):
+def test_guessing_locks_that_client_out_even_with_a_cached_password(account):
     authenticate = Logins(by_password=True).authenticate
     assert authenticate(basic("vera", PASSWORD), "192.0.2.1")
     for guess in range(4):
