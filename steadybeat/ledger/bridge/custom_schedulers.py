@@ -31,7 +31,7 @@ class CustomScheduler(BaseModel):
 
 
 def seen() -> dict[str, CustomScheduler]:
-    return _parse(Marker.objects.filter(name=_MARKER).values_list("value", flat=True).first())
+    return _parse(Marker.read(_MARKER))
 
 
 def report(scheduler: CustomScheduler, *, is_alive: bool) -> None:
@@ -51,7 +51,7 @@ def report_other_beat() -> None:
 
 
 def other_beat_seen_at() -> datetime | None:
-    text = Marker.objects.filter(name=_OTHER_BEAT_MARKER).values_list("value", flat=True).first()
+    text = Marker.read(_OTHER_BEAT_MARKER)
     return datetime.fromisoformat(text) if text else None
 
 

@@ -57,7 +57,7 @@ def hand_back() -> bool:
 
 def left_to_stock() -> set[str]:
     """The names of the jobs that `hand_back` disabled."""
-    return set(Marker.objects.filter(name=_HANDED_BACK_MARKER).values_list("value", flat=True).first() or ())
+    return set(Marker.read(_HANDED_BACK_MARKER) or ())
 
 
 def store_last_runs(last_runs: Mapping[str, datetime]) -> None:

@@ -39,8 +39,7 @@ class Handover(BaseModel):
 
 
 def current() -> Handover:
-    stored = Marker.objects.filter(name=STATE_MARKER).values_list("value", flat=True).first()
-    return Handover.model_validate(stored or {})
+    return Handover.model_validate(Marker.read(STATE_MARKER) or {})
 
 
 def take(beat: Node) -> Handover:
@@ -89,7 +88,7 @@ def last_active_at(state: Handover) -> datetime | None:
 
 def try_to_lead(beat: Node) -> bool:
     """Whether this beat is now the leader, which alone reconciles and writes back. It leads for as long as it lives."""
-    leader = Marker.objects.filter(name=LEADER_MARKER).values_list("value", flat=True).first()
+    leader = Marker.read(LEADER_MARKER)
     if leader == str(beat.pk):
         return True
     if leader and nodes.live(Role.BEAT, database.now()).filter(pk=leader).exists():

@@ -21,7 +21,7 @@ class KnownChannels:
     @cached_property
     def names(self) -> list[str]:
         """The names known to this process and the live beats. If there are none, those of the last beats to start."""
-        by_beat = Marker.objects.filter(name=_MARKER).values_list("value", flat=True).first() or {}
+        by_beat = Marker.read(_MARKER) or {}
         own = _own_names()
         live = _of_live_beats(by_beat)
         return sorted(set(own).union(*(live if own or live else by_beat).values()))

@@ -65,7 +65,7 @@ class OwnerIndex(BaseModel):
 
     @classmethod
     def stored(cls) -> Self:
-        return cls.model_validate(Marker.objects.filter(name=MARKER).values_list("value", flat=True).first() or {})
+        return cls.model_validate(Marker.read(MARKER) or {})
 
 
 @dataclass(frozen=True)
