@@ -35,6 +35,7 @@ nav:
       - reference/job-files.md
       - reference/schedules.md
       - reference/policies.md
+      - reference/causes.md
       - reference/built-in-executors.md
       - reference/command-line.md
       - reference/configuration.md
