@@ -18,7 +18,7 @@ def main(names):
         bursts.burst,
         throughput.recorded_runs,
         throughput.mapped_runs,
-        backlogs.lock_lines,
+        backlogs.lock_waiters,
         backlogs.late_backlog,
         backlogs.duties_with_a_backlog,
         punctuality.second_delay_gaps,

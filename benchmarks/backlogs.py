@@ -1,4 +1,4 @@
-"""Long lines: of runs that wait for a lock, and of one job's runs that wait for a worker."""
+"""Backlogs: many runs that wait for a lock, and many runs of one job that wait for a worker."""
 
 import time
 from contextlib import contextmanager
@@ -6,7 +6,8 @@ from datetime import timedelta
 from itertools import pairwise
 from unittest import mock
 
-from benchmarks.rig import Figure, rig
+from benchmarks.report import Figure
+from benchmarks.rig import STACKS, rig
 from steadybeat.alerts.models import Incident
 from steadybeat.alerts.rules import followup, overdue
 from steadybeat.ledger import nodes, operations
@@ -21,10 +22,9 @@ from tests.support.waiting import wait_for
 WAITERS = 1000
 DRAINED = 6000
 WAITING = 100_000
-STACKS = {"PostgreSQL": False, "embedded": True}
 
 
-def lock_lines():
+def lock_waiters():
     for stack, embedded in STACKS.items():
         with rig(embedded=embedded) as cluster:
             cluster.start(concurrency=4)
@@ -33,7 +33,8 @@ def lock_lines():
                 engine.define(lock, overlap="allow", locks=[lock], keep_runs="all")
                 engine.run_now(f"holder-{lock}")
                 cluster.wait_for_runs(f"holder-{lock}", status="running")
-            add_runs("a", WAITERS), add_runs("b", 1)
+            add_runs("a", WAITERS)
+            add_runs("b", 1)
             wait_for(lambda: Run.objects.filter(stage=Stage.BLOCKED).count() == WAITERS + 1, interval=0.5)
             cluster.open_gate("b")
             [woken] = cluster.wait_for_runs("b", status="succeeded")
@@ -44,7 +45,7 @@ def lock_lines():
             assert starts == sorted(starts)
         yield Figure(f"A freed lock to its waiter's start, {stack}", wait / timedelta(milliseconds=1), "ms")
         rate = (WAITERS - 1) / (starts[-1] - starts[0]).total_seconds()
-        yield Figure(f"A lock's line of 1,000, {stack}", rate, "a second", at_least=200)
+        yield Figure(f"1,000 runs that wait for one lock, {stack}", rate, "a second", at_least=200)
 
 
 def late_backlog():
@@ -80,19 +81,19 @@ def duties_with_a_backlog():
 
 
 def longest_transactions():
-    """With the runs on the broker, waiting for their turn, and waiting for a lock."""
+    """Each duty's longest transaction, with a backlog on the broker, held by `overlap: queue`, or blocked by a lock."""
     for name, policy in (("sent", {"overlap": "allow"}), ("held", {"overlap": "queue"}), ("blocked", {"locks": ["a"]})):
         engine.define(name, **policy)
         running = engine.claim(engine.run_now(name))
         add_runs(name, WAITING, age=timedelta(minutes=10), held=name == "held")
-        line = Run.objects.filter(job__name=name, stage=Stage.UNSENT)
+        backlog = Run.objects.filter(job__name=name, stage=Stage.UNSENT)
         if name == "blocked":
-            block(line)
-        line.update(stage=Stage.SENT, queue="default", sends=1, sent_at=database.now())
-        for duty, perform in duties(name, running).items():
-            with database.own_connection(), timed_writes() as lengths:
-                perform()
-            yield max(lengths, default=0), f"{duty}, {name}"
+            block(backlog)
+        backlog.update(stage=Stage.SENT, queue="default", sends=1, sent_at=database.now())
+        for duty, run_duty in duties(name, running).items():
+            with database.own_connection(), timed_writes() as durations:
+                run_duty()
+            yield max(durations, default=0), f"{duty}, {name}"
 
 
 def duties(name, running):
@@ -111,10 +112,10 @@ def duties(name, running):
 
 
 def add_runs(name, count, *, age=timedelta(), held=False):
-    for at in range(0, count, 1000):
+    for offset in range(0, count, 1000):
         with transaction() as txn:
             job = txn.lock_job_named(name)
-            for _ in range(min(count - at, 1000)):
+            for _ in range(min(count - offset, 1000)):
                 run = creation.open_run(txn, job, Trigger.MANUAL, None, held=held)
                 run.created_at = run.ready_at = txn.now - age
 
@@ -126,22 +127,23 @@ def block(runs):
 
 @contextmanager
 def timed_writes():
-    """The length of each transaction, and of each statement that changes rows outside one."""
-    lengths, atomic = [], database.atomic
+    """Collect the duration of each transaction, and of each statement that changes rows."""
+    durations = []
+    atomic = database.atomic
 
     @contextmanager
     def timed_atomic():
         began = time.perf_counter()
         with atomic():
             yield
-        lengths.append(time.perf_counter() - began)
+        durations.append(time.perf_counter() - began)
 
     def timed_statement(execute, sql, *details):
         began = time.perf_counter()
         result = execute(sql, *details)
         if not sql.lstrip().startswith("SELECT"):
-            lengths.append(time.perf_counter() - began)
+            durations.append(time.perf_counter() - began)
         return result
 
     with database.connection().execute_wrapper(timed_statement), mock.patch.object(database, "atomic", timed_atomic):
-        yield lengths
+        yield durations

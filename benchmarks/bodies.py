@@ -1,4 +1,4 @@
-"""The work that is measured: as little as possible, so that the platform's own cost shows."""
+"""The executors and tasks of the benchmarks. They do almost nothing, so that only the platform's cost is measured."""
 
 from celery import shared_task
 

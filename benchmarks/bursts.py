@@ -8,23 +8,23 @@ from statistics import median
 
 import psutil
 
+from benchmarks.bulk_data import add_idle_jobs, add_jobs
+from benchmarks.report import Figure, beat_memory
 from benchmarks.rig import (
     ROUNDS,
-    Figure,
-    add_idle_jobs,
-    add_jobs,
     execute,
     megabytes,
     percent_stolen,
+    queue_length,
     rig,
-    settle,
     sleep_until,
+    spawn_peer,
+    vacuum,
 )
 from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Node, Role
 
 COUNT = 10_000
-IDLE = 100_000
 CAP_SECONDS = 90
 PEERS = {
     # The step in benchmarks.peers, the seconds it needs to get ready, and how much faster Steadybeat should be.
@@ -36,19 +36,21 @@ PEERS = {
 
 
 def burst():
-    """The rivals take turns, as machines drift. A peer that had to be stopped gets no second turn."""
-    seconds, stopped_at, before = defaultdict(list), {}, psutil.cpu_times()
+    """Schedulers alternate, since the machine's speed drifts. A peer that hits the time cap is not run again."""
+    seconds = defaultdict(list)
+    stopped_at = {}
+    before = psutil.cpu_times()
     for _ in range(ROUNDS):
         with beat_among_idle_jobs() as (cluster, beat):
-            seconds["bare"].append(peer(cluster, "publish", lead=4)[0])
-            seconds["ours"].append(fire(cluster, "due", COUNT))
-            seconds["plain"].append(fire(cluster, "plain", COUNT, "celery:bench.noop"))
-            seconds["large"].append(fire(cluster, "large", 10 * COUNT))
+            seconds["bare"].append(time_peer(cluster, "publish", setup_seconds=4)[0])
+            seconds["ours"].append(time_burst(cluster, "due", COUNT))
+            seconds["plain"].append(time_burst(cluster, "plain", COUNT, "celery:bench.noop"))
+            seconds["large"].append(time_burst(cluster, "large", 10 * COUNT))
             memory = megabytes(beat)
-        for name, (step, lead, _) in PEERS.items():
+        for name, (step, setup_seconds, _) in PEERS.items():
             if name not in stopped_at:
                 with rig() as cluster:
-                    taken, sent = peer(cluster, step, lead)
+                    taken, sent = time_peer(cluster, step, setup_seconds)
                 seconds[name].append(taken)
                 stopped_at |= {name: sent} if sent < COUNT else {}
     bare, ours, plain, large = (median(seconds[name]) for name in ("bare", "ours", "plain", "large"))
@@ -59,7 +61,7 @@ def burst():
     yield Figure("The same with plain Celery tasks", plain / bare, "times")
     yield Figure("100,000 due: Steadybeat", large, "s")
     yield Figure("100,000 due over 10,000 due", large / ours, "times", at_most=12)
-    yield Figure("Beat's memory after the bursts", memory, "MB", at_most=150)
+    yield beat_memory("After the bursts", memory)
     yield Figure("Bursts: CPU time withheld by the hypervisor", percent_stolen(before), "%")
     for name, (_, _, target) in PEERS.items():
         theirs = median(seconds[name])
@@ -72,33 +74,33 @@ def burst():
 @contextmanager
 def beat_among_idle_jobs():
     with rig() as cluster:
-        add_idle_jobs(IDLE)
-        # A worker on record, so that plain tasks are awaited. A live one would take the messages that are counted.
+        add_idle_jobs()
+        # Register a worker, so that beat tracks plain tasks. A real one would consume the messages being counted.
         nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=[cluster.queue]))
         yield cluster, cluster.start_beat()
 
 
-def fire(cluster, prefix, count, executor="noop"):
+def time_burst(cluster, prefix, count, executor="noop"):
     jobs = add_jobs(prefix, count, "0 3 * * *", executor)
     due = time.time() + 3 + count / 10_000
     jobs.update(next_run_at=datetime.fromtimestamp(due, UTC))
-    settle()
+    vacuum()
     assert time.time() < due, "the set-up ran into the measurement"
     seconds, sent = until_sent(cluster, count, due)
     assert sent == count
-    # Left waiting, these runs would be sent again during the next round.
-    forget_runs(cluster)
+    # Otherwise beat would resend these runs during the next round.
+    delete_runs(cluster)
     return seconds
 
 
-def forget_runs(cluster):
+def delete_runs(cluster):
     execute("TRUNCATE steadybeat_run")
     cluster.redis.delete(cluster.queue)
 
 
-def peer(cluster, step, lead):
-    due = time.time() + lead
-    process = cluster.spawn("-m", "benchmarks.peers", step, str(COUNT), str(due))
+def time_peer(cluster, step, setup_seconds):
+    due = time.time() + setup_seconds
+    process = spawn_peer(cluster, step, COUNT, due)
     result = until_sent(cluster, COUNT, due)
     cluster.kill(process)
     log = process.log_path.read_text()
@@ -109,7 +111,7 @@ def peer(cluster, step, lead):
 
 def until_sent(cluster, count, due):
     sleep_until(due - 0.2)
-    assert not cluster.redis.llen(cluster.queue), "messages were sent early"
-    while (sent := cluster.redis.llen(cluster.queue)) < count and time.time() < due + CAP_SECONDS:
+    assert not queue_length(cluster), "messages were sent early"
+    while (sent := queue_length(cluster)) < count and time.time() < due + CAP_SECONDS:
         time.sleep(0.01)
     return time.time() - due, sent

@@ -7,18 +7,20 @@ from urllib.request import Request, urlopen
 from django.conf import settings
 from django.test import Client
 
-from benchmarks.history import NTH_ID, NTH_TIME, add_past_runs, copy_rows
-from benchmarks.rig import Figure, execute, rig, settle
+from benchmarks.bulk_data import NTH_ID, NTH_TIME, add_past_runs, catch_up_on_history, copy_rows
+from benchmarks.report import Figure
+from benchmarks.rig import execute, rig
 from steadybeat.access import roles
 from steadybeat.alerts.models import Alert, Delivery, Incident
 from steadybeat.config import web
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Change, Job, LogLine, Part, Run, Stage, Status
-from steadybeat.ledger.upkeep import rollups
 from tests.support import engine, servers
 from tests.support.waiting import wait_for
 
-JOBS, BUSY_JOB_RUNS, PARTS = 100_000, 200_000, 100_000
+JOBS = 100_000
+BUSY_JOB_RUNS = 200_000
+PARTS = 100_000
 LIMIT_MS = 200
 _REQUESTS = 5
 
@@ -72,7 +74,7 @@ def _paths(busy, old, quiet, run, incident):
 
 
 def _fill():
-    """Two jobs have a long history, one of them long ago. The others' names are in no order on disk."""
+    """Two jobs have a long history, one of them long ago. The other jobs are stored in random name order."""
     busy, old = (engine.define(name, "* * * * *", keep_runs="all") for name in ("busy", "old"))
     operations.run_now("busy", actor="benchmark")
     [run] = engine.tick_and_execute(Status.FAILED)[:1]
@@ -109,9 +111,7 @@ def _fill():
     copy_rows(Alert, 100_000, job_id=any_job, incident_id=NTH_ID)
     Delivery(alert=Alert.objects.earliest("id"), channel="ops", state="sent", created_at=run.due_at).save()
     copy_rows(Delivery, 100_000, alert_id="alert_id + n")
-    settle()
-    while rollups.fold():
-        pass
+    catch_up_on_history()
     return busy.pk, old.pk, old.pk + 1, run.id, incident.id
 
 

@@ -24,9 +24,9 @@ def send():
 
 
 def publish(count, due):
-    """No scheduler at all: the loop that every Celery scheduler ends in."""
+    """The baseline without a scheduler: only the publishing that every Celery scheduler has to do."""
     producer().channel  # noqa: B018 - connects
-    say_ready()
+    print_ready()
     time.sleep(max(due - time.time(), 0))
     for _ in range(count):
         send()
@@ -59,7 +59,7 @@ def apscheduler(count, due, store):
     from apscheduler.executors.debug import DebugExecutor
     from apscheduler.schedulers.background import BackgroundScheduler
 
-    # Sending in the scheduler's own thread, on one producer, beats handing each message to a pool.
+    # Sending in the scheduler's own thread, on one producer, is faster than using its thread pool.
     scheduler = BackgroundScheduler(jobstores={"default": store}, executors={"default": DebugExecutor()}, timezone=UTC)
     scheduler.start(paused=True)
     for _ in range(count):
@@ -71,7 +71,7 @@ def apscheduler(count, due, store):
             misfire_grace_time=None,
         )
     scheduler.resume()
-    say_ready()
+    print_ready()
     time.sleep(3600)
 
 
@@ -98,7 +98,7 @@ def chord(count, _):
 
 
 @celery.signals.beat_init.connect
-def say_ready(**_):
+def print_ready(**_):
     print("ready", time.time(), file=sys.__stdout__, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""How close to their time bodies start. The bodies read the clock themselves."""
+"""How punctually runs start, by the clock that each executor reads itself."""
 
 import math
 import random
@@ -11,22 +11,12 @@ from statistics import median
 import psutil
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
-from benchmarks.history import RUNS, add_past_runs
-from benchmarks.rig import (
-    ROUNDS,
-    Figure,
-    add_idle_jobs,
-    cpu_seconds,
-    megabytes,
-    percent_stolen,
-    percentile,
-    rig,
-    settle,
-)
+from benchmarks.bulk_data import RUNS, add_idle_jobs, add_past_runs, catch_up_on_history
+from benchmarks.report import Figure, beat_memory, slots_not_run
+from benchmarks.rig import ROUNDS, cpu_seconds, megabytes, percent_stolen, percentile, queue_length, rig, vacuum
 from steadybeat.ledger import operations
 from steadybeat.ledger.bridge import handover
 from steadybeat.ledger.models import Job
-from steadybeat.ledger.upkeep import rollups
 from tests.support import engine
 from tests.support.waiting import wait_for
 
@@ -34,7 +24,7 @@ WARM_UP_SECONDS = 10
 
 
 def second_delay_gaps():
-    """Jobs that are created together stay in a bunch, and queue behind one another at every cycle."""
+    """Jobs that are created together stay in step, and so wait for one another in every cycle."""
     for count, is_spread, target in ((50, False, 25), (100, False, 20), (100, True, 20)):
         before = psutil.cpu_times()
         rounds = [gap_errors(count, is_spread) for _ in range(ROUNDS)]
@@ -49,7 +39,7 @@ def second_delay_gaps():
 
 def gap_errors(count, is_spread):
     with rig() as cluster:
-        add_idle_jobs(100_000)
+        add_idle_jobs()
         cluster.start(concurrency=4)
         first = datetime.now(UTC) + timedelta(seconds=2)
         for number in range(count):
@@ -69,46 +59,43 @@ def gap_errors(count, is_spread):
 def million_idle_jobs():
     with rig() as cluster:
         add_idle_jobs(1_000_000)
-        beat, _ = cluster.start(concurrency=4)
-        engine.define(schedule="every 1s", executor="timed")
-        time.sleep(WARM_UP_SECONDS)
-        began, cpu = time.time(), cpu_seconds(beat)
+        beat = start_with_one_second_job(cluster)
+        began = time.time()
+        cpu = cpu_seconds(beat)
         for number in range(1, 56):
             engine.define(f"idle-{number * 1000}", f"{number} 0 1 6 *")
             time.sleep(2)
-        share, memory = (cpu_seconds(beat) - cpu) / (time.time() - began), megabytes(beat)
-        late, unrun = lateness(cluster, began, ["job"], period=1)
+        share = (cpu_seconds(beat) - cpu) / (time.time() - began)
+        memory = megabytes(beat)
+        late, not_run = lateness(cluster, began, ["job"], period=1)
     yield Figure("A million idle jobs: lateness, p99", percentile(late, 99), "ms", at_most=25)
-    yield Figure("A million idle jobs: slots not run", unrun, "", at_most=0)
-    yield Figure("A million idle jobs: beat's memory", memory, "MB", at_most=150)
+    yield slots_not_run("A million idle jobs", not_run)
+    yield beat_memory("A million idle jobs", memory)
     yield Figure("A million idle jobs: beat's share of a core", 100 * share, "%", at_most=3)
 
 
 def pruning():
-    """A job with a million runs stops keeping them all."""
+    """`keep_runs` is lowered on a job that has a million runs."""
     with rig() as cluster:
         engine.define("old", keep_runs="all")
         engine.execute(operations.run_now("old", actor="benchmark"))
         add_past_runs()
         unfinished = operations.run_now(engine.define("old", keep_runs="all", queue="unserved").name, actor="benchmark")
         Job.objects.update(finished_kept=RUNS + 1)
-        settle()
-        while rollups.fold():
-            pass
-        beat, _ = cluster.start(concurrency=4)
-        engine.define(schedule="every 1s", executor="timed")
-        time.sleep(WARM_UP_SECONDS)
+        catch_up_on_history()
+        beat = start_with_one_second_job(cluster)
         began = time.time()
         engine.define("old", keep_runs=300, queue="unserved")
         wait_for(lambda: engine.job("old").finished_kept <= 300, timeout=1800, interval=1)
-        seconds, memory = time.time() - began, megabytes(beat)
-        late, unrun = lateness(cluster, began, ["job"], period=1)
+        seconds = time.time() - began
+        memory = megabytes(beat)
+        late, not_run = lateness(cluster, began, ["job"], period=1)
         assert (len(engine.runs("old")), engine.runs("old", status="queued")) == (301, [unfinished])
     yield Figure("Pruning a million runs", seconds, "s")
     yield Figure("Pruning a million runs: a one-second job's lateness, p99", percentile(late, 99), "ms")
     yield Figure("Pruning a million runs: the latest slot", max(late), "ms", at_most=1000)
-    yield Figure("Pruning a million runs: slots not run", unrun, "", at_most=0)
-    yield Figure("Pruning a million runs: beat's memory", memory, "MB", at_most=150)
+    yield slots_not_run("Pruning a million runs", not_run)
+    yield beat_memory("Pruning a million runs", memory)
 
 
 def killed_beats():
@@ -121,21 +108,21 @@ def killed_beats():
             cluster.kill(beats.pop(0))
             time.sleep(1.5)
             beats.append(cluster.start_beat())
-        late, unrun = lateness(cluster, began, names, period=0.25)
+        late, not_run = lateness(cluster, began, names, period=0.25)
     yield Figure("One of two beats killed, ten times: latest slot", max(late), "ms", at_most=1000)
-    yield Figure("One of two beats killed, ten times: slots not run", unrun, "", at_most=0)
+    yield slots_not_run("One of two beats killed, ten times", not_run)
 
 
 def new_jobs():
     with rig() as cluster:
-        add_idle_jobs(100_000)
+        add_idle_jobs()
         cluster.start_beat()
         waits = []
         for number in range(50):
             time.sleep(random.random() / 4)
             began = time.time()
             engine.define(f"new{number}", "delay 1h")
-            wait_for(lambda number=number: cluster.redis.llen(cluster.queue) > number, interval=0.002)
+            wait_for(lambda number=number: queue_length(cluster) > number, interval=0.002)
             waits.append(time.time() - began)
     yield Figure("A new due job to its message, slowest of 50", 1000 * max(waits), "ms", at_most=300)
 
@@ -148,7 +135,7 @@ def periodic_task_rows():
         )
         beat, _ = cluster.start(concurrency=4)
         wait_for(lambda: handover.current().is_settled, timeout=600, interval=1)
-        settle()
+        vacuum()
         PeriodicTask.objects.create(
             name="job", task="bench.noop", interval=IntervalSchedule.objects.create(every=1, period="seconds")
         )
@@ -163,11 +150,19 @@ def periodic_task_rows():
         memory = megabytes(beat)
     yield Figure("100,000 django-celery-beat rows: slots run of 60", len(runs), "", at_least=60)
     yield Figure("100,000 django-celery-beat rows: latest slot", 1000 * latest, "ms")
-    yield Figure("100,000 django-celery-beat rows: beat's memory", memory, "MB", at_most=150)
+    yield beat_memory("100,000 django-celery-beat rows", memory)
+
+
+def start_with_one_second_job(cluster):
+    """Start beat, a worker and a job that fires every second, and let them warm up. Returns the beat."""
+    beat, _ = cluster.start(concurrency=4)
+    engine.define(schedule="every 1s", executor="timed")
+    time.sleep(WARM_UP_SECONDS)
+    return beat
 
 
 def lateness(cluster, since, names, *, period):
-    """Of the jobs' slots until now: how many milliseconds late each body started, and how many slots had none."""
+    """For the jobs' slots from `since` to now: each run's lateness in milliseconds, and how many slots had no run."""
     until = time.time()
     time.sleep(2)
     late = [1000 * (ran["at"] - ran["slot"]) for ran in cluster.witnessed("ran") if since <= ran["slot"] < until]

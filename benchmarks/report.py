@@ -1,4 +1,6 @@
-"""Turns figures into a Markdown table and a plot."""
+"""Measured figures, their targets, and their output as a Markdown table and a plot."""
+
+from dataclasses import dataclass
 
 HEADER = "| Measurement | Result | Target |\n|---|--:|---|"
 CHARTS = {
@@ -6,6 +8,29 @@ CHARTS = {
     "Recorded runs: ": "Recorded runs a second",
     "10,000 parts: ": "A run of 10,000 parts: seconds",
 }
+
+
+@dataclass(frozen=True)
+class Figure:
+    what: str
+    value: float
+    unit: str
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def is_met(self):
+        is_too_high = self.at_most is not None and self.value > self.at_most
+        is_too_low = self.at_least is not None and self.value < self.at_least
+        return not (is_too_high or is_too_low)
+
+
+def beat_memory(case, megabytes):
+    return Figure(f"{case}: beat's memory", megabytes, "MB", at_most=150)
+
+
+def slots_not_run(case, count):
+    return Figure(f"{case}: slots not run", count, "", at_most=0)
 
 
 def number(value):
@@ -21,7 +46,7 @@ def row(figure):
 
 
 def plot(figures, path):
-    from matplotlib.figure import Figure
+    import matplotlib.figure
 
     charts = {
         title: bars
@@ -31,7 +56,7 @@ def plot(figures, path):
     if not charts:
         return
     heights = [len(bars) + 0.5 for bars in charts.values()]
-    page = Figure(figsize=(8, 0.3 * sum(heights) + 0.5 * len(charts)), layout="constrained")
+    page = matplotlib.figure.Figure(figsize=(8, 0.3 * sum(heights) + 0.5 * len(charts)), layout="constrained")
     for axes, (title, bars) in zip(
         page.subplots(len(charts), height_ratios=heights, squeeze=False)[:, 0], charts.items(), strict=True
     ):

@@ -1,36 +1,21 @@
-"""A PostgreSQL and a Redis of its own, and processes on them, for one measurement."""
+"""Starts private servers and processes for one measurement, and reads their resource use."""
 
 import math
 import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 from django.db import connection
 
-from steadybeat.ledger.models import Job
-from tests.support import databases, engine
+from tests.support import databases
 from tests.support.cluster import Cluster
 from tests.support.own_servers import OwnPostgres, OwnRedis
 
 ROUNDS = 3
-
-
-@dataclass(frozen=True)
-class Figure:
-    what: str
-    value: float
-    unit: str
-    at_most: float | None = None
-    at_least: float | None = None
-
-    @property
-    def is_met(self):
-        return (self.at_most is None or self.value <= self.at_most) and (
-            self.at_least is None or self.value >= self.at_least
-        )
+STACKS = {"PostgreSQL": False, "embedded": True}
+"""The name of each stack, and the `embedded` argument of `rig` that starts it."""
 
 
 @contextmanager
@@ -48,33 +33,22 @@ def rig(*, embedded=False):
         del cluster.env["STEADYBEAT_LEASE_SECONDS"]
         cluster.env["STEADYBEAT_MODULES"] += ",benchmarks.bodies"
         cluster.env["STEADYBEAT_BROKER_URL"] = "" if embedded else redis.url
-        cluster.redis, cluster.database_url = redis.client(), url
+        cluster.redis = redis.client()
+        cluster.database_url = url
         yield cluster
 
 
-def add_jobs(prefix, count, schedule="0 0 1 1 *", executor="noop", **fields):
-    """Copies of one job, made in SQL, with no next time. Saving a million would outlast the measurement."""
-    model = engine.define(f"{prefix}-1", schedule, executor, **fields)
-    Job.objects.filter(pk=model.pk).update(next_run_at=None)
-    columns = ", ".join(
-        f'"{field.column}"' for field in Job._meta.concrete_fields if field.column not in ("id", "name")
-    )
-    execute(
-        f"INSERT INTO steadybeat_job (name, {columns}) "
-        f"SELECT %s || n, {columns} FROM steadybeat_job, generate_series(2, %s) n WHERE id = %s",
-        [f"{prefix}-", count, model.pk],
-    )
-    return Job.objects.filter(name__startswith=f"{prefix}-")
+def spawn_peer(cluster, step, count, due=0, env=None):
+    """Run a function of `benchmarks.peers` in a new process."""
+    return cluster.spawn("-m", "benchmarks.peers", step, str(count), str(due), env=env)
 
 
-def add_idle_jobs(count):
-    add_jobs("idle", count)
-    execute("UPDATE steadybeat_job SET next_run_at = now() + (3e6 + id) * interval '1 second' WHERE name ^@ 'idle-'")
-    settle()
+def queue_length(cluster):
+    return cluster.redis.llen(cluster.queue)
 
 
-def settle():
-    """Do now what the server would otherwise do in the middle of the measurement."""
+def vacuum():
+    """Vacuum and checkpoint now, so that PostgreSQL does not do so during the measurement."""
     execute("VACUUM ANALYZE")
     execute("CHECKPOINT")
 
@@ -101,7 +75,7 @@ def cpu_seconds(process):
 
 
 def percent_stolen(since):
-    """Of the CPU time that a virtual machine has wanted since a reading of `psutil.cpu_times`, what it was denied."""
+    """CPU steal time as a percentage of non-idle time, since an earlier reading of `psutil.cpu_times`."""
     spent = {kind: seconds - getattr(since, kind) for kind, seconds in psutil.cpu_times()._asdict().items()}
     return 100 * spent.get("steal", 0) / (sum(spent.values()) - spent["idle"])
 

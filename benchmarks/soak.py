@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 from django.db import connection
 
-from benchmarks.rig import Figure, execute, rig
+from benchmarks.report import Figure
+from benchmarks.rig import execute, rig
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, LogLine, Run
 from tests.support import databases, engine
@@ -31,7 +32,7 @@ def soak():
             samples.append(
                 {(name, *key): value for name, cluster in clusters.items() for key, value in sample(cluster).items()}
             )
-    # Pruning and vacuuming make a sawtooth, so compare the peaks of minutes 5 to 7 and 8 to 10.
+    # Usage rises and falls with pruning and vacuuming, so compare the peaks of minutes 5 to 7 and 8 to 10.
     for key in samples[0]:
         name, what, unit = key
         before, after = (max(each[key] for each in part) for part in (samples[-36:-18], samples[-18:]))
@@ -43,8 +44,8 @@ def soak():
 
 def sample(cluster):
     databases.connect_to(cluster.database_url)
-    lately = database.now() - timedelta(seconds=5)
-    assert Job.objects.filter(last_success_at__gt=lately).count() == JOBS, "the load has stopped"
+    recently = database.now() - timedelta(seconds=5)
+    assert Job.objects.filter(last_success_at__gt=recently).count() == JOBS, "the load has stopped"
     mains = [psutil.Process(process.pid) for process in cluster.processes]
     processes = [each for main in mains for each in (main, *main.children())]
     found = {

@@ -1,4 +1,4 @@
-"""Work done by one worker."""
+"""The throughput of one worker."""
 
 import statistics
 import time
@@ -6,7 +6,9 @@ import time
 from django.db.models import Max, Min
 from django_celery_results.models import TaskResult
 
-from benchmarks.rig import ROUNDS, Figure, add_jobs, megabytes, rig, settle
+from benchmarks.bulk_data import add_jobs
+from benchmarks.report import Figure
+from benchmarks.rig import ROUNDS, megabytes, queue_length, rig, spawn_peer, vacuum
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Run
@@ -16,18 +18,19 @@ from tests.support.waiting import wait_for
 COUNT = 10_000
 PROCESSES = (2, 4)
 PEER_PREFETCH = (4, 64)
-PEER = {"PEER_BACKEND": "django-db"}
+PEER_ENV = {"PEER_BACKEND": "django-db"}
 
 
 def recorded_runs():
-    """No-op runs that wait on the broker when the worker starts. The rivals take turns, as machines drift."""
+    """A worker drains queued no-op runs. Steadybeat and its peer alternate, since the machine's speed drifts."""
     for processes in PROCESSES:
         rounds = [
             (our_per_second(processes), *(peer_per_second(processes, prefetch) for prefetch in PEER_PREFETCH))
             for _ in range(ROUNDS)
         ]
         ours, *by_prefetch = map(statistics.median, zip(*rounds, strict=True))
-        theirs, ratios = max(by_prefetch), [ours / max(theirs) for ours, *theirs in rounds]
+        theirs = max(by_prefetch)
+        ratios = [our_rate / max(their_rates) for our_rate, *their_rates in rounds]
         yield Figure(f"Recorded runs: Steadybeat, {processes} processes", ours, "a second")
         yield Figure(f"Recorded runs: Celery with django-celery-results, {processes} processes", theirs, "a second")
         yield Figure(f"Steadybeat over Celery, {processes} processes", ours / theirs, "times", at_least=2)
@@ -41,7 +44,7 @@ def mapped_runs():
         large, large_memory = mapped(worker, 10 * COUNT)
     with rig() as cluster:
         start_peer_worker(cluster, 2, PEER_PREFETCH[-1])
-        client = cluster.spawn("-m", "benchmarks.peers", "chord", str(COUNT), "0", env=PEER)
+        client = spawn_peer(cluster, "chord", COUNT, env=PEER_ENV)
         assert client.wait() == 0, client.log_path.read_text()
         chord = float(client.log_path.read_text().split("seconds ")[1])
     yield Figure("10,000 parts: Steadybeat", small, "s")
@@ -55,7 +58,8 @@ def mapped_runs():
 
 def mapped(worker, count):
     engine.define(executor="sum", settings={"count": count})
-    run, memory = operations.run_now("job", actor="benchmark"), 0
+    run = operations.run_now("job", actor="benchmark")
+    memory = 0
     while not run.is_finished:
         time.sleep(0.25)
         run.refresh_from_db()
@@ -68,27 +72,27 @@ def our_per_second(processes):
     with rig() as cluster:
         cluster.start_beat()
         jobs = add_jobs("due", COUNT)
-        settle()
+        vacuum()
         jobs.update(next_run_at=database.now())
-        wait_for(lambda: cluster.redis.llen(cluster.queue) == COUNT)
+        wait_for(lambda: queue_length(cluster) == COUNT)
         cluster.start_worker("--loglevel", "warning", concurrency=processes)
         return drained_per_second(cluster, Run.objects.filter(status="succeeded"), "finished_at")
 
 
 def peer_per_second(processes, prefetch):
     with rig() as cluster:
-        cluster.spawn("-m", "benchmarks.peers", "publish", str(COUNT), "0").wait()
+        spawn_peer(cluster, "publish", COUNT).wait()
         start_peer_worker(cluster, processes, prefetch)
         return drained_per_second(cluster, TaskResult.objects.filter(status="SUCCESS"), "date_done")
 
 
 def start_peer_worker(cluster, processes, prefetch):
     options = ["--prefetch-multiplier", str(prefetch), "--loglevel", "warning"]
-    cluster.start_worker(*options, concurrency=processes, app="benchmarks.peer_app", env=PEER, wait=False)
+    cluster.start_worker(*options, concurrency=processes, app="benchmarks.peer_app", env=PEER_ENV, wait=False)
 
 
 def drained_per_second(cluster, done, end):
-    wait_for(lambda: not cluster.redis.llen(cluster.queue), timeout=600, interval=0.5)
+    wait_for(lambda: not queue_length(cluster), timeout=600, interval=0.5)
     wait_for(lambda: done.count() == COUNT, interval=0.5)
     span = done.aggregate(first=Min(end), last=Max(end))
     return (COUNT - 1) / (span["last"] - span["first"]).total_seconds()
