@@ -21,7 +21,7 @@ standalone_log.install()
 _broker = broker.configured()
 _import_path = sys.path[:]
 app = Celery("steadybeat", broker=_broker.url, backend="steadybeat.tasks.results:LedgerBackend")
-# Celery puts the current folder first, where a user's redis.py or email.py would shadow the real one.
+# Celery puts the current folder first on sys.path, where a user's redis.py or email.py would shadow the real module.
 sys.path[:] = _import_path
 
 celery.make_control_queues_exclusive(app)
@@ -31,11 +31,11 @@ app.conf.update(
     task_default_queue=text_option("QUEUE", "steadybeat"),
     accept_content=["json"],
     worker_prefetch_multiplier=1,
-    # Each process holds a database connection, and a container sees all the cores of its host.
+    # Capped, because each process holds a database connection and a container sees all the cores of its host.
     worker_concurrency=min(max(4, os.cpu_count() or 1), 16),
     worker_lost_wait=1,
     worker_proc_alive_timeout=30,
-    # Unlike broker_url, these do not yield to a CELERY_BROKER_URL that is meant for another project.
+    # Unlike broker_url, these are not overridden by a CELERY_BROKER_URL that is meant for another project.
     broker_read_url=_broker.url,
     broker_write_url=_broker.url,
     broker_connection_retry_on_startup=True,
@@ -44,14 +44,15 @@ app.conf.update(
 )
 
 
-def _our_flower(info_name: str, args: list[str], **_: Any) -> Any:
+def _steadybeat_flower_context(info_name: str, args: list[str], **_: Any) -> Any:
     from steadybeat.cli import main
 
     return main.make_context("steadybeat", ["flower", *args])
 
 
-# Flower's own command listens on every interface, without a login. Celery has picked it before it loads this app.
-flower.replace_command(_our_flower)
+# Flower's own command listens on every interface without a login. Celery selects that command before it loads this app,
+# so it has to be patched in place.
+flower.replace_command(_steadybeat_flower_context)
 
 
 def _freeze_garbage_collector(**_: object) -> None:

@@ -80,7 +80,7 @@ def _host_app() -> "Celery":
             raise ConfigError(f'"{name}" is not a Celery app; see STEADYBEAT_CELERY_APP')
         return found
     current = celery.current_app()
-    if celery.is_made_up(current):
+    if celery.is_fallback_app(current):
         raise ConfigError(
             "this Django project has no Celery app: create one in celery.py beside its settings, "
             'or name it with STEADYBEAT_CELERY_APP, as in "mysite.celery:app"'

@@ -25,11 +25,11 @@ from steadybeat.ledger.models.periodic_task import Mirror
 from steadybeat.tasks.sentry import client
 from steadybeat.tasks.worker import shutdown
 
-LAST_WORDS_SECONDS = 5
+EXIT_TIMEOUT_SECONDS = 5
 
 
 def check_options() -> None:
-    """Raises ConfigError for an option of the alerts or of Sentry that would stop a beat or a worker."""
+    """Raises ConfigError for an alert or Sentry option that would stop a beat or a worker."""
     _checked_channels()
     client.check_dsn()
 
@@ -63,12 +63,13 @@ class BridgedSchedulers:
 
 class AlertDuties:
     def __init__(self, node: Node) -> None:
-        self._node, self._pid = node, os.getpid()
+        self._node = node
+        self._pid = os.getpid()
         self._channels = _checked_channels()
         self._dispatcher = Dispatcher(self._channels, node.pk)
         self._database_watch = DatabaseWatch(self._channels, node)
-        self._is_on_duty = node.role == Role.BEAT
-        self._has_adopted_defaults = False
+        self._is_active = node.role == Role.BEAT
+        self._has_applied_defaults = False
 
     def start(self, stopping: threading.Event) -> None:
         """Start the thread that alerts on a database outage, and finish sending alerts at exit."""
@@ -77,34 +78,34 @@ class AlertDuties:
         atexit.register(self._finish_sending)
 
     def check_conditions(self) -> None:
-        """Find the trouble that no deadline announces."""
+        """Poll for the problems that have no due time, such as missing beats or workers and overdue jobs."""
         live = nodes.snapshot()
         self._database_watch.refresh(live)
-        self._is_on_duty = self._node.role == Role.BEAT or not live.beats
-        if self._node.role == Role.BEAT and not self._has_adopted_defaults:
+        self._is_active = self._node.role == Role.BEAT or not live.beats
+        if self._node.role == Role.BEAT and not self._has_applied_defaults:
             channel_names.record(self._node)
             stale.apply_project_default()
-            self._has_adopted_defaults = True
-        # A worker that was told to stop may outlast its beat by as long as its last run takes.
-        if self._is_on_duty and not shutdown.has_begun():
+            self._has_applied_defaults = True
+        # A stopping worker may outlive its beat until its last run ends, and must not report that beat as missing.
+        if self._is_active and not shutdown.has_begun():
             platform.check(self._node, live, BridgedSchedulers())
-        if self._is_on_duty and self._may_judge(live.now):
+        if self._is_active and self._can_detect_lateness(live.now):
             overdue.sweep(live)
 
     def process_due(self) -> bool:
-        """Do what is due. True if there is more."""
+        """Send the due alerts, and run the due follow-ups and staleness checks. Returns True if more are due."""
         self._dispatcher.record_results()
-        if not self._is_on_duty:
+        if not self._is_active:
             return False
         pending = due.check()
         # Deliveries come first, so that an error in another duty cannot delay them.
         has_more = pending.deliveries and self._dispatcher.dispatch()
         has_more |= pending.follow_ups and followup.follow_up()
-        has_more |= pending.stale_checks and self._may_judge(database.now()) and stale.sweep()
+        has_more |= pending.stale_checks and self._can_detect_lateness(database.now()) and stale.sweep()
         return has_more
 
-    def _may_judge(self, now: datetime) -> bool:
-        """After a start or an outage, the others get a lease's time to arrive and to catch up."""
+    def _can_detect_lateness(self, now: datetime) -> bool:
+        """False for one lease after a start or an outage, so that other processes can connect and catch up."""
         node = self._node
         if shutdown.has_begun() or not node.steady_since:
             return False
@@ -112,11 +113,11 @@ class AlertDuties:
         return now - node.seen_at <= pace.lease() / 2 and now - node.steady_since >= pace.lease()
 
     def prune(self) -> bool:
-        return self._is_on_duty and followup.prune([channel.name for channel in self._channels])
+        return self._is_active and followup.prune([channel.name for channel in self._channels])
 
     def _finish_sending(self) -> None:
-        """A message that is left in doubt would be sent again."""
+        """Wait for sends in progress and record their results. An alert with no recorded result would be sent again."""
         if os.getpid() == self._pid:
-            self._dispatcher.wait(LAST_WORDS_SECONDS)
+            self._dispatcher.wait(EXIT_TIMEOUT_SECONDS)
             with suppress(db.Error), database.own_connection():
                 self._dispatcher.record_results()

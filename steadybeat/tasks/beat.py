@@ -1,4 +1,7 @@
-"""The beat scheduler. Any number may run at once; each takes what is due and not yet taken."""
+"""The beat scheduler: its start-up steps, its recurring duties and its firing loop.
+
+Any number of beats may run at once. Each fires the due jobs that no other has locked.
+"""
 
 import gc
 import os
@@ -26,18 +29,18 @@ from steadybeat.tasks import probes
 from steadybeat.tasks.alerting import AlertDuties
 from steadybeat.tasks.bridge import beat_schedule, tenancy
 from steadybeat.tasks.bridge.other_beats import refusals
-from steadybeat.tasks.broker.monitor import BrokerWatch
+from steadybeat.tasks.broker.monitor import BrokerMonitor
 from steadybeat.tasks.broker.publisher import BrokerDownError, Publisher
 from steadybeat.tasks.preflight import check_database, start_up_or_exit
 from steadybeat.tasks.schedulers import DeclarationWatch
 from steadybeat.tasks.sentry import client, reporting
 from steadybeat.tasks.upkeep import ThrottledErrorLog, Upkeep
 
-LONGEST_SLEEP = 0.25
+MAX_SLEEP = 0.25
 CONTENDED_SLEEP = 0.01
-"""Something is due, but another process has it locked."""
-BRISK_SLEEP = 0.02
-"""While a second-delay job with a delay under the longest sleep is cycling."""
+"""Used when something is due, but another process has it locked."""
+SHORT_SLEEP = 0.02
+"""Used while a second-delay job is running whose delay is shorter than MAX_SLEEP."""
 
 
 class LedgerScheduler(beat.Scheduler):
@@ -45,24 +48,25 @@ class LedgerScheduler(beat.Scheduler):
     """How the bridge tells this scheduler from all others."""
 
     def setup_schedule(self) -> None:
-        # Celery's own handler would build a second scheduler in order to close it.
+        # Celery's own signal handler would build a second scheduler just to close it.
         _on_stop_signals(lambda: sys.exit(0))
-        self.max_interval = 1  # Only tells Celery how long a silence means a stalled beat.
+        self.max_interval = 1  # Celery uses this only to decide when a beat has stalled.
         self.last_tick = time.monotonic()
-        """When a tick last ended, with or without the database."""
+        """When the last tick ended, whether or not it reached the database."""
         self.node = Node(role=Role.BEAT, name=f"beat@{socket.gethostname()}:{os.getpid()}")
         self._upkeep = Upkeep()
-        self._complaints = ThrottledErrorLog("Firing")
+        self._error_log = ThrottledErrorLog("Firing")
         self._waits = firing.Waits(0, 0)
-        self._next_pulse = self._brisk_until = 0.0
+        self._next_heartbeat = 0.0
+        self._short_sleeps_until = 0.0
         self._startup_is_settled = False
         with start_up_or_exit(self.app):
-            self._courier = Publisher(self.app)
-            self._broker = BrokerWatch(self.app)
+            self._publisher = Publisher(self.app)
+            self._broker = BrokerMonitor(self.app)
             self._start()
-        # Looking through all that was imported would hold up a tick for tens of milliseconds.
+        # A full collection would scan every imported module, and delay a tick by tens of milliseconds.
         gc.freeze()
-        # After each of its round trips, a tick may wait this long for an upkeep thread. Python's default is 5 ms.
+        # After each query, a tick may wait this long for an upkeep thread to release the GIL. The default is 5 ms.
         sys.setswitchinterval(0.001)
         self._upkeep.start()
 
@@ -96,14 +100,14 @@ class LedgerScheduler(beat.Scheduler):
         heartbeat = pace.heartbeat().total_seconds()
 
         every(0.25, self._settle_startup)
-        every(0.5, lambda: due.has_edits() and edits.follow(self._courier.queues_of))
+        every(0.5, lambda: due.has_edits() and edits.follow(self._publisher.queues_of))
         every(1, lambda: due.has_paused_slots() and pauses.skip_due_slots())
         every(min(1, heartbeat), lambda: due.may_need_reaping() and reaping.reap())
         every(heartbeat, declarations.check)  # Even with no schedulers of its own, to notice vanished ones.
         if invalid_entries:
             every(heartbeat, partial(entry_jobs.flag, invalid_entries))
 
-        every(0.25, self._broker.look, lane="broker")
+        every(0.25, self._broker.check, lane="broker")
         every(60, self._broker.forget_dead_nodes, lane="broker")
 
         if slug := reporting.beat_monitor_slug():
@@ -129,8 +133,8 @@ class LedgerScheduler(beat.Scheduler):
             with database.own_connection():
                 return self._tick()
         except Exception as error:
-            self._complaints.log(error)
-            return LONGEST_SLEEP
+            self._error_log.log(error)
+            return MAX_SLEEP
         finally:
             self.last_tick = time.monotonic()
 
@@ -146,41 +150,41 @@ class LedgerScheduler(beat.Scheduler):
 
     def _tick(self) -> float:
         expected = self._waits
-        parcels = firing.fire_due_jobs() if expected.job <= LONGEST_SLEEP else []
-        self._send(parcels)
-        if expected.outbox <= LONGEST_SLEEP and not self._broker.down_since:
+        outgoing = firing.fire_due_jobs() if expected.job <= MAX_SLEEP else []
+        self._send(outgoing)
+        if expected.outbox <= MAX_SLEEP and not self._broker.down_since:
             self._send(unsent := outbox.take_due())
-            parcels += unsent
-        self._pulse()
+            outgoing += unsent
+        self._write_heartbeat()
         self._waits = firing.look_ahead()
         wait = self._waits.job if self._broker.down_since else min(self._waits)
         if wait <= 0:
-            return CONTENDED_SLEEP if min(expected) <= 0 and not parcels else 0
-        return min(wait, BRISK_SLEEP if time.monotonic() < self._brisk_until else LONGEST_SLEEP)
+            return CONTENDED_SLEEP if min(expected) <= 0 and not outgoing else 0
+        return min(wait, SHORT_SLEEP if time.monotonic() < self._short_sleeps_until else MAX_SLEEP)
 
-    def _send(self, parcels: Sequence[Outgoing]) -> None:
-        if not parcels or self._broker.down_since:
+    def _send(self, outgoing: Sequence[Outgoing]) -> None:
+        if not outgoing or self._broker.down_since:
             return
         try:
-            self._courier.send(parcels)
+            self._publisher.send(outgoing)
         except BrokerDownError as error:
             self._broker.report_down(error)
-        delays = (job.timetable.delay for job, _ in parcels if job.is_second_delay and not job.problem)
-        if any(delay is not None and delay.total_seconds() < LONGEST_SLEEP for delay in delays):
-            self._brisk_until = time.monotonic() + 2
+        delays = (job.timetable.delay for job, _ in outgoing if job.is_second_delay and not job.problem)
+        if any(delay is not None and delay.total_seconds() < MAX_SLEEP for delay in delays):
+            self._short_sleeps_until = time.monotonic() + 2
 
-    def _pulse(self) -> None:
+    def _write_heartbeat(self) -> None:
         # Written by the tick itself, so that a beat whose ticks stall does not count as alive.
-        if time.monotonic() >= self._next_pulse:
+        if time.monotonic() >= self._next_heartbeat:
             nodes.report_alive(self.node, broker_down_since=self._broker.down_since, queue_depths=self._broker.depths)
-            self._next_pulse = time.monotonic() + pace.heartbeat().total_seconds()
+            self._next_heartbeat = time.monotonic() + pace.heartbeat().total_seconds()
 
     def _settle_startup(self) -> None:
         self._startup_is_settled = self._startup_is_settled or startup.settle_startup(self.node)
 
 
 def finish_tick_on_shutdown(sender: Any, **_: Any) -> None:
-    """Celery's own handler exits in mid-tick, which could leave a plain task's send in doubt."""
+    """Celery's own handler exits in mid-tick, which could leave it unknown whether a plain task was published."""
     if isinstance(sender.scheduler, LedgerScheduler):
         _on_stop_signals(sender.stop)
 

@@ -1,4 +1,4 @@
-"""Django system checks that name a setting which cannot work."""
+"""Django system checks for settings and database servers that Steadybeat cannot work with."""
 
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -60,9 +60,9 @@ def _database_settings() -> Iterator[checks.CheckMessage]:
 
 
 def _celery_settings() -> Iterator[checks.CheckMessage]:
-    """Warnings, since test settings often have these and a project's other commands work with them."""
+    """Only warnings, because test settings often have these values and a project's other commands still work."""
     app: Any = celery.current_app()
-    if celery.is_made_up(app):  # The project's is not loaded.
+    if celery.is_fallback_app(app):  # The project's app is not loaded.
         return
     if app.conf.task_always_eager:
         message = "task_always_eager is on, so beat would execute Celery tasks itself and no worker would record them."

@@ -37,7 +37,7 @@ def loaded_app() -> Celery | None:
 
 
 def _register_built_ins() -> None:
-    # Executors know neither options nor Django, so they get both from here.
+    # The `executors` package can import neither the options nor Django, so these values are set here.
     Http.allows_link_local = flag_option("HTTP_ALLOW_LINK_LOCAL")
     Command.name = gettext_lazy("Run a command")
     Http.name = gettext_lazy("Send an HTTP request")

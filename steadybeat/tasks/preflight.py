@@ -1,4 +1,4 @@
-"""What must hold before a beat or a worker starts."""
+"""The checks that a beat or a worker runs before it starts."""
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +20,10 @@ from steadybeat.tasks.discovery import load_modules
 
 @contextmanager
 def start_up_or_exit(app: Celery) -> Iterator[None]:
-    """Celery swallows exceptions from signal handlers and buries the rest in tracebacks; an exit is heard."""
+    """Run the start-up checks, load users' modules and then run the block. Any error exits the process.
+
+    It must be an exit, because Celery swallows exceptions from signal handlers and buries others in tracebacks.
+    """
     try:
         check_settings()
         compat.check()
@@ -66,7 +69,7 @@ def check_transports(app: Celery) -> None:
 def check_database() -> None:
     """Raises ConfigError if the database does not answer, or its migrations are not those of this version."""
     try:
-        # On the project's connection, this would open its pool, whose sockets a worker's processes would then share.
+        # The project's connection would open its connection pool, and forked processes would then share the sockets.
         with database.own_connection():
             _check_migrations()
     except database.OUTAGES as error:
@@ -85,6 +88,6 @@ def _check_migrations() -> None:
     executor = MigrationExecutor(current)
     migrate.check_not_newer(executor.loader)
     if executor.migration_plan(executor.loader.graph.leaf_nodes("steadybeat")):
-        # The default file depends on the current folder, so it may simply be the wrong one.
+        # SQLite's default path depends on the current folder, so name the file: it may be the wrong one.
         which = f" ({current.settings_dict['NAME']})" if current.vendor == "sqlite" else ""
         raise ConfigError(f'the database is not migrated{which}; run "steadybeat migrate"')

@@ -1,6 +1,6 @@
-"""Lets an orchestrator see whether a beat or a worker is making progress, by HTTP on STEADYBEAT_PROBE_PORT.
+"""Liveness and readiness probes for a beat or a worker, served over HTTP on STEADYBEAT_PROBE_PORT.
 
-A probe is answered from memory, so it costs no process and never waits for a server.
+A probe is answered from memory, so it starts no process and never waits for the database or the broker.
 """
 
 import logging
@@ -49,36 +49,39 @@ def start(
 
 class _Health:
     def __init__(self, node: Node, last_progress: Callable[[], float], has_started: Callable[[], bool]) -> None:
-        self._node, self._last_progress, self._has_started = node, last_progress, has_started
+        self._node = node
+        self._last_progress = last_progress
+        self._has_started = has_started
         self._lease = pace.lease().total_seconds()
         self._seen_at = node.seen_at
-        self._reported = self._database_answered = -math.inf
+        self._heartbeat_at = self._database_answered_at = -math.inf
 
-    def reason_to_restart(self) -> str:
-        """A loop that waits for a frozen or locked database is not at fault, and a restart would not free it."""
+    def liveness_problem(self) -> str:
+        """Empty if live. A loop that waits for a frozen or locked database counts as live: a restart would not help."""
         stalled_for = time.monotonic() - self._last_progress()
-        if stalled_for > self._lease and time.monotonic() - self._database_answered < self._lease / 2:
+        if stalled_for > self._lease and time.monotonic() - self._database_answered_at < self._lease / 2:
             return f"stalled for {stalled_for:.0f} s, although the database answers"
         return ""
 
-    def reason_to_wait(self) -> str:
+    def readiness_problem(self) -> str:
         if not self._has_started():
             return "not yet connected to the broker"
-        return "no recent heartbeat in the database" if time.monotonic() - self._reported > self._lease else ""
+        return "no recent heartbeat in the database" if time.monotonic() - self._heartbeat_at > self._lease else ""
 
     def watch(self, stopping: threading.Event) -> None:
         while not stopping.wait(self._lease / 20):
-            # By this process's own clock, which may differ from the database's.
+            # Timed by this process's clock, which may differ from the database's.
             if self._node.seen_at != self._seen_at:
-                self._seen_at, self._reported = self._node.seen_at, time.monotonic()
+                self._seen_at = self._node.seen_at
+                self._heartbeat_at = time.monotonic()
             if time.monotonic() - self._last_progress() > self._lease:
-                self._ask_database()
+                self._ping_database()
 
-    def _ask_database(self) -> None:
+    def _ping_database(self) -> None:
         with suppress(db.Error), database.own_connection():
             for model in (Job, Run, Node):
                 model.objects.exists()
-            self._database_answered = time.monotonic()
+            self._database_answered_at = time.monotonic()
         database.close_own_connection()
 
 
@@ -92,16 +95,16 @@ def chosen_port() -> int:
 
 def _serve(port: int, health: _Health, stopping: threading.Event) -> None:
     host = text_option("PROBE_HOST", "127.0.0.1").strip("[]")
-    questions = {"/healthz": health.reason_to_restart, "/readyz": health.reason_to_wait}
+    endpoints = {"/healthz": health.liveness_problem, "/readyz": health.readiness_problem}
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 5
 
         def do_GET(self) -> None:
-            if self.path not in questions:
+            if self.path not in endpoints:
                 self.send_error(HTTPStatus.NOT_FOUND)
                 return
-            problem = questions[self.path]()
+            problem = endpoints[self.path]()
             if problem and self.path == "/healthz":
                 logger.error("Failing the liveness probe: %s", problem)
             body = f"{problem or 'ok'}\n".encode()

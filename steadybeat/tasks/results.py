@@ -31,12 +31,12 @@ _STATES = {
 
 
 class LedgerBackend(celery.result_backend(DatabaseBackend)):  # type: ignore[misc]
-    """Other task ids go to django-celery-results, so groups and chords work."""
+    """Task ids that are not in the ledger go to django-celery-results, so groups and chords work."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # Not in `wiring`, because only an app with this backend has the table that the receiver writes to.
-        signals.before_task_publish.connect(_note_a_lookalike_id, weak=False)
+        signals.before_task_publish.connect(_record_foreign_id, weak=False)
 
     def store(
         self,
@@ -47,7 +47,7 @@ class LedgerBackend(celery.result_backend(DatabaseBackend)):  # type: ignore[mis
         request: Any = None,
         using: Any = None,
     ) -> Any:
-        # For an unknown task, Celery passes a stand-in for the request, without headers.
+        # For an unknown task, Celery passes a placeholder request that has no headers.
         is_in_ledger = messages.ledger_id(task_id) and (
             not isinstance(request, Context) or identity.is_recorded(request)
         )
@@ -59,7 +59,7 @@ class LedgerBackend(celery.result_backend(DatabaseBackend)):  # type: ignore[mis
         run_id = messages.ledger_id(task_id)
         if not (run := run_id and _run_of(run_id)):
             meta = super().task_meta(task_id)
-            if run_id and not self._is_of_another_task(task_id):
+            if run_id and not self._is_foreign_id(task_id):
                 gone = RunFailed(f"there is no run {task_id} any more: it has been pruned, so its result is unknown")
                 return meta | {"status": states.FAILURE, "result": gone}
             return meta
@@ -78,19 +78,19 @@ class LedgerBackend(celery.result_backend(DatabaseBackend)):  # type: ignore[mis
             "date_done": run.finished_at,
         }
 
-    def _is_of_another_task(self, task_id: str) -> bool:
-        """A state of a task's own, such as PROGRESS, may be all that a pruned run has left."""
+    def _is_foreign_id(self, task_id: str) -> bool:
+        """Only Celery's built-in states count: a custom one such as PROGRESS may be left over from a pruned run."""
         return bool(TaskResult.objects.filter(task_id=task_id, status__in=states.ALL_STATES).exists())
 
 
-def _note_a_lookalike_id(headers: dict[str, Any], **_: Any) -> None:
-    """A caller's own version 7 task id would otherwise pass for that of a pruned run."""
+def _record_foreign_id(headers: dict[str, Any], **_: Any) -> None:
+    """Store a row for a caller's own UUIDv7 task id, which would otherwise look like the id of a pruned run."""
     if messages.ledger_id(headers.get("id")) and not identity.is_recorded(headers):
         TaskResult.objects.get_or_create(task_id=headers["id"], defaults={"task_name": headers.get("task")})
 
 
 def _run_of(run_id: uuid.UUID) -> Run | None:
-    # The attempts of a plain task share the first one's id, which then stands for the latest.
+    # All attempts of a plain task share the first attempt's id as their task id. Return the latest attempt.
     attempts = Run.objects.filter(task_id=run_id, job__executor__startswith=CELERY_PREFIX)
     return attempts.order_by("attempt").last() or Run.objects.filter(pk=run_id).first()
 

@@ -27,7 +27,7 @@ SCHEDULER_GONE = "scheduler-gone"
 NAME_CLASH = "name-clash"
 UNKNOWN_CHANNEL = "unknown-channel"
 RULES = (SCHEDULER_GONE, NAME_CLASH, UNKNOWN_CHANNEL)
-_JOBS_NAMED = 5
+_MAX_JOBS_LISTED = 5
 
 
 def install() -> None:
@@ -52,32 +52,32 @@ class DeclarationWatch:
 
     def declare(self, owner: str, specs: Sequence[JobSpec]) -> None:
         declared = self._declared[owner] = DeclaredJobs(self._node, owner, specs)
-        # Someone took one of the names at this very moment; the next look sees that as a clash.
+        # Another process may take one of the names concurrently. The next `check` then reports a clash.
         with suppress(InvalidJobError, RefusedError):
             database.with_retries(declared.sync, purpose="declare jobs")
 
     def check(self) -> None:
-        """One query, unless something has changed."""
-        # The beat's last heartbeat serves as the time: nobody dies while this beat is not there to see it.
+        """Sync the declared jobs if needed, and open or close the alerts. One query, unless something has changed."""
+        # Use this beat's last heartbeat as the time, so that other beats do not look dead while this one is stalled.
         now = self._node.seen_at
         if self._node.started_at < self._node.steady_since > now - pace.lease():
             self._missing_since.clear()
-            return  # After an outage, the other beats get a lease to come back.
-        standings = from_code.owner_states(now, self._node)
-        for owner, standing in standings.items():
-            self._report(SCHEDULER_GONE, owner, self._absence(owner, standing, now), standing)
+            return  # After an outage, give the other beats one lease to come back.
+        states = from_code.owner_states(now, self._node)
+        for owner, state in states.items():
+            self._report(SCHEDULER_GONE, owner, self._missing_problem(owner, state, now), state)
         for owner, declared in self._declared.items():
-            if declared.needs_sync(standings.get(owner), now):
+            if declared.needs_sync(states.get(owner), now):
                 if database.now() - now > pace.lease() / 2:
-                    return  # An outage that no heartbeat has noticed yet.
+                    return  # There was an outage since the last heartbeat, so `now` is stale.
                 declared.sync()
-            if owner in standings and declared.edition >= max(standings[owner].editions, default=0):
-                self._report(NAME_CLASH, owner, _clashes_in_words(declared), standings[owner])
-                self._report(UNKNOWN_CHANNEL, owner, _refusals_in_words(declared), standings[owner])
+            if owner in states and declared.edition >= max(states[owner].editions, default=0):
+                self._report(NAME_CLASH, owner, _describe_clashes(declared), states[owner])
+                self._report(UNKNOWN_CHANNEL, owner, _describe_refusals(declared), states[owner])
 
-    def _absence(self, owner: str, standing: OwnerState, now: datetime) -> str | None:
-        """None while it is too early to say."""
-        if standing.editions or not standing.has_jobs:
+    def _missing_problem(self, owner: str, state: OwnerState, now: datetime) -> str | None:
+        """The alert text if no live beat declares the scheduler, "" if all is well, or None during the grace period."""
+        if state.editions or not state.has_jobs:
             self._missing_since.pop(owner, None)
             return ""
         if now - self._missing_since.setdefault(owner, now) < platform.grace_period():
@@ -87,21 +87,22 @@ class DeclarationWatch:
             f'Load its module again or, if it is gone for good, run "steadybeat retire-scheduler {owner}".'
         )
 
-    def _report(self, rule: str, owner: str, trouble: str | None, standing: OwnerState) -> None:
-        # Another beat may have said otherwise while the owner stood differently.
-        if trouble is None or self._reported.get((rule, owner)) == (trouble, standing):
+    def _report(self, rule: str, owner: str, problem: str | None, state: OwnerState) -> None:
+        # The owner's state is part of the key, because another beat may have changed the alert while the state
+        # differed.
+        if problem is None or self._reported.get((rule, owner)) == (problem, state):
             return
-        if trouble:
-            logger.error("%s", trouble)
-        set_trouble(rule, owner, trouble)
-        self._reported[rule, owner] = (trouble, standing)
+        if problem:
+            logger.error("%s", problem)
+        _set_problem(rule, owner, problem)
+        self._reported[rule, owner] = (problem, state)
 
 
-def set_trouble(rule: str, owner: str, trouble: str) -> None:
-    platform.set_condition(f"{rule}:{owner}", active=bool(trouble), rule=rule, summary=trouble)
+def _set_problem(rule: str, owner: str, problem: str) -> None:
+    platform.set_condition(f"{rule}:{owner}", active=bool(problem), rule=rule, summary=problem)
 
 
-def _clashes_in_words(declared: DeclaredJobs) -> str:
+def _describe_clashes(declared: DeclaredJobs) -> str:
     sentences = [
         f'The job "{name}" of "{declared.owner}" does not run, because {place} defines a job of that name.'
         for name, place in sorted(declared.clashes.items())
@@ -109,17 +110,17 @@ def _clashes_in_words(declared: DeclaredJobs) -> str:
     return _paragraph(sentences, "Rename or remove one of the two.")
 
 
-def _refusals_in_words(declared: DeclaredJobs) -> str:
+def _describe_refusals(declared: DeclaredJobs) -> str:
     sentences = [
-        f'The job "{name}" of "{declared.owner}" was not saved ({complaint}).'
-        for name, complaint in sorted(declared.refusals.items())
+        f'The job "{name}" of "{declared.owner}" was not saved ({reason}).'
+        for name, reason in sorted(declared.refusals.items())
     ]
     return _paragraph(sentences, "A new job does not run until that is mended; any other keeps its former definition.")
 
 
 def _paragraph(sentences: list[str], ending: str) -> str:
-    if len(sentences) > _JOBS_NAMED:
-        sentences[_JOBS_NAMED:] = [f"The same goes for {len(sentences) - _JOBS_NAMED} more."]
+    if len(sentences) > _MAX_JOBS_LISTED:
+        sentences[_MAX_JOBS_LISTED:] = [f"The same goes for {len(sentences) - _MAX_JOBS_LISTED} more."]
     return " ".join([*sentences, ending]) if sentences else ""
 
 
@@ -185,10 +186,10 @@ class InstalledLedger(Ledger):
 
 
 def retire_scheduler(name: str, *, actor: str, force: bool = False) -> list[str]:
-    """Retire a scheduler's jobs and end the alerts about it. Returns the jobs' names."""
+    """Retire a scheduler's jobs and close the alerts about it. Returns the jobs' names."""
     retired = from_code.remove_owner(name, actor=actor, force=force)
     for rule in RULES:
-        set_trouble(rule, name, "")
+        _set_problem(rule, name, "")
     return retired
 
 

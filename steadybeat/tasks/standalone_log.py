@@ -1,4 +1,4 @@
-"""Gives the standalone app's beat and workers their log. A host project never imports this, and keeps its own."""
+"""Sets up logging for the standalone app's beat and workers. A host project keeps its own logging."""
 
 import logging
 import sys
@@ -22,7 +22,7 @@ def install() -> None:
     """Called by `steadybeat.celery`, before Django is set up."""
     signals.setup_logging.connect(_configure)
     signals.celeryd_init.connect(_allow_root)
-    signals.worker_process_init.connect(_log_what_bodies_print)
+    signals.worker_process_init.connect(_redirect_prints)
     signals.worker_ready.connect(_announce_worker)
     signals.worker_shutdown.connect(_announce_stop)
     signals.beat_init.connect(_announce_beat)
@@ -33,14 +33,15 @@ def _configure(loglevel: int, logfile: str | None, **_: Any) -> None:
     outcomes = logging.getLogger("celery.app.trace")
     outcomes.setLevel(max(logging.INFO, logs.console_level(loglevel)))
     logging.getLogger("steadybeat.runs").setLevel(logs.console_level(loglevel))
-    outcomes.addFilter(_adds_to_the_run_line)
-    logging.getLogger("celery.worker.request").addFilter(_drop_the_pools_traceback)
+    outcomes.addFilter(_is_not_redundant)
+    logging.getLogger("celery.worker.request").addFilter(_drop_pool_traceback)
     pool: Any = get_multiprocessing_logger()
     pool.setLevel(logging.ERROR)
     pool.propagate = True
 
 
-def _adds_to_the_run_line(record: logging.LogRecord) -> bool:
+def _is_not_redundant(record: logging.LogRecord) -> bool:
+    """Drops Celery's info lines about a run's task, since `run_log` already logs a line for each run."""
     from steadybeat.tasks.plain import identity  # It needs the models, which load after this module.
 
     task: Any = current_task
@@ -49,27 +50,27 @@ def _adds_to_the_run_line(record: logging.LogRecord) -> bool:
     return not (task.name.startswith("steadybeat.") or identity.is_recorded(task.request))
 
 
-def _drop_the_pools_traceback(record: logging.LogRecord) -> bool:
-    """It shows where the pool noticed that a process had died, and nothing of why."""
+def _drop_pool_traceback(record: logging.LogRecord) -> bool:
+    """That traceback shows only where the pool noticed the dead process, not why the process died."""
     if record.exc_info and record.exc_info[0] is WorkerLostError:
         record.exc_info = None
     return True
 
 
 def _allow_root(**_: Any) -> None:
-    # Root is usual in a container. Celery still refuses it together with pickle.
+    # Running as root is usual in a container. Celery still refuses root if pickle is accepted.
     warnings.filterwarnings("ignore", category=SecurityWarning)
 
 
-def _log_what_bodies_print(**_: Any) -> None:
+def _redirect_prints(**_: Any) -> None:
     sys.stdout = sys.stderr = PrintLog(partial(logging.getLogger("celery.redirected").info, "%s"))
 
 
 def _announce_worker(sender: Any, **_: Any) -> None:
-    # Celery would write its own notice past the log, between lines of JSON.
-    celery.stop_without_a_notice(sender.controller)
+    # Celery would print its shutdown notice straight to stdout, between the log's lines of JSON.
+    celery.silence_shutdown_notice(sender.controller)
     if "prefork" not in type(sender.pool).__module__:
-        _log_what_bodies_print()
+        _redirect_prints()
     queues = sorted(sender.app.amqp.queues.consume_from)
     logger.info(
         "Worker %s is ready for %d runs at once from: %s",

@@ -1,4 +1,4 @@
-"""Recurring duties, on threads of their own so that they never delay firing."""
+"""Runs recurring duties on background threads, so that they never delay firing."""
 
 import logging
 import threading
@@ -11,12 +11,12 @@ from steadybeat.ledger.db import database
 
 logger = logging.getLogger(__name__)
 
-BREATHER_SECONDS = 0.05
-COMPLAINT_INTERVAL = 60
+MIN_PAUSE_SECONDS = 0.05
+ERROR_LOG_INTERVAL = 60
 
 
 class ThrottledErrorLog:
-    """Logs a recurring error once a minute. An outage gets one line; anything else is a bug and gets its traceback."""
+    """Logs a recurring error at most once a minute. An outage gets one line; any other error gets its traceback."""
 
     def __init__(self, activity: str) -> None:
         self._activity = activity
@@ -25,7 +25,7 @@ class ThrottledErrorLog:
     def log(self, error: BaseException) -> None:
         if time.monotonic() < self._quiet_until:
             return
-        self._quiet_until = time.monotonic() + COMPLAINT_INTERVAL
+        self._quiet_until = time.monotonic() + ERROR_LOG_INTERVAL
         if isinstance(error, database.OUTAGES):
             logger.warning("%s waits for the database: %s", self._activity, database.describe(error))
         else:
@@ -46,17 +46,17 @@ class Upkeep:
         self._threads: list[threading.Thread] = []
 
     def every(self, seconds: float, duty: Callable[[], object], *, lane: str = "upkeep") -> None:
-        """Call `duty` at this interval on the ledger's own connection, and sooner while it returns True.
+        """Call `duty` at this interval on the ledger's own connection, and again almost at once if it returns True.
 
-        The duties of a lane share a thread and a database connection. A duty must not wait long on the network
-        in a worker, since it keeps the worker from forking meanwhile.
+        The duties of one lane share a thread and a database connection. In a worker, a duty must not wait long on the
+        network, because the worker cannot fork while a duty runs.
         """
         self._lanes[lane].append(_Duty(seconds, duty))
 
     def start(self) -> None:
         for lane in self._lanes:
             self._threads.append(
-                threading.Thread(target=self._serve, args=[lane], name=f"steadybeat-{lane}", daemon=True)
+                threading.Thread(target=self._run_lane, args=[lane], name=f"steadybeat-{lane}", daemon=True)
             )
             self._threads[-1].start()
 
@@ -66,8 +66,8 @@ class Upkeep:
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
 
-    def _serve(self, lane: str) -> None:
-        complaints = ThrottledErrorLog(lane.capitalize())
+    def _run_lane(self, lane: str) -> None:
+        error_log = ThrottledErrorLog(lane.capitalize())
         while True:
             duty = min(self._lanes[lane], key=lambda duty: duty.due)
             if self.stopping.wait(max(duty.due - time.monotonic(), 0)):
@@ -77,6 +77,6 @@ class Upkeep:
                 with database.own_connection():
                     has_more = duty.perform() is True
             except BaseException as error:  # Not even sys.exit() in a user's hook may end the thread.
-                complaints.log(error)
-            duty.due = time.monotonic() + (BREATHER_SECONDS if has_more else duty.interval)
+                error_log.log(error)
+            duty.due = time.monotonic() + (MIN_PAUSE_SECONDS if has_more else duty.interval)
         database.close_own_connection()

@@ -9,7 +9,7 @@ from celery import Celery
 from steadybeat.ledger.models import Node, Part, Run, Stage
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks.broker.connection import BrokerLink
-from steadybeat.tasks.broker.messages import PART_TASK, publish_hints
+from steadybeat.tasks.broker.messages import PART_TASK, publish_work
 from tests.projects import bodies, plain_bodies
 from tests.support import engine
 from tests.support.own_servers import OwnRedis
@@ -134,7 +134,7 @@ def test_other_jobs_do_not_wait_behind_the_messages_of_a_cancelled_backlog(clust
     engine.retire("backlog")
     with Celery(broker=cluster.env["STEADYBEAT_BROKER_URL"], set_as_current=False) as app:
         link = BrokerLink(app)
-        publish_hints(app, link.producer, cluster.queue, [Outgoing(cancelled.job, cancelled)] * 10_000)
+        publish_work(app, link.producer, cluster.queue, [Outgoing(cancelled.job, cancelled)] * 10_000)
         engine.define(executor="probe")
         run = engine.run_now()
         cluster.start_beat()

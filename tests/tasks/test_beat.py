@@ -60,7 +60,7 @@ def test_restarting_everything_repeats_nothing_and_stalls_nothing(cluster):
     assert (len(cluster.witnessed(job="hourly")), engine.job("hourly").next_run_at) == (1, next_hour)
 
 
-def dawdle(seconds):
+def slow_down_firing(seconds):
     body = f"BEGIN PERFORM pg_sleep({seconds}); RETURN NULL; END"
     with connection.cursor() as cursor:
         cursor.execute(f"CREATE OR REPLACE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS '{body}'")
@@ -70,8 +70,8 @@ def dawdle(seconds):
 def test_a_beat_frozen_in_mid_tick_loses_its_locks_and_later_goes_on(cluster):
     frozen, _ = cluster.start()
     engine.define(schedule="every 1s", executor="probe", overlap="allow")
-    # A trigger that dawdles widens the moment in which a beat holds the job's lock.
-    dawdle(0.5)
+    # A slow trigger lengthens the time for which a beat holds the job's lock.
+    slow_down_firing(0.5)
     with connection.cursor() as cursor:
         cursor.execute("CREATE TRIGGER dawdle AFTER INSERT ON steadybeat_run EXECUTE FUNCTION dawdle()")
 
@@ -88,7 +88,7 @@ def test_a_beat_frozen_in_mid_tick_loses_its_locks_and_later_goes_on(cluster):
     try:
         wait_for(freeze_in_mid_tick)
     finally:
-        dawdle(0)
+        slow_down_firing(0)
     frozen_at = database.now()
     other = cluster.start_beat()
     cluster.wait_for_runs(count=3, status="succeeded", created_at__gt=frozen_at)

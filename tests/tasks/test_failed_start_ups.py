@@ -24,7 +24,7 @@ else:
 """
 
 
-def last_words(process):
+def exit_output(process):
     assert process.wait(60) == 1
     return process.log_path.read_text()
 
@@ -38,9 +38,9 @@ def test_an_error_in_a_service_or_in_every_heartbeat_stops_the_process(cluster):
     ]
     running = [cluster.start_worker(concurrency=1, env={"FAULT": fault}, wait=False) for fault in ("heartbeat", "exit")]
     for process in starting:
-        assert "steadybeat: cannot start: 'the cause'" in last_words(process)
+        assert "steadybeat: cannot start: 'the cause'" in exit_output(process)
     for process in running:
-        assert any("heartbeat fails" in line and "the cause" in line for line in last_words(process).splitlines())
+        assert any("heartbeat fails" in line and "the cause" in line for line in exit_output(process).splitlines())
 
 
 @pytest.mark.parametrize("vendor", ["sqlite", "postgres"])
@@ -48,7 +48,7 @@ def test_a_worker_refuses_a_database_that_is_not_migrated(vendor, tmp_path):
     with databases.empty_database(vendor, tmp_path) as url:
         cluster = Cluster(tmp_path, url)
         try:
-            assert "the database is not migrated" in last_words(cluster.start_worker(wait=False))
+            assert "the database is not migrated" in exit_output(cluster.start_worker(wait=False))
         finally:
             cluster.close()
 
@@ -62,7 +62,7 @@ def test_a_worker_stops_once_its_tables_are_gone(tmp_path):
             with connection.cursor() as cursor:
                 cursor.execute("DELETE FROM django_migrations")
                 cursor.execute("DROP TABLE steadybeat_node")
-            assert "heartbeat fails: the database is not migrated" in last_words(worker)
+            assert "heartbeat fails: the database is not migrated" in exit_output(worker)
         finally:
             cluster.close()
 
@@ -72,4 +72,4 @@ def test_every_role_refuses_a_release_that_lacks_a_private_name(cluster):
     commands = ["celery -A steadybeat worker", "celery -A steadybeat beat", "steadybeat check"]
     commands.append(f"steadybeat flower --port={servers.free_port()}")
     for process in [cluster.spawn("-m", *command.split()) for command in commands]:
-        assert "has no billiard.common._should_have_exited, which Steadybeat needs" in last_words(process)
+        assert "has no billiard.common._should_have_exited, which Steadybeat needs" in exit_output(process)

@@ -10,15 +10,15 @@ from steadybeat.executors.outcome import Status
 from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.pools import DeadlockError, RunFailedError, all_of, any_of, run_async, run_job
-from steadybeat.tasks.run_job import _Follower
+from steadybeat.tasks.run_job import _RunPoller
 from tests.support import engine
 from tests.support.bodies_in_process import context
 
 
 @pytest.fixture(autouse=True)
-def _new_follower(monkeypatch):
-    """Its thread stays with the database that it first saw, and tests change theirs."""
-    monkeypatch.setattr("steadybeat.tasks.run_job._follower", _Follower())
+def _new_poller(monkeypatch):
+    """The poller's thread keeps its first database connection, but tests switch databases."""
+    monkeypatch.setattr("steadybeat.tasks.run_job._poller", _RunPoller())
 
 
 @pytest.mark.every_database
@@ -68,7 +68,8 @@ def test_blocking_inside_a_run_is_refused_by_every_route_but_the_job_runs(db):
 
     engine.define(overlap="allow")
     with capturing(context()):
-        future, local = run_job("job"), run_async(asyncio.sleep, 3600)
+        future = run_job("job")
+        local = run_async(asyncio.sleep, 3600)
         chained = future.then(str)
         for block in (
             future.get,

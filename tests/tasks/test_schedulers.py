@@ -14,7 +14,8 @@ MODULE = "tests.projects.declared"
 BEGUN = ["before_any_task", "before"]
 SUCCEEDED = ["on_success", "Scheduler.on_success", "on_any_success", "after", "after_any_task"]
 FAILED = ["on_failure", "Scheduler.on_error", "on_any_error", "after", "after_any_task"]
-OLD, NEW = {"RELEASE": "old"}, {"RELEASE": "new"}
+OLD = {"RELEASE": "old"}
+NEW = {"RELEASE": "new"}
 
 
 def stop(process):
@@ -32,17 +33,17 @@ def test_every_kind_of_call_runs_on_the_worker_with_its_callbacks_in_order(clust
     beat, worker = cluster.start()
     wait_for(lambda: Run.objects.exclude(finished_at=None).count() == 10)
 
-    def story(task):
+    def events(task):
         ends = [(run.status, run.output) for run in engine.runs(f"calls.{task}")]
         return ends, [entry["step"] for entry in cluster.witnessed("step", job=f"calls.{task}")]
 
     outputs = {"function": "once", "coroutine": "calls.coroutine", "celery": 3, "sharded": ["eu", "us"]}
     for task, output in outputs.items():
-        assert story(task) == ([("succeeded", output)], BEGUN + SUCCEEDED)
-    assert story("executor") == ([("failed", None), ("succeeded", {"attempt": 2})], BEGUN + FAILED + BEGUN + SUCCEEDED)
-    assert story("slow") == ([("failed", None)], BEGUN + FAILED)
-    assert story("barred") == ([("failed", None)], ["before_any_task", *FAILED])
-    assert story("unwanted") == story("unwanted-celery") == ([("skipped", None)], [])
+        assert events(task) == ([("succeeded", output)], BEGUN + SUCCEEDED)
+    assert events("executor") == ([("failed", None), ("succeeded", {"attempt": 2})], BEGUN + FAILED + BEGUN + SUCCEEDED)
+    assert events("slow") == ([("failed", None)], BEGUN + FAILED)
+    assert events("barred") == ([("failed", None)], ["before_any_task", *FAILED])
+    assert events("unwanted") == events("unwanted-celery") == ([("skipped", None)], [])
     assert "A callback failed" in queries.log_of(engine.runs("calls.function")[0]).get().text
     assert [engine.job(f"calls.{task}").state() for task in ("past", "off")] == ["finished", "disabled"]
     assert not cluster.witnessed("step", pid=beat.pid)

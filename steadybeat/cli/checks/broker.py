@@ -43,7 +43,7 @@ def _connect_as_a_worker(app: Any) -> None:
 
 def _check_serializer(app: Any) -> None:
     try:
-        content = messages.hint_content(app)
+        content = messages.empty_content(app)
         body = content["body"]
         content_type = content["content_type"]
         encoding = content["content_encoding"]

@@ -89,7 +89,7 @@ def _drop_unreachable(app: Any, uses: dict[str, _QueueUse]) -> Iterator[Finding]
             try:
                 if use.needs_steadybeat:
                     messages.queue_named(app, queue)
-                if obstacle := link.obstacle(queue):
+                if obstacle := link.queue_problem(queue):
                     raise ConfigError(obstacle)
             except ConfigError as error:
                 yield Finding("failed", f"job {some_names(uses.pop(queue).jobs)}: {error}")

@@ -17,7 +17,7 @@ class Command(BaseCommand):
     requires_system_checks = ()
 
     def run_from_argv(self, argv: list[str]) -> None:
-        # Django has acted on these two already. All the rest, --help included, is click's.
+        # Django has already handled these two options. Click handles all the others, including --help.
         django_options = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         django_options.add_argument("--settings")
         django_options.add_argument("--pythonpath")
@@ -30,7 +30,7 @@ class Command(BaseCommand):
         parser.add_argument("args", nargs=argparse.REMAINDER)
 
     def handle(self, *args: str, **options: Any) -> None:
-        """The way in for `call_command`, which expects an exception rather than an exit."""
+        """The entry point for `call_command`, which expects an exception rather than an exit."""
         with redirect_stdout(options.get("stdout") or sys.stdout), redirect_stderr(options.get("stderr") or sys.stderr):
             try:
                 status = main(args, prog_name="steadybeat", standalone_mode=False)

@@ -14,41 +14,44 @@ from steadybeat.tasks.compat import kombu
 TIMEOUT_SECONDS = 1.5
 FAIL_FAST: dict[str, Any] = {"retry": False, "confirm_timeout": 2 * TIMEOUT_SECONDS}
 """Options for a publish."""
-_IMPATIENT: dict[str, dict[str, Any]] = {
+_TIMEOUT_OPTIONS: dict[str, dict[str, Any]] = {
     "redis": {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS},
     "amqp": {"read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS},
 }
-_IMPATIENT_BOTO = {
+_BOTO_TIMEOUT_OPTIONS = {
     "connect_timeout": TIMEOUT_SECONDS,
     "read_timeout": 2 * TIMEOUT_SECONDS,
     "retries": {"mode": "standard", "total_max_attempts": 2},
 }
-_FULLY_KNOWN = ("redis", "amqp", EMBEDDED_BROKER_SCHEME, "memory")
-"""These keep their messages in order and count them exactly, and a queue can come and go with a worker."""
-_SQS_REFUSALS = (
+_FULLY_SUPPORTED = ("redis", "amqp", EMBEDDED_BROKER_SCHEME, "memory")
+"""These brokers keep messages in order, count them exactly, and allow a temporary queue for each worker."""
+_SQS_PERMANENT_ERRORS = (
     "AccessDenied",
     "InvalidMessageContents",
     "InvalidParameterValue",
     "NonExistentQueue",
     "QueueDoesNotExist",
 )
-"""Of one queue or message. Any other error from AWS, such as throttling or an expired token, is an outage."""
+"""Errors about one queue or message. Any other AWS error, such as throttling or an expired token, is an outage."""
 
 
 def has_transient_queues(app: Celery) -> bool:
-    """On SQS, say, each queue for one process or one reply would be left behind."""
-    return app.connection_for_write().transport.driver_type in _FULLY_KNOWN
+    """Whether temporary queues are cleaned up.
+
+    On SQS, for example, per-process and reply queues would be left behind.
+    """
+    return app.connection_for_write().transport.driver_type in _FULLY_SUPPORTED
 
 
 @cache
 def is_fully_supported(app: Celery) -> bool:
-    """Whether each worker has a queue to itself, and an empty queue shows that no message is on its way."""
-    # Between two addresses, a message may be in a shovel or in the other broker, or never cross over.
+    """Whether each worker can have its own queue, and an empty queue proves that no message is in transit."""
+    # With separate read and write URLs, a message may be in a shovel or in the other broker, or may never arrive.
     return has_transient_queues(app) and app.conf.broker_read_url == app.conf.broker_write_url
 
 
 class BrokerLink:
-    """For one thread. After any error, `reset` it."""
+    """Not thread-safe. Call `reset` after any error."""
 
     def __init__(self, app: Celery) -> None:
         self._app = app
@@ -69,12 +72,12 @@ class BrokerLink:
         return self._producer
 
     def depth(self, queue: str) -> int | None:
-        """How many messages wait in a queue, or None if the broker cannot tell. Asking proves that it answers."""
+        """How many messages wait in a queue, or None if the broker cannot count them. Raises if the broker is down."""
         channel: Any = self.producer.channel
         driver = self._connection.transport.driver_type
         if driver == "redis":
             return kombu.size(channel, queue)  # A passive declare would look for the key without its prefix.
-        if driver not in _FULLY_KNOWN:
+        if driver not in _FULLY_SUPPORTED:
             return self._estimate(channel, queue)
         try:
             return int(channel.queue_declare(queue, passive=True).message_count)
@@ -83,8 +86,11 @@ class BrokerLink:
                 raise
             return 0
 
-    def obstacle(self, queue: str) -> str:
-        """Why nothing could be sent to a queue, as far as that shows without sending. Empty if nothing does."""
+    def queue_problem(self, queue: str) -> str:
+        """Why publishing to a queue would fail, as far as can be known without publishing.
+
+        Empty if no reason is known.
+        """
         channel: Any = self.producer.channel
         if self._driver != "sqs" or not channel.predefined_queues:
             return ""
@@ -102,18 +108,18 @@ class BrokerLink:
             self._connection.default_channel.queue_purge(queue)
 
     def is_outage(self, error: BaseException) -> bool:
-        """As opposed to a fault of one message, which trying again would not mend."""
-        # Kombu counts a KeyError among Redis's connection errors, and Celery's error for an unknown queue is one.
+        """False for an error that is specific to one message, which a retry would not fix."""
+        # Kombu lists KeyError among Redis's connection errors, but Celery's error for an unknown queue is a KeyError.
         if isinstance(error, KeyError) or (self._driver == "amqp" and isinstance(error, ChannelError)):
             return False
         if self._driver == "sqs" and (code := _aws_code(error)):
-            return not any(refusal in code for refusal in _SQS_REFUSALS)
+            return not any(permanent in code for permanent in _SQS_PERMANENT_ERRORS)
         return isinstance(error, (*kombu.BATCH_ERRORS, OSError, *self._errors))
 
     def reset(self) -> None:
         self._producer = None
         self._failures += 1
-        # Not close(), which would wait for a goodbye from a broker that may be frozen.
+        # Not close(), which would wait for a reply from a broker that may be frozen.
         with suppress(Exception):
             self._connection.collect(socket_timeout=0.1)
 
@@ -121,13 +127,13 @@ class BrokerLink:
         try:
             is_missing = self._driver == "sqs" and not kombu.sqs_has_queue(channel, queue)
             return None if is_missing else kombu.size(channel, queue)
-        except Exception as error:  # The right to send need not come with the right to count.
+        except Exception as error:  # Permission to publish does not imply permission to count.
             if self.is_outage(error):
                 raise
             return None
 
     def _connect_to_any(self) -> Producer:
-        # Each attempt through a Sentinel asks all of them.
+        # One connection attempt through Sentinel already tries every Sentinel.
         fallbacks = 0 if self._connection.transport_cls == "sentinel" else len(self._connection.alt) - 1
         try:
             return self._connect()
@@ -139,17 +145,17 @@ class BrokerLink:
             raise
 
     def _connect(self) -> Producer:
-        options = _IMPATIENT.get(self._driver, {}) | {"max_retries": 0}
+        options = _TIMEOUT_OPTIONS.get(self._driver, {}) | {"max_retries": 0}
         if self._driver == "sqs":
             given = self._connection.transport_options.get("client-config") or {}
-            options["client-config"] = given | _IMPATIENT_BOTO
+            options["client-config"] = given | _BOTO_TIMEOUT_OPTIONS
         self._connection = self._new_connection(options)
-        # Of several broker URLs, each failure moves on to the next.
+        # With several broker URLs, each failure moves on to the next URL.
         for _ in range(self._failures % (len(self._connection.alt) or 1)):
             self._connection.maybe_switch_next()
         channel = self._connection.default_channel  # Reading it connects.
         if self._driver == "sqs":
-            kombu.sqs_keep_clients_apart(channel)
+            kombu.sqs_unshare_clients(channel)
         return Producer(self._connection, auto_declare=False)
 
     def _new_connection(self, options: dict[str, Any]) -> Connection:

@@ -3,7 +3,7 @@
 tmp/                               files being written or taken, and queues being deleted
 queues/QUEUE/messages/             a file for each message; the names sort by age
 queues/QUEUE/bindings/EXCHANGE/    a file for each routing key
-queues/QUEUE/lease, lifetime       of a transient queue: consumers lock the lease, whose date is that of the last use
+queues/QUEUE/lease, lifetime       transient queues only: consumers lock the lease, and its mtime is the last use
 """
 
 import fcntl
@@ -44,27 +44,27 @@ class Store:
                     yield json.loads(binding.read_bytes())
 
     def sweep(self) -> None:
-        """Remove what dead processes have left."""
+        """Delete expired queues, and temporary files that dead processes have left."""
         for path in _entries(self.root / "queues"):
             QueueFolder(self, path).delete_if_expired()
         for path in _entries(self.root / "tmp"):
             with suppress(FileNotFoundError):
-                # Not mtime, which a rename leaves as it was.
+                # ctime, because a rename does not update mtime.
                 if time.time() - path.lstat().st_ctime > ABANDONED_SECONDS:
                     _remove(path)
 
     def write(self, path: Path, content: bytes) -> None:
-        draft = self.root / "tmp" / uuid.uuid4().hex
+        temporary = self.root / "tmp" / uuid.uuid4().hex
         try:
-            with open(draft, "xb", opener=_for_owner) as file:
+            with open(temporary, "xb", opener=_open_private) as file:
                 file.write(content)
-            draft.rename(path)
+            temporary.rename(path)
         except BaseException:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
             raise
 
-    def seize(self, path: Path) -> Path | None:
-        """Move something out of everyone else's sight. Of several processes that try, one succeeds."""
+    def claim(self, path: Path) -> Path | None:
+        """Move a file or folder into tmp/, where no other process looks. If several processes try, one succeeds."""
         try:
             return path.rename(self.root / "tmp" / uuid.uuid4().hex)
         except FileNotFoundError:
@@ -87,10 +87,10 @@ class QueueFolder:
         _make_folder(self._messages)
 
     def expire_when_unused(self, seconds: float) -> None:
-        """Create the queue as a transient one, or prolong its life."""
+        """Create the queue as a transient one, or renew its lease."""
         while True:
             self.create()
-            with suppress(FileNotFoundError), open(self._path / "lease", "a", opener=_for_owner) as lease:
+            with suppress(FileNotFoundError), open(self._path / "lease", "a", opener=_open_private) as lease:
                 os.utime(lease.fileno())
                 fcntl.flock(lease, fcntl.LOCK_SH)
                 # A sweep may have deleted the queue before the lock was granted.
@@ -98,8 +98,8 @@ class QueueFolder:
                     self._store.write(self._path / "lifetime", str(seconds).encode())
                     return
 
-    def hold(self) -> IO[str] | None:
-        """Keep a transient queue alive until the file is closed, which the death of a process also does."""
+    def keep_alive(self) -> IO[str] | None:
+        """Keep a transient queue alive until the returned file is closed or this process dies."""
         try:
             lease = (self._path / "lease").open()
         except FileNotFoundError:
@@ -118,8 +118,8 @@ class QueueFolder:
                 self.delete()
 
     def delete(self) -> None:
-        if seized := self._store.seize(self._path):
-            _remove(seized)
+        if claimed := self._store.claim(self._path):
+            _remove(claimed)
 
     def bind(self, exchange: str, routing_key: str, entry: Any) -> None:
         path = self._binding(exchange, routing_key)
@@ -135,16 +135,16 @@ class QueueFolder:
         self._store.write(self._messages / f"{age}-{uuid.uuid4().hex}-{_checksum(content)}", content)
 
     def take(self) -> bytes | None:
-        """The oldest message that is whole."""
+        """Remove and return the oldest message. Corrupt messages are dropped."""
         if not self._listed:
             self._list()
         while self._listed:
             name = self._listed.popleft()
-            if seized := self._store.seize(self._messages / name):
+            if claimed := self._store.claim(self._messages / name):
                 content = b""
                 with suppress(OSError):
-                    content = seized.read_bytes()
-                _remove(seized)
+                    content = claimed.read_bytes()
+                _remove(claimed)
                 if name.endswith(_checksum(content)):
                     return content
                 logger.warning("Dropped a damaged message from %s.", self._messages)
@@ -154,10 +154,10 @@ class QueueFolder:
         return len(_names(self._messages))
 
     def purge(self) -> int:
-        seized = [path for message in _entries(self._messages) if (path := self._store.seize(message))]
-        for path in seized:
+        claimed = [path for message in _entries(self._messages) if (path := self._store.claim(message))]
+        for path in claimed:
             _remove(path)
-        return len(seized)
+        return len(claimed)
 
     def _list(self) -> None:
         try:
@@ -165,11 +165,11 @@ class QueueFolder:
         except FileNotFoundError:
             self.create()
             return
-        # A folder that once held a large backlog stays slow to list, even when it is empty.
+        # List only after a change, because a folder that once held a large backlog stays slow to list even when empty.
         if version != self._listed_version:
-            is_settled = time.time() - version > _COARSEST_FILE_TIME
+            is_old_enough = time.time() - version > _COARSEST_FILE_TIME
             self._listed.extend(sorted(_names(self._messages)))
-            self._listed_version = version if is_settled and not self._listed else None
+            self._listed_version = version if is_old_enough and not self._listed else None
 
     def _lifetime(self) -> float:
         try:
@@ -182,7 +182,7 @@ class QueueFolder:
 
 
 def _file_name(name: str) -> str:
-    """Readable, and distinct for distinct names even where the file system ignores case."""
+    """A readable file name that is unique to `name`, even on a case-insensitive file system."""
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
     return f"{re.sub(r'[^A-Za-z0-9_@-]', '_', name[:80])}.{digest}"
 
@@ -202,7 +202,7 @@ def _entries(folder: Path) -> list[Path]:
     return [folder / name for name in _names(folder)]
 
 
-def _for_owner(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 

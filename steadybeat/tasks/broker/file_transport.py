@@ -1,6 +1,6 @@
-"""The embedded broker: a kombu transport on files, which takes the place of kombu's own `filesystem://`.
+"""The embedded broker: a file-based kombu transport that replaces kombu's own `filesystem://`.
 
-That one lets a worker read a message that is half written, and keeps a dead consumer's queue for ever.
+Kombu's transport lets a worker read a half-written message, and never deletes a dead consumer's queue.
 """
 
 import time
@@ -19,12 +19,12 @@ from steadybeat.config import servers
 from steadybeat.tasks.broker.file_store import QueueFolder, Store
 from steadybeat.tasks.compat import celery
 
-SHORTEST_PAUSE = 0.001
-LONGEST_PAUSE = 0.02
-DELIVERIES_A_TURN = 16
+MIN_PAUSE = 0.001
+MAX_PAUSE = 0.02
+DELIVERIES_PER_POLL = 16
 SWEEP_SECONDS = 2
 AUTO_DELETE_SECONDS = 10
-"""How long an auto-delete queue outlives its consumer, or waits for the first."""
+"""How long an auto-delete queue outlives its last consumer, or waits for its first."""
 
 # Kombu's stubs leave out what a transport has to override.
 _virtual: Any = virtual
@@ -33,7 +33,7 @@ _base: Any = base
 
 class QoS(_virtual.QoS):  # type: ignore[misc]
     def can_consume(self) -> bool:
-        """A worker takes no more than it can start, since what it has taken dies with it."""
+        """A worker takes no more messages than it can start, because the messages it holds are lost if it dies."""
         if not self.prefetch_count:
             return True
         running = celery.active_requests()
@@ -49,7 +49,7 @@ class Channel(_virtual.Channel):  # type: ignore[misc]
         self._store = connection.store
         self._sweep_if_due = connection.sweep_if_due
         self._consumed: dict[str, QueueFolder] = {}
-        self._holds: dict[str, IO[str]] = {}
+        self._leases: dict[str, IO[str]] = {}
 
     def prepare_queue_arguments(self, arguments: dict[str, Any], **options: Any) -> Any:
         return _base.to_rabbitmq_queue_arguments(arguments, **options)
@@ -59,7 +59,8 @@ class Channel(_virtual.Channel):  # type: ignore[misc]
         return super().queue_declare(queue, passive, **({} if passive else options))
 
     def queue_bind(self, queue: str, exchange: str = "", routing_key: str = "", **_: Any) -> None:
-        exchange, routing_key = exchange or "amq.direct", routing_key or ""
+        exchange = exchange or "amq.direct"
+        routing_key = routing_key or ""
         entry = self.typeof(exchange).prepare_bind(queue, exchange, routing_key, None)
         self._store.queue(queue).bind(exchange, routing_key, entry)
 
@@ -82,7 +83,8 @@ class Channel(_virtual.Channel):  # type: ignore[misc]
             try:
                 queue.put(content)
             except FileNotFoundError:
-                # A bound queue has just been deleted, and its binding with it. One that is named is wanted.
+                # With an exchange, the queue and its binding have just been deleted. Without one, the publisher named
+                # this queue, so create it.
                 if not exchange:
                     queue.create()
                     queue.put(content)
@@ -90,14 +92,14 @@ class Channel(_virtual.Channel):  # type: ignore[misc]
     def basic_consume(
         self, queue: str, no_ack: bool, callback: Callable[[Any], Any], consumer_tag: str, **options: Any
     ) -> None:
-        if hold := self._store.queue(queue).hold():
-            self._holds[consumer_tag] = hold
+        if lease := self._store.queue(queue).keep_alive():
+            self._leases[consumer_tag] = lease
         super().basic_consume(queue, no_ack, callback, consumer_tag, **options)
 
     def basic_cancel(self, consumer_tag: str) -> None:
         super().basic_cancel(consumer_tag)
-        if hold := self._holds.pop(consumer_tag, None):
-            hold.close()
+        if lease := self._leases.pop(consumer_tag, None):
+            lease.close()
 
     def _new_queue(self, queue: str, **options: Any) -> None:
         expires = (options.get("arguments") or {}).get("x-expires")
@@ -118,7 +120,7 @@ class Channel(_virtual.Channel):  # type: ignore[misc]
         if content is None:
             raise Empty
         message = loads(content)
-        # The copies of a message in several queues are acknowledged one by one.
+        # A message may have copies in several queues. Each needs its own tag, to be acknowledged separately.
         message["properties"] |= {"delivery_tag": uuid.uuid4().hex, "queue": queue}
         return message
 
@@ -143,9 +145,9 @@ class Transport(_virtual.Transport):  # type: ignore[misc]
         asynchronous=True, exchange_type=frozenset(["direct", "topic", "fanout"])
     )
     driver_type = driver_name = servers.EMBEDDED_BROKER_SCHEME
-    default_connection_params: dict[str, Any] = {}  # Or kombu warns that the URL names no host.
+    default_connection_params: dict[str, Any] = {}  # Otherwise kombu warns that the URL has no host.
     _next_sweep = 0.0
-    _pause = SHORTEST_PAUSE
+    _pause = MIN_PAUSE
 
     @cached_property
     def store(self) -> Store:
@@ -154,14 +156,14 @@ class Transport(_virtual.Transport):  # type: ignore[misc]
     def register_with_event_loop(self, connection: Any, loop: Any) -> None:
         def poll() -> None:
             try:
-                for _ in range(DELIVERIES_A_TURN):
+                for _ in range(DELIVERIES_PER_POLL):
                     if not self._deliver_one():
                         break
             finally:
                 if self.channels:
                     loop.call_later(self._pause, poll)
 
-        loop.call_later(SHORTEST_PAUSE, poll)
+        loop.call_later(MIN_PAUSE, poll)
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:
         began = time.monotonic()
@@ -177,10 +179,10 @@ class Transport(_virtual.Transport):  # type: ignore[misc]
 
     def _deliver_one(self) -> bool:
         self.sweep_if_due()
-        self._pause = min(self._pause * 1.5, LONGEST_PAUSE)
+        self._pause = min(self._pause * 1.5, MAX_PAUSE)
         try:
             self.cycle.get(self._deliver)
         except Empty:
             return False
-        self._pause = SHORTEST_PAUSE
+        self._pause = MIN_PAUSE
         return True

@@ -1,4 +1,4 @@
-"""What goes onto the broker."""
+"""Builds, routes and publishes the messages for executors' runs and parts."""
 
 import uuid
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ PART_TASK = "steadybeat.part"
 
 
 def own_queue(name: str) -> Queue:
-    """The queue of one worker, which RabbitMQ drops with that worker. It needs no binding."""
+    """A worker's private queue, which RabbitMQ deletes after that worker has gone. It needs no binding."""
     return Queue(name, Exchange(""), routing_key=name, expires=600)
 
 
@@ -26,7 +26,7 @@ def default_queue(app: Any) -> str:
     """Where an executor's work goes if its job names no queue."""
     try:
         return str(app.amqp.router.route({}, RUN_TASK, (), {})["queue"].name)
-    except Exception:  # A project's router may know only its own tasks, and these must still be sent.
+    except Exception:  # A project's router may fail on tasks that it does not know, but ours must still be sent.
         return str(app.conf.task_default_queue)
 
 
@@ -39,13 +39,13 @@ def queue_named(app: Any, name: str) -> Any:
         raise ConfigError(f'the queue "{name}" is not in task_queues, and task_create_missing_queues is off') from None
 
 
-def publish_hints(app: Any, producer: Any, queue_name: str, parcels: Sequence[Outgoing]) -> None:
-    """An executor's message holds nothing but the id of its run or part, and the job's name for monitors.
+def publish_work(app: Any, producer: Any, queue_name: str, outgoing: Sequence[Outgoing]) -> None:
+    """Publish one message for each run or part. It holds only the id, and the job's name for monitoring tools.
 
-    It is written by hand, since Celery would take as long to build it as the ledger takes to fire its job.
+    The message is built by hand, because Celery takes as long to build one as the ledger takes to fire the job.
     """
     if queue_name.startswith(OWN_QUEUE_PREFIX) and not is_fully_supported(app):
-        return  # That worker looks in the ledger.
+        return  # That worker polls the ledger instead: see `own_queue.AddressedParts`.
     queue = queue_named(app, queue_name)
     producer.maybe_declare(queue)
     if queue.exchange.type == "fanout":
@@ -53,9 +53,9 @@ def publish_hints(app: Any, producer: Any, queue_name: str, parcels: Sequence[Ou
     else:
         # Through a topic exchange, the queue's own binding key may match other queues too, or none.
         route = {"exchange": "", "routing_key": queue.name}
-    options = route | FAIL_FAST | hint_content(app) | {"delivery_mode": 2}
+    options = route | FAIL_FAST | empty_content(app) | {"delivery_mode": 2}
     with kombu.batch(producer):
-        for job, work in parcels:
+        for job, work in outgoing:
             producer.publish(headers=headers_of(job, work), correlation_id=str(work.id), **options)
 
 
@@ -63,22 +63,23 @@ def headers_of(job: Job, work: Work) -> dict[str, str]:
     return {"task": PART_TASK if isinstance(work, Part) else RUN_TASK, "id": str(work.id), "shadow": job.name}
 
 
-def hint_content(app: Any) -> dict[str, Any]:
-    """The empty arguments, in a form that the project's workers accept. That may be a signed one."""
-    types, usual = accepted(app), app.conf.task_serializer
-    serializers = map(kombu.serializer_for, ("json", usual, *sorted(types or ())))
-    name = next((name for name, content_type in serializers if types is None or content_type in types), usual)
+def empty_content(app: Any) -> dict[str, Any]:
+    """A body with no arguments, serialized in a format that the project's workers accept, which may be a signed one."""
+    types = accepted(app)
+    default = app.conf.task_serializer
+    serializers = map(kombu.serializer_for, ("json", default, *sorted(types or ())))
+    name = next((name for name, content_type in serializers if types is None or content_type in types), default)
     content_type, content_encoding, body = serialization.dumps([[], {}, {}], name)
     return {"body": body, "content_type": content_type, "content_encoding": content_encoding}
 
 
 def accepted(app: Any) -> set[str] | None:
-    """The content types that workers take; None for all."""
+    """The content types that workers accept, or None for all."""
     return serialization.prepare_accept_content(app.conf.accept_content)
 
 
 def ledger_id(task_id: object) -> uuid.UUID | None:
-    """A task id that could be the ledger's. Celery's own are random UUIDs, or any text."""
+    """The task id as a UUID if it could be a ledger id (UUIDv7). Celery's own ids are random UUIDs, or any text."""
     try:
         parsed = uuid.UUID(str(task_id))
     except ValueError:

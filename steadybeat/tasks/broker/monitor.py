@@ -1,4 +1,4 @@
-"""Beat's view of the broker, kept off the firing path."""
+"""Monitors the broker for a beat, on an upkeep thread so that firing never waits for it."""
 
 import logging
 import time
@@ -16,11 +16,11 @@ from steadybeat.tasks.broker.connection import BrokerLink, is_fully_supported
 
 logger = logging.getLogger(__name__)
 
-PROBATION = timedelta(seconds=2)
-"""A broker that is full answers questions and refuses messages, so only sending shows that an outage is over."""
+RECOVERY_PERIOD = timedelta(seconds=2)
+"""A full broker answers queries but refuses messages, so an outage ends only after this long with no failed publish."""
 
 
-class BrokerWatch:
+class BrokerMonitor:
     def __init__(self, app: Celery) -> None:
         self.down_since: datetime | None = None
         self.depths: dict[str, int] = {}
@@ -28,7 +28,7 @@ class BrokerWatch:
         self._link = BrokerLink(app)
         self._plain_resends = _plain_resends(app)
         self._is_fully_supported = is_fully_supported(app)
-        self._next_round = 0.0
+        self._next_check = 0.0
         self._outage_began: datetime | None = None
         self._answered_at: datetime | None = None
 
@@ -38,17 +38,18 @@ class BrokerWatch:
             logger.warning("The broker is unreachable: %s. Runs wait in the outbox.", database.describe(error))
         self.down_since = self._outage_began = began
 
-    def look(self) -> None:
-        """Probe a broker that is down; measure the queues of one that is up, and look for lost messages."""
-        if self.down_since is None and time.monotonic() < self._next_round:
+    def check(self) -> None:
+        """Probe the broker if it is down. If it is up, measure the queue depths and look for lost messages."""
+        if self.down_since is None and time.monotonic() < self._next_check:
             return
-        self._next_round = time.monotonic() + pace.heartbeat().total_seconds()
+        self._next_check = time.monotonic() + pace.heartbeat().total_seconds()
         try:
             queues = {self._default_queue, *nodes.known_queues()}
             self.depths = {queue: depth for queue in sorted(queues) if (depth := self._link.depth(queue)) is not None}
             if self.down_since:
-                self.down_since, self._answered_at = None, database.now()
-            elif self._outage_began and self._answered_at and database.now() - self._answered_at >= PROBATION:
+                self.down_since = None
+                self._answered_at = database.now()
+            elif self._outage_began and self._answered_at and database.now() - self._answered_at >= RECOVERY_PERIOD:
                 self._outage_began = None
                 logger.warning("The broker is back.")
             resending.find_lost_messages(self._depth, self._plain_resends, is_exact=self._is_fully_supported)

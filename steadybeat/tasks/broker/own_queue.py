@@ -1,4 +1,4 @@
-"""How work that is meant for one worker reaches it: a broadcast's part, or a turn beside a backlog."""
+"""Delivers work that is addressed to one worker: a broadcast's part, or another job's run during a backlog."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -24,7 +24,7 @@ def consume(consumer: Any, name: str) -> None:
 
 
 class AddressedParts:
-    """A worker without a queue of its own finds its parts in the ledger, and gives itself their messages."""
+    """For brokers with no per-worker queue: polls the ledger for this worker's parts, and delivers them locally."""
 
     def __init__(self, consumer: Any, node: Node) -> None:
         self._consumer = consumer
@@ -38,14 +38,15 @@ class AddressedParts:
         sends = {(part.id, part.sent_at): part for part in waiting.select_related("run__job")}
         for key, part in sends.items():
             if key not in self._delivered:
-                app, headers = self._consumer.app, messages.headers_of(part.run.job, part)
-                message = _LocalMessage(**messages.hint_content(app), headers=headers, accept=messages.accepted(app))
+                app = self._consumer.app
+                headers = messages.headers_of(part.run.job, part)
+                message = _LocalMessage(**messages.empty_content(app), headers=headers, accept=messages.accepted(app))
                 self._consumer.call_soon(receive, message)
         self._delivered = set(sends)
 
 
 class _LocalMessage(Message):
-    """No broker waits for an answer."""
+    """It did not come from a broker, so there is nothing to acknowledge or reject."""
 
     def ack(self, multiple: bool = False) -> None:
         pass

@@ -27,8 +27,8 @@ from steadybeat.tasks.plain.call import PlainCall, PublishResult
 
 T = TypeVar("T")
 
-PLAIN_TASKS_AT_ONCE = 25
-"""A crash leaves at most this many sends in doubt."""
+PLAIN_TASK_BATCH = 25
+"""After a crash, it is unknown for at most this many plain tasks whether they were published."""
 
 
 class BrokerDownError(Exception):
@@ -40,23 +40,23 @@ class Publisher:
         self._app: Any = app
         self._link = BrokerLink(app)
 
-    def send(self, parcels: Sequence[Outgoing]) -> None:
+    def send(self, outgoing: Sequence[Outgoing]) -> None:
         by_queue: defaultdict[str, list[Outgoing]] = defaultdict(list)
         plain: list[Outgoing] = []
-        for parcel in parcels:
-            if parcel.is_plain_task:
-                plain.append(parcel)
+        for item in outgoing:
+            if item.is_plain_task:
+                plain.append(item)
             else:
-                by_queue[self._queue_of(*parcel)].append(parcel)
+                by_queue[self._queue_of(*item)].append(item)
         for queue, of_queue in by_queue.items():
-            self._send_hints(queue, of_queue)
+            self._send_executor_work(queue, of_queue)
         if plain:
             self._send_plain_tasks(plain)
 
-    def send_copy(self, parcel: Outgoing, queue: str) -> None:
-        """A further message for an executor's work, which stays on record with its own queue."""
+    def send_copy(self, item: Outgoing, queue: str) -> None:
+        """Publish an extra message for a run or part to another queue. The ledger still records its original queue."""
         with self._publishing([]):
-            messages.publish_hints(self._app, self._link.producer, queue, [parcel])
+            messages.publish_work(self._app, self._link.producer, queue, [item])
 
     def is_empty(self, queue: str) -> bool:
         with self._publishing([]):
@@ -64,66 +64,67 @@ class Publisher:
         return not depth
 
     def queues_of(self, job: Job) -> tuple[str, str]:
-        """Where the job's runs would go now, and where its parts would."""
+        """The queues that the job's runs and its parts would be published to now."""
         of_runs = of_parts = job.policy.queue or self._default_queue
         if job.is_plain_task:
             try:
                 of_runs = PlainCall.of(self._app, job, Run(), json.dumps(job.settings)).queue
             except Exception:
-                of_runs = ""  # Sending will fail the runs, with the cause.
+                of_runs = ""  # Publishing will hit the same error, and fail the runs with it.
         return of_runs, of_parts
 
     def _queue_of(self, job: Job, work: Work) -> str:
-        is_addressed = isinstance(work, Part) and work.node_id
-        return work.queue if is_addressed else job.policy.queue or self._default_queue
+        is_for_one_worker = isinstance(work, Part) and work.node_id
+        return work.queue if is_for_one_worker else job.policy.queue or self._default_queue
 
     @cached_property
     def _default_queue(self) -> str:
         return messages.default_queue(self._app)
 
-    def _send_hints(self, queue: str, parcels: list[Outgoing]) -> None:
-        works = [parcel.work for parcel in parcels]
+    def _send_executor_work(self, queue: str, outgoing: list[Outgoing]) -> None:
+        works = [item.work for item in outgoing]
         with self._publishing(works):
-            messages.publish_hints(self._app, self._link.producer, queue, parcels)
+            messages.publish_work(self._app, self._link.producer, queue, outgoing)
             for work in works:
                 work.queue = queue
             outbox.mark_sent(works)
 
-    def _send_plain_tasks(self, parcels: list[Outgoing]) -> None:
-        # As text, so that settings which cannot be read fail their own run alone.
-        jobs = Job.objects.filter(pk__in={job.pk for job, _ in parcels})
+    def _send_plain_tasks(self, outgoing: list[Outgoing]) -> None:
+        # Read the settings as text, so that unparsable settings fail only their own run.
+        jobs = Job.objects.filter(pk__in={job.pk for job, _ in outgoing})
         rows = jobs.values_list("pk", "executor", Cast("settings", TextField()))
         settings = {(pk, executor): text for pk, executor, text in rows}
         served = nodes.known_queues()
         calls: dict[Run, PlainCall] = {}
         awaited: set[Run] = set()
-        for job, run in parcels:
+        for job, run in outgoing:
             assert isinstance(run, Run)
             if (job.pk, job.executor) not in settings:
-                continue  # These are another executor's settings by now. The run stays in the outbox.
+                continue  # The job's executor has changed since the run was fired. The run stays in the outbox.
             with self._publishing([run]):
                 calls[run] = call = PlainCall.of(self._app, job, run, settings[job.pk, job.executor])
-                run.queue, run.priority = call.queue, call.priority
-                if call.queue in served or self._is_ours(job, call):
+                run.queue = call.queue
+                run.priority = call.priority
+                if call.queue in served or self._expects_our_worker(job, call):
                     awaited.add(run)
         with self._publishing([]):
-            # A broker found dead now leaves nothing in doubt.
+            # Ping the broker first. An outage found now cannot leave any publish with an unknown result.
             self._link.depth(self._default_queue)
         runs = list(calls)
-        for at in range(0, len(runs), PLAIN_TASKS_AT_ONCE):
-            self._publish_once(runs[at : at + PLAIN_TASKS_AT_ONCE], calls, awaited)
+        for at in range(0, len(runs), PLAIN_TASK_BATCH):
+            self._publish_once(runs[at : at + PLAIN_TASK_BATCH], calls, awaited)
 
-    def _is_ours(self, job: Job, call: PlainCall) -> bool:
+    def _expects_our_worker(self, job: Job, call: PlainCall) -> bool:
         """Whether to wait for a Steadybeat worker on a queue that none has served yet."""
         if job.last_status == Status.SENT or not call.queue:
-            return False  # Some other worker has been taking its messages.
+            return False  # A worker without Steadybeat has been taking the job's messages.
         is_loaded = call.name in self._app.tasks
         if job.policy.overlap is Overlap.ALLOW:
             return is_loaded and is_standalone()  # A project's workers may not have Steadybeat yet.
         return is_loaded or call.queue == self._default_queue
 
     def _publish_once(self, runs: list[Run], calls: dict[Run, PlainCall], awaited: set[Run]) -> None:
-        waiting = _insist(lambda: outbox.begin_sending(runs))
+        waiting = _with_retries(lambda: outbox.begin_sending(runs))
         results: dict[Run, PublishResult] = {}
         try:
             while waiting:
@@ -133,11 +134,11 @@ class Publisher:
                 with self._publishing([run]):
                     results[run] = calls[run].publish(self._app, producer, is_awaited=run in awaited)
         finally:
-            _insist(lambda: _settle(results, waiting))
+            _with_retries(lambda: _record_results(results, waiting))
 
     @contextmanager
     def _publishing(self, works: Sequence[Work]) -> Iterator[None]:
-        """An outage ends the round. Any other error fails this work alone, since it would recur."""
+        """An outage aborts the whole send. Any other error fails only these runs or parts, because it would recur."""
         try:
             yield
         except db.Error:
@@ -150,7 +151,7 @@ class Publisher:
             reaping.fail_unsendable(works, failure.storable())
 
 
-def _settle(results: dict[Run, PublishResult], unsent: list[Run]) -> None:
+def _record_results(results: dict[Run, PublishResult], unsent: list[Run]) -> None:
     if unsent:
         outbox.put_back(unsent)
     countdowns = {run: result.countdown for run, result in results.items() if result.outcome is None}
@@ -162,6 +163,6 @@ def _settle(results: dict[Run, PublishResult], unsent: list[Run]) -> None:
         plain_tasks.end_at_sending(ended)
 
 
-def _insist(step: Callable[[], T]) -> T:
-    """Giving up at a database error would leave sends in doubt that are not."""
+def _with_retries(step: Callable[[], T]) -> T:
+    """Retry through a database outage. Otherwise publishes whose results are known would be recorded as unknown."""
     return database.with_retries(step, purpose="record a send", timeout=pace.lease().total_seconds())

@@ -1,7 +1,7 @@
-"""Spares executors' messages the receipts that kombu keeps in Redis.
+"""Skips kombu's acknowledgement emulation on Redis for executors' messages.
 
-Kombu copies each message that a worker holds into Redis, to deliver it again should the worker die. That is two
-round trips, and half of what the worker's main process spends on a run. The ledger sends these messages again anyway.
+Kombu copies each unacknowledged message into Redis, to redeliver it if the worker dies. That takes two round trips, and
+half of the time that the worker's main process spends on a run. The ledger resends these messages anyway.
 """
 
 from typing import Any
@@ -17,28 +17,28 @@ _Base: Any = redis.QoS
 class _QoS(_Base):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._without_receipt: dict[str, Any] = {}
+        self._not_in_redis: dict[str, Any] = {}
 
     def append(self, message: Any, delivery_tag: str) -> None:
         if message.headers.get("task") in (messages.RUN_TASK, messages.PART_TASK):
-            self._without_receipt[delivery_tag] = message
+            self._not_in_redis[delivery_tag] = message
             virtual.QoS.append(self, message, delivery_tag)
         else:
             super().append(message, delivery_tag)
 
     def ack(self, delivery_tag: str) -> None:
-        if self._without_receipt.pop(delivery_tag, None):
+        if self._not_in_redis.pop(delivery_tag, None):
             virtual.QoS.ack(self, delivery_tag)
         else:
             super().ack(delivery_tag)
 
     def reject(self, delivery_tag: str, requeue: bool = False) -> None:
         super().reject(delivery_tag, requeue)
-        self._without_receipt.pop(delivery_tag, None)
+        self._not_in_redis.pop(delivery_tag, None)
 
     def restore_by_tag(self, tag: str, client: Any = None, leftmost: bool = False) -> None:
-        """A worker that stops hands back what it has not started, at the front of the queue."""
-        if message := self._without_receipt.pop(tag, None):
+        """A stopping worker requeues the messages that it has not started, at the front of the queue."""
+        if message := self._not_in_redis.pop(tag, None):
             kombu.redis_restore(self.channel, message, client, at_the_back=leftmost)
         else:
             super().restore_by_tag(tag, client, leftmost)

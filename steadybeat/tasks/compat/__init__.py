@@ -1,7 +1,7 @@
-"""Every private or version-bound name of Celery, kombu, billiard and Flower, in one module for each.
+"""Every private or version-bound name of Celery, kombu, billiard and Flower, in one module per library.
 
-Each module's `check` runs at start-up, so that a release which lacks one of them is refused by name. They import
-modules only, and reach for such a name when it is used, so that a project's other processes load with any release.
+Each module's `check` runs at start-up, and refuses a release that lacks one of these names with an error that says
+which. The modules look a name up only when it is used, so that a project's other processes load with any release.
 """
 
 import inspect
@@ -12,7 +12,7 @@ from steadybeat.config import ConfigError
 
 
 def check() -> None:
-    """For beat, workers and `steadybeat check`. Flower's is apart, since importing it takes long."""
+    """For beat, workers and `steadybeat check`. Flower is checked separately, because importing it is slow."""
     from steadybeat.tasks.compat import billiard, celery, kombu
 
     for library in (billiard, kombu, celery):
@@ -29,7 +29,7 @@ def require(library: str, *paths: str) -> None:
 
 
 def require_members(library: str, path: str, *names: str) -> None:
-    """Of the class at `module:name`. An attribute that only instances have counts if its methods mention it."""
+    """Require members of the class at `module:name`. An instance attribute counts if the class's methods mention it."""
     require(library, path)
     kind = pkgutil.resolve_name(path)
     methods = (member for base in kind.__mro__ for member in vars(base).values() if inspect.isfunction(member))

@@ -19,7 +19,7 @@ def forks_by_default() -> bool:
 
 
 def keep_spawned_processes_from_logging() -> None:
-    """Otherwise each one sets up a log of its own, on stderr."""
+    """Otherwise each spawned process sets up its own log on stderr."""
     os.environ.pop("_MP_FORK_LOGLEVEL_", None)
 
 
@@ -27,8 +27,8 @@ def is_being_terminated() -> bool:
     return bool(_common._should_have_exited[0])
 
 
-def status_to_be_replaced() -> int:
-    """The pool does not complain of a process that exits with it."""
+def recycle_exit_status() -> int:
+    """The pool replaces a process that exits with this status, and logs no error."""
     return int(_pool.EX_RECYCLE)
 
 
@@ -45,26 +45,28 @@ def is_pool_process() -> bool:
 
 
 def initializer_arguments() -> tuple[Any, ...]:
-    """In a process of a pool."""
+    """Call in a pool process."""
     return tuple(_work_loop().initargs)
 
 
-def leave_after_last_result(is_last: Callable[[], bool], leave: Callable[[Callable[[], bool]], None]) -> None:
-    """In a process of a pool. `leave` is given a way to ask whether the pool has read all its results."""
+def exit_after_last_result(is_last: Callable[[], bool], exit_process: Callable[[Callable[[], bool]], None]) -> None:
+    """Call in a pool process. `exit_process` gets a function that says whether the pool has read all results."""
     loop = _work_loop()
-    put, results = loop.outq.put, 0
+    put = loop.outq.put
+    results = 0
 
-    def put_then_leave(message: tuple[int, tuple[Any, ...]]) -> None:
+    def put_then_exit(message: tuple[int, tuple[Any, ...]]) -> None:
         nonlocal results
         kind, details = message
-        leaves = kind == _pool.READY and is_last()
-        # The last detail names the process that is free again. Without it, the pool sends this one nothing more.
-        put((kind, (*details[:-1], None)) if leaves else message)
+        exits = kind == _pool.READY and is_last()
+        # The last item identifies the process that is free again. Without it, the pool sends this process no more
+        # tasks.
+        put((kind, (*details[:-1], None)) if exits else message)
         results += kind == _pool.READY
-        if leaves:
-            leave(lambda: loop.on_ready_counter.value >= results)
+        if exits:
+            exit_process(lambda: loop.on_ready_counter.value >= results)
 
-    loop.outq.put = put_then_leave
+    loop.outq.put = put_then_exit
 
 
 def _work_loop() -> Any:

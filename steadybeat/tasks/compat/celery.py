@@ -16,7 +16,7 @@ _CRON_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week"
 
 @cache
 def _module(name: str) -> Any:
-    """Not imported earlier, since most processes need few of these."""
+    """Imported on first use, because most processes need few of these modules."""
     return import_module(f"celery.{name}")
 
 
@@ -24,19 +24,19 @@ def _module(name: str) -> Any:
 
 
 def current_app() -> Celery:
-    """The app itself and no proxy. If this thread has none, it may be one that Celery made up."""
+    """The app itself, not a proxy. If this thread has no current app, it may be Celery's fallback app."""
     app: Celery = _module("_state").get_current_app()
     return app
 
 
-def is_made_up(app: Any) -> bool:
-    """Celery makes up an app when nobody has built one, and only that one declines to be current."""
+def is_fallback_app(app: Any) -> bool:
+    """Celery creates a fallback app when the project has none. Only that app has `set_as_current` off."""
     return not app.set_as_current
 
 
 def built_app() -> Celery | None:
-    """One that the project has built, on whichever thread."""
-    return next((app for app in _module("_state")._get_active_apps() if not is_made_up(app)), None)
+    """An app that the project has created, on any thread."""
+    return next((app for app in _module("_state")._get_active_apps() if not is_fallback_app(app)), None)
 
 
 def find_app(name: str) -> Any:
@@ -53,7 +53,7 @@ def without_hidden_settings(settings: dict[str, Any]) -> Any:
 
 
 def publish_options(task: Any) -> dict[str, Any]:
-    """What a task's `apply_async` uses unless it is told otherwise. An option that is not set is None."""
+    """The default options of a task's `apply_async`. An option that is not set is None."""
     return dict(task._get_exec_options())
 
 
@@ -82,17 +82,21 @@ def result_backend(base: type) -> type:
 
 
 def make_control_queues_exclusive(app: Celery) -> None:
-    """Those for commands, replies and events, as from 5.7. RabbitMQ 4 refuses a transient queue that is not."""
+    """Make the command, reply and event queues exclusive, as Celery 5.7 does.
+
+    RabbitMQ 4 refuses a transient queue that is not exclusive.
+    """
     app.conf.update(control_queue_exclusive=True, event_queue_exclusive=True)
     if has_setting("event_queue_exclusive"):
-        return  # Otherwise it is 5.5, which has no such settings.
-    mailbox, receiver = _module("app.control").Control.Mailbox, _module("events.receiver").EventReceiver
-    mailbox.get_queue = _then(mailbox.get_queue, lambda _, queue: setattr(queue, "exclusive", True))
-    mailbox.get_reply_queue = _then(mailbox.get_reply_queue, lambda _, queue: setattr(queue, "exclusive", True))
-    receiver.__init__ = _then(receiver.__init__, lambda built, _: setattr(built.queue, "exclusive", True))
+        return  # The rest is for Celery 5.5, which has no such settings.
+    mailbox = _module("app.control").Control.Mailbox
+    receiver = _module("events.receiver").EventReceiver
+    mailbox.get_queue = _followed_by(mailbox.get_queue, lambda _, queue: setattr(queue, "exclusive", True))
+    mailbox.get_reply_queue = _followed_by(mailbox.get_reply_queue, lambda _, queue: setattr(queue, "exclusive", True))
+    receiver.__init__ = _followed_by(receiver.__init__, lambda built, _: setattr(built.queue, "exclusive", True))
 
 
-def _then(method: Any, amend: Callable[[Any, Any], None]) -> Any:
+def _followed_by(method: Any, amend: Callable[[Any, Any], None]) -> Any:
     @wraps(method)
     def amended(self: Any, *args: Any, **kwargs: Any) -> Any:
         amend(self, result := method(self, *args, **kwargs))
@@ -113,8 +117,11 @@ def active_requests() -> Iterator[Any]:
     return _members(_module("worker.state").active_requests)
 
 
-def requests_in_hand(consumer: Any) -> Iterator[Any]:
-    """Begun or not, and some twice. Not `state.requests`, where a second delivery replaces the first."""
+def held_requests(consumer: Any) -> Iterator[Any]:
+    """Every request that the worker holds, started or not. Some appear twice.
+
+    Not `state.requests`, where a second delivery of a task id replaces the first.
+    """
     yield from _members(_module("worker.state").reserved_requests)
     yield from active_requests()
     yield from (request for request, _ in _timed_requests(consumer))
@@ -122,8 +129,9 @@ def requests_in_hand(consumer: Any) -> Iterator[Any]:
 
 
 def take_deferred_requests(consumer: Any) -> list[Any]:
-    """Those that wait for their `eta` or their rate limit. The worker will no longer start them."""
-    timed, limited = _timed_requests(consumer), _rate_limited_requests(consumer)
+    """Remove and return the requests that wait for their `eta` or rate limit. The worker will not start them."""
+    timed = _timed_requests(consumer)
+    limited = _rate_limited_requests(consumer)
     for _, entry in timed:
         entry.cancel()
     for bucket in filter(None, consumer.task_buckets.values()):
@@ -135,8 +143,8 @@ def is_active(request: Any) -> bool:
     return request in _module("worker.state").active_requests
 
 
-def is_in_hand(request: Any) -> bool:
-    # Before 5.7, a lost connection ends the reservation of those that are running too.
+def is_held(request: Any) -> bool:
+    # Before 5.7, a lost connection also removes running requests from the reserved set.
     return request in _module("worker.state").reserved_requests or is_active(request)
 
 
@@ -145,12 +153,12 @@ def reserve(request: Any) -> None:
 
 
 def forget(request: Any) -> None:
-    """Its message is back on the broker."""
+    """Drop a request whose message has been requeued."""
     request.acknowledged = True
     _module("worker.state").task_ready(request)
 
 
-def mark_as_not_begun(request: Any) -> None:
+def mark_as_not_started(request: Any) -> None:
     _module("worker.state").active_requests.discard(request)
     request.time_start = request.worker_pid = None
 
@@ -161,8 +169,9 @@ def _members(requests: Any) -> Iterator[Any]:
 
 
 def _timed_requests(consumer: Any) -> list[tuple[Any, Any]]:
-    """Each with its timer entry. Before 5.7, nothing else knows of them."""
-    timer, request_class = getattr(consumer, "timer", None), _module("worker.request").Request
+    """The requests that wait for an `eta`, each with its timer entry. Before 5.7, only the timer tracks them."""
+    timer = getattr(consumer, "timer", None)
+    request_class = _module("worker.request").Request
     entries = (item.entry for item in (() if timer is None else timer.schedule._queue.copy()))
     with_arguments = (entry for entry in entries if entry.args and not entry.canceled)
     return [(entry.args[0], entry) for entry in with_arguments if isinstance(entry.args[0], request_class)]
@@ -173,11 +182,11 @@ def _rate_limited_requests(consumer: Any) -> list[Any]:
     return [request for bucket in buckets for request, _ in list(bucket.contents)]
 
 
-# A worker's life
+# Starting and stopping a worker, and its hooks
 
 
 def stop_flags() -> tuple[object, object]:
-    """For a warm and a cold shutdown. Each is None, False or an exit status."""
+    """The flags for a warm and for a cold shutdown. Each is None, False or an exit status."""
     state = _module("worker.state")
     return state.should_stop, state.should_terminate
 
@@ -194,41 +203,41 @@ def is_closing(worker: Any) -> bool:
     return worker.blueprint.state in (_module("bootsteps").CLOSE, _module("bootsteps").TERMINATE)
 
 
-def stop_without_a_notice(worker: Any) -> None:
-    """On SIGTERM, Celery would write one straight to stdout."""
+def silence_shutdown_notice(worker: Any) -> None:
+    """On SIGTERM, Celery would write a notice straight to stdout."""
     _module("apps.worker").install_worker_term_handler(worker, verbose=False)
 
 
 def wrap_revoke_command(wrapper: Callable[..., Any]) -> None:
-    """It is given Celery's handler, and then that one's arguments."""
+    """`wrapper` is called with Celery's handler, followed by that handler's arguments."""
     commands = _module("worker.control").Panel.data
     commands["revoke"] = partial(wrapper, commands["revoke"])
 
 
 def on_hard_time_limit(receiver: Callable[[Any, float], None]) -> None:
-    """It is given the request and the limit. Before 5.7, some pools and settings send no signal for that."""
+    """`receiver` gets the request and the limit. Before 5.7, some pools and settings send no signal for this."""
     request_class = _module("worker.request").Request
     on_timeout = request_class.on_timeout
 
-    def tell_then_handle(request: Any, soft: bool, timeout: float) -> Any:
+    def notify_then_handle(request: Any, soft: bool, timeout: float) -> Any:
         if not soft:
             receiver(request, timeout)
         return on_timeout(request, soft, timeout)
 
-    request_class.on_timeout = tell_then_handle
+    request_class.on_timeout = notify_then_handle
 
 
 def on_lost_process(receiver: Callable[[Any, BaseException], None]) -> None:
-    """It is given the request and the error. There is no signal for a task that Celery then requeues or retries."""
+    """`receiver` gets the request and the error. Celery sends no signal for a task that it then requeues or retries."""
     request_class = _module("worker.request").Request
     on_failure = request_class.on_failure
 
-    def tell_then_handle(request: Any, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
+    def notify_then_handle(request: Any, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(error := getattr(exc_info.exception, "exc", exc_info.exception), WorkerLostError):
             receiver(request, error)
         return on_failure(request, exc_info, *args, **kwargs)
 
-    request_class.on_failure = tell_then_handle
+    request_class.on_failure = notify_then_handle
 
 
 def wrap_prefetch_restoring(consumer: Any, wrap: Callable[[Any], Any]) -> None:
@@ -240,17 +249,17 @@ def wrap_prefetch_restoring(consumer: Any, wrap: Callable[[Any], Any]) -> None:
 
 
 def pool_forks(worker: Any) -> bool:
-    """From 5.7 it can be told to spawn."""
+    """From 5.7, a worker can be configured to spawn its processes."""
     return getattr(worker, "pool_start_method", "fork") == "fork" and billiard.forks_by_default()
 
 
 def announce_spawning() -> None:
-    """Before 5.7, a spawned process can execute no task unless it finds this."""
+    """Before 5.7, a spawned process cannot execute tasks unless this variable is set."""
     os.environ["FORKED_BY_MULTIPROCESSING"] = "1"
 
 
 def process_of(worker: Any, request: Any) -> int:
-    """The id of the process that has begun it. In a gevent or eventlet pool, `worker_pid` is that of a greenlet."""
+    """The id of the process that runs the request. In a gevent or eventlet pool, `worker_pid` is a greenlet's id."""
     return os.getpid() if worker.pool_cls.is_green else request.worker_pid
 
 
@@ -261,28 +270,31 @@ def pool_pids(worker: Any) -> list[int]:
 
 
 def result_readers(consumer: Any) -> dict[int, Callable[[int], object]]:
-    """The descriptor of each live process's results, with what the event loop has to call for it."""
+    """The descriptor of each live process's result pipe, with the callback that the event loop must call for it."""
     pool: Any = getattr(consumer.pool, "_pool", None)
     pipes = list(getattr(pool, "_fileno_to_outq", {}).items())
     return {descriptor: pool.handle_result_event for descriptor, process in pipes if billiard.is_alive(process)}
 
 
 def after_each_process_exit(pool: Any, receiver: Callable[[Any], None]) -> None:
-    """For the sender of `worker_before_create_process`. The receiver is given the event loop. Only the first counts."""
+    """Call `receiver` with the event loop after each process exits. Only the first call for a pool has any effect.
+
+    `pool` is the sender of `worker_before_create_process`.
+    """
     if "_event_process_exit" not in vars(pool):
         on_exit = pool._event_process_exit
 
-        def on_exit_then_tell(hub: Any, process: Any) -> None:
+        def on_exit_then_notify(hub: Any, process: Any) -> None:
             on_exit(hub, process)
             receiver(hub)
 
-        pool._event_process_exit = on_exit_then_tell
+        pool._event_process_exit = on_exit_then_notify
 
 
 def keep_running_tasks_when_flushed(pool: Any) -> None:
-    """For the sender of `worker_before_create_process`. Celery flushes it whenever it leaves the broker.
+    """`pool` is the sender of `worker_before_create_process`. Celery flushes it on each disconnect from the broker.
 
-    Before 5.7, that makes it forget the tasks that are running: their results, and that their processes are busy.
+    Before 5.7, a flush makes the pool forget its running tasks: their results, and that their processes are busy.
     """
     if "flush" not in vars(pool):
         flush = pool.flush
@@ -297,8 +309,8 @@ def keep_running_tasks_when_flushed(pool: Any) -> None:
         pool.flush = flush_the_others
 
 
-def trace_tasks_anew(app: Any) -> None:
-    """In a process of the pool."""
+def rebuild_task_tracers(app: Any) -> None:
+    """Call in a pool process."""
     # Before 5.7, `worker_process_init` does not name the worker.
     _, hostname = billiard.initializer_arguments()
     for name, task in app.tasks.items():

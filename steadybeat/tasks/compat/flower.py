@@ -1,4 +1,4 @@
-"""Flower's private and version-bound names. It documents no Python interface, so these are all that Steadybeat uses."""
+"""Flower's private and version-bound names. Flower documents no Python API, so every name that we use is here."""
 
 import asyncio
 import os
@@ -63,28 +63,28 @@ def _wait_for_a_new_workers_details() -> None:
 
 
 def read_queues_with(reader: object) -> None:
-    """In place of Flower's client for the broker. It needs `async queues(names)`."""
+    """Replace Flower's broker client with `reader`, which needs an `async queues(names)` method."""
     import_module("flower.utils.broker").Broker.__new__ = lambda *_, **__: reader
 
 
 def filter_replies(flower: Any, clean: Callable[[str, Any], Any]) -> None:
-    """`clean` is given each question that was put to a worker, and the reply, and returns what Flower may keep."""
-    keep = flower.inspector._on_update
-    flower.inspector._on_update = lambda worker, question, reply: keep(worker, question, clean(question, reply))
+    """`clean` gets each inspect method's name and the worker's reply, and returns what Flower may store."""
+    store = flower.inspector._on_update
+    flower.inspector._on_update = lambda worker, method, reply: store(worker, method, clean(method, reply))
 
 
 def without_controls(values: dict[str, Any], *, hides: bool) -> dict[str, Any]:
-    """A template's values. Before 2.1, pages show their buttons whatever these say."""
+    """Set `read_only` in a template's values. Before 2.1, pages show their buttons regardless."""
     return values | {"read_only": hides}
 
 
 def listen(flower: Any) -> None:
     flower.listen(flower.options.port, address=flower.options.address)
-    flower.listen = lambda *_, **__: None  # 2.0 would again, in `start`.
+    flower.listen = lambda *_, **__: None  # Flower 2.0 would listen again in `start`.
 
 
 def run(flower: Any) -> None:
-    """Until `flower.stop` is called."""
+    """Blocks until `flower.stop` is called."""
     flower.io_loop.add_callback(flower.events.on_enable_events)  # Flower would wait five seconds.
     flower.start()
 

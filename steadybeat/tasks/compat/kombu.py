@@ -17,7 +17,7 @@ BATCH_ERRORS: tuple[type[Exception], ...] = (vars(exceptions)["BatchPublishError
 
 _NAMES = {
     "kombu:Consumer": "_receive_callback",
-    # The file broker overrides or calls these. Under another name, kombu would never call an override.
+    # The file broker overrides or calls these. If kombu renamed one, the override would silently never be called.
     "kombu.transport.virtual:Channel": (
         "_get _has_queue _inplace_augment_message _lookup _new_queue _purge _restore _size"
     ),
@@ -43,7 +43,7 @@ def check() -> None:
 
 
 def check_driver(driver_type: str) -> None:
-    """Apart from `check`, since a transport can be imported only where its client is installed."""
+    """Separate from `check`, because a transport can be imported only if its client library is installed."""
     _require_all(_NAMES_OF_DRIVERS.get(driver_type, {}))
     if driver_type == "sqs":
         require_members("kombu", "kombu.transport.SQS:Channel", "_queue_cache", "_predefined_queue_clients")
@@ -55,7 +55,7 @@ def batch(producer: Any) -> AbstractContextManager[object]:
 
 
 def size(channel: Any, queue: str) -> int | None:
-    """Of a virtual transport's queue. One that cannot count inherits a method that says 0."""
+    """The size of a virtual transport's queue, or None if the transport inherits the `_size` that always returns 0."""
     base: Any = virtual.Channel
     return None if type(channel)._size is base._size else int(channel._size(queue))
 
@@ -68,13 +68,13 @@ def sqs_has_queue(channel: Any, queue: str) -> bool:
     return name in channel._queue_cache
 
 
-def sqs_keep_clients_apart(channel: Any) -> None:
-    """kombu 5.5 shares them throughout the process, along with the timeouts of whoever came first."""
+def sqs_unshare_clients(channel: Any) -> None:
+    """kombu 5.5 shares SQS clients across the process, so every channel would get the first channel's timeouts."""
     vars(channel)["_predefined_queue_clients"] = {}
 
 
 def serializer_for(content_type_or_name: str) -> tuple[str, str | None]:
-    """Its name and, if it is registered, its content type."""
+    """The serializer's name and, if it is registered, its content type."""
     registry = vars(serialization)["registry"]
     name = registry.type_to_name.get(content_type_or_name, content_type_or_name)
     return name, registry.name_to_type.get(name)
@@ -93,32 +93,35 @@ def redis_restore(channel: Any, message: Any, client: Any = None, *, at_the_back
 
 
 def redis_poll_unless(channel: Any, is_paused: Callable[[], bool]) -> None:
-    ask, can_consume = channel._brpop_start, channel.qos.can_consume
-    channel._brpop_start = lambda *args, **kwargs: None if is_paused() else ask(*args, **kwargs)
-    # The answer to a BRPOP that is out must be read, or its message would wait in the socket.
+    start_poll = channel._brpop_start
+    can_consume = channel.qos.can_consume
+    channel._brpop_start = lambda *args, **kwargs: None if is_paused() else start_poll(*args, **kwargs)
+    # The reply to a pending BRPOP must still be read, or its message would wait in the socket.
     channel.qos.can_consume = lambda: can_consume() or bool(channel._in_poll)
 
 
-def redis_notice_silence(channel: Any) -> None:
-    """Before 5.7, a worker waits for ever on a server that froze, or whose machine died, in a BRPOP."""
+def redis_time_out_polls(channel: Any) -> None:
+    """Before 5.7, a BRPOP waits forever if the server freezes or its machine dies."""
     wait = getattr(channel, "brpop_timeout", 1)
     if hasattr(channel, "_brpop_sent_at") or not (wait and channel.health_check_interval):
         return
-    ask, can_consume = channel._brpop_start, channel.qos.can_consume
+    start_poll = channel._brpop_start
+    can_consume = channel.qos.can_consume
     deadline = math.inf
 
-    def ask_with_deadline(*args: Any, **kwargs: Any) -> None:
+    def start_poll_with_deadline(*args: Any, **kwargs: Any) -> None:
         nonlocal deadline
         deadline = time.monotonic() + wait + channel.health_check_interval
-        ask(*args, **kwargs)
+        start_poll(*args, **kwargs)
 
-    def can_consume_unless_silent() -> Any:  # The event loop asks at each of its turns.
+    def can_consume_unless_timed_out() -> Any:  # The event loop calls this on every iteration.
         if (connection := channel._in_poll) and time.monotonic() > deadline and not connection.can_read():
             connection.disconnect()
             raise ConnectionError("Redis does not answer")
         return can_consume()
 
-    channel._brpop_start, channel.qos.can_consume = ask_with_deadline, can_consume_unless_silent
+    channel._brpop_start = start_poll_with_deadline
+    channel.qos.can_consume = can_consume_unless_timed_out
 
 
 def redis_finish_poll(channel: Any) -> None:
@@ -128,12 +131,12 @@ def redis_finish_poll(channel: Any) -> None:
 
 
 def consumer_tags(consumer: Any) -> Collection[str]:
-    """Of the queues that it is consuming from now."""
+    """The tags of the queues that the consumer is consuming from now."""
     return list(consumer._active_tags.values())
 
 
 def deliver(consumer: Any, raw_message: Any) -> None:
-    """As if the broker had pushed it."""
+    """Deliver a fetched message to the consumer as if the broker had pushed it."""
     consumer._receive_callback(raw_message)
 
 

@@ -99,7 +99,7 @@ def _execute_and_record(
 ) -> tuple[Outcome, Claim | None]:
     """Returns the outcome, and the next run or part if `successor` claimed one."""
     if not claim.part:
-        reporting.run_began(claim)
+        reporting.report_start(claim)
     active = ActiveRun(claim)
     outcome, part_counts = _execute(active)
     lines, progress = active.close()
@@ -115,7 +115,7 @@ def _execute_and_record(
         # Stopping that run would then kill the subprocesses that this one left running.
         claimant = None if leftovers.has_subprocesses(active) else successor()
         report = partial(report_run, claim, outcome, lines, progress, claimant)
-    with reporting.explaining(active.run, outcome):
+    with reporting.recording_outcome(active.run, outcome):
         following, outgoing = scope.record(active, report) or (None, [])
     follow_on.send(app, outgoing)
     return outcome, following

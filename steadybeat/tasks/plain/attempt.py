@@ -132,7 +132,7 @@ def _begin(task: Any) -> None:
     request = task.request
     message = identity.delivered(task)
     try:
-        with client.apart():
+        with client.isolated_scope():
             claim = _claim(request, message)
     except plain_tasks.UnrecordedError:
         if request.get(identity.AWAITED_HEADER):
@@ -142,7 +142,7 @@ def _begin(task: Any) -> None:
     if claim is None:
         raise Ignore
     if not message.is_replacement:
-        reporting.run_began(claim)
+        reporting.report_start(claim)
     # Celery's own way to interrupt a task, which its tasks may already handle.
     active = ActiveRun(claim, interruption=lambda outcome: SoftTimeLimitExceeded(outcome.reason))
     runner = Runner(active.run, active, job_code.hooks_of(claim.job))
@@ -228,7 +228,7 @@ def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> Non
         report = partial(plain_tasks.report, claimed, outcome, lines, progress, sent, is_retried=is_retried)
     else:
         report = partial(executor_run.report_run, active.claim, outcome, lines, progress)
-    with reporting.explaining(attempt.runner.run, outcome):
+    with reporting.recording_outcome(attempt.runner.run, outcome):
         recorded = scope.record(active, report)
     follow_on.send(task.app, recorded[1] if recorded else [])
     follow_on.promote_past_backlog(task.app, active.claim)

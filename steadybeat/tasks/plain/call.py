@@ -109,7 +109,7 @@ class PlainCall:
             call = {"name": name, "task": self.name, "args": self.args, "kwargs": self.kwargs, "options": options}
             schedule = stock_schedule(app, self.job, self.run)
             entry = beat.ScheduleEntry(**call, schedule=schedule, last_run_at=self.run.scheduled_for, app=app)
-            with client.apart():
+            with client.isolated_scope():
                 return _stock_sender(app).send(entry, producer)
         if task := app.tasks.get(self.name):
             return task.apply_async(self.args, self.kwargs, producer=producer, **options)

@@ -1,4 +1,4 @@
-"""Finds the host's Sentry client, or sets up the only one. The SDK is not loaded unless it is used."""
+"""Uses the host's Sentry client, or creates one if there is none. The SDK is imported only when it is used."""
 
 import os
 import sys
@@ -36,13 +36,13 @@ def check_dsn() -> None:
 
 def start(*, in_worker: bool) -> None:
     check_dsn()
-    # A host may yet set up its own client, from one of Celery's signals. There, ours waits until it is needed.
+    # A host may still create its own client from a Celery signal, so in a host ours is created on first use.
     if dsn() and is_standalone():
         connect(in_worker=in_worker)
 
 
 def connect(*, in_worker: bool = False) -> bool:
-    """Whether there is a client to send with."""
+    """Create the client if one is needed. Returns whether there is a client to send with."""
     if dsn() and not has_client():
         with _setting_up:
             if not has_client():
@@ -58,8 +58,8 @@ def host_reports_tasks() -> bool:
     return "celery" in integrations or "logging" in integrations
 
 
-def apart() -> AbstractContextManager[object]:
-    """Keeps the breadcrumbs of our queries, and the new trace of a send, out of the calling task's or request's."""
+def isolated_scope() -> AbstractContextManager[object]:
+    """Keeps our queries' breadcrumbs, and the trace that a publish starts, out of the caller's Sentry scope."""
     return sys.modules["sentry_sdk"].isolation_scope() if has_client() else nullcontext()
 
 
@@ -74,7 +74,7 @@ def _initialise(in_worker: bool) -> None:
     from sentry_sdk.integrations.dedupe import DedupeIntegration
 
     integrations: list[Any] = [AtexitIntegration(lambda *_: None), DedupeIntegration()]
-    if in_worker:  # It also reports the tasks that no job started.
+    if in_worker:  # This integration also reports errors in tasks that no job started.
         from sentry_sdk.integrations.celery import CeleryIntegration
 
         integrations.append(CeleryIntegration(propagate_traces=False))
@@ -96,7 +96,7 @@ def _privacy_options(version: str) -> dict[str, Any]:
 
 
 def _without_arguments(event: Any, hint: Any) -> Any:
-    """Most releases of version 2 have no option for this."""
+    """Remove a task's arguments from the event. Most 2.x releases of the SDK have no option for this."""
     for key in ("args", "kwargs"):
         event.get("extra", {}).get("celery-job", {}).pop(key, None)
     return event

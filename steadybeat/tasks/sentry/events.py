@@ -1,4 +1,4 @@
-"""A failed run as a Sentry event, without what could be secret, whatever the client's own settings."""
+"""Builds the Sentry event for a failed run, and redacts possible secrets whatever the client's settings."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -15,31 +15,32 @@ from steadybeat.tasks.sentry import client
 
 Mask = Callable[[str], str]
 
-ERROR_SHOWN = 8000
+MAX_ERROR_LENGTH = 8000
 _TASK_WRAPPERS = ("steadybeat.tasks.plain.attempt", "steadybeat.executors.runtime.exits")
 
 
 def is_left_to_host(job: Job, exception: BaseException | None = None) -> bool:
-    """Whether the host's client decides by itself what to send of the job's body, or of this exception from it."""
+    """Whether the host's own Sentry client reports this job's errors (or this exception), so that we must not."""
     frames = walk_tb(exception.__traceback__ if exception else None)
-    # A hook is called before the task, where the host's client does not look.
+    # A hook runs before the task, where the host's client does not catch errors.
     is_from_hook = any(frame.f_globals is vars(runner) for frame, _ in frames)
     return job.is_plain_task and not is_from_hook and client.host_reports_tasks()
 
 
 def capture_failure(job: Job, run: Run, withheld: int, exception: BaseException | None, mask: Mask) -> None:
-    """`withheld` counts the failures since the job's last event that had none of their own."""
+    """`withheld` is the number of failures since the job's last event that were not sent because of the rate limit."""
     import sentry_sdk
     from sentry_sdk.utils import event_from_exception
 
     event: Any
     if exception:
         event, hint = event_from_exception(exception, mechanism={"type": "steadybeat", "handled": False})
-        if not isinstance(exception, Exception):  # The stack shows where it was stopped, and the reason says why.
+        if not isinstance(exception, Exception):  # The stack shows where the run was stopped; the reason says why.
             event["exception"]["values"][-1]["value"] = run.reason
     else:
         kind = "RunLost" if run.status == Status.LOST else "RunFailed"
-        event, hint = {"level": "error", "exception": {"values": [{"type": kind, "value": run.reason}]}}, {}
+        event = {"level": "error", "exception": {"values": [{"type": kind, "value": run.reason}]}}
+        hint = {}
     with sentry_sdk.new_scope() as scope:
         scope.set_tags({"job": job.name, "run": str(run.id), "executor": job.executor, "status": str(run.status)})
         details = {
@@ -48,28 +49,28 @@ def capture_failure(job: Job, run: Run, withheld: int, exception: BaseException 
             "worker": run.worker,
             "failures_in_a_row": job.failure_streak,
             "failures_without_event": withheld,
-            "error": None if exception else shortened(run.error, ERROR_SHOWN),
+            "error": None if exception else shortened(run.error, MAX_ERROR_LENGTH),
         }
         scope.set_context("run", details)
-        # The innermost scope's processor has the last word, after those of the host's integrations.
-        scope.add_event_processor(partial(_finished, job.name, mask))
+        # The innermost scope's processor runs last, after those of the host's integrations.
+        scope.add_event_processor(partial(_finalize_event, job.name, mask))
         sentry_sdk.capture_event(event, hint)
 
 
 @cache
-def guard_runs() -> None:
-    """Watch the events that others raise while a body executes."""
+def install_event_filter() -> None:
+    """Filter the events that user code or the SDK's integrations capture during a run."""
     from sentry_sdk.scope import global_event_processors
 
-    # Ahead of the SDK's check for duplicates, which would take a dropped event's exception for reported.
-    global_event_processors.insert(0, _during_run)
+    # First, or the SDK's duplicate check would treat the exception of an event that we drop as already reported.
+    global_event_processors.insert(0, _filter_event)
 
 
-def _during_run(event: Any, hint: Any) -> Any:
+def _filter_event(event: Any, hint: Any) -> Any:
     if not (run := active_run()):
         return event
     if isinstance(run.host, ActiveRun) and is_left_to_host(run.host.claim.job):
-        return _as_without_steadybeat(event)  # A plain task has no secrets of ours.
+        return _without_our_frames(event)  # A plain task has no secrets of ours.
     errors = event.get("exception", {}).get("values", ())
     if any((error.get("mechanism") or {}).get("type") == "celery" for error in errors):
         return None  # The task's own failure, which is reported when it is recorded.
@@ -77,7 +78,7 @@ def _during_run(event: Any, hint: Any) -> Any:
     return _scrubbed(event, run.mask)
 
 
-def _as_without_steadybeat(event: Any) -> Any:
+def _without_our_frames(event: Any) -> Any:
     """Sentry groups errors by their stacks, so the wrappers around a task would open new issues for old errors."""
     for error in event.get("exception", {}).get("values", ()):
         if stack := error.get("stacktrace"):
@@ -88,7 +89,7 @@ def _as_without_steadybeat(event: Any) -> Any:
     return event
 
 
-def _finished(job_name: str, mask: Mask, event: Any, hint: Any) -> Any:
+def _finalize_event(job_name: str, mask: Mask, event: Any, hint: Any) -> Any:
     event.update(fingerprint=["steadybeat", job_name], transaction=job_name)
     for key in ("sys.argv", "celery-job"):
         event.get("extra", {}).pop(key, None)
@@ -98,9 +99,8 @@ def _finished(job_name: str, mask: Mask, event: Any, hint: Any) -> Any:
 def _scrubbed(event: Any, mask: Mask) -> Any:
     event.pop("breadcrumbs", None)
     if "exception" not in event and event.get("type") != "transaction":
-        event.setdefault(
-            "threads", {"values": []}
-        )  # Or the SDK adds a stack, with its variables, after all processors.
+        # Otherwise the SDK adds a stack, with its variables, after all processors have run.
+        event.setdefault("threads", {"values": []})
     for kind in ("exception", "threads"):
         for item in event.get(kind, {}).get("values", ()):
             for frame in (item.get("stacktrace") or {}).get("frames", ()):

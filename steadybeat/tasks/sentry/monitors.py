@@ -18,7 +18,7 @@ from steadybeat.schedules import Kind, parse_duration
 Config = dict[str, Any]
 
 MINUTE = timedelta(minutes=1)
-# Sentry's limits. It drops a configuration or a check-in that passes one.
+# Sentry's limits. Sentry drops a configuration or a check-in that exceeds one.
 SLUG_LIMIT = 50
 ENVIRONMENT_LIMIT = 64
 LONGEST_MARGIN = timedelta(days=28)
@@ -26,8 +26,8 @@ LONGEST_RUNTIME = timedelta(days=7)
 LONGEST_DURATION = timedelta(days=24)
 
 BEAT: Config = {"schedule": {"type": "interval", "value": 1, "unit": "minute"}, "checkin_margin": 2}
-AT_REST: Config = {"schedule": {"type": "interval", "value": 10, "unit": "year"}}
-"""A check-in cannot switch a monitor off, but it can tell it to expect nothing."""
+IDLE: Config = {"schedule": {"type": "interval", "value": 10, "unit": "year"}}
+"""A check-in cannot disable a monitor, but it can set a schedule that expects nothing for years."""
 
 
 def check_in(
@@ -52,7 +52,7 @@ def check_in(
 
 
 def slug_of(name: str) -> str:
-    """The name itself if Sentry takes it; otherwise one that no other job has."""
+    """The name itself if it is a valid slug; otherwise a slug with a hash, so that no two jobs share one."""
     slug = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-_")
     if slug == name and len(slug) <= SLUG_LIMIT and not slug.isdecimal():
         return slug
@@ -61,7 +61,8 @@ def slug_of(name: str) -> str:
 
 def config_of(job: Job) -> Config | None:
     """None where Sentry cannot express when the job runs."""
-    rules, policy = rules_of(job), job.policy
+    rules = rules_of(job)
+    policy = job.policy
     if not (rules.sentry_monitor and job.is_schedulable and (schedule := _schedule_of(job))):
         return None
     margin = rules.overdue_after + (rules.cycle_limit if job.timetable.kind is Kind.DELAY else timedelta())
@@ -78,7 +79,7 @@ def config_of(job: Job) -> Config | None:
 
 
 def reports_starts(job: Job) -> bool:
-    """Whether every run checks in, at its start and its end. A faster job would pass Sentry's rate limit."""
+    """Whether every run checks in at both its start and its end. A faster job would exceed Sentry's rate limit."""
     period = _period_of(job)
     return bool(_schedule_of(job)) and (period is None or period >= MINUTE)
 
@@ -89,8 +90,9 @@ def _schedule_of(job: Job) -> Config | None:
     except ValueError:
         return None
     if crontab:
-        return {"type": "crontab", "value": crontab} if _is_readable(crontab, job.zone.key) else None
-    policy, period = job.policy, _period_of(job)
+        return {"type": "crontab", "value": crontab} if _sentry_accepts(crontab, job.zone.key) else None
+    policy = job.policy
+    period = _period_of(job)
     has_gaps = policy.start or policy.end or policy.initial_delay or policy.between
     if period is None or has_gaps or policy.only_on or policy.calendar or policy.days_off:
         return None
@@ -98,8 +100,8 @@ def _schedule_of(job: Job) -> Config | None:
 
 
 @cache
-def _is_readable(crontab: str, zone: str) -> bool:
-    """Sentry takes only the zones that have a name, and reads a crontab with cronsim."""
+def _sentry_accepts(crontab: str, zone: str) -> bool:
+    """Sentry accepts only named time zones, and parses a crontab with cronsim."""
     try:
         next(CronSim(crontab, datetime.now(UTC)))
     except (CronSimError, StopIteration):

@@ -1,7 +1,7 @@
 """Reports failures and check-ins to Sentry.
 
 What to send is decided in the transaction that records a run, where the job's lock lets all processes share one
-allowance. It is sent after the commit.
+rate limit. It is sent after the commit.
 """
 
 import logging
@@ -32,18 +32,19 @@ from steadybeat.tasks.sentry import client, events, monitors
 logger = logging.getLogger(__name__)
 
 EVENT_BURST = 10
-EVENT_EVERY = timedelta(minutes=5)
-"""Once its burst is spent, a job earns one event in this time."""
+EVENT_INTERVAL = timedelta(minutes=5)
+"""After EVENT_BURST events, a job may send one more per this interval."""
 CHECK_IN_GAP = timedelta(seconds=20)
-"""Sentry takes six a minute for each monitor."""
+"""Sentry accepts six check-ins a minute for each monitor."""
 BEAT_CHECK_IN_SECONDS = 30
 
-_evidence: ContextVar[tuple[RunContext, Outcome] | None] = ContextVar("steadybeat_evidence", default=None)
+_recording: ContextVar[tuple[RunContext, Outcome] | None] = ContextVar("steadybeat_evidence", default=None)
 
 
-def run_began(claim: Claim) -> None:
-    """In the process that is about to execute a run."""
-    job, run = claim.job, claim.run
+def report_start(claim: Claim) -> None:
+    """Check in at a run's start. Called in the process that is about to execute the run."""
+    job = claim.job
+    run = claim.run
     is_first_step = not run.retries and run.levels is None
     try:
         if _connect() and is_first_step and _is_monitored(job, run) and monitors.reports_starts(job):
@@ -53,9 +54,9 @@ def run_began(claim: Claim) -> None:
 
 
 def filter_events_during_runs(**_: Any) -> None:
-    """A host may set up its client at any time, and a process may execute nothing but parts of runs."""
+    """Called before every task, since a host may create its client at any time and parts skip `report_start`."""
     if client.has_client():
-        events.guard_runs()
+        events.install_event_filter()
 
 
 def _connect() -> bool:
@@ -65,13 +66,13 @@ def _connect() -> bool:
 
 
 @contextmanager
-def explaining(context: RunContext, outcome: Outcome) -> Iterator[None]:
-    """Around the recording of an outcome: lends its event the live exception, and the secrets to hide."""
-    token = _evidence.set((context, outcome))
+def recording_outcome(context: RunContext, outcome: Outcome) -> Iterator[None]:
+    """Wraps the recording of an outcome, to give its Sentry event the live exception and the secrets to mask."""
+    token = _recording.set((context, outcome))
     try:
         yield
     finally:
-        _evidence.reset(token)
+        _recording.reset(token)
 
 
 def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
@@ -79,7 +80,7 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
         return
     if finishing.counts_as_failure(job, run):
         _report_failure(job, run, now)
-    # A slot that was missed gets no check-in, so Sentry rightly misses it too.
+    # A missed slot gets no check-in, so that Sentry reports it as missed too.
     if _is_monitored(job, run) and not run.retried and run.status != Status.MISSED:
         _report_end(job, run, now)
 
@@ -88,48 +89,48 @@ def on_job_changed(job: Job, **_: Any) -> None:
     """A monitor must not go on expecting the slots of a job that was paused, retired or rescheduled."""
     if not (known := get_alert_state(job, "monitor")) or not client.is_on():
         return
-    config = monitors.config_of(job) or monitors.AT_REST
+    config = monitors.config_of(job) or monitors.IDLE
     if config != known:
         update_alert_state(job, monitor=config)
         _after_commit(partial(monitors.check_in, job.name, _health(job), config))
 
 
 def _report_failure(job: Job, run: Run, now: datetime) -> None:
-    exception, mask = _evidence_of(run)
+    exception, mask = _exception_and_mask(run)
     if exception is not None and events.is_left_to_host(job, exception):
         return
-    spent_until = max(get_alert_state(job, "events_until") or 0, now.timestamp()) + EVENT_EVERY.total_seconds()
+    spent_until = max(get_alert_state(job, "events_until") or 0, now.timestamp()) + EVENT_INTERVAL.total_seconds()
     withheld = get_alert_state(job, "events_withheld") or 0
-    if spent_until > (now + EVENT_BURST * EVENT_EVERY).timestamp():
+    if spent_until > (now + EVENT_BURST * EVENT_INTERVAL).timestamp():
         update_alert_state(job, events_withheld=withheld + 1)
         return
     update_alert_state(job, events_until=spent_until, events_withheld=None)
     _after_commit(partial(events.capture_failure, job, run, withheld, exception, mask))
 
 
-def _evidence_of(run: Run) -> tuple[BaseException | None, events.Mask]:
-    context, outcome = _evidence.get() or (None, None)
+def _exception_and_mask(run: Run) -> tuple[BaseException | None, events.Mask]:
+    context, outcome = _recording.get() or (None, None)
     if context and outcome and context.id == str(run.id):
         return outcome.exception, context.mask
     return None, str
 
 
 def _report_end(job: Job, run: Run, now: datetime) -> None:
-    has_told_start = run.started_at and monitors.reports_starts(job)
-    if not has_told_start:
+    has_reported_start = run.started_at and monitors.reports_starts(job)
+    if not has_reported_start:
         if now.timestamp() - (get_alert_state(job, "checked_in") or 0) < CHECK_IN_GAP.total_seconds():
             return
         update_alert_state(job, checked_in=now.timestamp())
-    # The start of a job's first run creates its monitor, and leaves no trace in the job's row.
-    has_monitor = has_told_start or get_alert_state(job, "monitor")
-    config = monitors.config_of(job) or (monitors.AT_REST if has_monitor else None)
+    # The check-in at the start of a job's first run creates its monitor, but is not recorded in the job's row.
+    has_monitor = has_reported_start or get_alert_state(job, "monitor")
+    config = monitors.config_of(job) or (monitors.IDLE if has_monitor else None)
     update_alert_state(job, monitor=config)
     took = now - run.started_at if run.started_at else None
     _after_commit(partial(monitors.check_in, job.name, _health(job), config, run.series, took))
 
 
 def _health(job: Job) -> str:
-    """By the streak, so that a skipped slot neither raises nor clears anything."""
+    """Based on the failure streak, so that a skipped slot neither opens nor resolves a Sentry issue."""
     return "error" if job.failure_streak else "ok"
 
 
@@ -142,7 +143,7 @@ def _after_commit(send: Callable[[], object]) -> None:
 
 
 def beat_monitor_slug() -> str | None:
-    """Sentry bills each monitor, and a host's DSN was not set for Steadybeat's sake."""
+    """Off by default in a host: Sentry bills for each monitor, and the host did not set its DSN for Steadybeat."""
     value = text_option("SENTRY_BEAT_MONITOR", "on" if is_standalone() else "off")
     if value.lower() in ("off", "false", "no", "0", ""):
         return None
@@ -151,15 +152,16 @@ def beat_monitor_slug() -> str | None:
 
 class BeatMonitor:
     def __init__(self, node: Node, slug: str) -> None:
-        self._node, self._slug = node, slug
+        self._node = node
+        self._slug = slug
         self._next_check_in = 0.0
 
     def check_in(self) -> None:
-        # Not before the first tick, by which time a host has set up its own client.
+        # Wait for the first tick, by which time a host has created its own client.
         has_ticked = self._node.seen_at > self._node.started_at
         if time.monotonic() < self._next_check_in or not has_ticked or not client.is_on():
             return
-        # One beat speaks for all. One whose ticks have stalled does not count as live.
+        # Only the oldest live beat checks in. A beat whose ticks have stalled does not count as live.
         if nodes.live(Role.BEAT, database.now()).order_by("started_at").first() == self._node:
             self._next_check_in = time.monotonic() + BEAT_CHECK_IN_SECONDS
             if client.connect():

@@ -31,7 +31,7 @@ from steadybeat.tasks.worker.intake import connection_check, reconnecting
 from steadybeat.tasks.worker.intake.bootstep import Intake
 from steadybeat.tasks.worker.intake.heartbeat_watch import HeartbeatWatch
 from steadybeat.tasks.worker.killed_tasks import KilledTasks
-from steadybeat.tasks.worker.pool_watchdog import PoolWatch
+from steadybeat.tasks.worker.pool_watchdog import PoolWatchdog
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ class WorkerServices:
         heartbeat = pace.heartbeat().total_seconds()
 
         every(heartbeat, HeartbeatWatch(worker, self._heartbeat.beat).beat, lane="heartbeat")
-        every(heartbeat, PoolWatch(worker, self._heartbeat.executing).look, lane="heartbeat")
+        every(heartbeat, PoolWatchdog(worker, self._heartbeat.executing).check, lane="heartbeat")
         # The liveness probe follows the lane that renews leases. While that runs, a restart would kill healthy runs.
         every(heartbeat, pulse.record, lane="heartbeat")
 
@@ -113,7 +113,7 @@ class WorkerServices:
         every(heartbeat, self._heartbeat.report_reserved)
         every(0.1, self._heartbeat.report_changes)
         every(0.1, self._killed_tasks.record)
-        every(heartbeat, self._heartbeat.stand_in_for_beat)
+        every(heartbeat, self._heartbeat.reap_if_no_beat)
         if has_schedulers:
             every(heartbeat, self._scheduler_hooks.follow_removals)
         every(0.25, replacements.record_next)
@@ -126,7 +126,7 @@ class WorkerServices:
 
         self._upkeep.start()
         if worker.pool_cls.is_green:
-            green_pools.repeat_on_a_real_thread(heartbeat / 4, self._stand_in_for_greenlets)
+            green_pools.repeat_on_a_real_thread(heartbeat / 4, self._beat_if_greenlets_blocked)
 
     def stop(self) -> None:
         """Called after the worker's last task."""
@@ -144,9 +144,9 @@ class WorkerServices:
         if self.ready.is_set():
             job_queues.consume_new(self._worker.consumer)
 
-    def _stand_in_for_greenlets(self) -> None:
+    def _beat_if_greenlets_blocked(self) -> None:
         if not self._upkeep.stopping.is_set():
-            self._heartbeat.stand_in_for_greenlets()
+            self._heartbeat.beat_if_greenlets_blocked()
 
 
 def _watch_tasks(app: Celery) -> None:
@@ -156,12 +156,14 @@ def _watch_tasks(app: Celery) -> None:
 
 
 def _load(sender: Any, **_: Any) -> None:
+    """The first step: check the settings, load users' modules and wrap the tasks."""
     with start_up_or_exit(sender.app):
         _watch_tasks(sender.app)
         sender.app.steps["consumer"].add(Intake)
 
 
 def _load_if_spawned(**_: Any) -> None:
+    """A forked process inherits what `_load` did. A spawned one has to repeat it."""
     if not _watched_apps:
         app = celery.current_app()
         with start_up_or_exit(app):
@@ -170,6 +172,7 @@ def _load_if_spawned(**_: Any) -> None:
 
 
 def _start(instance: Any, **_: Any) -> None:
+    """The second step, before the pool and the consumer start."""
     with start_up_or_exit(instance.app):
         reconnecting.install(instance.consumer)
         spawning.prepare_worker(instance)

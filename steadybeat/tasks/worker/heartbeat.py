@@ -1,4 +1,4 @@
-"""A worker's main process shows that it is alive, and vouches for the tasks it has in hand."""
+"""Writes a worker's heartbeat, and renews the leases of the tasks that the worker holds."""
 
 import math
 import os
@@ -30,23 +30,24 @@ class Heartbeat:
 
     def beat(self) -> None:
         now = nodes.report_alive(self._node, queues=self._queues())
-        # A frozen process does not get its work done, so its leases must lapse.
+        # A frozen process makes no progress, so let its leases expire.
         responsive = {pid: ids for pid, ids in self.executing().items() if subprocesses.is_responsive(pid)}
         leases.renew(self._node.name, responsive, now)
         self._renewed_at = time.monotonic()
-        # A younger task is not the one that was told to stop, though it may have the same id and process.
-        if lasting := self.executing(for_seconds=leases.time_to_stop().total_seconds()):
-            for pid in leases.overdue_processes(self._node.name, lasting, now) - {os.getpid()}:
-                self._kill(pid, lasting[pid])
+        # Skip tasks that started recently. They cannot be the one that was asked to stop, even with the same task id
+        # and process.
+        if long_running := self.executing(for_seconds=leases.time_to_stop().total_seconds()):
+            for pid in leases.overdue_processes(self._node.name, long_running, now) - {os.getpid()}:
+                self._kill(pid, long_running[pid])
 
     def report_reserved(self) -> None:
-        """Apart from `beat`, since a child that froze while claiming keeps this waiting for its row."""
-        if in_hand := {task_id for request in self._requests() if (task_id := messages.ledger_id(request.id))}:
-            leases.report_reserved(in_hand, database.now(), self._node.pk)
-            self._reported |= in_hand
+        """Separate from `beat`, because this blocks on a run's row lock if a pool process froze while claiming it."""
+        if held := {task_id for request in self._requests() if (task_id := messages.ledger_id(request.id))}:
+            leases.report_reserved(held, database.now(), self._node.pk)
+            self._reported |= held
 
     def report_changes(self) -> None:
-        """What cannot wait for a heartbeat: that the worker is stopping, and which messages would die with it."""
+        """Report what cannot wait for a heartbeat: a shutdown, and the unstarted messages that the worker holds."""
         if not self._node.stopping_since and self._is_stopping():
             nodes.report_stopping(self._node)
         waiting = {
@@ -55,32 +56,33 @@ class Heartbeat:
             if not celery.is_active(request) and (task_id := messages.ledger_id(request.id))
         }
         # Most messages start at once, and are not worth a write.
-        if lingering := (waiting & self._waiting) - self._reported:
-            leases.report_reserved(lingering, database.now(), self._node.pk)
+        if still_waiting := (waiting & self._waiting) - self._reported:
+            leases.report_reserved(still_waiting, database.now(), self._node.pk)
         if gone := self._reported - waiting:
             leases.report_released(gone, self._node.pk)
-        self._waiting, self._reported = waiting, (self._reported | lingering) - gone
+        self._waiting = waiting
+        self._reported = (self._reported | still_waiting) - gone
 
-    def stand_in_for_greenlets(self) -> None:
-        """On a real thread. A task that computes or blocks keeps all greenlets waiting, but its worker is alive."""
+    def beat_if_greenlets_blocked(self) -> None:
+        """Runs on a real thread. A task that computes or blocks stalls all greenlets, but its worker is still alive."""
         if time.monotonic() - self._renewed_at < pace.heartbeat().total_seconds() * 1.25:
             database.close_own_connection()
             return
-        with suppress(Exception), database.own_connection():  # The greenlets will report a fault that lasts.
+        with suppress(Exception), database.own_connection():  # The regular heartbeat logs any error that persists.
             self.beat()
             self.report_reserved()
 
     def executing(self, *, for_seconds: float = -math.inf) -> dict[int, set[uuid.UUID]]:
-        """The ledger's tasks that each process has begun."""
+        """By process id, the ledger's tasks that have been running for at least `for_seconds`."""
         found: defaultdict[int, set[uuid.UUID]] = defaultdict(set)
         for request in celery.active_requests():
-            is_begun = request.time_start and time.time() - request.time_start >= for_seconds
-            if is_begun and (task_id := messages.ledger_id(request.id)):
+            has_started = request.time_start and time.time() - request.time_start >= for_seconds
+            if has_started and (task_id := messages.ledger_id(request.id)):
                 found[celery.process_of(self._worker, request)].add(task_id)
         return dict(found)
 
-    def stand_in_for_beat(self) -> bool:
-        """Nothing stays in progress for ever, even while no beat is alive."""
+    def reap_if_no_beat(self) -> bool:
+        """Reap expired leases while no beat is alive, so that no run stays in progress forever."""
         return not nodes.live(Role.BEAT, database.now()).exists() and reaping.reap()
 
     def _is_stopping(self) -> bool:
@@ -90,10 +92,10 @@ class Heartbeat:
         return sorted(self._worker.app.amqp.queues.consume_from)
 
     def _requests(self) -> Iterator[Any]:
-        return celery.requests_in_hand(self._worker.consumer)
+        return celery.held_requests(self._worker.consumer)
 
     def _kill(self, pid: int, task_ids: set[uuid.UUID]) -> None:
-        # The process may have moved on to another task while the database was being asked.
+        # The process may have moved on to another task during the database query.
         for request in self._requests():
             if request.worker_pid == pid and messages.ledger_id(request.id) in task_ids:
                 subprocesses.kill_descendants(pid, timeout=0)

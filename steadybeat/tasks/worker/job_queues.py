@@ -1,4 +1,4 @@
-"""Has a worker serve every queue that a job names, where it is the only worker there is."""
+"""`--job-queues`: makes a worker consume every queue that a job names, for installations with a single worker."""
 
 import logging
 from typing import Any

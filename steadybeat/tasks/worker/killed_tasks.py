@@ -1,4 +1,4 @@
-"""Tasks whose end only the worker's main process sees: killed, timed out, revoked, expired or unknown."""
+"""Records the tasks whose end only the worker's main process sees: killed, timed out, revoked, expired or unknown."""
 
 import logging
 import os
@@ -29,27 +29,30 @@ from steadybeat.tasks.plain import identity
 
 logger = logging.getLogger(__name__)
 
-SETTLE_SECONDS = 2
+SCAN_SECONDS = 2
 _REVOKED = {False: "revoked through Celery", True: TERMINATED}
 
 
-class _Casualty(NamedTuple):
+class _KilledTask(NamedTuple):
     task_id: uuid.UUID
     outcome: Outcome
     had_started: bool
-    noticed: float
+    noticed_at: float
 
 
 class KilledTasks:
-    """Celery's signals fire on its event loop, which must not wait for the database. So they only queue."""
+    """Celery's signals fire on its event loop, which must not wait for the database.
+
+    So the receivers only queue each event, and an upkeep thread calls `record`.
+    """
 
     def __init__(self, worker: str, executing: Callable[[], Mapping[int, Collection[uuid.UUID]]]) -> None:
         self._worker = worker
         self._executing = executing
-        self._pending: deque[_Casualty] = deque()
+        self._pending: deque[_KilledTask] = deque()
         self._revokes: deque[Callable[[], None]] = deque()
         self._main_pid = os.getpid()
-        self._settle_at = 0.0
+        self._next_scan = 0.0
         signals.task_failure.connect(self._on_failure)
         signals.task_revoked.connect(self._on_revoked)
         signals.task_unknown.connect(self._on_unknown)
@@ -59,20 +62,20 @@ class KilledTasks:
         celery.wrap_revoke_command(self._on_revoke_command)
 
     def record(self) -> None:
-        # Looking at every process ten times a second would keep an idle worker busy.
-        if self._pending or process_table.has_deferred_reports() or time.monotonic() >= self._settle_at:
-            self._settle_at = time.monotonic() + SETTLE_SECONDS
-            process_table.clean_up_dead_processes(_make_report)
+        # Scanning every process ten times a second would keep an idle worker busy.
+        if self._pending or process_table.has_deferred_reports() or time.monotonic() >= self._next_scan:
+            self._next_scan = time.monotonic() + SCAN_SECONDS
+            process_table.clean_up_dead_processes(_run_report)
         while self._revokes:
             self._revokes[0]()
             self._revokes.popleft()
-        for casualty in list(self._pending):
-            if self._record(*casualty):
-                self._pending.remove(casualty)
+        for task in list(self._pending):
+            if self._record(*task):
+                self._pending.remove(task)
 
-    def _record(self, task_id: uuid.UUID, outcome: Outcome, had_started: bool, noticed: float) -> bool:
-        """False if it has to wait until the task's process and subprocesses are dead."""
-        elapsed = timedelta(seconds=time.monotonic() - noticed)
+    def _record(self, task_id: uuid.UUID, outcome: Outcome, had_started: bool, noticed_at: float) -> bool:
+        """Returns False if the task's process or subprocesses are still alive, so that recording must wait."""
+        elapsed = timedelta(seconds=time.monotonic() - noticed_at)
         # A later attempt may carry the same task id by now.
         survivors = [pid for pid, task_ids in self._executing().items() if task_id in task_ids]
         holders = {pid for pid, held in process_table.current_tasks().items() if held == task_id} - {
@@ -121,13 +124,13 @@ class KilledTasks:
 
     def _add(self, task_id: str, outcome: Outcome, *, had_started: bool = False) -> None:
         if os.getpid() == self._main_pid and (parsed := messages.ledger_id(task_id)):
-            self._pending.append(_Casualty(parsed, outcome, had_started, time.monotonic()))
+            self._pending.append(_KilledTask(parsed, outcome, had_started, time.monotonic()))
 
 
-def _make_report(report: process_table.Report) -> None:
+def _run_report(report: process_table.Report) -> None:
     try:
         report()
     except database.OUTAGES:
         raise
-    except Exception:  # It must not hold up the others. Its run ends when its lease lapses.
+    except Exception:  # One failure must not block the other reports. The run ends when its lease expires.
         logger.exception("The outcome of a stopped run could not be recorded")

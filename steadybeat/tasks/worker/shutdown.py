@@ -1,10 +1,10 @@
-"""Whether this worker has been told to stop. Celery's flags then hold an exit status, which may be 0."""
+"""Whether this worker is shutting down. Celery's stop flags then hold an exit status, which may be 0."""
 
 from steadybeat.tasks.compat import celery
 
 
 def is_cold() -> bool:
-    """Running tasks are not waited for."""
+    """A cold shutdown does not wait for running tasks."""
     _, cold = celery.stop_flags()
     return _is_set(cold)
 

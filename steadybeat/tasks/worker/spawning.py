@@ -8,7 +8,7 @@ from steadybeat.tasks.sentry import client
 
 STANDALONE_APP = "steadybeat.celery"
 START_SECONDS = 60
-"""Such a process imports the whole project. Celery would kill it after 4 s, and each of its successors too."""
+"""A spawned process imports the whole project. By default, Celery would kill it, and each replacement, after 4 s."""
 
 
 def prepare_worker(worker: Any) -> None:
@@ -18,7 +18,7 @@ def prepare_worker(worker: Any) -> None:
     celery.announce_spawning()
     conf = worker.app.conf
     conf.worker_proc_alive_timeout = max(conf.worker_proc_alive_timeout, START_SECONDS)
-    # The process gets a copy of the app, without the transport and the log that its module sets up.
+    # A spawned process gets a pickled copy of the app, without the transports and logging that its module sets up.
     if worker.app is getattr(sys.modules.get(STANDALONE_APP), "app", None):
         conf.include = (STANDALONE_APP, *conf.include)
         billiard.keep_spawned_processes_from_logging()
@@ -27,7 +27,7 @@ def prepare_worker(worker: Any) -> None:
 def complete_process(app: Any) -> None:
     """In a spawned process, once it has loaded users' modules."""
     client.start(in_worker=True)
-    # Celery built these before Sentry was set up, before some tasks existed and before any claimed its run.
-    celery.trace_tasks_anew(app)
-    # It closes Django's connections around each task.
+    # Celery built the tracers before Sentry was set up, before some tasks existed, and before tasks were wrapped.
+    celery.rebuild_task_tracers(app)
+    # The fixup closes Django's connections around each task.
     celery.install_django_fixup(app)

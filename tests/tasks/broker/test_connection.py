@@ -1,4 +1,4 @@
-"""Depths, hints and lost messages under a project's broker settings."""
+"""Queue depths, executors' messages and lost messages under a project's broker settings."""
 
 import re
 import uuid
@@ -43,7 +43,8 @@ def send(app, name="job", **fields):
 )
 def test_redis_queues_are_counted_and_purged_under_a_key_prefix(options):
     app = app_with(servers.url_of("redis"), broker_transport_options=options)
-    link, queue = BrokerLink(app), app.conf.task_default_queue
+    link = BrokerLink(app)
+    queue = app.conf.task_default_queue
     for priority in (0, 4, 9):
         link.producer.publish("", routing_key=queue, priority=priority)
     assert link.depth(queue) == 3
@@ -59,7 +60,7 @@ def test_redis_queues_are_counted_and_purged_under_a_key_prefix(options):
         ({"accept_content": ["application/x-yaml"]}, "application/x-yaml"),
     ],
 )
-def test_a_hint_is_written_in_a_form_that_workers_accept(db, settings, content_type):
+def test_a_message_is_written_in_a_form_that_workers_accept(db, settings, content_type):
     app = app_with(**settings)
     run = send(app)
     with app.connection_for_read() as connection:
@@ -67,7 +68,7 @@ def test_a_hint_is_written_in_a_form_that_workers_accept(db, settings, content_t
     assert (message.content_type, message.decode(), message.headers["id"]) == (content_type, [[], {}, {}], str(run.id))
 
 
-def test_a_hint_reaches_its_job_s_queue_alone_though_binding_keys_overlap(db):
+def test_a_message_reaches_its_job_s_queue_alone_though_binding_keys_overlap(db):
     topic = Exchange(name := uuid.uuid4().hex, "topic")
     app = app_with(task_queues=[Queue(f"{name}-some", topic, "mail.#"), Queue(f"{name}-all", topic, "#")])
     link = BrokerLink(app)
@@ -88,7 +89,8 @@ def test_a_queue_that_the_project_does_not_allow_fails_its_run_and_is_no_outage(
 
 def wait_and_search(clock, leases, depth):
     """Returns what was sent again."""
-    resent, beat = [], Node(role=Role.BEAT, name="beat")
+    resent = []
+    beat = Node(role=Role.BEAT, name="beat")
     for _ in range(leases * 3):
         clock.set(clock.now + pace.lease() / 3)
         nodes.report_alive(beat)
@@ -113,7 +115,7 @@ def test_no_loss_is_inferred_from_a_depth_that_is_not_exact(clock, monkeypatch, 
     assert [(run.status, run.sends) for run in engine.runs("plain")] == [("queued", 1)]
 
 
-def test_a_hint_that_died_with_a_worker_is_sent_again_whatever_the_depth(clock):
+def test_a_message_that_died_with_a_worker_is_sent_again_whatever_the_depth(clock):
     engine.define()
     engine.run_now()
     [run] = engine.tick()

@@ -58,7 +58,8 @@ def files_in(folder):
 def test_backlog_is_listed_once_and_delivered_in_order(connection, folder, monkeypatch):
     send(connection, "work", *range(300))
     assert BrokerLink(app_on(folder)).depth("work") == 300
-    listed, listdir = [], os.listdir
+    listed = []
+    listdir = os.listdir
     monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
 
     assert receive_all(connection, "work") == list(range(300))
@@ -118,7 +119,7 @@ def test_full_disk_is_an_outage_and_leaves_nothing(folder, monkeypatch):
     assert files_in(folder) == []
 
 
-def test_sweep_removes_only_what_the_dead_have_left(connection, folder, monkeypatch):
+def test_sweep_removes_only_what_dead_processes_have_left(connection, folder, monkeypatch):
     monkeypatch.setattr(file_transport, "AUTO_DELETE_SECONDS", 0)
     monkeypatch.setattr(file_store, "ABANDONED_SECONDS", 0)
     events = Exchange("events", type="fanout")

@@ -7,7 +7,8 @@ from tests.support import engine, servers
 from tests.support.secured_brokers import Authority, TlsRedis
 from tests.support.waiting import wait_for
 
-PASSWORD, SENTINEL_PASSWORD = "master-pw-1", "sentinel-pw-2"
+PASSWORD = "master-pw-1"
+SENTINEL_PASSWORD = "sentinel-pw-2"
 
 
 @pytest.mark.parametrize("failure", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "silent"])

@@ -61,7 +61,9 @@ def refusal(monkeypatch):
 
 
 def test_the_chain_and_the_name_are_verified_at_each_address(serve, authority, refusal):
-    right, wrong, ca = serve("localhost"), serve("other.test"), authority.file
+    right = serve("localhost")
+    wrong = serve("other.test")
+    ca = authority.file
     down = f"{urlsplit(right).scheme}://127.0.0.1:{servers.free_port()}"
     assert "certificate verify failed" in refusal(right)
     assert "STEADYBEAT_BROKER_CA_FILE" in refusal(right)

@@ -58,7 +58,7 @@ def sent():
 
 
 def check_sentrys_rules(check_in):
-    """What Sentry's server asks of a check-in. It drops any other, and the sender is not told."""
+    """What Sentry's server requires of a check-in. It silently drops any other."""
     slug = check_in["monitor_slug"]
     assert slug == slugify(slug)[:50]
     assert not slug.isdecimal()
@@ -83,7 +83,7 @@ def check_sentrys_rules(check_in):
         assert schedule["unit"] in ("minute", "hour", "day", "week", "month", "year")
 
 
-def test_a_fast_failing_job_keeps_to_its_allowance_and_says_what_was_withheld(clock, sent):
+def test_a_fast_failing_job_keeps_to_its_rate_limit_and_says_what_was_withheld(clock, sent):
     engine.define(), engine.define("other")
     fail(times=25)
     lost = run_once(Status.LOST, "other", "worker w stopped reporting")
@@ -102,7 +102,7 @@ def test_a_run_checks_in_at_its_start_and_after_its_last_attempt(clock, sent, op
     engine.define("report", "0 7 * * *", timezone="America/Chicago", retry={"attempts": 2, "delay": "1s"})
     clock.set("12:00")
     for status in (Status.FAILED, Status.SUCCEEDED):
-        reporting.run_began(claim := engine.claim(*engine.tick()))
+        reporting.report_start(claim := engine.claim(*engine.tick()))
         engine.report(claim, status)
         clock.advance(seconds=1)
 
@@ -150,7 +150,7 @@ def test_monitors_keep_to_sentrys_rules_whatever_the_job(clock, sent):
         job = engine.define(f"{'x' * 40} and more, {number}", **{"alerts": MONITORED} | fields)
         took = timedelta(days=40 if number % 2 else -1)
         monitors.check_in(job.name, "ok", monitors.config_of(job), took=took)
-    for config in (monitors.BEAT, monitors.AT_REST):
+    for config in (monitors.BEAT, monitors.IDLE):
         monitors.check_in("7", "ok", config)
 
     assert len(sent("check_in")) == len(definitions) + 2
@@ -185,7 +185,7 @@ def test_a_fast_job_stays_under_the_rate_limit(clock, sent):
     engine.define(schedule="every 1s", alerts=MONITORED)
     for _ in range(60):
         clock.advance(seconds=1)
-        reporting.run_began(claim := engine.claim(*engine.tick()))
+        reporting.report_start(claim := engine.claim(*engine.tick()))
         engine.report(claim)
     assert [check_in["status"] for check_in in sent("check_in")] == ["ok"] * 3
 
@@ -202,9 +202,9 @@ def test_skipped_slots_and_pauses_are_not_missed(clock, sent):
 def test_a_job_that_is_paused_during_its_first_run_is_not_missed(clock, sent):
     engine.define(schedule="0 1 * * *", alerts=MONITORED)
     clock.set("01:00")
-    reporting.run_began(claim := engine.claim(*engine.tick()))
+    reporting.report_start(claim := engine.claim(*engine.tick()))
     operations.pause("job", actor="test"), engine.report(claim)
-    assert sent("check_in")[-1]["monitor_config"] == monitors.AT_REST
+    assert sent("check_in")[-1]["monitor_config"] == monitors.IDLE
 
 
 def test_what_a_body_sends_itself_has_no_variables_or_secrets(clock, sent):
@@ -215,7 +215,7 @@ def test_what_a_body_sends_itself_has_no_variables_or_secrets(clock, sent):
     # As in a process that has only executed parts of runs.
     processors = sentry_sdk.scope.global_event_processors
     processors[:] = [each for each in processors if each.__module__ != sentry_events.__name__]
-    sentry_events.guard_runs.cache_clear()
+    sentry_events.install_event_filter.cache_clear()
     Celery(set_as_current=False).task(database.alias, name="part", shared=False).apply()
 
     def body():

@@ -26,7 +26,7 @@ def cluster(cluster):
 
 
 @pytest.fixture(scope="module")
-def impatient_rabbitmq():
+def rabbitmq_with_short_timeout():
     with OwnRabbitMQ(consumer_timeout=2000, channel_tick_interval=250) as server:
         yield server
 
@@ -37,7 +37,7 @@ def run(name, executor="noop", count=1, **settings):
 
 
 def send(cluster, task, *args, **options):
-    """As a host project does, apart from any job."""
+    """Send a task as a host project does, without a job."""
     with Celery(broker=cluster.env["STEADYBEAT_BROKER_URL"], set_as_current=False, fixups=[]) as app:
         app.conf.task_default_queue = cluster.queue
         return app.send_task(task, args, **options).id
@@ -50,8 +50,8 @@ def all_succeed(cluster, runs):
 def check_that_runs_pass_a_full_worker(cluster, pool, app):
     cluster.start_beat(app=app, wait=False)
     full = cluster.start_worker("--pool", pool, app=app)
-    # Short runs have it prefetch, so it takes the first of those that follow the long ones.
-    # They are of many jobs, since one job's backlog would have it send copies of the others' messages.
+    # Short runs make the worker prefetch, so it also takes the first runs that follow the long ones.
+    # They belong to many jobs, because one job's backlog would make the worker send copies of the other jobs' messages.
     first = [each for number in range(30) for each in run(f"short{number}")]
     long = run("long", "probe", count=2, gate="end")
     passing = [*run("executor", count=3), *run("plain", "celery:plain.add", args=[1, 2])]
@@ -97,8 +97,8 @@ def test_runs_pass_a_full_worker_behind_a_sentinel(cluster, tmp_path):
 
 
 @pytest.mark.stacks("redis")
-def test_runs_pass_a_full_worker_on_a_quorum_queue(cluster, impatient_rabbitmq):
-    cluster.env |= {"STEADYBEAT_BROKER_URL": impatient_rabbitmq.url, "QUEUE_TYPE": "quorum"}
+def test_runs_pass_a_full_worker_on_a_quorum_queue(cluster, rabbitmq_with_short_timeout):
+    cluster.env |= {"STEADYBEAT_BROKER_URL": rabbitmq_with_short_timeout.url, "QUEUE_TYPE": "quorum"}
     check_that_runs_pass_a_full_worker(cluster, "prefork", HOST)
 
 
@@ -150,8 +150,8 @@ def test_a_worker_that_was_full_of_runs_takes_no_more_of_a_hosts_tasks_than_it_m
 
 
 @pytest.mark.stacks("redis")
-def test_a_full_worker_with_a_countdown_outlasts_the_consumer_timeout(cluster, impatient_rabbitmq):
-    cluster.env["STEADYBEAT_BROKER_URL"] = impatient_rabbitmq.url
+def test_a_full_worker_with_a_countdown_outlasts_the_consumer_timeout(cluster, rabbitmq_with_short_timeout):
+    cluster.env["STEADYBEAT_BROKER_URL"] = rabbitmq_with_short_timeout.url
     _, worker = cluster.start(concurrency=1)
     countdown = send(cluster, "plain.add", 1, 2, countdown=6)
     wait_for(lambda: cluster.witnessed("received", id=countdown))
@@ -170,8 +170,8 @@ def test_a_full_worker_with_a_countdown_outlasts_the_consumer_timeout(cluster, i
 
 
 @pytest.mark.stacks("redis")
-def test_a_run_with_a_late_acknowledgement_outlasts_the_consumer_timeout(cluster, impatient_rabbitmq):
-    cluster.env["STEADYBEAT_BROKER_URL"] = impatient_rabbitmq.url
+def test_a_run_with_a_late_acknowledgement_outlasts_the_consumer_timeout(cluster, rabbitmq_with_short_timeout):
+    cluster.env["STEADYBEAT_BROKER_URL"] = rabbitmq_with_short_timeout.url
     cluster.start_beat(wait=False)
     cluster.start_worker("--pool", "threads")
     runs = run("late", "celery:plain.acks_late", args=["end"])
@@ -185,7 +185,8 @@ def test_a_run_with_a_late_acknowledgement_outlasts_the_consumer_timeout(cluster
 
 class LimitedRole:
     def __init__(self, admin, database_url):
-        self._admin, self._name = admin, f"steadybeat_test_{uuid.uuid4().hex[:12]}"
+        self._admin = admin
+        self._name = f"steadybeat_test_{uuid.uuid4().hex[:12]}"
         address = urlsplit(database_url)
         self.url = address._replace(netloc=f"{self._name}:test@{address.hostname}:{address.port}").geturl()
         admin.execute(f"CREATE ROLE {self._name} LOGIN PASSWORD 'test' IN ROLE pg_read_all_data, pg_write_all_data")

@@ -1,4 +1,4 @@
-"""A worker's pool processes start sound, and are replaced if they hang."""
+"""A worker's pool processes are forked in a safe state, and are replaced if they hang."""
 
 import pytest
 
@@ -43,7 +43,7 @@ def stop_listening(sender, **_):
 """
 
 
-def test_a_process_whose_results_the_worker_no_longer_watches_is_heard_again(cluster):
+def test_a_process_whose_results_the_worker_no_longer_watches_is_watched_again(cluster):
     (cluster.folder / "deaf.py").write_text(DEAF_WORKER)
     engine.define(schedule="delay 0s")
     cluster.start_beat(wait=False)

@@ -18,13 +18,13 @@ def install() -> None:
     )
 
 
-class OwnTls:
-    """Goes before one of kombu's transports."""
+class PerAddressTls:
+    """A mixin. List it before the kombu transport in a class's bases."""
 
     connection_errors: tuple[type[Exception], ...]
 
     def __init__(self, client: Any, **options: Any) -> None:
-        if client.ssl == "false":  # A plain fallback says so, or it would have the first address's TLS.
+        if client.ssl == "false":  # A fallback URL without TLS has ssl=false, or it would inherit the first URL's TLS.
             client.ssl = False
         super().__init__(client, **options)  # type: ignore[call-arg]
 
@@ -32,11 +32,11 @@ class OwnTls:
         try:
             return super().establish_connection()  # type: ignore[misc]
         except self.connection_errors as error:
-            if (text := self.explained(str(error))) == str(error):
+            if (text := self.explain(str(error))) == str(error):
                 raise
             raise ConnectionError(text) from error
 
-    def explained(self, error: str) -> str:
-        # By its text, which is all that the Redis client keeps of it.
+    def explain(self, error: str) -> str:
+        # Match on the text, because the Redis client keeps nothing else of the original error.
         _, refused, cause = error.partition("certificate verify failed: ")
         return f"{refused}{cause.partition(' (_ssl.c')[0].rstrip('.')}. {_ADVICE}" if refused else error

@@ -38,7 +38,7 @@ def replace_after_task(*, at_once: bool = False) -> None:
     if at_once and is_current_process():
         _pending_exit = _exit_at_once
     elif is_current_process():
-        _pending_exit = _pending_exit or (lambda: sys.exit(billiard.status_to_be_replaced()))
+        _pending_exit = _pending_exit or (lambda: sys.exit(billiard.recycle_exit_status()))
 
 
 def allow_multiprocessing() -> Callable[[], object]:
@@ -59,7 +59,7 @@ def _exit_at_once() -> None:
         if sentry := sys.modules.get("sentry_sdk"):
             sentry.flush(SENTRY_FLUSH_SECONDS)
     finally:
-        os._exit(billiard.status_to_be_replaced())
+        os._exit(billiard.recycle_exit_status())
 
 
 def _exit_once_result_is_read(has_pool_read_all: Callable[[], bool]) -> None:
@@ -74,7 +74,7 @@ def leave_between_tasks(**_: Any) -> None:
     # The solo pool sends this signal too.
     if billiard.is_pool_process():
         _pid = os.getpid()
-        billiard.leave_after_last_result(lambda: _pending_exit is not None, _exit_once_result_is_read)
+        billiard.exit_after_last_result(lambda: _pending_exit is not None, _exit_once_result_is_read)
 
 
 def replace_without_delay(sender: Any, **_: Any) -> None:

@@ -1,1 +1,1 @@
-"""Decides when a worker takes messages from the broker, so that no run waits in one that cannot start it."""
+"""Decides when a worker takes messages from the broker, so that no run waits in a worker that cannot start it."""

@@ -1,4 +1,4 @@
-"""Joins the dispatcher to a worker's consumer."""
+"""The Celery bootstep that attaches the dispatcher to a worker's consumer."""
 
 from typing import Any
 
@@ -13,7 +13,8 @@ class Intake(bootsteps.StartStopStep):
 
     def include_if(self, consumer: Any) -> bool:
         if "solo" in type(consumer.pool).__module__:
-            # It has no turn in which to return anything, and one process whatever the concurrency says.
+            # The solo pool blocks the event loop, so it cannot requeue messages. It has one process whatever the
+            # concurrency, so prefetch for one.
             consumer.initial_prefetch_count = consumer.prefetch_multiplier
             return False
         return bool(consumer.hub) and subscriptions.are_supported(consumer.conninfo.transport.driver_type)
@@ -35,4 +36,4 @@ class Intake(bootsteps.StartStopStep):
         self._dispatcher.disconnect()
 
     def shutdown(self, consumer: Any) -> None:
-        self._dispatcher.stop()  # For what a process gave back while the pool was ending.
+        self._dispatcher.stop()  # Again, for requests that a process returned while the pool was stopping.

@@ -1,4 +1,4 @@
-"""A pool process that cannot get a database connection gives its run back to the worker, and takes no other."""
+"""A pool process that cannot connect to the database returns its run to the worker, and takes no more until it can."""
 
 import math
 import threading
@@ -12,15 +12,15 @@ from celery.exceptions import Ignore
 from steadybeat.ledger.db import database
 from steadybeat.tasks.upkeep import ThrottledErrorLog
 
-TRUSTED_SECONDS = 1
+RECHECK_SECONDS = 1
 """A connection that was good this recently is not tested, so a stream of runs costs no extra round trips."""
 RETRY_SECONDS = 0.5
 _SPREAD_SECONDS = 0.01
-_ASKED = "steadybeat_check"
+_CHECK_FLAG = "steadybeat_check"
 
 
 class NotConnected(Ignore):
-    """The task has not begun, and the worker's main process has it again."""
+    """The task has not started, and goes back to the worker's main process."""
 
 
 class _ThreadState(threading.local):
@@ -28,7 +28,7 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
-_complaints = ThrottledErrorLog("A pool process takes no runs, and")
+_error_log = ThrottledErrorLog("A pool process takes no runs, and")
 
 
 def watch_tasks(app: Celery) -> None:
@@ -37,9 +37,9 @@ def watch_tasks(app: Celery) -> None:
         type(task).before_start = _checking_first(type(task).before_start)  # type: ignore[method-assign]
 
 
-def ask_for(request: Any) -> None:
-    """In the main process, which thereby promises to take the request back."""
-    request.delivery_info[_ASKED] = True
+def request_check(request: Any) -> None:
+    """Have the pool process check its connection first. The caller must take the request back if that fails."""
+    request.delivery_info[_CHECK_FLAG] = True
 
 
 def has_failed(result: Any) -> bool:
@@ -48,9 +48,9 @@ def has_failed(result: Any) -> bool:
 
 
 def occupy_unless_connected() -> bool:
-    """A job for the pool."""
+    """Runs in a pool process. Keeps the process busy for a while if it cannot connect."""
     is_connected = _connect()
-    # Even one that is connected waits a little, or it could take the check that is meant for another.
+    # Even a connected process waits a little, or it could also take the check that is meant for another process.
     time.sleep(_SPREAD_SECONDS if is_connected else RETRY_SECONDS)
     return is_connected
 
@@ -58,7 +58,7 @@ def occupy_unless_connected() -> bool:
 def _checking_first(before_start: Any) -> Any:
     @wraps(before_start)
     def check_then_start(task: Any, task_id: str, args: Any, kwargs: Any) -> Any:
-        if (task.request.delivery_info or {}).pop(_ASKED, False) and not _connect():
+        if (task.request.delivery_info or {}).pop(_CHECK_FLAG, False) and not _connect():
             raise NotConnected
         return before_start(task, task_id, args, kwargs)
 
@@ -66,7 +66,7 @@ def _checking_first(before_start: Any) -> Any:
 
 
 def _connect() -> bool:
-    if time.monotonic() - _thread.tested_at < TRUSTED_SECONDS:
+    if time.monotonic() - _thread.tested_at < RECHECK_SECONDS:
         return True
     try:
         with database.own_connection():
@@ -75,7 +75,7 @@ def _connect() -> bool:
                 database.close_own_connection()
             own.ensure_connection()
     except database.OUTAGES as error:
-        _complaints.log(error)
+        _error_log.log(error)
         return False
     _thread.tested_at = time.monotonic()
     return True

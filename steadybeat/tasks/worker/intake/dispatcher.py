@@ -1,8 +1,8 @@
-"""Hands a worker's requests to its pool, and keeps runs from waiting in a worker that cannot start them.
+"""Passes a worker's requests to its pool, and keeps runs from waiting in a worker that cannot start them.
 
-Requests wait here and not in the pool, so that they can still be returned to the broker. A worker prefetches as
-Celery would while its runs are short. Otherwise it stops taking messages as soon as a run fills it, and returns
-the runs that it has left over. A host project's own tasks stay where Celery would have kept them.
+Requests wait here and not in the pool, so that they can still be requeued. While its runs are short, a worker
+prefetches as Celery normally does. Otherwise it stops consuming as soon as a run takes its last free process, and
+requeues the runs that it has not started. A host project's own tasks stay prefetched, as Celery would keep them.
 """
 
 import logging
@@ -23,11 +23,11 @@ from steadybeat.tasks.worker.intake.waking import Waker
 logger = logging.getLogger(__name__)
 
 SHORT_SECONDS = 0.1
-"""The longest that a short run takes, and that a run waits in a full worker before it is returned."""
+"""A run that takes less than this is short. A run that waits this long in a full worker is requeued."""
 
 
 class Dispatcher:
-    """All but `_on_result` runs on the thread of the event loop."""
+    """Every method except `_on_result` runs on the event loop's thread."""
 
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
@@ -40,23 +40,23 @@ class Dispatcher:
         self._timer: Any = None
         # Requests, each with the time at which it arrived or went to the pool.
         self._waiting: dict[Any, float] = {}
-        self._begun: dict[Any, float] = {}
+        self._started: dict[Any, float] = {}
         self._checks: set[object] = set()
         self._short_in_a_row = 0
         self._expects_runs = False
-        """Otherwise the worker takes messages as Celery would, until a run is among them."""
+        """While False, the worker consumes as Celery normally does, until it receives a run."""
         self._is_stopping = False
         consumer.on_task_request = self._receive
-        consumer.pool.apply_async = self._apply_and_follow
+        consumer.pool.apply_async = self._apply_and_track
 
     def connect(self) -> None:
         self._loop_thread = threading.get_ident()
         self._waker.connect()
         self._subscription = subscriptions.subscription_of(self._consumer.task_consumer)
-        self._timer = self._consumer.hub.call_repeatedly(SHORT_SECONDS, self._look)
+        self._timer = self._consumer.hub.call_repeatedly(SHORT_SECONDS, self._on_timer)
 
     def disconnect(self) -> None:
-        """After a connection is lost. The broker delivers again whatever was not acknowledged."""
+        """Called when the connection is lost. The broker redelivers every message that was not acknowledged."""
         if self._timer:
             self._timer.cancel()
         if not self._is_stopping:
@@ -67,140 +67,143 @@ class Dispatcher:
                 celery.reserve(request)
 
     def stop(self) -> None:
-        """Return all that has not begun. Celery would keep it until the last running task has ended."""
+        """Requeue every request that has not started. Celery would hold them until the last running task has ended."""
         self._is_stopping = True
         if not self._subscription or shutdown.is_cold():
             return
         try:
             self._subscription.end()
-            held = [request for request in self._begun if _is_a_run(request) and not request.time_start]
+            held = [request for request in self._started if _is_a_run(request) and not request.time_start]
             held += [*self._waiting, *celery.take_deferred_requests(self._consumer)]
-            self._begun.clear()
-            self._put_back(self._subscription, [*dict.fromkeys(held)])
+            self._started.clear()
+            self._requeue(self._subscription, [*dict.fromkeys(held)])
         except self._consumer.connection_errors + self._consumer.channel_errors as error:
             logger.warning("Cannot return the reserved messages to the broker: %r", error)
 
     def _receive(self, request: Any) -> None:
         self._waiting[request] = time.monotonic()
         self._expects_runs = _is_a_run(request)
-        self._move_on()
+        self._advance()
 
-    def _move_on(self) -> None:
-        self._start_what_fits()
+    def _advance(self) -> None:
+        self._start_waiting()
         if self._subscription and not self._is_stopping:
             is_wanted = self._wants_messages()
             if is_wanted == self._subscription.is_paused or (self._waiting and not is_wanted):
-                # Not in the middle of a delivery, or of a result.
-                self._consumer.hub.call_later(0, self._adjust)
+                # Deferred, because this may be called in the middle of handling a delivery or a result.
+                self._consumer.hub.call_later(0, self._pause_or_resume)
 
-    def _look(self) -> None:
-        # A task that was killed or revoked has no result.
-        self._begun = {request: since for request, since in self._begun.items() if celery.is_in_hand(request)}
-        self._start_what_fits()
-        long_ago = time.monotonic() - SHORT_SECONDS
-        is_stuck = self._free_places() <= 0 and all(since < long_ago for since in self._begun.values())
-        if is_stuck or any(since < long_ago and _is_a_run(request) for request, since in self._waiting.items()):
+    def _on_timer(self) -> None:
+        # Drop the tasks that were killed or revoked, since no result arrives for them.
+        self._started = {request: since for request, since in self._started.items() if celery.is_held(request)}
+        self._start_waiting()
+        cutoff = time.monotonic() - SHORT_SECONDS
+        is_stuck = self._free_capacity() <= 0 and all(since < cutoff for since in self._started.values())
+        if is_stuck or any(since < cutoff and _is_a_run(request) for request, since in self._waiting.items()):
             self._short_in_a_row = 0
-        elif self._free_places() > 0 and self._has_heartbeat():
-            self._expects_runs = False  # A host's own tasks go on if the database fails now.
-        self._adjust()
+        elif self._free_capacity() > 0 and self._has_heartbeat():
+            self._expects_runs = False  # So that a host's own tasks are still consumed if the database fails now.
+        self._pause_or_resume()
 
-    def _adjust(self) -> None:
+    def _pause_or_resume(self) -> None:
         if not (subscription := self._subscription) or self._is_stopping:
             return
         if subscription.is_paused and self._wants_messages() and not self._prefetches():
-            subscription.fetch(self._free_places())
+            subscription.fetch(self._free_capacity())
         if self._wants_messages():
             subscription.resume()
         else:
             subscription.pause()
             runs = [request for request in self._waiting if _is_a_run(request)]
-            self._put_back(subscription, [request for request in runs if subscription.is_shared(request.message)])
+            self._requeue(subscription, [request for request in runs if subscription.is_shared(request.message)])
             self._expects_runs = True
 
     def _wants_messages(self) -> bool:
         if not self._expects_runs and not any(map(_is_a_run, self._waiting)):
             return True
-        return self._has_heartbeat() and (self._prefetches() or self._free_places() > 0)
+        return self._has_heartbeat() and (self._prefetches() or self._free_capacity() > 0)
 
     def _prefetches(self) -> bool:
-        # Working off a whole prefetch count first keeps one message from being returned again and again.
+        # Prefetch only after a whole prefetch count of short runs, so that one message is not requeued repeatedly.
         return bool(self._short_in_a_row > self._consumer.initial_prefetch_count)
 
-    def _free_places(self) -> int:
+    def _free_capacity(self) -> int:
         autoscaler = getattr(self._consumer.controller, "autoscaler", None)
-        places: int = autoscaler.max_concurrency if autoscaler else self._consumer.pool.num_processes
-        return places - len(self._begun) - len(self._checks)
+        capacity: int = autoscaler.max_concurrency if autoscaler else self._consumer.pool.num_processes
+        return capacity - len(self._started) - len(self._checks)
 
-    def _start_what_fits(self) -> None:
-        while self._waiting and self._free_places() > 0 and self._may_start():
+    def _start_waiting(self) -> None:
+        while self._waiting and self._free_capacity() > 0 and self._may_start():
             startable = (request for request in self._waiting if self._has_heartbeat() or not _is_a_run(request))
             if (request := next(startable, None)) is None:
                 return
             del self._waiting[request]
-            self._begun[request] = time.monotonic()
+            self._started[request] = time.monotonic()
             if _is_a_run(request):
-                connection_check.ask_for(request)
+                connection_check.request_check(request)
             self._execute(request)
-            if not celery.is_in_hand(request):  # It was revoked, or has expired.
-                self._begun.pop(request, None)
+            if not celery.is_held(request):  # It was revoked, or has expired.
+                self._started.pop(request, None)
 
     def _may_start(self) -> bool:
         return not (self._is_stopping or shutdown.has_begun())
 
-    def _put_back(self, subscription: Subscription, requests: list[Any]) -> None:
-        subscription.put_back(requests)
+    def _requeue(self, subscription: Subscription, requests: list[Any]) -> None:
+        subscription.requeue(requests)
         for request in requests:
             self._waiting.pop(request, None)
             celery.forget(request)
 
-    def _apply_and_follow(self, *args: Any, callback: Any = None, **options: Any) -> Any:
-        if (request := getattr(callback, "__self__", None)) in self._begun:
+    def _apply_and_track(self, *args: Any, callback: Any = None, **options: Any) -> Any:
+        if (request := getattr(callback, "__self__", None)) in self._started:
             callback = partial(self._on_result, request, callback)
         return self._apply(*args, callback=callback, **options)
 
-    def _on_result(self, request: Any, tell_celery: Callable[[Any], None], result: Any) -> None:
+    def _on_result(self, request: Any, celery_callback: Callable[[Any], None], result: Any) -> None:
         if connection_check.has_failed(result):
-            self._on_the_loop(self._take_back, request)
+            self._call_on_loop(self._take_back, request)
             return
         try:
-            tell_celery(result)
+            celery_callback(result)
         finally:
-            self._on_the_loop(self._free_its_place, request)
+            self._call_on_loop(self._on_finished, request)
 
-    def _on_the_loop(self, method: Callable[..., None], *args: Any) -> None:
+    def _call_on_loop(self, method: Callable[..., None], *args: Any) -> None:
         if threading.get_ident() == self._loop_thread:
             method(*args)
         else:
             self._waker.call_soon(method, *args)
 
-    def _free_its_place(self, request: Any) -> None:
-        if (since := self._begun.pop(request, None)) is not None:
+    def _on_finished(self, request: Any) -> None:
+        if (since := self._started.pop(request, None)) is not None:
             self._short_in_a_row = self._short_in_a_row + 1 if time.monotonic() - since < SHORT_SECONDS else 0
-        self._move_on()
+        self._advance()
 
     def _take_back(self, request: Any) -> None:
-        """Its process has no database connection, so it is first in line for another."""
-        self._begun.pop(request, None)
-        celery.mark_as_not_begun(request)
+        """The request's process has no database connection, so put the request first in line for another process."""
+        self._started.pop(request, None)
+        celery.mark_as_not_started(request)
         self._waiting = {request: time.monotonic()} | self._waiting
         self._short_in_a_row = 0
         self._check_idle_processes()
-        self._move_on()
+        self._advance()
 
     def _check_idle_processes(self) -> None:
-        """The pool lets nobody choose a process. So each idle one gets a check, which keeps it busy if it fails."""
-        idle = self._consumer.pool.num_processes - len(self._begun) - len(self._checks)
+        """The pool cannot target a process.
+
+        So send one check per idle process; a failed check keeps its process busy.
+        """
+        idle = self._consumer.pool.num_processes - len(self._started) - len(self._checks)
         for _ in range(idle if self._may_start() else 0):
             self._checks.add(check := object())
-            on_end = partial(self._on_the_loop, self._end_check, check)
+            on_end = partial(self._call_on_loop, self._end_check, check)
             self._apply(connection_check.occupy_unless_connected, (), {}, callback=on_end, error_callback=on_end)
 
     def _end_check(self, check: object, is_connected: object) -> None:
         self._checks.discard(check)
         if is_connected is False:
             self._check_idle_processes()
-        self._move_on()
+        self._advance()
 
 
 def _is_a_run(request: Any) -> bool:

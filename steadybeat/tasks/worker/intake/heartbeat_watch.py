@@ -1,4 +1,4 @@
-"""A worker starts no runs while it has no heartbeat, and stops if it never will have one."""
+"""A worker starts no runs while its heartbeat fails, and stops if the failure is not a database outage."""
 
 import logging
 import math
@@ -15,23 +15,23 @@ from steadybeat.tasks.compat import celery
 
 logger = logging.getLogger(__name__)
 
-FAULTS_IN_A_ROW = 3
+MAX_FAILURES_IN_A_ROW = 3
 
-_good_until: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+_healthy_until: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 
 
 def is_beating(worker: Any) -> bool:
     """Whether a run that starts now would have its lease renewed."""
     # The worker that Celery embeds in a project's tests starts no services.
-    return time.monotonic() < _good_until.get(worker, math.inf)
+    return time.monotonic() < _healthy_until.get(worker, math.inf)
 
 
 class HeartbeatWatch:
     def __init__(self, worker: Any, beat: Callable[[], None]) -> None:
         self._worker = worker
         self._beat = beat
-        self._faults = 0
-        _good_until[worker] = -math.inf
+        self._failures = 0
+        _healthy_until[worker] = -math.inf
 
     def beat(self) -> None:
         try:
@@ -42,20 +42,20 @@ class HeartbeatWatch:
             except database.OUTAGES:
                 self._beat()
         except BaseException as error:
-            _good_until[self._worker] = -math.inf
-            self._judge(error)
+            _healthy_until[self._worker] = -math.inf
+            self._count_failure(error)
             raise
-        _good_until[self._worker] = time.monotonic() + pace.lease().total_seconds() / 2
-        self._faults = 0
+        _healthy_until[self._worker] = time.monotonic() + pace.lease().total_seconds() / 2
+        self._failures = 0
 
-    def _judge(self, error: BaseException) -> None:
+    def _count_failure(self, error: BaseException) -> None:
         try:
-            # SQLite and MySQL report a missing table or column as they do an outage.
+            # SQLite and MySQL raise the same exception for a missing table or column as for an outage.
             preflight.check_migrations_if_reachable()
         except ConfigError as cause:
             error = cause
-        self._faults = 0 if isinstance(error, database.OUTAGES) else self._faults + 1
-        if self._faults == FAULTS_IN_A_ROW:
+        self._failures = 0 if isinstance(error, database.OUTAGES) else self._failures + 1
+        if self._failures == MAX_FAILURES_IN_A_ROW:
             trace = None if isinstance(error, ConfigError) else error
             logger.critical("The worker stops, since its heartbeat fails: %s", database.describe(error), exc_info=trace)
             celery.stop_with_failure()

@@ -1,4 +1,4 @@
-"""Has a worker connect to its broker again, where Celery would let it end."""
+"""Makes a worker reconnect to its broker in the cases where Celery would let it exit."""
 
 from contextlib import suppress
 from functools import partial
@@ -11,37 +11,37 @@ from steadybeat.tasks.compat import celery
 
 
 def install(consumer: Any) -> None:
-    _outlive_lost_connections(consumer)
-    _outlive_consumer_timeouts(consumer)
+    _survive_lost_connections(consumer)
+    _survive_consumer_timeouts(consumer)
     if consumer.hub:
         _restore_prefetching_on_the_loop(consumer)
         _keep_watching_results(consumer)
 
 
 def keep_running_tasks(sender: Any, **_: Any) -> None:
-    """Or their leases would lapse after a lost connection, and they would be retried while they run."""
+    """Otherwise a lost connection would let their leases expire, and they would be retried while still running."""
     celery.keep_running_tasks_when_flushed(sender)
 
 
-def _outlive_lost_connections(consumer: Any) -> None:
-    """Celery closes a broken connection twice. On Redis, with messages in hand, the second time can end the worker."""
+def _survive_lost_connections(consumer: Any) -> None:
+    """Celery closes a broken connection twice. On Redis, the second close can crash a worker that holds messages."""
     recover = consumer.on_connection_error_after_connected
 
     def recover_safely(error: Exception) -> None:
         close = consumer.connection.close
 
-        def close_what_is_left() -> None:
+        def close_if_open() -> None:
             with suppress(AttributeError):
                 close()
 
-        consumer.connection.close = close_what_is_left
+        consumer.connection.close = close_if_open
         recover(error)
 
     consumer.on_connection_error_after_connected = recover_safely
 
 
-def _outlive_consumer_timeouts(consumer: Any) -> None:
-    """RabbitMQ closes a channel that holds a message past `consumer_timeout`, as a long countdown makes it do."""
+def _survive_consumer_timeouts(consumer: Any) -> None:
+    """RabbitMQ closes a channel that holds a message past `consumer_timeout`, as happens with a long countdown."""
     loop = consumer.loop
 
     def loop_until_disconnected(*args: Any, **kwargs: Any) -> None:
@@ -54,14 +54,14 @@ def _outlive_consumer_timeouts(consumer: Any) -> None:
 
 
 def _restore_prefetching_on_the_loop(consumer: Any) -> None:
-    """Celery does so on a thread of the pool, which could read the broker's reply that the event loop waits for."""
+    """Celery restores the prefetch count on a pool thread, which could read a reply that the event loop waits for."""
     celery.wrap_prefetch_restoring(
         consumer, lambda restore: partial(consumer.call_soon, partial(ignore_errors, consumer, restore))
     )
 
 
 def _keep_watching_results(consumer: Any) -> None:
-    """With a timer for each connection, since some releases drop all timers when one is lost."""
+    """Starts a new timer for each connection, because some releases drop all timers when a connection is lost."""
     loop = consumer.loop
 
     def loop_and_watch(*args: Any, **kwargs: Any) -> None:
@@ -75,9 +75,10 @@ def _keep_watching_results(consumer: Any) -> None:
 
 
 def _watch_all_results(consumer: Any) -> None:
-    """Kombu stops watching a lost socket by its number, which a new process's pipe may have by then.
+    """Register any result pipe that the event loop has stopped watching.
 
-    That process would count as busy for ever.
+    Kombu unregisters a lost socket by its descriptor number, which a new process's pipe may have reused by then. That
+    process would count as busy forever.
     """
     if celery.is_running(consumer):
         for descriptor, read in celery.result_readers(consumer).items():

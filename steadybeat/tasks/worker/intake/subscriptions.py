@@ -1,4 +1,4 @@
-"""How a worker stops and resumes taking messages from each broker, and returns those that it has taken."""
+"""For each broker: how a worker pauses and resumes consuming, and how it requeues the messages that it holds."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -29,17 +29,17 @@ class Subscription:
         self.is_paused = False
 
     def fetch(self, count: int) -> None:
-        """While paused, receive up to so many messages, on a broker where resuming would bring more."""
+        """While paused, receive up to `count` messages. Needed for brokers where resuming would deliver more."""
 
     def end(self) -> None:
-        """Take no more, and receive what is already on its way."""
+        """Stop consuming, and receive the messages that are already in transit."""
         self.pause()
 
     def is_shared(self, message: Any) -> bool:
-        """Whether another worker could take the message. Ask while paused."""
+        """Whether another worker could take the message. Call only while paused."""
         return not (message.delivery_info.get("routing_key") or "").startswith(OWN_QUEUE_PREFIX)
 
-    def put_back(self, requests: Sequence[Any]) -> None:
+    def requeue(self, requests: Sequence[Any]) -> None:
         """Return messages to the front of their queues, in their order, even if they were acknowledged."""
         raise NotImplementedError
 
@@ -50,7 +50,7 @@ class _Files(Subscription):
         can_consume = self._channel.qos.can_consume
         self._channel.qos.can_consume = lambda: not self.is_paused and can_consume()
 
-    def put_back(self, requests: Sequence[Any]) -> None:
+    def requeue(self, requests: Sequence[Any]) -> None:
         for request in requests:
             kombu.restore(self._channel, request.message)
             if not request.acknowledged:
@@ -60,7 +60,7 @@ class _Files(Subscription):
 class _Redis(Subscription):
     def __init__(self, consumer: Any) -> None:
         super().__init__(consumer)
-        kombu.redis_notice_silence(self._channel)
+        kombu.redis_time_out_polls(self._channel)
         kombu.redis_poll_unless(self._channel, lambda: self.is_paused)
 
     def end(self) -> None:
@@ -71,7 +71,7 @@ class _Redis(Subscription):
         exchange = message.delivery_info.get("exchange")
         return super().is_shared(message) and not (exchange and self._channel.typeof(exchange).type == "fanout")
 
-    def put_back(self, requests: Sequence[Any]) -> None:
+    def requeue(self, requests: Sequence[Any]) -> None:
         # Not reject(), which puts a message at the back.
         channel = self._channel
         for request in reversed(requests):
@@ -89,7 +89,7 @@ class _Amqp(Subscription):
 
     def __init__(self, consumer: Any) -> None:
         super().__init__(consumer)
-        self._turns: deque[str] = deque()
+        self._rotation: deque[str] = deque()
 
     def pause(self) -> None:
         self.is_paused = True
@@ -98,7 +98,7 @@ class _Amqp(Subscription):
             for queue in filter(_outlives_its_consumers, queues):
                 if self._consumer.consuming_from(queue):
                     self._consumer.cancel_by_queue(queue.name)
-                    self._consumer.queues = queues  # It still serves them.
+                    self._consumer.queues = queues  # Keep the queue listed, so that `resume` consumes it again.
 
     def resume(self) -> None:
         if self.is_paused:
@@ -107,7 +107,7 @@ class _Amqp(Subscription):
                 self._consumer.consume()
 
     def fetch(self, count: int) -> None:
-        # A consumer is sent a whole prefetch count at once, and a quorum queue limits how often a message may return.
+        # A consumer would be sent a whole prefetch count at once, and a quorum queue limits a message's redeliveries.
         with _reconnecting():
             while count > 0 and self._fetch_one():
                 count -= 1
@@ -119,7 +119,7 @@ class _Amqp(Subscription):
     def is_shared(self, message: Any) -> bool:
         return message.delivery_info.get("consumer_tag") not in kombu.consumer_tags(self._consumer)
 
-    def put_back(self, requests: Sequence[Any]) -> None:
+    def requeue(self, requests: Sequence[Any]) -> None:
         with _reconnecting():
             for request in requests:
                 if request.acknowledged:
@@ -129,11 +129,11 @@ class _Amqp(Subscription):
 
     def _fetch_one(self) -> bool:
         names = [queue.name for queue in self._consumer.queues if not self._consumer.consuming_from(queue)]
-        if set(names) != set(self._turns):
-            self._turns = deque(names)
+        if set(names) != set(self._rotation):
+            self._rotation = deque(names)
         for _ in names:
-            self._turns.rotate(-1)
-            if message := self._channel.basic_get(self._turns[-1]):
+            self._rotation.rotate(-1)
+            if message := self._channel.basic_get(self._rotation[-1]):
                 kombu.deliver(self._consumer, message)
                 return True
         return False
@@ -159,7 +159,7 @@ def _outlives_its_consumers(queue: Any) -> bool:
 
 @contextmanager
 def _reconnecting() -> Iterator[None]:
-    """The event loop only logs a timer's channel error, and would go on with a channel that has no consumers."""
+    """Turn a channel error into a reconnect. The event loop would only log it, and carry on with no consumers."""
     try:
         yield
     except ChannelError as error:

@@ -1,4 +1,4 @@
-"""Wakes a worker's event loop for a call from another thread. Before kombu 5.7, that would wait for the next timer."""
+"""Wakes a worker's event loop for a call from another thread. Before kombu 5.7, the call waits for the next timer."""
 
 import socket
 from collections.abc import Callable
@@ -14,12 +14,12 @@ class Waker:
         self._reader.setblocking(False)
 
     def connect(self) -> None:
-        """Again after each lost connection, with which the loop forgets all its readers."""
+        """Call again after each lost connection, because the loop then drops all its readers."""
         self._hub.add_reader(self._reader.fileno(), self._drain)
 
     def call_soon(self, function: Callable[..., None], *args: Any) -> None:
         self._hub.call_soon(function, *args)
-        with suppress(BlockingIOError):  # Then it has been woken already.
+        with suppress(BlockingIOError):  # The socket is full, so a wake-up is already pending.
             self._writer.send(b".")
 
     def _drain(self) -> None:
