@@ -101,7 +101,7 @@ def wait_and_search(clock, leases, depth):
 
 @pytest.mark.parametrize("depth", [0, None, 5])
 def test_no_loss_is_inferred_from_a_depth_that_is_not_exact(clock, monkeypatch, depth):
-    monkeypatch.setattr(resending, "DOUBT_LEASES", 4)
+    monkeypatch.setattr(resending, "NO_EVIDENCE_LEASES", 4)
     nodes.report_alive(Node(role=Role.WORKER, name="worker"), queues=["default"])
     for name, executor in ("hint", "noop"), ("plain", "celery:shop.task"), ("overtaker", "noop"):
         engine.define(name, executor=executor)

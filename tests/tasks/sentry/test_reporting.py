@@ -35,8 +35,8 @@ MONITORED = {"sentry_monitor": True}
 
 TASK_OF_NO_JOB = """
 import sys, celery
-from steadybeat.tasks import sentry_client
-sentry_client.start(in_worker=True)
+from steadybeat.tasks.sentry import client
+client.start(in_worker=True)
 @celery.Celery().task
 def charge(card, *, code):
     return 1 / 0
