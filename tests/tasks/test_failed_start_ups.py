@@ -10,14 +10,13 @@ FAULTS = """
 import os, sys
 from celery.signals import worker_ready
 from steadybeat.ledger import nodes
-from steadybeat.tasks import signals
+from steadybeat.tasks import probes
 
 def fail(*_, **__):
     raise KeyError("the cause")
 
 if os.environ["FAULT"] == "service":
-    signals.worker_started.connect(fail)
-    signals.beat_started.connect(fail)
+    probes.start = fail  # A start-up step of both a beat and a worker.
 else:
     beat = fail if os.environ["FAULT"] == "heartbeat" else lambda *_, **__: sys.exit("the cause")
     worker_ready.connect(lambda **_: setattr(nodes, "report_alive", beat), weak=False)

@@ -15,9 +15,8 @@ from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.runs import leases, outbox
 from steadybeat.ledger.upkeep import resending
 from steadybeat.tasks import preflight
-from steadybeat.tasks.broker import connection as broker
 from steadybeat.tasks.broker import messages
-from steadybeat.tasks.broker.connection import BrokerLink
+from steadybeat.tasks.broker.connection import BrokerLink, is_fully_supported
 from steadybeat.tasks.broker.publisher import Publisher
 from steadybeat.tasks.compat import kombu
 from tests.support import engine, servers
@@ -124,8 +123,8 @@ def test_a_message_that_died_with_a_worker_is_sent_again_whatever_the_depth(cloc
 
 
 def test_depths_are_not_exact_where_workers_read_from_another_address():
-    assert broker.is_fully_supported(app_with())
-    assert not broker.is_fully_supported(app_with(broker_read_url="memory://other"))
+    assert is_fully_supported(app_with())
+    assert not is_fully_supported(app_with(broker_read_url="memory://other"))
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,9 @@ from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Status
 from steadybeat.tasks.execution.active_run import ActiveRun
-from steadybeat.tasks.sentry import client as sentry_client
-from steadybeat.tasks.sentry import events as sentry_events
 from steadybeat.tasks.sentry import monitors, reporting
+from steadybeat.tasks.sentry.client import check_dsn, dsn
+from steadybeat.tasks.sentry.events import install_event_filter
 from tests.support import engine
 from tests.support.alerting import fail, run_once, setting_options
 from tests.support.receivers import HttpReceiver, SentryReceiver
@@ -214,8 +214,8 @@ def test_what_a_body_sends_itself_has_no_variables_or_secrets(clock, sent):
     run.mask.add(password := "-".join(["planted", "secret"]))
     # As in a process that has only executed parts of runs.
     processors = sentry_sdk.scope.global_event_processors
-    processors[:] = [each for each in processors if each.__module__ != sentry_events.__name__]
-    sentry_events.install_event_filter.cache_clear()
+    processors[:] = [each for each in processors if each.__module__ != install_event_filter.__module__]
+    install_event_filter.cache_clear()
     Celery(set_as_current=False).task(database.alias, name="part", shared=False).apply()
 
     def body():
@@ -249,6 +249,6 @@ def test_similar_names_get_different_slugs():
 
 def test_a_malformed_dsn_is_refused(monkeypatch):
     monkeypatch.setenv("SENTRY_DSN", "localhost/1")
-    monkeypatch.setattr(sentry_client, "dsn", sentry_client.dsn.__wrapped__)
+    monkeypatch.setattr("steadybeat.tasks.sentry.client.dsn", dsn.__wrapped__)
     with pytest.raises(ConfigError, match="SENTRY_DSN is malformed"):
-        sentry_client.check_dsn()
+        check_dsn()
