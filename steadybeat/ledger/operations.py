@@ -7,12 +7,13 @@ from datetime import datetime
 from django.utils.translation import gettext_noop
 
 from steadybeat.executors.outcome import Outcome
-from steadybeat.ledger import backfills, queries, signals
+from steadybeat.ledger import queries, signals
 from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Cause, Job, Origin, Run, RunRequest, Status, Trigger
-from steadybeat.ledger.runs import finishing, firing, gate, next_slot, overlap, pauses, places
+from steadybeat.ledger.runs import finishing, gate, next_slot, overlap, places
+from steadybeat.ledger.slots import backfills, firing, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits, unreadable
 from steadybeat.schedules import Kind

@@ -8,7 +8,8 @@ from django.db.transaction import set_rollback
 from steadybeat.ledger import nodes, sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, Role, Run
-from steadybeat.ledger.runs import claiming, firing, leases, outbox, postgres_fast_path
+from steadybeat.ledger.runs import claiming, leases, outbox, postgres_fast_path
+from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.upkeep import due
 

@@ -22,8 +22,9 @@ from steadybeat.ledger import nodes, pace
 from steadybeat.ledger.bridge import entry_jobs
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
-from steadybeat.ledger.runs import firing, outbox, pauses, startup
+from steadybeat.ledger.runs import outbox
 from steadybeat.ledger.runs.outbox import Outgoing
+from steadybeat.ledger.slots import firing, pauses, startup
 from steadybeat.ledger.upkeep import due, edits, pruning, reaping, rollups, unreadable
 from steadybeat.tasks import probes
 from steadybeat.tasks.alerting import AlertDuties

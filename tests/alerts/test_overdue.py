@@ -6,10 +6,11 @@ from django.test.utils import CaptureQueriesContext
 from steadybeat.alerts import platform
 from steadybeat.alerts import queries as history
 from steadybeat.alerts.rules import overdue
-from steadybeat.ledger import backfills, nodes, operations
+from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role, Status
+from steadybeat.ledger.slots import backfills
 from steadybeat.tasks import alerting
 from tests.support import engine, periodic
 from tests.support.alerting import check_platform, last_summary, raised, setting_options

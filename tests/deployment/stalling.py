@@ -4,7 +4,8 @@ import os
 import time
 from pathlib import Path
 
-from steadybeat.ledger.runs import firing, leases
+from steadybeat.ledger.runs import leases
+from steadybeat.ledger.slots import firing
 
 
 def _stalling(function):

@@ -5,7 +5,8 @@ from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import nodes, operations, pace, queries
 from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.models import Job, Node, Origin, Role, Run
-from steadybeat.ledger.runs import claiming, finishing, firing, outbox, postgres_fast_path
+from steadybeat.ledger.runs import claiming, finishing, outbox, postgres_fast_path
+from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.upkeep import edits
 

@@ -9,7 +9,8 @@ from steadybeat.alerts.models import Rule
 from steadybeat.alerts.rules import overdue, stale
 from steadybeat.alerts.settings import Rules, rules_of
 from steadybeat.ledger.models import Cause, Job, Origin, Run, Status
-from steadybeat.ledger.runs import finishing, pauses
+from steadybeat.ledger.runs import finishing
+from steadybeat.ledger.slots import pauses
 
 SUCCESS_NOTICE_GAP = timedelta(minutes=1)
 _EXPECTED_MISSES = (Cause.PAUSED, Cause.DISABLED, Cause.RETIRED, Cause.PREVIOUS_SCHEDULER, Cause.INVALID_SCHEDULE)

@@ -21,7 +21,8 @@ def command(name: str, start: str, end: str, dry_run: bool, force: bool, concurr
     """Run a job's past slots, except those that succeeded."""
     project.open_ledger()
     from steadybeat.cli import follow
-    from steadybeat.ledger import backfills, queries
+    from steadybeat.ledger import queries
+    from steadybeat.ledger.slots import backfills
 
     job = queries.get_job(name)
     first = parsed("--from", start, lambda text: parse_instant(text, job.zone))

@@ -17,11 +17,12 @@ from steadybeat.console.api.jobs import JOB_PATH, Data, described_by, job_detail
 from steadybeat.console.api.routing import Routes
 from steadybeat.executors.jobs.fields import PositiveDuration
 from steadybeat.executors.jobs.policy import Policy
-from steadybeat.ledger import backfills, operations, queries, shapes
+from steadybeat.ledger import operations, queries, shapes
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job
+from steadybeat.ledger.slots import backfills
 
 routes = Routes(tags=["Actions"])
 

@@ -13,9 +13,9 @@ from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.rendering import render
-from steadybeat.ledger import backfills
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job
+from steadybeat.ledger.slots import backfills
 from steadybeat.schedules import ScheduleError, parse_instant
 
 SLOTS_SHOWN = 12

@@ -19,9 +19,10 @@ from steadybeat.executors.contract import display_name
 from steadybeat.executors.jobs import redaction
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import backfills, queries
+from steadybeat.ledger import queries
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
+from steadybeat.ledger.slots import backfills
 from steadybeat.tasks.bridge.states import States
 
 RESULTS_SHOWN = 10

@@ -10,7 +10,8 @@ from steadybeat.ledger.bridge.handover import Handover
 from steadybeat.ledger.models import Cause, Job, Run
 from steadybeat.ledger.models.job import policy_json
 from steadybeat.ledger.models.periodic_task import Mirror
-from steadybeat.ledger.runs import firing, next_slot
+from steadybeat.ledger.runs import next_slot
+from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.schedules import Kind
 

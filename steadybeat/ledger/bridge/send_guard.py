@@ -2,7 +2,8 @@
 
 from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Job, Origin, Role
-from steadybeat.ledger.runs import firing, next_slot, pauses
+from steadybeat.ledger.runs import next_slot
+from steadybeat.ledger.slots import firing, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
 
 

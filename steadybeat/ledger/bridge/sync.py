@@ -14,8 +14,8 @@ from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Cause, Job, Origin
 from steadybeat.ledger.models.job import BEAT_SCHEDULE, policy_json
 from steadybeat.ledger.models.periodic_task import STALE, Mirror
-from steadybeat.ledger.runs import firing
 from steadybeat.ledger.runs.next_slot import flag
+from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits
 

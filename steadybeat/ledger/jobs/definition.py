@@ -9,7 +9,8 @@ from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import signals, sql
 from steadybeat.ledger.models import Cause, Job, Origin
 from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json
-from steadybeat.ledger.runs import creation, firing, next_slot, places
+from steadybeat.ledger.runs import creation, next_slot, places
+from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.ledger.upkeep import edits
 from steadybeat.schedules import ScheduleError, parse_zone

@@ -1,1 +1,1 @@
-"""The life of a run, from its slot to its outcome. `stages` is the state machine."""
+"""The life of a run, from its creation to its outcome. `stages` is the state machine."""

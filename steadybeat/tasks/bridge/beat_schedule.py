@@ -21,7 +21,7 @@ from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.bridge import entry_jobs
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models.job import BEAT_SCHEDULE
-from steadybeat.ledger.runs import cron_deadline
+from steadybeat.ledger.slots import cron_deadline
 from steadybeat.schedules import ScheduleError, format_duration, parse_zone
 from steadybeat.tasks.bridge import arguments, zones
 from steadybeat.tasks.bridge.other_beats import inspection

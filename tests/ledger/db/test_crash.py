@@ -3,7 +3,8 @@
 import pytest
 
 from steadybeat.ledger.db import database
-from steadybeat.ledger.runs import firing, outbox
+from steadybeat.ledger.runs import outbox
+from steadybeat.ledger.slots import firing
 from tests.support import databases, engine
 from tests.support.clock import Clock
 from tests.support.own_servers import OwnPostgres

@@ -11,7 +11,7 @@ from django.db import connection
 
 from steadybeat.ledger import operations, shapes
 from steadybeat.ledger.models import Cause, Job, Run, Status
-from steadybeat.ledger.runs import firing
+from steadybeat.ledger.slots import firing
 from tests.support import engine
 from tests.support.alerting import raised
 from tests.support.cluster import ROOT

@@ -6,9 +6,9 @@ import pytest
 
 from steadybeat.executors.jobs.policy import Retry
 from steadybeat.ledger import operations
-from steadybeat.ledger.backfills import backfill
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Status
+from steadybeat.ledger.slots.backfills import backfill
 from steadybeat.ledger.upkeep import pruning, reaping
 from tests.support.clock import at
 from tests.support.engine import claim, define, job, report, run_now, runs, statuses, tick, tick_and_execute

@@ -15,7 +15,7 @@ from steadybeat.ledger.bridge import handover, policies, sync
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job
-from steadybeat.ledger.runs import pauses
+from steadybeat.ledger.slots import pauses
 from steadybeat.tasks.bridge import table
 from steadybeat.tasks.bridge.reconcile import Reconciler
 from tests.support import engine, periodic

@@ -12,8 +12,9 @@ from steadybeat.executors.outcome import Cause, Outcome
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
-from steadybeat.ledger.runs import creation, cron_deadline, finishing, next_slot, overlap, pauses
+from steadybeat.ledger.runs import creation, finishing, next_slot, overlap
 from steadybeat.ledger.runs.outbox import Outgoing, reserve
+from steadybeat.ledger.slots import cron_deadline, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.schedules import Kind, Timetable
 

@@ -3,7 +3,7 @@
 import pytest
 
 from steadybeat.ledger import operations
-from steadybeat.ledger.runs import pauses
+from steadybeat.ledger.slots import pauses
 from tests.support.alerting import last_summary, raised
 from tests.support.clock import at
 from tests.support.engine import define, job, runs, tick

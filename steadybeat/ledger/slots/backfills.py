@@ -11,7 +11,8 @@ from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job, Run, Status, Trigger
-from steadybeat.ledger.runs import creation, pauses
+from steadybeat.ledger.runs import creation
+from steadybeat.ledger.slots import pauses
 from steadybeat.ledger.transaction import transaction
 from steadybeat.schedules import Kind
 

@@ -12,7 +12,8 @@ from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import saving
 from steadybeat.ledger.models import Job, Node, Origin, Role, Run, Status
-from steadybeat.ledger.runs import firing, overlap, startup
+from steadybeat.ledger.runs import overlap
+from steadybeat.ledger.slots import firing, startup
 from tests.support import engine
 from tests.support.clock import at
 from tests.support.engine import define, execute, job, runs, statuses, tick, tick_and_execute
