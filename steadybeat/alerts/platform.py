@@ -13,7 +13,7 @@ from steadybeat.config import list_option, number_option
 from steadybeat.config.mode import is_standalone
 from steadybeat.executors.jobs.problems import some_names
 from steadybeat.executors.text import storable_text
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Job, Node, Role
 from steadybeat.ledger.transaction import transaction
 
@@ -49,7 +49,7 @@ class OtherSchedulers(Protocol):
 
 def grace_period() -> timedelta:
     """How long a component may be down, as in a deploy, before an alert is raised."""
-    return timedelta(seconds=number_option("ALERT_PLATFORM_SECONDS", 3 * pace.lease().total_seconds(), least=1))
+    return timedelta(seconds=number_option("ALERT_PLATFORM_SECONDS", 3 * nodes.lease().total_seconds(), least=1))
 
 
 def is_ignored(rule: str) -> bool:
@@ -146,7 +146,7 @@ def _downtime(last_seen: Iterable[datetime | None], observer: Node, now: datetim
 
     Only time during which the observer itself was up and could reach the database counts.
     """
-    if observer._state.adding or now - observer.seen_at > pace.lease() / 2:
+    if observer._state.adding or now - observer.seen_at > nodes.lease() / 2:
         return ""
     last = max([observer.steady_since, *filter(None, last_seen)])
     return roughly(now - last) if now - last >= grace_period() else ""

@@ -1,23 +1,36 @@
-"""Which beats and workers are alive."""
+"""Which beats and workers are alive, and how often they must show it."""
 
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 
-from steadybeat.ledger import pace
+from steadybeat.config import number_option
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
 
 REMEMBERED_FOR = timedelta(days=1)
 
 
+@cache
+def lease() -> timedelta:
+    """How long a run or a node may go without a heartbeat before it counts as dead. Other intervals scale with it."""
+    return timedelta(seconds=number_option("LEASE_SECONDS", 20, least=2))
+
+
+def heartbeat_interval() -> timedelta:
+    return lease() / 10
+
+
 def report_alive(node: Node, **facts: Any) -> datetime:
     """Write a heartbeat, the first one included, and return its time."""
     now = database.now()
     if node._state.adding:
-        node.started_at = node.seen_at = node.steady_since = now
-    steady_since = now if now - node.seen_at > pace.lease() / 2 else node.steady_since
+        node.started_at = now
+        node.seen_at = now
+        node.steady_since = now
+    steady_since = now if now - node.seen_at > lease() / 2 else node.steady_since
     facts |= {"seen_at": now, "steady_since": steady_since}
     is_known = Node.objects.filter(pk=node.pk).update(**facts)
     vars(node).update(facts)
@@ -38,7 +51,7 @@ def report_stopped(node: Node) -> None:
 
 
 def live(role: Role, now: datetime) -> QuerySet[Node]:
-    return Node.objects.filter(role=role, stopped_at=None, seen_at__gt=now - pace.lease())
+    return Node.objects.filter(role=role, stopped_at=None, seen_at__gt=now - lease())
 
 
 class Snapshot(NamedTuple):
@@ -62,13 +75,13 @@ def taking_work(now: datetime) -> QuerySet[Node]:
 
 
 def worker_named(name: str) -> Node | None:
-    """Its latest life: one that was restarted has a row for each."""
+    """The newest row with this name. A worker gets a new row at each start."""
     return Node.objects.filter(role=Role.WORKER, name=name).order_by("started_at").last()
 
 
 def database_has_been_steady(now: datetime) -> bool:
-    """Whether someone has reached the database for a whole lease. Only then does silence mean death."""
-    return Node.objects.filter(seen_at__gt=now - pace.lease() / 2, steady_since__lte=now - pace.lease()).exists()
+    """Whether some node has reached the database for a whole lease. If not, missing heartbeats may be an outage."""
+    return Node.objects.filter(seen_at__gt=now - lease() / 2, steady_since__lte=now - lease()).exists()
 
 
 def known_queues() -> set[str]:
@@ -79,9 +92,9 @@ def known_queues() -> set[str]:
 
 
 def forget_the_dead(now: datetime) -> list[Node]:
-    """Drop the rows of processes long gone, and of those replaced under the same name."""
-    silent = Node.objects.filter(seen_at__lt=now - 10 * pace.lease())
-    living = set(Node.objects.filter(seen_at__gt=now - pace.lease()).values_list("role", "name"))
+    """Delete the rows of nodes that died long ago, or that have restarted under the same name."""
+    silent = Node.objects.filter(seen_at__lt=now - 10 * lease())
+    living = set(Node.objects.filter(seen_at__gt=now - lease()).values_list("role", "name"))
     dead = [node for node in silent if node.seen_at < now - REMEMBERED_FOR or (node.role, node.name) in living]
     if dead:
         Node.objects.filter(pk__in=[node.pk for node in dead]).delete()

@@ -16,7 +16,7 @@ from steadybeat.alerts.delivery.dispatcher import Dispatcher
 from steadybeat.alerts.rules import followup, overdue, stale
 from steadybeat.alerts.rules.database_down import DatabaseWatch
 from steadybeat.config import ConfigError
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import custom_schedulers, handover
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import channel_names
@@ -110,7 +110,7 @@ class AlertDuties:
         if shutdown.has_begun() or not node.steady_since:
             return False
         # Until the first heartbeat after an outage, `steady_since` is still the time from before it.
-        return now - node.seen_at <= pace.lease() / 2 and now - node.steady_since >= pace.lease()
+        return now - node.seen_at <= nodes.lease() / 2 and now - node.steady_since >= nodes.lease()
 
     def prune(self) -> bool:
         return self._is_active and followup.prune([channel.name for channel in self._channels])

@@ -18,7 +18,7 @@ from typing import Any
 from celery import beat
 from django import db
 
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import entry_jobs
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
@@ -98,7 +98,7 @@ class LedgerScheduler(beat.Scheduler):
 
         # Intervals are in seconds. Each lane is one thread.
         every = self._upkeep.every
-        heartbeat = pace.heartbeat().total_seconds()
+        heartbeat = nodes.heartbeat_interval().total_seconds()
 
         every(0.25, self._settle_startup)
         every(0.5, lambda: due.has_edits() and edits.follow(self._publisher.queues_of))
@@ -178,7 +178,7 @@ class LedgerScheduler(beat.Scheduler):
         # Written by the tick itself, so that a beat whose ticks stall does not count as alive.
         if time.monotonic() >= self._next_heartbeat:
             nodes.report_alive(self.node, broker_down_since=self._broker.down_since, queue_depths=self._broker.depths)
-            self._next_heartbeat = time.monotonic() + pace.heartbeat().total_seconds()
+            self._next_heartbeat = time.monotonic() + nodes.heartbeat_interval().total_seconds()
 
     def _settle_startup(self) -> None:
         self._startup_is_settled = self._startup_is_settled or startup.settle_startup(self.node)

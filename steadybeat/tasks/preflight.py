@@ -10,7 +10,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from steadybeat.config import ConfigError, own_loggers
 from steadybeat.executors.registry import LoadError
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database, migrate
 from steadybeat.ledger.jobs import definition
 from steadybeat.tasks import compat
@@ -46,7 +46,7 @@ def _require_time_zones() -> None:
 
 SETTING_CHECKS: Sequence[tuple[str, Callable[[], object]]] = (
     ("steadybeat.E001", _require_time_zones),
-    ("steadybeat.E002", pace.lease),
+    ("steadybeat.E002", nodes.lease),
     ("steadybeat.E002", definition.default_timezone),
 )
 """Each function raises ConfigError for an invalid setting. Django's system checks report the error under the id."""

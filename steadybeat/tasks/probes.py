@@ -19,7 +19,7 @@ from typing import Any
 from django import db
 
 from steadybeat.config import ConfigError, number_option, text_option
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, Run
 
@@ -52,7 +52,7 @@ class _Health:
         self._node = node
         self._last_progress = last_progress
         self._has_started = has_started
-        self._lease = pace.lease().total_seconds()
+        self._lease = nodes.lease().total_seconds()
         self._seen_at = node.seen_at
         self._heartbeat_at = self._database_answered_at = -math.inf
 

@@ -14,7 +14,7 @@ from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.executors.scheduler.task import Ledger, Task, TaskStats
-from steadybeat.ledger import pace, queries
+from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition, from_code
@@ -60,7 +60,7 @@ class DeclarationWatch:
         """Sync the declared jobs if needed, and open or close the alerts. One query, unless something has changed."""
         # Use this beat's last heartbeat as the time, so that other beats do not look dead while this one is stalled.
         now = self._node.seen_at
-        if self._node.started_at < self._node.steady_since > now - pace.lease():
+        if self._node.started_at < self._node.steady_since > now - nodes.lease():
             self._missing_since.clear()
             return  # After an outage, give the other beats one lease to come back.
         states = from_code.owner_states(now, self._node)
@@ -68,7 +68,7 @@ class DeclarationWatch:
             self._report(SCHEDULER_GONE, owner, self._missing_problem(owner, state, now), state)
         for owner, declared in self._declared.items():
             if declared.needs_sync(states.get(owner), now):
-                if database.now() - now > pace.lease() / 2:
+                if database.now() - now > nodes.lease() / 2:
                     return  # There was an outage since the last heartbeat, so `now` is stale.
                 declared.sync()
             if owner in states and declared.edition >= max(states[owner].editions, default=0):

@@ -10,7 +10,7 @@ import sys
 import pytest
 import redis
 
-from steadybeat.ledger import operations, pace
+from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role, Run
 from tests.projects import bodies
@@ -93,7 +93,7 @@ def test_psycopg2_a_key_prefix_signed_messages_and_disabled_loggers(cluster, tmp
         wait_for(lambda: cluster.witnessed(job="blocker"))
         waiting = [run(f"waiting-{number}") for number in range(3)] + [run("plain", "celery:host.chore")]
         checked = cluster.command("check").stdout
-        looked_by = database.now() + pace.lease() / 4
+        looked_by = database.now() + nodes.lease() / 4
         wait_for(lambda: Node.objects.filter(role=Role.BEAT, seen_at__gt=looked_by).exists())
         wait_for(lambda: Node.objects.get(role=Role.BEAT).queue_depths[cluster.queue] >= 4)
         assert set(Run.objects.filter(pk__in=[each.pk for each in waiting]).values_list("stage", "sends")) == {

@@ -2,7 +2,7 @@
 
 from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import nodes, operations, pace, queries
+from steadybeat.ledger import nodes, operations, queries
 from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.models import Job, Node, Origin, Role, Run
 from steadybeat.ledger.runs import claiming, finishing, outbox, postgres_fast_path
@@ -92,6 +92,6 @@ def stay_alive(clock, seconds, node=None):
     end = clock.now.timestamp() + seconds
     nodes.report_alive(node)
     while (left := end - clock.now.timestamp()) > 0:
-        clock.advance(seconds=min(left, pace.lease().total_seconds() / 4))
+        clock.advance(seconds=min(left, nodes.lease().total_seconds() / 4))
         nodes.report_alive(node)
     return node

@@ -11,7 +11,7 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
-from steadybeat.ledger import nodes, operations, pace
+from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.db import database, live_nodes, migrate
 from steadybeat.ledger.models import Node, Role, Run
 from tests.support import databases, engine
@@ -141,7 +141,7 @@ def test_a_silent_process_is_waited_for_until_its_lease_has_lapsed(
     engine.claim(operations.run_now("job", actor="test"))
     Run.objects.update(due_at=clock.now + timedelta(seconds=lease_of_its_run))
     clock.advance(seconds=silent_for)
-    monkeypatch.setattr(pace, "lease", lambda: timedelta(seconds=own_lease))
+    monkeypatch.setattr(nodes, "lease", lambda: timedelta(seconds=own_lease))
     monkeypatch.setattr(live_nodes, "time", SimpleNamespace(sleep=lambda _: clock.advance(seconds=1)))
 
     began = clock.now

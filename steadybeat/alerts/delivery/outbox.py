@@ -12,7 +12,7 @@ from steadybeat.alerts.delivery import messages
 from steadybeat.alerts.delivery.channels import Channel
 from steadybeat.alerts.models import CLOSING_RULES, UNDELIVERED, ChannelState, Delivery, DeliveryState
 from steadybeat.config import number_option
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -136,7 +136,7 @@ def _is_free(state: ChannelState, sender: uuid.UUID, now: datetime) -> bool:
     if state.sender in (None, sender):
         return True
     # A sender that is shutting down may still be sending, so take over only once its heartbeats have stopped.
-    is_alive = Node.objects.filter(pk=state.sender, seen_at__gt=now - pace.lease()).exists()
+    is_alive = Node.objects.filter(pk=state.sender, seen_at__gt=now - nodes.lease()).exists()
     return not is_alive and nodes.database_has_been_steady(now)
 
 

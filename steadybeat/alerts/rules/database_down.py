@@ -16,7 +16,7 @@ from steadybeat.alerts import incidents, mutes, platform
 from steadybeat.alerts.delivery import messages, outbox
 from steadybeat.alerts.delivery.channels import Channel, select
 from steadybeat.alerts.models import Alert, AlertState, Delivery, DeliveryState, Incident, Rule
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.transaction import transaction
@@ -69,7 +69,7 @@ class DatabaseWatch:
         has_new_heartbeat = self._node.seen_at != self._last_heartbeat
         self._last_heartbeat = self._node.seen_at
         self._since_heartbeat = timedelta() if has_new_heartbeat else self._since_heartbeat + elapsed
-        is_down = self._since_heartbeat >= max(platform.grace_period(), pace.lease() / 2)
+        is_down = self._since_heartbeat >= max(platform.grace_period(), nodes.lease() / 2)
         if is_down and not self._outage and self._should_send():
             self._outage = self._start_outage()
         if outage := self._outage:

@@ -24,7 +24,7 @@ from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.schema import Shape, schema_of
 from steadybeat.executors.jobs.spec import settings_model
-from steadybeat.ledger import models, pace, queries, shapes
+from steadybeat.ledger import models, nodes, queries, shapes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.upkeep import rollups
 from steadybeat.schedules import ScheduleError
@@ -180,9 +180,9 @@ def _platform(vitals: Vitals) -> Platform:
 
 
 def _nodes(role: models.Role, query: Paging) -> dict[str, Any]:
-    since = database.now() - pace.lease()
-    nodes = models.Node.objects.filter(role=role)
-    return query.page(nodes, "id", lambda node: vars(node) | {"alive": not node.stopped_at and node.seen_at > since})
+    since = database.now() - nodes.lease()
+    found = models.Node.objects.filter(role=role)
+    return query.page(found, "id", lambda node: vars(node) | {"alive": not node.stopped_at and node.seen_at > since})
 
 
 @cache

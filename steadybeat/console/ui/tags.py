@@ -14,7 +14,7 @@ from django.utils.safestring import SafeString
 
 from steadybeat.alerts.queries import incidents
 from steadybeat.console.ui import links, wording
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Job, Run, Work
 
 register = Library()
@@ -140,7 +140,7 @@ def in_words(job: Job) -> str:
 @register.filter
 def is_overdue(job: Job, now: datetime) -> bool:
     """Whether its slot has passed without any beat firing it."""
-    return job.next_run_at is not None and now - job.next_run_at > pace.lease()
+    return job.next_run_at is not None and now - job.next_run_at > nodes.lease()
 
 
 @register.simple_tag(takes_context=True)

@@ -5,7 +5,7 @@ from datetime import datetime
 from django.conf import settings
 from pydantic import BaseModel
 
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Marker, Role
 from steadybeat.ledger.transaction import transaction
 
@@ -27,7 +27,7 @@ class CustomScheduler(BaseModel):
     """Whether it has ever run at the same time as a Steadybeat beat."""
 
     def is_alive(self, now: datetime) -> bool:
-        return not self.has_stopped and self.last_seen_at is not None and now - self.last_seen_at < pace.lease()
+        return not self.has_stopped and self.last_seen_at is not None and now - self.last_seen_at < nodes.lease()
 
 
 def seen() -> dict[str, CustomScheduler]:

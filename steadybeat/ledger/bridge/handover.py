@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from django.db.models import F, Max
 from pydantic import BaseModel
 
-from steadybeat.ledger import nodes, pace, sql
+from steadybeat.ledger import nodes, sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Marker, Node, Origin, Role
 from steadybeat.ledger.models.periodic_task import Mirror
@@ -35,7 +35,7 @@ class Handover(BaseModel):
     def stock_may_have_sent(self, slot: datetime) -> bool:
         """Whether a stock beat was killed so soon after this slot that it may have sent it without saving that."""
         seen = self.stock_seen_at
-        return seen is not None and seen - STOCK_SAVES_WITHIN <= slot <= seen + 2 * pace.heartbeat()
+        return seen is not None and seen - STOCK_SAVES_WITHIN <= slot <= seen + 2 * nodes.heartbeat_interval()
 
 
 def current() -> Handover:
@@ -49,7 +49,7 @@ def take(beat: Node) -> Handover:
         state = Handover.model_validate(marker.value or {})
         # After a database outage, the stock beat gets a whole lease to send a heartbeat.
         recovered = [beat.steady_since] if beat.steady_since > beat.started_at else []
-        if state.since or (state.stock_seen_at and txn.now - max([state.stock_seen_at, *recovered]) < pace.lease()):
+        if state.since or (state.stock_seen_at and txn.now - max([state.stock_seen_at, *recovered]) < nodes.lease()):
             return state
         state = state.model_copy(update={"since": txn.now, "is_settled": False})
         marker.value = state.model_dump(mode="json")

@@ -12,7 +12,7 @@ from uuid import UUID
 from django.apps.registry import Apps
 from django.db.models import Max
 
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def find_alive(apps: Apps) -> list[str]:
     """
     if "steadybeat_node" not in database.connection().introspection.table_names() or not _has_models(apps):
         return []
-    lease = max(pace.lease(), MIN_LEASE)
+    lease = max(nodes.lease(), MIN_LEASE)
     # Watch for at least two heartbeats: just after a database outage, live nodes have old heartbeats too.
     watch_until = database.now() + lease / 5
     first = _heartbeats(apps, lease)

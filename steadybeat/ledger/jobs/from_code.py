@@ -18,7 +18,7 @@ from django.db.models import F
 
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.text import suggestion
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.jobs.channel_names import KnownChannels
@@ -74,7 +74,7 @@ class DeclaredJobs:
             self.clashes = {}
             self.refusals = {}
             return False
-        if (self.clashes or self.refusals) and self._synced_at and now - self._synced_at >= pace.lease():
+        if (self.clashes or self.refusals) and self._synced_at and now - self._synced_at >= nodes.lease():
             return True  # The name may be free by now, or another beat may have brought the channel.
         return self.node.pk not in state.beats or self._synced != (state.revision, state.editions)
 
@@ -127,7 +127,7 @@ class DeclaredJobs:
             owner_id=self.owner, digest=digest, defaults={"job_names": [spec.name for spec in specs]}
         )
         # Drop the declarations of dead beats. A beat that was only frozen declares again when it resumes.
-        recent = Node.objects.filter(role=Role.BEAT, seen_at__gt=txn.now - 2 * pace.lease())
+        recent = Node.objects.filter(role=Role.BEAT, seen_at__gt=txn.now - 2 * nodes.lease())
         declared.exclude(node__in=recent).delete()
         Declaration.objects.create(owner_id=self.owner, edition=edition, node_id=self.node.pk)
         unused = Edition.objects.filter(owner_id=self.owner).exclude(pk__in=declared.values("edition"))
@@ -204,7 +204,7 @@ def _active(
     declarers: list[_DeclaringBeat], now: datetime, observer: Node | None
 ) -> tuple[frozenset[int], frozenset[UUID]]:
     """The active editions, and the ids of the live beats."""
-    cutoff = now - pace.lease()
+    cutoff = now - nodes.lease()
     live = [
         beat
         for beat in declarers

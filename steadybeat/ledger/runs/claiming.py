@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from steadybeat.executors.outcome import Status
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Job, Part, Run, Stage, Work
 from steadybeat.ledger.models.run import ON_THE_WAY
 from steadybeat.ledger.runs import gate
@@ -56,7 +56,7 @@ def start(job: Job, work: Work, claimant: Claimant, now: datetime) -> None:
         work.clear_reason()
         if isinstance(work, Run) and job.policy.timeout:
             work.timeout_at = now + job.policy.timeout
-    Transition.CLAIM.apply(work, now + pace.lease())
+    Transition.CLAIM.apply(work, now + nodes.lease())
     work.worker = claimant.worker
     work.pid = claimant.pid
     work.claim = claimant.token

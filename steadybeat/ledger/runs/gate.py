@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Cause, Outcome, Status
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Job, Run, Stage, Work
 from steadybeat.ledger.runs import finishing, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
@@ -104,7 +104,7 @@ def decline(txn: Transaction, work: Work, claimant: Claimant, lacking: str) -> O
     """Requeue work for a worker that has its code. If it has been declined for too long, return its failure."""
     work.declined_at = work.declined_at or txn.now
     problem = f"worker {claimant.worker} has no {lacking}"
-    if txn.now - work.declined_at >= DECLINE_LEASES * pace.lease():
+    if txn.now - work.declined_at >= DECLINE_LEASES * nodes.lease():
         return Outcome.of_error(f"{problem}, and no other worker took the run", cause=Cause.MISSING_CODE)
     Transition.DECLINE.apply(work, txn.now + DECLINE_DELAY)
     work.sends = 0

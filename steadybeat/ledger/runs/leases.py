@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Part, Run, Stage, Work
 from steadybeat.ledger.models.run import ON_THE_WAY
@@ -31,14 +31,14 @@ def renew(worker: str, executing: Mapping[int, Collection[uuid.UUID]], now: date
         alive = [
             pk for pk, pid, task in running.values_list("id", "pid", "task_id") if task in executing.get(pid or 0, ())
         ]
-        running.filter(pk__in=alive).update(due_at=now + pace.lease())
+        running.filter(pk__in=alive).update(due_at=now + nodes.lease())
 
 
 def report_reserved(task_ids: Collection[uuid.UUID], now: datetime, node_id: uuid.UUID) -> None:
     """A worker has prefetched these messages, so an empty queue does not mean that they are lost."""
     runs, parts = _work_of(task_ids)
-    Transition.MARK_RESERVED.update(runs, now + pace.lease(), reserved_by=node_id)
-    Transition.MARK_RESERVED.update(parts, now + pace.lease())
+    Transition.MARK_RESERVED.update(runs, now + nodes.lease(), reserved_by=node_id)
+    Transition.MARK_RESERVED.update(parts, now + nodes.lease())
 
 
 def report_released(task_ids: Collection[uuid.UUID], node_id: uuid.UUID) -> None:
@@ -64,7 +64,7 @@ def unclaimed(worker: str, assigned: Collection[tuple[int, uuid.UUID]]) -> set[t
 
 def time_to_stop() -> timedelta:
     """How long a process has to end a task that it must stop, before it is killed."""
-    return pace.lease() / 2
+    return nodes.lease() / 2
 
 
 def is_held_by_another(task_id: uuid.UUID, worker: str, survivors: Collection[int]) -> bool:

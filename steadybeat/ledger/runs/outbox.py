@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from steadybeat.ledger import pace, sql
+from steadybeat.ledger import nodes, sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Cause, Job, Part, Run, Stage, Status, Work
 from steadybeat.ledger.runs.stages import Transition
@@ -64,7 +64,7 @@ def mark_sent(works: Sequence[Work]) -> None:
 
 def begin_sending(runs: Sequence[Run]) -> list[Run]:
     """Take plain tasks out of the outbox before publishing, since these must never be sent twice."""
-    due_at = database.now() + pace.lease()
+    due_at = database.now() + nodes.lease()
     # A row that is `sending` already is from this caller's earlier try, which committed but lost its connection.
     if sum(_update_reserved(group, Transition.BEGIN_SENDING, due_at) for group in _alike(runs)) == len(runs):
         return list(runs)
@@ -82,7 +82,7 @@ def mark_delayed(run: Run, wait: timedelta) -> None:
     """As `finish_sending`, with a countdown. Until that ends, it may be in no queue and with no worker."""
     at = database.now() + wait
     changes = {"sends": run.sends + 1, "ready_at": at, "sent_at": at}
-    _update_reserved([run], Transition.FINISH_SENDING, at + pace.heartbeat(), changes)
+    _update_reserved([run], Transition.FINISH_SENDING, at + nodes.heartbeat_interval(), changes)
 
 
 def put_back(runs: Sequence[Run]) -> None:
@@ -95,7 +95,7 @@ def _record_sends(works: Sequence[Work], transition: Transition, condition: str 
     for group in _alike(works):
         first = group[0]
         assert first.sent_at
-        backoff = pace.heartbeat() * 2 ** min(first.sends, 6)
+        backoff = nodes.heartbeat_interval() * 2 ** min(first.sends, 6)
         _update_reserved(group, transition, first.sent_at + backoff, {"sends": first.sends + 1}, condition)
 
 

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 from steadybeat.executors.jobs.policy import TIMING_FIELDS
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import pace, sql
+from steadybeat.ledger import nodes, sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Origin, Row, Run
 from steadybeat.ledger.runs import claiming, finishing
@@ -79,7 +79,7 @@ def try_claim(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...],
     jobs = sql.table(Job)
     runs = sql.table(Run)
     job_columns, _ = jobs.selection(("description",))
-    params = [pace.lease(), claimant.worker, claimant.pid, claimant.token, run_id, _as_json(executors), code_job]
+    params = [nodes.lease(), claimant.worker, claimant.pid, claimant.token, run_id, _as_json(executors), code_job]
     params.append(_as_json(tuple(_allowed_policies)))
     asked = time.monotonic()
     for row in sql.fetch(_claim_sql(database.CLOCK_SQL["postgresql"]), params):

@@ -15,7 +15,7 @@ from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, Part, Place, Role, Run, Stage, Work
 from steadybeat.ledger.models.run import ON_THE_WAY
-from steadybeat.ledger.runs import finishing, gate, parts, places, spreading
+from steadybeat.ledger.runs import finishing, gate, parts, places
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import due
 
@@ -31,7 +31,7 @@ def reap() -> bool:
     now = database.now()
     waiting = Run.objects.filter(stage__in=[Stage.HELD, Stage.BLOCKED, *ON_THE_WAY], status=Status.QUEUED)
     more = for_each_run(waiting.filter(expires_at__lte=now), gate.expire)
-    more |= for_each_run(Run.objects.filter(stage=Stage.SPREAD, due_at__lte=now), spreading.stop_parts)
+    more |= for_each_run(Run.objects.filter(stage=Stage.SPREAD, due_at__lte=now), parts.stop_parts)
     if has_waiters := due.has_blocked_runs():
         places.grant_overlooked()
     stopping = Node.objects.exclude(stopping_since=None).values("pk")

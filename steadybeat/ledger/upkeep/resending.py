@@ -17,7 +17,7 @@ from django.db.models.functions import Greatest
 
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, Part, Run, Stage
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
@@ -90,16 +90,16 @@ def send_again(found: QuerySet[Run] | QuerySet[Part], *, was_lost: bool = True) 
 
 def _waited_too_long(found: QuerySet[Run] | QuerySet[Part], now: datetime) -> QuerySet[Run] | QuerySet[Part]:
     """The work to suspect without evidence. That excludes published plain tasks, which could then run twice."""
-    found = found.filter(due_at__lte=now - NO_EVIDENCE_LEASES * pace.lease())
+    found = found.filter(due_at__lte=now - NO_EVIDENCE_LEASES * nodes.lease())
     # One without a queue has no message yet: it waits for the chain or group that replaced it.
     return found.exclude(_PLAIN & ~Q(queue=""), stage=Stage.SENT) if found.model is Run else found
 
 
 def _suspect(found: QuerySet[Run] | QuerySet[Part], now: datetime) -> None:
     # Plain tasks get longer: giving one up raises an alert, whereas a needless resend costs one message.
-    batches = [(found, 2 * pace.heartbeat())]
+    batches = [(found, 2 * nodes.heartbeat_interval())]
     if found.model is Run:
-        batches = [(found.exclude(_PLAIN), 2 * pace.heartbeat()), (found.filter(_PLAIN), pace.lease() / 2)]
+        batches = [(found.exclude(_PLAIN), 2 * nodes.heartbeat_interval()), (found.filter(_PLAIN), nodes.lease() / 2)]
     for rows, grace in batches:
         ids = list(rows.values_list("id", flat=True)[:BATCH])
         Transition.MARK_SUSPECT.update(found.model.objects.filter(pk__in=ids, due_at__lte=now), now + grace)
@@ -113,7 +113,7 @@ def _resolve_suspects(now: datetime, plain: PlainResends) -> None:
         known = nodes.known_queues()
         safe = suspects.filter(queue__in=known, sends__lt=PLAIN_SENDS)
         if plain is PlainResends.RESERVED:
-            killed = Node.objects.filter(stopped_at=None, seen_at__lte=now - pace.lease())
+            killed = Node.objects.filter(stopped_at=None, seen_at__lte=now - nodes.lease())
             safe = safe.filter(reserved_by__in=killed.values("pk"))
         if plain is PlainResends.NONE or not send_again(safe):
             reaping.for_each_run(suspects, partial(_give_up, known_queues=known))
@@ -134,7 +134,7 @@ def _give_up(txn: Transaction, job: Job, run: Run, known_queues: set[str]) -> No
 
 def _overtaken(queue: str, priority: int, now: datetime) -> Q:
     # Only runs that were sent once count: a resent run may have started from its older message.
-    recent = Q(stage__in=[Stage.RUNNING, Stage.DONE], due_at__gte=now - pace.lease() / 2)
+    recent = Q(stage__in=[Stage.RUNNING, Stage.DONE], due_at__gte=now - nodes.lease() / 2)
     started = Q(recent, queue=queue, priority=priority, sends=1, started_at__isnull=False)
     latest = [model.objects.filter(started).aggregate(at=Max("sent_at"))["at"] for model in WORK_MODELS]
     return Q(sent_at__lt=max(filter(None, latest)) - OVERTAKING_MARGIN) if any(latest) else Q(pk=None)

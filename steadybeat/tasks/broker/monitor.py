@@ -8,7 +8,7 @@ from celery import Celery
 from django import db
 
 from steadybeat.config.mode import is_standalone
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.upkeep import resending
 from steadybeat.ledger.upkeep.resending import PlainResends
@@ -42,7 +42,7 @@ class BrokerMonitor:
         """Probe the broker if it is down. If it is up, measure the queue depths and look for lost messages."""
         if self.down_since is None and time.monotonic() < self._next_check:
             return
-        self._next_check = time.monotonic() + pace.heartbeat().total_seconds()
+        self._next_check = time.monotonic() + nodes.heartbeat_interval().total_seconds()
         try:
             queues = {self._default_queue, *nodes.known_queues()}
             self.depths = {queue: depth for queue in sorted(queues) if (depth := self._link.depth(queue)) is not None}

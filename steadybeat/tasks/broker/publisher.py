@@ -15,7 +15,7 @@ from django.db.models.functions import Cast
 from steadybeat.config.mode import is_standalone
 from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Part, Run, Work
 from steadybeat.ledger.runs import outbox, plain_tasks
@@ -165,4 +165,4 @@ def _record_results(results: dict[Run, PublishResult], unsent: list[Run]) -> Non
 
 def _with_retries(step: Callable[[], T]) -> T:
     """Retry through a database outage. Otherwise publishes whose results are known would be recorded as unknown."""
-    return database.with_retries(step, purpose="record a send", timeout=pace.lease().total_seconds())
+    return database.with_retries(step, purpose="record a send", timeout=nodes.lease().total_seconds())

@@ -27,10 +27,10 @@ from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime.part_buffer import PartBuffer
 from steadybeat.executors.runtime.runner import NewParts, Runner, StepResult
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import next_run
-from steadybeat.ledger.runs import logs, parts, postgres_fast_path, spreading
+from steadybeat.ledger.runs import logs, parts, postgres_fast_path
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks.broker import messages
@@ -105,7 +105,7 @@ def _execute_and_record(
     lines, progress = active.close()
     if part_counts and not claim.part:
         # The run has not ended: its parts execute next, and then its reduce step.
-        spread = partial(spreading.spread, claim, outcome, lines, part_counts, progress)
+        spread = partial(parts.spread, claim, outcome, lines, part_counts, progress)
         follow_on.send(app, database.with_retries(spread, purpose="record an outcome"))
         return outcome, None
     if claim.part:
@@ -171,7 +171,7 @@ def _claim(task: Any, claim_work: Callable[[uuid.UUID, Claimant], Claim | None])
     claimant = _claimant(task)
     try:
         claim = database.with_retries(
-            lambda: claim_work(work_id, claimant), purpose="claim a run", timeout=pace.lease().total_seconds()
+            lambda: claim_work(work_id, claimant), purpose="claim a run", timeout=nodes.lease().total_seconds()
         )
     except database.OUTAGES:
         raise Ignore from None  # Beat resends the message. Retrying longer would block the worker's shutdown.

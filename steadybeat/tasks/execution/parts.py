@@ -16,12 +16,11 @@ from steadybeat.executors.runtime import shards
 from steadybeat.executors.runtime.part_buffer import PartBuffer
 from steadybeat.executors.runtime.parts import EndedParts, PartResult
 from steadybeat.executors.runtime.runner import NewParts
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node
-from steadybeat.ledger.runs import spreading
 from steadybeat.ledger.runs.claiming import Claim
-from steadybeat.ledger.runs.spreading import NewPart
+from steadybeat.ledger.runs.parts import NewPart, read_ended_parts, stage_parts
 
 BATCH = 500
 """Parts stored in one transaction."""
@@ -48,7 +47,7 @@ def stage(claim: Claim, new_parts: NewParts, buffer: PartBuffer, parent_key: str
 def _stage_in_batches(claim: Claim, parts: Iterator[NewPart]) -> None:
     staged = 0
     while batch := list(islice(parts, BATCH)):
-        database.with_retries(partial(spreading.stage_parts, claim, staged, batch), purpose="record an outcome")
+        database.with_retries(partial(stage_parts, claim, staged, batch), purpose="record an outcome")
         staged += len(batch)
 
 
@@ -69,7 +68,7 @@ def shard_parts(claim: Claim) -> list[NewPart]:
 def _broadcast_workers(claim: Claim) -> list[Node]:
     if not database.with_retries(lambda: nodes.database_has_been_steady(database.now()), purpose="list the workers"):
         # Just after an outage, every worker looks dead until its next heartbeat.
-        time.sleep(2 * pace.heartbeat().total_seconds())
+        time.sleep(2 * nodes.heartbeat_interval().total_seconds())
     # With no part at all, the run would succeed without having run anywhere.
     return database.with_retries(
         lambda: _live_workers(claim.job) or [_claiming_worker(claim)], purpose="list the workers"
@@ -120,7 +119,7 @@ def _read(run_id: uuid.UUID) -> Generator[PartResult, None, None]:
         try:
             after = None
             while True:
-                read = partial(spreading.ended_parts, run_id, after, PAGE)
+                read = partial(read_ended_parts, run_id, after, PAGE)
                 page = thread.submit(database.with_retries, read, purpose="read results").result()
                 for part in page:
                     yield PartResult(

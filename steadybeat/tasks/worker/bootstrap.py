@@ -11,7 +11,7 @@ from django import db
 
 from steadybeat.executors.pools import pool
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import connection_pool, database, fork_guard
 from steadybeat.ledger.models import Node, Role
 from steadybeat.tasks import probes
@@ -101,7 +101,7 @@ class WorkerServices:
 
         # Intervals are in seconds. Each lane is one thread.
         every = self._upkeep.every
-        heartbeat = pace.heartbeat().total_seconds()
+        heartbeat = nodes.heartbeat_interval().total_seconds()
 
         every(heartbeat, HeartbeatWatch(worker, self._heartbeat.beat).beat, lane="heartbeat")
         every(heartbeat, PoolWatchdog(worker, self._heartbeat.executing).check, lane="heartbeat")

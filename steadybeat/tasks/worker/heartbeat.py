@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.runs import leases
@@ -65,7 +65,7 @@ class Heartbeat:
 
     def beat_if_greenlets_blocked(self) -> None:
         """Runs on a real thread. A task that computes or blocks stalls all greenlets, but its worker is still alive."""
-        if time.monotonic() - self._renewed_at < pace.heartbeat().total_seconds() * 1.25:
+        if time.monotonic() - self._renewed_at < nodes.heartbeat_interval().total_seconds() * 1.25:
             database.close_own_connection()
             return
         with suppress(Exception), database.own_connection():  # The regular heartbeat logs any error that persists.

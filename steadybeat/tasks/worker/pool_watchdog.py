@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.runs import leases
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.execution import subprocesses
@@ -20,7 +20,7 @@ class PoolWatchdog:
     def __init__(self, worker: Any, executing: Callable[..., Mapping[int, Collection[uuid.UUID]]]) -> None:
         self._worker = worker
         self._executing = executing
-        self._max_checks = round((pace.lease() + leases.time_to_stop()) / pace.heartbeat())
+        self._max_checks = round((nodes.lease() + leases.time_to_stop()) / nodes.heartbeat_interval())
         self._frozen: dict[int, int] = {}
         self._hung: dict[tuple[int, uuid.UUID], int] = {}
 
@@ -30,7 +30,7 @@ class PoolWatchdog:
         self._frozen = _count_again(self._frozen, filter(subprocesses.is_frozen, children))
         for pid, count in self._frozen.items():
             self._replace(pid, count, "been frozen")
-        long_running = self._executing(for_seconds=pace.heartbeat().total_seconds())
+        long_running = self._executing(for_seconds=nodes.heartbeat_interval().total_seconds())
         held = [(pid, task_id) for pid in children for task_id in long_running.get(pid, ())]
         self._hung = _count_again(self._hung, leases.unclaimed(self._worker.hostname, held))
         for (pid, _), count in self._hung.items():
@@ -38,7 +38,7 @@ class PoolWatchdog:
 
     def _replace(self, pid: int, count: int, problem: str) -> None:
         if count == self._max_checks + 1:
-            seconds = (self._max_checks * pace.heartbeat()).total_seconds()
+            seconds = (self._max_checks * nodes.heartbeat_interval()).total_seconds()
             logger.warning("Process %d of the pool has %s for %d s, and is being replaced.", pid, problem, seconds)
             subprocesses.kill(pid)
 

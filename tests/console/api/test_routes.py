@@ -15,7 +15,7 @@ from steadybeat.executors.secrets import MASK
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Change, Job, Node, Origin, Status
-from steadybeat.ledger.runs import logs, spreading
+from steadybeat.ledger.runs import logs, parts
 from tests.support import engine
 from tests.support.api import Api, as_a_host, job_path
 from tests.support.clock import at
@@ -202,7 +202,7 @@ def test_a_run_shows_its_log_parts_and_attempts(api):
     run = f"/runs/{claim.run.id}"
     lines = [logs.Line(at("00:00"), 20, text) for text in "abc"]
     logs.write_notes(claim.run.id, lines, {"done": 1, "total": 4, "message": "busy"})
-    spreading.stage_parts(claim, 0, [spreading.NewPart("page", 1, number) for number in range(3)])
+    parts.stage_parts(claim, 0, [parts.NewPart("page", 1, number) for number in range(3)])
     assert api.get(run)["progress"] == {"done": 1, "total": 4, "message": "busy"}
     assert [part["item"] for part in api.everything(f"{run}/parts", limit=2)] == [0, 1, 2]
     head = api.get(f"{run}/log", limit=2)

@@ -85,7 +85,7 @@ def test_a_part_that_reports_an_error_has_failed():
 
 def test_reduce_may_loop_over_its_results_twice(monkeypatch):
     part = SimpleNamespace(level="pages", status="succeeded", output=5, error="", item=1, worker="worker", depth=1)
-    monkeypatch.setattr(parts.spreading, "ended_parts", lambda *_: [part])
+    monkeypatch.setattr(parts, "read_ended_parts", lambda *_: [part])
     monkeypatch.setattr(parts.database, "with_retries", lambda read, purpose: read())
     results = parts.PartResults(None)
     assert [[result.output for result in results] for _ in range(2)] == [[5], [5]]

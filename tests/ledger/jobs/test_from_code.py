@@ -5,7 +5,7 @@ from django.test.utils import CaptureQueriesContext
 
 from steadybeat.alerts.models import Incident
 from steadybeat.executors.jobs.spec import parse_job
-from steadybeat.ledger import nodes, operations, pace
+from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import from_code
@@ -41,7 +41,7 @@ class Beats:
 
     def pass_time(self, leases):
         for _ in range(round(leases * 4)):
-            self.clock.advance(seconds=pace.lease().total_seconds() / 4)
+            self.clock.advance(seconds=nodes.lease().total_seconds() / 4)
             for node, watch in self.watches.items():
                 nodes.report_alive(node)
                 watch.check()

@@ -7,16 +7,16 @@ import pytest
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import nodes, operations, queries
 from steadybeat.ledger.models import Node, Part, Role
-from steadybeat.ledger.runs import spreading
+from steadybeat.ledger.runs import parts
 from steadybeat.ledger.upkeep import reaping
-from steadybeat.tasks.execution import parts
+from steadybeat.tasks.execution.parts import shard_parts
 from tests.support import engine
 
 
 def addressees(**fields):
     engine.define(broadcast=True, **fields)
     claim = engine.claim(operations.run_now("job", actor="test"))
-    return [part.item["parameter"] for part in parts.shard_parts(claim)]
+    return [part.item["parameter"] for part in shard_parts(claim)]
 
 
 def test_a_broadcast_just_after_an_outage_waits_to_hear_from_the_workers(clock, monkeypatch):
@@ -39,9 +39,9 @@ def test_a_worker_that_stops_before_it_takes_its_part_is_left_out(clock, stoppin
     nodes.report_alive(workers["worker"])
     engine.define(broadcast=True)
     claim = engine.claim(engine.run_now())
-    batch = parts.shard_parts(claim)
-    spreading.stage_parts(claim, 0, batch)
-    spreading.spread(claim, Outcome(Status.SUCCEEDED), [], {batch[0].level: 2})
+    batch = shard_parts(claim)
+    parts.stage_parts(claim, 0, batch)
+    parts.spread(claim, Outcome(Status.SUCCEEDED), [], {batch[0].level: 2})
     for name in stopping:
         nodes.report_stopping(workers[name])
     reaping.reap()

@@ -10,7 +10,7 @@ import pytest
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Part, Run, Stage, Status
-from steadybeat.ledger.runs import leases, outbox, parts, plain_tasks, spreading
+from steadybeat.ledger.runs import leases, outbox, parts, plain_tasks
 from steadybeat.ledger.runs.stages import NEW, IllegalTransitionError, Transition
 from steadybeat.ledger.upkeep import reaping, resending
 from tests.support import engine
@@ -102,7 +102,7 @@ def walk_runs(clock):
 
 def walk_parts(clock):
     def map_one(claimed, depth):
-        spreading.stage_parts(claimed, 0, [spreading.NewPart("level", depth, 0)])
+        parts.stage_parts(claimed, 0, [parts.NewPart("level", depth, 0)])
         return Part.objects.get(run_id=claimed.run.id, depth=depth)
 
     def end(claimed, outcome=SUCCESS, **mapped):
@@ -112,7 +112,7 @@ def walk_parts(clock):
     claimed = claim(run := run_now("mapped"))
     parent = map_one(claimed, 1)
     assert parent.stage == "held"
-    spreading.spread(claimed, SUCCESS, [], {"level": 1}, {"done": 1})
+    parts.spread(claimed, SUCCESS, [], {"level": 1}, {"done": 1})
     assert (stage_of(run), stage_of(parent), run.progress) == ("spread", "unsent", {"done": 1})
     of_parent = parts.claim_part(parent.id, engine.claimant())
     child = map_one(of_parent, 2)

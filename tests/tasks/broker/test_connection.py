@@ -10,7 +10,7 @@ from kombu.transport import redis, virtual
 
 from steadybeat.cli.checks.broker import findings
 from steadybeat.config import ConfigError
-from steadybeat.ledger import nodes, pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Node, Role
 from steadybeat.ledger.runs import leases, outbox
 from steadybeat.ledger.upkeep import resending
@@ -91,7 +91,7 @@ def wait_and_search(clock, leases, depth):
     resent = []
     beat = Node(role=Role.BEAT, name="beat")
     for _ in range(leases * 3):
-        clock.set(clock.now + pace.lease() / 3)
+        clock.set(clock.now + nodes.lease() / 3)
         nodes.report_alive(beat)
         resending.find_lost_messages(lambda queue: depth, resending.PlainResends.NONE, is_exact=False)
         resent += engine.tick()

@@ -8,7 +8,7 @@ from typing import Any
 from django.core import checks
 
 from steadybeat.config import ConfigError
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import custom_schedulers
 from steadybeat.ledger.bridge.custom_schedulers import REFUSAL_CHECK_ID, CustomScheduler
 from steadybeat.ledger.db import database
@@ -54,7 +54,7 @@ def refuse_to_start(app: Any) -> None:
 
     If that scheduler can run alongside, this waits half a lease for its heartbeat: the two may be starting together.
     """
-    give_up_at = time.monotonic() + pace.lease().total_seconds() / 2
+    give_up_at = time.monotonic() + nodes.lease().total_seconds() / 2
     while True:
         found = database.with_retries(lambda: _unsilenced_findings(app), purpose="start beat")
         if not (errors := [each for each in found if each.is_serious()]):

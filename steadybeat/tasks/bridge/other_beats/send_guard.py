@@ -9,7 +9,7 @@ from typing import Any
 
 from django import db
 
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import send_guard
 from steadybeat.ledger.db import database
 from steadybeat.tasks.bridge import beat_schedule
@@ -57,7 +57,7 @@ class SendGuard:
         try:
             may_send = database.with_retries(partial(self._may_send, entry), purpose="ask the ledger", timeout=0.2)
         except db.Error as error:
-            self._next_check_at = time.monotonic() + pace.lease().total_seconds()
+            self._next_check_at = time.monotonic() + nodes.lease().total_seconds()
             logger.debug('Steadybeat cannot tell whether "%s" is paused: %s', entry.name, database.describe(error))
         else:
             (self._blocked.discard if may_send else self._blocked.add)(entry.name)

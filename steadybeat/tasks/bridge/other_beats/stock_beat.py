@@ -10,7 +10,7 @@ from celery.utils.time import maybe_make_aware
 from django import db
 from django.conf import settings
 
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import custom_schedulers, entry_jobs, handover
 from steadybeat.ledger.bridge.custom_schedulers import CustomScheduler
 from steadybeat.ledger.db import database
@@ -37,7 +37,7 @@ def attach(sender: Any, **_: Any) -> None:
         logger.warning("Steadybeat cannot note that this beat is in charge: %s", database.describe(error))
     finally:
         database.close_own_connection()
-    upkeep.every(pace.heartbeat().total_seconds(), reporter.report, lane="bridge")
+    upkeep.every(nodes.heartbeat_interval().total_seconds(), reporter.report, lane="bridge")
     upkeep.start()
     # Unlike atexit, this also runs when a beat embedded in a worker ends. The priority puts it after the stock
     # scheduler's last save.

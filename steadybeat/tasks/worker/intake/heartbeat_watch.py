@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from steadybeat.config import ConfigError
-from steadybeat.ledger import pace
+from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.tasks import preflight
 from steadybeat.tasks.compat import celery
@@ -45,7 +45,7 @@ class HeartbeatWatch:
             _healthy_until[self._worker] = -math.inf
             self._count_failure(error)
             raise
-        _healthy_until[self._worker] = time.monotonic() + pace.lease().total_seconds() / 2
+        _healthy_until[self._worker] = time.monotonic() + nodes.lease().total_seconds() / 2
         self._failures = 0
 
     def _count_failure(self, error: BaseException) -> None:
