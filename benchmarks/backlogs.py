@@ -104,7 +104,7 @@ def duties(name, running):
         "reaping": reaping.reap,
         "resending": lambda: [resending.find_lost_messages(lambda queue: 0), outbox.take_due()],
         "editing": lambda: engine.define(name, overlap="replace", queue="other"),
-        "following an edit": lambda: edits.follow(lambda job: ("other", "other")),
+        "following an edit": lambda: edits.apply_to_waiting_runs(lambda job: ("other", "other")),
         "replacing": lambda: engine.run_now(name),
         "deleting": lambda: operations.delete(name, actor="benchmark"),
         "pruning": pruning.prune,

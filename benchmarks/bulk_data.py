@@ -39,7 +39,7 @@ def add_past_runs(**expressions):
 def catch_up_on_history():
     """Vacuum and roll up the inserted runs, as an installation would have done while they accumulated."""
     vacuum()
-    while rollups.fold():
+    while rollups.advance():
         pass
 
 

@@ -22,7 +22,7 @@ from benchmarks.rig import (
     vacuum,
 )
 from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 
 COUNT = 10_000
 CAP_SECONDS = 90
@@ -76,7 +76,7 @@ def beat_among_idle_jobs():
     with rig() as cluster:
         add_idle_jobs()
         # Register a worker, so that beat tracks plain tasks. A real one would consume the messages being counted.
-        nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=[cluster.queue]))
+        nodes.report_alive(Node(role=NodeKind.WORKER, name="worker", queues=[cluster.queue]))
         yield cluster, cluster.start_beat()
 
 

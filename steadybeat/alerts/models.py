@@ -42,8 +42,8 @@ class Incident(Row):
     open_key = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 - closed ones share NULL
     job = models.ForeignKey(Job, models.DO_NOTHING, null=True, related_name="+", db_constraint=False)
     subject = models.CharField(max_length=255, help_text="The job's name, or the platform condition's key.")
-    rules = JsonText(default=list, help_text="Those that have fired, in order. Each fires once.")
-    summary = models.TextField(help_text="The latest trouble.")
+    rules = JsonText(default=list, help_text="The rules that have fired, in order. Each fires once.")
+    summary = models.TextField(help_text="The latest event.")
     run_id = models.UUIDField(null=True)
     failures = models.IntegerField(default=0)
     opened_at = models.DateTimeField()
@@ -51,7 +51,7 @@ class Incident(Row):
     resolution = models.TextField(default="")
 
     healthy_since = models.DateTimeField(null=True)
-    successes_wanted = models.IntegerField(default=1, help_text="How many in a row it takes to recover.")
+    successes_wanted = models.IntegerField(default=1, help_text="The successes in a row that it needs to recover.")
     successes = models.IntegerField(default=0)
     recover_at = models.DateTimeField(null=True, db_index=True)
     remind_at = models.DateTimeField(null=True, db_index=True)
@@ -90,7 +90,7 @@ class Alert(Row):
     slot = models.DateTimeField(null=True)
     timezone = models.CharField(max_length=64, default="UTC")
     count = models.BigIntegerField(default=0, help_text="Failures in a row.")
-    channels = JsonText(default=list, help_text="The names that its job asks for.")
+    channels = JsonText(default=list, help_text="The channels that its job names.")
     created_at = models.DateTimeField(db_index=True)
     state = models.CharField(max_length=10, default=AlertState.NEW)
     due_at = models.DateTimeField(null=True, db_index=True, help_text="When to route it, until that is done.")
@@ -124,9 +124,9 @@ class ChannelState(Row):
     """Which node is sending to a channel, and the channel's backoff and rate limit."""
 
     name = ExactName(max_length=100, primary_key=True)
-    sender = models.UUIDField(null=True, help_text="The node that has a message on its way.")
+    sender = models.UUIDField(null=True, help_text="The node that is sending a message now.")
     failures = models.IntegerField(default=0)
-    digests = models.IntegerField(default=0, help_text="How many have followed one another.")
+    digests = models.IntegerField(default=0, help_text="How many digests it has sent in a row.")
     ready_at = models.DateTimeField(null=True)
     recent = JsonText(default=list, help_text="The timestamps of its latest messages.")
 

@@ -14,7 +14,7 @@ from steadybeat.config.mode import is_standalone
 from steadybeat.executors.jobs.problems import some_names
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Job, Node, Role
+from steadybeat.ledger.models import Job, Node, NodeKind
 from steadybeat.ledger.transaction import transaction
 
 MARKER = "alerts"
@@ -99,13 +99,13 @@ def _problems(observer: Node, live: nodes.Snapshot, others: OtherSchedulers) -> 
     now, beats, workers = live
     if beats:
         yield "beat", ""
-    elif downtime := _downtime_of_role(Role.BEAT, observer, now):
+    elif downtime := _downtime_of_role(NodeKind.BEAT, observer, now):
         yield from _missing_beat_problem(downtime, others, now)
     if not is_standalone():
         yield from _second_beat_problem(observer, others, now)
     if workers:
         yield "workers", ""
-    elif downtime := _downtime_of_role(Role.WORKER, observer, now):
+    elif downtime := _downtime_of_role(NodeKind.WORKER, observer, now):
         yield "workers", f"No worker has been alive for {downtime}, so no job is being executed."
     down_since = [beat.broker_down_since for beat in beats if beat.broker_down_since]
     if len(down_since) < len(beats):
@@ -136,7 +136,7 @@ def _second_beat_problem(observer: Node, others: OtherSchedulers, now: datetime)
             return
 
 
-def _downtime_of_role(role: Role, observer: Node, now: datetime) -> str:
+def _downtime_of_role(role: NodeKind, observer: Node, now: datetime) -> str:
     times = Node.objects.filter(role=role).values_list("seen_at", "stopped_at")
     return _downtime((stopped or seen for seen, stopped in times), observer, now)
 

@@ -17,7 +17,7 @@ from steadybeat.cli.terminal import escaped, local_time, say, warn
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, LogLine, Role, Run, Status, Trigger
+from steadybeat.ledger.models import Job, LogLine, NodeKind, Run, Status, Trigger
 
 POLL_SECONDS = 0.2
 BACKFILL_POLL_SECONDS = 0.5
@@ -27,8 +27,8 @@ T = TypeVar("T")
 
 def warn_if_nothing_can_run(job: Job) -> None:
     now = database.now()
-    served = list(nodes.live(Role.WORKER, now).values_list("queues", flat=True))
-    alive = {Role.BEAT: nodes.live(Role.BEAT, now).exists(), Role.WORKER: bool(served)}
+    served = list(nodes.live(NodeKind.WORKER, now).values_list("queues", flat=True))
+    alive = {NodeKind.BEAT: nodes.live(NodeKind.BEAT, now).exists(), NodeKind.WORKER: bool(served)}
     if absent := [role for role in alive if not alive[role]]:
         warn(f'no {" and no ".join(absent)} is alive, so nothing runs for now; see "steadybeat up"')
     elif (queue := job.policy.queue) and not any(queue in queues for queues in served):

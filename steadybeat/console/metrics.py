@@ -24,7 +24,7 @@ from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Node, Role, Status
+from steadybeat.ledger.models import Node, NodeKind, Status
 from steadybeat.ledger.upkeep import rollups
 
 QUEUE_LIMIT = 100
@@ -71,11 +71,11 @@ def _runs() -> Iterator[Metric]:
 def _platform(now: datetime) -> Iterator[Metric]:
     vitals = Vitals.at(now)
     live = GaugeMetricFamily("steadybeat_live_nodes", "Beats and workers that are alive.", labels=["role"])
-    live.add_metric([Role.BEAT], len(vitals.beats))
-    live.add_metric([Role.WORKER], len(vitals.workers))
+    live.add_metric([NodeKind.BEAT], len(vitals.beats))
+    live.add_metric([NodeKind.WORKER], len(vitals.workers))
     yield live
     # Includes dead beats, or the age would stop growing when all beats are down.
-    last_tick = Node.objects.filter(role=Role.BEAT).aggregate(last=Max("seen_at"))["last"]
+    last_tick = Node.objects.filter(role=NodeKind.BEAT).aggregate(last=Max("seen_at"))["last"]
     yield GaugeMetricFamily(
         "steadybeat_beat_tick_age_seconds",
         "Time since any beat last reported a tick; +Inf if none is known.",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Vitals:
 
     @classmethod
     def at(cls, now: datetime) -> "Vitals":
-        return cls(*(list(nodes.live(role, now).order_by("name")) for role in (Role.BEAT, Role.WORKER)))
+        return cls(*(list(nodes.live(role, now).order_by("name")) for role in (NodeKind.BEAT, NodeKind.WORKER)))
 
     @property
     def last_tick(self) -> datetime | None:

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from steadybeat.config import number_option
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 
 REMEMBERED_FOR = timedelta(days=1)
 
@@ -50,7 +50,7 @@ def report_stopped(node: Node) -> None:
     Node.objects.filter(pk=node.pk).update(stopped_at=database.now())
 
 
-def live(role: Role, now: datetime) -> QuerySet[Node]:
+def live(role: NodeKind, now: datetime) -> QuerySet[Node]:
     return Node.objects.filter(role=role, stopped_at=None, seen_at__gt=now - lease())
 
 
@@ -64,22 +64,22 @@ class Snapshot(NamedTuple):
 
 def snapshot() -> Snapshot:
     now = database.now()
-    beats = list(live(Role.BEAT, now).order_by("started_at"))
-    workers = list(live(Role.WORKER, now).order_by("started_at"))
+    beats = list(live(NodeKind.BEAT, now).order_by("started_at"))
+    workers = list(live(NodeKind.WORKER, now).order_by("started_at"))
     return Snapshot(now, beats, workers)
 
 
-def taking_work(now: datetime) -> QuerySet[Node]:
+def accepting_work(now: datetime) -> QuerySet[Node]:
     """The live workers that have not been told to stop."""
-    return live(Role.WORKER, now).filter(stopping_since=None)
+    return live(NodeKind.WORKER, now).filter(stopping_since=None)
 
 
 def worker_named(name: str) -> Node | None:
     """The newest row with this name. A worker gets a new row at each start."""
-    return Node.objects.filter(role=Role.WORKER, name=name).order_by("started_at").last()
+    return Node.objects.filter(role=NodeKind.WORKER, name=name).order_by("started_at").last()
 
 
-def database_has_been_steady(now: datetime) -> bool:
+def database_has_been_reachable(now: datetime) -> bool:
     """Whether some node has reached the database for a whole lease. If not, missing heartbeats may be an outage."""
     return Node.objects.filter(seen_at__gt=now - lease() / 2, steady_since__lte=now - lease()).exists()
 
@@ -87,11 +87,13 @@ def database_has_been_steady(now: datetime) -> bool:
 def known_queues() -> set[str]:
     """The queues of Steadybeat's workers, those that are down for now included."""
     return {
-        queue for queues in Node.objects.filter(role=Role.WORKER).values_list("queues", flat=True) for queue in queues
+        queue
+        for queues in Node.objects.filter(role=NodeKind.WORKER).values_list("queues", flat=True)
+        for queue in queues
     }
 
 
-def forget_the_dead(now: datetime) -> list[Node]:
+def delete_dead(now: datetime) -> list[Node]:
     """Delete the rows of nodes that died long ago, or that have restarted under the same name."""
     silent = Node.objects.filter(seen_at__lt=now - 10 * lease())
     living = set(Node.objects.filter(seen_at__gt=now - lease()).values_list("role", "name"))

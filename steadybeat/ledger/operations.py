@@ -30,9 +30,9 @@ def run_now(name: str, *, actor: str, idempotency_key: str = "") -> Run:
         job = _lock_unretired(txn, name)
         if key and (earlier := RunRequest.objects.filter(job_id=job.pk, key=key).first()):
             return queries.get_run(earlier.run_id)
-        if not job.policy_fault:
-            unreadable.settle_flag(txn, job)  # The job may have been fixed since beat flagged it.
-        if problem := job.problem or job.policy_fault:
+        if not job.policy_error:
+            unreadable.update_flag(txn, job)  # The job may have been fixed since beat flagged it.
+        if problem := job.problem or job.policy_error:
             raise RefusedError(f'"{name}" cannot run: {problem}')
         if not job.is_second_delay:
             firing.account_for_due_slots(txn, job)
@@ -102,7 +102,7 @@ def resume(name: str, *, actor: str) -> Job:
             job.pause_record = None
             if job.origin != Origin.BRIDGE:
                 job.set_problem("")
-                edits.note(txn, job)
+                edits.record(txn, job)
             next_slot.plan_from_now(txn, job)
             _record(txn, job, actor, "resumed")
         return job
@@ -129,7 +129,7 @@ def skip_next(name: str, *, actor: str, slot: datetime | None = None) -> Run:
         job.next_run_at = following(next_run_at, job.anchor)
         txn.audit(actor, "skipped", job, slot=next_run_at.isoformat())
         skipped = Outcome(Status.SKIPPED, reason=f"skipped by {actor}", cause=Cause.OPERATOR)
-        return finishing.record_unrun(txn, job, Trigger.SCHEDULE, next_run_at, skipped)
+        return finishing.record_without_running(txn, job, Trigger.SCHEDULE, next_run_at, skipped)
 
 
 def cancel(run_id: uuid.UUID | str, *, actor: str) -> Run:
@@ -157,7 +157,7 @@ def delete(name: str, *, actor: str) -> None:
         job.deleted = True
         edits.withdraw_queued_runs(txn, job)
         for run in finishing.cancel_all(txn, job, *gate.why_withdrawn(job), Status.RUNNING):
-            places.seize(txn, run, places.of_deleted_job(job.name))
+            places.force_grant(txn, run, places.of_deleted_job(job.name))
         _record(txn, job, actor, "deleted")
         job.prune_at = txn.now
         job.name = f"{job.name}\t(deleted {job.pk})"
@@ -187,4 +187,4 @@ def _refuse_if_left_to_stock(job: Job, consequence: str = "it cannot be paused h
 
 def _record(txn: Transaction, job: Job, actor: str, action: str) -> None:
     txn.audit(actor, action, job)
-    txn.announce(signals.job_changed, job, action=action)
+    txn.send_signal(signals.job_changed, job, action=action)

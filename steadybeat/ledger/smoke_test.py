@@ -7,7 +7,7 @@ from django.db.transaction import set_rollback
 
 from steadybeat.ledger import nodes, sql
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Node, Role, Run
+from steadybeat.ledger.models import Job, Node, NodeKind, Run
 from steadybeat.ledger.runs import claiming, leases, outbox, postgres_fast_path
 from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import transaction
@@ -22,7 +22,7 @@ def fire_and_claim() -> None:
         firing.look_ahead()
         due.may_need_reaping()
         claimant = claiming.Claimant(f"{_EXECUTOR}-{uuid.uuid4()}", 1, lambda job: "")
-        now = nodes.report_alive(Node(role=Role.WORKER, name=claimant.worker))
+        now = nodes.report_alive(Node(role=NodeKind.WORKER, name=claimant.worker))
         quick = _fire()
         general = _fire()
         outbox.mark_sent([quick, general])

@@ -39,7 +39,7 @@ class Transaction:
         self._rows: dict[tuple[type[Row], Any], Any] = {}
         self._as_stored: dict[tuple[type[Row], Any], dict[str, Any]] = {}
         self._new: defaultdict[type[Row], list[Row]] = defaultdict(list)
-        self._last_steps: defaultdict[Callable[[Transaction, list[Any]], object], list[Any]] = defaultdict(list)
+        self._deferred: defaultdict[Callable[[Transaction, list[Any]], object], list[Any]] = defaultdict(list)
 
     @property
     def now(self) -> datetime:
@@ -122,13 +122,13 @@ class Transaction:
         """The new rows that have not been flushed yet."""
         return self._new[model]  # type: ignore[return-value]
 
-    def in_hand(self, model: type[R]) -> list[R]:
+    def tracked(self, model: type[R]) -> list[R]:
         """The rows that are locked, or new and flushed."""
         return [row for (kind, _), row in self._rows.items() if kind is model]
 
-    def at_end(self, step: "Callable[[Transaction, list[R]], object]", row: R) -> None:
+    def defer(self, step: "Callable[[Transaction, list[R]], object]", row: R) -> None:
         """Call `step` once, with all the rows given for it, after every other lock has been taken."""
-        self._last_steps[step].append(row)
+        self._deferred[step].append(row)
 
     def audit(self, actor: str, action: str, job: Job | None = None, **detail: Any) -> None:
         self.add(
@@ -140,7 +140,7 @@ class Transaction:
             detail=detail,
         )
 
-    def announce(self, signal: Signal, job: Job, **details: Any) -> None:
+    def send_signal(self, signal: Signal, job: Job, **details: Any) -> None:
         for _, result in signal.send_robust(Job, job=job, now=self.now, **details):
             # Django logs a receiver's error, and the outcome is still recorded. But a database error has
             # aborted the transaction, so it must reach the caller.
@@ -165,12 +165,12 @@ class Transaction:
                 if row.pk is not None:
                     self._track(row)
 
-    def take_last_steps(self) -> None:
-        while self._last_steps:
-            step, rows = self._last_steps.popitem()
+    def run_deferred(self) -> None:
+        while self._deferred:
+            step, rows = self._deferred.popitem()
             step(self, rows)
 
-    def forget(self) -> None:
+    def flush_and_clear(self) -> None:
         """Flush, and stop tracking the rows read so far. This keeps a long transaction's cost linear."""
         self.flush()
         self._rows.clear()
@@ -226,5 +226,5 @@ def transaction() -> Iterator[Transaction]:
     with database.atomic():
         txn = Transaction()
         yield txn
-        txn.take_last_steps()
+        txn.run_deferred()
         txn.flush()

@@ -142,7 +142,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="job",
             name="withdrawn_at",
-            field=models.DateTimeField(help_text="Queued runs from until then are being cancelled.", null=True),
+            field=models.DateTimeField(help_text="Runs queued before this are being cancelled.", null=True),
         ),
         migrations.AddField(
             model_name="node",
@@ -158,14 +158,14 @@ class Migration(migrations.Migration):
             model_name="run",
             name="definition",
             field=steadybeat.ledger.models.fields.JsonText(
-                help_text="While it has parts: what its job said to execute when it started.", null=True
+                help_text="While it has parts: its job's executor and settings at its start.", null=True
             ),
         ),
         migrations.AddField(
             model_name="run",
             name="followers",
             field=steadybeat.ledger.models.fields.JsonText(
-                help_text="The messages that it sent, and that have had a run opened for them.", null=True
+                help_text="The identities of the messages that it sent and that have a run.", null=True
             ),
         ),
         migrations.AddField(
@@ -191,7 +191,7 @@ class Migration(migrations.Migration):
             model_name="run",
             name="arguments",
             field=steadybeat.ledger.models.fields.JsonText(
-                help_text="Those of a plain task's own retry; empty if JSON cannot hold them.", null=True
+                help_text="The arguments of a plain task's own retry; empty if not JSON.", null=True
             ),
         ),
         migrations.AddIndex(

@@ -3,6 +3,8 @@ from typing import Any
 from django.db import migrations, models
 from django.db.models import Case, Q, Value, When
 
+import steadybeat.ledger.models.fields
+
 # For each status: how its stored reasons begin or end, with their cause, and the cause of all its other reasons.
 # A failure's reason is the job's own text, which is why a pattern applies to one status only.
 STOPPED = {
@@ -105,6 +107,81 @@ class Migration(migrations.Migration):
             model_name="run",
             name="cause",
             field=models.CharField(default="", help_text="The code for its reason.", max_length=20),
+        ),
+        # These change help texts only.
+        migrations.AlterField(
+            model_name="alert",
+            name="channels",
+            field=steadybeat.ledger.models.fields.JsonText(default=list, help_text="The channels that its job names."),
+        ),
+        migrations.AlterField(
+            model_name="channelstate",
+            name="digests",
+            field=models.IntegerField(default=0, help_text="How many digests it has sent in a row."),
+        ),
+        migrations.AlterField(
+            model_name="channelstate",
+            name="sender",
+            field=models.UUIDField(help_text="The node that is sending a message now.", null=True),
+        ),
+        migrations.AlterField(
+            model_name="incident",
+            name="rules",
+            field=steadybeat.ledger.models.fields.JsonText(
+                default=list, help_text="The rules that have fired, in order. Each fires once."
+            ),
+        ),
+        migrations.AlterField(
+            model_name="incident",
+            name="successes_wanted",
+            field=models.IntegerField(default=1, help_text="The successes in a row that it needs to recover."),
+        ),
+        migrations.AlterField(
+            model_name="incident",
+            name="summary",
+            field=models.TextField(help_text="The latest event."),
+        ),
+        migrations.AlterField(
+            model_name="mirror",
+            name="armed",
+            field=models.BooleanField(db_index=True, default=False, help_text="Planned since the handover."),
+        ),
+        migrations.AlterField(
+            model_name="mirror",
+            name="digest",
+            field=models.BigIntegerField(help_text="A digest of the row at its last sync."),
+        ),
+        migrations.AlterField(
+            model_name="mirror",
+            name="id",
+            field=models.BigIntegerField(help_text="The PeriodicTask's id.", primary_key=True, serialize=False),
+        ),
+        migrations.AlterField(
+            model_name="owner",
+            name="removed_at",
+            field=models.DateTimeField(help_text="Beats that started before this may not declare it again.", null=True),
+        ),
+        migrations.AlterField(
+            model_name="owner",
+            name="revision",
+            field=models.BigIntegerField(default=0, help_text="Goes up when its jobs change, so beats reread them."),
+        ),
+        migrations.AlterField(
+            model_name="part",
+            name="claim",
+            field=models.UUIDField(help_text="Identifies the claim, so that claiming is safe to repeat.", null=True),
+        ),
+        migrations.AlterField(
+            model_name="run",
+            name="claim",
+            field=models.UUIDField(help_text="Identifies the claim, so that claiming is safe to repeat.", null=True),
+        ),
+        migrations.AlterField(
+            model_name="run",
+            name="turn_limit",
+            field=models.IntegerField(
+                default=1, help_text="While held, it waits until fewer runs than this are active."
+            ),
         ),
         migrations.RunPython(fill_causes, migrations.RunPython.noop),
     ]

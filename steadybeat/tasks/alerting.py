@@ -20,7 +20,7 @@ from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import custom_schedulers, handover
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import channel_names
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.ledger.models.periodic_task import Mirror
 from steadybeat.tasks.sentry import client
 from steadybeat.tasks.worker import shutdown
@@ -68,7 +68,7 @@ class AlertDuties:
         self._channels = _checked_channels()
         self._dispatcher = Dispatcher(self._channels, node.pk)
         self._database_watch = DatabaseWatch(self._channels, node)
-        self._is_active = node.role == Role.BEAT
+        self._is_active = node.role == NodeKind.BEAT
         self._has_applied_defaults = False
 
     def start(self, stopping: threading.Event) -> None:
@@ -81,8 +81,8 @@ class AlertDuties:
         """Poll for the problems that have no due time, such as missing beats or workers and overdue jobs."""
         live = nodes.snapshot()
         self._database_watch.refresh(live)
-        self._is_active = self._node.role == Role.BEAT or not live.beats
-        if self._node.role == Role.BEAT and not self._has_applied_defaults:
+        self._is_active = self._node.role == NodeKind.BEAT or not live.beats
+        if self._node.role == NodeKind.BEAT and not self._has_applied_defaults:
             channel_names.record(self._node)
             stale.apply_project_default()
             self._has_applied_defaults = True

@@ -21,7 +21,7 @@ from django import db
 from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import entry_jobs
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.ledger.runs import outbox
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.slots import firing, pauses, startup
@@ -54,7 +54,7 @@ class LedgerScheduler(beat.Scheduler):
         self.max_interval = 1  # Celery uses this only to decide when a beat has stalled.
         self.last_tick = time.monotonic()
         """When the last tick ended, whether or not it reached the database."""
-        self.node = Node(role=Role.BEAT, name=f"beat@{socket.gethostname()}:{os.getpid()}")
+        self.node = Node(role=NodeKind.BEAT, name=f"beat@{socket.gethostname()}:{os.getpid()}")
         self._upkeep = Upkeep()
         self._error_log = ThrottledErrorLog("Firing")
         self._waits = firing.Waits(0, 0)
@@ -80,7 +80,7 @@ class LedgerScheduler(beat.Scheduler):
         with database.own_connection():
             check_database()
         refusals.refuse_to_start(app)
-        database.with_retries(lambda: startup.announce_beat(node), purpose="start beat")
+        database.with_retries(lambda: startup.register_beat(node), purpose="start beat")
         client.start(in_worker=False)
         alerts = AlertDuties(node)
         alerts.start(stopping)
@@ -101,7 +101,7 @@ class LedgerScheduler(beat.Scheduler):
         heartbeat = nodes.heartbeat_interval().total_seconds()
 
         every(0.25, self._settle_startup)
-        every(0.5, lambda: due.has_edits() and edits.follow(self._publisher.queues_of))
+        every(0.5, lambda: due.has_edits() and edits.apply_to_waiting_runs(self._publisher.queues_of))
         every(1, lambda: due.has_paused_slots() and pauses.skip_due_slots())
         every(min(1, heartbeat), lambda: due.may_need_reaping() and reaping.reap())
         every(heartbeat, declarations.check)  # Even with no schedulers of its own, to notice vanished ones.
@@ -127,7 +127,7 @@ class LedgerScheduler(beat.Scheduler):
         every(600, pruning.prune_records, lane="pruning")
         if beat_schedule.needs_result_cleanup(app):
             every(3600, partial(beat_schedule.clean_up_results, app), lane="pruning")
-        every(5, rollups.fold, lane="pruning")
+        every(5, rollups.advance, lane="pruning")
 
     def tick(self, *_: Any, **__: Any) -> float:
         try:
@@ -181,7 +181,7 @@ class LedgerScheduler(beat.Scheduler):
             self._next_heartbeat = time.monotonic() + nodes.heartbeat_interval().total_seconds()
 
     def _settle_startup(self) -> None:
-        self._startup_is_settled = self._startup_is_settled or startup.settle_startup(self.node)
+        self._startup_is_settled = self._startup_is_settled or startup.fire_startup_jobs(self.node)
 
 
 def finish_tick_on_shutdown(sender: Any, **_: Any) -> None:

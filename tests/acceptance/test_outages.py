@@ -12,7 +12,7 @@ from django.db import connection
 
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Node, Role, Run
+from steadybeat.ledger.models import Node, NodeKind, Run
 from tests.projects import bodies
 from tests.support import databases, engine
 from tests.support.cluster import LEASE_SECONDS, Cluster
@@ -144,7 +144,7 @@ def test_a_run_that_ends_during_a_database_outage_is_recorded_afterwards(tmp_pat
 
         cluster.wait_for_runs(count=3, status="succeeded")
         assert engine.statuses()[0] == "succeeded"
-        wait_for(lambda: Node.objects.filter(role=Role.BEAT, steady_since__gt=long_run.created_at).exists())
+        wait_for(lambda: Node.objects.filter(role=NodeKind.BEAT, steady_since__gt=long_run.created_at).exists())
         cluster.open_gate("long")
         assert cluster.wait_for_end(long_run).status == "succeeded"
         assert beat.poll() is worker.poll() is None

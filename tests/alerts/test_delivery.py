@@ -15,7 +15,7 @@ from steadybeat.alerts.rules.database_down import DatabaseWatch
 from steadybeat.cli import main
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.models import Change, Node, Role, Status
+from steadybeat.ledger.models import Change, Node, NodeKind, Status
 from tests.support import engine
 from tests.support.alerting import Sender, fail, setting_options, succeed
 from tests.support.receivers import HttpReceiver
@@ -98,8 +98,8 @@ def test_a_channel_that_is_down_is_tried_with_backoff_and_then_gets_all_in_order
 def test_a_hanging_channel_delays_no_other_and_is_sent_to_again_only_when_its_sender_dies(clock, hook, other, options):
     options(ALERT_URLS=f"slow={hook.url} quick={other.url}", ALERT_GATHER_SECONDS=0)
     hook.is_answering.clear()
-    killed = Node(role=Role.BEAT, name="killed")
-    survivor = Node(role=Role.BEAT, name="survivor")
+    killed = Node(role=NodeKind.BEAT, name="killed")
+    survivor = Node(role=NodeKind.BEAT, name="survivor")
     first = Sender(clock, killed.pk).dispatcher
     second = Sender(clock, survivor.pk).dispatcher
     nodes.report_alive(killed)
@@ -224,7 +224,7 @@ def test_a_digests_page_is_resolved_when_its_last_job_recovers(clock, pager):
 def test_a_database_outage_is_sent_directly_once_and_the_outbox_retries_a_failed_send(clock, hook, other, options):
     options(ALERT_URLS=f"{hook.url} {other.url}")
     other.status = 500
-    beats = [Node(role=Role.BEAT, name=name) for name in ("older", "younger")]
+    beats = [Node(role=NodeKind.BEAT, name=name) for name in ("older", "younger")]
     watches = [DatabaseWatch(channels.configured(), beat) for beat in beats]
 
     def step(seconds, *, is_up):
@@ -252,8 +252,8 @@ def test_a_database_outage_is_sent_directly_once_and_the_outbox_retries_a_failed
 @pytest.mark.parametrize(("beat_name", "seconds"), [(None, 60), ("beat@elsewhere:1", 300)])
 def test_a_worker_leaves_a_short_database_outage_to_the_beat(clock, caplog, beat_name, seconds):
     if beat_name:
-        nodes.report_alive(Node(role=Role.BEAT, name=beat_name))
-    watch = DatabaseWatch([], engine.stay_alive(clock, 1, Node(role=Role.WORKER, name="worker")))
+        nodes.report_alive(Node(role=NodeKind.BEAT, name=beat_name))
+    watch = DatabaseWatch([], engine.stay_alive(clock, 1, Node(role=NodeKind.WORKER, name="worker")))
     watch.refresh(nodes.snapshot())
     watch.step(timedelta())
     watch.step(timedelta(seconds=seconds - 1))

@@ -9,7 +9,7 @@ from steadybeat.alerts.rules import overdue
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Node, Role, Status
+from steadybeat.ledger.models import Node, NodeKind, Status
 from steadybeat.ledger.slots import backfills
 from steadybeat.tasks import alerting
 from tests.support import engine, periodic
@@ -22,7 +22,7 @@ options = pytest.fixture(setting_options)
 @pytest.fixture
 def beat(clock):
     clock.set("00:00:00.5")  # Past the slot at midnight.
-    node = Node(role=Role.BEAT, name="beat")
+    node = Node(role=NodeKind.BEAT, name="beat")
     nodes.report_alive(node)
     return node
 
@@ -208,7 +208,7 @@ def test_a_role_that_is_gone_pages_but_a_cold_start_or_a_deploy_does_not(clock, 
 
 
 def test_a_worker_that_is_shutting_down_reports_no_missing_beat(clock, monkeypatch):
-    worker = engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="draining"))
+    worker = engine.stay_alive(clock, 120, Node(role=NodeKind.WORKER, name="draining"))
     duties = alerting.AlertDuties(worker)
     with monkeypatch.context() as patch:
         patch.setattr("celery.worker.state.should_stop", 0)
@@ -234,8 +234,8 @@ def test_nothing_is_overdue_until_a_lease_after_a_database_outage(clock, options
 
 @pytest.mark.every_database
 def test_idle_duties_make_few_queries(clock):
-    beat = Node(role=Role.BEAT, name="beat")
-    worker = engine.stay_alive(clock, 1, Node(role=Role.WORKER, name="w"))
+    beat = Node(role=NodeKind.BEAT, name="beat")
+    worker = engine.stay_alive(clock, 1, Node(role=NodeKind.WORKER, name="w"))
     engine.stay_alive(clock, 30, beat)
     nodes.report_alive(worker)
     duties = alerting.AlertDuties(beat)
@@ -258,7 +258,7 @@ def test_without_a_beat_only_jobs_that_may_be_past_their_grace_are_read(clock, m
 
 def test_the_broker_is_down_when_no_beat_reaches_it(clock, beat, options):
     options(ALERT_PLATFORM_IGNORE="no-worker")
-    other = Node(role=Role.BEAT, name="other")
+    other = Node(role=NodeKind.BEAT, name="other")
     nodes.report_alive(beat, broker_down_since=clock.now)
     assert watch(clock, 90, beat, other) == []
     nodes.report_alive(other, broker_down_since=clock.now)

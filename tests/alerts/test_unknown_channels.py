@@ -7,7 +7,7 @@ from steadybeat.console.editing.form import JobForm
 from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.ledger import nodes
 from steadybeat.ledger.jobs import channel_names
-from steadybeat.ledger.models import Job, Node, Origin, Role
+from steadybeat.ledger.models import Job, Node, NodeKind, Origin
 from steadybeat.tasks.schedulers import DeclarationWatch
 from tests.support import engine
 from tests.support.api import Api, as_a_host
@@ -24,7 +24,7 @@ def _in_a_folder(clock, tmp_path, monkeypatch):
 
 def start_beat(*channels):
     """Only the beat has the URLs."""
-    nodes.report_alive(beat := Node(role=Role.BEAT, name="beat"))
+    nodes.report_alive(beat := Node(role=NodeKind.BEAT, name="beat"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STEADYBEAT_ALERT_URLS", " ".join(f"{name}=json://localhost" for name in channels))
         channel_names.record(beat)

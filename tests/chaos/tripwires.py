@@ -33,4 +33,4 @@ def _wait_then_trip(connection, *arguments, **options):
 psycopg.Connection.wait = _wait_then_trip
 # So that history is pruned within a short run too.
 finishing.KEPT_FOR_WAITERS = pruning.KEPT_FOR_WAITERS = timedelta(seconds=4)
-rollups.SETTLING = timedelta(seconds=4)
+rollups.COMMIT_MARGIN = timedelta(seconds=4)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from steadybeat.ledger.jobs.channel_names import KnownChannels
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from tests.support import engine
 from tests.support.commands import job_file
 from tests.support.servers import free_port
@@ -50,7 +50,7 @@ def test_check_accepts_a_queue_that_a_worker_without_steadybeat_serves(cluster):
     engine.define("foreign", executor="celery:shop.task", queue=queue)
     engine.define("own")
     wait_for_line(foreign, "ready")
-    wait_for(lambda: Node.objects.get(role=Role.WORKER).queues)
+    wait_for(lambda: Node.objects.get(role=NodeKind.WORKER).queues)
 
     wait_for(lambda: re.search("(?m)^ok +queues +2 ", cluster.command("check", check=False).stdout))
     cluster.kill(foreign)

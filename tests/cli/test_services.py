@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from tests.support import databases, engine, servers
 from tests.support.up import wait_for_line
 
@@ -77,7 +77,7 @@ def test_workers_have_distinct_names_take_options_and_log_json(cluster):
     assert "info" not in {entry["level"] for entry in entries}
     entry = next(entry for entry in entries if "job" in entry)
     assert entry.items() >= {"job": "bad", "run_id": str(engine.runs("bad")[0].id), "status": "failed"}.items()
-    workers = Node.objects.filter(role=Role.WORKER)
+    workers = Node.objects.filter(role=NodeKind.WORKER)
     assert len({node.name for node in workers}) == 2
     assert sorted((node.queues, node.concurrency) for node in workers) == [(["billing"], 3), (["other"], 1)]
 

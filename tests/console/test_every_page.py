@@ -18,7 +18,7 @@ from steadybeat.console.executors import load_executors
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Change, Node, Part, Role, Run, Stage, Status
+from steadybeat.ledger.models import Change, Node, NodeKind, Part, Run, Stage, Status
 from steadybeat.ledger.runs import logs
 from tests.support import engine
 from tests.support.console import Page, account, client_for
@@ -47,8 +47,8 @@ def populate(name, text="it broke"):
     engine.claim(*engine.tick())
     mutes.mute(name, now + timedelta(hours=1), actor=text, reason=text)
     Delivery(alert=Alert.objects.latest("id"), channel=text, last_error=text, created_at=now).save()
-    nodes.report_alive(Node(role=Role.WORKER, name=name, queues=[text], concurrency=2))
-    nodes.report_alive(Node(role=Role.BEAT, name=name, queue_depths={text: 1}))
+    nodes.report_alive(Node(role=NodeKind.WORKER, name=name, queues=[text], concurrency=2))
+    nodes.report_alive(Node(role=NodeKind.BEAT, name=name, queue_depths={text: 1}))
     return SimpleNamespace(pk=job.pk, run_id=run.id, incident_id=Incident.objects.get(job=job).id, after=0)
 
 

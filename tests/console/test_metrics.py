@@ -123,12 +123,12 @@ def test_counts_stay_exact_when_pruning_is_ahead_after_an_outage(scrape, clock, 
 def test_a_beat_folds_runs_that_nothing_prunes(cluster):
     define()
     engine.execute(operations.run_now("job", actor="test"))
-    Run.objects.update(due_at=F("due_at") - rollups.SETTLING)
+    Run.objects.update(due_at=F("due_at") - rollups.COMMIT_MARGIN)
     cluster.start_beat()
     wait_for(lambda: [rollup.outcomes for rollup in Rollup.objects.all()] == [{"succeeded": 1}])
 
 
-@pytest.mark.parametrize("act", [rollups.fold, rollups.totals])
+@pytest.mark.parametrize("act", [rollups.advance, rollups.totals])
 def test_another_beat_may_fold_and_prune_in_the_middle_of_a_fold_or_a_read(clock, monkeypatch, act):
     define(keep_runs=0)
     finish(clock, 15)
@@ -144,4 +144,4 @@ def test_another_beat_may_fold_and_prune_in_the_middle_of_a_fold_or_a_read(clock
     monkeypatch.setattr(rollups, "_stored", overtaken)
     read = act()
     assert (Run.objects.count(), rollups.totals().outcomes) == (10, {"succeeded": 15})
-    assert act is rollups.fold or read.outcomes == {"succeeded": 15}
+    assert act is rollups.advance or read.outcomes == {"succeeded": 15}

@@ -12,7 +12,7 @@ from steadybeat.alerts.models import Incident
 from steadybeat.console import lookups
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Change, Job, Node, Origin, Role, Run, Status
+from steadybeat.ledger.models import Change, Job, Node, NodeKind, Origin, Run, Status
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.runs import logs
 from tests.support import engine
@@ -43,9 +43,9 @@ def fire(clock, time, status=Status.SUCCEEDED, reason=""):
 def test_overview_says_all_clear_only_while_all_is(client, clock):
     engine.define("nightly", "0 2 * * *")
     assert "Jobs cannot run" in read(client, "/").text
-    beat = Node(role=Role.BEAT, name="beat")
+    beat = Node(role=NodeKind.BEAT, name="beat")
     nodes.report_alive(beat)
-    nodes.report_alive(Node(role=Role.WORKER, name="worker", concurrency=4))
+    nodes.report_alive(Node(role=NodeKind.WORKER, name="worker", concurrency=4))
     text = read(client, "/").text
     assert "All clear" in text
     assert "Next up nightly At 02:00 in 2h" in text

@@ -12,7 +12,7 @@ import redis
 
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Node, Role, Run
+from steadybeat.ledger.models import Node, NodeKind, Run
 from tests.projects import bodies
 from tests.support import engine, postgres, servers
 from tests.support.own_servers import OwnRedis, OwnServer
@@ -94,8 +94,8 @@ def test_psycopg2_a_key_prefix_signed_messages_and_disabled_loggers(cluster, tmp
         waiting = [run(f"waiting-{number}") for number in range(3)] + [run("plain", "celery:host.chore")]
         checked = cluster.command("check").stdout
         looked_by = database.now() + nodes.lease() / 4
-        wait_for(lambda: Node.objects.filter(role=Role.BEAT, seen_at__gt=looked_by).exists())
-        wait_for(lambda: Node.objects.get(role=Role.BEAT).queue_depths[cluster.queue] >= 4)
+        wait_for(lambda: Node.objects.filter(role=NodeKind.BEAT, seen_at__gt=looked_by).exists())
+        wait_for(lambda: Node.objects.get(role=NodeKind.BEAT).queue_depths[cluster.queue] >= 4)
         assert set(Run.objects.filter(pk__in=[each.pk for each in waiting]).values_list("stage", "sends")) == {
             ("sent", 1)
         }
@@ -180,7 +180,7 @@ def test_sqs_keeps_its_list_of_queues(cluster, sqs, is_predefined):
     assert cluster.wait_for_end(operations.run_now("stale", actor="test")).status == "failed"
     sqs.signal_all(signal.SIGSTOP)
     waiting = run("during an outage")
-    wait_for(lambda: Node.objects.get(role=Role.BEAT).broker_down_since, timeout=30)
+    wait_for(lambda: Node.objects.get(role=NodeKind.BEAT).broker_down_since, timeout=30)
     sqs.signal_all(signal.SIGCONT)
     assert cluster.wait_for_end(waiting).status == "succeeded"
 

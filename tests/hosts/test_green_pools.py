@@ -10,7 +10,7 @@ from steadybeat.executors.builtin import Command
 from steadybeat.executors.loading import register_executors
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.db import connection_pool
-from steadybeat.ledger.models import Node, Origin, Role, Run
+from steadybeat.ledger.models import Node, NodeKind, Origin, Run
 from tests.hosts import green_bodies
 from tests.support import engine, servers
 from tests.support.cluster import LEASE_SECONDS
@@ -49,7 +49,7 @@ def test_runs_execute_once_and_apart_and_can_be_stopped(cluster, pool, command):
     register_executors([Command])
     worker = cluster.spawn("-m", *command.split(), "worker", "-P", pool, "-c", "50", "--without-mingle", label="worker")
     cluster.start_beat()
-    wait_for(lambda: Node.objects.filter(role=Role.WORKER).exists())
+    wait_for(lambda: Node.objects.filter(role=NodeKind.WORKER).exists())
 
     crowd = [start(f"waiting-{n}", "celery:green.waiting", args=[f"gate-{n}"]) for n in range(CROWD)]
     awaiting = [start(f"awaiting-{n}", "awaiting") for n in range(2)]
@@ -84,7 +84,7 @@ def test_runs_execute_once_and_apart_and_can_be_stopped(cluster, pool, command):
     assert connections_to("redis", worker) < CROWD / 2
 
     worker.terminate()
-    wait_for(lambda: Node.objects.filter(role=Role.WORKER).exclude(stopping_since=None).exists())
+    wait_for(lambda: Node.objects.filter(role=NodeKind.WORKER).exclude(stopping_since=None).exists())
     lease_ends = Run.objects.get(pk=probes["last"].pk).due_at
     wait_for(lambda: Run.objects.get(pk=probes["last"].pk).due_at > lease_ends)
     cluster.open_gate("last")

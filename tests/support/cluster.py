@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from kombu import Connection
 
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from tests.support import engine, servers
 from tests.support.waiting import wait_for
 
@@ -84,7 +84,7 @@ class Cluster:
     def start_beat(self, *options, app="steadybeat", env=None, wait=True):
         beat = self.spawn("-m", "celery", "-A", app, "beat", "-l", "info", *options, label="beat", env=env)
         if wait:
-            self._wait_until_alive(beat, role=Role.BEAT, name__endswith=f":{beat.pid}")
+            self._wait_until_alive(beat, role=NodeKind.BEAT, name__endswith=f":{beat.pid}")
         return beat
 
     def start_worker(self, *options, concurrency=2, app="steadybeat", env=None, wait=True):
@@ -162,7 +162,7 @@ class Cluster:
     def _delete_queues(self):
         with Connection(self._shared_broker) as connection:
             channel = connection.default_channel
-            for queue in self.queues | {node.own_queue for node in Node.objects.filter(role=Role.WORKER)}:
+            for queue in self.queues | {node.own_queue for node in Node.objects.filter(role=NodeKind.WORKER)}:
                 if connection.transport.driver_type == "redis":
                     bindings = f"_kombu.binding.{queue}", f"_kombu.binding_permanent.{queue}"
                     channel.client.delete(queue, *bindings, *channel.client.keys(f"{queue}\x06*"))

@@ -4,7 +4,7 @@ from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import nodes, operations, queries
 from steadybeat.ledger.jobs import definition, saving
-from steadybeat.ledger.models import Job, Node, Origin, Role, Run
+from steadybeat.ledger.models import Job, Node, NodeKind, Origin, Run
 from steadybeat.ledger.runs import claiming, finishing, outbox, postgres_fast_path
 from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import transaction
@@ -43,7 +43,7 @@ def tick():
 
 
 def follow_edits():
-    while edits.follow(lambda job: (job.policy.queue or "default",) * 2):
+    while edits.apply_to_waiting_runs(lambda job: (job.policy.queue or "default",) * 2):
         pass
 
 
@@ -88,7 +88,7 @@ def tick_and_execute(status=Status.SUCCEEDED):
 
 def stay_alive(clock, seconds, node=None):
     """Move the clock while a node keeps reaching the database."""
-    node = node or Node(role=Role.BEAT, name="beat")
+    node = node or Node(role=NodeKind.BEAT, name="beat")
     end = clock.now.timestamp() + seconds
     nodes.report_alive(node)
     while (left := end - clock.now.timestamp()) > 0:

@@ -5,7 +5,7 @@ from django_celery_beat.models import ClockedSchedule, CrontabSchedule, Interval
 from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.tasks.bridge import beat_schedule
 from steadybeat.tasks.bridge.duties import Duties
 from steadybeat.tasks.bridge.reconcile import compare_and_sync
@@ -54,7 +54,7 @@ def update(name="job", /, **fields):
 
 
 def beat():
-    node = Node(role=Role.BEAT, name="beat")
+    node = Node(role=NodeKind.BEAT, name="beat")
     nodes.report_alive(node)
     return node
 

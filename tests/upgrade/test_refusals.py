@@ -13,7 +13,7 @@ from django.db.migrations.recorder import MigrationRecorder
 
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.db import database, live_nodes, migrate
-from steadybeat.ledger.models import Node, Role, Run
+from steadybeat.ledger.models import Node, NodeKind, Run
 from tests.support import databases, engine
 from tests.support.cluster import Cluster
 from tests.support.servers import free_port
@@ -104,7 +104,7 @@ def heartbeats_of_the_released_worker():
     def write():
         while not stopping.wait(0.1):
             with database.own_connection():
-                Node.objects.filter(role=Role.WORKER).update(seen_at=database.now())
+                Node.objects.filter(role=NodeKind.WORKER).update(seen_at=database.now())
         database.close_own_connection()
 
     (thread := threading.Thread(target=write)).start()
@@ -119,7 +119,7 @@ def heartbeats_of_the_released_worker():
 def test_a_live_worker_is_found_in_the_tables_of_the_release(vendor, tmp_path):
     with installation.empty_installation(vendor, tmp_path):
         installation.restore(vendor)
-        Node.objects.filter(role=Role.BEAT).update(stopped_at=database.now())
+        Node.objects.filter(role=NodeKind.BEAT).update(stopped_at=database.now())
         before = applied()
         with (
             heartbeats_of_the_released_worker(),
@@ -136,7 +136,7 @@ def test_a_live_worker_is_found_in_the_tables_of_the_release(vendor, tmp_path):
 def test_a_silent_process_is_waited_for_until_its_lease_has_lapsed(
     clock, monkeypatch, silent_for, own_lease, lease_of_its_run, waits
 ):
-    nodes.report_alive(Node(role=Role.WORKER, name="worker"))
+    nodes.report_alive(Node(role=NodeKind.WORKER, name="worker"))
     engine.define()
     engine.claim(operations.run_now("job", actor="test"))
     Run.objects.update(due_at=clock.now + timedelta(seconds=lease_of_its_run))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident, StaleCheck
-from steadybeat.ledger.upkeep.due import answers, is_due
+from steadybeat.ledger.upkeep.due import evaluate, is_due
 
 
 class DueWork(NamedTuple):
@@ -17,4 +17,4 @@ def check() -> DueWork:
     waiting = [f"(SELECT MIN(channel) FROM {table} WHERE state = '{state}') IS NOT NULL" for state in UNDELIVERED]
     deliveries = " OR ".join([is_due(Alert), *waiting])
     follow_ups = f"{is_due(Incident, 'recover_at')} OR {is_due(Incident, 'remind_at')}"
-    return DueWork(*answers(deliveries, follow_ups, is_due(StaleCheck)))
+    return DueWork(*evaluate(deliveries, follow_ups, is_due(StaleCheck)))

@@ -137,7 +137,7 @@ def _is_free(state: ChannelState, sender: uuid.UUID, now: datetime) -> bool:
         return True
     # A sender that is shutting down may still be sending, so take over only once its heartbeats have stopped.
     is_alive = Node.objects.filter(pk=state.sender, seen_at__gt=now - nodes.lease()).exists()
-    return not is_alive and nodes.database_has_been_steady(now)
+    return not is_alive and nodes.database_has_been_reachable(now)
 
 
 def _chat_batch(waiting: Sequence[Delivery], *, is_busy: bool) -> _Batch:

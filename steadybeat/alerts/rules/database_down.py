@@ -17,7 +17,7 @@ from steadybeat.alerts.delivery import messages, outbox
 from steadybeat.alerts.delivery.channels import Channel, select
 from steadybeat.alerts.models import Alert, AlertState, Delivery, DeliveryState, Incident, Rule
 from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.transaction import transaction
 
@@ -56,7 +56,7 @@ class DatabaseWatch:
         self._outage: _Outage | None = None
         # `refresh` caches these while the database is reachable.
         self._is_oldest = True
-        self._relies_on_beat = node.role == Role.WORKER
+        self._relies_on_beat = node.role == NodeKind.WORKER
         self._local_beat_pid: int | None = None
         self._muted_until = datetime.now(UTC)
 
@@ -81,7 +81,7 @@ class DatabaseWatch:
         """While the database is reachable: cache which node would send the alert, and record any finished outage."""
         now, beats, workers = live
         self._is_oldest = self._node in (*beats[:1], *workers[:1])
-        self._relies_on_beat = bool(beats) and self._node.role == Role.WORKER
+        self._relies_on_beat = bool(beats) and self._node.role == NodeKind.WORKER
         prefix, _, pid = beats[0].name.rpartition(":") if self._relies_on_beat else ("", "", "")
         self._local_beat_pid = int(pid) if prefix == f"beat@{socket.gethostname()}" else None
         mute = mutes.mute_of(None, now)

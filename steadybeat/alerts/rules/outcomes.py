@@ -1,4 +1,4 @@
-"""The rules that follow from what the ledger records. They run inside its transactions, and only write rows."""
+"""Rules that react to a finished run or a changed job. They run in the ledger's transactions, and only write rows."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -27,15 +27,15 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
     if run.status in (Status.SUCCEEDED, Status.SENT):
         incidents.record_success(job, now)
         if rules.on_success and run.status == Status.SUCCEEDED:
-            _notice_success(job, run, now)
+            _report_success(job, run, now)
     elif finishing.counts_as_failure(job, run):
         _report_failure(job, run, rules, now)
     elif rules.overdue and run.status == Status.MISSED and run.cause not in _EXPECTED_MISSES:
         incidents.report(job, Event.for_run(Rule.OVERDUE, run.reason, run), now)
-    elif rules.overdue and pauses.took_the_last_slot(job, run):
+    elif rules.overdue and pauses.skipped_the_last_slot(job, run):
         incidents.report(job, Event.for_run(Rule.OVERDUE, f"{run.reason}, and has no later one", run), now)
     elif rules.overdue and run.cause == Cause.REPLACED and not run.started_at:
-        _note_replacement(job, run, rules, now)
+        _report_replacement(job, run, rules, now)
 
 
 def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
@@ -51,21 +51,21 @@ def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
         _report_flag(job, now)
     elif job.alert_state:
         update_alert_state(job, never_valid=None, unstarted_since=None, unstarted_told=None)
-        _note_mended(job, now)
+        _resolve_invalid(job, now)
 
 
 def _report_failure(job: Job, run: Run, rules: Rules, now: datetime) -> None:
     is_failing = job.failure_streak > rules.consecutive_failures
     error = f"lost: {run.reason}" if run.status == Status.LOST else run.reason or "no reason was given"
-    trouble = Event.for_run(Rule.FAILING if is_failing else Rule.FAILED, error, run)
+    event = Event.for_run(Rule.FAILING if is_failing else Rule.FAILED, error, run)
     incident = incidents.open_incident_of(job) if not is_failing else None
-    # After "failing", a single success that does not last is no reason to say "failed".
+    # Once an incident is "failing", a brief success and another failure must not send the milder "failed".
     notify = is_failing or (rules.failed and not (incident and Rule.FAILING in incident.rules))
-    incidents.report(job, trouble, now, is_failure=True, notify=notify)
+    incidents.report(job, event, now, is_failure=True, notify=notify)
 
 
-def _notice_success(job: Job, run: Run, now: datetime) -> None:
-    # By slot, so that a job that runs each minute is told of each time, however its runs vary.
+def _report_success(job: Job, run: Run, now: datetime) -> None:
+    # Measured between slots, so that a job that runs each minute gets each notice, however its run times vary.
     moment = run.ready_at.timestamp()
     if abs(moment - (get_alert_state(job, "noticed") or 0)) >= SUCCESS_NOTICE_GAP.total_seconds():
         update_alert_state(job, noticed=moment)
@@ -73,27 +73,27 @@ def _notice_success(job: Job, run: Run, now: datetime) -> None:
         incidents.enqueue_alert(None, job, Event.for_run(Rule.SUCCEEDED, f"It took {took}.", run), now)
 
 
-def _note_replacement(job: Job, run: Run, rules: Rules, now: datetime) -> None:
-    """Under `overlap: replace` no single run waits long, even if none ever starts."""
+def _report_replacement(job: Job, run: Run, rules: Rules, now: datetime) -> None:
+    """Under `overlap: replace` no single run waits long enough to be overdue, so add up the wait across runs."""
     since = get_alert_state(job, "unstarted_since") or run.ready_at.timestamp()
     update_alert_state(job, unstarted_since=since)
-    # One transaction may replace hundreds of runs, and writes the incident once.
-    is_told = get_alert_state(job, "unstarted_told") == now.timestamp()
-    if not is_told and (waited := timedelta(seconds=now.timestamp() - since)) > rules.overdue_after:
+    # One transaction may replace hundreds of runs. It should write the incident only once.
+    is_reported = get_alert_state(job, "unstarted_told") == now.timestamp()
+    if not is_reported and (waited := timedelta(seconds=now.timestamp() - since)) > rules.overdue_after:
         update_alert_state(job, unstarted_told=now.timestamp())
         summary = f"No run has started for {incidents.roughly(waited)}: {overdue.WaitReasons(now).why_unclaimed(run)}"
         incidents.report(job, Event.for_run(Rule.OVERDUE, summary, run), now)
 
 
 def _report_flag(job: Job, now: datetime) -> None:
-    # A periodic task that never could run has not stopped running; old tables are full of them.
+    # No alert for a periodic task that was never valid. It has not stopped running, and old tables have many.
     if job.origin == Origin.BRIDGE and (job.created_at == now or get_alert_state(job, "never_valid")):
         update_alert_state(job, never_valid=True)
     elif job.enabled and not job.paused:
         incidents.report(job, Event(Rule.INVALID, f"It has stopped running: {job.problem}"), now)
 
 
-def _note_mended(job: Job, now: datetime) -> None:
+def _resolve_invalid(job: Job, now: datetime) -> None:
     incident = incidents.open_incident_of(job)
     if incident and incident.rules == [Rule.INVALID]:
         incidents.recover(incident, job, now)

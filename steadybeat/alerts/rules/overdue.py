@@ -18,8 +18,8 @@ from steadybeat.alerts.models import Incident, Rule
 from steadybeat.alerts.settings import Rules, project_rules, rules_of
 from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.ledger import nodes, queries, sql
-from steadybeat.ledger.models import Job, Node, Role, Run, Stage, Status, Trigger
-from steadybeat.ledger.models.run import ON_THE_WAY, REPLAYS
+from steadybeat.ledger.models import Job, Node, NodeKind, Run, Stage, Status, Trigger
+from steadybeat.ledger.models.run import CLAIMABLE, REPLAYS
 from steadybeat.ledger.transaction import Transaction, transaction
 
 BATCH = 50
@@ -28,7 +28,7 @@ SLOW_AT_LEAST = timedelta(hours=1)
 SLOW_FACTOR = 3
 RECENT_SUCCESSES = 100
 
-_ACTIVE = (*ON_THE_WAY, Stage.BLOCKED, Stage.RUNNING, Stage.SPREAD)
+_ACTIVE = (*CLAIMABLE, Stage.BLOCKED, Stage.RUNNING, Stage.SPREAD)
 _ALERTS_KEY = '"alerts"'
 _LARGE_COLUMNS = ("output", "error", "arguments", "progress", "levels", "definition")
 
@@ -47,11 +47,11 @@ class WaitReasons:
 
     @cached_property
     def beats(self) -> list[Node]:
-        return list(nodes.live(Role.BEAT, self._now))
+        return list(nodes.live(NodeKind.BEAT, self._now))
 
     @cached_property
     def _served_queues(self) -> set[str]:
-        return {queue for worker in nodes.taking_work(self._now) for queue in worker.queues}
+        return {queue for worker in nodes.accepting_work(self._now) for queue in worker.queues}
 
     def why_waiting(self, run: Run) -> str:
         return run.reason if run.stage == Stage.BLOCKED or run.declined_at else self.why_unclaimed(run)

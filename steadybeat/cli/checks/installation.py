@@ -15,7 +15,7 @@ from steadybeat.executors.registry import registry
 from steadybeat.ledger import nodes, smoke_test
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import Role
+from steadybeat.ledger.models import NodeKind
 from steadybeat.tasks import compat, discovery, preflight, probes
 from steadybeat.tasks.compat import flower
 
@@ -80,7 +80,7 @@ def system(*, with_database: bool) -> Iterator[Finding]:
 
 
 def processes() -> Iterator[Finding]:
-    alive = {role: nodes.live(role, database.now()).count() for role in Role}
+    alive = {role: nodes.live(role, database.now()).count() for role in NodeKind}
     text = " and ".join(counted(count, role) for role, count in alive.items())
     yield Finding("ok" if all(alive.values()) else "warning", f"{text} alive")
 

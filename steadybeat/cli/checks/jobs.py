@@ -13,7 +13,7 @@ from steadybeat.executors.text import suggestion
 from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs.channel_names import KnownChannels
-from steadybeat.ledger.models import Role
+from steadybeat.ledger.models import NodeKind
 
 
 def definitions() -> Iterator[Finding]:
@@ -23,7 +23,7 @@ def definitions() -> Iterator[Finding]:
         for job in in_pages(current.exclude(problem="").only("name", "problem"), "name")
     ]
     # A worker may have been started with modules that this process was not given.
-    workers = nodes.live(Role.WORKER, database.now()).values_list("executors", flat=True)
+    workers = nodes.live(NodeKind.WORKER, database.now()).values_list("executors", flat=True)
     on_workers = {executor for executors in workers for executor in executors}
     enabled = current.filter(enabled=True)
     for executor in enabled.order_by("executor").values_list("executor", flat=True).distinct():

@@ -60,7 +60,7 @@ class Overview(BaseModel):
 
 class Node(BaseModel):
     id: UUID
-    role: models.Role
+    role: models.NodeKind
     name: str
     alive: bool
     queues: list[str]
@@ -123,13 +123,13 @@ def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1
 @routes.route("GET", "/workers", Role.VIEWER, outputs.Page[Node])
 def list_workers(request: AuthenticatedRequest, query: Query[Paging]) -> Any:
     """Those that have gone stay listed for up to a day."""
-    return _nodes(models.Role.WORKER, query)
+    return _nodes(models.NodeKind.WORKER, query)
 
 
 @routes.route("GET", "/beats", Role.VIEWER, outputs.Page[Node])
 def list_beats(request: AuthenticatedRequest, query: Query[Paging]) -> Any:
     """Those that have gone stay listed for up to a day."""
-    return _nodes(models.Role.BEAT, query)
+    return _nodes(models.NodeKind.BEAT, query)
 
 
 @routes.route("GET", "/executors", Role.VIEWER, list[Executor])
@@ -179,7 +179,7 @@ def _platform(vitals: Vitals) -> Platform:
     )
 
 
-def _nodes(role: models.Role, query: Paging) -> dict[str, Any]:
+def _nodes(role: models.NodeKind, query: Paging) -> dict[str, Any]:
     since = database.now() - nodes.lease()
     found = models.Node.objects.filter(role=role)
     return query.page(found, "id", lambda node: vars(node) | {"alive": not node.stopped_at and node.seen_at > since})

@@ -6,7 +6,7 @@ from django.conf import settings
 from pydantic import BaseModel
 
 from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Marker, Role
+from steadybeat.ledger.models import Marker, NodeKind
 from steadybeat.ledger.transaction import transaction
 
 REFUSAL_CHECK_ID = "steadybeat.E203"
@@ -38,7 +38,7 @@ def report(scheduler: CustomScheduler, *, is_alive: bool) -> None:
     with transaction() as txn:
         marker = txn.lock_marker(_MARKER)
         before = _parse(marker.value).get(scheduler.name, scheduler)
-        ran_beside = scheduler.can_run_beside and (before.ran_beside or nodes.live(Role.BEAT, txn.now).exists())
+        ran_beside = scheduler.can_run_beside and (before.ran_beside or nodes.live(NodeKind.BEAT, txn.now).exists())
         changes = {"last_seen_at": txn.now, "has_stopped": not is_alive, "ran_beside": ran_beside}
         updated = scheduler.model_copy(update=changes)
         marker.value = (marker.value or {}) | {scheduler.name: updated.model_dump(mode="json")}

@@ -10,7 +10,7 @@ from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import sync
 from steadybeat.ledger.bridge.sync_context import OPTIONS_MARKER, Context
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import Job, Marker, Origin, Role
+from steadybeat.ledger.models import Job, Marker, NodeKind, Origin
 from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.runs import next_slot
 from steadybeat.ledger.transaction import transaction
@@ -47,7 +47,7 @@ def hand_back() -> bool:
     Steadybeat beat seems alive, since that beat may be meant to fire them.
     """
     with transaction() as txn:
-        if nodes.live(Role.BEAT, txn.now).exists():
+        if nodes.live(NodeKind.BEAT, txn.now).exists():
             return False
         marker = txn.lock_marker(_HANDED_BACK_MARKER)
         marker.value = sorted({*(marker.value or ()), *current().filter(enabled=True).values_list("name", flat=True)})
@@ -66,7 +66,7 @@ def store_last_runs(last_runs: Mapping[str, datetime]) -> None:
     A beat on Celery's default scheduler passes them when it stops cleanly, and clears them when it starts.
     """
     with transaction() as txn:
-        is_usable = not nodes.live(Role.BEAT, txn.now).exists()
+        is_usable = not nodes.live(NodeKind.BEAT, txn.now).exists()
         txn.lock_marker(_LAST_RUNS_MARKER).value = {name: at.isoformat() for name, at in last_runs.items() if is_usable}
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from steadybeat.ledger import nodes, sql
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Marker, Node, Origin, Role
+from steadybeat.ledger.models import Job, Marker, Node, NodeKind, Origin
 from steadybeat.ledger.models.periodic_task import Mirror
 from steadybeat.ledger.transaction import transaction
 
@@ -80,7 +80,7 @@ def last_active_at(state: Handover) -> datetime | None:
     """The latest time at which Steadybeat is known to have run the rows. A beat counts only once it has ticked."""
     times = [
         state.since,
-        Node.objects.filter(role=Role.BEAT, seen_at__gt=F("started_at")).aggregate(last=Max("seen_at"))["last"],
+        Node.objects.filter(role=NodeKind.BEAT, seen_at__gt=F("started_at")).aggregate(last=Max("seen_at"))["last"],
         Job.objects.filter(origin=Origin.BRIDGE).aggregate(last=Max("last_run_at"))["last"],
     ]
     return max(filter(None, times), default=None)
@@ -91,7 +91,7 @@ def try_to_lead(beat: Node) -> bool:
     leader = Marker.read(LEADER_MARKER)
     if leader == str(beat.pk):
         return True
-    if leader and nodes.live(Role.BEAT, database.now()).filter(pk=leader).exists():
+    if leader and nodes.live(NodeKind.BEAT, database.now()).filter(pk=leader).exists():
         return False
     with transaction() as txn:
         marker = txn.lock_marker(LEADER_MARKER)

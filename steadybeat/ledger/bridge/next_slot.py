@@ -50,7 +50,7 @@ class RowImage:
 
 
 def change_policy(job: Job, **changes: Any) -> None:
-    if not job.policy_fault:  # Writing it back would drop what this version cannot read.
+    if not job.policy_error:  # Writing it back would drop what this version cannot read.
         job.policy_json = _changed_policy(job.policy_json, tuple(changes.items()))
 
 

@@ -40,19 +40,19 @@ def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version:
             raise InvalidJobError(problems)
         old = policies_as_data(before)
         new = policies_as_data(after)
-        if job.policy_fault and changes.keys() < set(SETTABLE):
-            raise RefusedError(f'"{name}": {job.policy_fault}. To save it, set or reset every key at once')
+        if job.policy_error and changes.keys() < set(SETTABLE):
+            raise RefusedError(f'"{name}": {job.policy_error}. To save it, set or reset every key at once')
         differences = {key: (old[key], new[key]) for key in SETTABLE if old[key] != new[key]}
-        if differences or job.policy_fault:
+        if differences or job.policy_error:
             if before.keep_runs != after.keep_runs:
                 job.prune_at = txn.now
             job.policy_json = policy_json(after)
             job.version += 1
-            edits.note(txn, job)
+            edits.record(txn, job)
             creation.give_turns(txn, job)
             txn.audit(actor, "updated", job, differences=differences)
-            txn.announce(signals.job_changed, job, action="updated")
-            unreadable.settle_flag(txn, job)
+            txn.send_signal(signals.job_changed, job, action="updated")
+            unreadable.update_flag(txn, job)
         return job
 
 

@@ -1,7 +1,7 @@
 """Whether a beat that runs another scheduler may send a task whose job is in the ledger."""
 
 from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Job, Origin, Role
+from steadybeat.ledger.models import Job, NodeKind, Origin
 from steadybeat.ledger.runs import next_slot
 from steadybeat.ledger.slots import firing, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -14,7 +14,7 @@ def may_send_row(row_id: int, *, is_one_off: bool) -> bool:
         return True
     with transaction() as txn:
         if (job := txn.lock_job(job_id)) and job.paused:
-            pauses.record_held_back(txn, job, is_last=is_one_off)
+            pauses.record_blocked_send(txn, job, is_last=is_one_off)
             return False
     return True
 
@@ -29,11 +29,11 @@ def may_send_entry(name: str) -> bool:
         if not job or not job.is_from_celery_beat:
             return True
         if job.paused and not job.enabled:
-            pauses.record_held_back(txn, job, is_last=False)
+            pauses.record_blocked_send(txn, job, is_last=False)
         if job.paused:
             return False
         # Steadybeat fires neither a flagged job nor one that it has left to another scheduler.
-        return not job.is_in_force or (not nodes.live(Role.BEAT, txn.now).exists() and _take_due_slots(txn, job))
+        return not job.is_in_force or (not nodes.live(NodeKind.BEAT, txn.now).exists() and _take_due_slots(txn, job))
 
 
 def _take_due_slots(txn: Transaction, job: Job) -> bool:

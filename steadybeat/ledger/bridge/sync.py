@@ -103,7 +103,7 @@ class _Batch:
         job.version += 1
         Mirror.objects.filter(pk=mirror.pk).delete()
         txn.audit(ACTOR, "retired", job)
-        txn.announce(signals.job_changed, job, action="retired")
+        txn.send_signal(signals.job_changed, job, action="retired")
 
     def _name_jobs(self, rows: list[RowImage], job_of: dict[int, Job]) -> set[int]:
         """Add a job to `job_of` for each new row, and rename the others. Returns the ids of the rows with a new job."""
@@ -173,13 +173,13 @@ class _Batch:
         job.owner = str(row.id)
         job.description = row.description
         if (job.executor, job.settings) != (row.executor, row.settings):
-            edits.note(txn, job)
+            edits.record(txn, job)
         job.executor = row.executor
         job.settings = row.settings
         job.schedule = row.schedule
         job.timezone = row.timezone
         job.enabled = enabled
-        job.set_problem(row.problem or job.policy_fault)
+        job.set_problem(row.problem or job.policy_error)
         job.retired_at = None
         job.version += 1
         next_slot.change_policy(job, expires=row.expires_after)
@@ -194,7 +194,7 @@ class _Batch:
         if job.problem and not was_already_flagged:
             flag(txn, job, job.problem)
         else:
-            txn.announce(signals.job_changed, job, action=action)
+            txn.send_signal(signals.job_changed, job, action=action)
 
     def _plan(self, job: Job, mirror: Mirror, row: RowImage) -> None:
         try:

@@ -29,13 +29,13 @@ def is_in_backlog(claim: Claim) -> bool:
     return claim.job.unfinished - claim.job.held > 1 and claim.at - claim.run.ready_at > BACKLOG_WAIT
 
 
-class Rotation:
+class RoundRobin:
     """Picks from the other jobs, round robin. Plain tasks are left out, since a second message could run one twice."""
 
     def __init__(self) -> None:
         self._last_job_id = 0
 
-    def next_beside(self, queue: str, backlog_job_id: int | None) -> Outgoing | None:
+    def next_behind_backlog(self, queue: str, backlog_job_id: int | None) -> Outgoing | None:
         """The caller publishes it again, to its worker's own queue. The first message will find nothing to claim."""
         work = _step_of_a_started_run(queue, backlog_job_id) or next(self._queued(queue, backlog_job_id), None)
         if not work:

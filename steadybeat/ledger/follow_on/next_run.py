@@ -28,13 +28,13 @@ def report_run(
         if not finishing.record_report(txn, claim.run, outcome, lines, progress):
             return _claimed_before(txn, successor), []
         txn.flush()
-        txn.take_last_steps()
-        ready = [run for run in txn.in_hand(Run) if run.stage == Stage.UNSENT and run.due_at <= txn.now]
+        txn.run_deferred()
+        ready = [run for run in txn.tracked(Run) if run.stage == Stage.UNSENT and run.due_at <= txn.now]
         if not ready:
             return None, []
         if others := {run.job_id for run in ready} - jobs.keys():
             jobs |= {job.pk: job for job in sql.select(Job, "id", others)}
-        suited = (run for run in ready if successor and _suits(txn, jobs[run.job_id], run, claim, successor))
+        suited = (run for run in ready if successor and _may_claim(txn, jobs[run.job_id], run, claim, successor))
         following = None
         if successor and (run := next(suited, None)):
             ready.remove(run)
@@ -55,7 +55,7 @@ def revoke(run_id: uuid.UUID, reason: str, *, terminate: bool) -> None:
         in_another_task.update(cancel_at=database.now(), cause=Cause.REVOKED, reason=reason)
 
 
-def _suits(txn: Transaction, job: Job, run: Run, ended: Claim, successor: Claimant) -> bool:
+def _may_claim(txn: Transaction, job: Job, run: Run, ended: Claim, successor: Claimant) -> bool:
     """Whether this process may claim the run directly. A plain task needs its message, and the queue must match."""
     is_alike = not job.is_plain_task and job.policy.queue == ended.job.policy.queue
     return is_alike and not gate.obstacle(job, run, successor, txn.now)

@@ -9,7 +9,7 @@ from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import Problem, name_hint
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Marker, Node, Role
+from steadybeat.ledger.models import Job, Marker, Node, NodeKind
 from steadybeat.ledger.transaction import transaction
 
 _MARKER = "alert-channels"
@@ -54,7 +54,7 @@ def record(beat: Node) -> None:
 
 
 def _of_live_beats(by_beat: dict[str, list[str]]) -> dict[str, list[str]]:
-    live = {str(pk) for pk in nodes.live(Role.BEAT, database.now()).values_list("pk", flat=True)}
+    live = {str(pk) for pk in nodes.live(NodeKind.BEAT, database.now()).values_list("pk", flat=True)}
     return {beat: names for beat, names in by_beat.items() if beat in live}
 
 

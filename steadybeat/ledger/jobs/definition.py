@@ -74,7 +74,7 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     ):
         job.anchor = txn.now
     if (job.executor, job.settings, job.policy_json) != (spec.executor, spec.settings, policy_json(spec)):
-        edits.note(txn, job)
+        edits.record(txn, job)
     for column in DEFINITION_COLUMNS:
         setattr(job, column, getattr(spec, column))
     if job.policy.keep_runs != spec.keep_runs:
@@ -88,7 +88,7 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     if retimed or job.paused or was_schedulable != job.is_schedulable:
         next_slot.plan_from_now(txn, job)
     creation.give_turns(txn, job)
-    txn.announce(signals.job_changed, job, action="updated")
+    txn.send_signal(signals.job_changed, job, action="updated")
 
 
 def retire(txn: Transaction, job: Job, *, actor: str) -> None:
@@ -99,7 +99,7 @@ def retire(txn: Transaction, job: Job, *, actor: str) -> None:
     job.version += 1
     edits.withdraw_queued_runs(txn, job)
     txn.audit(actor, "retired", job)
-    txn.announce(signals.job_changed, job, action="retired")
+    txn.send_signal(signals.job_changed, job, action="retired")
 
 
 def is_retimed(job: Job, spec: JobSpec) -> bool:
@@ -118,7 +118,7 @@ def differences(job: Job, spec: JobSpec) -> dict[str, tuple[Any, Any]]:
     found = {
         key: (old.get(key), new.get(key)) for key in old | new if key != "settings" and old.get(key) != new.get(key)
     }
-    if job.policy_fault:
+    if job.policy_error:
         found["policy"] = ("(unreadable)", "(replaced)")
     for key in job.settings | spec.settings:
         if job.settings.get(key, ...) != spec.settings.get(key, ...):

@@ -23,7 +23,7 @@ from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.jobs.diff import CHUNK
-from steadybeat.ledger.models import Job, Node, Origin, Role
+from steadybeat.ledger.models import Job, Node, NodeKind, Origin
 from steadybeat.ledger.models.declaration import Declaration, Edition, Owner
 from steadybeat.ledger.transaction import Transaction, transaction
 
@@ -127,7 +127,7 @@ class DeclaredJobs:
             owner_id=self.owner, digest=digest, defaults={"job_names": [spec.name for spec in specs]}
         )
         # Drop the declarations of dead beats. A beat that was only frozen declares again when it resumes.
-        recent = Node.objects.filter(role=Role.BEAT, seen_at__gt=txn.now - 2 * nodes.lease())
+        recent = Node.objects.filter(role=NodeKind.BEAT, seen_at__gt=txn.now - 2 * nodes.lease())
         declared.exclude(node__in=recent).delete()
         Declaration.objects.create(owner_id=self.owner, edition=edition, node_id=self.node.pk)
         unused = Edition.objects.filter(owner_id=self.owner).exclude(pk__in=declared.values("edition"))
@@ -172,7 +172,7 @@ def remove_owner(name: str, *, actor: str, force: bool = False) -> list[str]:
         states = owner_states(txn.now)
         if name not in states:
             raise NotFoundError(f'no scheduler named "{name}"{suggestion(name, states)}')
-        if not force and (beat := nodes.live(Role.BEAT, txn.now).filter(pk__in=states[name].beats).first()):
+        if not force and (beat := nodes.live(NodeKind.BEAT, txn.now).filter(pk__in=states[name].beats).first()):
             raise RefusedError(f'{beat.name} still declares the scheduler "{name}"; remove it from the code first')
         Declaration.objects.filter(owner_id=name).delete()
         Owner.objects.filter(name=name).update(revision=F("revision") + 1, has_jobs=False, removed_at=txn.now)

@@ -82,8 +82,8 @@ def _create(txn: Transaction, comparison: Comparison, writes: Sequence[Write], a
         if not job.next_run_at:
             comparison.check_fires(spec, txn.now)  # Its last slot may have passed since the comparison.
         txn.audit(actor, "created", job)
-        txn.announce(signals.job_changed, job, action="created")
-    txn.forget()
+        txn.send_signal(signals.job_changed, job, action="created")
+    txn.flush_and_clear()
 
 
 def _update(txn: Transaction, comparison: Comparison, writes: Sequence[Write], actor: str) -> None:
@@ -103,7 +103,7 @@ def _update(txn: Transaction, comparison: Comparison, writes: Sequence[Write], a
         if not job.next_run_at:
             comparison.check_fires(spec, txn.now)
         txn.audit(actor, change.action, job, differences=change.differences)
-    txn.forget()
+    txn.flush_and_clear()
 
 
 def _retire(txn: Transaction, names: Sequence[str], origin: Origin, owner: str, actor: str) -> list[str]:
@@ -116,5 +116,5 @@ def _retire(txn: Transaction, names: Sequence[str], origin: Origin, owner: str, 
             if (job.origin, job.owner, job.retired_at) == (origin, owner, None):
                 definition.retire(txn, job, actor=actor)
                 retired.append(job.name)
-        txn.forget()
+        txn.flush_and_clear()
     return sorted(retired)

@@ -1,7 +1,7 @@
 from steadybeat.executors.outcome import Cause, Status
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.job import Change, Job, Origin, Tally
-from steadybeat.ledger.models.node import Marker, Node, Role
+from steadybeat.ledger.models.node import Marker, Node, NodeKind
 from steadybeat.ledger.models.run import LogLine, Part, PartSweep, Run, RunRequest, Stage, Trigger, Work
 from steadybeat.ledger.models.waiting import JobEdit, Place, Turn
 
@@ -13,11 +13,11 @@ __all__ = [
     "LogLine",
     "Marker",
     "Node",
+    "NodeKind",
     "Origin",
     "Part",
     "PartSweep",
     "Place",
-    "Role",
     "Row",
     "Run",
     "RunRequest",

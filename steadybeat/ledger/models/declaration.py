@@ -13,9 +13,9 @@ class Owner(Row):
     """A scheduler, or anything else in code that declares jobs."""
 
     name = ExactName(max_length=255, primary_key=True)
-    revision = models.BigIntegerField(default=0, help_text="Moves whenever its jobs change, so that beats look again.")
+    revision = models.BigIntegerField(default=0, help_text="Goes up when its jobs change, so beats reread them.")
     has_jobs = models.BooleanField(default=False)
-    removed_at = models.DateTimeField(null=True, help_text="Beats that started earlier no longer speak for it.")
+    removed_at = models.DateTimeField(null=True, help_text="Beats that started before this may not declare it again.")
 
 
 class Edition(Row):

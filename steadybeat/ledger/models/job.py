@@ -65,7 +65,7 @@ class Job(Row):
     last_slot = models.DateTimeField(null=True)
     skip_at = models.DateTimeField(null=True, help_text="While it is paused: slots from then on have no record yet.")
     pause_record = models.UUIDField(null=True, help_text="The skipped run that counts the slots of this pause.")
-    withdrawn_at = models.DateTimeField(null=True, help_text="Queued runs from until then are being cancelled.")
+    withdrawn_at = models.DateTimeField(null=True, help_text="Runs queued before this are being cancelled.")
     follows_deleted = models.BooleanField(default=False, help_text="A deleted job of this name may still be running.")
 
     # Counts of unfinished runs, so that firing need not look at runs.
@@ -128,15 +128,15 @@ class Job(Row):
         return _read_policy(self.policy_json)[0]
 
     @property
-    def policy_fault(self) -> str:
+    def policy_error(self) -> str:
         """Why the stored policy is unreadable, or "". While it is, nothing may be started, pruned or saved."""
         return _read_policy(self.policy_json)[1]
 
     @property
     def timetable(self) -> Timetable:
         """Raises ValueError if the stored definition is unreadable."""
-        if self.policy_fault:
-            raise ValueError(self.policy_fault)
+        if self.policy_error:
+            raise ValueError(self.policy_error)
         return self.policy.timetable_for(self.schedule, self.timezone, self.name)
 
     @property
@@ -150,7 +150,7 @@ class Job(Row):
 
     def set_problem(self, problem: str) -> None:
         """Say why the job cannot be scheduled or, with "", that it can."""
-        is_policy = problem == self.policy_fault
+        is_policy = problem == self.policy_error
         self.problem_cause = problem and (Cause.UNREADABLE_POLICY if is_policy else Cause.INVALID_SCHEDULE)
         self.problem = " ".join(problem.split())[:1000]
 

@@ -12,7 +12,7 @@ from steadybeat.ledger.models.fields import ExactName, JsonText
 OWN_QUEUE_PREFIX = "steadybeat.to."
 
 
-class Role(StrEnum):
+class NodeKind(StrEnum):
     BEAT = "beat"
     WORKER = "worker"
 

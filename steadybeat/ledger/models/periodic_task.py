@@ -16,11 +16,11 @@ class Mirror(Row):
     Lock a mirror before its job.
     """
 
-    id = models.BigIntegerField(primary_key=True, help_text="That of the row.")
+    id = models.BigIntegerField(primary_key=True, help_text="The PeriodicTask's id.")
     job = models.OneToOneField(Job, models.DO_NOTHING, related_name="mirror", db_constraint=False)
-    digest = models.BigIntegerField(help_text="Of the row as it was mirrored.")
+    digest = models.BigIntegerField(help_text="A digest of the row at its last sync.")
     timing = JsonText(default=list, help_text="The row's schedule, zone, start, end and one_off, as last planned.")
-    armed = models.BooleanField(default=False, db_index=True, help_text="Planned since Steadybeat took charge.")
+    armed = models.BooleanField(default=False, db_index=True, help_text="Planned since the handover.")
     one_off_slot = models.DateTimeField(null=True)
     is_spent = models.BooleanField(default=False, help_text="A one-off row that turned out to have run already.")
 

@@ -44,7 +44,7 @@ class Stage(StrEnum):
     DONE = "done"
 
 
-ON_THE_WAY = (Stage.UNSENT, Stage.SENDING, Stage.SENT, Stage.SUSPECT)
+CLAIMABLE = (Stage.UNSENT, Stage.SENDING, Stage.SENT, Stage.SUSPECT)
 """The stages in which a worker may claim the work."""
 
 UNKNOWN_ARGUMENTS = ""
@@ -74,7 +74,7 @@ class Work(Row):
     declined_at = models.DateTimeField(null=True, help_text="When a worker first lacked its executor.")
     worker = models.CharField(max_length=255, default="")
     pid = models.IntegerField(null=True)
-    claim = models.UUIDField(null=True, help_text="Lets a worker know its own claim after a broken commit.")
+    claim = models.UUIDField(null=True, help_text="Identifies the claim, so that claiming is safe to repeat.")
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
     cause = models.CharField(max_length=20, default="", help_text="The code for its reason.")
@@ -109,15 +109,15 @@ class Run(Work):
     created_at = models.DateTimeField()
     ready_at = models.DateTimeField(help_text="When it could first have started: its slot, request or retry time.")
     expires_at = models.DateTimeField(null=True)
-    turn_limit = models.IntegerField(default=1, help_text="While held, it waits until fewer runs than this are out.")
+    turn_limit = models.IntegerField(default=1, help_text="While held, it waits until fewer runs than this are active.")
     places = JsonText(null=True, help_text="The names of the places that it has or, while blocked, waits for.")
     reserved_by = models.UUIDField(null=True, help_text="The worker that last reported holding its message.")
     timeout_at = models.DateTimeField(null=True)
     cancel_at = models.DateTimeField(null=True, help_text="Set by a cancel: when its grace ends.")
-    arguments = JsonText(null=True, help_text="Those of a plain task's own retry; empty if JSON cannot hold them.")
+    arguments = JsonText(null=True, help_text="The arguments of a plain task's own retry; empty if not JSON.")
     message = models.CharField(max_length=80, null=True, help_text="Which of a plain task's messages it stands for.")  # noqa: DJ001
-    followers = JsonText(null=True, help_text="The messages that it sent, and that have had a run opened for them.")
-    definition = JsonText(null=True, help_text="While it has parts: what its job said to execute when it started.")
+    followers = JsonText(null=True, help_text="The identities of the messages that it sent and that have a run.")
+    definition = JsonText(null=True, help_text="While it has parts: its job's executor and settings at its start.")
     progress = JsonText(null=True)
     levels = JsonText(null=True)
     parts_held = models.IntegerField(default=0)

@@ -7,7 +7,7 @@ from datetime import datetime
 from steadybeat.executors.outcome import Status
 from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Job, Part, Run, Stage, Work
-from steadybeat.ledger.models.run import ON_THE_WAY
+from steadybeat.ledger.models.run import CLAIMABLE
 from steadybeat.ledger.runs import gate
 from steadybeat.ledger.runs.gate import Claimant as Claimant
 from steadybeat.ledger.runs.stages import Transition
@@ -38,7 +38,7 @@ def claim_run(run_id: uuid.UUID, claimant: Claimant) -> Claim | None:
             for run in txn.lock(Run, "id = %s", [run_id]):
                 is_own = run.stage == Stage.RUNNING and run.claim == claimant.token
                 # The broker may deliver a message twice; only the delivery that finds it waiting may execute.
-                if is_own or (run.stage in ON_THE_WAY and take(txn, job, run, claimant)):
+                if is_own or (run.stage in CLAIMABLE and take(txn, job, run, claimant)):
                     return Claim(run.job_as_started(job), run, txn.now)
         return None
 

@@ -13,7 +13,7 @@ from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
 
 _TURNS = Turn._meta.db_table
-_NEXT_IN_LINE = f"id = (SELECT run_id FROM {_TURNS} WHERE job_id = %s ORDER BY is_backfill, run_id LIMIT 1)"
+_NEXT_WAITING = f"id = (SELECT run_id FROM {_TURNS} WHERE job_id = %s ORDER BY is_backfill, run_id LIMIT 1)"
 
 
 def new_run(txn: Transaction, job: Job, trigger: str, slot: datetime | None, **values: Any) -> Run:
@@ -96,7 +96,7 @@ def leave_waiting_list(job: Job, run: Run) -> None:
 
 def give_turns(txn: Transaction, job: Job) -> None:
     """Move held runs to the outbox, oldest first and backfill last, as far as there is room."""
-    while job.held and (run := _next_in_line(txn, job)):
+    while job.held and (run := _next_waiting(txn, job)):
         # Where runs may overlap, only replays wait, and only for each other.
         active = (job.replays if job.policy.overlap is Overlap.ALLOW else job.unfinished) - job.held
         if active >= run.turn_limit:
@@ -108,6 +108,6 @@ def give_turns(txn: Transaction, job: Job) -> None:
             run.ready_at = txn.now
 
 
-def _next_in_line(txn: Transaction, job: Job) -> Run | None:
+def _next_waiting(txn: Transaction, job: Job) -> Run | None:
     txn.flush()
-    return next(iter(txn.lock(Run, _NEXT_IN_LINE, [job.pk])), None)
+    return next(iter(txn.lock(Run, _NEXT_WAITING, [job.pk])), None)

@@ -25,7 +25,7 @@ def report_outcome(claimed: Run, outcome: Outcome, lines: Sequence[logs.Line] = 
     """Record the outcome of a run that a worker has claimed. Safe to repeat."""
     with transaction() as txn:
         record_report(txn, claimed, outcome, lines, progress)
-        return next((run for run in txn.in_hand(Run) if run.id == claimed.id), None)
+        return next((run for run in txn.tracked(Run) if run.id == claimed.id), None)
 
 
 def record_report(txn: Transaction, claimed: Run, outcome: Outcome, lines: Sequence[logs.Line], progress: Any) -> bool:
@@ -75,7 +75,7 @@ def counts_as_failure(job: Job, run: Run) -> bool:
     return run.status in FAILURES and (not run.retried or job.policy.retry.attempts == "unlimited")
 
 
-def record_unrun(
+def record_without_running(
     txn: Transaction,
     job: Job,
     trigger: str,
@@ -87,7 +87,7 @@ def record_unrun(
     run = creation.new_run(txn, job, trigger, slot, **values)
     Transition.RECORD.apply(run, txn.now, outcome.status)
     _store_outcome(txn, job, run, outcome)
-    txn.announce(signals.run_finished, job, run=run)
+    txn.send_signal(signals.run_finished, job, run=run)
     return run
 
 
@@ -156,7 +156,7 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
         job.failure_streak += counts_as_failure(job, run)
     if outcome.status is not Status.SKIPPED:
         job.last_status = run.status
-    txn.announce(signals.run_finished, job, run=run)
+    txn.send_signal(signals.run_finished, job, run=run)
 
 
 def _start_what_waited(txn: Transaction, job: Job) -> None:

@@ -52,7 +52,7 @@ def obstacle(job: Job, run: Run, claimant: Claimant, now: datetime) -> Obstacle 
         return Obstacle.WITHDRAWN
     if run.expires_at and run.expires_at <= now:
         return Obstacle.EXPIRED
-    if job.policy_fault:
+    if job.policy_error:
         return Obstacle.UNREADABLE_POLICY
     if claimant.lacks(job):
         return Obstacle.MISSING_CODE
@@ -69,9 +69,9 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
         case Obstacle.UNREADABLE_POLICY:
             places.release(txn, run)
             Transition.BLOCK.apply(run, txn.now)
-            run.set_reason(Cause.UNREADABLE_POLICY, job.policy_fault)
+            run.set_reason(Cause.UNREADABLE_POLICY, job.policy_error)
             if not job.problem:
-                next_slot.flag(txn, job, job.policy_fault)
+                next_slot.flag(txn, job, job.policy_error)
         case Obstacle.MISSING_CODE:
             if run.status == Status.QUEUED:
                 places.release(txn, run)

@@ -12,14 +12,14 @@ from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Part, Run, Stage, Work
-from steadybeat.ledger.models.run import ON_THE_WAY
+from steadybeat.ledger.models.run import CLAIMABLE
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.ledger.runs.stages import Transition
 
 WORK_MODELS: tuple[type[Run], type[Part]] = (Run, Part)
 
 
-class StopOrder(NamedTuple):
+class StopRequest(NamedTuple):
     outcome: Outcome
     grace_seconds: float
 
@@ -43,7 +43,7 @@ def report_reserved(task_ids: Collection[uuid.UUID], now: datetime, node_id: uui
 
 def report_released(task_ids: Collection[uuid.UUID], node_id: uuid.UUID) -> None:
     """The worker has requeued these messages, so they will not be lost if it dies."""
-    Run.objects.filter(task_id__in=task_ids, stage__in=ON_THE_WAY, reserved_by=node_id).update(reserved_by=None)
+    Run.objects.filter(task_id__in=task_ids, stage__in=CLAIMABLE, reserved_by=node_id).update(reserved_by=None)
 
 
 def unclaimed(worker: str, assigned: Collection[tuple[int, uuid.UUID]]) -> set[tuple[int, uuid.UUID]]:
@@ -58,7 +58,7 @@ def unclaimed(worker: str, assigned: Collection[tuple[int, uuid.UUID]]) -> set[t
     if idle := {task_id for pid, task_id in assigned if pid not in busy}:
         runs, parts = _work_of(idle)
         for rows in (runs.exclude(job__executor__startswith=CELERY_PREFIX), parts):
-            waiting.update(rows.filter(stage__in=ON_THE_WAY).values_list("task_id", flat=True))
+            waiting.update(rows.filter(stage__in=CLAIMABLE).values_list("task_id", flat=True))
     return {(pid, task_id) for pid, task_id in assigned if pid not in busy and task_id in waiting}
 
 
@@ -91,7 +91,7 @@ def overdue_processes(worker: str, executing: Mapping[int, Collection[uuid.UUID]
     return {pid for pid, task_id in overdue if pid and task_id in executing.get(pid, ())}
 
 
-def stop_order(claim: Claim) -> StopOrder | None:
+def stop_request(claim: Claim) -> StopRequest | None:
     """Why claimed work must stop, if it has been cancelled or declared lost."""
     work: Work = claim.work
     path = "run__" if claim.part else ""
@@ -100,8 +100,10 @@ def stop_order(claim: Claim) -> StopOrder | None:
         if cancel_at is None:
             return None
         cancelled = Outcome(Status.CANCELLED, reason=reason, cause=cause)
-        return StopOrder(cancelled, (cancel_at - database.now()).total_seconds())
-    return StopOrder(Outcome(Status.CANCELLED, reason="stopped, since its lease was gone", cause=Cause.WORKER_LOST), 0)
+        return StopRequest(cancelled, (cancel_at - database.now()).total_seconds())
+    return StopRequest(
+        Outcome(Status.CANCELLED, reason="stopped, since its lease was gone", cause=Cause.WORKER_LOST), 0
+    )
 
 
 def _work_of(task_ids: Collection[uuid.UUID]) -> tuple[QuerySet[Run], QuerySet[Part]]:

@@ -43,7 +43,7 @@ def flag(txn: Transaction, job: Job, error: Exception | str) -> None:
     set_next_slot(job, None)
     job.set_problem(str(error).strip() or type(error).__name__)
     logger.error('Job "%s" cannot be scheduled: %s', job.name, job.problem)
-    txn.announce(signals.job_changed, job, action="flagged")
+    txn.send_signal(signals.job_changed, job, action="flagged")
 
 
 def _first_slot(txn: Transaction, job: Job) -> datetime | None:

@@ -12,8 +12,8 @@ from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 
 BATCH = 500
-HEAD_START = timedelta(milliseconds=400)
-HEAD_START_EACH = timedelta(milliseconds=2)
+RESERVATION = timedelta(milliseconds=400)
+RESERVATION_PER_MESSAGE = timedelta(milliseconds=2)
 """How long a process has to publish the work that it has reserved, before another beat may."""
 
 
@@ -30,7 +30,7 @@ class Outgoing(NamedTuple):
 def reserve(txn: Transaction, with_jobs: Sequence[tuple[Job, Work]]) -> list[Outgoing]:
     """Reserve work for the caller to publish. It stays in the outbox, so a crash only delays it."""
     for _, work in with_jobs:
-        work.due_at = txn.now + HEAD_START + HEAD_START_EACH * len(with_jobs)
+        work.due_at = txn.now + RESERVATION + RESERVATION_PER_MESSAGE * len(with_jobs)
         work.sent_at = txn.now
     return [Outgoing(job, work) for job, work in with_jobs]
 

@@ -23,11 +23,11 @@ def admit(txn: Transaction, job: Job, trigger: Trigger, slot: datetime | None, *
     # from before the outage, instead of being skipped.
     if overlap is Overlap.SKIP and job.unfinished > job.replays and not (is_late and not job.held):
         skipped = Outcome(Status.SKIPPED, reason="the previous run had not finished", cause=Cause.OVERLAP)
-        return finishing.record_unrun(txn, job, trigger, slot, skipped)
+        return finishing.record_without_running(txn, job, trigger, slot, skipped)
     if overlap is Overlap.QUEUE and job.unfinished - job.replays > WAITING_LIMIT:
         reason = f"{WAITING_LIMIT:,} earlier runs were already waiting"
         missed = Outcome(Status.MISSED, reason=reason, cause=Cause.TOO_MANY_WAITING)
-        return finishing.record_unrun(txn, job, trigger, slot, missed)
+        return finishing.record_without_running(txn, job, trigger, slot, missed)
     if overlap is Overlap.REPLACE and job.unfinished > job.replays:
         regular = f"{sql.table(Run).quote('trigger')} NOT IN {tuple(map(str, REPLAYS))}"
         for status in (Status.QUEUED, Status.RUNNING):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from steadybeat.executors.outcome import FAILURES, Cause, Outcome, Status
 from steadybeat.executors.runtime.parts import PART_LIMIT, TOO_MANY_PARTS, first_failure
 from steadybeat.ledger.models import Job, Part, Run, Stage
-from steadybeat.ledger.models.run import ON_THE_WAY, ordered_id
+from steadybeat.ledger.models.run import CLAIMABLE, ordered_id
 from steadybeat.ledger.runs import claiming, finishing, gate, logs, outbox
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
@@ -33,7 +33,7 @@ class NewPart(NamedTuple):
     queue: str = ""
 
 
-def stage_parts(claim: Claim, staged_before: int, new_parts: Sequence[NewPart]) -> None:
+def store_new_parts(claim: Claim, staged_before: int, new_parts: Sequence[NewPart]) -> None:
     """Store a batch of the parts that the claimed work has mapped. None runs unless that work succeeds."""
     token = claim.work.claim
     assert token
@@ -79,7 +79,7 @@ def claim_part(part_id: uuid.UUID, claimant: Claimant) -> Claim | None:
             return Claim(job, run, txn.now, part)
         # A part's attempts share one id, so a duplicate of an earlier message must not start a retry before its time.
         is_early = part.sent_at is None and part.due_at > txn.now
-        if part.stage not in ON_THE_WAY or is_early or is_stopping(txn, run):
+        if part.stage not in CLAIMABLE or is_early or is_stopping(txn, run):
             return None
         if lacking := claimant.lacks(job):
             if failure := gate.decline(txn, part, claimant, lacking):
@@ -212,8 +212,8 @@ def is_stopping(txn: Transaction, run: Run) -> bool:
 
 def stop_parts(txn: Transaction, job: Job, run: Run) -> None:
     """Drop the waiting parts of a cancelled or timed-out run, and end it once the running ones have stopped."""
-    on_the_way = Part.objects.filter(run_id=run.id, stage__in=ON_THE_WAY)
-    run.parts_out -= Transition.FINISH.update(on_the_way, txn.now, Status.CANCELLED, finished_at=txn.now)
+    claimable = Part.objects.filter(run_id=run.id, stage__in=CLAIMABLE)
+    run.parts_out -= Transition.FINISH.update(claimable, txn.now, Status.CANCELLED, finished_at=txn.now)
     Transition.STOP_PARTS.apply(run, txn.now + STOP_POLL_INTERVAL)
     if not run.parts_out and (outcome := finishing.stopped_outcome(job, run, txn.now)):
         finishing.finish(txn, job, run, outcome)

@@ -48,7 +48,7 @@ def request(txn: Transaction, run: Run, sizes: Mapping[str, int]) -> bool:
 def release(txn: Transaction, run: Run) -> None:
     """Free the places that a locked run holds, and withdraw its requests for others."""
     if run.places:
-        txn.at_end(_free_and_grant, sql.table(Run).new(id=run.id, places=run.places))
+        txn.defer(_free_and_grant, sql.table(Run).new(id=run.id, places=run.places))
         run.places = None
 
 
@@ -64,7 +64,7 @@ def of_deleted_job(name: str) -> str:
     return _DELETED_JOB + name
 
 
-def seize(txn: Transaction, run: Run, name: str) -> None:
+def force_grant(txn: Transaction, run: Run, name: str) -> None:
     """Give a running run another place, even if the semaphore is full."""
     txn.add(Place, name=name, run_id=run.id, granted=True)
     run.places = [*(run.places or ()), name]
@@ -75,7 +75,7 @@ def deleted_jobs_still_running(names: Collection[str]) -> set[str]:
     return {name.removeprefix(_DELETED_JOB) for name in kept}
 
 
-def grant_overlooked() -> None:
+def grant_skipped_waiters() -> None:
     """Grant the places whose next waiter was locked by another transaction when they were freed."""
     lines = Place.objects.values("name").annotate(held=Count("id", filter=Q(granted=True)), all=Count("id"))
     with_room = lines.alias(room=Max("size")).filter(held__lt=F("room"), all__gt=F("held"))

@@ -15,7 +15,7 @@ from typing import Any
 from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger.models import Job, Run, Stage
-from steadybeat.ledger.models.run import ON_THE_WAY
+from steadybeat.ledger.models.run import CLAIMABLE
 from steadybeat.ledger.runs import claiming, creation, finishing, logs, overlap, places
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.stages import Transition
@@ -83,7 +83,7 @@ def claim_task(task_id: uuid.UUID, message: Message, claimant: Claimant) -> Clai
         run.ready_at = min(run.ready_at, txn.now)
         started_at = run.started_at
         timeout_at = run.timeout_at
-        if run.stage in ON_THE_WAY and claiming.take(txn, job, run, claimant):
+        if run.stage in CLAIMABLE and claiming.take(txn, job, run, claimant):
             if started_at:  # A replacement continues its run, so these times stay.
                 run.started_at = started_at
                 run.timeout_at = timeout_at

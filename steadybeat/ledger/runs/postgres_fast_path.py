@@ -64,7 +64,7 @@ def claim_run(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...],
 def consider_policy(job: Job) -> None:
     """Let later runs with this job's policy take the fast path, if it has only allowed keys."""
     text = job.policy_json
-    is_allowed = not job.policy_fault and job.policy.model_fields_set <= ALLOWED_POLICY_KEYS
+    is_allowed = not job.policy_error and job.policy.model_fields_set <= ALLOWED_POLICY_KEYS
     if is_allowed and len(text) <= MAX_POLICY_LENGTH and text not in _allowed_policies:
         _allowed_policies.append(text)
 
@@ -151,7 +151,7 @@ class _DryRun(Transaction):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise _NeedsTheDatabase
 
-    lock = add = at_end = flush = _refuse
+    lock = add = defer = flush = _refuse
 
 
 @cache

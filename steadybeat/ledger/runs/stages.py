@@ -11,7 +11,7 @@ from typing import Any
 from django.db.models import Expression, QuerySet
 
 from steadybeat.ledger.models import Run, Stage, Status, Work
-from steadybeat.ledger.models.run import ON_THE_WAY
+from steadybeat.ledger.models.run import CLAIMABLE
 
 NEW = ""
 """The stage of a row that has been added, and has yet to make its first transition."""
@@ -42,7 +42,7 @@ class Transition(Enum):
     # It waits for its turn under the overlap rule, or at the gate for a lock.
     HOLD = (UNSENT, SENT), HELD, "nothing: the end of another run releases it"
     RELEASE = (HELD,), UNSENT, "when to publish it"
-    BLOCK = ON_THE_WAY, BLOCKED, "nothing: a freed lock or an edit of its job unblocks it"
+    BLOCK = CLAIMABLE, BLOCKED, "nothing: a freed lock or an edit of its job unblocks it"
     UNBLOCK = (BLOCKED,), UNSENT, "when to publish it"
 
     # Its message is published. A plain Celery task must not be sent twice, so it passes through `sending`.
@@ -57,9 +57,9 @@ class Transition(Enum):
     RESEND = (SENT, SUSPECT), UNSENT, "when to publish it"
 
     # A worker has its message.
-    DECLINE = ON_THE_WAY, UNSENT, "when to publish it again, for a worker that has its code"
-    CLAIM = ON_THE_WAY, RUNNING, "when its lease expires", Status.RUNNING
-    FINISH = (HELD, BLOCKED, *ON_THE_WAY, RUNNING, SPREAD), DONE, "when it ended"
+    DECLINE = CLAIMABLE, UNSENT, "when to publish it again, for a worker that has its code"
+    CLAIM = CLAIMABLE, RUNNING, "when its lease expires", Status.RUNNING
+    FINISH = (HELD, BLOCKED, *CLAIMABLE, RUNNING, SPREAD), DONE, "when it ended"
 
     # A run is split into parts. The run itself keeps the status `running` until its reduce step has ended.
     ADD_PART = (NEW,), HELD, "nothing: it is released when its run has room for it"
@@ -67,11 +67,11 @@ class Transition(Enum):
     ACCEPT_NESTED_PART = (BLOCKED,), HELD, "nothing: it is released when its run has room for it"
     AWAIT_PARTS = (RUNNING,), SPREAD, "when it times out"
     STOP_PARTS = (
-        (SPREAD, *ON_THE_WAY),
+        (SPREAD, *CLAIMABLE),
         SPREAD,
         "when to check whether its parts have stopped, after a cancel or timeout",
     )
-    RETRY_PART = (*ON_THE_WAY, RUNNING), UNSENT, "when to publish its next attempt", Status.QUEUED
+    RETRY_PART = (*CLAIMABLE, RUNNING), UNSENT, "when to publish its next attempt", Status.QUEUED
     QUEUE_REDUCE = (SPREAD,), UNSENT, "when to publish its reduce step"
 
     # A plain Celery task has sent a message itself, or reaches a worker after it was recorded as `sent`.

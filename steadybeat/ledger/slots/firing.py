@@ -92,13 +92,13 @@ def account_for_due_slots(txn: Transaction, job: Job, *, missed_because: Cause |
     except db.Error:
         raise
     except Exception as error:
-        finishing.record_unrun(txn, job, Trigger.SCHEDULE, first, _missed(Cause.INVALID_SCHEDULE))
+        finishing.record_without_running(txn, job, Trigger.SCHEDULE, first, _missed(Cause.INVALID_SCHEDULE))
         next_slot.flag(txn, job, error)
 
 
 def record_missed(txn: Transaction, job: Job, first: datetime, last: datetime, count: int, cause: Cause) -> None:
     outcome = _missed(cause, f"{count:,} {'slot' if count == 1 else 'slots'} missed: ")
-    finishing.record_unrun(txn, job, Trigger.SCHEDULE, first, outcome, slot_count=count, last_slot=last)
+    finishing.record_without_running(txn, job, Trigger.SCHEDULE, first, outcome, slot_count=count, last_slot=last)
 
 
 def _fire(txn: Transaction, jobs: list[Job]) -> list[Outgoing]:
@@ -132,7 +132,7 @@ def _fire_cycle(txn: Transaction, job: Job, timetable: Timetable, slot: datetime
     if allowed_from == txn.now:
         overlap.admit(txn, job, Trigger.SCHEDULE, slot)
     else:
-        finishing.record_unrun(txn, job, Trigger.SCHEDULE, slot, _missed(Cause.NO_BEAT))
+        finishing.record_without_running(txn, job, Trigger.SCHEDULE, slot, _missed(Cause.NO_BEAT))
         job.next_run_at = allowed_from
 
 

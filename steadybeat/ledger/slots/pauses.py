@@ -42,12 +42,12 @@ def account_for_pause(txn: Transaction, job: Job) -> None:
         _record(txn, job, first, stretch.last, stretch.count)
 
 
-def record_held_back(txn: Transaction, job: Job, *, is_last: bool) -> None:
+def record_blocked_send(txn: Transaction, job: Job, *, is_last: bool) -> None:
     """Record a slot that another scheduler would have sent now, had the job not been paused."""
     _record(txn, job, txn.now, txn.now if is_last or job.pause_record else None, 1)
 
 
-def took_the_last_slot(job: Job, run: Run) -> bool:
+def skipped_the_last_slot(job: Job, run: Run) -> bool:
     """Whether a new record says that a pause has skipped the job's last slot, so that it will never run."""
     return (
         (run.status, run.cause) == (Status.SKIPPED, Cause.PAUSED)
@@ -65,7 +65,9 @@ def _record(txn: Transaction, job: Job, first: datetime, last: datetime | None, 
         record.set_reason(Cause.PAUSED, _reason(record.slot_count))
     else:
         skipped = Outcome(Status.SKIPPED, reason=_reason(count), cause=Cause.PAUSED)
-        record = finishing.record_unrun(txn, job, Trigger.SCHEDULE, first, skipped, slot_count=count, last_slot=last)
+        record = finishing.record_without_running(
+            txn, job, Trigger.SCHEDULE, first, skipped, slot_count=count, last_slot=last
+        )
         job.pause_record = record.id
 
 

@@ -1,30 +1,30 @@
 """`@startup` jobs: they fire when a beat starts and no other is alive."""
 
 from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Job, Node, Role, Trigger
+from steadybeat.ledger.models import Job, Node, NodeKind, Trigger
 from steadybeat.ledger.runs import overlap
 from steadybeat.ledger.transaction import transaction
 
 _MARKER = "startup"
 
 
-def announce_beat(beat: Node) -> None:
+def register_beat(beat: Node) -> None:
     """Write a beat's first heartbeat under a lock, so that of two that start together, the later sees the earlier."""
     with transaction() as txn:
         txn.lock_marker(_MARKER)
         nodes.report_alive(beat)
 
 
-def settle_startup(beat: Node) -> bool:
+def fire_startup_jobs(beat: Node) -> bool:
     """Fire the jobs if no earlier beat is alive. False means that this is not known yet, so call again."""
     with transaction() as txn:
         marker = txn.lock_marker(_MARKER)
-        earlier = Node.objects.filter(role=Role.BEAT, started_at__lt=beat.started_at)
+        earlier = Node.objects.filter(role=NodeKind.BEAT, started_at__lt=beat.started_at)
         if marker.value == str(beat.pk) or earlier.filter(seen_at__gt=beat.started_at).exists():
             return True
         if earlier.filter(stopped_at__gt=beat.started_at).exists():
             return True
-        if nodes.live(Role.BEAT, txn.now).filter(started_at__lt=beat.started_at).exists():
+        if nodes.live(NodeKind.BEAT, txn.now).filter(started_at__lt=beat.started_at).exists():
             return False
         marker.value = str(beat.pk)
         for job_id in (

@@ -3,7 +3,7 @@
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, JobEdit, Part, PartSweep, Row, Run, Stage
-from steadybeat.ledger.models.run import ON_THE_WAY
+from steadybeat.ledger.models.run import CLAIMABLE
 
 
 def has_blocked_runs() -> bool:
@@ -11,9 +11,9 @@ def has_blocked_runs() -> bool:
 
 
 def may_need_reaping() -> bool:
-    waiting = [_exists(Run, stage) for stage in (Stage.HELD, Stage.BLOCKED, *ON_THE_WAY)]
+    waiting = [_exists(Run, stage) for stage in (Stage.HELD, Stage.BLOCKED, *CLAIMABLE)]
     lapsed = [is_due(Run, stage=Stage.RUNNING), is_due(Run, stage=Stage.SPREAD), is_due(Part, stage=Stage.RUNNING)]
-    return any_of(*waiting, *lapsed, *(_exists(Part, stage) for stage in ON_THE_WAY))
+    return any_of(*waiting, *lapsed, *(_exists(Part, stage) for stage in CLAIMABLE))
 
 
 def has_unclaimed_messages() -> bool:
@@ -38,21 +38,21 @@ def has_part_sweeps() -> bool:
 
 
 def is_due(model: type[Row], column: str = "due_at", *, stage: Stage | None = None) -> str:
-    """An SQL condition for `answers`."""
+    """An SQL condition for `evaluate`."""
     current = database.connection()
     # MySQL stores times in the connection's zone, and the clock's SQL is in UTC.
     clock = database.CLOCK_SQL.get(current.vendor, "%s") if current.timezone_name == "UTC" else "%s"
     return f"{_earliest(model, column, stage)} <= {clock}"
 
 
-def answers(*conditions: str) -> list[bool]:
+def evaluate(*conditions: str) -> list[bool]:
     query = f"SELECT {', '.join(conditions)}"
     [row] = sql.fetch(query, [database.now() for _ in range(query.count("%s"))])
     return list(map(bool, row))
 
 
 def any_of(*conditions: str) -> bool:
-    return answers(" OR ".join(conditions))[0]
+    return evaluate(" OR ".join(conditions))[0]
 
 
 def _exists(model: type[Row], stage: Stage) -> str:

@@ -12,14 +12,14 @@ from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import reaping, resending
 
 JOBS_AT_ONCE = 50
-SENDS_UNDER_WAY = timedelta(seconds=5)
+SEND_MARGIN = timedelta(seconds=5)
 """A publisher that read the job just before an edit has recorded its send within this time."""
 
 Router = Callable[[Job], tuple[str, str]]
 """The queues to which a job's runs, and its parts, would be sent now."""
 
 
-def note(txn: Transaction, job: Job) -> None:
+def record(txn: Transaction, job: Job) -> None:
     """Record that a locked job's executor, settings or policy has changed."""
     if job.unfinished:
         txn.add(JobEdit, job_id=job.pk, at=txn.now, due_at=txn.now)
@@ -30,21 +30,21 @@ def withdraw_queued_runs(txn: Transaction, job: Job) -> None:
     if job.unfinished:
         job.withdrawn_at = txn.now
         if _cancel_withdrawn(txn, job):
-            note(txn, job)
+            record(txn, job)
 
 
-def follow(route: Router) -> bool:
+def apply_to_waiting_runs(route: Router) -> bool:
     """One round. True if there is more to do."""
     now = database.now()
     has_more = False
     for edit in JobEdit.objects.filter(due_at__lte=now).order_by("due_at")[:JOBS_AT_ONCE]:
         # Postpone it first, so that an edit which raises cannot block the others.
-        JobEdit.objects.filter(pk=edit.pk).update(due_at=now + SENDS_UNDER_WAY)
+        JobEdit.objects.filter(pk=edit.pk).update(due_at=now + SEND_MARGIN)
         job = Job.objects.filter(pk=edit.job_id).first()
         if job and (_finish_withdrawing(job) or _unblock(job) or _reroute(job, edit.at, route)):
             JobEdit.objects.filter(pk=edit.pk).update(due_at=now)
             has_more = True
-        elif now - edit.at >= SENDS_UNDER_WAY:
+        elif now - edit.at >= SEND_MARGIN:
             JobEdit.objects.filter(pk=edit.pk).delete()
     return has_more
 
@@ -68,7 +68,7 @@ def _cancel_withdrawn(txn: Transaction, job: Job) -> bool:
 
 def _unblock(job: Job) -> bool:
     """Unblock the runs that wait for locks which the job no longer needs."""
-    if job.policy_fault:
+    if job.policy_error:
         return False
     blocked = Run.objects.filter(status=Status.QUEUED, job_id=job.pk, stage=Stage.BLOCKED)
     return reaping.for_each_run(blocked.exclude(places=sorted(gate.places_for(job))), gate.send_back)
@@ -76,7 +76,7 @@ def _unblock(job: Job) -> bool:
 
 def _reroute(job: Job, edited_at: datetime, route: Router) -> bool:
     """Resend work whose queue has changed. The message on the old queue stays, and will find nothing to claim."""
-    is_out = Q(stage__in=[Stage.SENT, Stage.SUSPECT], sent_at__lte=edited_at + SENDS_UNDER_WAY)
+    is_out = Q(stage__in=[Stage.SENT, Stage.SUSPECT], sent_at__lte=edited_at + SEND_MARGIN)
     queued = Run.objects.filter(is_out, status=Status.QUEUED, job_id=job.pk)
     reducing = Run.objects.filter(is_out, status=Status.RUNNING, job_id=job.pk)
     parts = Part.objects.filter(is_out, run__job_id=job.pk, node_id=None)

@@ -28,7 +28,7 @@ def prune() -> bool:
     due = list(Job.objects.filter(prune_at__lte=now).defer("settings").order_by("prune_at")[:JOBS_AT_ONCE])
     if not due:
         return False
-    rollups.fold()
+    rollups.advance()
     counted = rollups.watermark()
     for job in due:
         _prune_job(job, now, counted)
@@ -54,7 +54,7 @@ def sweep_parts() -> bool:
 
 
 def _prune_job(job: Job, now: datetime, counted: datetime) -> None:
-    if job.policy_fault and not job.deleted:
+    if job.policy_error and not job.deleted:
         unreadable.review(job.pk)
     surplus = _surplus(job, now)
     # A run that the roll-up has yet to count stays, or it would be missing from charts and metrics.
@@ -89,7 +89,7 @@ def _surplus(job: Job, now: datetime) -> list[Run]:
     runs = queries.runs_of(job).only("status", "due_at", "scheduled_for", "log_size", "levels")
     if job.deleted:
         return list(runs.filter(stage=Stage.DONE).reverse()[:BATCH])
-    if keep == "all" or job.policy_fault:
+    if keep == "all" or job.policy_error:
         return []
     last_results = list(runs.filter(status__in=queries.RESULTS).values_list("id", flat=True)[:ALWAYS_KEPT])
     surplus: list[Run] = []

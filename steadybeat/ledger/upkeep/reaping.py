@@ -13,8 +13,8 @@ from django.db.models import Q, QuerySet
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Node, Part, Place, Role, Run, Stage, Work
-from steadybeat.ledger.models.run import ON_THE_WAY
+from steadybeat.ledger.models import Job, Node, NodeKind, Part, Place, Run, Stage, Work
+from steadybeat.ledger.models.run import CLAIMABLE
 from steadybeat.ledger.runs import finishing, gate, parts, places
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import due
@@ -29,20 +29,20 @@ _already_logged: set[uuid.UUID] = set()
 def reap() -> bool:
     """One round. True if there may be more."""
     now = database.now()
-    waiting = Run.objects.filter(stage__in=[Stage.HELD, Stage.BLOCKED, *ON_THE_WAY], status=Status.QUEUED)
+    waiting = Run.objects.filter(stage__in=[Stage.HELD, Stage.BLOCKED, *CLAIMABLE], status=Status.QUEUED)
     more = for_each_run(waiting.filter(expires_at__lte=now), gate.expire)
     more |= for_each_run(Run.objects.filter(stage=Stage.SPREAD, due_at__lte=now), parts.stop_parts)
     if has_waiters := due.has_blocked_runs():
-        places.grant_overlooked()
+        places.grant_skipped_waiters()
     stopping = Node.objects.exclude(stopping_since=None).values("pk")
-    unwanted = Part.objects.filter(stage__in=ON_THE_WAY, node_id__in=stopping)
+    unwanted = Part.objects.filter(stage__in=CLAIMABLE, node_id__in=stopping)
     more |= _for_each_part(unwanted, parts.drop_from_broadcast)
-    if nodes.database_has_been_steady(now):
+    if nodes.database_has_been_reachable(now):
         more |= has_waiters and _free_unusable_places(now)
         lapsed = {"stage": Stage.RUNNING, "due_at__lte": now}
         more |= _abandon(Run.objects.filter(**lapsed), Part.objects.filter(**lapsed), None)
-        addressed = Part.objects.filter(stage__in=ON_THE_WAY).exclude(node_id=None)
-        stranded = addressed.exclude(node_id__in=nodes.live(Role.WORKER, now).values("pk"))
+        addressed = Part.objects.filter(stage__in=CLAIMABLE).exclude(node_id=None)
+        stranded = addressed.exclude(node_id__in=nodes.live(NodeKind.WORKER, now).values("pk"))
         gone = Outcome(Status.LOST, reason="the worker that it was for has gone", cause=Cause.WORKER_LOST)
         more |= _for_each_part(stranded, partial(parts.end_part, outcome=gone, may_retry=False))
     return more
@@ -99,7 +99,7 @@ def _log_and_continue(work_id: uuid.UUID) -> Iterator[None]:
 
 def _free_unusable_places(now: datetime) -> bool:
     """Free the locks granted to runs on a queue that no worker serves, so that other runs can have them."""
-    if not (served := {queue for worker in nodes.taking_work(now) for queue in worker.queues}):
+    if not (served := {queue for worker in nodes.accepting_work(now) for queue in worker.queues}):
         return False
     holders = Place.objects.filter(granted=True, run__status=Status.QUEUED, run__stage__in=[Stage.SENT, Stage.SUSPECT])
     job_ids = set(holders.exclude(run__queue__in=served).values_list("run__job_id", flat=True))

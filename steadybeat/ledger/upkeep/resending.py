@@ -109,7 +109,7 @@ def _resolve_suspects(now: datetime, plain: PlainResends) -> None:
     due = Q(stage=Stage.SUSPECT, due_at__lte=now)
     send_again(Run.objects.filter(due).exclude(_PLAIN))
     send_again(Part.objects.filter(due))
-    if (suspects := Run.objects.filter(due, _PLAIN)).exists() and nodes.database_has_been_steady(now):
+    if (suspects := Run.objects.filter(due, _PLAIN)).exists() and nodes.database_has_been_reachable(now):
         known = nodes.known_queues()
         safe = suspects.filter(queue__in=known, sends__lt=PLAIN_SENDS)
         if plain is PlainResends.RESERVED:

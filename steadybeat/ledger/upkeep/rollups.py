@@ -22,16 +22,16 @@ T = TypeVar("T")
 BATCH = 5000
 HOURS_KEPT = 7 * 24
 LATENESS_BOUNDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, math.inf)
-SETTLING = timedelta(seconds=30)
+COMMIT_MARGIN = timedelta(seconds=30)
 """A run's end is read from the clock before its transaction commits, so the latest ones may not all show yet."""
 _HOUR = timedelta(hours=1)
 
 
-def fold() -> bool:
+def advance() -> bool:
     """Move the watermark over a batch of runs. True if there are more."""
     rollup = _stored()
     before = rollup.through
-    settled = _ended_after(before).filter(due_at__lte=database.now() - SETTLING)
+    settled = _ended_after(before).filter(due_at__lte=database.now() - COMMIT_MARGIN)
     if not (ends := list(settled.order_by("due_at").values_list("due_at", flat=True)[:BATCH])):
         return False
     _add(rollup, settled.filter(due_at__lte=ends[-1]))

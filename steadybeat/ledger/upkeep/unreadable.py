@@ -14,24 +14,24 @@ POLICIES_AT_ONCE = 200
 def review_policies() -> None:
     current = Job.objects.filter(retired_at=None)
     stored = current.filter(problem="").order_by().values_list("policy_json", flat=True).distinct()
-    faulty = [policy for policy in stored if Job(policy_json=policy).policy_fault][:POLICIES_AT_ONCE]
+    faulty = [policy for policy in stored if Job(policy_json=policy).policy_error][:POLICIES_AT_ONCE]
     suspects = current.filter(Q(problem="", policy_json__in=faulty) | Q(problem_cause=Cause.UNREADABLE_POLICY))
     for job in suspects.only("policy_json", "problem"):
-        if bool(job.policy_fault) != bool(job.problem):
+        if bool(job.policy_error) != bool(job.problem):
             review(job.pk)
 
 
 def review(job_id: int) -> None:
     with transaction() as txn:
         if job := txn.lock_job(job_id):
-            settle_flag(txn, job)
+            update_flag(txn, job)
 
 
-def settle_flag(txn: Transaction, job: Job) -> None:
-    if job.policy_fault and not job.problem:
-        next_slot.flag(txn, job, job.policy_fault)
-    elif job.problem_cause == Cause.UNREADABLE_POLICY and not job.policy_fault:
+def update_flag(txn: Transaction, job: Job) -> None:
+    if job.policy_error and not job.problem:
+        next_slot.flag(txn, job, job.policy_error)
+    elif job.problem_cause == Cause.UNREADABLE_POLICY and not job.policy_error:
         job.set_problem("")
         next_slot.plan_from_now(txn, job)
-        edits.note(txn, job)
-        txn.announce(signals.job_changed, job, action="updated")
+        edits.record(txn, job)
+        txn.send_signal(signals.job_changed, job, action="updated")

@@ -62,7 +62,7 @@ class BrokerMonitor:
             self.report_down(error)
 
     def forget_dead_nodes(self) -> None:
-        for node in nodes.forget_the_dead(database.now()):
+        for node in nodes.delete_dead(database.now()):
             if node.queues and self._is_fully_supported and not self.down_since:
                 self._link.purge(node.own_queue)
 

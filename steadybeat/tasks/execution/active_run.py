@@ -179,7 +179,7 @@ class ActiveRun(RunnerHost):
                 logs.write_notes(self.claim.run.id, lines, progress)
                 del self._lines[: len(lines)]
                 self._written_progress = progress
-        if order := leases.stop_order(self.claim):
+        if order := leases.stop_request(self.claim):
             if not (self._is_asked_to_stop or self.interrupted_at):
                 self.stop_outcome = order.outcome
             self.ask_to_stop(order.grace_seconds)

@@ -31,7 +31,7 @@ MISSES_PER_PROMOTION = 20
 
 class _Promotions:
     def __init__(self) -> None:
-        self.rotation = backlogs.Rotation()
+        self.rotation = backlogs.RoundRobin()
         self.next_search_at = 0.0
         self.misses = 0
         self.own_queue = ""
@@ -73,7 +73,7 @@ def _promote(app: Celery, worker_name: str, queue: str, backlog_job_id: int | No
         if not _publisher(app).is_empty(promotions.own_queue):
             # Promote one at a time. With backlogs in several queues, copies would arrive faster than they are consumed.
             promotions.next_search_at = 0
-        elif outgoing := promotions.rotation.next_beside(queue, backlog_job_id):
+        elif outgoing := promotions.rotation.next_behind_backlog(queue, backlog_job_id):
             _publisher(app).send_copy(outgoing, promotions.own_queue)
             promotions.next_search_at = 0
 

@@ -20,7 +20,7 @@ from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node
 from steadybeat.ledger.runs.claiming import Claim
-from steadybeat.ledger.runs.parts import NewPart, read_ended_parts, stage_parts
+from steadybeat.ledger.runs.parts import NewPart, read_ended_parts, store_new_parts
 
 BATCH = 500
 """Parts stored in one transaction."""
@@ -47,7 +47,7 @@ def stage(claim: Claim, new_parts: NewParts, buffer: PartBuffer, parent_key: str
 def _stage_in_batches(claim: Claim, parts: Iterator[NewPart]) -> None:
     staged = 0
     while batch := list(islice(parts, BATCH)):
-        database.with_retries(partial(stage_parts, claim, staged, batch), purpose="record an outcome")
+        database.with_retries(partial(store_new_parts, claim, staged, batch), purpose="record an outcome")
         staged += len(batch)
 
 
@@ -66,7 +66,7 @@ def shard_parts(claim: Claim) -> list[NewPart]:
 
 
 def _broadcast_workers(claim: Claim) -> list[Node]:
-    if not database.with_retries(lambda: nodes.database_has_been_steady(database.now()), purpose="list the workers"):
+    if not database.with_retries(lambda: nodes.database_has_been_reachable(database.now()), purpose="list the workers"):
         # Just after an outage, every worker looks dead until its next heartbeat.
         time.sleep(2 * nodes.heartbeat_interval().total_seconds())
     # With no part at all, the run would succeed without having run anywhere.
@@ -78,7 +78,7 @@ def _broadcast_workers(claim: Claim) -> list[Node]:
 def _live_workers(job: Job) -> list[Node]:
     """The live workers or, if the job has a queue, those that consume from it."""
     queue = job.policy.queue
-    live = nodes.taking_work(database.now()).order_by("name", "started_at")
+    live = nodes.accepting_work(database.now()).order_by("name", "started_at")
     # A worker that was killed and restarted still has its old row too. The newest row wins.
     return list({node.name: node for node in live if not queue or queue in node.queues}.values())
 

@@ -23,7 +23,7 @@ from steadybeat.executors.context import RunContext
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Node, Role, Run, Status
+from steadybeat.ledger.models import Job, Node, NodeKind, Run, Status
 from steadybeat.ledger.models.run import REPLAYS
 from steadybeat.ledger.runs import finishing
 from steadybeat.ledger.runs.claiming import Claim
@@ -162,7 +162,7 @@ class BeatMonitor:
         if time.monotonic() < self._next_check_in or not has_ticked or not client.is_on():
             return
         # Only the oldest live beat checks in. A beat whose ticks have stalled does not count as live.
-        if nodes.live(Role.BEAT, database.now()).order_by("started_at").first() == self._node:
+        if nodes.live(NodeKind.BEAT, database.now()).order_by("started_at").first() == self._node:
             self._next_check_in = time.monotonic() + BEAT_CHECK_IN_SECONDS
             if client.connect():
                 monitors.check_in(self._slug, "ok", monitors.BEAT)

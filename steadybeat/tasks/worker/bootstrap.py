@@ -13,7 +13,7 @@ from steadybeat.executors.pools import pool
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import connection_pool, database, fork_guard
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.tasks import probes
 from steadybeat.tasks.alerting import AlertDuties
 from steadybeat.tasks.broker import connection, own_queue
@@ -65,7 +65,7 @@ class WorkerServices:
         self.ready = threading.Event()
         """Set once the worker has connected to the broker."""
         self._worker = worker
-        self._node = Node(role=Role.WORKER, name=worker.hostname, executors=sorted(registry.executors))
+        self._node = Node(role=NodeKind.WORKER, name=worker.hostname, executors=sorted(registry.executors))
         self._upkeep = Upkeep()
         self._heartbeat = Heartbeat(worker, self._node)
         self._killed_tasks = KilledTasks(worker.hostname, self._heartbeat.executing)

@@ -11,7 +11,7 @@ from typing import Any
 
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.ledger.runs import leases
 from steadybeat.ledger.upkeep import reaping
 from steadybeat.tasks.broker import messages
@@ -83,7 +83,7 @@ class Heartbeat:
 
     def reap_if_no_beat(self) -> bool:
         """Reap expired leases while no beat is alive, so that no run stays in progress forever."""
-        return not nodes.live(Role.BEAT, database.now()).exists() and reaping.reap()
+        return not nodes.live(NodeKind.BEAT, database.now()).exists() and reaping.reap()
 
     def _is_stopping(self) -> bool:
         return shutdown.has_begun() or celery.is_closing(self._worker)

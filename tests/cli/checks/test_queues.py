@@ -7,7 +7,7 @@ import pytest
 from steadybeat.cli import project
 from steadybeat.cli.checks import queues
 from steadybeat.ledger import nodes, operations
-from steadybeat.ledger.models import Job, Node, Role, Run
+from steadybeat.ledger.models import Job, Node, NodeKind, Run
 from tests.support import engine
 from tests.support.commands import steadybeat
 
@@ -19,7 +19,7 @@ def default(clock, monkeypatch):
 
 
 def start_worker(*served):
-    nodes.report_alive(worker := Node(role=Role.WORKER, name="worker"), queues=list(served))
+    nodes.report_alive(worker := Node(role=NodeKind.WORKER, name="worker"), queues=list(served))
     return worker
 
 

@@ -202,7 +202,7 @@ def test_a_run_shows_its_log_parts_and_attempts(api):
     run = f"/runs/{claim.run.id}"
     lines = [logs.Line(at("00:00"), 20, text) for text in "abc"]
     logs.write_notes(claim.run.id, lines, {"done": 1, "total": 4, "message": "busy"})
-    parts.stage_parts(claim, 0, [parts.NewPart("page", 1, number) for number in range(3)])
+    parts.store_new_parts(claim, 0, [parts.NewPart("page", 1, number) for number in range(3)])
     assert api.get(run)["progress"] == {"done": 1, "total": 4, "message": "busy"}
     assert [part["item"] for part in api.everything(f"{run}/parts", limit=2)] == [0, 1, 2]
     head = api.get(f"{run}/log", limit=2)

@@ -15,7 +15,7 @@ from tests.support.executors import witness
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.hosts.parity.settings"
 PREFIX = os.environ["QUEUE_PREFIX"]
-ON_THE_WAY = ("steadybeat_", "redelivered", "x-")
+CLAIMABLE = ("steadybeat_", "redelivered", "x-")
 """Headers of Steadybeat's and of the broker's."""
 IS_QUORUM = os.environ["BROKER_URL"].startswith("amqp")
 
@@ -52,7 +52,7 @@ def _note_message(request, **_):
     message = request.message
     properties = {key: message.properties.get(key) for key in ("priority", "delivery_mode", "expiration", "app_id")}
     route = [message.delivery_info.get(key) for key in ("exchange", "routing_key")]
-    headers = sorted(pair for pair in message.headers.items() if not pair[0].startswith(ON_THE_WAY))
+    headers = sorted(pair for pair in message.headers.items() if not pair[0].startswith(CLAIMABLE))
     facts = {"headers": headers, "body": message.decode(), "type": message.content_type}
     witness("message", root=request.root_id, facts=repr(facts | {"properties": properties, "route": route}))
 

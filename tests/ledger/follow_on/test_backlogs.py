@@ -8,7 +8,7 @@ from steadybeat.alerts.models import Incident
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import backlogs
-from steadybeat.ledger.models import Node, Role, Status
+from steadybeat.ledger.models import Node, NodeKind, Status
 from steadybeat.ledger.runs import finishing, outbox
 from steadybeat.ledger.upkeep import resending
 from steadybeat.tasks.broker.connection import BrokerLink
@@ -31,7 +31,7 @@ def backlog(count, name="job", **fields):
 def test_a_late_backlog_is_one_incident_written_once(clock):
     waiting = backlog(30)
     clock.advance(minutes=6)
-    nodes.report_alive(Node(role=Role.BEAT, name="beat"))
+    nodes.report_alive(Node(role=NodeKind.BEAT, name="beat"))
     with CaptureQueriesContext(database.connection()) as queries:
         assert raised() == ["overdue"]
     assert len(queries) < 30
@@ -113,10 +113,14 @@ def test_other_jobs_take_turns_beside_a_backlog_and_cause_no_resends(clock):
     clock.advance(seconds=5)
     backlog(1, "elsewhere", queue="other"), backlog(1, "plain", executor="celery:shop.sync")
     backlog(2, "a"), backlog(1, "b")
-    late, rotation = claim(first), backlogs.Rotation()
+    late, rotation = claim(first), backlogs.RoundRobin()
     assert backlogs.is_in_backlog(late)
-    assert [claim(rotation.next_beside(first.queue, first.job_id).work).job.name for _ in range(3)] == ["a", "b", "a"]
-    assert rotation.next_beside(first.queue, first.job_id) is None
+    assert [claim(rotation.next_behind_backlog(first.queue, first.job_id).work).job.name for _ in range(3)] == [
+        "a",
+        "b",
+        "a",
+    ]
+    assert rotation.next_behind_backlog(first.queue, first.job_id) is None
     for _ in range(3):
         resending.find_lost_messages(lambda queue: 100)
         clock.advance(seconds=4)
@@ -128,7 +132,7 @@ def test_turns_beside_a_backlog_do_not_pile_up_in_a_worker_s_own_queue(clock):
     clock.advance(seconds=5)
     backlog(1, "other")
     late = claim(first)
-    nodes.report_alive(worker := Node(role=Role.WORKER, name=late.run.worker))
+    nodes.report_alive(worker := Node(role=NodeKind.WORKER, name=late.run.worker))
     with Celery(broker="memory://", set_as_current=False) as app:
         link = BrokerLink(app)
         for _ in range(2):

@@ -9,7 +9,7 @@ from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import from_code
-from steadybeat.ledger.models import Change, Job, Node, Origin, Role
+from steadybeat.ledger.models import Change, Job, Node, NodeKind, Origin
 from steadybeat.tasks.schedulers import DeclarationWatch
 from tests.support import engine
 
@@ -26,7 +26,7 @@ class Beats:
 
     def start(self, **owners):
         self.clock.advance(seconds=1)
-        node = Node(role=Role.BEAT, name="beat")
+        node = Node(role=NodeKind.BEAT, name="beat")
         nodes.report_alive(node)
         self.watches[node] = DeclarationWatch(node)
         for owner, schedules in owners.items():

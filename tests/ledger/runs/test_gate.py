@@ -13,7 +13,7 @@ from steadybeat.ledger import operations
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.follow_on import next_run
-from steadybeat.ledger.models import Job, Node, Place, Role, Run, Status
+from steadybeat.ledger.models import Job, Node, NodeKind, Place, Run, Status
 from steadybeat.ledger.runs import places
 from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.upkeep import pruning, reaping, unreadable
@@ -95,7 +95,7 @@ def test_runs_that_no_worker_can_take_give_their_lock_to_the_others(clock):
     blocked("stranded"), blocked("stranded"), blocked("other")
     report(holding)
     assert [run.queue for run in tick()] == ["gone"]
-    engine.stay_alive(clock, 21, Node(role=Role.WORKER, name="worker", queues=["default"]))
+    engine.stay_alive(clock, 21, Node(role=NodeKind.WORKER, name="worker", queues=["default"]))
     reaping.reap()
     assert claim(runs("other")[0])
     assert claim(runs("stranded")[0]) is None

@@ -10,7 +10,7 @@ from kombu.utils.json import dumps
 
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import nodes, operations
-from steadybeat.ledger.models import Node, Role, Run, Status
+from steadybeat.ledger.models import Node, NodeKind, Run, Status
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.runs import leases, outbox, plain_tasks
 from steadybeat.ledger.runs.plain_tasks import Message
@@ -71,7 +71,7 @@ def test_a_send_left_in_doubt_is_lost_and_a_late_message_opens_the_next_attempt(
 
 
 def test_a_backlog_on_a_served_queue_is_no_loss(clock):
-    nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=["celery"]))
+    nodes.report_alive(Node(role=NodeKind.WORKER, name="worker", queues=["celery"]))
     outbox.finish_sending([being_sent()])
     watch(clock, 60, depth=5)
     assert statuses() == ["queued"]
@@ -207,7 +207,7 @@ def test_being_overtaken_is_no_loss_on_a_broker_that_may_put_a_returned_message_
 
 
 def test_a_countdown_is_no_loss_and_its_start_does_not_make_a_backlog_look_lost(clock):
-    nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=["celery"]))
+    nodes.report_alive(Node(role=NodeKind.WORKER, name="worker", queues=["celery"]))
     outbox.mark_delayed(delayed := being_sent(overlap="allow"), timedelta(seconds=60))
     watch(clock, 50, depth=0)
     outbox.finish_sending([being_sent(overlap="allow")])
@@ -218,7 +218,7 @@ def test_a_countdown_is_no_loss_and_its_start_does_not_make_a_backlog_look_lost(
 
 
 def test_a_message_that_nobody_will_report_on_rests_as_sent_even_if_a_worker_has_it_already(clock):
-    nodes.report_alive(worker := Node(role=Role.WORKER, name="worker", queues=["celery"]))
+    nodes.report_alive(worker := Node(role=NodeKind.WORKER, name="worker", queues=["celery"]))
     leases.report_reserved([(run := being_sent()).task_id], clock.now, worker.pk)
     plain_tasks.end_at_sending({run: Outcome(Status.SENT)})
     assert statuses() == ["sent"]
@@ -247,7 +247,7 @@ def vanish(clock, resends):
 
 
 def on_a_served_queue(**policy):
-    nodes.report_alive(worker := Node(role=Role.WORKER, name="worker", queues=["celery"]))
+    nodes.report_alive(worker := Node(role=NodeKind.WORKER, name="worker", queues=["celery"]))
     outbox.finish_sending([run := being_sent(**policy)])
     return worker, run
 

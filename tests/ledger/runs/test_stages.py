@@ -102,7 +102,7 @@ def walk_runs(clock):
 
 def walk_parts(clock):
     def map_one(claimed, depth):
-        parts.stage_parts(claimed, 0, [parts.NewPart("level", depth, 0)])
+        parts.store_new_parts(claimed, 0, [parts.NewPart("level", depth, 0)])
         return Part.objects.get(run_id=claimed.run.id, depth=depth)
 
     def end(claimed, outcome=SUCCESS, **mapped):

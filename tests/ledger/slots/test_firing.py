@@ -11,7 +11,7 @@ from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import saving
-from steadybeat.ledger.models import Job, Node, Origin, Role, Run, Status
+from steadybeat.ledger.models import Job, Node, NodeKind, Origin, Run, Status
 from steadybeat.ledger.runs import overlap
 from steadybeat.ledger.slots import firing, startup
 from tests.support import engine
@@ -214,19 +214,19 @@ def test_a_job_that_was_wound_back_does_not_run_its_slot_twice(clock):
 def test_startup_jobs_fire_for_the_first_beat_alone(clock):
     def start_beat():
         clock.advance(seconds=1)
-        startup.announce_beat(beat := Node(role=Role.BEAT, name="beat"))
+        startup.register_beat(beat := Node(role=NodeKind.BEAT, name="beat"))
         return beat
 
     define(schedule="@startup", overlap="allow")
     first, second = start_beat(), start_beat()
-    assert startup.settle_startup(first)
-    assert not startup.settle_startup(second)
+    assert startup.fire_startup_jobs(first)
+    assert not startup.fire_startup_jobs(second)
     engine.stay_alive(clock, 1, first)
-    assert startup.settle_startup(second)
+    assert startup.fire_startup_jobs(second)
     assert len(runs()) == 1
 
     after_both_were_killed = start_beat()
-    assert not startup.settle_startup(after_both_were_killed)
+    assert not startup.fire_startup_jobs(after_both_were_killed)
     engine.stay_alive(clock, 21, after_both_were_killed)
-    assert startup.settle_startup(after_both_were_killed)
+    assert startup.fire_startup_jobs(after_both_were_killed)
     assert len(runs()) == 2

@@ -17,7 +17,7 @@ from steadybeat.alerts import platform
 from steadybeat.config import ConfigError
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.bridge import entry_jobs, policies
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.tasks.bridge import stray_rows
 from steadybeat.tasks.bridge.other_beats import refusals
 from steadybeat.tasks.bridge.other_beats.stock_beat import BeatReporter
@@ -215,7 +215,7 @@ def test_a_second_beat_that_stays_away_is_an_incident_until_it_is_back_or_silenc
 @pytest.mark.parametrize("kind", [DatabaseScheduler, OwnModel])
 def test_before_the_switch_a_beat_is_missed_only_for_jobs_that_the_other_scheduler_does_not_fire(app, clock, kind):
     other = OtherBeat(app, kind)
-    worker = Node(role=Role.WORKER, name="worker")
+    worker = Node(role=NodeKind.WORKER, name="worker")
     assert alerts_after(clock, 120, worker, other) == []
     engine.define("report", schedule="0 9 * * *")
     assert alerts_after(clock, 10, worker, other) == ["no-beat"]

@@ -17,7 +17,7 @@ from steadybeat.ledger.bridge import handover, run_counts
 from steadybeat.ledger.bridge.poll import RECENT
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.tasks.bridge import write_back
 from steadybeat.tasks.bridge.duties import Duties
 from tests.support import alerting, databases, engine, periodic
@@ -59,7 +59,7 @@ def test_switch_raises_no_alert(clock):
 
 def test_worker_raises_no_beat_alert_before_the_switch(clock):
     create(**every(1))
-    alerting.check_platform(engine.stay_alive(clock, 120, Node(role=Role.WORKER, name="worker")))
+    alerting.check_platform(engine.stay_alive(clock, 120, Node(role=NodeKind.WORKER, name="worker")))
     assert not Incident.objects.exists()
 
 

@@ -11,7 +11,7 @@ from kombu.transport import redis, virtual
 from steadybeat.cli.checks.broker import findings
 from steadybeat.config import ConfigError
 from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.ledger.runs import leases, outbox
 from steadybeat.ledger.upkeep import resending
 from steadybeat.tasks import preflight
@@ -89,7 +89,7 @@ def test_a_queue_that_the_project_does_not_allow_fails_its_run_and_is_no_outage(
 def wait_and_search(clock, leases, depth):
     """Returns what was sent again."""
     resent = []
-    beat = Node(role=Role.BEAT, name="beat")
+    beat = Node(role=NodeKind.BEAT, name="beat")
     for _ in range(leases * 3):
         clock.set(clock.now + nodes.lease() / 3)
         nodes.report_alive(beat)
@@ -101,7 +101,7 @@ def wait_and_search(clock, leases, depth):
 @pytest.mark.parametrize("depth", [0, None, 5])
 def test_no_loss_is_inferred_from_a_depth_that_is_not_exact(clock, monkeypatch, depth):
     monkeypatch.setattr(resending, "NO_EVIDENCE_LEASES", 4)
-    nodes.report_alive(Node(role=Role.WORKER, name="worker"), queues=["default"])
+    nodes.report_alive(Node(role=NodeKind.WORKER, name="worker"), queues=["default"])
     for name, executor in ("hint", "noop"), ("plain", "celery:shop.task"), ("overtaker", "noop"):
         engine.define(name, executor=executor)
         engine.run_now(name)

@@ -4,7 +4,7 @@ import pytest
 from celery import Celery
 
 from steadybeat.ledger import nodes, operations
-from steadybeat.ledger.models import Node, Role
+from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.ledger.runs import outbox
 from steadybeat.tasks.broker.publisher import Publisher
 from tests.support.engine import define, runs
@@ -30,7 +30,7 @@ def own_strategy(task, app, consumer):
     ],
 )
 def test_a_run_ends_at_once_with_its_real_outcome_unless_a_worker_will_report_on_it(db, conf, options, by, expected):
-    nodes.report_alive(Node(role=Role.WORKER, name="worker", queues=["celery"]))
+    nodes.report_alive(Node(role=NodeKind.WORKER, name="worker", queues=["celery"]))
     operations.run_now(define(executor="celery:divide", settings={"args": [by]}).name, actor="test")
     with Celery(broker="memory://", set_as_current=False) as app:
         app.conf.update(conf)
