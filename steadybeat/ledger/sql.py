@@ -6,6 +6,7 @@ These statements run for every slot, and the ORM would take longer to compile th
 import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from django.db import models
@@ -27,6 +28,11 @@ def table(model: type[M]) -> "Table[M]":
     if key not in _tables:
         _tables[key] = Table(model, current)
     return _tables[key]
+
+
+@cache
+def json_columns(model: type[models.Model]) -> list[str]:
+    return [field.attname for field in model._meta.concrete_fields if isinstance(field, JsonText)]
 
 
 def execute(sql: str, params: Sequence[Any] = ()) -> int:
@@ -76,10 +82,13 @@ class Table(Generic[M]):
 
     def new(self, **values: Any) -> M:
         """An unsaved instance, made without the cost of `Model.__init__`."""
-        if unknown := values.keys() - self._defaults.keys():
-            raise TypeError(f"{self.model.__name__} has no column {', '.join(sorted(unknown))}")
-        made = {column: make() for column, make in self._default_factories.items() if column not in values}
-        return self._instance(self._defaults | made | values)
+        state = self._defaults | values
+        if len(state) > len(self._defaults):
+            raise TypeError(f"{self.model.__name__} has no column {', '.join(sorted(values.keys() - self.columns))}")
+        for column, make in self._default_factories.items():
+            if column not in values:
+                state[column] = make()
+        return self.instance(state)
 
     def selection(self, without: tuple[str, ...] = ()) -> tuple[list[str], str]:
         """The columns to read, and the SQL that lists them."""
@@ -96,7 +105,7 @@ class Table(Generic[M]):
         for column, reader in self.readers.items():
             if (value := values.get(column)) is not None:
                 values[column] = reader(value)
-        return self._instance(values)
+        return self.instance(values)
 
     def insert(self, rows: Sequence[M]) -> None:
         columns = [column for column in self.columns if column != self.key or rows[0].pk is not None]
@@ -150,7 +159,7 @@ class Table(Generic[M]):
                 values[column] = write(values[column])
         return values
 
-    def _instance(self, values: dict[str, Any]) -> M:
+    def instance(self, values: dict[str, Any]) -> M:
         row = self.model.__new__(self.model)
         row.__dict__ = values
         row._state = models.base.ModelState()

@@ -24,7 +24,6 @@ BULKY: dict[type[Row], tuple[str, ...]] = {Job: ("settings", "description")}
 
 _NOW = "{now}"
 _PLACEHOLDERS = re.compile(r"%[%s]|\{now\}")
-_UNREAD = object()
 
 
 class Transaction:
@@ -151,19 +150,17 @@ class Transaction:
         """The columns of a tracked row that differ from what is stored, or were assigned without being read."""
         state = vars(row)
         stored = self._as_stored[type(row), row.pk]
-        return [column for column, value in stored.items() if state.get(column, _UNREAD) != value]
+        if state == stored:
+            return []
+        changed = [column for column, value in stored.items() if state[column] != value]
+        return changed + [column for column in BULKY.get(type(row), ()) if column in state and column not in stored]
 
     def flush(self) -> None:
         """Write what has changed so far, so that queries see it."""
-        self._write_changes()
-        new = self._new
-        self._new = defaultdict(list)
-        for model, rows in new.items():
-            if rows:
-                sql.table(model).insert(rows)
-            for row in rows:
-                if row.pk is not None:
-                    self._track(row)
+        for row in self._write():
+            if row.pk is not None:
+                self._rows[type(row), row.pk] = row
+                self._as_stored[type(row), row.pk] = _snapshot(type(row), vars(row))
 
     def run_deferred(self) -> None:
         while self._deferred:
@@ -172,7 +169,7 @@ class Transaction:
 
     def flush_and_clear(self) -> None:
         """Flush, and stop tracking the rows read so far. This keeps a long transaction's cost linear."""
-        self.flush()
+        self._write()
         self._rows.clear()
         self._as_stored.clear()
 
@@ -186,39 +183,46 @@ class Transaction:
                 merged.insert(position, self.now)
         return where.replace(_NOW, "%s"), merged
 
-    def _write_changes(self) -> None:
+    def _write(self) -> list[Row]:
+        """Update the changed rows, insert the new ones, and return both."""
+        written: list[Row] = []
         # One statement writes the same columns to all of its rows, so those rows must have read the same ones.
-        batches: defaultdict[tuple[type[Row], tuple[str, ...]], tuple[list[Row], set[str]]]
+        batches: dict[tuple[type[Row], frozenset[str]], tuple[list[Row], set[str]]]
         batches = defaultdict(lambda: ([], set()))
-        for key, row in self._rows.items():
+        for (model, _), row in self._rows.items():
             if changed := self.changed(row):
-                model = key[0]
-                rows, columns = batches[model, tuple(name for name in BULKY.get(model, ()) if name in vars(row))]
+                rows, columns = batches[model, frozenset(vars(row).keys() & BULKY.get(model, ()))]
                 rows.append(row)
                 columns.update(changed)
-                self._as_stored[key].update(_snapshot(row, changed))
         for (model, _), (rows, columns) in batches.items():
             sql.table(model).update(rows, sorted(columns))
+            written += rows
+        new = self._new
+        self._new = defaultdict(list)
+        for model, rows in new.items():
+            if rows:
+                sql.table(model).insert(rows)
+                written += rows
+        return written
 
     def _track(self, row: R) -> R:
         key = (type(row), row.pk)
         known: R = self._rows.setdefault(key, row)
         if key not in self._as_stored:
-            self._as_stored[key] = _snapshot(row, sql.table(type(row)).columns)
-        elif unread := [name for name in BULKY.get(type(row), ()) if name in vars(row) and name not in vars(known)]:
-            vars(known).update((name, vars(row)[name]) for name in unread)
-            self._as_stored[key].update(_snapshot(row, unread))
+            self._as_stored[key] = _snapshot(type(row), vars(row))
+        elif unread := {name: value for name, value in vars(row).items() if name not in vars(known)}:
+            vars(known).update(unread)
+            self._as_stored[key].update(_snapshot(type(row), unread))
         return known
 
 
-def _snapshot(row: Row, columns: Sequence[str]) -> dict[str, Any]:
-    state = vars(row)
-    values = {column: state.get(column, _UNREAD) for column in columns}
-    for column in sql.table(type(row)).writers:
-        # JSON values are copied, so that an edit in place counts as a change. Pickle is quicker than deepcopy.
-        if isinstance(values.get(column), dict | list):
-            values[column] = pickle.loads(pickle.dumps(values[column]))
-    return values
+def _snapshot(model: type[Row], values: dict[str, Any]) -> dict[str, Any]:
+    """A copy that later changes do not reach, even edits of a JSON value in place."""
+    snapshot = values.copy()
+    for column in sql.json_columns(model):
+        if (value := snapshot.get(column)) is not None:
+            snapshot[column] = pickle.loads(pickle.dumps(value))  # Several times quicker than `deepcopy`.
+    return snapshot
 
 
 @contextmanager
@@ -227,4 +231,4 @@ def transaction() -> Iterator[Transaction]:
         txn = Transaction()
         yield txn
         txn.run_deferred()
-        txn.flush()
+        txn.flush_and_clear()

@@ -1,24 +1,25 @@
-"""Places readings of the database's clock on this process's monotonic clock, to tell the time without asking."""
+"""Maps readings of the database's clock to this process's monotonic clock, to tell its time without a query."""
 
 from datetime import UTC, datetime
 
 DRIFT = 0.001
-"""Twice what NTP slews a clock by at most."""
+"""Twice the most by which NTP slews a clock."""
 
 
 class ClockReadings:
     def __init__(self) -> None:
         self._latest = (datetime.fromtimestamp(0, UTC), float("-inf"))
 
-    def place(self, at: datetime, *, asked: float, answered: float) -> float:
-        """The latest monotonic time by which the database's clock cannot have passed `at`.
+    def monotonic_time_of(self, at: datetime, *, asked: float, answered: float) -> float:
+        """The latest monotonic time at which the database's clock had certainly not passed `at`.
 
-        A question may be slow on its way, so an earlier reading that was quicker often tells more.
+        `asked` and `answered` are when the query that read `at` was sent and returned. If this query was slow to reach
+        the database, an earlier and quicker one gives a tighter bound.
         """
-        earlier_at, earlier_place = self._latest
+        earlier_at, earlier_bound = self._latest
         since = (at - earlier_at).total_seconds()
-        inferred = earlier_place + since - DRIFT * abs(since)
-        # Outside these bounds it is no better, or one of the clocks has jumped.
-        place = inferred if asked < inferred <= answered else asked
-        self._latest = (at, place)
-        return place
+        inferred = earlier_bound + since - DRIFT * abs(since)
+        # Outside these limits the inferred bound is no tighter, or one of the clocks has jumped.
+        bound = inferred if asked < inferred <= answered else asked
+        self._latest = (at, bound)
+        return bound

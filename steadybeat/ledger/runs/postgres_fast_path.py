@@ -1,8 +1,13 @@
-"""On PostgreSQL, claims a run in one statement, where the general path takes a transaction of five.
+"""On PostgreSQL, claims a run in one statement and records its success in another.
 
-That statement skips the gate, so it takes only runs for which the gate has nothing to decide. The lists below say what
+The general path needs a transaction of several statements for each. Here each statement checks its own preconditions.
+If one fails, nothing changes and the caller takes the general path.
+
+The claim skips the gate, so it takes only runs for which the gate has nothing to decide. The allow-lists below say what
 is known not to matter. Anything else, such as a new policy key or a new column that is set, sends the run through the
 gate, so a new rule cannot be bypassed here.
+
+The finish has no rules of its own. It runs `finishing.finish` on copies of the rows, and writes the differences.
 """
 
 import json
@@ -46,6 +51,7 @@ ALLOWED_COLUMNS: dict[type[Row], str] = {
 
 MAX_POLICY_LENGTH = 500
 MAX_RUN_SECONDS = 1
+"""A longer run finishes by the general path: round trips no longer matter, and its job's row has probably changed."""
 _allowed_policies = deque(["{}"], maxlen=32)
 """Stored policies that this process has parsed, and found to have only allowed keys."""
 _readings = ClockReadings()
@@ -70,10 +76,7 @@ def consider_policy(job: Job) -> None:
 
 
 def try_claim(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...], code_job: str) -> Claim | None:
-    """The statement checks its own preconditions. If one fails, nothing changes and None is returned.
-
-    The worker must have the run's code: one of its `executors` and, for a job declared in code, the `code_job`.
-    """
+    """The worker must have the run's code: one of its `executors` and, for a job declared in code, the `code_job`."""
     if database.connection().vendor != "postgresql":
         return None
     jobs = sql.table(Job)
@@ -85,32 +88,33 @@ def try_claim(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...],
     for row in sql.fetch(_claim_sql(database.CLOCK_SQL["postgresql"]), params):
         run = runs.read(runs.columns, row[len(job_columns) :])
         assert run.started_at
-        place = _readings.place(run.started_at, asked=asked, answered=time.monotonic())
-        return Claim(jobs.read(job_columns, row), run, run.started_at, job_version=row[-1], monotonic_at=place)
+        monotonic_at = _readings.monotonic_time_of(run.started_at, asked=asked, answered=time.monotonic())
+        return Claim(jobs.read(job_columns, row), run, run.started_at, job_version=row[-1], monotonic_at=monotonic_at)
     return None
 
 
-def finish(claim: Claim, outcome: Outcome, progress: Any) -> bool:
-    """Record a success, if its job's row is as the claim read it and no other row is concerned.
+def try_finish(claim: Claim, outcome: Outcome, progress: Any) -> bool:
+    """Record a success, if the job's row is unchanged since the claim and no other row needs to change.
 
-    Whatever else ends a run changes its job too, so that one comparison guards both rows.
+    Anything else that ends a run also updates its job, so checking the version of the job's row protects both rows.
     """
     elapsed = time.monotonic() - claim.monotonic_at
     if not claim.job_version or outcome.status is not Status.SUCCEEDED or elapsed > MAX_RUN_SECONDS:
         return False
-    # Never earlier than the body's end. The statement checks that it is not in the future either.
+    # An estimate of the database's time that is never before the body's end. The statement checks that it is past.
     now = claim.at + timedelta(seconds=elapsed)
     txn = _DryRun(now)
-    job, run = txn.copy_of(claim.job), txn.copy_of(claim.run)
+    job = txn.copy_of(claim.job)
+    run = txn.copy_of(claim.run)
     try:
         with txn.without_queries() as after_commit:
             run.progress = progress
             finishing.finish(txn, job, run, outcome)
     except _NeedsTheDatabase:
         return False
-    jobs, runs = sql.table(Job), sql.table(Run)
-    # A cancel leaves the job alone, but writes the run's reason.
-    of_job, of_run = jobs.values(job, txn.changed(job)), runs.values(run, [*txn.changed(run), "cause", "reason"])
+    of_job = sql.table(Job).values(job, txn.changed(job))
+    # A cancel request writes the run's reason without updating the job, so the reason is always overwritten.
+    of_run = sql.table(Run).values(run, [*txn.changed(run), "cause", "reason"])
     is_recorded = sql.execute(
         _finish_sql(database.CLOCK_SQL["postgresql"], tuple(of_job), tuple(of_run)),
         [*of_job.values(), job.pk, claim.job_version, now, *of_run.values(), run.id],
@@ -127,26 +131,28 @@ class _NeedsTheDatabase(BaseException):
 
 
 class _DryRun(Transaction):
-    """Works out what a transaction would change, on copies of rows that were read earlier."""
+    """Computes what a transaction would change, on copies of rows that were read earlier. Any query aborts it."""
 
     def __init__(self, now: datetime) -> None:
         super().__init__()
         self._now = now
 
     def copy_of(self, row: Any) -> Any:
-        return self._track(sql.table(type(row))._instance(dict(vars(row))))
+        return self._track(sql.table(type(row)).instance(vars(row).copy()))
 
     @contextmanager
     def without_queries(self) -> Iterator[list[Any]]:
-        """Gives the callbacks that wait for the commit."""
+        """Yields the list in which `on_commit` callbacks collect."""
         current = self._connection
-        # Only inside a transaction does Django hold such callbacks back.
+        # Outside an atomic block, Django would run those callbacks at once.
         current.in_atomic_block = True
         try:
             with current.execute_wrapper(self._refuse):
                 yield current.run_on_commit
         finally:
-            current.in_atomic_block, current.needs_rollback, current.run_on_commit = False, False, []
+            current.in_atomic_block = False
+            current.needs_rollback = False
+            current.run_on_commit = []
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise _NeedsTheDatabase

@@ -22,17 +22,21 @@ def test_a_reading_is_placed_between_the_question_and_the_true_moment(exchanges,
     for pause, there, back in exchanges:
         asked = answered + pause
         read, answered = asked + there, asked + there + back
-        assert asked <= readings.place(shown(read * (1 + drift)), asked=asked, answered=answered) <= read + 1e-5
+        assert (
+            asked
+            <= readings.monotonic_time_of(shown(read * (1 + drift)), asked=asked, answered=answered)
+            <= read + 1e-5
+        )
 
 
 def test_a_quick_reading_corrects_a_slow_one():
     readings = ClockReadings()
-    readings.place(shown(0), asked=100, answered=100.001)
-    assert readings.place(shown(0.1), asked=100.05, answered=100.2) == pytest.approx(100.1, abs=0.001)
+    readings.monotonic_time_of(shown(0), asked=100, answered=100.001)
+    assert readings.monotonic_time_of(shown(0.1), asked=100.05, answered=100.2) == pytest.approx(100.1, abs=0.001)
 
 
 @pytest.mark.parametrize("jump", [-60, 60])
 def test_readings_from_before_a_jump_of_the_clock_do_not_count(jump):
     readings = ClockReadings()
-    readings.place(shown(0), asked=100, answered=100.001)
-    assert readings.place(shown(0.1 + jump), asked=100.05, answered=100.2) == 100.05
+    readings.monotonic_time_of(shown(0), asked=100, answered=100.001)
+    assert readings.monotonic_time_of(shown(0.1 + jump), asked=100.05, answered=100.2) == 100.05

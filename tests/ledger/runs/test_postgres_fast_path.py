@@ -1,4 +1,4 @@
-"""The one-statement claim and finish give what the general way gives, or step aside."""
+"""The one-statement claim and finish give the same result as the general path, or change nothing."""
 
 import logging
 import time
@@ -29,7 +29,7 @@ def claim(run, executors=("noop",), code_job=""):
 def finish(clock, claimed):
     clock.advance(seconds=1)
     with database.own_connection():
-        return postgres_fast_path.finish(replace(claimed, monotonic_at=time.monotonic()), SUCCESS, None)
+        return postgres_fast_path.try_finish(replace(claimed, monotonic_at=time.monotonic()), SUCCESS, None)
 
 
 def queued(**fields):
