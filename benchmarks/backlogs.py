@@ -117,7 +117,8 @@ def add_runs(name, count, *, age=timedelta(), held=False):
             job = txn.lock_job_named(name)
             for _ in range(min(count - offset, 1000)):
                 run = creation.open_run(txn, job, Trigger.MANUAL, None, held=held)
-                run.created_at = run.ready_at = txn.now - age
+                run.created_at = txn.now - age
+                run.ready_at = run.created_at
 
 
 def block(runs):

@@ -147,7 +147,9 @@ def roughly(duration: timedelta) -> str:
 def _end(incident: Incident, job: Job | None, event: Event, resolution: str, now: datetime) -> None:
     incident.closed_at = now
     incident.resolution = resolution
-    incident.open_key = incident.recover_at = incident.remind_at = None
+    incident.open_key = None
+    incident.recover_at = None
+    incident.remind_at = None
     incident.save()
     enqueue_alert(incident, job, event, now)
     if job:

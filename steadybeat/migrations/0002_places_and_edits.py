@@ -55,7 +55,8 @@ def _policy_value(policy: str, key: str) -> Any:
 def _fill_mapped_runs(rows: Any) -> None:
     for run in rows("Run").filter(stage__in=UNFINISHED, levels__isnull=False).select_related("job"):
         job = run.job
-        shards, broadcast = _policy_value(job.policy_json, "shards"), _policy_value(job.policy_json, "broadcast")
+        shards = _policy_value(job.policy_json, "shards")
+        broadcast = _policy_value(job.policy_json, "broadcast")
         modes = {"shards": len(shards) if isinstance(shards, list) else shards, "broadcast": bool(broadcast)}
         run.definition = {"executor": job.executor, "settings": job.settings, "modes": modes}
         run.save(update_fields=["definition"])

@@ -54,7 +54,8 @@ class _Health:
         self._has_started = has_started
         self._lease = nodes.lease().total_seconds()
         self._seen_at = node.seen_at
-        self._heartbeat_at = self._database_answered_at = -math.inf
+        self._heartbeat_at = -math.inf
+        self._database_answered_at = -math.inf
 
     def liveness_problem(self) -> str:
         """Empty if live. A loop that waits for a frozen or locked database counts as live: a restart would not help."""
@@ -118,7 +119,8 @@ def _serve(port: int, health: _Health, stopping: threading.Event) -> None:
 
     class Server(ThreadingTCPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        allow_reuse_address = daemon_threads = True
+        allow_reuse_address = True
+        daemon_threads = True
 
         def handle_error(self, *_: Any) -> None:
             logger.debug("A probe went unanswered", exc_info=True)

@@ -51,7 +51,8 @@ class DeclarationWatch:
             self.declare(scheduler.name, scheduler.specs())
 
     def declare(self, owner: str, specs: Sequence[JobSpec]) -> None:
-        declared = self._declared[owner] = DeclaredJobs(self._node, owner, specs)
+        declared = DeclaredJobs(self._node, owner, specs)
+        self._declared[owner] = declared
         # Another process may take one of the names concurrently. The next `check` then reports a clash.
         with suppress(InvalidJobError, RefusedError):
             database.with_retries(declared.sync, purpose="declare jobs")

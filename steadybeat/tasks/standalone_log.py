@@ -63,7 +63,8 @@ def _allow_root(**_: Any) -> None:
 
 
 def _redirect_prints(**_: Any) -> None:
-    sys.stdout = sys.stderr = PrintLog(partial(logging.getLogger("celery.redirected").info, "%s"))
+    sys.stdout = PrintLog(partial(logging.getLogger("celery.redirected").info, "%s"))
+    sys.stderr = sys.stdout
 
 
 def _announce_worker(sender: Any, **_: Any) -> None:

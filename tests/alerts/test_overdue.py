@@ -3,8 +3,7 @@
 import pytest
 from django.test.utils import CaptureQueriesContext
 
-from steadybeat.alerts import platform
-from steadybeat.alerts import queries as history
+from steadybeat.alerts import platform, queries
 from steadybeat.alerts.rules import overdue
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.bridge import policies
@@ -225,11 +224,11 @@ def test_nothing_is_overdue_until_a_lease_after_a_database_outage(clock, options
     duties = alerting.AlertDuties(beat)
     clock.set("01:10")
     duties.check_conditions()  # It may reach the database before the first tick does.
-    assert not history.incidents().exists()
+    assert not queries.incidents().exists()
     engine.tick()
     engine.stay_alive(clock, 301, beat)
     duties.check_conditions()
-    assert history.incidents().get().rule == "overdue"
+    assert queries.incidents().get().rule == "overdue"
 
 
 @pytest.mark.every_database
@@ -271,4 +270,4 @@ def test_a_named_condition_notifies_only_when_it_changes(clock):
     for active in (False, True, True, False, False, True):
         platform.set_condition("scheduler shop", active=active, rule="vanished", summary="It is gone.")
     assert raised("scheduler shop") == ["vanished", "recovered", "vanished"]
-    assert history.incidents(only_open=True).get().summary == "It is gone."
+    assert queries.incidents(only_open=True).get().summary == "It is gone."

@@ -5,8 +5,7 @@ from datetime import timedelta
 import pytest
 from django.test.utils import CaptureQueriesContext
 
-from steadybeat.alerts import queries as history
-from steadybeat.alerts import settings, shapes
+from steadybeat.alerts import queries, settings, shapes
 from steadybeat.alerts.models import Alert, Incident, StaleCheck
 from steadybeat.alerts.rules import followup, stale
 from steadybeat.config import ConfigError
@@ -35,7 +34,7 @@ def test_a_broken_job_alerts_at_its_first_and_eleventh_failure_and_on_recovery(c
     assert raised() == raised() == ["failed", "failing", "recovered"]
 
     assert [alert.count for alert in Alert.objects.order_by("id")] == [1, 11, 0]
-    incident = shapes.Incident.data(history.incidents(engine.job()).get())
+    incident = shapes.Incident.data(queries.incidents(engine.job()).get())
     assert incident.items() >= {"rules": ["failed", "failing"], "failures": 13, "resolution": "recovered"}.items()
 
 
@@ -213,9 +212,9 @@ def test_incidents_close_with_their_job_or_by_hand_and_are_pruned_later(clock):
     with transaction() as txn:
         definition.retire(txn, txn.lock_job_named("retired"), actor="test")
     engine.define("silenced", alerts={"enabled": False})
-    followup.resolve(history.incidents(engine.job("resolved")).get().id, actor="ops")
+    followup.resolve(queries.incidents(engine.job("resolved")).get().id, actor="ops")
 
-    assert dict(history.incidents().values_list("subject", "resolution")) == {
+    assert dict(queries.incidents().values_list("subject", "resolution")) == {
         "deleted": "the job was deleted",
         "retired": "the job was retired",
         "silenced": "its alerts were switched off",

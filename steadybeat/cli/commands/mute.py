@@ -13,7 +13,7 @@ from steadybeat.schedules import parse_duration, parse_instant, parse_zone
 @click.option("--until", metavar="TIME", help='Until when, such as "2027-01-31 09:00", in the job\'s zone.')
 @click.option("--reason", default="", help="Shown to the others on call.")
 def command(name: str | None, everything: bool, length: str | None, until: str | None, reason: str) -> None:
-    """Hold back a job's alerts for a while. What is still broken afterwards is told then."""
+    """Hold back a job's alerts for a while. What is still broken afterwards alerts then."""
     if (name is not None) == everything:
         raise click.UsageError("give either a job or --all")
     if (length is None) == (until is None):

@@ -157,7 +157,10 @@ class _DryRun(Transaction):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise _NeedsTheDatabase
 
-    lock = add = defer = flush = _refuse
+    lock = _refuse
+    add = _refuse
+    defer = _refuse
+    flush = _refuse
 
 
 @cache

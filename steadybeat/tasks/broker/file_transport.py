@@ -144,7 +144,8 @@ class Transport(_virtual.Transport):  # type: ignore[misc]
     implements = _virtual.Transport.implements.extend(
         asynchronous=True, exchange_type=frozenset(["direct", "topic", "fanout"])
     )
-    driver_type = driver_name = servers.EMBEDDED_BROKER_SCHEME
+    driver_type = servers.EMBEDDED_BROKER_SCHEME
+    driver_name = servers.EMBEDDED_BROKER_SCHEME
     default_connection_params: dict[str, Any] = {}  # Otherwise kombu warns that the URL has no host.
     _next_sweep = 0.0
     _pause = MIN_PAUSE

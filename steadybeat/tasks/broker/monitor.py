@@ -36,7 +36,8 @@ class BrokerMonitor:
         if not (began := self._outage_began):
             began = database.now()
             logger.warning("The broker is unreachable: %s. Runs wait in the outbox.", database.describe(error))
-        self.down_since = self._outage_began = began
+        self.down_since = began
+        self._outage_began = began
 
     def check(self) -> None:
         """Probe the broker if it is down. If it is up, measure the queue depths and look for lost messages."""

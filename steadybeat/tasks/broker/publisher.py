@@ -65,7 +65,8 @@ class Publisher:
 
     def queues_of(self, job: Job) -> tuple[str, str]:
         """The queues that the job's runs and its parts would be published to now."""
-        of_runs = of_parts = job.policy.queue or self._default_queue
+        of_runs = job.policy.queue or self._default_queue
+        of_parts = of_runs
         if job.is_plain_task:
             try:
                 of_runs = PlainCall.of(self._app, job, Run(), json.dumps(job.settings)).queue
@@ -102,7 +103,8 @@ class Publisher:
             if (job.pk, job.executor) not in settings:
                 continue  # The job's executor has changed since the run was fired. The run stays in the outbox.
             with self._publishing([run]):
-                calls[run] = call = PlainCall.of(self._app, job, run, settings[job.pk, job.executor])
+                call = PlainCall.of(self._app, job, run, settings[job.pk, job.executor])
+                calls[run] = call
                 run.queue = call.queue
                 run.priority = call.priority
                 if call.queue in served or self._expects_our_worker(job, call):

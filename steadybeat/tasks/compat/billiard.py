@@ -7,7 +7,7 @@ from typing import Any
 
 import billiard
 
-from steadybeat.tasks.compat import require, require_members
+from steadybeat.tasks.compat.required_names import require, require_members
 
 _common: Any = import_module("billiard.common")
 _pool: Any = import_module("billiard.pool")

@@ -9,7 +9,8 @@ from typing import Any
 from celery import Celery
 from celery.exceptions import WorkerLostError
 
-from steadybeat.tasks.compat import billiard, require, require_members
+from steadybeat.tasks.compat import billiard
+from steadybeat.tasks.compat.required_names import require, require_members
 
 _CRON_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
 
@@ -160,7 +161,8 @@ def forget(request: Any) -> None:
 
 def mark_as_not_started(request: Any) -> None:
     _module("worker.state").active_requests.discard(request)
-    request.time_start = request.worker_pid = None
+    request.time_start = None
+    request.worker_pid = None
 
 
 def _members(requests: Any) -> Iterator[Any]:

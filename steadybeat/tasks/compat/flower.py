@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from steadybeat.tasks.compat import require, require_members, require_of
+from steadybeat.tasks.compat.required_names import require, require_members, require_of
 
 _HANDLERS = {
     "base": "flower.views:BaseHandler",

@@ -10,7 +10,7 @@ from typing import Any
 from kombu import exceptions, serialization
 from kombu.transport import virtual
 
-from steadybeat.tasks.compat import require, require_members
+from steadybeat.tasks.compat.required_names import require, require_members
 
 _HAS_BATCHES = hasattr(exceptions, "BatchPublishError")  # From 5.7.
 BATCH_ERRORS: tuple[type[Exception], ...] = (vars(exceptions)["BatchPublishError"],) if _HAS_BATCHES else ()

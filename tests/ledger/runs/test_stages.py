@@ -209,7 +209,7 @@ def test_no_other_module_assigns_a_stage_or_a_status():
 
 def test_the_architecture_page_draws_only_real_transitions_and_names_them_all():
     page = (ROOT / "docs/architecture.md").read_text()
-    drawn = re.findall(r"^ +(\[\*\]|\w+) --> (\w+): (.+)$", page.split("stateDiagram")[1].split("```")[0], re.MULTILINE)
+    drawn = re.findall(r"^ +(\[\*\]|\w+) --> (\w+): (.+)$", page, re.MULTILINE)
     named = set()
     for source, target, label in drawn:
         for name in label.split(", "):
