@@ -213,7 +213,10 @@ def is_stopping(txn: Transaction, run: Run) -> bool:
 def stop_parts(txn: Transaction, job: Job, run: Run) -> None:
     """Drop the waiting parts of a cancelled or timed-out run, and end it once the running ones have stopped."""
     claimable = Part.objects.filter(run_id=run.id, stage__in=CLAIMABLE)
-    run.parts_out -= Transition.FINISH.update(claimable, txn.now, Status.CANCELLED, finished_at=txn.now)
+    # A part's retry or a reduce step has a start time from earlier, although its message may still be in the queue.
+    # Reset `sends`, or `resending` would take it as evidence that the messages sent before it are lost.
+    run.parts_out -= Transition.FINISH.update(claimable, txn.now, Status.CANCELLED, finished_at=txn.now, sends=0)
+    run.sends = 0
     Transition.STOP_PARTS.apply(run, txn.now + STOP_POLL_INTERVAL)
     if not run.parts_out and (outcome := finishing.stopped_outcome(job, run, txn.now)):
         finishing.finish(txn, job, run, outcome)

@@ -7,7 +7,7 @@ import pytest
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Place
-from steadybeat.ledger.runs import claiming, leases
+from steadybeat.ledger.runs import claiming, leases, outbox, parts
 from steadybeat.ledger.upkeep import reaping, resending
 from tests.support import engine
 from tests.support.engine import define, job, runs, statuses, stay_alive, tick
@@ -103,6 +103,24 @@ def test_a_run_that_later_ones_overtook_is_sent_again(clock):
     clock.advance(seconds=5)
     engine.execute(sent_run("later"))
     assert resent_within(clock, 8, depth=100) == [overtaken.id]
+
+
+@pytest.mark.parametrize("outcome", [Status.FAILED, Status.SUCCEEDED], ids=["retry of a part", "reduce step"])
+def test_a_message_that_is_cancelled_in_the_queue_has_overtaken_nothing(clock, outcome):
+    waiting = sent_run("waiting")
+    clock.advance(seconds=5)
+    mapped = engine.claim(sent_run("mapped", parts={"retry": {"attempts": 2, "delay": 0}}))
+    parts.store_new_parts(mapped, 0, [parts.NewPart("page", 1, 0)])
+    [(_, part)] = parts.spread(mapped, Outcome(Status.SUCCEEDED), [], {"page": 1})
+    _, released = parts.report_part(parts.claim_part(part.id, engine.claimant()), Outcome(outcome), [], {}, None)
+    [(_, queued)] = released or outbox.take_due()
+    queued.queue = waiting.queue
+    outbox.mark_sent([queued])
+    clock.advance(minutes=1)
+    operations.cancel(mapped.run.id, actor="test")
+    reaping.reap()
+    assert statuses("mapped") == ["cancelled"]
+    assert resent_within(clock, 8, depth=100) == []
 
 
 def test_a_worker_that_lacks_the_executor_leaves_the_run_for_five_minutes(clock):
