@@ -55,8 +55,8 @@ def users() -> Any:
 
 def users_with_roles() -> list[tuple[Any, Role]]:
     candidates = users()
-    # A host may have millions of users, so filter in SQL where possible. It is not if an authentication backend
-    # rejects our permission names: such a backend keeps its grants in its own tables.
+    # A host may have millions of users, so filter in SQL. That does not work if an authentication backend
+    # rejects our permission names, since such a backend keeps its grants in its own tables.
     if (
         issubclass(candidates.model, PermissionsMixin)
         and _has_perm(AnonymousUser(), Role.VIEWER.permission) is not None

@@ -1,1 +1,1 @@
-"""Pages, REST API, metrics and health."""
+"""Everything that is served over HTTP: pages, the REST API, metrics, health checks and Flower."""

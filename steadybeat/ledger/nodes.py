@@ -74,6 +74,11 @@ def accepting_work(now: datetime) -> QuerySet[Node]:
     return live(NodeKind.WORKER, now).filter(stopping_since=None)
 
 
+def served_queues(now: datetime) -> set[str]:
+    """The queues of the workers that are accepting work."""
+    return _queues_of(accepting_work(now))
+
+
 def worker_named(name: str) -> Node | None:
     """The newest row with this name. A worker gets a new row at each start."""
     return Node.objects.filter(role=NodeKind.WORKER, name=name).order_by("started_at").last()
@@ -85,12 +90,8 @@ def database_has_been_reachable(now: datetime) -> bool:
 
 
 def known_queues() -> set[str]:
-    """The queues of Steadybeat's workers, those that are down for now included."""
-    return {
-        queue
-        for queues in Node.objects.filter(role=NodeKind.WORKER).values_list("queues", flat=True)
-        for queue in queues
-    }
+    """The queues of Steadybeat's workers, including workers that are down now."""
+    return _queues_of(Node.objects.filter(role=NodeKind.WORKER))
 
 
 def delete_dead(now: datetime) -> list[Node]:
@@ -101,3 +102,7 @@ def delete_dead(now: datetime) -> list[Node]:
     if dead:
         Node.objects.filter(pk__in=[node.pk for node in dead]).delete()
     return dead
+
+
+def _queues_of(workers: QuerySet[Node]) -> set[str]:
+    return {queue for queues in workers.values_list("queues", flat=True) for queue in queues}

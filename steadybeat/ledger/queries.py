@@ -36,7 +36,7 @@ IN_STATE = {
     "invalid": _CURRENT & ~Q(problem=""),
     "paused": _CURRENT & Q(problem="", paused=True),
     "disabled": _DISABLED,
-    "stock": _DISABLED,  # `jobs` tells these two apart.
+    "stock": _DISABLED,  # `jobs()` separates it from "disabled".
     "active": _SCHEDULABLE & _WILL_RUN,
     "finished": _SCHEDULABLE & ~_WILL_RUN,
     "failing": _CURRENT & (Q(failure_streak__gt=0) | ~Q(problem="")),

@@ -52,7 +52,7 @@ class Transaction:
         self._now = None
 
     def set_clock(self, now: datetime) -> None:
-        """Instead of `read_clock_again`, where a statement after the last lock has read the time anyway."""
+        """Saves the query of `read_clock_again`, if a statement after the last lock has read the time anyway."""
         self._now = now
 
     def lock(
@@ -100,9 +100,13 @@ class Transaction:
         return (job, runs[0]) if job and runs else None
 
     def lock_marker(self, name: str) -> Marker:
-        if not (found := self.lock(Marker, "name = %s", [name])):
-            Marker.objects.bulk_create([Marker(name=name)], ignore_conflicts=True)
-            found = self.lock(Marker, "name = %s", [name])
+        return self.lock_or_create(Marker, name)
+
+    def lock_or_create(self, model: type[R], name: str) -> R:
+        """For a model whose primary key is `name`."""
+        if not (found := self.lock(model, "name = %s", [name])):
+            model.objects.bulk_create([model(name=name)], ignore_conflicts=True)
+            found = self.lock(model, "name = %s", [name])
         self.read_clock_again()
         return found[0]
 

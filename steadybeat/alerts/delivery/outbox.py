@@ -15,7 +15,7 @@ from steadybeat.config import number_option
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node
-from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.transaction import transaction
 
 MAX_DIGEST_SIZE = 10_000
 MAX_BACKOFF_SECONDS = 60
@@ -78,7 +78,7 @@ def ready_channels() -> set[str]:
 def claim(channel: Channel, sender: uuid.UUID) -> OutgoingMessage | None:
     """Claim the channel's next message. No other node sends there until the result is recorded or the sender dies."""
     with transaction() as txn:
-        state = _lock(txn, channel.name)
+        state = txn.lock_or_create(ChannelState, channel.name)
         if (state.ready_at and state.ready_at > txn.now) or not _is_free(state, sender, txn.now):
             return None
         waiting = list(_undelivered(channel.name).select_related("alert").order_by("id")[:MAX_DIGEST_SIZE])
@@ -100,7 +100,7 @@ def claim(channel: Channel, sender: uuid.UUID) -> OutgoingMessage | None:
 
 def record_result(outgoing: OutgoingMessage, error: str) -> None:
     with transaction() as txn:
-        state = _lock(txn, outgoing.channel)
+        state = txn.lock_or_create(ChannelState, outgoing.channel)
         deliveries = _undelivered(outgoing.channel).filter(pk__in=outgoing.delivery_ids)
         if not error:
             deliveries.update(state=DeliveryState.SENT, sent_at=txn.now)
@@ -122,14 +122,6 @@ def record_result(outgoing: OutgoingMessage, error: str) -> None:
 
 def _undelivered(channel: str) -> QuerySet[Delivery]:
     return Delivery.objects.filter(state__in=UNDELIVERED, channel=channel)
-
-
-def _lock(txn: Transaction, name: str) -> ChannelState:
-    if not (found := txn.lock(ChannelState, "name = %s", [name])):
-        ChannelState.objects.bulk_create([ChannelState(name=name)], ignore_conflicts=True)
-        found = txn.lock(ChannelState, "name = %s", [name])
-    txn.read_clock_again()
-    return found[0]
 
 
 def _is_free(state: ChannelState, sender: uuid.UUID, now: datetime) -> bool:

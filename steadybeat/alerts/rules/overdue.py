@@ -51,7 +51,7 @@ class WaitReasons:
 
     @cached_property
     def _served_queues(self) -> set[str]:
-        return {queue for worker in nodes.accepting_work(self._now) for queue in worker.queues}
+        return nodes.served_queues(self._now)
 
     def why_waiting(self, run: Run) -> str:
         return run.reason if run.stage == Stage.BLOCKED or run.declined_at else self.why_unclaimed(run)

@@ -17,7 +17,7 @@ from steadybeat.ledger.models import NodeKind
 
 
 def definitions() -> Iterator[Finding]:
-    current = queries.jobs().filter(retired_at=None)
+    current = queries.jobs(state="current")
     errors = [
         f'job "{job.name}" is set aside: {job.problem}'
         for job in in_pages(current.exclude(problem="").only("name", "problem"), "name")
@@ -38,7 +38,7 @@ def definitions() -> Iterator[Finding]:
 def channels() -> Iterator[Finding]:
     known = KnownChannels()
     job_names: defaultdict[str, list[str]] = defaultdict(list)
-    with_channels = queries.jobs().filter(retired_at=None, policy_json__contains='"channels":')
+    with_channels = queries.jobs(state="current").filter(policy_json__contains='"channels":')
     for job in in_pages(with_channels.only("name", "policy_json"), "name"):
         for channel in job.policy.alerts.channels or ():
             job_names[channel].append(job.name)

@@ -43,8 +43,7 @@ def findings(app: Any) -> Iterator[Finding]:
     found = list(_add_jobs(app, uses))
     found += _drop_unreachable(app, uses)
     _add_waiting_runs(uses)
-    workers = nodes.accepting_work(database.now())
-    served = sorted({queue for names in workers.values_list("queues", flat=True) for queue in names})
+    served = sorted(nodes.served_queues(database.now()))
     unserved = {queue: use for queue, use in sorted(uses.items()) if queue not in served}
     foreign = _served_by_any_worker(app) if any(not use.needs_steadybeat for use in unserved.values()) else set()
     for queue, use in unserved.items():

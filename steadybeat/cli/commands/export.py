@@ -18,7 +18,7 @@ def command(names: tuple[str, ...]) -> None:
     from steadybeat.ledger import queries
     from steadybeat.ledger.models import Origin
 
-    editable = queries.jobs().filter(origin__in=[Origin.FILE, Origin.CONSOLE], retired_at=None)
+    editable = queries.jobs(state="current").filter(origin__in=[Origin.FILE, Origin.CONSOLE])
     jobs = [queries.get_job(name) for name in dict.fromkeys(names)] or in_pages(editable, "name")
     separator = "jobs:\n"
     unloaded = set()

@@ -1,3 +1,5 @@
+"""Serves htmx, the one script that is not among the static files."""
+
 from functools import cache
 from importlib.resources import files
 

@@ -1,3 +1,5 @@
+"""The page on which users change their own password."""
+
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm
 from django.http import HttpResponse

@@ -1,3 +1,5 @@
+"""The standalone site's URLs and error pages."""
+
 from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 

@@ -31,13 +31,13 @@ def set_extra_options(options: dict[str, dict[str, Any]]) -> None:
         sync.mark_stale(names=before.keys() | options.keys())
 
 
-def flag(causes: Mapping[str, str]) -> None:
-    """Flag the placeholder jobs of entries that could not be translated. `causes` is by job name."""
-    placeholders = current().filter(name__in=list(causes), schedule="manual", problem="")
+def flag(problems: Mapping[str, str]) -> None:
+    """Flag the placeholder jobs of entries that could not be translated. `problems` is by job name."""
+    placeholders = current().filter(name__in=list(problems), schedule="manual", problem="")
     if names := list(placeholders.values_list("name", flat=True)):
         with transaction() as txn:
             for job in definition.lock_by_name(txn, names):
-                next_slot.flag(txn, job, causes[job.name])
+                next_slot.flag(txn, job, problems[job.name])
 
 
 def hand_back() -> bool:

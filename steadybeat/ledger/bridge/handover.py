@@ -18,6 +18,7 @@ STATE_MARKER = "bridge.charge"
 LEADER_MARKER = "bridge.duty"
 _PAGE = 900
 STOCK_SAVES_WITHIN = timedelta(minutes=5)
+"""How long the stock scheduler may take to save a run that it has sent to its row."""
 
 
 class Handover(BaseModel):

@@ -60,7 +60,7 @@ def correction_of(row: RowImage, mirror: Mirror, job: Job, now: datetime) -> Cor
 
 
 def has_had_a_slot_since(last_run_at: datetime, job: Job, now: datetime) -> bool:
-    """If so, the stock scheduler, given this last run, would catch up on a slot at which the row was disabled."""
+    """If it has, restoring this last run would make the stock scheduler catch up on a slot of a disabled period."""
     following = None if job.problem else job.timetable.next_after(last_run_at, job.anchor)
     return following is not None and following <= now
 

@@ -46,8 +46,8 @@ class RoundRobin:
         return Outgoing(run.job, work)
 
     def _queued(self, backlog_queue: str, backlog_job_id: int | None) -> Iterator[Run]:
-        # Each page starts at another job, so the cost does not grow with anybody's backlog.
-        has_seen_the_first = not self._last_job_id
+        # Each page starts at another job, so the cost does not grow with any job's backlog.
+        began_at_first_job = not self._last_job_id
         for _ in range(MAX_PAGES):
             page = sql.fetch(_QUEUED_AFTER_JOB, [self._last_job_id])
             for run_id, job_id, stage, queue, executor in page:
@@ -57,9 +57,9 @@ class RoundRobin:
                     yield Run(id=uuid.UUID(str(run_id)), job_id=job_id)
             if len(page) < PAGE:
                 self._last_job_id = 0
-                if has_seen_the_first:
+                if began_at_first_job:
                     return
-                has_seen_the_first = True
+                began_at_first_job = True
 
 
 def _step_of_a_started_run(queue: str, backlog_job_id: int | None) -> Run | Part | None:

@@ -1,4 +1,7 @@
-"""Lets a worker's process go from one run to the next without waiting for a message."""
+"""Lets a worker's process go from one run to the next without waiting for a message.
+
+Revoking the message cannot stop a run that starts this way, so revokes are applied to the ledger too.
+"""
 
 import uuid
 from collections.abc import Sequence
@@ -34,9 +37,9 @@ def report_run(
             return None, []
         if others := {run.job_id for run in ready} - jobs.keys():
             jobs |= {job.pk: job for job in sql.select(Job, "id", others)}
-        suited = (run for run in ready if successor and _may_claim(txn, jobs[run.job_id], run, claim, successor))
+        claimable = (run for run in ready if successor and _may_claim(txn, jobs[run.job_id], run, claim, successor))
         following = None
-        if successor and (run := next(suited, None)):
+        if successor and (run := next(claimable, None)):
             ready.remove(run)
             claiming.start(jobs[run.job_id], run, successor, txn.now)
             run.queue = claim.run.queue
@@ -57,8 +60,8 @@ def revoke(run_id: uuid.UUID, reason: str, *, terminate: bool) -> None:
 
 def _may_claim(txn: Transaction, job: Job, run: Run, ended: Claim, successor: Claimant) -> bool:
     """Whether this process may claim the run directly. A plain task needs its message, and the queue must match."""
-    is_alike = not job.is_plain_task and job.policy.queue == ended.job.policy.queue
-    return is_alike and not gate.obstacle(job, run, successor, txn.now)
+    is_eligible = not job.is_plain_task and job.policy.queue == ended.job.policy.queue
+    return is_eligible and not gate.obstacle(job, run, successor, txn.now)
 
 
 def _claimed_before(txn: Transaction, successor: Claimant | None) -> Claim | None:

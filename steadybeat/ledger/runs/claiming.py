@@ -23,7 +23,7 @@ class Claim:
     job_version: str = ""
     """The version of the job's row, if the claim took the fast path."""
     monotonic_at: float = 0
-    """If it did: `at` on the monotonic clock, never later than the true value."""
+    """On the fast path only: `at` on the monotonic clock, never later than the true value."""
 
     @property
     def work(self) -> Work:
@@ -51,6 +51,7 @@ def take(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
 
 
 def start(job: Job, work: Work, claimant: Claimant, now: datetime) -> None:
+    """Claim a locked run or part. The caller has checked that it may start."""
     if work.status == Status.QUEUED:  # Otherwise it is a reduce step, and its run started earlier.
         work.started_at = now
         work.clear_reason()

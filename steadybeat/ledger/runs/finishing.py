@@ -63,11 +63,11 @@ def accept_report(
 
 
 def finish(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: bool = True) -> None:
-    """End an unfinished run: store the outcome, free its locks, count it, retry it, alert, and release what waited."""
+    """End an unfinished run: store the outcome, free its locks, count and retry it, and release waiting runs."""
     if run.cancel_at and outcome.status in (Status.FAILED, Status.CANCELLED):
         outcome = Outcome(Status.CANCELLED, outcome.output, run.reason, outcome.error, cause=run.cause)
     _end(txn, job, run, outcome, may_retry=may_retry)
-    _start_what_waited(txn, job)
+    _release_waiting_runs(txn, job)
 
 
 def counts_as_failure(job: Job, run: Run) -> bool:
@@ -94,7 +94,7 @@ def record_without_running(
 def cancel(txn: Transaction, job: Job, run: Run, cause: Cause, reason: str) -> None:
     """End a queued run now; ask a running one to stop."""
     _cancel(txn, job, run, cause, reason)
-    _start_what_waited(txn, job)
+    _release_waiting_runs(txn, job)
 
 
 def cancel_all(
@@ -106,7 +106,7 @@ def cancel_all(
     runs = txn.lock(Run, f"status = %s AND job_id = %s AND {condition} ORDER BY id{limit}", [status, job.pk])
     for run in runs:
         _cancel(txn, job, run, cause, reason)
-    _start_what_waited(txn, job)
+    _release_waiting_runs(txn, job)
     return runs
 
 
@@ -159,7 +159,8 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
     txn.send_signal(signals.run_finished, job, run=run)
 
 
-def _start_what_waited(txn: Transaction, job: Job) -> None:
+def _release_waiting_runs(txn: Transaction, job: Job) -> None:
+    """Also plans the next cycle of a second-delay job, which waits for its runs too."""
     creation.give_turns(txn, job)
     next_slot.plan_next_cycle(txn, job)
 

@@ -47,9 +47,9 @@ def report_released(task_ids: Collection[uuid.UUID], node_id: uuid.UUID) -> None
 
 
 def unclaimed(worker: str, assigned: Collection[tuple[int, uuid.UUID]]) -> set[tuple[int, uuid.UUID]]:
-    """Those (pid, task id) pairs whose process has claimed nothing, although the task's work still waits.
+    """The `assigned` (pid, task id) pairs whose process has claimed nothing, although the task's work is claimable.
 
-    Plain Celery tasks are left out. Their message cannot be sent again, so their process is never given up on.
+    Plain Celery tasks are left out. Their message cannot be sent again, so their process must not be killed.
     """
     busy: set[int | None] = set()
     waiting: set[uuid.UUID] = set()

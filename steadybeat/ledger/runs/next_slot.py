@@ -33,7 +33,7 @@ def set_next_slot(job: Job, slot: datetime | None) -> None:
 
 
 def plan_next_cycle(txn: Transaction, job: Job) -> None:
-    """After a run ends: a second-delay job that is now free gets its next time."""
+    """After a run ends: plan the next run of a second-delay job, if it has no unfinished run."""
     if job.next_run_at is None and job.is_second_delay:
         plan_from_now(txn, job)
 

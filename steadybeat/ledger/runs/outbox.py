@@ -66,7 +66,7 @@ def begin_sending(runs: Sequence[Run]) -> list[Run]:
     """Take plain tasks out of the outbox before publishing, since these must never be sent twice."""
     due_at = database.now() + nodes.lease()
     # A row that is `sending` already is from this caller's earlier try, which committed but lost its connection.
-    if sum(_update_reserved(group, Transition.BEGIN_SENDING, due_at) for group in _alike(runs)) == len(runs):
+    if sum(_update_reserved(group, Transition.BEGIN_SENDING, due_at) for group in _update_groups(runs)) == len(runs):
         return list(runs)
     sending = Run.objects.filter(pk__in=[run.id for run in runs], stage=Stage.SENDING)
     taken = set(sending.values_list("id", "sent_at"))
@@ -79,7 +79,7 @@ def finish_sending(runs: Sequence[Run]) -> None:
 
 
 def mark_delayed(run: Run, wait: timedelta) -> None:
-    """As `finish_sending`, with a countdown. Until that ends, it may be in no queue and with no worker."""
+    """As `finish_sending`, for a message with a countdown. It is not checked for loss until the countdown ends."""
     at = database.now() + wait
     changes = {"sends": run.sends + 1, "ready_at": at, "sent_at": at}
     _update_reserved([run], Transition.FINISH_SENDING, at + nodes.heartbeat_interval(), changes)
@@ -92,14 +92,15 @@ def put_back(runs: Sequence[Run]) -> None:
 
 
 def _record_sends(works: Sequence[Work], transition: Transition, condition: str = "TRUE") -> None:
-    for group in _alike(works):
+    for group in _update_groups(works):
         first = group[0]
         assert first.sent_at
         backoff = nodes.heartbeat_interval() * 2 ** min(first.sends, 6)
         _update_reserved(group, transition, first.sent_at + backoff, {"sends": first.sends + 1}, condition)
 
 
-def _alike(works: Sequence[Work]) -> Iterable[list[Work]]:
+def _update_groups(works: Sequence[Work]) -> Iterable[list[Work]]:
+    """Group the rows that one UPDATE can write together."""
     groups: defaultdict[Hashable, list[Work]] = defaultdict(list)
     for work in works:
         groups[type(work), work.queue, work.priority, work.sends, work.sent_at].append(work)

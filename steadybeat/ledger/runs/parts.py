@@ -33,19 +33,19 @@ class NewPart(NamedTuple):
     queue: str = ""
 
 
-def store_new_parts(claim: Claim, staged_before: int, new_parts: Sequence[NewPart]) -> None:
+def store_new_parts(claim: Claim, stored_before: int, new_parts: Sequence[NewPart]) -> None:
     """Store a batch of the parts that the claimed work has mapped. None runs unless that work succeeds."""
     token = claim.work.claim
     assert token
     with transaction() as txn:
-        if claim.part is None and not staged_before:
+        if claim.part is None and not stored_before:
             for run in txn.lock(Run, "id = %s", [claim.run.id]):
                 run.levels = []
         # Ids derive from the claim and the position, so the batch is safe to repeat if a commit's reply is lost.
-        first = ordered_id(claim.at).int >> 64 << 64 | 1 << 63 | token.int % 2**42 << 20 | staged_before
+        first = ordered_id(claim.at).int >> 64 << 64 | 1 << 63 | token.int % 2**42 << 20 | stored_before
         if Part.objects.filter(pk=uuid.UUID(int=first)).exists():
             return
-        # A run that is spread already releases its held parts at any time, so nested parts must not be held yet.
+        # Once a run is spread, any held part may be released. So nested parts are blocked until their parent succeeds.
         transition = Transition.ADD_NESTED_PART if claim.part else Transition.ADD_PART
         for position, new in enumerate(new_parts):
             part_id = uuid.UUID(int=first + position)
@@ -56,7 +56,7 @@ def store_new_parts(claim: Claim, staged_before: int, new_parts: Sequence[NewPar
 def spread(
     claim: Claim, outcome: Outcome, lines: Sequence[logs.Line], mapped: Mapping[str, int], progress: Any = None
 ) -> list[Outgoing]:
-    """The body has succeeded and staged parts: free its worker, and release the first of them."""
+    """Report a body that has succeeded and mapped parts. The run waits for them, and the first ones are released."""
     with transaction() as txn:
         for run in txn.lock(Run, "id = %s", [claim.run.id]):
             if finishing.accept_report(txn, run, claim.run, outcome, lines, progress):
@@ -207,6 +207,7 @@ def release(txn: Transaction, job: Job, run: Run) -> Sequence[Run | Part]:
 
 
 def is_stopping(txn: Transaction, run: Run) -> bool:
+    """Whether no more parts may start: the run is cancelled, has timed out, or no longer waits for parts."""
     return run.stage != Stage.SPREAD or bool(run.cancel_at or (run.timeout_at and run.timeout_at <= txn.now))
 
 

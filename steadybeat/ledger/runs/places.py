@@ -29,8 +29,8 @@ _NEXT_WITH_ROOM = f"""
 def request(txn: Transaction, run: Run, sizes: Mapping[str, int]) -> bool:
     """Replace a locked run's places with these. If one is taken, block the run and return False."""
     txn.lock_marker(_MARKER)
-    had = run.places or []
-    if had:
+    previous = run.places or []
+    if previous:
         _delete_places([run])
     run.places = sorted(sizes) or None
     for name, size in sizes.items():
@@ -41,7 +41,7 @@ def request(txn: Transaction, run: Run, sizes: Mapping[str, int]) -> bool:
         run.set_reason(Cause.WAITING_FOR_LOCK, _waiting_for(taken))
     elif sizes:
         _mark_granted(run)
-    _grant(txn, had)
+    _grant(txn, previous)
     return not taken
 
 
@@ -71,14 +71,14 @@ def force_grant(txn: Transaction, run: Run, name: str) -> None:
 
 
 def deleted_jobs_still_running(names: Collection[str]) -> set[str]:
-    kept = Place.objects.filter(name__in=[of_deleted_job(name) for name in names]).values_list("name", flat=True)
-    return {name.removeprefix(_DELETED_JOB) for name in kept}
+    held = Place.objects.filter(name__in=[of_deleted_job(name) for name in names]).values_list("name", flat=True)
+    return {name.removeprefix(_DELETED_JOB) for name in held}
 
 
 def grant_skipped_waiters() -> None:
     """Grant the places whose next waiter was locked by another transaction when they were freed."""
-    lines = Place.objects.values("name").annotate(held=Count("id", filter=Q(granted=True)), all=Count("id"))
-    with_room = lines.alias(room=Max("size")).filter(held__lt=F("room"), all__gt=F("held"))
+    semaphores = Place.objects.values("name").annotate(held=Count("id", filter=Q(granted=True)), all=Count("id"))
+    with_room = semaphores.alias(room=Max("size")).filter(held__lt=F("room"), all__gt=F("held"))
     names = list(with_room.values_list("name", flat=True))
     for at in range(0, len(names), NAMES_AT_ONCE):
         with transaction() as txn:
@@ -86,11 +86,11 @@ def grant_skipped_waiters() -> None:
             _grant(txn, names[at : at + NAMES_AT_ONCE])
 
 
-def _free_and_grant(txn: Transaction, leavers: list[Run]) -> None:
+def _free_and_grant(txn: Transaction, released: list[Run]) -> None:
     txn.flush()
     txn.lock_marker(_MARKER)
-    _delete_places(leavers)
-    _grant(txn, {name for run in leavers for name in run.places})
+    _delete_places(released)
+    _grant(txn, {name for run in released for name in run.places})
 
 
 def _grant(txn: Transaction, names: Iterable[str]) -> None:

@@ -86,7 +86,7 @@ class Transition(Enum):
         self.status = status
 
     def apply(self, work: Work, due_at: datetime, final_status: Status | None = None) -> None:
-        """Make the transition on a row that is locked or new. One that ends the work takes its `final_status`."""
+        """Make the transition on a row that is locked or new. A transition to `done` needs a `final_status`."""
         if work.stage not in self.sources:
             kind = "run" if isinstance(work, Run) else "part"
             raise IllegalTransitionError(f'{kind} {work.id} is in the stage "{work.stage}", so it cannot {self.name}')
@@ -95,7 +95,7 @@ class Transition(Enum):
     def update(
         self, rows: QuerySet[Any], due_at: datetime | Expression, final_status: Status | None = None, **others: Any
     ) -> int:
-        """Make the transition on those of some unlocked rows that are still in a stage it may leave. Counts them."""
+        """Make the transition with one UPDATE, on the rows that are still in a source stage. Returns their number."""
         return rows.filter(stage__in=self.sources).update(**self.changes(due_at, final_status), **others)
 
     def changes(self, due_at: Any, final_status: Status | None = None) -> dict[str, Any]:

@@ -16,11 +16,6 @@ def may_need_reaping() -> bool:
     return any_of(*waiting, *lapsed, *(_exists(Part, stage) for stage in CLAIMABLE))
 
 
-def has_unclaimed_messages() -> bool:
-    stages = (Stage.SENDING, Stage.SENT, Stage.SUSPECT)
-    return any_of(*(is_due(model, stage=stage) for model in (Run, Part) for stage in stages))
-
-
 def has_prunable_jobs() -> bool:
     return any_of(is_due(Job, "prune_at"))
 

@@ -29,9 +29,9 @@ def prune() -> bool:
     if not due:
         return False
     rollups.advance()
-    counted = rollups.watermark()
+    watermark = rollups.watermark()
     for job in due:
-        _prune_job(job, now, counted)
+        _prune_job(job, now, watermark)
     return True
 
 
@@ -53,12 +53,12 @@ def sweep_parts() -> bool:
     return bool(sweeps)
 
 
-def _prune_job(job: Job, now: datetime, counted: datetime) -> None:
+def _prune_job(job: Job, now: datetime, watermark: datetime) -> None:
     if job.policy_error and not job.deleted:
         unreadable.review(job.pk)
     surplus = _surplus(job, now)
     # A run that the roll-up has yet to count stays, or it would be missing from charts and metrics.
-    cutoff = counted if job.deleted else min(counted, now - KEPT_FOR_WAITERS)
+    cutoff = watermark if job.deleted else min(watermark, now - KEPT_FOR_WAITERS)
     prunable = [row for row in surplus if row.due_at <= cutoff][:BATCH]
     ids = [row.id for row in prunable]
     # Dependants go first and outside the job's lock, which firing needs.

@@ -99,7 +99,7 @@ def _log_and_continue(work_id: uuid.UUID) -> Iterator[None]:
 
 def _free_unusable_places(now: datetime) -> bool:
     """Free the locks granted to runs on a queue that no worker serves, so that other runs can have them."""
-    if not (served := {queue for worker in nodes.accepting_work(now) for queue in worker.queues}):
+    if not (served := nodes.served_queues(now)):
         return False
     holders = Place.objects.filter(granted=True, run__status=Status.QUEUED, run__stage__in=[Stage.SENT, Stage.SUSPECT])
     job_ids = set(holders.exclude(run__queue__in=served).values_list("run__job_id", flat=True))
@@ -108,7 +108,9 @@ def _free_unusable_places(now: datetime) -> bool:
     return for_each_run(waiting.order_by("-id"), gate.send_back)
 
 
-def _abandon(runs: QuerySet[Run], of_runs: QuerySet[Part], outcome: Outcome | None) -> bool:
+def _abandon(runs: QuerySet[Run], claimed_parts: QuerySet[Part], outcome: Outcome | None) -> bool:
+    """End claimed work whose process is gone. An `outcome` of None means that its lease has expired."""
+
     def outcome_for(txn: Transaction, job: Job, run: Run, worker: str) -> Outcome:
         if outcome is None:
             return Outcome(Status.LOST, reason=f"worker {worker} stopped reporting", cause=Cause.WORKER_LOST)
@@ -119,12 +121,13 @@ def _abandon(runs: QuerySet[Run], of_runs: QuerySet[Part], outcome: Outcome | No
         runs, lambda txn, job, run: finishing.finish(txn, job, run, outcome_for(txn, job, run, run.worker))
     )
     return more | _for_each_part(
-        of_runs,
+        claimed_parts,
         lambda txn, job, run, part: parts.end_part(txn, job, run, part, outcome_for(txn, job, run, part.worker)),
     )
 
 
 def fail_unsendable(works: Sequence[Work], outcome: Outcome) -> None:
+    """End work whose message cannot be published."""
     waiting = {"pk__in": [work.id for work in works], "stage__in": [Stage.UNSENT, Stage.SENDING]}
     for_each_run(Run.objects.filter(**waiting), partial(finishing.finish, outcome=outcome))
     _for_each_part(Part.objects.filter(**waiting), partial(parts.end_part, outcome=outcome))

@@ -133,6 +133,7 @@ def _give_up(txn: Transaction, job: Job, run: Run, known_queues: set[str]) -> No
 
 
 def _overtaken(queue: str, priority: int, now: datetime) -> Q:
+    """Matches work that was sent well before other work on this queue that has started."""
     # Only runs that were sent once count: a resent run may have started from its older message.
     recent = Q(stage__in=[Stage.RUNNING, Stage.DONE], due_at__gte=now - nodes.lease() / 2)
     started = Q(recent, queue=queue, priority=priority, sends=1, started_at__isnull=False)
@@ -141,4 +142,5 @@ def _overtaken(queue: str, priority: int, now: datetime) -> Q:
 
 
 def _never_to_be_claimed(queue: str) -> Q:
+    """Matches interrupted sends to a queue that no Steadybeat worker serves, since no claim will ever settle them."""
     return Q(pk=None) if queue in nodes.known_queues() else Q(stage=Stage.SENDING)

@@ -79,7 +79,7 @@ def _read(complete: Callable[[Rollup], T]) -> T:
     while True:
         rollup = _stored()
         result = complete(rollup)
-        # While the watermark stands still, no run after it can be pruned.
+        # If the watermark has not moved, no run after it was pruned while we read.
         if watermark() == rollup.through:
             return result
 

@@ -1,4 +1,4 @@
-"""Flags the jobs whose stored policy this version cannot read, and clears the flags that an older one has set."""
+"""Flags the jobs whose stored policy this version cannot read, and clears the flags that an older version has set."""
 
 from django.db.models import Q
 
@@ -14,9 +14,9 @@ POLICIES_AT_ONCE = 200
 def review_policies() -> None:
     current = Job.objects.filter(retired_at=None)
     stored = current.filter(problem="").order_by().values_list("policy_json", flat=True).distinct()
-    faulty = [policy for policy in stored if Job(policy_json=policy).policy_error][:POLICIES_AT_ONCE]
-    suspects = current.filter(Q(problem="", policy_json__in=faulty) | Q(problem_cause=Cause.UNREADABLE_POLICY))
-    for job in suspects.only("policy_json", "problem"):
+    unreadable = [policy for policy in stored if Job(policy_json=policy).policy_error][:POLICIES_AT_ONCE]
+    candidates = current.filter(Q(problem="", policy_json__in=unreadable) | Q(problem_cause=Cause.UNREADABLE_POLICY))
+    for job in candidates.only("policy_json", "problem"):
         if bool(job.policy_error) != bool(job.problem):
             review(job.pk)
 
