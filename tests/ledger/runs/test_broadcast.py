@@ -22,7 +22,8 @@ def addressees(**fields):
 def test_a_broadcast_just_after_an_outage_waits_to_hear_from_the_workers(clock, monkeypatch):
     workers = [engine.stay_alive(clock, 60, Node(role=NodeKind.WORKER, name=name)) for name in ("other", "worker")]
     clock.advance(minutes=5)
-    monkeypatch.setattr(parts, "time", SimpleNamespace(sleep=lambda _: list(map(nodes.report_alive, workers))))
+    heartbeats_arrive = SimpleNamespace(sleep=lambda _: list(map(nodes.report_alive, workers)))
+    monkeypatch.setattr("steadybeat.tasks.execution.parts.time", heartbeats_arrive)
     assert addressees() == ["other", "worker"]
 
 
