@@ -1,7 +1,10 @@
 """What the pages and the API say and allow while the stock scheduler has the rows."""
 
+from django_celery_beat.models import PeriodicTask
+
 from steadybeat.ledger import operations
 from steadybeat.ledger.bridge import handover
+from steadybeat.tasks.bridge import on_save
 from tests.support import engine, periodic
 from tests.support.api import Api, as_a_host, job_path
 from tests.support.console import Page, client_for
@@ -36,6 +39,16 @@ def test_api_says_who_fires_the_rows_and_refuses_a_pause(db):
             assert [(job["name"], job["state"]) for job in api.everything("/jobs", state=state)] == [(name, state)]
         assert "the stock scheduler fires" in str(api.post(job_path("live", "/pause"), expect=409))
         assert api.post(job_path("held", "/resume"))["state"] == "stock"
+
+
+def test_job_of_a_deleted_row_is_listed_in_the_state_that_it_shows(db):
+    switch_back()
+    with on_save.unmirrored():
+        PeriodicTask.objects.filter(name="off").delete()
+    with as_a_host():
+        api = Api("viewer")
+        for state, name in ("stock", "live"), ("disabled", "off"):
+            assert [(job["name"], job["state"]) for job in api.everything("/jobs", state=state)] == [(name, state)]
 
 
 def test_only_jobs_that_someone_paused_count_as_paused(db):

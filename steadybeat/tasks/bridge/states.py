@@ -35,12 +35,13 @@ class States:
         return job.origin == Origin.CODE and job.name in self._entry_names
 
     def left_to_stock(self) -> Q:
-        # Exclude the disabled rows by id, since they are far fewer than the enabled ones.
+        """Selects the jobs for which `is_left_to_stock` is true."""
         rows = Q(pk=None)
         if self._row_ids:
-            with tenancy.public_schema():
-                disabled = [str(pk) for pk in _rows().filter(enabled=False).values_list("pk", flat=True)]
-            rows = Q(origin=Origin.BRIDGE) & ~Q(owner__in=disabled)
+            rows = Q(origin=Origin.BRIDGE, retired_at=None)
+            # List the jobs whose rows are disabled or deleted, since they are far fewer than the others.
+            owners = Job.objects.filter(rows).values_list("owner", flat=True)
+            rows &= ~Q(owner__in=[owner for owner in owners if int(owner) not in self._row_ids])
         return Q(enabled=False) & (rows | Q(origin=Origin.CODE, name__in=self._entry_names))
 
     @cached_property
@@ -48,15 +49,11 @@ class States:
         """The rows that the stock scheduler fires. Their jobs may be out of date, with no Steadybeat beat running."""
         if not tenancy.has_rows() or handover.current().since:
             return set()
+        from steadybeat.tasks.bridge import table  # It imports django-celery-beat's models.
+
         with tenancy.public_schema():
-            return set(_rows().filter(enabled=True).values_list("pk", flat=True))
+            return set(table.rows().filter(enabled=True).values_list("pk", flat=True))
 
     @cached_property
     def _entry_names(self) -> set[str]:
         return entry_jobs.left_to_stock()
-
-
-def _rows() -> Any:
-    from steadybeat.tasks.bridge import table
-
-    return table.rows()
