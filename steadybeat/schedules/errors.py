@@ -1,4 +1,4 @@
-"""The one error that this package raises."""
+"""The errors that this package raises."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +11,10 @@ class ScheduleError(ValueError):
     def __init__(self, message: str, field: str = "schedule") -> None:
         super().__init__(message)
         self.field = field
+
+
+class NoMatchingDayError(ScheduleError):
+    """The schedule has slots, but `only_on` rules out the day of each one."""
 
 
 @contextmanager

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 from zoneinfo import ZoneInfo
 
-from steadybeat.schedules.wallclock import DAY, END_OF_TIME, date_of, first_of, midnight, moment_of, month_of, wall_at
-
-_LAST_MONTH = month_of(END_OF_TIME)
+from steadybeat.schedules.wallclock import DAY, LAST_MONTH, date_of, first_of, midnight, moment_of, month_of, wall_at
 
 
 class Series(Protocol):
@@ -53,7 +51,7 @@ class MonthInterval:
             return origin
         # Always counted from the origin, so that a short month does not pull later slots forward.
         wall = wall_at(self.zone, origin)
-        month = first_of(min(max(month_of(wall) + steps * self.months, 12), _LAST_MONTH + 1))
+        month = first_of(min(max(month_of(wall) + steps * self.months, 12), LAST_MONTH + 1))
         day = min(date_of(wall).day, monthrange(month.year, month.month)[1])
         return moment_of(self.zone, midnight(month.replace(day=day)) + wall % DAY)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from steadybeat.schedules.errors import ScheduleError
+from steadybeat.schedules.errors import NoMatchingDayError, ScheduleError
 from steadybeat.schedules.plan import Plan
 from steadybeat.schedules.syntax import Kind
 from steadybeat.schedules.wallclock import END_OF_TIME, first_of, midnight, moment_of, month_of, wall_at
@@ -48,7 +48,8 @@ def _why_it_never_fires(plan: Plan, now: int, anchor: int) -> ScheduleError:
         trial = replace(trial, constraints=replace(plan.constraints, days=None))
         if trial.first_from(now, anchor) is None:
             return ScheduleError("this never fires: no time of the schedule is inside the window", "between")
-    return ScheduleError("this never fires: no day of the schedule meets all of these constraints at once", "only_on")
+    message = "this never fires: no day of the schedule meets all of these constraints at once"
+    return NoMatchingDayError(message, "only_on")
 
 
 def _first_dropped_month(plan: Plan, now: int, anchor: int) -> int | None:

@@ -52,6 +52,7 @@ def first_of(month: int) -> date:
 # A margin inside datetime's range, so that no offset or look-ahead can overflow it.
 START_OF_TIME = midnight(date(2, 1, 1))
 END_OF_TIME = midnight(date(9999, 1, 1))
+LAST_MONTH = month_of(END_OF_TIME)
 
 
 class Span(NamedTuple):

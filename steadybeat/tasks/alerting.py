@@ -35,7 +35,10 @@ def check_options() -> None:
 
 
 def _checked_channels() -> list[channels.Channel]:
-    platform.grace_period(), outbox.gather_window(), outbox.digest_interval(1)
+    # Reading an option raises ConfigError if it is invalid.
+    platform.grace_period()
+    outbox.gather_window()
+    outbox.digest_interval(1)
     return channels.configured()
 
 

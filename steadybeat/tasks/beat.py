@@ -46,7 +46,7 @@ SHORT_SLEEP = 0.02
 
 class LedgerScheduler(beat.Scheduler):
     fires_from_ledger = True
-    """How the bridge tells this scheduler from all others."""
+    """Marks this class for `inspection.is_ours`, which cannot import it."""
 
     def setup_schedule(self) -> None:
         # Celery's own signal handler would build a second scheduler just to close it.
@@ -87,12 +87,12 @@ class LedgerScheduler(beat.Scheduler):
         declarations = DeclarationWatch(node)
         declarations.declare_schedulers()
         entries = beat_schedule.read(app)
-        rows = None
+        row_duties = None
         if tenancy.has_rows():
             from steadybeat.tasks.bridge import duties  # It imports django-celery-beat's models.
 
-            rows = duties.Duties(node)
-            entries = duties.start(app, rows, entries)
+            row_duties = duties.Duties(node)
+            entries = duties.start(app, row_duties, entries)
         invalid_entries = beat_schedule.declare(app, declarations, entries)
         probes.start(node, stopping, last_progress=lambda: self.last_tick, has_started=lambda: True)
 
@@ -117,9 +117,9 @@ class LedgerScheduler(beat.Scheduler):
         every(0.5, alerts.process_due, lane="alerts")
         every(600, alerts.prune, lane="alerts")
 
-        if rows:
-            every(1, partial(duties.reconnecting, rows.reconcile), lane="bridge")
-            every(1, partial(duties.reconnecting, rows.write_back), lane="bridge")
+        if row_duties:
+            every(1, partial(duties.reconnecting, row_duties.reconcile), lane="bridge")
+            every(1, partial(duties.reconnecting, row_duties.write_back), lane="bridge")
 
         every(1, lambda: due.has_prunable_jobs() and pruning.prune(), lane="pruning")
         every(1, lambda: due.has_part_sweeps() and pruning.sweep_parts(), lane="pruning")

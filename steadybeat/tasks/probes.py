@@ -26,7 +26,7 @@ from steadybeat.ledger.models import Job, Node, Run
 logger = logging.getLogger(__name__)
 
 
-class Pulse:
+class ProgressClock:
     """Records when an upkeep lane last ran. Schedule `record` in that lane."""
 
     def __init__(self) -> None:

@@ -25,7 +25,7 @@ def install() -> None:
     signals.worker_process_init.connect(_redirect_prints)
     signals.worker_ready.connect(_announce_worker)
     signals.worker_shutdown.connect(_announce_stop)
-    signals.beat_init.connect(_register_beat)
+    signals.beat_init.connect(_announce_beat)
 
 
 def _configure(loglevel: int, logfile: str | None, **_: Any) -> None:
@@ -85,6 +85,6 @@ def _announce_stop(sender: Any, **_: Any) -> None:
     logger.info("Worker %s has stopped.", sender.hostname)
 
 
-def _register_beat(sender: Any, **_: Any) -> None:
+def _announce_beat(sender: Any, **_: Any) -> None:
     sender.scheduler  # noqa: B018 - reading it sets it up
     logger.info("Beat is ready.")

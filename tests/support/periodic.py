@@ -9,7 +9,7 @@ from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.tasks.bridge import beat_schedule
 from steadybeat.tasks.bridge.duties import Duties
 from steadybeat.tasks.bridge.reconcile import compare_and_sync
-from steadybeat.tasks.bridge.translation import CRON_FIELDS
+from steadybeat.tasks.compat.celery import CRON_FIELDS
 from steadybeat.tasks.schedulers import DeclarationWatch
 from tests.support.clock import at
 

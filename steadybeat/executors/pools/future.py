@@ -97,8 +97,8 @@ class Future(concurrent.futures.Future[T]):
     def then(self, function: Callable[[T], Any]) -> "Future[Any]":
         """Return a future for `function(result)`, which is called in the default pool once this future succeeds.
 
-        `function` may be `async` or return a future. If this future fails or is cancelled, so is the new one, and
-        `function` is not called.
+        `function` may be `async` or return a future. If this future fails or is cancelled, the new one ends in the same
+        way, and `function` is not called.
         """
         return self._chained(function, on_failure=False)
 

@@ -22,6 +22,7 @@ from steadybeat.executors.scheduler.callbacks import Callback
 from steadybeat.schedules import ScheduleError, Timetable, parse_instant
 
 _ANY_BODY = Body(FUNCTION_PREFIX, executor=generated_executor(FUNCTION_PREFIX, lambda run: None))
+"""A placeholder, so that a task's timing can be validated before it has a body."""
 
 
 class RunError(Exception):
@@ -159,8 +160,8 @@ class Task(TaskBuilder):
     def stats(self) -> TaskStats:
         """Return `last_run_at`, `last_status`, `next_run_at` and the totals `triggered`, `succeeded` and `failed`.
 
-        They come from the ledger. They count calls of `run` instead if there is no ledger or no such job, or if `run`
-        has been called on a task of an unregistered scheduler, as in a test.
+        The values come from the ledger. In two cases they describe this process's calls of `run` instead: if no
+        ledger has the job, and if `run` has been called while the scheduler is not registered, as in a test.
         """
         is_under_test = self._local_stats.triggered and not self.scheduler.is_registered
         if not is_under_test and (recorded := self.ledger.stats(self.job_name)):

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from steadybeat.executors.jobs.spec import JobSpec
-from steadybeat.schedules import Kind, ScheduleError
+from steadybeat.schedules import Kind, NoMatchingDayError, ScheduleError
 
 _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
 _A_MONDAY = datetime.fromisoformat("2024-01-01")
@@ -27,7 +27,7 @@ def check_fires(spec: JobSpec, now: datetime) -> None:
 
 def _daily_hint(spec: JobSpec, error: ScheduleError, now: datetime) -> str:
     """A hint for mistakes like `every_week().on_friday()`, where the frequency only ever yields Mondays."""
-    if error.field != "only_on" or "never fires" not in str(error) or spec.timetable.kind is not Kind.CRON:
+    if not isinstance(error, NoMatchingDayError) or spec.timetable.kind is not Kind.CRON:
         return ""
     if not spec.model_copy(update={"schedule": "0 0 * * *", "between": None}).timetable.first(now, now):
         return ""

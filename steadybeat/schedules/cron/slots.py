@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from steadybeat.schedules.cron.days import CronDays, days_in_month
 from steadybeat.schedules.wallclock import (
     DAY,
-    END_OF_TIME,
+    LAST_MONTH,
     SECOND,
     Span,
     date_of,
@@ -19,7 +19,6 @@ from steadybeat.schedules.wallclock import (
 
 # The rarest pattern, 29 February on a given weekday, can have 40 years between matches.
 _SEARCH_LIMIT_MONTHS = 41 * 12
-_LAST_MONTH = month_of(END_OF_TIME)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,7 +69,7 @@ class Pattern:
         this_month = month_of(wall)
         earliest = date_of(wall).day
         last_month = self.years[-1] * 12 + 11 if self.years else this_month + _SEARCH_LIMIT_MONTHS
-        for month in range(this_month, min(last_month, _LAST_MONTH) + 1):
+        for month in range(this_month, min(last_month, LAST_MONTH) + 1):
             days = self._days_in(month)
             if days and days[-1] >= earliest:
                 return midnight(first_of(month)) + (days[bisect_left(days, earliest)] - 1) * DAY

@@ -57,7 +57,7 @@ def declare(app: Any, declarations: DeclarationWatch, entries: Entries) -> dict[
     if translated or had_entries:
         declarations.declare(BEAT_SCHEDULE, [spec for spec, _ in translated])
         database.with_retries(entry_jobs.take_over, purpose="start beat")
-    return {spec.name: cause for spec, cause in translated if cause}
+    return {spec.name: problem for spec, problem in translated if problem}
 
 
 def needs_result_cleanup(app: Any) -> bool:

@@ -8,6 +8,7 @@ from django import db
 from django.apps import apps
 from django.core import checks
 
+from steadybeat.executors.jobs.problems import some_names
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger.db import database
@@ -15,8 +16,6 @@ from steadybeat.ledger.models import Job
 from steadybeat.tasks import discovery
 from steadybeat.tasks.bridge import beat_schedule, tenancy
 from steadybeat.tasks.bridge.other_beats import refusals
-
-_NAMES_SHOWN = 5
 
 
 def check_schedules(databases: Collection[str] | None = None, **_: Any) -> list[checks.CheckMessage]:
@@ -53,9 +52,7 @@ def _findings(app: Any) -> Iterator[checks.CheckMessage]:
     listed = set(live.filter(enabled=True).values_list("executor", flat=True).distinct())
     for task, names in unknown.items():
         if CELERY_PREFIX + task not in listed:
-            shown = ", ".join(f'"{name}"' for name in names[:_NAMES_SHOWN])
-            more = len(names) - _NAMES_SHOWN
-            users = f"{shown} and {more:,} more" if more > 0 else shown
+            users = some_names(names)
             yield checks.Error(f'{users}: no Celery task "{task}"{suggestion(task, known)}', id="steadybeat.E202")
 
 
@@ -74,5 +71,5 @@ def _definitions(app: Any, declared: beat_schedule.Entries) -> Iterator[tuple[st
                 yield "the periodic task", row.name, row.executor, row.problem
     for name, entry in declared.items():
         for_job = {key: value for key, value in entry.items() if not (has_rows and key in beat_schedule.ROW_ONLY)}
-        spec, cause = beat_schedule.spec_of(app, name, for_job, has_row=name in copied)
-        yield "the beat_schedule entry", spec.name, spec.executor, cause
+        spec, problem = beat_schedule.spec_of(app, name, for_job, has_row=name in copied)
+        yield "the beat_schedule entry", spec.name, spec.executor, problem

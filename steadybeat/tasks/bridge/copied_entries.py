@@ -15,7 +15,8 @@ from django_celery_beat.schedulers import ModelEntry
 from steadybeat.ledger.bridge import entry_jobs
 from steadybeat.tasks.bridge import arguments, beat_schedule, on_save, reconcile, table, tenancy, zones
 from steadybeat.tasks.bridge.beat_schedule import Entries
-from steadybeat.tasks.bridge.translation import CRON_FIELDS, ROUTING_FIELDS
+from steadybeat.tasks.bridge.translation import ROUTING_FIELDS
+from steadybeat.tasks.compat.celery import CRON_FIELDS
 
 logger = logging.getLogger(__name__)
 

@@ -80,7 +80,7 @@ class Duties:
         self._full_write_at = started + reconcile.FULL_PASS_SECONDS if is_full else full_write_at
 
     def _try_to_lead(self) -> bool:
-        """Tries at most once per heartbeat."""
+        """Try to become the leader, at most once per heartbeat."""
         if self._tried_to_lead_at == (seen_at := self._node.seen_at):
             return False
         self._tried_to_lead_at = seen_at

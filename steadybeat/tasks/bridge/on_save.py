@@ -40,7 +40,7 @@ _pending = _Pending()
 
 @contextmanager
 def unmirrored() -> Iterator[None]:
-    """Turns this module off in the current thread, for a caller that syncs its own saves."""
+    """Turns syncing on save off in the current thread, for a caller that syncs its own saves."""
     _pending.is_suspended = True
     try:
         yield

@@ -17,6 +17,7 @@ from steadybeat.ledger.bridge.sync_context import Context
 from steadybeat.ledger.db import database
 from steadybeat.tasks.bridge import tenancy, zones
 from steadybeat.tasks.bridge.translation import image_of
+from steadybeat.tasks.compat.celery import CRON_FIELDS
 
 PAGE = 500
 """Rows are compared and mirrored in pages of this many consecutive ids."""
@@ -26,7 +27,7 @@ _DEFINITION = (
     *("args", "kwargs", "queue", "exchange", "routing_key", "priority", "headers"),
     *("interval__every", "interval__period", "clocked__clocked_time"),
     *("solar__event", "solar__latitude", "solar__longitude"),
-    *(f"crontab__{field}" for field in ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")),
+    *(f"crontab__{field}" for field in CRON_FIELDS),
 )
 _has_digest_function: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 """By Django connection, the SQLite connection on which the digest function is registered."""

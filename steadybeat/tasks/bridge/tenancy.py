@@ -24,13 +24,13 @@ def has_rows() -> bool:
     if not with_schemas():
         return True
     with public_schema():
-        return bool(db.router.allow_migrate_model(home_alias(), _model()))
+        return bool(db.router.allow_migrate_model(home_alias(), row_model()))
 
 
 def is_in_a_tenant() -> bool:
     """Whether this thread's queries go to a tenant's tables."""
     is_public = all(connection.schema_name == public_name() for connection in with_schemas())
-    return not is_public or db.router.db_for_write(_model()) != home_alias()
+    return not is_public or db.router.db_for_write(row_model()) != home_alias()
 
 
 def public_name() -> str:
@@ -68,7 +68,7 @@ def _ask_routers(_routers: tuple[object, ...]) -> str:
 
     def ask() -> None:
         try:
-            answers.append(db.router.db_for_write(_model()))
+            answers.append(db.router.db_for_write(row_model()))
         except Exception as error:
             answers.append(error)
 
@@ -80,5 +80,6 @@ def _ask_routers(_routers: tuple[object, ...]) -> str:
     return answers[0]
 
 
-def _model() -> Any:
+def row_model() -> Any:
+    """`PeriodicTask`. It is looked up and not imported, since django-celery-beat may not be installed."""
     return apps.get_model("django_celery_beat", "PeriodicTask")

@@ -12,8 +12,8 @@ from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.bridge.next_slot import RowImage
 from steadybeat.ledger.jobs import definition
 from steadybeat.schedules import Timetable, format_duration
+from steadybeat.tasks.compat.celery import CRON_FIELDS
 
-CRON_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
 ROUTING_FIELDS = ("queue", "exchange", "routing_key", "priority")
 _PERIODS = ("weeks", "days", "hours", "minutes", "seconds", "milliseconds", "microseconds")
 

@@ -90,6 +90,7 @@ def _updated(row: _Stored, pending: PendingRuns) -> _Stored:
         count = min(count + pending.runs, _LARGEST_COUNT)
         last = max(last or pending.last_run_at, pending.last_run_at) if row.enabled else last
     # To the stock scheduler, a one-off row with a count has already run. It resets the count as it disables one.
+    # The fifth item of `timing` is the row's `one_off` as it was last synced.
     is_one_off = pending.is_spent or (row.one_off and pending.mirror.timing[4:] == [True])
     return _Stored(row.enabled and not pending.is_spent, row.one_off, last, 0 if is_one_off else count)
 

@@ -31,7 +31,7 @@ def of_schedule(given: Any) -> str:
 def of_plain_crontabs() -> str:
     """The zone of all crontab rows when DJANGO_CELERY_BEAT_TZ_AWARE is off."""
     app = celery.current_app()
-    # On a thread of beat's own, the project's app may not be the current one.
+    # On a beat's upkeep thread, the project's app may not be the current one.
     return of_schedule(schedules.crontab(app=(celery.is_fallback_app(app) and celery.built_app()) or app))
 
 

@@ -12,7 +12,7 @@ from celery.exceptions import WorkerLostError
 from steadybeat.tasks.compat import billiard
 from steadybeat.tasks.compat.required_names import require, require_members
 
-_CRON_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
+CRON_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
 
 
 @cache
@@ -60,7 +60,7 @@ def publish_options(task: Any) -> dict[str, Any]:
 
 def crontab_as_written(crontab: Any) -> dict[str, Any]:
     """Each field as it was given: a text, a number or a collection. From minute to day of week, as in cron."""
-    return {field: getattr(crontab, f"_orig_{field}") for field in _CRON_FIELDS}
+    return {field: getattr(crontab, f"_orig_{field}") for field in CRON_FIELDS}
 
 
 def result_backend(base: type) -> type:
@@ -353,7 +353,7 @@ _MEMBERS = {
     "concurrency.asynpool:AsynPool": "_busy_workers _cache _fileno_to_outq",
     "concurrency.prefork:TaskPool": "_pool apply_async num_processes is_green",
     "events.receiver:EventReceiver": "queue",
-    "schedules:crontab": " ".join(f"_orig_{field}" for field in _CRON_FIELDS),
+    "schedules:crontab": " ".join(f"_orig_{field}" for field in CRON_FIELDS),
     "worker.consumer.consumer:Consumer": (
         "call_soon controller hub initial_prefetch_count loop on_task_request prefetch_multiplier "
         "task_buckets task_consumer timer"

@@ -179,10 +179,10 @@ class ActiveRun(RunnerHost):
                 logs.write_notes(self.claim.run.id, lines, progress)
                 del self._lines[: len(lines)]
                 self._written_progress = progress
-        if order := leases.stop_request(self.claim):
+        if request := leases.stop_request(self.claim):
             if not (self._is_asked_to_stop or self.interrupted_at):
-                self.stop_outcome = order.outcome
-            self.ask_to_stop(order.grace_seconds)
+                self.stop_outcome = request.outcome
+            self.ask_to_stop(request.grace_seconds)
 
     def ask_to_stop(self, grace_seconds: float) -> None:
         """Make `run.cancelled` true now, and have the body interrupted after the grace period."""

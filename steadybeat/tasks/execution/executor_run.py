@@ -37,7 +37,7 @@ from steadybeat.tasks.broker import messages
 from steadybeat.tasks.execution import follow_on, job_code, run_monitor
 from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.execution.isolation import leftovers, pool_process, scope
-from steadybeat.tasks.execution.parts import ended_parts, new_buffer, stage
+from steadybeat.tasks.execution.parts import ended_parts, new_buffer, store_parts
 from steadybeat.tasks.sentry import reporting
 
 SLICE_SECONDS = 0.25
@@ -122,7 +122,7 @@ def _execute_and_record(
 
 
 def _execute(active: ActiveRun) -> tuple[Outcome, dict[str, int]]:
-    """Returns the outcome, and the number of new parts that were staged for each level."""
+    """Returns the outcome, and the number of new parts that were stored for each level."""
     claim = active.claim
     executor = registry.executors[claim.job.executor]
     with run_monitor.monitoring(active), closing(new_buffer(executor, claim)) as buffer:
@@ -132,7 +132,7 @@ def _execute(active: ActiveRun) -> tuple[Outcome, dict[str, int]]:
             raise outcome.exception or SystemExit(1)
         if new_parts is NewParts.NONE:
             return outcome, {}
-        return outcome, stage(claim, new_parts, buffer, active.idempotency_key)
+        return outcome, store_parts(claim, new_parts, buffer, active.idempotency_key)
 
 
 def _call_runner(active: ActiveRun, executor: type[Executor], buffer: PartBuffer) -> StepResult:

@@ -33,22 +33,22 @@ def new_buffer(executor: type[Executor], claim: Claim) -> PartBuffer:
     return PartBuffer(executor, depth=depth, existing_parts=sum(level["total"] for level in claim.run.levels or []))
 
 
-def stage(claim: Claim, new_parts: NewParts, buffer: PartBuffer, parent_key: str) -> dict[str, int]:
+def store_parts(claim: Claim, new_parts: NewParts, buffer: PartBuffer, parent_key: str) -> dict[str, int]:
     """Store the new parts, and return their number by level. They run only once the step's success is recorded."""
     if new_parts is NewParts.SHARDS:
         parts = shard_parts(claim)
-        _stage_in_batches(claim, iter(parts))
+        _store_in_batches(claim, iter(parts))
         return dict(Counter(part.level for part in parts))
     items = buffer.keyed_items(parent_key)
-    _stage_in_batches(claim, (NewPart(level, buffer.depth, item, key) for level, item, key in items))
+    _store_in_batches(claim, (NewPart(level, buffer.depth, item, key) for level, item, key in items))
     return dict(buffer.counts)
 
 
-def _stage_in_batches(claim: Claim, parts: Iterator[NewPart]) -> None:
-    staged = 0
+def _store_in_batches(claim: Claim, parts: Iterator[NewPart]) -> None:
+    stored = 0
     while batch := list(islice(parts, BATCH)):
-        database.with_retries(partial(store_new_parts, claim, staged, batch), purpose="record an outcome")
-        staged += len(batch)
+        database.with_retries(partial(store_new_parts, claim, stored, batch), purpose="record an outcome")
+        stored += len(batch)
 
 
 def shard_parts(claim: Claim) -> list[NewPart]:

@@ -47,8 +47,7 @@ class _Attempt:
     message: Message
     tracker: identity.PublishTracker
     run_scope: ExitStack = field(default_factory=ExitStack)
-    """Open from the claim until the `after` hooks have run: monitoring, isolation and tracking of published messages.
-    """
+    """Open from the claim until the `after` hooks have run: monitoring, isolation and message tracking."""
     body_scope: ExitStack = field(default_factory=ExitStack)
     """Open only while the task's body executes: log capture and interrupts."""
     outcome: Outcome | None = None
@@ -187,7 +186,7 @@ def _attempt_of(task: Any) -> _Attempt | None:
 
 
 def _keep_the_traceback(sender: Any, exception: BaseException, **_: Any) -> None:
-    # By the time of task_postrun, Celery has cleared its frames.
+    # By the time of task_postrun, Celery has cleared the traceback's frames.
     if attempt := _attempt_of(sender):
         attempt.body_scope.close()
         attempt.outcome = attempt.outcome or Outcome.of_error(exception)

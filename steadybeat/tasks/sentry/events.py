@@ -83,7 +83,7 @@ def _without_our_frames(event: Any) -> Any:
     for error in event.get("exception", {}).get("values", ()):
         if stack := error.get("stacktrace"):
             stack["frames"] = [frame for frame in stack["frames"] if frame.get("module") not in _TASK_WRAPPERS]
-    # Older SDKs keep a subprocess of the worker's start as a breadcrumb of every task.
+    # Older SDKs add the start of the worker's guard process to the breadcrumbs of every task.
     if crumbs := event.get("breadcrumbs", {}).get("values"):
         crumbs[:] = [crumb for crumb in crumbs if "steadybeat-guard" not in str(crumb.get("message"))]
     return event

@@ -38,7 +38,7 @@ CHECK_IN_GAP = timedelta(seconds=20)
 """Sentry accepts six check-ins a minute for each monitor."""
 BEAT_CHECK_IN_SECONDS = 30
 
-_recording: ContextVar[tuple[RunContext, Outcome] | None] = ContextVar("steadybeat_evidence", default=None)
+_recording: ContextVar[tuple[RunContext, Outcome] | None] = ContextVar("steadybeat_recording", default=None)
 
 
 def report_start(claim: Claim) -> None:
@@ -99,12 +99,13 @@ def _report_failure(job: Job, run: Run, now: datetime) -> None:
     exception, mask = _exception_and_mask(run)
     if exception is not None and events.is_left_to_host(job, exception):
         return
-    spent_until = max(get_alert_state(job, "events_until") or 0, now.timestamp()) + EVENT_INTERVAL.total_seconds()
+    # Each event moves `events_until` one interval ahead. It may be at most EVENT_BURST intervals ahead of now.
+    events_until = max(get_alert_state(job, "events_until") or 0, now.timestamp()) + EVENT_INTERVAL.total_seconds()
     withheld = get_alert_state(job, "events_withheld") or 0
-    if spent_until > (now + EVENT_BURST * EVENT_INTERVAL).timestamp():
+    if events_until > (now + EVENT_BURST * EVENT_INTERVAL).timestamp():
         update_alert_state(job, events_withheld=withheld + 1)
         return
-    update_alert_state(job, events_until=spent_until, events_withheld=None)
+    update_alert_state(job, events_until=events_until, events_withheld=None)
     _after_commit(partial(events.capture_failure, job, run, withheld, exception, mask))
 
 

@@ -22,7 +22,6 @@ from steadybeat.tasks.execution import green_pools
 from steadybeat.tasks.execution.isolation import pool_process, scope
 from steadybeat.tasks.plain import attempt, replacements
 from steadybeat.tasks.preflight import check_migrations_if_reachable, start_up_or_exit
-from steadybeat.tasks.schedulers import SchedulerHooks
 from steadybeat.tasks.sentry import client
 from steadybeat.tasks.upkeep import Upkeep
 from steadybeat.tasks.worker import job_queues, spawning
@@ -32,6 +31,7 @@ from steadybeat.tasks.worker.intake.bootstep import Intake
 from steadybeat.tasks.worker.intake.heartbeat_watch import HeartbeatWatch
 from steadybeat.tasks.worker.killed_tasks import KilledTasks
 from steadybeat.tasks.worker.pool_watchdog import PoolWatchdog
+from steadybeat.tasks.worker.scheduler_hooks import SchedulerHooks
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def install() -> None:
     """Connect to Celery's signals, listed in the order in which a worker sends them."""
     # In the main process.
     celery_signals.worker_init.connect(scope.open_process_table)
-    celery_signals.worker_init.connect(scope.follow_threads)
+    celery_signals.worker_init.connect(scope.track_threads)
     celery_signals.worker_init.connect(_load)
     celery_signals.celeryd_after_setup.connect(_start)
     celery_signals.worker_before_create_process.connect(pool_process.replace_without_delay)
@@ -52,8 +52,8 @@ def install() -> None:
     celery_signals.worker_shutdown.connect(_stop)
 
     # In each pool process.
-    celery_signals.worker_process_init.connect(pool_process.leave_between_tasks)
-    celery_signals.worker_process_init.connect(scope.follow_threads)
+    celery_signals.worker_process_init.connect(pool_process.exit_between_tasks)
+    celery_signals.worker_process_init.connect(scope.track_threads)
     celery_signals.worker_process_init.connect(_load_if_spawned)
     celery_signals.worker_process_shutdown.connect(_close_pools)
 
@@ -91,8 +91,8 @@ class WorkerServices:
         alerts = AlertDuties(node)
         alerts.start(stopping)
         has_schedulers = self._scheduler_hooks.start_up()
-        pulse = probes.Pulse()
-        probes.start(node, stopping, last_progress=pulse.last, has_started=self.ready.is_set)
+        progress = probes.ProgressClock()
+        probes.start(node, stopping, last_progress=progress.last, has_started=self.ready.is_set)
         replacements.mark_main_process()
         attempt.watch_tasks(worker.app)  # Again, for tasks that the project has registered since `_load`.
         if job_queues.is_enabled():
@@ -106,7 +106,7 @@ class WorkerServices:
         every(heartbeat, HeartbeatWatch(worker, self._heartbeat.beat).beat, lane="heartbeat")
         every(heartbeat, PoolWatchdog(worker, self._heartbeat.executing).check, lane="heartbeat")
         # The liveness probe follows the lane that renews leases. While that runs, a restart would kill healthy runs.
-        every(heartbeat, pulse.record, lane="heartbeat")
+        every(heartbeat, progress.record, lane="heartbeat")
 
         if not has_own_queue:
             every(1, own_queue.AddressedParts(worker.consumer, node).deliver)

@@ -34,8 +34,8 @@ class Heartbeat:
         responsive = {pid: ids for pid, ids in self.executing().items() if subprocesses.is_responsive(pid)}
         leases.renew(self._node.name, responsive, now)
         self._renewed_at = time.monotonic()
-        # Skip tasks that started recently. They cannot be the one that was asked to stop, even with the same task id
-        # and process.
+        # Kill the processes that ignore a stop request. Skip tasks that started recently: such a task cannot be the
+        # one that was asked to stop, even with the same task id and process.
         if long_running := self.executing(for_seconds=leases.time_to_stop().total_seconds()):
             for pid in leases.overdue_processes(self._node.name, long_running, now) - {os.getpid()}:
                 self._kill(pid, long_running[pid])

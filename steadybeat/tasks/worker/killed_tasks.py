@@ -41,9 +41,9 @@ class _KilledTask(NamedTuple):
 
 
 class KilledTasks:
-    """Celery's signals fire on its event loop, which must not wait for the database.
+    """Queues each event in memory, until an upkeep thread calls `record`.
 
-    So the receivers only queue each event, and an upkeep thread calls `record`.
+    Celery's signals fire on its event loop, which must not wait for the database.
     """
 
     def __init__(self, worker: str, executing: Callable[[], Mapping[int, Collection[uuid.UUID]]]) -> None:

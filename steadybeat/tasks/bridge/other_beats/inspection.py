@@ -7,7 +7,6 @@ from typing import Any
 
 from celery import beat
 from django import db
-from django.apps import apps
 from kombu.utils.imports import symbol_by_name
 
 from steadybeat.ledger.bridge.custom_schedulers import CustomScheduler
@@ -25,7 +24,7 @@ _DECIDING_ENTRY_METHODS = {"__init__", "is_due", "from_entry", "to_model_schedul
 
 
 def is_ours(kind: type) -> bool:
-    """Whether a class is `LedgerScheduler` or a subclass. That class's module imports this one."""
+    """Whether a class is `LedgerScheduler` or a subclass. Importing that class here would be an import cycle."""
     return hasattr(kind, "fires_from_ledger")
 
 
@@ -51,7 +50,7 @@ def reads_the_rows(scheduler: Any) -> bool:
     if not (uses_a_model(type(scheduler)) and tenancy.has_rows()) or tenancy.is_in_a_tenant():
         return False
     if not _LOADING_METHODS & own_methods(type(scheduler)).keys():
-        return issubclass(scheduler.Model, _periodic_task())
+        return issubclass(scheduler.Model, tenancy.row_model())
     statements: list[str] = []
 
     def watch(execute: Any, sql: str, *arguments: Any) -> Any:
@@ -64,8 +63,8 @@ def reads_the_rows(scheduler: Any) -> bool:
         try:
             scheduler.all_as_schedule()
         except Exception:
-            return issubclass(scheduler.Model, _periodic_task())
-    return any(_periodic_task()._meta.db_table in sql.replace("periodictasks", "") for sql in statements)
+            return issubclass(scheduler.Model, tenancy.row_model())
+    return any(tenancy.row_model()._meta.db_table in sql.replace("periodictasks", "") for sql in statements)
 
 
 def custom(scheduler: Any, *, reads_rows: bool | None = None) -> CustomScheduler | None:
@@ -79,7 +78,7 @@ def custom(scheduler: Any, *, reads_rows: bool | None = None) -> CustomScheduler
     own_code = ", ".join([*deciding, *(f"Entry.{method}" for method in of_entry)])
     if uses_a_model(kind):
         model = scheduler.Model
-        has_own_table = not issubclass(model, _periodic_task())
+        has_own_table = not issubclass(model, tenancy.row_model())
         if not _is_the_stock_model(model):
             loss = f"the schedules that it reads from {model._meta.label} would stop"
             if has_own_table and not reads_rows:
@@ -127,11 +126,7 @@ def _deciding_overrides(kind: type, names: set[str]) -> list[str]:
 
 def _is_the_stock_model(model: Any) -> bool:
     """Whether the model is `PeriodicTask`, or a proxy with the same enabled rows and the same schedules."""
-    stock = _periodic_task()
+    stock = tenancy.row_model()
     if model._meta.concrete_model is not stock or model.schedule is not stock.schedule:
         return False
     return str(model.objects.enabled().query) == str(stock.objects.enabled().query)
-
-
-def _periodic_task() -> Any:
-    return apps.get_model("django_celery_beat", "PeriodicTask")

@@ -1,3 +1,5 @@
+"""kombu's AMQP transports, with TLS parameters for each address."""
+
 from typing import Any
 
 from kombu.transport import pyamqp

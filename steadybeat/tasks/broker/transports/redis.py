@@ -1,3 +1,5 @@
+"""kombu's Redis and Sentinel transports, with TLS parameters for each address."""
+
 import re
 from typing import Any
 

@@ -21,7 +21,7 @@ UNWIND_SECONDS = 0.5
 WAIT_SECONDS = 10
 
 
-def outlast_grace_period(active: ActiveRun) -> bool:
+def still_run_after_grace(active: ActiveRun) -> bool:
     """Wait for a failed run's threads and subprocesses. True if any is still running after the grace period.
 
     They get the same time to finish as after a cancel, since one of them may be reporting the failure.

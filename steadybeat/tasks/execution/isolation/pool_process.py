@@ -69,7 +69,8 @@ def _exit_once_result_is_read(has_pool_read_all: Callable[[], bool]) -> None:
     _pending_exit()
 
 
-def leave_between_tasks(**_: Any) -> None:
+def exit_between_tasks(**_: Any) -> None:
+    """When a pool process starts: make it exit after a task's result, if `replace_after_task` was called."""
     global _pid
     # The solo pool sends this signal too.
     if billiard.is_pool_process():

@@ -75,7 +75,7 @@ def _end_leftovers(active: ActiveRun) -> None:
         active.kill_subprocesses()  # Including those that have left the command's process group.
     is_stopped = active.was_stopped or pool_process.is_being_terminated()
     # The threads and subprocesses of a failed plain task keep running, as they do under Celery alone.
-    if is_stopped or (active.has_failed and not job.is_plain_task and leftovers.outlast_grace_period(active)):
+    if is_stopped or (active.has_failed and not job.is_plain_task and leftovers.still_run_after_grace(active)):
         active.needs_process_exit = not leftovers.end(active)
 
 
@@ -206,5 +206,5 @@ def open_process_table(**_: Any) -> None:
     atexit.register(process_table.close_for_worker)
 
 
-def follow_threads(**_: Any) -> None:
+def track_threads(**_: Any) -> None:
     ownership.track_threads()

@@ -31,7 +31,7 @@ class Dispatcher:
 
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
-        self._has_heartbeat = partial(heartbeat_watch.is_beating, consumer.controller)
+        self._has_heartbeat = partial(heartbeat_watch.is_healthy, consumer.controller)
         self._execute = consumer.on_task_request
         self._apply = consumer.pool.apply_async
         self._loop_thread = 0
@@ -189,9 +189,9 @@ class Dispatcher:
         self._advance()
 
     def _check_idle_processes(self) -> None:
-        """The pool cannot target a process.
+        """Submit one connection check for each idle process, since the pool cannot be given a particular process.
 
-        So send one check per idle process; a failed check keeps its process busy.
+        A process that fails its check stays busy for a while, so that it gets no run.
         """
         idle = self._consumer.pool.num_processes - len(self._started) - len(self._checks)
         for _ in range(idle if self._may_start() else 0):

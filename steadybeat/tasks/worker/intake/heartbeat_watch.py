@@ -20,7 +20,7 @@ MAX_FAILURES_IN_A_ROW = 3
 _healthy_until: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 
 
-def is_beating(worker: Any) -> bool:
+def is_healthy(worker: Any) -> bool:
     """Whether a run that starts now would have its lease renewed."""
     # The worker that Celery embeds in a project's tests starts no services.
     return time.monotonic() < _healthy_until.get(worker, math.inf)
