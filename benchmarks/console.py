@@ -10,7 +10,7 @@ from django.test import Client
 from benchmarks.bulk_data import NTH_ID, NTH_TIME, add_past_runs, catch_up_on_history, copy_rows
 from benchmarks.report import Figure
 from benchmarks.rig import execute, rig
-from steadybeat.access import roles
+from steadybeat.access import accounts, roles
 from steadybeat.alerts.models import Alert, Delivery, Incident
 from steadybeat.config import web
 from steadybeat.ledger import operations
@@ -29,7 +29,7 @@ def console_pages():
     with rig() as cluster:
         paths = _paths(*_fill())
         client = Client(headers={"Host": "localhost"})
-        client.force_login(roles.create_user("admin", "only for measuring", roles.Role.ADMIN))
+        client.force_login(accounts.create_user("admin", "only for measuring", roles.Role.ADMIN))
         cookie = {"Cookie": client.cookies[settings.SESSION_COOKIE_NAME].OutputString(attrs=())}
         port = servers.free_port()
         cluster.spawn("-m", "steadybeat", "web", f"--port={port}", env={"STEADYBEAT_SECRET_KEY": web.secret_key()})

@@ -12,7 +12,7 @@ from typing import Any
 from django.contrib import auth
 from django.http import HttpRequest
 
-from steadybeat.access import roles, tokens
+from steadybeat.access import accounts, tokens
 from steadybeat.access.principal import Principal, set_principal
 
 
@@ -57,7 +57,7 @@ class PasswordAuthenticator:
         return set_principal(request, Principal.for_user(user)) if user else None
 
     def _authenticate(self, request: HttpRequest, name: str, password: str) -> Any:
-        known = roles.find_user(name)
+        known = accounts.find_user(name)
         request.axes_locked_out = False  # type: ignore[attr-defined]
         if known and not _is_locked_out(request, name) and self._is_cached(known, password):
             return known

@@ -1,22 +1,13 @@
-"""Roles, and the users who have them. A role is a Django permission, so a host can give it to its own groups."""
+"""Roles, and which one a user has. A role is a Django permission, so a host can give it to its own groups."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
-from django.contrib.auth import get_user_model
 from django.contrib.auth.backends import ModelBackend
-from django.contrib.auth.models import AnonymousUser, Permission, PermissionsMixin
-from django.contrib.auth.password_validation import validate_password
-from django.core.exceptions import ValidationError
-from django.db import IntegrityError, router
+from django.contrib.auth.models import PermissionsMixin
 from django.db.models import Q, QuerySet
-from django.db.transaction import atomic
 
-from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Change
-from steadybeat.ledger.transaction import transaction
 
 
 class Role(IntEnum):
@@ -48,70 +39,8 @@ def visible_changes(role: Role | None) -> QuerySet[Change]:
     return Change.objects.all() if role is Role.ADMIN else Change.objects.exclude(on_access)
 
 
-def users() -> Any:
-    model: Any = get_user_model()
-    return model._default_manager.using(router.db_for_write(model)).order_by(model.USERNAME_FIELD)
-
-
-def users_with_roles() -> list[tuple[Any, Role]]:
-    candidates = users()
-    # A host may have millions of users, so filter in SQL. That does not work if an authentication backend
-    # rejects our permission names, since such a backend keeps its grants in its own tables.
-    if (
-        issubclass(candidates.model, PermissionsMixin)
-        and _has_perm(AnonymousUser(), Role.VIEWER.permission) is not None
-    ):
-        ours = _permissions()
-        granted = Q(is_superuser=True) | Q(user_permissions__in=ours) | Q(groups__permissions__in=ours)
-        candidates = candidates.filter(granted).distinct()
-    return [(user, role) for user in candidates if (role := role_of(user))]
-
-
-def find_user(name: str) -> Any:
-    model = users().model
-    return users().filter(**{model.USERNAME_FIELD: model.normalize_username(name)}).first()
-
-
-def create_user(name: str, password: str, role: Role, *, actor: str = "steadybeat") -> Any:
-    """Raises RefusedError if the name is taken or invalid, or the project's validators reject the password."""
-    model = users().model
-    user = model(**{model.USERNAME_FIELD: model.normalize_username(name)})
-    try:
-        with _audited(actor, "user created", user=name, role=role.word):
-            user.clean_fields(exclude={field.name for field in model._meta.fields} - {model.USERNAME_FIELD})
-            _save_with_password(user, password)
-            _grant(user, role)
-    except IntegrityError as error:
-        why = "exists already" if find_user(name) else f"cannot be created from a name alone: {error}"
-        raise RefusedError(f'the user "{name}" {why}') from error
-    return user
-
-
-def set_role(name: str, role: Role | None, *, actor: str) -> None:
-    with _audited(actor, "user role set", user=name, role=role.word if role else "none"):
-        _grant(_get(name), role)
-        if (held := role_of(_get(name))) and held > (role or 0):
-            how = "as a superuser, through a group or by the project's own permissions"
-            raise RefusedError(f'"{name}" would stay {held.word}, {how}; change that first')
-
-
-def set_password(name: str, password: str, *, actor: str) -> None:
-    """Also ends the user's sessions."""
-    with _audited(actor, "user password set", user=name):
-        _save_with_password(_get(name), password)
-
-
-def delete_user(name: str, *, actor: str) -> None:
-    with _audited(actor, "user deleted", user=name):
-        user = _get(name)
-        # In a host project, a user without a role may be a customer, whose data the deletion would cascade to.
-        if not role_of(user):
-            raise RefusedError(f'"{name}" has no role in Steadybeat, so is not deleted from here')
-        user.delete()
-
-
 def _has_role(user: Any, role: Role) -> bool:
-    answer = _has_perm(user, role.permission)
+    answer = has_perm(user, role.permission)
     if answer is None:
         # Nautobot accepts only names of the form <app>.<action>_<model>, so the role becomes the action. No role is
         # named "view", an action that Nautobot can be configured to allow for everyone.
@@ -122,7 +51,7 @@ def _has_role(user: Any, role: Role) -> bool:
 def _is_granted(user: Any, permission: str, made_up: str) -> bool:
     """Ignores a backend that grants everything, detected with a made-up permission, except for staff and superusers."""
     is_site_admin = getattr(user, "is_superuser", False) or getattr(user, "is_staff", False)
-    return bool(_has_perm(user, permission) and (is_site_admin or not _has_perm(user, made_up)))
+    return bool(has_perm(user, permission) and (is_site_admin or not has_perm(user, made_up)))
 
 
 def _is_stored(user: Any, role: Role) -> bool:
@@ -131,52 +60,9 @@ def _is_stored(user: Any, role: Role) -> bool:
     return isinstance(user, PermissionsMixin) and ModelBackend().has_perm(model_user, role.permission)
 
 
-def _has_perm(user: Any, permission: str) -> bool | None:
+def has_perm(user: Any, permission: str) -> bool | None:
     """None if one of the project's authentication backends cannot parse the permission's name."""
     try:
         return bool(user.has_perm(permission))
     except (ValueError, LookupError):
         return None
-
-
-@contextmanager
-def _audited(actor: str, action: str, **detail: str) -> Iterator[None]:
-    try:
-        with transaction() as txn, atomic(users().db):
-            yield
-            txn.audit(actor, action, None, **detail)
-    except ValidationError as error:
-        raise RefusedError(" ".join(error.messages)) from None
-
-
-def _get(name: str) -> Any:
-    if user := find_user(name):
-        return user
-    raise NotFoundError(f'no user named "{name}"')
-
-
-def _save_with_password(user: Any, password: str) -> None:
-    if not password:
-        raise RefusedError("the password is empty")
-    validate_password(password, user)
-    user.set_password(password)
-    user.save()
-
-
-def _grant(user: Any, role: Role | None) -> None:
-    if not hasattr(user, "user_permissions"):
-        raise RefusedError("this project's users hold no permissions; its authentication backend must grant roles")
-    user.user_permissions.remove(*_permissions())
-    if role:
-        user.user_permissions.add(_permissions().get(codename=role.word))
-        # Reload the user, because backends cache permissions on the user.
-        if user.is_active and (role_of(users().get(pk=user.pk)) or 0) < role:
-            raise RefusedError(
-                "this project's authentication backends ignore the permissions that are stored with a user; "
-                f'have one of them grant "{role.permission}", or add ModelBackend to AUTHENTICATION_BACKENDS'
-            )
-
-
-def _permissions() -> QuerySet[Permission]:
-    codenames = [role.word for role in Role]
-    return Permission.objects.using(users().db).filter(content_type__app_label="steadybeat", codename__in=codenames)

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser, Group, Permission, User
 
-from steadybeat.access import roles
+from steadybeat.access import accounts
 from steadybeat.access.models import Token
 from steadybeat.access.roles import Role, role_of
 from steadybeat.cli import main
@@ -60,7 +60,7 @@ def test_the_role_of_each_route_follows_from_what_it_does():
 def test_every_route_as_each_role_and_anonymously():
     callers = [(Api(), None), (session_of(User.objects.create(username="staff", is_staff=True)), 0)]
     for role in Role:
-        callers += [(Api(role.word), role), (session_of(roles.create_user(role.word, PASSWORD, role)), role)]
+        callers += [(Api(role.word), role), (session_of(accounts.create_user(role.word, PASSWORD, role)), role)]
     unlisted = [("GET", path, "viewer") for path in ("/openapi.json", "/docs", "/docs/reference.js")]
     for method, template, needed in ROUTES + unlisted:
         path = re.sub(r"{\w+}", str(uuid.UUID(int=1)), template)
@@ -76,7 +76,7 @@ def test_every_route_as_each_role_and_anonymously():
 
 def test_a_session_needs_the_csrf_token_to_change_anything():
     engine.define()
-    caller = session_of(roles.create_user("ann", PASSWORD, Role.OPERATOR))
+    caller = session_of(accounts.create_user("ann", PASSWORD, Role.OPERATOR))
     assert caller.get("/me") == {"actor": "console:ann", "role": "operator"}
     assert "CSRF" in caller.post("/jobs/job/pause", expect=403)["detail"]
     caller.post("/jobs/job/pause", headers={"X-CSRFToken": CSRF, "Origin": "https://other.test"}, expect=403)

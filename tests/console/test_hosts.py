@@ -11,7 +11,7 @@ from django.core.management import call_command
 from django.test import modify_settings, override_settings
 from django.urls import include, path
 
-from steadybeat.access import roles
+from steadybeat.access import accounts
 from steadybeat.access.roles import Role, role_of
 from steadybeat.cli.checks import installation
 from steadybeat.ledger.errors import RefusedError
@@ -73,29 +73,29 @@ def test_users_get_the_role_they_were_given_and_no_more(kind):
         assert "no role" in Page(client_for(user=plain).get("/ops/jobs/"), 403).text
         Api(user=plain).get("/jobs", expect=403)
         for role in Role.ADMIN, None:
-            roles.set_role("ann", role, actor="test")
-            assert role_of(roles.find_user("ann")) is role
+            accounts.set_role("ann", role, actor="test")
+            assert role_of(accounts.find_user("ann")) is role
         plain.groups.add(group := Group.objects.create(name="on call"))
         group.permissions.add(Permission.objects.get(content_type__app_label="steadybeat", codename="operator"))
-        assert role_of(roles.find_user("plain")) is Role.OPERATOR
+        assert role_of(accounts.find_user("plain")) is Role.OPERATOR
 
 
 def test_a_backend_that_takes_only_actions_on_models_can_give_a_role():
     for name in "native", "plain":
         User.objects.create(username=name, is_staff=True)
     with backend(ActionsOnModels):
-        assert [(user.username, role) for user, role in roles.users_with_roles()] == [("native", Role.OPERATOR)]
+        assert [(user.username, role) for user, role in accounts.users_with_roles()] == [("native", Role.OPERATOR)]
         with pytest.raises(RefusedError, match="would stay operator"):
-            roles.set_role("native", None, actor="test")
+            accounts.set_role("native", None, actor="test")
 
 
 def test_a_role_that_the_backends_would_ignore_is_refused():
     with backend(GrantsByName):
         assert role_of(User.objects.create(username="viewer")) is Role.VIEWER
         with pytest.raises(RefusedError, match="ignore the permissions"):
-            roles.set_role("viewer", Role.ADMIN, actor="test")
+            accounts.set_role("viewer", Role.ADMIN, actor="test")
         with pytest.raises(RefusedError, match="ignore the permissions"):
-            roles.create_user("ann", PASSWORD, Role.VIEWER)
+            accounts.create_user("ann", PASSWORD, Role.VIEWER)
     assert (User.objects.count(), User.objects.get().user_permissions.count()) == (1, 0)
 
 

@@ -5,14 +5,14 @@ import secrets
 
 import requests
 
-from steadybeat.access import roles, tokens
+from steadybeat.access import accounts, roles, tokens
 from tests.support import engine, servers
 from tests.support.console import PASSWORD
 from tests.support.up import wait_for_line
 
 
 def test_web_behind_a_proxy_that_ends_tls_under_a_prefix(cluster):
-    roles.create_user("ann", PASSWORD, roles.Role.VIEWER)
+    accounts.create_user("ann", PASSWORD, roles.Role.VIEWER)
     port = servers.free_port()
     public = "https://jobs.example.test"
     # Nothing listens at the broker's address: the console must come up regardless.

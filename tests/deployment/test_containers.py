@@ -10,7 +10,7 @@ import psutil
 import pytest
 import redis
 
-from steadybeat.access import roles
+from steadybeat.access import accounts, roles
 from tests.deployment import image
 from tests.deployment.kubelet import Pod
 from tests.deployment.rendering import TRIAL, Release, data_of, hook_events
@@ -110,7 +110,7 @@ def test_a_release_installs_runs_its_jobs_passes_its_probes_upgrades_and_stops_g
     wait_for(lambda: engine.runs("report", status="succeeded"))
 
     admin = ("admin", values["admin"]["password"])
-    assert roles.role_of(roles.find_user("admin")) is roles.Role.ADMIN
+    assert roles.role_of(accounts.find_user("admin")) is roles.Role.ADMIN
     assert pods["flower"].get("/flower/metrics").status_code == 401
     assert pods["flower"].get("/flower/metrics", auth=admin).status_code == 200
     for host in ("jobs.example.com", "steadybeat-web.jobs.svc"):

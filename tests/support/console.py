@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 from django.contrib.auth import get_user_model
 from django.test import Client, override_settings
 
-from steadybeat.access import roles
+from steadybeat.access import accounts, roles
 
 PASSWORD = "a long enough password"
 
@@ -17,7 +17,7 @@ def quick_hashing():
 def account(name, role=None):
     with quick_hashing():
         if role:
-            return roles.create_user(name, PASSWORD, roles.Role[role.upper()])
+            return accounts.create_user(name, PASSWORD, roles.Role[role.upper()])
         return get_user_model().objects.create_user(name, password=PASSWORD, is_staff=True)
 
 

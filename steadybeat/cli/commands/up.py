@@ -89,12 +89,12 @@ def _console_port(wanted: int | None) -> int:
 
 
 def _create_first_administrator() -> None:
-    from steadybeat.access import roles
+    from steadybeat.access import accounts, roles
 
-    if roles.users().exists():
+    if accounts.users().exists():
         return
     password = secrets.token_urlsafe(15)
-    roles.create_user(FIRST_USER, password, roles.Role.ADMIN, actor=project.actor())
+    accounts.create_user(FIRST_USER, password, roles.Role.ADMIN, actor=project.actor())
     text = (
         f"Log in to the console as {FIRST_USER} with the password {password}\n"
         f'It is shown only now. "steadybeat user set-password {FIRST_USER}" sets another.'

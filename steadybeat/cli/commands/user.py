@@ -34,17 +34,17 @@ def command() -> None:
 def create(name: str, role: str, variable: str | None, if_missing: bool) -> None:
     """Add a user."""
     project.open_ledger()
-    from steadybeat.access import roles
+    from steadybeat.access import accounts, roles
 
     try:
-        if roles.find_user(name):
+        if accounts.find_user(name):
             raise RefusedError(f'the user "{name}" exists already')
         with _new_password(variable) as password:
-            roles.create_user(name, password, roles.Role[role.upper()], actor=project.actor())
+            accounts.create_user(name, password, roles.Role[role.upper()], actor=project.actor())
             say(f'Created the {role} "{name}".')
     except RefusedError:
         # Check again, since another process may have just created the same user.
-        if not (if_missing and roles.find_user(name)):
+        if not (if_missing and accounts.find_user(name)):
             raise
         say(f'The user "{name}" exists already, and is left as it is.')
 
@@ -54,9 +54,9 @@ def create(name: str, role: str, variable: str | None, if_missing: bool) -> None
 def list_users(as_json: bool) -> None:
     """List the users who have a role."""
     project.open_ledger()
-    from steadybeat.access import roles
+    from steadybeat.access import accounts
 
-    users = [(user.get_username(), role.word) for user, role in roles.users_with_roles()]
+    users = [(user.get_username(), role.word) for user, role in accounts.users_with_roles()]
     if as_json:
         print_json([{"name": name, "role": role} for name, role in users])
     elif not print_table(("user", "role"), ([str(name), role, ""] for name, role in users)):
@@ -69,9 +69,9 @@ def list_users(as_json: bool) -> None:
 def set_role(name: str, role: str) -> None:
     """Give a user another role, or take it away."""
     project.open_ledger()
-    from steadybeat.access import roles
+    from steadybeat.access import accounts, roles
 
-    roles.set_role(name, None if role == "none" else roles.Role[role.upper()], actor=project.actor())
+    accounts.set_role(name, None if role == "none" else roles.Role[role.upper()], actor=project.actor())
     say(f'The role of "{name}" is now {role}.')
 
 
@@ -81,10 +81,10 @@ def set_role(name: str, role: str) -> None:
 def set_password(name: str, variable: str | None) -> None:
     """Give a user a new password, which ends their sessions."""
     project.open_ledger()
-    from steadybeat.access import roles
+    from steadybeat.access import accounts
 
     with _new_password(variable) as password:
-        roles.set_password(name, password, actor=project.actor())
+        accounts.set_password(name, password, actor=project.actor())
         say(f'"{name}" has a new password.')
 
 
@@ -93,9 +93,9 @@ def set_password(name: str, variable: str | None) -> None:
 def delete(name: str) -> None:
     """Delete a user. The audit trail keeps their name."""
     project.open_ledger()
-    from steadybeat.access import roles
+    from steadybeat.access import accounts
 
-    roles.delete_user(name, actor=project.actor())
+    accounts.delete_user(name, actor=project.actor())
     say(f'The user "{name}" is deleted.')
 
 

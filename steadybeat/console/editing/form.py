@@ -162,6 +162,6 @@ def _field_message(problem: Problem, beside: str) -> str:
     """Drops the field's name and value from a message that is shown beside that field."""
     if problem.field != beside:
         return problem.message
-    if problem.message == f"{beside} is required":
+    if problem.is_missing:
         return _("This is required.")
     return wording.sentence(re.sub(rf'(?s)^{re.escape(beside)}( ".*?")?: ', "", problem.message))

@@ -1,5 +1,6 @@
 """Validation errors in a job's definition, with messages written for the job's author."""
 
+import dataclasses
 import typing
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ class Problem:
     """A dotted path, such as `retry.delay`. Empty if the problem concerns the whole job."""
     message: str
     """Starts with the field's path, if there is one."""
+    is_missing: bool = dataclasses.field(default=False, kw_only=True)
+    """The field is required, and was left out."""
 
     def __str__(self) -> str:
         return f'job "{self.job}": {self.message}' if self.job else self.message
@@ -47,7 +50,7 @@ def problems_from(
         if error["type"] == "extra_forbidden":
             yield Problem(job, field, f'unknown key "{field}"{key_hint(model, path)}')
         elif error["type"] == "missing":
-            yield Problem(job, field, f"{field} is required")
+            yield Problem(job, field, f"{field} is required", is_missing=True)
         elif error["type"] == "model_type":
             keys = ", ".join(_keys_at(model, path))
             yield field_problem(job, field, f"must be a mapping with keys from: {keys}")

@@ -12,7 +12,7 @@ from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from django.core.wsgi import get_wsgi_application
 from playwright.sync_api import expect
 
-from steadybeat.access import roles
+from steadybeat.access import accounts, roles
 from tests.support import engine
 from tests.support.api import ROOT, Api, as_a_host
 from tests.support.browser import browser_page
@@ -59,13 +59,13 @@ HOST = {
         from django.core.management import call_command
 
         django.setup()
-        from steadybeat.access import roles
+        from steadybeat.access import accounts, roles
         from tests.support.api import Api
 
         call_command("makemigrations", "shop", verbosity=0)
         call_command("migrate", verbosity=0)
-        roles.create_user("ann@shop.test", "password", roles.Role.OPERATOR)
-        print(*[f"{user} {role.word}" for user, role in roles.users_with_roles()])
+        accounts.create_user("ann@shop.test", "password", roles.Role.OPERATOR)
+        print(*[f"{user} {role.word}" for user, role in accounts.users_with_roles()])
 
         def create(executor, api=Api("admin")):
             return api.post("/jobs", {"name": executor, "executor": executor, "schedule": "manual"}, expect=201)
@@ -95,7 +95,7 @@ def address(db):
 
 def test_the_reference_page_works_with_a_session_and_loads_only_from_its_own_site(address):
     engine.define()
-    cookies = Api(user=roles.create_user("ann", PASSWORD, roles.Role.OPERATOR)).client.cookies
+    cookies = Api(user=accounts.create_user("ann", PASSWORD, roles.Role.OPERATOR)).client.cookies
     requested = []
     errors = []
     with browser_page(address) as page:

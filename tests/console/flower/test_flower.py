@@ -11,7 +11,7 @@ from kombu import Connection
 from packaging.version import Version
 from playwright.sync_api import expect
 
-from steadybeat.access import roles, tokens
+from steadybeat.access import accounts, tokens
 from steadybeat.access.authentication import LockedOutError
 from steadybeat.access.principal import Principal
 from steadybeat.access.roles import Role
@@ -70,7 +70,7 @@ def basic(name, password):
 
 
 def test_an_operator_finds_a_run_by_its_job_in_a_browser_and_terminates_it(cluster, flower):
-    roles.create_user("olive", PASSWORD, Role.OPERATOR)
+    accounts.create_user("olive", PASSWORD, Role.OPERATOR)
     (run,) = engine.runs("monthly-invoices")
     with browser_page(flower, http_credentials={"username": "olive", "password": PASSWORD}) as page:
         page.goto(f"{flower}/")
@@ -129,15 +129,15 @@ def test_every_route_needs_a_login_and_its_role_and_shows_no_secret(cluster, flo
 @pytest.fixture
 def account(db):
     with override_settings(PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"]):  # For speed.
-        yield roles.create_user("vera", PASSWORD, Role.VIEWER)
+        yield accounts.create_user("vera", PASSWORD, Role.VIEWER)
 
 
 def test_a_cached_password_is_invalidated_by_a_change_of_password_or_role(account):
     authenticate = partial(Logins(by_password=True).authenticate, address="192.0.2.1")
     assert authenticate(basic("vera", PASSWORD)) == authenticate(basic("vera", PASSWORD)) == VERA
-    roles.set_role("vera", None, actor="test")
+    accounts.set_role("vera", None, actor="test")
     assert authenticate(basic("vera", PASSWORD)) == Principal("vera", "console:vera", None)
-    roles.set_password("vera", "another long password", actor="test")
+    accounts.set_password("vera", "another long password", actor="test")
     assert authenticate(basic("vera", PASSWORD)) is None
     for header in ("Basic", "Basic !!!", "Basic /w==", "Basic é", basic("ve\0ra", "x")["Authorization"]):
         assert authenticate({"Authorization": header}) is None
