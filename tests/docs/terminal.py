@@ -26,6 +26,8 @@ class Terminal:
                 stderr=log,
                 text=True,
                 start_new_session=True,
+                # Tests that were started in the background inherit an ignored SIGINT, which no shell can undo.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         self._shell.log_path = self._log_path
         cluster.processes.append(self._shell)
