@@ -120,13 +120,13 @@ def skip_next(name: str, *, actor: str, slot: datetime | None = None) -> Run:
             _refuse_if_left_to_stock(job, "no slot can be skipped")
             why = f"its schedule is {job.schedule}" if job.state() == "active" else f"it is {job.state()}"
             raise RefusedError(f'"{name}" has no next slot to skip right now: {why}')
-        if slot and slot != next_run_at:
-            raise SlotChangedError(
-                f'the next slot of "{name}" is {next_run_at.isoformat()}, not {slot.isoformat()}; nothing was skipped'
-            )
         timetable = job.timetable
-        following = timetable.cycle_after if timetable.kind is Kind.DELAY else timetable.next_after
-        job.next_run_at = following(next_run_at, job.anchor)
+        find_following = timetable.cycle_after if timetable.kind is Kind.DELAY else timetable.next_after
+        following = find_following(next_run_at, job.anchor)
+        if slot and not _is_same_slot(slot, next_run_at, following):
+            actual, asked = (each.astimezone(job.zone).isoformat() for each in (next_run_at, slot))
+            raise SlotChangedError(f'the next slot of "{name}" is {actual}, not {asked}; nothing was skipped')
+        job.next_run_at = following
         txn.audit(actor, "skipped", job, slot=next_run_at.isoformat())
         skipped = Outcome(Status.SKIPPED, reason=f"skipped by {actor}", cause=Cause.OPERATOR)
         return finishing.record_without_running(txn, job, Trigger.SCHEDULE, next_run_at, skipped)
@@ -161,6 +161,13 @@ def delete(name: str, *, actor: str) -> None:
         _record(txn, job, actor, "deleted")
         job.prune_at = txn.now
         job.name = f"{job.name}\t(deleted {job.pk})"
+
+
+def _is_same_slot(asked: datetime, slot: datetime, following: datetime | None) -> bool:
+    """Times are shown to users in whole seconds. Such a time names a slot, unless the next is in the same second."""
+    if asked == slot:
+        return True
+    return asked == slot.replace(microsecond=0) and not (following and asked == following.replace(microsecond=0))
 
 
 def _lock_unretired(txn: Transaction, name: str) -> Job:

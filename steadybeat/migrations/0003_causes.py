@@ -5,7 +5,7 @@ from django.db.models import Case, Q, Value, When
 
 import steadybeat.ledger.models.fields
 
-# For each status: how its stored reasons begin or end, with their cause, and the cause of all its other reasons.
+# For each status, the first pattern that matches a reason gives its cause. "*" is any text, and "^" starts a regex.
 # A failure's reason is the job's own text, which is why a pattern applies to one status only.
 STOPPED = {
     "cancelled by *": "operator",
@@ -29,9 +29,9 @@ CAUSES = {
     "cancelled": STOPPED,
     "succeeded": {"the task replaced itself": "task-replaced", "*": "task-ignored"},
     "failed": {
-        "timed out after *": "timeout",
+        "^timed out after [0-9.dhms]+$": "timeout",
         "killed at Celery's hard time limit *": "timeout",
-        "*, and no other worker took the run": "missing-code",
+        "^worker [^ ]+ has no (executor|task|Celery task) ": "missing-code",
         "*": "error",
     },
     "lost": {
@@ -82,6 +82,8 @@ def fill_causes(apps: Any, schema_editor: Any) -> None:
 def _matches(pattern: str) -> Q:
     if pattern == "*":
         return Q()
+    if pattern.startswith("^"):
+        return Q(reason__regex=pattern)
     if pattern.startswith("*"):
         return Q(reason__endswith=pattern[1:])
     return Q(reason__startswith=pattern[:-1]) if pattern.endswith("*") else Q(reason=pattern)

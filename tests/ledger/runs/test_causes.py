@@ -39,7 +39,9 @@ STORED_REASONS = """
     missed | expired before a worker started it | expired
     missed | 1,000 earlier runs were already waiting | too-many-waiting
     missed | 5 slots missed: catching up stops at 1,000 slots | too-many-waiting
-    failed | timed out after 5m | timeout
+    failed | timed out after 1h5m0.5s | timeout
+    failed | timed out after 5s talking to the bank | error
+    failed | worker celery@host has no Celery task "no.such" | missing-code
     failed | worker w has no task "x", and no other worker took the run | missing-code
     failed | RuntimeError: the job was disabled | error
     lost | worker w stopped reporting | worker-lost

@@ -1,12 +1,13 @@
 """Retries, overlap, locks, expiry, cancelling and backfill."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
 from steadybeat.executors.jobs.policy import Retry
 from steadybeat.ledger import operations
-from steadybeat.ledger.errors import RefusedError
+from steadybeat.ledger.errors import RefusedError, SlotChangedError
 from steadybeat.ledger.models import Status
 from steadybeat.ledger.slots.backfills import backfill
 from steadybeat.ledger.upkeep import pruning, reaping
@@ -156,3 +157,13 @@ def test_backfill_into_pruned_history_needs_force(clock):
         backfill("job", at("00:05"), at("00:16"), actor="test")
     assert backfill("job", at("00:06"), at("00:16"), actor="test", dry_run=True).slots == [at("00:16")]
     assert backfill("job", at("00:05"), at("00:16"), actor="test", force=True).slots == [at("00:05"), at("00:16")]
+
+
+@pytest.mark.parametrize(("schedule", "skips"), [("every 5s", 1), ("every 0.25s", 0)])
+def test_a_slot_in_whole_seconds_is_skipped_once_unless_it_could_mean_another(clock, schedule, skips):
+    clock.advance(seconds=0.125)
+    shown = define(schedule=schedule).next_run_at.replace(microsecond=0)
+    for _ in range(3):
+        with suppress(SlotChangedError):
+            operations.skip_next("job", actor="test", slot=shown)
+    assert statuses() == ["skipped"] * skips
