@@ -7,7 +7,7 @@ import pytest
 
 from steadybeat.executors.jobs.policy import Retry
 from steadybeat.ledger import operations
-from steadybeat.ledger.errors import RefusedError, SlotChangedError
+from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Status
 from steadybeat.ledger.slots.backfills import backfill
 from steadybeat.ledger.upkeep import pruning, reaping
@@ -164,6 +164,6 @@ def test_a_slot_in_whole_seconds_is_skipped_once_unless_it_could_mean_another(cl
     clock.advance(seconds=0.125)
     shown = define(schedule=schedule).next_run_at.replace(microsecond=0)
     for _ in range(3):
-        with suppress(SlotChangedError):
+        with suppress(operations.SlotChangedError):
             operations.skip_next("job", actor="test", slot=shown)
     assert statuses() == ["skipped"] * skips
