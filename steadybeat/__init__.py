@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from steadybeat import pools, schedules, signals
+from steadybeat.enqueuing import acancel_enqueued, aenqueue, aenqueue_many, cancel_enqueued, enqueue, enqueue_many
 from steadybeat.executors import Executor, RunContext
 from steadybeat.executors.scheduler.builder import SchedulerError
 from steadybeat.executors.scheduler.scheduler import Scheduler
@@ -16,8 +17,14 @@ __all__ = [
     "Scheduler",
     "SchedulerError",
     "Task",
+    "acancel_enqueued",
+    "aenqueue",
+    "aenqueue_many",
     "all_of",
     "any_of",
+    "cancel_enqueued",
+    "enqueue",
+    "enqueue_many",
     "pools",
     "preview",
     "run_async",

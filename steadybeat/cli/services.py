@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 from django import db
 
-from steadybeat.cli import project
 from steadybeat.cli.failures import without_passwords
 from steadybeat.config import ConfigError, logs, mode
+from steadybeat.tasks.project import celery_app
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -42,7 +42,7 @@ def console_logger() -> logging.Logger:
 
 def prepare(*, waits: bool, needs_broker: bool = True) -> "Celery":
     """Checks the database and the broker, imports the user's modules, and returns the Celery app."""
-    app = project.celery_app()
+    app = celery_app()
     from steadybeat.tasks import discovery, preflight
 
     preflight.check_settings()

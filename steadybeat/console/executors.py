@@ -2,19 +2,15 @@
 
 import inspect
 import logging
-import threading
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
-from steadybeat.config import flag_option, text_option
+from steadybeat.config import ConfigError, flag_option
 from steadybeat.executors.contract import display_name
 from steadybeat.executors.registry import CELERY_PREFIX, LoadError, registry
-from steadybeat.tasks import discovery
-from steadybeat.tasks.compat import celery
+from steadybeat.tasks import discovery, project
 
 logger = logging.getLogger(__name__)
-_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -53,28 +49,14 @@ def available_executors() -> list[ExecutorInfo]:
     return [*sorted(executors, key=lambda entry: entry.name.casefold()), *tasks]
 
 
+@cache
 def load_executors() -> None:
     """Call before validating a job, showing its settings or listing executors.
 
     A host project's web process is not started by a Steadybeat command, so nothing else imports the users' modules.
     """
-    with _loading:
-        _load()
-
-
-@cache
-def _load() -> None:
-    if registry.celery_tasks is not tuple:  # No longer the default, so the modules are loaded already.
-        return
     try:
-        discovery.load_modules(_celery_app())
-    except LoadError:
+        discovery.load_once(project.celery_app())
+    except (LoadError, ConfigError):
         # Keep serving: after a broken deploy, operators most need to pause jobs and cancel runs.
         logger.exception("The console lacks some executors")
-
-
-def _celery_app() -> Any:
-    if name := text_option("CELERY_APP"):
-        return celery.find_app(name)
-    # Celery's current app is set only in the thread that created it, and requests run in other threads.
-    return celery.built_app() or celery.current_app()

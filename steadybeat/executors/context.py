@@ -54,6 +54,8 @@ class RunContext:
     """The name of the job that this run belongs to."""
     settings: Any = field(repr=False)
     """The job's settings, with secrets resolved: an instance of the executor's `Settings`, or else a dict."""
+    parameters: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The settings that were given for this run alone, as JSON data. `settings` includes them."""
     scheduled_for: datetime
     """The time that the run was scheduled for, in the job's zone. For a manual run, the time it was requested."""
     attempt: int = 1

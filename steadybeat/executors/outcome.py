@@ -40,6 +40,7 @@ class Cause(StrEnum):
 
     # Someone stopped it, or its job.
     OPERATOR = "operator"
+    APPLICATION = "application"
     PAUSED = "paused"
     DISABLED = "disabled"
     RETIRED = "retired"

@@ -11,7 +11,7 @@ from steadybeat.ledger import queries, signals
 from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import Cause, Job, Origin, Run, RunRequest, Status, Trigger
+from steadybeat.ledger.models import Cause, Job, Origin, Run, RunRequest, Stage, Status, Trigger
 from steadybeat.ledger.runs import finishing, gate, next_slot, overlap, places
 from steadybeat.ledger.slots import backfills, firing, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -40,6 +40,8 @@ def run_now(name: str, *, actor: str, idempotency_key: str = "") -> Run:
         if key:
             txn.add(RunRequest, job_id=job.pk, key=key, run_id=run.id, at=txn.now)
         txn.audit(actor, "ran", job, run=str(run.id))
+        if run.stage == Stage.UNSENT:
+            txn.send_signal(signals.run_requested, job, run=run)
         return run
 
 

@@ -99,5 +99,9 @@ def attempts_of(run: Run) -> QuerySet[Run]:
     return Run.objects.filter(job_id=run.job_id, id__gte=run.series, series=run.series).order_by("id")
 
 
+def latest_attempt(run: Run) -> Run:
+    return (attempts_of(run).select_related("job").last() or run) if run.retried or run.followers else run
+
+
 def log_of(run: Run, *, after: int = 0) -> QuerySet[LogLine]:
     return LogLine.objects.filter(run_id=run.id, id__gt=after).order_by("id")

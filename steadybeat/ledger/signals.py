@@ -8,5 +8,11 @@ from django.dispatch import Signal
 run_finished = Signal()
 """With `run`, in any final status. `run.retried` says whether another attempt follows."""
 
+successes_counted = Signal()
+"""Instead of `run_finished`, for enqueued runs that succeeded without locking their job. With the latest's `run_id`."""
+
+run_requested = Signal()
+"""With `run`, a manual run that is ready to be published."""
+
 job_changed = Signal()
 """With `action`: created, updated, paused, resumed, retired, deleted or flagged."""

@@ -74,6 +74,9 @@ class Table(Generic[M]):
         fields = model._meta.concrete_fields
         self.columns = [field.attname for field in fields]
         self.key = model._meta.pk.attname
+        self._skipping_duplicates = "ON CONFLICT DO NOTHING"
+        if current.vendor == "mysql":
+            self._skipping_duplicates = f"ON DUPLICATE KEY UPDATE {self.key} = {self.key}"
         self.writers = {field.attname: field.get_prep_value for field in fields if isinstance(field, JsonText)}
         self.readers = {field.attname: reader for field in fields if (reader := _reader(field, current))}
         self._defaults = {field.attname: field.get_default() for field in fields}
@@ -107,14 +110,15 @@ class Table(Generic[M]):
                 values[column] = reader(value)
         return self.instance(values)
 
-    def insert(self, rows: Sequence[M]) -> None:
+    def insert(self, rows: Sequence[M], *, skip_duplicates: bool = False) -> None:
         columns = [column for column in self.columns if column != self.key or rows[0].pk is not None]
         start = f"INSERT INTO {self.name} ({', '.join(map(self.quote, columns))})"
+        end = self._skipping_duplicates if skip_duplicates else ""
         if self.is_postgres:
             source = f"SELECT {', '.join(map(self.quote, columns))} FROM {self._recordset}"
-            execute(f"{start} {source}", [self._records(rows, columns)])
+            execute(f"{start} {source} {end}", [self._records(rows, columns)])
         else:
-            self._execute_for_each(f"{start} VALUES ({marks(columns)})", rows, columns)
+            self._execute_for_each(f"{start} VALUES ({marks(columns)}) {end}", rows, columns)
 
     def update(self, rows: Sequence[M], columns: Sequence[str]) -> None:
         keyed = [*columns, self.key]

@@ -21,6 +21,7 @@ from django import db
 from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import entry_jobs
 from steadybeat.ledger.db import database
+from steadybeat.ledger.enqueued import sweeping
 from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.ledger.runs import outbox
 from steadybeat.ledger.runs.outbox import Outgoing
@@ -32,6 +33,7 @@ from steadybeat.tasks.bridge import beat_schedule, tenancy
 from steadybeat.tasks.bridge.other_beats import refusals
 from steadybeat.tasks.broker.monitor import BrokerMonitor
 from steadybeat.tasks.broker.publisher import BrokerDownError, Publisher
+from steadybeat.tasks.enqueuing.beat_duties import EnqueuedDuties
 from steadybeat.tasks.preflight import check_database, start_up_or_exit
 from steadybeat.tasks.schedulers import DeclarationWatch
 from steadybeat.tasks.sentry import client, reporting
@@ -57,13 +59,14 @@ class LedgerScheduler(beat.Scheduler):
         self.node = Node(role=NodeKind.BEAT, name=f"beat@{socket.gethostname()}:{os.getpid()}")
         self._upkeep = Upkeep()
         self._error_log = ThrottledErrorLog("Firing")
-        self._waits = firing.Waits(0, 0)
+        self._waits = firing.Waits(0, 0, 0)
         self._next_heartbeat = 0.0
         self._short_sleeps_until = 0.0
         self._startup_is_settled = False
         with start_up_or_exit(self.app):
             self._publisher = Publisher(self.app)
             self._broker = BrokerMonitor(self.app)
+            self._enqueued = EnqueuedDuties(self.app, self._broker)
             self._start()
         # A full collection would scan every imported module, and delay a tick by tens of milliseconds.
         gc.freeze()
@@ -107,6 +110,8 @@ class LedgerScheduler(beat.Scheduler):
         every(heartbeat, declarations.check)  # Even with no schedulers of its own, to notice vanished ones.
         if invalid_entries:
             every(heartbeat, partial(entry_jobs.flag, invalid_entries))
+
+        every(0.1, self._enqueued.sweep, lane="enqueued")
 
         every(0.25, self._broker.check, lane="broker")
         every(60, self._broker.forget_dead_nodes, lane="broker")
@@ -156,11 +161,13 @@ class LedgerScheduler(beat.Scheduler):
         if expected.outbox <= MAX_SLEEP and not self._broker.down_since:
             self._send(unsent := outbox.take_due())
             outgoing += unsent
+        lined_up = sweeping.line_up_due_runs() if expected.delayed <= MAX_SLEEP else []
+        self._enqueued.hint_for(lined_up, self._publisher)
         self._write_heartbeat()
         self._waits = firing.look_ahead()
         wait = self._waits.job if self._broker.down_since else min(self._waits)
         if wait <= 0:
-            return CONTENDED_SLEEP if min(expected) <= 0 and not outgoing else 0
+            return CONTENDED_SLEEP if min(expected) <= 0 and not (outgoing or lined_up) else 0
         return min(wait, SHORT_SLEEP if time.monotonic() < self._short_sleeps_until else MAX_SLEEP)
 
     def _send(self, outgoing: Sequence[Outgoing]) -> None:

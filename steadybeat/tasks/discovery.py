@@ -1,5 +1,6 @@
 """Loads users' code into a process."""
 
+import threading
 from functools import cache
 
 from celery import Celery
@@ -14,6 +15,7 @@ from steadybeat.executors.registry import registry
 from steadybeat.executors.scheduler.service import schedulers
 
 _loaded_app: Celery | None = None
+_loading = threading.RLock()
 
 
 @cache
@@ -29,6 +31,13 @@ def load_modules(app: Celery) -> None:
     loading.register_executors(sources)
     schedulers.load(sources)
     _loaded_app = app
+
+
+def load_once(app: Celery) -> None:
+    """For a process that no Steadybeat command has started, such as a host's web server, from any of its threads."""
+    with _loading:
+        if registry.celery_tasks is tuple:  # Still the default, so nothing has loaded the modules.
+            load_modules(app)
 
 
 def loaded_app() -> Celery | None:

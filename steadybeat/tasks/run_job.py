@@ -19,6 +19,7 @@ from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Run, Status
 from steadybeat.tasks.upkeep import ThrottledErrorLog
 
+FIRST_POLL_SECONDS = 0.005
 POLL_SECONDS = 0.1
 START_TIMEOUT_SECONDS = 5
 BATCH_SIZE = 500
@@ -47,6 +48,19 @@ def run_job(name: str, idempotency_key: str) -> Future[Any]:
     return future
 
 
+def follow(run_id: uuid.UUID) -> Future[Any]:
+    """A future for the output of a committed run's last attempt. Cancelling it only stops the polling."""
+    future: Future[Any] = Future(needs_worker=True)
+    Context().run(_poller.poll, run_id, future)
+    return future
+
+
+def output_of(ended: Run) -> Any:
+    if ended.status != Status.SUCCEEDED:
+        raise RunFailedError(shapes.run_data(ended, ended.job))
+    return ended.output
+
+
 class _RunPoller:
     """Starts and polls runs on one dedicated thread, outside the callers' transactions and event loops."""
 
@@ -54,6 +68,7 @@ class _RunPoller:
         self._thread = threads.scheduled(1)
         self._error_log = ThrottledErrorLog("Following runs")
         self._awaited: dict[Future[Any], uuid.UUID] = {}
+        self._pause = FIRST_POLL_SECONDS
         os.register_at_fork(after_in_child=self._awaited.clear)
 
     def start_and_poll(self, start: Callable[[], Run], future: Future[Any]) -> None:
@@ -64,11 +79,18 @@ class _RunPoller:
         concurrent.futures.wait([began])
         began.get()
 
+    def poll(self, run_id: uuid.UUID, future: Future[Any]) -> None:
+        mark_thread_shared()
+        self._thread.submit(self._await, run_id, future)
+
     def _begin(self, start: Callable[[], Run], future: Future[Any]) -> None:
-        run = database.with_retries(start, purpose="start a run", timeout=START_TIMEOUT_SECONDS)
+        self._await(database.with_retries(start, purpose="start a run", timeout=START_TIMEOUT_SECONDS).id, future)
+
+    def _await(self, run_id: uuid.UUID, future: Future[Any]) -> None:
         if not self._awaited:
-            self._thread.schedule(POLL_SECONDS, self._poll)
-        self._awaited[future] = run.id
+            self._pause = FIRST_POLL_SECONDS
+            self._thread.schedule(self._pause, self._poll)
+        self._awaited[future] = run_id
 
     def _poll(self) -> None:
         try:
@@ -79,7 +101,8 @@ class _RunPoller:
         except Exception as error:
             self._error_log.log(error)
         if self._awaited and not self._thread.is_shut_down:
-            self._thread.schedule(POLL_SECONDS, self._poll)
+            self._pause = min(1.5 * self._pause, POLL_SECONDS)
+            self._thread.schedule(self._pause, self._poll)
         else:
             database.close_own_connection()
 
@@ -93,17 +116,13 @@ class _RunPoller:
 
     def _resolve(self, future: Future[Any], run_id: uuid.UUID) -> None:
         try:
-            ended = queries.get_run(run_id)
-        except NotFoundError as error:
+            latest = queries.latest_attempt(queries.get_run(run_id))
+            if latest.is_finished:
+                future.succeed(output_of(latest))
+            else:
+                self._awaited[future] = latest.id
+        except (NotFoundError, RunFailedError) as error:
             future.fail(error)
-            return
-        latest = queries.attempts_of(ended).last() or ended
-        if not latest.is_finished:
-            self._awaited[future] = latest.id
-        elif latest.status == Status.SUCCEEDED:
-            future.succeed(latest.output)
-        else:
-            future.fail(RunFailedError(shapes.run_data(latest, ended.job)))
 
 
 _poller = _RunPoller()

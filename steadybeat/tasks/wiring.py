@@ -15,7 +15,8 @@ from steadybeat.ledger.db import migrate
 from steadybeat.tasks import alerting, beat, checks, run_job, run_log, schedulers
 from steadybeat.tasks.bridge.checks import check_schedules
 from steadybeat.tasks.bridge.other_beats import stock_beat
-from steadybeat.tasks.execution import executor_run
+from steadybeat.tasks.enqueuing import hints
+from steadybeat.tasks.execution import executor_run, pulling
 from steadybeat.tasks.plain import attempt, identity, replacements, shown_arguments
 from steadybeat.tasks.sentry import reporting
 from steadybeat.tasks.worker import bootstrap
@@ -36,6 +37,8 @@ def _connect_ledger_signals() -> None:
     ledger_signals.run_finished.connect(reporting.on_run_finished)
     ledger_signals.run_finished.connect(outcomes.on_run_finished)
     ledger_signals.run_finished.connect(run_log.on_run_finished)
+    ledger_signals.successes_counted.connect(outcomes.on_successes_counted)
+    ledger_signals.run_requested.connect(hints.on_run_requested)
     ledger_signals.job_changed.connect(reporting.on_job_changed)
     ledger_signals.job_changed.connect(outcomes.on_job_changed)
 
@@ -57,6 +60,7 @@ def _hook_into_django() -> None:
 
 def _hook_into_celery() -> None:
     executor_run.register_tasks()
+    pulling.register_task()
 
     # When a task is published. `shown_arguments` reads the headers that `identity` sets.
     identity.install()

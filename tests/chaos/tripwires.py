@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psycopg
 
-from steadybeat.ledger.runs import finishing
+from steadybeat.ledger import retention
 from steadybeat.ledger.upkeep import pruning, rollups
 
 FOLDER = Path(os.environ["TEST_FOLDER"])
@@ -32,5 +32,5 @@ def _wait_then_trip(connection, *arguments, **options):
 
 psycopg.Connection.wait = _wait_then_trip
 # So that history is pruned within a short run too.
-finishing.KEPT_FOR_WAITERS = pruning.KEPT_FOR_WAITERS = timedelta(seconds=4)
+retention.KEPT_FOR_WAITERS = pruning.KEPT_FOR_WAITERS = timedelta(seconds=4)
 rollups.COMMIT_MARGIN = timedelta(seconds=4)

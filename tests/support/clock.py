@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from steadybeat.ledger.db import database
+from steadybeat.ledger.db import clock_estimate, database
 
 
 def at(text):
@@ -15,6 +15,7 @@ class Clock:
     def __init__(self, monkeypatch):
         self._monkeypatch = monkeypatch
         monkeypatch.setattr(database, "now", lambda: self.now)
+        monkeypatch.setattr(clock_estimate, "now", lambda: self.now)
         self.set("00:00")
 
     def set(self, instant):

@@ -3,6 +3,10 @@
 from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import nodes, operations, queries
+from steadybeat.ledger.db import database
+from steadybeat.ledger.enqueued import sweeping
+from steadybeat.ledger.enqueued.pulling import Ended, Puller
+from steadybeat.ledger.enqueued.rotation import Position
 from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.models import Job, Node, NodeKind, Origin, Run
 from steadybeat.ledger.runs import claiming, finishing, outbox, postgres_fast_path
@@ -56,8 +60,8 @@ def retire(name):
         definition.retire(txn, txn.lock_job_named(name), actor="test")
 
 
-def claimant(lacks=""):
-    return claiming.Claimant("worker", 1, lambda job: lacks)
+def claimant(lacks="", task_id=None):
+    return claiming.Claimant("worker", 1, lambda job: lacks, task_id)
 
 
 def claim(run, lacks=""):
@@ -84,6 +88,40 @@ def execute(run, status=Status.SUCCEEDED, output=None, reason=""):
 
 def tick_and_execute(status=Status.SUCCEEDED):
     return [execute(run, status) for run in tick()]
+
+
+def puller(queue="default"):
+    """A process that has been woken by a hint."""
+    return Puller(queue, database.now(), Position(), lambda job: (job.policy.queue or "default") == queue)
+
+
+def pull(room=1, queue="default"):
+    """Claim enqueued runs as a worker would, after beat has lined up those that are due."""
+    while sweeping.line_up_due_runs():
+        pass
+    return puller(queue).exchange([], claimant(), room).claims
+
+
+def end_pulled(claims, status=Status.SUCCEEDED):
+    """Record outcomes as a pulling process would, without claiming more. Returns the runs that it would publish."""
+    process = puller()
+    outgoing = process.exchange([Ended(each, Outcome(status)) for each in claims], None).outgoing
+    process.update_counts()
+    return [work for _, work in outgoing]
+
+
+def drain(queue="default"):
+    """Execute enqueued runs as one process would, until none can start. Returns them in the order of their start."""
+    while sweeping.line_up_due_runs():
+        pass
+    process = puller(queue)
+    started = []
+    ended = []
+    while (claims := process.exchange(ended, claimant()).claims) or not process.is_drained:
+        started += [each.run for each in claims]
+        ended = [Ended(each, Outcome(Status.SUCCEEDED)) for each in claims]
+    process.update_counts()
+    return started
 
 
 def stay_alive(clock, seconds, node=None):

@@ -1,5 +1,6 @@
 """Rules that react to a finished run or a changed job. They run in the ledger's transactions, and only write rows."""
 
+import uuid
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -36,6 +37,14 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
         incidents.report(job, Event.for_run(Rule.OVERDUE, f"{run.reason}, and has no later one", run), now)
     elif rules.overdue and run.cause == Cause.REPLACED and not run.started_at:
         _report_replacement(job, run, rules, now)
+
+
+def on_successes_counted(job: Job, run_id: uuid.UUID, now: datetime, **_: Any) -> None:
+    rules = rules_of(job)
+    if rules.enabled and not job.retired_at:
+        incidents.record_success(job, now)
+        if rules.on_success and (run := Run.objects.filter(pk=run_id).first()):
+            _report_success(job, run, now)
 
 
 def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:

@@ -8,6 +8,7 @@ from steadybeat.cli import project
 from steadybeat.cli.failures import Failure
 from steadybeat.cli.terminal import counted, json_option, local_time, print_json, print_table, say
 from steadybeat.schedules import parse_zone
+from steadybeat.tasks.project import celery_app
 
 if TYPE_CHECKING:
     from steadybeat.alerts.models import Alert, Incident, Mute
@@ -52,7 +53,7 @@ def command(ctx: click.Context, name: str | None, limit: int, as_json: bool) -> 
 @click.argument("names", nargs=-1, metavar="[CHANNEL]...")
 def test(names: tuple[str, ...]) -> None:
     """Send a test message to each channel. A pager is called, and resolved at once."""
-    project.celery_app()
+    celery_app()
     from steadybeat.alerts.delivery import channels
 
     if not (found := channels.configured()):

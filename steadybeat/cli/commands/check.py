@@ -2,15 +2,15 @@ from collections.abc import Iterable
 
 import click
 
-from steadybeat.cli import project
 from steadybeat.cli.failures import Failure, errors_as_failures, without_passwords
 from steadybeat.cli.terminal import coloured, escaped
+from steadybeat.tasks.project import celery_app
 
 
 @click.command()
 def command() -> None:
     """Check options, modules, database, broker, jobs, their alert channels and their queues."""
-    app = project.celery_app()
+    app = celery_app()
     from steadybeat.cli.checks import broker, installation, jobs, queues
 
     passed = {

@@ -11,6 +11,7 @@ from steadybeat.cli.terminal import json_option, print_json, say
 from steadybeat.config import mode, text_option
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.schedules import Kind, Preview, ScheduleError, Timetable, parse_instant, parse_zone
+from steadybeat.tasks.project import celery_app
 
 if TYPE_CHECKING:
     from steadybeat.ledger.models import Job
@@ -51,7 +52,7 @@ def command(words: tuple[str, ...], timezone: str | None, after: str | None, cou
 
 def _default_zone() -> ZoneInfo:
     if not mode.is_standalone():
-        project.celery_app()  # Loads the project's settings, which may name the zone.
+        celery_app()  # Loads the project's settings, which may name the zone.
     return parsed("STEADYBEAT_TIMEZONE", text_option("TIMEZONE", "UTC"), parse_zone)
 
 

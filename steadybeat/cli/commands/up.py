@@ -15,6 +15,7 @@ from steadybeat.cli import ports, project, services
 from steadybeat.cli.commands.migrate import apply_migrations
 from steadybeat.cli.supervisor import Child, Supervisor
 from steadybeat.config import ConfigError, list_option, logs, mode, number_option, servers, web
+from steadybeat.tasks.project import celery_app
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -37,7 +38,7 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
     Ctrl-C stops every process. Runs in progress get 20 seconds to finish, or STEADYBEAT_STOP_SECONDS.
     """
     files = [source for source in sources if source.lower().endswith(JOB_FILE_SUFFIXES)]
-    app = project.celery_app()
+    app = celery_app()
     logger = services.console_logger()
     grace = number_option("STOP_SECONDS", 20, least=0)
     _add_modules([source for source in sources if source not in files])

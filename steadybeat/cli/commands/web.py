@@ -2,8 +2,9 @@ import logging
 
 import click
 
-from steadybeat.cli import ports, project, services
+from steadybeat.cli import ports, services
 from steadybeat.config import ConfigError, logs, mode, web
+from steadybeat.tasks.project import celery_app
 
 
 @click.command()
@@ -17,7 +18,7 @@ def command(host: str, port: int, workers: int, waits: bool) -> None:
     """Serve the console, the API, metrics and health checks."""
     if not mode.is_standalone():
         raise ConfigError('a Django project serves the console itself: include "steadybeat.console.urls" in its URLs')
-    project.celery_app()
+    celery_app()
     from steadybeat.cli.checks import installation
     from steadybeat.console.standalone import server
 

@@ -114,7 +114,11 @@ class Policy(Section):
     expires: PositiveDuration | None = None
     locks: Names = ()
     queue: str | None = Field(default=None, pattern=r"^[\w.:@-]{1,200}$")
+    per_process: int = Field(default=1, ge=1, le=10_000)
     keep_runs: Annotated[int | Literal["all"], _count_or("all", 0)] = 300
+    keep_for: PositiveDuration | None = None
+    parameters: Names = ()
+    """The settings that an operator may set for one run."""
     alerts: AlertRules = AlertRules()
 
     broadcast: bool = False
@@ -143,6 +147,16 @@ class Policy(Section):
         if value is not None and not (type(count) is int and 1 <= count <= SHARD_LIMIT):
             raise ValueError(f"must be a count from 1 to {SHARD_LIMIT:,}, or a list of as many parameters")
         return value
+
+    @property
+    def runs_side_by_side(self) -> bool:
+        """Whether the job's runs may overlap. Otherwise they take turns."""
+        return self.overlap is Overlap.ALLOW
+
+    @property
+    def limited_per(self) -> tuple[str, ...]:
+        """The settings for each of whose values a limit counts separately."""
+        return ()
 
     def timetable_for(self, schedule: str, timezone: str, name: str) -> Timetable:
         return Timetable.build(

@@ -2,11 +2,12 @@
 
 import json
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from itertools import filterfalse
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
-from pydantic_core import to_jsonable_python
+from pydantic_core import ErrorDetails, to_jsonable_python
 
 from steadybeat.executors.jobs import unknown_keys
 from steadybeat.executors.jobs.fields import NAME_LIMIT, Name, Section
@@ -18,6 +19,7 @@ from steadybeat.executors.text import storable_text
 from steadybeat.schedules import Kind, ScheduleError, Timetable
 
 SETTINGS_LIMIT = 64 * 1024
+_as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 _LEADING_KEYS = ("name", "description", "executor", "schedule", "timezone", "enabled", "settings")
 
 
@@ -49,11 +51,7 @@ class JobSpec(Policy):
     @field_validator("settings")
     @classmethod
     def _plain_and_small(cls, settings: dict[str, Any]) -> Any:
-        plain = to_jsonable_python(settings)
-        size = len(json.dumps(plain, ensure_ascii=False, allow_nan=False).encode())
-        if size > SETTINGS_LIMIT:
-            raise ValueError(f"{size:,} bytes is over the limit of 64 KB; pass a reference to the data instead")
-        return plain
+        return storable_settings(settings)
 
     @property
     def timetable(self) -> Timetable:
@@ -101,6 +99,35 @@ def settings_model(executor: str) -> type[BaseModel] | None:
     return TaskCall if executor.startswith(CELERY_PREFIX) or executor in registry.celery_tasks() else None
 
 
+def storable_settings(settings: Any) -> Any:
+    """The settings as JSON data. Raises ValueError if JSON cannot hold them, or if they are too large."""
+    plain = to_jsonable_python(settings)
+    if (size := len(_as_json(plain).encode())) > SETTINGS_LIMIT:
+        raise ValueError(f"{size:,} bytes is over the limit of 64 KB; pass a reference to the data instead")
+    return plain
+
+
+def settings_problems(
+    job: str, model: type[BaseModel], settings: Mapping[str, Any], *, literal: Collection[str] = ()
+) -> list[Problem]:
+    """Why the settings do not fit the model. In those named in `literal`, a reference to a secret is only text."""
+
+    def depends_on_a_secret(detail: ErrorDetails) -> bool:
+        # A secret's value is known only on the worker, which validates it before each run.
+        is_literal = detail["type"] == "extra_forbidden" or any(key in literal for key in detail["loc"][:1])
+        return not is_literal and isinstance(detail["input"], str) and refers_to_secret(detail["input"])
+
+    try:
+        unknown_keys.validate(model, settings)
+    except ValidationError as error:
+        return list(problems_from(job, model, filterfalse(depends_on_a_secret, error.errors()), under="settings"))
+    except Exception as error:  # Pydantic wraps only a validator's ValueError and AssertionError.
+        message = f"a validator of {model.__qualname__} raised {type(error).__name__}"
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return [field_problem(job, "settings", f"{message} ({place.filename}, line {place.lineno})")]
+    return []
+
+
 def timing_problem(spec: JobSpec, error: ScheduleError) -> Problem:
     value = getattr(spec, error.field) if error.field in ("schedule", "timezone", *TIMING_FIELDS) else None
     return field_problem(spec.name, error.field, error, value)
@@ -144,18 +171,4 @@ def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Proble
         message = f"{malformed[0]} is not a reference; write ${{secret:NAME}}, with letters, digits and underscores"
         yield field_problem(spec.name, "settings", message)
     if model := settings_model(executor):
-        try:
-            unknown_keys.validate(model, spec.settings)
-        except ValidationError as error:
-            # A secret's value is known only on the worker, which validates it before each run.
-            errors = [
-                detail
-                for detail in error.errors()
-                if detail["type"] == "extra_forbidden"
-                or not (isinstance(detail["input"], str) and refers_to_secret(detail["input"]))
-            ]
-            yield from problems_from(spec.name, model, errors, under="settings")
-        except Exception as error:  # Pydantic wraps only a validator's ValueError and AssertionError.
-            message = f"a validator of {model.__qualname__} raised {type(error).__name__}"
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            yield field_problem(spec.name, "settings", f"{message} ({place.filename}, line {place.lineno})")
+        yield from settings_problems(spec.name, model, spec.settings)

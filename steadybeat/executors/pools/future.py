@@ -178,8 +178,8 @@ class Future(concurrent.futures.Future[T]):
     def _check_not_blocking_a_worker(self) -> None:
         if self.needs_worker and not self.done() and active_run():
             raise DeadlockError(
-                "waiting for run_job inside a run holds a worker that the other job may need, which can deadlock "
-                "the pool; spread the work with run.map and gather it in reduce"
+                "waiting for run_job or an enqueued run inside a run holds a worker that the other job may need, "
+                "which can deadlock the pool; spread the work with run.map and gather it in reduce"
             )
 
     def __del__(self) -> None:

@@ -106,7 +106,7 @@ class Runner:
                     call_user_code(callback, self.run)
             return None
 
-        has_settings = executor and (executor.Settings or self.run.settings)
+        has_settings = executor and (executor.Settings or self.run.settings or self.run.parameters)
         return self._guarded(steps) if has_settings or self.hooks.predicates or self.hooks.before else None
 
     def execute_body(self, executor: type[Executor]) -> Outcome:
@@ -184,7 +184,10 @@ class Runner:
 
     def _prepare_settings(self, executor: type[Executor]) -> None:
         """Resolve the secrets in the run's settings, and validate them into the executor's `Settings` model."""
-        self.run.settings = resolve_secrets(self.run.settings, self.run.mask)
+        parameters = self.run.parameters
+        # Parameters often hold users' text, so secrets are resolved only in the job's own settings.
+        own = {key: value for key, value in self.run.settings.items() if key not in parameters}
+        self.run.settings = resolve_secrets(own, self.run.mask) | parameters
         if executor.Settings:
             try:
                 self.run.settings = executor.Settings.model_validate(self.run.settings, strict=False)

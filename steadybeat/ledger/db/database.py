@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from django import db
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
-from django.db.transaction import atomic as django_atomic
+from django.db.transaction import Atomic
 from django.db.utils import load_backend
 from django.dispatch import receiver
 
@@ -37,6 +37,10 @@ class _ThreadState(threading.local):
     pid = 0
     own: BaseDatabaseWrapper
     session = session_setup.Session()
+
+
+class _LedgerAtomic(Atomic):
+    """Tells the ledger's transactions from those of a caller."""
 
 
 _thread = _ThreadState()
@@ -136,7 +140,8 @@ def clock_columns(current: BaseDatabaseWrapper) -> str:
     The timeout stops a frozen process from keeping rows locked. It is set per transaction, so it works behind PgBouncer
     too.
     """
-    if current.vendor == "postgresql" and len(current.atomic_blocks) == 1:
+    blocks = current.atomic_blocks
+    if current.vendor == "postgresql" and len(blocks) == 1 and isinstance(blocks[0], _LedgerAtomic):
         timeout = f"set_config('idle_in_transaction_session_timeout', '{IDLE_TRANSACTION_SECONDS}s', true)"
         return f"CASE WHEN {timeout} <> '' THEN {CLOCK_SQL['postgresql']} END"
     return CLOCK_SQL[current.vendor]
@@ -160,7 +165,7 @@ def atomic() -> Iterator[None]:
     current: Any = connection()
     if current.vendor != "sqlite":
         begins = not current.in_atomic_block and current.get_autocommit()
-        with django_atomic(current.alias):
+        with _LedgerAtomic(current.alias, savepoint=True, durable=False):
             if begins and not _reads_committed(current):
                 with current.cursor() as cursor:
                     cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
@@ -170,7 +175,7 @@ def atomic() -> Iterator[None]:
     mode = current.transaction_mode
     current.transaction_mode = "IMMEDIATE"
     try:
-        with django_atomic(current.alias):
+        with _LedgerAtomic(current.alias, savepoint=True, durable=False):
             yield
     finally:
         current.transaction_mode = mode

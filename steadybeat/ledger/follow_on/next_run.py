@@ -12,7 +12,7 @@ from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Run, Stage
+from steadybeat.ledger.models import Job, Run, Stage, Work
 from steadybeat.ledger.runs import claiming, finishing, gate, logs, outbox
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
@@ -29,22 +29,40 @@ def report_run(
         may_have_next = claim.run.places or claim.job.held
         jobs = {job.pk: job for job in txn.lock(Job, "id = %s", [claim.job.pk], whole=True)} if may_have_next else {}
         if not finishing.record_report(txn, claim.run, outcome, lines, progress):
-            return _claimed_before(txn, successor), []
-        txn.flush()
-        txn.run_deferred()
-        ready = [run for run in txn.tracked(Run) if run.stage == Stage.UNSENT and run.due_at <= txn.now]
-        if not ready:
-            return None, []
-        if others := {run.job_id for run in ready} - jobs.keys():
-            jobs |= {job.pk: job for job in sql.select(Job, "id", others)}
-        claimable = (run for run in ready if successor and _may_claim(txn, jobs[run.job_id], run, claim, successor))
-        following = None
-        if successor and (run := next(claimable, None)):
-            ready.remove(run)
-            claiming.start(jobs[run.job_id], run, successor, txn.now)
-            run.queue = claim.run.queue
-            following = Claim(jobs[run.job_id], run, txn.now)
-        return following, outbox.reserve(txn, [(jobs[run.job_id], run) for run in ready])
+            return next(iter(claimed_before(txn, successor)), None), []
+        following, outgoing = take_released(txn, claim, successor, jobs=jobs)
+        return next(iter(following), None), outgoing
+
+
+def take_released(
+    txn: Transaction, ended: Claim, successor: Claimant | None, room: int = 1, jobs: dict[int, Job] | None = None
+) -> tuple[list[Claim], list[Outgoing]]:
+    """Of the runs that this transaction has released, claim up to `room`, and reserve the others for sending."""
+    txn.flush()
+    txn.run_deferred()
+    ready = [run for run in txn.tracked(Run) if run.stage == Stage.UNSENT and run.due_at <= txn.now]
+    jobs = jobs or {}
+    if others := {run.job_id for run in ready} - jobs.keys():
+        jobs |= {job.pk: job for job in sql.select(Job, "id", others)}
+    claims: list[Claim] = []
+    unsent: list[tuple[Job, Work]] = []
+    for run in ready:
+        job = jobs[run.job_id]
+        if successor and len(claims) < room and _may_claim(txn, job, run, ended, successor):
+            claiming.start(job, run, successor, txn.now)
+            run.queue = ended.run.queue
+            claims.append(Claim(job, run, txn.now))
+        else:
+            unsent.append((job, run))
+    return claims, outbox.reserve(txn, unsent)
+
+
+def claimed_before(txn: Transaction, successor: Claimant | None) -> list[Claim]:
+    """The runs that an earlier try has claimed, if it committed but lost its connection before the reply."""
+    if not (successor and successor.task_id):
+        return []
+    taken = Run.objects.filter(task_id=successor.task_id, stage=Stage.RUNNING, claim=successor.token)
+    return [Claim(run.job, run, txn.now) for run in taken.select_related("job")]
 
 
 def revoke(run_id: uuid.UUID, reason: str, *, terminate: bool) -> None:
@@ -62,11 +80,3 @@ def _may_claim(txn: Transaction, job: Job, run: Run, ended: Claim, successor: Cl
     """Whether this process may claim the run directly. A plain task needs its message, and the queue must match."""
     is_eligible = not job.is_plain_task and job.policy.queue == ended.job.policy.queue
     return is_eligible and not gate.obstacle(job, run, successor, txn.now)
-
-
-def _claimed_before(txn: Transaction, successor: Claimant | None) -> Claim | None:
-    """The next run, if an earlier try at this report committed but lost its connection before the reply."""
-    if not (successor and successor.task_id):
-        return None
-    taken = Run.objects.filter(task_id=successor.task_id, stage=Stage.RUNNING, claim=successor.token)
-    return next((Claim(run.job, run, txn.now) for run in taken.select_related("job")), None)

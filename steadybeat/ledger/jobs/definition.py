@@ -7,6 +7,7 @@ from steadybeat.config import ConfigError, text_option
 from steadybeat.executors.jobs.policy import TIMING_FIELDS
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import signals, sql
+from steadybeat.ledger.enqueued import admission
 from steadybeat.ledger.models import Cause, Job, Origin
 from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json
 from steadybeat.ledger.runs import creation, next_slot, places
@@ -31,6 +32,7 @@ def where_to_edit(job: Job) -> str:
         Origin.CODE: f'the scheduler "{job.owner}"',
         Origin.FILE: f"the file {job.owner}",
         Origin.BRIDGE: "its django-celery-beat periodic task",
+        Origin.FIRST_USE: "the code that enqueues it",
     }
     return places.get(Origin(job.origin), "the console or API")
 
@@ -79,6 +81,8 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
         setattr(job, column, getattr(spec, column))
     if job.policy.keep_runs != spec.keep_runs:
         job.prune_at = txn.now
+    if job.policy.runs_side_by_side and not spec.runs_side_by_side:
+        admission.count_admitted(txn, job)
     job.policy_json = policy_json(spec)
     job.set_problem("")
     job.retired_at = None

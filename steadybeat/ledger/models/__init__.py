@@ -1,6 +1,6 @@
 from steadybeat.executors.outcome import Cause, Status
 from steadybeat.ledger.models.base import Row
-from steadybeat.ledger.models.job import Change, Job, Origin, Tally
+from steadybeat.ledger.models.job import Change, CountDelta, Job, Origin, Tally
 from steadybeat.ledger.models.node import Marker, Node, NodeKind
 from steadybeat.ledger.models.run import LogLine, Part, PartSweep, Run, RunRequest, Stage, Trigger, Work
 from steadybeat.ledger.models.waiting import JobEdit, Place, Turn
@@ -8,6 +8,7 @@ from steadybeat.ledger.models.waiting import JobEdit, Place, Turn
 __all__ = [
     "Cause",
     "Change",
+    "CountDelta",
     "Job",
     "JobEdit",
     "LogLine",

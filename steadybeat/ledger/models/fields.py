@@ -1,4 +1,4 @@
-"""Columns that behave alike on every database."""
+"""Columns and indexes that behave alike on every database."""
 
 import json
 from typing import TYPE_CHECKING, Any
@@ -40,3 +40,20 @@ class ExactName(_TextField):
     def db_type(self, connection: BaseDatabaseWrapper) -> str | None:
         column = super().db_type(connection)
         return f"{column} CHARACTER SET utf8mb4 COLLATE utf8mb4_bin" if connection.vendor == "mysql" else column
+
+
+class SparseIndex(models.Index):
+    """Leaves out the rows whose first field is null. MySQL cannot, and gets an ordinary index."""
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **options: Any) -> Any:
+        condition = models.Q(**{f"{self.fields[0]}__isnull": False})
+        is_partial = schema_editor.connection.features.supports_partial_indexes
+        index = models.Index(fields=self.fields, name=self.name, condition=condition if is_partial else None)
+        return index.create_sql(model, schema_editor, using, **options)
+
+
+class SparseUniqueIndex(SparseIndex):
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **options: Any) -> Any:
+        statement = super().create_sql(model, schema_editor, using, **options)
+        statement.template = statement.template.replace("CREATE INDEX", "CREATE UNIQUE INDEX", 1)
+        return statement

@@ -32,6 +32,8 @@ class Origin(StrEnum):
     FILE = "file"
     BRIDGE = "django-celery-beat"
     CONSOLE = "console"
+    FIRST_USE = "first-use"
+    """Made by the first `enqueue` of an executor or a Celery task."""
 
 
 class Tally(NamedTuple):
@@ -68,7 +70,7 @@ class Job(Row):
     withdrawn_at = models.DateTimeField(null=True, help_text="Runs queued before this are being cancelled.")
     follows_deleted = models.BooleanField(default=False, help_text="A deleted job of this name may still be running.")
 
-    # Counts of unfinished runs, so that firing need not look at runs.
+    # Counts of unfinished runs, so that firing need not look at runs. They leave out most enqueued ones.
     unfinished = models.IntegerField(default=0)
     held = models.IntegerField(default=0, help_text="Those that wait for their turn.")
     replays = models.IntegerField(default=0, help_text="Those that catch up or backfill.")
@@ -121,6 +123,10 @@ class Job(Row):
     @property
     def is_schedulable(self) -> bool:
         return self.is_in_force and not self.paused
+
+    @property
+    def starts_enqueued_runs(self) -> bool:
+        return self.enabled and not (self.paused or self.retired_at)
 
     @property
     def policy(self) -> Policy:
@@ -203,6 +209,16 @@ def _read_zone(name: str) -> ZoneInfo:
         return parse_zone(name)
     except ScheduleError:
         return ZoneInfo("UTC")
+
+
+class CountDelta(Row):
+    """Enqueued runs that ended without locking their job, and have yet to be added to its counts."""
+
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", db_constraint=False)
+    at = models.DateTimeField()
+    succeeded = models.IntegerField(default=0)
+    cancelled = models.IntegerField(default=0)
+    run_id = models.UUIDField(help_text="One of these runs.")
 
 
 class Change(Row):

@@ -12,7 +12,7 @@ from django.db import models
 from steadybeat.executors.context import key_of_slot
 from steadybeat.executors.outcome import UNFINISHED, Status
 from steadybeat.ledger.models.base import Row
-from steadybeat.ledger.models.fields import JsonText
+from steadybeat.ledger.models.fields import JsonText, SparseIndex, SparseUniqueIndex
 from steadybeat.ledger.models.job import Job, policy_json
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -25,14 +25,19 @@ class Trigger(StrEnum):
     STARTUP = "startup"
     CATCH_UP = "catch-up"
     BACKFILL = "backfill"
+    ENQUEUED = "enqueued"
 
 
 REPLAYS = (Trigger.CATCH_UP, Trigger.BACKFILL)
+EXTRA_RUNS = (*REPLAYS, Trigger.ENQUEUED)
+"""These take turns with a job's other runs, but are never skipped or replaced, and never cause a skip."""
 
 
 class Stage(StrEnum):
     """Where a run or a part is in the engine. `ledger.runs.stages` has the transitions between these."""
 
+    DELAYED = "delayed"  # enqueued for later
+    PENDING = "pending"  # enqueued and due: it waits in a line, without a message
     HELD = "held"  # waits for its turn
     BLOCKED = "blocked"  # waits at the gate, for a lock or for its job's policy to become readable
     UNSENT = "unsent"  # in the outbox, to be published
@@ -56,6 +61,10 @@ def ordered_id(now: datetime) -> uuid.UUID:
     milliseconds, microseconds = divmod((now - _EPOCH) // timedelta(microseconds=1), 1000)
     time_bits = milliseconds << 16 | 0x7000 | microseconds
     return uuid.UUID(int=time_bits << 64 | 1 << 63 | next(_sequence) % 2**30 << 32 | secrets.randbits(32))
+
+
+def time_of_id(ordered: uuid.UUID) -> datetime:
+    return _EPOCH + timedelta(milliseconds=ordered.int >> 80, microseconds=ordered.int >> 64 & 0xFFF)
 
 
 class Work(Row):
@@ -123,6 +132,17 @@ class Run(Work):
     parts_held = models.IntegerField(default=0)
     parts_out = models.IntegerField(default=0, help_text="Parts on their way, running, or waiting for a retry.")
     log_size = models.IntegerField(default=0)
+    parameters = JsonText(null=True, help_text="Settings that lie over those of its job.")
+    job_version = models.IntegerField(null=True, help_text="The version of its job at its start.")
+    trace_parent = models.CharField(max_length=55, null=True, help_text="The span that asked for it.")  # noqa: DJ001
+
+    # Only for enqueued runs.
+    enqueue_priority = models.SmallIntegerField(default=0, help_text="`priority` is that of its message.")
+    line = models.BigIntegerField(null=True, help_text="Until it starts: see `ledger.enqueued.lines`.")
+    key = models.TextField(null=True)  # noqa: DJ001
+    key_digest = models.UUIDField(null=True, help_text="Until it ends: a hash of its job and its key.")
+    holds_key = models.BooleanField(null=True, help_text="True for the one run that waits for its key, or else null.")
+    in_job_counts = models.BooleanField(default=True, help_text="Whether its job counts it as unfinished.")
 
     class Meta(Row.Meta):
         constraints = [
@@ -133,6 +153,8 @@ class Run(Work):
             models.Index(fields=["status", "job", "id"], name="steadybeat_run_status"),
             models.Index(fields=["stage", "due_at"], name="steadybeat_run_due"),
             models.Index(fields=["task_id"], name="steadybeat_run_task"),
+            SparseIndex(fields=["line", "id"], name="steadybeat_run_line"),
+            SparseUniqueIndex(fields=["key_digest", "holds_key"], name="steadybeat_run_key"),
         ]
 
     def __str__(self) -> str:
@@ -141,7 +163,7 @@ class Run(Work):
     @property
     def requested_at(self) -> datetime:
         """When the first attempt was created."""
-        return _EPOCH + timedelta(milliseconds=self.series.int >> 80, microseconds=self.series.int >> 64 & 0xFFF)
+        return time_of_id(self.series)
 
     @property
     def message_identity(self) -> str:

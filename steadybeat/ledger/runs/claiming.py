@@ -55,8 +55,12 @@ def start(job: Job, work: Work, claimant: Claimant, now: datetime) -> None:
     if work.status == Status.QUEUED:  # Otherwise it is a reduce step, and its run started earlier.
         work.started_at = now
         work.clear_reason()
-        if isinstance(work, Run) and job.policy.timeout:
-            work.timeout_at = now + job.policy.timeout
+        if isinstance(work, Run):
+            work.job_version = job.version
+            work.line = None
+            work.holds_key = None
+            if job.policy.timeout:
+                work.timeout_at = now + job.policy.timeout
     Transition.CLAIM.apply(work, now + nodes.lease())
     work.worker = claimant.worker
     work.pid = claimant.pid

@@ -2,8 +2,7 @@
 
 from datetime import UTC, datetime
 
-DRIFT = 0.001
-"""Twice the most by which NTP slews a clock."""
+from steadybeat.ledger.db.clock_estimate import DRIFT
 
 
 class ClockReadings:

@@ -5,12 +5,13 @@ from typing import Any
 
 from django.db.models import Max
 
-from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.ledger import sql
-from steadybeat.ledger.models import Cause, Job, Run, Trigger, Turn
-from steadybeat.ledger.models.run import REPLAYS, ordered_id
+from steadybeat.ledger.models import Cause, Job, Run, Stage, Trigger, Turn
+from steadybeat.ledger.models.run import EXTRA_RUNS, REPLAYS, ordered_id
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
+
+KEPT_BY_RETRIES = ("series", "parameters", "trace_parent", "enqueue_priority", "key", "key_digest")
 
 _TURNS = Turn._meta.db_table
 _NEXT_WAITING = f"id = (SELECT run_id FROM {_TURNS} WHERE job_id = %s ORDER BY is_backfill, run_id LIMIT 1)"
@@ -40,19 +41,33 @@ def open_run(
     Transition.QUEUE.apply(run, run.due_at)
     if held:
         hold(txn, job, run)
-    if trigger not in REPLAYS and (expires := job.policy.expires):
-        run.expires_at = run.due_at + expires
+    set_expiry(job, run)
     count_as_unfinished(job, run)
-    job.last_run_at = txn.now
-    job.count(txn.now, triggered=1)
+    if trigger != Trigger.ENQUEUED:  # Those are counted when they end.
+        job.last_run_at = txn.now
+        job.count(txn.now, triggered=1)
     return run
 
 
+def set_expiry(job: Job, run: Run) -> None:
+    if run.trigger not in REPLAYS and (expires := job.policy.expires):
+        run.expires_at = run.due_at + expires
+
+
 def count_as_unfinished(job: Job, run: Run) -> None:
+    run.in_job_counts = True
     job.unfinished += 1
-    job.replays += run.trigger in REPLAYS
+    job.replays += run.trigger in EXTRA_RUNS
     if job.is_second_delay:
         job.next_run_at = None
+
+
+def stop_counting(job: Job, run: Run) -> None:
+    if run.stage == Stage.HELD:
+        leave_waiting_list(job, run)
+    if run.in_job_counts:
+        job.unfinished -= 1
+        job.replays -= run.trigger in EXTRA_RUNS
 
 
 def open_next_attempt(
@@ -64,18 +79,14 @@ def open_next_attempt(
         txn.flush()
         alike = {"scheduled_for": previous.scheduled_for} if previous.scheduled_for else {"task_id": previous.task_id}
         attempt = max(attempt, (Run.objects.filter(job_id=job.pk, **alike).aggregate(at=Max("attempt"))["at"] or 0) + 1)
-    run = open_run(
-        txn,
-        job,
-        previous.trigger,
-        previous.scheduled_for,
-        held=held,
-        attempt=attempt,
-        retries=retries,
-        series=previous.series,
-        due_at=at,
-        ready_at=at,
-    )
+    values = {name: getattr(previous, name) for name in KEPT_BY_RETRIES}
+    values |= {"attempt": attempt, "retries": retries, "due_at": at, "ready_at": at}
+    if previous.trigger == Trigger.ENQUEUED and not job.is_plain_task:
+        run = new_run(txn, job, previous.trigger, None, in_job_counts=False, **values)
+        Transition.DELAY.apply(run, at)
+        set_expiry(job, run)
+        return run
+    run = open_run(txn, job, previous.trigger, previous.scheduled_for, held=held, **values)
     if job.is_plain_task:
         run.task_id = previous.task_id
         run.message = previous.message and f"{run.id.hex}:{retries}"
@@ -86,7 +97,7 @@ def hold(txn: Transaction, job: Job, run: Run) -> None:
     Transition.HOLD.apply(run, run.due_at)
     run.set_reason(Cause.WAITING_FOR_TURN, "waiting for its turn")
     job.held += 1
-    txn.add(Turn, run_id=run.id, job_id=job.pk, is_backfill=run.trigger == Trigger.BACKFILL)
+    txn.add(Turn, run_id=run.id, job_id=job.pk, is_backfill=run.trigger in (Trigger.BACKFILL, Trigger.ENQUEUED))
 
 
 def leave_waiting_list(job: Job, run: Run) -> None:
@@ -95,11 +106,11 @@ def leave_waiting_list(job: Job, run: Run) -> None:
 
 
 def give_turns(txn: Transaction, job: Job) -> None:
-    """Move held runs to the outbox, oldest first and backfill last, as far as there is room."""
+    """Move held runs to the outbox, oldest first but backfill and enqueued runs last, as far as there is room."""
     while job.held and (run := _next_waiting(txn, job)):
         # Where runs may overlap, only replays wait, and only for each other.
-        active = (job.replays if job.policy.overlap is Overlap.ALLOW else job.unfinished) - job.held
-        if active >= run.turn_limit:
+        active = (job.replays if job.policy.runs_side_by_side else job.unfinished) - job.held
+        if active >= run.turn_limit and not (job.policy.runs_side_by_side and run.trigger == Trigger.ENQUEUED):
             return
         leave_waiting_list(job, run)
         Transition.RELEASE.apply(run, txn.now)

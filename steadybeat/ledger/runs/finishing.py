@@ -6,18 +6,15 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from steadybeat.executors.outcome import FAILURES, Cause, Outcome, Status
-from steadybeat.ledger import signals
-from steadybeat.ledger.models import Job, PartSweep, Run, Stage
-from steadybeat.ledger.models.run import REPLAYS
+from steadybeat.ledger import retention, signals
+from steadybeat.ledger.enqueued import counts
+from steadybeat.ledger.models import Job, PartSweep, Run, Stage, Trigger
 from steadybeat.ledger.runs import creation, logs, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.schedules import format_duration
 
-ALWAYS_KEPT = 10
 CANCELS_AT_ONCE = 200
-KEPT_FOR_WAITERS = timedelta(seconds=60)
-"""A finished run is not pruned sooner, so that callers who wait for its result can read it."""
 SUCCEEDED_PARTS_KEPT_FOR = timedelta(minutes=10)
 
 
@@ -68,6 +65,21 @@ def finish(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry:
         outcome = Outcome(Status.CANCELLED, outcome.output, run.reason, outcome.error, cause=run.cause)
     _end(txn, job, run, outcome, may_retry=may_retry)
     _release_waiting_runs(txn, job)
+
+
+def needs_its_job(run: Run, outcome: Outcome) -> bool:
+    """Whether ending the run so has consequences for its job, beyond counts that can be added later."""
+    return run.in_job_counts or run.levels is not None or outcome.status not in (Status.SUCCEEDED, Status.CANCELLED)
+
+
+def finish_without_job(txn: Transaction, ended: Sequence[tuple[Run, Outcome]]) -> None:
+    """End locked runs for which `needs_its_job` is false. With no lock on their job, many processes can at once."""
+    for run, outcome in ended:
+        places.release(txn, run)
+        Transition.FINISH.apply(run, txn.now, outcome.status)
+        _store_on_run(txn, run, outcome)
+        run.key_digest = None
+    counts.record_deltas(txn, [run for run, _ in ended])
 
 
 def counts_as_failure(job: Job, run: Run) -> bool:
@@ -134,10 +146,12 @@ def _cancel(txn: Transaction, job: Job, run: Run, cause: Cause, reason: str) -> 
 
 
 def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: bool = True) -> None:
-    job.unfinished -= 1
-    if run.stage == Stage.HELD:
-        creation.leave_waiting_list(job, run)
-    job.replays -= run.trigger in REPLAYS
+    creation.stop_counting(job, run)
+    if outcome.status in FAILURES and job.policy.runs_side_by_side:
+        counts.add_deltas(txn, job)  # Earlier successes have ended the streak of failures.
+    if run.trigger == Trigger.ENQUEUED:
+        job.count(txn.now, triggered=1)
+        job.last_run_at = txn.now
     job.last_finished_at = txn.now
     places.release(txn, run)
     if run.levels is not None:
@@ -156,6 +170,7 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
         job.failure_streak += counts_as_failure(job, run)
     if outcome.status is not Status.SKIPPED:
         job.last_status = run.status
+    run.key_digest = None  # Only now, since a retry copies it.
     txn.send_signal(signals.run_finished, job, run=run)
 
 
@@ -166,15 +181,18 @@ def _release_waiting_runs(txn: Transaction, job: Job) -> None:
 
 
 def _store_outcome(txn: Transaction, job: Job, run: Run, outcome: Outcome) -> None:
+    _store_on_run(txn, run, outcome)
+    retention.count_finished(job, txn.now, enqueued=run.trigger == Trigger.ENQUEUED)
+
+
+def _store_on_run(txn: Transaction, run: Run, outcome: Outcome) -> None:
     run.finished_at = txn.now
     run.definition = None
+    run.line = None
+    run.holds_key = None
     run.set_reason(outcome.cause, outcome.reason)
     run.output = outcome.output
     run.error = outcome.error
-    job.finished_kept += 1
-    keep = job.policy.keep_runs
-    if job.prune_at is None and keep != "all" and job.finished_kept > max(keep, ALWAYS_KEPT):
-        job.prune_at = txn.now + KEPT_FOR_WAITERS
 
 
 def _retry(txn: Transaction, job: Job, run: Run) -> None:

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
-from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Job, Run, Stage, Work
+from steadybeat.ledger.enqueued import admission
+from steadybeat.ledger.models import Job, Run, Stage, Trigger, Work
 from steadybeat.ledger.runs import finishing, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
@@ -21,6 +21,7 @@ DECLINE_LEASES = 15
 """For how many leases workers that lack a run's code may decline it before it fails: five minutes by default."""
 DECLINE_DELAY = timedelta(seconds=1)
 EXPIRED = Outcome(Status.MISSED, reason="expired before a worker started it", cause=Cause.EXPIRED)
+CANCELLED_BY_CODE = Outcome(Status.CANCELLED, reason="cancelled by application code", cause=Cause.APPLICATION)
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Claimant:
 class Obstacle(Enum):
     WITHDRAWN = auto()
     EXPIRED = auto()
+    NOT_YET = auto()
     UNREADABLE_POLICY = auto()
     MISSING_CODE = auto()
     PLACES = auto()
@@ -50,13 +52,15 @@ def obstacle(job: Job, run: Run, claimant: Claimant, now: datetime) -> Obstacle 
         return Obstacle.MISSING_CODE if claimant.lacks(run.job_as_started(job)) else None
     if job.withdrawn_at and run.created_at <= job.withdrawn_at:
         return Obstacle.WITHDRAWN
-    if run.expires_at and run.expires_at <= now:
+    if run.cancel_at or (run.expires_at and run.expires_at <= now):
         return Obstacle.EXPIRED
+    if run.trigger == Trigger.ENQUEUED and not run.started_at and (run.ready_at > now or not job.starts_enqueued_runs):
+        return Obstacle.NOT_YET
     if job.policy_error:
         return Obstacle.UNREADABLE_POLICY
     if claimant.lacks(job):
         return Obstacle.MISSING_CODE
-    return Obstacle.PLACES if (run.places or []) != sorted(places_for(job)) else None
+    return Obstacle.PLACES if (run.places or []) != sorted(places_for(job, run)) else None
 
 
 def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
@@ -66,6 +70,8 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
             finishing.cancel(txn, job, run, *why_withdrawn(job))
         case Obstacle.EXPIRED:
             expire(txn, job, run)
+        case Obstacle.NOT_YET:
+            admission.put_back(txn, job, run)
         case Obstacle.UNREADABLE_POLICY:
             places.release(txn, run)
             Transition.BLOCK.apply(run, txn.now)
@@ -77,7 +83,7 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
                 places.release(txn, run)
             if failure := decline(txn, run, claimant, claimant.lacks(run.job_as_started(job))):
                 finishing.finish(txn, job, run, failure)
-        case Obstacle.PLACES if not places.request(txn, run, places_for(job)):
+        case Obstacle.PLACES if not places.request(txn, run, places_for(job, run)):
             pass
         case _:
             job.follows_deleted = False
@@ -85,11 +91,13 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
     return False
 
 
-def places_for(job: Job) -> dict[str, int]:
-    """The semaphores in which the job's runs need a place, with the size of each."""
+def places_for(job: Job, run: Run) -> dict[str, int]:
+    """The semaphores in which the run needs a place, with the size of each."""
     sizes = dict.fromkeys(job.policy.locks, 1)
-    if job.follows_deleted and job.policy.overlap is not Overlap.ALLOW:
+    if job.follows_deleted and not job.policy.runs_side_by_side:
         sizes[places.of_deleted_job(job.name)] = 1
+    if run.key_digest and job.policy.runs_side_by_side:
+        sizes[places.of_key(run.key_digest)] = 1
     return sizes
 
 
@@ -113,7 +121,10 @@ def decline(txn: Transaction, work: Work, claimant: Claimant, lacking: str) -> O
 
 
 def expire(txn: Transaction, job: Job, run: Run) -> None:
-    finishing.finish(txn, job, run, EXPIRED)
+    """`cancel_enqueued` may not lock the job, so it ends a run that has left its line by making it expire."""
+    if run.cancel_at:
+        run.set_reason(CANCELLED_BY_CODE.cause, CANCELLED_BY_CODE.reason)
+    finishing.finish(txn, job, run, CANCELLED_BY_CODE if run.cancel_at else EXPIRED)
 
 
 def why_withdrawn(job: Job) -> tuple[Cause, str]:

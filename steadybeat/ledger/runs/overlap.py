@@ -6,7 +6,7 @@ from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger import sql
 from steadybeat.ledger.models import Job, Run, Trigger
-from steadybeat.ledger.models.run import REPLAYS
+from steadybeat.ledger.models.run import EXTRA_RUNS
 from steadybeat.ledger.runs import creation, finishing
 from steadybeat.ledger.transaction import Transaction
 
@@ -17,10 +17,10 @@ WAITING_LIMIT = 1000
 def admit(txn: Transaction, job: Job, trigger: Trigger, slot: datetime | None, *, is_late: bool = False) -> Run:
     """Create a run under the overlap rule: queued, held for its turn, or recorded as not run."""
     overlap = job.policy.overlap
-    if not job.unfinished or overlap is Overlap.ALLOW:
+    if not job.unfinished or job.policy.runs_side_by_side:
         return creation.open_run(txn, job, trigger, slot)
-    # Catch-up and backfill runs never cause a skip. And a slot that is late after an outage waits for the run
-    # from before the outage, instead of being skipped.
+    # Catch-up, backfill and enqueued runs never cause a skip. And a slot that is late after an outage waits for
+    # the run from before the outage, instead of being skipped.
     if overlap is Overlap.SKIP and job.unfinished > job.replays and not (is_late and not job.held):
         skipped = Outcome(Status.SKIPPED, reason="the previous run had not finished", cause=Cause.OVERLAP)
         return finishing.record_without_running(txn, job, trigger, slot, skipped)
@@ -29,7 +29,7 @@ def admit(txn: Transaction, job: Job, trigger: Trigger, slot: datetime | None, *
         missed = Outcome(Status.MISSED, reason=reason, cause=Cause.TOO_MANY_WAITING)
         return finishing.record_without_running(txn, job, trigger, slot, missed)
     if overlap is Overlap.REPLACE and job.unfinished > job.replays:
-        regular = f"{sql.table(Run).quote('trigger')} NOT IN {tuple(map(str, REPLAYS))}"
+        regular = f"{sql.table(Run).quote('trigger')} NOT IN {tuple(map(str, EXTRA_RUNS))}"
         for status in (Status.QUEUED, Status.RUNNING):
             finishing.cancel_all(txn, job, Cause.REPLACED, "replaced by a newer run", status, condition=regular)
     return creation.open_run(txn, job, trigger, slot, held=job.unfinished > 0)
@@ -41,10 +41,10 @@ def readmit(txn: Transaction, job: Job, run: Run) -> None:
     The messages of later slots may be arriving with it, as when a worker starts on a queue that had none.
     """
     overlap = job.policy.overlap
-    if overlap is Overlap.ALLOW:
+    if job.policy.runs_side_by_side:
         return
-    later = Run.objects.filter(job_id=job.pk, id__gt=run.id).exclude(trigger__in=REPLAYS)
-    takes_turns = run.trigger in REPLAYS or (overlap is Overlap.QUEUE and not job.is_second_delay)
+    later = Run.objects.filter(job_id=job.pk, id__gt=run.id).exclude(trigger__in=EXTRA_RUNS)
+    takes_turns = run.trigger in EXTRA_RUNS or (overlap is Overlap.QUEUE and not job.is_second_delay)
     if not takes_turns and later.exclude(status__in=[Status.SKIPPED, Status.MISSED, Status.CANCELLED]).exists():
         reason = "a later run was sent before a worker took it"
         finishing.finish(txn, job, run, Outcome(Status.SKIPPED, reason=reason, cause=Cause.OVERLAP))

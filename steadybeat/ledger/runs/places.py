@@ -5,6 +5,7 @@ it to the next waiter. One marker row is the mutex for all places. It is locked 
 another row, so it cannot deadlock.
 """
 
+import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from django.db.models import Count, F, Max, Q
@@ -18,6 +19,7 @@ NAMES_AT_ONCE = 50
 
 _MARKER = "places"
 _DELETED_JOB = "\tjob "  # No lock's name has a tab.
+_KEY = "\tkey "
 _TABLE = Place._meta.db_table
 _NEXT_WITH_ROOM = f"""
     SELECT run_id
@@ -62,6 +64,11 @@ def unblock(txn: Transaction, run: Run) -> None:
 def of_deleted_job(name: str) -> str:
     """The lock that a deleted job's runs hold until they stop, so that a new job of that name cannot overlap them."""
     return _DELETED_JOB + name
+
+
+def of_key(digest: uuid.UUID) -> str:
+    """The lock that keeps the enqueued runs of one key from overlapping."""
+    return _KEY + digest.hex
 
 
 def force_grant(txn: Transaction, run: Run, name: str) -> None:
@@ -125,4 +132,6 @@ def _delete_places(runs: Sequence[Run]) -> None:
 def _waiting_for(name: str) -> str:
     if name.startswith(_DELETED_JOB):
         return "waiting for a run of the deleted job of this name to stop"
+    if name.startswith(_KEY):
+        return "waiting for an earlier run with its key to end"
     return f'waiting for the lock "{name}"'

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Cause, Outcome, Status
-from steadybeat.ledger.models import Job, Run, Stage
+from steadybeat.ledger.models import Job, Run, Stage, Trigger
 from steadybeat.ledger.models.run import CLAIMABLE
 from steadybeat.ledger.runs import claiming, creation, finishing, logs, overlap, places
 from steadybeat.ledger.runs.claiming import Claim, Claimant
@@ -219,7 +218,7 @@ def _attempt_of_new(txn: Transaction, job: Job, task_id: uuid.UUID, message: Mes
 def _open_late(txn: Transaction, job: Job, previous: Run, message: Message) -> Run:
     """Create the attempt for an unexpected message. It waits for its turn if the job has started another run."""
     of_others = Run.objects.filter(job_id=job.pk, status__in=[Status.QUEUED, Status.RUNNING])
-    must_wait = job.policy.overlap is not Overlap.ALLOW and of_others.exclude(task_id=previous.task_id).exists()
+    must_wait = not job.policy.runs_side_by_side and of_others.exclude(task_id=previous.task_id).exists()
     run = _open_follower(txn, job, previous, message, held=must_wait)
     txn.flush()
     return run
@@ -285,6 +284,8 @@ def _was_ended_at_sending(run: Run) -> bool:
 
 def _reopen(job: Job, run: Run) -> None:
     Transition.REOPEN.apply(run, run.due_at)
+    if run.trigger == Trigger.ENQUEUED:
+        job.count(run.due_at, triggered=-1)
     run.finished_at = None
     job.finished_kept -= 1
     creation.count_as_unfinished(job, run)

@@ -33,12 +33,12 @@ from steadybeat.ledger.transaction import Transaction
 
 ALLOWED_POLICY_KEYS = frozenset(
     {*TIMING_FIELDS, "overlap", "misfire", "misfire_grace", "retry", "cancel_grace", "queue", "keep_runs", "alerts"}
-    | {"broadcast", "shards", "parts"}
+    | {"broadcast", "shards", "parts", "per_process", "keep_for", "parameters"}
 )
 ALLOWED_COLUMNS: dict[type[Row], str] = {
     Run: """
         id job_id task_id stage due_at attempt trigger scheduled_for series retries created_at ready_at turn_limit
-        queue priority sends sent_at reserved_by declined_at cause reason log_size
+        queue priority sends sent_at reserved_by declined_at cause reason log_size parameters trace_parent job_version
     """,
     Job: """
         id name origin owner version description executor settings schedule timezone policy_json enabled created_at
@@ -174,7 +174,7 @@ def _claim_sql(clock: str) -> str:
     # `|| ''` keeps the planner on the primary key. The indexes on stage and status are slow under a backlog.
     return f"""
         UPDATE {run} SET {assignments}, due_at = {due_at}, started_at = {clock}, cause = '', reason = '',
-            task_id = {run}.id, worker = %s, pid = %s, claim = %s
+            task_id = {run}.id, job_version = {job}.version, worker = %s, pid = %s, claim = %s
         FROM {job}
         WHERE {run}.id = %s AND {job}.id = {run}.job_id AND stage || '' IN ({sources})
             AND %s::jsonb ? executor AND (origin <> '{Origin.CODE}' OR name || '' = %s)

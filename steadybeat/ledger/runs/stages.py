@@ -16,6 +16,8 @@ from steadybeat.ledger.models.run import CLAIMABLE
 NEW = ""
 """The stage of a row that has been added, and has yet to make its first transition."""
 
+DELAYED = Stage.DELAYED
+PENDING = Stage.PENDING
 HELD = Stage.HELD
 BLOCKED = Stage.BLOCKED
 UNSENT = Stage.UNSENT
@@ -39,6 +41,11 @@ class Transition(Enum):
     QUEUE = (NEW,), UNSENT, "when to publish it"
     RECORD = (NEW,), DONE, "when the slot was recorded as skipped or missed"
 
+    # Application code enqueues a run. It has no message: a worker takes it from its line.
+    DELAY = (NEW, DELAYED, PENDING, *CLAIMABLE), DELAYED, "when it may join its line"
+    JOIN_LINE = (NEW, DELAYED), PENDING, "since when it has been due"
+    LEAVE_LINE = (PENDING,), UNSENT, "when to publish it, unless whoever took it from its line claims it"
+
     # It waits for its turn under the overlap rule, or at the gate for a lock.
     HOLD = (UNSENT, SENT), HELD, "nothing: the end of another run releases it"
     RELEASE = (HELD,), UNSENT, "when to publish it"
@@ -59,7 +66,7 @@ class Transition(Enum):
     # A worker has its message.
     DECLINE = CLAIMABLE, UNSENT, "when to publish it again, for a worker that has its code"
     CLAIM = CLAIMABLE, RUNNING, "when its lease expires", Status.RUNNING
-    FINISH = (HELD, BLOCKED, *CLAIMABLE, RUNNING, SPREAD), DONE, "when it ended"
+    FINISH = (DELAYED, PENDING, HELD, BLOCKED, *CLAIMABLE, RUNNING, SPREAD), DONE, "when it ended"
 
     # A run is split into parts. The run itself keeps the status `running` until its reduce step has ended.
     ADD_PART = (NEW,), HELD, "nothing: it is released when its run has room for it"

@@ -52,6 +52,7 @@ class Waits(NamedTuple):
 
     job: float
     outbox: float
+    delayed: float
 
 
 def look_ahead() -> Waits:
@@ -59,12 +60,14 @@ def look_ahead() -> Waits:
     clock = database.CLOCK_SQL.get(current.vendor, "NULL")
     unsent = f"(SELECT MIN(due_at) FROM {{}} WHERE stage = '{Stage.UNSENT}')"
     job = f"(SELECT MIN(next_run_at) FROM {Job._meta.db_table})"
-    query = f"SELECT {clock}, {job}, {unsent.format(Run._meta.db_table)}, {unsent.format(Part._meta.db_table)}"
+    delayed = f"(SELECT MIN(due_at) FROM {Run._meta.db_table} WHERE stage = '{Stage.DELAYED}')"
+    outbox = ", ".join(unsent.format(model._meta.db_table) for model in (Run, Part))
+    query = f"SELECT {clock}, {job}, {delayed}, {outbox}"
     clock_value, *values = sql.fetch(query)[0]
     now = database.read_clock(clock_value) if clock_value else database.now()
     read = sql.table(Job).readers.get("next_run_at", lambda value: value)
-    for_job, *for_outbox = (math.inf if value is None else (read(value) - now).total_seconds() for value in values)
-    return Waits(for_job, min(for_outbox))
+    waits = [math.inf if value is None else (read(value) - now).total_seconds() for value in values]
+    return Waits(job=waits[0], delayed=waits[1], outbox=min(waits[2:]))
 
 
 def account_for_due_slots(txn: Transaction, job: Job, *, missed_because: Cause | None = None) -> None:

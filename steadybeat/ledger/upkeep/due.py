@@ -40,6 +40,11 @@ def is_due(model: type[Row], column: str = "due_at", *, stage: Stage | None = No
     return f"{_earliest(model, column, stage)} <= {clock}"
 
 
+def has_rows(model: type[Row], column: str) -> str:
+    """An SQL condition for `evaluate`: some row has a value in this indexed column."""
+    return f"{_earliest(model, column, None)} IS NOT NULL"
+
+
 def evaluate(*conditions: str) -> list[bool]:
     query = f"SELECT {', '.join(conditions)}"
     [row] = sql.fetch(query, [database.now() for _ in range(query.count("%s"))])

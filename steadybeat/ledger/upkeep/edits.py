@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from itertools import islice
 
 from django.db.models import Q
 
+from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, JobEdit, Part, Run, Stage, Status
 from steadybeat.ledger.runs import finishing, gate
@@ -21,13 +23,13 @@ Router = Callable[[Job], tuple[str, str]]
 
 def record(txn: Transaction, job: Job) -> None:
     """Record that a locked job's executor, settings or policy has changed."""
-    if job.unfinished:
+    if _has_unfinished_runs(job):
         txn.add(JobEdit, job_id=job.pk, at=txn.now, due_at=txn.now)
 
 
 def withdraw_queued_runs(txn: Transaction, job: Job) -> None:
     """Cancel a job's queued runs. Those beyond the first batch are stopped by the gate, and cancelled by upkeep."""
-    if job.unfinished:
+    if _has_unfinished_runs(job):
         job.withdrawn_at = txn.now
         if _cancel_withdrawn(txn, job):
             record(txn, job)
@@ -47,6 +49,10 @@ def apply_to_waiting_runs(route: Router) -> bool:
         elif now - edit.at >= SEND_MARGIN:
             JobEdit.objects.filter(pk=edit.pk).delete()
     return has_more
+
+
+def _has_unfinished_runs(job: Job) -> bool:
+    return bool(job.unfinished) or Run.objects.filter(status__in=UNFINISHED, job_id=job.pk).exists()
 
 
 def _finish_withdrawing(job: Job) -> bool:
@@ -71,7 +77,8 @@ def _unblock(job: Job) -> bool:
     if job.policy_error:
         return False
     blocked = Run.objects.filter(status=Status.QUEUED, job_id=job.pk, stage=Stage.BLOCKED)
-    return reaping.for_each_run(blocked.exclude(places=sorted(gate.places_for(job))), gate.send_back)
+    changed = (run.id for run in blocked.iterator() if run.places != sorted(gate.places_for(job, run)))
+    return reaping.for_each_run(blocked.filter(pk__in=list(islice(changed, reaping.BATCH))), gate.send_back)
 
 
 def _reroute(job: Job, edited_at: datetime, route: Router) -> bool:

@@ -9,7 +9,7 @@ from steadybeat.executors.outcome import FAILURES
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Change, Job, LogLine, Part, PartSweep, Run, RunRequest, Stage, Status
-from steadybeat.ledger.runs.finishing import ALWAYS_KEPT, KEPT_FOR_WAITERS
+from steadybeat.ledger.retention import ALWAYS_KEPT, KEPT_FOR_WAITERS
 from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.upkeep import rollups, unreadable
 

@@ -7,14 +7,20 @@ from typing import Any
 from kombu import Exchange, Queue, serialization
 
 from steadybeat.config import ConfigError
+from steadybeat.ledger.db import clock_estimate
 from steadybeat.ledger.models import Job, Part, Work
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
+from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks.broker.connection import FAIL_FAST, is_fully_supported
 from steadybeat.tasks.compat import kombu
 
 RUN_TASK = "steadybeat.run"
 PART_TASK = "steadybeat.part"
+PULL_TASK = "steadybeat.pull"
+"""A hint that enqueued runs wait in the ledger. It names no run."""
+OWN_TASKS = (RUN_TASK, PART_TASK, PULL_TASK)
+QUEUE_HEADER = "steadybeat_queue"
 
 
 def own_queue(name: str) -> Queue:
@@ -40,12 +46,20 @@ def queue_named(app: Any, name: str) -> Any:
 
 
 def publish_work(app: Any, producer: Any, queue_name: str, outgoing: Sequence[Outgoing]) -> None:
-    """Publish one message for each run or part. It holds only the id, and the job's name for monitoring tools.
-
-    The message is built by hand, because Celery takes as long to build one as the ledger takes to fire the job.
-    """
+    """Publish one message for each run or part. It holds only the id, and the job's name for monitoring tools."""
     if queue_name.startswith(OWN_QUEUE_PREFIX) and not is_fully_supported(app):
         return  # That worker polls the ledger instead: see `own_queue.AddressedParts`.
+    _publish(app, producer, queue_name, [headers_of(job, work) for job, work in outgoing])
+
+
+def publish_hint(app: Any, producer: Any, queue_name: str) -> None:
+    """The hint's id holds a time by which the runs that it is about were committed."""
+    hint_id = ordered_id(clock_estimate.latest())
+    _publish(app, producer, queue_name, [{"task": PULL_TASK, "id": str(hint_id), QUEUE_HEADER: queue_name}])
+
+
+def _publish(app: Any, producer: Any, queue_name: str, headers_of_each: Sequence[dict[str, str]]) -> None:
+    """The messages are built by hand, because Celery takes as long to build one as the ledger takes to fire a job."""
     queue = queue_named(app, queue_name)
     producer.maybe_declare(queue)
     if queue.exchange.type == "fanout":
@@ -55,8 +69,8 @@ def publish_work(app: Any, producer: Any, queue_name: str, outgoing: Sequence[Ou
         route = {"exchange": "", "routing_key": queue.name}
     options = route | FAIL_FAST | empty_content(app) | {"delivery_mode": 2}
     with kombu.batch(producer):
-        for job, work in outgoing:
-            producer.publish(headers=headers_of(job, work), correlation_id=str(work.id), **options)
+        for headers in headers_of_each:
+            producer.publish(headers=headers, correlation_id=headers["id"], **options)
 
 
 def headers_of(job: Job, work: Work) -> dict[str, str]:

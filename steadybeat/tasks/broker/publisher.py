@@ -13,10 +13,9 @@ from django.db.models import TextField
 from django.db.models.functions import Cast
 
 from steadybeat.config.mode import is_standalone
-from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import nodes
-from steadybeat.ledger.db import database
+from steadybeat.ledger.db import clock_estimate, database
 from steadybeat.ledger.models import Job, Part, Run, Work
 from steadybeat.ledger.runs import outbox, plain_tasks
 from steadybeat.ledger.runs.outbox import Outgoing
@@ -58,6 +57,15 @@ class Publisher:
         with self._publishing([]):
             messages.publish_work(self._app, self._link.producer, queue, [item])
 
+    def send_hint(self, queue: str) -> None:
+        """Wake a worker to look for enqueued runs."""
+        clock_estimate.now()
+        with self._publishing([]):
+            messages.publish_hint(self._app, self._link.producer, queue)
+
+    def queue_of_executor(self, job: Job) -> str:
+        return job.policy.queue or self._default_queue
+
     def is_empty(self, queue: str) -> bool:
         with self._publishing([]):
             depth = self._link.depth(queue)
@@ -65,7 +73,7 @@ class Publisher:
 
     def queues_of(self, job: Job) -> tuple[str, str]:
         """The queues that the job's runs and its parts would be published to now."""
-        of_runs = job.policy.queue or self._default_queue
+        of_runs = self.queue_of_executor(job)
         of_parts = of_runs
         if job.is_plain_task:
             try:
@@ -76,7 +84,7 @@ class Publisher:
 
     def _queue_of(self, job: Job, work: Work) -> str:
         is_for_one_worker = isinstance(work, Part) and work.node_id
-        return work.queue if is_for_one_worker else job.policy.queue or self._default_queue
+        return work.queue if is_for_one_worker else self.queue_of_executor(job)
 
     @cached_property
     def _default_queue(self) -> str:
@@ -121,7 +129,7 @@ class Publisher:
         if job.last_status == Status.SENT or not call.queue:
             return False  # A worker without Steadybeat has been taking the job's messages.
         is_loaded = call.name in self._app.tasks
-        if job.policy.overlap is Overlap.ALLOW:
+        if job.policy.runs_side_by_side:
             return is_loaded and is_standalone()  # A project's workers may not have Steadybeat yet.
         return is_loaded or call.queue == self._default_queue
 

@@ -20,7 +20,7 @@ class _QoS(_Base):  # type: ignore[misc]
         self._not_in_redis: dict[str, Any] = {}
 
     def append(self, message: Any, delivery_tag: str) -> None:
-        if message.headers.get("task") in (messages.RUN_TASK, messages.PART_TASK):
+        if message.headers.get("task") in messages.OWN_TASKS:
             self._not_in_redis[delivery_tag] = message
             virtual.QoS.append(self, message, delivery_tag)
         else:

@@ -87,7 +87,8 @@ class ActiveRun(RunnerHost):
         return RunContext(
             id=str(run.id),
             job_name=job.name,
-            settings=copy.deepcopy(job.settings),
+            settings=copy.deepcopy(job.settings) if job.settings else {},
+            parameters=copy.deepcopy(run.parameters) if run.parameters else {},
             scheduled_for=(run.scheduled_for or run.requested_at).astimezone(job.zone),
             attempt=(part or run).attempt,
             last_success_at=job.last_success_at,

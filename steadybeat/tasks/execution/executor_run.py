@@ -8,7 +8,8 @@ A message carries only an id. From top to bottom, this module:
 3. calls `Runner`, which takes the user code through its steps, inside `isolation.scope`, which cleans up after it;
 4. stores any new parts, records the outcome, and publishes the work that this releases.
 
-Plain Celery tasks take another path: see `tasks.plain.attempt`.
+Enqueued runs have no message each, and come to step 2 from `pulling`. Plain Celery tasks take another path: see
+`tasks.plain.attempt`.
 """
 
 import os
@@ -30,6 +31,7 @@ from steadybeat.executors.runtime.runner import NewParts, Runner, StepResult
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import next_run
+from steadybeat.ledger.models import Trigger
 from steadybeat.ledger.runs import logs, parts, postgres_fast_path
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
@@ -43,13 +45,15 @@ from steadybeat.tasks.sentry import reporting
 SLICE_SECONDS = 0.25
 """How long one Celery task may keep claiming follow-on runs or parts, before other jobs get the process."""
 
+Reporter = Callable[[Claim, Outcome, Sequence[logs.Line], Any, Claimant | None], tuple[Claim | None, list[Outgoing]]]
+
 
 class RunFailed(Exception):
     """Makes a failed run show as a failed task in Celery's monitors. The ledger has the details."""
 
 
 # These override the project's Celery defaults. The ledger redelivers runs and stores results, so Celery must not.
-_OPTIONS: dict[str, Any] = {
+TASK_OPTIONS: dict[str, Any] = {
     "bind": True,
     "acks_late": False,
     "ignore_result": True,
@@ -60,8 +64,8 @@ _OPTIONS: dict[str, Any] = {
 
 def register_tasks() -> None:
     """Adds both tasks to every Celery app, including those that are created later."""
-    shared_task(name=messages.RUN_TASK, **_OPTIONS)(run)
-    shared_task(name=messages.PART_TASK, **_OPTIONS)(part)
+    shared_task(name=messages.RUN_TASK, **TASK_OPTIONS)(run)
+    shared_task(name=messages.PART_TASK, **TASK_OPTIONS)(part)
 
 
 def run(task: Any) -> str:
@@ -81,25 +85,30 @@ def _claim_and_execute(task: Any, claim_work: Callable[[uuid.UUID, Claimant], Cl
     Recording an outcome can claim the next run or part in the same transaction, which saves a message.
     """
     first = _claim(task, claim_work)
-    slice_ends = time.monotonic() + SLICE_SECONDS
-
-    def successor() -> Claimant | None:
-        return _claimant(task) if time.monotonic() < slice_ends and pool_process.may_take_more_work() else None
-
-    outcome, claim = _execute_and_record(task.app, first, successor)
+    successor = successors_of(task, SLICE_SECONDS)
+    outcome, claim = execute_and_record(task.app, first, successor)
     while claim:
-        _, claim = _execute_and_record(task.app, claim, successor)
+        _, claim = execute_and_record(task.app, claim, successor)
     if not first.part:
         follow_on.promote_past_backlog(task.app, first)
     return outcome
 
 
-def _execute_and_record(
-    app: Celery, claim: Claim, successor: Callable[[], Claimant | None]
+def successors_of(task: Any, seconds: float) -> Callable[[], Claimant | None]:
+    """A function that gives a new claimant for this task, as long as the task should take more work."""
+    slice_ends = time.monotonic() + seconds
+    claimant = partial(Claimant, task.request.hostname, os.getpid(), job_code.missing_code, uuid.UUID(task.request.id))
+    return lambda: claimant() if time.monotonic() < slice_ends and pool_process.may_take_more_work() else None
+
+
+def execute_and_record(
+    app: Celery, claim: Claim, successor: Callable[[], Claimant | None], reporter: Reporter | None = None
 ) -> tuple[Outcome, Claim | None]:
-    """Returns the outcome, and the next run or part if `successor` claimed one."""
+    """Returns the outcome, and the next run or part if `successor` claimed one. `reporter` replaces `report_run`."""
     if not claim.part:
         reporting.report_start(claim)
+    if not reporter and claim.run.trigger == Trigger.ENQUEUED and not claim.part:
+        follow_on.hint(app, claim.job)  # Its line was closed until now.
     active = ActiveRun(claim)
     outcome, part_counts = _execute(active)
     lines, progress = active.close()
@@ -114,7 +123,9 @@ def _execute_and_record(
         # Subprocesses are marked with the Celery task's id, which the next run would share.
         # Stopping that run would then kill the subprocesses that this one left running.
         claimant = None if leftovers.has_subprocesses(active) else successor()
-        report = partial(report_run, claim, outcome, lines, progress, claimant)
+        # The main process reports for a process that has to exit, and only `report_run` can be passed to it.
+        reporter = report_run if active.needs_process_exit or not reporter else reporter
+        report = partial(reporter, claim, outcome, lines, progress, claimant)
     with reporting.recording_outcome(active.run, outcome):
         following, outgoing = scope.record(active, report) or (None, [])
     follow_on.send(app, outgoing)

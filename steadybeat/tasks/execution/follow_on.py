@@ -17,7 +17,7 @@ from django import db
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import backlogs
-from steadybeat.ledger.models import Run, Stage
+from steadybeat.ledger.models import Job, Run, Stage
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks.broker.connection import is_fully_supported
@@ -41,6 +41,13 @@ def send(app: Celery, outgoing: Sequence[Outgoing]) -> None:
     if outgoing:
         with suppress(BrokerDownError, db.Error), database.own_connection():
             _publisher(app).send(outgoing)
+
+
+def hint(app: Celery, where: Job | str) -> None:
+    """Have a process look for enqueued runs."""
+    with suppress(BrokerDownError, db.Error), database.own_connection():
+        publisher = _publisher(app)
+        publisher.send_hint(where if isinstance(where, str) else publisher.queue_of_executor(where))
 
 
 def promote_past_backlog(app: Celery, ended: Claim) -> None:

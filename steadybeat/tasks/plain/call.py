@@ -1,5 +1,6 @@
 """Builds and publishes a plain Celery task's message, as Celery's own beat scheduler would."""
 
+import json
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -9,6 +10,7 @@ from celery import Task, beat, states
 from celery.result import EagerResult
 from kombu.utils.json import loads
 
+from steadybeat.executors.jobs.parameters import overlaid
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models import Job, Run
@@ -50,7 +52,7 @@ class PlainCall:
     @classmethod
     def of(cls, app: Any, job: Job, run: Run, settings_json: str) -> Self:
         # Kombu encodes datetimes, UUIDs and decimals as JSON objects, which only its own `loads` decodes.
-        settings = loads(settings_json)
+        settings = overlaid(job.executor, loads(settings_json), run.parameters and loads(json.dumps(run.parameters)))
         name = job.executor.removeprefix(CELERY_PREFIX)
         options = dict(settings.get("options", {}))
         args = settings.get("args", [])

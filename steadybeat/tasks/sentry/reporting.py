@@ -24,7 +24,7 @@ from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, NodeKind, Run, Status
-from steadybeat.ledger.models.run import REPLAYS
+from steadybeat.ledger.models.run import EXTRA_RUNS
 from steadybeat.ledger.runs import finishing
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.tasks.sentry import client, events, monitors
@@ -136,7 +136,7 @@ def _health(job: Job) -> str:
 
 
 def _is_monitored(job: Job, run: Run) -> bool:
-    return rules_of(job).sentry_monitor and run.trigger not in REPLAYS
+    return rules_of(job).sentry_monitor and run.trigger not in EXTRA_RUNS
 
 
 def _after_commit(send: Callable[[], object]) -> None:

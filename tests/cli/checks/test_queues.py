@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from steadybeat.cli import project
 from steadybeat.cli.checks import queues
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.models import Job, Node, NodeKind, Run
+from steadybeat.tasks.project import celery_app
 from tests.support import engine
 from tests.support.commands import steadybeat
 
@@ -15,7 +15,7 @@ from tests.support.commands import steadybeat
 @pytest.fixture
 def default(clock, monkeypatch):
     monkeypatch.setattr(queues, "REPLY_SECONDS", 0.01)
-    return project.celery_app().conf.task_default_queue
+    return celery_app().conf.task_default_queue
 
 
 def start_worker(*served):
@@ -67,6 +67,6 @@ def test_a_plain_task_may_go_to_the_workers_of_another_application(default, monk
 
     Job.objects.all().delete()
     define_task("routed")
-    router = project.celery_app().amqp.router
+    router = celery_app().amqp.router
     monkeypatch.setattr(router, "routes", [lambda name, *_, **__: {"queue": "report"} if name == "shop.task" else None])
     assert verdicts(1)[0] == {"report": "failed"}

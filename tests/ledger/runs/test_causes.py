@@ -64,7 +64,7 @@ def test_the_migration_gives_each_released_reason_its_cause(clock):
     migration.fill_causes(apps, SimpleNamespace(connection=connection))
     assert [[run.status, run.reason, run.cause] for run in runs()] == cases
     assert job().problem_cause == Cause.INVALID_SCHEDULE
-    assert {cause for patterns in migration.CAUSES.values() for cause in patterns.values()} == set(Cause)
+    assert {cause for patterns in migration.CAUSES.values() for cause in patterns.values()} <= set(Cause)
 
 
 def test_the_cause_follows_a_run_from_waiting_to_its_end_and_is_in_its_json(clock):

@@ -7,8 +7,10 @@ from datetime import timedelta
 
 import pytest
 
+import steadybeat
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import operations
+from steadybeat.ledger.enqueued import sweeping
 from steadybeat.ledger.models import Part, Run, Stage, Status
 from steadybeat.ledger.runs import leases, outbox, parts, plain_tasks
 from steadybeat.ledger.runs.stages import NEW, IllegalTransitionError, Transition
@@ -100,6 +102,20 @@ def walk_runs(clock):
     assert (stage_of(first), stage_of(second)) == ("done", "unsent")
 
 
+def walk_enqueued_runs(clock):
+    define("enqueued", overlap="allow")
+    steadybeat.enqueue("enqueued", delay="1m")
+    [run] = runs("enqueued")
+    assert run.stage == "delayed"
+    clock.advance(minutes=1)
+    sweeping.line_up_due_runs()
+    assert stage_of(run) == "pending"
+    claims = engine.pull()
+    assert stage_of(run) == "running"
+    engine.end_pulled(claims)
+    assert stage_of(run) == "done"
+
+
 def walk_parts(clock):
     def map_one(claimed, depth):
         parts.store_new_parts(claimed, 0, [parts.NewPart("level", depth, 0)])
@@ -167,7 +183,7 @@ def test_the_ledger_makes_every_transition(clock, monkeypatch):
 
     changes = Transition.changes
     monkeypatch.setattr(Transition, "changes", note)
-    for walk in (walk_runs, walk_parts, walk_plain_tasks):
+    for walk in (walk_runs, walk_enqueued_runs, walk_parts, walk_plain_tasks):
         walk(clock)
     assert made == set(Transition)
 

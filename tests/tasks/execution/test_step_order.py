@@ -66,7 +66,7 @@ def in_a_worker(job, monkeypatch):
     while messages:
         work = messages.popleft()
         claim = parts.claim_part(work.id, engine.claimant()) if isinstance(work, Part) else engine.claim(work)
-        executor_run._execute_and_record(None, claim, lambda: None)
+        executor_run.execute_and_record(None, claim, lambda: None)
     [run] = engine.runs()
     return run
 

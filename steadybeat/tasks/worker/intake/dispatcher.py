@@ -207,4 +207,4 @@ class Dispatcher:
 
 
 def _is_a_run(request: Any) -> bool:
-    return request.type in (messages.RUN_TASK, messages.PART_TASK) or identity.is_recorded(request.request_dict)
+    return request.type in messages.OWN_TASKS or identity.is_recorded(request.request_dict)

@@ -1,0 +1,158 @@
+"""Enqueues and cancels runs on the caller's connection, in its transaction if it has one. Nothing here locks a job."""
+
+import hashlib
+import uuid
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from steadybeat.executors.text import storable_text
+from steadybeat.ledger import sql
+from steadybeat.ledger.db import clock_estimate, database
+from steadybeat.ledger.enqueued import lines
+from steadybeat.ledger.models import Job, Marker, Run, Stage, Status, Trigger
+from steadybeat.ledger.models.run import ordered_id
+from steadybeat.ledger.runs import creation, finishing, gate
+from steadybeat.ledger.runs.stages import Transition
+from steadybeat.ledger.transaction import Transaction, transaction
+
+DEBOUNCE_LIMIT = 10
+"""A debounced run starts at most this many times its `debounce` after the first call."""
+
+_IS_CURRENT = f"""
+    SELECT 1 FROM {Job._meta.db_table} WHERE id = %s AND version = %s AND created_at = %s AND retired_at IS NULL
+"""
+
+
+class StaleJobError(Exception):
+    """The job has changed since the caller read it. Nothing was enqueued."""
+
+
+class Options(NamedTuple):
+    delay: timedelta = timedelta()
+    at: datetime | None = None
+    debounce: timedelta | None = None
+    priority: int = 0
+    trace_parent: str | None = None
+
+
+class Request(NamedTuple):
+    parameters: dict[str, Any]
+    key: str | None = None
+
+
+def begin_writing() -> None:
+    """Call before reading. On SQLite, a transaction that has only read cannot wait for the write lock, and fails."""
+    current = database.connection()
+    if current.vendor == "sqlite" and current.in_atomic_block:
+        sql.execute(f"DELETE FROM {Marker._meta.db_table} WHERE FALSE")
+
+
+def add(job: Job, requests: Sequence[Request], options: Options) -> list[uuid.UUID]:
+    """Enqueue a run for each request, and return the ids. For a key that a run waits for already, that is its id."""
+    now = clock_estimate.now()
+    runs = [_new_run(job, request, options, now) for request in requests]
+    if not sql.fetch(_IS_CURRENT, [job.pk, job.version, job.created_at]):
+        raise StaleJobError
+    if not any(run.key_digest for run in runs):
+        sql.table(Run).insert(runs)
+        return [run.id for run in runs]
+    with transaction() as txn:
+        if without_key := [run for run in runs if not run.key_digest]:
+            sql.table(Run).insert(without_key)
+        waiting = _add_with_keys(txn, job, [run for run in runs if run.key_digest], options)
+    return [waiting.get(run.key_digest, run.id) for run in runs]
+
+
+def cancel(job: Job, key: str) -> int:
+    """Cancel the runs that wait for this key, retries included. Returns their number."""
+    with transaction() as txn:
+        found = txn.lock(Run, "key_digest = %s", [_digest(job, key)])
+        waiting = [run for run in found if run.status == Status.QUEUED and not (run.cancel_at or run.started_at)]
+        for run in waiting:
+            _cancel(txn, run)
+        return len(waiting)
+
+
+def _new_run(job: Job, request: Request, options: Options, now: datetime) -> Run:
+    run_id = ordered_id(now)
+    ready_at = max(options.at or now + options.delay, now + (options.debounce or timedelta()))
+    run = sql.table(Run).new(
+        id=run_id,
+        task_id=run_id,
+        series=run_id,
+        job_id=job.pk,
+        trigger=Trigger.ENQUEUED,
+        created_at=now,
+        ready_at=ready_at,
+        parameters=request.parameters or None,
+        trace_parent=options.trace_parent,
+        enqueue_priority=options.priority,
+        in_job_counts=False,
+    )
+    if request.key is not None:
+        run.key = storable_text(request.key)
+        run.key_digest = _digest(job, request.key)
+        run.holds_key = True
+    if ready_at > now:
+        Transition.DELAY.apply(run, ready_at)
+    else:
+        Transition.JOIN_LINE.apply(run, now)
+        run.line = lines.line_of(job, run)
+    creation.set_expiry(job, run)
+    return run
+
+
+def _add_with_keys(txn: Transaction, job: Job, runs: list[Run], options: Options) -> dict[Any, uuid.UUID]:
+    """Returns the id of the run that waits for each key.
+
+    Those runs stay locked until the caller commits, so none can start without seeing the caller's changes.
+    """
+    # Of several requests for one key, the first counts, or with `debounce` the last.
+    new = {run.key_digest: run for run in (runs if options.debounce else reversed(runs))}
+    found = {}
+    while new:  # The run that had a key may start between the two statements.
+        # All callers take keys in one order, so that they cannot deadlock within one call.
+        sql.table(Run).insert(sorted(new.values(), key=lambda run: str(run.key_digest)), skip_duplicates=True)
+        among, digests = sql.one_of("key_digest", new)
+        for waiting in txn.lock(Run, f"{among} AND holds_key = TRUE ORDER BY key_digest", digests):
+            run = new[waiting.key_digest]
+            if options.debounce and waiting.id != run.id:
+                _debounce(txn, job, waiting, run, options.debounce)
+            if waiting.holds_key:
+                found[run.key_digest] = waiting.id
+                del new[run.key_digest]
+        txn.flush()
+    return found
+
+
+def _debounce(txn: Transaction, job: Job, waiting: Run, new: Run, debounce: timedelta) -> None:
+    is_admitted = waiting.stage not in (Stage.DELAYED, Stage.PENDING)
+    if is_admitted and job.is_plain_task:
+        _cancel(txn, waiting)  # Its message, with the old arguments, may be on the broker. The new run replaces it.
+        return
+    waiting.parameters = new.parameters
+    waiting.enqueue_priority = new.enqueue_priority
+    waiting.trace_parent = new.trace_parent
+    ready_at = min(new.ready_at, waiting.created_at + DEBOUNCE_LIMIT * debounce)
+    if waiting.expires_at:
+        waiting.expires_at += ready_at - waiting.ready_at
+    waiting.ready_at = ready_at
+    if not is_admitted:  # Otherwise the gate puts it back.
+        Transition.DELAY.apply(waiting, ready_at)
+        waiting.line = None
+
+
+def _cancel(txn: Transaction, run: Run) -> None:
+    if run.stage in (Stage.DELAYED, Stage.PENDING):
+        finishing.finish_without_job(txn, [(run, gate.CANCELLED_BY_CODE)])
+    else:  # It has a turn or places to give up, which takes locks. The gate or the reaper will end it.
+        run.cancel_at = txn.now
+        run.expires_at = txn.now
+        run.holds_key = None
+
+
+def _digest(job: Job, key: str) -> uuid.UUID:
+    text = f"{job.pk}:{key}".encode(errors="surrogatepass")
+    # Marked as version 4, since MariaDB's UUID type rejects some other bit patterns.
+    return uuid.UUID(bytes=hashlib.blake2b(text, digest_size=16).digest(), version=4)

@@ -1,0 +1,104 @@
+"""The lines in which enqueued runs wait, each in the order of its runs' ids.
+
+A line is a number made of a priority, a job and a hash of the settings that the job's limits count by. So one index
+finds the best priority, each job and each tenant in one step each, however many runs wait. The lines of one priority
+and job are a *group*.
+
+A run that has left its line but cannot start yet stores the line's number negated, and *closes* the line. The runs
+behind it would only have to wait too, so they stay where they are.
+"""
+
+import json
+import zlib
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from steadybeat.executors.jobs.parameters import overlaid
+from steadybeat.ledger import sql
+from steadybeat.ledger.db import database
+from steadybeat.ledger.models import Job, Run
+
+MAX_PRIORITY = 100
+
+_JOB_BITS = 32
+_HASH_BITS = 23
+_IN_GROUP = (1 << _HASH_BITS) - 1
+_LAST = 2**63 - 1
+_RUNS = Run._meta.db_table
+_FIRST_AFTER = f"SELECT MIN(line) FROM {_RUNS} WHERE line > {{}} AND line <= %s"
+_IS_OPEN = f"NOT EXISTS (SELECT 1 FROM {_RUNS} closing WHERE closing.line = -found.line)"
+
+
+def line_of(job: Job, run: Run) -> int:
+    # Runs with a key have their own line, since they need the gate and the others may not.
+    in_group = int(run.key_digest is not None)
+    if names := job.policy.limited_per:
+        values = json.dumps([setting_of(job, run, name) for name in names], sort_keys=True)
+        in_group |= zlib.crc32(values.encode()) << 1 & _IN_GROUP
+    return ((MAX_PRIORITY + 1 - run.enqueue_priority) << _JOB_BITS | job.pk) << _HASH_BITS | in_group
+
+
+def setting_of(job: Job, run: Run, name: str) -> Any:
+    """The value of a setting for this run or, for a plain Celery task, of a keyword argument."""
+    settings = overlaid(job.executor, job.settings, run.parameters)
+    return (settings.get("kwargs", {}) if job.is_plain_task else settings).get(name)
+
+
+def group_of(line: int) -> int:
+    """A group is known by its lowest possible line."""
+    return line & ~_IN_GROUP
+
+
+def job_id_of(line: int) -> int:
+    return line >> _HASH_BITS & (1 << _JOB_BITS) - 1
+
+
+def rank_of(line: int) -> int:
+    """Lower for a higher priority."""
+    return line >> _HASH_BITS + _JOB_BITS
+
+
+def groups() -> list[int]:
+    """The groups in which runs wait, by priority and then by job."""
+    return [group_of(line) for line in _distinct(0, _LAST, skip=_IN_GROUP)]
+
+
+def of_group(group: int, *, after: int = 0, limit: int, only_open: bool = True) -> list[int]:
+    """The group's lines in which runs wait. They start behind the line `after`, and wrap around."""
+    condition = _IS_OPEN if only_open else "TRUE"
+    last = group | _IN_GROUP
+    if not group <= after < last:
+        return _distinct(group - 1, last, condition=condition, limit=limit)
+    found = _distinct(after, last, condition=condition, limit=limit)
+    return found + _distinct(group - 1, after, condition=condition, limit=limit - len(found))
+
+
+def has_runs(line: int) -> bool:
+    return bool(sql.fetch(_FIRST_AFTER.format("%s"), [line - 1, line])[0][0])
+
+
+def _distinct(after: int, last: int, *, skip: int = 0, condition: str = "TRUE", limit: int = _LAST) -> list[int]:
+    """Jumps through the index from line to line. Lines that differ only in the bits of `skip` count as one."""
+    if not limit:
+        return []
+    if database.connection().vendor == "mysql":  # It would not use the index in a recursive query.
+        return list(islice(_one_query_each(after, last, skip, condition), limit))
+    query = f"""
+        WITH RECURSIVE found (line) AS (
+            SELECT ({_FIRST_AFTER.format("%s")})
+            UNION ALL
+            SELECT ({_FIRST_AFTER.format(f"(found.line | {skip})")}) FROM found WHERE found.line IS NOT NULL
+        )
+        SELECT line FROM found WHERE line IS NOT NULL AND {condition} LIMIT {limit}
+    """
+    return [line for (line,) in sql.fetch(query, [after, last, last])]
+
+
+def _one_query_each(after: int, last: int, skip: int, condition: str) -> Iterator[int]:
+    query = f"SELECT line, {condition} FROM (SELECT ({_FIRST_AFTER.format('%s')}) AS line) found"
+    while (row := sql.fetch(query, [after, last])[0])[0]:
+        line, is_wanted = row
+        after = line | skip
+        if is_wanted:
+            yield line

@@ -1,0 +1,172 @@
+"""A worker's process goes from one enqueued run to the next, recording outcomes and claiming in one transaction."""
+
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.ledger import sql
+from steadybeat.ledger.enqueued import admission, counts
+from steadybeat.ledger.enqueued.rotation import Line, Position, Rotation
+from steadybeat.ledger.follow_on import next_run
+from steadybeat.ledger.models import Job, Run, Stage
+from steadybeat.ledger.runs import claiming, finishing, gate, logs
+from steadybeat.ledger.runs.claiming import Claim, Claimant
+from steadybeat.ledger.runs.outbox import Outgoing
+from steadybeat.ledger.transaction import Transaction, transaction
+
+SEARCH_SECONDS = 0.1
+"""How long one exchange goes on through runs that cannot start."""
+
+
+class Ended(NamedTuple):
+    claim: Claim
+    outcome: Outcome
+    lines: Sequence[logs.Line] = ()
+    progress: Any = None
+
+
+class Exchange(NamedTuple):
+    claims: list[Claim]
+    outgoing: list[Outgoing]
+    """Other runs that were released, for the caller to publish."""
+    succeeded: list[tuple[Job, Run]]
+    """The runs that ended without the signal `run_finished`."""
+
+
+class Puller:
+    """Serves one hint. `serves` says whether a job is on this queue, and this process has its code."""
+
+    def __init__(self, queue: str, hinted_at: datetime, position: Position, serves: Callable[[Job], bool]) -> None:
+        self._queue = queue
+        self._hinted_at = hinted_at
+        self._serves = serves
+        self.rotation = Rotation(position, self._may_start)
+        self.is_drained = False
+        """Whether the last exchange found no more runs that could start."""
+        self._uncounted_jobs: set[int] = set()
+        self._lines_to_lock: set[int] = set()
+        self._last_token: uuid.UUID | None = None
+
+    def exchange(self, ended: Sequence[Ended], claimant: Claimant | None, room: int = 1) -> Exchange:
+        """Record outcomes, and claim up to `room` runs. Safe to repeat with the same claimant."""
+        result = Exchange([], [], [])
+        room = room if claimant else 0
+        self.is_drained = False
+        if claimant and claimant.token == self._last_token:
+            self.rotation = self.rotation.restarted()
+            with transaction() as txn:
+                result.claims.extend(next_run.claimed_before(txn, claimant))
+        self._last_token = claimant.token if claimant else None
+        if ended:
+            self.rotation.note_progress()
+        self._record(ended, claimant, room, result)
+        gives_up_at = time.monotonic() + SEARCH_SECONDS
+        while claimant and len(result.claims) < room and time.monotonic() < gives_up_at and (line := self._next()):
+            with transaction() as txn:
+                self._claim(txn, line, claimant, room, result, locks_job=self._needs_job_lock(line))
+        return result
+
+    def update_counts(self) -> None:
+        """Call at the end, so that the jobs are up to date without waiting for beat."""
+        if self._uncounted_jobs:
+            counts.update_jobs(self._uncounted_jobs)
+
+    def _record(self, ended: Sequence[Ended], claimant: Claimant | None, room: int, result: Exchange) -> None:
+        with_job = [each for each in ended if not _is_plain_success(each.claim.run, each.outcome)]
+        if successes := [each for each in ended if _is_plain_success(each.claim.run, each.outcome)]:
+            with transaction() as txn:
+                with_job += self._record_successes(txn, successes, claimant, room, result)
+                line = self._next() if claimant and len(result.claims) < room and not with_job else None
+                # A job must be locked before any run, so that takes another transaction.
+                if claimant and line and not self._needs_job_lock(line):
+                    self._claim(txn, line, claimant, room, result, locks_job=False)
+                elif line:
+                    self.rotation.give_again(line)
+        for each in with_job:
+            following, outgoing = next_run.report_run(*each, claimant if len(result.claims) < room else None)
+            if following and following.run not in [claim.run for claim in result.claims]:
+                result.claims.append(following)
+            result.outgoing.extend(outgoing)
+
+    def _record_successes(
+        self, txn: Transaction, ended: list[Ended], claimant: Claimant | None, room: int, result: Exchange
+    ) -> list[Ended]:
+        """Returns those that need their job after all."""
+        by_id = {each.claim.run.id: each for each in ended}
+        finished = []
+        others = []
+        for run in txn.lock_all(Run, by_id):
+            claim, outcome, lines, progress = by_id[run.id]
+            if not _is_plain_success(run, outcome):
+                others.append(by_id[run.id])
+            elif finishing.accept_report(txn, run, claim.run, outcome, lines, progress):
+                finished.append((run, outcome))
+                result.succeeded.append((claim.job, run))
+                self._uncounted_jobs.add(run.job_id)
+        had_places = any(run.places for run, _ in finished)
+        finishing.finish_without_job(txn, finished)
+        if had_places:
+            claims, outgoing = next_run.take_released(txn, ended[0].claim, claimant, room - len(result.claims))
+            result.claims.extend(claims)
+            result.outgoing.extend(outgoing)
+        return others
+
+    def _claim(
+        self, txn: Transaction, line: Line, claimant: Claimant, room: int, result: Exchange, *, locks_job: bool
+    ) -> None:
+        """Take runs from the front of a line through the gate."""
+        job_id = line.job.pk
+        jobs = txn.lock(Job, "id = %s", [job_id], whole=True) if locks_job else sql.select(Job, "id", [job_id])
+        wanted = room - len(result.claims)
+        if not (jobs and self._may_start(job := jobs[0])):
+            self.rotation.leave_out(line)
+            return
+        if locks_job:
+            txn.read_clock_again()
+            self._lines_to_lock.discard(line.number)
+        runs = txn.lock(Run, f"line = %s ORDER BY id LIMIT {wanted}", [line.number], skip_locked=True)
+        if len(runs) < wanted:
+            self.rotation.leave_out(line)
+        for run in runs:
+            if not locks_job and _needs_its_job(txn, job, run, claimant):
+                self._lines_to_lock.add(line.number)
+                self.rotation.give_again(line)
+                return
+            self.rotation.note_progress()
+            admission.admit(txn, job, run)
+            run.queue = self._queue
+            if run.stage == Stage.UNSENT and claiming.take(txn, job, run, claimant):
+                # The hint stands for its message. Messages that were sent well before it must have arrived.
+                run.sends = 1
+                run.sent_at = self._hinted_at
+                result.claims.append(Claim(job, run, txn.now))
+            elif run.key_digest and run.stage == Stage.BLOCKED and len(run.places) == 1:
+                run.line = None  # It waits only for its own key, so the runs behind it can start.
+            elif run.line:
+                self.rotation.leave_out(line)
+                return
+
+    def _next(self) -> Line | None:
+        line = self.rotation.next()
+        self.is_drained = line is None
+        return line
+
+    def _needs_job_lock(self, line: Line) -> bool:
+        return admission.needs_job_lock(line.job) or line.number in self._lines_to_lock
+
+    def _may_start(self, job: Job) -> bool:
+        return job.starts_enqueued_runs and not (job.is_plain_task or job.policy_error) and self._serves(job)
+
+
+def _is_plain_success(run: Run, outcome: Outcome) -> bool:
+    return outcome.status is Status.SUCCEEDED and not finishing.needs_its_job(run, outcome)
+
+
+def _needs_its_job(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
+    """Whether the gate would change the job's row for this run."""
+    harmless = (None, gate.Obstacle.PLACES)
+    run.ready_at = min(run.ready_at, txn.now)
+    return admission.needs_job_lock(job) or gate.obstacle(job, run, claimant, txn.now) not in harmless

@@ -1,0 +1,97 @@
+import django.db.models.deletion
+from django.db import migrations, models
+
+import steadybeat.ledger.models.fields
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("steadybeat", "0003_causes"),
+    ]
+
+    operations = [
+        migrations.CreateModel(
+            name="CountDelta",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField()),
+                ("succeeded", models.IntegerField(default=0)),
+                ("cancelled", models.IntegerField(default=0)),
+                ("run_id", models.UUIDField(help_text="One of these runs.")),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="enqueue_priority",
+            field=models.SmallIntegerField(default=0, help_text="`priority` is that of its message."),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="holds_key",
+            field=models.BooleanField(
+                help_text="True for the one run that waits for its key, or else null.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="in_job_counts",
+            field=models.BooleanField(default=True, help_text="Whether its job counts it as unfinished."),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="job_version",
+            field=models.IntegerField(help_text="The version of its job at its start.", null=True),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="key",
+            field=models.TextField(null=True),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="key_digest",
+            field=models.UUIDField(help_text="Until it ends: a hash of its job and its key.", null=True),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="line",
+            field=models.BigIntegerField(help_text="Until it starts: see `ledger.enqueued.lines`.", null=True),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="parameters",
+            field=steadybeat.ledger.models.fields.JsonText(
+                help_text="Settings that lie over those of its job.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="trace_parent",
+            field=models.CharField(help_text="The span that asked for it.", max_length=55, null=True),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=steadybeat.ledger.models.fields.SparseIndex(fields=["line", "id"], name="steadybeat_run_line"),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=steadybeat.ledger.models.fields.SparseUniqueIndex(
+                fields=["key_digest", "holds_key"], name="steadybeat_run_key"
+            ),
+        ),
+        migrations.AddField(
+            model_name="countdelta",
+            name="job",
+            field=models.ForeignKey(
+                db_constraint=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.job",
+            ),
+        ),
+    ]

@@ -1,0 +1,134 @@
+"""Finds the job for the target of `enqueue`, or makes it on first use, and checks parameters against it."""
+
+import inspect
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from kombu.exceptions import EncodeError
+from kombu.utils.json import dumps
+
+from steadybeat.executors.contract import Executor, class_path
+from steadybeat.executors.jobs import parameters
+from steadybeat.executors.jobs.parameters import Parameters
+from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
+from steadybeat.executors.jobs.spec import parse_job, settings_model
+from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.scheduler.bodies import FUNCTION_PREFIX
+from steadybeat.executors.scheduler.task import Task
+from steadybeat.ledger import queries
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.jobs import definition, first_use
+from steadybeat.ledger.models import Job
+from steadybeat.tasks import discovery
+
+JOBS_KEPT = 1000
+
+_known_jobs: dict[str, Job] = {}
+"""They may be out of date. The ledger checks that as it enqueues."""
+
+
+class Target(NamedTuple):
+    name: str
+    """The name of its job."""
+    executor: str = ""
+    """The job's executor, if the target is one."""
+    code: Any = None
+    """The executor's class, or the Celery task."""
+
+    @classmethod
+    def of(cls, target: object) -> "Target":
+        if isinstance(target, str):
+            return cls(target)
+        if isinstance(target, Task):
+            return cls(target.job_name)
+        if isinstance(target, type) and issubclass(target, Executor):
+            if not target.type:
+                raise ValueError(f'{class_path(target)} needs a type, such as type = "{target.__name__.lower()}"')
+            return cls(target.type, target.type, target)
+        # Look at the class, since a mock instance has every attribute. Celery's proxies forward `__class__`.
+        if hasattr(target.__class__, "apply_async") and not isinstance(target, dict):
+            name: str = target.name  # type: ignore[attr-defined]
+            return cls(name, CELERY_PREFIX + name, target)
+        raise TypeError(
+            "the target must be a job's name, a scheduler's task, an executor's class or a Celery task, "
+            f"not {type(target).__name__}"
+        )
+
+    def remembered_job(self) -> Job | None:
+        job = _known_jobs.get(self.name)
+        return job if job and self.executor in ("", job.executor) else None
+
+    def read_job(self) -> Job | None:
+        """The job as it is now, or None if it has yet to be made on first use."""
+        try:
+            job = queries.get_job(self.name)
+        except NotFoundError:
+            if self.executor or self._is_name_of_code():
+                return None
+            raise
+        if self.executor not in ("", job.executor):
+            raise RefusedError(
+                f'the job "{job.name}" has the executor "{job.executor}", not "{self.executor}"; '
+                "define a job with another name for it, and enqueue that"
+            )
+        return job
+
+    def job_for_enqueuing(self) -> Job:
+        job = self.read_job() or self._create_job()
+        if job.retired_at:
+            raise RefusedError(f'"{job.name}" is retired: it was removed from {definition.where_to_edit(job)}')
+        if job.is_second_delay:
+            raise RefusedError(f'"{job.name}" is a second-delay job, so its runs cannot be enqueued')
+        if len(_known_jobs) >= JOBS_KEPT:
+            _known_jobs.clear()
+        _known_jobs[self.name] = job
+        return job
+
+    def checked_parameters(self, job: Job, given: Parameters | None) -> dict[str, Any]:
+        if job.is_plain_task:
+            return _checked_task_call(job, self.code, given)
+        executor = self.code or registry.find(job.executor)
+        if given and not (executor or job.executor.startswith(FUNCTION_PREFIX)):
+            raise RefusedError(
+                f'the settings for "{job.name}" cannot be checked, since this process has no executor '
+                f'"{job.executor}"; load its module with STEADYBEAT_MODULES'
+            )
+        return parameters.checked(job.name, job.executor, executor.Settings if executor else None, job.settings, given)
+
+    def _is_name_of_code(self) -> bool:
+        return self.name in registry.executors or self.name in registry.celery_tasks()
+
+    def _create_job(self) -> Job:
+        executor = self.executor or registry.canonical_name(self.name)
+        # Its settings may be incomplete, since each run brings its own.
+        spec = parse_job(
+            {"name": self.name, "executor": CELERY_PREFIX + "any", "schedule": "manual", "overlap": "allow"},
+            default_timezone=definition.default_timezone(),
+        )
+        return first_use.create(spec.model_copy(update={"executor": executor}))
+
+
+def _checked_task_call(job: Job, task: Any, given: Parameters | None) -> dict[str, Any]:
+    def problem(message: object) -> InvalidJobError:
+        return InvalidJobError([field_problem(job.name, "settings", message)])
+
+    if isinstance(given, Mapping):
+        try:
+            given = json.loads(dumps(dict(given)))  # As in a message, so dates, UUIDs and decimals keep their type.
+        except (TypeError, ValueError, EncodeError) as error:
+            raise problem(error) from None
+    checked = parameters.checked(job.name, job.executor, settings_model(job.executor), job.settings, given)
+    if checked.get("options", {}).keys() & {"countdown", "eta"}:
+        raise problem("use enqueue's delay or at, instead of the options countdown and eta")
+    if not task and (app := discovery.loaded_app()):
+        task = app.tasks.get(job.executor.removeprefix(CELERY_PREFIX))
+    if task and task.typing:
+        call = parameters.overlaid(job.executor, job.settings, checked)
+        try:
+            with suppress(ValueError):  # Python cannot tell the signature of every callable.
+                inspect.signature(task.run).bind(*call.get("args", ()), **call.get("kwargs", {}))
+        except TypeError as error:
+            raise problem(f"do not fit the task {task.name}: {error}") from None
+    return checked

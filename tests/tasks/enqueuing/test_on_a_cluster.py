@@ -1,0 +1,75 @@
+"""Enqueuing from a script, with real workers and brokers."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.support.engine import define, job, runs
+from tests.support.servers import free_port
+from tests.support.waiting import wait_for
+
+JOBS = """
+import steadybeat
+from celery import shared_task
+from pydantic import BaseModel
+
+class Double(steadybeat.Executor):
+    type = "double"
+
+    class Settings(BaseModel):
+        n: int
+        text: str = ""
+
+    def do_execute(self, run):
+        run.note("doubling")
+        return [run.settings.n * 2, run.settings.text]
+
+@shared_task
+def add(a, b):
+    return repr(a + b)
+"""
+
+
+@pytest.fixture
+def script(cluster):
+    (cluster.folder / "shop.py").write_text(JOBS)
+    cluster.env["STEADYBEAT_MODULES"] += ",shop"
+
+    def run(source, check=True):
+        command = [sys.executable, "-c", "import os, shop, steadybeat\n" + textwrap.dedent(source)]
+        result = subprocess.run(command, env=cluster.env, capture_output=True, text=True, timeout=90, check=False)
+        assert not (check and result.returncode), result.stderr
+        return result.stdout.splitlines()
+
+    return run
+
+
+@pytest.mark.stacks("embedded", "redis", "rabbitmq", "mariadb")
+def test_enqueued_work_runs_with_only_a_worker_and_beat_sends_what_a_caller_could_not(cluster, script):
+    define("noop", overlap="allow")
+    cluster.start_worker()
+    printed = script("""
+        print(steadybeat.enqueue(shop.Double, {"n": 21, "text": "${secret:PATH}"}).get(timeout=60))
+        steadybeat.enqueue_many("noop", [{}] * 300)
+        steadybeat.enqueue("noop", priority=-1).get(timeout=60)
+    """)
+    assert printed == ["[42, '${secret:PATH}']"]
+
+    cluster.start_beat()
+    wait_for(lambda: job("noop").total_succeeded == 301)
+    printed = script(
+        """
+        from decimal import Decimal
+        os.environ["STEADYBEAT_BROKER_URL"] = "redis://127.0.0.1:%d"
+        print(steadybeat.enqueue(shop.add, {"args": [Decimal("1.5")], "kwargs": {"b": 1}}).get(timeout=60))
+        print(steadybeat.enqueue("double", {"n": 1}, delay="0.2s").get(timeout=60), flush=True)
+        steadybeat.enqueue("double", {"n": 2})
+        os._exit(0)
+    """
+        % free_port()
+    )
+    assert printed == ["Decimal('2.5')", "[2, '']"]
+    wait_for(lambda: [run.output[0] for run in runs("double", status="succeeded")] == [42, 2, 4])
+    assert [line.text for line in runs("double")[0].log.all()] == ["doubling"]
