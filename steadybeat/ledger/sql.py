@@ -13,7 +13,7 @@ from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from pydantic_core import to_json
 
-from steadybeat.ledger.db import database
+from steadybeat.ledger.db import database, session_setup
 from steadybeat.ledger.models.fields import JsonText
 
 M = TypeVar("M", bound=models.Model)
@@ -38,6 +38,15 @@ def json_columns(model: type[models.Model]) -> list[str]:
 def execute(sql: str, params: Sequence[Any] = ()) -> int:
     """Run a statement and return how many rows it matched."""
     return _run(sql, params, lambda cursor: int(cursor.rowcount))
+
+
+def execute_prepared(sql: str, params: Sequence[Any]) -> int:
+    """As `execute`, for PostgreSQL. The statement is prepared even on a project's connection, where that is safe."""
+    current = database.connection()
+    if prepared := session_setup.prepared_for_project(current, sql):
+        with current.wrap_database_errors:
+            return int(prepared(params).rowcount)
+    return execute(sql, params)
 
 
 def fetch(sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:

@@ -13,6 +13,7 @@ CURSORS_KEPT = 32
 Statement = Callable[[Sequence[Any]], Any]
 _REQUEST_OPTIONS = ("pool", "isolation_level", "server_side_binding")
 """Options that a project sets for its web requests, and that the private connection does not inherit."""
+_PREPARED = "_steadybeat_prepared"
 _CURSOR_HOOKS = ("cursor", "_cursor", "create_cursor", "make_cursor")
 
 
@@ -53,6 +54,41 @@ def is_set_to_read_committed(primary: Any) -> bool:
     return "default_transaction_isolation" not in options.get("options", "")
 
 
+def prepared_for_project(primary: Any, sql: str) -> Statement | None:
+    """As `Session.prepared`, on the project's own PostgreSQL connection. None if the project would notice."""
+    primary.close_if_health_check_failed()
+    primary.ensure_connection()
+    primary.validate_no_broken_transaction()
+    if primary.execute_wrappers or primary.queries_logged:
+        return None
+    session = primary.connection
+    known, prepared = vars(primary).get(_PREPARED, (None, None))
+    if known is not session:
+        prepared = None
+        if _can_prepare(primary):
+            with primary.cursor() as cursor:
+                cursor.execute("SELECT pg_backend_pid()")
+                if cursor.fetchone()[0] == session.info.backend_pid:
+                    prepared = lru_cache(CURSORS_KEPT)(partial(_always_prepared, session))
+        setattr(primary, _PREPARED, (session, prepared))
+    return prepared(sql) if prepared else None
+
+
+def _always_prepared(session: Any, sql: str) -> Statement:
+    cursor = sys.modules["psycopg"].Cursor(session)
+
+    def execute(params: Sequence[Any]) -> Any:
+        # Django switches preparing off, and that stays so for the project's own queries.
+        threshold = session.prepare_threshold
+        session.prepare_threshold = 0
+        try:
+            return cursor.execute(sql, params)
+        finally:
+            session.prepare_threshold = threshold
+
+    return execute
+
+
 def _set_up_postgresql(own: Any) -> Session:
     session = own.connection
     with own.cursor() as cursor:
@@ -63,16 +99,21 @@ def _set_up_postgresql(own: Any) -> Session:
         if is_direct and isolation != "read committed":
             cursor.execute("SET default_transaction_isolation = 'read committed'")
         reads_committed = is_direct or isolation == "read committed"
-        psycopg = sys.modules.get("psycopg")
-        if not (psycopg and isinstance(session, psycopg.Connection) and _has_stock_cursors(own)):
+        if not _can_prepare(own):
             return Session(reads_committed)
         if is_direct:
             # A plan that was prepared while a table was small must stay fast when the table is large.
             cursor.execute("SET enable_seqscan = off; SET jit = off")
             session.prepare_threshold = 2
+    psycopg = sys.modules["psycopg"]
     # One cursor per statement, since a cursor looks up its type adapters again whenever its statement changes.
     prepared = lru_cache(CURSORS_KEPT)(lambda sql: partial(psycopg.Cursor(session).execute, sql, binary=True))
     return Session(reads_committed, prepared)
+
+
+def _can_prepare(current: Any) -> bool:
+    psycopg = sys.modules.get("psycopg")
+    return bool(psycopg and isinstance(current.connection, psycopg.Connection) and _has_stock_cursors(current))
 
 
 def _has_stock_cursors(own: Any) -> bool:

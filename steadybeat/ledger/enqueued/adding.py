@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import clock_estimate, database
-from steadybeat.ledger.enqueued import lines
+from steadybeat.ledger.enqueued import inserting, lines
+from steadybeat.ledger.enqueued.inserting import NewRun
+from steadybeat.ledger.enqueued.inserting import StaleJobError as StaleJobError
 from steadybeat.ledger.models import Job, Marker, Run, Stage, Status, Trigger
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.runs import creation, finishing, gate
@@ -18,14 +20,6 @@ from steadybeat.ledger.transaction import Transaction, transaction
 
 DEBOUNCE_LIMIT = 10
 """A debounced run starts at most this many times its `debounce` after the first call."""
-
-_IS_CURRENT = f"""
-    SELECT 1 FROM {Job._meta.db_table} WHERE id = %s AND version = %s AND created_at = %s AND retired_at IS NULL
-"""
-
-
-class StaleJobError(Exception):
-    """The job has changed since the caller read it. Nothing was enqueued."""
 
 
 class Options(NamedTuple):
@@ -49,19 +43,18 @@ def begin_writing() -> None:
 
 
 def add(job: Job, requests: Sequence[Request], options: Options) -> list[uuid.UUID]:
-    """Enqueue a run for each request, and return the ids. For a key that a run waits for already, that is its id."""
-    now = clock_estimate.now()
-    runs = [_new_run(job, request, options, now) for request in requests]
-    if not sql.fetch(_IS_CURRENT, [job.pk, job.version, job.created_at]):
-        raise StaleJobError
-    if not any(run.key_digest for run in runs):
-        sql.table(Run).insert(runs)
-        return [run.id for run in runs]
+    """Enqueue a run for each request, and return the ids. For a key that a run waits for already, that is its id.
+
+    Either all requests have a key, or none has. Raises StaleJobError.
+    """
+    template = _template(job, options, clock_estimate.now())
+    runs = [_new_run(job, template, request) for request in requests]
+    if requests[0].key is None:
+        inserting.insert(job, template, runs)
+        return [run["id"] for run in runs]
     with transaction() as txn:
-        if without_key := [run for run in runs if not run.key_digest]:
-            sql.table(Run).insert(without_key)
-        waiting = _add_with_keys(txn, job, [run for run in runs if run.key_digest], options)
-    return [waiting.get(run.key_digest, run.id) for run in runs]
+        waiting = _add_with_keys(txn, job, template, runs, options.debounce)
+    return [waiting[run["key_digest"]] for run in runs]
 
 
 def cancel(job: Job, key: str) -> int:
@@ -74,54 +67,53 @@ def cancel(job: Job, key: str) -> int:
         return len(waiting)
 
 
-def _new_run(job: Job, request: Request, options: Options, now: datetime) -> Run:
-    run_id = ordered_id(now)
+def _template(job: Job, options: Options, now: datetime) -> Run:
+    """What the runs of one call have in common."""
     ready_at = max(options.at or now + options.delay, now + (options.debounce or timedelta()))
     run = sql.table(Run).new(
-        id=run_id,
-        task_id=run_id,
-        series=run_id,
         job_id=job.pk,
         trigger=Trigger.ENQUEUED,
         created_at=now,
         ready_at=ready_at,
-        parameters=request.parameters or None,
         trace_parent=options.trace_parent,
         enqueue_priority=options.priority,
         in_job_counts=False,
     )
-    if request.key is not None:
-        run.key = storable_text(request.key)
-        run.key_digest = _digest(job, request.key)
-        run.holds_key = True
-    if ready_at > now:
-        Transition.DELAY.apply(run, ready_at)
-    else:
-        Transition.JOIN_LINE.apply(run, now)
-        run.line = lines.line_of(job, run)
+    (Transition.DELAY if ready_at > now else Transition.JOIN_LINE).apply(run, ready_at)
     creation.set_expiry(job, run)
     return run
 
 
-def _add_with_keys(txn: Transaction, job: Job, runs: list[Run], options: Options) -> dict[Any, uuid.UUID]:
+def _new_run(job: Job, template: Run, request: Request) -> NewRun:
+    run = NewRun(id=ordered_id(template.created_at), parameters=request.parameters or None)
+    if request.key is not None:
+        run |= NewRun(key=storable_text(request.key), key_digest=_digest(job, request.key), holds_key=True)
+    if template.stage == Stage.PENDING:
+        run["line"] = lines.line_of(job, sql.table(Run).instance(vars(template) | run))
+    return run
+
+
+def _add_with_keys(
+    txn: Transaction, job: Job, template: Run, runs: list[NewRun], debounce: timedelta | None
+) -> dict[Any, uuid.UUID]:
     """Returns the id of the run that waits for each key.
 
     Those runs stay locked until the caller commits, so none can start without seeing the caller's changes.
     """
     # Of several requests for one key, the first counts, or with `debounce` the last.
-    new = {run.key_digest: run for run in (runs if options.debounce else reversed(runs))}
+    new: dict[Any, NewRun] = {run["key_digest"]: run for run in (runs if debounce else reversed(runs))}
     found = {}
     while new:  # The run that had a key may start between the two statements.
         # All callers take keys in one order, so that they cannot deadlock within one call.
-        sql.table(Run).insert(sorted(new.values(), key=lambda run: str(run.key_digest)), skip_duplicates=True)
+        inserting.insert(job, template, [new[digest] for digest in sorted(new)])
         among, digests = sql.one_of("key_digest", new)
         for waiting in txn.lock(Run, f"{among} AND holds_key = TRUE ORDER BY key_digest", digests):
             run = new[waiting.key_digest]
-            if options.debounce and waiting.id != run.id:
-                _debounce(txn, job, waiting, run, options.debounce)
+            if debounce and waiting.id != run["id"]:
+                _debounce(txn, job, waiting, sql.table(Run).instance(vars(template) | run), debounce)
             if waiting.holds_key:
-                found[run.key_digest] = waiting.id
-                del new[run.key_digest]
+                found[run["key_digest"]] = waiting.id
+                del new[run["key_digest"]]
         txn.flush()
     return found
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import sql
-from steadybeat.ledger.enqueued import admission, counts
+from steadybeat.ledger.db import database
+from steadybeat.ledger.enqueued import admission, counts, postgres_pull
 from steadybeat.ledger.enqueued.rotation import Line, Position, Rotation
 from steadybeat.ledger.follow_on import next_run
 from steadybeat.ledger.models import Job, Run, Stage
@@ -48,6 +49,8 @@ class Puller:
         """Whether the last exchange found no more runs that could start."""
         self._uncounted_jobs: set[int] = set()
         self._lines_to_lock: set[int] = set()
+        self._lines_for_gate: set[int] = set()
+        self._last_claimed: dict[int, uuid.UUID] = {}
         self._last_token: uuid.UUID | None = None
 
     def exchange(self, ended: Sequence[Ended], claimant: Claimant | None, room: int = 1) -> Exchange:
@@ -62,9 +65,12 @@ class Puller:
         self._last_token = claimant.token if claimant else None
         if ended:
             self.rotation.note_progress()
-        self._record(ended, claimant, room, result)
+        self._record(self._try_one_statement(ended, claimant, room, result), claimant, room, result)
         gives_up_at = time.monotonic() + SEARCH_SECONDS
         while claimant and len(result.claims) < room and time.monotonic() < gives_up_at and (line := self._next()):
+            if self._skips_gate(line):
+                self._in_one_statement([], line, claimant, room, result)
+                continue
             with transaction() as txn:
                 self._claim(txn, line, claimant, room, result, locks_job=self._needs_job_lock(line))
         return result
@@ -73,6 +79,49 @@ class Puller:
         """Call at the end, so that the jobs are up to date without waiting for beat."""
         if self._uncounted_jobs:
             counts.update_jobs(self._uncounted_jobs)
+
+    def _try_one_statement(
+        self, ended: Sequence[Ended], claimant: Claimant | None, room: int, result: Exchange
+    ) -> Sequence[Ended]:
+        """Returns the outcomes that are still to be recorded."""
+        if not (ended and all(map(_fits_one_statement, ended)) and database.connection().vendor == "postgresql"):
+            return ended
+        line = self._next() if claimant and len(result.claims) < room else None
+        if line and not self._skips_gate(line):
+            self.rotation.give_again(line)
+            return ended
+        return self._in_one_statement(ended, line, claimant, room, result)
+
+    def _in_one_statement(
+        self, ended: Sequence[Ended], line: Line | None, claimant: Claimant | None, room: int, result: Exchange
+    ) -> Sequence[Ended]:
+        wanted = None
+        if line and claimant:
+            after = self._last_claimed.pop(line.number, postgres_pull.START_OF_LINE)
+            count = room - len(result.claims)
+            wanted = postgres_pull.Wanted(line, after, count, claimant, self._queue, self._hinted_at)
+        successes = [postgres_pull.Success(each.claim, each.outcome, each.progress) for each in ended]
+        recorded, claims, left = postgres_pull.exchange(successes, wanted)
+        result.claims.extend(claims)
+        jobs = {each.claim.job.pk: each.claim.job for each in ended}
+        result.succeeded.extend((jobs[run.job_id], run) for run in recorded)
+        self._uncounted_jobs.update(jobs)
+        if claims:
+            self.rotation.note_progress()
+        if line and left:
+            self._lines_for_gate.add(line.number)
+            self.rotation.give_again(line)
+        elif wanted and len(claims) < wanted.room:
+            self.rotation.leave_out(wanted.line)
+        elif line:
+            self._last_claimed[line.number] = claims[-1].run.id
+        if len(recorded) == len(ended):
+            return []
+        recorded_ids = {run.id for run in recorded}
+        return [each for each in ended if each.claim.run.id not in recorded_ids]
+
+    def _skips_gate(self, line: Line) -> bool:
+        return line.number not in self._lines_for_gate and postgres_pull.can_claim(line.job)
 
     def _record(self, ended: Sequence[Ended], claimant: Claimant | None, room: int, result: Exchange) -> None:
         with_job = [each for each in ended if not _is_plain_success(each.claim.run, each.outcome)]
@@ -163,6 +212,10 @@ class Puller:
 
 def _is_plain_success(run: Run, outcome: Outcome) -> bool:
     return outcome.status is Status.SUCCEEDED and not finishing.needs_its_job(run, outcome)
+
+
+def _fits_one_statement(ended: Ended) -> bool:
+    return not (ended.lines or ended.claim.run.places) and _is_plain_success(ended.claim.run, ended.outcome)
 
 
 def _needs_its_job(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:

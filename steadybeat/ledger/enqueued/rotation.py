@@ -62,7 +62,7 @@ class Rotation:
         self._look()
         line = next(self._lines, None)
         # With thousands of jobs a look is slow, and must not take up all of the time.
-        self._look_again_at = began + max(LOOK_SECONDS, 10 * (time.monotonic() - began))
+        self._look_again_at = began + max(LOOK_SECONDS, 20 * (time.monotonic() - began))
         return line
 
     def note_progress(self) -> None:

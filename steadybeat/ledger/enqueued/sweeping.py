@@ -71,10 +71,11 @@ class Sweeper:
             if not (jobs := txn.lock(Job, "id = %s", [lines.job_id_of(group)], skip_locked=True)):
                 return []
             [job] = jobs
+            in_line = "line >= %s AND line <= %s ORDER BY line, id"
             for line in lines.of_group(group, after=self._line_by_group[group], limit=BATCH, only_open=False):
                 self._line_by_group[group] = line
                 if (room := PLAIN_WINDOW - Run.objects.filter(line=-line).count()) > 0:
-                    admitted += txn.lock(Run, f"line = %s ORDER BY id LIMIT {room}", [line], skip_locked=True)
+                    admitted += txn.lock(Run, f"{in_line} LIMIT {room}", [line, line], skip_locked=True)
                 if len(admitted) >= BATCH:
                     break
             for run in admitted:

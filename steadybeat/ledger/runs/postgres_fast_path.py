@@ -178,14 +178,14 @@ def _claim_sql(clock: str) -> str:
         FROM {job}
         WHERE {run}.id = %s AND {job}.id = {run}.job_id AND stage || '' IN ({sources})
             AND %s::jsonb ? executor AND (origin <> '{Origin.CODE}' OR name || '' = %s)
-            AND %s::jsonb ? policy_json AND {_others_have_defaults(Run)} AND {_others_have_defaults(Job)}
+            AND %s::jsonb ? policy_json AND {others_have_defaults(Run)} AND {others_have_defaults(Job)}
         RETURNING {sql.table(Job).selection(("description",))[1]}, {sql.table(Run).selection()[1]}, {job}.xmin::text
     """
 
 
-def _others_have_defaults(model: type[Row]) -> str:
+def others_have_defaults(model: type[Row], also_allowed: str = "") -> str:
     table = sql.table(model)
-    others = [column for column in table.columns if column not in ALLOWED_COLUMNS[model].split()]
+    others = [column for column in table.columns if column not in f"{ALLOWED_COLUMNS[model]} {also_allowed}".split()]
     conditions = []
     for column, default in table.values(table.new(), others).items():
         name = f"{table.name}.{table.quote(column)}"
