@@ -20,6 +20,7 @@ nav:
   - How-to:
       - how-to/executors.md
       - how-to/schedulers.md
+      - how-to/enqueuing.md
       - how-to/testing.md
       - how-to/distributed-runs.md
       - how-to/pools.md

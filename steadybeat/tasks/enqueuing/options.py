@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from steadybeat.ledger.enqueued.adding import Options
 from steadybeat.ledger.enqueued.lines import MAX_PRIORITY
 from steadybeat.schedules import parse_duration
+from steadybeat.tasks import tracing
 
 KEY_LIMIT = 1000
 LATEST = datetime(9000, 1, 1, tzinfo=UTC)
@@ -27,6 +28,7 @@ def parse_options(
         at=None if at is None else _instant(at),
         debounce=None if debounce is None else _duration("debounce", debounce),
         priority=priority,
+        trace_parent=tracing.current_parent(),
     )
 
 

@@ -25,6 +25,7 @@ from steadybeat.ledger.runs import plain_tasks
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.runs.plain_tasks import Message
+from steadybeat.tasks import tracing
 from steadybeat.tasks.execution import executor_run, follow_on, job_code, run_monitor
 from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.execution.isolation import pool_process, scope
@@ -51,6 +52,7 @@ class _Attempt:
     body_scope: ExitStack = field(default_factory=ExitStack)
     """Open only while the task's body executes: log capture and interrupts."""
     outcome: Outcome | None = None
+    end_span: tracing.ReportOutcome | None = None
     is_in_body: bool = False
     own_state: tuple[str, Any] = ("", None)
     """The state and meta that the task last passed to `update_state`."""
@@ -150,6 +152,7 @@ def _begin(task: Any) -> None:
     attempt.run_scope.enter_context(run_monitor.monitoring(active))
     attempt.run_scope.enter_context(scope.contained(active))
     attempt.run_scope.enter_context(identity.tracking(attempt.tracker))
+    attempt.end_span = attempt.run_scope.enter_context(tracing.span_of(claim))
     attempt.outcome = None if message.is_replacement else runner.begin()
     if attempt.outcome:
         raise attempt.outcome.exception if isinstance(attempt.outcome.exception, Exception) else Ignore()
@@ -218,6 +221,8 @@ def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> Non
         outcome = active.final_outcome((attempt.outcome or _outcome_of(attempt, state, retval)).storable())
         if not any(message.is_replacement for message in sent):
             attempt.runner.end(outcome)
+        if attempt.end_span:
+            attempt.end_span(outcome)
     if task.ignore_result or task.request.ignore_result:
         outcome = replace(outcome, output=None)
     lines, progress = active.close()

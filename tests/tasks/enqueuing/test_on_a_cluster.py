@@ -59,17 +59,14 @@ def test_enqueued_work_runs_with_only_a_worker_and_beat_sends_what_a_caller_coul
 
     cluster.start_beat()
     wait_for(lambda: job("noop").total_succeeded == 301)
-    printed = script(
-        """
+    cluster.env["STEADYBEAT_BROKER_URL"] = f"redis://127.0.0.1:{free_port()}"
+    printed = script("""
         from decimal import Decimal
-        os.environ["STEADYBEAT_BROKER_URL"] = "redis://127.0.0.1:%d"
         print(steadybeat.enqueue(shop.add, {"args": [Decimal("1.5")], "kwargs": {"b": 1}}).get(timeout=60))
         print(steadybeat.enqueue("double", {"n": 1}, delay="0.2s").get(timeout=60), flush=True)
         steadybeat.enqueue("double", {"n": 2})
         os._exit(0)
-    """
-        % free_port()
-    )
+    """)
     assert printed == ["Decimal('2.5')", "[2, '']"]
     wait_for(lambda: [run.output[0] for run in runs("double", status="succeeded")] == [42, 2, 4])
     assert [line.text for line in runs("double")[0].log.all()] == ["doubling"]

@@ -1,0 +1,200 @@
+"""What `enqueue` accepts and refuses, and callers that compete."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from threading import Barrier
+
+import pytest
+from asgiref.sync import async_to_sync
+from celery import Celery
+from django import db as django_db
+from django.db import connection, transaction
+from pydantic import BaseModel
+
+import steadybeat
+from steadybeat import cancel_enqueued, enqueue, enqueue_many
+from steadybeat.ledger import operations
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.models import Job, Run
+from steadybeat.pools import DeadlockError, RunFailedError
+from tests.support import engine
+from tests.support.engine import define, drain, job, runs
+
+
+class Receipt(steadybeat.Executor):
+    type = "receipt"
+
+    class Settings(BaseModel):
+        order: int
+        note: str = ""
+
+    def do_execute(self, run):
+        pass
+
+
+@Celery(set_as_current=False).task(name="shop.add", shared=False)
+def add(a, b=0):
+    pass
+
+
+def in_threads(count, function):
+    barrier = Barrier(count)
+
+    def call(number):
+        barrier.wait()
+        try:
+            return function(number)
+        finally:
+            django_db.connections.close_all()
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(call, range(count)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"delay": "soon"}, 'delay "soon"'),
+        ({"delay": -1}, 'delay "-1"'),
+        ({"delay": 1, "at": datetime(2030, 1, 1, tzinfo=UTC)}, "only one of"),
+        ({"at": datetime.fromisoformat("2030-01-01")}, "no time zone"),
+        ({"at": "2030-01-01"}, "must be a datetime"),
+        ({"at": datetime.max.replace(tzinfo=UTC)}, "before the year"),
+        ({"debounce": "1s"}, "needs a key"),
+        ({"key": ""}, "1 to 1,000 characters"),
+        ({"key": ("a", 1)}, "not tuple"),
+        ({"priority": 101}, "from -100 to 100"),
+        ({"priority": "high"}, "from -100 to 100"),
+    ],
+)
+def test_a_bad_option_is_named(db, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        enqueue(Receipt, {"order": 1}, **options)
+    assert not Job.objects.exists()
+
+
+@pytest.mark.every_database
+def test_bad_settings_add_nothing_and_leave_the_transaction_usable(db):
+    cases = [
+        (Receipt, {}, "settings.order is required"),
+        (Receipt, {"order": "${secret:X}"}, "settings.order: must be a valid integer"),
+        (Receipt, {"order": 1, "nte": ""}, 'did you mean "note"'),
+        (Receipt, {"order": 1, "note": "x" * 70_000}, "over the limit of 64 KB"),
+        (Receipt, {"order": object()}, "Unable to serialize"),
+        (Receipt, {"order": 1, "note": "\ud800"}, "settings"),
+        (Receipt, [1], "must be a mapping"),
+        (add, {"a": 1}, "the keys are: args, kwargs, options"),
+        (add, {"args": [1, 2, 3]}, "too many positional arguments"),
+        (add, {"args": [1], "options": {"countdown": 5}}, "use enqueue's delay"),
+    ]
+    with transaction.atomic():
+        for target, settings, message in cases:
+            with pytest.raises(ValueError, match=message):
+                enqueue(target, settings)
+        assert not Job.objects.exists()
+        enqueue(Receipt, Receipt.Settings(order=1, note="\0 ' %s \N{SNOWMAN}"), key="\0 ' %s")
+        with pytest.raises(ValueError, match="order is required") as raised:
+            enqueue_many(Receipt, [{"order": 1}] * 600 + [{}])
+    assert "item 600" in raised.value.__notes__[0]
+    assert [run.parameters for run in runs("receipt")] == [{"order": 1, "note": "\0 ' %s \N{SNOWMAN}"}]
+
+
+def test_a_target_that_cannot_be_enqueued_says_why(db):
+    define("cycle", schedule="delay 1s")
+    define("receipt")
+    define("old")
+    enqueue("old")
+    engine.retire("old")
+    define("foreign")
+    Job.objects.filter(name="foreign").update(executor="elsewhere")
+    for target, error, message in [
+        ("cycel", NotFoundError, 'did you mean "cycle"'),
+        ("cycle", RefusedError, "second-delay"),
+        ("old", RefusedError, "is retired"),
+        ("foreign", RefusedError, "STEADYBEAT_MODULES"),
+        (Receipt, RefusedError, 'has the executor "noop"'),
+        (print, TypeError, "the target must be"),
+    ]:
+        with pytest.raises(error, match=message):
+            enqueue(target, {"order": 1})
+    assert (Run.objects.count(), cancel_enqueued(add, key="k")) == (1, 0)
+
+
+@pytest.mark.every_database
+def test_a_job_that_has_changed_since_the_last_call_is_read_again(db):
+    define()
+    enqueue("job")
+    define(expires="1m")
+    enqueue("job")
+    assert [bool(run.expires_at) for run in runs()] == [False, True]
+    operations.delete("job", actor="test")
+    with pytest.raises(NotFoundError):
+        enqueue("job")
+    with transaction.atomic():
+        enqueue(Receipt, {"order": 1})
+        transaction.set_rollback(True)
+    enqueue(Receipt, {"order": 2})
+    assert [run.parameters for run in drain()] == [{"order": 2}]
+
+
+@pytest.mark.every_database
+def test_callers_that_compete_get_one_job_and_one_run_for_each_key(db):
+    def call(number):
+        with transaction.atomic():
+            return [enqueue(Receipt, {"order": number}, key=key).id for key in range(5)]
+
+    first, *others = in_threads(4, call)
+    assert others == [first] * 3
+    assert (Run.objects.count(), job("receipt").policy.overlap) == (5, "allow")
+
+
+@pytest.mark.parametrize("vendor", ["postgres", "mariadb"])
+def test_an_open_transaction_locks_no_job_and_holds_back_only_the_run_of_its_key(db):
+    define(overlap="allow")
+    enqueue("job", {"n": 1}, key="k")
+    enqueue("job", {"n": 2}, key="other")
+    with transaction.atomic():
+        enqueue("job", key="k")
+        enqueue("job", {"n": 3})
+        assert in_threads(1, lambda _: [run.parameters for run in drain()]) == [[{"n": 2}]]
+        in_threads(1, lambda _: define(overlap="allow", timeout="1m"))
+    assert sorted(run.parameters["n"] for run in drain()) == [1, 3]
+
+
+@pytest.mark.parametrize("vendor", ["postgres"])
+def test_the_projects_own_queries_stay_unprepared(db):
+    define()
+    with connection.cursor() as cursor:
+        for _ in range(3):
+            with transaction.atomic():
+                enqueue("job")
+                transaction.set_rollback(True)
+            enqueue("job")
+        cursor.execute("SELECT statement FROM pg_prepared_statements")
+        assert [statement.split()[0] for (statement,) in cursor.fetchall()] == ["INSERT"]
+    assert (len(runs()), connection.connection.prepare_threshold) == (3, None)
+
+
+def test_the_handle_follows_its_run(db):
+    define()
+    with transaction.atomic():
+        run = enqueue("job", key="k")
+        with pytest.raises(DeadlockError, match="after the transaction"):
+            run.get()
+    with pytest.raises(TimeoutError, match=run.id):
+        run.get(timeout=0.01)
+    cancel_enqueued("job", key="k")
+    with pytest.raises(RunFailedError, match="cancelled by application code"):
+        run.get(timeout=60)
+
+
+def test_the_async_forms(db):
+    async def calls():
+        run = await steadybeat.aenqueue("job", {"n": 1}, key="k", delay="1h")
+        counts = await steadybeat.aenqueue_many("job", [{}, {}]), await steadybeat.acancel_enqueued("job", key="k")
+        with pytest.raises(RunFailedError):
+            await run.aget(timeout=60)
+        return counts, await run.astatus()
+
+    define()
+    assert async_to_sync(calls)() == ((2, 1), "cancelled")
