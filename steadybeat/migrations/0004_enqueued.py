@@ -25,6 +25,29 @@ class Migration(migrations.Migration):
                 "base_manager_name": "objects",
             },
         ),
+        migrations.CreateModel(
+            name="Revision",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "last_version",
+                    models.IntegerField(help_text="The last version of the job that had this executor and settings."),
+                ),
+                ("replaced_at", models.DateTimeField()),
+                ("executor", models.CharField(max_length=255)),
+                (
+                    "settings",
+                    steadybeat.ledger.models.fields.JsonText(
+                        help_text="Masked, so that a secret does not outlive its removal from the job."
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
         migrations.AddField(
             model_name="run",
             name="enqueue_priority",
@@ -92,6 +115,13 @@ class Migration(migrations.Migration):
                 on_delete=django.db.models.deletion.DO_NOTHING,
                 related_name="+",
                 to="steadybeat.job",
+            ),
+        ),
+        migrations.AddField(
+            model_name="revision",
+            name="job",
+            field=models.ForeignKey(
+                db_constraint=False, on_delete=django.db.models.deletion.CASCADE, related_name="+", to="steadybeat.job"
             ),
         ),
     ]

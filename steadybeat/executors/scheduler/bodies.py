@@ -23,6 +23,8 @@ class Body:
     settings: dict[str, Any] = field(default_factory=dict)
     executor: type[Executor] | None = None
     """The class that executes the body in this process, or None if only its name is known."""
+    missing: str = ""
+    """Why its function cannot be called without parameters, if so."""
 
     @property
     def is_celery_task(self) -> bool:

@@ -2,6 +2,7 @@ from steadybeat.executors.outcome import Cause, Status
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.job import Change, CountDelta, Job, Origin, Tally
 from steadybeat.ledger.models.node import Marker, Node, NodeKind
+from steadybeat.ledger.models.revision import Revision
 from steadybeat.ledger.models.run import LogLine, Part, PartSweep, Run, RunRequest, Stage, Trigger, Work
 from steadybeat.ledger.models.waiting import JobEdit, Place, Turn
 
@@ -19,6 +20,7 @@ __all__ = [
     "Part",
     "PartSweep",
     "Place",
+    "Revision",
     "Row",
     "Run",
     "RunRequest",
