@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
 from steadybeat.executors.jobs.fields import Duration, Names, PositiveDuration, Section, listed, lowered
+from steadybeat.executors.jobs.limits import Concurrency, Limit, Locks, Rate, read_concurrency, read_rate
 from steadybeat.schedules import Timetable
 
 TIMING_FIELDS = ("start", "end", "initial_delay", "between", "only_on", "calendar", "days_off", "spread")
@@ -112,7 +113,10 @@ class Policy(Section):
     timeout: PositiveDuration | None = None
     cancel_grace: Duration = timedelta(seconds=10)
     expires: PositiveDuration | None = None
-    locks: Names = ()
+    concurrency: Annotated[Concurrency | None, BeforeValidator(read_concurrency)] = None
+    rate: Annotated[Rate | None, BeforeValidator(read_rate)] = None
+    locks: Locks = ()
+    """Names, or names with their number of places. See `lock_sizes`."""
     queue: str | None = Field(default=None, pattern=r"^[\w.:@-]{1,200}$")
     per_process: int = Field(default=1, ge=1, le=10_000)
     keep_runs: Annotated[int | Literal["all"], _count_or("all", 0)] = 300
@@ -151,12 +155,21 @@ class Policy(Section):
     @property
     def runs_side_by_side(self) -> bool:
         """Whether the job's runs may overlap. Otherwise they take turns."""
-        return self.overlap is Overlap.ALLOW
+        return self.overlap is Overlap.ALLOW or self.concurrency is not None
+
+    @property
+    def lock_sizes(self) -> dict[str, int]:
+        return dict(self.locks) if isinstance(self.locks, dict) else dict.fromkeys(self.locks, 1)
+
+    @property
+    def limits(self) -> dict[str, Limit]:
+        """`concurrency` and `rate`, as far as they are set."""
+        return {key: limit for key, limit in (("concurrency", self.concurrency), ("rate", self.rate)) if limit}
 
     @property
     def limited_per(self) -> tuple[str, ...]:
         """The settings for each of whose values a limit counts separately."""
-        return ()
+        return tuple(sorted({limit.per for limit in self.limits.values() if limit.per}))
 
     def timetable_for(self, schedule: str, timezone: str, name: str) -> Timetable:
         return Timetable.build(

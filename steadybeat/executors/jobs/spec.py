@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails, to_jsonable_python
 from steadybeat.executors.jobs import unknown_keys
 from steadybeat.executors.jobs.fields import NAME_LIMIT, Name, Section
 from steadybeat.executors.jobs.policy import TIMING_FIELDS, Overlap, Policy
-from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_problem, problems_from
+from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_problem, name_hint, problems_from
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.secrets import malformed_references, refers_to_secret
 from steadybeat.executors.text import storable_text
@@ -147,6 +147,8 @@ def _check_timing(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]
     )
     if timetable.kind is Kind.DELAY and spec.overlap is Overlap.ALLOW:
         yield field_problem(spec.name, "overlap", "a second-delay job never overlaps itself", spec.overlap)
+    if timetable.kind is Kind.DELAY and spec.concurrency:
+        yield field_problem(spec.name, "concurrency", "a second-delay job never overlaps itself")
 
 
 def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
@@ -172,3 +174,15 @@ def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Proble
         yield field_problem(spec.name, "settings", message)
     if model := settings_model(executor):
         yield from settings_problems(spec.name, model, spec.settings)
+    yield from _check_limits(spec, model)
+
+
+def _check_limits(spec: JobSpec, model: type[BaseModel] | None) -> Iterator[Problem]:
+    """A plain Celery task is limited per keyword argument, and an executor without `Settings` takes any setting."""
+    if model is None or model is TaskCall or model.model_config.get("extra") == "allow":
+        return
+    known = [field.alias or name for name, field in model.model_fields.items()]
+    for key, limit in spec.limits.items():
+        if limit.per and limit.per not in known:
+            message = f"the executor has no such setting{name_hint(limit.per, known, 'settings')}"
+            yield field_problem(spec.name, f"{key}.per", message, limit.per)

@@ -93,7 +93,7 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
 
 def places_for(job: Job, run: Run) -> dict[str, int]:
     """The semaphores in which the run needs a place, with the size of each."""
-    sizes = dict.fromkeys(job.policy.locks, 1)
+    sizes = job.policy.lock_sizes
     if job.follows_deleted and not job.policy.runs_side_by_side:
         sizes[places.of_deleted_job(job.name)] = 1
     if run.key_digest and job.policy.runs_side_by_side:
