@@ -1,15 +1,27 @@
 """`python -m benchmarks [CASE...]`: measures, and writes a table and a plot to build/benchmarks/."""
 
+import argparse
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import django
 
 
-def main(names):
+def arguments():
+    parser = argparse.ArgumentParser("python -m benchmarks")
+    parser.add_argument("names", metavar="CASE", nargs="*", help="by default, all of them")
+    queues = parser.add_argument_group("for the cases of enqueued runs")
+    queues.add_argument("--scale", type=float, default=1, help="multiplies the number of runs, as in 0.1")
+    queues.add_argument("--no-peers", dest="with_peers", action="store_false", help="measure only Steadybeat")
+    return vars(parser.parse_args())
+
+
+def main(names, **options):
     from benchmarks import backlogs, bodies, bursts, console, punctuality, report, soak, throughput
+    from benchmarks.queues import cases as queues
     from steadybeat.executors.loading import register_executors
     from tests.support import executors
 
@@ -31,6 +43,7 @@ def main(names):
         soak.soak,
     ]
     cases = {case.__name__: case for case in every_case}
+    cases |= {case.__name__: partial(case, queues.Options(**options)) for case in queues.CASES}
     if unknown := set(names) - set(cases):
         sys.exit(f"no case {', '.join(unknown)}; choose from {', '.join(cases)}")
     figures = []
@@ -49,4 +62,4 @@ def main(names):
 with tempfile.TemporaryDirectory() as home:
     os.environ.update(STEADYBEAT_HOME=home, DJANGO_SETTINGS_MODULE="steadybeat.config.settings")
     django.setup()
-    sys.exit(not main(sys.argv[1:]))
+    sys.exit(not main(**arguments()))

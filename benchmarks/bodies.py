@@ -1,6 +1,7 @@
 """The executors and tasks of the benchmarks. They do almost nothing, so that only the platform's cost is measured."""
 
 from celery import shared_task
+from pydantic import BaseModel
 
 from steadybeat import Executor
 from tests.support.executors import witness
@@ -11,6 +12,31 @@ class Timed(Executor):
 
     def do_execute(self, run):
         witness("ran", job=run.job_name, slot=run.scheduled_for.timestamp())
+
+
+class Nothing(Executor):
+    type = "nothing"
+
+    class Settings(BaseModel):
+        number: int = 0
+        tenant: int = 0
+
+    def do_execute(self, run):
+        pass
+
+
+class AsyncNothing(Nothing):
+    type = "async-nothing"
+
+    async def do_execute(self, run):
+        pass
+
+
+class Started(Executor):
+    type = "started"
+
+    def do_execute(self, run):
+        witness("start", run=str(run.id))
 
 
 class Sum(Executor):

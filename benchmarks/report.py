@@ -7,6 +7,10 @@ CHARTS = {
     "10,000 due: ": "10,000 jobs due at once: seconds to the last message",
     "Recorded runs: ": "Recorded runs a second",
     "10,000 parts: ": "A run of 10,000 parts: seconds",
+    "Enqueued one by one: ": "Runs enqueued a second, each committed",
+    "Enqueued in bulk: ": "Runs enqueued a second, in bulk",
+    "One claim at a time: ": "Enqueued runs done a second, one claim at a time",
+    "100 to a claim: ": "Enqueued runs done a second, 100 to a claim",
 }
 
 
