@@ -23,6 +23,10 @@ class Registry:
         self.hooks: dict[str, Hooks] = {}
         """By job name, for every job declared in code."""
         self.celery_tasks: Callable[[], Collection[str]] = tuple
+        self.find_django_task: Callable[[str], type[Executor] | None] = lambda path: None
+        """Registers and returns the executor for the task of `django.tasks` that has this dotted path."""
+        self.default_queues: dict[str, str] = {}
+        """By executor: the queue that its code names, for jobs that name none."""
 
     def register(self, executor: type[Executor]) -> None:
         _check(executor)
@@ -43,11 +47,13 @@ class Registry:
             _temporary.reset(token)
 
     def find(self, name: str) -> type[Executor] | None:
-        """The executor of this type or class path. Nothing is imported, so a job cannot name arbitrary code."""
+        """The executor of this type or class path, or for this Django task. A job cannot name any other code."""
         if (temporary := _temporary.get()) and temporary.type == name:
             return temporary
-        return self.executors.get(name) or next(
-            (executor for executor in self.executors.values() if class_path(executor) == name), None
+        return (
+            self.executors.get(name)
+            or next((executor for executor in list(self.executors.values()) if class_path(executor) == name), None)
+            or self.find_django_task(name)
         )
 
     def canonical_name(self, name: str) -> str:
