@@ -66,16 +66,20 @@ def attributed_to(run: RunContext | None) -> Iterator[None]:
         _is_shared.reset(shared_token)
 
 
-@contextmanager
-def in_progress(run: RunContext) -> Iterator[None]:
-    """Mark the run as in progress within the block. Blocks for the same run may be nested."""
-    is_outermost = run not in _open_calls
-    _open_calls.setdefault(run, set())
-    try:
-        yield
-    finally:
-        if is_outermost:
-            _open_calls.pop(run, None)
+class in_progress:
+    """Marks the run as in progress within the block. Blocks for the same run may be nested."""
+
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+
+    def __enter__(self) -> None:
+        self._is_outermost = self._run not in _open_calls
+        if self._is_outermost:
+            _open_calls[self._run] = set()
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_outermost:
+            _open_calls.pop(self._run, None)
 
 
 def cancel_with_run(future: Future[Any]) -> None:

@@ -15,6 +15,10 @@ class CleanExit(SystemExit):
     """User code called `sys.exit(0)`, as management commands do on success."""
 
 
+class StoppedIterationError(Exception):
+    """Carries a StopIteration that user code raised, which cannot pass through a coroutine or a future."""
+
+
 def call_user_code(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a user's plain or `async` function, and return its result."""
     return guarding_exits(lambda: awaited(function(*arguments)))
@@ -25,19 +29,22 @@ def guarding_exits(call: Callable[[], Any]) -> Any:
 
     A forked child that returned would report the run a second time, and then take more work.
     """
-    pid = os.getpid()
-    try:
-        result = call()
-    except BaseException as error:
-        if os.getpid() != pid:
-            _end_fork(error)
+    with ExitGuard():
+        return call()
+
+
+class ExitGuard:
+    """`guarding_exits` for a block, which may await."""
+
+    def __enter__(self) -> None:
+        self._pid = os.getpid()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if os.getpid() != self._pid:
+            _end_fork(error or SystemExit())
         # Celery stops a worker with subclasses of SystemExit, which must propagate unchanged.
         if type(error) is SystemExit and _exit_code(error) == 0:
             raise CleanExit(error.code).with_traceback(error.__traceback__) from None
-        raise
-    if os.getpid() != pid:
-        _end_fork(SystemExit())
-    return result
 
 
 def _exit_code(error: BaseException) -> int:

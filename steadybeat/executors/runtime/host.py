@@ -1,10 +1,11 @@
 """What `Runner` needs from the place where a run executes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from steadybeat.executors.outcome import Outcome
+from steadybeat.executors.runtime.exits import StoppedIterationError, call_user_code
 from steadybeat.executors.runtime.part_buffer import PartBuffer
 from steadybeat.executors.runtime.parts import MapError
 
@@ -19,6 +20,13 @@ class RunnerHost:
         if (buffer := self.part_buffer) is None:
             raise MapError("run.map works in an executor's body and its parts, not in reduce or a callback")
         return buffer.add(level, items)
+
+    async def call(self, function: Callable[[], Any], *, is_quick: bool = False) -> Any:
+        """Call user code, and await what it returns. `is_quick` says that the call itself is brief and repeatable."""
+        try:
+            return call_user_code(function)
+        except StopIteration as error:
+            raise StoppedIterationError(error) from None
 
     def interruptible(self) -> AbstractContextManager[object]:
         """Wraps each call of user code. The host may raise `Interrupted` only inside this block."""

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from steadybeat.executors import ownership
@@ -60,9 +60,14 @@ def attach() -> bool:
     return is_missing
 
 
-def already_noted() -> AbstractContextManager[None]:
+@contextmanager
+def already_noted() -> Iterator[None]:
     """Skip the records logged inside this block: the caller has masked them and added them to the run's log."""
-    return _flag_set(_is_noted)
+    token = _is_noted.set(True)
+    try:
+        yield
+    finally:
+        _is_noted.reset(token)
 
 
 def is_ending() -> bool:
@@ -71,32 +76,35 @@ def is_ending() -> bool:
 
 
 def flush_streams() -> None:
-    with _flag_set(_is_ending), suppress(Exception):
+    token = _is_ending.set(True)
+    try:
         sys.stdout.flush()
         if sys.stderr is not sys.stdout:
             sys.stderr.flush()
-
-
-@contextmanager
-def capturing(run: RunContext) -> Iterator[None]:
-    """Make `run` the current run, so that what is logged or printed inside the block goes to its log."""
-    attach()
-    ownership.track_threads()
-    token = ownership.current_run.set(run)
-    with ownership.in_progress(run):
-        try:
-            yield
-        finally:
-            flush_streams()  # Flush now: an unfinished line belongs to this run and needs this run's mask.
-            ownership.current_run.reset(token)
-            if ownership.has_open_calls(run) and run.cancelled:
-                ownership.cancel_calls(run)
-
-
-@contextmanager
-def _flag_set(flag: ContextVar[bool]) -> Iterator[None]:
-    token = flag.set(True)
-    try:
-        yield
+    except Exception:
+        return
     finally:
-        flag.reset(token)
+        _is_ending.reset(token)
+
+
+class capturing:
+    """Makes `run` the current run, so that what is logged or printed inside the block goes to its log."""
+
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+        self._in_progress = ownership.in_progress(run)
+
+    def __enter__(self) -> None:
+        attach()
+        ownership.track_threads()
+        self._token = ownership.current_run.set(self._run)
+        self._in_progress.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            flush_streams()  # Flush now: an unfinished line belongs to this run and needs this run's mask.
+            ownership.current_run.reset(self._token)
+            if ownership.has_open_calls(self._run) and self._run.cancelled:
+                ownership.cancel_calls(self._run)
+        finally:
+            self._in_progress.__exit__()

@@ -2,15 +2,18 @@
 
 A worker and the testing kit both call `Runner.execute_run` and `Runner.execute_part`. A run that has parts passes
 through `execute_run` twice: first to create the parts, then to reduce them once all have ended.
+
+The steps are coroutines only so that runs which share an event loop can await `steps_of_run`.
 """
 
+import inspect
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -20,7 +23,7 @@ from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, problems_from
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.runtime import shards
-from steadybeat.executors.runtime.exits import CleanExit, call_user_code
+from steadybeat.executors.runtime.exits import CleanExit, StoppedIterationError
 from steadybeat.executors.runtime.host import RunnerHost
 from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.executors.runtime.part_buffer import PartBuffer
@@ -28,6 +31,7 @@ from steadybeat.executors.runtime.parts import EndedParts, combined_outcome
 from steadybeat.executors.secrets import resolve_secrets
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 NO_VERDICT = "execute() returned without a verdict: call run.succeeded() or run.errored()"
 
@@ -67,27 +71,14 @@ class Runner:
     def execute_run(
         self, executor: type[Executor], policy: Policy, buffer: PartBuffer, ended_parts: EndedParts | None = None
     ) -> StepResult:
-        """Reduce, refuse, shard or execute the run. Then call the `after` hooks, unless parts have to run first."""
-        is_sharded = False
-        if ended_parts is not None:
-            outcome = self._reduce(executor, policy, ended_parts)
-        elif refusal := self.begin(executor):
-            outcome = refusal
-        elif is_sharded := shards.are_used_by(policy):
-            outcome = Outcome(Status.SUCCEEDED)  # Each shard executes the body, as a part.
-        else:
-            outcome = self._mapping_into(buffer, partial(self.execute_body, executor))
-        result = self._result(outcome, buffer, is_sharded=is_sharded)
-        if result.new_parts is NewParts.NONE and not self.host.is_being_terminated():
-            self.end(result.outcome)
-        return result
+        return _completed(self.steps_of_run(executor, policy, buffer, ended_parts))
 
     def execute_part(self, executor: type[Executor], level: str, item: Any, buffer: PartBuffer) -> StepResult:
         """Execute a shard or a mapped item. Hooks belong to the whole run, so none is called here."""
-        if refusal := self._prepare(executor):
+        if refusal := _completed(self._prepare(executor)):
             outcome = refusal
         else:
-            outcome = self._mapping_into(buffer, partial(self._execute_part_body, executor, level, item))
+            outcome = _completed(self._mapping_into(buffer, self._part_body(executor, level, item)))
         return self._result(outcome, buffer)
 
     def begin(self, executor: type[Executor] | None = None) -> Outcome | None:
@@ -95,61 +86,90 @@ class Runner:
 
         Returns an outcome if the body must not run. A plain Celery task has no `executor`.
         """
-
-        def steps() -> Outcome | None:
-            if executor:
-                self._prepare_settings(executor)
-            if not all(call_user_code(predicate, self.run) for predicate in self.hooks.predicates):
-                return Outcome(Status.SKIPPED, reason="its condition was false", cause=Cause.CONDITION)
-            for callback in self.hooks.before:
-                with suppress(CleanExit):
-                    call_user_code(callback, self.run)
-            return None
-
-        has_settings = executor and (executor.Settings or self.run.settings or self.run.parameters)
-        return self._guarded(steps) if has_settings or self.hooks.predicates or self.hooks.before else None
+        return _completed(self._begin(executor))
 
     def execute_body(self, executor: type[Executor]) -> Outcome:
-        def body() -> Outcome | None:
-            try:
-                call_user_code(lambda: executor().execute(self.run))
-            except CleanExit:
-                return self.run.concluded(None)
-            return self.run.verdict
-
-        return self._guarded(body) or Outcome.of_error(NO_VERDICT)
+        return _completed(self._body(executor))
 
     def end(self, outcome: Outcome) -> None:
         """Call the `after` hooks, which cannot change the outcome."""
-        if outcome.status is Status.SKIPPED:
-            return
-        # The callbacks of a run that timed out have to run past that timeout.
-        uninterruptible = Runner(self.run, RunnerHost())
-        for callback in self.hooks.after:
-            result = uninterruptible._call(partial(callback, self.run, outcome))
+        _completed(self._end(outcome))
+
+    async def steps_of_run(
+        self, executor: type[Executor], policy: Policy, buffer: PartBuffer, ended_parts: EndedParts | None = None
+    ) -> StepResult:
+        """Reduce, refuse, shard or execute the run. Then call the `after` hooks, unless parts have to run first."""
+        is_sharded = False
+        if ended_parts is not None:
+            outcome = await self._reduce(executor, policy, ended_parts)
+        elif refusal := await self._begin(executor):
+            outcome = refusal
+        elif is_sharded := shards.are_used_by(policy):
+            outcome = Outcome(Status.SUCCEEDED)  # Each shard executes the body, as a part.
+        else:
+            outcome = await self._mapping_into(buffer, self._body(executor))
+        result = self._result(outcome, buffer, is_sharded=is_sharded)
+        if self.hooks.after and result.new_parts is NewParts.NONE and not self.host.is_being_terminated():
+            await self._end(result.outcome)
+        return result
+
+    async def _begin(self, executor: type[Executor] | None) -> Outcome | None:
+        has_settings = executor and (executor.Settings or self.run.settings or self.run.parameters)
+        if has_settings or self.hooks.predicates or self.hooks.before:
+            return await self._guarded(self._steps_before_body, executor)
+        return None
+
+    async def _steps_before_body(self, executor: type[Executor] | None) -> Outcome | None:
+        if executor:
+            await self.host.call(partial(self._prepare_settings, executor), is_quick=True)
+        for predicate in self.hooks.predicates:
+            if not await self.host.call(partial(predicate, self.run)):
+                return Outcome(Status.SKIPPED, reason="its condition was false", cause=Cause.CONDITION)
+        for callback in self.hooks.before:
+            with suppress(CleanExit):
+                await self.host.call(partial(callback, self.run))
+        return None
+
+    async def _body(self, executor: type[Executor]) -> Outcome:
+        return await self._guarded(self._steps_of_body, executor) or Outcome.of_error(NO_VERDICT)
+
+    async def _steps_of_body(self, executor: type[Executor]) -> Outcome | None:
+        is_quick = is_async(executor)  # The call only makes a coroutine.
+        if is_quick and executor.execute is Executor.execute:  # That method would start an event loop of its own.
+            return await self._concluded(lambda: executor().do_execute(self.run), is_quick=True)
+        try:
+            await self.host.call(lambda: executor().execute(self.run), is_quick=is_quick)
+        except CleanExit:
+            return self.run.concluded(None)
+        return self.run.verdict
+
+    async def _end(self, outcome: Outcome) -> None:
+        for callback in self.hooks.after if outcome.status is not Status.SKIPPED else ():
+            # The callbacks of a run that timed out have to run past that timeout.
+            result = await self._call(partial(callback, self.run, outcome), is_interruptible=False)
             if result.status is not Status.SUCCEEDED:
                 report_failed_callback(self.run, result)
 
-    def _execute_part_body(self, executor: type[Executor], level: str, item: Any) -> Outcome:
+    async def _part_body(self, executor: type[Executor], level: str, item: Any) -> Outcome:
         """A shard executes the executor's body. A mapped item is passed to the method that its level names."""
         self._is_part = True
         if self.run.shard:
-            return self.execute_body(executor)
-        return self._call(lambda: getattr(executor(), level)(self.run, item))
+            return await self._body(executor)
+        return await self._call(lambda: getattr(executor(), level)(self.run, item))
 
-    def _reduce(self, executor: type[Executor], policy: Policy, parts: EndedParts) -> Outcome:
+    async def _reduce(self, executor: type[Executor], policy: Policy, parts: EndedParts) -> Outcome:
         def reduce() -> Any:
             if hasattr(executor, "reduce"):
                 return executor().reduce(self.run, parts.results)  # type: ignore[attr-defined]
             return shards.outputs(policy, parts.results) if shards.are_used_by(policy) else parts.body_output
 
-        reduced = self._prepare(executor) or self._call(reduce)
+        reduced = await self._prepare(executor) or await self._call(reduce)
         return combined_outcome(reduced, parts.levels, parts.first_error).storable()
 
-    def _mapping_into(self, buffer: PartBuffer, body: Callable[[], Outcome]) -> Outcome:
-        """Call a body, and let it use `run.map` for that long."""
+    async def _mapping_into(self, buffer: PartBuffer, body: Awaitable[Outcome]) -> Outcome:
+        """Execute a body, and let it use `run.map` for that long."""
         self.host.part_buffer = buffer
-        outcome = body()
+        outcome = await body
         self.host.part_buffer = None
         if outcome.status is Status.SUCCEEDED:
             buffer.seal()
@@ -164,52 +184,75 @@ class Runner:
             return StepResult(outcome, NewParts.SHARDS)
         return StepResult(outcome, NewParts.MAPPED if buffer.counts else NewParts.NONE)
 
-    def _call(self, function: Callable[[], Any]) -> Outcome:
-        """Call a part's method, `reduce` or a callback. These succeed unless they raise or call `run.errored`."""
-
-        def steps() -> Outcome:
-            try:
-                return self.run.concluded(call_user_code(function))
-            except CleanExit:
-                return self.run.concluded(None)
-
-        self.run.verdict = None  # A callback must not inherit the body's verdict.
-        outcome = self._guarded(steps)
+    async def _call(self, function: Callable[[], Any], *, is_interruptible: bool = True) -> Outcome:
+        """Call a part's method, `reduce` or a callback."""
+        outcome = await self._guarded(self._concluded, function, is_interruptible=is_interruptible)
         assert outcome
         return outcome
 
-    def _prepare(self, executor: type[Executor]) -> Outcome | None:
+    async def _concluded(self, function: Callable[[], Any], *, is_quick: bool = False) -> Outcome:
+        """The function succeeds unless it raises or calls `run.errored`."""
+        self.run.verdict = None  # A callback must not inherit the body's verdict.
+        try:
+            return self.run.concluded(await self.host.call(function, is_quick=is_quick))
+        except CleanExit:
+            return self.run.concluded(None)
+
+    async def _prepare(self, executor: type[Executor]) -> Outcome | None:
         """Returns an outcome if the settings could not be prepared."""
-        return self._guarded(lambda: self._prepare_settings(executor))
+        return await self._guarded(self.host.call, partial(self._prepare_settings, executor))
 
     def _prepare_settings(self, executor: type[Executor]) -> None:
         """Resolve the secrets in the run's settings, and validate them into the executor's `Settings` model."""
         parameters = self.run.parameters
         # Parameters often hold users' text, so secrets are resolved only in the job's own settings.
         own = {key: value for key, value in self.run.settings.items() if key not in parameters}
-        self.run.settings = resolve_secrets(own, self.run.mask) | parameters
+        settings = resolve_secrets(own, self.run.mask) | parameters
         if executor.Settings:
             try:
-                self.run.settings = executor.Settings.model_validate(self.run.settings, strict=False)
+                settings = executor.Settings.model_validate(settings, strict=False)
             except ValidationError as error:
                 # Pydantic's message quotes only the two ends of a long input, so a secret there would not be masked.
                 raise InvalidJobError(problems_from("", executor.Settings, error.errors(), "settings")) from None
-            self.run.mask.add_secret_fields(self.run.settings)
+            self.run.mask.add_secret_fields(settings)
+        self.run.settings = settings
 
-    def _guarded(self, steps: Callable[[], Outcome | None]) -> Outcome | None:
+    async def _guarded(
+        self, steps: Callable[[T], Awaitable[Outcome | None]], argument: T, *, is_interruptible: bool = True
+    ) -> Outcome | None:
         """Call user code with its log captured, and turn any exception into an outcome."""
         try:
-            with capturing(self.run), self.host.interruptible():
-                outcome = steps()
+            with capturing(self.run), self.host.interruptible() if is_interruptible else nullcontext():
+                outcome = await steps(argument)
         except Interrupted as interruption:
             where = Outcome.of_error(interruption).error
             stop = interruption.outcome
             outcome = Outcome(stop.status, reason=stop.reason, error=where, exception=interruption, cause=stop.cause)
+        except StoppedIterationError as carrier:
+            outcome = Outcome.of_error(carrier.args[0])
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # sys.exit(1) and asyncio's CancelledError fail the run too.
             outcome = Outcome.of_error(error)
-        return outcome and outcome.storable(self.run.mask, of_part=self._is_part)
+        if outcome and (outcome.output is not None or outcome.reason or outcome.error):
+            return outcome.storable(self.run.mask, of_part=self._is_part)
+        return outcome
+
+
+def is_async(executor: type[Executor]) -> bool:
+    """Whether the executor's body is an `async def`."""
+    return inspect.iscoroutinefunction(
+        executor.do_execute if executor.execute is Executor.execute else executor.execute
+    )
+
+
+def _completed(steps: Coroutine[Any, Any, T]) -> T:
+    """Execute steps without an event loop. They never pause, since the host's `call` blocks instead."""
+    try:
+        steps.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise RuntimeError("this host needs an event loop")
 
 
 def report_failed_callback(run: RunContext, failure: Outcome) -> None:

@@ -35,6 +35,7 @@ from steadybeat.ledger.models import Trigger
 from steadybeat.ledger.runs import logs, parts, postgres_fast_path
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
+from steadybeat.tasks import tracing
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.execution import follow_on, job_code, run_monitor
 from steadybeat.tasks.execution.active_run import ActiveRun
@@ -137,13 +138,20 @@ def _execute(active: ActiveRun) -> tuple[Outcome, dict[str, int]]:
     claim = active.claim
     executor = registry.executors[claim.job.executor]
     with run_monitor.monitoring(active), closing(new_buffer(executor, claim)) as buffer:
-        outcome, new_parts = scope.call_isolated(active, partial(_call_runner, active, executor, buffer))
+        outcome, new_parts = scope.call_isolated(active, partial(_call_traced, active, executor, buffer))
         if pool_process.is_being_terminated():
             scope.save_last_notes(active)
             raise outcome.exception or SystemExit(1)
         if new_parts is NewParts.NONE:
             return outcome, {}
         return outcome, store_parts(claim, new_parts, buffer, active.idempotency_key)
+
+
+def _call_traced(active: ActiveRun, executor: type[Executor], buffer: PartBuffer) -> StepResult:
+    with tracing.span_of(active.claim) as report:
+        result = _call_runner(active, executor, buffer)
+        report(result.outcome)
+    return result
 
 
 def _call_runner(active: ActiveRun, executor: type[Executor], buffer: PartBuffer) -> StepResult:
