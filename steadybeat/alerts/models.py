@@ -46,6 +46,7 @@ class Incident(Row):
     summary = models.TextField(help_text="The latest event.")
     run_id = models.UUIDField(null=True)
     failures = models.IntegerField(default=0)
+    runs = models.BigIntegerField(null=True, help_text="Only if it is about enqueued runs: those that ended in it.")
     opened_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True, db_index=True)
     resolution = models.TextField(default="")

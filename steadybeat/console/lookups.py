@@ -16,7 +16,7 @@ from steadybeat.schedules import Preview
 
 STRIP_LENGTH = 20
 NEXT_SLOTS = 10
-LARGE_COLUMNS = ("output", "error", "arguments")
+LARGE_COLUMNS = ("output", "error", "arguments", "parameters")
 """Columns of a run that may hold hundreds of kilobytes."""
 
 

@@ -1,6 +1,8 @@
 """Keyset paging. Each page starts from a key in an index, so the last page is as cheap as the first."""
 
-from typing import Any, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from django.core.exceptions import ValidationError
 from django.db.models import Model, QuerySet
@@ -12,8 +14,17 @@ class InvalidKeyError(Exception):
     """The key to start from is not a value of the column."""
 
 
+@dataclass(frozen=True)
+class Unindexed(Generic[M]):
+    """A list that no index has in order."""
+
+    model: type[M]
+    candidates: Callable[[Any, bool, int], QuerySet[M]]
+    """Given the key to start from, whether keys descend and a count, it selects at least that many next rows."""
+
+
 def read_page(
-    rows: QuerySet[M], order: str, size: int, *, start: Any = None, backward: bool = False
+    rows: QuerySet[M] | Unindexed[M], order: str, size: int, *, start: Any = None, backward: bool = False
 ) -> tuple[list[M], bool]:
     """Up to `size` rows after the key `start`, or before it if `backward`, and whether more lie in that direction.
 
@@ -23,15 +34,20 @@ def read_page(
     """
     key = order.removeprefix("-")
     is_descending = order.startswith("-") != backward
-    if start is not None:
-        try:
-            rows = rows.filter(**{f"{key}__{'lt' if is_descending else 'gt'}": start})
-        except (ValidationError, ValueError):
-            raise InvalidKeyError(start) from None
+    if isinstance(rows, Unindexed):
+        rows = rows.candidates(start, is_descending, size + 1)
+    rows = beyond(rows, key, start, is_descending)
     columns = [*(str(column).removeprefix("-") for column in rows.query.order_by[:-1]), key]
     found = list(rows.order_by(*(f"-{column}" if is_descending else column for column in columns))[: size + 1])
     page = found[:size]
     return page[::-1] if backward else page, len(found) > size
+
+
+def beyond(rows: QuerySet[M], key: str, start: Any, is_descending: bool) -> QuerySet[M]:
+    try:
+        return rows if start is None else rows.filter(**{f"{key}__{'lt' if is_descending else 'gt'}": start})
+    except (ValidationError, ValueError):
+        raise InvalidKeyError(start) from None
 
 
 def key_of(row: Model, order: str) -> Any:

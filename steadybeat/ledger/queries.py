@@ -1,20 +1,24 @@
 """Looking up jobs and runs."""
 
 import uuid
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Literal
 
-from django.db.models import Q, QuerySet, Value
+from django.db.models import F, Q, QuerySet, Value
 from django.db.models.functions import Lower
 from django.db.models.lookups import Contains
 
 from steadybeat.executors.text import storable_text, suggestion
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.models import Job, LogLine, Run, Status
+from steadybeat.ledger.models import Job, LogLine, Run, Stage, Status, Trigger
+from steadybeat.ledger.models.run import CLAIMABLE, LATER_ATTEMPT, NOT_ENQUEUED
 from steadybeat.ledger.shapes import State
 
 RESULTS = (Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED, Status.SENT)
 """The statuses of runs that were dispatched and have ended, unlike the records of skipped and missed slots."""
+ADMITTED = (Stage.HELD, Stage.BLOCKED, *CLAIMABLE, Stage.RUNNING, Stage.SPREAD)
+"""The stages of all unfinished runs but the enqueued ones that are delayed or in a line, which may be millions."""
 _NAMES_COMPARED = 5000
 _SEARCH_LENGTH = 255
 
@@ -40,7 +44,7 @@ IN_STATE = {
     "active": _SCHEDULABLE & _WILL_RUN,
     "finished": _SCHEDULABLE & ~_WILL_RUN,
     "failing": _CURRENT & (Q(failure_streak__gt=0) | ~Q(problem="")),
-    "running": Q(unfinished__gt=0),
+    "running": Q(unfinished__gt=0) | Q(pk__in=Run.objects.filter(status=Status.RUNNING).values("job_id")),
 }
 
 
@@ -94,9 +98,46 @@ def runs_of(job: Job) -> QuerySet[Run]:
     return Run.objects.filter(job_id__gte=job.pk, job_id__lte=job.pk).order_by("-job_id", "-id")
 
 
+def with_status(status: str, job_id: Any = None) -> QuerySet[Run]:
+    """The runs of a status, by job and then newest first. Only the index on status has this order."""
+    # With `status = x`, PostgreSQL drops the status from the order, and may read a job's runs of every status.
+    statuses = [status, ""] if database.connection().vendor == "postgresql" else [status]
+    runs = Run.objects.filter(status__in=statuses).order_by("-status", "-job_id", "-id")
+    return runs if job_id is None else runs.filter(job_id=job_id)
+
+
+def newest(job: Job, statuses: Iterable[str], count: int) -> QuerySet[Run]:
+    """The job's newest runs of these statuses, however many runs of other statuses are newer."""
+    ids = [pk for status in statuses for pk in with_status(status, job.pk).values_list("id", flat=True)[:count]]
+    return Run.objects.filter(pk__in=sorted(ids, reverse=True)[:count]).order_by("-id")
+
+
+def without_enqueued(job: Job) -> QuerySet[Run]:
+    """Newest first."""
+    return runs_of(job).filter(NOT_ENQUEUED)
+
+
+def enqueued(job_id: Any, stage: Literal[Stage.DELAYED, Stage.DONE]) -> QuerySet[Run]:
+    """A job's delayed runs by their start, or its finished enqueued runs by their end."""
+    in_stage = Q(job_id=job_id, stage=stage)
+    order = ["due_at"]
+    if isinstance(job_id, int) and database.connection().vendor == "postgresql":
+        # As in `with_status`. PostgreSQL might otherwise read all jobs' runs of this stage.
+        in_stage = Q(job_id__in=[job_id, 0], stage=stage)
+        order = ["job_id", "stage", "due_at"]
+    return Run.objects.filter(in_stage, trigger=Trigger.ENQUEUED).order_by(*order)
+
+
+def admitted(job_ids: Collection[int] | None = None) -> QuerySet[Run]:
+    """The unfinished runs that are neither delayed nor in a line."""
+    runs = Run.objects.filter(stage__in=ADMITTED)
+    # Adding zero keeps the database off the job's index, in which it would read the job's whole history.
+    return runs if job_ids is None else runs.alias(of_job=F("job_id") + 0).filter(of_job__in=job_ids)
+
+
 def attempts_of(run: Run) -> QuerySet[Run]:
     """The run with its earlier and later attempts, oldest first."""
-    return Run.objects.filter(job_id=run.job_id, id__gte=run.series, series=run.series).order_by("id")
+    return Run.objects.filter(Q(pk=run.series) | Q(LATER_ATTEMPT, series=run.series)).order_by("series", "id")
 
 
 def latest_attempt(run: Run) -> Run:

@@ -49,6 +49,13 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.AddField(
+            model_name="incident",
+            name="runs",
+            field=models.BigIntegerField(
+                help_text="Only if it is about enqueued runs: those that ended in it.", null=True
+            ),
+        ),
+        migrations.AddField(
             model_name="run",
             name="enqueue_priority",
             field=models.SmallIntegerField(default=0, help_text="`priority` is that of its message."),
@@ -94,6 +101,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="run",
+            name="requested_for",
+            field=models.DateTimeField(help_text="The time that a manual run is for. It is not a slot.", null=True),
+        ),
+        migrations.AddField(
+            model_name="run",
             name="trace_parent",
             field=models.CharField(help_text="The span that asked for it.", max_length=55, null=True),
         ),
@@ -105,6 +117,35 @@ class Migration(migrations.Migration):
             model_name="run",
             index=steadybeat.ledger.models.fields.SparseUniqueIndex(
                 fields=["key_digest", "holds_key"], name="steadybeat_run_key"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=steadybeat.ledger.models.fields.PartialIndex(
+                fields=["job", "trigger", "id"],
+                name="steadybeat_run_unenqueued",
+                omit="trigger",
+                where=models.Q(("trigger", "enqueued"), _negated=True),
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=steadybeat.ledger.models.fields.PartialIndex(
+                fields=["job", "trigger", "stage", "due_at"],
+                name="steadybeat_run_enqueued",
+                omit="trigger",
+                where=models.Q(
+                    ("trigger", "enqueued"), models.Q(("stage", "delayed"), ("stage", "done"), _connector="OR")
+                ),
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=steadybeat.ledger.models.fields.PartialIndex(
+                fields=["series"],
+                name="steadybeat_run_series",
+                omit="",
+                where=models.Q(("series", models.F("id")), _negated=True),
             ),
         ),
         migrations.AddField(

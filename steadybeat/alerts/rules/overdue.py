@@ -19,7 +19,7 @@ from steadybeat.alerts.settings import Rules, project_rules, rules_of
 from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.ledger import nodes, queries, sql
 from steadybeat.ledger.models import Job, Node, NodeKind, Run, Stage, Status, Trigger
-from steadybeat.ledger.models.run import CLAIMABLE, REPLAYS
+from steadybeat.ledger.models.run import CLAIMABLE, REPLAYS, time_of_id
 from steadybeat.ledger.transaction import Transaction, transaction
 
 BATCH = 50
@@ -177,7 +177,7 @@ def _late_start(job: Job, run: Run, rules: Rules, reasons: WaitReasons, now: dat
 def _hang(job: Job, run: Run, rules: Rules, now: datetime) -> str:
     # Attempts that will be retried raise no alert, so together they count as one run.
     is_retrying = run.retries and job.policy.retry.attempts != "unlimited" and run.trigger not in REPLAYS
-    if not (since := run.requested_at if is_retrying else run.started_at):
+    if not (since := time_of_id(run.series) if is_retrying else run.started_at):
         return ""
     lasted = now - since
     note = f" (attempt {run.attempt})" if is_retrying else ""

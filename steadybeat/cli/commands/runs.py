@@ -61,7 +61,7 @@ def _print(job: "Job", runs: Iterable["Run"]) -> None:
         [
             str(run.id),
             run.status,
-            local_time(run.scheduled_for or run.created_at, job.zone),
+            local_time(run.scheduled_for or run.requested_for or run.created_at, job.zone),
             took(run, now) or "-",
             "; ".join(remarks(run, job.zone)),
         ]

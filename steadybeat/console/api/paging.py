@@ -11,7 +11,7 @@ from ninja.errors import HttpError
 from pydantic import Field
 
 from steadybeat.executors.text import storable_text
-from steadybeat.ledger.paging import key_of, read_page
+from steadybeat.ledger.paging import Unindexed, key_of, read_page
 
 M = TypeVar("M", bound=Model)
 
@@ -20,7 +20,7 @@ class Paging(Schema):
     limit: int = Field(50, ge=1, le=200)
     cursor: str = Field("", max_length=2000, description="The `next_cursor` of the page before.")
 
-    def take(self, rows: QuerySet[M], order: str) -> tuple[list[M], str | None]:
+    def take(self, rows: QuerySet[M] | Unindexed[M], order: str) -> tuple[list[M], str | None]:
         """The requested page and the cursor of the next one. See `read_page` for `order`."""
         start = self._decode_cursor(rows.model._meta.get_field(order.removeprefix("-"))) if self.cursor else None
         found, has_more = read_page(rows, order, self.limit, start=start)

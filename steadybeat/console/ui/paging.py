@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.paging import InvalidKeyError, key_of, read_page
+from steadybeat.ledger.paging import InvalidKeyError, Unindexed, key_of, read_page
 
 M = TypeVar("M", bound=Model)
 PAGE_SIZE = 50
@@ -23,7 +23,9 @@ class Page(Generic[M]):
     next_url: str
 
 
-def page_of(request: HttpRequest, found: QuerySet[M], order: str = "-id", size: int = PAGE_SIZE) -> Page[M]:
+def page_of(
+    request: HttpRequest, found: QuerySet[M] | Unindexed[M], order: str = "-id", size: int = PAGE_SIZE
+) -> Page[M]:
     """The page that the request's `before` or `after` parameter asks for. See `read_page` for `order`."""
     backward = bool(request.GET.get("before"))
     start = parameter(request, "before" if backward else "after")

@@ -42,6 +42,26 @@ class ExactName(_TextField):
         return f"{column} CHARACTER SET utf8mb4 COLLATE utf8mb4_bin" if connection.vendor == "mysql" else column
 
 
+class PartialIndex(models.Index):
+    """Holds only the rows that meet `where`. MySQL indexes all rows, and only it needs the field named by `omit`."""
+
+    def __init__(self, *, fields: list[str], name: str, where: models.Q, omit: str = "") -> None:
+        super().__init__(fields=fields, name=name)
+        self.where = where
+        self.omit = omit
+
+    def deconstruct(self) -> Any:
+        path, arguments, options = super().deconstruct()
+        return path, arguments, options | {"where": self.where, "omit": self.omit}
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **options: Any) -> Any:
+        if not schema_editor.connection.features.supports_partial_indexes:
+            return super().create_sql(model, schema_editor, using, **options)
+        fields = [field for field in self.fields if field != self.omit]
+        index = models.Index(fields=fields, name=self.name, condition=self.where)
+        return index.create_sql(model, schema_editor, using, **options)
+
+
 class SparseIndex(models.Index):
     """Leaves out the rows whose first field is null. MySQL cannot, and gets an ordinary index."""
 

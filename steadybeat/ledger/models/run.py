@@ -12,7 +12,7 @@ from django.db import models
 from steadybeat.executors.context import key_of_slot
 from steadybeat.executors.outcome import UNFINISHED, Status
 from steadybeat.ledger.models.base import Row
-from steadybeat.ledger.models.fields import JsonText, SparseIndex, SparseUniqueIndex
+from steadybeat.ledger.models.fields import JsonText, PartialIndex, SparseIndex, SparseUniqueIndex
 from steadybeat.ledger.models.job import Job, policy_json
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -51,6 +51,10 @@ class Stage(StrEnum):
 
 CLAIMABLE = (Stage.UNSENT, Stage.SENDING, Stage.SENT, Stage.SUSPECT)
 """The stages in which a worker may claim the work."""
+
+# SQLite uses a partial index only for a query that repeats its condition exactly.
+NOT_ENQUEUED = ~models.Q(trigger="enqueued")
+LATER_ATTEMPT = ~models.Q(series=models.F("id"))
 
 UNKNOWN_ARGUMENTS = ""
 """Stored in place of a task's retry arguments that JSON cannot hold. Such a message cannot be sent again."""
@@ -134,6 +138,7 @@ class Run(Work):
     log_size = models.IntegerField(default=0)
     parameters = JsonText(null=True, help_text="Settings that lie over those of its job.")
     job_version = models.IntegerField(null=True, help_text="The version of its job at its start.")
+    requested_for = models.DateTimeField(null=True, help_text="The time that a manual run is for. It is not a slot.")
     trace_parent = models.CharField(max_length=55, null=True, help_text="The span that asked for it.")  # noqa: DJ001
 
     # Only for enqueued runs.
@@ -155,6 +160,17 @@ class Run(Work):
             models.Index(fields=["task_id"], name="steadybeat_run_task"),
             SparseIndex(fields=["line", "id"], name="steadybeat_run_line"),
             SparseUniqueIndex(fields=["key_digest", "holds_key"], name="steadybeat_run_key"),
+            # These let a job's other runs, its old runs and a run's retries be found among a million enqueued ones.
+            PartialIndex(
+                fields=["job", "trigger", "id"], name="steadybeat_run_unenqueued", where=NOT_ENQUEUED, omit="trigger"
+            ),
+            PartialIndex(
+                fields=["job", "trigger", "stage", "due_at"],
+                name="steadybeat_run_enqueued",
+                where=models.Q(trigger="enqueued") & (models.Q(stage="delayed") | models.Q(stage="done")),
+                omit="trigger",
+            ),
+            PartialIndex(fields=["series"], name="steadybeat_run_series", where=LATER_ATTEMPT),
         ]
 
     def __str__(self) -> str:
@@ -162,8 +178,8 @@ class Run(Work):
 
     @property
     def requested_at(self) -> datetime:
-        """When the first attempt was created."""
-        return time_of_id(self.series)
+        """The time that it was requested for, or else when the first attempt was created."""
+        return self.requested_for or time_of_id(self.series)
 
     @property
     def message_identity(self) -> str:

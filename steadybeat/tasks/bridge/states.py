@@ -1,5 +1,6 @@
 """The state to show for a job. A job that another scheduler fires is stored as disabled, but shown as `stock`."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ from django.db.models import Q
 from steadybeat.ledger import shapes
 from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.workload import workloads
 from steadybeat.tasks.bridge import tenancy
 
 STOCK = "stock"
@@ -25,7 +27,11 @@ class States:
         return "fired by the stock scheduler" if self.of(job) == STOCK else job.state()
 
     def data(self, job: Job, now: datetime) -> dict[str, Any]:
-        return shapes.job_data(job, now) | {"state": self.of(job)}
+        return self.listing([job], now)[0]
+
+    def listing(self, jobs: Sequence[Job], now: datetime) -> list[dict[str, Any]]:
+        loads = workloads(jobs, now)
+        return [shapes.job_data(job, now) | loads[job.pk].as_data() | {"state": self.of(job)} for job in jobs]
 
     def is_left_to_stock(self, job: Job) -> bool:
         if job.enabled or job.retired_at:

@@ -1,0 +1,97 @@
+"""How many runs are running, waiting and delayed. A job's row cannot say, since enqueuing never writes to it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from django.db.models import Count, OuterRef, QuerySet, Subquery
+
+from steadybeat.ledger import queries, sql
+from steadybeat.ledger.enqueued import lines
+from steadybeat.ledger.models import Job, Run, Stage, Status
+
+COUNT_LIMIT = 10_000
+"""Counts of waiting and delayed runs stop here, so this number means "or more"."""
+_COUNTS_AT_ONCE = 150
+
+
+class Workload(NamedTuple):
+    running: int = 0
+    waiting: int = 0
+    """Runs that have not started, other than the delayed ones."""
+    delayed: int = 0
+    """Enqueued runs whose time has not come."""
+
+    @property
+    def unfinished(self) -> int:
+        return sum(self)
+
+    def as_data(self) -> dict[str, int]:
+        return {"unfinished": self.unfinished, **self._asdict()}
+
+
+def workloads(jobs: Sequence[Job], now: datetime) -> Mapping[int, Workload]:
+    """By job id. A page of jobs takes four queries."""
+    job_ids = {job.pk for job in jobs}
+    counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    for job_id, status, count in queries.admitted(job_ids).values_list("job_id", "status").annotate(count=Count("*")):
+        counts[job_id]["running" if status == Status.RUNNING else "waiting"] += count
+    backlogs = [
+        (job_id, "waiting", in_lines(group))
+        for group in lines.groups()
+        if (job_id := lines.job_id_of(group)) in job_ids
+    ]
+    for job_id in with_delayed_runs(Job.objects.filter(pk__in=job_ids)).values_list("pk", flat=True):
+        backlogs += [(job_id, *each) for each in _due_and_not(queries.enqueued(job_id, Stage.DELAYED), now)]
+    for (job_id, kind, _), count in zip(backlogs, _count([runs for _, _, runs in backlogs]), strict=True):
+        counts[job_id][kind] += count
+    return {job_id: _capped(counts[job_id]) for job_id in job_ids}
+
+
+def workload_of(job: Job, now: datetime) -> Workload:
+    return workloads([job], now)[job.pk]
+
+
+def total(now: datetime) -> Workload:
+    """Of all jobs."""
+    counts = Counter[str]()
+    for status, count in queries.admitted().values_list("status").annotate(count=Count("*")):
+        counts["running" if status == Status.RUNNING else "waiting"] += count
+    pending, delayed = (Run.objects.filter(stage=stage).order_by("due_at") for stage in (Stage.PENDING, Stage.DELAYED))
+    backlogs = [("waiting", pending), *_due_and_not(delayed, now)]
+    for (kind, _), count in zip(backlogs, _count([runs for _, runs in backlogs]), strict=True):
+        counts[kind] += count
+    return _capped(counts)
+
+
+def in_lines(group: int) -> QuerySet[Run]:
+    """The runs in a group's lines."""
+    # The bits that `group_of` clears are those in which a group's lines differ.
+    return Run.objects.filter(line__gte=group, line__lte=group | ~lines.group_of(-1)).order_by("line", "id")
+
+
+def with_delayed_runs(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    # Not `Exists`, which a database may turn into a join that reads every delayed run.
+    starts = queries.enqueued(OuterRef("pk"), Stage.DELAYED).values("due_at")
+    return jobs.annotate(first_start=Subquery(starts[:1])).filter(first_start__isnull=False)
+
+
+def _due_and_not(delayed: QuerySet[Run], now: datetime) -> list[tuple[str, QuerySet[Run]]]:
+    """A run whose time has come stays in its stage until a beat moves it."""
+    return [("waiting", delayed.filter(due_at__lte=now)), ("delayed", delayed.filter(due_at__gt=now))]
+
+
+def _count(backlogs: Sequence[QuerySet[Run]]) -> list[int]:
+    """Each must be in the order of an index."""
+    counts: list[int] = []
+    for at in range(0, len(backlogs), _COUNTS_AT_ONCE):
+        batch = [runs.values("job_id")[:COUNT_LIMIT] for runs in backlogs[at : at + _COUNTS_AT_ONCE]]
+        parts = [runs.query.get_compiler(runs.db).as_sql() for runs in batch]
+        columns = ", ".join(f"(SELECT COUNT(*) FROM ({text}) counted)" for text, _ in parts)
+        counts += sql.fetch(f"SELECT {columns}", [value for _, values in parts for value in values])[0]
+    return counts
+
+
+def _capped(counts: Counter[str]) -> Workload:
+    return Workload(counts["running"], min(counts["waiting"], COUNT_LIMIT), min(counts["delayed"], COUNT_LIMIT))
