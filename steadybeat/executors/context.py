@@ -1,14 +1,23 @@
 """The `run` that an executor receives."""
 
 import logging
+import re
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, get_origin
+
+from typing_extensions import TypeVar  # Before Python 3.13, that of `typing` takes no default.
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.secrets import Masker
+
+SettingsT = TypeVar("SettingsT", default=Any)
+ItemT = TypeVar("ItemT")
+
+Level = str | Callable[..., object]
+"""A method of the executor, or its name."""
 
 
 def key_of_slot(job_name: str, slot: datetime) -> str:
@@ -29,7 +38,7 @@ class Host(Protocol):
 
     def progress(self, done: float, total: float | None, message: str) -> None: ...
 
-    def map(self, level: str, items: Iterable[Any]) -> int: ...
+    def map(self, level: Level, items: Iterable[Any]) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -42,17 +51,18 @@ class Shard:
 
 
 @dataclass(eq=False, kw_only=True)
-class RunContext:
+class RunContext(Generic[SettingsT]):
     """The `run` that an executor, a task's function or a callback receives. It describes one attempt of a job.
 
-    Its methods are safe to call from threads and from `async` code.
+    Its methods are safe to call from threads and from `async` code. Annotate it as `RunContext[Settings]` to have a
+    type checker know `run.settings`.
     """
 
     id: str
     """The run's unique id. Each attempt has its own."""
     job_name: str
     """The name of the job that this run belongs to."""
-    settings: Any = field(repr=False)
+    settings: SettingsT = field(repr=False)
     """The job's settings, with secrets resolved: an instance of the executor's `Settings`, or else a dict."""
     parameters: dict[str, Any] = field(default_factory=dict, repr=False)
     """The settings that were given for this run alone, as JSON data. `settings` includes them."""
@@ -95,8 +105,8 @@ class RunContext:
         numbers = _number("done", done), None if total is None else _number("total", total)
         self.host.progress(*numbers, self.mask(str(message)))
 
-    def map(self, level: str, items: Iterable[Any]) -> int:
-        """Have the executor's method named `level` called once for each item, on any worker.
+    def map(self, level: "str | Callable[[RunContext[SettingsT], ItemT], object]", items: Iterable[ItemT]) -> int:
+        """Have a method of the executor, given as `self.pages` or `"pages"`, called once for each item, on any worker.
 
         Returns the number of items. The executor's `reduce` method receives the results.
         """
@@ -120,6 +130,13 @@ class RunContext:
         """The outcome of a method that returned `returned`: success, unless the method called `errored`."""
         verdict = self.verdict or Outcome(Status.SUCCEEDED)
         return verdict if returned is None else replace(verdict, output=returned)
+
+
+def is_run_annotation(annotation: object) -> bool:
+    """Whether this is `RunContext` or `RunContext[...]`, perhaps as text."""
+    if isinstance(annotation, str):
+        return bool(re.fullmatch(r"""['"]?(\w+\.)*RunContext(\[.*\])?['"]?""", annotation))
+    return (get_origin(annotation) or annotation) is RunContext
 
 
 def _number(name: str, value: Any) -> float:

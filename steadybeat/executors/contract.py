@@ -3,11 +3,15 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.outcome import Outcome
+
+blocking_await: ContextVar[Callable[[Awaitable[Any]], Any] | None] = ContextVar("steadybeat_await", default=None)
+"""Replaces the way in which `awaited` runs an awaitable."""
 
 
 class Executor:
@@ -73,8 +77,10 @@ def awaited(result: Any) -> Any:
     """Resolve what a plain or `async` function returned: run an awaitable to its end, and pass on any other value."""
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         raise TypeError(f"{result.__name__} is a generator, so its body never ran; return instead of yielding")
-    return asyncio.run(_wait_for(result)) if inspect.isawaitable(result) else result
+    if not inspect.isawaitable(result):
+        return result
+    return wait(result) if (wait := blocking_await.get()) else asyncio.run(wait_for(result))
 
 
-async def _wait_for(awaitable: Awaitable[Any]) -> Any:
+async def wait_for(awaitable: Awaitable[Any]) -> Any:
     return await awaitable

@@ -12,8 +12,8 @@ from celery.utils.log import get_multiprocessing_logger
 
 from steadybeat.config import logs
 from steadybeat.executors.ownership import active_run
+from steadybeat.executors.runtime.printing import PrintLog
 from steadybeat.tasks.compat import celery
-from steadybeat.tasks.execution.printing import PrintLog
 
 logger = logging.getLogger(__name__)
 

@@ -69,6 +69,8 @@ def test_installed_copy_runs_a_users_files_and_a_packages_executor(cluster, tmp_
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--ignore-installed"]
     run(prefix / "bin/python", "-m", "pip", "install", *offline, source(tmp_path_factory.mktemp("source")), plugin)
 
+    assert list(prefix.glob("lib/*/site-packages/steadybeat/py.typed"))
+
     shutil.copy(ROOT / "examples/jobs.py", cluster.folder)
     jobs = (ROOT / "examples/jobs.yaml").read_text() + "  - {name: where, executor: locate, schedule: delay 1s}\n"
     (cluster.folder / "jobs.yaml").write_text(jobs)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from steadybeat.executors.context import Level
 from steadybeat.executors.outcome import Outcome
 from steadybeat.executors.runtime.exits import StoppedIterationError, call_user_code
 from steadybeat.executors.runtime.part_buffer import PartBuffer
@@ -16,7 +17,7 @@ class RunnerHost:
     part_buffer: PartBuffer | None = None
     """Where `run.map` puts its items. `Runner` sets this only while a body executes."""
 
-    def map(self, level: str, items: Iterable[Any]) -> int:
+    def map(self, level: Level, items: Iterable[Any]) -> int:
         if (buffer := self.part_buffer) is None:
             raise MapError("run.map works in an executor's body and its parts, not in reduce or a callback")
         return buffer.add(level, items)

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
+from steadybeat.executors.context import Level
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.runtime.part_keys import KeyedItem, keyed
-from steadybeat.executors.runtime.parts import PART_LIMIT, MapError, encoded_items
+from steadybeat.executors.runtime.parts import PART_LIMIT, MapError, encoded_items, level_name
 
 IN_MEMORY_BYTES = 1024 * 1024
 """A larger buffer moves to a temporary file."""
@@ -27,8 +28,9 @@ class PartBuffer:
         self._lock = threading.RLock()
         self._is_sealed = False
 
-    def add(self, level: str, items: Iterable[Any]) -> int:
+    def add(self, method: Level, items: Iterable[Any]) -> int:
         """Add all of the items and return their number. If one is invalid or the iterable raises, add none."""
+        level = level_name(self._executor, method)
         with self._lock:
             if self._is_sealed:
                 raise MapError(f'cannot map "{level}" after the body has returned')

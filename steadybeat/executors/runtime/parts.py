@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from steadybeat.executors.context import Level
 from steadybeat.executors.contract import Executor, class_path
 from steadybeat.executors.outcome import Cause, Outcome, Status, storable_value
 from steadybeat.executors.ownership import active_run
@@ -49,13 +50,27 @@ class EndedParts:
     """Remains the run's output, unless the run has shards or a `reduce` method."""
 
 
+def level_name(executor: type[Executor], level: Level) -> str:
+    """Only the name reaches the part's worker, so a function or another object's method will not do."""
+    if isinstance(level, str):
+        return level
+    owner = getattr(level, "__self__", executor)
+    if owner is executor or isinstance(owner, executor):
+        # A decorator may have hidden the method's name.
+        for name in (getattr(level, "__name__", ""), *dir(executor)):
+            if (method := getattr(executor, name, None)) and _unbound(method) is _unbound(level):
+                return name
+    raise MapError("run.map takes a method of this executor, or its name, first, as in run.map(self.pages, items)")
+
+
+def _unbound(method: object) -> object:
+    return getattr(method, "__func__", method)
+
+
 def encoded_items(
     executor: type[Executor], level: str, items: Iterable[Any], *, depth: int, room: int
 ) -> Iterator[str]:
     """Each item as one line of JSON. Raises MapError for a level or an item that a worker could not execute."""
-    if not isinstance(level, str):
-        name = getattr(level, "__name__", "pages")
-        raise MapError(f'run.map takes the name of a method first, as in run.map("{name}", items)')
     if level in _RESERVED_METHODS or len(level) > 100 or not callable(getattr(executor, level, None)):
         raise MapError(
             f'cannot map "{level}": {class_path(executor)} needs a method {level}(self, run, item) of its own'

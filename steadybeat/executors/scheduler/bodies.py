@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from steadybeat.executors.context import RunContext
+from steadybeat.executors.context import RunContext, is_run_annotation
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.executors.secrets import SECRET_TYPES
@@ -134,7 +134,7 @@ def _bind_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 def _run_parameter(signature: inspect.Signature, *, has_arguments: bool) -> inspect.Parameter | None:
     named = [each for each in signature.parameters.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     for parameter in named:
-        if parameter.name == "run" or parameter.annotation in (RunContext, RunContext.__name__):
+        if parameter.name == "run" or is_run_annotation(parameter.annotation):
             return parameter
     required = [parameter for parameter in named if parameter.default is parameter.empty]
     return required[0] if len(required) == 1 and not has_arguments else None

@@ -1,8 +1,8 @@
 """The fluent methods that set a task's schedule, constraints and run policies."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, time, timedelta
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypedDict, Unpack
 from zoneinfo import ZoneInfo
 
 from steadybeat.executors.jobs.policy import Overlap
@@ -20,12 +20,33 @@ class SchedulerError(LoadError, ValueError):
     """Raised when a scheduler or one of its tasks is declared incorrectly. It is a ValueError."""
 
 
+class AlertKeys(TypedDict, total=False):
+    """The keys of `AlertRules`, with the types that they may be given in."""
+
+    enabled: bool | None
+    channels: str | Sequence[str] | None
+    failed: bool | None
+    consecutive_failures: int | None
+    recover_after: Length | None
+    remind_after: Length | None
+    overdue: bool | None
+    overdue_after: Length | None
+    blocked_after: Length | None
+    cycle_limit: Length | None
+    slow_after: Length | None
+    stale_after: Length | None
+    on_success: bool | None
+    sentry_monitor: bool | None
+
+
 class TaskBuilder:
     """Collects the fields of a job's definition, under the keys that a job file uses. `Task` validates them."""
 
     def __init__(self, label: str) -> None:
         self._label = label
         self._fields: dict[str, Any] = {}
+        self._lock_names: list[str] = []
+        self._lock_sizes: dict[str, int] = {}
 
     def schedule(self, text: str) -> Self:
         """Set the frequency from any schedule text that a job file takes, such as "every 15m" or "@daily"."""
@@ -97,7 +118,7 @@ class TaskBuilder:
         return self.schedule("@startup")
 
     def manual(self) -> Self:
-        """Run only on demand."""
+        """Run only when enqueued, or started by hand."""
         return self.schedule("manual")
 
     def start_on(self, instant: str | date) -> Self:
@@ -241,11 +262,33 @@ class TaskBuilder:
         """
         return self._set(misfire=rule, misfire_grace=grace)
 
-    def locks(self, *names: str | list[str]) -> Self:
-        """Hold these named locks during each run. Jobs that share a lock never run at the same time."""
-        for given in names:
-            self._add("locks", *given if isinstance(given, list) else [given])
-        return self
+    def locks(self, *names: str | list[str] | Mapping[str, int], **places: int) -> Self:
+        """Hold these named locks during each run. Jobs that share a lock never run at the same time.
+
+        With `locks(bank=5)` or `locks({"bank": 5})`, five runs may hold that lock at once.
+        """
+        for given in (*names, places):
+            if isinstance(given, Mapping):
+                self._lock_sizes |= given
+            self._lock_names += given if isinstance(given, list | Mapping) else [given]
+        counted = {name: self._lock_sizes.get(name, 1) for name in self._lock_names} if self._lock_sizes else None
+        return self._set(locks=counted or list(self._lock_names))
+
+    def concurrency(self, limit: int, *, per: str | None = None) -> Self:
+        """Let up to `limit` runs go side by side, in all or for each value of the setting `per`."""
+        return self._set(concurrency=_given(limit=limit, per=per))
+
+    def rate(self, limit: str, *, per: str | None = None) -> Self:
+        """Start runs no faster than `limit`, such as "100/m", in all or for each value of the setting `per`."""
+        return self._set(rate=_given(limit=limit, per=per))
+
+    def per_process(self, count: int) -> Self:
+        """Let one worker process execute this many enqueued runs at once. The body must be `async`."""
+        return self._set(per_process=count)
+
+    def parameters(self, *names: str) -> Self:
+        """Let operators give these settings, or arguments of the function, for a run that they start."""
+        return self._add("parameters", *names)
 
     def queue(self, name: str) -> Self:
         """Send runs to this queue instead of the default one."""
@@ -259,7 +302,11 @@ class TaskBuilder:
         """Set how many successful runs, and how many failed ones, the history keeps. Default: 300."""
         return self._set(keep_runs=count)
 
-    def alerts(self, **rules: Any) -> Self:
+    def keep_for(self, length: Length) -> Self:
+        """Keep finished runs in the history for this long."""
+        return self._set(keep_for=length)
+
+    def alerts(self, **rules: Unpack[AlertKeys]) -> Self:
         """Override the project's alert rules for this job, as in `alerts(consecutive_failures=3)`."""
         return self._set(alerts=self._fields.get("alerts", {}) | rules)
 

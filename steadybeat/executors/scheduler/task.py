@@ -1,11 +1,13 @@
 """One task of a scheduler: what it calls, its callbacks, and running it in process."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
-from typing import Any, Protocol, Self
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, overload
+
+from pydantic import BaseModel
 
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor, Hooks
@@ -20,6 +22,8 @@ from steadybeat.executors.scheduler.bodies import FUNCTION_PREFIX, Body, body_of
 from steadybeat.executors.scheduler.builder import TaskBuilder
 from steadybeat.executors.scheduler.callbacks import Callback
 from steadybeat.schedules import ScheduleError, Timetable, parse_instant
+
+P = ParamSpec("P")
 
 _ANY_BODY = Body(FUNCTION_PREFIX, executor=generated_executor(FUNCTION_PREFIX, lambda run: None))
 """A placeholder, so that a task's timing can be validated before it has a body."""
@@ -37,6 +41,25 @@ class TaskStats:
     triggered: int = 0
     succeeded: int = 0
     failed: int = 0
+
+
+class _WithSettings(Protocol[P]):
+    """An executor, seen by the keywords that its `Settings` take."""
+
+    @property
+    def Settings(self) -> Callable[P, BaseModel]: ...
+
+
+class _TakesRunByKeyword(Protocol):
+    def __call__(self, first: Any, /, *, run: RunContext) -> object: ...
+
+
+_TakesRunLater = (
+    _TakesRunByKeyword
+    | Callable[Concatenate[Any, RunContext, ...], object]
+    | Callable[Concatenate[Any, Any, RunContext, ...], object]
+)
+"""A function whose `run` is not its first parameter. Types cannot express its other arguments."""
 
 
 class TaskOwner(Protocol):
@@ -98,7 +121,21 @@ class Task(TaskBuilder):
         """Whether the schedule is switched on. False after `disable`."""
         return bool(self._fields.get("enabled", True))
 
-    def call(self, target: Callable[..., Any] | type[Executor] | str, /, *args: Any, **kwargs: Any) -> Self:
+    @overload  # Parameters may supply the arguments.
+    def call(self, target: Callable[..., object], /) -> Self: ...
+    @overload
+    def call(self, target: type[Executor], /, settings: Mapping[str, Any] | BaseModel, **more: Any) -> Self: ...
+    @overload
+    def call(self, target: type[_WithSettings[P]], /, *args: P.args, **kwargs: P.kwargs) -> Self: ...
+    @overload
+    def call(
+        self, target: Callable[Concatenate[RunContext, P], object], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Self: ...
+    @overload
+    def call(self, target: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> Self: ...
+    @overload
+    def call(self, target: str | _TakesRunLater, /, *args: Any, **kwargs: Any) -> Self: ...
+    def call(self, target: object, /, *args: Any, **kwargs: Any) -> Self:
         """Set what the task runs: a function or Celery task with its arguments, or an executor with its settings.
 
         An executor is given as its class or its type. A function may be `async`, and gets the run context in a
@@ -171,7 +208,11 @@ class Task(TaskBuilder):
 
     def spec(self) -> JobSpec:
         """The definition of the task's job. Raises SchedulerError for any mistake that would stop a start-up."""
-        return self._check_can_fire(self._parse(self._required_body()))
+        body = self._required_body()
+        spec = self._check_can_fire(self._parse(body))
+        if body.missing and spec.schedule != "manual":
+            raise self._error(body.missing)
+        return spec
 
     def timetable(self) -> Timetable:
         return self._check_can_fire(self._parse(_ANY_BODY)).timetable

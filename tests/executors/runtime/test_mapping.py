@@ -51,10 +51,27 @@ def test_the_usual_mistakes_say_what_to_write(buffer):
     async def pages():
         yield 1
 
-    with pytest.raises(MapError, match=r'run.map\("pages", items\)'):
-        buffer.add(Paging().pages, [1])
+    for stranger in (SimpleNamespace(), pages, type("Other", (), {"pages": Paging.pages})().pages):
+        with pytest.raises(MapError, match=r"run.map\(self.pages, items\)"):
+            buffer.add(stranger, [1])
     with pytest.raises(MapError, match="async for"):
         buffer.add("pages", pages())
+
+
+def test_a_method_is_mapped_under_its_name_even_if_a_decorator_hides_that():
+    class Bound(Paging):
+        hidden = lambda self, run, item: item  # noqa: E731
+
+        @staticmethod
+        def static(run, item):
+            return item
+
+        def do_execute(self, run):
+            for method in (self.pages, self.hidden, self.static):
+                run.map(method, [1])
+
+    levels = run_executor(Bound).levels
+    assert [(level["name"], level["succeeded"]) for level in levels] == [("pages", 1), ("hidden", 1), ("static", 1)]
 
 
 def test_a_part_that_was_revoked_fails_the_run():

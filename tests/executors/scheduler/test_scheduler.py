@@ -117,6 +117,7 @@ def test_zone_comes_from_the_task_then_the_scheduler_then_the_project(monkeypatc
 
 
 def test_every_key_of_the_job_model_has_a_method(task):
+    task.concurrency(2).rate("1/s").per_process(2).keep_for("1d").parameters("who")
     task.call(Echo, who="ops").daily_at("18:00").in_timezone("Europe/Berlin").description("Closes").disable()
     task.start_on("2027-01-01").end_on("2099-01-01").with_delay("1m").between("17:00", "19:00").spread("5m")
     task.on_business_days().calendar("DE-BY").days_off(date(2027, 12, 24))
@@ -353,3 +354,23 @@ def test_callback_that_names_only_the_error_gets_the_error():
     scheduler = type("Shop", (Scheduler,), {"name": "shop"})()
     scheduler.task("t").call(lambda: 1 / 0).on_failure(lambda error: seen.append(type(error))).run()
     assert seen == [ZeroDivisionError]
+
+
+def test_limits_and_other_policies_give_the_definition_that_a_job_file_would(task):
+    async def sync(shop=1): ...
+
+    task.call(sync).manual().concurrency(2, per="shop").rate("100/m").per_process(10).keep_for("30d")
+    task.parameters("shop").locks("books", bank=5).locks({"mail": 2}, ["disk"])
+    spec = task.spec()
+    assert (spec.concurrency.limit, spec.limited_per, spec.per_process) == (2, ("shop",), 10)
+    assert (spec.as_data()["rate"], spec.keep_for, spec.parameters) == ("100/m", timedelta(days=30), ("shop",))
+    assert spec.lock_sizes == {"books": 1, "bank": 5, "mail": 2, "disk": 1}
+
+
+@pytest.mark.parametrize("annotation", [RunContext[Echo.Settings], "RunContext[Settings]", "steadybeat.RunContext"])
+def test_a_parameter_with_a_typed_run_context_gets_the_run(task, annotation):
+    def body(word, context):
+        return [word, context.attempt]
+
+    body.__annotations__["context"] = annotation
+    assert task.call(body, "hello").run().output == ["hello", 1]

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cache, partial
 
 from steadybeat.executors.context import RunContext
-from steadybeat.tasks.execution.printing import Lines, PrintLog
+from steadybeat.executors.runtime.printing import Lines, PrintLog
 
 PIPE_BYTES = 256 * 1024
 """C code that writes more than this while it holds the GIL deadlocks with the thread that reads the pipe."""

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 
 from steadybeat.executors import ownership
 from steadybeat.executors.builtin.command import Command
-from steadybeat.executors.runtime import log_capture
+from steadybeat.executors.runtime import log_capture, printing
 from steadybeat.ledger.db import database
 from steadybeat.ledger.runs import logs
-from steadybeat.tasks.execution import green_pools, printing, subprocesses
+from steadybeat.tasks.execution import green_pools, subprocesses
 from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.execution.isolation import (
     descriptors,

@@ -6,14 +6,13 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any
 
 from steadybeat.executors import ownership
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.runtime import log_capture
-from steadybeat.tasks.execution import green_pools
 
 UNFINISHED_LIMIT = 1024 * 1024
 BURST_LINES = 100
@@ -117,7 +116,7 @@ class PrintLog(io.TextIOBase):
 
     def flush(self) -> None:
         """Log the unfinished lines of all the current run's threads, but only once its body has ended."""
-        if sys.is_finalizing() and green_pools.library():
+        if sys.is_finalizing() and "greenlet" in sys.modules:
             return  # Greenlets are gone by now, and an error here would become the worker's exit status.
         run = ownership.active_run()
         # Before the body ends, an unfinished line may hold the first half of a secret.
@@ -186,6 +185,17 @@ def wrap_streams() -> bool:
     for name, number in unwrapped:
         setattr(sys, name, _HostStream(getattr(sys, name), number))
     return bool(unwrapped)
+
+
+@contextmanager
+def wrapped_streams() -> Iterator[None]:
+    """As `wrap_streams`, but only within the block, and for whatever streams a test runner has put in place."""
+    stdout, stderr = (
+        stream if isinstance(stream, PrintLog) else _HostStream(stream or io.StringIO(), number)
+        for number, stream in ((1, sys.stdout), (2, sys.stderr))
+    )
+    with redirect_stdout(stdout), redirect_stderr(stderr):
+        yield
 
 
 def _needs_wrapping(stream: Any) -> bool:

@@ -3,7 +3,7 @@ import sys
 import threading
 
 from steadybeat import Executor
-from steadybeat.tasks.execution.printing import PrintLog
+from steadybeat.executors.runtime.printing import PrintLog
 from tests.support.bodies_in_process import Notes, execute
 
 
