@@ -21,6 +21,7 @@ nav:
       - how-to/executors.md
       - how-to/schedulers.md
       - how-to/enqueuing.md
+      - how-to/jobs-from-code.md
       - how-to/testing.md
       - how-to/distributed-runs.md
       - how-to/pools.md

@@ -10,6 +10,7 @@ from steadybeat.executors.scheduler.scheduler import Scheduler
 from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.executors.scheduler.task import Task
 from steadybeat.pools import all_of, any_of, run_async, run_job
+from steadybeat.saving import adelete_job, asave_job, delete_job, save_job
 
 __all__ = [
     "Executor",
@@ -18,17 +19,21 @@ __all__ = [
     "SchedulerError",
     "Task",
     "acancel_enqueued",
+    "adelete_job",
     "aenqueue",
     "aenqueue_many",
     "all_of",
     "any_of",
+    "asave_job",
     "cancel_enqueued",
+    "delete_job",
     "enqueue",
     "enqueue_many",
     "pools",
     "preview",
     "run_async",
     "run_job",
+    "save_job",
     "schedulers",
     "signals",
 ]

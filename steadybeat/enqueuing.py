@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import cache
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar, Unpack
 
 from asgiref.sync import sync_to_async
@@ -54,9 +53,10 @@ def enqueue(
     a second call returns that one. With `debounce`, the second call also replaces its settings and postpones it. A
     higher `priority`, from -100 to 100, goes first.
     """
-    timing = _Timing(delay=delay, at=at, debounce=debounce, priority=priority)
-    run: EnqueuedRun = _calls().enqueue(target, settings, key, **timing)
-    return run
+    set_up()
+    from steadybeat.tasks.enqueuing import calls
+
+    return calls.enqueue(target, settings, key, delay=delay, at=at, debounce=debounce, priority=priority)
 
 
 def enqueue_many(
@@ -73,8 +73,10 @@ def enqueue_many(
 
     The items are read in batches, so a generator of any length is fine. `key` is a function from an item to its key.
     """
-    timing = _Timing(delay=delay, at=at, debounce=debounce, priority=priority)
-    return int(_calls().enqueue_many(target, settings, key, **timing))
+    set_up()
+    from steadybeat.tasks.enqueuing import calls
+
+    return calls.enqueue_many(target, settings, key, delay=delay, at=at, debounce=debounce, priority=priority)
 
 
 def cancel_enqueued(target: Target, *, key: Key) -> int:
@@ -82,7 +84,10 @@ def cancel_enqueued(target: Target, *, key: Key) -> int:
 
     Returns the number of cancelled runs. A run that has started goes on.
     """
-    return int(_calls().cancel_enqueued(target, key))
+    set_up()
+    from steadybeat.tasks.enqueuing import calls
+
+    return calls.cancel_enqueued(target, key)
 
 
 async def aenqueue(
@@ -113,18 +118,16 @@ async def acancel_enqueued(target: Target, *, key: Key) -> int:
 
 
 @cache
-def _calls() -> ModuleType:
+def set_up() -> None:
+    """Set Django up, and load the project's executors. Call it before importing anything that uses the ledger."""
     from django.apps import apps
 
     from steadybeat.tasks import project
 
     is_script = not apps.ready
     app = project.celery_app()
-    # These need Django to be set up.
     from steadybeat.tasks import discovery, preflight
-    from steadybeat.tasks.enqueuing import calls
 
     if is_script:
         preflight.check_database()
     discovery.load_once(app)
-    return calls

@@ -9,9 +9,10 @@ from django.test import override_settings
 from django.utils.translation import gettext_lazy
 from pydantic import BaseModel, SecretStr
 
-from steadybeat import Executor
+from steadybeat import Executor, save_job
 from steadybeat.config import web
 from steadybeat.console.editing import sections
+from steadybeat.executors.jobs.limits import Limit
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.registry import registry
 from steadybeat.ledger.models import Job
@@ -70,7 +71,8 @@ def test_every_policy_has_a_field(db):
             yield from leaves(type(field.default), f"{prefix}{name}.") if is_section else [prefix + name]
 
     assert {field.name for section in sections.collapsible() for field in section.fields} == {
-        *leaves(Policy),
+        *(set(leaves(Policy)) - {"concurrency", "rate"}),
+        *(f"{limit}.{key}" for limit in ("concurrency", "rate") for key in Limit.model_fields),
         "enabled",
     }
 
@@ -185,6 +187,35 @@ def test_job_of_a_periodic_task_takes_policies_only(client):
     save(client, edit_path(), {"retry.attempts": "3", "schedule": "manual"})
     job = engine.job()
     assert (job.policy.retry.attempts, job.policy.overlap, job.schedule) == (3, "allow", "every 5m")
+
+
+def test_periodic_task_takes_limits_but_not_several_runs_in_a_process(client):
+    periodic.create(**periodic.every(5))
+    periodic.switch()
+    assert save(client, edit_path(), {"per_process": "2"}, status=400).marked_fields() == {"per_process"}
+    save(client, edit_path(), {"rate.limit": "5/s", "locks": "bank: 5", "keep_for": "1d"})
+    periodic.edit(description="Edited")
+    policy = engine.job().policy
+    assert (policy.rate.limit, policy.locks, policy.keep_for.days) == ("5/s", {"bank": 5}, 1)
+
+
+def test_limits_are_shown_as_typed_and_can_be_cleared(client):
+    engine.define(executor="charge", concurrency=20)
+    typed = {"concurrency.per": "account", "rate.limit": "100/m", "locks": "tenant:7, bank: 5", "parameters": "batch"}
+    save(client, edit_path(), typed)
+    assert engine.job().policy.lock_sizes == {"tenant:7": 1, "bank": 5}
+    assert Page(client.get(edit_path())).form.items() >= (typed | {"concurrency.limit": "20"}).items()
+    wrong = {"concurrency.limit": "", "rate.limit": "fast", "locks": "bank: many", "per_process": "2"}
+    assert save(client, edit_path(), wrong, status=400).marked_fields() == set(wrong)
+    save(client, edit_path(), dict.fromkeys([*typed, "concurrency.limit"], ""))
+    assert engine.job().policy == Policy()
+
+
+def test_job_of_application_code_can_be_deleted_but_not_edited(client):
+    save_job("job", executor="noop", schedule="@daily")
+    assert "Change it in the code that calls save_job" in Page(client.post(edit_path(), {"schedule": "manual"})).text
+    client.post(f"/jobs/{engine.job().pk}/delete/")
+    assert Job.objects.get().deleted
 
 
 def test_preview_gives_words_and_times_or_the_error(client, clock):

@@ -1,16 +1,19 @@
 import click
 
 from steadybeat.cli import project
-from steadybeat.cli.terminal import warn
+from steadybeat.cli.terminal import counted, warn
 
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[JOB]...")
-def command(names: tuple[str, ...]) -> None:
+@click.option("--origin", "origins", multiple=True, metavar="ORIGIN", help="Such as application or first-use.")
+def command(names: tuple[str, ...], origins: tuple[str, ...]) -> None:
     """Print jobs as a job file, without their secrets.
 
-    With no names, it prints those defined in files and in the console.
+    With no names and no --origin, it prints those defined in files and in the console.
     """
+    if names and origins:
+        raise click.UsageError("give either names or --origin")
     project.open_ledger(modules=True)
     from steadybeat.cli.paging import in_pages
     from steadybeat.executors.jobs.export import job_as_yaml
@@ -18,8 +21,11 @@ def command(names: tuple[str, ...]) -> None:
     from steadybeat.ledger import queries
     from steadybeat.ledger.models import Origin
 
-    editable = queries.jobs(state="current").filter(origin__in=[Origin.FILE, Origin.CONSOLE])
-    jobs = [queries.get_job(name) for name in dict.fromkeys(names)] or in_pages(editable, "name")
+    if unknown := sorted(set(origins) - set(Origin)):
+        raise click.BadParameter(f'"{unknown[0]}" is not one of {", ".join(Origin)}', param_hint="--origin")
+    current = queries.jobs(state="current")
+    listed = current.filter(origin__in=origins or [Origin.FILE, Origin.CONSOLE])
+    jobs = [queries.get_job(name) for name in dict.fromkeys(names)] or in_pages(listed, "name")
     separator = "jobs:\n"
     unloaded = set()
     for job in jobs:
@@ -29,5 +35,8 @@ def command(names: tuple[str, ...]) -> None:
         separator = ""
     if separator:
         click.echo("jobs: []")
+    for origin in () if names or origins else (Origin.APPLICATION, Origin.FIRST_USE):
+        if count := current.filter(origin=origin).count():
+            warn(f'left out {counted(count, "job")} of the origin "{origin}"; see --origin')
     for executor in sorted(unloaded):
         warn(f'the executor "{executor}" is not loaded, so all its settings count as secret; see STEADYBEAT_MODULES')

@@ -4,6 +4,7 @@ import click
 
 from steadybeat.cli import project
 from steadybeat.cli.terminal import json_option, print_json, say
+from steadybeat.executors.jobs.schema import long_form
 
 
 @click.command()
@@ -11,13 +12,15 @@ from steadybeat.cli.terminal import json_option, print_json, say
 @click.argument("changes", metavar="[KEY=VALUE]...", nargs=-1)
 @json_option
 def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
-    """Show or set the policies of a periodic task's job.
+    """Show or set the policies of a periodic task's job, or of a job that was made on first use.
 
-    For example: overlap=skip keep_runs=50 alerts.consecutive_failures=3. An empty value restores the default.
+    For example: overlap=skip rate=100/m locks.bank=5 alerts.consecutive_failures=3.
+    An empty value restores the default.
     """
-    project.open_ledger()
+    app = project.open_ledger()
     from steadybeat.ledger import queries
     from steadybeat.ledger.bridge import policies
+    from steadybeat.tasks import discovery
     from steadybeat.tasks.bridge import tenancy
 
     if tenancy.has_rows():
@@ -28,9 +31,12 @@ def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
             reconcile.mirror(list(table.rows().filter(name=name).values_list("pk", flat=True)))
     job = queries.get_job(name)
     if changes:
+        if not job.is_plain_task:
+            discovery.load_modules(app)  # Some policies must suit the executor.
         changed = _with_changes(policies.policies_as_data(job.policy), changes)
         job = policies.set_policies(job.name, changed, actor=project.actor(), version=job.version)
-    shown = policies.policies_as_data(job.policy)
+    current = policies.policies_as_data(job.policy)
+    shown = {key: current[key] for key in policies.settable_on(job)}
     if as_json:
         print_json(shown)
         return
@@ -58,9 +64,8 @@ def _with_changes(current: dict[str, Any], changes: tuple[str, ...]) -> dict[str
             raise click.UsageError(f'"{change}" is not KEY=VALUE; write, for example, overlap=skip')
         key, _, inner = path.partition(".")
         if inner:
-            section = changed.get(key, current.get(key))
-            merged = (section if isinstance(section, dict) else {}) | {inner: value}
-            changed[key] = {name: each for name, each in merged.items() if each != ""}
+            merged = long_form(key, changed.get(key, current.get(key))) | {inner: value}
+            changed[key] = {name: each for name, each in merged.items() if each != ""} or None
         else:
             changed[key] = value or None
     return changed

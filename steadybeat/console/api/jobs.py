@@ -66,7 +66,8 @@ def list_jobs(request: AuthenticatedRequest, query: Query[JobFilter]) -> Any:
     found = queries.jobs(state=query.state or "current", search=query.search, left_to_stock=states.left_to_stock)
     jobs = found.filter(**exact).defer("settings", "policy_json")
     now = database.now()
-    return query.page(jobs, "name", lambda job: states.data(job, now))
+    taken, cursor = query.take(jobs, "name")
+    return {"items": states.listing(taken, now), "next_cursor": cursor}
 
 
 @routes.route("POST", "/jobs", Role.ADMIN, outputs.JobDetail, status=201)
@@ -137,7 +138,7 @@ def _definition(job: Job) -> dict[str, Any]:
 
 
 def _edit(request: AuthenticatedRequest, job: Job, body: dict[str, Any]) -> dict[str, Any]:
-    if job.origin != Origin.CONSOLE:
+    if not job.is_editable:
         raise RefusedError(f'"{job.name}" is defined in {definition.where_to_edit(job)}; change it there')
     version = take_version(body)
     if body.get("name") not in (None, "", job.name):

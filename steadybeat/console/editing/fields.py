@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from django.utils.translation import gettext as _
 
-from steadybeat.executors.jobs.schema import Shape, shape_of
+from steadybeat.executors.jobs.fields import listed
+from steadybeat.executors.jobs.schema import Shape, long_form, shape_of
 from steadybeat.executors.jobs.yaml_parser import Bare, YamlError, read_documents
 from steadybeat.executors.secrets import MASK
 
@@ -62,6 +63,18 @@ class Field:
         if self.kind == "text":
             return text.strip("\n")
         return self.shape.typed(Bare(text.strip())) if self.shape else text.strip()
+
+
+class LocksField(Field):
+    """Such as `mail, bank: 5`. As in YAML, a colon without a space after it is part of the name."""
+
+    def text_of(self, value: Any) -> str:
+        sizes = long_form("locks", value)
+        return ", ".join(name if size == 1 else f"{name}: {size}" for name, size in sizes.items())
+
+    def value_of(self, text: str) -> Any:
+        locks = (each.rpartition(": ") for each in listed(text))
+        return dict((name, size) if colon else (size, "1") for name, colon, size in locks) or None
 
 
 def yes_or_no(default: bool | None) -> tuple[tuple[str, str], ...]:

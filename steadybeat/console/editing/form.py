@@ -15,11 +15,14 @@ from steadybeat.console.ui import wording
 from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
+from steadybeat.executors.jobs.schema import long_form
 from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.models import Job, Origin
+
+_LIMITS = ("concurrency", "rate")
 
 
 class Input(NamedTuple):
@@ -38,6 +41,8 @@ class JobForm:
     def _fill(self, job: Job | None, given: Mapping[str, Any]) -> None:
         self.job = job
         self.only_policies = bool(job and job.origin == Origin.BRIDGE)
+        self.is_first_use = bool(job and job.origin == Origin.FIRST_USE)
+        self._settable = policies.settable_on(job) if job else ()
         self.executor = (
             job.executor if job and self.only_policies else given.get("executor", job.executor if job else "")
         )
@@ -83,8 +88,10 @@ class JobForm:
 
     def _save(self, data: dict[str, Any], actor: str) -> str | None:
         version = self.job.version if self.job else None
-        if self.job and self.only_policies:
-            values = {key: data.get(key) for key in policies.SETTABLE}
+        edited = {field.path[0] for field in self._edited_fields()}
+        # Policies alone leave a job that was made on first use as it is, so that a file can still take it over.
+        if self.job and (self.only_policies or (self.is_first_use and edited.issubset(self._settable))):
+            values = {key: data.get(key) for key in self._settable}
             policies.set_policies(self.job.name, values, actor=actor, version=version)
             return str(self.job.name)
         if isinstance(settings := data.get("settings"), dict):
@@ -98,18 +105,21 @@ class JobForm:
     def _definition(self) -> dict[str, Any]:
         """An unchanged field keeps its stored value, which might not survive the round trip through text."""
         data = copy.deepcopy(self._shown)
-        for field in self._fields():
-            if self.texts[field.name] != self.originals[field.name]:
-                try:
-                    _set_path(data, field.path, field.value_of(self.texts[field.name]))
-                except ValueError as error:
-                    self.errors[field.name] = [wording.sentence(error)]
-        return data | ({"name": self.job.name} if self.job else {})
+        for field in self._edited_fields():
+            try:
+                _set_path(data, field.path, field.value_of(self.texts[field.name]))
+            except ValueError as error:
+                self.errors[field.name] = [wording.sentence(error)]
+        return data | {key: data[key] or None for key in _LIMITS} | ({"name": self.job.name} if self.job else {})
+
+    def _edited_fields(self) -> list[Field]:
+        return [field for field in self._fields() if self.texts[field.name] != self.originals[field.name]]
 
     def _shown_definition(self) -> dict[str, Any]:
         policy = self.job.policy if self.job else Policy()
         data = self.job.spec.as_data() if self.job else {}
         settings = redaction.mask_secrets(self.executor, self._stored_settings) or None
+        data |= {key: long_form(key, data.get(key)) for key in _LIMITS}
         return data | {"settings": settings, "overlap": policy.overlap.value, "misfire": policy.misfire.value}
 
     def _narrow_to_policies(self) -> None:
@@ -117,7 +127,7 @@ class JobForm:
         self.schedule = []
         self.settings = []
         for section in self.collapsible:
-            section.fields[:] = [field for field in section.fields if field.path[0] in policies.SETTABLE]
+            section.fields[:] = [field for field in section.fields if field.path[0] in self._settable]
         self.collapsible = [section for section in self.collapsible if section.fields]
 
     def _fields(self) -> list[Field]:

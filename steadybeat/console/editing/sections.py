@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from django.utils.translation import gettext as _
 
 from steadybeat.alerts.settings import project_rules
-from steadybeat.console.editing.fields import Field, yes_or_no
+from steadybeat.console.editing.fields import Field, LocksField, yes_or_no
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.ledger.jobs import definition
 from steadybeat.schedules import format_duration
@@ -43,6 +43,7 @@ def collapsible() -> list[Section]:
     return [
         Section("timing", _("Limits on the schedule"), _("Start, end, hours, business days"), timing()),
         Section("running", _("Running"), _("Overlap, missed slots, timeout, queue"), _running()),
+        Section("limits", _("Limits on runs"), _("Concurrency, rate, locks"), _limits()),
         Section("retry", _("Retries"), _("Attempts and backoff"), _retry("retry")),
         Section("alerts", _("Alerts"), _("When to notify, and whom"), _alerts()),
         Section("parts", _("Parts"), _("Broadcast, shards, and retries of parts"), [*parts, *_retry("parts.retry")]),
@@ -78,9 +79,22 @@ def _running() -> list[Field]:
         _policy("expires", _("Expires after"), _("A run that has not started by then is recorded as missed.")),
         _policy("cancel_grace", _("Time to stop"), _("After a cancel, before the run is killed.")),
         _policy("queue", _("Queue")),
-        _policy("locks", _("Locks"), _("Jobs that share one never run together."), kind="words"),
         _policy("keep_runs", _("Runs to keep"), _("A number, or “all”.")),
+        _policy("keep_for", _("Keep runs for"), _("Such as 12h or 30d.")),
+        _policy("parameters", _("Parameters"), _("The settings that an operator may set for one run."), kind="words"),
         Field(("enabled",), _("Enabled"), kind="choice", choices=yes_or_no(True)),
+    ]
+
+
+def _limits() -> list[Field]:
+    per = _("A setting, such as shop. Each of its values gets the whole limit.")
+    return [
+        Field(("concurrency", "limit"), _("Runs at once"), _("On all workers together.")),
+        Field(("concurrency", "per"), _("Runs at once, for each"), per),
+        Field(("rate", "limit"), _("Rate"), _("Starts in a period, such as 100/m or 5/10s.")),
+        Field(("rate", "per"), _("Rate, for each"), per),
+        LocksField(("locks",), _("Locks"), _("Jobs that share one take turns. “bank: 5” lets five run."), kind="words"),
+        _policy("per_process", _("Runs in one process"), _("Above 1 only for an async executor.")),
     ]
 
 

@@ -30,7 +30,7 @@ def edit(request: PageRequest, pk: int | None = None) -> HttpResponse:
     job = None if pk is None else lookups.job_by_id(pk)
     if job and job.retired_at:
         return problem_page(request, 409, _("This job is retired"), _("Define it again to bring it back."))
-    if job and job.origin in (Origin.CODE, Origin.FILE):
+    if job and not (job.is_editable or job.origin == Origin.BRIDGE):
         return render(request, "edit_elsewhere", {"job": job, "where_to_edit": definition.where_to_edit(job)})
     if request.method != "POST":
         return _render(request, JobForm(job, {} if job else {"executor": parameter(request, "executor")}))

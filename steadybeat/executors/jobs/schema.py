@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Secret, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
+from steadybeat.executors.jobs.fields import listed
 from steadybeat.executors.jobs.yaml_parser import Bare
 
 Schema = dict[str, Any]
@@ -34,6 +35,15 @@ def untyped_value(word: str) -> Any:
     if _FRACTION.fullmatch(word) and not word.lstrip("+-").isdigit() and math.isfinite(number := float(word)):
         return number
     return str(word)
+
+
+def long_form(key: str, value: Any) -> dict[str, Any]:
+    """A policy's value as a mapping, also if it is written in short, as `rate: 5/s` and `locks: [bank]` are."""
+    if isinstance(value, dict):
+        return value
+    if value and key == "locks":
+        return dict.fromkeys(listed(value), 1)
+    return {"limit": value} if value and key in ("concurrency", "rate") else {}
 
 
 class Shape:

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails, to_jsonable_python
 
-from steadybeat.executors.jobs import unknown_keys
+from steadybeat.executors.jobs import per_process, unknown_keys
 from steadybeat.executors.jobs.fields import NAME_LIMIT, Name, Section
 from steadybeat.executors.jobs.policy import TIMING_FIELDS, Overlap, Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_problem, name_hint, problems_from
@@ -81,7 +81,7 @@ def parse_job(data: Mapping[str, Any], *, default_timezone: str = "UTC") -> JobS
         # Go on with the valid fields alone, so that the checks below can report their problems in the same error.
         invalid = {detail["loc"][0] for detail in error.errors()}
         valid = {key: value for key, value in given.items() if key not in invalid}
-        spec = JobSpec.model_validate({"name": "?", "executor": "", "schedule": "manual"} | valid)
+        spec = JobSpec.model_validate({"name": "?", "executor": "", "schedule": "@startup"} | valid)
     reported = {problem.field for problem in problems}
     canonical: dict[str, Any] = {}
     further = [*_check_timing(spec, canonical), *_check_executor(spec, canonical)]
@@ -108,24 +108,48 @@ def storable_settings(settings: Any) -> Any:
 
 
 def settings_problems(
-    job: str, model: type[BaseModel], settings: Mapping[str, Any], *, literal: Collection[str] = ()
+    job: str,
+    model: type[BaseModel],
+    settings: Mapping[str, Any],
+    *,
+    literal: Collection[str] = (),
+    may_be_incomplete: bool = False,
 ) -> list[Problem]:
     """Why the settings do not fit the model. In those named in `literal`, a reference to a secret is only text."""
 
-    def depends_on_a_secret(detail: ErrorDetails) -> bool:
+    def is_checked_later(detail: ErrorDetails) -> bool:
+        # A parameter replaces a setting whole, so it cannot complete one that is given in part.
+        if may_be_incomplete and detail["type"] == "missing" and len(detail["loc"]) == 1:
+            return True
         # A secret's value is known only on the worker, which validates it before each run.
         is_literal = detail["type"] == "extra_forbidden" or any(key in literal for key in detail["loc"][:1])
         return not is_literal and isinstance(detail["input"], str) and refers_to_secret(detail["input"])
 
+    if may_be_incomplete and not settings:
+        return []
     try:
         unknown_keys.validate(model, settings)
     except ValidationError as error:
-        return list(problems_from(job, model, filterfalse(depends_on_a_secret, error.errors()), under="settings"))
+        return list(problems_from(job, model, filterfalse(is_checked_later, error.errors()), under="settings"))
     except Exception as error:  # Pydantic wraps only a validator's ValueError and AssertionError.
         message = f"a validator of {model.__qualname__} raised {type(error).__name__}"
         place = traceback.extract_tb(error.__traceback__)[-1]
         return [field_problem(job, "settings", f"{message} ({place.filename}, line {place.lineno})")]
     return []
+
+
+def policy_problems(job: str, executor: str, policy: Policy) -> Iterator[Problem]:
+    """Where a policy does not suit the job's executor."""
+    yield from per_process.problems(job, executor, policy.per_process)
+    model = settings_model(executor)
+    # A plain Celery task's settings are named by its keyword arguments. An executor without `Settings` takes any.
+    if model is None or model is TaskCall or model.model_config.get("extra") == "allow":
+        return
+    known = [field.alias or name for name, field in model.model_fields.items()]
+    named = [(f"{key}.per", limit.per) for key, limit in policy.limits.items() if limit.per]
+    for key, name in [*named, *(("parameters", name) for name in policy.parameters)]:
+        if name not in known:
+            yield field_problem(job, key, f"the executor has no such setting{name_hint(name, known, 'settings')}", name)
 
 
 def timing_problem(spec: JobSpec, error: ScheduleError) -> Problem:
@@ -173,16 +197,7 @@ def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Proble
         message = f"{malformed[0]} is not a reference; write ${{secret:NAME}}, with letters, digits and underscores"
         yield field_problem(spec.name, "settings", message)
     if model := settings_model(executor):
-        yield from settings_problems(spec.name, model, spec.settings)
-    yield from _check_limits(spec, model)
-
-
-def _check_limits(spec: JobSpec, model: type[BaseModel] | None) -> Iterator[Problem]:
-    """A plain Celery task is limited per keyword argument, and an executor without `Settings` takes any setting."""
-    if model is None or model is TaskCall or model.model_config.get("extra") == "allow":
-        return
-    known = [field.alias or name for name, field in model.model_fields.items()]
-    for key, limit in spec.limits.items():
-        if limit.per and limit.per not in known:
-            message = f"the executor has no such setting{name_hint(limit.per, known, 'settings')}"
-            yield field_problem(spec.name, f"{key}.per", message, limit.per)
+        # Each run of a manual job can bring the settings that the job leaves out.
+        is_manual = canonical.get("schedule") == "manual"
+        yield from settings_problems(spec.name, model, spec.settings, may_be_incomplete=is_manual)
+    yield from policy_problems(spec.name, executor, spec)

@@ -1,4 +1,4 @@
-"""Sets the policies that a django-celery-beat row has no field for. Its job stores them across edits of the row."""
+"""Sets the policies of a job whose origin has no place for them: a django-celery-beat row, or a first `enqueue`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,46 +7,52 @@ from pydantic import ValidationError
 
 from steadybeat.executors.jobs.policy import Overlap, Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem, problems_from
+from steadybeat.executors.jobs.spec import policy_problems
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger import signals
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.models import Job, Origin
-from steadybeat.ledger.models.job import policy_json
 from steadybeat.ledger.runs import creation
 from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.upkeep import edits, unreadable
 
-SETTABLE = ("overlap", "misfire", "misfire_grace", "retry", "timeout", "cancel_grace", "locks", "keep_runs", "alerts")
+SETTABLE = (
+    *("overlap", "misfire", "misfire_grace", "retry", "timeout", "cancel_grace", "expires", "queue"),
+    *("concurrency", "rate", "locks", "per_process", "keep_runs", "keep_for", "parameters", "alerts"),
+)
+_IN_PERIODIC_TASK = ("expires", "queue")
 DEFAULTS = Policy(overlap=Overlap.ALLOW)
-"""Overlap is allowed, because the stock scheduler sends a task whether or not its last run has ended."""
+"""Overlap is allowed, because Celery runs a task whether or not its last run has ended."""
+
+
+def settable_on(job: Job) -> tuple[str, ...]:
+    return tuple(key for key in SETTABLE if job.origin == Origin.FIRST_USE or key not in _IN_PERIODIC_TASK)
 
 
 def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version: int | None = None) -> Job:
     """Replace the given keys, each as a whole, and leave the others. None restores a key's default."""
-    changes = _validated(name, policies)
     with transaction() as txn:
         job = txn.lock_job_named(name)
-        if job.origin != Origin.BRIDGE:
+        changes = _validated(job, policies)
+        if job.origin not in (Origin.BRIDGE, Origin.FIRST_USE):
             raise RefusedError(f'"{name}" is defined in {definition.where_to_edit(job)}; set its policies there')
         if job.retired_at:
             raise RefusedError(f'"{name}" is retired: its periodic task was deleted')
         if version is not None and job.version != version:
             raise StaleEditError(f'someone else changed "{name}" in the meantime')
-        before = job.policy
         after = job.policy.model_copy(update=changes)
-        if problems := KnownChannels().problems(name, after, job):
+        unsuited = policy_problems(name, job.executor, DEFAULTS.model_copy(update=_new_in(changes, job.policy)))
+        if problems := [*unsuited, *KnownChannels().problems(name, after, job)]:
             raise InvalidJobError(problems)
-        old = policies_as_data(before)
+        old = policies_as_data(job.policy)
         new = policies_as_data(after)
-        if job.policy_error and changes.keys() < set(SETTABLE):
+        if job.policy_error and changes.keys() < set(settable_on(job)):
             raise RefusedError(f'"{name}": {job.policy_error}. To save it, set or reset every key at once')
         differences = {key: (old[key], new[key]) for key in SETTABLE if old[key] != new[key]}
         if differences or job.policy_error:
-            if before.keep_runs != after.keep_runs:
-                job.prune_at = txn.now
-            job.policy_json = policy_json(after)
+            definition.set_policy(txn, job, after)
             job.version += 1
             edits.record(txn, job)
             creation.give_turns(txn, job)
@@ -63,14 +69,22 @@ def policies_as_data(policy: Policy) -> dict[str, Any]:
     return {key: sections.get(key, whole[key]) for key in SETTABLE}
 
 
-def _validated(name: str, policies: Mapping[str, Any]) -> dict[str, Any]:
-    hint = f"; the keys that can be set are {', '.join(SETTABLE)}"
+def _new_in(changes: dict[str, Any], policy: Policy) -> dict[str, Any]:
+    """Only these are checked against the executor, which this process may not have loaded."""
+    return {key: value for key, value in changes.items() if value != getattr(policy, key)}
+
+
+def _validated(job: Job, policies: Mapping[str, Any]) -> dict[str, Any]:
+    name = job.name
+    settable = settable_on(job)
+    how = "on the job of a periodic task" if job.origin == Origin.BRIDGE else "as a policy"
+    hint = f"; the keys that can be set are {', '.join(settable)}"
     problems = [
-        Problem(name, key, f"{key}: cannot be set on the job of a periodic task{suggestion(key, SETTABLE) or hint}")
+        Problem(name, key, f"{key}: cannot be set {how}{suggestion(key, settable) or hint}")
         for key in map(str, policies)
-        if key not in SETTABLE
+        if key not in settable
     ]
-    given = {key: value for key, value in policies.items() if key in SETTABLE and value is not None}
+    given = {key: value for key, value in policies.items() if key in settable and value is not None}
     try:
         parsed = Policy.model_validate(given)
     except ValidationError as error:

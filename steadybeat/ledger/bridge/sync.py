@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Collection
 from typing import Any
 
-from steadybeat.ledger import signals, sql
+from steadybeat.ledger import revisions, signals, sql
 from steadybeat.ledger.bridge import next_slot, run_counts, sync_context
 from steadybeat.ledger.bridge.next_slot import RowImage
 from steadybeat.ledger.bridge.policies import DEFAULTS
@@ -174,6 +174,7 @@ class _Batch:
         job.description = row.description
         if (job.executor, job.settings) != (row.executor, row.settings):
             edits.record(txn, job)
+        revisions.keep(txn, job, row.executor, row.settings)
         job.executor = row.executor
         job.settings = row.settings
         job.schedule = row.schedule

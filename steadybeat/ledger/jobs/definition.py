@@ -1,16 +1,16 @@
-"""Creates, redefines and retires one job, inside a transaction."""
+"""Creates, redefines, retires and deletes one job, inside a transaction."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from steadybeat.config import ConfigError, text_option
-from steadybeat.executors.jobs.policy import TIMING_FIELDS
+from steadybeat.executors.jobs.policy import TIMING_FIELDS, Policy
 from steadybeat.executors.jobs.spec import JobSpec
-from steadybeat.ledger import signals, sql
+from steadybeat.ledger import revisions, signals, sql
 from steadybeat.ledger.enqueued import admission
-from steadybeat.ledger.models import Cause, Job, Origin
+from steadybeat.ledger.models import Cause, Job, Origin, Status
 from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json
-from steadybeat.ledger.runs import creation, next_slot, places
+from steadybeat.ledger.runs import creation, finishing, gate, next_slot, places
 from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.ledger.upkeep import edits
@@ -32,7 +32,8 @@ def where_to_edit(job: Job) -> str:
         Origin.CODE: f'the scheduler "{job.owner}"',
         Origin.FILE: f"the file {job.owner}",
         Origin.BRIDGE: "its django-celery-beat periodic task",
-        Origin.FIRST_USE: "the code that enqueues it",
+        Origin.APPLICATION: "the code that calls save_job",
+        Origin.FIRST_USE: "the console, the API, a job file or save_job",
     }
     return places.get(Origin(job.origin), "the console or API")
 
@@ -42,22 +43,25 @@ def create(txn: Transaction, specs: Sequence[JobSpec], *, origin: Origin, owners
     names = [spec.name for spec in specs]
     still_running = places.deleted_jobs_still_running(names)
     for spec, owner in zip(specs, owners, strict=True):
-        columns = {name: getattr(spec, name) for name in DEFINITION_COLUMNS}
-        txn.add(
-            Job,
-            name=spec.name,
-            origin=origin,
-            owner=owner,
-            policy_json=policy_json(spec),
-            tallies={},
-            created_at=txn.now,
-            anchor=txn.now,
-            follows_deleted=spec.name in still_running,
-            **columns,
-        )
+        txn.add(Job, **_new_row(txn, spec, origin), owner=owner, follows_deleted=spec.name in still_running)
     txn.flush()
     by_name = {job.name: job for job in lock_by_name(txn, names)}
     return [by_name[name] for name in names]
+
+
+def lock_or_create(txn: Transaction, spec: JobSpec, origin: Origin) -> tuple[Job, bool]:
+    """Also returns whether the job is new. If another transaction is creating it, this waits for that to end."""
+    table = sql.table(Job)
+    jobs: list[Job] = []
+    while not jobs:  # Another's job may be deleted between the two statements.
+        # Only this transaction ever sees version 0, which tells it that the row is its own.
+        table.insert([table.new(**_new_row(txn, spec, origin), version=0)], skip_duplicates=True)
+        jobs = lock_by_name(txn, [spec.name])
+    [job] = jobs
+    if is_new := not job.version:
+        job.version = 1
+        job.follows_deleted = bool(places.deleted_jobs_still_running([spec.name]))
+    return job, is_new
 
 
 def lock_by_name(txn: Transaction, names: Sequence[str]) -> list[Job]:
@@ -77,13 +81,10 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
         job.anchor = txn.now
     if (job.executor, job.settings, job.policy_json) != (spec.executor, spec.settings, policy_json(spec)):
         edits.record(txn, job)
+    revisions.keep(txn, job, spec.executor, spec.settings)
     for column in DEFINITION_COLUMNS:
         setattr(job, column, getattr(spec, column))
-    if job.policy.keep_runs != spec.keep_runs:
-        job.prune_at = txn.now
-    if job.policy.runs_side_by_side and not spec.runs_side_by_side:
-        admission.count_admitted(txn, job)
-    job.policy_json = policy_json(spec)
+    set_policy(txn, job, spec)
     job.set_problem("")
     job.retired_at = None
     job.version += 1
@@ -95,6 +96,14 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     txn.send_signal(signals.job_changed, job, action="updated")
 
 
+def set_policy(txn: Transaction, job: Job, policy: Policy) -> None:
+    if (job.policy.keep_runs, job.policy.keep_for) != (policy.keep_runs, policy.keep_for):
+        job.prune_at = txn.now
+    if job.policy.runs_side_by_side and not policy.runs_side_by_side:
+        admission.count_admitted(txn, job)
+    job.policy_json = policy_json(policy)
+
+
 def retire(txn: Transaction, job: Job, *, actor: str) -> None:
     """Stop a job and keep its history. Defining it again brings it back."""
     firing.account_for_due_slots(txn, job, missed_because=Cause.RETIRED)
@@ -104,6 +113,25 @@ def retire(txn: Transaction, job: Job, *, actor: str) -> None:
     edits.withdraw_queued_runs(txn, job)
     txn.audit(actor, "retired", job)
     txn.send_signal(signals.job_changed, job, action="retired")
+
+
+def delete(txn: Transaction, job: Job, *, actor: str) -> None:
+    """Cancel a locked job's runs and hide it. The name is free at once, and pruning deletes the rows in batches."""
+    job.retired_at = txn.now
+    job.next_run_at = None
+    job.deleted = True
+    edits.withdraw_queued_runs(txn, job)
+    for run in finishing.cancel_all(txn, job, *gate.why_withdrawn(job), Status.RUNNING):
+        places.force_grant(txn, run, places.of_deleted_job(job.name))
+    txn.audit(actor, "deleted", job)
+    txn.send_signal(signals.job_changed, job, action="deleted")
+    job.prune_at = txn.now
+    job.name = f"{job.name}\t(deleted {job.pk})"
+
+
+def is_adopted_by(job: Job, spec: JobSpec) -> bool:
+    """Any origin may take over a job that was made on first use, but its waiting runs need the same executor."""
+    return job.origin == Origin.FIRST_USE and job.executor == spec.executor
 
 
 def is_retimed(job: Job, spec: JobSpec) -> bool:
@@ -131,6 +159,12 @@ def differences(job: Job, spec: JobSpec) -> dict[str, tuple[Any, Any]]:
                 HIDDEN if key in spec.settings else None,
             )
     return found
+
+
+def _new_row(txn: Transaction, spec: JobSpec, origin: Origin) -> dict[str, Any]:
+    given = {name: getattr(spec, name) for name in ("name", *DEFINITION_COLUMNS)}
+    state = {"tallies": {}, "created_at": txn.now, "anchor": txn.now}
+    return given | state | {"origin": origin, "policy_json": policy_json(spec)}
 
 
 def _timing(spec: JobSpec, fields: Sequence[str]) -> list[Any]:

@@ -63,13 +63,12 @@ class Comparison:
 
     def compare_job(self, job: Job | None, spec: JobSpec, owner: str, now: datetime) -> JobChange:
         """Record and return the change that saving the spec would make, and record its problems."""
-        change = self._change(job, spec, owner)
+        change = self.change_of(job, spec, owner)
         self.changes[spec.name] = change
         if change.action == "unchanged":
             return change
-        if job and job.origin != self.origin and not job.retired_at:
-            message = f"name: this job is defined in {definition.where_to_edit(job)}; change it there"
-            self.problems.append(Problem(job.name, "name", message))
+        if job and job.origin != self.origin and not (job.retired_at or definition.is_adopted_by(job, spec)):
+            self.problems.append(_name_is_taken(job))
             return change
         if not job or definition.is_retimed(job, spec):
             self.retimed.add(spec.name)
@@ -96,16 +95,27 @@ class Comparison:
             if self.compare_job(job, spec, owner, now).action != "unchanged":
                 self.writes.append(Write(spec, owner, (job.pk, job.version) if job else None))
 
-    def _change(self, job: Job | None, spec: JobSpec, owner: str) -> JobChange:
+    def change_of(self, job: Job | None, spec: JobSpec, owner: str) -> JobChange:
         if not job:
             return JobChange(spec.name, "created")
         differences = definition.differences(job, spec)
-        has_moved = job.origin == self.origin and job.owner != owner
-        if not (job.retired_at or job.problem or has_moved or differences):
+        has_moved = (job.origin, job.owner) != (self.origin, owner)
+        # A file may hold an exact copy of a job from elsewhere, as an export does. That job stays where it is.
+        is_copy = job.origin not in (self.origin, Origin.FIRST_USE) and self.origin != Origin.APPLICATION
+        if not (job.retired_at or job.problem or (has_moved and not is_copy) or differences):
             return JobChange(spec.name, "unchanged")
+        if job.origin == Origin.FIRST_USE != self.origin:
+            differences["origin"] = (job.origin, self.origin.value)
         if job.owner != owner:
             differences["owner"] = (job.owner, owner)
         return JobChange(spec.name, "created" if job.retired_at else "updated", differences)
+
+
+def _name_is_taken(job: Job) -> Problem:
+    if job.origin == Origin.FIRST_USE:
+        message = f'this job was made when "{job.executor}" was first enqueued; keep that executor, or use another name'
+        return Problem(job.name, "executor", f"executor: {message}")
+    return Problem(job.name, "name", f"name: this job is defined in {definition.where_to_edit(job)}; change it there")
 
 
 def other_jobs(kept: Collection[str], *, origin: Origin, owner: str) -> list[str]:

@@ -1,18 +1,19 @@
 """Makes the job for an executor or a Celery task that is enqueued without having one."""
 
-from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.jobs.spec import JobSpec
-from steadybeat.ledger import queries
-from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.jobs import saving
+from steadybeat.ledger.jobs import definition, saving
+from steadybeat.ledger.jobs.diff import Comparison
 from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.transaction import transaction
 
 
 def create(spec: JobSpec) -> Job:
-    """In the caller's transaction. If another has just made the job, this waits for its commit, and returns that."""
-    try:
-        saving.save_jobs([spec], origin=Origin.FIRST_USE, actor="enqueue")
-    except (RefusedError, InvalidJobError):
-        if not queries.jobs().filter(name=spec.name).exists():
-            raise
-    return queries.get_job(spec.name)
+    """In the caller's transaction. A retired job of this name comes back, with its history and this definition.
+
+    If another transaction has just made or defined the job, this waits for its commit, and returns that job.
+    """
+    with transaction() as txn:
+        job, is_new = definition.lock_or_create(txn, spec, Origin.FIRST_USE)
+        if is_new or job.retired_at:
+            saving.save_locked(txn, Comparison(Origin.FIRST_USE), job, spec, is_new=is_new, actor="enqueue")
+        return job

@@ -91,7 +91,7 @@ class DeclaredJobs:
             names = _job_names(editions)
             superseded = set().union(*(names[other] for other in editions if other > self.edition))
             mine = [spec for spec in self.specs if spec.name not in superseded]
-            clashes = self._clashes({spec.name for spec in mine}, states)
+            clashes = self._clashes({spec.name: spec for spec in mine}, states)
             refusals = _unknown_channels([spec for spec in mine if spec.name not in clashes])
             changes = saving.save_jobs(
                 [spec for spec in mine if spec.name not in clashes and spec.name not in refusals],
@@ -135,8 +135,8 @@ class DeclaredJobs:
             Edition.objects.filter(pk__in=forgotten).delete()
         return edition.pk
 
-    def _clashes(self, names: set[str], states: dict[str, OwnerState]) -> dict[str, str]:
-        listed = sorted(names)
+    def _clashes(self, specs: dict[str, JobSpec], states: dict[str, OwnerState]) -> dict[str, str]:
+        listed = sorted(specs)
         taken = list[Job]()
         others = Job.objects.filter(retired_at=None).exclude(origin=Origin.CODE, owner=self.owner)
         for at in range(0, len(listed), CHUNK):
@@ -147,7 +147,8 @@ class DeclaredJobs:
         return {
             job.name: definition.where_to_edit(job)
             for job in taken
-            if job.origin != Origin.CODE or job.name in still_declared
+            if (job.origin != Origin.CODE or job.name in still_declared)
+            and not definition.is_adopted_by(job, specs[job.name])
         }
 
 

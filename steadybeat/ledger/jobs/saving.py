@@ -1,4 +1,4 @@
-"""Saves a set of jobs in one transaction, all or none. A job can be changed only from its own origin."""
+"""Saves a set of jobs in one transaction, all or none. Only its own origin can change a job, once it has one."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,7 +10,7 @@ from steadybeat.ledger import signals
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import console_restrictions, definition
 from steadybeat.ledger.jobs.diff import CHUNK, Comparison, JobChange, Write, other_jobs
-from steadybeat.ledger.models import Origin
+from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.runs import next_slot
 from steadybeat.ledger.transaction import Transaction, transaction
 
@@ -57,13 +57,28 @@ def write(txn: Transaction, comparison: Comparison, *, actor: str) -> None:
             del comparison.changes[name]
 
 
+def save_locked(
+    txn: Transaction, comparison: Comparison, job: Job, spec: JobSpec, *, is_new: bool, actor: str
+) -> JobChange:
+    """Compares under the job's lock, so that of several transactions that save it at once, each succeeds in turn."""
+    txn.read_clock_again()
+    change = comparison.compare_job(None if is_new else job, spec, "", txn.now)
+    comparison.raise_problems()
+    if is_new:
+        _start(txn, comparison, job, spec, actor)
+    elif change.action != "unchanged":
+        _redefine(txn, comparison, job, spec, "", actor)
+    comparison.raise_problems()
+    return change
+
+
 def save_console_job(spec: JobSpec, *, actor: str, version: int | None) -> JobChange:
     """Create a job (without a version), or edit the version of it that the editor read."""
     with transaction() as txn:
         if version is not None and txn.lock_job_named(spec.name).version != version:
             raise StaleEditError(f'someone else changed "{spec.name}" in the meantime')
         [change] = save_jobs([spec], origin=Origin.CONSOLE, actor=actor)
-        if version is None and change.action != "created":
+        if version is None and change.action != "created" and "origin" not in change.differences:
             raise InvalidJobError([Problem(spec.name, "name", "name: a job of this name exists already")])
         return change
 
@@ -78,12 +93,16 @@ def _create(txn: Transaction, comparison: Comparison, writes: Sequence[Write], a
     specs = [each.spec for each in writes]
     jobs = definition.create(txn, specs, origin=comparison.origin, owners=[each.owner for each in writes])
     for job, spec in zip(jobs, specs, strict=True):
-        next_slot.plan_from_now(txn, job)
-        if not job.next_run_at:
-            comparison.check_fires(spec, txn.now)  # Its last slot may have passed since the comparison.
-        txn.audit(actor, "created", job)
-        txn.send_signal(signals.job_changed, job, action="created")
+        _start(txn, comparison, job, spec, actor)
     txn.flush_and_clear()
+
+
+def _start(txn: Transaction, comparison: Comparison, job: Job, spec: JobSpec, actor: str) -> None:
+    next_slot.plan_from_now(txn, job)
+    if not job.next_run_at:
+        comparison.check_fires(spec, txn.now)  # Its last slot may have passed since the comparison.
+    txn.audit(actor, "created", job)
+    txn.send_signal(signals.job_changed, job, action="created")
 
 
 def _update(txn: Transaction, comparison: Comparison, writes: Sequence[Write], actor: str) -> None:
@@ -95,15 +114,19 @@ def _update(txn: Transaction, comparison: Comparison, writes: Sequence[Write], a
         change = comparison.changes[spec.name]
         if (job.pk, job.version) != compared_with:
             change = comparison.compare_job(job, spec, owner, txn.now)
-        if change.action == "unchanged" or comparison.problems:
-            continue
-        job.origin = comparison.origin
-        job.owner = owner
-        definition.redefine(txn, job, spec)
-        if not job.next_run_at:
-            comparison.check_fires(spec, txn.now)
-        txn.audit(actor, change.action, job, differences=change.differences)
+        if change.action != "unchanged" and not comparison.problems:
+            _redefine(txn, comparison, job, spec, owner, actor)
     txn.flush_and_clear()
+
+
+def _redefine(txn: Transaction, comparison: Comparison, job: Job, spec: JobSpec, owner: str, actor: str) -> None:
+    change = comparison.changes[spec.name]
+    job.origin = comparison.origin
+    job.owner = owner
+    definition.redefine(txn, job, spec)
+    if not job.next_run_at:
+        comparison.check_fires(spec, txn.now)
+    txn.audit(actor, change.action, job, differences=change.differences)
 
 
 def _retire(txn: Transaction, names: Sequence[str], origin: Origin, owner: str, actor: str) -> list[str]:

@@ -32,6 +32,8 @@ class Origin(StrEnum):
     FILE = "file"
     BRIDGE = "django-celery-beat"
     CONSOLE = "console"
+    APPLICATION = "application"
+    """Saved with `save_job`."""
     FIRST_USE = "first-use"
     """Made by the first `enqueue` of an executor or a Celery task."""
 
@@ -109,6 +111,16 @@ class Job(Row):
     def is_from_celery_beat(self) -> bool:
         """Whether it mirrors a django-celery-beat row or an entry of `beat_schedule`."""
         return self.origin == Origin.BRIDGE or (self.origin == Origin.CODE and self.owner == BEAT_SCHEDULE)
+
+    @property
+    def is_editable(self) -> bool:
+        """Whether the console and the API may replace its definition."""
+        return self.origin in (Origin.CONSOLE, Origin.FIRST_USE)
+
+    @property
+    def is_deletable(self) -> bool:
+        """Whether an admin may delete it. Any other job has a file, a scheduler or a row to be removed from."""
+        return self.is_editable or self.origin == Origin.APPLICATION or bool(self.retired_at)
 
     @property
     def is_second_delay(self) -> bool:

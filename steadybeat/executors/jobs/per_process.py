@@ -1,0 +1,27 @@
+"""Which jobs may have several runs in one process."""
+
+import inspect
+from collections.abc import Iterator
+
+from steadybeat.executors.contract import Executor
+from steadybeat.executors.jobs.problems import Problem, field_problem
+from steadybeat.executors.registry import CELERY_PREFIX, registry
+
+
+def is_async(executor: type[Executor]) -> bool:
+    """Whether the executor's body is an `async def`."""
+    body = executor.do_execute if executor.execute is Executor.execute else executor.execute
+    return inspect.iscoroutinefunction(body)
+
+
+def problems(job: str, executor: str, per_process: int) -> Iterator[Problem]:
+    found = registry.find(executor)
+    if per_process == 1 or (found and is_async(found)):
+        return
+    if executor.startswith(CELERY_PREFIX):
+        why = "this job runs a plain Celery task"
+    elif found:
+        why = f'that of "{executor}" is not'
+    else:
+        why = f'"{executor}" is not loaded here; load its module with STEADYBEAT_MODULES'
+    yield field_problem(job, "per_process", f"needs an executor whose body is async, and {why}", per_process)

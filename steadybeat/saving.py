@@ -1,0 +1,133 @@
+"""Defines jobs from application code. Importing this module needs no settings; the first call sets Django up."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Any, Literal, Required, TypedDict, Unpack
+from zoneinfo import ZoneInfo
+
+from asgiref.sync import sync_to_async
+
+from steadybeat.enqueuing import CeleryTask, Duration, Settings, set_up
+from steadybeat.executors.contract import Executor
+
+Names = str | Sequence[str]
+Saved = Literal["created", "updated", "unchanged"]
+
+
+class RetryKeys(TypedDict, total=False):
+    attempts: int | Literal["unlimited"]
+    delay: Duration
+    backoff: float
+    max_delay: Duration | None
+
+
+class PartKeys(TypedDict, total=False):
+    concurrency: int
+    retry: RetryKeys
+
+
+class AlertKeys(TypedDict, total=False):
+    enabled: bool | None
+    channels: Names | None
+    failed: bool | None
+    consecutive_failures: int | None
+    recover_after: Duration | None
+    remind_after: Duration | None
+    overdue: bool | None
+    overdue_after: Duration | None
+    blocked_after: Duration | None
+    cycle_limit: Duration | None
+    slow_after: Duration | None
+    stale_after: Duration | None
+    on_success: bool | None
+    sentry_monitor: bool | None
+
+
+class ConcurrencyKeys(TypedDict, total=False):
+    limit: Required[int]
+    per: str | None
+
+
+class RateKeys(TypedDict, total=False):
+    limit: Required[str]
+    per: str | None
+
+
+class JobKeys(TypedDict, total=False):
+    """The optional keys of a job, as in a job file. None stands for the default."""
+
+    timezone: str | ZoneInfo | None
+    settings: Settings | None
+    description: str | None
+    enabled: bool | None
+
+    start: str | date | None
+    end: str | date | None
+    initial_delay: Duration | None
+    between: Names | None
+    only_on: Names | None
+    calendar: str | None
+    days_off: str | date | Sequence[str | date] | None
+    spread: Duration | None
+
+    overlap: Literal["skip", "queue", "replace", "allow"] | None
+    misfire: Literal["once", "skip", "all"] | None
+    misfire_grace: Duration | None
+    retry: RetryKeys | None
+    timeout: Duration | None
+    cancel_grace: Duration | None
+    expires: Duration | None
+    concurrency: int | ConcurrencyKeys | None
+    rate: str | RateKeys | None
+    locks: Names | Mapping[str, int] | None
+    queue: str | None
+    per_process: int | None
+    keep_runs: int | Literal["all"] | None
+    keep_for: Duration | None
+    parameters: Names | None
+    alerts: AlertKeys | None
+
+    broadcast: bool | None
+    shards: int | Sequence[Any] | None
+    parts: PartKeys | None
+
+
+def save_job(
+    name: str, *, executor: str | type[Executor] | CeleryTask, schedule: str, **keys: Unpack[JobKeys]
+) -> Saved:
+    """Create a job or replace its whole definition, in the caller's transaction if there is one.
+
+    The keys are those of a job file. `executor` is a name, an executor's class or a Celery task, and `settings` are a
+    mapping or an instance of the executor's `Settings`. A job keeps its history and its pause, and its next slot moves
+    only if its timing changes.
+
+    Returns "created", "updated" or "unchanged". Raises ValueError, and leaves the transaction usable, if the definition
+    is invalid or the job is defined elsewhere, such as in a file.
+    """
+    set_up()
+    from steadybeat.tasks.enqueuing import job_calls
+
+    return job_calls.save_job(executor, {"name": name, "schedule": schedule, **keys})
+
+
+def delete_job(name: str) -> bool:
+    """Delete a job with its history, and cancel its unfinished runs, in the caller's transaction if there is one.
+
+    Returns False if there is no such job. Raises RefusedError if the job is defined elsewhere, such as in a file.
+    """
+    set_up()
+    from steadybeat.tasks.enqueuing import job_calls
+
+    return job_calls.delete_job(name)
+
+
+async def asave_job(
+    name: str, *, executor: str | type[Executor] | CeleryTask, schedule: str, **keys: Unpack[JobKeys]
+) -> Saved:
+    """`save_job` for async code."""
+    return await sync_to_async(save_job)(name, executor=executor, schedule=schedule, **keys)
+
+
+async def adelete_job(name: str) -> bool:
+    """`delete_job` for async code."""
+    return await sync_to_async(delete_job)(name)

@@ -1,0 +1,52 @@
+"""Implements `save_job` and `delete_job`."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel
+
+from steadybeat.executors.contract import Executor
+from steadybeat.executors.jobs.spec import JobSpec, parse_job
+from steadybeat.executors.registry import CELERY_PREFIX, LoadError, registry
+from steadybeat.executors.scheduler.bodies import settings_from
+from steadybeat.executors.text import storable_text
+from steadybeat.ledger.enqueued import adding
+from steadybeat.ledger.jobs import definition, from_application
+
+
+def save_job(executor: object, keys: Mapping[str, Any]) -> Literal["created", "updated", "unchanged"]:
+    spec = _parse(executor, dict(keys))
+    adding.begin_writing()
+    return from_application.save(spec)
+
+
+def delete_job(name: object) -> bool:
+    if not isinstance(name, str):
+        raise TypeError(f"delete_job takes a job's name, not {type(name).__name__}")
+    adding.begin_writing()
+    return from_application.delete(storable_text(name).strip())  # As `save_job` stores it.
+
+
+def _parse(executor: object, data: dict[str, Any]) -> JobSpec:
+    if isinstance(data.get("settings"), Mapping | BaseModel):
+        data["settings"] = settings_from(data["settings"])
+    if isinstance(data.get("timezone"), ZoneInfo):
+        data["timezone"] = data["timezone"].key
+    as_class = executor if isinstance(executor, type) and issubclass(executor, Executor) else None
+    data["executor"] = as_class.type if as_class else _name_of(executor)
+    try:
+        with registry.temporarily_registered(as_class) if as_class else nullcontext():
+            return parse_job(data, default_timezone=definition.default_timezone())
+    except LoadError as error:
+        raise ValueError(str(error)) from None
+
+
+def _name_of(executor: Any) -> str:
+    if isinstance(executor, str):
+        return executor
+    # Celery's proxies forward `__class__`. A signature is a dict, and would lose its arguments here.
+    if hasattr(executor.__class__, "apply_async") and not isinstance(executor, dict):
+        return f"{CELERY_PREFIX}{executor.name}"
+    raise TypeError(f"the executor must be a name, an executor's class or a Celery task, not {type(executor).__name__}")
