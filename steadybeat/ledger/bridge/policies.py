@@ -53,6 +53,8 @@ def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version:
         differences = {key: (old[key], new[key]) for key in SETTABLE if old[key] != new[key]}
         if differences or job.policy_error:
             definition.set_policy(txn, job, after)
+            if job.origin == Origin.FIRST_USE:
+                job.owner = actor[:255]
             job.version += 1
             edits.record(txn, job)
             creation.give_turns(txn, job)

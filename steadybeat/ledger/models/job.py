@@ -113,6 +113,11 @@ class Job(Row):
         return self.origin == Origin.BRIDGE or (self.origin == Origin.CODE and self.owner == BEAT_SCHEDULE)
 
     @property
+    def is_as_first_made(self) -> bool:
+        """Whether it was made on first use, and nobody has set its policies. Whoever does becomes its `owner`."""
+        return self.origin == Origin.FIRST_USE and not self.owner
+
+    @property
     def is_editable(self) -> bool:
         """Whether the console and the API may replace its definition."""
         return self.origin in (Origin.CONSOLE, Origin.FIRST_USE)

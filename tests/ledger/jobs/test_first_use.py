@@ -77,6 +77,7 @@ def test_its_waiting_runs_are_not_given_to_another_executor():
 
 
 def test_it_takes_policies_from_the_command_the_api_and_the_editor_and_keeps_its_origin():
+    assert job("sync").is_as_first_made
     steadybeat("policy", "sync", "concurrency=2", "locks=mail", "per_process=10", "parameters=shop", "queue=slow")
     shown = steadybeat("policy", "sync", "concurrency.per=shop", "locks.bank=5").stdout.splitlines()
     assert {"concurrency.limit=2", "concurrency.per=shop", "locks.mail=1", "locks.bank=5", "queue=slow"} < set(shown)
@@ -87,6 +88,7 @@ def test_it_takes_policies_from_the_command_the_api_and_the_editor_and_keeps_its
     policies = {"overlap": "allow", "concurrency": {"limit": 2, "per": "shop"}, "rate": "100/m", "keep_for": "30d"}
     policies |= {"per_process": 10, "parameters": ["shop"], "queue": "slow"}
     assert (job("sync").origin, json.loads(job("sync").policy_json)) == ("first-use", policies)
+    assert not job("sync").is_as_first_made
 
 
 def test_export_says_that_it_is_left_out_and_gives_a_file_that_adopts_it(tmp_path):
