@@ -6,7 +6,6 @@ through `execute_run` twice: first to create the parts, then to reduce them once
 The steps are coroutines only so that runs which share an event loop can await `steps_of_run`.
 """
 
-import inspect
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext, suppress
@@ -19,6 +18,7 @@ from pydantic import ValidationError
 
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks
+from steadybeat.executors.jobs.per_process import is_async
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, problems_from
 from steadybeat.executors.outcome import Cause, Outcome, Status
@@ -237,13 +237,6 @@ class Runner:
         if outcome and (outcome.output is not None or outcome.reason or outcome.error):
             return outcome.storable(self.run.mask, of_part=self._is_part)
         return outcome
-
-
-def is_async(executor: type[Executor]) -> bool:
-    """Whether the executor's body is an `async def`."""
-    return inspect.iscoroutinefunction(
-        executor.do_execute if executor.execute is Executor.execute else executor.execute
-    )
 
 
 def _completed(steps: Coroutine[Any, Any, T]) -> T:

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
+from functools import cache
 from typing import NamedTuple
 
 from django.db.models import QuerySet
@@ -11,12 +12,13 @@ from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Part, Run, Stage, Work
+from steadybeat.ledger.models import Part, Run, Stage
 from steadybeat.ledger.models.run import CLAIMABLE
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.ledger.runs.stages import Transition
 
 WORK_MODELS: tuple[type[Run], type[Part]] = (Run, Part)
+RENEWALS_AT_ONCE = 500
 
 
 class StopRequest(NamedTuple):
@@ -28,10 +30,26 @@ def renew(worker: str, executing: Mapping[int, Collection[uuid.UUID]], now: date
     """Extend the leases of the tasks that each of the worker's live processes is executing."""
     for model in WORK_MODELS if executing else ():
         running = model.objects.filter(stage=Stage.RUNNING, worker=worker)
-        alive = [
-            pk for pk, pid, task in running.values_list("id", "pid", "task_id") if task in executing.get(pid or 0, ())
-        ]
-        running.filter(pk__in=alive).update(due_at=now + nodes.lease())
+        rows = running.values_list("id", "pid", "task_id")
+        alive = {pk: pid for pk, pid, task in rows if task in executing.get(pid or 0, ())}
+        ids = list(alive)
+        if len(set(alive.values())) == len(ids):
+            running.filter(pk__in=ids).update(due_at=now + nodes.lease())
+        else:
+            for at in range(0, len(ids), RENEWALS_AT_ONCE):
+                _renew_many(model, ids[at : at + RENEWALS_AT_ONCE], now + nodes.lease())
+
+
+def _renew_many(model: type[Run] | type[Part], ids: list[uuid.UUID], until: datetime) -> None:
+    """A process may be recording many of these at once. Waiting for one row while holding another could deadlock."""
+    running = model.objects.filter(stage=Stage.RUNNING)
+    while ids:
+        with database.atomic():
+            unlocked = model.objects.filter(pk__in=ids).select_for_update(skip_locked=True)
+            free = set(unlocked.values_list("id", flat=True))
+            running.filter(pk__in=free).update(due_at=until)
+        if ids := [pk for pk in ids if pk not in free]:
+            running.filter(pk=ids.pop()).update(due_at=until)
 
 
 def report_reserved(task_ids: Collection[uuid.UUID], now: datetime, node_id: uuid.UUID) -> None:
@@ -91,19 +109,26 @@ def overdue_processes(worker: str, executing: Mapping[int, Collection[uuid.UUID]
     return {pid for pid, task_id in overdue if pid and task_id in executing.get(pid, ())}
 
 
-def stop_request(claim: Claim) -> StopRequest | None:
-    """Why claimed work must stop, if it has been cancelled or declared lost."""
-    work: Work = claim.work
-    path = "run__" if claim.part else ""
-    held = type(work).objects.filter(pk=work.id, stage=Stage.RUNNING, claim=work.claim)
-    for cancel_at, cause, reason in held.values_list(f"{path}cancel_at", f"{path}cause", f"{path}reason"):
-        if cancel_at is None:
-            return None
-        cancelled = Outcome(Status.CANCELLED, reason=reason, cause=cause)
-        return StopRequest(cancelled, (cancel_at - database.now()).total_seconds())
-    return StopRequest(
-        Outcome(Status.CANCELLED, reason="stopped, since its lease was gone", cause=Cause.WORKER_LOST), 0
-    )
+def stop_requests(claims: Collection[Claim]) -> dict[uuid.UUID, StopRequest]:
+    """By the id of its run or part, why claimed work must stop, if it has been cancelled or declared lost."""
+    lease_is_gone = Outcome(Status.CANCELLED, reason="stopped, since its lease was gone", cause=Cause.WORKER_LOST)
+    requests = dict.fromkeys((claim.work.id for claim in claims), StopRequest(lease_is_gone, 0))
+    now = cache(database.now)
+    for model, path in ((Run, ""), (Part, "run__")):
+        tokens = {claim.work.id: claim.work.claim for claim in claims if isinstance(claim.work, model)}
+        columns = ("id", "stage", "claim", f"{path}cancel_at", f"{path}cause", f"{path}reason")
+        for pk, stage, token, cancel_at, cause, reason in model.objects.filter(pk__in=tokens).values_list(*columns):
+            if stage == Stage.RUNNING and token == tokens[pk]:
+                del requests[pk]
+                if cancel_at:
+                    cancelled = Outcome(Status.CANCELLED, reason=reason, cause=cause)
+                    requests[pk] = StopRequest(cancelled, (cancel_at - now()).total_seconds())
+    return requests
+
+
+def count_held(task_id: uuid.UUID) -> int:
+    """How many runs a task is executing."""
+    return Run.objects.filter(task_id=task_id, stage=Stage.RUNNING).count()
 
 
 def _work_of(task_ids: Collection[uuid.UUID]) -> tuple[QuerySet[Run], QuerySet[Part]]:

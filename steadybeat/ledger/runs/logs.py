@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -22,12 +22,26 @@ class Line(NamedTuple):
     text: str
 
 
+class Notes(NamedTuple):
+    run_id: uuid.UUID
+    lines: Sequence[Line]
+    progress: Any
+
+
 def write_notes(run_id: uuid.UUID, lines: Sequence[Line], progress: Any) -> None:
+    write_all([Notes(run_id, lines, progress)])
+
+
+def write_all(notes: Collection[Notes]) -> None:
+    if not notes:
+        return
     with transaction() as txn:
-        for run in txn.lock(Run, "id = %s", [run_id]):
-            append(txn, run, lines)
-            if progress and run.stage != Stage.DONE:
-                run.progress = progress
+        runs = {run.id: run for run in txn.lock_all(Run, {each.run_id for each in notes})}
+        for run_id, lines, progress in notes:
+            if run := runs.get(run_id):
+                append(txn, run, lines)
+                if progress and run.stage != Stage.DONE:
+                    run.progress = progress
 
 
 def append(txn: Transaction, run: Run, lines: Sequence[Line]) -> None:

@@ -1,16 +1,17 @@
 """A claimed run or part while a worker executes it: its buffered log and progress, and the means to stop its body."""
 
-import copy
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import math
 import os
+import pickle
 import signal
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -43,7 +44,7 @@ class ActiveRun(RunnerHost):
     """The host behind `RunContext` and `Runner` in a worker.
 
     Two sides use it. The body's side calls `note`, `progress` and `cancelled`, which only touch memory. The threads of
-    `run_monitor` call `flush_and_poll` to sync with the ledger, and `interrupt` once `stop_at` has passed.
+    `run_monitor` sync it with the ledger through `flush_and_poll`, and call `interrupt` once `stop_at` has passed.
     """
 
     def __init__(self, claim: Claim, *, interruption: Callable[[Outcome], BaseException] = Interrupted) -> None:
@@ -87,8 +88,8 @@ class ActiveRun(RunnerHost):
         return RunContext(
             id=str(run.id),
             job_name=job.name,
-            settings=copy.deepcopy(job.settings) if job.settings else {},
-            parameters=copy.deepcopy(run.parameters) if run.parameters else {},
+            settings=_copied(job.settings),
+            parameters=_copied(run.parameters),
             scheduled_for=(run.scheduled_for or run.requested_at).astimezone(job.zone),
             attempt=(part or run).attempt,
             last_success_at=job.last_success_at,
@@ -135,7 +136,7 @@ class ActiveRun(RunnerHost):
 
     def final_outcome(self, outcome: Outcome) -> Outcome:
         """Use `stop_outcome` if the body was interrupted or saw the request to stop, even if it then returned."""
-        if green_pools.is_kill(outcome.exception):
+        if outcome.exception and green_pools.is_kill(outcome.exception):
             self.stop_outcome = Outcome(Status.CANCELLED, reason=TERMINATED, cause=Cause.REVOKED)
             self.saw_stop = True
         stop = self.stop_outcome
@@ -148,14 +149,13 @@ class ActiveRun(RunnerHost):
         self.was_stopped = True
         return replace(stop, output=outcome.output, error=outcome.error or stop.error, exception=outcome.exception)
 
-    def close(self) -> tuple[list[logs.Line], dict[str, Any] | None]:
+    def close(self, *, timeout: float = -1) -> tuple[list[logs.Line], dict[str, Any] | None]:
         """Stop accepting notes, and return the notes and progress that are not yet written."""
         # A process that must exit cannot wait for a flush that is stuck on the database.
-        is_locked = self._writing.acquire(timeout=1 if self.needs_process_exit else -1)
+        is_locked = self._writing.acquire(timeout=1 if self.needs_process_exit else timeout)
         self._is_closed = True
         self._log_space_left = -1
-        lines = self._lines
-        self._lines = []
+        lines = self._lines[:]
         if is_locked:
             self._writing.release()
         return lines, self._progress
@@ -164,41 +164,47 @@ class ActiveRun(RunnerHost):
         """The outcome of a body that ignores interrupts, with its thread's current stack as the traceback."""
         assert self.stop_outcome
         stack = traceback.extract_stack(sys._current_frames().get(self._thread_id))
-        start = next((at for at, frame in enumerate(stack) if frame.name == "guarding_exits"), -1) + 1
+        start = next((at for at, frame in enumerate(stack) if _calls_user_code(frame)), -1) + 1
         where = "".join(traceback.format_list(stack[start:]))
         error = f"Its process was killed here (most recent call last):\n{where}{self.stop_outcome.reason}"
         return replace(self.stop_outcome, error=error).storable(self.run.mask)
 
-    def flush_and_poll(self) -> None:
-        """Write the buffered notes and progress to the ledger, and check there whether the run has to stop."""
-        with self._writing:
-            if self._is_closed:
-                return
-            lines = self._lines[:]
-            progress = self._progress
-            if lines or progress != self._written_progress:
-                logs.write_notes(self.claim.run.id, lines, progress)
-                del self._lines[: len(lines)]
-                self._written_progress = progress
-        if request := leases.stop_request(self.claim):
-            if not (self._is_asked_to_stop or self.interrupted_at):
-                self.stop_outcome = request.outcome
-            self.ask_to_stop(request.grace_seconds)
+    @staticmethod
+    def flush_and_poll(runs: Collection["ActiveRun"]) -> None:
+        """Write the runs' buffered notes and progress to the ledger, and check there whether any has to stop."""
+        with ExitStack() as locks:
+            unwritten = {}
+            for each in runs:
+                if each._lines or each._progress != each._written_progress:
+                    locks.enter_context(each._writing)
+                    if not each._is_closed:
+                        unwritten[each] = logs.Notes(each.claim.run.id, each._lines[:], each._progress)
+            logs.write_all(unwritten.values())
+            for each, notes in unwritten.items():
+                del each._lines[: len(notes.lines)]
+                each._written_progress = notes.progress
+        requests = leases.stop_requests([each.claim for each in runs])
+        for each in runs if requests else ():
+            if (request := requests.get(each.claim.work.id)) and not each._is_closed:
+                if not (each._is_asked_to_stop or each.interrupted_at):
+                    each.stop_outcome = request.outcome
+                each.ask_to_stop(request.grace_seconds)
 
     def ask_to_stop(self, grace_seconds: float) -> None:
         """Make `run.cancelled` true now, and have the body interrupted after the grace period."""
         self.stop_at = min(self.stop_at, time.monotonic() + grace_seconds)
         self._is_asked_to_stop = True
 
-    @contextmanager
-    def interruptible(self) -> Iterator[None]:
+    def interruptible(self) -> AbstractContextManager[object]:
         if self.on_main_thread:
-            signal.signal(INTERRUPT_SIGNAL, self._raise_interruption)
-        try:
-            self.is_interruptible = True
-            yield
-        finally:
-            self.is_interruptible = False
+            _signal.signal(INTERRUPT_SIGNAL, self.raise_interruption)  # The `signal` module's wrapper is slow.
+        return self
+
+    def __enter__(self) -> None:
+        self.is_interruptible = True
+
+    def __exit__(self, *_: object) -> None:
+        self.is_interruptible = False
 
     def kill_subprocesses(self, timeout: float = subprocesses.KILL_SECONDS) -> None:
         """Does nothing in the threads pool, where one run's subprocesses cannot be told apart from another's."""
@@ -222,6 +228,14 @@ class ActiveRun(RunnerHost):
         elif self.is_interruptible and self.stop_outcome:
             raise_in_thread(self._thread_id, type(self._interruption(self.stop_outcome)))
 
-    def _raise_interruption(self, *_: object) -> None:
+    def raise_interruption(self, *_: object) -> None:
         if self.is_interruptible and self.interrupted_at and self.stop_outcome:
             raise self._interruption(self.stop_outcome)
+
+
+def _copied(data: dict[str, Any] | None) -> dict[str, Any]:
+    return pickle.loads(pickle.dumps(data)) if data else {}  # Several times quicker than `deepcopy`.
+
+
+def _calls_user_code(frame: traceback.FrameSummary) -> bool:
+    return frame.name == "guarding_exits" or (frame.name == "call" and frame.filename.endswith("/shared_run.py"))

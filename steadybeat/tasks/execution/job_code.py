@@ -8,7 +8,7 @@ from steadybeat.ledger.models.job import BEAT_SCHEDULE
 
 def missing_code(job: Job) -> str:
     """Names the executor or the hooks that this worker needs for the job and does not have. Empty if it has them."""
-    if job.executor not in registry.executors:
+    if not registry.find(job.executor):
         return f'executor "{job.executor}"'
     return missing_hooks(job)
 

@@ -1,12 +1,15 @@
 """The Celery task `steadybeat.pull`: woken by a hint, a process executes enqueued runs straight from the ledger.
 
 It stops after a slice of time, so that other messages get the process, and publishes a new hint if runs are left.
+Runs go one at a time through `executor_run`, or with `per_process` many at once through `shared_loop`.
 """
 
 import os
+import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import cache, partial
 from typing import Any
 
@@ -27,8 +30,8 @@ from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks import run_log
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.execution import executor_run, follow_on, job_code
-
-SLICE_SECONDS = 0.15
+from steadybeat.tasks.execution.shared_loop import giving_way, group
+from steadybeat.tasks.execution.shared_loop.exchanging import Exchanger
 
 
 def register_task() -> None:
@@ -43,19 +46,51 @@ def pull(task: Any) -> int:
     position = _position(os.getpid(), queue)
     # This process has looked since, and has published a new hint if it left any runs.
     if hinted_at < position.looked_at:
-        raise Ignore
+        return 0
+    began = time.monotonic()
     puller = Puller(queue, hinted_at, position, partial(_serves, app, queue))
-    successor = executor_run.successors_of(task, SLICE_SECONDS)
+    successor = executor_run.successors_of(task, giving_way.SLICE_SECONDS)
     claim = _first_claim(app, queue, puller, successor())
     count = 0
     while claim:
-        _, claim = executor_run.execute_and_record(app, claim, successor, partial(_report, puller))
-        count += 1
+        if group.can_share(claim):
+            _update_counts(puller)
+            count += _execute_group(task, claim, began, hinted_at, position)
+            puller = Puller(queue, hinted_at, position, partial(_serves, app, queue))
+            claim = _first_claim(app, queue, puller, claimant) if (claimant := successor()) else None
+        else:
+            _, claim = executor_run.execute_and_record(app, claim, successor, partial(_report, puller))
+            count += 1
     if not puller.is_drained:
         follow_on.hint(app, queue)
+    _update_counts(puller)
+    return count
+
+
+def _execute_group(task: Any, first: Claim, began: float, hinted_at: datetime, position: Position) -> int:
+    """Execute a run together with more of its job's, and return their number."""
+
+    def belongs(job: Job) -> bool:
+        return job.pk == first.job.pk and group.may_share(job)
+
+    def lacks(job: Job) -> str:
+        """So that other jobs' runs, which an outcome may release, are sent on instead of claimed."""
+        return job_code.missing_code(job) if belongs(job) else "a process of its own"
+
+    app = task.app
+    queue = task.request.get(messages.QUEUE_HEADER)
+    puller = Puller(queue, hinted_at, position, lambda job: belongs(job) and _serves(app, queue, job))
+    claimant = partial(Claimant, task.request.hostname, os.getpid(), lacks, uuid.UUID(task.request.id))
+    its_slice = giving_way.Slice(task, first, began, partial(_queue_of, app))
+    exchanger = Exchanger(app, first, puller, claimant, its_slice)
+    group.Group(first, exchanger).execute()
+    _update_counts(puller)
+    return exchanger.count
+
+
+def _update_counts(puller: Puller) -> None:
     with suppress(db.Error), database.own_connection():  # Otherwise beat does it.
         puller.update_counts()
-    return count
 
 
 def _first_claim(app: Celery, queue: str, puller: Puller, claimant: Claimant | None) -> Claim | None:
@@ -81,13 +116,17 @@ def _report(
     successor: Claimant | None,
 ) -> tuple[Claim | None, list[Outgoing]]:
     claims, outgoing, succeeded = puller.exchange([Ended(claim, outcome, lines, progress)], successor)
-    for job, run in succeeded:
-        run_log.on_run_finished(job, run)
+    run_log.log_successes(succeeded)
     return next(iter(claims), None), outgoing
 
 
 def _serves(app: Celery, queue: str, job: Job) -> bool:
-    return (job.policy.queue or _default_queue(app)) == queue and not job_code.missing_code(job)
+    return _queue_of(app, job) == queue
+
+
+def _queue_of(app: Celery, job: Job) -> str | None:
+    """None if this worker lacks the job's code."""
+    return None if job_code.missing_code(job) else job.policy.queue or _default_queue(app)
 
 
 _default_queue = cache(messages.default_queue)

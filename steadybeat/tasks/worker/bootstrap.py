@@ -20,6 +20,7 @@ from steadybeat.tasks.broker import connection, own_queue
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.execution import green_pools
 from steadybeat.tasks.execution.isolation import pool_process, scope
+from steadybeat.tasks.execution.shared_loop import giving_way
 from steadybeat.tasks.plain import attempt, replacements
 from steadybeat.tasks.preflight import check_migrations_if_reachable, start_up_or_exit
 from steadybeat.tasks.sentry import client
@@ -176,6 +177,7 @@ def _start(instance: Any, **_: Any) -> None:
     with start_up_or_exit(instance.app):
         reconnecting.install(instance.consumer)
         spawning.prepare_worker(instance)
+        giving_way.note_time_limits(instance)
         if instance.pool_cls.is_green:
             green_pools.prepare_worker()
             celery_signals.task_prerun.connect(_share_connections)

@@ -88,7 +88,8 @@ class KilledTasks:
             return False
         before = database.now() - elapsed
         if had_started and not leases.is_held_by_another(task_id, self._worker, survivors):
-            reaping.abandon_task(task_id, self._worker, outcome.storable(), before=before, survivors=survivors)
+            for _ in range(1 + leases.count_held(task_id) // reaping.BATCH):  # With `per_process` there are many.
+                reaping.abandon_task(task_id, self._worker, outcome.storable(), before=before, survivors=survivors)
         if outcome.status is not Status.LOST:
             plain_tasks.end_unclaimed(task_id, outcome.storable(), before=before)
         return True

@@ -54,7 +54,7 @@ def test_a_silent_workers_run_is_lost_frees_everything_and_is_retried(clock):
     reaping.reap()
     assert statuses() == ["lost", "queued"]
     assert not Place.objects.exists()
-    assert leases.stop_request(claim).grace_seconds == 0
+    assert leases.stop_requests([claim])[claim.run.id].grace_seconds == 0
 
     engine.report(claim, output="done after all")
     assert statuses() == ["lost", "queued"]

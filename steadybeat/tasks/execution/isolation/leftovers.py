@@ -19,6 +19,8 @@ OWN_THREADS = 4
 """The threads that every pool process has: the main thread, the run monitor's two, and the output reader."""
 UNWIND_SECONDS = 0.5
 WAIT_SECONDS = 10
+ENDED_AFTER_FAILURE = "The failed run left threads or subprocesses at work. They were ended."
+THREAD_GOES_ON = "A thread of this run goes on. Only a worker with the prefork pool can end it."
 
 
 def still_run_after_grace(active: ActiveRun) -> bool:
@@ -27,9 +29,9 @@ def still_run_after_grace(active: ActiveRun) -> bool:
     They get the same time to finish as after a cancel, since one of them may be reporting the failure.
     """
     active.ask_to_stop(active.claim.job.policy.cancel_grace.total_seconds())
-    while _has_running_threads(active.run) or has_subprocesses(active):
+    while has_running_threads(active.run) or has_subprocesses(active):
         if time.monotonic() >= active.stop_at:
-            active.run.note("The failed run left threads or subprocesses at work. They were ended.", logging.WARNING)
+            active.run.note(ENDED_AFTER_FAILURE, logging.WARNING)
             return True
         time.sleep(0.05)
     return False
@@ -53,7 +55,7 @@ def end(active: ActiveRun) -> bool:
     return False
 
 
-def _has_running_threads(run: RunContext) -> bool:
+def has_running_threads(run: RunContext) -> bool:
     return bool(ownership.has_open_calls(run) or ownership.has_unwinding_coroutines(run) or ownership.threads_of(run))
 
 
@@ -75,8 +77,8 @@ def _end_threads(run: RunContext) -> None:
             if thread.ident:
                 interrupted.add(thread)
                 raise_in_thread(thread.ident, Interrupted)
-        return not _has_running_threads(run)
+        return not has_running_threads(run)
 
     interrupted: set[threading.Thread] = set()
     if not subprocesses.wait_until(have_ended, WAIT_SECONDS):
-        run.note("A thread of this run goes on. Only a worker with the prefork pool can end it.", logging.WARNING)
+        run.note(THREAD_GOES_ON, logging.WARNING)

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -94,6 +94,12 @@ def defer_report(report: Report) -> bool:
         logger.warning("The traceback and last notes of a stopped run cannot be kept: %r", error)
         return False
     return True
+
+
+def call_each(reports: Sequence[Report]) -> None:
+    """Makes one report of many."""
+    for report in reports:
+        report()
 
 
 def current_tasks(folder: str = "") -> dict[int, uuid.UUID | None]:

@@ -73,6 +73,8 @@ def _end_leftovers(active: ActiveRun) -> None:
     job = active.claim.job
     if job.executor == Command.type:
         active.kill_subprocesses()  # Including those that have left the command's process group.
+    if active.has_failed:
+        thread_state.drop_broken_async_connections()
     is_stopped = active.was_stopped or pool_process.is_being_terminated()
     # The threads and subprocesses of a failed plain task keep running, as they do under Celery alone.
     if is_stopped or (active.has_failed and not job.is_plain_task and leftovers.still_run_after_grace(active)):

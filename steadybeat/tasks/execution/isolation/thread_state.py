@@ -2,11 +2,16 @@
 
 import decimal
 import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
+from asgiref.sync import SyncToAsync
 from django import db
+
+CLEAN_UP_SECONDS = 1
 
 _UNSET = object()
 
@@ -73,3 +78,32 @@ def roll_back_open_transactions() -> None:
             with suppress(db.Error):
                 connection.close()
             connection.connection = None
+
+
+def clean_up_async_connections() -> None:
+    """Django's async ORM makes all its queries on one thread, whose connections Celery does not close after a task."""
+
+    def clean_up() -> None:
+        roll_back_open_transactions()
+        db.close_old_connections()
+
+    wait(_on_async_orm_thread(clean_up), CLEAN_UP_SECONDS)
+
+
+def drop_broken_async_connections() -> None:
+    """Safe while other runs use that thread. Otherwise they would all fail, once the database has been restarted."""
+
+    def drop() -> None:
+        for connection in db.connections.all(initialized_only=True):
+            if connection.errors_occurred and connection.connection and not connection.in_atomic_block:
+                connection.errors_occurred = False
+                if not connection.is_usable():
+                    connection.close()
+
+    _on_async_orm_thread(drop)
+
+
+def _on_async_orm_thread(function: Callable[[], None]) -> list[Future[None]]:
+    executor = SyncToAsync.single_thread_executor
+    # Submitting would start the thread in a process that has no use for it.
+    return [executor.submit(function)] if any(thread.is_alive() for thread in executor._threads) else []

@@ -1,0 +1,162 @@
+"""Records a group's outcomes and claims its next runs. It has a thread, so that the database never stalls the loop."""
+
+import logging
+import queue
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from contextvars import Context
+from functools import partial
+from typing import Protocol
+
+from celery import Celery
+
+from steadybeat.executors.outcome import Status
+from steadybeat.executors.runtime.runner import NewParts
+from steadybeat.ledger import nodes
+from steadybeat.ledger.db import database
+from steadybeat.ledger.enqueued.pulling import Ended, Puller
+from steadybeat.ledger.runs import parts
+from steadybeat.ledger.runs.claiming import Claim, Claimant
+from steadybeat.tasks import run_log
+from steadybeat.tasks.execution import follow_on
+from steadybeat.tasks.execution.parts import store_parts
+from steadybeat.tasks.execution.shared_loop.giving_way import Slice
+from steadybeat.tasks.execution.shared_loop.shared_run import SharedRun
+from steadybeat.tasks.sentry import reporting
+
+logger = logging.getLogger(__name__)
+
+BATCH = 250
+"""Runs claimed or recorded at once. The next are claimed only when the loop has started these."""
+BLOCKED_SECONDS = 0.2
+"""If the loop has not called for this long, it is blocked. Outcomes are still recorded, but nothing is claimed."""
+MAX_POLL_SECONDS = 0.5
+
+
+class Runs(Protocol):
+    """What the exchange needs of its group."""
+
+    in_hand: dict[SharedRun, None]
+
+    def may_claim(self) -> bool: ...
+
+    def start_soon(self, claims: Sequence[Claim]) -> None: ...
+
+
+class Exchanger:
+    def __init__(self, app: Celery, first: Claim, puller: Puller, claimant: Callable[[], Claimant], of: Slice) -> None:
+        self.ended: deque[SharedRun] = deque()
+        self.count = 1
+        """How many runs have been claimed."""
+        self._app = app
+        self._puller = puller
+        self._claimant = claimant
+        self._slice = of
+        self._capacity = first.job.policy.per_process
+        self._unrecorded = 1
+        self._longest_run = 0.0
+        self._claimed_at = time.monotonic()
+        self._poll_at = 0.0
+        self._has_failed = False
+        self._calls: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def wake(self) -> None:
+        """Called by the loop, which shows that it could start runs now."""
+        self._calls.put(None)
+
+    def serve(self, group: Runs) -> None:
+        """Returns when every run has been recorded."""
+        while self._unrecorded:
+            is_loop_free = self._wait()
+            ended = [self.ended.popleft() for _ in range(min(BATCH, len(self.ended)))]
+            self._unrecorded -= len(ended)
+            self._note_lengths(group)
+            successes = [each for run in ended if (each := self._record_unless_success(run))]
+            room = self._room(group, has_ended=bool(ended)) if is_loop_free else 0
+            claims = self._exchange(successes, room) if successes or room else []
+            for run in ended:
+                del group.in_hand[run]
+            if claims:
+                self._start(group, claims)
+
+    def _wait(self) -> bool:
+        try:
+            self._calls.get(timeout=0 if len(self.ended) >= BATCH else BLOCKED_SECONDS)
+        except queue.Empty:
+            return False
+        while not self._calls.empty():
+            self._calls.get()
+        return True
+
+    def _note_lengths(self, group: Runs) -> None:
+        if oldest := next(iter(group.in_hand.copy()), None):
+            self._longest_run = max(self._longest_run, time.monotonic() - oldest.began)
+
+    def _room(self, group: Runs, *, has_ended: bool) -> int:
+        room = min(BATCH, self._capacity - self._unrecorded)
+        now = time.monotonic()
+        if room <= 0 or self._has_failed or not (has_ended or now >= self._poll_at) or not group.may_claim():
+            return 0
+        self._poll_at = now + min(MAX_POLL_SECONDS, (now - self._claimed_at) / 10)
+        try:
+            with database.own_connection():
+                return room if self._slice.goes_on(self._longest_run) else 0
+        except database.OUTAGES:
+            return 0
+
+    def _start(self, group: Runs, claims: Sequence[Claim]) -> None:
+        self._unrecorded += len(claims)
+        self.count += len(claims)
+        self._capacity = claims[-1].job.policy.per_process
+        self._claimed_at = time.monotonic()
+        self._poll_at = 0
+        group.start_soon(claims)
+
+    def _record_unless_success(self, run: SharedRun) -> Ended | None:
+        """Successes are recorded together."""
+        assert run.result
+        outcome, new_parts = run.result
+        ended = Ended(run.claim, outcome, *run.close())
+        with closing(run.buffer):
+            if new_parts is not NewParts.NONE:
+                self._spread(run, ended, new_parts)
+            elif outcome.status is Status.SUCCEEDED:
+                return ended
+            else:
+                (run.failure_context or Context()).run(self._record_failure, run, ended)
+        return None
+
+    def _record_failure(self, run: SharedRun, ended: Ended) -> None:
+        with reporting.recording_outcome(run.run, ended.outcome):
+            self._exchange([ended], 0)
+
+    def _spread(self, run: SharedRun, ended: Ended, new_parts: NewParts) -> None:
+        claim, outcome, lines, progress = ended
+        try:
+            counts = store_parts(claim, new_parts, run.buffer, run.idempotency_key)
+            spread = partial(parts.spread, claim, outcome, lines, counts, progress)
+            follow_on.send(self._app, database.with_retries(spread, purpose="record an outcome"))
+        except Exception:
+            self._give_up()
+
+    def _exchange(self, ended: Sequence[Ended], room: int) -> list[Claim]:
+        exchange = partial(self._puller.exchange, ended, self._claimant() if room else None, room)
+        # With nothing to record, retrying for ever would only block the worker's shutdown.
+        timeout = None if ended else nodes.lease().total_seconds()
+        try:
+            claims, outgoing, succeeded = database.with_retries(exchange, purpose="record an outcome", timeout=timeout)
+        except Exception:
+            self._give_up()
+            for each in ended if room or len(ended) > 1 else ():  # One bad row must not cost the others their outcome.
+                self._exchange([each], 0)
+            return []
+        run_log.log_successes(succeeded)
+        follow_on.send(self._app, outgoing)
+        return claims
+
+    def _give_up(self) -> None:
+        """Whatever could not be recorded is lost, once the group has ended and its leases are no longer renewed."""
+        logger.exception("Enqueued runs could not be recorded or claimed")
+        self._has_failed = True
