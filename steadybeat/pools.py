@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from steadybeat.executors.jobs.parameters import Parameters
 from steadybeat.executors.pools.coroutines import virtual
 from steadybeat.executors.pools.future import DeadlockError, Future, RunFailedError, all_of, any_of
 from steadybeat.executors.pools.named import create_pool, get_pool, has_pool, run_async, shutdown_pool
@@ -28,8 +29,10 @@ __all__ = [
 ]
 
 
-def run_job(name: str, *, idempotency_key: str = "") -> Future[Any]:
+def run_job(name: str, *, settings: Parameters | None = None, idempotency_key: str = "") -> Future[Any]:
     """Start a manual run of a job on the cluster, and return a future for its output.
+
+    `settings` lie over those of the job, for this run alone. If they do not fit, this raises InvalidJobError.
 
     The future follows retries. It gives the output of the last attempt, or raises RunFailedError if that attempt did
     not succeed. A second call with the same `idempotency_key` within a day follows the earlier run instead of starting
@@ -37,4 +40,4 @@ def run_job(name: str, *, idempotency_key: str = "") -> Future[Any]:
     """
     import steadybeat.tasks.run_job  # Needs Django to be set up, unlike the rest of this module.
 
-    return steadybeat.tasks.run_job.run_job(name, idempotency_key)
+    return steadybeat.tasks.run_job.run_job(name, settings, idempotency_key)

@@ -4,6 +4,8 @@ import getpass
 import os
 from typing import TYPE_CHECKING
 
+from steadybeat.cli.terminal import warn
+from steadybeat.executors.registry import LoadError
 from steadybeat.tasks.project import celery_app
 
 if TYPE_CHECKING:
@@ -20,6 +22,16 @@ def open_ledger(*, modules: bool = False) -> "Celery":
     if modules:
         discovery.load_modules(app)
     return app
+
+
+def load_modules_if_possible(app: "Celery") -> None:
+    """For a command that is needed most after a broken deploy."""
+    from steadybeat.tasks import discovery
+
+    try:
+        discovery.load_modules(app)
+    except LoadError as error:
+        warn(f"some executors are not loaded: {error}")
 
 
 def actor() -> str:

@@ -3,12 +3,13 @@
 import json
 import logging
 from datetime import datetime
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import click
 
 from steadybeat.cli.terminal import coloured, escaped, local_time, rough_duration, say
-from steadybeat.ledger.models import LogLine, Run, Status, Trigger
+from steadybeat.ledger.models import LogLine, Run, Stage, Status, Trigger
 
 
 def took(run: Run, now: datetime) -> str:
@@ -22,7 +23,11 @@ def remarks(run: Run, zone: ZoneInfo) -> list[str]:
         found.append(f"attempt {run.attempt}")
     if run.slot_count > 1 and run.last_slot:
         found.append(f"{run.slot_count:,} slots, up to {local_time(run.last_slot, zone)}")
-    if run.status == Status.QUEUED and run.retries:
+    if run.key is not None:
+        found.append(f"key {run.key}")
+    if run.enqueue_priority:
+        found.append(f"priority {run.enqueue_priority}")
+    if run.status == Status.QUEUED and (run.retries or run.stage == Stage.DELAYED):
         found.append(f"due {local_time(run.ready_at, zone)}")
     if run.progress and run.status != Status.SUCCEEDED:
         done = run.progress["done"]
@@ -38,6 +43,11 @@ def part_counts(run: Run) -> list[str]:
         + (f", {level['failed']:,} failed" if level["failed"] else "")
         for level in run.levels or []
     ]
+
+
+def print_settings(settings: dict[str, Any] | None) -> None:
+    if settings:
+        say(f"settings: {json.dumps(settings, ensure_ascii=False)}")
 
 
 def print_line(line: LogLine, zone: ZoneInfo) -> None:

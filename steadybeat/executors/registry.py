@@ -23,6 +23,7 @@ class Registry:
         self.hooks: dict[str, Hooks] = {}
         """By job name, for every job declared in code."""
         self.celery_tasks: Callable[[], Collection[str]] = tuple
+        self.find_celery_task: Callable[[str], object] = lambda name: None
         self.find_django_task: Callable[[str], type[Executor] | None] = lambda path: None
         """Registers and returns the executor for the task of `django.tasks` that has this dotted path."""
         self.default_queues: dict[str, str] = {}

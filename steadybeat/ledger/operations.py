@@ -2,18 +2,22 @@
 
 import hashlib
 import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
-from django.utils.translation import gettext_noop
-
+from steadybeat.executors.jobs import parameters
+from steadybeat.executors.jobs.parameters import Parameters
+from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import queries, signals
 from steadybeat.ledger.bridge import entry_jobs, handover
-from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.errors import NotFoundError, RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Cause, Job, Origin, Run, RunRequest, Stage, Status, Trigger
 from steadybeat.ledger.runs import finishing, gate, next_slot, overlap, places
-from steadybeat.ledger.slots import backfills, firing, pauses
+from steadybeat.ledger.slots import firing, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits, unreadable
 from steadybeat.schedules import Kind
@@ -23,55 +27,96 @@ class SlotChangedError(RefusedError):
     """The slot that the caller wants to skip is no longer the job's next slot."""
 
 
-def run_now(name: str, *, actor: str, idempotency_key: str = "") -> Run:
-    """Start a manual run, even of a paused job. The overlap rule applies, so the run may be `skipped`."""
-    key = idempotency_key and hashlib.sha256(idempotency_key.encode(errors="replace")).hexdigest()
-    with transaction() as txn:
-        job = _lock_unretired(txn, name)
-        if key and (earlier := RunRequest.objects.filter(job_id=job.pk, key=key).first()):
-            return queries.get_run(earlier.run_id)
-        if not job.policy_error:
-            unreadable.update_flag(txn, job)  # The job may have been fixed since beat flagged it.
-        if problem := job.problem or job.policy_error:
-            raise RefusedError(f'"{name}" cannot run: {problem}')
-        if not job.is_second_delay:
-            firing.account_for_due_slots(txn, job)
-        run = overlap.admit(txn, job, Trigger.MANUAL, None)
-        if key:
-            txn.add(RunRequest, job_id=job.pk, key=key, run_id=run.id, at=txn.now)
-        txn.audit(actor, "ran", job, run=str(run.id))
-        if run.stage == Stage.UNSENT:
-            txn.send_signal(signals.run_requested, job, run=run)
-        return run
+def run_now(
+    name: str,
+    *,
+    actor: str,
+    idempotency_key: str = "",
+    settings: Parameters | None = None,
+    scheduled_for: datetime | None = None,
+    restrict: Callable[[Job, dict[str, Any]], None] | None = None,
+) -> Run:
+    """Start a manual run, even of a paused job. The overlap rule applies, so the run may be `skipped`.
 
-
-def run_again(run: Run, *, actor: str, idempotency_key: str) -> Run:
-    """Retry the run's slot if `repeats_slot`, or else start a manual run.
-
-    A slot needs no idempotency key: a second request returns the same new attempt, even if that has failed since.
+    `restrict` raises if the caller may not give these parameters.
     """
-    job = run.job
-    slot = run.scheduled_for
-    if not (slot and repeats_slot(run)):
-        return run_now(job.name, actor=actor, idempotency_key=idempotency_key)
-    later = Run.objects.filter(job_id=job.pk, scheduled_for=slot, attempt__gt=run.attempt, trigger=Trigger.BACKFILL)
-    with transaction() as txn:
-        txn.lock_job(job.pk)
-        if repeat := later.order_by("attempt").first():
-            return repeat
-        plan = backfills.backfill(job.name, slot, slot, actor=actor)
-    # The console and the API translate these when they show them.
-    if plan.left_out:
-        raise RefusedError(gettext_noop("this slot has since succeeded or is under way"))
-    if not plan.runs:
-        raise RefusedError(gettext_noop("this time is not a past slot of the job's schedule"))
-    return plan.runs[0]
+    while True:
+        job = queries.get_job(name)
+        given = parameters.as_json(job.name, job.executor, settings) or None
+        if earlier := requested_earlier(job, idempotency_key, given, scheduled_for):
+            return earlier
+        if given and restrict:
+            restrict(job, given)
+        check_parameters(job, settings)  # Before the transaction, since validators are users' code.
+        with suppress(StaleEditError), transaction() as txn:
+            job = lock_as_read(txn, job)
+            if earlier := requested_earlier(job, idempotency_key, given, scheduled_for):
+                return earlier
+            run = start_manual_run(txn, job, parameters=given, requested_for=scheduled_for)
+            record_request(txn, job, run, actor, idempotency_key)
+            return run
 
 
-def repeats_slot(run: Run) -> bool:
-    """Whether `run_again` would reuse the run's slot, and so its `scheduled_for` and idempotency key."""
-    succeeded = run.status in (Status.SUCCEEDED, Status.SENT)
-    return bool(run.scheduled_for) and not succeeded and backfills.has_slots(run.job)
+def check_parameters(job: Job, given: Parameters | None) -> None:
+    """Raises InvalidJobError. Without parameters, only a missing setting counts: workers judge the job's own."""
+    if given and not job.executor.startswith(parameters.FUNCTION_PREFIX):
+        require_executor(job)
+    try:
+        parameters.checked(job.name, job.executor, job.settings, given)
+    except InvalidJobError as error:
+        if given or any(problem.is_missing for problem in error.problems):
+            raise
+
+
+def require_executor(job: Job) -> None:
+    if not parameters.can_be_checked(job.executor):
+        raise RefusedError(
+            f'the settings for "{job.name}" cannot be checked, since this process has no executor '
+            f'"{job.executor}"; load its module with STEADYBEAT_MODULES'
+        )
+
+
+def lock_as_read(txn: Transaction, read: Job) -> Job:
+    """Raises StaleEditError if the job has been edited since it was read."""
+    job = _lock_unretired(txn, read.name)
+    if (job.pk, job.version) != (read.pk, read.version):
+        raise StaleEditError(f'someone else changed "{job.name}" in the meantime')
+    return job
+
+
+def start_manual_run(txn: Transaction, job: Job, **values: Any) -> Run:
+    if not job.policy_error:
+        unreadable.update_flag(txn, job)  # The job may have been fixed since beat flagged it.
+    if problem := job.problem or job.policy_error:
+        raise RefusedError(f'"{job.name}" cannot run: {problem}')
+    if not job.is_second_delay:
+        firing.account_for_due_slots(txn, job)
+    run = overlap.admit(txn, job, Trigger.MANUAL, None)
+    vars(run).update(values)
+    if run.stage == Stage.UNSENT:
+        txn.send_signal(signals.run_requested, job, run=run)
+    return run
+
+
+def record_request(txn: Transaction, job: Job, run: Run, actor: str, idempotency_key: str) -> None:
+    if idempotency_key:
+        txn.add(RunRequest, job_id=job.pk, key=_digest(idempotency_key), run_id=run.id, at=txn.now)
+    detail: dict[str, Any] = {"run": str(run.id)}
+    if run.parameters:  # Only the names, since the values may be secret.
+        detail["parameters"] = ", ".join(".".join(path) for path, _ in parameters.by_path(job.executor, run.parameters))
+    txn.audit(actor, "ran", job, **detail)
+
+
+def requested_earlier(
+    job: Job, idempotency_key: str, given: dict[str, Any] | None, scheduled_for: datetime | None
+) -> Run | None:
+    requests = RunRequest.objects.filter(job_id=job.pk, key=_digest(idempotency_key))
+    if not (idempotency_key and (request := requests.first())):
+        return None
+    run = queries.get_run(request.run_id)
+    if (run.parameters, run.requested_for) != (given, scheduled_for):
+        raise RefusedError(f"this idempotency key has already started run {run.id}, which has other parameters")
+    return run
 
 
 def pause(name: str, *, actor: str) -> Job:
@@ -163,6 +208,10 @@ def delete(name: str, *, actor: str) -> None:
         _record(txn, job, actor, "deleted")
         job.prune_at = txn.now
         job.name = f"{job.name}\t(deleted {job.pk})"
+
+
+def _digest(idempotency_key: str) -> str:
+    return hashlib.sha256(idempotency_key.encode(errors="replace")).hexdigest()
 
 
 def _is_same_slot(asked: datetime, slot: datetime, following: datetime | None) -> bool:

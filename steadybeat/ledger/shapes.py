@@ -140,15 +140,18 @@ class Work(Shape):
 
 
 class Run(Work):
-    job: Annotated[str, Computed(lambda run, job: job.name)]
+    job: Annotated[str, Computed(lambda run, job, *_: job.name)]
     trigger: Trigger
-    scheduled_for: Time | None
+    scheduled_for: Annotated[Time | None, Computed(lambda run, *_: run.scheduled_for or run.requested_for)]
     slot_count: int = Field(description="A missed or skipped record may stand for a stretch of slots.")
     last_slot: Time | None
     created_at: Time
     retried: bool
     progress: Progress | None
-    levels: Annotated[list[Level], Computed(lambda run, job: run.levels or [])]
+    levels: Annotated[list[Level], Computed(lambda run, *_: run.levels or [])]
+    ready_at: Time = Field(description="When it is or was due to start.")
+    key: str | None = Field(description="Only for an enqueued run.")
+    priority: Annotated[int, Computed(lambda run, *_: run.enqueue_priority)]
 
     # The commands print a run's keys in a different order from the API.
     key_order = (

@@ -10,6 +10,7 @@ from typing import Any
 
 from django import db
 
+from steadybeat.executors.jobs.parameters import Parameters
 from steadybeat.executors.ownership import active_run, mark_thread_shared
 from steadybeat.executors.pools import threads
 from steadybeat.executors.pools.future import DeadlockError, Future, RunFailedError
@@ -30,7 +31,7 @@ def install() -> None:
     threads.after_each_call.append(db.close_old_connections)
 
 
-def run_job(name: str, idempotency_key: str) -> Future[Any]:
+def run_job(name: str, settings: Parameters | None, idempotency_key: str) -> Future[Any]:
     connection = db.connections[database.primary_alias()]
     if connection.vendor == "sqlite" and connection.in_atomic_block:
         raise DeadlockError("SQLite has one writer at a time; call run_job after the transaction, as with on_commit")
@@ -40,6 +41,7 @@ def run_job(name: str, idempotency_key: str) -> Future[Any]:
     start = partial(
         operations.run_now,
         name,
+        settings=settings,
         actor=f"job {caller.job_name}" if caller else "run_job",
         idempotency_key=idempotency_key or uuid.uuid4().hex,
     )

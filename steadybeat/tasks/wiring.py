@@ -10,12 +10,13 @@ from django.apps import apps
 from django.core.checks import Tags, register
 
 from steadybeat.alerts.rules import outcomes
+from steadybeat.executors.registry import registry
 from steadybeat.ledger import signals as ledger_signals
 from steadybeat.ledger.db import migrate
 from steadybeat.tasks import alerting, beat, checks, run_job, run_log, schedulers
 from steadybeat.tasks.bridge.checks import check_schedules
 from steadybeat.tasks.bridge.other_beats import stock_beat
-from steadybeat.tasks.enqueuing import hints
+from steadybeat.tasks.enqueuing import hints, targets
 from steadybeat.tasks.execution import executor_run, pulling
 from steadybeat.tasks.plain import attempt, identity, replacements, shown_arguments
 from steadybeat.tasks.sentry import reporting
@@ -31,6 +32,7 @@ def install() -> None:
     # The `executors` package cannot import Django, so these give it its access to the database.
     schedulers.install()
     run_job.install()
+    registry.find_celery_task = targets.loaded_task
 
 
 def _connect_ledger_signals() -> None:

@@ -21,17 +21,21 @@ def command(run_id: str, keep_following: bool, as_json: bool) -> None:
 
     RUN is a run's id, or a job's name for its latest run that has started.
     """
-    project.open_ledger()
+    app = project.open_ledger()
     from steadybeat.cli import follow, run_report
-    from steadybeat.ledger import queries, shapes
+    from steadybeat.ledger import queries, run_details, shapes
     from steadybeat.ledger.models import LogLine
 
     run = _run_named(run_id)
     job = run.job
+    if run.parameters or job.settings:
+        project.load_modules_if_possible(app)  # Executors say which settings are secret.
     lines: list[LogLine] = []
     on_line = lines.append if as_json else partial(run_report.print_line, zone=job.zone)
     if not as_json:
-        say(f"{job.name}, attempt {run.attempt} for {local_time(run.scheduled_for or run.created_at, job.zone)}")
+        time = local_time(run.scheduled_for or run.requested_at, job.zone)
+        say(f"{job.name}, attempt {run.attempt} for {time}")
+        run_report.print_settings(run_details.settings_of(run, job).whole)
     if keep_following and not run.is_finished:
         with follow.watching("the run goes on"):
             run = follow.follow(run, on_line)
@@ -39,7 +43,7 @@ def command(run_id: str, keep_following: bool, as_json: bool) -> None:
         for line in queries.log_of(run):
             on_line(line)
     if as_json:
-        print_json(shapes.run_data(run, job) | {"log": [shapes.LogLine.data(line) for line in lines]})
+        print_json(run_details.run_detail(run, job) | {"log": [shapes.LogLine.data(line) for line in lines]})
     else:
         run_report.print_outcome(run)
         if retry := follow.attempt_after(run):

@@ -1,6 +1,7 @@
 """Operator actions on jobs: run, pause, resume, skip, backfill and mute."""
 
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
@@ -15,18 +16,29 @@ from steadybeat.console.api import outputs
 from steadybeat.console.api.inputs import BODY, IdempotencyKey, Input, Instant, JobName, Text
 from steadybeat.console.api.jobs import JOB_PATH, Data, described_by, job_detail, take_version
 from steadybeat.console.api.routing import Routes
+from steadybeat.console.executors import load_executors
 from steadybeat.executors.jobs.fields import PositiveDuration
 from steadybeat.executors.jobs.policy import Policy
+from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, queries, shapes
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.models import Job
+from steadybeat.ledger.jobs import parameter_rules
+from steadybeat.ledger.models import Job, Run
+from steadybeat.ledger.run_details import RunDetail, run_detail
 from steadybeat.ledger.slots import backfills
 
 routes = Routes(tags=["Actions"])
 
 BULK_LIMIT = 200
+
+
+class RunRequest(Input):
+    settings: dict[str, Any] = Field(
+        {}, description="For this run alone. An operator may set only those that the job lists in `parameters`."
+    )
+    scheduled_for: Instant | None = Field(None, description="The time that the run is for. It starts now regardless.")
 
 
 class SkipRequest(Schema):
@@ -87,10 +99,13 @@ class BulkResult(BaseModel):
     run: shapes.Run | None = None
 
 
-@routes.route("POST", f"{JOB_PATH}/run", Role.OPERATOR, shapes.Run)
-def run_job(request: AuthenticatedRequest, name: JobName, key: IdempotencyKey = "") -> Any:
-    """Also a paused one. The run obeys the job's overlap rule, so it may come back `skipped`."""
-    return _start_run(request, queries.get_job(name), key)
+@routes.route("POST", f"{JOB_PATH}/run", Role.OPERATOR, RunDetail)
+def run_job(
+    request: AuthenticatedRequest, name: JobName, body: RunRequest | None = None, key: IdempotencyKey = ""
+) -> Any:
+    """Also a paused one. The run obeys the job's overlap rule, so it may come back `skipped`. The body is optional."""
+    job = queries.get_job(name)
+    return run_detail(_start_run(request, job, key, body), job)
 
 
 @routes.route("POST", f"{JOB_PATH}/pause", Role.OPERATOR, outputs.JobDetail)
@@ -134,7 +149,7 @@ def unmute_job(request: AuthenticatedRequest, name: JobName) -> Any:
 def set_policies(
     request: AuthenticatedRequest, name: JobName, body: Annotated[Data, described_by(PolicyChange)] = BODY
 ) -> Any:
-    """For the job of a django-celery-beat periodic task, whose row has no fields for these."""
+    """For the job of a django-celery-beat periodic task, or one that was made on first use."""
     version = take_version(body) if body.get("version") is not None else body.pop("version", None)
     return job_detail(policies.set_policies(name, body, actor=request.principal.actor, version=version).name)
 
@@ -161,14 +176,18 @@ def act_on_jobs(request: AuthenticatedRequest, body: BulkRequest, key: Idempoten
             if name not in jobs:
                 raise NotFoundError(f'no job named "{name}"')
             if body.action == "run":
-                results[-1]["run"] = _start_run(request, jobs[name], key)
+                results[-1]["run"] = shapes.run_data(_start_run(request, jobs[name], key), jobs[name])
             else:
                 act = operations.pause if body.action == "pause" else operations.resume
                 act(name, actor=request.principal.actor)
-        except RefusedError as error:
+        except (RefusedError, InvalidJobError) as error:
             results[-1]["error"] = str(error)
     return results
 
 
-def _start_run(request: AuthenticatedRequest, job: Job, key: str) -> dict[str, Any]:
-    return shapes.run_data(operations.run_now(job.name, actor=request.principal.actor, idempotency_key=key), job)
+def _start_run(request: AuthenticatedRequest, job: Job, key: str, body: RunRequest | None = None) -> Run:
+    load_executors()
+    restrict = partial(parameter_rules.check, is_admin=request.principal.has_role(Role.ADMIN))
+    return operations.run_now(
+        job.name, actor=request.principal.actor, idempotency_key=key, restrict=restrict, **dict(body or {})
+    )

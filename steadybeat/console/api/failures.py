@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from steadybeat.executors.jobs.problems import InvalidJobError, key_hint
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.jobs.parameter_rules import NotAllowedError
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +64,8 @@ def _error_response(request: HttpRequest, error: Exception) -> HttpResponse:
     match error:
         case HttpError():
             return failure(error.status_code, error.message)
+        case NotAllowedError():
+            return failure(403, str(error))
         case RefusedError():
             return failure(404 if isinstance(error, NotFoundError) else 409, gettext(str(error)))
         case InvalidJobError():

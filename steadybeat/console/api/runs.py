@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 from uuid import UUID
 
-from ninja import Query
+from ninja import Query, Schema
 from pydantic import BaseModel, Field
 
 from steadybeat.access.principal import AuthenticatedRequest
@@ -13,8 +13,11 @@ from steadybeat.console.api import outputs
 from steadybeat.console.api.inputs import IdempotencyKey, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
-from steadybeat.ledger import operations, queries, shapes
+from steadybeat.console.executors import load_executors
+from steadybeat.ledger import operations, queries, reruns, shapes
+from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Status
+from steadybeat.ledger.run_details import RunDetail, run_detail
 
 routes = Routes(tags=["Runs"])
 
@@ -27,6 +30,10 @@ class RunFilter(Paging):
 class PartFilter(Paging):
     level: Text = ""
     status: Status | None = None
+
+
+class AgainRequest(Schema):
+    even_if_changed: bool = Field(False, description="Otherwise 409, if the job's executor or settings have changed.")
 
 
 class Log(BaseModel):
@@ -49,10 +56,12 @@ def list_runs(request: AuthenticatedRequest, query: Query[RunFilter]) -> Any:
     return {"items": runs_data(found), "next_cursor": cursor}
 
 
-@routes.route("GET", "/runs/{run_id}", Role.VIEWER, shapes.Run)
+@routes.route("GET", "/runs/{run_id}", Role.VIEWER, RunDetail)
 def get_run(request: AuthenticatedRequest, run_id: UUID) -> Any:
+    """With its settings, and why it waits."""
+    load_executors()
     run = lookups.run_by_id(run_id)
-    return shapes.run_data(run, run.job)
+    return run_detail(run, run.job)
 
 
 @routes.route("GET", "/runs/{run_id}/log", Role.VIEWER, Log)
@@ -91,14 +100,18 @@ def cancel_run(request: AuthenticatedRequest, run_id: UUID) -> Any:
     return shapes.run_data(operations.cancel(run_id, actor=request.principal.actor), job)
 
 
-@routes.route("POST", "/runs/{run_id}/again", Role.OPERATOR, shapes.Run)
-def run_again(request: AuthenticatedRequest, run_id: UUID, key: IdempotencyKey = "") -> Any:
-    """A slot that did not succeed runs again as that slot, and asking twice gives the same new attempt.
-
-    Any other run is repeated as a manual run of its job.
+@routes.route("POST", "/runs/{run_id}/again", Role.OPERATOR, RunDetail)
+def run_again(request: AuthenticatedRequest, run_id: UUID, query: Query[AgainRequest], key: IdempotencyKey = "") -> Any:
+    """With the same parameters. A run that did not succeed also keeps its `scheduled_for` and idempotency key, and
+    asking twice gives the same new attempt.
     """
+    load_executors()
     run = lookups.run_by_id(run_id)
-    return shapes.run_data(operations.run_again(run, actor=request.principal.actor, idempotency_key=key), run.job)
+    try:
+        repeat = reruns.run_again(run, actor=request.principal.actor, idempotency_key=key, **dict(query))
+    except reruns.JobChangedError as error:
+        raise RefusedError(f"{error}; to run it with the present ones, pass even_if_changed=true") from None
+    return run_detail(repeat, run.job)
 
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:

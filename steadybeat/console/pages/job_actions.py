@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
+from typing import Any
 
 from django.http import HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
@@ -9,20 +11,28 @@ from django.utils.translation import ngettext
 
 from steadybeat.access.roles import Role
 from steadybeat.console import lookups
+from steadybeat.console.editing.run_form import RunForm
 from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, action, next_url, page
 from steadybeat.console.ui.links import redirect, url_of
 from steadybeat.console.ui.paging import PAGE_SIZE
 from steadybeat.console.ui.rendering import render
+from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.jobs import definition
+from steadybeat.ledger.jobs import definition, parameter_rules
 from steadybeat.ledger.models import Job, Origin, Run, Status
 
 
-def _run_once(request: PageRequest, job: Job) -> Run:
+def _run_once(request: PageRequest, job: Job, settings: dict[str, Any] | None = None) -> Run:
     """Each rendering of the form has its own idempotency key, so submitting it twice starts one run."""
-    return operations.run_now(job.name, actor=request.principal.actor, idempotency_key=request.POST.get("once", ""))
+    return operations.run_now(
+        job.name,
+        actor=request.principal.actor,
+        idempotency_key=request.POST.get("once", ""),
+        settings=settings,
+        restrict=partial(parameter_rules.check, is_admin=request.principal.has_role(Role.ADMIN)),
+    )
 
 
 def _run(request: PageRequest, job: Job) -> None:
@@ -44,6 +54,8 @@ def bulk(request: PageRequest) -> HttpResponse:
     chosen = [request.POST[verb]] if request.POST.get(verb) else request.POST.getlist("job")
     ids = [int(pk) for pk in chosen if pk.isdecimal() and len(pk) < 19]
     jobs = list(queries.jobs().filter(pk__in=ids).order_by("name")) if verb and len(ids) <= PAGE_SIZE else []
+    if verb == "run" and len(jobs) == 1 and request.POST[verb] and _needs_parameters(request, jobs[0]):
+        return redirect(request, "job-run", jobs[0].pk)
     if not jobs:
         notices.add(request, _("Choose from 1 to %(most)d jobs first.") % {"most": PAGE_SIZE}, tone="bad")
     done = [job for job in jobs if _attempt(request, _BULK_ACTIONS[verb], job)]
@@ -52,14 +64,25 @@ def bulk(request: PageRequest) -> HttpResponse:
     return HttpResponseRedirect(next_url(request, url_of(request, "jobs")))
 
 
-@action()
+@page(Role.OPERATOR, methods=("GET", "POST"))
 def run(request: PageRequest, pk: int) -> HttpResponse:
+    """The job page's button posts here. That starts the run, unless there is something for the user to set."""
     job = lookups.job_by_id(pk)
-    try:
-        return redirect(request, "run", _run_once(request, job).id)
-    except RefusedError as error:
-        notices.add_refusal(request, error)
-        return redirect(request, "job", pk)
+    form = RunForm(job, request.POST, is_admin=request.principal.has_role(Role.ADMIN))
+    if request.method == "POST" and form.fields and "offer_form" in request.POST:
+        return redirect(request, "job-run", pk)
+    if request.method == "POST":
+        settings = form.parameters()
+        try:
+            if not form.errors:
+                return redirect(request, "run", _run_once(request, job, settings).id)
+        except (RefusedError, InvalidJobError) as error:
+            if not form.fields:
+                notices.add_refusal(request, RefusedError(error))
+                return redirect(request, "job", pk)
+            form.add_error(error)
+    context = {"job": job, "form": form, "general_errors": form.errors.get("")}
+    return render(request, "run_now", context, status=400 if form.errors else 200)
 
 
 @action()
@@ -82,6 +105,14 @@ def delete(request: PageRequest, pk: int) -> HttpResponse:
     return redirect(request, "jobs")
 
 
+def _needs_parameters(request: PageRequest, job: Job) -> bool:
+    try:
+        operations.check_parameters(job, None)
+    except InvalidJobError:
+        return bool(RunForm(job, {}, is_admin=request.principal.has_role(Role.ADMIN)).fields)
+    return False
+
+
 def _skip(request: PageRequest, job: Job) -> None:
     outdated = RefusedError(_("the next slot has changed since the page was shown, so nothing was skipped"))
     try:
@@ -99,8 +130,8 @@ def _skip(request: PageRequest, job: Job) -> None:
 def _attempt(request: PageRequest, act: Callable[[PageRequest, Job], object], job: Job) -> bool:
     try:
         act(request, job)
-    except RefusedError as error:
-        notices.add_refusal(request, error)
+    except (RefusedError, InvalidJobError) as error:
+        notices.add_refusal(request, RefusedError(error))
         return False
     return True
 

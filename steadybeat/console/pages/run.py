@@ -2,6 +2,7 @@
 
 import logging
 import uuid
+from datetime import datetime
 from typing import Any
 
 from django.http import HttpResponse
@@ -13,9 +14,11 @@ from steadybeat.console.ui.guards import PageRequest, action, page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render, with_security_headers
-from steadybeat.ledger import operations, queries
+from steadybeat.executors.jobs.problems import InvalidJobError
+from steadybeat.executors.jobs.redaction import mask_secrets
+from steadybeat.ledger import operations, queries, reruns, revisions, run_details
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.models import Part, Run, Stage, Status
+from steadybeat.ledger.models import Part, Run, Status
 
 LINES_AT_ONCE = 500
 ATTEMPTS_SHOWN = 20
@@ -36,7 +39,8 @@ def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
         "status": status,
         "statuses": _PART_STATUSES,
         "waiting_for": _waiting_for(request, found),
-        "repeats_slot": operations.repeats_slot(found),
+        "repeats_slot": reruns.repeats_slot(found),
+        "settings": run_details.settings_of(found, found.job),
     }
     # A refresh leaves out the log, which polls for new lines separately.
     return render(request, "run", context if "HX-Request" in request.headers else context | _log_after(found, 0))
@@ -72,36 +76,47 @@ def cancel(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     found = lookups.run_by_id(run_id)
     try:
-        repeat = operations.run_again(
-            found, actor=request.principal.actor, idempotency_key=request.POST.get("once", "")
+        repeat = reruns.run_again(
+            found,
+            actor=request.principal.actor,
+            idempotency_key=request.POST.get("once", ""),
+            even_if_changed=request.POST.get("version") == str(found.job.version),
         )
-    except RefusedError as error:
-        notices.add_refusal(request, error)
+    except reruns.JobChangedError:
+        return render(request, "run_again", {"run": found, "job": found.job, "changed": _changed_since(found)})
+    except (RefusedError, InvalidJobError) as error:
+        notices.add_refusal(request, RefusedError(error))
         return redirect(request, "run", run_id)
-    if repeat.scheduled_for and repeat.is_finished:
-        notices.add(request, _("Nothing was started: the slot has been run again already, by this run."), tone="bad")
+    if reruns.is_new_attempt(found) and repeat.is_finished and repeat.created_at < request.now:
+        notices.add(request, _("Nothing was started: it has been run again already, by this run."), tone="bad")
     return redirect(request, "run", repeat.id)
 
 
+def _changed_since(found: Run) -> list[str]:
+    """A secret that was only replaced is not listed, since earlier ones are not kept."""
+    job = found.job
+    if not (before := revisions.of_run(found)):
+        return []
+    now = mask_secrets(job.executor, job.settings)
+    names = [name for name in before.settings | now if before.settings.get(name, ...) != now.get(name, ...)]
+    return ["executor"] * (before.executor != job.executor) + [f"settings.{name}" for name in names]
+
+
 def _waiting_for(request: PageRequest, found: Run) -> str:
-    if found.status != Status.QUEUED:
+    if not (wait := run_details.wait_of(found, found.job, request.now)):
         return ""
-    if found.stage == Stage.HELD:
-        return _("It waits for the job's earlier runs to end.")
-    if found.stage == Stage.BLOCKED:
-        return _("It cannot start yet: %(reason)s.") % {"reason": found.reason}
-    if found.ready_at > request.now:
-        return _("It is due %(when)s.") % {"when": wording.relative(found.ready_at, request.now)}
-    if found.stage in (Stage.UNSENT, Stage.SENDING):
-        return _("It waits for a beat to put it on the broker.")
-    return _("It waits for a worker on the queue “%(queue)s”.") % {"queue": found.queue}
+    values = {
+        key: wording.relative(value, request.now) if isinstance(value, datetime) else value
+        for key, value in wait.values.items()
+    }
+    return _(wait.sentence) % values
 
 
 def _attempts(found: Run) -> list[Run]:
     if found.scheduled_for:
         attempts = Run.objects.filter(job_id=found.job_id, scheduled_for=found.scheduled_for)
     else:
-        attempts = queries.attempts_of(found) if found.retried or found.retries else Run.objects.none()
+        attempts = queries.attempts_of(found) if found.retried or found.attempt > 1 else Run.objects.none()
     nearby = attempts.filter(attempt__gt=found.attempt - ATTEMPTS_SHOWN // 2).defer(*lookups.LARGE_COLUMNS)
     return list(nearby.order_by("attempt")[:ATTEMPTS_SHOWN])
 

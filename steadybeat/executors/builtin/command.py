@@ -139,6 +139,9 @@ class Transcript:
 def _with_secrets_as_data(run: RunContext) -> CommandSettings:
     """The settings, with each script rewritten to read its secrets from variables instead of containing them."""
     settings: CommandSettings = run.settings
+    code = "shell" if settings.shell else "python" if settings.python else "args"
+    if code in run.parameters:  # A reference in a parameter is only text.
+        return settings
     written = run.mask.templates
     changes = scripts.with_references_as_variables(
         written.get("settings.shell", settings.shell),

@@ -1,15 +1,30 @@
 """Parameters: settings that are given for one run, and lie over those of its job."""
 
-from collections.abc import Mapping
+import dataclasses
+import inspect
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+from kombu.exceptions import EncodeError
+from kombu.utils.json import dumps
 from pydantic import BaseModel
 
+from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
-from steadybeat.executors.jobs.spec import settings_problems, storable_settings
-from steadybeat.executors.registry import CELERY_PREFIX
+from steadybeat.executors.jobs.redaction import mask_with_model
+from steadybeat.executors.jobs.schema import Shape, shape_of
+from steadybeat.executors.jobs.spec import TaskCall, settings_problems, storable_settings
+from steadybeat.executors.jobs.yaml_parser import Bare, YamlError, read_documents
+from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.secrets import SECRET_TYPES, Masker
 
 Parameters = Mapping[str, Any] | BaseModel
+
+FUNCTION_PREFIX = "task:"
+"""The prefix of the `type` of an executor that is generated for a function."""
+_SCALARS = frozenset((str, int, float, bool, type(None)))
 
 
 def overlaid(executor: str, settings: Mapping[str, Any], parameters: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -22,20 +37,142 @@ def overlaid(executor: str, settings: Mapping[str, Any], parameters: Mapping[str
     return merged
 
 
+def by_path(executor: str, parameters: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each value that `overlaid` puts in place."""
+    for name, value in parameters.items():
+        if executor.startswith(CELERY_PREFIX) and name in ("kwargs", "options") and isinstance(value, dict):
+            yield from (((name, key), item) for key, item in value.items())
+        else:
+            yield (name,), value
+
+
+def model_of(executor: str, code: type[Executor] | None = None) -> type[BaseModel] | None:
+    """The model that a run's settings must fit. That of a scheduler's function is made from its signature."""
+    if executor.startswith(CELERY_PREFIX):
+        return TaskCall
+    found: Any = code or registry.find(executor)
+    model: type[BaseModel] | None = found and (found.Settings or getattr(found, "arguments_model", lambda: None)())
+    return model
+
+
+def can_be_checked(executor: str) -> bool:
+    return executor.startswith(CELERY_PREFIX) or bool(registry.find(executor))
+
+
 def checked(
-    job: str, executor: str, model: type[BaseModel] | None, settings: Mapping[str, Any], given: Parameters | None
+    job: str, executor: str, settings: Mapping[str, Any], given: Parameters | None, code: Any = None
 ) -> dict[str, Any]:
-    """The parameters as JSON data. Raises InvalidJobError unless they and the job's settings together fit `model`."""
-    if isinstance(given, BaseModel):
-        given = given.model_dump(by_alias=True, exclude_unset=True)
-    try:
-        if not isinstance(given, Mapping | None):
-            raise ValueError(f"must be a mapping of names to values, not a {type(given).__name__}")
-        parameters: dict[str, Any] = storable_settings(dict(given)) if given else {}
-    except ValueError as error:
-        raise InvalidJobError([field_problem(job, "settings", error)]) from None
-    if model and (
-        problems := settings_problems(job, model, overlaid(executor, settings, parameters), literal=parameters)
-    ):
+    """The parameters as JSON data. Raises InvalidJobError unless they and the job's settings fit its executor.
+
+    `code` is the executor's class or the Celery task, if the caller has it.
+    """
+    model = model_of(executor, code)
+    secrets: list[Any] = []
+    parameters = as_json(job, executor, given, secrets)
+    merged = overlaid(executor, settings, parameters)
+    if model and (problems := settings_problems(job, model, merged, literal=parameters)):
         raise InvalidJobError(problems)
+    if secrets:
+        _check_stay_masked(job, model, parameters, secrets)
+    if executor.startswith(CELERY_PREFIX):
+        _check_call(job, code or registry.find_celery_task(executor.removeprefix(CELERY_PREFIX)), merged)
     return parameters
+
+
+def as_json(job: str, executor: str, given: Parameters | None, secrets: list[Any] | None = None) -> dict[str, Any]:
+    try:
+        if not isinstance(given, Mapping | BaseModel | None):
+            raise ValueError(f"must be a mapping of names to values, not a {type(given).__name__}")
+        if not given:
+            return {}
+        data = plain_data(given, secrets)
+        if executor.startswith(CELERY_PREFIX):
+            data = json.loads(dumps(data))  # As in a message, so dates, UUIDs and decimals keep their type.
+        parameters: dict[str, Any] = storable_settings(data)
+    except (TypeError, ValueError, EncodeError) as error:
+        raise InvalidJobError([field_problem(job, "settings", error)]) from None
+    except RecursionError:
+        raise InvalidJobError([field_problem(job, "settings", "are nested too deeply, or hold themselves")]) from None
+    return parameters
+
+
+def plain_data(value: Any, secrets: list[Any] | None = None) -> Any:
+    """Models and collections as dicts and lists. A secret becomes its value, and is added to `secrets`."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, Mapping):
+        return {key: plain_data(item, secrets) for key, item in value.items()}
+    if isinstance(value, BaseModel):
+        return plain_data(value.model_dump(by_alias=True, exclude_unset=True, round_trip=True), secrets)
+    if isinstance(value, set | frozenset):
+        # Every process must produce the same definition, and a set's order differs between processes.
+        return sorted((plain_data(item, secrets) for item in value), key=repr)
+    if isinstance(value, list | tuple):
+        return [plain_data(item, secrets) for item in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: plain_data(getattr(value, field.name), secrets) for field in dataclasses.fields(value)}
+    if not isinstance(value, SECRET_TYPES):
+        return value
+    if secrets is not None:
+        secrets.append(value)
+    return value.get_secret_value()  # Serializing a secret type to JSON would give asterisks.
+
+
+def masked(executor: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """For display. If the executor is not loaded here, every value is masked."""
+    return mask_with_model(model_of(executor), dict(parameters), hides_all=not can_be_checked(executor))
+
+
+def from_texts(job: str, executor: str, texts: Mapping[str, str]) -> dict[str, Any]:
+    """Read each value as the type of its setting. For a Celery task, other names than its settings are keywords."""
+    shape = shape_of(model_of(executor))
+    parameters: dict[str, Any] = {}
+    keywords = {}
+    for name, text in texts.items():
+        try:
+            if executor.startswith(CELERY_PREFIX) and name not in TaskCall.model_fields:
+                keywords[name] = _value_of(text, shape_of(None))
+            else:
+                parameters[name] = _value_of(text, shape.child(name))
+        except ValueError as error:
+            raise InvalidJobError([field_problem(job, f"settings.{name}", error)]) from None
+    if keywords and isinstance(others := parameters.get("kwargs", {}), dict):
+        parameters["kwargs"] = others | keywords
+    return parameters
+
+
+def _value_of(text: str, shape: Shape) -> Any:
+    """Only a list, a mapping or quoted text is read as YAML, so that ": " and " #" in other text mean nothing."""
+    if _is_for_text(shape) or not text.lstrip().startswith(("[", "{", '"')):
+        return shape.typed(Bare(text)) if text else text
+    try:
+        documents = read_documents(text.encode(errors="replace"))
+    except YamlError as error:
+        raise ValueError(f"is not valid JSON or YAML: {error}") from None
+    if len(documents) != 1 or documents[0].repeated_keys:
+        raise ValueError("must be one value, in which no key is repeated")
+    return shape.typed(documents[0].value)
+
+
+def _is_for_text(shape: Shape) -> bool:
+    """Whether the setting takes any text, and neither a list nor a mapping."""
+    return not shape.is_unknown and shape.child(0).is_unknown and shape.child("").is_unknown and shape.is_free_form
+
+
+def _check_stay_masked(job: str, model: type[BaseModel] | None, parameters: dict[str, Any], secrets: list[Any]) -> None:
+    mask = Masker()
+    mask.add_secret_fields(secrets)
+    for name, shown in mask_with_model(model, parameters).items():
+        if mask.reference_revealed_by(json.dumps(shown)):
+            message = "holds a secret that the console would show; give the setting the type SecretStr"
+            raise InvalidJobError([field_problem(job, f"settings.{name}", message)])
+
+
+def _check_call(job: str, task: Any, call: Mapping[str, Any]) -> None:
+    if not (task and task.typing):
+        return
+    try:
+        with suppress(ValueError):  # Python cannot tell the signature of every callable.
+            inspect.signature(task.run).bind(*call.get("args", ()), **call.get("kwargs", {}))
+    except TypeError as error:
+        raise InvalidJobError([field_problem(job, "settings", f"do not fit the task {task.name}: {error}")]) from None

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic import BaseModel
+
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.schema import Shape, shape_of
 from steadybeat.executors.jobs.spec import settings_model
@@ -39,7 +41,7 @@ def with_stored_secrets(executor: str, settings: Any, stored: Any, placeholder: 
     Nothing is restored if the settings name a new server. Otherwise a user who may edit the job could have the secrets
     sent to a server of their own.
     """
-    if _servers_in(settings) - _servers_in(stored):
+    if servers_in(settings) - servers_in(stored):
         return settings
     return _restored(settings, without_secrets(executor, stored, placeholder), stored)
 
@@ -47,6 +49,12 @@ def with_stored_secrets(executor: str, settings: Any, stored: Any, placeholder: 
 def mask_secrets(executor: str, settings: dict[str, Any]) -> dict[str, Any]:
     """The settings as the console and the API show them. If the executor is not loaded here, every value is masked."""
     return dict(without_secrets(executor, settings, MASK))
+
+
+def mask_with_model(
+    model: type[BaseModel] | None, settings: dict[str, Any], *, hides_all: bool = False
+) -> dict[str, Any]:
+    return dict(_redacted(settings, shape_of(model), hides_all, MASK))
 
 
 def restore_secrets(executor: str, submitted: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
@@ -82,10 +90,10 @@ def unrestored_fields(settings: Any, stored: Any, placeholder: str, path: str = 
             yield path
 
 
-def _servers_in(value: Any) -> set[str]:
+def servers_in(value: Any) -> set[str]:
     if isinstance(value, str):
         return {f"{scheme}://{authority.rpartition('@')[2]}".lower() for scheme, authority in _URL_START.findall(value)}
-    return {server for _, item in _children(value) for server in _servers_in(item)}
+    return {server for _, item in _children(value) for server in servers_in(item)}
 
 
 def _children(value: Any) -> list[tuple[Any, Any]]:

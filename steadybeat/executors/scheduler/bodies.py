@@ -9,11 +9,10 @@ from pydantic import BaseModel
 
 from steadybeat.executors.context import RunContext, is_run_annotation
 from steadybeat.executors.contract import Executor
+from steadybeat.executors.jobs.parameters import FUNCTION_PREFIX as FUNCTION_PREFIX
+from steadybeat.executors.jobs.parameters import plain_data
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.executors.secrets import SECRET_TYPES
-
-FUNCTION_PREFIX = "task:"
-"""The prefix of the `type` of an executor that is generated for a function."""
+from steadybeat.executors.scheduler.arguments import FunctionCall
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,10 @@ def body_of(job_name: str, target: Any, args: tuple[Any, ...], kwargs: dict[str,
     # Look at the class, since a mock instance has every attribute. Celery's proxies forward `__class__`.
     if hasattr(target.__class__, "apply_async"):
         return _celery_body(target, args, kwargs)
-    executor = generated_executor(FUNCTION_PREFIX + job_name, _bind_arguments(target, args, kwargs), job_name)
-    return Body(executor.type, executor=executor)
+    call = FunctionCall(target, args, kwargs)
+    is_async = inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__)
+    executor = generated_executor(FUNCTION_PREFIX + job_name, call, job_name, is_async=is_async)
+    return Body(executor.type, executor=executor, missing=call.missing)
 
 
 def settings_from(*given: Any, **keywords: Any) -> dict[str, Any]:
@@ -58,34 +59,30 @@ def settings_from(*given: Any, **keywords: Any) -> dict[str, Any]:
         keywords = {}
     if len(given) > 1 or not all(isinstance(settings, Mapping | BaseModel) for settings in given):
         raise TypeError("give an executor's settings as keywords, as one dict or as its Settings")
-    return {**_plain(given[0] if given else {}), **_plain(keywords)}
+    return {**plain_data(given[0] if given else {}), **plain_data(keywords)}
 
 
-def generated_executor(type_name: str, body: Callable[[RunContext], Any], shown_as: str = "") -> type[Executor]:
+def generated_executor(
+    type_name: str, body: Callable[[RunContext], Any], shown_as: str = "", *, is_async: bool = False
+) -> type[Executor]:
     class Generated(Executor):
         type = type_name
         name = shown_as
         listed = False
         runs_code = True
 
+        @staticmethod
+        def arguments_model() -> Any:
+            return body.model if isinstance(body, FunctionCall) else None
+
         def do_execute(self, run: RunContext) -> Any:
             return body(run)
 
-    return Generated
+    class Awaiting(Generated):
+        async def do_execute(self, run: RunContext) -> Any:
+            return await body(run)
 
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, BaseModel):
-        return _plain(value.model_dump(by_alias=True, exclude_unset=True))
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        # Every process must produce the same definition, and a set's order differs between processes.
-        return sorted(map(_plain, value), key=repr)
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    # Serializing a secret type to JSON would give asterisks.
-    return value.get_secret_value() if isinstance(value, SECRET_TYPES) else value
+    return Awaiting if is_async else Generated
 
 
 def _celery_body(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Body:
@@ -100,41 +97,3 @@ def _celery_body(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     settings = {key: signature[key] for key in ("args", "kwargs", "options") if signature[key]}
     name = CELERY_PREFIX + signature.task
     return Body(name, settings, generated_executor(name, call_directly))
-
-
-def _bind_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[RunContext], Any]:
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(f"{function.__name__} is a generator, so its body would never run; return instead of yielding")
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # Some built-in functions have none.
-        return lambda run: function(*args, **kwargs)
-    parameter = _run_parameter(signature, has_arguments=bool(args or kwargs))
-
-    def arguments(run: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        if parameter is None:
-            return args, kwargs
-        if parameter is next(iter(signature.parameters.values())) and parameter.kind is not parameter.KEYWORD_ONLY:
-            return (run, *args), kwargs
-        return args, {**kwargs, parameter.name: run}
-
-    try:
-        signature.bind(*arguments(None)[0], **arguments(None)[1])
-    except TypeError as error:
-        shown = f"{getattr(function, '__name__', 'the function')}({', '.join(signature.parameters)})"
-        raise TypeError(f'cannot call {shown}: {error}; a parameter named "run" gets the run context') from None
-
-    def call(run: RunContext) -> Any:
-        positional, keywords = arguments(run)
-        return function(*positional, **keywords)
-
-    return call
-
-
-def _run_parameter(signature: inspect.Signature, *, has_arguments: bool) -> inspect.Parameter | None:
-    named = [each for each in signature.parameters.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    for parameter in named:
-        if parameter.name == "run" or is_run_annotation(parameter.annotation):
-            return parameter
-    required = [parameter for parameter in named if parameter.default is parameter.empty]
-    return required[0] if len(required) == 1 and not has_arguments else None

@@ -1,6 +1,6 @@
 """What a job that is saved from the console or API may not do: run code, or read secrets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from steadybeat.config import flag_option
 from steadybeat.executors.jobs.problems import Problem, field_problem
@@ -16,7 +16,7 @@ _DELIVERY_OPTIONS = ("queue", "priority", "countdown", "expires", "time_limit", 
 def problems(spec: JobSpec) -> list[Problem]:
     """One problem for each field that only code and job files may set, under the current options."""
     restricted = {
-        "ALLOW_CONSOLE_COMMANDS": list(_ways_to_run_code(spec)),
+        "ALLOW_CONSOLE_COMMANDS": list(ways_to_run_code(spec.executor, spec.settings.get("options", {}))),
         "ALLOW_CONSOLE_SECRETS": [(path, "refers to a secret") for path in fields_with_references(spec.settings)],
     }
     remedy = "so the job must come from code or a job file, unless STEADYBEAT_{} is set"
@@ -28,13 +28,13 @@ def problems(spec: JobSpec) -> list[Problem]:
     ]
 
 
-def _ways_to_run_code(spec: JobSpec) -> Iterator[tuple[str, str]]:
-    if executor := registry.find(spec.executor):
-        if executor.runs_code:
-            yield "executor", f'"{spec.executor}" runs code'
+def ways_to_run_code(executor: str, options: Iterable[str]) -> Iterator[tuple[str, str]]:
+    if found := registry.find(executor):
+        if found.runs_code:
+            yield "executor", f'"{executor}" runs code'
         return
-    if spec.executor.startswith(_INTERNAL_TASKS):
-        yield "executor", f'"{spec.executor}" is an internal task that starts other work'
-    for key in spec.settings.get("options", {}):
+    if executor.startswith(_INTERNAL_TASKS):
+        yield "executor", f'"{executor}" is an internal task that starts other work'
+    for key in options:
         if key not in _DELIVERY_OPTIONS:
             yield f"settings.options.{key}", "can change what the message runs"

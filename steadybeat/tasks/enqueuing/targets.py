@@ -1,23 +1,19 @@
 """Finds the job for the target of `enqueue`, or makes it on first use, and checks parameters against it."""
 
-import inspect
-import json
-from collections.abc import Mapping
-from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
-from kombu.exceptions import EncodeError
-from kombu.utils.json import dumps
+from django.db.transaction import on_commit
 
 from steadybeat.executors.contract import Executor, class_path
 from steadybeat.executors.jobs import parameters
 from steadybeat.executors.jobs.parameters import Parameters
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
-from steadybeat.executors.jobs.spec import parse_job, settings_model
+from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.registry import CELERY_PREFIX, registry
-from steadybeat.executors.scheduler.bodies import FUNCTION_PREFIX
 from steadybeat.executors.scheduler.task import Task
-from steadybeat.ledger import queries
+from steadybeat.ledger import operations, queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition, first_use
 from steadybeat.ledger.models import Job
@@ -68,6 +64,9 @@ class Target(NamedTuple):
             if self.executor or self._is_name_of_code():
                 return None
             raise
+        return job if job.retired_at else self._checked_executor(job)
+
+    def _checked_executor(self, job: Job) -> Job:
         if self.executor not in ("", job.executor):
             raise RefusedError(
                 f'the job "{job.name}" has the executor "{job.executor}", not "{self.executor}"; '
@@ -76,28 +75,30 @@ class Target(NamedTuple):
         return job
 
     def job_for_enqueuing(self) -> Job:
-        job = self.read_job() or self._create_job()
+        job = self.read_job()
+        if not job or (job.retired_at and (self.executor or self._is_name_of_code())):
+            job = self._checked_executor(self._create_job())
         if job.retired_at:
             raise RefusedError(f'"{job.name}" is retired: it was removed from {definition.where_to_edit(job)}')
         if job.is_second_delay:
             raise RefusedError(f'"{job.name}" is a second-delay job, so its runs cannot be enqueued')
         if len(_known_jobs) >= JOBS_KEPT:
             _known_jobs.clear()
-        _known_jobs[self.name] = job
+        # A version that is rolled back could be taken for a later one with the same number.
+        on_commit(partial(_known_jobs.__setitem__, self.name, job), using=database.alias())
         return job
 
     def checked_parameters(self, job: Job, given: Parameters | None) -> dict[str, Any]:
-        if job.is_plain_task:
-            return _checked_task_call(job, self.code, given)
-        executor = self.code or registry.find(job.executor)
-        if given and not (executor or job.executor.startswith(FUNCTION_PREFIX)):
-            raise RefusedError(
-                f'the settings for "{job.name}" cannot be checked, since this process has no executor '
-                f'"{job.executor}"; load its module with STEADYBEAT_MODULES'
-            )
-        return parameters.checked(job.name, job.executor, executor.Settings if executor else None, job.settings, given)
+        if given and not (self.code or job.executor.startswith(parameters.FUNCTION_PREFIX)):
+            operations.require_executor(job)
+        checked = parameters.checked(job.name, job.executor, job.settings, given, self.code)
+        if job.is_plain_task and checked.get("options", {}).keys() & {"countdown", "eta"}:
+            message = "use enqueue's delay or at, instead of the options countdown and eta"
+            raise InvalidJobError([field_problem(job.name, "settings", message)])
+        return checked
 
     def _is_name_of_code(self) -> bool:
+        registry.find(self.name)  # It registers a Django task's executor on first need.
         return self.name in registry.executors or self.name in registry.celery_tasks()
 
     def _create_job(self) -> Job:
@@ -107,28 +108,11 @@ class Target(NamedTuple):
             {"name": self.name, "executor": CELERY_PREFIX + "any", "schedule": "manual", "overlap": "allow"},
             default_timezone=definition.default_timezone(),
         )
-        return first_use.create(spec.model_copy(update={"executor": executor}))
+        return first_use.create(
+            spec.model_copy(update={"executor": executor, "queue": registry.default_queues.get(executor)})
+        )
 
 
-def _checked_task_call(job: Job, task: Any, given: Parameters | None) -> dict[str, Any]:
-    def problem(message: object) -> InvalidJobError:
-        return InvalidJobError([field_problem(job.name, "settings", message)])
-
-    if isinstance(given, Mapping):
-        try:
-            given = json.loads(dumps(dict(given)))  # As in a message, so dates, UUIDs and decimals keep their type.
-        except (TypeError, ValueError, EncodeError) as error:
-            raise problem(error) from None
-    checked = parameters.checked(job.name, job.executor, settings_model(job.executor), job.settings, given)
-    if checked.get("options", {}).keys() & {"countdown", "eta"}:
-        raise problem("use enqueue's delay or at, instead of the options countdown and eta")
-    if not task and (app := discovery.loaded_app()):
-        task = app.tasks.get(job.executor.removeprefix(CELERY_PREFIX))
-    if task and task.typing:
-        call = parameters.overlaid(job.executor, job.settings, checked)
-        try:
-            with suppress(ValueError):  # Python cannot tell the signature of every callable.
-                inspect.signature(task.run).bind(*call.get("args", ()), **call.get("kwargs", {}))
-        except TypeError as error:
-            raise problem(f"do not fit the task {task.name}: {error}") from None
-    return checked
+def loaded_task(name: str) -> Any:
+    app = discovery.loaded_app()
+    return app.tasks.get(name) if app else None
