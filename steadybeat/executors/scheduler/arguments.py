@@ -31,7 +31,9 @@ class FunctionCall:
             self._signature = _ANY_ARGUMENTS
         variadic = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
         self._named = {name: each for name, each in self._signature.parameters.items() if each.kind not in variadic}
-        self._asks_for_run = next((name for name, each in self._named.items() if name == "run" or is_run_annotation(each.annotation)), None)
+        self._asks_for_run = next(
+            (name for name, each in self._named.items() if name == "run" or is_run_annotation(each.annotation)), None
+        )
         self._gets_run = self._asks_for_run or self._lone_argument()
         self.missing = self._why_unfit(self._signature.bind)
         """Why the function cannot be called without parameters, if so."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from steadybeat.executors.context import RunContext, is_run_annotation
+from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.parameters import FUNCTION_PREFIX as FUNCTION_PREFIX
 from steadybeat.executors.jobs.parameters import plain_data
