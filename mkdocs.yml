@@ -22,6 +22,7 @@ nav:
       - how-to/schedulers.md
       - how-to/enqueuing.md
       - how-to/jobs-from-code.md
+      - how-to/parameters.md
       - how-to/testing.md
       - how-to/distributed-runs.md
       - how-to/pools.md

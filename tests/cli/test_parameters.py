@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from steadybeat.ledger import operations, reruns
+from steadybeat.ledger import operations
 from steadybeat.ledger.models import Origin
+from steadybeat.ledger.on_demand import reruns
 from steadybeat.pools import run_job
 from tests.support import engine
 from tests.support.billing import bill  # noqa: F401

@@ -64,12 +64,15 @@ def test_what_the_api_may_set(host, role, executor, settings, listed, given, sta
 
 
 def test_function_takes_only_listed_parameters_even_from_an_admin(host):
+    class Mail(Scheduler):
+        name = "mail"
+
     def remind(user: int = 0, text: str = ""): ...
 
-    task = Scheduler("s").task("t").call(remind).manual()
+    task = Mail().task("t").call(remind).manual()
     task.install()
     try:
-        job = define("task:s.t", {}, parameters=["user"])
+        job = define("task:mail.t", {}, parameters=["user"])
         api = Api("admin")
         api.post("/jobs/job/run", {"settings": {"text": "x"}}, expect=403)
         api.post("/jobs/job/run", {"settings": {"user": "x"}}, expect=422)

@@ -23,8 +23,9 @@ def command(run_id: str, keep_following: bool, as_json: bool) -> None:
     """
     app = project.open_ledger()
     from steadybeat.cli import follow, run_report
-    from steadybeat.ledger import queries, run_details, shapes
+    from steadybeat.ledger import queries, shapes
     from steadybeat.ledger.models import LogLine
+    from steadybeat.ledger.on_demand import run_details
 
     run = _run_named(run_id)
     job = run.job

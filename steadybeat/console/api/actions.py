@@ -24,9 +24,9 @@ from steadybeat.ledger import operations, queries, shapes
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.jobs import parameter_rules
 from steadybeat.ledger.models import Job, Run
-from steadybeat.ledger.run_details import RunDetail, run_detail
+from steadybeat.ledger.on_demand import parameter_rules
+from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
 from steadybeat.ledger.slots import backfills
 
 routes = Routes(tags=["Actions"])

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from steadybeat.executors.jobs.problems import InvalidJobError, key_hint
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.jobs.parameter_rules import NotAllowedError
+from steadybeat.ledger.on_demand.parameter_rules import NotAllowedError
 
 logger = logging.getLogger(__name__)
 

@@ -14,10 +14,11 @@ from steadybeat.console.api.inputs import IdempotencyKey, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.executors import load_executors
-from steadybeat.ledger import operations, queries, reruns, shapes
+from steadybeat.ledger import operations, queries, shapes
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Status
-from steadybeat.ledger.run_details import RunDetail, run_detail
+from steadybeat.ledger.on_demand import reruns
+from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
 
 routes = Routes(tags=["Runs"])
 

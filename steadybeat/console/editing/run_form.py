@@ -17,8 +17,8 @@ from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.jobs.redaction import mask_secrets
 from steadybeat.executors.jobs.schema import shape_of
 from steadybeat.executors.registry import registry
-from steadybeat.ledger.jobs import parameter_rules
 from steadybeat.ledger.models import Job
+from steadybeat.ledger.on_demand import parameter_rules
 
 _ALL = ("settings",)
 

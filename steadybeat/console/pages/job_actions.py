@@ -20,8 +20,9 @@ from steadybeat.console.ui.rendering import render
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.jobs import definition, parameter_rules
+from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin, Run, Status
+from steadybeat.ledger.on_demand import parameter_rules
 
 
 def _run_once(request: PageRequest, job: Job, settings: dict[str, Any] | None = None) -> Run:

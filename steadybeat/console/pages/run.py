@@ -16,9 +16,10 @@ from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render, with_security_headers
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.jobs.redaction import mask_secrets
-from steadybeat.ledger import operations, queries, reruns, revisions, run_details
+from steadybeat.ledger import operations, queries, revisions
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Status
+from steadybeat.ledger.on_demand import reruns, run_details
 
 LINES_AT_ONCE = 500
 ATTEMPTS_SHOWN = 20
@@ -75,6 +76,7 @@ def cancel(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 @action()
 def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     found = lookups.run_by_id(run_id)
+    earlier = reruns.repeat_of(found)
     try:
         repeat = reruns.run_again(
             found,
@@ -87,7 +89,7 @@ def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     except (RefusedError, InvalidJobError) as error:
         notices.add_refusal(request, RefusedError(error))
         return redirect(request, "run", run_id)
-    if reruns.is_new_attempt(found) and repeat.is_finished and repeat.created_at < request.now:
+    if repeat == earlier and repeat.is_finished:
         notices.add(request, _("Nothing was started: it has been run again already, by this run."), tone="bad")
     return redirect(request, "run", repeat.id)
 

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from kombu.exceptions import EncodeError
-from kombu.utils.json import dumps
 from pydantic import BaseModel
 
 from steadybeat.executors.contract import Executor
@@ -87,9 +85,11 @@ def as_json(job: str, executor: str, given: Parameters | None, secrets: list[Any
             return {}
         data = plain_data(given, secrets)
         if executor.startswith(CELERY_PREFIX):
+            from kombu.utils.json import dumps  # Schedulers can be tested without Celery.
+
             data = json.loads(dumps(data))  # As in a message, so dates, UUIDs and decimals keep their type.
         parameters: dict[str, Any] = storable_settings(data)
-    except (TypeError, ValueError, EncodeError) as error:
+    except (TypeError, ValueError) as error:
         raise InvalidJobError([field_problem(job, "settings", error)]) from None
     except RecursionError:
         raise InvalidJobError([field_problem(job, "settings", "are nested too deeply, or hold themselves")]) from None

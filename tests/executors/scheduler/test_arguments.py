@@ -4,10 +4,14 @@ from datetime import date
 
 import pytest
 
-from steadybeat import Scheduler
+from steadybeat import Scheduler, SchedulerError
 from steadybeat.executors.jobs import parameters
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.scheduler.bodies import body_of
+
+
+class Mail(Scheduler):
+    name = "mail"
 
 
 def remind(user: int, day: date | None = None, *, json="a"):
@@ -38,7 +42,7 @@ def anything(**keywords):
     ],
 )
 def test_parameters_lie_over_the_arguments_of_call(function, args, kwargs, given, output):
-    task = Scheduler("s").task("t").call(function, *args, **kwargs).manual()
+    task = Mail().task("t").call(function, *args, **kwargs).manual()
     assert task.run(parameters=given).output == output
 
 
@@ -58,5 +62,5 @@ def test_parameters_that_do_not_fit_the_function_are_refused_in_the_caller(funct
 
 
 def test_only_a_manual_task_may_leave_out_a_required_argument():
-    with pytest.raises(Exception, match="missing a required argument: 'user'"):
-        Scheduler("s").task("t").call(remind).hourly().spec()
+    with pytest.raises(SchedulerError, match="missing a required argument: 'user'"):
+        Mail().task("t").call(remind).every("1h").spec()

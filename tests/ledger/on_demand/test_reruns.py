@@ -7,10 +7,11 @@ from pydantic import SecretStr
 
 import steadybeat
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.ledger import nodes, operations, queries, reruns, revisions
+from steadybeat.ledger import nodes, operations, queries, revisions
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Change, Node, NodeKind, Revision, Run, Status
-from steadybeat.ledger.run_details import run_detail
+from steadybeat.ledger.on_demand import reruns
+from steadybeat.ledger.on_demand.run_details import run_detail
 from steadybeat.ledger.upkeep import pruning
 from tests.support import engine
 from tests.support.billing import Bill, bill  # noqa: F401

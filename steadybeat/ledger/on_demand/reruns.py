@@ -9,16 +9,15 @@ from django.utils.translation import gettext_noop
 from steadybeat.ledger import operations, queries, revisions
 from steadybeat.ledger.enqueued import adding, lines
 from steadybeat.ledger.errors import RefusedError, StaleEditError
-from steadybeat.ledger.jobs import parameter_rules
 from steadybeat.ledger.models import Job, Revision, Run, Status, Trigger
 from steadybeat.ledger.models.run import time_of_id
+from steadybeat.ledger.on_demand import parameter_rules
 from steadybeat.ledger.runs import creation
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.slots import backfills
 from steadybeat.ledger.transaction import Transaction, transaction
 
 _SUCCESSES = (Status.SUCCEEDED, Status.SENT)
-_KEPT_BY_ATTEMPTS = ("series", "scheduled_for", "requested_for")
 
 
 class JobChangedError(RefusedError):
@@ -51,6 +50,11 @@ def repeats_slot(run: Run) -> bool:
     return is_new_attempt(run) and bool(run.scheduled_for) and backfills.has_slots(run.job)
 
 
+def repeat_of(run: Run) -> Run | None:
+    """The first later attempt that is neither a retry nor a further message of a plain task."""
+    return _attempts(run).filter(attempt__gt=run.attempt, retries=0, message=None).order_by("attempt").first()
+
+
 def _repeat(job: Job, run: Run, actor: str, idempotency_key: str) -> Run:
     is_enqueued = run.trigger == Trigger.ENQUEUED
     with transaction() as txn:
@@ -69,11 +73,9 @@ def _repeat(job: Job, run: Run, actor: str, idempotency_key: str) -> Run:
 
 
 def _earlier_repeat(job: Job, run: Run, idempotency_key: str) -> Run | None:
-    if not is_new_attempt(run):
-        return operations.requested_earlier(job, idempotency_key, run.parameters, None)
-    later = _attempts(run).filter(attempt__gt=run.attempt, retries=0).order_by("attempt")
-    # A plain task may send itself further messages, whose attempts have a `message`.
-    return later.filter(message=None).first()
+    if is_new_attempt(run):
+        return repeat_of(run)
+    return operations.requested_earlier(job, idempotency_key, run.parameters, None)
 
 
 def _attempts(run: Run) -> QuerySet[Run]:
@@ -88,7 +90,8 @@ def _next_attempt(run: Run) -> dict[str, Any]:
         # The console and the API translate these when they show them.
         raise RefusedError(gettext_noop("another attempt of this run has succeeded or is under way"))
     last = attempts.aggregate(last=Max("attempt"))["last"] or run.attempt
-    return {name: getattr(run, name) for name in _KEPT_BY_ATTEMPTS} | {"attempt": last + 1}
+    kept = {name: value for name in ("series", "scheduled_for", "requested_for") if (value := getattr(run, name))}
+    return kept | {"attempt": last + 1}
 
 
 def _backfill(job: Job, run: Run, actor: str) -> Run:
