@@ -16,7 +16,7 @@ from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.errors import NotFoundError, RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Cause, Job, Origin, Run, RunRequest, Stage, Status, Trigger
-from steadybeat.ledger.runs import finishing, gate, next_slot, overlap, places
+from steadybeat.ledger.runs import finishing, next_slot, overlap
 from steadybeat.ledger.slots import firing, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits, unreadable
@@ -197,17 +197,9 @@ def delete(name: str, *, actor: str) -> None:
     """Remove a job with its history. The name is free at once, and pruning deletes the rows in batches."""
     with transaction() as txn:
         job = txn.lock_job_named(name)
-        if job.origin != Origin.CONSOLE and not job.retired_at:
+        if not job.is_deletable:
             raise RefusedError(f'"{name}" is defined in {definition.where_to_edit(job)}; remove it there first')
-        job.retired_at = txn.now
-        job.next_run_at = None
-        job.deleted = True
-        edits.withdraw_queued_runs(txn, job)
-        for run in finishing.cancel_all(txn, job, *gate.why_withdrawn(job), Status.RUNNING):
-            places.force_grant(txn, run, places.of_deleted_job(job.name))
-        _record(txn, job, actor, "deleted")
-        job.prune_at = txn.now
-        job.name = f"{job.name}\t(deleted {job.pk})"
+        definition.delete(txn, job, actor=actor)
 
 
 def _digest(idempotency_key: str) -> str:

@@ -38,8 +38,10 @@ def body_length(request: Any, limit: int) -> float | None:
 
 class StrictJson(Parser):
     def parse_body(self, request: HttpRequest) -> Any:
+        if request.content_type == "multipart/form-data":
+            return {}  # Many clients send a form without fields for no body. `unknown_input` refuses any field.
         # Python's own parser accepts NaN, lone surrogates and any depth, none of which could be stored.
-        return from_json(request.body, allow_inf_nan=False)
+        return from_json(request.body.strip() or b"{}", allow_inf_nan=False)
 
 
 class Input(BaseModel):

@@ -18,7 +18,8 @@ _ERRORS_SHOWN = 20
 
 def reject_unknown_input(request: HttpRequest, operation: Operation) -> None:
     """Call once ninja has parsed the body, if the operation takes one."""
-    takes_body = any(issubclass(model, BodyModel) for model in operation.models)
+    is_form = request.content_type == "multipart/form-data"
+    takes_body = not is_form and any(issubclass(model, BodyModel) for model in operation.models)
     parameters = [
         name
         for model in operation.models
@@ -51,7 +52,7 @@ def _repeated_keys(request: HttpRequest) -> list[tuple[str, str]]:
     def note_repeats(pairs: list[tuple[str, Any]]) -> None:
         repeated.extend(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
 
-    json.loads(request.body or "{}", object_pairs_hook=note_repeats, parse_int=str)
+    json.loads(request.body.strip() or "{}", object_pairs_hook=note_repeats, parse_int=str)
     return [(key, "this key is given more than once") for key in repeated]
 
 
@@ -59,12 +60,12 @@ def _unexpected_body(request: HttpRequest) -> list[tuple[str, str]]:
     """Many clients send `{}`, `null` or a form without fields in place of an empty body."""
     content: Any
     if request.method == "POST" and request.content_type == "multipart/form-data":
-        content = dict.fromkeys([*request.POST, *request.FILES])  # The CSRF check may have consumed the raw body.
-    else:
-        try:
-            content = from_json(request.body.strip() or b"null")
-        except ValueError:
-            content = request.body
+        # The CSRF check may have consumed the raw body.
+        return [(key, "unknown key; no route takes a form") for key in [*request.POST, *request.FILES]]
+    try:
+        content = from_json(request.body.strip() or b"null")
+    except ValueError:
+        content = request.body
     if content is None or isinstance(content, dict):
         return [(key, "unknown key; this route takes no body") for key in content or ()]
     return [("", "this route takes no body")]

@@ -1,10 +1,12 @@
 """Assembles the API and its URL patterns, which the console includes at `api/v1/`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
+from django.http.request import RawPostDataException
 from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
@@ -44,6 +46,9 @@ def _wrap_view(view: View, action: str = "") -> View:
             # Servers decode %2F, so only the method distinguishes the job "a/run" from running the job "a".
             response = _views[_JOB_ROUTE](request, name=arguments["name"] + action)
         else:
+            if request.content_type == "multipart/form-data":
+                with suppress(RawPostDataException):
+                    _ = request.body  # Keeps it for ninja, since the CSRF check would consume it.
             response = view(request, **arguments)
         if response.status_code == 401 and view is _views["docs"] and "Authorization" not in request.headers:
             response = redirect_to_login(request.get_full_path(), url_of(request, "login"))

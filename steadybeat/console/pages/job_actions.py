@@ -21,7 +21,7 @@ from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import Job, Origin, Run, Status
+from steadybeat.ledger.models import Job, Run, Status
 from steadybeat.ledger.on_demand import parameter_rules
 
 
@@ -96,9 +96,8 @@ def skip(request: PageRequest, pk: int) -> HttpResponse:
 def delete(request: PageRequest, pk: int) -> HttpResponse:
     job = lookups.job_by_id(pk)
     if request.method != "POST":
-        is_deletable = job.origin == Origin.CONSOLE or job.retired_at
         return render(
-            request, "delete", {"job": job, "where_to_edit": "" if is_deletable else definition.where_to_edit(job)}
+            request, "delete", {"job": job, "where_to_edit": "" if job.is_deletable else definition.where_to_edit(job)}
         )
     if not _attempt(request, lambda request, job: operations.delete(job.name, actor=request.principal.actor), job):
         return redirect(request, "job", pk)

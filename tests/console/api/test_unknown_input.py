@@ -3,14 +3,17 @@
 import uuid
 
 import pytest
+from django.conf import settings
 
 from steadybeat.console.api.urls import api
 from steadybeat.ledger.models import Change, Run
 from tests.support import engine
 from tests.support.api import ROOT, Api, as_a_host
+from tests.support.console import account
 
 PERIOD = {"start": "2026-01-01T00:00:00Z", "end": "2026-01-02T00:00:00Z"}
 BODIES = {
+    "run_job": {},
     "backfill_job": PERIOD,
     "mute_job": {"duration": "1h"},
     "mute_everything": {"duration": "1h"},
@@ -69,5 +72,10 @@ def test_a_refusal_names_the_input_and_suggests_the_nearest_name(admin):
 def test_an_empty_body_is_no_body_and_authentication_comes_first(admin):
     for body in (b"", b"{}", b" null\n"):
         admin.post("/jobs/job/pause", body)
+        admin.post("/jobs/job/run", body)
+    assert admin.client.post(f"{ROOT}/jobs/job/run").status_code == 200
+    session = Api(user=account("ann", "operator")).client
+    session.cookies[settings.CSRF_COOKIE_NAME] = "a" * 32
+    assert session.post(f"{ROOT}/jobs/job/run", headers={"X-CSRFToken": "a" * 32}).status_code == 200
     assert admin.client.post(f"{ROOT}/jobs/job/resume").status_code == 200
     Api().get("/runs", since="1", expect=401)

@@ -79,6 +79,7 @@ def test_secret_parameter_is_stored_whole_and_shown_masked():
 
 @pytest.mark.every_database
 def test_run_for_a_time_leaves_that_slot_alone_and_its_retries_keep_the_time(clock):
+    clock.set("00:10")
     slot = define("@hourly", retry={"attempts": 2, "delay": "1s"}).next_run_at
     first = run_now(settings={"customer": 2}, scheduled_for=slot)
     engine.tick_and_execute(Status.FAILED)
@@ -171,7 +172,7 @@ def test_enqueued_run_is_enqueued_again_under_its_key():
     under_way = engine.pull()
     second = again(first)
     assert (second.trigger, second.status, second.enqueue_priority) == ("enqueued", "queued", 3)
-    assert steadybeat.enqueue("job", key="k").id == second.id
+    assert steadybeat.enqueue("job", key="k").id == str(second.id)
     engine.end_pulled(under_way)
     assert engine.drain() == [second]
     assert identity(second) == identity(first)
