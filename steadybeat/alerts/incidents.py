@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from steadybeat.alerts.models import Alert, Incident, Rule
 from steadybeat.alerts.settings import project_rules, rules_of
 from steadybeat.ledger import sql
-from steadybeat.ledger.models import Job, Run
+from steadybeat.ledger.models import Job, Run, Trigger
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.schedules import format_duration
 
 RELAPSE_WINDOW = timedelta(hours=1)
 SUCCESSES_AFTER_RELAPSE = 3
+_PROGRESS = ("rules", "summary", "run_id", "failures", "runs", "successes", "healthy_since", "recover_at")
 
 
 class Event(NamedTuple):
@@ -25,10 +26,12 @@ class Event(NamedTuple):
     summary: str
     run_id: uuid.UUID | None = None
     slot: datetime | None = None
+    is_enqueued: bool = False
+    """Whether it is the end of an enqueued run, and so perhaps of one among very many."""
 
     @classmethod
     def for_run(cls, rule: str, summary: str, run: Run) -> "Event":
-        return cls(rule, summary, run.id, run.scheduled_for)
+        return cls(rule, summary, run.id, run.scheduled_for, run.trigger == Trigger.ENQUEUED and run.is_finished)
 
 
 def get_alert_state(job: Job, key: str) -> Any:
@@ -44,7 +47,7 @@ def update_alert_state(job: Job, **values: Any) -> None:
 
 def open_incident_of(job: Job) -> Incident | None:
     incident_id = get_alert_state(job, "incident")
-    return Incident.objects.filter(pk=incident_id).first() if incident_id else None
+    return next(iter(sql.select(Incident, "id", [uuid.UUID(incident_id)])), None) if incident_id else None
 
 
 def report(job: Job, event: Event, now: datetime, *, is_failure: bool = False, notify: bool = True) -> None:
@@ -53,22 +56,32 @@ def report(job: Job, event: Event, now: datetime, *, is_failure: bool = False, n
     Without `notify`, it only updates an incident that is already open, and sends no alert.
     """
     if incident := open_incident_of(job):
-        should_alert = notify and event.rule not in incident.rules
+        # Once an incident is "failing", a brief success and another failure must not send the milder "failed".
+        is_milder = event.rule == Rule.FAILED and Rule.FAILING in incident.rules
+        should_alert = notify and event.rule not in incident.rules and not is_milder
         incident.rules = [*incident.rules, event.rule] if should_alert else incident.rules
-        incident.summary = event.summary
-        incident.run_id = event.run_id
+        if event.is_enqueued or incident.runs is not None:
+            incident.runs = (incident.runs or incident.failures) + is_failure
         incident.failures += is_failure
+        incident.summary = event.summary
+        if is_failure and incident.runs and incident.failures > 1:
+            incident.summary = (
+                f"{incident.failures:,} of {incident.runs:,} runs have failed. The latest: {event.summary}"
+            )
+        incident.run_id = event.run_id
         incident.reset_recovery()
-        incident.save()
+        _save_progress(incident)
     elif should_alert := notify:
         is_relapse = now.timestamp() - (get_alert_state(job, "recovered") or 0) < RELAPSE_WINDOW.total_seconds()
+        failures = job.failure_streak if is_failure else 0
         incident = create(
             f"job:{job.pk}",
             job.name,
             event,
             now,
             job=job,
-            failures=job.failure_streak if is_failure else 0,
+            failures=failures,
+            runs=failures if event.is_enqueued else None,
             successes_wanted=SUCCESSES_AFTER_RELAPSE if is_relapse else 1,
         )
         update_alert_state(job, incident=str(incident.id), recovered=None)
@@ -76,14 +89,24 @@ def report(job: Job, event: Event, now: datetime, *, is_failure: bool = False, n
         enqueue_alert(incident, job, event, now)
 
 
-def record_success(job: Job, now: datetime) -> None:
-    incident = open_incident_of(job)
-    if incident and not incident.recover_at:
-        incident.successes += 1
+def record_success(job: Job, now: datetime, count: int = 1) -> None:
+    if not (incident := open_incident_of(job)) or (incident.recover_at and incident.runs is None):
+        return
+    if incident.runs is not None:
+        incident.runs += count
+    if not incident.recover_at:
+        incident.successes += count
         incident.healthy_since = incident.healthy_since or now
         if incident.successes >= incident.successes_wanted:
-            incident.recover_at = incident.healthy_since + rules_of(job).recover_after
-        incident.save()
+            rules = rules_of(job)
+            wait = rules.recover_after if incident.runs is None else rules.recover_enqueued_after
+            incident.recover_at = incident.healthy_since + wait
+    _save_progress(incident)
+
+
+def _save_progress(incident: Incident) -> None:
+    # Bypasses the ORM for speed: a busy job does this for each failure, while it is locked.
+    sql.table(Incident).update([incident], _PROGRESS)
 
 
 def create(key: str, subject: str, event: Event, now: datetime, *, job: Job | None, **values: Any) -> Incident:
@@ -110,7 +133,7 @@ def recover(incident: Incident, job: Job | None, now: datetime) -> None:
     lasted = roughly((incident.healthy_since or now) - incident.opened_at)
     summary = f"Back to normal after {lasted} ({', '.join(incident.rules)})."
     if incident.failures:
-        summary += f" Failures: {incident.failures:,}."
+        summary += f" Failures: {incident.failures:,}" + (f" of {incident.runs:,} runs." if incident.runs else ".")
     _end(incident, job, Event(Rule.RECOVERED, summary), "recovered", now)
     if job:
         update_alert_state(job, recovered=now.timestamp())
@@ -133,7 +156,10 @@ def enqueue_alert(incident: Incident | None, job: Job | None, event: Event, now:
         channels=list(rules_of(job).channels) if job else [],
         created_at=now,
         due_at=now,
-        **event._asdict(),
+        rule=event.rule,
+        summary=event.summary,
+        run_id=event.run_id,
+        slot=event.slot,
     )
     table.insert([alert])
 

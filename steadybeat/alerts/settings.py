@@ -20,6 +20,8 @@ class Rules:
     failed: bool = True
     consecutive_failures: int = 10
     recover_after: timedelta = timedelta(seconds=60)
+    recover_enqueued_after: timedelta = timedelta(hours=1)
+    """Longer, since among many runs a success soon follows each failure. Giving `recover_after` sets this too."""
     remind_after: timedelta = timedelta(hours=24)
     overdue: bool = True
     overdue_after: timedelta = timedelta(minutes=5)
@@ -33,6 +35,8 @@ class Rules:
 
     def overridden_by(self, given: AlertRules) -> "Rules":
         changes = {name: value for name, value in vars(given).items() if value is not None}
+        if given.recover_after is not None:
+            changes["recover_enqueued_after"] = given.recover_after
         return replace(self, **changes) if changes else self
 
 

@@ -21,6 +21,7 @@ class Incident(Shape):
     summary: str
     run: _RunId
     failures: int
+    runs: int | None = Field(description="For enqueued runs: how many failed or succeeded while it was open.")
     opened_at: Time
     closed_at: Time | None
     resolution: str | None

@@ -9,7 +9,10 @@ run_finished = Signal()
 """With `run`, in any final status. `run.retried` says whether another attempt follows."""
 
 successes_counted = Signal()
-"""Instead of `run_finished`, for enqueued runs that succeeded without locking their job. With the latest's `run_id`."""
+"""Instead of `run_finished`, for enqueued runs that succeeded without locking their job.
+
+With their `count`, and the latest's `run_id`.
+"""
 
 run_requested = Signal()
 """With `run`, a manual run that is ready to be published."""

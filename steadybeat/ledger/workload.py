@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Count, OuterRef, QuerySet, Subquery
+from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
 
-from steadybeat.ledger import queries, sql
+from steadybeat.ledger import queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import lines
 from steadybeat.ledger.models import Job, Run, Stage, Status
 
@@ -71,10 +72,11 @@ def in_lines(group: int) -> QuerySet[Run]:
     return Run.objects.filter(line__gte=group, line__lte=group | ~lines.group_of(-1)).order_by("line", "id")
 
 
-def with_delayed_runs(jobs: QuerySet[Job]) -> QuerySet[Job]:
+def with_delayed_runs(jobs: QuerySet[Job], *, due_by: datetime | None = None) -> QuerySet[Job]:
     # Not `Exists`, which a database may turn into a join that reads every delayed run.
     starts = queries.enqueued(OuterRef("pk"), Stage.DELAYED).values("due_at")
-    return jobs.annotate(first_start=Subquery(starts[:1])).filter(first_start__isnull=False)
+    has_one = Q(first_start__lte=due_by) if due_by else Q(first_start__isnull=False)
+    return jobs.alias(first_start=Subquery(starts[:1])).filter(has_one)
 
 
 def _due_and_not(delayed: QuerySet[Run], now: datetime) -> list[tuple[str, QuerySet[Run]]]:
@@ -89,7 +91,9 @@ def _count(backlogs: Sequence[QuerySet[Run]]) -> list[int]:
         batch = [runs.values("job_id")[:COUNT_LIMIT] for runs in backlogs[at : at + _COUNTS_AT_ONCE]]
         parts = [runs.query.get_compiler(runs.db).as_sql() for runs in batch]
         columns = ", ".join(f"(SELECT COUNT(*) FROM ({text}) counted)" for text, _ in parts)
-        counts += sql.fetch(f"SELECT {columns}", [value for _, values in parts for value in values])[0]
+        with database.connection().cursor() as cursor:  # A prepared statement could not use a partial index.
+            cursor.execute(f"SELECT {columns}", [value for _, values in parts for value in values])
+            counts += cursor.fetchone()
     return counts
 
 

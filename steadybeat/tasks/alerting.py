@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from celery import current_app
 from django import db
 from django.core import checks
 
@@ -22,6 +23,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import channel_names
 from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.ledger.models.periodic_task import Mirror
+from steadybeat.tasks.broker import messages
 from steadybeat.tasks.sentry import client
 from steadybeat.tasks.worker import shutdown
 
@@ -67,6 +69,7 @@ class BridgedSchedulers:
 class AlertDuties:
     def __init__(self, node: Node) -> None:
         self._node = node
+        self._default_queue = messages.default_queue(current_app)
         self._pid = os.getpid()
         self._channels = _checked_channels()
         self._dispatcher = Dispatcher(self._channels, node.pk)
@@ -93,7 +96,7 @@ class AlertDuties:
         if self._is_active and not shutdown.has_begun():
             platform.check(self._node, live, BridgedSchedulers())
         if self._is_active and self._can_detect_lateness(live.now):
-            overdue.sweep(live)
+            overdue.sweep(live, self._default_queue)
 
     def process_due(self) -> bool:
         """Send the due alerts, and run the due follow-ups and staleness checks. Returns True if more are due."""
@@ -103,7 +106,7 @@ class AlertDuties:
         pending = due.check()
         # Deliveries come first, so that an error in another duty cannot delay them.
         has_more = pending.deliveries and self._dispatcher.dispatch()
-        has_more |= pending.follow_ups and followup.follow_up()
+        has_more |= pending.follow_ups and followup.follow_up(self._default_queue)
         has_more |= pending.stale_checks and self._can_detect_lateness(database.now()) and stale.sweep()
         return has_more
 

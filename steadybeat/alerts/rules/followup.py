@@ -22,7 +22,7 @@ KEPT_FOR = timedelta(days=90)
 ABANDON_AFTER = timedelta(days=1)
 
 
-def follow_up() -> bool:
+def follow_up(default_queue: str = "") -> bool:
     """Send the recoveries and reminders that are due. True if there may be more."""
     now = database.now()
     due = Incident.objects.filter(Q(recover_at__lte=now) | Q(remind_at__lte=now))
@@ -34,10 +34,10 @@ def follow_up() -> bool:
                 _follow_up(incident, None, txn.now)
     if any(job_ids):
         due_job_ids = list(filter(None, job_ids))
-        findings = overdue.find(due_job_ids, now)
+        findings = overdue.find(due_job_ids, now, default_queue)
         with transaction() as txn:
             jobs = overdue.lock_jobs(txn, due_job_ids)
-            overdue.report(jobs, findings, txn.now)  # A job with a run that still hangs has not recovered.
+            overdue.report(jobs, findings, txn.now, default_queue)  # A job that still hangs has not recovered.
             for incident in due.filter(job_id__in=list(jobs)):
                 _follow_up(incident, jobs[incident.job_id or 0], txn.now)
     return len(job_ids) == BATCH
@@ -93,7 +93,8 @@ def _follow_up(incident: Incident, job: Job | None, now: datetime) -> None:
 
 
 def _remind(incident: Incident, job: Job | None, now: datetime) -> None:
-    if incident.recover_at:
+    # Among enqueued runs a recovery is nearly always pending, so waiting for it could put the reminder off forever.
+    if incident.recover_at and not (incident.runs and incident.failures > 1):
         incident.remind_at = incident.recover_at
     elif job and (job.paused or not job.enabled):  # An operator has stopped the job, so postpone the reminder.
         incident.remind_at = now + max(rules_of(job).remind_after, timedelta(hours=1))

@@ -7,9 +7,10 @@ from typing import Any
 from steadybeat.alerts import incidents, mutes
 from steadybeat.alerts.incidents import Event, get_alert_state, update_alert_state
 from steadybeat.alerts.models import Rule
-from steadybeat.alerts.rules import overdue, stale
+from steadybeat.alerts.rules import stale
+from steadybeat.alerts.rules.waiting import WaitReasons
 from steadybeat.alerts.settings import Rules, rules_of
-from steadybeat.ledger.models import Cause, Job, Origin, Run, Status
+from steadybeat.ledger.models import Cause, Job, Origin, Run, Status, Trigger
 from steadybeat.ledger.runs import finishing
 from steadybeat.ledger.slots import pauses
 
@@ -39,10 +40,10 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
         _report_replacement(job, run, rules, now)
 
 
-def on_successes_counted(job: Job, run_id: uuid.UUID, now: datetime, **_: Any) -> None:
+def on_successes_counted(job: Job, run_id: uuid.UUID, count: int, now: datetime, **_: Any) -> None:
     rules = rules_of(job)
     if rules.enabled and not job.retired_at:
-        incidents.record_success(job, now)
+        incidents.record_success(job, now, count)
         if rules.on_success and (run := Run.objects.filter(pk=run_id).first()):
             _report_success(job, run, now)
 
@@ -67,15 +68,12 @@ def _report_failure(job: Job, run: Run, rules: Rules, now: datetime) -> None:
     is_failing = job.failure_streak > rules.consecutive_failures
     error = f"lost: {run.reason}" if run.status == Status.LOST else run.reason or "no reason was given"
     event = Event.for_run(Rule.FAILING if is_failing else Rule.FAILED, error, run)
-    incident = incidents.open_incident_of(job) if not is_failing else None
-    # Once an incident is "failing", a brief success and another failure must not send the milder "failed".
-    notify = is_failing or (rules.failed and not (incident and Rule.FAILING in incident.rules))
-    incidents.report(job, event, now, is_failure=True, notify=notify)
+    incidents.report(job, event, now, is_failure=True, notify=is_failing or rules.failed)
 
 
 def _report_success(job: Job, run: Run, now: datetime) -> None:
     # Measured between slots, so that a job that runs each minute gets each notice, however its run times vary.
-    moment = run.ready_at.timestamp()
+    moment = (now if run.trigger == Trigger.ENQUEUED else run.ready_at).timestamp()
     if abs(moment - (get_alert_state(job, "noticed") or 0)) >= SUCCESS_NOTICE_GAP.total_seconds():
         update_alert_state(job, noticed=moment)
         took = incidents.roughly(now - (run.started_at or now))
@@ -90,7 +88,7 @@ def _report_replacement(job: Job, run: Run, rules: Rules, now: datetime) -> None
     is_reported = get_alert_state(job, "unstarted_told") == now.timestamp()
     if not is_reported and (waited := timedelta(seconds=now.timestamp() - since)) > rules.overdue_after:
         update_alert_state(job, unstarted_told=now.timestamp())
-        summary = f"No run has started for {incidents.roughly(waited)}: {overdue.WaitReasons(now).why_unclaimed(run)}"
+        summary = f"No run has started for {incidents.roughly(waited)}: {WaitReasons(now).why_unclaimed(run)}"
         incidents.report(job, Event.for_run(Rule.OVERDUE, summary, run), now)
 
 

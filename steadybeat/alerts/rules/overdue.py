@@ -5,7 +5,6 @@ The search takes no lock. Each finding is then checked again under its job's loc
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,12 +14,14 @@ from django.db.models.functions import Coalesce, Greatest, RowNumber
 from steadybeat.alerts import incidents
 from steadybeat.alerts.incidents import Event, roughly
 from steadybeat.alerts.models import Incident, Rule
+from steadybeat.alerts.rules.waiting import WaitReasons, last_progress, was_resumed_since
 from steadybeat.alerts.settings import Rules, project_rules, rules_of
-from steadybeat.executors.jobs.policy import Overlap
-from steadybeat.ledger import nodes, queries, sql
-from steadybeat.ledger.models import Job, Node, NodeKind, Run, Stage, Status, Trigger
-from steadybeat.ledger.models.run import CLAIMABLE, REPLAYS, time_of_id
+from steadybeat.ledger import nodes, queries, sql, workload
+from steadybeat.ledger.enqueued import lines
+from steadybeat.ledger.models import Cause, Job, Run, Stage, Status, Trigger
+from steadybeat.ledger.models.run import CLAIMABLE, EXTRA_RUNS, REPLAYS, time_of_id
 from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.upkeep import due
 
 BATCH = 50
 BLOCKED_SLOTS = 3
@@ -29,8 +30,11 @@ SLOW_FACTOR = 3
 RECENT_SUCCESSES = 100
 
 _ACTIVE = (*CLAIMABLE, Stage.BLOCKED, Stage.RUNNING, Stage.SPREAD)
+_PAGING_CAUSES = (Cause.WAITING_FOR_LOCK, Cause.UNREADABLE_POLICY)
+"""A run that is blocked for any other cause waits at a limit, as its job asks."""
+_AT_A_LIMIT = Q(stage=Stage.BLOCKED) & ~Q(cause__in=_PAGING_CAUSES)
 _ALERTS_KEY = '"alerts"'
-_LARGE_COLUMNS = ("output", "error", "arguments", "progress", "levels", "definition")
+_LARGE_COLUMNS = ("output", "error", "arguments", "progress", "levels", "definition", "parameters")
 
 
 class Finding(NamedTuple):
@@ -39,36 +43,11 @@ class Finding(NamedTuple):
     run: Run | None = None
 
 
-class WaitReasons:
-    """Explains why a run has not started, from the live beats and workers."""
-
-    def __init__(self, now: datetime) -> None:
-        self._now = now
-
-    @cached_property
-    def beats(self) -> list[Node]:
-        return list(nodes.live(NodeKind.BEAT, self._now))
-
-    @cached_property
-    def _served_queues(self) -> set[str]:
-        return nodes.served_queues(self._now)
-
-    def why_waiting(self, run: Run) -> str:
-        return run.reason if run.stage == Stage.BLOCKED or run.declined_at else self.why_unclaimed(run)
-
-    def why_unclaimed(self, run: Run) -> str:
-        if self.beats and all(beat.broker_down_since for beat in self.beats):
-            return "the broker is unreachable"
-        if not run.queue:
-            return "it has not reached the broker" if self.beats else "no beat is ticking"
-        if run.queue not in self._served_queues:
-            return f'no live worker serves its queue "{run.queue}"'
-        return f'the workers of its queue "{run.queue}" are busy'
-
-
-def sweep(live: nodes.Snapshot) -> None:
-    """Report what has become overdue or slow."""
-    if live.beats and not Run.objects.filter(stage__in=(*_ACTIVE, Stage.HELD)).exists():
+def sweep(live: nodes.Snapshot, default_queue: str = "") -> None:
+    """Report what has become overdue or slow. `default_queue` is that of the jobs that name none."""
+    if live.beats and not due.any_of(
+        due.has_rows(Run, "line"), *(due.has_stage(Run, each) for each in queries.ADMITTED)
+    ):
         return
     ongoing = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)
     # Skip backlogs that are already reported, as reading them is costly. `followup` rechecks them before a recovery.
@@ -76,25 +55,24 @@ def sweep(live: nodes.Snapshot) -> None:
     late_ids = late.values("job_id")
     runs = Run.objects.exclude(status=Status.QUEUED, job_id__in=late_ids)
     jobs = Job.objects.exclude(pk__in=late_ids)
-    found = sorted(_findings(runs, jobs, live.now), key=lambda finding: finding.job_id)
+    found = sorted(_findings(runs, jobs, live.now, default_queue), key=lambda finding: finding.job_id)
     for offset in range(0, len(found), BATCH):
         batch = found[offset : offset + BATCH]
         reported = ongoing.filter(job_id__in={finding.job_id for finding in batch}).values_list("job_id", "rules")
         known = {(job_id, rule) for job_id, rules in reported for rule in rules}
         if unreported := [finding for finding in batch if (finding.job_id, finding.event.rule) not in known]:
             with transaction() as txn:
-                report(lock_jobs(txn, {finding.job_id for finding in unreported}), unreported, txn.now)
+                report(lock_jobs(txn, {finding.job_id for finding in unreported}), unreported, txn.now, default_queue)
 
 
-def find(job_ids: Collection[int], now: datetime) -> list[Finding]:
-    """The findings for these jobs. Call it before locking them: its cost grows with their unfinished runs."""
-    runs = Run.objects.filter(status__in=[Status.QUEUED, Status.RUNNING], job_id__in=job_ids)
-    return list(_findings(runs, Job.objects.filter(pk__in=job_ids), now))
+def find(job_ids: Collection[int], now: datetime, default_queue: str) -> list[Finding]:
+    """The findings for these jobs. Call it before locking them: its cost grows with the runs that are under way."""
+    return list(_findings(queries.admitted(job_ids), Job.objects.filter(pk__in=job_ids), now, default_queue))
 
 
-def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime) -> None:
+def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime, default_queue: str) -> None:
     """Recheck the findings of the locked jobs and report them. A run that has just succeeded must open no incident."""
-    reasons = WaitReasons(now)
+    reasons = WaitReasons(now, default_queue)
     runs = Run.objects.defer(*_LARGE_COLUMNS).in_bulk([finding.run.id for finding in findings if finding.run])
     for job_id, event, found_run in findings:
         if not (job := locked.get(job_id)):
@@ -106,7 +84,7 @@ def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime
             run = runs.get(found_run.id)
             if found_run.status == Status.QUEUED and not (run and run.status == Status.QUEUED):
                 # In a draining backlog the oldest run has already started, so check the next one.
-                run = queries.runs_of(job).filter(status=Status.QUEUED, id__gt=found_run.id).reverse().first()
+                run = queries.with_status(Status.QUEUED, job.pk).filter(id__gt=found_run.id).reverse().first()
             events = [each for each in _check_run(job, run, reasons, now) if each.rule == event.rule] if run else []
         for current in events:
             incidents.report(job, current, now)
@@ -118,12 +96,14 @@ def lock_jobs(txn: Transaction, job_ids: Collection[int]) -> dict[int, Job]:
     return {job.pk: job for job in txn.lock(Job, where, list(job_ids), skip_locked=True)} if job_ids else {}
 
 
-def _findings(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> Iterator[Finding]:
-    reasons = WaitReasons(now)
+def _findings(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime, default_queue: str) -> Iterator[Finding]:
+    reasons = WaitReasons(now, default_queue)
     jobs = jobs.defer("settings", "description")
     yield from _find_late_runs(runs, reasons, now)
     yield from _find_backlogs(runs, jobs, now)
     yield from _find_unfired_slots(jobs, reasons, now)
+    yield from _find_stalled_lines(jobs, reasons, now)
+    yield from _find_unreleased_delays(jobs, reasons, now)
 
 
 def _find_late_runs(runs: QuerySet[Run], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
@@ -135,7 +115,7 @@ def _find_late_runs(runs: QuerySet[Run], reasons: WaitReasons, now: datetime) ->
     # Group each job's runs by status and by whether they are retries, and check only the oldest of each group.
     group: list[Any] = ["job_id", "status", Case(When(retries__gt=0, then=1), default=0)]
     rank = Window(RowNumber(), partition_by=group, order_by=Coalesce("started_at", Greatest("ready_at", "created_at")))
-    oldest = runs.filter(may_be_late, stage__in=_ACTIVE).annotate(rank=rank).filter(rank=1)
+    oldest = runs.filter(may_be_late, ~_AT_A_LIMIT, stage__in=_ACTIVE).annotate(rank=rank).filter(rank=1)
     run_ids = list(oldest.values_list("id", flat=True))
     for offset in range(0, len(run_ids), 10 * BATCH):
         page = Run.objects.filter(pk__in=run_ids[offset : offset + 10 * BATCH]).select_related("job")
@@ -145,7 +125,7 @@ def _find_late_runs(runs: QuerySet[Run], reasons: WaitReasons, now: datetime) ->
 
 def _check_run(job: Job, run: Run, reasons: WaitReasons, now: datetime) -> Iterator[Event]:
     rules = rules_of(job)
-    if not rules.enabled or job.retired_at or run.stage not in _ACTIVE:
+    if not rules.enabled or job.retired_at or run.stage in (Stage.HELD, Stage.DONE):
         return
     if summary := rules.overdue and (_late_start(job, run, rules, reasons, now) or _hang(job, run, rules, now)):
         yield Event.for_run(Rule.OVERDUE, summary, run)
@@ -160,23 +140,36 @@ def _is_slow(job: Job, rules: Rules, lasted: timedelta) -> bool:
         return timedelta() < rules.slow_after < lasted
     if lasted <= SLOW_AT_LEAST:
         return False
-    recent = queries.runs_of(job).filter(status=Status.SUCCEEDED).values_list("started_at", "finished_at")
+    recent = queries.with_status(Status.SUCCEEDED, job.pk).values_list("started_at", "finished_at")
     return all(lasted > SLOW_FACTOR * (end - start) for start, end in recent[:RECENT_SUCCESSES] if start and end)
 
 
 def _late_start(job: Job, run: Run, rules: Rules, reasons: WaitReasons, now: datetime) -> str:
-    if run.status != Status.QUEUED:
+    if run.status != Status.QUEUED or (run.stage == Stage.BLOCKED and run.cause not in _PAGING_CAUSES):
         return ""
     # A retry is ready when its delay ends, a late slot once it is fired, and a held run when it gets its turn.
-    turn = job.last_finished_at if job.policy.overlap is not Overlap.ALLOW else None
-    if now - max(run.ready_at, run.created_at, turn or run.ready_at) <= rules.overdue_after:
+    times = [run.ready_at, run.created_at]
+    if run.trigger != Trigger.ENQUEUED and not job.policy.runs_side_by_side:
+        times.append(job.last_finished_at or run.ready_at)
+    if job.policy.limits and run.stage in CLAIMABLE:  # It may have waited at a limit until now.
+        times.append(run.sent_at or run.due_at)
+    if now - max(times) <= rules.overdue_after:
         return ""
-    return f"Not started after {roughly(now - run.ready_at)}: {reasons.why_waiting(run)}"
+    if run.trigger == Trigger.ENQUEUED and _may_wait(job, run, reasons, now - rules.overdue_after):
+        return ""
+    return f"Not started after {roughly(now - run.ready_at)}: {reasons.why_waiting(job, run)}"
+
+
+def _may_wait(job: Job, run: Run, reasons: WaitReasons, since: datetime) -> bool:
+    """An enqueued run may wait while its job is stopped, or for as long as the backlog ahead of it is moving."""
+    # A delayed run is not behind the others: it needs a beat.
+    is_moving = run.stage != Stage.DELAYED and (reasons.is_running(job) or (last_progress(job) or since) > since)
+    return is_moving or not job.starts_enqueued_runs or was_resumed_since(job, since)
 
 
 def _hang(job: Job, run: Run, rules: Rules, now: datetime) -> str:
     # Attempts that will be retried raise no alert, so together they count as one run.
-    is_retrying = run.retries and job.policy.retry.attempts != "unlimited" and run.trigger not in REPLAYS
+    is_retrying = run.retries and job.policy.retry.attempts != "unlimited" and run.trigger not in EXTRA_RUNS
     if not (since := time_of_id(run.series) if is_retrying else run.started_at):
         return ""
     lasted = now - since
@@ -189,7 +182,7 @@ def _hang(job: Job, run: Run, rules: Rules, now: datetime) -> str:
 
 
 def _has_blocked_slots(job: Job, since: datetime, now: datetime) -> bool:
-    if job.policy.overlap is Overlap.ALLOW or not job.is_schedulable:
+    if job.policy.runs_side_by_side or not job.is_schedulable:
         return False
     try:
         slots = job.timetable.slots(max(since, job.anchor), now, job.anchor)
@@ -203,8 +196,10 @@ def _find_backlogs(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> I
     held = runs.filter(stage=Stage.HELD, trigger=Trigger.SCHEDULE).values_list("job_id")
     backlogs = list(held.annotate(length=Count("id"), oldest=Min("created_at")).filter(length__gte=BLOCKED_SLOTS))
     by_id = jobs.in_bulk([job_id for job_id, _, _ in backlogs])
+    replays = queries.admitted([job.pk for job in by_id.values() if job.replays]).filter(trigger__in=REPLAYS)
+    replaying = set(replays.values_list("job_id", flat=True).distinct())
     for job_id, length, oldest in backlogs:
-        if (job := by_id.get(job_id)) and not job.replays and _is_past_grace(job, now - oldest):
+        if (job := by_id.get(job_id)) and job_id not in replaying and _is_past_grace(job, now - oldest):
             summary = f"{length:,} runs are waiting for their turn, the first for {roughly(now - oldest)}."
             yield Finding(job_id, Event(Rule.OVERDUE, summary))
 
@@ -221,6 +216,33 @@ def _find_unfired_slots(jobs: QuerySet[Job], reasons: WaitReasons, now: datetime
         if job.next_run_at and _is_past_grace(job, late := now - job.next_run_at):
             summary = f"Not started after {roughly(late)}: no beat is ticking"
             yield Finding(job.pk, Event(Rule.OVERDUE, summary, slot=job.next_run_at))
+
+
+def _find_stalled_lines(jobs: QuerySet[Job], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
+    """Checks the fronts of open lines. A line is closed by a run that `_find_late_runs` sees."""
+    groups = lines.groups()
+    by_id = jobs.in_bulk({lines.job_id_of(group) for group in groups})
+    for group in groups:
+        job = by_id.get(lines.job_id_of(group))
+        if not (job and job.starts_enqueued_runs and _is_past_grace(job, now - (last_progress(job) or job.created_at))):
+            continue
+        if job.is_plain_task and reasons.can_publish:
+            continue  # Beat holds these back only while earlier ones have not started.
+        for line in lines.of_group(group, limit=1):
+            front = workload.in_lines(group).filter(line__gte=line)
+            yield from _check_first(job, front, reasons, now)
+
+
+def _find_unreleased_delays(jobs: QuerySet[Job], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
+    if reasons.beats or not due.any_of(due.is_due(Run, stage=Stage.DELAYED)):
+        return
+    for job in workload.with_delayed_runs(jobs, due_by=now):
+        yield from _check_first(job, queries.enqueued(job.pk, Stage.DELAYED), reasons, now)
+
+
+def _check_first(job: Job, runs: QuerySet[Run], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
+    for run in runs.defer(*_LARGE_COLUMNS)[:1]:
+        yield from (Finding(job.pk, event, run) for event in _check_run(job, run, reasons, now))
 
 
 def _is_past_grace(job: Job, waited: timedelta) -> bool:

@@ -33,7 +33,7 @@ def add_deltas(txn: Transaction, job: Job) -> None:
     succeeded = sum(delta.succeeded for delta in deltas)
     ended = succeeded + sum(delta.cancelled for delta in deltas)
     job.count(last.at, triggered=ended, succeeded=succeeded)
-    retention.count_finished(job, txn.now, ended, enqueued=True)
+    retention.count_finished(job, min(delta.at for delta in deltas), ended, enqueued=True)
     job.last_run_at = max(last.at, job.last_run_at or last.at)
     if last.at >= (job.last_finished_at or last.at):
         job.last_finished_at = last.at
@@ -42,7 +42,7 @@ def add_deltas(txn: Transaction, job: Job) -> None:
         success = max((delta for delta in deltas if delta.succeeded), key=lambda delta: delta.at)
         job.last_success_at = max(success.at, job.last_success_at or success.at)
         job.failure_streak = 0
-        txn.send_signal(signals.successes_counted, job, run_id=success.run_id)
+        txn.send_signal(signals.successes_counted, job, run_id=success.run_id, count=succeeded)
 
 
 def update_jobs(job_ids: Collection[int]) -> None:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from steadybeat.executors.outcome import FAILURES, Cause, Outcome, Status
-from steadybeat.ledger import retention, signals
+from steadybeat.ledger import retention, signals, sql
 from steadybeat.ledger.enqueued import counts
 from steadybeat.ledger.models import Job, PartSweep, Run, Stage, Trigger
 from steadybeat.ledger.runs import creation, logs, next_slot, places
@@ -115,7 +115,9 @@ def cancel_all(
     """Cancel and return the job's runs of a status that meet an SQL condition. Queued runs are limited to a batch."""
     txn.flush()
     limit = f" LIMIT {CANCELS_AT_ONCE}" if status is Status.QUEUED else ""
-    runs = txn.lock(Run, f"status = %s AND job_id = %s AND {condition} ORDER BY id{limit}", [status, job.pk])
+    among, statuses = sql.one_of("status", [status])
+    # In the order of the index on status, or PostgreSQL may read the job's whole history. See `queries.with_status`.
+    runs = txn.lock(Run, f"{among} AND job_id = %s AND {condition} ORDER BY status, id{limit}", [*statuses, job.pk])
     for run in runs:
         _cancel(txn, job, run, cause, reason)
     _release_waiting_runs(txn, job)

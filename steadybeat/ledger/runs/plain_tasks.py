@@ -13,6 +13,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from steadybeat.executors.outcome import Cause, Outcome, Status
+from steadybeat.ledger import queries
 from steadybeat.ledger.models import Job, Run, Stage, Trigger
 from steadybeat.ledger.models.run import CLAIMABLE
 from steadybeat.ledger.runs import claiming, creation, finishing, logs, overlap, places
@@ -217,7 +218,7 @@ def _attempt_of_new(txn: Transaction, job: Job, task_id: uuid.UUID, message: Mes
 
 def _open_late(txn: Transaction, job: Job, previous: Run, message: Message) -> Run:
     """Create the attempt for an unexpected message. It waits for its turn if the job has started another run."""
-    of_others = Run.objects.filter(job_id=job.pk, status__in=[Status.QUEUED, Status.RUNNING])
+    of_others = queries.admitted([job.pk])
     must_wait = not job.policy.runs_side_by_side and of_others.exclude(task_id=previous.task_id).exists()
     run = _open_follower(txn, job, previous, message, held=must_wait)
     txn.flush()

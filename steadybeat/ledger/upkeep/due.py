@@ -7,13 +7,13 @@ from steadybeat.ledger.models.run import CLAIMABLE
 
 
 def has_blocked_runs() -> bool:
-    return any_of(_exists(Run, Stage.BLOCKED))
+    return any_of(has_stage(Run, Stage.BLOCKED))
 
 
 def may_need_reaping() -> bool:
-    waiting = [_exists(Run, stage) for stage in (Stage.HELD, Stage.BLOCKED, *CLAIMABLE)]
+    waiting = [has_stage(Run, stage) for stage in (Stage.HELD, Stage.BLOCKED, *CLAIMABLE)]
     lapsed = [is_due(Run, stage=Stage.RUNNING), is_due(Run, stage=Stage.SPREAD), is_due(Part, stage=Stage.RUNNING)]
-    return any_of(*waiting, *lapsed, *(_exists(Part, stage) for stage in CLAIMABLE))
+    return any_of(*waiting, *lapsed, *(has_stage(Part, stage) for stage in CLAIMABLE))
 
 
 def has_prunable_jobs() -> bool:
@@ -55,7 +55,7 @@ def any_of(*conditions: str) -> bool:
     return evaluate(" OR ".join(conditions))[0]
 
 
-def _exists(model: type[Row], stage: Stage) -> str:
+def has_stage(model: type[Row], stage: Stage) -> str:
     return f"{_earliest(model, 'due_at', stage)} IS NOT NULL"
 
 
