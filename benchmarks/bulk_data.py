@@ -1,6 +1,7 @@
 """Creates jobs and runs in bulk with SQL. Saving a million one by one would take longer than the measurement."""
 
 from benchmarks.rig import execute, vacuum
+from steadybeat import enqueue
 from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.upkeep import rollups
 from tests.support import engine
@@ -9,9 +10,14 @@ IDLE_JOBS = 100_000
 RUNS = 1_000_000
 # The n-th of a million instants, a second apart, and a time-ordered id for it.
 NTH_TIME = f"(now() - ({RUNS} + 60 - n) * interval '1 second')"
-NTH_ID = (
-    f"(lpad(to_hex((extract(epoch FROM {NTH_TIME}) * 1000)::bigint), 12, '0') || '7' || left(md5(n::text), 19))::uuid"
-)
+
+
+def id_at(instant):
+    milliseconds = f"(extract(epoch FROM {instant}) * 1000)::bigint"
+    return f"(lpad(to_hex({milliseconds}), 12, '0') || '7' || left(md5(n::text), 19))::uuid"
+
+
+NTH_ID = id_at(NTH_TIME)
 
 
 def add_jobs(prefix, count, schedule="0 0 1 1 *", executor="noop"):
@@ -34,6 +40,27 @@ def add_past_runs(**expressions):
     ids = dict.fromkeys(("id", "task_id", "series"), NTH_ID)
     times = dict.fromkeys(("scheduled_for", "created_at", "ready_at", "started_at", "finished_at", "due_at"), NTH_TIME)
     copy_rows(Run, RUNS, **ids, **times, **expressions)
+
+
+def add_enqueued_runs(name, *, finished=RUNS, pending=RUNS, delayed=RUNS // 5):
+    """A job whose delayed runs are the oldest and whose pending runs the newest. One in a thousand has failed."""
+    job = engine.define(name, overlap="allow")
+    enqueue(name, {"n": 1})
+    first = f"job_id = {job.pk}"
+
+    def copy(count, days_ago, **expressions):
+        instant = f"(now() - interval '{days_ago} days' - ({count} + 1000 - n) * interval '50 ms')"
+        ids = dict.fromkeys(("id", "task_id", "series"), id_at(instant))
+        times = dict.fromkeys(("created_at", "ready_at", "due_at"), instant)
+        given = {column: text.format(instant=instant) for column, text in expressions.items()}
+        copy_rows(Run, count, where=f"{first} AND stage = 'pending'", **ids | times | given)
+
+    later = "{instant} + interval '30 days'"
+    copy(delayed, 4, stage="'delayed'", line="NULL", due_at=later, ready_at=later)
+    status = "CASE WHEN mod(n, 1000) = 0 THEN 'failed' ELSE 'succeeded' END"
+    copy(finished, 2, stage="'done'", status=status, line="NULL", started_at="{instant}", finished_at="{instant}")
+    copy(pending, 0)
+    return job
 
 
 def catch_up_on_history():

@@ -7,7 +7,7 @@ from urllib.request import Request, urlopen
 from django.conf import settings
 from django.test import Client
 
-from benchmarks.bulk_data import NTH_ID, NTH_TIME, add_past_runs, catch_up_on_history, copy_rows
+from benchmarks.bulk_data import NTH_ID, NTH_TIME, add_enqueued_runs, add_past_runs, catch_up_on_history, copy_rows
 from benchmarks.report import Figure
 from benchmarks.rig import execute, rig
 from steadybeat.access import accounts, roles
@@ -20,6 +20,8 @@ from tests.support.waiting import wait_for
 
 JOBS = 100_000
 BUSY_JOB_RUNS = 200_000
+CROWD = 200_000
+"""One more job has this many enqueued runs of each kind: finished, waiting and delayed."""
 PARTS = 100_000
 LIMIT_MS = 200
 _REQUESTS = 5
@@ -42,8 +44,8 @@ def console_pages():
             yield Figure(f"Console and API: slowest, `/{label}`", times[label], "ms", at_most=LIMIT_MS)
 
 
-def _paths(busy, old, quiet, run, incident):
-    lists = ["?status=" + status for status in ("succeeded", "failed", "lost", "running", "cancelled")]
+def _paths(busy, old, quiet, crowded, run, incident):
+    lists = ["?status=" + status for status in ("succeeded", "failed", "lost", "running", "cancelled", "queued")]
     searches = ["?q=job-7", "?q=nothing", "?origin=code", "?executor=probe"]
     job_tabs = [
         "",
@@ -59,9 +61,9 @@ def _paths(busy, old, quiet, run, incident):
     patterns = [
         *["", "incidents/", "incidents/?state=open", "incidents/{incident}/", "alerts/"],
         *["workers/", "executors/", "activity/", "jobs/new/"],
-        *(f"jobs/{query}" for query in ["", "?after=job-f", "?q=busy", "?q=old", *searches]),
+        *(f"jobs/{query}" for query in ["", "?after=job-f", "?q=busy", "?q=old", "?q=crowded", *searches]),
         *(f"jobs/?state={state}" for state in ("failing", "running", "paused", "retired")),
-        *(f"jobs/{{{job}}}/{tab}" for job in ("busy", "old", "quiet") for tab in job_tabs),
+        *(f"jobs/{{{job}}}/{tab}" for job in ("busy", "old", "quiet", "crowded") for tab in job_tabs),
         *(f"runs/{query}" for query in ["", *lists]),
         *(f"runs/{{run}}/{rest}" for rest in ("", "?status=failed", "?status=lost", "log/0/")),
         *(f"api/v1/{name}" for name in ("overview", "workers", "beats", "executors", "mutes")),
@@ -70,7 +72,8 @@ def _paths(busy, old, quiet, run, incident):
         *(f"api/v1/runs/{{run}}/{name}" for name in ("log", "attempts", "parts", "parts?status=lost")),
         *(f"api/v1/{name}{query}" for name in ("incidents", "alerts", "changes") for query in ("", "?job=old")),
     ]
-    return {each: each.format(busy=busy, old=old, quiet=quiet, run=run, incident=incident) for each in patterns}
+    ids = {"busy": busy, "old": old, "quiet": quiet, "crowded": crowded, "run": run, "incident": incident}
+    return {each: each.format(**ids) for each in patterns}
 
 
 def _fill():
@@ -111,8 +114,9 @@ def _fill():
     copy_rows(Alert, 100_000, job_id=any_job, incident_id=NTH_ID)
     Delivery(alert=Alert.objects.earliest("id"), channel="ops", state="sent", created_at=run.due_at).save()
     copy_rows(Delivery, 100_000, alert_id="alert_id + n")
+    crowded = add_enqueued_runs("crowded", finished=CROWD, pending=CROWD, delayed=CROWD)
     catch_up_on_history()
-    return busy.pk, old.pk, old.pk + 1, run.id, incident.id
+    return busy.pk, old.pk, old.pk + 1, crowded.pk, run.id, incident.id
 
 
 def _milliseconds(request):

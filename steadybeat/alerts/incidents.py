@@ -65,9 +65,8 @@ def report(job: Job, event: Event, now: datetime, *, is_failure: bool = False, n
         incident.failures += is_failure
         incident.summary = event.summary
         if is_failure and incident.runs and incident.failures > 1:
-            incident.summary = (
-                f"{incident.failures:,} of {incident.runs:,} runs have failed. The latest: {event.summary}"
-            )
+            share = f"{incident.failures:,} of {incident.runs:,} runs have failed"
+            incident.summary = f"{share}. The latest: {event.summary}"
         incident.run_id = event.run_id
         incident.reset_recovery()
         _save_progress(incident)

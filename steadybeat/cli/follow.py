@@ -116,7 +116,7 @@ def _final_attempts(job: Job, pending: set[uuid.UUID]) -> Iterator[Run]:
 
 def _newly_ended(job: Job, pending: set[uuid.UUID]) -> tuple[list[uuid.UUID], list[Run]]:
     # A retry is created when the previous attempt ends, so a series with no unfinished run is complete.
-    runs = queries.runs_of(job).filter(trigger=Trigger.BACKFILL)
+    runs = queries.without_enqueued(job).filter(trigger=Trigger.BACKFILL)
     ended = sorted(pending - set(runs.filter(status__in=UNFINISHED).values_list("series", flat=True)))[:PAGE]
     if not ended:
         return [], []

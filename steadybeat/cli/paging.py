@@ -1,6 +1,7 @@
 """Reads any number of rows in bounded memory."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import TypeVar
 
 from django.db.models import Model, QuerySet
@@ -16,8 +17,12 @@ def in_pages(rows: QuerySet[M], order: str, *, size: int = PAGE) -> Iterator[M]:
 
     `QuerySet.iterator()` would not do: without server-side cursors, the driver loads every row into memory.
     """
+    return chain.from_iterable(pages(rows, order, size=size))
+
+
+def pages(rows: QuerySet[M], order: str, *, size: int = PAGE) -> Iterator[list[M]]:
     page, has_more = read_page(rows, order, size)
-    yield from page
+    yield page
     while has_more:
         page, has_more = read_page(rows, order, size, start=key_of(page[-1], order))
-        yield from page
+        yield page

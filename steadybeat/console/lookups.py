@@ -47,10 +47,6 @@ def brief_runs() -> QuerySet[Run]:
     return Run.objects.defer(*LARGE_COLUMNS)
 
 
-def runs_of(job: Job) -> QuerySet[Run]:
-    return queries.runs_of(job).defer(*LARGE_COLUMNS)
-
-
 def with_jobs(runs: Sequence[Run]) -> list[Run]:
     """Attaches each run's job, and drops the runs of deleted jobs.
 

@@ -22,7 +22,7 @@ from steadybeat.config import web
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import UNFINISHED
-from steadybeat.ledger import queries
+from steadybeat.ledger import queries, workload
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, NodeKind, Status
 from steadybeat.ledger.upkeep import rollups
@@ -86,6 +86,14 @@ def _platform(now: datetime) -> Iterator[Metric]:
     for queue, depth in Counter(vitals.queue_depths).most_common(QUEUE_LIMIT):
         depths.add_metric([queue], depth)
     yield depths
+    unfinished = GaugeMetricFamily(
+        "steadybeat_unfinished_runs",
+        f"Runs that have not ended. Waiting and delayed ones are counted up to {workload.COUNT_LIMIT}.",
+        labels=["state"],
+    )
+    for state, count in workload.total(now)._asdict().items():
+        unfinished.add_metric([state], count)
+    yield unfinished
     yield GaugeMetricFamily("steadybeat_open_incidents", "Incidents that are open.", incidents(only_open=True).count())
 
 

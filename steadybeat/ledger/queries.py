@@ -20,6 +20,7 @@ RESULTS = (Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED, Statu
 ADMITTED = (Stage.HELD, Stage.BLOCKED, *CLAIMABLE, Stage.RUNNING, Stage.SPREAD)
 """The stages of all unfinished runs but the enqueued ones that are delayed or in a line, which may be millions."""
 _NAMES_COMPARED = 5000
+_CANCELLED_SEARCHED = 500
 _SEARCH_LENGTH = 255
 
 StateFilter = Literal[State, "failing", "running"]
@@ -112,12 +113,21 @@ def newest(job: Job, statuses: Iterable[str], count: int) -> QuerySet[Run]:
     return Run.objects.filter(pk__in=sorted(ids, reverse=True)[:count]).order_by("-id")
 
 
+def last_started(job: Job) -> Run | None:
+    """The newest run that has started."""
+    # Any number of runs may have been cancelled before their start, so only the newest of those are looked at.
+    cancelled = newest(job, [Status.CANCELLED], _CANCELLED_SEARCHED)
+    others = [with_status(status, job.pk) for status in (Status.RUNNING, Status.SUCCEEDED, Status.FAILED, Status.LOST)]
+    found = [run for runs in (cancelled, *others) for run in runs.exclude(started_at=None)[:1]]
+    return max(found, key=lambda run: run.id, default=None)
+
+
 def without_enqueued(job: Job) -> QuerySet[Run]:
     """Newest first."""
     return runs_of(job).filter(NOT_ENQUEUED)
 
 
-def enqueued(job_id: Any, stage: Literal[Stage.DELAYED, Stage.DONE]) -> QuerySet[Run]:
+def enqueued(job_id: Any, stage: Stage) -> QuerySet[Run]:
     """A job's delayed runs by their start, or its finished enqueued runs by their end."""
     in_stage = Q(job_id=job_id, stage=stage)
     order = ["due_at"]

@@ -9,6 +9,7 @@ from django.db.models import OuterRef, QuerySet, Subquery
 from django.db.models.functions import Lower
 
 from steadybeat.ledger import queries
+from steadybeat.ledger.enqueued import lines
 from steadybeat.ledger.models import Job, Run, Stage, Trigger
 from steadybeat.ledger.paging import Unindexed, beyond
 
@@ -26,6 +27,8 @@ def listed(
     """For `read_page`, in the order "-id". Only a job's list can be filtered by `trigger`. `without` names columns."""
     if not job:
         return Unindexed(Run, partial(_of_all_jobs, status, without)) if status else Run.objects.defer(*without)
+    if trigger == Trigger.ENQUEUED and not (has_enqueued_runs(job) or queries.admitted([job.pk]).exists()):
+        return Run.objects.none()
     if trigger and trigger != Trigger.ENQUEUED:
         runs = queries.without_enqueued(job)
         runs = runs.filter(status=status) if status else runs
@@ -34,8 +37,10 @@ def listed(
     return (runs.filter(trigger=trigger) if trigger not in ("", NOT_ENQUEUED) else runs).defer(*without)
 
 
-def has_enqueued_history(job: Job) -> bool:
-    return queries.enqueued(job.pk, Stage.DONE).values("id").first() is not None
+def has_enqueued_runs(job: Job) -> bool:
+    """Whether any is delayed, waits in a line, or is kept as history."""
+    in_line = any(lines.job_id_of(group) == job.pk for group in lines.groups())
+    return in_line or any(queries.enqueued(job.pk, stage).values("id")[:1] for stage in (Stage.DONE, Stage.DELAYED))
 
 
 def first_of_each_job(status: str, count: int, start: Any = None, is_descending: bool = True) -> dict[int, uuid.UUID]:

@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field, PlainSerializer, WithJsonSchema
 
 from steadybeat.ledger import models
 from steadybeat.ledger.models import Cause, Origin, Status, Trigger
+from steadybeat.ledger.workload import COUNT_LIMIT, Workload
 
 Time = Annotated[
     datetime, PlainSerializer(datetime.isoformat), WithJsonSchema({"type": "string", "format": "date-time"})
@@ -82,7 +83,7 @@ class Tally(BaseModel):
     failed: int
 
 
-def _total(job: models.Job, _now: datetime) -> dict[str, int]:
+def _total(job: models.Job, _now: datetime, _load: Workload) -> dict[str, int]:
     return {key: getattr(job, f"total_{key}") for key in models.Tally._fields}
 
 
@@ -96,7 +97,7 @@ class Job(Shape):
     origin: Origin
     owner: str
     version: int
-    state: Annotated[State, Computed(lambda job, now: job.state())] = Field(
+    state: Annotated[State, Computed(lambda job, now, load: job.state())] = Field(
         description="`stock` while the stock scheduler fires it, and Steadybeat does not."
     )
     paused: bool
@@ -106,10 +107,19 @@ class Job(Shape):
     last_run_at: Time | None
     last_success_at: Time | None
     last_status: Status | None
-    unfinished: int
+    unfinished: Annotated[int, Computed(lambda job, now, load: load.unfinished)] = Field(
+        description="The sum of `running`, `waiting` and `delayed`."
+    )
+    running: Annotated[int, Computed(lambda job, now, load: load.running)]
+    waiting: Annotated[int, Computed(lambda job, now, load: load.waiting)] = Field(
+        description=f"Queued runs, other than the delayed ones. Counted up to {COUNT_LIMIT:,}."
+    )
+    delayed: Annotated[int, Computed(lambda job, now, load: load.delayed)] = Field(
+        description=f"Enqueued runs whose time has not come. Counted up to {COUNT_LIMIT:,}."
+    )
     failure_streak: int
-    today: Annotated[Tally, Computed(lambda job, now: job.tally(now)._asdict())]
-    yesterday: Annotated[Tally, Computed(lambda job, now: job.tally(now, days_ago=1)._asdict())]
+    today: Annotated[Tally, Computed(lambda job, now, load: job.tally(now)._asdict())]
+    yesterday: Annotated[Tally, Computed(lambda job, now, load: job.tally(now, days_ago=1)._asdict())]
     total: Annotated[Tally, Computed(_total)]
 
 
@@ -172,8 +182,8 @@ class LogLine(Shape):
     text: str
 
 
-def job_data(job: models.Job, now: datetime) -> dict[str, Any]:
-    return Job.data(job, now)
+def job_data(job: models.Job, now: datetime, workload: Workload) -> dict[str, Any]:
+    return Job.data(job, now, workload)
 
 
 def run_data(run: models.Run, job: models.Job) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """How many runs are running, waiting and delayed. A job's row cannot say, since enqueuing never writes to it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -28,12 +28,18 @@ class Workload(NamedTuple):
     def unfinished(self) -> int:
         return sum(self)
 
-    def as_data(self) -> dict[str, int]:
-        return {"unfinished": self.unfinished, **self._asdict()}
+    def in_words(self) -> str:
+        """For the command line, such as "2 running, 10,000+ waiting"."""
+        counts = {"running": f"{self.running:,}", "waiting": capped(self.waiting), "delayed": capped(self.delayed)}
+        return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count != "0")
+
+
+def capped(count: int, write: Callable[[int], str] = "{:,}".format) -> str:
+    return write(count) + ("+" if count >= COUNT_LIMIT else "")
 
 
 def workloads(jobs: Sequence[Job], now: datetime) -> Mapping[int, Workload]:
-    """By job id. A page of jobs takes four queries."""
+    """By job id, in the order given. A page of jobs takes four queries."""
     job_ids = {job.pk for job in jobs}
     counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for job_id, status, count in queries.admitted(job_ids).values_list("job_id", "status").annotate(count=Count("*")):
@@ -47,7 +53,7 @@ def workloads(jobs: Sequence[Job], now: datetime) -> Mapping[int, Workload]:
         backlogs += [(job_id, *each) for each in _due_and_not(queries.enqueued(job_id, Stage.DELAYED), now)]
     for (job_id, kind, _), count in zip(backlogs, _count([runs for _, _, runs in backlogs]), strict=True):
         counts[job_id][kind] += count
-    return {job_id: _capped(counts[job_id]) for job_id in job_ids}
+    return {job.pk: _workload(counts[job.pk]) for job in jobs}
 
 
 def workload_of(job: Job, now: datetime) -> Workload:
@@ -63,7 +69,7 @@ def total(now: datetime) -> Workload:
     backlogs = [("waiting", pending), *_due_and_not(delayed, now)]
     for (kind, _), count in zip(backlogs, _count([runs for _, runs in backlogs]), strict=True):
         counts[kind] += count
-    return _capped(counts)
+    return _workload(counts)
 
 
 def in_lines(group: int) -> QuerySet[Run]:
@@ -97,5 +103,5 @@ def _count(backlogs: Sequence[QuerySet[Run]]) -> list[int]:
     return counts
 
 
-def _capped(counts: Counter[str]) -> Workload:
+def _workload(counts: Counter[str]) -> Workload:
     return Workload(counts["running"], min(counts["waiting"], COUNT_LIMIT), min(counts["delayed"], COUNT_LIMIT))

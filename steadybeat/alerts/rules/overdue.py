@@ -45,9 +45,8 @@ class Finding(NamedTuple):
 
 def sweep(live: nodes.Snapshot, default_queue: str = "") -> None:
     """Report what has become overdue or slow. `default_queue` is that of the jobs that name none."""
-    if live.beats and not due.any_of(
-        due.has_rows(Run, "line"), *(due.has_stage(Run, each) for each in queries.ADMITTED)
-    ):
+    unfinished = [due.has_rows(Run, "line"), *(due.has_stage(Run, stage) for stage in queries.ADMITTED)]
+    if live.beats and not due.any_of(*unfinished):
         return
     ongoing = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)
     # Skip backlogs that are already reported, as reading them is costly. `followup` rechecks them before a recovery.
@@ -170,7 +169,7 @@ def _may_wait(job: Job, run: Run, reasons: WaitReasons, since: datetime) -> bool
 def _hang(job: Job, run: Run, rules: Rules, now: datetime) -> str:
     # Attempts that will be retried raise no alert, so together they count as one run.
     is_retrying = run.retries and job.policy.retry.attempts != "unlimited" and run.trigger not in EXTRA_RUNS
-    if not (since := time_of_id(run.series) if is_retrying else run.started_at):
+    if not (since := _first_tried_at(run) if is_retrying else run.started_at):
         return ""
     lasted = now - since
     note = f" (attempt {run.attempt})" if is_retrying else ""
@@ -179,6 +178,12 @@ def _hang(job: Job, run: Run, rules: Rules, now: datetime) -> str:
     if lasted >= rules.blocked_after and _has_blocked_slots(job, since, now):
         return f"One run has lasted {roughly(lasted)}{note} and blocked at least {BLOCKED_SLOTS} slots."
     return ""
+
+
+def _first_tried_at(run: Run) -> datetime:
+    """A run that is run again by hand stays in its series, but counts its retries anew."""
+    first = run.attempt != run.retries + 1 and queries.attempts_of(run).filter(retries=0).only("created_at").last()
+    return first.created_at if first else time_of_id(run.series)
 
 
 def _has_blocked_slots(job: Job, since: datetime, now: datetime) -> bool:

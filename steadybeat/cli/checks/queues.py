@@ -17,6 +17,7 @@ from steadybeat.executors.jobs.problems import name_hint, some_names
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
+from steadybeat.ledger.enqueued import lines
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 from steadybeat.tasks.broker import messages
@@ -67,8 +68,9 @@ def _add_jobs(app: Any, uses: defaultdict[str, _QueueUse]) -> Iterator[Finding]:
     """Adds each job's queue to `uses`. Yields a finding for each job that cannot be routed."""
     default = messages.default_queue(app)
     in_use = Q(enabled=True, retired_at=None, problem="") | Q(unfinished__gt=0)
+    backlogs = {lines.job_id_of(group) for group in lines.groups()}
     for job in in_pages(queries.jobs().filter(in_use), "name"):
-        if job.state() == "finished" and not job.unfinished:
+        if job.state() == "finished" and not (job.unfinished or job.pk in backlogs):
             continue
         try:
             queue = _queue_of_task(app, job) if job.is_plain_task else job.policy.queue or default
@@ -103,7 +105,7 @@ def _queue_of_task(app: Any, job: Job) -> str:
 def _add_waiting_runs(uses: defaultdict[str, _QueueUse]) -> None:
     """Counts only published runs. The others will go to whichever queue their job has when they are published."""
     for model in (Run, Part):
-        sent = model.objects.filter(status=Status.QUEUED, stage__in=(Stage.SENT, Stage.SUSPECT))
+        sent = model.objects.filter(stage__in=(Stage.SENT, Stage.SUSPECT)).exclude(status=Status.RUNNING)
         shared = sent.exclude(queue="").exclude(queue__startswith=OWN_QUEUE_PREFIX)
         runs = Count("id") if model is Run else Count("run_id", distinct=True)
         for queue, count in shared.order_by().values_list("queue").annotate(count=runs):

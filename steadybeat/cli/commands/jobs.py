@@ -8,6 +8,7 @@ from steadybeat.cli.terminal import counted, json_option, print_json_list, print
 
 if TYPE_CHECKING:
     from steadybeat.ledger.models import Job
+    from steadybeat.ledger.workload import Workload
 
 
 @click.command()
@@ -20,9 +21,10 @@ def command(with_retired: bool, state: str | None, search: str, as_json: bool) -
     if with_retired and state is not None:
         raise click.UsageError("give either --all or --state")
     project.open_ledger()
-    from steadybeat.cli.paging import in_pages
+    from steadybeat.cli.paging import pages
     from steadybeat.ledger import queries
     from steadybeat.ledger.db import database
+    from steadybeat.ledger.workload import workloads
     from steadybeat.tasks.bridge.states import States
 
     now = database.now()
@@ -31,12 +33,17 @@ def command(with_retired: bool, state: str | None, search: str, as_json: bool) -
         raise click.BadParameter(f'"{state}" is not one of {", ".join(known)}', param_hint="--state")
     default_state = None if with_retired else "current"
     listed = queries.jobs(state=state or default_state, search=search, left_to_stock=states.left_to_stock)
-    jobs = in_pages(listed.defer("settings", "policy_json"), "name")
+    in_order = pages(listed.defer("settings", "policy_json"), "name")
     if as_json:
-        print_json_list(states.data(job, now) for job in jobs)
+        print_json_list(data for jobs in in_order for data in states.listing(jobs, now))
         return
     headings = ("job", "schedule", "state", "next run", "last run", "today", "yesterday")
-    if count := print_table(headings, (_row(job, states.of(job), now) for job in jobs)):
+    rows = (
+        _row(job, states.of(job), load, now)
+        for jobs in in_order
+        for job, load in zip(jobs, workloads(jobs, now).values(), strict=True)
+    )
+    if count := print_table(headings, rows):
         say(f"\n{counted(count, 'job')}. Counts are triggered/succeeded/failed.")
     elif state or search:
         say("No job matches.")
@@ -44,9 +51,9 @@ def command(with_retired: bool, state: str | None, search: str, as_json: bool) -
         say('No jobs yet. Add some with "steadybeat apply FILE".')
 
 
-def _row(job: "Job", state: str, now: datetime) -> list[str]:
+def _row(job: "Job", state: str, load: "Workload", now: datetime) -> list[str]:
     tallies = ["/".join(map(str, job.tally(now, days_ago=days))) for days in (0, 1)]
-    remark = job.problem or (f"{counted(job.unfinished, 'run')} under way" if job.unfinished else "")
+    remark = job.problem or load.in_words()
     if state == "stock" and not remark:
         remark = "the stock scheduler fires it"
     return [job.name, job.schedule, state, _next_run(job, now), job.last_status or "-", *tallies, remark]

@@ -58,7 +58,7 @@ def _run_named(text: str) -> "Run":
         run_id = uuid.UUID(text.strip())
     except ValueError:
         job = queries.get_job(text)
-        if latest := queries.runs_of(job).exclude(started_at=None).first():
+        if latest := queries.last_started(job):
             return latest
         raise Failure(f'no run of "{job.name}" has started yet') from None
     return queries.get_run(run_id)

@@ -9,8 +9,18 @@ from steadybeat.cli.terminal import counted, say
 def command(name: str) -> None:
     """Stop a job from firing until it is resumed."""
     project.open_ledger()
-    from steadybeat.ledger import operations
+    from steadybeat.ledger import operations, queries, workload
+    from steadybeat.ledger.db import database
+    from steadybeat.ledger.models import Status, Trigger
 
     job = operations.pause(name, actor=project.actor())
-    under_way = f"; {counted(job.unfinished, 'run')} under way will go on" if job.unfinished else ""
-    say(f'"{job.name}" is paused{under_way}')
+    load = workload.workload_of(job, database.now())
+    # Runs that were not enqueued go on even if they have not started.
+    unaffected = queries.admitted([job.pk]).exclude(trigger=Trigger.ENQUEUED, status=Status.QUEUED).count()
+    clauses = [f'"{job.name}" is paused']
+    if unaffected:
+        clauses.append(f"{counted(unaffected, 'run')} under way will go on")
+    if (held := load.unfinished - unaffected) > 0:
+        is_capped = workload.COUNT_LIMIT in (load.waiting, load.delayed)
+        clauses.append(f"{'at least ' * is_capped}{counted(held, 'enqueued run')} will wait until it is resumed")
+    say("; ".join(clauses))

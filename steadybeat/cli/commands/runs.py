@@ -38,16 +38,16 @@ def command(name: str, limit: int | None, as_json: bool) -> None:
 def _recent(job: "Job") -> list["Run"]:
     from steadybeat.ledger import queries
 
-    runs = queries.runs_of(job)
     # Read the newest first, so that a run that ends between the two queries appears in at least one.
-    newest = list(runs[:_RESULTS_SHOWN])
-    results = list(runs.filter(status__in=queries.RESULTS)[:_RESULTS_SHOWN])
+    newest = list(queries.runs_of(job)[:_RESULTS_SHOWN])
+    results = list(queries.newest(job, queries.RESULTS, _RESULTS_SHOWN))
     return sorted({run.id: run for run in newest + results}.values(), key=lambda run: run.id, reverse=True)
 
 
 def _print(job: "Job", runs: Iterable["Run"]) -> None:
     from steadybeat.cli.run_report import remarks, took
     from steadybeat.ledger.db import database
+    from steadybeat.ledger.workload import workload_of
     from steadybeat.tasks.bridge.states import States
 
     now = database.now()
@@ -56,16 +56,18 @@ def _print(job: "Job", runs: Iterable["Run"]) -> None:
     for days_ago, day in enumerate(("today", "yesterday")):
         counts = job.tally(now, days_ago=days_ago)._asdict()
         say(f"{day:<11}" + ", ".join(f"{count:,} {word}" for word, count in counts.items()))
+    if unfinished := workload_of(job, now).in_words():
+        say(f"{'now':<11}{unfinished}")
     say("")
     rows = (
         [
             str(run.id),
             run.status,
-            local_time(run.scheduled_for or run.requested_for or run.created_at, job.zone),
+            local_time(run.shown_time, job.zone),
             took(run, now) or "-",
             "; ".join(remarks(run, job.zone)),
         ]
         for run in runs
     )
     if not print_table(("run", "status", "for", "took"), rows):
-        say("No runs yet.")
+        say("No run is kept." if job.last_status else "No runs yet.")

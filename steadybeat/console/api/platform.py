@@ -24,10 +24,11 @@ from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.schema import Shape, schema_of
 from steadybeat.executors.jobs.spec import settings_model
-from steadybeat.ledger import models, nodes, queries, shapes
+from steadybeat.ledger import models, nodes, queries, shapes, workload
 from steadybeat.ledger.db import database
 from steadybeat.ledger.upkeep import rollups
 from steadybeat.schedules import ScheduleError
+from steadybeat.tasks.bridge.states import States
 
 routes = Routes(tags=["Platform"])
 
@@ -54,6 +55,8 @@ class Overview(BaseModel):
     open_incidents: list[Incident]
     hours: list[Hour]
     running_count: int
+    waiting_count: int = Field(description=shapes.Job.model_fields["waiting"].description)
+    delayed_count: int = Field(description=shapes.Job.model_fields["delayed"].description)
     running: list[shapes.Run]
     next_up: list[shapes.Job]
 
@@ -105,6 +108,7 @@ class Identity(BaseModel):
 def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1, le=rollups.HOURS_KEPT)] = 24) -> Any:
     """Its lists hold 20 entries at most."""
     now = database.now()
+    load = workload.total(now)
     open_incidents = incidents(only_open=True)
     running = models.Run.objects.filter(status=models.Status.RUNNING)
     next_up = queries.jobs().filter(next_run_at__isnull=False).defer("settings", "policy_json").order_by("next_run_at")
@@ -114,9 +118,11 @@ def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1
         "open_incident_count": open_incidents.count(),
         "open_incidents": [Incident.data(incident) for incident in open_incidents[:SHOWN]],
         "hours": [{"start": start, "outcomes": counts} for start, counts in rollups.outcomes_by_hour(now, hours)],
-        "running_count": running.count(),
+        "running_count": load.running,
+        "waiting_count": load.waiting,
+        "delayed_count": load.delayed,
         "running": runs_data(list(running.order_by("started_at")[:SHOWN])),
-        "next_up": [shapes.job_data(job, now) for job in next_up[:SHOWN]],
+        "next_up": States().listing(list(next_up[:SHOWN]), now),
     }
 
 

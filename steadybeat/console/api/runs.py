@@ -4,6 +4,7 @@ from typing import Annotated, Any
 from uuid import UUID
 
 from ninja import Query, Schema
+from ninja.errors import HttpError
 from pydantic import BaseModel, Field
 
 from steadybeat.access.principal import AuthenticatedRequest
@@ -14,9 +15,9 @@ from steadybeat.console.api.inputs import IdempotencyKey, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.executors import load_executors
-from steadybeat.ledger import operations, queries, shapes
+from steadybeat.ledger import operations, queries, run_lists, shapes
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.models import Part, Run, Status
+from steadybeat.ledger.models import Part, Run, Status, Trigger
 from steadybeat.ledger.on_demand import reruns
 from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
 
@@ -26,6 +27,7 @@ routes = Routes(tags=["Runs"])
 class RunFilter(Paging):
     job: Text = ""
     status: Status | None = None
+    trigger: Trigger | None = Field(None, description="Needs `job`.")
 
 
 class PartFilter(Paging):
@@ -46,13 +48,9 @@ class Log(BaseModel):
 @routes.route("GET", "/runs", Role.VIEWER, outputs.Page[shapes.Run])
 def list_runs(request: AuthenticatedRequest, query: Query[RunFilter]) -> Any:
     """Newest first, with the records of skipped and missed slots."""
-    runs = queries.runs_of(queries.get_job(query.job)) if query.job else Run.objects.all()
-    if query.status is Status.SUCCEEDED and not query.job:
-        # Nearly all runs succeed, so scanning from the newest is fast. `exclude` keeps the planner off the status
-        # index, whose matches it would all have to sort.
-        runs = runs.exclude(status__in=[status for status in Status if status is not Status.SUCCEEDED])
-    elif query.status:
-        runs = runs.filter(status=query.status)
+    if query.trigger and not query.job:
+        raise HttpError(400, '"trigger" filters only the runs of one job; give "job" too')
+    runs = run_lists.listed(queries.get_job(query.job) if query.job else None, query.status or "", query.trigger or "")
     found, cursor = query.take(runs, "-id")
     return {"items": runs_data(found), "next_cursor": cursor}
 

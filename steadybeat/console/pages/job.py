@@ -3,7 +3,6 @@
 from typing import Any
 
 import yaml
-from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
@@ -11,7 +10,7 @@ from steadybeat.alerts import mutes
 from steadybeat.alerts.queries import alerts, incidents
 from steadybeat.console import lookups
 from steadybeat.console.pages import runs
-from steadybeat.console.ui import charts
+from steadybeat.console.ui import charts, wording
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of
 from steadybeat.console.ui.rendering import render
@@ -19,7 +18,7 @@ from steadybeat.executors.contract import display_name
 from steadybeat.executors.jobs import redaction
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.registry import registry
-from steadybeat.ledger import queries
+from steadybeat.ledger import queries, retention, run_lists, workload
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
 from steadybeat.ledger.slots import backfills
@@ -31,15 +30,18 @@ RESULTS_SHOWN = 10
 @page()
 def summary(request: PageRequest, pk: int) -> HttpResponse:
     job = lookups.job_by_id(pk)
-    latest = list(_results(job)[: charts.RUN_COLUMNS])
+    latest = list(queries.newest(job, queries.RESULTS, charts.RUN_COLUMNS).defer(*lookups.LARGE_COLUMNS))
     durations = [(run, run.finished_at - run.started_at) for run in latest[::-1] if run.started_at and run.finished_at]
     delays = [(run, run.started_at - run.ready_at) for run, _length in durations if run.started_at]
+    load = workload.workload_of(job, request.now)
     data = job.spec.as_data()
     if job.settings:
         data["settings"] = redaction.mask_secrets(job.executor, job.settings)
     context = {
         "latest": latest[0] if latest else None,
-        "in_progress": lookups.brief_runs().filter(job_id=pk, status__in=UNFINISHED).order_by("-status", "id").first(),
+        "in_progress": _only_unfinished_run(job, load),
+        "load": load,
+        "policies": _policies(job),
         "upcoming": lookups.next_slots(job),
         "durations": durations and charts.time_chart(durations, request.zone, request.now),
         "delays": delays and charts.time_chart(delays, request.zone, request.now),
@@ -51,7 +53,7 @@ def summary(request: PageRequest, pk: int) -> HttpResponse:
 @page()
 def logs(request: PageRequest, pk: int) -> HttpResponse:
     job = lookups.job_by_id(pk)
-    return _render_tab(request, job, "logs", runs.filtered(request, lookups.runs_of(job)))
+    return _render_tab(request, job, "logs", runs.filtered(request, job))
 
 
 @page()
@@ -62,7 +64,7 @@ def history(request: PageRequest, pk: int) -> HttpResponse:
         (_("Yesterday"), job.tally(request.now, days_ago=1)),
         (_("All time"), Tally(job.total_triggered, job.total_succeeded, job.total_failed)),
     ]
-    results = _results(job).defer(None)[:RESULTS_SHOWN]
+    results = queries.newest(job, queries.RESULTS, RESULTS_SHOWN)
     return _render_tab(request, job, "history", {"tallies": tallies, "results": list(results)})
 
 
@@ -95,5 +97,26 @@ def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any
     return render(request, f"job_{tab}", shared | context)
 
 
-def _results(job: Job) -> QuerySet[Run]:
-    return lookups.runs_of(job).filter(status__in=queries.RESULTS)
+def _only_unfinished_run(job: Job, load: workload.Workload) -> Run | None:
+    return queries.newest(job, UNFINISHED, 1).defer(*lookups.LARGE_COLUMNS).first() if load.unfinished == 1 else None
+
+
+def _policies(job: Job) -> list[tuple[str, str]]:
+    """The limits that the job sets, and how long it keeps runs by age."""
+    policy = job.policy
+    shown = []
+    for key, label in (("concurrency", _("Runs at once")), ("rate", _("Starts"))):
+        if limit := policy.limits.get(key):
+            text = _("At most %(limit)s for each %(setting)s") if limit.per else _("At most %(limit)s")
+            shown.append((label, text % {"limit": limit.limit, "setting": limit.per}))
+    if sizes := policy.lock_sizes:
+        counted = _("%(name)s (%(count)s places)")
+        locks = [name if size == 1 else counted % {"name": name, "count": size} for name, size in sizes.items()]
+        shown.append((_("Locks"), ", ".join(locks)))
+    if policy.per_process > 1:
+        shown.append((_("In each process"), _("At most %(limit)s") % {"limit": wording.number(policy.per_process)}))
+    if age := retention.age_limit(policy, enqueued=False):
+        shown.append((_("Runs are kept for"), wording.duration(age)))
+    elif (age := retention.age_limit(policy, enqueued=True)) and run_lists.has_enqueued_runs(job):
+        shown.append((_("Enqueued runs are kept for"), wording.duration(age)))
+    return shown

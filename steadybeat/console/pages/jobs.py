@@ -9,7 +9,7 @@ from steadybeat.console import lookups
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render
-from steadybeat.ledger import queries
+from steadybeat.ledger import queries, workload
 from steadybeat.ledger.models import Origin
 from steadybeat.tasks.bridge.states import States
 
@@ -26,10 +26,11 @@ def jobs(request: PageRequest) -> HttpResponse:
     found = queries.jobs(state=state or "current", search=filters["q"], left_to_stock=states.left_to_stock)
     listed = page_of(request, found.filter(**exact).defer("settings"), "name")
     strips = lookups.recent_statuses(listed.rows)
+    loads = workload.workloads(listed.rows, request.now)
     muted = set(mutes.active(request.now).filter(job_id__in=[job.pk for job in listed.rows]).values_list("job_id"))
     context = {
         "page": listed,
-        "rows": [(job, states.of(job), strips[job.pk], (job.pk,) in muted) for job in listed.rows],
+        "rows": [(job, states.of(job), strips[job.pk], loads[job.pk], (job.pk,) in muted) for job in listed.rows],
         "filters": filters,
         "is_filtered": any(filters.values()) or bool(listed.first_url),
         "states": list(dict.fromkeys([*STATE_BUTTONS, state])),

@@ -1,7 +1,6 @@
 """Whether everything ran, what went wrong, and what runs next."""
 
 from collections import Counter
-from uuid import UUID
 
 from django.db.models import Count
 from django.http import HttpResponse
@@ -14,13 +13,11 @@ from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.rendering import render
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import FAILURES
-from steadybeat.ledger import queries
+from steadybeat.ledger import queries, run_lists, workload
 from steadybeat.ledger.models import Job, Run, Status
 from steadybeat.ledger.upkeep import rollups
 
 SHOWN = 6
-FAILURES_READ = 2000
-"""More than all the failures that several jobs keep by default, so that other jobs' failures are found too."""
 
 
 @page()
@@ -41,8 +38,7 @@ def overview(request: PageRequest) -> HttpResponse:
             if totals[status] or status in (Status.SUCCEEDED, Status.FAILED)
         ],
         "running": lookups.with_jobs(list(running.order_by("started_at")[:SHOWN])),
-        "running_count": running.count(),
-        "queued_count": Run.objects.filter(status=Status.QUEUED).count(),
+        "load": workload.total(request.now),
         "next_up": list(Job.objects.exclude(next_run_at=None).order_by("next_run_at")[: SHOWN + 2]),
         "failures": lookups.with_jobs(_latest_failures()),
     }
@@ -51,8 +47,6 @@ def overview(request: PageRequest) -> HttpResponse:
 
 def _latest_failures() -> list[Run]:
     """One for each job, so that a job that fails every second does not crowd out the one that failed last night."""
-    failures = lookups.brief_runs().filter(status__in=FAILURES).order_by("-id")
-    latest: dict[int, UUID] = {}
-    for job_id, run_id in failures.values_list("job_id", "id")[:FAILURES_READ]:
-        latest.setdefault(job_id, run_id)
-    return list(failures.filter(pk__in=list(latest.values())[:SHOWN]))
+    found = [pair for status in FAILURES for pair in run_lists.first_of_each_job(status, SHOWN).items()]
+    latest = dict(sorted(found))
+    return list(lookups.brief_runs().filter(pk__in=sorted(latest.values())[-SHOWN:]).order_by("-id"))

@@ -14,12 +14,13 @@ from django.utils.safestring import SafeString
 
 from steadybeat.alerts.queries import incidents
 from steadybeat.console.ui import links, wording
-from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Job, Run, Work
+from steadybeat.ledger import nodes, workload
+from steadybeat.ledger.models import Job, Run, Stage, Work
 
 register = Library()
 register.filter("word", wording.word)
 register.filter("number", wording.number)
+register.filter("capped", lambda count: workload.capped(count, wording.number))
 register.filter("duration", wording.duration)
 register.filter("sentence", wording.sentence)
 register.filter("instant", lambda text: datetime.fromisoformat(text))
@@ -32,7 +33,8 @@ _BADGE_ICONS = {
     "warn": {"missed": "alert", "paused": "pause", "pending": "clock", "no channel": "mute", "reminder": "bell"},
     "busy": {"running": "spinner", "queued": "clock", "sending": "clock", "new": "clock", "stock": "calendar"},
     "quiet": {"skipped": "skip", "sent": "send", "muted": "mute", "finished": "check", "closed": "check"}
-    | dict.fromkeys(("cancelled", "disabled", "retired", "stopped"), "stop"),
+    | dict.fromkeys(("cancelled", "disabled", "retired", "stopped"), "stop")
+    | {"delayed": "calendar"},
 }
 _TONE_AND_ICON = {key: (tone, icon) for tone, icons in _BADGE_ICONS.items() for key, icon in icons.items()}
 _DEFAULT_TONE_AND_ICON = ("bad", "alert")
@@ -122,6 +124,12 @@ def nav(context: Context, name: str, *below: str) -> SafeString:
 def current(shown: object, chosen: object) -> str:
     """The value of `aria-current`."""
     return "page" if shown == chosen else "false"
+
+
+@register.filter
+def shown_status(run: Run, now: datetime) -> str:
+    """A run that is enqueued for later has the status `queued`, but waits for nothing except its time."""
+    return "delayed" if run.stage == Stage.DELAYED and run.due_at > now else run.status
 
 
 @register.filter

@@ -25,6 +25,9 @@ _WORDS = {
     "startup": noop("Start-up"),
     "catch-up": noop("Catch-up"),
     "backfill": noop("Backfill"),
+    "enqueued": noop("Enqueued"),
+    "not-enqueued": noop("Not enqueued"),
+    "delayed": noop("Delayed"),
     # Jobs
     "active": noop("Active"),
     "paused": noop("Paused"),
@@ -36,6 +39,8 @@ _WORDS = {
     "code": noop("Code"),
     "file": noop("File"),
     "console": noop("Console or API"),
+    "application": noop("Application (save_job)"),
+    "first-use": noop("First enqueue"),
     "django-celery-beat": "django-celery-beat",
     # Alerts
     "failing": noop("Failing"),

@@ -182,6 +182,12 @@ class Run(Work):
         return self.requested_for or time_of_id(self.series)
 
     @property
+    def shown_time(self) -> datetime:
+        """The time that lists show it under."""
+        asked_at = self.ready_at if self.trigger == Trigger.ENQUEUED else self.created_at
+        return self.scheduled_for or self.requested_for or asked_at
+
+    @property
     def message_identity(self) -> str:
         """Tells a plain task's messages apart, as `token:retries`. The message that beat sent has an empty token."""
         return self.message or f":{self.retries}"

@@ -31,7 +31,7 @@ class States:
 
     def listing(self, jobs: Sequence[Job], now: datetime) -> list[dict[str, Any]]:
         loads = workloads(jobs, now)
-        return [shapes.job_data(job, now) | loads[job.pk].as_data() | {"state": self.of(job)} for job in jobs]
+        return [shapes.job_data(job, now, loads[job.pk]) | {"state": self.of(job)} for job in jobs]
 
     def is_left_to_stock(self, job: Job) -> bool:
         if job.enabled or job.retired_at:
