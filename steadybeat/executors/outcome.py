@@ -35,6 +35,9 @@ class Cause(StrEnum):
     # A queued run waits.
     WAITING_FOR_TURN = "waiting-for-turn"
     WAITING_FOR_LOCK = "waiting-for-lock"
+    WAITING_FOR_KEY = "waiting-for-key"
+    CONCURRENCY_LIMIT = "concurrency-limit"
+    RATE_LIMIT = "rate-limit"
     UNREADABLE_POLICY = "unreadable-policy"
     MISSING_CODE = "missing-code"
 

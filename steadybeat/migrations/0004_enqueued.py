@@ -26,6 +26,18 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="PlaceGuard",
+            fields=[
+                ("id", models.SmallIntegerField(primary_key=True, serialize=False)),
+                ("version", models.BigIntegerField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Revision",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -48,12 +60,70 @@ class Migration(migrations.Migration):
                 "base_manager_name": "objects",
             },
         ),
+        migrations.CreateModel(
+            name="Start",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", steadybeat.ledger.models.fields.ExactName(max_length=255)),
+                ("number", models.BigIntegerField()),
+                ("at", models.DateTimeField()),
+                ("kept_until", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.RemoveIndex(
+            model_name="place",
+            name="steadybeat_place_line",
+        ),
         migrations.AddField(
             model_name="incident",
             name="runs",
             field=models.BigIntegerField(
                 help_text="Only if it is about enqueued runs: those that ended in it.", null=True
             ),
+        ),
+        migrations.AddField(
+            model_name="part",
+            name="places",
+            field=steadybeat.ledger.models.fields.JsonText(
+                help_text="The names of the places that it has or, while blocked, waits for.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="place",
+            name="due_at",
+            field=models.DateTimeField(help_text="When beat should try to grant it.", null=True),
+        ),
+        migrations.AddField(
+            model_name="place",
+            name="part",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.part",
+            ),
+        ),
+        migrations.AddField(
+            model_name="place",
+            name="period",
+            field=models.FloatField(default=0, help_text="For a rate: the seconds in which `size` starts are allowed."),
+        ),
+        migrations.AddField(
+            model_name="place",
+            name="position",
+            field=models.BigIntegerField(default=0),
+        ),
+        migrations.AddField(
+            model_name="place",
+            name="precedence",
+            field=models.SmallIntegerField(default=0, help_text="Waiters go by this, and then by `position`."),
         ),
         migrations.AddField(
             model_name="run",
@@ -108,6 +178,31 @@ class Migration(migrations.Migration):
             model_name="run",
             name="trace_parent",
             field=models.CharField(help_text="The span that asked for it.", max_length=55, null=True),
+        ),
+        migrations.AlterField(
+            model_name="place",
+            name="run",
+            field=models.ForeignKey(
+                db_constraint=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.run",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="place",
+            index=models.Index(
+                fields=["name", "granted", "precedence", "position", "run", "part"], name="steadybeat_place_queue"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="place",
+            index=steadybeat.ledger.models.fields.SparseIndex(fields=["part"], name="steadybeat_place_part"),
+        ),
+        migrations.AddIndex(
+            model_name="place",
+            index=steadybeat.ledger.models.fields.SparseIndex(fields=["due_at"], name="steadybeat_place_due"),
         ),
         migrations.AddIndex(
             model_name="run",
@@ -164,5 +259,9 @@ class Migration(migrations.Migration):
             field=models.ForeignKey(
                 db_constraint=False, on_delete=django.db.models.deletion.CASCADE, related_name="+", to="steadybeat.job"
             ),
+        ),
+        migrations.AddIndex(
+            model_name="start",
+            index=models.Index(fields=["name", "number"], name="steadybeat_start_number"),
         ),
     ]

@@ -182,6 +182,7 @@ def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Proble
         yield Problem(spec.name, "executor", str(error))
         return
     canonical["executor"] = executor
+    canonical["queue"] = spec.queue or registry.default_queues.get(executor)
     if spec.broadcast and spec.shards:
         yield field_problem(spec.name, "shards", "a job is either broadcast or sharded, not both")
     if executor.startswith(CELERY_PREFIX):

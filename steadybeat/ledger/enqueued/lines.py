@@ -14,12 +14,17 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from steadybeat.executors.jobs.parameters import overlaid
+from steadybeat.executors.jobs.spec import settings_model
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Run
 
 MAX_PRIORITY = 100
+FRONT = "line >= %s AND line <= %s ORDER BY line, id"
+"""Selects one line's runs in order. With `line = %s`, PostgreSQL may walk the primary key through all runs."""
 
 _JOB_BITS = 32
 _HASH_BITS = 23
@@ -34,15 +39,34 @@ def line_of(job: Job, run: Run) -> int:
     # Runs with a key have their own line, since they need the gate and the others may not.
     in_group = int(run.key_digest is not None)
     if names := job.policy.limited_per:
-        values = json.dumps([setting_of(job, run, name) for name in names], sort_keys=True)
+        values = json.dumps([setting_of(job, run, name) for name in names])
         in_group |= zlib.crc32(values.encode()) << 1 & _IN_GROUP
     return ((MAX_PRIORITY + 1 - run.enqueue_priority) << _JOB_BITS | job.pk) << _HASH_BITS | in_group
 
 
-def setting_of(job: Job, run: Run, name: str) -> Any:
-    """The value of a setting for this run or, for a plain Celery task, of a keyword argument."""
+def setting_of(job: Job, run: Run, name: str) -> str:
+    """The value of a setting for this run or, for a plain Celery task, of a keyword argument.
+
+    It is given as text, since validation makes one value of 7 and "7".
+    """
     settings = overlaid(job.executor, job.settings, run.parameters)
-    return (settings.get("kwargs", {}) if job.is_plain_task else settings).get(name)
+    if job.is_plain_task:
+        value = settings.get("kwargs", {}).get(name)
+    else:
+        value = settings[name] if name in settings else _not_given(job, settings, name)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+
+
+def _not_given(job: Job, settings: dict[str, Any], name: str) -> Any:
+    """A setting may have a default, or have been given by its field's name in place of its alias."""
+    model = settings_model(job.executor)
+    for field_name, field in model.model_fields.items() if model else ():
+        if name == (field.alias or field_name):
+            default = None if field.is_required() or field.default_factory else field.default
+            return settings.get(field_name, to_jsonable_python(default, fallback=str))
+    return None
 
 
 def group_of(line: int) -> int:
@@ -72,6 +96,11 @@ def of_group(group: int, *, after: int = 0, limit: int, only_open: bool = True) 
         return _distinct(group - 1, last, condition=condition, limit=limit)
     found = _distinct(after, last, condition=condition, limit=limit)
     return found + _distinct(group - 1, after, condition=condition, limit=limit - len(found))
+
+
+def common_to_all_settings(job: Job) -> list[int]:
+    """The lines that the job's runs joined while none of its limits counted per setting."""
+    return [group | has_key for group in groups() if job_id_of(group) == job.pk for has_key in (0, 1)]
 
 
 def has_runs(line: int) -> bool:

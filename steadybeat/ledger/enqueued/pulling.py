@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
-from steadybeat.ledger.enqueued import admission, counts, postgres_pull
+from steadybeat.ledger.enqueued import admission, counts, lines, postgres_pull
 from steadybeat.ledger.enqueued.rotation import Line, Position, Rotation
 from steadybeat.ledger.follow_on import next_run
 from steadybeat.ledger.models import Job, Run, Stage
@@ -148,10 +148,10 @@ class Puller:
         finished = []
         others = []
         for run in txn.lock_all(Run, by_id):
-            claim, outcome, lines, progress = by_id[run.id]
+            claim, outcome, log_lines, progress = by_id[run.id]
             if not _is_plain_success(run, outcome):
                 others.append(by_id[run.id])
-            elif finishing.accept_report(txn, run, claim.run, outcome, lines, progress):
+            elif finishing.accept_report(txn, run, claim.run, outcome, log_lines, progress):
                 finished.append((run, outcome))
                 result.succeeded.append((claim.job, run))
                 self._uncounted_jobs.add(run.job_id)
@@ -176,7 +176,7 @@ class Puller:
         if locks_job:
             txn.read_clock_again()
             self._lines_to_lock.discard(line.number)
-        runs = txn.lock(Run, f"line = %s ORDER BY id LIMIT {wanted}", [line.number], skip_locked=True)
+        runs = txn.lock(Run, f"{lines.FRONT} LIMIT {wanted}", [line.number] * 2, skip_locked=True)
         if len(runs) < wanted:
             self.rotation.leave_out(line)
         for run in runs:
@@ -192,8 +192,6 @@ class Puller:
                 run.sends = 1
                 run.sent_at = self._hinted_at
                 result.claims.append(Claim(job, run, txn.now))
-            elif run.key_digest and run.stage == Stage.BLOCKED and len(run.places) == 1:
-                run.line = None  # It waits only for its own key, so the runs behind it can start.
             elif run.line:
                 self.rotation.leave_out(line)
                 return

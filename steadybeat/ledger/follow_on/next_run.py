@@ -10,10 +10,9 @@ from typing import Any
 
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
-from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Run, Stage, Work
-from steadybeat.ledger.runs import claiming, finishing, gate, logs, outbox
+from steadybeat.ledger.runs import claiming, finishing, gate, logs, outbox, places
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -38,22 +37,16 @@ def take_released(
     txn: Transaction, ended: Claim, successor: Claimant | None, room: int = 1, jobs: dict[int, Job] | None = None
 ) -> tuple[list[Claim], list[Outgoing]]:
     """Of the runs that this transaction has released, claim up to `room`, and reserve the others for sending."""
-    txn.flush()
-    txn.run_deferred()
-    ready = [run for run in txn.tracked(Run) if run.stage == Stage.UNSENT and run.due_at <= txn.now]
-    jobs = jobs or {}
-    if others := {run.job_id for run in ready} - jobs.keys():
-        jobs |= {job.pk: job for job in sql.select(Job, "id", others)}
     claims: list[Claim] = []
     unsent: list[tuple[Job, Work]] = []
-    for run in ready:
-        job = jobs[run.job_id]
-        if successor and len(claims) < room and _may_claim(txn, job, run, ended, successor):
-            claiming.start(job, run, successor, txn.now)
-            run.queue = ended.run.queue
-            claims.append(Claim(job, run, txn.now))
+    for job, work in outbox.released(txn, jobs):
+        if successor and len(claims) < room and isinstance(work, Run) and _may_claim(txn, job, work, ended, successor):
+            places.count_start(txn, work)
+            claiming.start(job, work, successor, txn.now)
+            work.queue = ended.run.queue
+            claims.append(Claim(job, work, txn.now))
         else:
-            unsent.append((job, run))
+            unsent.append((job, work))
     return claims, outbox.reserve(txn, unsent)
 
 
@@ -78,5 +71,5 @@ def revoke(run_id: uuid.UUID, reason: str, *, terminate: bool) -> None:
 
 def _may_claim(txn: Transaction, job: Job, run: Run, ended: Claim, successor: Claimant) -> bool:
     """Whether this process may claim the run directly. A plain task needs its message, and the queue must match."""
-    is_eligible = not job.is_plain_task and job.policy.queue == ended.job.policy.queue
+    is_eligible = run.status == Status.QUEUED and not job.is_plain_task and job.policy.queue == ended.job.policy.queue
     return is_eligible and not gate.obstacle(job, run, successor, txn.now)

@@ -4,7 +4,7 @@ from steadybeat.ledger.models.job import Change, CountDelta, Job, Origin, Tally
 from steadybeat.ledger.models.node import Marker, Node, NodeKind
 from steadybeat.ledger.models.revision import Revision
 from steadybeat.ledger.models.run import LogLine, Part, PartSweep, Run, RunRequest, Stage, Trigger, Work
-from steadybeat.ledger.models.waiting import JobEdit, Place, Turn
+from steadybeat.ledger.models.waiting import JobEdit, Place, PlaceGuard, Start, Turn
 
 __all__ = [
     "Cause",
@@ -20,11 +20,13 @@ __all__ = [
     "Part",
     "PartSweep",
     "Place",
+    "PlaceGuard",
     "Revision",
     "Row",
     "Run",
     "RunRequest",
     "Stage",
+    "Start",
     "Status",
     "Tally",
     "Trigger",

@@ -39,7 +39,7 @@ class Stage(StrEnum):
     DELAYED = "delayed"  # enqueued for later
     PENDING = "pending"  # enqueued and due: it waits in a line, without a message
     HELD = "held"  # waits for its turn
-    BLOCKED = "blocked"  # waits at the gate, for a lock or for its job's policy to become readable
+    BLOCKED = "blocked"  # waits at the gate, for a place or for its job's policy to become readable
     UNSENT = "unsent"  # in the outbox, to be published
     SENDING = "sending"  # a plain Celery task that is being published, so the broker may or may not have it
     SENT = "sent"  # its message is on the broker, or prefetched by a worker
@@ -94,6 +94,7 @@ class Work(Row):
     reason = models.TextField(default="")
     output = JsonText(null=True)
     error = models.TextField(default="")
+    places = JsonText(null=True, help_text="The names of the places that it has or, while blocked, waits for.")
 
     class Meta(Row.Meta):
         abstract = True
@@ -123,7 +124,6 @@ class Run(Work):
     ready_at = models.DateTimeField(help_text="When it could first have started: its slot, request or retry time.")
     expires_at = models.DateTimeField(null=True)
     turn_limit = models.IntegerField(default=1, help_text="While held, it waits until fewer runs than this are active.")
-    places = JsonText(null=True, help_text="The names of the places that it has or, while blocked, waits for.")
     reserved_by = models.UUIDField(null=True, help_text="The worker that last reported holding its message.")
     timeout_at = models.DateTimeField(null=True)
     cancel_at = models.DateTimeField(null=True, help_text="Set by a cancel: when its grace ends.")

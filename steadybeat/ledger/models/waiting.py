@@ -3,21 +3,51 @@
 from django.db import models
 
 from steadybeat.ledger.models.base import Row
-from steadybeat.ledger.models.fields import ExactName
+from steadybeat.ledger.models.fields import ExactName, SparseIndex
 from steadybeat.ledger.models.job import Job
-from steadybeat.ledger.models.run import Run
+from steadybeat.ledger.models.run import Part, Run
 
 
 class Place(Row):
-    """A run holds, or waits for, one permit of a named semaphore. A lock is a semaphore with one permit."""
+    """A run or a part holds, or waits for, one permit of a named semaphore. A plain lock has one permit."""
 
     name = ExactName(max_length=255)
     size = models.IntegerField(default=1, help_text="How many places the name has.")
-    run = models.ForeignKey(Run, models.DO_NOTHING, related_name="+", db_constraint=False)
+    period = models.FloatField(default=0, help_text="For a rate: the seconds in which `size` starts are allowed.")
+    run = models.ForeignKey(Run, models.DO_NOTHING, null=True, related_name="+", db_constraint=False)
+    part = models.ForeignKey(Part, models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False)
     granted = models.BooleanField(default=False)
+    precedence = models.SmallIntegerField(default=0, help_text="Waiters go by this, and then by `position`.")
+    position = models.BigIntegerField(default=0)
+    due_at = models.DateTimeField(null=True, help_text="When beat should try to grant it.")
 
     class Meta(Row.Meta):
-        indexes = [models.Index(fields=["name", "granted", "run"], name="steadybeat_place_line")]
+        indexes = [
+            models.Index(
+                fields=["name", "granted", "precedence", "position", "run", "part"], name="steadybeat_place_queue"
+            ),
+            SparseIndex(fields=["part"], name="steadybeat_place_part"),
+            SparseIndex(fields=["due_at"], name="steadybeat_place_due"),
+        ]
+
+
+class PlaceGuard(Row):
+    """On PostgreSQL, shows a single statement that no one else has used a semaphore since its snapshot."""
+
+    id = models.SmallIntegerField(primary_key=True)
+    version = models.BigIntegerField()
+
+
+class Start(Row):
+    """A start that counts towards a rate."""
+
+    name = ExactName(max_length=255)
+    number = models.BigIntegerField()
+    at = models.DateTimeField()
+    kept_until = models.DateTimeField(db_index=True)
+
+    class Meta(Row.Meta):
+        indexes = [models.Index(fields=["name", "number"], name="steadybeat_start_number")]
 
 
 class Turn(Row):

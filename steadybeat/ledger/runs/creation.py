@@ -11,7 +11,7 @@ from steadybeat.ledger.models.run import EXTRA_RUNS, REPLAYS, ordered_id
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
 
-KEPT_BY_RETRIES = ("series", "parameters", "trace_parent", "enqueue_priority", "key", "key_digest")
+KEPT_BY_RETRIES = ("series", "parameters", "trace_parent", "enqueue_priority", "key", "key_digest", "requested_for")
 
 _TURNS = Turn._meta.db_table
 _NEXT_WAITING = f"id = (SELECT run_id FROM {_TURNS} WHERE job_id = %s ORDER BY is_backfill, run_id LIMIT 1)"

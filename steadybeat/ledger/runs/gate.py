@@ -1,4 +1,4 @@
-"""The one place that decides whether a run may start, once it has its turn.
+"""The one place that decides whether a run or a part may start, once it has its turn.
 
 `postgres_fast_path` skips the gate, but only for runs that its allow-lists show to have no rule to check.
 """
@@ -12,7 +12,8 @@ from enum import Enum, auto
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger import nodes
 from steadybeat.ledger.enqueued import admission
-from steadybeat.ledger.models import Job, Run, Stage, Trigger, Work
+from steadybeat.ledger.limits import needs
+from steadybeat.ledger.models import Job, Part, Run, Stage, Trigger, Work
 from steadybeat.ledger.runs import finishing, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
@@ -49,7 +50,8 @@ class Obstacle(Enum):
 def obstacle(job: Job, run: Run, claimant: Claimant, now: datetime) -> Obstacle | None:
     """What keeps a run from starting now, if anything. It only reads, so the job need not be locked."""
     if run.status != Status.QUEUED:  # A reduce step, whose run has passed the gate already.
-        return Obstacle.MISSING_CODE if claimant.lacks(run.job_as_started(job)) else None
+        job = run.job_as_started(job)
+        return Obstacle.MISSING_CODE if claimant.lacks(job) else _lacks_places(job, run, run)
     if job.withdrawn_at and run.created_at <= job.withdrawn_at:
         return Obstacle.WITHDRAWN
     if run.cancel_at or (run.expires_at and run.expires_at <= now):
@@ -60,7 +62,7 @@ def obstacle(job: Job, run: Run, claimant: Claimant, now: datetime) -> Obstacle 
         return Obstacle.UNREADABLE_POLICY
     if claimant.lacks(job):
         return Obstacle.MISSING_CODE
-    return Obstacle.PLACES if (run.places or []) != sorted(places_for(job, run)) else None
+    return _lacks_places(job, run, run)
 
 
 def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
@@ -79,37 +81,36 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
             if not job.problem:
                 next_slot.flag(txn, job, job.policy_error)
         case Obstacle.MISSING_CODE:
-            if run.status == Status.QUEUED:
-                places.release(txn, run)
             if failure := decline(txn, run, claimant, claimant.lacks(run.job_as_started(job))):
                 finishing.finish(txn, job, run, failure)
-        case Obstacle.PLACES if not places.request(txn, run, places_for(job, run)):
+        case Obstacle.PLACES if not places.request(txn, run, needs.of_work(run.job_as_started(job), run, run)):
             pass
         case _:
             job.follows_deleted = False
+            places.count_start(txn, run)
             return True
     return False
 
 
-def places_for(job: Job, run: Run) -> dict[str, int]:
-    """The semaphores in which the run needs a place, with the size of each."""
-    sizes = job.policy.lock_sizes
-    if job.follows_deleted and not job.policy.runs_side_by_side:
-        sizes[places.of_deleted_job(job.name)] = 1
-    if run.key_digest and job.policy.runs_side_by_side:
-        sizes[places.of_key(run.key_digest)] = 1
-    return sizes
+def admits_part(txn: Transaction, job: Job, run: Run, part: Part) -> bool:
+    """Whether a locked part has a place under each of its job's limits. If not, this makes it wait."""
+    if _lacks_places(job, run, part) and not places.request(txn, part, needs.of_work(job, run, part)):
+        return False
+    places.count_start(txn, part)
+    return True
 
 
-def send_back(txn: Transaction, job: Job, run: Run) -> None:
-    """Free a queued run's places, and unblock it. It requests them again when a worker next tries to claim it."""
-    places.release(txn, run)
-    if run.stage == Stage.BLOCKED:
-        places.unblock(txn, run)
+def send_back(txn: Transaction, job: Job, run: Run, part: Part | None = None) -> None:
+    """Free the places of waiting work, and unblock it. It requests them again when a worker next tries to claim it."""
+    work = part or run
+    _give_up_places(txn, work)
+    if work.stage == Stage.BLOCKED:
+        places.unblock(txn, work)
 
 
 def decline(txn: Transaction, work: Work, claimant: Claimant, lacking: str) -> Outcome | None:
     """Requeue work for a worker that has its code. If it has been declined for too long, return its failure."""
+    _give_up_places(txn, work)
     work.declined_at = work.declined_at or txn.now
     problem = f"worker {claimant.worker} has no {lacking}"
     if txn.now - work.declined_at >= DECLINE_LEASES * nodes.lease():
@@ -129,3 +130,15 @@ def expire(txn: Transaction, job: Job, run: Run) -> None:
 
 def why_withdrawn(job: Job) -> tuple[Cause, str]:
     return (Cause.DELETED, "the job was deleted") if job.deleted else (Cause.RETIRED, "the job was retired")
+
+
+def _lacks_places(job: Job, run: Run, work: Work) -> Obstacle | None:
+    """Also if an edit has changed a limit since it was granted its places."""
+    return Obstacle.PLACES if needs.stored(work) != needs.of_work(job, run, work) else None
+
+
+def _give_up_places(txn: Transaction, work: Work) -> None:
+    if isinstance(work, Run) and work.status == Status.RUNNING:
+        places.release_for_parts(txn, work)
+    else:
+        places.release(txn, work)

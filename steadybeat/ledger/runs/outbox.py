@@ -1,7 +1,7 @@
 """The outbox: runs and parts whose message has not reached the broker yet."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -41,19 +41,40 @@ def take_due() -> list[Outgoing]:
     with transaction() as txn:
         runs = txn.lock(Run, due, skip_locked=True)
         parts = txn.lock(Part, due, skip_locked=True)
-        job_ids = {run.id: run.job_id for run in runs}
-        if parts:
-            job_ids |= dict(Run.objects.filter(pk__in={part.run_id for part in parts}).values_list("id", "job_id"))
-        jobs = Job.objects.defer("settings", "description").in_bulk(set(job_ids.values()))
-        with_jobs: list[tuple[Job, Work]] = []
-        for run_id, work in [*((run.id, run) for run in runs), *((part.run_id, part) for part in parts)]:
-            if job := jobs.get(job_ids.get(run_id, 0)):
-                with_jobs.append((job, work))
-            else:
-                Transition.FINISH.apply(work, txn.now, Status.CANCELLED)
-                work.finished_at = txn.now
-                work.set_reason(Cause.DELETED, "what it belonged to is gone")
-        return reserve(txn, with_jobs)
+        return reserve(txn, _with_jobs(txn, runs, parts, Job.objects.defer("settings", "description").in_bulk))
+
+
+def released(txn: Transaction, known: Mapping[int, Job] | None = None) -> list[tuple[Job, Work]]:
+    """The work that this transaction has made ready to start, also by freeing places."""
+    txn.flush()
+    txn.run_deferred()
+
+    def read_jobs(ids: Collection[int]) -> Mapping[int, Job]:
+        jobs = dict(known or {})
+        others = set(ids) - jobs.keys()
+        return jobs | {job.pk: job for job in sql.select(Job, "id", others)} if others else jobs
+
+    def is_ready(work: Work) -> bool:
+        return work.stage == Stage.UNSENT and work.due_at <= txn.now
+
+    return _with_jobs(txn, [*filter(is_ready, txn.tracked(Run))], [*filter(is_ready, txn.tracked(Part))], read_jobs)
+
+
+def _with_jobs(
+    txn: Transaction, runs: list[Run], parts: list[Part], read_jobs: Callable[[Collection[int]], Mapping[int, Job]]
+) -> list[tuple[Job, Work]]:
+    job_ids = {run.id: run.job_id for run in txn.tracked(Run)}
+    if unread := {part.run_id for part in parts} - job_ids.keys():
+        job_ids |= dict(Run.objects.filter(pk__in=unread).values_list("id", "job_id"))
+    works: list[tuple[int, Work]] = [(run.job_id, run) for run in runs]
+    works += [(job_ids.get(part.run_id, 0), part) for part in parts]
+    jobs = read_jobs({job_id for job_id, _ in works})
+    for job_id, work in works:
+        if job_id not in jobs:
+            Transition.FINISH.apply(work, txn.now, Status.CANCELLED)
+            work.finished_at = txn.now
+            work.set_reason(Cause.DELETED, "what it belonged to is gone")
+    return [(jobs[job_id], work) for job_id, work in works if job_id in jobs]
 
 
 def mark_sent(works: Sequence[Work]) -> None:

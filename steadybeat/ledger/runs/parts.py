@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from steadybeat.executors.outcome import FAILURES, Cause, Outcome, Status
 from steadybeat.executors.runtime.parts import PART_LIMIT, TOO_MANY_PARTS, first_failure
+from steadybeat.ledger import sql
 from steadybeat.ledger.models import Job, Part, Run, Stage
 from steadybeat.ledger.models.run import CLAIMABLE, ordered_id
-from steadybeat.ledger.runs import claiming, finishing, gate, logs, outbox
+from steadybeat.ledger.runs import claiming, finishing, gate, logs, outbox, places
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.runs.stages import Transition
@@ -66,7 +67,9 @@ def spread(
                 run.task_id = run.id  # The id that its reduce step's message will have.
                 run.keep_definition(claim.job)
                 add_parts(run, mapped)
-                return outbox.reserve(txn, [(claim.job, work) for work in release(txn, claim.job, run)])
+                places.release_for_parts(txn, run)
+                release(txn, claim.job, run)
+                return outbox.reserve(txn, outbox.released(txn, {claim.job.pk: claim.job}))
         return []
 
 
@@ -84,6 +87,8 @@ def claim_part(part_id: uuid.UUID, claimant: Claimant) -> Claim | None:
         if lacking := claimant.lacks(job):
             if failure := gate.decline(txn, part, claimant, lacking):
                 end_part(txn, job, run, part, failure)
+            return None
+        if not gate.admits_part(txn, job, run, part):
             return None
         claiming.start(job, part, claimant, txn.now)
         return Claim(job, run, txn.now, part)
@@ -114,18 +119,26 @@ def report_part(
         elif mapped:
             Transition.ACCEPT_NESTED_PART.update(Part.objects.filter(run_id=run.id, staged_by=part.claim), txn.now)
             add_parts(run, mapped)
-        released = list(end_part(txn, claim.job, run, part, outcome))
+        # An edit of the limits gives places to the running parts, and the next part must go by the new ones.
+        job = run.job_as_started(Job.objects.get(pk=run.job_id)) if part.places or claim.job.policy.rate else claim.job
+        end_part(txn, job, run, part, outcome)
+        released = outbox.released(txn, {job.pk: job})
+        own = [work for _, work in released if isinstance(work, Part) and _can_follow(work, part)]
+        first = min(own, key=lambda each: not each.places, default=None)  # One that has its places can start at once.
         following = None
-        if successor and released and isinstance(released[0], Part) and not released[0].node_id:
-            following = replace(claim, run=run, at=txn.now, part=released.pop(0))  # type: ignore[arg-type]
-            claiming.start(claim.job, following.work, successor, txn.now)
-        return following, outbox.reserve(txn, [(claim.job, work) for work in released])
+        if successor and first and not is_stopping(txn, run) and gate.admits_part(txn, job, run, first):
+            following = replace(claim, job=job, run=run, at=txn.now, part=first)
+            claiming.start(job, first, successor, txn.now)
+        return following, outbox.reserve(txn, [each for each in released if each[1].stage == Stage.UNSENT])
 
 
-def end_part(
-    txn: Transaction, job: Job, run: Run, part: Part, outcome: Outcome, *, may_retry: bool = True
-) -> Sequence[Run | Part]:
-    """End a locked part or plan its next attempt. Returns what that moved to the outbox."""
+def _can_follow(part: Part, ended: Part) -> bool:
+    return part.run_id == ended.run_id and part is not ended and not part.node_id
+
+
+def end_part(txn: Transaction, job: Job, run: Run, part: Part, outcome: Outcome, *, may_retry: bool = True) -> None:
+    """End a locked part or plan its next attempt."""
+    places.release(txn, part)
     part.set_reason(outcome.cause, outcome.reason)
     part.output = outcome.output
     part.error = outcome.error or outcome.reason
@@ -137,7 +150,7 @@ def end_part(
         part.task_id = part.id
         part.sends = 0
         part.sent_at = None
-        return []
+        return
     Transition.FINISH.apply(part, txn.now, outcome.status)
     part.finished_at = txn.now
     run.parts_out -= 1
@@ -145,7 +158,7 @@ def end_part(
         count_in_level(run, part.level, "failed" if has_failed else "succeeded")
     if has_failed and not run.error:
         run.error = first_failure(part.level, part.error)
-    return release(txn, job, run)
+    release(txn, job, run)
 
 
 def drop_from_broadcast(txn: Transaction, job: Job, run: Run, part: Part) -> None:
@@ -154,6 +167,7 @@ def drop_from_broadcast(txn: Transaction, job: Job, run: Run, part: Part) -> Non
         lost = Outcome(Status.LOST, reason="the only worker is stopping", cause=Cause.WORKER_LOST)
         end_part(txn, job, run, part, lost, may_retry=False)
         return
+    places.release(txn, part)
     Part.objects.filter(pk=part.id).delete()
     run.parts_out -= 1
     count_in_level(run, part.level, "total", -1)
@@ -187,23 +201,22 @@ def count_in_level(run: Run, name: str, counter: str, amount: int = 1) -> None:
     run.levels = list(levels.values())
 
 
-def release(txn: Transaction, job: Job, run: Run) -> Sequence[Run | Part]:
+def release(txn: Transaction, job: Job, run: Run) -> None:
     """Move to the outbox as many parts as the cap allows or, when all have ended, the run's reduce step."""
     if is_stopping(txn, run):
-        return []
+        return
     if not run.parts_held and not run.parts_out:
         Transition.QUEUE_REDUCE.apply(run, txn.now)
-        return [run]
+        return
     is_broadcast = job.policy.broadcast and not run.parts_out
     room = run.parts_held if is_broadcast else min(job.policy.parts.concurrency - run.parts_out, run.parts_held)
     if room <= 0:
-        return []
+        return
     parts = txn.lock(Part, f"run_id = %s AND stage = %s ORDER BY id LIMIT {room}", [run.id, Stage.HELD])
     for part in parts:
         Transition.RELEASE.apply(part, txn.now)
     run.parts_held -= len(parts)
     run.parts_out += len(parts)
-    return parts
 
 
 def is_stopping(txn: Transaction, run: Run) -> bool:
@@ -213,6 +226,12 @@ def is_stopping(txn: Transaction, run: Run) -> bool:
 
 def stop_parts(txn: Transaction, job: Job, run: Run) -> None:
     """Drop the waiting parts of a cancelled or timed-out run, and end it once the running ones have stopped."""
+    waiting = (Stage.BLOCKED, *CLAIMABLE)
+    at_gate = f"run_id = %s AND stage IN ({sql.marks(waiting)}) AND places IS NOT NULL"
+    for part in txn.lock(Part, at_gate, [run.id, *waiting]):
+        gate.send_back(txn, job, run, part)
+    places.release_for_parts(txn, run)
+    txn.flush()
     claimable = Part.objects.filter(run_id=run.id, stage__in=CLAIMABLE)
     # A part's retry or a reduce step has a start time from earlier, although its message may still be in the queue.
     # Reset `sends`, or `resending` would take it as evidence that the messages sent before it are lost.

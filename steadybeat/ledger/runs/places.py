@@ -1,137 +1,205 @@
-"""Locks across jobs. Each is a named semaphore with a number of places; a plain lock has one.
+"""Gives runs and parts the places that they need, and makes them wait where one is taken.
 
-A run gets all of its places or none, and the oldest waiter goes first. The transaction that frees a place also grants
-it to the next waiter. One marker row is the mutex for all places. It is locked last, and its holder never waits for
-another row, so it cannot deadlock.
+Work takes its places in the steps of `needs.in_steps`, and keeps those of earlier steps while it waits at a later one.
+The transaction that frees a place also grants it to the next waiter.
 """
 
-import uuid
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable
+from datetime import timedelta
+from typing import NamedTuple
 
-from django.db.models import Count, F, Max, Q
-
-from steadybeat.ledger import sql
-from steadybeat.ledger.models import Cause, Place, Run
+from steadybeat.ledger.enqueued.lines import MAX_PRIORITY
+from steadybeat.ledger.limits import needs, rates, semaphores
+from steadybeat.ledger.limits.needs import Kind, Need
+from steadybeat.ledger.limits.needs import of_deleted_job as of_deleted_job
+from steadybeat.ledger.limits.semaphores import Ticket
+from steadybeat.ledger.models import Part, Place, Run, Stage, Status, Trigger, Work
+from steadybeat.ledger.models.run import time_of_id
 from steadybeat.ledger.runs.stages import Transition
-from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.transaction import Transaction
 
-NAMES_AT_ONCE = 50
-
-_MARKER = "places"
-_DELETED_JOB = "\tjob "  # No lock's name has a tab.
-_KEY = "\tkey "
-_TABLE = Place._meta.db_table
-_NEXT_WITH_ROOM = f"""
-    SELECT run_id
-    FROM (SELECT run_id, size FROM {_TABLE} WHERE name = %s AND granted = FALSE ORDER BY run_id LIMIT 1) head
-    WHERE size > (SELECT COUNT(*) FROM {_TABLE} WHERE name = %s AND granted = TRUE)
-"""
+RETRY_DELAY = timedelta(milliseconds=20)
+_UNDER_WAY = -MAX_PRIORITY - 1
+"""The precedence of parts and reduce steps. They go first, since others may be waiting for their run to end."""
 
 
-def request(txn: Transaction, run: Run, sizes: Mapping[str, int]) -> bool:
-    """Replace a locked run's places with these. If one is taken, block the run and return False."""
-    txn.lock_marker(_MARKER)
-    previous = run.places or []
-    if previous:
-        _delete_places([run])
-    run.places = sorted(sizes) or None
-    for name, size in sizes.items():
-        txn.add(Place, name=name, size=size, run_id=run.id)
-    txn.flush()
-    if taken := next((name for name in run.places or () if not _is_next(run, name)), None):
-        Transition.BLOCK.apply(run, txn.now)
-        run.set_reason(Cause.WAITING_FOR_LOCK, _waiting_for(taken))
-    elif sizes:
-        _mark_granted(run)
-    _grant(txn, previous)
-    return not taken
+class _Release(NamedTuple):
+    work: Work
+    freed: set[Need]
+    is_whole: bool
 
 
-def release(txn: Transaction, run: Run) -> None:
-    """Free the places that a locked run holds, and withdraw its requests for others."""
-    if run.places:
-        txn.defer(_free_and_grant, sql.table(Run).new(id=run.id, places=run.places))
-        run.places = None
+def request(txn: Transaction, work: Work, wanted: Collection[Need]) -> bool:
+    """Replace the places of a locked run or part with these. If one is taken, block it and return False."""
+    semaphores.lock(txn)
+    previous = needs.stored(work)
+    kept = {need for need in previous if need.covers_parts and work.status == Status.RUNNING}
+    semaphores.remove(work, previous - kept)
+    needs.store(work, wanted)
+    if awaited := _take(txn, work, needs.in_steps(set(wanted) - kept)):
+        Transition.BLOCK.apply(work, txn.now)
+    grant(txn, _names(previous - kept) | _names(awaited))
+    return not awaited
 
 
-def unblock(txn: Transaction, run: Run) -> None:
-    """Put a blocked run into the outbox. It needs a new message, since a worker has consumed its last."""
-    Transition.UNBLOCK.apply(run, txn.now)
-    run.sends = 0
-    run.clear_reason()
+def count_start(txn: Transaction, work: Work) -> None:
+    """Turn the place that it was granted in its job's rate, if any, into a start."""
+    held = needs.stored(work)
+    for rate in [need for need in held if need.period]:
+        semaphores.lock(txn)
+        semaphores.remove(work, [rate])
+        needs.store(work, held - {rate})
+        rates.record_start(txn, rate)
+        grant(txn, [rate.name])  # Only now may it be known when the next waiter can start.
 
 
-def of_deleted_job(name: str) -> str:
-    """The lock that a deleted job's runs hold until they stop, so that a new job of that name cannot overlap them."""
-    return _DELETED_JOB + name
+def release(txn: Transaction, work: Work, *, keep: Collection[Need] = ()) -> None:
+    """Free the places that a locked run or part holds, and withdraw its requests for others."""
+    if freed := needs.stored(work).difference(keep):
+        txn.defer(_free_and_grant, _Release(work, freed, not keep))  # type: ignore[type-var]
+        needs.store(work, keep)
 
 
-def of_key(digest: uuid.UUID) -> str:
-    """The lock that keeps the enqueued runs of one key from overlapping."""
-    return _KEY + digest.hex
+def release_for_parts(txn: Transaction, run: Run) -> None:
+    """A run that waits for its parts keeps only the places that cover them."""
+    release(txn, run, keep=[need for need in needs.stored(run) if need.covers_parts])
 
 
-def force_grant(txn: Transaction, run: Run, name: str) -> None:
-    """Give a running run another place, even if the semaphore is full."""
-    txn.add(Place, name=name, run_id=run.id, granted=True)
-    run.places = [*(run.places or ()), name]
+def unblock(txn: Transaction, work: Work) -> None:
+    """Put blocked work into the outbox. It needs a new message, since a worker has consumed its last."""
+    Transition.UNBLOCK.apply(work, txn.now)
+    work.sends = 0
+    work.clear_reason()
+    if isinstance(work, Run) and not work.in_job_counts:
+        work.line = None  # There may be room for the runs behind it, too.
+
+
+def force_grant(txn: Transaction, work: Work, name: str, size: int = 1) -> None:
+    """Give running work a place, even if the semaphore is full."""
+    held = needs.stored(work)
+    replaced = {need for need in held if need.name == name}
+    semaphores.remove(work, replaced)
+    semaphores.add(work, [Need(name, size)])
+    needs.store(work, held - replaced | {Need(name, size)})
 
 
 def deleted_jobs_still_running(names: Collection[str]) -> set[str]:
     held = Place.objects.filter(name__in=[of_deleted_job(name) for name in names]).values_list("name", flat=True)
-    return {name.removeprefix(_DELETED_JOB) for name in held}
+    return {name.removeprefix(Kind.DELETED_JOB) for name in held}
 
 
-def grant_skipped_waiters() -> None:
-    """Grant the places whose next waiter was locked by another transaction when they were freed."""
-    semaphores = Place.objects.values("name").annotate(held=Count("id", filter=Q(granted=True)), all=Count("id"))
-    with_room = semaphores.alias(room=Max("size")).filter(held__lt=F("room"), all__gt=F("held"))
-    names = list(with_room.values_list("name", flat=True))
-    for at in range(0, len(names), NAMES_AT_ONCE):
-        with transaction() as txn:
-            txn.lock_marker(_MARKER)
-            _grant(txn, names[at : at + NAMES_AT_ONCE])
-
-
-def _free_and_grant(txn: Transaction, released: list[Run]) -> None:
-    txn.flush()
-    txn.lock_marker(_MARKER)
-    _delete_places(released)
-    _grant(txn, {name for run in released for name in run.places})
-
-
-def _grant(txn: Transaction, names: Iterable[str]) -> None:
+def grant(txn: Transaction, names: Iterable[str]) -> None:
+    """Give the free places of these semaphores to their waiters."""
+    semaphores.lock(txn)
     pending = set(names)
     while pending:
-        name = pending.pop()
-        # Skip a locked waiter: the transaction that is cancelling it may be waiting for our marker.
-        for waiter in txn.lock(Run, f"id = ({_NEXT_WITH_ROOM})", [name, name], skip_locked=True):
-            if taken := next((other for other in waiter.places if other != name and not _is_next(waiter, other)), None):
-                waiter.set_reason(Cause.WAITING_FOR_LOCK, _waiting_for(taken))
-                continue
-            unblock(txn, waiter)
-            # A semaphore of one place is now full. Only larger ones need a search for another waiter.
-            if _mark_granted(waiter, "size = 1") < len(waiter.places):
-                _mark_granted(waiter)
-                pending.update(waiter.places)
+        state = semaphores.read(pending.pop())
+        if not (first := state.first):
+            continue
+        free_at = state.free_at(txn, Need(first.name, first.size, first.period))
+        if free_at is None and first.precedence == _UNDER_WAY:
+            pending |= _take_back(txn, first)
+        elif free_at is None or free_at > txn.now:
+            semaphores.look_again(first, free_at)
+        elif waiter := _lock_waiter(txn, first):
+            pending |= _go_on(txn, waiter, first)
+        else:
+            semaphores.look_again(first, txn.now + RETRY_DELAY)
 
 
-def _is_next(run: Run, name: str) -> bool:
-    return bool(sql.fetch(f"{_NEXT_WITH_ROOM} AND run_id = %s", [name, name, run.id]))
+def _take(txn: Transaction, work: Work, steps: list[list[Need]]) -> list[Need]:
+    """Take places as far as they are free, and join the queues of the next step. Returns that step."""
+    ticket = _ticket(txn, work)
+    taken: list[Need] = []
+    awaited: list[Need] = []
+    for step in steps:
+        if full := next((need for need in step if not _is_free_for(txn, need, ticket)), None):
+            awaited = step
+            work.set_reason(*full.reason)
+            if full.kind is Kind.KEY and isinstance(work, Run) and not work.in_job_counts:
+                work.line = None  # The runs behind it have other keys, and can start.
+            break
+        taken += step
+    semaphores.add(work, taken)
+    semaphores.add(work, awaited, ticket)
+    return awaited
 
 
-def _mark_granted(run: Run, condition: str = "TRUE") -> int:
-    return sql.execute(f"UPDATE {_TABLE} SET granted = TRUE WHERE run_id = %s AND {condition}", [run.id])
+def _go_on(txn: Transaction, waiter: Work, first: Place) -> set[str]:
+    """For the first waiter of a semaphore that has room. Returns the semaphores that need another look."""
+    steps = needs.in_steps(needs.stored(waiter))
+    at = next(index for index, step in enumerate(steps) if first.name in _names(step))
+    is_reducing = waiter.status == Status.RUNNING
+    step, *later = ([need for need in each if not (is_reducing and need.covers_parts)] for each in steps[at:])
+    for other in step:
+        if other.name != first.name and not _is_next(txn, waiter, other):
+            waiter.set_reason(*other.reason)
+            semaphores.look_again(first, None)
+            return set()
+    semaphores.grant_requested(waiter)
+    if not (awaited := _take(txn, waiter, later)):
+        unblock(txn, waiter)
+    # A semaphore of one place is now full. Only larger ones need a search for another waiter.
+    return _names(awaited) | {need.name for need in step if need.size > 1 or need.period}
 
 
-def _delete_places(runs: Sequence[Run]) -> None:
-    among, ids = sql.one_of("run_id", [run.id for run in runs])
-    sql.execute(f"DELETE FROM {_TABLE} WHERE {among}", ids)
+def _take_back(txn: Transaction, first: Place) -> set[str]:
+    """Send back a run that holds a place here while it waits for a lock, which the run of a waiting part may hold.
+
+    Returns the semaphores that it has left.
+    """
+    holders = Place.objects.filter(name=first.name, granted=True, run__stage=Stage.BLOCKED, run__status=Status.QUEUED)
+    txn.flush()
+    holder = holders.order_by("-run_id").first()
+    if not (holder and (run := _lock_waiter(txn, holder))):
+        semaphores.look_again(first, txn.now + RETRY_DELAY if holder else None)
+        return set()
+    left = _names(needs.stored(run))
+    semaphores.remove_all([run])
+    needs.store(run, [])
+    unblock(txn, run)
+    return left
 
 
-def _waiting_for(name: str) -> str:
-    if name.startswith(_DELETED_JOB):
-        return "waiting for a run of the deleted job of this name to stop"
-    if name.startswith(_KEY):
-        return "waiting for an earlier run with its key to end"
-    return f'waiting for the lock "{name}"'
+def _lock_waiter(txn: Transaction, request: Place) -> Work | None:
+    # Skip a locked waiter: the transaction that is cancelling it may be waiting for our marker.
+    model = Run if request.run_id else Part
+    found: list[Work] = txn.lock(model, "id = %s", [request.run_id or request.part_id], skip_locked=True)
+    return next((work for work in found if work.stage == Stage.BLOCKED and work.places), None)
+
+
+def _is_free_for(txn: Transaction, need: Need, ticket: Ticket) -> bool:
+    state = semaphores.read(need.name)
+    is_ahead = not state.first or ticket < (state.first.precedence, state.first.position)
+    return is_ahead and state.has_room(txn, need)
+
+
+def _is_next(txn: Transaction, waiter: Work, need: Need) -> bool:
+    state = semaphores.read(need.name)
+    return bool(state.first and waiter.id in (state.first.run_id, state.first.part_id) and state.has_room(txn, need))
+
+
+def _ticket(txn: Transaction, work: Work) -> Ticket:
+    if not isinstance(work, Run) or work.status == Status.RUNNING:
+        precedence = _UNDER_WAY
+        since = txn.now
+    else:
+        precedence = -work.enqueue_priority
+        # By age, all of one tenant's backlog would go before another tenant's run.
+        since = txn.now if work.trigger == Trigger.ENQUEUED else time_of_id(work.id)
+    return Ticket(precedence, round(since.timestamp() * 1_000_000))
+
+
+def _free_and_grant(txn: Transaction, releases: list[_Release]) -> None:
+    txn.run_deferred()  # Other steps may lock rows, which must come first.
+    txn.flush()
+    semaphores.lock(txn)
+    semaphores.remove_all(each.work for each in releases if each.is_whole)
+    for each in releases:
+        if not each.is_whole:
+            semaphores.remove(each.work, each.freed)
+    grant(txn, {need.name for each in releases for need in each.freed})
+
+
+def _names(of_needs: Iterable[Need]) -> set[str]:
+    return {need.name for need in of_needs}

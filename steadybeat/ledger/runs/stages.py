@@ -46,10 +46,10 @@ class Transition(Enum):
     JOIN_LINE = (NEW, DELAYED), PENDING, "since when it has been due"
     LEAVE_LINE = (PENDING,), UNSENT, "when to publish it, unless whoever took it from its line claims it"
 
-    # It waits for its turn under the overlap rule, or at the gate for a lock.
+    # It waits for its turn under the overlap rule, or at the gate for a place.
     HOLD = (UNSENT, SENT), HELD, "nothing: the end of another run releases it"
     RELEASE = (HELD,), UNSENT, "when to publish it"
-    BLOCK = CLAIMABLE, BLOCKED, "nothing: a freed lock or an edit of its job unblocks it"
+    BLOCK = CLAIMABLE, BLOCKED, "nothing: a freed place or an edit of its job unblocks it"
     UNBLOCK = (BLOCKED,), UNSENT, "when to publish it"
 
     # Its message is published. A plain Celery task must not be sent twice, so it passes through `sending`.
@@ -74,7 +74,7 @@ class Transition(Enum):
     ACCEPT_NESTED_PART = (BLOCKED,), HELD, "nothing: it is released when its run has room for it"
     AWAIT_PARTS = (RUNNING,), SPREAD, "when it times out"
     STOP_PARTS = (
-        (SPREAD, *CLAIMABLE),
+        (SPREAD, BLOCKED, *CLAIMABLE),
         SPREAD,
         "when to check whether its parts have stopped, after a cancel or timeout",
     )

@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
 
-from steadybeat.executors.jobs.policy import Overlap
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
@@ -106,5 +105,5 @@ def _check(job: Job, start: datetime, end: datetime, concurrency: int) -> None:
         raise RefusedError("the range ends before it starts")
     if not 1 <= concurrency <= 100:
         raise RefusedError("the concurrency must be from 1 to 100")
-    if concurrency > 1 and job.policy.overlap is not Overlap.ALLOW:
+    if concurrency > 1 and not job.policy.runs_side_by_side:
         raise RefusedError(f'"{job.name}" never overlaps itself; a concurrency above 1 needs overlap: allow')

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from itertools import islice
 
 from django.db.models import Q
 
 from steadybeat.executors.outcome import UNFINISHED
+from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, JobEdit, Part, Run, Stage, Status
 from steadybeat.ledger.runs import finishing, gate
 from steadybeat.ledger.transaction import Transaction, transaction
-from steadybeat.ledger.upkeep import reaping, resending
+from steadybeat.ledger.upkeep import limit_edits, resending
 
 JOBS_AT_ONCE = 50
 SEND_MARGIN = timedelta(seconds=5)
@@ -25,6 +25,7 @@ def record(txn: Transaction, job: Job) -> None:
     """Record that a locked job's executor, settings or policy has changed."""
     if _has_unfinished_runs(job):
         txn.add(JobEdit, job_id=job.pk, at=txn.now, due_at=txn.now)
+        txn.defer(limit_edits.count_running_work, job)
 
 
 def withdraw_queued_runs(txn: Transaction, job: Job) -> None:
@@ -43,12 +44,21 @@ def apply_to_waiting_runs(route: Router) -> bool:
         # Postpone it first, so that an edit which raises cannot block the others.
         JobEdit.objects.filter(pk=edit.pk).update(due_at=now + SEND_MARGIN)
         job = Job.objects.filter(pk=edit.job_id).first()
-        if job and (_finish_withdrawing(job) or _unblock(job) or _reroute(job, edit.at, route)):
+        if job and _apply_batch(job, edit.at, route):
             JobEdit.objects.filter(pk=edit.pk).update(due_at=now)
             has_more = True
         elif now - edit.at >= SEND_MARGIN:
             JobEdit.objects.filter(pk=edit.pk).delete()
     return has_more
+
+
+def _apply_batch(job: Job, edited_at: datetime, route: Router) -> bool:
+    return (
+        _finish_withdrawing(job)
+        or limit_edits.unblock(job)
+        or _reroute(job, edited_at, route)
+        or limit_edits.split_lines(job)
+    )
 
 
 def _has_unfinished_runs(job: Job) -> bool:
@@ -72,19 +82,10 @@ def _cancel_withdrawn(txn: Transaction, job: Job) -> bool:
     return job.withdrawn_at is not None
 
 
-def _unblock(job: Job) -> bool:
-    """Unblock the runs that wait for locks which the job no longer needs."""
-    if job.policy_error:
-        return False
-    blocked = Run.objects.filter(status=Status.QUEUED, job_id=job.pk, stage=Stage.BLOCKED)
-    changed = (run.id for run in blocked.iterator() if run.places != sorted(gate.places_for(job, run)))
-    return reaping.for_each_run(blocked.filter(pk__in=list(islice(changed, reaping.BATCH))), gate.send_back)
-
-
 def _reroute(job: Job, edited_at: datetime, route: Router) -> bool:
     """Resend work whose queue has changed. The message on the old queue stays, and will find nothing to claim."""
     is_out = Q(stage__in=[Stage.SENT, Stage.SUSPECT], sent_at__lte=edited_at + SEND_MARGIN)
-    queued = Run.objects.filter(is_out, status=Status.QUEUED, job_id=job.pk)
+    queued = queries.admitted([job.pk]).filter(is_out, status=Status.QUEUED)
     reducing = Run.objects.filter(is_out, status=Status.RUNNING, job_id=job.pk)
     parts = Part.objects.filter(is_out, run__job_id=job.pk, node_id=None)
     of_runs, of_parts = route(job)

@@ -11,13 +11,13 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from steadybeat.executors.outcome import Cause, Outcome, Status
-from steadybeat.ledger import nodes
+from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, NodeKind, Part, Place, Run, Stage, Work
 from steadybeat.ledger.models.run import CLAIMABLE
-from steadybeat.ledger.runs import finishing, gate, parts, places
+from steadybeat.ledger.runs import finishing, gate, parts
 from steadybeat.ledger.transaction import Transaction, transaction
-from steadybeat.ledger.upkeep import due
+from steadybeat.ledger.upkeep import due, waiters
 
 logger = logging.getLogger(__name__)
 
@@ -33,10 +33,10 @@ def reap() -> bool:
     more = for_each_run(waiting.filter(expires_at__lte=now), gate.expire)
     more |= for_each_run(Run.objects.filter(stage=Stage.SPREAD, due_at__lte=now), parts.stop_parts)
     if has_waiters := due.has_blocked_runs():
-        places.grant_skipped_waiters()
+        waiters.grant_overlooked()
     stopping = Node.objects.exclude(stopping_since=None).values("pk")
     unwanted = Part.objects.filter(stage__in=CLAIMABLE, node_id__in=stopping)
-    more |= _for_each_part(unwanted, parts.drop_from_broadcast)
+    more |= for_each_part(unwanted, parts.drop_from_broadcast)
     if nodes.database_has_been_reachable(now):
         more |= has_waiters and _free_unusable_places(now)
         lapsed = {"stage": Stage.RUNNING, "due_at__lte": now}
@@ -44,7 +44,7 @@ def reap() -> bool:
         addressed = Part.objects.filter(stage__in=CLAIMABLE).exclude(node_id=None)
         stranded = addressed.exclude(node_id__in=nodes.live(NodeKind.WORKER, now).values("pk"))
         gone = Outcome(Status.LOST, reason="the worker that it was for has gone", cause=Cause.WORKER_LOST)
-        more |= _for_each_part(stranded, partial(parts.end_part, outcome=gone, may_retry=False))
+        more |= for_each_part(stranded, partial(parts.end_part, outcome=gone, may_retry=False))
     return more
 
 
@@ -74,7 +74,7 @@ def for_each_run(runs: QuerySet[Run], action: Callable[[Transaction, Job, Run], 
     return len(found) == BATCH
 
 
-def _for_each_part(found: QuerySet[Part], action: Callable[[Transaction, Job, Run, Part], Any]) -> bool:
+def for_each_part(found: QuerySet[Part], action: Callable[[Transaction, Job, Run, Part], Any]) -> bool:
     part_ids = list(found.values_list("id", flat=True)[:BATCH])
     for part_id in part_ids:
         with _log_and_continue(part_id), transaction() as txn:
@@ -101,11 +101,17 @@ def _free_unusable_places(now: datetime) -> bool:
     """Free the locks granted to runs on a queue that no worker serves, so that other runs can have them."""
     if not (served := nodes.served_queues(now)):
         return False
-    holders = Place.objects.filter(granted=True, run__status=Status.QUEUED, run__stage__in=[Stage.SENT, Stage.SUSPECT])
-    job_ids = set(holders.exclude(run__queue__in=served).values_list("run__job_id", flat=True))
-    waiting = Run.objects.filter(status=Status.QUEUED, job_id__in=job_ids).exclude(places=None)
+    sent = [Stage.SENT, Stage.SUSPECT]
+    locks = Place.objects.filter(granted=True).exclude(name__startswith="\t")
+    holders = locks.filter(run__status=Status.QUEUED, run__stage__in=sent).exclude(run__queue__in=served)
+    waiting = queries.admitted(set(holders.values_list("run__job_id", flat=True)))
+    waiting = waiting.filter(status=Status.QUEUED).exclude(places=None)
+    of_parts = locks.filter(part__stage__in=sent, part__node_id=None).exclude(part__queue__in=served)
+    waiting_parts = Part.objects.filter(run_id__in=set(of_parts.values_list("part__run_id", flat=True)))
+    waiting_parts = waiting_parts.filter(stage__in=[Stage.BLOCKED, *CLAIMABLE]).exclude(places=None)
     # The holder last, or its place would go to the next run of the same job.
-    return for_each_run(waiting.order_by("-id"), gate.send_back)
+    more = for_each_run(waiting.order_by("-id"), gate.send_back)
+    return more | for_each_part(waiting_parts.order_by("-id"), gate.send_back)
 
 
 def _abandon(runs: QuerySet[Run], claimed_parts: QuerySet[Part], outcome: Outcome | None) -> bool:
@@ -120,7 +126,7 @@ def _abandon(runs: QuerySet[Run], claimed_parts: QuerySet[Part], outcome: Outcom
     more = for_each_run(
         runs, lambda txn, job, run: finishing.finish(txn, job, run, outcome_for(txn, job, run, run.worker))
     )
-    return more | _for_each_part(
+    return more | for_each_part(
         claimed_parts,
         lambda txn, job, run, part: parts.end_part(txn, job, run, part, outcome_for(txn, job, run, part.worker)),
     )
@@ -130,4 +136,4 @@ def fail_unsendable(works: Sequence[Work], outcome: Outcome) -> None:
     """End work whose message cannot be published."""
     waiting = {"pk__in": [work.id for work in works], "stage__in": [Stage.UNSENT, Stage.SENDING]}
     for_each_run(Run.objects.filter(**waiting), partial(finishing.finish, outcome=outcome))
-    _for_each_part(Part.objects.filter(**waiting), partial(parts.end_part, outcome=outcome))
+    for_each_part(Part.objects.filter(**waiting), partial(parts.end_part, outcome=outcome))

@@ -11,6 +11,7 @@ from steadybeat.ledger.enqueued.sweeping import Sweeper
 from steadybeat.ledger.models import Job
 from steadybeat.tasks.broker.monitor import BrokerMonitor
 from steadybeat.tasks.broker.publisher import BrokerDownError, Publisher
+from steadybeat.tasks.enqueuing.rate_waiters import RateWaiters
 
 HINT_SECONDS = 0.25
 BUSY_HINT_SECONDS = 5
@@ -22,6 +23,7 @@ class EnqueuedDuties:
         self._broker = broker
         self._publisher = Publisher(app)
         self._sweeper = Sweeper()
+        self._rates = RateWaiters(self._publisher, broker, self.hint_for)
         self._hinted_at: dict[str, float] = {}
 
     def sweep(self) -> bool:
@@ -34,7 +36,7 @@ class EnqueuedDuties:
                     self._hint(queue, self._publisher)
         except BrokerDownError as error:
             self._broker.report_down(error)
-        return bool(outgoing)
+        return self._rates.serve() or bool(outgoing)
 
     def hint_for(self, jobs: Sequence[Job], publisher: Publisher) -> None:
         """Called by the firing loop, with its own publisher."""

@@ -13,6 +13,7 @@ from steadybeat.ledger import operations
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.follow_on import next_run
+from steadybeat.ledger.limits.needs import Need
 from steadybeat.ledger.models import Job, Node, NodeKind, Place, Run, Status
 from steadybeat.ledger.runs import places
 from steadybeat.ledger.transaction import transaction
@@ -66,7 +67,7 @@ def test_a_name_with_several_places_admits_that_many(clock):
     waiting, granted = [run_now() for _ in range(5)], []
     for run in waiting:
         with transaction() as txn:
-            granted.append(places.request(txn, txn.lock_run(run.job_id, run.id)[1], {"bank": 2}))
+            granted.append(places.request(txn, txn.lock_run(run.job_id, run.id)[1], [Need("bank", 2)]))
     assert granted == [True, True, False, False, False]
     operations.cancel(waiting[0].id, actor="test")
     assert [run.stage for run in runs()] == ["done", "unsent", "unsent", "blocked", "blocked"]

@@ -1,0 +1,1 @@
+"""What `runs.places` is built on: which places a run needs, and which of them are free."""

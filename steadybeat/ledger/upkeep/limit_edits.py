@@ -1,0 +1,67 @@
+"""Brings a job's runs and parts under its edited limits."""
+
+from itertools import islice
+
+from steadybeat.ledger import queries
+from steadybeat.ledger.enqueued import lines
+from steadybeat.ledger.limits import needs
+from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Work
+from steadybeat.ledger.runs import gate, places
+from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.upkeep import reaping
+
+RELINED_AT_ONCE = 1000
+
+
+def count_running_work(txn: Transaction, jobs: list[Job]) -> None:
+    """Give places to what started before the edit, or new work would start beside it and exceed the limit."""
+    for job in jobs:
+        if job.retired_at or not (job.policy.concurrency or job.policy.locks):
+            continue
+        for run in txn.lock(Run, "status = %s AND job_id = %s ORDER BY id", [Status.RUNNING, job.pk]):
+            as_started = run.job_as_started(job)
+            of_body = needs.of_body(as_started, run)
+            # A run that waits for its parts goes on covering them with a lock that has more places now.
+            covered = {need.name for need in needs.stored(run) if need.covers_parts} if run.definition else set()
+            wanted = {need for need in of_body if run.stage == Stage.RUNNING or need.covers_parts}
+            _hold(txn, run, {need for need in wanted if need.name not in covered})
+            if run.stage == Stage.SPREAD:
+                for part in txn.lock(Part, "run_id = %s AND stage = %s ORDER BY id", [run.id, Stage.RUNNING]):
+                    _hold(txn, part, needs.of_work(as_started, run, part))
+
+
+def unblock(job: Job) -> bool:
+    """Send back a batch of the work that waits for other places than it now needs. True if there may be more."""
+    if job.policy_error:
+        return False
+    runs = queries.admitted([job.pk]).filter(stage=Stage.BLOCKED)
+    parts = Part.objects.filter(stage=Stage.BLOCKED, run__job_id=job.pk).exclude(places=None)
+    run_ids = (run.id for run in runs.iterator() if _is_outdated(job, run, run))
+    part_ids = (part.id for part in parts.select_related("run").iterator() if _is_outdated(job, part.run, part))
+    more = reaping.for_each_run(runs.filter(pk__in=list(islice(run_ids, reaping.BATCH))), gate.send_back)
+    return more | reaping.for_each_part(parts.filter(pk__in=list(islice(part_ids, reaping.BATCH))), gate.send_back)
+
+
+def split_lines(job: Job) -> bool:
+    """Once a limit counts per setting, move a batch of runs from the job's common lines to their own. True if any."""
+    if not job.policy.limited_per:
+        return False
+    for line in lines.common_to_all_settings(job):
+        with transaction() as txn:
+            runs = txn.lock(Run, f"{lines.FRONT} LIMIT {RELINED_AT_ONCE}", [line, line], skip_locked=True)
+            for run in runs:
+                run.line = lines.line_of(job, run)
+            if any(run.line != line for run in runs):
+                return True
+    return False
+
+
+def _hold(txn: Transaction, work: Work, wanted: set[needs.Need]) -> None:
+    for need in wanted - needs.stored(work):
+        if not need.period:
+            places.force_grant(txn, work, need.name, need.size)
+
+
+def _is_outdated(job: Job, run: Run, work: Work) -> bool:
+    """Work that was blocked by an unreadable policy has asked for no places."""
+    return not work.places or needs.stored(work) != needs.of_work(run.job_as_started(job), run, work)
