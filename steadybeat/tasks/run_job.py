@@ -18,6 +18,7 @@ from steadybeat.ledger import operations, queries, shapes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Run, Status
+from steadybeat.tasks import discovery, project
 from steadybeat.tasks.upkeep import ThrottledErrorLog
 
 FIRST_POLL_SECONDS = 0.005
@@ -35,6 +36,8 @@ def run_job(name: str, settings: Parameters | None, idempotency_key: str) -> Fut
     connection = db.connections[database.primary_alias()]
     if connection.vendor == "sqlite" and connection.in_atomic_block:
         raise DeadlockError("SQLite has one writer at a time; call run_job after the transaction, as with on_commit")
+    if settings:
+        discovery.load_once(project.celery_app())  # The job's executor checks them.
     caller = active_run()
     future: Future[Any] = Future(needs_worker=True)
     # The idempotency key makes it safe to retry when the connection is lost during the commit.

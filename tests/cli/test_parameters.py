@@ -1,6 +1,8 @@
 """`steadybeat run` with --set and --for."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -101,6 +103,10 @@ def test_parameters_reach_workers_as_text(cluster):
     ]
 
     engine.define("command", "manual", "command", origin=Origin.FILE, settings={"shell": 'echo "$1" ${secret:TOKEN}'})
+    script = "import django, steadybeat; django.setup(); steadybeat.pools.run_job('command', settings={'ags': 1})"
+    env = cluster.env | {"DJANGO_SETTINGS_MODULE": "steadybeat.config.settings"}
+    refused = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, check=False)
+    assert 'did you mean "args"' in refused.stderr
     for settings, line in [
         ({"args": [f"$(echo no) {reference}"]}, f"$(echo no) {reference} ********"),
         ({"shell": f"echo '{reference}'"}, reference),

@@ -42,6 +42,7 @@ def host():
         ("admin", "bill", BILL, ["zip"], {"zip": "01234"}, 200),
         ("admin", "bill", BILL, ["tags"], {"tags": ["https://other.example"]}, 403),
         ("admin", "bill", BILL, [], {"pin": "********"}, 422),
+        ("admin", "noop", {"token": "a", "password": "b"}, [], {"token": "a"}, 403),
         ("admin", "command", {"args": ["true"]}, ["env"], {"env": {"A": "1"}}, 403),
         ("admin", "http", HTTP, [], {"url": "https://bank.example/b", "body": "${secret:OTHER}"}, 200),
         ("admin", "http", HTTP, ["url"], {"url": "https://bank.example@other.example/"}, 403),

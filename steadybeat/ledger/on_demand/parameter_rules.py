@@ -75,7 +75,8 @@ def _carries_secrets(job: Job, given: Mapping[str, Any]) -> bool:
 
 
 def _why_it_could_leak(job: Job, path: _Path, value: Any) -> str:
-    stored: Any = job.settings.get(path[0])
+    # Masked, or the answer would tell whether a secret was guessed.
+    stored: Any = parameters.masked(job.executor, job.settings).get(path[0])
     if path[1:]:
         stored = (stored or {}).get(path[1])
     if value == stored or path[0] == "options":

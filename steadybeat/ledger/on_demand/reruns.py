@@ -6,6 +6,7 @@ from django import db
 from django.db.models import Max, QuerySet
 from django.utils.translation import gettext_noop
 
+from steadybeat.executors.jobs import parameters
 from steadybeat.ledger import operations, queries, revisions
 from steadybeat.ledger.enqueued import adding, lines
 from steadybeat.ledger.errors import RefusedError, StaleEditError
@@ -32,7 +33,8 @@ def run_again(run: Run, *, actor: str, idempotency_key: str = "", even_if_change
             return repeat
         if not even_if_changed and revisions.of_run(run):
             raise JobChangedError(f'the executor or settings of "{job.name}" have changed since this run')
-        operations.check_parameters(job, run.parameters)
+        if parameters.can_be_checked(job.executor):  # Otherwise its worker will.
+            operations.check_parameters(job, run.parameters)
         if run.parameters and Revision.objects.filter(job_id=job.pk, replaced_at__gt=time_of_id(run.series)).exists():
             parameter_rules.check_safe(job, run.parameters)  # They were given for another definition.
         try:
