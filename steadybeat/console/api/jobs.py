@@ -111,7 +111,7 @@ def job_detail(name: str) -> dict[str, Any]:
     mute = mutes.mute_of(job, now)
     return States().data(job, now) | {
         "definition": _definition(job),
-        "edited_in": definition.where_to_edit(job),
+        "edited_in": definition.CONSOLE if job.is_editable else definition.where_to_edit(job),
         "schedule_in_words": _in_words(job),
         "next_slots": lookups.next_slots(job),
         "mute": mute and Mute.data(mute),

@@ -17,6 +17,7 @@ from steadybeat.ledger.upkeep import edits
 from steadybeat.schedules import ScheduleError, parse_zone
 
 HIDDEN = "(not shown)"
+CONSOLE = "the console or API"
 
 
 def default_timezone() -> str:
@@ -33,9 +34,9 @@ def where_to_edit(job: Job) -> str:
         Origin.FILE: f"the file {job.owner}",
         Origin.BRIDGE: "its django-celery-beat periodic task",
         Origin.APPLICATION: "the code that calls save_job",
-        Origin.FIRST_USE: "the console, the API, a job file or save_job",
+        Origin.FIRST_USE: "the code that enqueues it",
     }
-    return places.get(Origin(job.origin), "the console or API")
+    return places.get(Origin(job.origin), CONSOLE)
 
 
 def create(txn: Transaction, specs: Sequence[JobSpec], *, origin: Origin, owners: Sequence[str]) -> list[Job]:
