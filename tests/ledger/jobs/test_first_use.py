@@ -71,6 +71,13 @@ def test_any_origin_adopts_it_with_its_history_and_its_waiting_runs(origin, adop
     assert statuses("sync") == ["succeeded"] * 3
 
 
+def test_the_api_gives_limits_back_as_it_took_them():
+    keys = {"concurrency": 20, "rate": {"limit": "100/m", "per": "shop"}, "locks": {"bank": 5}, "per_process": 100}
+    keys |= {"keep_for": "30d", "parameters": ["shop"]}
+    saved = call_api("PUT", job_path("sync"), SYNC | keys | {"version": 1})
+    assert saved["definition"].items() >= keys.items()
+
+
 def test_its_waiting_runs_are_not_given_to_another_executor():
     with pytest.raises(ValueError, match='made when "sync" was first enqueued; keep that executor'):
         save_job(**SYNC | {"executor": "noop"})

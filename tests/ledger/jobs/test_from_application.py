@@ -89,6 +89,17 @@ def test_a_rollback_leaves_nothing_nor_does_that_of_a_savepoint(db):
     assert [run.parameters for run in drain()] == [{"n": 1}]
 
 
+def test_enqueue_does_not_go_by_a_definition_that_was_rolled_back(db):
+    save()
+    with transaction.atomic():
+        save(expires="1s")
+        enqueue("job")
+        transaction.set_rollback(True)
+    save(description="The same version again")
+    enqueue("job")
+    assert Run.objects.get().expires_at is None
+
+
 @every_database
 def test_bad_input_names_its_cause_and_leaves_the_transaction_usable(db):
     mistakes = {
