@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from steadybeat import pools, schedules, signals
+from steadybeat import errors, pools, schedules, signals
 from steadybeat.enqueuing import acancel_enqueued, aenqueue, aenqueue_many, cancel_enqueued, enqueue, enqueue_many
 from steadybeat.executors import Executor, RunContext
 from steadybeat.executors.scheduler.builder import SchedulerError
@@ -11,8 +11,10 @@ from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.executors.scheduler.task import Task
 from steadybeat.pools import all_of, any_of, run_async, run_job
 from steadybeat.saving import adelete_job, asave_job, delete_job, save_job
+from steadybeat.tasks.enqueuing.handle import EnqueuedRun
 
 __all__ = [
+    "EnqueuedRun",
     "Executor",
     "RunContext",
     "Scheduler",
@@ -29,6 +31,7 @@ __all__ = [
     "delete_job",
     "enqueue",
     "enqueue_many",
+    "errors",
     "pools",
     "preview",
     "run_async",

@@ -1,20 +1,22 @@
-"""Test executors and schedulers in the test's own process, with no database, broker or settings.
+"""Test jobs in the test's own process, without a broker.
 
-`run_executor` executes one run, and `simulate` lists or executes a scheduler's slots over a range of time. Both take
-user code through the same steps as a worker does. Runs execute one after another and take no time on the clock, so
-timeouts, overlap, locks, expiry and misfires do not apply.
+`run_executor` executes one run, and `simulate` lists or executes a scheduler's slots over a range of time. They need no
+database or settings, so overlap, locks, expiry and misfires do not apply. `capture_enqueued` is for Django's tests: it
+lists and executes the runs in the test's database. All take user code through the same steps as a worker does.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from steadybeat.executors.contract import NO_HOOKS, Executor
 from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.pools.future import DeadlockError
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime import in_process
 from steadybeat.executors.runtime.in_process import RunResult
@@ -22,9 +24,12 @@ from steadybeat.executors.scheduler.bodies import settings_from
 from steadybeat.executors.scheduler.scheduler import Scheduler
 from steadybeat.executors.scheduler.service import configured, shut_down, start_up
 from steadybeat.executors.scheduler.task import Task
-from steadybeat.schedules import Kind, parse_instant
+from steadybeat.schedules import Kind, parse_duration, parse_instant
 
-__all__ = ["RunResult", "SimulatedRun", "run_executor", "simulate"]
+if TYPE_CHECKING:
+    from steadybeat.tasks.testing.worker import Worker
+
+__all__ = ["Enqueued", "RunResult", "SimulatedRun", "WaitingRun", "capture_enqueued", "run_executor", "simulate"]
 
 SLOT_LIMIT = 100_000
 
@@ -41,10 +46,111 @@ class SimulatedRun:
     """The result of the slot's last attempt. None unless `simulate` was called with `execute=True`."""
 
 
+@dataclass(frozen=True)
+class WaitingRun:
+    """A run that has not started, as `Enqueued.waiting` lists it."""
+
+    id: str
+    """The `id` of what `enqueue` returned. A retry has its own."""
+    job: str
+    """The name of its job."""
+    settings: dict[str, Any]
+    """The settings that were given for this run, as JSON data, without those of its job."""
+    key: str | None
+    """Its key, as text."""
+    due_at: datetime
+    """The earliest time at which it may start."""
+    delay: timedelta
+    """The time from when it was first enqueued to `due_at`."""
+    priority: int
+    """Its priority."""
+    attempt: int
+    """1, or more for a retry."""
+
+
+class Enqueued:
+    """The runs in a test's database, and a stand-in for the worker that would execute them. See `capture_enqueued`."""
+
+    def __init__(self, worker: "Worker") -> None:
+        self._worker = worker
+
+    @property
+    def waiting(self) -> list[WaitingRun]:
+        """The runs that wait now, oldest first, including any from before the `with` block."""
+        return [
+            WaitingRun(
+                id=str(run.id),
+                job=run.job.name,
+                settings=run.parameters or {},
+                key=run.key,
+                due_at=run.ready_at,
+                delay=run.ready_at - run.created_at,
+                priority=run.enqueue_priority,
+                attempt=run.attempt,
+            )
+            for run in self._worker.waiting()
+        ]
+
+    def run(self, *, advance: str | float | timedelta = 0, delayed: bool = False) -> list[RunResult]:
+        """Execute the runs that are due, and those that they enqueue. Returns a result for each attempt, in order.
+
+        A body that raises gives a failed result, so assert on `status`.
+
+        Args:
+            advance: Let this much time pass, such as `"3d"`, and execute runs and retries as they come due.
+            delayed: Let time pass until every delayed run and retry has been executed.
+
+        Raises:
+            RuntimeError: The runs have led to over 1,000 more.
+        """
+        from steadybeat.tasks.testing import detection, futures
+
+        if delayed and advance:
+            raise ValueError("give only one of advance and delayed")
+        if detection.is_in_callers_transaction():
+            raise DeadlockError("a run cannot start before its transaction commits; call run() after the transaction")
+        results = self._worker.work(None if delayed else parse_duration(advance))
+        futures.resolve_ended()
+        return results
+
+    def clear(self) -> None:
+        """Cancel the runs that wait, such as those that the test's fixtures have enqueued."""
+        with self._worker.in_charge():
+            self._worker.cancel_all()
+
+
+@contextmanager
+def capture_enqueued() -> Iterator[Enqueued]:
+    """Look at the runs that a Django test enqueues, and execute them on its own connection.
+
+    ```python
+    with capture_enqueued() as enqueued:
+        client.post("/orders/")
+        assert [run.job for run in enqueued.waiting] == ["send-receipt"]
+        assert [result.status for result in enqueued.run()] == ["succeeded"]
+    ```
+
+    The time that `run` lets pass counts for Steadybeat until the block ends. `timezone.now()` stays real.
+
+    Raises:
+        RuntimeError: Neither Django's test runner nor pytest-django is running, so the database may be a real one.
+    """
+    from django.apps import apps
+
+    if apps.ready:
+        from steadybeat.tasks.testing import detection, worker  # These need Django to be set up.
+    if not (apps.ready and detection.is_under_test()):
+        raise RuntimeError('capture_enqueued needs a test database; use pytest-django or "manage.py test"')
+    stand_in = worker.Worker.current or worker.Worker()
+    with stand_in.in_charge():
+        yield Enqueued(stand_in)
+
+
 def run_executor(
     executor: type[Executor],
     settings: Mapping[str, Any] | BaseModel | None = None,
     *,
+    parameters: Mapping[str, Any] | BaseModel | None = None,
     scheduled_for: str | date | None = None,
     timezone: str = "UTC",
     attempt: int = 1,
@@ -67,6 +173,7 @@ def run_executor(
         executor: The executor's class. It need not be registered.
         settings: The job's settings, as a mapping or as an instance of the executor's `Settings` model.
             `${secret:NAME}` is read from the test's environment.
+        parameters: Settings for this run alone, as `enqueue` takes them. They lie over `settings`, and stay text.
         scheduled_for: The slot, as a `datetime`, a `date` or text. Without an offset it is read in `timezone`.
             The default is now.
         timezone: The job's time zone, such as `"Europe/Berlin"`.
@@ -79,12 +186,14 @@ def run_executor(
     Raises:
         ValueError: A job file with these settings or options would be invalid.
     """
-    job = {"name": executor.type, "executor": executor.type, "schedule": "manual", "timezone": timezone}
+    # Only a manual job may leave required settings to its runs.
+    schedule = "@startup" if parameters is None else "manual"
+    job = {"name": executor.type, "executor": executor.type, "schedule": schedule, "timezone": timezone}
     job_keys = {"settings": settings_from(settings or {}), "shards": shards, "broadcast": broadcast, "parts": parts}
     with registry.temporarily_registered(executor):
         spec = parse_job(job | job_keys)
     slot = parse_instant(scheduled_for or datetime.now(UTC), spec.timetable.zone)
-    return next(in_process.attempts(executor, spec, NO_HOOKS, slot, attempt, last_success_at))
+    return next(in_process.attempts(executor, spec, NO_HOOKS, slot, attempt, last_success_at, parameters))
 
 
 def simulate(

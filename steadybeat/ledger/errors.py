@@ -2,11 +2,11 @@
 
 
 class RefusedError(Exception):
-    pass
+    """The request cannot be carried out, as when a job is retired. The message says why."""
 
 
 class NotFoundError(RefusedError):
-    pass
+    """There is no such job or run. It is a RefusedError."""
 
 
 class StaleEditError(RefusedError):

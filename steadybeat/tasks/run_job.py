@@ -19,6 +19,8 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Run, Status
 from steadybeat.tasks import discovery, project
+from steadybeat.tasks.testing import futures
+from steadybeat.tasks.testing.detection import is_in_callers_transaction, is_under_test
 from steadybeat.tasks.upkeep import ThrottledErrorLog
 
 FIRST_POLL_SECONDS = 0.005
@@ -33,13 +35,11 @@ def install() -> None:
 
 
 def run_job(name: str, settings: Parameters | None, idempotency_key: str) -> Future[Any]:
-    connection = db.connections[database.primary_alias()]
-    if connection.vendor == "sqlite" and connection.in_atomic_block:
+    if database.connection().vendor == "sqlite" and is_in_callers_transaction():
         raise DeadlockError("SQLite has one writer at a time; call run_job after the transaction, as with on_commit")
     if settings:
         discovery.load_once(project.celery_app())  # The job's executor checks them.
     caller = active_run()
-    future: Future[Any] = Future(needs_worker=True)
     # The idempotency key makes it safe to retry when the connection is lost during the commit.
     start = partial(
         operations.run_now,
@@ -48,6 +48,9 @@ def run_job(name: str, settings: Parameters | None, idempotency_key: str) -> Fut
         actor=f"job {caller.job_name}" if caller else "run_job",
         idempotency_key=idempotency_key or uuid.uuid4().hex,
     )
+    if is_under_test():
+        return follow(futures.start(name, start).id)
+    future: Future[Any] = Future(needs_worker=True)
     # In a fresh context. Otherwise the end of the caller's run would stop the polling for all callers.
     Context().run(_poller.start_and_poll, start, future)
     return future
@@ -56,7 +59,10 @@ def run_job(name: str, settings: Parameters | None, idempotency_key: str) -> Fut
 def follow(run_id: uuid.UUID) -> Future[Any]:
     """A future for the output of a committed run's last attempt. Cancelling it only stops the polling."""
     future: Future[Any] = Future(needs_worker=True)
-    Context().run(_poller.poll, run_id, future)
+    if is_under_test():
+        futures.follow(future, partial(_resolve, future, run_id))
+    else:
+        Context().run(_poller.poll, run_id, future)
     return future
 
 
@@ -64,6 +70,18 @@ def output_of(ended: Run) -> Any:
     if ended.status != Status.SUCCEEDED:
         raise RunFailedError(shapes.run_data(ended, ended.job))
     return ended.output
+
+
+def _resolve(future: Future[Any], run_id: uuid.UUID) -> uuid.UUID:
+    """End the future if the run's last attempt has ended. Returns the id of the attempt to follow."""
+    try:
+        latest = queries.latest_attempt(queries.get_run(run_id))
+        if not latest.is_finished:
+            return latest.id
+        future.succeed(output_of(latest))
+    except (NotFoundError, RunFailedError) as error:
+        future.fail(error)
+    return run_id
 
 
 class _RunPoller:
@@ -115,19 +133,9 @@ class _RunPoller:
         unfinished = set(Run.objects.filter(pk__in=awaited.values(), finished_at=None).values_list("id", flat=True))
         for future, run_id in awaited.items():
             if run_id not in unfinished:
-                self._resolve(future, run_id)
+                self._awaited[future] = _resolve(future, run_id)
             if future.done():
                 del self._awaited[future]
-
-    def _resolve(self, future: Future[Any], run_id: uuid.UUID) -> None:
-        try:
-            latest = queries.latest_attempt(queries.get_run(run_id))
-            if latest.is_finished:
-                future.succeed(output_of(latest))
-            else:
-                self._awaited[future] = latest.id
-        except (NotFoundError, RunFailedError) as error:
-            future.fail(error)
 
 
 _poller = _RunPoller()

@@ -1,9 +1,11 @@
+import sys
 from datetime import UTC, datetime
 
 import pytest
 from pydantic import BaseModel
 
 from steadybeat import Executor, Scheduler
+from steadybeat.executors.secrets import MASK
 from steadybeat.ledger.models import Job, Run
 from steadybeat.testing import run_executor, simulate
 
@@ -135,3 +137,35 @@ def test_simulation_refuses_a_range_without_end():
     office.task("spin").call(dict).second_delay(0)
     with pytest.raises(ValueError, match='over 100,000 slots, at the task "spin"'):
         simulate(office, "2027-01-01", "2027-01-01")
+
+
+def test_what_a_body_prints_reaches_its_notes_and_the_tests_output_with_secrets_masked(monkeypatch, capsys):
+    class Chatty(Executor):
+        type = "chatty"
+
+        async def do_execute(self, run):
+            print("token", run.settings["token"])
+            run.note("between")
+            sys.stderr.write("unfinished")
+
+    monkeypatch.setenv("STEADYBEAT_SECRET_TOKEN", "hunter2hunter2")
+    streams = (sys.stdout, sys.stderr)
+    assert run_executor(Chatty, {"token": "${secret:TOKEN}"}).notes == [f"token {MASK}", "between", "unfinished"]
+    assert (capsys.readouterr().out, (sys.stdout, sys.stderr)) == (f"token {MASK}\n", streams)
+
+
+def test_parameters_are_checked_and_lie_over_the_settings_as_text():
+    class Greet(Executor):
+        type = "greet"
+
+        class Settings(BaseModel):
+            greeting: str
+            who: str
+
+        def do_execute(self, run):
+            return f"{run.settings.greeting} {run.settings.who}"
+
+    assert run_executor(Greet, {"greeting": "Hi"}, parameters={"who": "${secret:X}"}).output == "Hi ${secret:X}"
+    for parameters in (None, {}, {"who": []}):
+        with pytest.raises(ValueError, match="who"):
+            run_executor(Greet, {"greeting": "Hi"}, parameters=parameters)

@@ -30,6 +30,8 @@ class Problem:
 
 
 class InvalidJobError(ValueError):
+    """A job's definition or a run's settings are invalid. It is a ValueError, with a line for each problem."""
+
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = list(problems)
         super().__init__("\n".join(map(str, self.problems)))

@@ -13,6 +13,8 @@ from concurrent.futures import CancelledError, InvalidStateError
 from contextlib import suppress
 from typing import Any, ClassVar, TypeVar, overload
 
+from asgiref.sync import sync_to_async
+
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.ownership import active_run, copy_run_context
 
@@ -56,6 +58,8 @@ class Future(concurrent.futures.Future[T]):
     """
 
     _submit: ClassVar[Callable[[Callable[[Any], Any], Any], "Future[Any]"]]
+    stand_in_worker: ClassVar[Callable[["Future[Any]", float | None], None] | None] = None
+    """Set in Django's tests, which have no worker. It executes runs until the future ends, or for a timeout."""
 
     @classmethod
     def submit_chained_calls_with(cls, submit: Callable[[Callable[[Any], Any], Any], "Future[Any]"]) -> None:
@@ -88,7 +92,9 @@ class Future(concurrent.futures.Future[T]):
 
     def __await__(self) -> Generator[Any, None, T]:
         self._check_not_blocking_a_worker()
-        return asyncio.wrap_future(self).__await__()
+        if work := self._stand_in():
+            yield from sync_to_async(work)(self, None).__await__()
+        return (yield from asyncio.wrap_future(self).__await__())
 
     @overload
     def then(self, function: Callable[[T], Awaitable[U]]) -> "Future[U]": ...
@@ -167,6 +173,8 @@ class Future(concurrent.futures.Future[T]):
         self._check_not_blocking_a_worker()
         if this_thread.runs_event_loop and not self.done():
             raise DeadlockError("get() would stop every coroutine of this pool; await the future instead")
+        if work := self._stand_in():
+            work(self, timeout)
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while not self.done():
             if (left := deadline - time.monotonic()) <= 0:
@@ -174,6 +182,9 @@ class Future(concurrent.futures.Future[T]):
             with suppress(TimeoutError, CancelledError):
                 super().exception(min(left, _WAIT_SLICE_SECONDS))
         self._unretrieved_error = None
+
+    def _stand_in(self) -> "Callable[[Future[Any], float | None], None] | None":
+        return Future.stand_in_worker if self.needs_worker and not self.done() else None
 
     def _check_not_blocking_a_worker(self) -> None:
         if self.needs_worker and not self.done() and active_run():

@@ -8,24 +8,28 @@ import copy
 import json
 import uuid
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
 from typing import Any, NamedTuple
 
+from asgiref.sync import async_to_sync
+
 from steadybeat.executors.context import RunContext, Shard, key_of_slot
-from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks
-from steadybeat.executors.jobs.policy import Retry
+from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks, blocking_await, wait_for
+from steadybeat.executors.jobs.parameters import Parameters, checked, overlaid
+from steadybeat.executors.jobs.policy import Policy, Retry
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.outcome import Outcome, Status
-from steadybeat.executors.runtime import shards
+from steadybeat.executors.runtime import printing, shards
 from steadybeat.executors.runtime.host import RunnerHost
 from steadybeat.executors.runtime.part_buffer import PartBuffer
 from steadybeat.executors.runtime.part_keys import KeyedItem
 from steadybeat.executors.runtime.parts import EndedParts, PartResult, first_failure
 from steadybeat.executors.runtime.runner import NewParts, Runner, StepResult
+from steadybeat.executors.text import storable_text
 
 ATTEMPT_LIMIT = 100
 """Caps unlimited retries, so that a test of a body that always fails still ends."""
@@ -47,7 +51,7 @@ class RunResult:
     exception: BaseException | None = field(repr=False)
     """The exception that failed the body, a `before` callback or `reduce`, if one did. For parts, see `parts`."""
     notes: list[str]
-    """The run's log in order: calls of `run.note`, and `logging` records that their logger's level lets pass."""
+    """The run's log in order: calls of `run.note`, what was printed, and the `logging` records that were let pass."""
     progress: dict[str, Any] | None
     """The `done`, `total` and `message` of the last call of `run.progress`, or None. Calls by parts are ignored."""
     levels: list[dict[str, Any]]
@@ -56,6 +60,8 @@ class RunResult:
     """The results that `reduce` receives. Each has `level`, `status`, `output`, `error`, `item`, `worker`, `depth`."""
     attempt: int
     """The number of this attempt, from 1."""
+    job: str = ""
+    """The name of the run's job."""
 
 
 def attempts(
@@ -65,13 +71,33 @@ def attempts(
     slot: datetime,
     first: int = 1,
     last_success_at: datetime | None = None,
+    parameters: Parameters | None = None,
 ) -> Iterator[RunResult]:
     """Execute a slot, and retry it as the job's policy says. Each attempt runs when the iterator is advanced."""
-    for attempt in count(first):
-        result = _Run(executor, spec, hooks, slot, attempt, last_success_at).execute()
-        yield result
-        if not _is_retried(spec.retry, result.status, attempt):
+    given = {} if parameters is None else checked(spec.name, spec.executor, spec.settings, parameters, executor)
+    merged = overlaid(spec.executor, spec.settings, given)
+    for number in count(first):
+        attempt = Attempt(
+            executor=executor,
+            policy=spec,
+            hooks=hooks,
+            job_name=spec.name,
+            settings=spec.settings,
+            parameters={name: merged[name] for name in given},
+            scheduled_for=slot.astimezone(spec.timetable.zone),
+            number=number,
+            last_success_at=last_success_at,
+            idempotency_key=key_of_slot(spec.name, slot),
+        )
+        outcome = attempt.execute()
+        yield attempt.result(outcome)
+        if not _is_retried(spec.retry, outcome.status, number):
             return
+
+
+def _await_through_asgiref(awaitable: Awaitable[Any]) -> Any:
+    """Django's async queries then come back to this thread, whose connection has the test's rows."""
+    return async_to_sync(wait_for)(awaitable)
 
 
 def _is_retried(retry: Retry, status: Status, attempt: int) -> bool:
@@ -89,16 +115,23 @@ class _Part(NamedTuple):
 class _Host(RunnerHost):
     """The host of one step: the body, one attempt of a part, or reduce."""
 
-    run: "_Run"
+    run: "Attempt"
     part: _Part | None = None
     cancelled: bool = False
 
     @property
+    def claim(self) -> object:
+        return self.run.claim
+
+    @property
     def idempotency_key(self) -> str:
-        return str(self.part.key) if self.part else key_of_slot(self.run.spec.name, self.run.slot)
+        return str(self.part.key) if self.part else self.run.idempotency_key
 
     def note(self, text: str, level: int) -> None:
-        self.run.notes.append(text)
+        self.run.log.append((level, storable_text(text)))
+
+    def interruptible(self) -> AbstractContextManager[object]:
+        return self.run.around_user_code()
 
     def progress(self, done: float, total: float | None, message: str) -> None:
         if not self.part:
@@ -115,52 +148,70 @@ class PartResults:
         return iter(self._results)
 
 
-@dataclass
-class _Run:
+@dataclass(kw_only=True)
+class Attempt:
+    """One attempt of a run, with its parts and its reduce step."""
+
     executor: type[Executor]
-    spec: JobSpec
+    policy: Policy
     hooks: Hooks
-    slot: datetime
-    attempt: int
+    job_name: str
+    settings: dict[str, Any]
+    parameters: dict[str, Any]
+    scheduled_for: datetime
+    number: int
     last_success_at: datetime | None
+    idempotency_key: str
+    around_user_code: Callable[[], AbstractContextManager[object]] = nullcontext
+    claim: object = None
+    """The ledger's claim, if the run is in a test's database. A Django task reads it from its host."""
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
-    notes: list[str] = field(default_factory=list)
+    log: list[tuple[int, str]] = field(default_factory=list)
     progress: dict[str, Any] | None = None
     totals: Counter[str] = field(default_factory=Counter)
     waiting: deque[_Part] = field(default_factory=deque)
     results: list[PartResult] = field(default_factory=list)
 
-    def execute(self) -> RunResult:
-        outcome, new_parts = self._execute_run()
-        if new_parts is not NewParts.NONE:
-            while self.waiting:
-                self.results.append(self._execute_part(self.waiting.popleft()))
-            outcome, _ = self._execute_run(self._ended_parts(outcome.output))
+    def execute(self) -> Outcome:
+        token = blocking_await.set(_await_through_asgiref)
+        try:
+            with printing.wrapped_streams():
+                outcome, new_parts = self._execute_run()
+                if new_parts is not NewParts.NONE:
+                    while self.waiting:
+                        self.results.append(self._execute_part(self.waiting.popleft()))
+                    outcome, _ = self._execute_run(self._ended_parts(outcome.output))
+        finally:
+            blocking_await.reset(token)
+        return outcome
+
+    def result(self, outcome: Outcome) -> RunResult:
         return RunResult(
             status=outcome.status,
             output=outcome.output,
             reason=outcome.reason,
             error=outcome.error,
             exception=outcome.exception,
-            notes=self.notes,
+            notes=[text for _, text in self.log],
             progress=self.progress,
             levels=self._levels(),
             parts=self.results,
-            attempt=self.attempt,
+            attempt=self.number,
+            job=self.job_name,
         )
 
     def _execute_run(self, ended_parts: EndedParts | None = None) -> StepResult:
         host = _Host(self)
-        runner = self._runner(host, self.attempt, self.hooks)
+        runner = self._runner(host, self.number, self.hooks)
         with closing(self._buffer(depth=1)) as buffer:
-            result = runner.execute_run(self.executor, self.spec, buffer, ended_parts)
+            result = runner.execute_run(self.executor, self.policy, buffer, ended_parts)
             self._create_parts(result.new_parts, host.idempotency_key, buffer)
         return result
 
     def _execute_part(self, part: _Part) -> PartResult:
         for attempt in count(1):
             outcome = self._attempt_part(part, attempt)
-            if not _is_retried(self.spec.parts.retry, outcome.status, attempt):
+            if not _is_retried(self.policy.parts.retry, outcome.status, attempt):
                 break
         error = outcome.error or outcome.reason or None
         item = json.loads(part.item_json)
@@ -181,9 +232,10 @@ class _Run:
     def _runner(self, host: _Host, attempt: int, hooks: Hooks = NO_HOOKS, shard: Shard | None = None) -> Runner:
         context = RunContext(
             id=self.id,
-            job_name=self.spec.name,
-            settings=copy.deepcopy(self.spec.settings),
-            scheduled_for=self.slot.astimezone(self.spec.timetable.zone),
+            job_name=self.job_name,
+            settings=copy.deepcopy(self.settings),
+            parameters=copy.deepcopy(self.parameters),
+            scheduled_for=self.scheduled_for,
             attempt=attempt,
             last_success_at=self.last_success_at,
             shard=shard,
@@ -193,8 +245,8 @@ class _Run:
 
     def _create_parts(self, new_parts: NewParts, parent_key: str, buffer: PartBuffer) -> None:
         if new_parts is NewParts.SHARDS:
-            level = shards.SHARDS if self.spec.shards else shards.WORKERS
-            self._enqueue(0, shards.keyed_items(parent_key, level, self.spec.shards or [WORKER]))
+            level = shards.SHARDS if self.policy.shards else shards.WORKERS
+            self._enqueue(0, shards.keyed_items(parent_key, level, self.policy.shards or [WORKER]))
         elif new_parts is NewParts.MAPPED:
             self.totals.update(dict.fromkeys(buffer.counts, 0))  # A level without items is listed too.
             self._enqueue(buffer.depth, buffer.keyed_items(parent_key))

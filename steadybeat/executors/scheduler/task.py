@@ -169,17 +169,29 @@ class Task(TaskBuilder):
         """Call `callback(run, outcome)` after the success or failure callbacks, also if the run was cancelled."""
         return self._add_callback("after", callback, "outcome")
 
-    def run(self, *, scheduled_for: str | date | None = None, attempt: int = 1, retry: bool = False) -> RunResult:
+    def run(
+        self,
+        parameters: Mapping[str, Any] | BaseModel | None = None,
+        *,
+        scheduled_for: str | date | None = None,
+        attempt: int = 1,
+        retry: bool = False,
+    ) -> RunResult:
         """Run the body and its callbacks in this process, without a worker or database, and return the result.
 
+        `parameters` are settings or keyword arguments for this run, which are checked as `enqueue` checks them.
         With `retry`, follow the retry policy without its delays, and return the result of the last attempt.
         """
         body = self._required_body()
+        if body.missing and not parameters:
+            raise self._error(body.missing)
         if not (executor := body.executor or registry.find(body.name)):
             raise self._error(f'only the name "{body.name}" is known here; pass the class or task to run it in process')
         spec = self._parse(body)
         slot = parse_instant(scheduled_for or datetime.now(UTC), spec.timetable.zone)
-        for result in in_process.attempts(executor, spec, self.hooks(), slot, attempt, self._last_success_at):
+        for result in in_process.attempts(
+            executor, spec, self.hooks(), slot, attempt, self._last_success_at, parameters
+        ):
             self._record_result(result, slot)
             if not retry:
                 break

@@ -21,6 +21,8 @@ from steadybeat.tasks.enqueuing import hints
 from steadybeat.tasks.enqueuing.handle import EnqueuedRun
 from steadybeat.tasks.enqueuing.options import parse_key, parse_options
 from steadybeat.tasks.enqueuing.targets import Target
+from steadybeat.tasks.testing import declaring
+from steadybeat.tasks.testing.detection import is_under_test
 
 BATCH = 500
 
@@ -28,7 +30,7 @@ _Item = tuple[Parameters | None, str | None]
 
 
 def enqueue(given: object, settings: Parameters | None, key: object, **timing: Any) -> EnqueuedRun:
-    target = Target.of(given)
+    target = _target(given)
     options = parse_options(**timing, has_key=key is not None)
     item = (settings, None if key is None else parse_key(key))
     adding.begin_writing()
@@ -39,7 +41,7 @@ def enqueue(given: object, settings: Parameters | None, key: object, **timing: A
 
 def enqueue_many(given: object, settings: Iterable[Any], key: Callable[[Any], object] | None, **timing: Any) -> int:
     """All or none. Only one batch is in memory at a time."""
-    target = Target.of(given)
+    target = _target(given)
     options = parse_options(**timing, has_key=key is not None)
     if isinstance(settings, Mapping | BaseModel | str):
         raise TypeError("enqueue_many takes an iterable of settings, one for each run; for a single run, use enqueue")
@@ -59,11 +61,18 @@ def enqueue_many(given: object, settings: Iterable[Any], key: Callable[[Any], ob
 
 
 def cancel_enqueued(given: object, key: object) -> int:
-    target = Target.of(given)
+    target = _target(given)
     text = parse_key(key)
     adding.begin_writing()
     job = target.read_job()
     return adding.cancel(job, text) if job else 0
+
+
+def _target(given: object) -> Target:
+    target = Target.of(given)
+    if is_under_test():
+        declaring.declare(target.name, target.code)
+    return target
 
 
 def _add(

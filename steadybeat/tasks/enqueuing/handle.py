@@ -1,15 +1,10 @@
-"""What `enqueue` returns."""
+"""What `enqueue` returns. Importing this module needs no settings."""
 
-import asyncio
 import uuid
+from types import ModuleType
 from typing import Any
 
 from asgiref.sync import sync_to_async
-
-from steadybeat.executors.pools.future import DeadlockError
-from steadybeat.ledger import queries
-from steadybeat.ledger.db import database
-from steadybeat.tasks import run_job
 
 
 class EnqueuedRun:
@@ -37,7 +32,7 @@ class EnqueuedRun:
     @property
     def status(self) -> str:
         """The status of its latest attempt, as the database has it now."""
-        return str(queries.latest_attempt(queries.get_run(self._run_id)).status)
+        return str(_following().status(self._run_id))
 
     async def astatus(self) -> str:
         """`status` for async code."""
@@ -49,25 +44,23 @@ class EnqueuedRun:
         Raises RunFailedError if it did not succeed, and TimeoutError after `timeout` seconds, which leaves the run
         alone. Inside a transaction or another run, waiting could block this run, so that raises DeadlockError.
         """
-        if database.connection().in_atomic_block:
-            run = queries.latest_attempt(queries.get_run(self._run_id))
-            if run.is_finished:
-                return run_job.output_of(run)
-            raise DeadlockError("a run cannot start before its transaction commits; call get() after the transaction")
-        future = run_job.follow(self._run_id)
         try:
-            return future.get(timeout)
+            return _following().get(self._run_id, timeout)
         except TimeoutError:
             raise self._timed_out(timeout) from None
-        finally:
-            future.cancel()
 
     async def aget(self, timeout: float | None = None) -> Any:
         """`get` for async code."""
         try:
-            return await asyncio.wait_for(run_job.follow(self._run_id), timeout)
+            return await _following().aget(self._run_id, timeout)
         except TimeoutError:
             raise self._timed_out(timeout) from None
 
     def _timed_out(self, timeout: float | None) -> TimeoutError:
         return TimeoutError(f'run {self.id} of "{self.job_name}" had not ended after {timeout} s')
+
+
+def _following() -> ModuleType:
+    from steadybeat.tasks.enqueuing import following  # Needs Django to be set up.
+
+    return following

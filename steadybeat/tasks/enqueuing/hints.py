@@ -23,6 +23,7 @@ from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks import discovery, project
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.broker.connection import BrokerLink
+from steadybeat.tasks.testing.detection import is_under_test
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +60,8 @@ class _Sender:
         atexit.register(self._wait_at_exit, os.getpid())
 
     def submit(self, key: Hashable, queue: str | None, publish: _Publish) -> None:
-        if key in self._waiting or len(self._waiting) >= MAX_WAITING:
+        # The project's real workers do not read a test's database.
+        if key in self._waiting or len(self._waiting) >= MAX_WAITING or is_under_test():
             return
         with self._changed:
             self._waiting[key] = (queue, publish)

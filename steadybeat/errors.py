@@ -1,0 +1,7 @@
+"""The errors that calls from application code raise. Importing them needs no settings."""
+
+from steadybeat.executors.jobs.problems import InvalidJobError
+from steadybeat.executors.pools.future import DeadlockError, RunFailedError
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+
+__all__ = ["DeadlockError", "InvalidJobError", "NotFoundError", "RefusedError", "RunFailedError"]

@@ -1,0 +1,21 @@
+"""Makes the jobs of schedulers as a test needs them, since no beat has declared them in its database."""
+
+from steadybeat.executors.contract import Executor
+from steadybeat.executors.scheduler.service import schedulers
+from steadybeat.ledger import queries
+from steadybeat.ledger.jobs import saving
+from steadybeat.ledger.models import Origin
+
+given_executors: dict[str, type[Executor]] = {}
+"""The classes that tests have enqueued, by type. A test's own class is in no module that workers load."""
+
+
+def declare(job_name: str, code: object = None) -> None:
+    if isinstance(code, type) and issubclass(code, Executor):
+        given_executors[code.type] = code
+    owner, _, name = job_name.partition(".")
+    if owner in schedulers and schedulers.get(owner).has_task(name) and not queries.jobs().filter(name=job_name):
+        spec = schedulers.get(owner).get_task(name).spec()
+        # Tests seldom have the alert channels of production, and a job that names an unknown one is refused.
+        spec = spec.model_copy(update={"alerts": spec.alerts.model_copy(update={"channels": None})})
+        saving.save_jobs([spec], origin=Origin.CODE, owner=owner, actor="test", allow_ended=True)
