@@ -105,6 +105,8 @@ class _JsonFormatter(logging.Formatter):
 
 
 def _printable(line: str) -> str:
+    if line.isprintable():
+        return line
     return "".join(letter if letter.isprintable() else letter.encode("unicode_escape").decode() for letter in line)
 
 

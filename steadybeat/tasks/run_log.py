@@ -1,6 +1,7 @@
 """One line in the process's log for each run that ends."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -14,7 +15,8 @@ from steadybeat.ledger.models import Job, Run, Status
 
 logger = logging.getLogger("steadybeat.runs")
 
-LINES_AT_ONCE = 5
+LINES_IN_A_PERIOD = 10
+PERIOD_SECONDS = 0.25
 
 
 def on_run_finished(job: Job, run: Run, **_: Any) -> None:
@@ -24,16 +26,32 @@ def on_run_finished(job: Job, run: Run, **_: Any) -> None:
         on_commit(partial(_log, level, job.name, run), using=database.alias())
 
 
-def log_successes(succeeded: Sequence[tuple[Job, Run]]) -> None:
-    """For runs that were recorded together. A line for each of many would take longer than short runs do."""
-    if not logger.isEnabledFor(logging.INFO):
-        return
-    if len(succeeded) <= LINES_AT_ONCE or logger.isEnabledFor(logging.DEBUG):
+class SuccessLog:
+    """Logs the successes of enqueued runs. Those of a burst share a line, which takes as long as a short run does."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._lines_left = 0
+        self._period_ends = 0.0
+
+    def add(self, succeeded: Sequence[tuple[Job, Run]]) -> None:
+        if not logger.isEnabledFor(logging.INFO):
+            return
+        if (now := time.monotonic()) >= self._period_ends:
+            self.flush()
+            self._period_ends = now + PERIOD_SECONDS
+            self._lines_left = LINES_IN_A_PERIOD
         for job, run in succeeded:
-            _log(logging.INFO, job.name, run)
-        return
-    for name, count in Counter(job.name for job, _ in succeeded).items():
-        logger.info("%s: %d runs succeeded", name, count, extra={"job": name, "status": str(Status.SUCCEEDED)})
+            if self._lines_left > 0 or logger.isEnabledFor(logging.DEBUG):
+                self._lines_left -= 1
+                _log(logging.INFO, job.name, run)
+            else:
+                self._counts[job.name] += 1
+
+    def flush(self) -> None:
+        for name, count in self._counts.items():
+            logger.info("%s: %d more succeeded", name, count, extra={"job": name, "status": str(Status.SUCCEEDED)})
+        self._counts.clear()
 
 
 def _log(level: int, job: str, run: Run) -> None:

@@ -52,6 +52,7 @@ def pull(task: Any) -> int:
     successor = executor_run.successors_of(task, giving_way.SLICE_SECONDS)
     claim = _first_claim(app, queue, puller, successor())
     count = 0
+    log = run_log.SuccessLog()
     while claim:
         if group.can_share(claim):
             _update_counts(puller)
@@ -59,10 +60,11 @@ def pull(task: Any) -> int:
             puller = Puller(queue, hinted_at, position, partial(_serves, app, queue))
             claim = _first_claim(app, queue, puller, claimant) if (claimant := successor()) else None
         else:
-            _, claim = executor_run.execute_and_record(app, claim, successor, partial(_report, puller))
+            _, claim = executor_run.execute_and_record(app, claim, successor, partial(_report, puller, log))
             count += 1
     if not puller.is_drained:
         follow_on.hint(app, queue)
+    log.flush()
     _update_counts(puller)
     return count
 
@@ -109,6 +111,7 @@ def _first_claim(app: Celery, queue: str, puller: Puller, claimant: Claimant | N
 
 def _report(
     puller: Puller,
+    log: run_log.SuccessLog,
     claim: Claim,
     outcome: Outcome,
     lines: Sequence[logs.Line],
@@ -116,7 +119,7 @@ def _report(
     successor: Claimant | None,
 ) -> tuple[Claim | None, list[Outgoing]]:
     claims, outgoing, succeeded = puller.exchange([Ended(claim, outcome, lines, progress)], successor)
-    run_log.log_successes(succeeded)
+    log.add(succeeded)
     return next(iter(claims), None), outgoing
 
 

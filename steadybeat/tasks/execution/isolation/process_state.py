@@ -42,7 +42,7 @@ class ProcessState:
 
     def restore(self) -> bool:
         """Restore the snapshot, but keep what imports have set up since. False if a setting cannot be restored."""
-        is_restored = self._logging.restore(imports.loggers)
+        is_restored = self._logging.is_current() or self._logging.restore(imports.loggers)
         for setting, value in zip(_SETTINGS, self._values, strict=True):
             try:
                 if setting.read() != value:

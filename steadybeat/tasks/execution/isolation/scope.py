@@ -144,7 +144,8 @@ def _clean_process() -> Iterator[None]:
     finally:
         if not clean.is_current():
             _restore(clean)
-            _Process.clean = ProcessState()
+            if not clean.is_current():  # A new snapshot is slow, and every async body changes the state.
+                _Process.clean = ProcessState()
         if plain_task_state:
             _restore(plain_task_state)
 

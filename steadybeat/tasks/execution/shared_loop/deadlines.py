@@ -50,7 +50,7 @@ class Deadlines:
         task = asyncio.current_task(self._loop)
         holder = self._loop.owners.get(task) if task else None
         # From the first check that finds it there, or its neighbours would time out along with it.
-        if holder and now - self.loop_seen_at > now - self._checked_at:
+        if holder and self.loop_seen_at < self._checked_at:
             _extend([run for run in runs if run is not holder], now - self._checked_at)
         blocker = holder if is_blocked and task is self._last_task else None
         self._last_task = task

@@ -1,6 +1,7 @@
 """A process's shared event loop, which knows the tasks and subprocesses that each run starts, and its threads."""
 
 import asyncio
+import gc
 import os
 import queue
 import subprocess
@@ -70,6 +71,7 @@ def of_this_process() -> SharedLoop:
 
 @cache
 def _loop_of(pid: int) -> SharedLoop:
+    gc.freeze()  # Otherwise thousands of runs in hand would cause many collections that go through every module.
     return SharedLoop()
 
 

@@ -40,6 +40,8 @@ class Runs(Protocol):
 
     in_hand: dict[SharedRun, None]
 
+    def runs(self) -> list[SharedRun]: ...
+
     def may_claim(self) -> bool: ...
 
     def start_soon(self, claims: Sequence[Claim]) -> None: ...
@@ -60,6 +62,7 @@ class Exchanger:
         self._claimed_at = time.monotonic()
         self._poll_at = 0.0
         self._has_failed = False
+        self._log = run_log.SuccessLog()
         self._calls: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def wake(self) -> None:
@@ -78,8 +81,10 @@ class Exchanger:
             claims = self._exchange(successes, room) if successes or room else []
             for run in ended:
                 del group.in_hand[run]
+                del run.run  # It refers to its host in turn. Collecting such cycles would take longer than the runs.
             if claims:
                 self._start(group, claims)
+        self._log.flush()
 
     def _wait(self) -> bool:
         try:
@@ -91,7 +96,7 @@ class Exchanger:
         return True
 
     def _note_lengths(self, group: Runs) -> None:
-        if oldest := next(iter(group.in_hand.copy()), None):
+        if oldest := next(iter(group.runs()), None):
             self._longest_run = max(self._longest_run, time.monotonic() - oldest.began)
 
     def _room(self, group: Runs, *, has_ended: bool) -> int:
@@ -152,7 +157,7 @@ class Exchanger:
             for each in ended if room or len(ended) > 1 else ():  # One bad row must not cost the others their outcome.
                 self._exchange([each], 0)
             return []
-        run_log.log_successes(succeeded)
+        self._log.add(succeeded)
         follow_on.send(self._app, outgoing)
         return claims
 
