@@ -19,7 +19,7 @@ from django import db
 
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import nodes
-from steadybeat.ledger.db import database
+from steadybeat.ledger.db import clock_estimate, database
 from steadybeat.ledger.enqueued.pulling import Ended, Puller
 from steadybeat.ledger.enqueued.rotation import Position
 from steadybeat.ledger.models import Job
@@ -63,7 +63,7 @@ def pull(task: Any) -> int:
             _, claim = executor_run.execute_and_record(app, claim, successor, partial(_report, puller, log))
             count += 1
     if not puller.is_drained:
-        follow_on.hint(app, queue)
+        _pass_on(app, queue, position)
     log.flush()
     _update_counts(puller)
     return count
@@ -88,6 +88,13 @@ def _execute_group(task: Any, first: Claim, began: float, hinted_at: datetime, p
     group.Group(first, exchanger).execute()
     _update_counts(puller)
     return exchanger.count
+
+
+def _pass_on(app: Celery, queue: str, position: Position) -> None:
+    """The new hint replaces the older ones. Those may be ahead of a message that this process is giving way to."""
+    with suppress(db.Error), database.own_connection():
+        position.looked_at = clock_estimate.now()
+    follow_on.hint(app, queue)
 
 
 def _update_counts(puller: Puller) -> None:
