@@ -82,6 +82,8 @@ def create_job(page):
 
 def run_it_and_watch_it_fail(page, cluster):
     follow(page.get_by_role("button", name="Run now"))
+    expect(page.get_by_label("Customers")).to_be_empty()
+    follow(page.get_by_role("button", name="Run now"))
     log = page.get_by_role("log")
     expect(page.locator("#progress")).to_contain_text("waiting for the bank")
     expect(log.locator(".line")).to_have_count(600)

@@ -178,6 +178,14 @@ def test_enqueued_run_is_enqueued_again_under_its_key():
     assert identity(second) == identity(first)
 
 
+@pytest.mark.parametrize("limit", [{"concurrency": 1}, {"rate": "1/m", "overlap": "allow"}])
+def test_enqueued_run_names_the_limit_that_holds_it_back(clock, limit):
+    define(**limit)
+    runs = [steadybeat.enqueue("job") for _ in range(3)]
+    engine.pull(room=3)
+    assert [next(iter(limit)) in shown(run)["waiting"] for run in runs[1:]] == [True, True]
+
+
 def test_enqueued_run_says_why_it_waits(clock):
     define(queue="slow")
     first, second, third = (steadybeat.enqueue("job", delay="1h") for _ in range(3))
