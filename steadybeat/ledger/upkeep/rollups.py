@@ -8,10 +8,10 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from django.db.models import Count, QuerySet
-from django.db.models.functions import TruncHour
+from django.db.models import BigIntegerField, Count, F, Func, QuerySet, Sum
+from django.db.models.functions import Ceil, Greatest, Least, TruncHour
 
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Run, Stage, Status
@@ -25,6 +25,19 @@ LATENESS_BOUNDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 
 COMMIT_MARGIN = timedelta(seconds=30)
 """A run's end is read from the clock before its transaction commits, so the latest ones may not all show yet."""
 _HOUR = timedelta(hours=1)
+_STEP_MICROSECONDS = 50_000
+"""Each bound is a whole number of these."""
+_BOUNDS_IN_STEPS = [round(bound * 1e6 / _STEP_MICROSECONDS) for bound in LATENESS_BOUNDS[:-1]]
+
+
+class _Microseconds(Func):
+    """Of a duration, which is how all databases but PostgreSQL give it."""
+
+    template = "%(expressions)s"
+    output_field = BigIntegerField()
+
+    def as_postgresql(self, compiler: Any, connection: Any, **_: Any) -> Any:
+        return self.as_sql(compiler, connection, template="(EXTRACT(EPOCH FROM %(expressions)s) * 1000000)::bigint")
 
 
 def advance() -> bool:
@@ -96,13 +109,17 @@ def _add(rollup: Rollup, runs: QuerySet[Run]) -> Rollup:
     outcomes = Counter[str](rollup.outcomes)
     lateness = Counter[str](rollup.lateness)
     hours = defaultdict(Counter, {hour: Counter(counts) for hour, counts in rollup.hours.items()})
-    for status, ended, ready, started in runs.values_list("status", "due_at", "ready_at", "started_at"):
-        outcomes[status] += 1
-        hours[_hour_of(ended).isoformat()][status] += 1
+    # The database does the counting, since a busy cluster ends a hundred thousand runs within the commit margin.
+    late = Greatest(_Microseconds(F("started_at") - F("ready_at")), 0)
+    steps = Least(Ceil(late / float(_STEP_MICROSECONDS)), float(_BOUNDS_IN_STEPS[-1] + 1))
+    groups = runs.annotate(hour=TruncHour("due_at", tzinfo=UTC), steps=steps).values_list("status", "hour", "steps")
+    counted = groups.annotate(count=Count("*"), started=Count("started_at"), total=Sum(late))
+    for status, hour, steps_late, count, started, total in counted:
+        outcomes[status] += count
+        hours[hour.isoformat()][status] += count
         if started:
-            late = max(started - ready, timedelta())
-            lateness[str(LATENESS_BOUNDS[bisect_left(LATENESS_BOUNDS, late.total_seconds())])] += 1
-            rollup.lateness_microseconds += late // timedelta(microseconds=1)
+            lateness[str(LATENESS_BOUNDS[bisect_left(_BOUNDS_IN_STEPS, steps_late)])] += started
+            rollup.lateness_microseconds += total
     rollup.outcomes = outcomes
     rollup.hours = hours
     rollup.lateness = lateness

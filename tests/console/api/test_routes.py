@@ -308,4 +308,5 @@ def test_the_number_of_queries_does_not_grow_with_the_data(api, clock):
     for number in range(2, 12):
         add(str(number))
     assert dict(counts()) == few
-    assert max(count for path, count in few.items() if path != "overview") <= 4
+    assert max(few["jobs"], few["jobs/0"]) <= 7  # Three of them count the running, waiting and delayed runs.
+    assert max(count for path, count in few.items() if path not in ("overview", "jobs", "jobs/0")) <= 4
