@@ -13,7 +13,6 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Job, LogLine, Run, Stage, Status, Trigger
 from steadybeat.ledger.models.run import CLAIMABLE, LATER_ATTEMPT, NOT_ENQUEUED
-from steadybeat.ledger.shapes import State
 
 RESULTS = (Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED, Status.SENT)
 """The statuses of runs that were dispatched and have ended, unlike the records of skipped and missed slots."""
@@ -23,6 +22,7 @@ _NAMES_COMPARED = 5000
 _CANCELLED_SEARCHED = 500
 _SEARCH_LENGTH = 255
 
+State = Literal["active", "paused", "disabled", "invalid", "finished", "retired", "stock"]
 StateFilter = Literal[State, "failing", "running"]
 """What users can filter jobs by. A job is in exactly one `State`, and may be failing or running as well."""
 
@@ -122,9 +122,13 @@ def last_started(job: Job) -> Run | None:
     return max(found, key=lambda run: run.id, default=None)
 
 
-def without_enqueued(job: Job) -> QuerySet[Run]:
-    """Newest first."""
-    return runs_of(job).filter(NOT_ENQUEUED)
+def without_enqueued(job: Job, statuses: Collection[str] = ()) -> QuerySet[Run]:
+    """Newest first, and only those of `statuses` if it has any."""
+    runs = runs_of(job).filter(NOT_ENQUEUED)
+    if statuses and any(enqueued(job.pk, Stage.DONE).values("id")[:1]):
+        # Naming the other statuses keeps the database off the index on status, which holds the enqueued runs too.
+        return runs.exclude(status__in=[status for status in Status if status not in statuses])
+    return runs.filter(status__in=statuses) if statuses else runs
 
 
 def enqueued(job_id: Any, stage: Stage) -> QuerySet[Run]:

@@ -30,8 +30,7 @@ def listed(
     if trigger == Trigger.ENQUEUED and not (has_enqueued_runs(job) or queries.admitted([job.pk]).exists()):
         return Run.objects.none()
     if trigger and trigger != Trigger.ENQUEUED:
-        runs = queries.without_enqueued(job)
-        runs = runs.filter(status=status) if status else runs
+        runs = queries.without_enqueued(job, [status] if status else ())
     else:
         runs = queries.with_status(status, job.pk) if status else queries.runs_of(job)
     return (runs.filter(trigger=trigger) if trigger not in ("", NOT_ENQUEUED) else runs).defer(*without)

@@ -10,20 +10,20 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from types import NoneType
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, get_args
 from uuid import UUID
 
 from pydantic import BaseModel, Field, PlainSerializer, WithJsonSchema
 
 from steadybeat.ledger import models
 from steadybeat.ledger.models import Cause, Origin, Status, Trigger
+from steadybeat.ledger.queries import State
 from steadybeat.ledger.workload import COUNT_LIMIT, Workload
 
 Time = Annotated[
     datetime, PlainSerializer(datetime.isoformat), WithJsonSchema({"type": "string", "format": "date-time"})
 ]
 """Serialized here, because Django's encoder would truncate the microseconds."""
-State = Literal["active", "paused", "disabled", "invalid", "finished", "retired", "stock"]
 
 
 @dataclass(frozen=True)

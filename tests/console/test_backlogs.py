@@ -83,7 +83,7 @@ def rows_read():
             of_runs = (
                 "SELECT SUM(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ^@ 'steadybeat_run'"
             )
-            yield lambda: sql.fetch(query)[0][0]
+            yield lambda: sql.fetch(of_runs)[0][0]
             transaction.set_rollback(True)
 
 

@@ -76,7 +76,9 @@ def _wait_for_job(job: Job) -> Wait | None:
 def _wait_in_line(run: Run, job: Job, now: datetime) -> Wait:
     if (run.stage == Stage.DELAYED or job.is_plain_task) and not nodes.live(NodeKind.BEAT, now).exists():
         return Wait(gettext_noop("It is due, but no beat is alive."))
-    reasons = Run.objects.filter(line=-run.line).exclude(cause="").values_list("reason", flat=True)[:1] if run.line else []
+    reasons = (
+        Run.objects.filter(line=-run.line).exclude(cause="").values_list("reason", flat=True)[:1] if run.line else []
+    )
     if reason := next(iter(reasons), ""):
         return Wait(gettext_noop("It is behind a run that cannot start yet: %(reason)s."), {"reason": reason})
     if job.is_plain_task or run.stage == Stage.DELAYED:

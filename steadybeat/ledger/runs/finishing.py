@@ -110,14 +110,25 @@ def cancel(txn: Transaction, job: Job, run: Run, cause: Cause, reason: str) -> N
 
 
 def cancel_all(
-    txn: Transaction, job: Job, cause: Cause, reason: str, status: Status, *, condition: str = "TRUE"
+    txn: Transaction,
+    job: Job,
+    cause: Cause,
+    reason: str,
+    status: Status,
+    *,
+    condition: str = "TRUE",
+    by_stage: bool = False,
 ) -> list[Run]:
-    """Cancel and return the job's runs of a status that meet an SQL condition. Queued runs are limited to a batch."""
+    """Cancel and return the job's runs of a status that meet an SQL condition. Queued runs are limited to a batch.
+
+    With `by_stage`, the condition names stages, and the runs are found by those, not among all that are queued.
+    """
     txn.flush()
     limit = f" LIMIT {CANCELS_AT_ONCE}" if status is Status.QUEUED else ""
-    among, statuses = sql.one_of("status", [status])
+    among, statuses = sql.one_of("LOWER(status)" if by_stage else "status", [status])
+    of_job = "job_id + 0 = %s" if by_stage else "job_id = %s"
     # In the order of the index on status, or PostgreSQL may read the job's whole history. See `queries.with_status`.
-    runs = txn.lock(Run, f"{among} AND job_id = %s AND {condition} ORDER BY status, id{limit}", [*statuses, job.pk])
+    runs = txn.lock(Run, f"{among} AND {of_job} AND {condition} ORDER BY status, id{limit}", [*statuses, job.pk])
     for run in runs:
         _cancel(txn, job, run, cause, reason)
     _release_waiting_runs(txn, job)

@@ -7,13 +7,13 @@ from steadybeat.ledger.models.run import CLAIMABLE
 
 
 def has_blocked_runs() -> bool:
-    return any_of(has_stage(Run, Stage.BLOCKED))
+    return any_of(has_stage(Run, Stage.BLOCKED), has_stage(Part, Stage.BLOCKED))
 
 
 def may_need_reaping() -> bool:
     waiting = [has_stage(Run, stage) for stage in (Stage.HELD, Stage.BLOCKED, *CLAIMABLE)]
     lapsed = [is_due(Run, stage=Stage.RUNNING), is_due(Run, stage=Stage.SPREAD), is_due(Part, stage=Stage.RUNNING)]
-    return any_of(*waiting, *lapsed, *(has_stage(Part, stage) for stage in CLAIMABLE))
+    return any_of(*waiting, *lapsed, *(has_stage(Part, stage) for stage in (Stage.BLOCKED, *CLAIMABLE)))
 
 
 def has_prunable_jobs() -> bool:

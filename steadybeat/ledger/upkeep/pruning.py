@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Lower
 
-from steadybeat.executors.outcome import FAILURES
+from steadybeat.executors.outcome import FAILURES, UNFINISHED
 from steadybeat.ledger import queries, retention, revisions, sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import (
@@ -113,7 +113,7 @@ def _finish_deleting(txn: Transaction, job: Job) -> None:
 
 def _expiries(job: Job, now: datetime) -> dict[Run, datetime]:
     """When the job's oldest finished runs may go: up to a batch for each rule."""
-    others = queries.without_enqueued(job).filter(stage=Stage.DONE).reverse().only(*_COLUMNS)
+    others = queries.without_enqueued(job).exclude(status__in=UNFINISHED).reverse().only(*_COLUMNS)
     enqueued = queries.enqueued(job.pk, Stage.DONE).only(*_COLUMNS)
     if job.deleted:
         return dict.fromkeys([*others[:BATCH], *enqueued[:BATCH]], now)
@@ -133,11 +133,10 @@ def _expiries(job: Job, now: datetime) -> dict[Run, datetime]:
 
 def _surplus(job: Job, keep: int, now: datetime) -> list[Run]:
     """The oldest runs beyond `keep_runs`: up to a batch of each kind."""
-    runs = queries.without_enqueued(job).only(*_COLUMNS)
-    last_results = list(runs.filter(status__in=queries.RESULTS).values_list("id", flat=True)[:ALWAYS_KEPT])
+    last_results = list(queries.without_enqueued(job, queries.RESULTS).values_list("id", flat=True)[:ALWAYS_KEPT])
     surplus: list[Run] = []
     for kind, count in ((_SUCCESSES, keep), (FAILURES, keep), (_OTHERS, max(keep, ALWAYS_KEPT))):
-        of_kind = runs.filter(status__in=kind)
+        of_kind = queries.without_enqueued(job, kind).only(*_COLUMNS)
         for newest_surplus in of_kind.values_list("id", flat=True)[count : count + 1]:
             # A slot skipped in advance must keep its record until its time has come.
             is_past = Q(scheduled_for=None) | Q(scheduled_for__lte=now)
