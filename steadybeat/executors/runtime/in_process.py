@@ -23,6 +23,7 @@ from steadybeat.executors.jobs.parameters import Parameters, checked, overlaid
 from steadybeat.executors.jobs.policy import Policy, Retry
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.executors.runtime import printing, shards
 from steadybeat.executors.runtime.host import RunnerHost
 from steadybeat.executors.runtime.part_buffer import PartBuffer
@@ -74,7 +75,8 @@ def attempts(
     parameters: Parameters | None = None,
 ) -> Iterator[RunResult]:
     """Execute a slot, and retry it as the job's policy says. Each attempt runs when the iterator is advanced."""
-    given = {} if parameters is None else checked(spec.name, spec.executor, spec.settings, parameters, executor)
+    code = None if spec.executor.startswith(CELERY_PREFIX) else executor
+    given = {} if parameters is None else checked(spec.name, spec.executor, spec.settings, parameters, code)
     merged = overlaid(spec.executor, spec.settings, given)
     for number in count(first):
         attempt = Attempt(

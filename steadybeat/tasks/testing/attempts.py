@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from django import db
@@ -13,7 +13,6 @@ from steadybeat.executors.contract import Executor
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime.in_process import Attempt, RunResult
 from steadybeat.executors.scheduler.bodies import generated_executor
-from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.runs import finishing, logs, plain_tasks
 from steadybeat.ledger.runs.claiming import Claim
@@ -68,10 +67,15 @@ def _executor_of(job: Job) -> type[Executor]:
 @contextmanager
 def _as_if_in_autocommit() -> Iterator[None]:
     """On a worker, `on_commit` callbacks are called, and a query that fails spoils no transaction."""
-    connection: Any = database.connection()
-    if not connection.in_atomic_block:
+    with ExitStack() as stack:
+        for connection in db.connections.all(initialized_only=True):
+            if connection.in_atomic_block:
+                stack.enter_context(_in_savepoint(connection))
         yield
-        return
+
+
+@contextmanager
+def _in_savepoint(connection: Any) -> Iterator[None]:
     earlier = len(connection.run_on_commit)
     savepoint = connection.savepoint()  # Not `atomic`, inside which a durable block would be refused.
     try:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import wait
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +13,9 @@ from steadybeat.ledger.models import Job, Run
 from steadybeat.tasks import discovery, project
 from steadybeat.tasks.testing import declaring
 from steadybeat.tasks.testing.worker import Worker
+
+CHAINED_CALL_SECONDS = 5
+"""While some run is stuck, a combined or chained future that takes longer is taken to depend on it."""
 
 _awaited: dict[Future[Any], Callable[[], object]] = {}
 
@@ -57,7 +61,7 @@ def _work_for(future: Future[Any], timeout: float | None) -> None:
     if is_done():
         return
     (Worker.current or Worker()).work(None if timeout is None else timedelta(seconds=max(timeout, 0)), is_done)
-    if future in _awaited and timeout is None:
-        raise DeadlockError("this run can never start in this test: its job may be paused or switched off")
-    if future in _awaited:
+    if timeout is not None and future in _awaited:
         raise TimeoutError(f"the future had not ended after {timeout} s")
+    if timeout is None and _awaited and (future in _awaited or wait([future], CHAINED_CALL_SECONDS).not_done):
+        raise DeadlockError("this run can never start in this test: its job may be paused or switched off")

@@ -374,3 +374,7 @@ def test_a_parameter_with_a_typed_run_context_gets_the_run(task, annotation):
 
     body.__annotations__["context"] = annotation
     assert task.call(body, "hello").run().output == ["hello", 1]
+
+
+def test_parameters_are_merged_into_a_celery_tasks_keywords(task):
+    assert task.call(add, x=1, y=1).run({"kwargs": {"y": 3}}).output == 4

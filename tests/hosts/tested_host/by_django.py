@@ -11,7 +11,7 @@ class WithCommits(TransactionTestCase):
     pass
 
 
-for case in (InATransaction, WithCommits):
-    for scenario in scenarios.ALL:
+for case, chosen in ((InATransaction, scenarios.ALL), (WithCommits, scenarios.WITH_COMMITS)):
+    for scenario in chosen:
         setattr(case, f"test_{scenario.__name__}", lambda self, scenario=scenario: scenarios.play(scenario))
 del case

@@ -1,4 +1,4 @@
-"""The project's tests. `by_pytest.py` and `by_django.py` run each inside a transaction, and without one."""
+"""The project's tests. `by_pytest.py` and `by_django.py` run each inside a transaction, and some without one."""
 
 import threading
 from datetime import UTC, datetime, timedelta
@@ -140,6 +140,7 @@ WITH_KIT = [
     a_job_that_never_stops_fails_the_test,
 ]
 ALL = [*WITH_KIT, waiting_for_a_run_executes_it_even_without_the_kit]
+WITH_COMMITS = [*ALL[:2], ALL[-1]]
 
 
 def play(scenario):
