@@ -82,9 +82,17 @@ def test_examples_run_on_the_embedded_default_in_private_files(cluster):
         (cluster.folder / f"{name}.py").write_text("raise SystemExit('a file of the user was imported')")
     cluster.env["PYTHONPATH"] = str(ROOT)
     foreign = {"APP": "shop", "CELERY_BROKER_URL": "memory://"}
-    process = start_up(cluster, ROOT / "examples/jobs.py", ROOT / "examples/jobs.yaml", env=foreign)
+    process = start_up(cluster, *ROOT.glob("examples/jobs.*"), *ROOT.glob("examples/enqueuing/jobs.*"), env=foreign)
 
     wait_for_line(process, r"info +hello succeeded in \d")
+    app = cluster.spawn(ROOT / "examples/enqueuing/app.py", env={"PYTHONPATH": f"{ROOT}/examples/enqueuing:{ROOT}"})
+    assert app.wait(90) == 0, app.log_path.read_text()
+    told = app.log_path.read_text()
+    for line in ("user 7 is queued", "user 8 is cancelled", "acme is created", "20 edits made 1 run: Reindexed acme"):
+        assert line in told
+    listed = cluster.command("jobs").stdout
+    assert "report:acme" in listed
+    assert "report:initech" not in listed
 
     home = cluster.folder / ".steadybeat"
     names = set()
@@ -95,7 +103,7 @@ def test_examples_run_on_the_embedded_default_in_private_files(cluster):
     assert {"ledger.sqlite3", "ledger.sqlite3-wal", "ledger.sqlite3-shm", "messages"} <= names
     output = process.log_path.read_text()
     assert "Broker: embedded" in output
-    assert "3 created" in output
+    assert "5 created" in output
     assert "warning" not in output.lower()
 
 
