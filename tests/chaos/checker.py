@@ -6,8 +6,10 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from itertools import pairwise
 
+from tests.chaos.calls import calls
 from tests.chaos.evidence import PRECISION, SLACK_SECONDS, Violation, alerts_in, grouped
 from tests.chaos.harm import harm
+from tests.chaos.limits import limits
 from tests.chaos.waits import waits
 
 SLOT = "1: every slot is accounted for"
@@ -28,7 +30,7 @@ SHORTEST_GRACE = 1
 
 def violations(evidence):
     checks = (slots, skips, attempts, agreement, endings, losses, overlaps, cycles, alerts, deliveries, counts)
-    found = [Violation(*violation) for check in (*checks, harm, waits) for violation in check(evidence)]
+    found = [Violation(*violation) for check in (*checks, harm, waits, calls, limits) for violation in check(evidence)]
     return found + [Violation(MISHAP, mishap) for mishap in evidence.mishaps]
 
 
@@ -101,7 +103,7 @@ def attempts(evidence):
     for (run_id, step, attempt), count in starts.items():
         if count > 1:
             yield ONCE, f"{evidence.run_by_id.get(run_id)}: attempt {attempt} of its {step} started {count} times"
-    for of_slot in grouped(evidence.runs, lambda run: (run.job, run.id if run.is_manual else run.slot)).values():
+    for of_slot in grouped(evidence.runs, _series).values():
         of_slot.sort(key=lambda run: run.attempt)
         last = of_slot[-1]
         if [run.attempt for run in of_slot] != list(range(1, len(of_slot) + 1)):
@@ -115,6 +117,10 @@ def attempts(evidence):
             yield SLOT, f"{last} was never retried"
 
 
+def _series(run):
+    return run.job, (run.series or run.id) if run.is_manual else run.slot
+
+
 def agreement(evidence):
     for body in evidence.bodies:
         run = evidence.run_by_id.get(body.run)
@@ -124,7 +130,7 @@ def agreement(evidence):
             yield EARLY, f"{run} started {run.slot - body.start:.3f} s before its slot"
         elif not run.started - PRECISION <= body.start:
             yield TRUTH, f"{run} began {run.started - body.start:.3f} s before its recorded start"
-        elif _was_lost(run, body) or evidence.was_stopped(run):
+        elif run.has_lost(body) or evidence.was_stopped(run):
             continue
         elif body.last_sign > (run.finished or math.inf) + PRECISION:
             yield TRUTH, f"{run} went on for {body.last_sign - run.finished:.3f} s after its recorded end"
@@ -136,12 +142,10 @@ def agreement(evidence):
             yield TRUTH, f"{run}, but the witness saw {sorted(seen)}"
         elif run.status == "failed" and not has_cause:
             yield TRUTH, f"{run} ({run.reason}), but the witness saw {sorted(seen)}"
+        elif run.status == "cancelled" and run.is_enqueued and not seen:
+            continue  # It is held against its callers' cancels.
         elif run.status == "sent" or (run.status == "cancelled" and run.finished < run.job_deleted - PRECISION):
             yield TRUTH, f"{run} ({run.reason}), which nobody asked for"
-
-
-def _was_lost(run, body):
-    return run.status == "lost" or body.step in run.lost_parts
 
 
 def endings(evidence):
@@ -179,7 +183,7 @@ def overlaps(evidence):
             going = [earlier for earlier in going if earlier.last_sign > body.start]
             for earlier in going:
                 are_siblings = earlier.run == body.run and earlier.step != body.step
-                if not (are_siblings or _may_go_on(evidence, earlier) or _may_go_on(evidence, body)):
+                if not (are_siblings or evidence.may_go_on(earlier) or evidence.may_go_on(body)):
                     first, second = (evidence.run_by_id.get(each.run) for each in (earlier, body))
                     yield OVERLAP, f"under {label}, {second} started at {body.start:.3f} during {first}"
             going.append(body)
@@ -196,15 +200,6 @@ def _exclusive_to(evidence, body):
     started = getattr(evidence.run_by_id.get(body.run), "started", None) or body.start
     passing = [lock for lock, since, until in job.passing_locks if since < started and body.start < until]
     return [f"the lock {lock}" for lock in {*job.locks, *passing}] + [f"the job {job.name}"] * (not job.may_overlap)
-
-
-def _may_go_on(evidence, body):
-    """The stated limit: the body of a lost run, in a worker that was frozen or cut off."""
-    run = evidence.run_by_id.get(body.run)
-    if not (run and run.started and _was_lost(run, body)):
-        return False
-    faults = evidence.faults_during(run.started, body.last_sign)
-    return any(fault.cuts_off or body.pid in fault.pids for fault in faults)
 
 
 def cycles(evidence):
@@ -238,10 +233,10 @@ def alerts(evidence):
             if rules & set(incident.alerts)
         )
 
-    created = {(run.job, run.slot, run.attempt): run.created for run in evidence.runs}
+    created = {(_series(run), run.attempt): run.created for run in evidence.runs}
     for run in evidence.runs:
         # An attempt that a late message opened was not foreseen, and excuses nothing.
-        follows = created.get((run.job, run.slot, run.attempt + 1), math.inf)
+        follows = created.get((_series(run), run.attempt + 1), math.inf)
         is_failure = run.status in ("failed", "lost") and not (run.retried and follows < run.finished + SLACK_SECONDS)
         is_miss = run.status == "missed" and not run.reason.endswith("the job was paused")
         if (is_failure or is_miss) and run.finished < run.job_deleted:
@@ -265,7 +260,8 @@ def counts(evidence):
         days = {}
         for run in evidence.runs_of[job.name]:
             if not run.is_unrun:
-                days.setdefault(_day(run.created), [0, 0, 0])[0] += 1
+                counted = run.finished if run.is_enqueued and run.finished else run.created
+                days.setdefault(_day(counted), [0, 0, 0])[0] += 1
             if run.status in ("succeeded", "failed", "lost"):
                 days.setdefault(_day(run.finished), [0, 0, 0])[1 if run.status == "succeeded" else 2] += 1
         totals = tuple(sum(day[column] for day in days.values()) for column in range(3))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 PRECISION = 0.001
 SLACK_SECONDS = 6
 """For a busy machine, and the five seconds for which a frozen process may keep a row locked."""
+COMMITTED, ROLLED_BACK, UNKNOWN = "committed", "rolled back", "unknown"
 
 
 class Violation(NamedTuple):
@@ -33,6 +34,37 @@ class Body:
     """Of the pool process, also for its subprocess."""
     leftovers: tuple = ()
     """What it found in its process that an earlier body had changed."""
+    call: str = ""
+    """The call whose settings it got, if it was enqueued. They hold its key and its tenant too."""
+    key: str | None = None
+    tenant: int | None = None
+
+
+@dataclass
+class Call:
+    """One run that application code asked for, or one cancel, as the caller saw it."""
+
+    id: str
+    job: str
+    asked: float
+    fate: str = UNKNOWN
+    ending: str = "commit"
+    """What the caller meant to do."""
+    returned: float = math.inf
+    committing: float = 0
+    """Just before its transaction's commit was sent."""
+    ended: float = math.inf
+    """When the caller learnt that it had committed."""
+    key: str | None = None
+    delay: float = 0
+    debounce: float = 0
+    run: str = ""
+    """The id that it was given."""
+    is_cancel: bool = False
+    cancelled: int = 0
+
+    def __str__(self):
+        return f"{self.job} call {self.id} (at {self.asked:.3f}, {self.ending})"
 
 
 @dataclass
@@ -53,12 +85,18 @@ class Run:
     lost_parts: frozenset = frozenset()
     """The steps, among its parts, that were given up for lost at least once."""
     ready: float | None = None
-    """When its retry delay ended, if it had one."""
+    """When its delay ended, if it is a retry or was enqueued."""
     is_manual: bool = False
     """Its slot is then the time of the request."""
     job_id: int = 0
     """Tells apart the jobs that have had one name."""
     job_deleted: float = math.inf
+    is_enqueued: bool = False
+    series: str = ""
+    """The id of its first attempt, if this is a later one."""
+    call: str = ""
+    """The call whose settings it has."""
+    key: str | None = None
 
     def __str__(self):
         return f"{self.job} run {self.id} (slot {self.slot:.3f}, attempt {self.attempt}, {self.status})"
@@ -66,6 +104,9 @@ class Run:
     @property
     def is_unrun(self):
         return self.status in ("skipped", "missed")
+
+    def has_lost(self, body):
+        return self.status == "lost" or body.step in self.lost_parts
 
 
 class Spell(NamedTuple):
@@ -77,6 +118,16 @@ class Spell(NamedTuple):
     origin: float = 0
 
 
+class Limit(NamedTuple):
+    """So many bodies at once or, with a period, so many starts in it. Jobs that share a limit have equal ones."""
+
+    name: str
+    size: int
+    per: str = ""
+    """The attribute of a body by which it counts."""
+    period: float = 0
+
+
 @dataclass
 class Job:
     name: str
@@ -84,6 +135,7 @@ class Job:
     delay: float | None = None
     may_overlap: bool = False
     locks: tuple = ()
+    limits: tuple = ()
     attempts: int = 1
     steps: tuple = (frozenset({"body"}),)
     """What a run must have executed to succeed, for each executor that the job has had."""
@@ -99,7 +151,7 @@ class Job:
 
     @property
     def all_locks(self):
-        return {*self.locks, *(lock for lock, _, _ in self.passing_locks)}
+        return {*self.locks, *(lock for lock, _, _ in self.passing_locks), *(limit.name for limit in self.limits)}
 
 
 @dataclass
@@ -137,6 +189,7 @@ class Evidence:
     jobs: list[Job] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     bodies: list[Body] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
     messages: list[str] = field(default_factory=list)
@@ -165,6 +218,25 @@ class Evidence:
     @cached_property
     def bodies_of(self):
         return grouped(sorted(self.bodies, key=lambda body: body.start), lambda body: body.run)
+
+    def runs_for(self, call):
+        """The first attempts that stand for a call."""
+        if call.key:
+            return [self.run_by_id[call.run]] if call.run in self.run_by_id else []
+        return self._first_attempts[call.id]
+
+    @cached_property
+    def _first_attempts(self):
+        return grouped((run for run in self.runs if run.attempt == 1), lambda run: run.call)
+
+    def may_go_on(self, body):
+        """The stated limit: the body of a lost run, in a worker that was frozen or cut off."""
+        run = self.run_by_id.get(body.run)
+        if not (run and run.started and run.has_lost(body)):
+            return False
+        return any(
+            fault.cuts_off or body.pid in fault.pids for fault in self.faults_during(run.started, body.last_sign)
+        )
 
     def faults_during(self, start, end):
         return [fault for fault in self.faults if fault.start <= end and fault.end >= start]

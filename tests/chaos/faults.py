@@ -16,7 +16,7 @@ from django import db
 from steadybeat.alerts.models import Alert
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Run
-from tests.chaos import gathering, witness
+from tests.chaos import gathering, witness, workload
 from tests.chaos.evidence import alerts_in
 from tests.chaos.patience import came_true
 from tests.support import postgres
@@ -31,9 +31,9 @@ def _send(number, pids):
             os.kill(pid, number)
 
 
-def _strike(rig, dice, number, pids):
+def _strike(rig, dice, number, pids, *, at_once=False):
     """Signal processes; half the time, just as the database has answered one of them."""
-    if dice.random() < 0.5 and not rig.is_embedded:
+    if dice.random() < 0.5 and not (at_once or rig.is_embedded):
         wire, draft = rig.folder / f"trip-{dice.choice(pids)}", rig.folder / f"draft-{time.monotonic_ns()}"
         draft.write_text(str(int(number)))
         draft.rename(wire)
@@ -102,16 +102,30 @@ def _pick_child(rig, dice):
     return post, children[int(rank * len(children))]
 
 
-def kill_child(rig, dice, seconds, *, kind):
-    post, child = _pick_child(rig, dice)
-    with rig.fault(kind, f"child {child} of {post}", pids={child}):
-        _strike(rig, dice, signal.SIGKILL, [child])
+def _pick_holder(rig, dice):
+    """A child that has just begun an enqueued run under a key or a limit, or any child if none does so soon."""
+
+    def holders():
+        pids = gathering.latest_starters(rig.folder, workload.HOLDING_PLACES)
+        found[:] = [
+            (post, pid) for post in rig.workers if rig.is_up(post) for pid in rig.family(post)[1:] if pid in pids
+        ]
+        return found
+
+    found = []
+    return found[0] if came_true(holders, 2, interval=0.05) else _pick_child(rig, dice)
 
 
-def freeze_child(rig, dice, seconds, *, kind, for_good=False):
-    post, child = _pick_child(rig, dice)
+def kill_child(rig, dice, seconds, *, kind, pick=_pick_child):
+    post, child = pick(rig, dice)
     with rig.fault(kind, f"child {child} of {post}", pids={child}):
-        _strike(rig, dice, signal.SIGSTOP, [child])
+        _strike(rig, dice, signal.SIGKILL, [child], at_once=pick is _pick_holder)
+
+
+def freeze_child(rig, dice, seconds, *, kind, for_good=False, pick=_pick_child):
+    post, child = pick(rig, dice)
+    with rig.fault(kind, f"child {child} of {post}", pids={child}):
+        _strike(rig, dice, signal.SIGSTOP, [child], at_once=pick is _pick_holder)
         if not for_good:
             time.sleep(seconds)
             _thaw([child])
@@ -238,6 +252,7 @@ KILLS = {
     "worker killed": partial(kill, "workers"),
     "worker's main process killed": partial(kill, "workers", main_only=True),
     "pool child killed": kill_child,
+    "holder of a place killed": partial(kill_child, pick=_pick_holder),
 }
 COMMON = KILLS | {
     "beat frozen": partial(freeze, "beats"),
@@ -245,6 +260,7 @@ COMMON = KILLS | {
     "worker's main process frozen": partial(freeze, "workers", main_only=True),
     "pool child frozen": freeze_child,
     "pool child frozen for good": partial(freeze_child, for_good=True),
+    "holder of a place frozen": partial(freeze_child, pick=_pick_holder),
     "broker restarted": restart_broker,
     "broker emptied": empty_broker,
     "broker frozen": partial(freeze_server, "broker"),

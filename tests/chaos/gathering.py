@@ -10,7 +10,20 @@ from django.db import connection
 from steadybeat.alerts import models as alerts
 from steadybeat.ledger import models as ledger
 from tests.chaos import workload
-from tests.chaos.evidence import PRECISION, Body, Evidence, Incident, Job, Run, Spell, grouped
+from tests.chaos.evidence import (
+    COMMITTED,
+    PRECISION,
+    ROLLED_BACK,
+    Body,
+    Call,
+    Evidence,
+    Incident,
+    Job,
+    Limit,
+    Run,
+    Spell,
+    grouped,
+)
 
 _KEEP_DELETED = {
     "sqlite": ["CREATE TRIGGER keep_{0} BEFORE DELETE ON {0} BEGIN {1}; END"],
@@ -32,6 +45,11 @@ def keep_pruned_rows():
                 cursor.execute(statement.format(table, copy))
 
 
+def make_callers_table():
+    with connection.cursor() as cursor:
+        cursor.execute(f"CREATE TABLE {workload.CALLS_TABLE} (id text)")
+
+
 def pruned(model):
     return list(model.objects.raw(f"SELECT * FROM pruned_{model._meta.db_table}"))
 
@@ -48,6 +66,7 @@ def gather(rig):
         jobs=[_job(rig, name, rows, runs) for name, rows in grouped(jobs.values(), _name).items()],
         runs=[_run(run, jobs[run.job_id], parts[run.id]) for run in runs],
         bodies=bodies(rig.folder),
+        calls=_calls(rig),
         faults=rig.faults,
         incidents=[_incident(incident) for incident in alerts.Incident.objects.prefetch_related("alerts")],
         messages=messages(rig.channel),
@@ -61,13 +80,40 @@ def messages(channel):
 
 
 def bodies(folder):
-    path = folder / "witness.jsonl"
     found = {}
-    for entry in map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else []):
+    for entry in _entries(folder / "witness.jsonl"):
         key, event, at = entry.pop("body"), entry.pop("event"), entry.pop("at")
         body = found.setdefault(key, Body(start=at, last_sign=at, **entry))
         body.last_sign, body.ending = at, event if event in ("succeeded", "failed") else ""
     return list(found.values())
+
+
+def latest_starters(folder, jobs):
+    """The processes in which a body of these jobs began a moment ago. Reads only the end of the witness file."""
+    with (folder / "witness.jsonl").open("ab+") as file:
+        file.seek(max(file.tell() - 20_000, 0))
+        entries = list(map(json.loads, file.read().split(b"\n")[1:-1]))
+    starts = (entry for entry in entries if entry["event"] == "start" and entry["at"] > time.time() - 0.1)
+    return {entry["pid"] for entry in starts if entry["job"] in jobs}
+
+
+def _calls(rig):
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT id FROM {workload.CALLS_TABLE}")
+        committed = {call_id for (call_id,) in cursor.fetchall()}
+    facts = {}
+    for entry in _entries(rig.folder / "calls.jsonl"):
+        facts.setdefault(entry["id"], {}).update(entry)
+    calls = [Call(**each) for each in facts.values()]
+    for call in calls:
+        # A caller that was told of its commit is believed, even if its own row is gone.
+        if call.fate != COMMITTED and call.ending != "no transaction":
+            call.fate = COMMITTED if call.id in committed else ROLLED_BACK
+    return calls
+
+
+def _entries(path):
+    return map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else [])
 
 
 def _seconds(instant):
@@ -80,6 +126,7 @@ def _name(job):
 
 
 def _run(run, job, parts):
+    is_enqueued, given = run.trigger == "enqueued", run.parameters or {}
     return Run(
         id=str(run.id),
         job=_name(job),
@@ -96,10 +143,14 @@ def _run(run, job, parts):
         pid=run.pid,
         # No part of the workload fails by itself. A lost one is not retried once an edit has removed `parts.retry`.
         lost_parts=frozenset(f"part {part.item}" for part in parts if part.attempt > 1 or part.status == "lost"),
-        ready=_seconds(run.ready_at) if run.attempt > 1 else None,
+        ready=_seconds(run.ready_at) if run.attempt > 1 or is_enqueued else None,
         is_manual=not run.scheduled_for,
         job_id=job.pk,
         job_deleted=_seconds(job.retired_at) if job.deleted else math.inf,
+        is_enqueued=is_enqueued,
+        series=str(run.series) if run.attempt > 1 else "",
+        call=given.get("kwargs", given).get("call", ""),
+        key=run.key,
     )
 
 
@@ -119,8 +170,9 @@ def _job(rig, name, rows, runs):
         spells=[spell for _, spell in spells["active"]],
         pauses=[] if is_delay else [spell for _, spell in spells["paused"]],
         delay=_period(definition["schedule"]) if is_delay else None,
-        may_overlap=definition.get("overlap") == "allow",
-        locks=tuple(definition.get("locks", ())),
+        may_overlap=definition.get("overlap") == "allow" or "concurrency" in definition,
+        locks=tuple(locks) if isinstance(locks := definition.get("locks"), list) else (),
+        limits=tuple(_limits(name, definition)),
         passing_locks=rig.passing_locks[name],
         rerouted=rig.rerouted[name],
         attempts=definition.get("retry", {}).get("attempts", 1),
@@ -131,6 +183,19 @@ def _job(rig, name, rows, runs):
         occupied=any(row.unfinished or row.held or row.replays for row in rows)
         or ledger.Turn.objects.filter(job_id__in=[row.pk for row in rows]).exists(),
     )
+
+
+def _limits(name, definition):
+    for kind in ("concurrency", "rate"):
+        if given := definition.get(kind):
+            limit, per = (given["limit"], given["per"]) if isinstance(given, dict) else (given, "")
+            yield Limit(f"{name}'s {kind}", int(str(limit).removesuffix("/s")), per, period=int(kind == "rate"))
+    if isinstance(locks := definition.get("locks"), dict):
+        yield from (Limit(f"the lock {lock}", size) for lock, size in locks.items())
+    if size := definition.get("per_process"):
+        yield Limit(f"{name}'s per_process", size, "pid")
+    if name in workload.KEYED:
+        yield Limit(f"{name}'s room for a key", 1, "key")
 
 
 def _sums(rows):

@@ -22,6 +22,7 @@ from tests.support import databases, engine, servers
 from tests.support.cluster import LEASE_SECONDS, Cluster
 from tests.support.own_servers import OwnPostgres, OwnRedis
 from tests.support.receivers import HttpReceiver
+from tests.support.up import wait_for_line
 from tests.support.waiting import wait_for
 
 START_SECONDS = 120
@@ -42,6 +43,7 @@ class Rig(ExitStack):
         self.folder, self.lease, self.is_embedded = folder, lease, embedded
         self.home = home or folder / "home"
         self.jobs = dict(jobs or workload.JOBS)
+        self.enqueued = self.jobs.keys() & workload.ENQUEUED.keys()
         self.first_schedules = {name: definition["schedule"] for name, definition in self.jobs.items()}
         self.beats, self.workers = ([f"{role} {n + 1}" for n in range(size)] for role in ("beat", "worker"))
         self.processes, self.faults, self.mishaps, self.edits = {}, [], [], []
@@ -75,8 +77,12 @@ class Rig(ExitStack):
         }
         databases.migrate(url)
         gathering.keep_pruned_rows()
+        gathering.make_callers_table()
         register_executors([workload, rude_bodies])
+        self.caller = self.cluster.spawn("-m", "tests.chaos.caller", label="caller") if self.enqueued else None
         self.launch(*self.beats, *self.workers)
+        if self.caller:
+            wait_for_line(self.caller, " is ready")
         for name in self.jobs:
             self.define(name)
         return self
@@ -88,6 +94,13 @@ class Rig(ExitStack):
     def define(self, name):
         # Only the console's jobs can be deleted.
         engine.define(name, origin=Origin.CONSOLE if name == "recreated" else Origin.FILE, **self.jobs[name])
+
+    @contextmanager
+    def calling(self, seed):
+        """Meanwhile, application code enqueues."""
+        (flag := self.folder / "calling").write_text(str(seed))
+        yield
+        flag.unlink()
 
     def launch(self, *posts, skew=0):
         """Start processes, and wait until they are ready."""

@@ -13,7 +13,7 @@ from django import db
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Run
+from steadybeat.ledger.models import CountDelta, Job, Run
 from tests.chaos import checker, edits, faults, gathering, pressure
 from tests.chaos.evidence import Evidence, grouped
 from tests.chaos.patience import came_true
@@ -50,7 +50,7 @@ def bursts(seed, count, common, slow=(), alone=()):
 
 
 def strike(rig, seed, kinds):
-    """One burst, among an operator's edits. The seed fixes each fault's time, target and length."""
+    """One burst, among callers and an operator's edits. The seed fixes each fault's time, target and length."""
     dice = random.Random(seed)
     acts = [partial(faults.ALL[kind], kind=kind) for kind in kinds] + list(BESIDE_EACH_BURST)
 
@@ -61,7 +61,7 @@ def strike(rig, seed, kinds):
         finally:
             db.connection.close()
 
-    with ThreadPoolExecutor(len(acts)) as pool:
+    with rig.calling(seed), ThreadPoolExecutor(len(acts)) as pool:
         going = []
         for act in acts:
             seconds = rig.lease + dice.uniform(0, 3) if dice.random() < LONG_FAULTS else dice.uniform(0.1, 2)
@@ -97,11 +97,14 @@ def crowd(rig):
 
 
 def conclude(rig, patience=90):
-    """Pause every job, let runs and alerts drain, and check."""
-    for name in rig.jobs:
+    """Stop what makes new runs, let runs and alerts drain, and check."""
+    if rig.caller:
+        rig.cluster.kill(rig.caller)
+    for name in rig.jobs.keys() - rig.enqueued:
         operations.pause(name, actor="test")
     pending = (
         Run.objects.filter(finished_at=None),
+        CountDelta.objects.all(),
         Job.objects.filter(unfinished__gt=0),
         Incident.objects.filter(closed_at=None).exclude(recover_at=None),
         Alert.objects.exclude(due_at=None),
@@ -151,6 +154,7 @@ class Report:
                 f"Faults: {kinds.total()}",
                 *(f"  {count:4} {kind}" for kind, count in sorted(kinds.items())),
                 f"Changes by an operator: {_listed(self.edits)}",
+                f"Calls: {_listed(Counter(f'{call.fate} ({call.ending})' for call in evidence.calls))}",
                 f"Runs checked: {statuses.total():,} ({_listed(statuses)}), of which {self.pruned:,} were pruned",
                 f"Bodies witnessed: {len(evidence.bodies):,}, of which {outliving} outlived a lost run for a while",
                 f"Longest calm before a run was declared lost: {silence:.1f} s, at a lease of {evidence.lease} s",

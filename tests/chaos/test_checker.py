@@ -5,8 +5,21 @@ from dataclasses import replace
 
 import pytest
 
-from tests.chaos import checker, harm, waits
-from tests.chaos.evidence import Body, Evidence, Fault, Incident, Job, Run, Spell
+from tests.chaos import calls, checker, harm, limits, waits
+from tests.chaos.evidence import (
+    COMMITTED,
+    ROLLED_BACK,
+    UNKNOWN,
+    Body,
+    Call,
+    Evidence,
+    Fault,
+    Incident,
+    Job,
+    Limit,
+    Run,
+    Spell,
+)
 
 
 class Story:
@@ -83,6 +96,39 @@ class Story:
         for start in (60, 70, 80):
             self.request(f"job {start}", since + start / 1000, start=start, end=start + 0.1)
 
+    def call(self, at, *, fate=COMMITTED, job="mail", **facts):
+        """Its transaction takes 0.2 s."""
+        times = {"returned": at + 0.1, "committing": at + 0.1, "ended": at + 0.2}
+        self.evidence.calls.append(call := Call(f"call {at}", job, at, fate, **times | facts))
+        return call
+
+    def enqueue(self, at=50, *, start=51, end=None, job="mail", limit=None, tenant=None, pid=7, **facts):
+        """A call, and the run that it made."""
+        call = self.call(at, job=job, **facts)
+        self.request(job, at, start=start, end=end, pid=pid, limits=(limit,) if limit else ())
+        change(self.runs[-1], is_enqueued=True, call=call.id, key=call.key)
+        change(self.bodies[-1], call=call.id, key=call.key, tenant=tenant)
+        change(call, run=self.runs[-1].id)
+
+    def share_key(self, at, *, start, settings_of, **facts):
+        """A second call gets the run of one at 50."""
+        self.enqueue(start=start, key="a", **facts)
+        self.call(at, key="a", run=self.runs[-1].id, **facts)
+        for row in (self.runs[-1], self.bodies[-1]):
+            change(row, call=f"call {settings_of}")
+
+    def cancel(self, *, is_ended=True, **facts):
+        self.enqueue(start=55, key="a")
+        self.call(52, **{"key": "a", "is_cancel": True, "cancelled": int(is_ended)} | facts)
+        if is_ended:
+            self.leave_unrun(-1, "cancelled")
+
+    def crowd(self, limit, *starts, **varying):
+        """Runs of one second under a limit. Each other argument has a value for each run."""
+        for number, start in enumerate(starts):
+            own = {name: values[number] for name, values in varying.items()}
+            self.enqueue(50 + number / 100, start=start, limit=limit, **own)
+
     def tell(self, job, at, rule):
         self.evidence.incidents.append(Incident(job, at, math.inf, (rule,)))
         self.evidence.messages.append(f"[{rule}] {job}\nJob: {job}")
@@ -91,7 +137,7 @@ class Story:
         for job in self.evidence.jobs:
             ran = [run.status for run in self.runs if run.job == job.name and not run.is_unrun]
             job.totals = (len(ran), ran.count("succeeded"), ran.count("failed") + ran.count("lost"))
-            job.tallies = job.tallies or {"1970-01-01": list(job.totals)}
+            job.tallies = job.tallies or ({"1970-01-01": list(job.totals)} if ran else {})
         return {violation.rule for violation in checker.violations(self.evidence)}
 
 
@@ -108,6 +154,15 @@ def overlap(story, **loss):
     story.lose(0, at=17, last_sign=20.5, **loss)
 
 
+def dead_holder(story, *, next_start, **loss):
+    story.crowd(Limit("concurrency", 1), 51, next_start, pid=[7, 8])
+    story.lose(-2, at=57, **loss)
+
+
+TWO = Limit("concurrency", 2)
+ONE_FOR_A_TENANT = Limit("concurrency", 1, "tenant")
+ONE_FOR_A_KEY = Limit("key", 1, "key")
+TWO_IN_FIVE_SECONDS = Limit("rate", 2, period=5)
 FAULTY = {
     "a slot without a record": (checker.SLOT, lambda s: (s.runs.pop(1), s.bodies.pop(1))),
     "a slot with two records": (checker.SLOT, lambda s: (s.skip(), change(s.runs[0], last_slot=20, slot_count=2))),
@@ -205,6 +260,47 @@ FAULTY = {
         waits.WAIT,
         lambda s: (s.wait(), s.evidence.faults.append(Fault("emptied", "broker", 50, 51))),
     ),
+    "a commit without a run": (calls.DURABLE, lambda s: s.call(50)),
+    "a commit whose key's run is gone": (calls.DURABLE, lambda s: s.call(50, key="a", run="gone")),
+    "a run of a rollback": (calls.DURABLE, lambda s: s.enqueue(fate=ROLLED_BACK)),
+    "a call with two runs": (calls.DURABLE, lambda s: (s.enqueue(), s.enqueue(start=53))),
+    "a body with other settings": (calls.DURABLE, lambda s: (s.enqueue(), change(s.bodies[-1], call="other"))),
+    "an enqueued run that is given up": (
+        calls.DURABLE,
+        lambda s: (
+            s.enqueue(),
+            s.leave_unrun(-1, "missed", reason="late", created=52),
+            s.tell("mail", 52, "overdue"),
+        ),
+    ),
+    "a committed run that never starts": (
+        checker.ENDS,
+        lambda s: (s.enqueue(), s.leave_unrun(-1, "queued", finished=None)),
+    ),
+    "an enqueued run that is not counted": (
+        checker.COUNTS,
+        lambda s: (s.enqueue(), change(s.evidence.jobs[-1], tallies={"1970-01-01": [0, 0, 0]})),
+    ),
+    "a start before the commit": (calls.DELAY, lambda s: s.enqueue(committing=52)),
+    "a start before the delay is over": (calls.DELAY, lambda s: s.enqueue(delay=2)),
+    "a debounce that does not postpone": (calls.DELAY, lambda s: s.share_key(51, start=52, settings_of=51, debounce=2)),
+    "a change that no run follows": (calls.KEY, lambda s: s.share_key(51.5, start=51, settings_of=50)),
+    "a debounce that keeps old settings": (calls.KEY, lambda s: s.share_key(51, start=53, settings_of=50, debounce=2)),
+    "new settings without a debounce": (calls.KEY, lambda s: s.share_key(51, start=53, settings_of=51)),
+    "two runs that wait for one key": (calls.KEY, lambda s: s.crowd(ONE_FOR_A_KEY, 51, 53, key="aa")),
+    "two runs of a key at once": (
+        limits.LIMIT,
+        lambda s: (s.enqueue(key="a", limit=ONE_FOR_A_KEY), s.enqueue(51.1, start=51.5, key="a")),
+    ),
+    "a run that outlives its cancel": (calls.CANCEL, lambda s: s.cancel(is_ended=False)),
+    "a cancel that outlives its rollback": (calls.CANCEL, lambda s: s.cancel(fate=ROLLED_BACK)),
+    "a cancel of another key's run": (calls.CANCEL, lambda s: s.cancel(key="b")),
+    "too many runs at once": (limits.LIMIT, lambda s: s.crowd(TWO, 51, 51.2, 51.4)),
+    "too many runs of a tenant": (limits.LIMIT, lambda s: s.crowd(ONE_FOR_A_TENANT, 51, 51.2, tenant=[0, 0])),
+    "too many holders of a counted lock": (limits.LIMIT, lambda s: s.crowd(TWO, 51, 51.2, 51.4, job="abc")),
+    "too many runs in a process": (limits.LIMIT, lambda s: s.crowd(Limit("per_process", 1, "pid"), 51, 51.2)),
+    "too many starts": (limits.LIMIT, lambda s: s.crowd(TWO_IN_FIVE_SECONDS, 51, 53, 55)),
+    "a place that a dead holder keeps": (waits.WAIT, lambda s: dead_holder(s, next_start=120)),
     "a process that exits": (checker.MISHAP, lambda s: s.evidence.mishaps.append("beat 1 exited")),
 }
 SOUND = {
@@ -231,6 +327,24 @@ SOUND = {
         s.wait(until=75),
         s.evidence.faults.append(Fault("emptied", "broker", 50, 51)),
     ),
+    "a commit with its run": Story.enqueue,
+    "a rollback without a run": lambda s: s.call(50, fate=ROLLED_BACK),
+    "an unanswered commit, with or without a run": lambda s: (s.enqueue(fate=UNKNOWN), s.call(60, fate=UNKNOWN)),
+    "a delay that is kept": lambda s: s.enqueue(delay=1),
+    "a second call for a waiting key": lambda s: s.share_key(51, start=53, settings_of=50),
+    "a debounce": lambda s: s.share_key(51, start=53, settings_of=51, debounce=2),
+    "a debounce at its limit": lambda s: s.share_key(59.5, start=60, settings_of=59.5, debounce=1),
+    "a change during a run, and a later run": lambda s: (
+        s.enqueue(key="a", limit=ONE_FOR_A_KEY),
+        s.enqueue(51.1, start=52, key="a"),
+    ),
+    "a cancel": Story.cancel,
+    "a cancel that is rolled back": lambda s: s.cancel(is_ended=False, fate=ROLLED_BACK, cancelled=1),
+    "as many runs as a limit allows": lambda s: s.crowd(TWO, 51, 51.2, 52),
+    "a run for each tenant": lambda s: s.crowd(ONE_FOR_A_TENANT, 51, 51.2, tenant=[0, 1]),
+    "as many starts as a rate allows": lambda s: s.crowd(TWO_IN_FIVE_SECONDS, 51, 51.1, 56),
+    "a dead holder's place that is passed on": lambda s: dead_holder(s, next_start=58),
+    "a lost body beyond a limit": lambda s: dead_holder(s, next_start=58, last_sign=58.5, fault_end=58),
     "an alert in the rest of a digest": lambda s: undelivered(s, "[digest] 16 alerts\n... and 1 more"),
 }
 

@@ -26,7 +26,8 @@ def assert_no_violation(title, rig, bursts):
 
 def test_promises_hold_on_postgresql_and_redis(tmp_path):
     # Starting a process is what takes time, so the two short runs share out the ways to kill a worker.
-    short = [[*sorted(faults.COMMON.keys() - {"worker killed"}), "worker's clock a minute off"]]
+    left_out = {"worker killed", "pool child killed", "pool child frozen"}
+    short = [[*sorted(faults.COMMON.keys() - left_out), "worker's clock a minute off"]]
     with Rig(tmp_path) as rig:
         bursts = storm.bursts(SEED, COUNT, faults.COMMON, faults.SLOW, faults.ALONE) if COUNT else short
         assert_no_violation("PostgreSQL and Redis", rig, bursts)

@@ -3,6 +3,7 @@
 As a script, it is a body's subprocess. So it imports only the standard library.
 """
 
+import asyncio
 import json
 import os
 import sys
@@ -22,7 +23,17 @@ def facts_of(run, step):
     return {"job": run.job_name, "run": run.id, "attempt": run.attempt, "step": step, "pid": os.getpid()}
 
 
-def pass_time(facts, seconds, *, fails=False, until=lambda: False):
+def pass_time(facts, seconds, **options):
+    for pause in _pauses(facts, seconds, **options):
+        time.sleep(pause)
+
+
+async def await_time(facts, seconds):
+    for pause in _pauses(facts, seconds):
+        await asyncio.sleep(pause)
+
+
+def _pauses(facts, seconds, *, fails=False, until=lambda: False):
     """Show all along that the body is going on, since a killed one cannot write its end."""
     body = uuid.uuid4().hex
 
@@ -33,7 +44,7 @@ def pass_time(facts, seconds, *, fails=False, until=lambda: False):
     write("start")
     ends = (last := time.monotonic()) + seconds
     while (left := ends - time.monotonic()) > 0 and not until():
-        time.sleep(min(left, PULSE_SECONDS))
+        yield min(left, PULSE_SECONDS)
         # A body that was frozen past its lease would go on for long, unless its worker stops it.
         if time.monotonic() - last > float(os.environ["STEADYBEAT_LEASE_SECONDS"]) + 1:
             ends = time.monotonic() + LINGER_SECONDS

@@ -4,17 +4,20 @@ import os
 from pathlib import Path
 
 from celery import shared_task
+from pydantic import BaseModel
 
 from steadybeat import Executor
 from steadybeat.executors.ownership import current_run
 from tests.chaos import witness
-from tests.chaos.rude_bodies import work
+from tests.chaos.rude_bodies import leftovers, work
 
 PARTS = 4
 PART_RETRY = {"attempts": 3, "delay": 0.1}
 SECOND_QUEUE = "bulk"
 """Every worker serves it, beside the default queue."""
 FIRST_WORKERS_QUEUE = "first-worker"
+CALLS_TABLE = "chaos_call"
+RETRY = {"attempts": 3, "delay": 0.2}
 
 
 def job(schedule, executor="watched", *, seconds=0.05, fail_attempts=0, **policy):
@@ -23,7 +26,26 @@ def job(schedule, executor="watched", *, seconds=0.05, fail_attempts=0, **policy
     return {"schedule": schedule, "executor": executor, "settings": settings, "keep_runs": "all"} | policy
 
 
-JOBS = {
+ENQUEUED = {
+    "receipts": job("manual", "errand", overlap="allow", retry=RETRY),
+    "in-turn": job("manual", "errand"),
+    "plain-enqueued": job("manual", "celery:chaos.plain", overlap="allow"),
+    "reminders": job("manual", "errand", overlap="allow", retry=RETRY),
+    "reindex": job("manual", "errand", seconds=0.5, overlap="allow"),
+    "sync": job("manual", "errand", seconds=0.5, overlap="allow", retry=RETRY),
+    "capped": job("manual", "errand", seconds=0.2, concurrency=2, retry=RETRY, keep_for="1s"),
+    "capped-by-tenant": job("manual", "errand", seconds=0.2, concurrency={"limit": 1, "per": "tenant"}),
+    "metered": job("manual", "errand", overlap="allow", rate="3/s"),
+    "metered-by-tenant": job("manual", "errand", overlap="allow", rate={"limit": "2/s", "per": "tenant"}),
+    "banking": job("manual", "errand", seconds=0.2, overlap="allow", locks={"bank": 2}),
+    "gathered": job("manual", "async-errand", seconds=0.5, overlap="allow", per_process=3, retry=RETRY),
+}
+"""The jobs of `caller.py`."""
+KEYED = ("reminders", "reindex", "sync")
+HOLDING_PLACES = (*KEYED, "capped", "capped-by-tenant", "banking", "gathered")
+JOBS = ENQUEUED | {
+    "banking-on-time": job("*/2 * * * * ?", seconds=0.3, locks={"bank": 2}),
+    "banking-in-parts": job("delay 2s", "watched-map", seconds=0.1, locks={"bank": 2}, parts={"retry": PART_RETRY}),
     "cron": job("* * * * * ?", overlap="allow"),
     "catching-up": job("*/2 * * * * ?", misfire="all", overlap="queue"),
     "edited": job("*/2 * * * * ?", misfire="skip", misfire_grace=1),
@@ -89,6 +111,34 @@ class WatchedMap(Executor):
         work(run, 0, step="reduce")
 
 
+class Errand(Executor):
+    type = "errand"
+
+    class Settings(BaseModel):
+        seconds: float
+        fail_attempts: int
+        call: str = ""
+        key: str | None = None
+        tenant: int = 0
+
+    def do_execute(self, run):
+        fails = run.attempt <= run.settings.fail_attempts
+        witness.pass_time(self.facts_of(run), run.settings.seconds, fails=fails)
+        if fails:
+            raise RuntimeError("told to fail")
+
+    def facts_of(self, run):
+        given = run.settings.model_dump(include={"call", "key", "tenant"})
+        return witness.facts_of(run, "body") | given | {"leftovers": leftovers()}
+
+
+class AsyncErrand(Errand):
+    type = "async-errand"
+
+    async def do_execute(self, run):
+        await witness.await_time(self.facts_of(run), run.settings.seconds)
+
+
 class Slowable(Executor):
     """Takes its seconds only while its job's flag file exists."""
 
@@ -107,9 +157,10 @@ class _Unclaimed:
 
 
 @shared_task(name="chaos.plain", bind=True)
-def plain(self, seconds, fail_attempts):
+def plain(self, seconds, fail_attempts, call=""):
     fails = self.request.retries < fail_attempts
-    witness.pass_time(witness.facts_of(current_run.get() or _Unclaimed, "body"), seconds, fails=fails)
+    facts = witness.facts_of(current_run.get() or _Unclaimed, "body") | {"call": call}
+    witness.pass_time(facts, seconds, fails=fails)
     if fails:
         # A countdown would be Celery's to keep, by the clock of whichever worker.
         raise self.retry(countdown=0)
