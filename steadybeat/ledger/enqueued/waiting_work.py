@@ -1,18 +1,28 @@
 """Whether other work waits for a process that is taking the enqueued runs of one job."""
 
+import uuid
 from collections.abc import Callable, Collection
+
+from django.db.models import F, Q
+from django.db.models.lookups import Exact
 
 from steadybeat.ledger.db import clock_estimate
 from steadybeat.ledger.enqueued import lines
 from steadybeat.ledger.enqueued.rotation import with_jobs
-from steadybeat.ledger.models import Job, Part, Run, Stage, Status
+from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
 
 
-def has_messages(queues: Collection[str]) -> bool:
-    """Whether a run or a part has been sent to one of the queues, and has not started."""
+def has_messages(queues: Collection[str], but_of_job: int) -> bool:
+    """Whether a run or a part has been sent to one of the queues and has not started, other than `released_runs`."""
     # A plain task with a countdown counts as sent when that ends.
     sent = {"stage": Stage.SENT, "queue__in": queues, "sent_at__lte": clock_estimate.now()}
-    return Run.objects.filter(**sent).exists() or Part.objects.filter(**sent).exists()
+    return Run.objects.filter(~_is_released(but_of_job), **sent).exists() or Part.objects.filter(**sent).exists()
+
+
+def released_runs(job_id: int, queue: str, limit: int) -> list[uuid.UUID]:
+    """The job's enqueued runs that have waited at the gate, and have then been sent a message each."""
+    sent = Run.objects.filter(stage=Stage.SENT, queue=queue).order_by("due_at")
+    return list(sent.filter(_is_released(job_id)).values_list("id", flat=True)[:limit])
 
 
 def has_other_job(job_id: int, serves: Callable[[Job], bool]) -> bool:
@@ -30,3 +40,8 @@ def has_other_job(job_id: int, serves: Callable[[Job], bool]) -> bool:
             if is_more_urgent or not Run.objects.filter(status=Status.RUNNING, job=job, stage=Stage.RUNNING).exists():
                 return True
     return False
+
+
+def _is_released(job_id: int) -> Q:
+    # Not by status or job, whose indexes would lead through the job's whole backlog.
+    return Q(Exact(F("job_id") + 0, job_id), trigger=Trigger.ENQUEUED, levels=None)

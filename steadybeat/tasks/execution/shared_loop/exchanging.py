@@ -5,7 +5,7 @@ import queue
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from contextvars import Context
 from functools import partial
 from typing import Protocol
@@ -16,13 +16,15 @@ from steadybeat.executors.outcome import Status
 from steadybeat.executors.runtime.runner import NewParts
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
+from steadybeat.ledger.enqueued import waiting_work
 from steadybeat.ledger.enqueued.pulling import Ended, Puller
-from steadybeat.ledger.runs import parts
+from steadybeat.ledger.enqueued.rotation import LOOK_SECONDS
+from steadybeat.ledger.runs import claiming, parts
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.tasks import run_log
 from steadybeat.tasks.execution import follow_on
 from steadybeat.tasks.execution.parts import store_parts
-from steadybeat.tasks.execution.shared_loop.giving_way import Slice
+from steadybeat.tasks.execution.shared_loop.giving_way import SLICE_SECONDS, Slice
 from steadybeat.tasks.execution.shared_loop.shared_run import SharedRun
 from steadybeat.tasks.sentry import reporting
 
@@ -53,6 +55,7 @@ class Exchanger:
         self.count = 1
         """How many runs have been claimed."""
         self._app = app
+        self._first = first
         self._puller = puller
         self._claimant = claimant
         self._slice = of
@@ -61,6 +64,7 @@ class Exchanger:
         self._longest_run = 0.0
         self._claimed_at = time.monotonic()
         self._poll_at = 0.0
+        self._search_at = time.monotonic() + SLICE_SECONDS
         self._has_failed = False
         self._log = run_log.SuccessLog()
         self._calls: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -78,6 +82,9 @@ class Exchanger:
             self._note_lengths(group)
             successes = [each for run in ended if (each := self._record_unless_success(run))]
             room = self._room(group, has_ended=bool(ended)) if is_loop_free else 0
+            if room and (adopted := self._claim_released(room)):
+                self._start(group, adopted)
+                room -= len(adopted)
             claims = self._exchange(successes, room) if successes or room else []
             for run in ended:
                 del group.in_hand[run]
@@ -110,6 +117,20 @@ class Exchanger:
                 return room if self._slice.goes_on(self._longest_run) else 0
         except database.OUTAGES:
             return 0
+
+    def _claim_released(self, room: int) -> list[Claim]:
+        """Through its message, a run that has waited for a limit would take up a whole process."""
+        claims: list[Claim] = []
+        if (now := time.monotonic()) >= self._search_at:
+            with suppress(*database.OUTAGES):
+                with database.own_connection():
+                    found = waiting_work.released_runs(self._first.job.pk, self._first.run.queue, room)
+                self._search_at = now + max(LOOK_SECONDS, 20 * (time.monotonic() - now))
+                for run_id in found:
+                    take = partial(claiming.claim_run, run_id, self._claimant())
+                    claim = database.with_retries(take, purpose="claim a run", timeout=nodes.lease().total_seconds())
+                    claims += [claim] if claim else []
+        return claims
 
     def _start(self, group: Runs, claims: Sequence[Claim]) -> None:
         self._unrecorded += len(claims)

@@ -58,6 +58,6 @@ class Slice:
         queues = [run.queue]
         if is_overtime and (worker := nodes.worker_named(run.worker)):
             queues = worker.queues
-            if worker.stopping_since or run.queue not in queues or waiting_work.has_messages(queues):
+            if worker.stopping_since or run.queue not in queues or waiting_work.has_messages(queues, run.job_id):
                 return True
         return waiting_work.has_other_job(run.job_id, lambda job: self._queue_of(job) in queues)
