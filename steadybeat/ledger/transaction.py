@@ -105,7 +105,7 @@ class Transaction:
     def lock_or_create(self, model: type[R], name: str) -> R:
         """For a model whose primary key is `name`."""
         if not (found := self.lock(model, "name = %s", [name])):
-            model.objects.bulk_create([model(name=name)], ignore_conflicts=True)
+            sql.table(model).insert([sql.table(model).new(name=name)], skip_duplicates=True)
             found = self.lock(model, "name = %s", [name])
         self.read_clock_again()
         return found[0]

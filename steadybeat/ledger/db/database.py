@@ -141,7 +141,8 @@ def clock_columns(current: BaseDatabaseWrapper) -> str:
     too.
     """
     blocks = current.atomic_blocks
-    if current.vendor == "postgresql" and len(blocks) == 1 and isinstance(blocks[0], _LedgerAtomic):
+    is_own = len(blocks) == 1 and isinstance(blocks[0], _LedgerAtomic) and current.commit_on_exit
+    if current.vendor == "postgresql" and is_own:
         timeout = f"set_config('idle_in_transaction_session_timeout', '{IDLE_TRANSACTION_SECONDS}s', true)"
         return f"CASE WHEN {timeout} <> '' THEN {CLOCK_SQL['postgresql']} END"
     return CLOCK_SQL[current.vendor]

@@ -60,7 +60,7 @@ def add(job: Job, requests: Sequence[Request], options: Options) -> list[uuid.UU
 def cancel(job: Job, key: str) -> int:
     """Cancel the runs that wait for this key, retries included. Returns their number."""
     with transaction() as txn:
-        found = txn.lock(Run, "key_digest = %s", [_digest(job, key)])
+        found = txn.lock(Run, "key_digest = %s", [digest_of(job, key)])
         waiting = [run for run in found if run.status == Status.QUEUED and not (run.cancel_at or run.started_at)]
         for run in waiting:
             _cancel(txn, run)
@@ -87,7 +87,7 @@ def _template(job: Job, options: Options, now: datetime) -> Run:
 def _new_run(job: Job, template: Run, request: Request) -> NewRun:
     run = NewRun(id=ordered_id(template.created_at), parameters=request.parameters or None)
     if request.key is not None:
-        run |= NewRun(key=storable_text(request.key), key_digest=_digest(job, request.key), holds_key=True)
+        run |= NewRun(key=storable_text(request.key), key_digest=digest_of(job, request.key), holds_key=True)
     if template.stage == Stage.PENDING:
         run["line"] = lines.line_of(job, sql.table(Run).instance(vars(template) | run))
     return run
@@ -144,7 +144,7 @@ def _cancel(txn: Transaction, run: Run) -> None:
         run.holds_key = None
 
 
-def _digest(job: Job, key: str) -> uuid.UUID:
+def digest_of(job: Job, key: str) -> uuid.UUID:
     text = f"{job.pk}:{key}".encode(errors="surrogatepass")
     # Marked as version 4, since MariaDB's UUID type rejects some other bit patterns.
     return uuid.UUID(bytes=hashlib.blake2b(text, digest_size=16).digest(), version=4)
