@@ -25,6 +25,9 @@ from steadybeat.ledger.runs.stages import Transition
 
 ALLOWED_POLICY_KEYS = postgres_fast_path.ALLOWED_POLICY_KEYS | {"timeout"}
 START_OF_LINE = uuid.UUID(int=0)
+REPORTED = """
+    reported AS (SELECT * FROM json_to_recordset(%s) g (id uuid, claim uuid, output text, progress text, place text))
+"""
 
 _READ = ("id", "series", "attempt", "retries", "created_at", "ready_at", "enqueue_priority", "trace_parent")
 
@@ -54,40 +57,53 @@ class Result(NamedTuple):
     """How many runs at the front of the line need the general path."""
 
 
-def can_claim(job: Job) -> bool:
-    policy = job.policy
-    is_allowed = policy.model_fields_set <= ALLOWED_POLICY_KEYS and not admission.needs_job_lock(job)
+def can_claim(job: Job, allowed_keys: frozenset[str] = ALLOWED_POLICY_KEYS) -> bool:
+    is_allowed = job.policy.model_fields_set <= allowed_keys and not admission.needs_job_lock(job)
     return is_allowed and database.connection().vendor == "postgresql"
 
 
 def exchange(successes: Sequence[Success], wanted: Wanted | None) -> Result:
+    params: list[Any] = [reports(successes)]
+    if wanted:
+        params += [wanted.line.number, wanted.after, wanted.line.number, wanted.room, *claim_params(wanted)]
+    rows = sql.fetch(_statement(database.CLOCK_SQL["postgresql"], claims=bool(wanted)), params)
+    clock, missed, found = rows[0][:3]
+    now = database.read_clock(clock)
+    claims = claims_of(wanted, [row[3:] for row in rows if row[3]], now) if wanted else []
+    return Result(recorded(successes, missed, now), claims, found - len(claims))
+
+
+def reports(successes: Sequence[Success], places: Sequence[str | None] = ()) -> str:
+    """The parameter of `REPORTED`."""
     write = sql.table(Run).writers["output"]
     ended = [
         {"id": claim.run.id, "claim": claim.run.claim, "output": write(outcome.output), "progress": write(progress)}
         for claim, outcome, progress in successes
     ]
-    params: list[Any] = [to_json(ended).decode()]
-    if wanted:
-        number, job = wanted.line
-        claimant = wanted.claimant
-        params += [number, wanted.after, number, wanted.room, nodes.lease(), job.policy.timeout, job.version]
-        params += [claimant.worker, claimant.pid, claimant.token, claimant.task_id, wanted.queue, wanted.hinted_at]
-        params += [job.pk, job.version]
-    statement = _statement(database.CLOCK_SQL["postgresql"], claims=bool(wanted))
-    (clock, missed, found, *_), *_ = rows = sql.fetch(statement, params)
-    now = database.read_clock(clock)
-    recorded = [_as_ended(each.claim.run, now) for each in successes if each.claim.run.id not in missed]
-    claims = _claims(wanted, [row[3:] for row in rows if row[3]], now) if wanted else []
-    return Result(recorded, claims, found - len(claims))
+    for report, place in zip(ended, places, strict=False):
+        report["place"] = place
+    return to_json(ended).decode()
+
+
+def claim_params(wanted: Wanted) -> list[Any]:
+    """The parameters of `claiming_of`."""
+    job = wanted.line.job
+    claimant = wanted.claimant
+    params = [nodes.lease(), job.policy.timeout, job.version, claimant.worker, claimant.pid, claimant.token]
+    return [*params, claimant.task_id, wanted.queue, wanted.hinted_at, job.pk, job.version]
+
+
+def recorded(successes: Sequence[Success], missed: list[uuid.UUID], now: datetime) -> list[Run]:
+    return [_as_ended(each.claim.run, now) for each in successes if each.claim.run.id not in missed]
 
 
 def _as_ended(claimed: Run, now: datetime) -> Run:
     return sql.table(Run).instance(
-        vars(claimed) | Transition.FINISH.changes(now, Status.SUCCEEDED) | {"finished_at": now}
+        vars(claimed) | Transition.FINISH.changes(now, Status.SUCCEEDED) | {"finished_at": now, "places": None}
     )
 
 
-def _claims(wanted: Wanted, rows: list[tuple[Any, ...]], now: datetime) -> list[Claim]:
+def claims_of(wanted: Wanted, rows: list[tuple[Any, ...]], now: datetime) -> list[Claim]:
     """The columns that were not read have their defaults, or are what a claim through the gate would have written."""
     table = sql.table(Run)
     job = wanted.line.job
@@ -104,19 +120,19 @@ def _claims(wanted: Wanted, rows: list[tuple[Any, ...]], now: datetime) -> list[
     return claims
 
 
-@cache
-def _statement(clock: str, *, claims: bool) -> str:
+def ending(clock: str, condition: str) -> str:
+    """The queries that record the reported runs which meet the condition."""
     run = sql.table(Run).name
     # `|| ''` keeps the planner on the primary key. The indexes on stage and status are slow under a backlog.
-    recording = f"""
-        reported AS (SELECT * FROM json_to_recordset(%s) given (id uuid, claim uuid, output text, progress text)),
+    return f"""
         ended AS (
             UPDATE {run} SET {_assignments(Transition.FINISH, clock, Status.SUCCEEDED)}, finished_at = {clock},
-                output = reported.output, progress = COALESCE(reported.progress, {run}.progress), cause = '', reason = ''
+                output = reported.output, progress = COALESCE(reported.progress, {run}.progress),
+                cause = '', reason = '', places = NULL
             FROM reported
             WHERE {run}.id = reported.id AND {run}.id = ANY(ARRAY(SELECT id FROM reported))
                 AND {run}.claim = reported.claim AND stage || '' = '{Stage.RUNNING}'
-                AND NOT in_job_counts AND places IS NULL AND levels IS NULL AND key_digest IS NULL
+                AND NOT in_job_counts AND {condition} AND levels IS NULL AND key_digest IS NULL
             RETURNING {run}.id, job_id
         ),
         counted AS (
@@ -124,20 +140,17 @@ def _statement(clock: str, *, claims: bool) -> str:
             SELECT job_id, {clock}, COUNT(*), 0, (array_agg(id))[1] FROM ended GROUP BY job_id
         )
     """
-    summary = f"{clock}, ARRAY(SELECT id FROM reported WHERE id NOT IN (SELECT id FROM ended))"
-    if not claims:
-        return f"WITH {recording} SELECT {summary}, 0"
+
+
+def claiming_of(clock: str, source: str, places: str = "NULL") -> str:
+    """The query that claims the locked runs of `source`."""
     return f"""
-        WITH {recording},
-        front AS (
-            SELECT id FROM {run} WHERE (line, id) > (%s, %s) AND line <= %s
-            ORDER BY line, id LIMIT (SELECT %s::int) FOR UPDATE SKIP LOCKED
-        ),
         claimed AS (
-            UPDATE {run} SET {_assignments(Transition.CLAIM, f"{clock} + %s")}, started_at = {clock},
+            UPDATE {sql.table(Run).name} SET {_assignments(Transition.CLAIM, f"{clock} + %s")}, started_at = {clock},
                 timeout_at = {clock} + %s::interval, job_version = %s, line = NULL, ready_at = LEAST(ready_at, {clock}),
-                worker = %s, pid = %s, claim = %s, task_id = COALESCE(%s, id), queue = %s, sends = 1, sent_at = %s
-            WHERE id = ANY(ARRAY(SELECT id FROM front)) AND stage || '' = '{Stage.PENDING}' AND NOT in_job_counts
+                worker = %s, pid = %s, claim = %s, task_id = COALESCE(%s, id), queue = %s, sends = 1, sent_at = %s,
+                places = {places}
+            WHERE id = ANY(ARRAY(SELECT id FROM {source})) AND stage || '' = '{Stage.PENDING}' AND NOT in_job_counts
                 AND {postgres_fast_path.others_have_defaults(Run, "line enqueue_priority in_job_counts")}
                 AND EXISTS (
                     SELECT FROM {sql.table(Job).name} WHERE id = %s AND version = %s AND enabled AND NOT paused
@@ -145,7 +158,28 @@ def _statement(clock: str, *, claims: bool) -> str:
                 )
             RETURNING {", ".join(_READ)}, parameters
         )
-        SELECT * FROM (SELECT {summary}, (SELECT COUNT(*) FROM front)) summary LEFT JOIN claimed ON TRUE ORDER BY id
+    """
+
+
+def summary(clock: str) -> str:
+    """Two columns: the time, and the reported runs that were not recorded."""
+    return f"{clock}, ARRAY(SELECT id FROM reported WHERE id NOT IN (SELECT id FROM ended))"
+
+
+@cache
+def _statement(clock: str, *, claims: bool) -> str:
+    recording = f"{REPORTED}, {ending(clock, 'places IS NULL')}"
+    if not claims:
+        return f"WITH {recording} SELECT {summary(clock)}, 0"
+    return f"""
+        WITH {recording},
+        front AS (
+            SELECT id FROM {sql.table(Run).name} WHERE (line, id) > (%s, %s) AND line <= %s
+            ORDER BY line, id LIMIT (SELECT %s::int) FOR UPDATE SKIP LOCKED
+        ),
+        {claiming_of(clock, "front")}
+        SELECT * FROM (SELECT {summary(clock)}, (SELECT COUNT(*) FROM front)) summary
+        LEFT JOIN claimed ON TRUE ORDER BY id
     """
 
 

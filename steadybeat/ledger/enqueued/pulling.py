@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import admission, counts, lines, postgres_pull
 from steadybeat.ledger.enqueued.rotation import Line, Position, Rotation
 from steadybeat.ledger.follow_on import next_run
+from steadybeat.ledger.limits import postgres_concurrency
 from steadybeat.ledger.models import Job, Run, Stage
 from steadybeat.ledger.runs import claiming, finishing, gate, logs
 from steadybeat.ledger.runs.claiming import Claim, Claimant
@@ -95,33 +97,74 @@ class Puller:
     def _in_one_statement(
         self, ended: Sequence[Ended], line: Line | None, claimant: Claimant | None, room: int, result: Exchange
     ) -> Sequence[Ended]:
+        successes = [postgres_pull.Success(each.claim, each.outcome, each.progress) for each in ended]
+        frees_places = any(each.claim.run.places for each in ended)
         wanted = None
-        if line and claimant:
+        if line and frees_places and not line.job.policy.concurrency:
+            self.rotation.give_again(line)
+        elif line and claimant:
             after = self._last_claimed.pop(line.number, postgres_pull.START_OF_LINE)
             count = room - len(result.claims)
             wanted = postgres_pull.Wanted(line, after, count, claimant, self._queue, self._hinted_at)
-        successes = [postgres_pull.Success(each.claim, each.outcome, each.progress) for each in ended]
-        recorded, claims, left = postgres_pull.exchange(successes, wanted)
+        is_limited = frees_places or (wanted and wanted.line.job.policy.concurrency)
+        recorded, claims = (self._with_places if is_limited else self._without_places)(successes, wanted)
         result.claims.extend(claims)
         jobs = {each.claim.job.pk: each.claim.job for each in ended}
         result.succeeded.extend((jobs[run.job_id], run) for run in recorded)
         self._uncounted_jobs.update(jobs)
         if claims:
             self.rotation.note_progress()
-        if line and left:
-            self._lines_for_gate.add(line.number)
-            self.rotation.give_again(line)
-        elif wanted and len(claims) < wanted.room:
-            self.rotation.leave_out(wanted.line)
-        elif line:
-            self._last_claimed[line.number] = claims[-1].run.id
         if len(recorded) == len(ended):
             return []
         recorded_ids = {run.id for run in recorded}
         return [each for each in ended if each.claim.run.id not in recorded_ids]
 
+    def _without_places(
+        self, successes: list[postgres_pull.Success], wanted: postgres_pull.Wanted | None
+    ) -> tuple[list[Run], list[Claim]]:
+        recorded, claims, left = postgres_pull.exchange(successes, wanted)
+        if wanted and left:
+            self._lines_for_gate.add(wanted.line.number)
+            self.rotation.give_again(wanted.line)
+        elif wanted and len(claims) < wanted.room:
+            self.rotation.leave_out(wanted.line)
+        elif wanted:
+            self._last_claimed[wanted.line.number] = claims[-1].run.id
+        return recorded, claims
+
+    def _with_places(
+        self, successes: list[postgres_pull.Success], wanted: postgres_pull.Wanted | None
+    ) -> tuple[list[Run], list[Claim]]:
+        rooms = self._share_out(wanted.line, wanted.room) if wanted else {}
+        recorded, claims, found, claimed = postgres_concurrency.exchange(successes, wanted, rooms)
+        for number, room in rooms.items():
+            assert wanted
+            if found[number] and not claims:
+                self._lines_for_gate.add(number)
+                self.rotation.give_again(Line(number, wanted.line.job))
+            elif claimed[number] < room:
+                self.rotation.leave_out(Line(number, wanted.line.job))
+        return recorded, claims
+
+    def _share_out(self, first: Line, room: int) -> Counter[int]:
+        """How many runs to take from this line, and from those of its job that come next. Each gives only a few."""
+        limit = first.job.policy.concurrency
+        if room == 1 or not (limit and limit.per):
+            return Counter({first.number: room})
+        rooms: Counter[int] = Counter()
+        self.rotation.give_again(first)
+        while rooms.total() < room and (line := self.rotation.next()):
+            if lines.group_of(line.number) != lines.group_of(first.number) or not self._skips_gate(line):
+                self.rotation.give_again(line)
+                break
+            rooms[line.number] += 1
+            if rooms[line.number] >= limit.limit:
+                self.rotation.leave_out(line)
+        return rooms
+
     def _skips_gate(self, line: Line) -> bool:
-        return line.number not in self._lines_for_gate and postgres_pull.can_claim(line.job)
+        is_allowed = postgres_pull.can_claim(line.job) or postgres_concurrency.can_claim(line.job)
+        return is_allowed and line.number not in self._lines_for_gate
 
     def _record(self, ended: Sequence[Ended], claimant: Claimant | None, room: int, result: Exchange) -> None:
         with_job = [each for each in ended if not _is_plain_success(each.claim.run, each.outcome)]
@@ -173,6 +216,8 @@ class Puller:
         if not (jobs and self._may_start(job := jobs[0])):
             self.rotation.leave_out(line)
             return
+        if job.policy.concurrency:
+            self._lines_for_gate.discard(line.number)  # Most often its semaphore was only busy for a moment.
         if locks_job:
             txn.read_clock_again()
             self._lines_to_lock.discard(line.number)
@@ -213,7 +258,8 @@ def _is_plain_success(run: Run, outcome: Outcome) -> bool:
 
 
 def _fits_one_statement(ended: Ended) -> bool:
-    return not (ended.lines or ended.claim.run.places) and _is_plain_success(ended.claim.run, ended.outcome)
+    run = ended.claim.run
+    return not ended.lines and postgres_concurrency.can_free(run) and _is_plain_success(run, ended.outcome)
 
 
 def _needs_its_job(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
