@@ -40,6 +40,6 @@ def count_admitted(txn: Transaction, job: Job) -> None:
     """A locked job's runs are to take turns from now on, so later ones must wait for those that are under way."""
     stages = ", ".join(f"'{stage}'" for stage in (Stage.BLOCKED, *CLAIMABLE))
     for under_way in (f"status = '{Status.RUNNING}'", f"stage IN ({stages})"):
-        for run in txn.lock(Run, f"{under_way} AND job_id = %s AND NOT in_job_counts ORDER BY id", [job.pk]):
+        for run in txn.lock(Run, f"{under_way} AND job_id + 0 = %s AND NOT in_job_counts ORDER BY id", [job.pk]):
             if not run.in_job_counts:
                 creation.count_as_unfinished(job, run)

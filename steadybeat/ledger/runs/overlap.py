@@ -36,7 +36,7 @@ def admit(txn: Transaction, job: Job, trigger: Trigger, slot: datetime | None, *
         return finishing.record_without_running(txn, job, trigger, slot, _TOO_MANY)
     if overlap is Overlap.REPLACE and job.unfinished > job.replays:
         for status in (Status.QUEUED, Status.RUNNING):
-            finishing.cancel_all(txn, job, *_REPLACED, status, condition=_is_regular())
+            finishing.cancel_all(txn, job, *_REPLACED, status, condition=_is_regular(), by_stage=True)
     return creation.open_run(txn, job, trigger, slot, held=job.unfinished > 0)
 
 

@@ -148,7 +148,8 @@ def _take_back(txn: Transaction, first: Place) -> set[str]:
 
     Returns the semaphores that it has left.
     """
-    holders = Place.objects.filter(name=first.name, granted=True, run__stage=Stage.BLOCKED, run__status=Status.QUEUED)
+    holders = Place.objects.filter(name=first.name, granted=True, run__stage=Stage.BLOCKED)
+    holders = holders.exclude(run__status=Status.RUNNING)
     txn.flush()
     holder = holders.order_by("-run_id").first()
     if not (holder and (run := _lock_waiter(txn, holder))):

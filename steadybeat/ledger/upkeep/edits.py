@@ -85,9 +85,9 @@ def _cancel_withdrawn(txn: Transaction, job: Job) -> bool:
 def _reroute(job: Job, edited_at: datetime, route: Router) -> bool:
     """Resend work whose queue has changed. The message on the old queue stays, and will find nothing to claim."""
     is_out = Q(stage__in=[Stage.SENT, Stage.SUSPECT], sent_at__lte=edited_at + SEND_MARGIN)
-    queued = queries.admitted([job.pk]).filter(is_out, status=Status.QUEUED)
+    queued = queries.admitted([job.pk]).filter(is_out).exclude(status=Status.RUNNING)
     reducing = Run.objects.filter(is_out, status=Status.RUNNING, job_id=job.pk)
-    parts = Part.objects.filter(is_out, run__job_id=job.pk, node_id=None)
+    parts = Part.objects.filter(is_out, run__in=queries.admitted([job.pk]), node_id=None)
     of_runs, of_parts = route(job)
     return (
         resending.send_again(queued.exclude(queue=of_runs), was_lost=False)

@@ -35,7 +35,7 @@ def unblock(job: Job) -> bool:
     if job.policy_error:
         return False
     runs = queries.admitted([job.pk]).filter(stage=Stage.BLOCKED)
-    parts = Part.objects.filter(stage=Stage.BLOCKED, run__job_id=job.pk).exclude(places=None)
+    parts = Part.objects.filter(stage=Stage.BLOCKED, run__in=queries.admitted([job.pk])).exclude(places=None)
     run_ids = (run.id for run in runs.iterator() if _is_outdated(job, run, run))
     part_ids = (part.id for part in parts.select_related("run").iterator() if _is_outdated(job, part.run, part))
     more = reaping.for_each_run(runs.filter(pk__in=list(islice(run_ids, reaping.BATCH))), gate.send_back)

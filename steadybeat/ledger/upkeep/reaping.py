@@ -29,7 +29,7 @@ _already_logged: set[uuid.UUID] = set()
 def reap() -> bool:
     """One round. True if there may be more."""
     now = database.now()
-    waiting = Run.objects.filter(stage__in=[Stage.HELD, Stage.BLOCKED, *CLAIMABLE], status=Status.QUEUED)
+    waiting = Run.objects.filter(stage__in=[Stage.HELD, Stage.BLOCKED, *CLAIMABLE]).exclude(status=Status.RUNNING)
     more = for_each_run(waiting.filter(expires_at__lte=now), gate.expire)
     more |= for_each_run(Run.objects.filter(stage=Stage.SPREAD, due_at__lte=now), parts.stop_parts)
     if has_waiters := due.has_blocked_runs():
@@ -103,9 +103,9 @@ def _free_unusable_places(now: datetime) -> bool:
         return False
     sent = [Stage.SENT, Stage.SUSPECT]
     locks = Place.objects.filter(granted=True).exclude(name__startswith="\t")
-    holders = locks.filter(run__status=Status.QUEUED, run__stage__in=sent).exclude(run__queue__in=served)
+    holders = locks.filter(run__stage__in=sent).exclude(run__status=Status.RUNNING).exclude(run__queue__in=served)
     waiting = queries.admitted(set(holders.values_list("run__job_id", flat=True)))
-    waiting = waiting.filter(status=Status.QUEUED).exclude(places=None)
+    waiting = waiting.exclude(status=Status.RUNNING).exclude(places=None)
     of_parts = locks.filter(part__stage__in=sent, part__node_id=None).exclude(part__queue__in=served)
     waiting_parts = Part.objects.filter(run_id__in=set(of_parts.values_list("part__run_id", flat=True)))
     waiting_parts = waiting_parts.filter(stage__in=[Stage.BLOCKED, *CLAIMABLE]).exclude(places=None)
