@@ -48,6 +48,12 @@ class SharedLoop(asyncio.SelectorEventLoop):
             task.add_done_callback(started.tasks.discard)
         return task
 
+    def reset(self) -> None:
+        """Undo what bodies have set on the loop."""
+        self.set_task_factory(None)
+        self.set_exception_handler(None)
+        self.set_debug(False)
+
     def abandon(self, tasks: set[asyncio.Task[Any]]) -> None:
         """Never resume these tasks. A task takes each step through `call_soon`."""
         self.abandoned |= tasks

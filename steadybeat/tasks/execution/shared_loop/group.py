@@ -106,6 +106,7 @@ class Group:
         finally:
             self._timer.cancel()
         self._end_stray_tasks()
+        self._loop.reset()
         thread_state.clean_up_async_connections()
         self._whole.was_stopped |= bool(self._loop.abandoned) and pool_process.is_current_process()
         if self._whole.was_stopped:
