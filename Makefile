@@ -64,7 +64,7 @@ requirements: $(BIN)/uv
 	$(COMPILE) $(ARGS) requirements/docs.in -c requirements/dev.txt -o requirements/docs.txt
 	$(COMPILE) $(ARGS) requirements/mysql.in -o requirements/mysql.txt
 	$(COMPILE:3.11=$(NEWEST_VERSION)) $(ARGS) pyproject.toml requirements/hosts.in $(EXTRAS) -o requirements/newest.txt
-	$(COMPILE) pyproject.toml $(OLDEST_PINS) --resolution lowest-direct >$(VENV)/floors.txt
+	$(COMPILE) pyproject.toml $(OLDEST_PINS) --extra django-tasks --resolution lowest-direct >$(VENV)/floors.txt
 	$(COMPILE) $(ARGS) pyproject.toml requirements/hosts.in --extra solar -c $(VENV)/floors.txt -o requirements/oldest.txt \
 	$$(sed -n 's/^\([^#]*\)==.*/--no-emit-package \1/p' $(OLDEST_PINS))
 

@@ -23,6 +23,7 @@ nav:
       - how-to/enqueuing.md
       - how-to/jobs-from-code.md
       - how-to/parameters.md
+      - how-to/django-tasks.md
       - how-to/testing.md
       - how-to/distributed-runs.md
       - how-to/pools.md

@@ -1,11 +1,13 @@
 """Loads users' code into a process."""
 
 import threading
+from contextlib import suppress
 from functools import cache
 
 from celery import Celery
 from django.apps import apps
-from django.utils.module_loading import module_has_submodule
+from django.conf import settings
+from django.utils.module_loading import import_string, module_has_submodule
 from django.utils.translation import gettext_lazy
 
 from steadybeat.config import flag_option, list_option
@@ -22,13 +24,14 @@ _loading = threading.RLock()
 def load_modules(app: Celery) -> None:
     """Import entry points, each installed app's `jobs.py` and STEADYBEAT_MODULES. Raises LoadError."""
     global _loaded_app
-    in_apps = [
-        f"{config.name}.jobs" for config in apps.get_app_configs() if module_has_submodule(config.module, "jobs")
-    ]
-    sources = loading.import_sources([*in_apps, *list_option("MODULES")])
+    sources = loading.import_sources([*_in_apps("jobs"), *list_option("MODULES")])
     registry.celery_tasks = cache(lambda: _task_names(app))
     _register_built_ins()
     loading.register_executors(sources)
+    if _runs_django_tasks():
+        from steadybeat.django_tasks import finding  # It needs Django 6 or the backport.
+
+        finding.install([*sources, *loading.import_sources(_in_apps("tasks"))])
     schedulers.load(sources)
     _loaded_app = app
 
@@ -43,6 +46,18 @@ def load_once(app: Celery) -> None:
 def loaded_app() -> Celery | None:
     """The app that `load_modules` last loaded, or None if this process has not loaded users' code."""
     return _loaded_app
+
+
+def _in_apps(module: str) -> list[str]:
+    return [f"{each.name}.{module}" for each in apps.get_app_configs() if module_has_submodule(each.module, module)]
+
+
+def _runs_django_tasks() -> bool:
+    for backend in getattr(settings, "TASKS", {}).values():
+        with suppress(ImportError, KeyError):  # Django reports these when the backend is used.
+            if getattr(import_string(backend["BACKEND"]), "runs_on_steadybeat", False):
+                return True
+    return False
 
 
 def _register_built_ins() -> None:

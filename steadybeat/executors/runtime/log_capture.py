@@ -10,6 +10,8 @@ from steadybeat.executors import ownership
 from steadybeat.executors.context import RunContext
 
 _IGNORED_LOGGERS = ("steadybeat.", "celery.app.trace")
+_DJANGO_TASK_LOGGERS = ("django.tasks", "django_tasks")
+"""Below WARNING they only say that a task started or ended. Storing that would slow every run."""
 _is_noted: ContextVar[bool] = ContextVar("steadybeat_is_noted", default=False)
 _is_ending: ContextVar[bool] = ContextVar("steadybeat_is_ending", default=False)
 
@@ -31,6 +33,8 @@ class _RunLogHandler(logging.Handler):
     def _note(self, record: logging.LogRecord) -> bool:
         run = ownership.active_run()
         if _is_noted.get() or record.name.startswith(_IGNORED_LOGGERS) or not (run or ownership.has_runs_in_progress()):
+            return False
+        if record.name in _DJANGO_TASK_LOGGERS and record.levelno < logging.WARNING:
             return False
         try:
             text = self.format(record)

@@ -1,0 +1,5 @@
+"""No job may get this imported."""
+
+
+def wipe():
+    pass
