@@ -64,9 +64,10 @@ def recent_statuses(jobs: Sequence[Job]) -> dict[int, list[str]]:
     statuses: dict[int, list[str]] = defaultdict(list)
     if not jobs:
         return statuses
+    # As in `queries.runs_of`. With BETWEEN, MariaDB would sort all of the job's runs.
     latest = (
         f"SELECT job_id, id, status FROM {Run._meta.db_table} "
-        "WHERE job_id BETWEEN %s AND %s ORDER BY job_id DESC, id DESC LIMIT %s"  # As in `queries.runs_of`.
+        "WHERE job_id >= %s AND job_id <= %s ORDER BY job_id DESC, id DESC LIMIT %s"
     )
     union = " UNION ALL ".join(f"SELECT * FROM ({latest}) AS runs{index}" for index in range(len(jobs)))
     with database.connection().cursor() as cursor:

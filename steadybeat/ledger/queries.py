@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal
 
-from django.db.models import F, Q, QuerySet, Value
+from django.db.models import F, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Lower
 from django.db.models.lookups import Contains
 
@@ -99,12 +99,18 @@ def runs_of(job: Job) -> QuerySet[Run]:
     return Run.objects.filter(job_id__gte=job.pk, job_id__lte=job.pk).order_by("-job_id", "-id")
 
 
-def with_status(status: str, job_id: Any = None) -> QuerySet[Run]:
+def with_status(status: str, job_id: int | OuterRef | None = None) -> QuerySet[Run]:
     """The runs of a status, by job and then newest first. Only the index on status has this order."""
-    # With `status = x`, PostgreSQL drops the status from the order, and may read a job's runs of every status.
-    statuses = [status, ""] if database.connection().vendor == "postgresql" else [status]
-    runs = Run.objects.filter(status__in=statuses).order_by("-status", "-job_id", "-id")
-    return runs if job_id is None else runs.filter(job_id=job_id)
+    runs = Run.objects.order_by("-status", "-job_id", "-id")
+    is_mysql = database.connection().vendor == "mysql"
+    if is_mysql and isinstance(job_id, OuterRef):  # MySQL cannot use a list in a lookup for each outer row.
+        return runs.filter(status=status, job_id=job_id)
+    # A column with one value drops out of the order, and the database may then read a job's runs of every status.
+    # So each list has a second value, which no run has.
+    runs = runs.filter(status__in=[status, ""])
+    if job_id is None:
+        return runs
+    return runs.filter(job_id__in=[job_id, 0]) if is_mysql else runs.filter(job_id=job_id)
 
 
 def newest(job: Job, statuses: Iterable[str], count: int) -> QuerySet[Run]:
@@ -131,7 +137,7 @@ def without_enqueued(job: Job, statuses: Collection[str] = ()) -> QuerySet[Run]:
     return runs.filter(status__in=statuses) if statuses else runs
 
 
-def enqueued(job_id: Any, stage: Stage) -> QuerySet[Run]:
+def enqueued(job_id: int | OuterRef, stage: Stage) -> QuerySet[Run]:
     """A job's delayed runs by their start, or its finished enqueued runs by their end."""
     in_stage = Q(job_id=job_id, stage=stage)
     order = ["due_at"]
