@@ -64,9 +64,6 @@ def report(job: Job, event: Event, now: datetime, *, is_failure: bool = False, n
             incident.runs = (incident.runs or incident.failures) + is_failure
         incident.failures += is_failure
         incident.summary = event.summary
-        if is_failure and incident.runs and incident.failures > 1:
-            share = f"{incident.failures:,} of {incident.runs:,} runs have failed"
-            incident.summary = f"{share}. The latest: {event.summary}"
         incident.run_id = event.run_id
         incident.reset_recovery()
         _save_progress(incident)

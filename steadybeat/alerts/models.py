@@ -62,6 +62,13 @@ class Incident(Row):
         return str(self.rules[-1])
 
     @property
+    def description(self) -> str:
+        """The latest event and, for enqueued runs, how many have failed."""
+        if not (self.runs and self.failures and self.runs > 1):
+            return str(self.summary)
+        return f"{self.failures:,} of {self.runs:,} runs failed. Latest: {self.summary}"
+
+    @property
     def is_open(self) -> bool:
         return self.closed_at is None
 

@@ -1,8 +1,8 @@
 """Looking up jobs and runs."""
 
 import uuid
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Literal
 
 from django.db.models import F, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Lower
@@ -117,6 +117,15 @@ def newest(job: Job, statuses: Iterable[str], count: int) -> QuerySet[Run]:
     """The job's newest runs of these statuses, however many runs of other statuses are newer."""
     ids = [pk for status in statuses for pk in with_status(status, job.pk).values_list("id", flat=True)[:count]]
     return Run.objects.filter(pk__in=sorted(ids, reverse=True)[:count]).order_by("-id")
+
+
+def latest_results(job: Job, count: int, *, without: Sequence[str] = ()) -> list[Run]:
+    """Latest first. Enqueued runs may end in any order, so where there are any, the order is that of the runs' ends."""
+    found = newest(job, RESULTS, count).defer(*without)
+    if not (ended := list(enqueued(job.pk, Stage.DONE).reverse().defer(*without)[:count])):
+        return list(found)
+    results = {*found, *(run for run in ended if run.status in RESULTS)}
+    return sorted(results, key=lambda run: (run.due_at, run.id), reverse=True)[:count]
 
 
 def last_started(job: Job) -> Run | None:

@@ -10,6 +10,7 @@ from steadybeat.ledger.models import Node, NodeKind, Origin, Status
 from tests.support import engine
 from tests.support.alerting import last_summary, raised
 from tests.support.engine import define, drain, end_pulled, pull
+from tests.support.waiting import wait_for
 
 
 def beat():
@@ -35,7 +36,7 @@ def test_scattered_failures_are_one_incident_that_says_how_many(clock):
         end_pulled(pull(), Status.FAILED)
         drain()
         assert raised_after(clock, 20, beat()) == ["failed"]
-    assert Incident.objects.get().summary.startswith("4 of 31 runs have failed. The latest: ")
+    assert Incident.objects.get().description.startswith("4 of 40 runs failed. Latest: ")
     assert raised_after(clock, 40, beat()) == ["failed", "recovered"]
     assert last_summary() == "Back to normal after 1h (failed). Failures: 4 of 40 runs."
 
@@ -109,3 +110,23 @@ def test_runs_that_wait_at_a_limit_page_nobody(clock, limit):
     if "rate" in limit:
         end_pulled([running])
     assert raised_after(clock, 30, beat()) == []
+
+
+READ_RESULT = """
+import sys, django
+from steadybeat.celery import app
+django.setup()
+print("state:", app.AsyncResult(sys.argv[1]).state)
+"""
+
+
+def test_a_real_beat_names_the_default_queue_and_sees_the_backlog_recover(cluster):
+    define(overlap="allow", alerts={"overdue_after": "1s", "recover_after": "0s"})
+    run = enqueue("job")
+    cluster.start_beat()
+    incident = wait_for(Incident.objects.filter(job_id=engine.job().pk).first)
+    assert incident.summary.endswith(f'no live worker serves its queue "{cluster.queue}"')
+    cluster.start_worker(concurrency=1)
+    wait_for(Incident.objects.filter(pk=incident.pk, resolution="recovered").exists)
+    cluster.spawn("-c", READ_RESULT, str(run.id)).wait()
+    assert "state: SUCCESS" in cluster.logs()

@@ -8,11 +8,13 @@ from django.db import connection, transaction
 
 from steadybeat import enqueue, enqueue_many
 from steadybeat.alerts.rules import overdue
+from steadybeat.console.ui import charts
 from steadybeat.ledger import nodes, queries, run_lists, sql, workload
 from steadybeat.ledger.models import Job, Run, Stage, Status
 from steadybeat.ledger.paging import read_page
 from steadybeat.ledger.upkeep import pruning, reaping, rollups
 from tests.support import engine
+from tests.support.commands import steadybeat
 from tests.support.console import Page, client_for
 from tests.support.engine import define, drain, end_pulled, pull
 
@@ -24,6 +26,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(workload, "COUNT_LIMIT", 5)
     monkeypatch.setattr(run_lists, "NEARBY", 5)
     monkeypatch.setattr(run_lists, "FEW", 5)
+    monkeypatch.setattr(charts, "RUN_COLUMNS", 5)
 
 
 @pytest.mark.every_database
@@ -46,6 +49,27 @@ def test_running_waiting_and_delayed_runs_are_counted_apart(clock, small_limits)
     assert Page(client.get(f"/jobs/{job.pk}/logs/?trigger=enqueued")).text.count("Delayed") == 7
     assert "Delayed" not in Page(client.get(f"/jobs/{job.pk}/logs/?trigger=not-enqueued")).text
     assert len(json.loads(client.get("/api/v1/runs?job=job&trigger=manual").content)["items"]) == 1
+
+
+def test_the_last_outcome_is_that_of_the_run_that_ended_last(clock):
+    job = define(overlap="allow")
+    enqueue("job", delay="1h")
+    enqueue("job")
+    drain()
+    clock.advance(hours=1)
+    end_pulled(pull(), Status.FAILED)
+    assert "Last outcome Failed now" in Page(client_for("viewer").get(f"/jobs/{job.pk}/")).text
+
+
+def test_commands_count_enqueued_runs(clock, small_limits):
+    define(overlap="allow")
+    enqueue_many("job", [{}] * 3)
+    pull()
+    enqueue("job", delay="1h")
+    for command in (["jobs"], ["runs", "job"]):
+        assert "1 running, 2 waiting, 1 delayed" in steadybeat(*command).output
+    paused = '"job" is paused; 1 run under way will go on; 3 enqueued runs will wait until it is resumed\n'
+    assert steadybeat("pause", "job").output == paused
 
 
 @pytest.mark.every_database
@@ -78,8 +102,9 @@ def rows_read():
         sql.fetch("ANALYZE TABLE steadybeat_run")
         yield lambda: sum(int(count) for _, count in sql.fetch("SHOW SESSION STATUS LIKE %s", ["Handler_read%"]))
     else:
+        sql.execute("VACUUM ANALYZE steadybeat_run")
         with transaction.atomic():
-            sql.execute("ANALYZE steadybeat_run; SET LOCAL enable_seqscan = off")
+            sql.execute("SET LOCAL enable_seqscan = off")
             of_runs = (
                 "SELECT SUM(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ^@ 'steadybeat_run'"
             )

@@ -100,7 +100,7 @@ def _remind(incident: Incident, job: Job | None, now: datetime) -> None:
         incident.remind_at = now + max(rules_of(job).remind_after, timedelta(hours=1))
     else:
         incident.remind_at = None
-        summary = f"Still {incident.rule} after {incidents.roughly(now - incident.opened_at)}. {incident.summary}"
+        summary = f"Still {incident.rule} after {incidents.roughly(now - incident.opened_at)}. {incident.description}"
         incidents.enqueue_alert(incident, job, Event(Rule.REMINDER, summary, incident.run_id), now)
 
 

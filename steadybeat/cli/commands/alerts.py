@@ -87,7 +87,7 @@ def resolve(subject: str) -> None:
 
 
 def _print_incidents(incidents: Iterable["Incident"], total: int) -> None:
-    rows = ([item.subject, ", ".join(item.rules), _time(item.opened_at), item.summary] for item in incidents)
+    rows = ([item.subject, ", ".join(item.rules), _time(item.opened_at), item.description] for item in incidents)
     shown = print_table(("open incident", "rules", "since"), rows)
     if not total:
         say("No open incidents.")

@@ -40,7 +40,7 @@ def _recent(job: "Job") -> list["Run"]:
 
     # Read the newest first, so that a run that ends between the two queries appears in at least one.
     newest = list(queries.runs_of(job)[:_RESULTS_SHOWN])
-    results = list(queries.newest(job, queries.RESULTS, _RESULTS_SHOWN))
+    results = queries.latest_results(job, _RESULTS_SHOWN)
     return sorted({run.id: run for run in newest + results}.values(), key=lambda run: run.id, reverse=True)
 
 

@@ -30,7 +30,7 @@ RESULTS_SHOWN = 10
 @page()
 def summary(request: PageRequest, pk: int) -> HttpResponse:
     job = lookups.job_by_id(pk)
-    latest = list(queries.newest(job, queries.RESULTS, charts.RUN_COLUMNS).defer(*lookups.LARGE_COLUMNS))
+    latest = queries.latest_results(job, charts.RUN_COLUMNS, without=lookups.LARGE_COLUMNS)
     durations = [(run, run.finished_at - run.started_at) for run in latest[::-1] if run.started_at and run.finished_at]
     delays = [(run, run.started_at - run.ready_at) for run, _length in durations if run.started_at]
     load = workload.workload_of(job, request.now)
@@ -64,8 +64,8 @@ def history(request: PageRequest, pk: int) -> HttpResponse:
         (_("Yesterday"), job.tally(request.now, days_ago=1)),
         (_("All time"), Tally(job.total_triggered, job.total_succeeded, job.total_failed)),
     ]
-    results = queries.newest(job, queries.RESULTS, RESULTS_SHOWN)
-    return _render_tab(request, job, "history", {"tallies": tallies, "results": list(results)})
+    results = queries.latest_results(job, RESULTS_SHOWN)
+    return _render_tab(request, job, "history", {"tallies": tallies, "results": results})
 
 
 @page()
