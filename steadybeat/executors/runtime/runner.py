@@ -32,7 +32,7 @@ from steadybeat.executors.secrets import resolve_secrets
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-_is_async = lru_cache(1024)(is_async)
+_is_async: Callable[[type[Executor]], bool] = lru_cache(1024)(is_async)
 
 NO_VERDICT = "execute() returned without a verdict: call run.succeeded() or run.errored()"
 
