@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
@@ -32,7 +32,6 @@ from steadybeat.executors.secrets import resolve_secrets
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-_is_async: Callable[[type[Executor]], bool] = lru_cache(1024)(is_async)
 
 NO_VERDICT = "execute() returned without a verdict: call run.succeeded() or run.errored()"
 
@@ -135,7 +134,7 @@ class Runner:
         return await self._guarded(self._steps_of_body, executor) or Outcome.of_error(NO_VERDICT)
 
     async def _steps_of_body(self, executor: type[Executor]) -> Outcome | None:
-        is_quick = _is_async(executor)  # The call only makes a coroutine.
+        is_quick = is_async(executor)  # The call only makes a coroutine.
         if is_quick and executor.execute is Executor.execute:  # That method would start an event loop of its own.
             return await self._concluded(lambda: executor().do_execute(self.run), is_quick=True)
         try:
