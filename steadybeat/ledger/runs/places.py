@@ -30,13 +30,16 @@ class _Release(NamedTuple):
 
 
 def request(txn: Transaction, work: Work, wanted: Collection[Need]) -> bool:
-    """Replace the places of a locked run or part with these. If one is taken, block it and return False."""
+    """Replace the places of a locked run or part with these, and count its start.
+
+    If one is taken, block it instead and return False.
+    """
     semaphores.lock(txn)
     previous = needs.stored(work)
     kept = {need for need in previous if need.covers_parts and work.status == Status.RUNNING}
     semaphores.remove(work, previous - kept)
     needs.store(work, wanted)
-    if awaited := _take(txn, work, needs.in_steps(set(wanted) - kept)):
+    if awaited := _take(txn, work, needs.in_steps(set(wanted) - kept), is_starting=True):
         Transition.BLOCK.apply(work, txn.now)
     grant(txn, _names(previous - kept) | _names(awaited))
     return not awaited
@@ -44,12 +47,10 @@ def request(txn: Transaction, work: Work, wanted: Collection[Need]) -> bool:
 
 def count_start(txn: Transaction, work: Work) -> None:
     """Turn the place that it was granted in its job's rate, if any, into a start."""
-    held = needs.stored(work)
-    for rate in [need for need in held if need.period]:
+    for rate in [need for need in needs.stored(work) if need.period]:
         semaphores.lock(txn)
         semaphores.remove(work, [rate])
-        needs.store(work, held - {rate})
-        rates.record_start(txn, rate)
+        _record_start(txn, work, rate)
         grant(txn, [rate.name])  # Only now may it be known when the next waiter can start.
 
 
@@ -107,7 +108,7 @@ def grant(txn: Transaction, names: Iterable[str]) -> None:
             semaphores.look_again(first, txn.now + RETRY_DELAY)
 
 
-def _take(txn: Transaction, work: Work, steps: list[list[Need]]) -> list[Need]:
+def _take(txn: Transaction, work: Work, steps: list[list[Need]], *, is_starting: bool = False) -> list[Need]:
     """Take places as far as they are free, and join the queues of the next step. Returns that step."""
     ticket = _ticket(txn, work)
     taken: list[Need] = []
@@ -120,9 +121,18 @@ def _take(txn: Transaction, work: Work, steps: list[list[Need]]) -> list[Need]:
                 work.line = None  # The runs behind it have other keys, and can start.
             break
         taken += step
+    if is_starting and not awaited:
+        for rate in [need for need in taken if need.period]:
+            taken.remove(rate)
+            _record_start(txn, work, rate)
     semaphores.add(work, taken)
     semaphores.add(work, awaited, ticket)
     return awaited
+
+
+def _record_start(txn: Transaction, work: Work, rate: Need) -> None:
+    needs.store(work, needs.stored(work) - {rate})
+    rates.record_start(txn, rate)
 
 
 def _go_on(txn: Transaction, waiter: Work, first: Place) -> set[str]:
