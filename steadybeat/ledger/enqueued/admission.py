@@ -19,9 +19,22 @@ def admit(txn: Transaction, job: Job, run: Run) -> None:
     run.line = -run.line
     run.ready_at = min(run.ready_at, txn.now)  # The caller only estimated the time.
     if needs_job_lock(job):
-        if job.unfinished and not job.policy.runs_side_by_side:
-            creation.hold(txn, job, run)
-        creation.count_as_unfinished(job, run)
+        take_turn(txn, job, run)
+
+
+def take_turn(txn: Transaction, job: Job, run: Run) -> bool:
+    """Count the run in its locked job. False if it must now wait for its turn."""
+    if must_wait := bool(job.unfinished and not job.policy.runs_side_by_side):
+        creation.hold(txn, job, run)
+    creation.count_as_unfinished(job, run)
+    return not must_wait
+
+
+def give_up_turn(txn: Transaction, job: Job, run: Run) -> None:
+    """For a run that waits for its own tenant's rate, which other tenants' runs need not wait for."""
+    creation.stop_counting(job, run)
+    run.in_job_counts = False
+    creation.give_turns(txn, job)
 
 
 def put_back(txn: Transaction, job: Job, run: Run) -> None:

@@ -44,6 +44,7 @@ class Obstacle(Enum):
     NOT_YET = auto()
     UNREADABLE_POLICY = auto()
     MISSING_CODE = auto()
+    TURN = auto()
     PLACES = auto()
 
 
@@ -62,6 +63,8 @@ def obstacle(job: Job, run: Run, claimant: Claimant, now: datetime) -> Obstacle 
         return Obstacle.UNREADABLE_POLICY
     if claimant.lacks(job):
         return Obstacle.MISSING_CODE
+    if not run.in_job_counts and admission.needs_job_lock(job):
+        return Obstacle.TURN
     return _lacks_places(job, run, run)
 
 
@@ -83,8 +86,11 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
         case Obstacle.MISSING_CODE:
             if failure := decline(txn, run, claimant, claimant.lacks(run.job_as_started(job))):
                 finishing.finish(txn, job, run, failure)
+        case Obstacle.TURN:
+            return admission.take_turn(txn, job, run) and admits(txn, job, run, claimant)
         case Obstacle.PLACES if not places.request(txn, run, needs.of_work(run.job_as_started(job), run, run)):
-            pass
+            if _waits_for_its_tenant_in_turn(job, run):
+                admission.give_up_turn(txn, job, run)
         case _:
             job.follows_deleted = False
             places.count_start(txn, run)
@@ -135,6 +141,11 @@ def why_withdrawn(job: Job) -> tuple[Cause, str]:
 def _lacks_places(job: Job, run: Run, work: Work) -> Obstacle | None:
     """Also if an edit has changed a limit since it was granted its places."""
     return Obstacle.PLACES if needs.stored(work) != needs.of_work(job, run, work) else None
+
+
+def _waits_for_its_tenant_in_turn(job: Job, run: Run) -> bool:
+    takes_turns = run.trigger == Trigger.ENQUEUED and not job.policy.runs_side_by_side
+    return takes_turns and run.cause == Cause.RATE_LIMIT and bool(job.policy.limited_per)
 
 
 def _give_up_places(txn: Transaction, work: Work) -> None:

@@ -47,7 +47,7 @@ class Transition(Enum):
     LEAVE_LINE = (PENDING,), UNSENT, "when to publish it, unless whoever took it from its line claims it"
 
     # It waits for its turn under the overlap rule, or at the gate for a place.
-    HOLD = (UNSENT, SENT), HELD, "nothing: the end of another run releases it"
+    HOLD = CLAIMABLE, HELD, "nothing: the end of another run releases it"
     RELEASE = (HELD,), UNSENT, "when to publish it"
     BLOCK = CLAIMABLE, BLOCKED, "nothing: a freed place or an edit of its job unblocks it"
     UNBLOCK = (BLOCKED,), UNSENT, "when to publish it"

@@ -142,6 +142,24 @@ def test_no_window_has_more_starts_than_the_rate_even_if_a_granted_run_starts_la
     assert Start.objects.count() == 2
 
 
+def test_a_run_that_waits_for_its_tenants_rate_gives_up_its_turn_and_later_waits_for_it_again(clock):
+    define(rate={"limit": "1/m", "per": "shop"})
+    enqueue(1, 1)
+    end_pulled(start_all())
+    assert start_all() == []
+    enqueue(2)
+    running = start_all()
+    assert shops(running) == [2]
+    clock.advance(minutes=1)
+    waiters.grant_due()
+    assert start_all() == []
+    end_pulled(running)
+    running = start_all()
+    assert shops(running) == [1]
+    end_pulled(running)
+    assert (engine.job().unfinished, engine.job().held, Place.objects.count()) == (0, 0, 0)
+
+
 def test_jobs_that_disagree_on_a_locks_size_each_get_their_own_bound(clock):
     define("wide", overlap="allow", locks={"bank": 3}), define("narrow", locks=["bank"])
     narrow = claim(run_now("narrow"))
