@@ -110,7 +110,7 @@ def with_status(status: str, job_id: int | OuterRef | None = None) -> QuerySet[R
     runs = runs.filter(status__in=[status, ""])
     if job_id is None:
         return runs
-    return runs.filter(job_id__in=[job_id, 0]) if is_mysql else runs.filter(job_id=job_id)
+    return runs.filter(job_id__in=[job_id, 0]) if is_mysql and isinstance(job_id, int) else runs.filter(job_id=job_id)
 
 
 def newest(job: Job, statuses: Iterable[str], count: int) -> QuerySet[Run]:

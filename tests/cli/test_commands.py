@@ -129,7 +129,7 @@ def test_jobs_and_runs_show_counts_and_the_last_ten_results(clock):
     Run.objects.filter(status="failed").update(reason="out of paper", levels=levels)
     operations.run_now("job", actor="test")
 
-    assert steadybeat("jobs").stdout.splitlines()[1].split()[-6:-4] == ["2/0/1", "11/11/0"]
+    assert steadybeat("jobs").stdout.splitlines()[1].split()[-4:] == ["2/0/1", "11/11/0", "1", "waiting"]
     assert [run["status"] for run in as_json("runs", "job")] == ["queued", "failed", *["succeeded"] * 9]
     assert [len(as_json("runs", "job", "--limit", limit)) for limit in (2, 500)] == [2, 13]
     shown = steadybeat("runs", "job").stdout
