@@ -15,7 +15,7 @@ from steadybeat.ledger import operations
 from steadybeat.testing import capture_enqueued
 from tests.hosts.tested_host.jobs import Receipt
 from tests.hosts.tested_host.models import Order
-from tests.hosts.tested_host.tasks import charge
+from tests.hosts.tested_host.tasks import charge, tally
 
 
 def outputs(results):
@@ -81,6 +81,16 @@ def retries_are_attempts_of_their_own_after_their_delays(enqueued):
     assert (hopeless.status, flaky.get(), enqueued.waiting) == ("failed", 3, [])
 
 
+def djangos_tasks_run_and_have_their_results(enqueued):
+    Order.objects.create(name="mine")
+    result = tally.using(priority=3, run_after=datetime.now(UTC) + timedelta(hours=1)).enqueue("mine")
+    assert [(each.job, each.priority) for each in enqueued.waiting] == [(tally.module_path, 3)]
+    assert enqueued.run() == []
+    assert [each.notes for each in enqueued.run(advance="1h")] == [["tallying"]]
+    result.refresh()
+    assert result.return_value == [result.id, 1]
+
+
 def a_rate_holds_runs_back(enqueued):
     steadybeat.enqueue_many("shop.limited", [{}] * 5)
     assert [len(enqueued.run()), len(enqueued.run(advance=70)), len(enqueued.run(delayed=True))] == [2, 2, 1]
@@ -135,6 +145,7 @@ WITH_KIT = [
     what_is_invalid_rolled_back_or_cancelled_does_not_run,
     delays_and_debounce_go_by_the_time_that_the_test_lets_pass,
     retries_are_attempts_of_their_own_after_their_delays,
+    djangos_tasks_run_and_have_their_results,
     a_rate_holds_runs_back,
     bodies_share_the_tests_rows_and_a_failed_query_spoils_nothing,
     a_job_that_never_stops_fails_the_test,
