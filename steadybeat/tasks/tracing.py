@@ -63,8 +63,10 @@ def _span_of(claim: Claim) -> Iterator[ReportOutcome]:
 
 def _is_in_use() -> bool:
     """Libraries import the API to be traceable, but until someone sets a provider it records nothing."""
-    trace = sys.modules.get("opentelemetry.trace")
-    return bool(trace and not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider))
+    trace: Any = sys.modules.get("opentelemetry.trace")
+    # Another thread may be halfway through importing it, as when the first hint loads the Redis client.
+    is_imported = hasattr(trace, "get_tracer_provider")
+    return is_imported and not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
 def _propagator() -> Any:

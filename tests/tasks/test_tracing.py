@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+from types import ModuleType
 
+from steadybeat.tasks import tracing
 from tests.support.waiting import wait_for
 
 TRACED = """
@@ -79,3 +81,8 @@ def test_each_attempt_is_a_span_that_links_to_its_caller(cluster):
     assert sorted(span["parent_id"] for span in children) == sorted(attempts)
     [failure] = [span["status"] for span in others if span["status"]["status_code"] == "ERROR"]
     assert failure["description"] == "AssertionError: ********"
+
+
+def test_a_caller_has_no_span_while_another_thread_is_still_importing_opentelemetry(monkeypatch):
+    monkeypatch.setitem(sys.modules, "opentelemetry.trace", ModuleType("opentelemetry.trace"))
+    assert tracing.current_parent() is None
