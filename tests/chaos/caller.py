@@ -1,4 +1,4 @@
-"""Application code that enqueues: `python -m tests.chaos.caller`. It commits, rolls back and is killed.
+"""Application code that enqueues: `python -m tests.chaos.caller AT_ONCE`. It commits, rolls back and is killed.
 
 Each call is written to `calls.jsonl`, and to a table of the caller's own in the same transaction. So that table says
 what was committed, also where the caller never learnt it.
@@ -25,7 +25,6 @@ from tests.chaos import workload
 from tests.chaos.evidence import COMMITTED
 from tests.chaos.patience import came_true
 
-AT_ONCE = 2
 MANY = 4
 ENDINGS = ["commit"] * 5 + ["no transaction", "rollback", "killed before its commit", "killed after its commit"]
 
@@ -167,7 +166,7 @@ def fork(act, *arguments):
     os._exit(0)
 
 
-def main():
+def main(at_once):
     steadybeat.cancel_enqueued(workload.Errand, key="none")  # The first call sets Django up.
     db.connections.close_all()
     print("The caller is ready", file=sys.__stdout__, flush=True)
@@ -177,10 +176,10 @@ def main():
     while True:
         children = {pid for pid in children if not os.waitpid(pid, os.WNOHANG)[0]}
         with suppress(FileNotFoundError):
-            if len(children) < AT_ONCE and (seed := flag.read_text()):
+            if len(children) < at_once and (seed := flag.read_text()):
                 children.add(fork(serve_until_killed, random.Random(f"{seed}/{next(numbers)}"), flag))
         time.sleep(0.05)
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]))

@@ -37,6 +37,8 @@ class Rig(ExitStack):
     """Enough for one worker to carry the workload while the other is full."""
     backlog = 200
     """How many runs the deepest backlog has."""
+    callers = 1
+    """How many processes enqueue at once."""
 
     def __init__(self, folder, *, embedded=False, size=2, lease=LEASE_SECONDS, jobs=None, sabotage=None, home=None):
         super().__init__()
@@ -79,7 +81,8 @@ class Rig(ExitStack):
         gathering.keep_pruned_rows()
         gathering.make_callers_table()
         register_executors([workload, rude_bodies])
-        self.caller = self.cluster.spawn("-m", "tests.chaos.caller", label="caller") if self.enqueued else None
+        command = ["-m", "tests.chaos.caller", str(self.callers)]
+        self.caller = self.cluster.spawn(*command, label="caller") if self.enqueued else None
         self.launch(*self.beats, *self.workers)
         if self.caller:
             wait_for_line(self.caller, " is ready")

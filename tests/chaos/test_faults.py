@@ -16,6 +16,7 @@ pytestmark = pytest.mark.timeout(400 + 20 * COUNT)
 def assert_no_violation(title, rig, bursts):
     if COUNT:
         rig.backlog = 500
+        rig.callers = 3
     report = storm.weather(rig.start(), SEED, bursts)
     print(f"\n{title}, seed {SEED}\n{report}")
     assert not report.violations, f"The logs and the witness are in {rig.folder}.\n{report.timeline()}"

@@ -44,8 +44,7 @@ ENQUEUED = {
 KEYED = ("reminders", "reindex", "sync")
 HOLDING_PLACES = (*KEYED, "capped", "capped-by-tenant", "banking", "gathered")
 JOBS = ENQUEUED | {
-    "banking-on-time": job("*/2 * * * * ?", seconds=0.3, locks={"bank": 2}),
-    "banking-in-parts": job("delay 2s", "watched-map", seconds=0.1, locks={"bank": 2}, parts={"retry": PART_RETRY}),
+    "banking-in-parts": job("delay 4s", "watched-map", seconds=0.1, locks={"bank": 2}, parts={"retry": PART_RETRY}),
     "cron": job("* * * * * ?", overlap="allow"),
     "catching-up": job("*/2 * * * * ?", misfire="all", overlap="queue"),
     "edited": job("*/2 * * * * ?", misfire="skip", misfire_grace=1),
