@@ -8,9 +8,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, TypeVar
 
 from django import db
+from django.core.signals import setting_changed
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.db.transaction import Atomic
@@ -47,8 +49,14 @@ _thread = _ThreadState()
 _inherited: list[BaseDatabaseWrapper] = []
 
 
+@cache
 def primary_alias() -> str:
     return text_option("DATABASE_ALIAS", db.DEFAULT_DB_ALIAS)
+
+
+@receiver(setting_changed)
+def _read_alias_again(**_: Any) -> None:
+    primary_alias.cache_clear()
 
 
 def alias() -> str:

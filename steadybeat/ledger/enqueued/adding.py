@@ -48,7 +48,7 @@ def add(job: Job, requests: Sequence[Request], options: Options) -> list[uuid.UU
     Either all requests have a key, or none has. Raises StaleJobError.
     """
     template = _template(job, options, clock_estimate.now())
-    runs = [_new_run(job, template, request) for request in requests]
+    runs = _new_runs(job, template, requests)
     if requests[0].key is None:
         inserting.insert(job, template, runs)
         return [run["id"] for run in runs]
@@ -84,13 +84,21 @@ def _template(job: Job, options: Options, now: datetime) -> Run:
     return run
 
 
-def _new_run(job: Job, template: Run, request: Request) -> NewRun:
-    run = NewRun(id=ordered_id(template.created_at), parameters=request.parameters or None)
-    if request.key is not None:
-        run |= NewRun(key=storable_text(request.key), key_digest=digest_of(job, request.key), holds_key=True)
-    if template.stage == Stage.PENDING:
-        run["line"] = lines.line_of(job, sql.table(Run).instance(vars(template) | run))
-    return run
+def _new_runs(job: Job, template: Run, requests: Sequence[Request]) -> list[NewRun]:
+    now = template.created_at
+    is_due = template.stage == Stage.PENDING
+    has_several_lines = bool(job.policy.limited_per)
+    runs = []
+    line = None
+    for parameters, key in requests:
+        run: NewRun = {"id": ordered_id(now), "parameters": parameters or None}
+        if key is not None:
+            run |= {"key": storable_text(key), "key_digest": digest_of(job, key), "holds_key": True}
+        if is_due and (has_several_lines or line is None):
+            line = lines.line_of(job, sql.table(Run).instance(vars(template) | run))
+        run["line"] = line
+        runs.append(run)
+    return runs
 
 
 def _add_with_keys(

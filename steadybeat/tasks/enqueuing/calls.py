@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from django.db.transaction import atomic, on_commit
+from django.db.transaction import atomic
 from pydantic import BaseModel
 
 from steadybeat.executors.jobs.parameters import Parameters
@@ -104,5 +104,10 @@ def _requests(target: Target, job: Job, items: Sequence[_Item], first_index: int
 
 def _hint_on_commit(job: Job, options: Options) -> None:
     # Beat publishes plain tasks, and hints at delayed runs when they are due.
-    if not (job.is_plain_task or options.delay or options.at or options.debounce):
-        on_commit(partial(hints.hint, job), using=database.alias())
+    if job.is_plain_task or options.delay or options.at or options.debounce:
+        return
+    current = database.connection()
+    if current.in_atomic_block:
+        current.on_commit(partial(hints.hint, job))
+    elif current.autocommit:  # Django does not tell of the commit of a manual transaction, so that is left to beat too.
+        hints.hint(job)

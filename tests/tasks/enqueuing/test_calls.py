@@ -175,6 +175,21 @@ def test_the_projects_own_queries_stay_unprepared(db):
     assert (len(runs()), connection.connection.prepare_threshold) == (3, None)
 
 
+@pytest.mark.parametrize("vendor", ["postgres", "mariadb"])
+def test_a_manual_transaction_decides_too(db):
+    define()
+    enqueue("job", {"n": 0})
+    transaction.set_autocommit(False)
+    try:
+        for n, end in enumerate([transaction.rollback, transaction.commit], 1):
+            enqueue("job", {"n": n})
+            enqueue("job", {"n": n}, key="k")
+            end()
+    finally:
+        transaction.set_autocommit(True)
+    assert [run.parameters["n"] for run in runs()] == [0, 2, 2]
+
+
 def test_the_handle_follows_its_run(db):
     define()
     with transaction.atomic():
