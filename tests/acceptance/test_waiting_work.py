@@ -6,6 +6,7 @@ import signal
 import pytest
 from celery import Celery
 
+import steadybeat
 from steadybeat.ledger.models import Node, Part, Run, Stage
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks.broker.connection import BrokerLink
@@ -122,8 +123,11 @@ def test_other_jobs_do_not_wait_for_a_backlog_to_drain(cluster):
         engine.run_now("backlog")
     wait_for(lambda: len(engine.runs("backlog", stage=Stage.SENT)) == 200)
     run = engine.run_now()
+    engine.define("enqueued")
+    steadybeat.enqueue("enqueued")
     cluster.start_worker()
     assert cluster.wait_for_end(run).status == "succeeded"
+    cluster.wait_for_runs("enqueued", status="succeeded")
     assert engine.job("backlog").unfinished > 150
 
 

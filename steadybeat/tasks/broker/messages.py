@@ -52,10 +52,10 @@ def publish_work(app: Any, producer: Any, queue_name: str, outgoing: Sequence[Ou
     _publish(app, producer, queue_name, [headers_of(job, work) for job, work in outgoing])
 
 
-def publish_hint(app: Any, producer: Any, queue_name: str) -> None:
-    """The hint's id holds a time by which the runs that it is about were committed."""
+def publish_hint(app: Any, producer: Any, queue_name: str, through: str = "") -> None:
+    """The hint's id holds a time by which its runs were committed. It may travel `through` another queue."""
     hint_id = ordered_id(clock_estimate.latest())
-    _publish(app, producer, queue_name, [{"task": PULL_TASK, "id": str(hint_id), QUEUE_HEADER: queue_name}])
+    _publish(app, producer, through or queue_name, [{"task": PULL_TASK, "id": str(hint_id), QUEUE_HEADER: queue_name}])
 
 
 def _publish(app: Any, producer: Any, queue_name: str, headers_of_each: Sequence[dict[str, str]]) -> None:

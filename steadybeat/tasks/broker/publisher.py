@@ -57,11 +57,11 @@ class Publisher:
         with self._publishing([]):
             messages.publish_work(self._app, self._link.producer, queue, [item])
 
-    def send_hint(self, queue: str) -> None:
+    def send_hint(self, queue: str, *, through: str = "") -> None:
         """Wake a worker to look for enqueued runs."""
         clock_estimate.now()
         with self._publishing([]):
-            messages.publish_hint(self._app, self._link.producer, queue)
+            messages.publish_hint(self._app, self._link.producer, queue, through)
 
     def queue_of_executor(self, job: Job) -> str:
         return job.policy.queue or self._default_queue

@@ -16,6 +16,7 @@ from django import db
 
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
+from steadybeat.ledger.enqueued import lines
 from steadybeat.ledger.follow_on import backlogs
 from steadybeat.ledger.models import Job, Run, Stage
 from steadybeat.ledger.runs.claiming import Claim
@@ -80,9 +81,12 @@ def _promote(app: Celery, worker_name: str, queue: str, backlog_job_id: int | No
         if not _publisher(app).is_empty(promotions.own_queue):
             # Promote one at a time. With backlogs in several queues, copies would arrive faster than they are consumed.
             promotions.next_search_at = 0
-        elif outgoing := promotions.rotation.next_behind_backlog(queue, backlog_job_id):
+            return
+        if outgoing := promotions.rotation.next_behind_backlog(queue, backlog_job_id):
             _publisher(app).send_copy(outgoing, promotions.own_queue)
             promotions.next_search_at = 0
+        if lines.groups():  # Enqueued runs have no message of their own, and their hints wait behind the backlog too.
+            _publisher(app).send_hint(queue, through=promotions.own_queue)
 
 
 def _publisher(app: Celery) -> Publisher:
