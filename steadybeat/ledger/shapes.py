@@ -150,7 +150,8 @@ class Work(Shape):
 
 
 class Run(Work):
-    job: Annotated[str, Computed(lambda run, job, *_: job.name)]
+    # A deleted job's name has a suffix after a tab, which frees the name.
+    job: Annotated[str, Computed(lambda run, job, *_: job.name.partition("\t")[0])]
     trigger: Trigger
     scheduled_for: Annotated[Time | None, Computed(lambda run, *_: run.scheduled_for or run.requested_for)]
     slot_count: int = Field(description="A missed or skipped record may stand for a stretch of slots.")

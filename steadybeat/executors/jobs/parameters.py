@@ -3,11 +3,11 @@
 import dataclasses
 import inspect
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
@@ -83,7 +83,7 @@ def as_json(job: str, executor: str, given: Parameters | None, secrets: list[Any
             raise ValueError(f"must be a mapping of names to values, not a {type(given).__name__}")
         if not given:
             return {}
-        data = plain_data(given, secrets)
+        data = plain_data(given, secrets, _as_it_is)
         if executor.startswith(CELERY_PREFIX):
             from kombu.utils.json import dumps  # Schedulers can be tested without Celery.
 
@@ -96,21 +96,50 @@ def as_json(job: str, executor: str, given: Parameters | None, secrets: list[Any
     return parameters
 
 
-def plain_data(value: Any, secrets: list[Any] | None = None) -> Any:
+def _as_it_was_set(model: BaseModel) -> Any:
+    return model.model_dump(by_alias=True, exclude_unset=True, round_trip=True)
+
+
+def _as_it_is(model: BaseModel) -> Any:
+    """Data from which a worker validates an equal model. Fields at their default are left out, for the job to set."""
+
+    def differing(data: Any) -> set[str]:
+        fields = type(model).model_fields
+        try:
+            again = type(model).model_validate(data, strict=False)
+        except ValidationError:
+            return set(fields)
+        return {name for name in fields if getattr(again, name) != getattr(model, name)}
+
+    data = _as_it_was_set(model)
+    if names := differing(data):  # A default may have been changed in place, or be a new one each time.
+        whole = model.model_dump(by_alias=True, include=names, round_trip=True)
+        data = data | whole if isinstance(data, dict) else whole
+        if names := differing(data):
+            raise ValueError(
+                f"{', '.join(sorted(names))} of this {type(model).__name__} would not stay the same when a worker "
+                "validates it again; pass a dict of the values before validation instead"
+            )
+    return data
+
+
+def plain_data(value: Any, secrets: list[Any] | None = None, dump: Callable[[BaseModel], Any] = _as_it_was_set) -> Any:
     """Models and collections as dicts and lists. A secret becomes its value, and is added to `secrets`."""
     if type(value) in _SCALARS:
         return value
     if isinstance(value, Mapping):
-        return {key: plain_data(item, secrets) for key, item in value.items()}
+        return {key: plain_data(item, secrets, dump) for key, item in value.items()}
     if isinstance(value, BaseModel):
-        return plain_data(value.model_dump(by_alias=True, exclude_unset=True, round_trip=True), secrets)
+        return plain_data(dump(value), secrets)
     if isinstance(value, set | frozenset):
         # Every process must produce the same definition, and a set's order differs between processes.
-        return sorted((plain_data(item, secrets) for item in value), key=repr)
+        return sorted((plain_data(item, secrets, dump) for item in value), key=repr)
     if isinstance(value, list | tuple):
-        return [plain_data(item, secrets) for item in value]
+        return [plain_data(item, secrets, dump) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: plain_data(getattr(value, field.name), secrets) for field in dataclasses.fields(value)}
+        return plain_data(
+            {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, secrets, dump
+        )
     if not isinstance(value, SECRET_TYPES):
         return value
     if secrets is not None:

@@ -252,6 +252,11 @@ class Task(TaskBuilder):
             ],
         )
 
+    def executor_class(self) -> type[Executor] | None:
+        """None if the body is a Celery task, or an executor that was given by name."""
+        body = self._required_body()
+        return None if body.is_celery_task else body.executor
+
     def install(self) -> None:
         """Register the task's executor and hooks, so that this process can execute its job."""
         body = self._required_body()

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -96,9 +97,10 @@ def _requests(target: Target, job: Job, items: Sequence[_Item], first_index: int
         for settings, key in items:
             requests.append(Request(target.checked_parameters(job, settings), key))
     except InvalidJobError as error:
-        if first_index is not None:
-            error.add_note(f"This is about item {first_index + len(requests):,}, counting from 0. None was enqueued.")
-        raise
+        if first_index is None:
+            raise
+        where = f" (in item {first_index + len(requests):,}, counting from 0; none was enqueued)"
+        raise InvalidJobError(replace(each, message=each.message + where) for each in error.problems) from None
     return requests
 
 

@@ -20,6 +20,9 @@ from steadybeat.ledger.models import Job
 from steadybeat.tasks import discovery
 
 JOBS_KEPT = 1000
+_HOW_TO_GET_A_JOB = (
+    "for an executor, pass its class or load it with STEADYBEAT_MODULES; a scheduler's jobs exist once a beat has run"
+)
 
 _known_jobs: dict[str, Job] = {}
 """They may be out of date. The ledger checks that as it enqueues."""
@@ -38,7 +41,7 @@ class Target(NamedTuple):
         if isinstance(target, str):
             return cls(target)
         if isinstance(target, Task):
-            return cls(target.job_name)
+            return cls(target.job_name, code=target.executor_class())
         if isinstance(target, type) and issubclass(target, Executor):
             if not target.type:
                 raise ValueError(f'{class_path(target)} needs a type, such as type = "{target.__name__.lower()}"')
@@ -60,10 +63,10 @@ class Target(NamedTuple):
         """The job as it is now, or None if it has yet to be made on first use."""
         try:
             job = queries.get_job(self.name)
-        except NotFoundError:
+        except NotFoundError as error:
             if self.executor or self._is_name_of_code():
                 return None
-            raise
+            raise NotFoundError(f"{error} ({_HOW_TO_GET_A_JOB})") from None
         return job if job.retired_at else self._checked_executor(job)
 
     def _checked_executor(self, job: Job) -> Job:
@@ -89,7 +92,7 @@ class Target(NamedTuple):
         return job
 
     def checked_parameters(self, job: Job, given: Parameters | None) -> dict[str, Any]:
-        if given and not (self.code or job.executor.startswith(parameters.FUNCTION_PREFIX)):
+        if given and not self.code:
             operations.require_executor(job)
         checked = parameters.checked(job.name, job.executor, job.settings, given, self.code)
         if job.is_plain_task and checked.get("options", {}).keys() & {"countdown", "eta"}:

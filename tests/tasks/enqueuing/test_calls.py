@@ -1,15 +1,17 @@
 """What `enqueue` accepts and refuses, and callers that compete."""
 
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from threading import Barrier
+from typing import Annotated
 
 import pytest
 from asgiref.sync import async_to_sync
 from celery import Celery
 from django import db as django_db
 from django.db import connection, transaction
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
 import steadybeat
 from steadybeat import cancel_enqueued, enqueue, enqueue_many
@@ -93,10 +95,32 @@ def test_bad_settings_add_nothing_and_leave_the_transaction_usable(db):
                 enqueue(target, settings)
         assert not Job.objects.exists()
         enqueue(Receipt, Receipt.Settings(order=1, note="\0 ' %s \N{SNOWMAN}"), key="\0 ' %s")
-        with pytest.raises(ValueError, match="order is required") as raised:
+        with pytest.raises(ValueError, match=r"order is required \(in item 600"):
             enqueue_many(Receipt, [{"order": 1}] * 600 + [{}])
-    assert "item 600" in raised.value.__notes__[0]
     assert [run.parameters for run in runs("receipt")] == [{"order": 1, "note": "\0 ' %s \N{SNOWMAN}"}]
+
+
+def test_an_instance_of_the_settings_arrives_as_it_is_or_is_refused(db):
+    class Mail(steadybeat.Executor):
+        type = "mail"
+
+        class Settings(BaseModel):
+            cc: list[str] = []
+            ref: uuid.UUID = Field(default_factory=uuid.uuid4)
+            sender: str = "default"
+            cents: Annotated[int, AfterValidator(lambda euros: euros * 100)] = 0
+            hidden: str = Field("", exclude=True)
+
+        def do_execute(self, run):
+            pass
+
+    settings = Mail.Settings()
+    settings.cc.append("boss")
+    enqueue(Mail, settings)
+    assert runs("mail")[0].parameters == {"cc": ["boss"], "ref": str(settings.ref)}
+    for name, value in [("cents", 5), ("hidden", "x")]:
+        with pytest.raises(ValueError, match=f"{name} of this Settings would not stay the same"):
+            enqueue(Mail, Mail.Settings(**{name: value}))
 
 
 def test_a_target_that_cannot_be_enqueued_says_why(db):
