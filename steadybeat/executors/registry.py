@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from steadybeat.executors.contract import Executor, Hooks, class_path
 from steadybeat.executors.text import suggestion
@@ -23,7 +24,7 @@ class Registry:
         self.hooks: dict[str, Hooks] = {}
         """By job name, for every job declared in code."""
         self.celery_tasks: Callable[[], Collection[str]] = tuple
-        self.find_celery_task: Callable[[str], object] = lambda name: None
+        self.find_celery_task: Callable[[str], Any] = lambda name: None
         self.find_django_task: Callable[[str], type[Executor] | None] = lambda path: None
         """Registers and returns the executor for the task of `django.tasks` that has this dotted path."""
         self.default_queues: dict[str, str] = {}

@@ -2,7 +2,7 @@
 
 import hashlib
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -60,8 +60,9 @@ def add(job: Job, requests: Sequence[Request], options: Options) -> list[uuid.UU
 def cancel(job: Job, key: str) -> int:
     """Cancel the runs that wait for this key, retries included. Returns their number."""
     with transaction() as txn:
-        found = txn.lock(Run, "key_digest = %s", [digest_of(job, key)])
-        waiting = [run for run in found if run.status == Status.QUEUED and not (run.cancel_at or run.started_at)]
+        digests = [digest_of(job, key)]
+        found = {*_lock_by_id(txn, digests, f"status = '{Status.QUEUED}'"), *_lock_holders(txn, digests)}
+        waiting = [run for run in found if not (run.cancel_at or run.started_at)]
         for run in waiting:
             _cancel(txn, run)
         return len(waiting)
@@ -112,10 +113,11 @@ def _add_with_keys(
     new: dict[Any, NewRun] = {run["key_digest"]: run for run in (runs if debounce else reversed(runs))}
     found = {}
     while new:  # The run that had a key may start between the two statements.
+        if database.connection().vendor == "mysql":
+            _lock_by_id(txn, new, "holds_key = TRUE")
         # All callers take keys in one order, so that they cannot deadlock within one call.
         inserting.insert(job, template, [new[digest] for digest in sorted(new)])
-        among, digests = sql.one_of("key_digest", new)
-        for waiting in txn.lock(Run, f"{among} AND holds_key = TRUE ORDER BY key_digest", digests):
+        for waiting in _lock_holders(txn, new):
             run = new[waiting.key_digest]
             if debounce and waiting.id != run["id"]:
                 _debounce(txn, job, waiting, sql.table(Run).instance(vars(template) | run), debounce)
@@ -124,6 +126,20 @@ def _add_with_keys(
                 del new[run["key_digest"]]
         txn.flush()
     return found
+
+
+def _lock_holders(txn: Transaction, digests: Collection[uuid.UUID]) -> list[Run]:
+    among, params = sql.one_of("key_digest", digests)
+    return txn.lock(Run, f"{among} AND holds_key = TRUE ORDER BY key_digest", params)
+
+
+def _lock_by_id(txn: Transaction, digests: Collection[uuid.UUID], condition: str) -> list[Run]:
+    """Workers lock a row before its index entries. Through the key's index, MySQL would do the reverse and deadlock."""
+    among, params = sql.one_of("key_digest", digests)
+    if not (found := sql.fetch(f"SELECT id FROM {Run._meta.db_table} WHERE {among} AND {condition}", params)):
+        return []
+    among, ids = sql.one_of("id", [run_id for (run_id,) in found])
+    return txn.lock(Run, f"{among} AND {condition} ORDER BY id", ids)
 
 
 def _debounce(txn: Transaction, job: Job, waiting: Run, new: Run, debounce: timedelta) -> None:

@@ -8,9 +8,11 @@ A run that has left its line but cannot start yet stores the line's number negat
 behind it would only have to wait too, so they stay where they are.
 """
 
+import inspect
 import json
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -18,6 +20,7 @@ from pydantic_core import to_jsonable_python
 
 from steadybeat.executors.jobs.parameters import overlaid
 from steadybeat.executors.jobs.spec import settings_model
+from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Run
@@ -45,18 +48,29 @@ def line_of(job: Job, run: Run) -> int:
 
 
 def setting_of(job: Job, run: Run, name: str) -> str:
-    """The value of a setting for this run or, for a plain Celery task, of a keyword argument.
+    """The value of a setting for this run or, for a plain Celery task, of an argument.
 
     It is given as text, since validation makes one value of 7 and "7".
     """
     settings = overlaid(job.executor, job.settings, run.parameters)
     if job.is_plain_task:
-        value = settings.get("kwargs", {}).get(name)
+        value = _argument(job, settings, name)
     else:
         value = settings[name] if name in settings else _not_given(job, settings, name)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+
+
+def _argument(job: Job, call: dict[str, Any], name: str) -> Any:
+    """It may also be given by position, or have a default."""
+    kwargs = call.get("kwargs", {})
+    if name not in kwargs and (task := registry.find_celery_task(job.executor.removeprefix(CELERY_PREFIX))):
+        with suppress(TypeError, ValueError):
+            bound = inspect.signature(task.run).bind(*call.get("args", ()), **kwargs)
+            bound.apply_defaults()
+            return to_jsonable_python(bound.arguments.get(name), fallback=str)
+    return kwargs.get(name)
 
 
 def _not_given(job: Job, settings: dict[str, Any], name: str) -> Any:

@@ -42,6 +42,7 @@ def line_up_due_runs() -> list[Job]:
 class Sweeper:
     def __init__(self) -> None:
         self._line_by_group: dict[int, int] = {}
+        self._ended_by_job: dict[int, int] = {}
 
     def sweep(self, *, admits_plain_tasks: bool = True) -> Sweep:
         found = Sweep([], [])
@@ -50,6 +51,8 @@ class Sweeper:
             counts.update_all_jobs()
         groups = lines.groups() if has_lines else []
         self._line_by_group = {group: self._line_by_group.get(group, 0) for group in groups}
+        ended_before = self._ended_by_job
+        self._ended_by_job = {}
         full_jobs: set[int] = set()
         for group, job in rotation.with_jobs(groups):
             if not job or job.retired_at:
@@ -59,12 +62,14 @@ class Sweeper:
             elif not job.is_plain_task:
                 found.waiting.extend([job] if lines.of_group(group, limit=1) else [])
             elif admits_plain_tasks and job.pk not in full_jobs and len(found.outgoing) < BATCH:
-                found.outgoing.extend(self._admit_plain_tasks(group))
+                self._ended_by_job[job.pk] = job.total_triggered
+                lately_ended = job.total_triggered - ended_before.get(job.pk, job.total_triggered)
+                found.outgoing.extend(self._admit_plain_tasks(group, lately_ended))
                 if not job.policy.limited_per and lines.of_group(group, limit=1, only_open=False):
                     full_jobs.add(job.pk)  # Its runs of lower priority have to wait for these.
         return found
 
-    def _admit_plain_tasks(self, group: int) -> list[Outgoing]:
+    def _admit_plain_tasks(self, group: int, lately_ended: int) -> list[Outgoing]:
         """A plain task needs a message of its own, which any worker may get."""
         with transaction() as txn:
             admitted: list[Run] = []
@@ -72,12 +77,16 @@ class Sweeper:
                 return []
             [job] = jobs
             in_line = "line >= %s AND line <= %s ORDER BY line, id"
+            # Turns ignore priority. So only one line's runs wait for them, and no more than will soon have had theirs.
+            takes_turns = not job.policy.runs_side_by_side
+            most = min(max(1, 2 * lately_ended - 1), PLAIN_WINDOW) - job.held if takes_turns else BATCH
             for line in lines.of_group(group, after=self._line_by_group[group], limit=BATCH, only_open=False):
-                self._line_by_group[group] = line
-                if (room := PLAIN_WINDOW - Run.objects.filter(line=-line).count()) > 0:
-                    admitted += txn.lock(Run, f"{in_line} LIMIT {room}", [line, line], skip_locked=True)
-                if len(admitted) >= BATCH:
+                unstarted = Run.objects.filter(line=-line).count()
+                if len(admitted) >= most or (takes_turns and job.held and not unstarted):
                     break
+                self._line_by_group[group] = line
+                if (room := min(most, PLAIN_WINDOW - unstarted)) > 0:
+                    admitted += txn.lock(Run, f"{in_line} LIMIT {room}", [line, line], skip_locked=True)
             for run in admitted:
                 admission.admit(txn, job, run)
             return outbox.reserve(txn, [(job, run) for run in admitted if run.stage == Stage.UNSENT])

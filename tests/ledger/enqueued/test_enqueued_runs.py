@@ -252,3 +252,17 @@ def test_beat_admits_plain_tasks_by_priority_and_only_a_window_of_them(db, monke
     engine.execute(first)
     assert [run.parameters["args"] for _, run in sweeper.sweep().outgoing] == [[2], ["low"]]
     assert (second.parameters, Run.objects.filter(stage="pending").count()) == ({"args": [1]}, 0)
+
+
+def test_plain_tasks_that_take_turns_go_by_priority(db):
+    define(executor="celery:shop.task")
+    priorities = [0, -5, 9, 9, 50, -50, 100, 20]
+    for priority in priorities:
+        enqueue("job", priority=priority)
+    sweeper = sweeping.Sweeper()
+    started = []
+    for _ in priorities:
+        outgoing = [run for _ in range(3) for _, run in sweeper.sweep().outgoing]
+        [run] = outgoing or tick()
+        started.append(engine.execute(run).enqueue_priority)
+    assert started == sorted(priorities, reverse=True)

@@ -1,9 +1,11 @@
 """What `enqueue` accepts and refuses, and callers that compete."""
 
+import random
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from threading import Barrier
+from threading import Barrier, Event
 from typing import Annotated
 
 import pytest
@@ -15,7 +17,10 @@ from pydantic import AfterValidator, BaseModel, Field
 
 import steadybeat
 from steadybeat import cancel_enqueued, enqueue, enqueue_many
+from steadybeat.executors.registry import registry
 from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
+from steadybeat.ledger.enqueued.sweeping import Sweeper
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job, Run
 from steadybeat.pools import DeadlockError, RunFailedError
@@ -183,6 +188,38 @@ def test_an_open_transaction_locks_no_job_and_holds_back_only_the_run_of_its_key
         assert in_threads(1, lambda _: [run.parameters for run in drain()]) == [[{"n": 2}]]
         in_threads(1, lambda _: define(overlap="allow", timeout="1m"))
     assert sorted(run.parameters["n"] for run in drain()) == [1, 3]
+
+
+@pytest.mark.parametrize("vendor", ["postgres", "mariadb"])
+def test_a_caller_that_cancels_and_enqueues_does_not_deadlock_with_a_worker(db):
+    def work():
+        while not is_over.is_set():
+            database.with_retries(drain, purpose="drain")
+        database.close_own_connection()
+
+    def call():
+        try:
+            for _ in range(60):
+                with transaction.atomic():
+                    cancel_enqueued("job", key="k")
+                    enqueue("job", key="k")
+                time.sleep(random.uniform(0, 0.02))  # So that the calls meet every step of a claim.
+        finally:
+            is_over.set()
+
+    define(overlap="allow")
+    is_over = Event()
+    in_threads(2, lambda number: (work, call)[number]())
+    assert len(runs()) == 60
+
+
+def test_a_limit_per_argument_sees_it_however_it_is_given(db, monkeypatch):
+    monkeypatch.setattr(registry, "find_celery_task", lambda name: add)
+    define(executor="celery:shop.add", concurrency={"limit": 1, "per": "b"})
+    for call in [{"args": [1, 0]}, {"args": [2], "kwargs": {"b": 0}}, {"args": [3]}, {"args": [4, 7]}]:
+        enqueue("job", call)
+    Sweeper().sweep()
+    assert [bool(engine.claim(run)) for run in runs()] == [True, False, False, True]
 
 
 @pytest.mark.parametrize("vendor", ["postgres"])
