@@ -44,7 +44,7 @@ def test_web_behind_a_proxy_that_ends_tls_under_a_prefix(cluster):
         return requests.post(f"http://127.0.0.1:{port}/ops/api/v1{path}", data=iter(chunks), headers=bearer)
 
     engine.define()
-    assert "takes no body" in send_in_chunks("/jobs/job/run", b'{"settings"', b": {}}").json()["detail"]
+    assert "takes no body" in send_in_chunks("/jobs/job/pause", b'{"settings"', b": {}}").json()["detail"]
     assert send_in_chunks("/jobs/job/run", b" " * 2**20, b" ").status_code == 413
     assert not engine.runs()
     assert send_in_chunks("/jobs/job/run").ok

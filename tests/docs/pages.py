@@ -61,7 +61,7 @@ def run_examples(page):
     for scheduler in schedulers:
         scheduler.specs()
     for block in blocks:
-        if block.language == "yaml" and re.search("^jobs:", block.code, re.MULTILINE):
+        if block.language == "yaml" and not block.is_exempt and re.search("^jobs:", block.code, re.MULTILINE):
             _read_job_file(block, Path(page.name))
 
 

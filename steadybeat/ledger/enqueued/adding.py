@@ -113,10 +113,11 @@ def _add_with_keys(
     new: dict[Any, NewRun] = {run["key_digest"]: run for run in (runs if debounce else reversed(runs))}
     found = {}
     while new:  # The run that had a key may start between the two statements.
-        if database.connection().vendor == "mysql":
-            _lock_by_id(txn, new, "holds_key = TRUE")
+        # On MySQL, a duplicate would also lock a gap in the index, and so hold up the runs of other keys.
+        held = _lock_by_id(txn, new, "holds_key = TRUE") if database.connection().vendor == "mysql" else []
         # All callers take keys in one order, so that they cannot deadlock within one call.
-        inserting.insert(job, template, [new[digest] for digest in sorted(new)])
+        free = sorted(new.keys() - {run.key_digest for run in held})
+        inserting.insert(job, template, [new[digest] for digest in free])
         for waiting in _lock_holders(txn, new):
             run = new[waiting.key_digest]
             if debounce and waiting.id != run["id"]:

@@ -43,7 +43,7 @@ def insert(job: Job, template: Run, runs: Sequence[NewRun]) -> None:
     """A run is left out if another holds its key."""
     table = sql.table(Run)
     version = [job.pk, job.version, job.created_at]
-    has_keys = "key" in runs[0]
+    has_keys = not runs or "key" in runs[0]
     if table.is_postgres:
         shared = {column: value for column, value in vars(template).items() if value is not None and column != "_state"}
         # As text within the JSON, since PostgreSQL refuses to parse a NUL character.
@@ -52,7 +52,7 @@ def insert(job: Job, template: Run, runs: Sequence[NewRun]) -> None:
             return
     if not sql.fetch(_IS_CURRENT, version):
         raise StaleJobError
-    if not table.is_postgres:
+    if runs and not table.is_postgres:
         rows = [table.instance(vars(template) | run | dict.fromkeys(_SAME_AS_ID, run["id"])) for run in runs]
         table.insert(rows, skip_duplicates=has_keys)
 

@@ -23,7 +23,9 @@ Router = Callable[[Job], tuple[str, str]]
 
 def record(txn: Transaction, job: Job) -> None:
     """Record that a locked job's executor, settings or policy has changed."""
-    if _has_unfinished_runs(job):
+    # A plain task's enqueued runs are counted once they have left their line, and a job that is being made has none.
+    counts_all = job.is_plain_task or not job.executor
+    if job.unfinished if counts_all else _has_unfinished_runs(job):
         txn.add(JobEdit, job_id=job.pk, at=txn.now, due_at=txn.now)
         txn.defer(limit_edits.count_running_work, job)
 

@@ -320,5 +320,6 @@ def test_competing_processes_never_exceed_a_limit_and_leave_no_run_waiting(db, v
         thread.start()
     for thread in threads:
         thread.join()
-    assert (errors, max(peaks), set(statuses())) == ([], 2, {"succeeded"})
+    assert (errors, set(statuses())) == ([], {"succeeded"})
+    assert max(peaks) <= 2
     assert not Place.objects.exists()

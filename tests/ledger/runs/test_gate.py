@@ -210,7 +210,7 @@ def test_editing_a_periodic_task_does_not_write_a_guess_over_its_policy(clock):
     assert (job().description, job().policy_json, job().state()) == ("edited", UNREADABLE[1], "invalid")
     with pytest.raises(RefusedError, match="every key at once"):
         policies.set_policies("job", {"timeout": "1m"}, actor="test")
-    assert not policies.set_policies("job", dict.fromkeys(policies.SETTABLE), actor="test").problem
+    assert not policies.set_policies("job", dict.fromkeys(policies.settable_on(job())), actor="test").problem
 
 
 def test_one_run_that_cannot_be_ended_does_not_keep_the_others(clock):

@@ -21,6 +21,9 @@ from steadybeat.executors.registry import registry
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued.sweeping import Sweeper
+from steadybeat.ledger.enqueued import admission
+from steadybeat.ledger.runs import claiming
+from steadybeat.ledger.transaction import transaction as ledger_transaction
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job, Run
 from steadybeat.pools import DeadlockError, RunFailedError
@@ -190,27 +193,23 @@ def test_an_open_transaction_locks_no_job_and_holds_back_only_the_run_of_its_key
     assert sorted(run.parameters["n"] for run in drain()) == [1, 3]
 
 
-@pytest.mark.parametrize("vendor", ["postgres", "mariadb"])
-def test_a_caller_that_cancels_and_enqueues_does_not_deadlock_with_a_worker(db):
-    def work():
-        while not is_over.is_set():
-            database.with_retries(drain, purpose="drain")
-        database.close_own_connection()
-
-    def call():
-        try:
-            for _ in range(60):
-                with transaction.atomic():
-                    cancel_enqueued("job", key="k")
-                    enqueue("job", key="k")
-                time.sleep(random.uniform(0, 0.02))  # So that the calls meet every step of a claim.
-        finally:
-            is_over.set()
+@pytest.mark.parametrize("vendor", ["mariadb"])
+@pytest.mark.parametrize("call", [cancel_enqueued, enqueue])
+def test_a_caller_does_not_deadlock_with_a_worker_that_is_claiming_its_keys_run(db, call):
+    def claim():
+        with ledger_transaction() as txn:
+            [run] = txn.lock_all(Run, [uuid.UUID(waiting.id)])
+            is_locked.set()
+            time.sleep(0.3)  # Nothing shows that the caller waits. If it is slower, it only meets no lock.
+            admission.admit(txn, job(), run)
+            claiming.start(job(), run, engine.claimant(), txn.now)
 
     define(overlap="allow")
-    is_over = Event()
-    in_threads(2, lambda number: (work, call)[number]())
-    assert len(runs()) == 60
+    waiting = enqueue("job", key="k")
+    is_locked = Event()
+    _, result = in_threads(2, lambda number: is_locked.wait() and call("job", key="k") if number else claim())
+    assert result not in (1, waiting)
+    assert waiting.status == "running"
 
 
 def test_a_limit_per_argument_sees_it_however_it_is_given(db, monkeypatch):

@@ -64,7 +64,7 @@ def check_that_runs_pass_a_full_worker(cluster, pool, app):
     all_succeed(cluster, [*run("parts", "tree", width=3), *run("plain", "celery:plain.add", 3, args=[1, 2])])
     cluster.wait_for_runs("cycling", 2, status="succeeded")
     assert len(cluster.witnessed("received", pid=full.pid)) == taken
-    assert {each.sends for each in engine.runs("executor")} == {1}
+    assert max(each.sends for each in engine.runs("executor")) <= 1  # 0 if claimed before its send was noted.
 
     cluster.open_gate("end")
     all_succeed(cluster, long)
@@ -225,7 +225,7 @@ def test_processes_and_workers_without_a_database_connection_leave_the_work_to_o
     wait_for(lambda: "takes no runs" in worker.log_path.read_text())
     cluster.open_gate("busy")
     all_succeed(cluster, [*busy, *runs])
-    assert {each.sends for each in engine.runs("executor")} == {1}
+    assert max(each.sends for each in engine.runs("executor")) <= 1  # 0 if claimed before its send was noted.
     assert len(cluster.witnessed(job="add")) == 8
     taken = len(cluster.witnessed("received", pid=unregistered.pid))
     all_succeed(cluster, some_of_each())
