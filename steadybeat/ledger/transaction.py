@@ -85,6 +85,20 @@ class Transaction:
         among, params = sql.one_of("id", ids)
         return self.lock(model, f"{among} ORDER BY id", params)
 
+    def lock_with_job(self, model: type[R], row_id: int) -> tuple[R, Job] | None:
+        """Lock a row and then its whole job, in one statement. The row's job must never change."""
+        rows = sql.table(model)
+        jobs = sql.table(Job)
+        locking = "" if self._connection.vendor == "sqlite" else " FOR UPDATE"
+        query = (
+            f"SELECT {rows.selection()[1]}, {jobs.selection()[1]} "
+            f"FROM {rows.name} JOIN {jobs.name} ON {jobs.name}.id = job_id WHERE {rows.name}.id = %s{locking}"
+        )
+        for values in sql.fetch(query, [row_id]):
+            job = jobs.read(jobs.columns, values[len(rows.columns) :])
+            return self._track(rows.read(rows.columns, values)), self._track(job)
+        return None
+
     def lock_job(self, job_id: int) -> Job | None:
         return self._rows.get((Job, job_id)) or next(iter(self.lock(Job, "id = %s", [job_id])), None)
 

@@ -83,6 +83,12 @@ class _Batch:
             created = set()
 
     def _lock(self, ids: set[int]) -> None:
+        if len(ids) == 1:  # As when a host saves a row, and waits for each query.
+            [row_id] = ids
+            if locked := self._txn.lock_with_job(Mirror, row_id):
+                self._mirrors[row_id] = locked[0]
+                self._jobs[row_id] = locked[1]
+            return
         mirrors = ids and self._txn.lock(Mirror, f"id IN ({sql.marks(ids)}) ORDER BY id", list(ids))
         if mirrors:
             self._mirrors |= {mirror.pk: mirror for mirror in mirrors}

@@ -171,10 +171,12 @@ def _statement(clock: str, *, claims: bool) -> str:
     recording = f"{REPORTED}, {ending(clock, 'places IS NULL')}"
     if not claims:
         return f"WITH {recording} SELECT {summary(clock)}, 0"
+    # The subqueries hide the values from the planner. It would otherwise plan each call anew, which takes longest.
     return f"""
         WITH {recording},
         front AS (
-            SELECT id FROM {sql.table(Run).name} WHERE (line, id) > (%s, %s) AND line <= %s
+            SELECT id FROM {sql.table(Run).name}
+            WHERE (line, id) > ((SELECT %s::bigint), (SELECT %s::uuid)) AND line <= (SELECT %s::bigint)
             ORDER BY line, id LIMIT (SELECT %s::int) FOR UPDATE SKIP LOCKED
         ),
         {claiming_of(clock, "front")}

@@ -62,7 +62,9 @@ def test_a_refusal_names_the_input_and_suggests_the_nearest_name(admin):
     assert refusal(misspelt) == 'dryrun: unknown key; did you mean "dry_run"?'
     nested = admin.send("POST", "/preview", {"schedule": "@daily", "retry": {"atempts": 2}})
     assert refusal(nested) == 'retry.atempts: unknown key; did you mean "attempts"?'
-    assert refusal(admin.send("GET", "/runs", since="1")).endswith("the parameters are: limit, cursor, job, status, trigger")
+    assert refusal(admin.send("GET", "/runs", since="1")).endswith(
+        "the parameters are: limit, cursor, job, status, trigger"
+    )
     assert "status: given 2 times" in refusal(admin.send("GET", "/runs", status=["failed", "lost"]))
     twice = admin.send("POST", "/bulk", b'{"action": "pause", "jobs": ["job"], "action": "run"}')
     assert refusal(twice) == "action: this key is given more than once"

@@ -212,12 +212,13 @@ def test_policies_are_checked():
     assert policies.set_policies("job", {"overlap": None}, actor="me").policy.overlap == "allow"
 
 
-def test_cost_of_a_save_and_of_finding_a_change_does_not_grow_with_the_table():
+def test_cost_of_a_save_and_of_finding_a_change_does_not_grow_with_the_table(monkeypatch):
     def queries(action):
         with CaptureQueriesContext(connection) as captured:
             action()
         return len(captured)
 
+    monkeypatch.setattr(table, "PAGE", 50)
     schedule = every(1)
     create(**schedule)
     alone = queries(lambda: edit(args="[1]"))
@@ -226,12 +227,12 @@ def test_cost_of_a_save_and_of_finding_a_change_does_not_grow_with_the_table():
     assert Job.objects.exclude(next_run_at=None).count() == 2 * table.PAGE + 1
     assert queries(lambda: edit(args="[2]")) == alone
     assert reconcile() == 0
-    update("n700", priority=3)
+    update("n70", priority=3)
     assert reconcile() == 1
     with connection.cursor() as cursor:
         cursor.execute("DELETE FROM django_celery_beat_periodictask WHERE name = 'n1'")
     assert reconcile() == 1
-    assert (engine.job("n700").settings["options"]["priority"], engine.job("n1").state()) == (3, "retired")
+    assert (engine.job("n70").settings["options"]["priority"], engine.job("n1").state()) == (3, "retired")
 
 
 def test_reconciler_runs_when_the_change_stamp_moves_and_otherwise_twice_a_minute(monkeypatch):

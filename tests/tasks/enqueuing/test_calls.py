@@ -1,6 +1,5 @@
 """What `enqueue` accepts and refuses, and callers that compete."""
 
-import random
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -19,13 +18,12 @@ import steadybeat
 from steadybeat import cancel_enqueued, enqueue, enqueue_many
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import operations
-from steadybeat.ledger.db import database
-from steadybeat.ledger.enqueued.sweeping import Sweeper
 from steadybeat.ledger.enqueued import admission
-from steadybeat.ledger.runs import claiming
-from steadybeat.ledger.transaction import transaction as ledger_transaction
+from steadybeat.ledger.enqueued.sweeping import Sweeper
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Job, Run
+from steadybeat.ledger.runs import claiming
+from steadybeat.ledger.transaction import transaction as ledger_transaction
 from steadybeat.pools import DeadlockError, RunFailedError
 from tests.support import engine
 from tests.support.engine import define, drain, job, runs
