@@ -20,9 +20,13 @@ unexport PYTHONDONTWRITEBYTECODE
 up: $(VENV)/base.installed
 	exec $(BIN)/steadybeat up examples/jobs.py examples/jobs.yaml $(ARGS)
 
+# Left to test-oldest and test-newest, which run these twice, and to chaos.
+ELSEWHERE := tests/hosts tests/acceptance/test_django_project.py tests/console/test_browser.py \
+	tests/tasks/broker/test_sentinel.py tests/tasks/worker/test_intake.py tests/chaos/test_sabotage.py
+
 # The tests mostly wait for processes, so four at once pay even on two cores.
 test: $(VENV)/dev.installed
-	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/hosts $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(addprefix --ignore ,$(ELSEWHERE)) $(ARGS)
 
 # The kinds of host project and the main acceptance tests, on other versions. TESTS=tests/executors picks others.
 TESTS ?= $(shell grep -v '^\#' tests/other_versions.txt)
@@ -33,7 +37,7 @@ test-oldest test-newest: test-%: $(VENV)-%/installed
 SEED ?= 1
 FAULTS ?= 200
 chaos: $(VENV)/dev.installed
-	CI=true CHAOS_SEED=$(SEED) CHAOS_FAULTS=$(FAULTS) $(BIN)/pytest -q -s --tb=short tests/chaos/test_faults.py $(ARGS)
+	CI=true CHAOS_SEED=$(SEED) CHAOS_FAULTS=$(FAULTS) $(BIN)/pytest -q -s --tb=short tests/chaos $(ARGS)
 
 # About an hour, on an idle machine; ARGS=burst picks cases.
 bench: $(VENV)/dev.installed

@@ -21,6 +21,7 @@ os.environ.update(STEADYBEAT_HOME=_home.name, DJANGO_SETTINGS_MODULE="steadybeat
 django.setup()
 
 from steadybeat.executors.loading import register_executors  # noqa: E402
+from steadybeat.tasks import run_job  # noqa: E402
 from tests.support import databases, engine, executors  # noqa: E402
 from tests.support.clock import Clock  # noqa: E402
 from tests.support.cluster import STACKS, Cluster  # noqa: E402
@@ -82,7 +83,9 @@ def migrated_databases(tmp_path_factory):
 
 
 @pytest.fixture
-def db(vendor, migrated_databases):
+def db(vendor, migrated_databases, monkeypatch):
+    # The poller's thread would keep its connection to an earlier test's database.
+    monkeypatch.setattr(run_job, "_poller", run_job._RunPoller())
     url = migrated_databases(vendor)
     databases.connect_to(url)
     databases.clear()

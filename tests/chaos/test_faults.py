@@ -34,8 +34,8 @@ def test_promises_hold_on_postgresql_and_redis(tmp_path):
         assert_no_violation("PostgreSQL and Redis", rig, bursts)
 
 
+@pytest.mark.skipif(not COUNT, reason="only in make chaos")
 def test_promises_hold_on_the_embedded_default_when_processes_are_killed(tmp_path):
-    short = [["beat killed", "worker killed", "pool child killed"]]
-    with Rig(tmp_path, embedded=True, size=2 if COUNT else 1) as rig:
-        bursts = storm.bursts(SEED, max(COUNT // 8, len(faults.KILLS)), faults.KILLS) if COUNT else short
+    with Rig(tmp_path, embedded=True, size=2) as rig:
+        bursts = storm.bursts(SEED, max(COUNT // 8, len(faults.KILLS)), faults.KILLS)
         assert_no_violation("SQLite and the file broker", rig, bursts)

@@ -10,15 +10,8 @@ from steadybeat.executors.outcome import Status
 from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.pools import DeadlockError, RunFailedError, all_of, any_of, run_async, run_job
-from steadybeat.tasks.run_job import _RunPoller
 from tests.support import engine
 from tests.support.bodies_in_process import context
-
-
-@pytest.fixture(autouse=True)
-def _new_poller(monkeypatch):
-    """The poller's thread keeps its first database connection, but tests switch databases."""
-    monkeypatch.setattr("steadybeat.tasks.run_job._poller", _RunPoller())
 
 
 @pytest.mark.every_database

@@ -221,6 +221,7 @@ def test_a_limit_per_argument_sees_it_however_it_is_given(db, monkeypatch):
 
 @pytest.mark.parametrize("vendor", ["postgres"])
 def test_the_projects_own_queries_stay_unprepared(db):
+    pytest.importorskip("psycopg", reason="psycopg2 prepares nothing")
     define()
     with connection.cursor() as cursor:
         for _ in range(3):

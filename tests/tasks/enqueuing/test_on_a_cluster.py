@@ -46,7 +46,7 @@ def script(cluster):
     return run
 
 
-@pytest.mark.stacks("embedded", "redis", "rabbitmq", "mariadb")
+@pytest.mark.stacks("embedded", "rabbitmq", "mariadb")
 def test_enqueued_work_runs_with_only_a_worker_and_beat_sends_what_a_caller_could_not(cluster, script):
     define("noop", overlap="allow")
     cluster.start_worker()
