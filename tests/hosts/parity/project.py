@@ -122,14 +122,25 @@ def fail(*_):
     raise KeyError("sku")
 
 
-@app.task(name="flaky", autoretry_for=[ConnectionError], max_retries=2, default_retry_delay=0, bind=True)
+class InTurn(Task):
+    """Celery sends a retry before it stores RETRY, which could then overwrite the state that the retry ends with."""
+
+    def before_start(self, task_id, *_):
+        while not app.backend.client.set(f"busy-{task_id}", 1, nx=True):
+            time.sleep(0.02)
+
+    def on_retry(self, error, task_id, *_):
+        app.backend.client.delete(f"busy-{task_id}")
+
+
+@app.task(name="flaky", base=InTurn, autoretry_for=[ConnectionError], max_retries=2, default_retry_delay=0, bind=True)
 def flaky(self, label, good_at):
     if self.request.retries < good_at:
         raise ConnectionError("not yet")
     return "done"
 
 
-@app.task(name="retry", bind=True)
+@app.task(name="retry", base=InTurn, bind=True)
 def retry(self, label, options):
     if not self.request.retries:
         options = {key: value.format(PREFIX) if key == "queue" else value for key, value in options.items()}
@@ -137,7 +148,7 @@ def retry(self, label, options):
     return self.request.get("tenant")
 
 
-@app.task(name="deferred", bind=True, max_retries=1)
+@app.task(name="deferred", base=InTurn, bind=True, max_retries=1)
 def deferred(self, label, left):
     if left:
         self.request.retries -= 1
