@@ -10,7 +10,7 @@ from typing import Any, Generic, Protocol, get_origin
 
 from typing_extensions import TypeVar  # Before Python 3.13, that of `typing` takes no default.
 
-from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.outcome import SUCCESS, Outcome, Status
 from steadybeat.executors.secrets import Masker
 
 SettingsT = TypeVar("SettingsT", default=Any)
@@ -128,7 +128,7 @@ class RunContext(Generic[SettingsT]):
 
     def concluded(self, returned: Any) -> Outcome:
         """The outcome of a method that returned `returned`: success, unless the method called `errored`."""
-        verdict = self.verdict or Outcome(Status.SUCCEEDED)
+        verdict = self.verdict or SUCCESS
         return verdict if returned is None else replace(verdict, output=returned)
 
 

@@ -127,6 +127,9 @@ class Outcome:
         )
 
 
+SUCCESS = Outcome(Status.SUCCEEDED)
+
+
 def storable_value(value: Any, mask: Callable[[str], str] = str) -> Any:
     """Convert any value to JSON data. Unsupported objects become their repr, and oversized values truncated text."""
     return _stored(value, mask)[0]

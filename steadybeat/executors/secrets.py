@@ -4,7 +4,7 @@ import json
 import os
 import re
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -20,6 +20,7 @@ REFERENCE = re.compile(r"\$\{secret:([A-Za-z0-9_]+)\}")
 _REFERENCE_LIKE = re.compile(r"\$\{ *secrets?: *[A-Za-z][^{}\n]{0,100}\}", re.IGNORECASE)
 _MIN_DISTINCTIVE_LENGTH = 8
 """A shorter fragment of a secret, or a shorter possible secret, would often match ordinary text."""
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _MIN_MIXED_LENGTH = 6
 _MIN_WORD_LENGTH = 3
 _BASIC_LOGIN = re.compile(r"(?<=Basic )[A-Za-z0-9+/]+={0,2}")
@@ -43,13 +44,13 @@ class PossibleSecret(SecretStr):
 class Masker:
     """Holds a run's secrets. Calling it with a text replaces their values."""
 
-    def __init__(self) -> None:
-        self.templates: dict[str, str] = {}
-        """Each setting that contained references, as it was before they were resolved, by its dotted path."""
-        self._secrets: set[str] = set()
-        self._patterns: list[SecretPattern] = []
-        self._names: dict[str, str] = {}
-        self._phrases: list[str] = []
+    # Each is replaced and never changed, since other threads may be reading it.
+    templates: Mapping[str, str] = {}
+    """Each setting that contained references, as it was before they were resolved, by its dotted path."""
+    _secrets: Collection[str] = ()
+    _patterns: Sequence[SecretPattern] = ()
+    _names: Mapping[str, str] = {}
+    _phrases: Sequence[str] = ()
 
     def __bool__(self) -> bool:
         return bool(self._patterns)
@@ -72,7 +73,7 @@ class Masker:
         if not (bare := secret.strip()):
             return
         if name:
-            self._names.setdefault(bare, name)
+            self._names = {**self._names, bare: self._names.get(bare, name)}
         if secret in self._secrets:
             return
         self._secrets = {*self._secrets, secret}
@@ -108,19 +109,22 @@ class Masker:
 
     def add_secret_fields(self, settings: Any, path: str = "settings") -> None:
         """Add the value of every field of a secret type in validated settings."""
-        if isinstance(settings, PossibleSecret):
+        if isinstance(settings, BaseModel):
+            self._add_secrets_among(vars(settings).items(), path)
+        elif isinstance(settings, PossibleSecret):
             self.add_possible(settings.get_secret_value())
         elif isinstance(settings, SECRET_TYPES):
             value = settings.get_secret_value()
             self.add(value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value), path)
-        elif isinstance(settings, BaseModel):
-            self.add_secret_fields(vars(settings), path)
         elif is_dataclass(settings):
-            self.add_secret_fields(
-                {field.name: getattr(settings, field.name, None) for field in fields(settings)}, path
-            )
+            values = {field.name: getattr(settings, field.name, None) for field in fields(settings)}
+            self._add_secrets_among(values.items(), path)
         elif isinstance(settings, dict | list | tuple | set | frozenset):
-            for key, item in settings.items() if isinstance(settings, dict) else enumerate(settings):
+            self._add_secrets_among(settings.items() if isinstance(settings, dict) else enumerate(settings), path)
+
+    def _add_secrets_among(self, items: Iterable[tuple[Any, Any]], path: str) -> None:
+        for key, item in items:
+            if type(item) not in _SCALARS:
                 self.add_secret_fields(item, f"{path}.{key}")
 
 
@@ -190,7 +194,7 @@ def resolve_secrets(settings: Any, mask: Masker, path: str = "settings") -> Any:
         return [resolve_secrets(item, mask, f"{path}.{index}") for index, item in enumerate(settings)]
     if not (isinstance(settings, str) and REFERENCE.search(settings)):
         return settings
-    mask.templates[path] = settings
+    mask.templates = {**mask.templates, path: settings}
     for reference in REFERENCE.finditer(settings):
         mask.add(secret_value(reference[1]), reference[0])
     return REFERENCE.sub(lambda reference: secret_value(reference[1]), settings)

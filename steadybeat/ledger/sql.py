@@ -18,6 +18,7 @@ from steadybeat.ledger.models.fields import JsonText
 
 M = TypeVar("M", bound=models.Model)
 T = TypeVar("T")
+Params = Sequence[Any] | dict[str, Any]
 
 _tables: dict[tuple[type, str], "Table[Any]"] = {}
 
@@ -35,7 +36,7 @@ def json_columns(model: type[models.Model]) -> list[str]:
     return [field.attname for field in model._meta.concrete_fields if isinstance(field, JsonText)]
 
 
-def execute(sql: str, params: Sequence[Any] = ()) -> int:
+def execute(sql: str, params: Params = ()) -> int:
     """Run a statement and return how many rows it matched."""
     return _run(sql, params, lambda cursor: int(cursor.rowcount))
 
@@ -49,7 +50,7 @@ def execute_prepared(sql: str, params: Sequence[Any]) -> int:
     return execute(sql, params)
 
 
-def fetch(sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+def fetch(sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
     return _run(sql, params, lambda cursor: list(cursor.fetchall()))
 
 
@@ -64,8 +65,8 @@ def select(model: type[M], column: str, values: Collection[Any]) -> list[M]:
 
 
 def one_of(column: str, values: Collection[Any]) -> tuple[str, list[Any]]:
-    """A condition and its parameters. PostgreSQL gets one statement for lists of any length."""
-    if database.connection().vendor == "postgresql":
+    """A condition and its parameters. PostgreSQL gets one statement for all longer lists, but plans it each time."""
+    if len(values) != 1 and database.connection().vendor == "postgresql":
         return f"{column} = ANY(%s)", [list(values)]
     return f"{column} IN ({marks(values)})", list(values)
 
@@ -184,7 +185,7 @@ def _has_callable_default(field: Any) -> bool:
     return bool(field.has_default()) and callable(field.default)
 
 
-def _run(sql: str, params: Sequence[Any], read: Callable[[Any], T]) -> T:
+def _run(sql: str, params: Params, read: Callable[[Any], T]) -> T:
     current = database.connection()
     if prepared := database.prepared(sql):
         with current.wrap_database_errors:
@@ -206,7 +207,9 @@ def _reader(field: Any, current: BaseDatabaseWrapper) -> Callable[[Any], Any] | 
     return read if converters else None
 
 
-def _adapted(current: BaseDatabaseWrapper, params: Iterable[Any]) -> list[Any]:
+def _adapted(current: BaseDatabaseWrapper, params: Params) -> Any:
+    if isinstance(params, dict):
+        return dict(zip(params, _adapted(current, list(params.values())), strict=True))
     if current.vendor == "postgresql":
         return [str(value) if isinstance(value, str) else value for value in params]
     return [_adapted_value(current, value) for value in params]

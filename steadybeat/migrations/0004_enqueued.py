@@ -206,6 +206,16 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="run",
+            index=steadybeat.ledger.models.fields.SparseUniqueIndex(
+                fields=["job", "scheduled_for", "attempt"], name="steadybeat_run_slot", unless_null="scheduled_for"
+            ),
+        ),
+        migrations.RemoveConstraint(
+            model_name="run",
+            name="steadybeat_run_slot_once",
+        ),
+        migrations.AddIndex(
+            model_name="run",
             index=steadybeat.ledger.models.fields.SparseIndex(fields=["line", "id"], name="steadybeat_run_line"),
         ),
         migrations.AddIndex(

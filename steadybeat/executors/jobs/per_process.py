@@ -1,17 +1,23 @@
 """Which jobs may have several runs in one process."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.problems import Problem, field_problem
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 
 
+@lru_cache(256)
+def _is_coroutine_function(body: Callable[..., object]) -> bool:
+    return inspect.iscoroutinefunction(body)
+
+
 def is_async(executor: type[Executor]) -> bool:
     """Whether the executor's body is an `async def`."""
     body = executor.do_execute if executor.execute is Executor.execute else executor.execute
-    return inspect.iscoroutinefunction(body)
+    return _is_coroutine_function(body)
 
 
 def problems(job: str, executor: str, per_process: int) -> Iterator[Problem]:

@@ -3,8 +3,7 @@
 import json
 import tempfile
 import threading
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 from steadybeat.executors.context import Level
@@ -17,16 +16,17 @@ IN_MEMORY_BYTES = 1024 * 1024
 
 
 class PartBuffer:
+    counts: Mapping[str, int] = {}
+    """Items by level, in the order of mapping. A level that was mapped over no items has a count of 0."""
+    _file: IO[bytes] | None = None
+    _is_sealed = False
+
     def __init__(self, executor: type[Executor], *, depth: int, existing_parts: int) -> None:
         """`depth` is that of the new parts. The run's `existing_parts` count towards its limit."""
         self.depth = depth
-        self.counts: Counter[str] = Counter()
-        """Items by level, in the order of mapping. A level that was mapped over no items has a count of 0."""
         self._executor = executor
         self._capacity = PART_LIMIT - existing_parts
-        self._file: IO[bytes] | None = None
         self._lock = threading.RLock()
-        self._is_sealed = False
 
     def add(self, method: Level, items: Iterable[Any]) -> int:
         """Add all of the items and return their number. If one is invalid or the iterable raises, add none."""
@@ -36,9 +36,9 @@ class PartBuffer:
                 raise MapError(f'cannot map "{level}" after the body has returned')
             self._file = self._file or tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 - outlives this call
             start = self._file.tell()
-            counts_before = self.counts.copy()
+            counts_before = self.counts
             count = 0
-            room = self._capacity - self.counts.total()
+            room = self._capacity - sum(self.counts.values())
             try:
                 for text in encoded_items(self._executor, level, items, depth=self.depth, room=room):
                     self._file.write(f"[{json.dumps(level)},{text}]\n".encode())
@@ -49,7 +49,7 @@ class PartBuffer:
                 # If they stayed counted, the run would wait forever for parts that do not exist.
                 self.counts = counts_before
                 raise
-            self.counts[level] += count
+            self.counts = {**self.counts, level: self.counts.get(level, 0) + count}
             return count
 
     def seal(self) -> None:

@@ -21,7 +21,7 @@ from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks
 from steadybeat.executors.jobs.per_process import is_async
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, problems_from
-from steadybeat.executors.outcome import Cause, Outcome, Status
+from steadybeat.executors.outcome import SUCCESS, Cause, Outcome, Status
 from steadybeat.executors.runtime import shards
 from steadybeat.executors.runtime.exits import CleanExit, StoppedIterationError
 from steadybeat.executors.runtime.host import RunnerHost
@@ -32,6 +32,7 @@ from steadybeat.executors.secrets import resolve_secrets
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
+R = TypeVar("R", Outcome, Outcome | None)
 
 NO_VERDICT = "execute() returned without a verdict: call run.succeeded() or run.errored()"
 
@@ -57,6 +58,9 @@ class NewParts(Enum):
 class StepResult(NamedTuple):
     outcome: Outcome
     new_parts: NewParts
+
+
+_PLAIN_SUCCESS = StepResult(SUCCESS, NewParts.NONE)
 
 
 @dataclass
@@ -102,10 +106,12 @@ class Runner:
         is_sharded = False
         if ended_parts is not None:
             outcome = await self._reduce(executor, policy, ended_parts)
+        elif is_sharded := shards.are_used_by(policy):
+            outcome = await self._begin(executor) or SUCCESS  # Each shard executes the body, as a part.
+        elif not (self.hooks.predicates or self.hooks.before):
+            outcome = await self._mapping_into(buffer, self._guarded(self._settings_and_body, executor))
         elif refusal := await self._begin(executor):
             outcome = refusal
-        elif is_sharded := shards.are_used_by(policy):
-            outcome = Outcome(Status.SUCCEEDED)  # Each shard executes the body, as a part.
         else:
             outcome = await self._mapping_into(buffer, self._body(executor))
         result = self._result(outcome, buffer, is_sharded=is_sharded)
@@ -114,8 +120,7 @@ class Runner:
         return result
 
     async def _begin(self, executor: type[Executor] | None) -> Outcome | None:
-        has_settings = executor and (executor.Settings or self.run.settings or self.run.parameters)
-        if has_settings or self.hooks.predicates or self.hooks.before:
+        if executor or self.hooks.predicates or self.hooks.before:
             return await self._guarded(self._steps_before_body, executor)
         return None
 
@@ -130,10 +135,15 @@ class Runner:
                 await self.host.call(partial(callback, self.run))
         return None
 
-    async def _body(self, executor: type[Executor]) -> Outcome:
-        return await self._guarded(self._steps_of_body, executor) or Outcome.of_error(NO_VERDICT)
+    async def _settings_and_body(self, executor: type[Executor]) -> Outcome:
+        if executor.Settings or self.run.settings or self.run.parameters:
+            await self.host.call(partial(self._prepare_settings, executor), is_quick=True)
+        return await self._steps_of_body(executor)
 
-    async def _steps_of_body(self, executor: type[Executor]) -> Outcome | None:
+    def _body(self, executor: type[Executor]) -> Coroutine[Any, Any, Outcome]:
+        return self._guarded(self._steps_of_body, executor)
+
+    async def _steps_of_body(self, executor: type[Executor]) -> Outcome:
         is_quick = is_async(executor)  # The call only makes a coroutine.
         if is_quick and executor.execute is Executor.execute:  # That method would start an event loop of its own.
             return await self._concluded(lambda: executor().do_execute(self.run), is_quick=True)
@@ -141,7 +151,7 @@ class Runner:
             await self.host.call(lambda: executor().execute(self.run), is_quick=is_quick)
         except CleanExit:
             return self.run.concluded(None)
-        return self.run.verdict
+        return self.run.verdict or Outcome.of_error(NO_VERDICT)
 
     async def _end(self, outcome: Outcome) -> None:
         for callback in self.hooks.after if outcome.status is not Status.SKIPPED else ():
@@ -178,6 +188,8 @@ class Runner:
     def _result(self, outcome: Outcome, buffer: PartBuffer, *, is_sharded: bool = False) -> StepResult:
         """Only a step that succeeded, and was not stopped, creates parts."""
         outcome = self.host.final_outcome(outcome)
+        if outcome is SUCCESS and not (is_sharded or buffer.counts):
+            return _PLAIN_SUCCESS
         if outcome.status is not Status.SUCCEEDED:
             return StepResult(outcome, NewParts.NONE)
         if is_sharded:
@@ -186,9 +198,7 @@ class Runner:
 
     async def _call(self, function: Callable[[], Any], *, is_interruptible: bool = True) -> Outcome:
         """Call a part's method, `reduce` or a callback."""
-        outcome = await self._guarded(self._concluded, function, is_interruptible=is_interruptible)
-        assert outcome
-        return outcome
+        return await self._guarded(self._concluded, function, is_interruptible=is_interruptible)
 
     async def _concluded(self, function: Callable[[], Any], *, is_quick: bool = False) -> Outcome:
         """The function succeeds unless it raises or calls `run.errored`."""
@@ -200,14 +210,15 @@ class Runner:
 
     async def _prepare(self, executor: type[Executor]) -> Outcome | None:
         """Returns an outcome if the settings could not be prepared."""
-        return await self._guarded(self.host.call, partial(self._prepare_settings, executor))
+        failure: Outcome | None = await self._guarded(self.host.call, partial(self._prepare_settings, executor))
+        return failure
 
     def _prepare_settings(self, executor: type[Executor]) -> None:
         """Resolve the secrets in the run's settings, and validate them into the executor's `Settings` model."""
         parameters = self.run.parameters
         # Parameters often hold users' text, so secrets are resolved only in the job's own settings.
-        own = {key: value for key, value in self.run.settings.items() if key not in parameters}
-        settings = resolve_secrets(own, self.run.mask) | parameters
+        own = self.run.settings and {key: value for key, value in self.run.settings.items() if key not in parameters}
+        settings = resolve_secrets(own, self.run.mask) | parameters if own else parameters.copy()
         if executor.Settings:
             try:
                 settings = executor.Settings.model_validate(settings, strict=False)
@@ -217,9 +228,7 @@ class Runner:
             self.run.mask.add_secret_fields(settings)
         self.run.settings = settings
 
-    async def _guarded(
-        self, steps: Callable[[T], Awaitable[Outcome | None]], argument: T, *, is_interruptible: bool = True
-    ) -> Outcome | None:
+    async def _guarded(self, steps: Callable[[T], Awaitable[R]], argument: T, *, is_interruptible: bool = True) -> R:
         """Call user code with its log captured, and turn any exception into an outcome."""
         try:
             with capturing(self.run), self.host.interruptible() if is_interruptible else nullcontext():

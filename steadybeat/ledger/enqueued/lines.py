@@ -34,13 +34,13 @@ _HASH_BITS = 23
 _IN_GROUP = (1 << _HASH_BITS) - 1
 _LAST = 2**63 - 1
 _RUNS = Run._meta.db_table
-_FIRST_AFTER = f"SELECT MIN(line) FROM {_RUNS} WHERE line > {{}} AND line <= %s"
+_LAST_BEFORE = f"SELECT MAX(line) FROM {_RUNS} WHERE line < {{}} AND line >= %s"
 _IS_OPEN = f"NOT EXISTS (SELECT 1 FROM {_RUNS} closing WHERE closing.line = -found.line)"
 
 
 def line_of(job: Job, run: Run) -> int:
     # Runs with a key have their own line, since they need the gate and the others may not.
-    in_group = int(run.key_digest is not None)
+    in_group = int(run.key_digest is None)
     if names := job.policy.limited_per:
         values = json.dumps([setting_of(job, run, name) for name in names])
         in_group |= zlib.crc32(values.encode()) << 1 & _IN_GROUP
@@ -99,49 +99,52 @@ def rank_of(line: int) -> int:
 
 def groups() -> list[int]:
     """The groups in which runs wait, by priority and then by job."""
-    return [group_of(line) for line in _distinct(0, _LAST, skip=_IN_GROUP)]
+    return [group_of(line) for line in reversed(_distinct(_LAST, 1, skip=_IN_GROUP))]
 
 
 def of_group(group: int, *, after: int = 0, limit: int, only_open: bool = True) -> list[int]:
-    """The group's lines in which runs wait. They start behind the line `after`, and wrap around."""
+    """The group's lines in which runs wait. They go down from the line `after`, and wrap around."""
     condition = _IS_OPEN if only_open else "TRUE"
-    last = group | _IN_GROUP
-    if not group <= after < last:
-        return _distinct(group - 1, last, condition=condition, limit=limit)
-    found = _distinct(after, last, condition=condition, limit=limit)
-    return found + _distinct(group - 1, after, condition=condition, limit=limit - len(found))
+    end = (group | _IN_GROUP) + 1
+    if not group < after < end:
+        return _distinct(end, group, condition=condition, limit=limit)
+    found = _distinct(after, group, condition=condition, limit=limit)
+    return found + _distinct(end, after, condition=condition, limit=limit - len(found))
 
 
 def common_to_all_settings(job: Job) -> list[int]:
     """The lines that the job's runs joined while none of its limits counted per setting."""
-    return [group | has_key for group in groups() if job_id_of(group) == job.pk for has_key in (0, 1)]
+    return [group | bit for group in groups() if job_id_of(group) == job.pk for bit in (0, 1)]
 
 
 def has_runs(line: int) -> bool:
-    return bool(sql.fetch(_FIRST_AFTER.format("%s"), [line - 1, line])[0][0])
+    return bool(sql.fetch(_LAST_BEFORE.format("%s"), [line + 1, line])[0][0])
 
 
-def _distinct(after: int, last: int, *, skip: int = 0, condition: str = "TRUE", limit: int = _LAST) -> list[int]:
-    """Jumps through the index from line to line. Lines that differ only in the bits of `skip` count as one."""
+def _distinct(before: int, first: int, *, skip: int = 0, condition: str = "TRUE", limit: int = _LAST) -> list[int]:
+    """Jumps through the index from line to line. Lines that differ only in the bits of `skip` count as one.
+
+    It goes backwards, since the front of a line still has the entries of runs that have left it.
+    """
     if not limit:
         return []
     if database.connection().vendor == "mysql":  # It would not use the index in a recursive query.
-        return list(islice(_one_query_each(after, last, skip, condition), limit))
+        return list(islice(_one_query_each(before, first, skip, condition), limit))
     query = f"""
         WITH RECURSIVE found (line) AS (
-            SELECT ({_FIRST_AFTER.format("%s")})
+            SELECT ({_LAST_BEFORE.format("%s")})
             UNION ALL
-            SELECT ({_FIRST_AFTER.format(f"(found.line | {skip})")}) FROM found WHERE found.line IS NOT NULL
+            SELECT ({_LAST_BEFORE.format(f"(found.line & {~skip})")}) FROM found WHERE found.line IS NOT NULL
         )
         SELECT line FROM found WHERE line IS NOT NULL AND {condition} LIMIT {limit}
     """
-    return [line for (line,) in sql.fetch(query, [after, last, last])]
+    return [line for (line,) in sql.fetch(query, [before, first, first])]
 
 
-def _one_query_each(after: int, last: int, skip: int, condition: str) -> Iterator[int]:
-    query = f"SELECT line, {condition} FROM (SELECT ({_FIRST_AFTER.format('%s')}) AS line) found"
-    while (row := sql.fetch(query, [after, last])[0])[0]:
+def _one_query_each(before: int, first: int, skip: int, condition: str) -> Iterator[int]:
+    query = f"SELECT line, {condition} FROM (SELECT ({_LAST_BEFORE.format('%s')}) AS line) found"
+    while (row := sql.fetch(query, [before, first])[0])[0]:
         line, is_wanted = row
-        after = line | skip
+        before = line & ~skip
         if is_wanted:
             yield line

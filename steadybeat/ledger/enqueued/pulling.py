@@ -4,18 +4,20 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
-from steadybeat.ledger.enqueued import admission, counts, lines, postgres_pull
+from steadybeat.ledger.enqueued import admission, counts, fast_pull, lines, postgres_pull, sqlite_pull
+from steadybeat.ledger.enqueued.fast_pull import Ended as Ended
+from steadybeat.ledger.enqueued.fast_pull import Result, Wanted
 from steadybeat.ledger.enqueued.rotation import Line, Position, Rotation
 from steadybeat.ledger.follow_on import next_run
 from steadybeat.ledger.limits import postgres_concurrency
 from steadybeat.ledger.models import Job, Run, Stage
-from steadybeat.ledger.runs import claiming, finishing, gate, logs
+from steadybeat.ledger.runs import claiming, finishing, gate
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -24,19 +26,16 @@ SEARCH_SECONDS = 0.1
 """How long one exchange goes on through runs that cannot start."""
 
 
-class Ended(NamedTuple):
-    claim: Claim
-    outcome: Outcome
-    lines: Sequence[logs.Line] = ()
-    progress: Any = None
+_FAST_PATHS = {"postgresql": postgres_pull.exchange, "sqlite": sqlite_pull.exchange}
 
 
-class Exchange(NamedTuple):
-    claims: list[Claim]
-    outgoing: list[Outgoing]
+@dataclass
+class Exchange:
+    claims: list[Claim] = field(default_factory=list)
+    outgoing: list[Outgoing] = field(default_factory=list)
     """Other runs that were released, for the caller to publish."""
-    succeeded: list[tuple[Job, Run]]
-    """The runs that ended without the signal `run_finished`."""
+    succeeded: list[tuple[list[Claim], datetime]] = field(default_factory=list)
+    """The runs that ended without the signal `run_finished`, and when."""
 
 
 class Puller:
@@ -49,6 +48,7 @@ class Puller:
         self.rotation = Rotation(position, self._may_start)
         self.is_drained = False
         """Whether the last exchange found no more runs that could start."""
+        self._vendor = database.connection().vendor
         self._uncounted_jobs: set[int] = set()
         self._lines_to_lock: set[int] = set()
         self._lines_for_gate: set[int] = set()
@@ -57,7 +57,7 @@ class Puller:
 
     def exchange(self, ended: Sequence[Ended], claimant: Claimant | None, room: int = 1) -> Exchange:
         """Record outcomes, and claim up to `room` runs. Safe to repeat with the same claimant."""
-        result = Exchange([], [], [])
+        result = Exchange()
         room = room if claimant else 0
         self.is_drained = False
         if claimant and claimant.token == self._last_token:
@@ -67,11 +67,12 @@ class Puller:
         self._last_token = claimant.token if claimant else None
         if ended:
             self.rotation.note_progress()
-        self._record(self._try_one_statement(ended, claimant, room, result), claimant, room, result)
+        if ended and (unrecorded := self._try_fast_path(ended, claimant, room, result)):
+            self._record(unrecorded, claimant, room, result)
         gives_up_at = time.monotonic() + SEARCH_SECONDS
         while claimant and len(result.claims) < room and time.monotonic() < gives_up_at and (line := self._next()):
             if self._skips_gate(line):
-                self._in_one_statement([], line, claimant, room, result)
+                self._by_fast_path([], line, claimant, room, result)
                 continue
             with transaction() as txn:
                 self._claim(txn, line, claimant, room, result, locks_job=self._needs_job_lock(line))
@@ -82,69 +83,61 @@ class Puller:
         if self._uncounted_jobs:
             counts.update_jobs(self._uncounted_jobs)
 
-    def _try_one_statement(
+    def _try_fast_path(
         self, ended: Sequence[Ended], claimant: Claimant | None, room: int, result: Exchange
     ) -> Sequence[Ended]:
         """Returns the outcomes that are still to be recorded."""
-        if not (ended and all(map(_fits_one_statement, ended)) and database.connection().vendor == "postgresql"):
+        if not self._can_end_fast(ended):
             return ended
         line = self._next() if claimant and len(result.claims) < room else None
         if line and not self._skips_gate(line):
             self.rotation.give_again(line)
             return ended
-        return self._in_one_statement(ended, line, claimant, room, result)
+        return self._by_fast_path(ended, line, claimant, room, result)
 
-    def _in_one_statement(
+    def _by_fast_path(
         self, ended: Sequence[Ended], line: Line | None, claimant: Claimant | None, room: int, result: Exchange
     ) -> Sequence[Ended]:
-        successes = [postgres_pull.Success(each.claim, each.outcome, each.progress) for each in ended]
         frees_places = any(each.claim.run.places for each in ended)
         wanted = None
         if line and frees_places and not line.job.policy.concurrency:
             self.rotation.give_again(line)
         elif line and claimant:
-            after = self._last_claimed.pop(line.number, postgres_pull.START_OF_LINE)
-            count = room - len(result.claims)
-            wanted = postgres_pull.Wanted(line, after, count, claimant, self._queue, self._hinted_at)
+            after = self._last_claimed.pop(line.number, fast_pull.START_OF_LINE)
+            wanted = Wanted(line, after, room - len(result.claims), claimant, self._queue, self._hinted_at)
         is_limited = frees_places or (wanted and wanted.line.job.policy.concurrency)
-        recorded, claims = (self._with_places if is_limited else self._without_places)(successes, wanted)
-        result.claims.extend(claims)
-        jobs = {each.claim.job.pk: each.claim.job for each in ended}
-        result.succeeded.extend((jobs[run.job_id], run) for run in recorded)
-        self._uncounted_jobs.update(jobs)
+        at, unrecorded, claims, _ = (self._with_places if is_limited else self._without_places)(ended, wanted)
         if claims:
+            result.claims += claims
             self.rotation.note_progress()
-        if len(recorded) == len(ended):
-            return []
-        recorded_ids = {run.id for run in recorded}
-        return [each for each in ended if each.claim.run.id not in recorded_ids]
+        if ended:
+            left = set(map(id, unrecorded))
+            result.succeeded.append(([each.claim for each in ended if id(each) not in left], at))
+            self._uncounted_jobs.add(ended[0].claim.run.job_id)
+        return unrecorded
 
-    def _without_places(
-        self, successes: list[postgres_pull.Success], wanted: postgres_pull.Wanted | None
-    ) -> tuple[list[Run], list[Claim]]:
-        recorded, claims, left = postgres_pull.exchange(successes, wanted)
-        if wanted and left:
+    def _without_places(self, successes: Sequence[Ended], wanted: Wanted | None) -> Result:
+        result = _FAST_PATHS[self._vendor](successes, wanted)
+        if wanted and result.left:
             self._lines_for_gate.add(wanted.line.number)
             self.rotation.give_again(wanted.line)
-        elif wanted and len(claims) < wanted.room:
+        elif wanted and len(result.claims) < wanted.room:
             self.rotation.leave_out(wanted.line)
         elif wanted:
-            self._last_claimed[wanted.line.number] = claims[-1].run.id
-        return recorded, claims
+            self._last_claimed[wanted.line.number] = result.claims[-1].run.id
+        return result
 
-    def _with_places(
-        self, successes: list[postgres_pull.Success], wanted: postgres_pull.Wanted | None
-    ) -> tuple[list[Run], list[Claim]]:
+    def _with_places(self, successes: Sequence[Ended], wanted: Wanted | None) -> Result:
         rooms = self._share_out(wanted.line, wanted.room) if wanted else {}
-        recorded, claims, found, claimed = postgres_concurrency.exchange(successes, wanted, rooms)
+        result, (found, claimed) = postgres_concurrency.exchange(successes, wanted, rooms)
         for number, room in rooms.items():
             assert wanted
-            if found[number] and not claims:
+            if found[number] and not result.claims:
                 self._lines_for_gate.add(number)
                 self.rotation.give_again(Line(number, wanted.line.job))
             elif claimed[number] < room:
                 self.rotation.leave_out(Line(number, wanted.line.job))
-        return recorded, claims
+        return result
 
     def _share_out(self, first: Line, room: int) -> Counter[int]:
         """How many runs to take from this line, and from those of its job that come next. Each gives only a few."""
@@ -163,8 +156,20 @@ class Puller:
         return rooms
 
     def _skips_gate(self, line: Line) -> bool:
-        is_allowed = postgres_pull.can_claim(line.job) or postgres_concurrency.can_claim(line.job)
-        return is_allowed and line.number not in self._lines_for_gate
+        if self._vendor not in _FAST_PATHS or line.number in self._lines_for_gate:
+            return False
+        job = line.job
+        return fast_pull.can_claim(job) or (self._vendor == "postgresql" and postgres_concurrency.can_claim(job))
+
+    def _can_end_fast(self, ended: Sequence[Ended]) -> bool:
+        job_id = ended[0].claim.run.job_id
+        for claim, outcome, _, _ in ended:
+            run = claim.run
+            if run.job_id != job_id or not _is_plain_success(run, outcome):
+                return False
+            if run.places and not (self._vendor == "postgresql" and postgres_concurrency.can_free(run)):
+                return False
+        return self._vendor in _FAST_PATHS
 
     def _record(self, ended: Sequence[Ended], claimant: Claimant | None, room: int, result: Exchange) -> None:
         with_job = [each for each in ended if not _is_plain_success(each.claim.run, each.outcome)]
@@ -196,7 +201,7 @@ class Puller:
                 others.append(by_id[run.id])
             elif finishing.accept_report(txn, run, claim.run, outcome, log_lines, progress):
                 finished.append((run, outcome))
-                result.succeeded.append((claim.job, run))
+                result.succeeded.append(([claim], txn.now))
                 self._uncounted_jobs.add(run.job_id)
         had_places = any(run.places for run, _ in finished)
         finishing.finish_without_job(txn, finished)
@@ -255,11 +260,6 @@ class Puller:
 
 def _is_plain_success(run: Run, outcome: Outcome) -> bool:
     return outcome.status is Status.SUCCEEDED and not finishing.needs_its_job(run, outcome)
-
-
-def _fits_one_statement(ended: Ended) -> bool:
-    run = ended.claim.run
-    return not ended.lines and postgres_concurrency.can_free(run) and _is_plain_success(run, ended.outcome)
 
 
 def _needs_its_job(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 JOBS_AT_ONCE = 50
 LINES_AT_ONCE = 50
-LOOK_SECONDS = 0.02
+LOOK_SECONDS = 0.05
 """How long a process goes by one look at the lines, and so may miss a run of higher priority."""
 
 _NEVER = datetime.min.replace(tzinfo=UTC)

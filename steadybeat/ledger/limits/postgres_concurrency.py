@@ -8,65 +8,61 @@ It skips whatever is locked, so it never waits. The caller takes the general pat
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
-from steadybeat.ledger.enqueued import postgres_pull
-from steadybeat.ledger.enqueued.postgres_pull import Success, Wanted
+from steadybeat.ledger.enqueued import fast_pull, postgres_pull
+from steadybeat.ledger.enqueued.fast_pull import Ended, Result, Wanted
 from steadybeat.ledger.limits import needs
 from steadybeat.ledger.limits.needs import Kind, Need
 from steadybeat.ledger.limits.semaphores import GUARD_DIGITS
 from steadybeat.ledger.models import Job, Place, PlaceGuard, Run
-from steadybeat.ledger.runs.claiming import Claim
 
-ALLOWED_POLICY_KEYS = postgres_pull.ALLOWED_POLICY_KEYS | {"concurrency"}
+ALLOWED_POLICY_KEYS = fast_pull.ALLOWED_POLICY_KEYS | {"concurrency"}
 
 
-class Result(NamedTuple):
-    recorded: list[Run]
-    claims: list[Claim]
+class ByLine(NamedTuple):
     found: Counter[int]
-    """By line, how many runs were at its front."""
+    """How many runs were at the front."""
     claimed: Counter[int]
 
 
 def can_claim(job: Job) -> bool:
-    return bool(job.policy.concurrency) and postgres_pull.can_claim(job, ALLOWED_POLICY_KEYS)
+    return bool(job.policy.concurrency) and fast_pull.can_claim(job, ALLOWED_POLICY_KEYS)
 
 
 def can_free(run: Run) -> bool:
-    return [need.kind for need in needs.stored(run)] in ([], [Kind.CONCURRENCY], [Kind.CONCURRENCY_PER])
+    return [need.kind for need in needs.stored(run)] in ([Kind.CONCURRENCY], [Kind.CONCURRENCY_PER])
 
 
-def exchange(successes: Sequence[Success], wanted: Wanted | None, rooms: Mapping[int, int]) -> Result:
+def exchange(successes: Sequence[Ended], wanted: Wanted | None, rooms: Mapping[int, int]) -> tuple[Result, ByLine]:
     """`rooms` says how many runs to take from each line. All are lines of the wanted job."""
-    held = [next((need.name for need in needs.stored(each.claim.run)), None) for each in successes]
-    params: list[Any] = [postgres_pull.reports(successes, places=held)]
-    size = 0
+    params = postgres_pull.report_params(successes)
+    params["held"] = [next((need.name for need in needs.stored(each.claim.run)), None) for each in successes]
     if wanted:
         job = wanted.line.job
         limit = job.policy.concurrency
         assert limit
-        size = limit.limit
         prefix = needs.name_prefix(job, limit, Kind.CONCURRENCY_PER if limit.per else Kind.CONCURRENCY)
-        params += [prefix, limit.per, size, list(rooms), list(rooms.values()), *postgres_pull.claim_params(wanted)]
-    statement = _statement(database.CLOCK_SQL["postgresql"], claims=bool(wanted))
-    rows = sql.fetch(statement, params)
+        params |= postgres_pull.claim_params(wanted)
+        params.update(prefix=prefix, per=limit.per, size=limit.limit, numbers=list(rooms), rooms=list(rooms.values()))
+    rows = sql.fetch(_statement(database.CLOCK_SQL["postgresql"], bool(wanted), has_logs="lines" in params), params)
     now = database.read_clock(rows[0][0])
-    result = Result(postgres_pull.recorded(successes, rows[0][1], now), [], Counter(), Counter())
+    result = Result(now, postgres_pull.unrecorded(successes, rows[0][1]), [])
+    by_line = ByLine(Counter(), Counter())
     if wanted:
-        result.found.update(row[2] for row in rows if row[2])
+        by_line.found.update(row[2] for row in rows if row[2])
         rows = [row for row in rows if row[4]]
-        result.claimed.update(row[2] for row in rows)
-        result.claims.extend(postgres_pull.claims_of(wanted, [row[4:] for row in rows], now))
+        by_line.claimed.update(row[2] for row in rows)
+        result.claims.extend(fast_pull.claims_of(wanted, [row[4:] for row in rows], now))
         for claim, row in zip(result.claims, rows, strict=True):
-            needs.store(claim.run, [Need(row[3], size)])
-    return result
+            needs.store(claim.run, [Need(row[3], params["size"])])
+    return result, by_line
 
 
 @cache
-def _statement(clock: str, *, claims: bool) -> str:
+def _statement(clock: str, claims: bool, *, has_logs: bool) -> str:
     run = Run._meta.db_table
     place = Place._meta.db_table
     guard = PlaceGuard._meta.db_table
@@ -80,22 +76,24 @@ def _statement(clock: str, *, claims: bool) -> str:
     """
     # The parameters are hidden from the planner, or it would plan the statement anew each time.
     front = f"""
-        limited AS MATERIALIZED (SELECT %s::text AS prefix, %s::text AS per, %s::int AS size),
+        limited AS MATERIALIZED (SELECT %(prefix)s::text AS prefix, %(per)s::text AS per, %(size)s::int AS size),
         front AS (
             SELECT id, number, size,
                 prefix || left(encode(sha256(convert_to({value}, 'UTF8')), 'hex'), {needs.HASH_DIGITS}) AS place
-            FROM limited, unnest((SELECT %s::bigint[]), (SELECT %s::int[])) wanted (number, room), LATERAL (
+            FROM limited, unnest((SELECT %(numbers)s::bigint[]), (SELECT %(rooms)s::int[])) wanted (number, room),
+            LATERAL (
                 SELECT id, parameters FROM {run} WHERE line >= number AND line <= number
                 ORDER BY line, id LIMIT room FOR UPDATE SKIP LOCKED
             ) of_line
         ),
     """
     is_usable = "place IN (SELECT place FROM usable)"
+    ids = postgres_pull.ENDED_IDS
+    may_end = f"ARRAY(SELECT id FROM own WHERE place IS NULL OR {is_usable})"
     recording = f"""
-        {postgres_pull.REPORTED},
         own AS (
-            SELECT {run}.id, place FROM {run} JOIN reported USING (id)
-            WHERE {run}.id = ANY(ARRAY(SELECT id FROM reported))
+            SELECT {run}.id, place FROM {run} JOIN unnest({ids}, (SELECT %(held)s::text[])) held (id, place) USING (id)
+            WHERE {run}.id = ANY({ids})
                 AND COALESCE(json_array_length(places::json), 0) = (place IS NOT NULL)::int
             FOR UPDATE OF {run} SKIP LOCKED
         ),
@@ -113,12 +111,12 @@ def _statement(clock: str, *, claims: bool) -> str:
             SELECT place FROM used WHERE {guard_of_place} IN (SELECT id FROM guarded)
                 AND (SELECT 1 FROM {place} WHERE name = place AND granted = FALSE LIMIT 1) IS NULL
         ),
-        {postgres_pull.ending(clock, f"reported.id IN (SELECT id FROM own WHERE place IS NULL OR {is_usable})")},
+        {postgres_pull.ending(clock, may_end, "TRUE", has_logs=has_logs)},
         freed AS (DELETE FROM {place} WHERE run_id = ANY(ARRAY(SELECT id FROM ended)))
     """
     summary = postgres_pull.summary(clock)
     if not claims:
-        return f"WITH {recording} SELECT {summary}"
+        return f"WITH {recording} SELECT {summary} FROM tally"
     places = f"(SELECT json_build_array(json_build_array(place, size))::text FROM front WHERE front.id = {run}.id)"
     return f"""
         WITH {recording},
@@ -131,11 +129,12 @@ def _statement(clock: str, *, claims: bool) -> str:
                     AND (run_id IS NULL OR run_id NOT IN (SELECT id FROM ended))
             )
         ),
-        {postgres_pull.claiming_of(clock, "startable", places)},
+        {postgres_pull.claiming(clock, "id = ANY(ARRAY(SELECT id FROM startable))", places)},
         taken AS (
             INSERT INTO {place} (name, size, run_id, granted, period, precedence, position)
             SELECT place, size, id, TRUE, 0, 0, 0 FROM front WHERE id IN (SELECT id FROM claimed)
         )
         SELECT summary.*, number, place, claimed.*
-        FROM (SELECT {summary}) summary LEFT JOIN (front LEFT JOIN claimed USING (id)) ON TRUE ORDER BY claimed.id
+        FROM (SELECT {summary} FROM tally) summary LEFT JOIN (front LEFT JOIN claimed USING (id)) ON TRUE
+        ORDER BY claimed.id
     """

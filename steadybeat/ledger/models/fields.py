@@ -14,6 +14,12 @@ else:
     _TextField = models.CharField
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
+_decode = json.JSONDecoder().raw_decode
+
+
+def decode_json(text: str) -> Any:
+    """For text that the ledger wrote. `json.loads` takes twice as long, to allow for spaces around the value."""
+    return _decode(text)[0]
 
 
 class JsonText(_AnyField):
@@ -63,10 +69,18 @@ class PartialIndex(models.Index):
 
 
 class SparseIndex(models.Index):
-    """Leaves out the rows whose first field is null. MySQL cannot, and gets an ordinary index."""
+    """Leaves out the rows in which a field is null, by default the first. MySQL cannot, and gets an ordinary index."""
+
+    def __init__(self, *, fields: list[str], name: str, unless_null: str = "") -> None:
+        super().__init__(fields=fields, name=name)
+        self.unless_null = unless_null
+
+    def deconstruct(self) -> Any:
+        path, arguments, options = super().deconstruct()
+        return path, arguments, options | ({"unless_null": self.unless_null} if self.unless_null else {})
 
     def create_sql(self, model: Any, schema_editor: Any, using: str = "", **options: Any) -> Any:
-        condition = models.Q(**{f"{self.fields[0]}__isnull": False})
+        condition = models.Q(**{f"{self.unless_null or self.fields[0]}__isnull": False})
         is_partial = schema_editor.connection.features.supports_partial_indexes
         index = models.Index(fields=self.fields, name=self.name, condition=condition if is_partial else None)
         return index.create_sql(model, schema_editor, using, **options)

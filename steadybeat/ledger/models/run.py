@@ -16,6 +16,7 @@ from steadybeat.ledger.models.fields import JsonText, PartialIndex, SparseIndex,
 from steadybeat.ledger.models.job import Job, policy_json
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 _sequence = itertools.count()
 
 
@@ -62,13 +63,14 @@ UNKNOWN_ARGUMENTS = ""
 
 def ordered_id(now: datetime) -> uuid.UUID:
     """A version 7 UUID from the database's clock, so that ids sort by age whichever process made them."""
-    milliseconds, microseconds = divmod((now - _EPOCH) // timedelta(microseconds=1), 1000)
+    milliseconds, microseconds = divmod((now - _EPOCH) // _MICROSECOND, 1000)
     time_bits = milliseconds << 16 | 0x7000 | microseconds
     return uuid.UUID(int=time_bits << 64 | 1 << 63 | next(_sequence) % 2**30 << 32 | secrets.randbits(32))
 
 
 def time_of_id(ordered: uuid.UUID) -> datetime:
-    return _EPOCH + timedelta(milliseconds=ordered.int >> 80, microseconds=ordered.int >> 64 & 0xFFF)
+    time_bits = ordered.int >> 64
+    return _EPOCH + _MICROSECOND * ((time_bits >> 16) * 1000 + (time_bits & 0xFFF))
 
 
 class Work(Row):
@@ -150,10 +152,10 @@ class Run(Work):
     in_job_counts = models.BooleanField(default=True, help_text="Whether its job counts it as unfinished.")
 
     class Meta(Row.Meta):
-        constraints = [
-            models.UniqueConstraint(fields=["job", "scheduled_for", "attempt"], name="steadybeat_run_slot_once")
-        ]
         indexes = [
+            SparseUniqueIndex(
+                fields=["job", "scheduled_for", "attempt"], name="steadybeat_run_slot", unless_null="scheduled_for"
+            ),
             models.Index(fields=["job", "id"], name="steadybeat_run_history"),
             models.Index(fields=["status", "job", "id"], name="steadybeat_run_status"),
             models.Index(fields=["stage", "due_at"], name="steadybeat_run_due"),

@@ -1,8 +1,8 @@
 """A worker claims a run. However often the broker delivers its message, only one claim succeeds."""
 
 import uuid
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from steadybeat.executors.outcome import Status
 from steadybeat.ledger import nodes
@@ -14,8 +14,7 @@ from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     job: Job
     run: Run
     at: datetime

@@ -44,11 +44,16 @@ def write_all(notes: Collection[Notes]) -> None:
                     run.progress = progress
 
 
+def size_of(lines: Sequence[Line]) -> int:
+    """What they add to a run's `log_size`."""
+    return sum(len(line.text) + LINE_COST for line in lines)
+
+
 def append(txn: Transaction, run: Run, lines: Sequence[Line]) -> None:
     """Add lines to a locked run. The lock keeps their ids in order, which followers of a live log rely on."""
     for line in lines:
         if run.log_size > LOG_LIMIT:
             return
-        run.log_size += len(line.text) + LINE_COST
+        run.log_size += size_of([line])
         stored = Line(line.at, logging.WARNING, CUT_MARK) if run.log_size > LOG_LIMIT else line
         txn.add(LogLine, run_id=run.id, at=stored.at, level=stored.level, text=stored.text)

@@ -6,7 +6,6 @@ When the last has ended, the run's reduce step is queued. The lock on the run's 
 import logging
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -127,7 +126,7 @@ def report_part(
         first = min(own, key=lambda each: not each.places, default=None)  # One that has its places can start at once.
         following = None
         if successor and first and not is_stopping(txn, run) and gate.admits_part(txn, job, run, first):
-            following = replace(claim, job=job, run=run, at=txn.now, part=first)
+            following = claim._replace(job=job, run=run, at=txn.now, part=first)
             claiming.start(job, first, successor, txn.now)
         return following, outbox.reserve(txn, [each for each in released if each[1].stage == Stage.UNSENT])
 
@@ -186,7 +185,7 @@ def lock_part(txn: Transaction, part_id: uuid.UUID) -> tuple[Job, Run, Part] | N
 def _claimed_before(txn: Transaction, claim: Claim, run: Run, successor: Claimant | None) -> Claim | None:
     """The next part, if an earlier try at this report committed but lost its connection before the reply."""
     part = successor and Part.objects.filter(run_id=run.id, stage=Stage.RUNNING, claim=successor.token).first()
-    return replace(claim, run=run, at=txn.now, part=part) if part else None
+    return claim._replace(run=run, at=txn.now, part=part) if part else None
 
 
 def add_parts(run: Run, mapped: Mapping[str, int]) -> None:

@@ -189,7 +189,8 @@ def others_have_defaults(model: type[Row], also_allowed: str = "") -> str:
     conditions = []
     for column, default in table.values(table.new(), others).items():
         name = f"{table.name}.{table.quote(column)}"
-        conditions.append(f"{name} IS NULL" if default is None else f"{name} IS NOT DISTINCT FROM '{default}'")
+        literal = default if isinstance(default, int) else f"'{default}'"
+        conditions.append(f"{name} IS NULL" if default is None else f"{name} = {literal}")
     return " AND ".join(conditions)
 
 

@@ -42,7 +42,8 @@ def is_due(model: type[Row], column: str = "due_at", *, stage: Stage | None = No
 
 def has_rows(model: type[Row], column: str) -> str:
     """An SQL condition for `evaluate`: some row has a value in this indexed column."""
-    return f"{_earliest(model, column, None)} IS NOT NULL"
+    # Not MIN, which would pass the entries of the rows that have been taken from that end.
+    return f"(SELECT MAX({column}) FROM {model._meta.db_table}) IS NOT NULL"
 
 
 def evaluate(*conditions: str) -> list[bool]:

@@ -14,7 +14,8 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
 
 from celery.exceptions import SoftTimeLimitExceeded
 
@@ -31,6 +32,8 @@ from steadybeat.tasks.execution.isolation import pool_process
 INTERRUPT_SIGNAL = signal.SIGUSR2
 TERMINATED = "revoked and terminated through Celery"
 
+_timed_out = lru_cache(32)(finishing.timed_out)
+
 
 def raise_in_thread(thread_id: int, kind: type[BaseException]) -> None:
     """Raise an exception in another thread, at its next Python instruction. Signals reach only the main thread."""
@@ -40,6 +43,18 @@ def raise_in_thread(thread_id: int, kind: type[BaseException]) -> None:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(kind))
 
 
+class Thread(NamedTuple):
+    pid: int
+    ident: int
+    greenlet: Any
+    is_main: bool
+
+    @classmethod
+    def current(cls) -> Self:
+        is_main = threading.current_thread() is threading.main_thread()
+        return cls(os.getpid(), threading.get_ident(), green_pools.current(), is_main)
+
+
 class ActiveRun(RunnerHost):
     """The host behind `RunContext` and `Runner` in a worker.
 
@@ -47,39 +62,44 @@ class ActiveRun(RunnerHost):
     `run_monitor` sync it with the ledger through `flush_and_poll`, and call `interrupt` once `stop_at` has passed.
     """
 
-    def __init__(self, claim: Claim, *, interruption: Callable[[Outcome], BaseException] = Interrupted) -> None:
+    was_stopped = False
+    has_failed = False
+    """This and `was_stopped` are set by `final_outcome`."""
+    needs_process_exit = False
+    """The run was stopped, but some of its code keeps running until this process exits."""
+    stop_outcome: Outcome | None = None
+    """What to record if the body is stopped: a timeout, or a stop that the ledger requested."""
+    stop_at = math.inf
+    """When the body is to be interrupted, on the monotonic clock."""
+    interrupted_at: float | None = None
+    saw_stop = False
+    """The body read `run.cancelled` and got True, so it may have returned early."""
+    _progress: dict[str, Any] | None = None
+    _written_progress: dict[str, Any] | None = None
+    _is_asked_to_stop = False
+
+    def __init__(
+        self,
+        claim: Claim,
+        *,
+        thread: Thread | None = None,
+        interruption: Callable[[Outcome], BaseException] = Interrupted,
+    ) -> None:
+        """`thread` executes the body. By default it is the calling one."""
+        run = claim.run
         self.claim = claim
         self.run = self._context()
-        self.was_stopped = False
-        self.has_failed = False
-        """This and `was_stopped` are set by `final_outcome`."""
-        self.needs_process_exit = False
-        """The run was stopped, but some of its code keeps running until this process exits."""
         self.began = time.monotonic()
-        self.stop_outcome: Outcome | None = None
-        """What to record if the body is stopped: a timeout, or a stop that the ledger requested."""
-        self.stop_at = math.inf
-        """When the body is to be interrupted, on the monotonic clock."""
-        self.interrupted_at: float | None = None
-        self.saw_stop = False
-        """The body read `run.cancelled` and got True, so it may have returned early."""
         self.is_interruptible = False
-        self.on_main_thread = threading.current_thread() is threading.main_thread()
+        self._pid, self._thread_id, self._greenlet, self.on_main_thread = thread or Thread.current()
         self._interruption = interruption
-        self._pid = os.getpid()
-        self._thread_id = threading.get_ident()
-        self._greenlet = green_pools.current()
         self._lines: list[logs.Line] = []
-        self._log_space_left = logs.LOG_LIMIT - claim.run.log_size
-        self._progress: dict[str, Any] | None = None
-        self._written_progress: dict[str, Any] | None = None
+        self._log_space_left = logs.LOG_LIMIT - run.log_size
         self._writing = threading.Lock()
         self._is_closed = False
-        run = claim.run
         if run.timeout_at and run.started_at:
             self.stop_at = self.began + (run.timeout_at - claim.at).total_seconds()
-            self.stop_outcome = finishing.timed_out(run.timeout_at - run.started_at)
-        self._is_asked_to_stop = False
+            self.stop_outcome = _timed_out(run.timeout_at - run.started_at)
 
     def _context(self) -> RunContext:
         job = self.claim.job
@@ -89,7 +109,7 @@ class ActiveRun(RunnerHost):
             id=str(run.id),
             job_name=job.name,
             settings=_copied(job.settings),
-            parameters=_copied(run.parameters),
+            parameters=(_copied(run.parameters) if part else run.parameters) or {},  # Only parts share a run.
             scheduled_for=(run.scheduled_for or run.requested_at).astimezone(job.zone),
             attempt=(part or run).attempt,
             last_success_at=job.last_success_at,

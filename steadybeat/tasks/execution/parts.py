@@ -30,7 +30,8 @@ PAGE = 250
 
 def new_buffer(executor: type[Executor], claim: Claim) -> PartBuffer:
     depth = claim.part.depth + 1 if claim.part else 1
-    return PartBuffer(executor, depth=depth, existing_parts=sum(level["total"] for level in claim.run.levels or []))
+    levels = claim.run.levels
+    return PartBuffer(executor, depth=depth, existing_parts=sum(level["total"] for level in levels) if levels else 0)
 
 
 def store_parts(claim: Claim, new_parts: NewParts, buffer: PartBuffer, parent_key: str) -> dict[str, int]:

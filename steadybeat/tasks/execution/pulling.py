@@ -104,16 +104,16 @@ def _update_counts(puller: Puller) -> None:
 
 def _first_claim(app: Celery, queue: str, puller: Puller, claimant: Claimant | None) -> Claim | None:
     try:
-        claims, outgoing, _ = database.with_retries(
+        found = database.with_retries(
             partial(puller.exchange, [], claimant), purpose="claim a run", timeout=nodes.lease().total_seconds()
         )
     except database.OUTAGES:
         raise Ignore from None  # Beat sends another hint. Retrying longer would block the worker's shutdown.
-    follow_on.send(app, outgoing)
+    follow_on.send(app, found.outgoing)
     with suppress(db.Error), database.own_connection():
-        if claims and puller.rotation.has_more():
+        if found.claims and puller.rotation.has_more():
             follow_on.hint(app, queue)  # This run may take long, so wake another process.
-    return next(iter(claims), None)
+    return next(iter(found.claims), None)
 
 
 def _report(
@@ -125,9 +125,9 @@ def _report(
     progress: Any,
     successor: Claimant | None,
 ) -> tuple[Claim | None, list[Outgoing]]:
-    claims, outgoing, succeeded = puller.exchange([Ended(claim, outcome, lines, progress)], successor)
-    log.add(succeeded)
-    return next(iter(claims), None), outgoing
+    result = puller.exchange([Ended(claim, outcome, lines, progress)], successor)
+    log.add(result.succeeded)
+    return next(iter(result.claims), None), result.outgoing
 
 
 def _serves(app: Celery, queue: str, job: Job) -> bool:

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -29,7 +28,7 @@ def claim(run, executors=("noop",), code_job=""):
 def finish(clock, claimed):
     clock.advance(seconds=1)
     with database.own_connection():
-        return postgres_fast_path.try_finish(replace(claimed, monotonic_at=time.monotonic()), SUCCESS, None)
+        return postgres_fast_path.try_finish(claimed._replace(monotonic_at=time.monotonic()), SUCCESS, None)
 
 
 def queued(**fields):

@@ -13,6 +13,7 @@ from functools import cache, wraps
 from typing import Any
 
 from steadybeat.executors import ownership
+from steadybeat.tasks.execution.active_run import Thread
 
 HOOK_THREADS = 16
 
@@ -30,6 +31,7 @@ class SharedLoop(asyncio.SelectorEventLoop):
 
     def __init__(self) -> None:
         super().__init__()
+        self.thread = Thread.current()
         self.owners: dict[asyncio.Task[Any], Any] = {}
         """The host of the run that each unfinished task belongs to."""
         self.abandoned: set[asyncio.Task[Any]] = set()

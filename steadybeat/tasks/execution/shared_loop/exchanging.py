@@ -172,15 +172,15 @@ class Exchanger:
         # With nothing to record, retrying for ever would only block the worker's shutdown.
         timeout = None if ended else nodes.lease().total_seconds()
         try:
-            claims, outgoing, succeeded = database.with_retries(exchange, purpose="record an outcome", timeout=timeout)
+            result = database.with_retries(exchange, purpose="record an outcome", timeout=timeout)
         except Exception:
             self._give_up()
             for each in ended if room or len(ended) > 1 else ():  # One bad row must not cost the others their outcome.
                 self._exchange([each], 0)
             return []
-        self._log.add(succeeded)
-        follow_on.send(self._app, outgoing)
-        return claims
+        self._log.add(result.succeeded)
+        follow_on.send(self._app, result.outgoing)
+        return result.claims
 
     def _give_up(self) -> None:
         """Whatever could not be recorded is lost, once the group has ended and its leases are no longer renewed."""

@@ -1,6 +1,7 @@
 """Executes a group of runs on the process's event loop, from the main thread."""
 
 import asyncio
+import gc
 import logging
 import threading
 import time
@@ -38,6 +39,7 @@ from steadybeat.tasks.sentry import reporting
 logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.05
+GC_THRESHOLD = 20_000
 
 
 def may_share(job: Job) -> bool:
@@ -87,6 +89,9 @@ class Group:
         self._deadlines.check(self.runs())
 
     def _execute(self) -> None:
+        # Many runs are alive at once, and by default each would be searched for garbage several times.
+        if 0 < gc.get_threshold()[0] < GC_THRESHOLD:
+            gc.set_threshold(GC_THRESHOLD)
         self._context = copy_context()
         self._deadlines = deadlines.Deadlines(self._loop, self._abandon)
         reporting.report_start(self._first)

@@ -47,7 +47,7 @@ class SharedRun(ActiveRun):
     """The seconds that were added to its deadline, because another run blocked the loop."""
 
     def __init__(self, claim: Claim, loop: SharedLoop) -> None:
-        super().__init__(claim)
+        super().__init__(claim, thread=loop.thread)
         self.executor = registry.executors[claim.job.executor]
         self.buffer = new_buffer(self.executor, claim)
         self.started = Started()
