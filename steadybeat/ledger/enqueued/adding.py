@@ -1,15 +1,13 @@
 """Enqueues and cancels runs on the caller's connection, in its transaction if it has one. Nothing here locks a job."""
 
-import hashlib
 import uuid
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from steadybeat.executors.text import storable_text
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import clock_estimate, database
-from steadybeat.ledger.enqueued import inserting, lines
+from steadybeat.ledger.enqueued import inserting, keys, lines
 from steadybeat.ledger.enqueued.inserting import NewRun
 from steadybeat.ledger.enqueued.inserting import StaleJobError as StaleJobError
 from steadybeat.ledger.models import Job, Marker, Run, Stage, Status, Trigger
@@ -60,7 +58,7 @@ def add(job: Job, requests: Sequence[Request], options: Options) -> list[uuid.UU
 def cancel(job: Job, key: str) -> int:
     """Cancel the runs that wait for this key, retries included. Returns their number."""
     with transaction() as txn:
-        digests = [digest_of(job, key)]
+        digests = [keys.digest_of(job.pk, key)]
         found = {*_lock_by_id(txn, digests, f"status = '{Status.QUEUED}'"), *_lock_holders(txn, digests)}
         waiting = [run for run in found if not (run.cancel_at or run.started_at)]
         for run in waiting:
@@ -94,7 +92,7 @@ def _new_runs(job: Job, template: Run, requests: Sequence[Request]) -> list[NewR
     for parameters, key in requests:
         run: NewRun = {"id": ordered_id(now), "parameters": parameters or None}
         if key is not None:
-            run |= {"key": storable_text(key), "key_digest": digest_of(job, key), "holds_key": True}
+            run |= {"key": keys.as_stored(key), "key_digest": keys.digest_of(job.pk, key), "holds_key": True}
         if is_due and (has_several_lines or line is None):
             line = lines.line_of(job, sql.table(Run).instance(vars(template) | run))
         run["line"] = line
@@ -167,9 +165,3 @@ def _cancel(txn: Transaction, run: Run) -> None:
         run.cancel_at = txn.now
         run.expires_at = txn.now
         run.holds_key = None
-
-
-def digest_of(job: Job, key: str) -> uuid.UUID:
-    text = f"{job.pk}:{key}".encode(errors="surrogatepass")
-    # Marked as version 4, since MariaDB's UUID type rejects some other bit patterns.
-    return uuid.UUID(bytes=hashlib.blake2b(text, digest_size=16).digest(), version=4)

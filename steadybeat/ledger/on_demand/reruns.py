@@ -8,7 +8,7 @@ from django.utils.translation import gettext_noop
 
 from steadybeat.executors.jobs import parameters
 from steadybeat.ledger import operations, queries, revisions
-from steadybeat.ledger.enqueued import adding, lines
+from steadybeat.ledger.enqueued import keys, lines
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.models import Job, Revision, Run, Status, Trigger
 from steadybeat.ledger.models.run import time_of_id
@@ -111,7 +111,7 @@ def _enqueue(txn: Transaction, job: Job, run: Run, values: dict[str, Any]) -> Ru
         why = "retired" if job.retired_at else "a second-delay job"
         raise RefusedError(f'"{job.name}" is {why}, so its runs cannot be enqueued')
     if run.key is not None:
-        values |= {"key": run.key, "key_digest": adding.digest_of(job, run.key), "holds_key": True}
+        values |= {"key": run.key, "key_digest": keys.digest_of(job.pk, run.key), "holds_key": True}
     repeat = creation.new_run(
         txn, job, Trigger.ENQUEUED, None, in_job_counts=False, enqueue_priority=run.enqueue_priority, **values
     )

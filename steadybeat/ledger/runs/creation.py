@@ -6,12 +6,13 @@ from typing import Any
 from django.db.models import Max
 
 from steadybeat.ledger import sql
+from steadybeat.ledger.enqueued import keys
 from steadybeat.ledger.models import Cause, Job, Run, Stage, Trigger, Turn
 from steadybeat.ledger.models.run import EXTRA_RUNS, REPLAYS, ordered_id
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
 
-KEPT_BY_RETRIES = ("series", "parameters", "trace_parent", "enqueue_priority", "key", "key_digest", "requested_for")
+KEPT_BY_RETRIES = ("series", "parameters", "trace_parent", "enqueue_priority", "key", "requested_for")
 
 _TURNS = Turn._meta.db_table
 _NEXT_WAITING = f"id = (SELECT run_id FROM {_TURNS} WHERE job_id = %s ORDER BY is_backfill, run_id LIMIT 1)"
@@ -80,6 +81,8 @@ def open_next_attempt(
         alike = {"scheduled_for": previous.scheduled_for} if previous.scheduled_for else {"task_id": previous.task_id}
         attempt = max(attempt, (Run.objects.filter(job_id=job.pk, **alike).aggregate(at=Max("attempt"))["at"] or 0) + 1)
     values = {name: getattr(previous, name) for name in KEPT_BY_RETRIES}
+    if previous.key is not None:  # It has no digest to copy, since it may have ended.
+        values["key_digest"] = keys.digest_of(job.pk, previous.key)
     values |= {"attempt": attempt, "retries": retries, "due_at": at, "ready_at": at}
     if previous.trigger == Trigger.ENQUEUED and not job.is_plain_task:
         run = new_run(txn, job, previous.trigger, None, in_job_counts=False, **values)

@@ -78,7 +78,6 @@ def finish_without_job(txn: Transaction, ended: Sequence[tuple[Run, Outcome]]) -
         places.release(txn, run)
         Transition.FINISH.apply(run, txn.now, outcome.status)
         _store_on_run(txn, run, outcome)
-        run.key_digest = None
     counts.record_deltas(txn, [run for run, _ in ended])
 
 
@@ -183,7 +182,6 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
         job.failure_streak += counts_as_failure(job, run)
     if outcome.status is not Status.SKIPPED:
         job.last_status = run.status
-    run.key_digest = None  # Only now, since a retry copies it.
     txn.send_signal(signals.run_finished, job, run=run)
 
 
@@ -202,6 +200,7 @@ def _store_on_run(txn: Transaction, run: Run, outcome: Outcome) -> None:
     run.finished_at = txn.now
     run.definition = None
     run.line = None
+    run.key_digest = None
     run.holds_key = None
     run.set_reason(outcome.cause, outcome.reason)
     run.output = outcome.output

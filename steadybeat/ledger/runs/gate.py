@@ -14,7 +14,7 @@ from steadybeat.ledger import nodes
 from steadybeat.ledger.enqueued import admission
 from steadybeat.ledger.limits import needs
 from steadybeat.ledger.models import Job, Part, Run, Stage, Trigger, Work
-from steadybeat.ledger.runs import finishing, next_slot, places
+from steadybeat.ledger.runs import creation, finishing, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
 
@@ -45,6 +45,7 @@ class Obstacle(Enum):
     UNREADABLE_POLICY = auto()
     MISSING_CODE = auto()
     TURN = auto()
+    KEY = auto()
     PLACES = auto()
 
 
@@ -65,6 +66,8 @@ def obstacle(job: Job, run: Run, claimant: Claimant, now: datetime) -> Obstacle 
         return Obstacle.MISSING_CODE
     if not run.in_job_counts and admission.needs_job_lock(job):
         return Obstacle.TURN
+    if _shares_turn_with_its_key(job, run):
+        return Obstacle.KEY
     return _lacks_places(job, run, run)
 
 
@@ -88,6 +91,9 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
                 finishing.finish(txn, job, run, failure)
         case Obstacle.TURN:
             return admission.take_turn(txn, job, run) and admits(txn, job, run, claimant)
+        case Obstacle.KEY:
+            places.release(txn, run)
+            creation.hold(txn, job, run)
         case Obstacle.PLACES if not places.request(txn, run, needs.of_work(run.job_as_started(job), run, run)):
             if _waits_for_its_tenant_in_turn(job, run):
                 admission.give_up_turn(txn, job, run)
@@ -141,6 +147,13 @@ def why_withdrawn(job: Job) -> tuple[Cause, str]:
 def _lacks_places(job: Job, run: Run, work: Work) -> Obstacle | None:
     """Also if an edit has changed a limit since it was granted its places."""
     return Obstacle.PLACES if needs.stored(work) != needs.of_work(job, run, work) else None
+
+
+def _shares_turn_with_its_key(job: Job, run: Run) -> bool:
+    """Where runs take turns, a key needs no place. But all that were under way at the edit to turns have theirs."""
+    if not run.key_digest or job.policy.runs_side_by_side or job.unfinished - job.held < 2:
+        return False
+    return Run.objects.filter(key_digest=run.key_digest, status=Status.RUNNING).exclude(series=run.series).exists()
 
 
 def _waits_for_its_tenant_in_turn(job: Job, run: Run) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger import queries
+from steadybeat.ledger.enqueued import keys
 from steadybeat.ledger.models import Job, Run, Stage, Trigger
 from steadybeat.ledger.models.run import CLAIMABLE
 from steadybeat.ledger.runs import claiming, creation, finishing, logs, overlap, places
@@ -287,6 +288,8 @@ def _reopen(job: Job, run: Run) -> None:
     Transition.REOPEN.apply(run, run.due_at)
     if run.trigger == Trigger.ENQUEUED:
         job.count(run.due_at, triggered=-1)
+    if run.key is not None:
+        run.key_digest = keys.digest_of(job.pk, run.key)
     run.finished_at = None
     job.finished_kept -= 1
     creation.count_as_unfinished(job, run)

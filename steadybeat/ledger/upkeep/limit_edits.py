@@ -16,9 +16,13 @@ RELINED_AT_ONCE = 1000
 def count_running_work(txn: Transaction, jobs: list[Job]) -> None:
     """Give places to what started before the edit, or new work would start beside it and exceed the limit."""
     for job in jobs:
-        if job.retired_at or not (job.policy.concurrency or job.policy.locks):
+        has_limits = job.policy.concurrency or job.policy.locks
+        if job.retired_at or not (has_limits or job.policy.runs_side_by_side):
             continue
-        for run in txn.lock(Run, "status = %s AND job_id = %s ORDER BY id", [Status.RUNNING, job.pk]):
+        needs_places = "TRUE" if has_limits else "key_digest IS NOT NULL"
+        for run in txn.lock(
+            Run, f"status = %s AND job_id = %s AND {needs_places} ORDER BY id", [Status.RUNNING, job.pk]
+        ):
             as_started = run.job_as_started(job)
             of_body = needs.of_body(as_started, run)
             # A run that waits for its parts goes on covering them with a lock that has more places now.
