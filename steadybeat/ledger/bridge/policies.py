@@ -16,7 +16,7 @@ from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.runs import creation
 from steadybeat.ledger.transaction import transaction
-from steadybeat.ledger.upkeep import edits, unreadable
+from steadybeat.ledger.upkeep import edits, line_edits, unreadable
 
 SETTABLE = (
     *("overlap", "misfire", "misfire_grace", "retry", "timeout", "cancel_grace", "expires", "queue"),
@@ -52,11 +52,13 @@ def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version:
             raise RefusedError(f'"{name}": {job.policy_error}. To save it, set or reset every key at once')
         differences = {key: (old[key], new[key]) for key in SETTABLE if old[key] != new[key]}
         if differences or job.policy_error:
+            old_basis = line_edits.basis_of(job)
             definition.set_policy(txn, job, after)
             if job.origin == Origin.FIRST_USE:
                 job.owner = actor[:255]
             job.version += 1
             edits.record(txn, job)
+            line_edits.record(txn, job, old_basis=old_basis)
             creation.give_turns(txn, job)
             txn.audit(actor, "updated", job, differences=differences)
             txn.send_signal(signals.job_changed, job, action="updated")

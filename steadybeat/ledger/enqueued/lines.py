@@ -112,11 +112,6 @@ def of_group(group: int, *, after: int = 0, limit: int, only_open: bool = True) 
     return found + _distinct(end, after, condition=condition, limit=limit - len(found))
 
 
-def common_to_all_settings(job: Job) -> list[int]:
-    """The lines that the job's runs joined while none of its limits counted per setting."""
-    return [group | bit for group in groups() if job_id_of(group) == job.pk for bit in (0, 1)]
-
-
 def has_runs(line: int) -> bool:
     return bool(sql.fetch(_LAST_BEFORE.format("%s"), [line + 1, line])[0][0])
 

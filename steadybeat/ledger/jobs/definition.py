@@ -13,7 +13,7 @@ from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json
 from steadybeat.ledger.runs import creation, finishing, gate, next_slot, places
 from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import Transaction
-from steadybeat.ledger.upkeep import edits
+from steadybeat.ledger.upkeep import edits, line_edits
 from steadybeat.schedules import ScheduleError, parse_zone
 
 HIDDEN = "(not shown)"
@@ -73,6 +73,7 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     """Give a locked job a new definition. Only a change of timing moves its next run."""
     retimed = is_retimed(job, spec)
     was_schedulable = job.is_schedulable
+    old_basis = line_edits.basis_of(job)
     if retimed or job.paused or not spec.enabled:
         firing.account_for_due_slots(txn, job, missed_because=None if spec.enabled else Cause.DISABLED)
     if (
@@ -89,6 +90,7 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     job.set_problem("")
     job.retired_at = None
     job.version += 1
+    line_edits.record(txn, job, old_basis=old_basis)
     if retimed:
         job.pause_record = None
     if retimed or job.paused or was_schedulable != job.is_schedulable:

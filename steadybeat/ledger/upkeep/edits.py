@@ -11,7 +11,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, JobEdit, Part, Run, Stage, Status
 from steadybeat.ledger.runs import finishing, gate
 from steadybeat.ledger.transaction import Transaction, transaction
-from steadybeat.ledger.upkeep import limit_edits, resending
+from steadybeat.ledger.upkeep import limit_edits, line_edits, resending
 
 JOBS_AT_ONCE = 50
 SEND_MARGIN = timedelta(seconds=5)
@@ -46,7 +46,7 @@ def apply_to_waiting_runs(route: Router) -> bool:
         # Postpone it first, so that an edit which raises cannot block the others.
         JobEdit.objects.filter(pk=edit.pk).update(due_at=now + SEND_MARGIN)
         job = Job.objects.filter(pk=edit.job_id).first()
-        if job and _apply_batch(job, edit.at, route):
+        if (job and _apply_batch(job, edit.at, route)) or line_edits.move_batch(edit.job_id):
             JobEdit.objects.filter(pk=edit.pk).update(due_at=now)
             has_more = True
         elif now - edit.at >= SEND_MARGIN:
@@ -55,12 +55,7 @@ def apply_to_waiting_runs(route: Router) -> bool:
 
 
 def _apply_batch(job: Job, edited_at: datetime, route: Router) -> bool:
-    return (
-        _finish_withdrawing(job)
-        or limit_edits.unblock(job)
-        or _reroute(job, edited_at, route)
-        or limit_edits.split_lines(job)
-    )
+    return _finish_withdrawing(job) or limit_edits.unblock(job) or _reroute(job, edited_at, route)
 
 
 def _has_unfinished_runs(job: Job) -> bool:

@@ -3,14 +3,11 @@
 from itertools import islice
 
 from steadybeat.ledger import queries
-from steadybeat.ledger.enqueued import lines
 from steadybeat.ledger.limits import needs
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Work
 from steadybeat.ledger.runs import gate, places
-from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.transaction import Transaction
 from steadybeat.ledger.upkeep import reaping
-
-RELINED_AT_ONCE = 1000
 
 
 def count_running_work(txn: Transaction, jobs: list[Job]) -> None:
@@ -44,20 +41,6 @@ def unblock(job: Job) -> bool:
     part_ids = (part.id for part in parts.select_related("run").iterator() if _is_outdated(job, part.run, part))
     more = reaping.for_each_run(runs.filter(pk__in=list(islice(run_ids, reaping.BATCH))), gate.send_back)
     return more | reaping.for_each_part(parts.filter(pk__in=list(islice(part_ids, reaping.BATCH))), gate.send_back)
-
-
-def split_lines(job: Job) -> bool:
-    """Once a limit counts per setting, move a batch of runs from the job's common lines to their own. True if any."""
-    if not job.policy.limited_per:
-        return False
-    for line in lines.common_to_all_settings(job):
-        with transaction() as txn:
-            runs = txn.lock(Run, f"{lines.FRONT} LIMIT {RELINED_AT_ONCE}", [line, line], skip_locked=True)
-            for run in runs:
-                run.line = lines.line_of(job, run)
-            if any(run.line != line for run in runs):
-                return True
-    return False
 
 
 def _hold(txn: Transaction, work: Work, wanted: set[needs.Need]) -> None:
