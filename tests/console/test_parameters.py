@@ -3,6 +3,7 @@
 import pytest
 
 from steadybeat import Scheduler
+from steadybeat.console.editing.run_form import RunForm
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Origin, Status
 from tests.support import engine
@@ -112,6 +113,27 @@ def test_form_offers_what_the_role_may_set_and_marks_mistakes():
     text = Page(client.post(path, page.form | filled, follow=True)).text
     assert engine.runs()[0].parameters == {"customer": 42, "zip": "01234", "tags": ["1", "b"]}
     assert "pin ******** customer 42 Parameter" in text
+
+
+@pytest.mark.parametrize(
+    ("executor", "settings", "listed", "offered"),
+    [
+        ("bill", {}, [], "customer zip tags dry_run host pin"),
+        ("bill", BILL, [], "customer dry_run pin"),
+        ("bill", BILL, ["zip", "tags", "host"], "customer zip tags dry_run pin"),
+        ("bill", BILL | {"host": "https://bank.example"}, ["host"], "customer dry_run host pin"),
+        ("celery:any", TASK, ["user", "proxy"], "kwargs.user kwargs options"),
+    ],
+)
+def test_form_leaves_out_the_settings_that_a_jobs_secrets_close(executor, settings, listed, offered):
+    form = RunForm(define(executor, settings, parameters=listed), {}, is_admin=True)
+    assert [field.name.removeprefix("settings.") for field in form.fields] == offered.split()
+
+
+@pytest.mark.parametrize(("url", "is_offered"), [("https://bank.example/a", True), ("${secret:URL}", False)])
+def test_form_offers_a_url_only_if_it_can_stay_on_the_jobs_server(url, is_offered):
+    names = {field.name for field in RunForm(define("http", HTTP | {"url": url}), {}, is_admin=True).fields}
+    assert ("settings.url" in names, "settings.body" in names) == (is_offered, True)
 
 
 def test_job_with_nothing_to_set_runs_at_one_click_and_asks_before_running_again_after_an_edit():

@@ -76,7 +76,7 @@ def _fields(job: Job, is_admin: bool) -> Iterator[Field]:
         path = field.path[1:] or ("",)
         is_for_role = is_admin or parameter_rules.is_listed(job, path)
         # Without a model, only the job's own settings suggest that its executor reads any.
-        if is_for_role and (field.path != _ALL or job.settings) and not parameter_rules.why_closed(job, path):
+        if is_for_role and (field.path != _ALL or job.settings) and parameter_rules.can_be_set(job, path):
             yield field if field.path == _ALL else _with_default(field, field.value_in(shown))
 
 

@@ -69,6 +69,9 @@ class Shape:
             self._children[place] = Shape(schemas, self._definitions)
         return self._children[place]
 
+    def allows(self, json_type: str) -> bool:
+        return json_type in self._types or not self._types
+
     def typed(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {key: self.child(key).typed(item) for key, item in value.items()}

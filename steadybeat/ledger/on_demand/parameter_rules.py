@@ -1,7 +1,7 @@
 """What the parameters of a run from the console or API may not do: run code, or send a job's secrets elsewhere."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from steadybeat.executors.builtin import Http
@@ -37,11 +37,19 @@ def check(job: Job, given: Mapping[str, Any], *, is_admin: bool) -> None:
 
 def check_safe(job: Job, given: Mapping[str, Any]) -> None:
     """The rules that hold for every role."""
-    carries_secrets = _carries_secrets(job, given)
-    for path, value in parameters.by_path(job.executor, given):
-        why = why_closed(job, path) or (_why_it_could_leak(job, path, value) if carries_secrets else "")
-        if why:
-            raise NotAllowedError(f'"{".".join(path)}" cannot be set from the console or API: {why}')
+    for path, why in _refusals(job, given):
+        raise NotAllowedError(f'"{".".join(path)}" cannot be set from the console or API: {why}')
+
+
+def can_be_set(job: Job, path: _Path) -> bool:
+    """Whether `check_safe` would allow some new value for this setting, if no other is given."""
+    if _why_closed(job, path):
+        return False
+    if path == ("options",) or not _carries_secrets(job, {}):  # Each of a task's options has its own rule.
+        return True
+    values = _harmless_values(job, path)
+    tries = ({path[0]: {path[1]: value} if path[1:] else value} for value in values)
+    return any(not any(_refusals(job, given)) for given in tries)
 
 
 def is_listed(job: Job, path: _Path) -> bool:
@@ -49,7 +57,24 @@ def is_listed(job: Job, path: _Path) -> bool:
     return path[0] in job.policy.parameters or (path[0] == "kwargs" and path[-1] in job.policy.parameters)
 
 
-def why_closed(job: Job, path: _Path) -> str:
+def _refusals(job: Job, given: Mapping[str, Any]) -> Iterator[tuple[_Path, str]]:
+    carries_secrets = _carries_secrets(job, given)
+    for path, value in parameters.by_path(job.executor, given):
+        if why := _why_closed(job, path) or (_why_it_could_leak(job, path, value) if carries_secrets else ""):
+            yield path, why
+
+
+def _harmless_values(job: Job, path: _Path) -> Iterator[Any]:
+    """A new value of each type that the setting takes. None of them names another server."""
+    shape = shape_of(parameters.model_of(job.executor)).child(path[0])
+    shape = shape.child(path[1]) if path[1:] else shape
+    stored = _stored(job, path)
+    text = f"{stored}/x" if isinstance(stored, str) else "x"
+    by_type = {"boolean": not stored, "integer": -1, "number": -1, "string": text, "array": [-1], "object": {"x": -1}}
+    return (value for json_type, value in by_type.items() if shape.allows(json_type) and value != stored)
+
+
+def _why_closed(job: Job, path: _Path) -> str:
     """Why no value at all is allowed for this setting, if so."""
     if not parameters.can_be_checked(job.executor):
         return f'this process has no executor "{job.executor}"; load its module with STEADYBEAT_MODULES'
@@ -74,11 +99,14 @@ def _carries_secrets(job: Job, given: Mapping[str, Any]) -> bool:
     return refers_to_secret(kept) or parameters.masked(job.executor, kept) != kept
 
 
-def _why_it_could_leak(job: Job, path: _Path, value: Any) -> str:
+def _stored(job: Job, path: _Path) -> Any:
     # Masked, or the answer would tell whether a secret was guessed.
     stored: Any = parameters.masked(job.executor, job.settings).get(path[0])
-    if path[1:]:
-        stored = (stored or {}).get(path[1])
+    return (stored or {}).get(path[1]) if path[1:] else stored
+
+
+def _why_it_could_leak(job: Job, path: _Path, value: Any) -> str:
+    stored = _stored(job, path)
     if value == stored or path[0] == "options":
         return ""
     elsewhere = "the job has secrets, and this could send them to another server"
