@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from steadybeat.executors.contract import Executor
+from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import Problem, field_problem
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 
@@ -31,3 +32,14 @@ def problems(job: str, executor: str, per_process: int) -> Iterator[Problem]:
     else:
         why = f'"{executor}" is not loaded here; load its module with STEADYBEAT_MODULES'
     yield field_problem(job, "per_process", f"needs an executor whose body is async, and {why}", per_process)
+
+
+def conflicts(job: str, policy: Policy) -> Iterator[Problem]:
+    """The other policies under which runs would go one at a time after all."""
+    if policy.per_process == 1:
+        return
+    if policy.broadcast or policy.shards:
+        yield field_problem(job, "per_process", "has no effect with shards or a broadcast", policy.per_process)
+    elif not policy.runs_side_by_side:
+        message = 'has no effect while runs take turns; set overlap to "allow", or set concurrency'
+        yield field_problem(job, "per_process", message, policy.per_process)

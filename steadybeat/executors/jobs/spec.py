@@ -202,3 +202,4 @@ def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Proble
         is_manual = canonical.get("schedule") == "manual"
         yield from settings_problems(spec.name, model, spec.settings, may_be_incomplete=is_manual)
     yield from policy_problems(spec.name, executor, spec)
+    yield from per_process.conflicts(spec.name, spec)

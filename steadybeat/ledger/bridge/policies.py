@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from steadybeat.executors.jobs import per_process
 from steadybeat.executors.jobs.policy import Overlap, Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem, problems_from
 from steadybeat.executors.jobs.spec import policy_problems
@@ -44,7 +45,7 @@ def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version:
             raise StaleEditError(f'someone else changed "{name}" in the meantime')
         after = job.policy.model_copy(update=changes)
         unsuited = policy_problems(name, job.executor, DEFAULTS.model_copy(update=_new_in(changes, job.policy)))
-        if problems := [*unsuited, *KnownChannels().problems(name, after, job)]:
+        if problems := [*unsuited, *per_process.conflicts(name, after), *KnownChannels().problems(name, after, job)]:
             raise InvalidJobError(problems)
         old = policies_as_data(job.policy)
         new = policies_as_data(after)

@@ -47,6 +47,8 @@ def test_only_a_manual_job_may_leave_required_settings_out(settings):
         ({"parameters": ["shops"]}, 'no such setting; did you mean "shop"'),
         ({"executor": "noop", "per_process": 2}, 'body is async, and that of "noop" is not'),
         ({"executor": "celery:add", "per_process": 2}, "body is async, and this job runs a plain Celery task"),
+        ({"per_process": 2}, 'per_process "2": has no effect while runs take turns; set overlap to "allow"'),
+        ({"per_process": 2, "overlap": "allow", "shards": 2}, "has no effect with shards"),
     ],
 )
 def test_what_does_not_suit_the_executor_is_refused(keys, message):

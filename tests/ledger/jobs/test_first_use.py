@@ -78,6 +78,11 @@ def test_the_api_gives_limits_back_as_it_took_them():
     assert saved["definition"].items() >= keys.items()
 
 
+def test_its_runs_cannot_be_made_to_take_turns_while_it_has_per_process():
+    steadybeat("policy", "sync", "per_process=10")
+    assert "has no effect while runs take turns" in steadybeat("policy", "sync", "overlap=queue", status=1).output
+
+
 def test_its_waiting_runs_are_not_given_to_another_executor():
     with pytest.raises(ValueError, match='made when "sync" was first enqueued; keep that executor'):
         save_job(**SYNC | {"executor": "noop"})
