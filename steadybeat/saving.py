@@ -1,7 +1,7 @@
 """Defines jobs from application code. Importing this module needs no settings; the first call sets Django up."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import Any, Literal, Required, TypedDict, Unpack
 from zoneinfo import ZoneInfo
 
@@ -93,13 +93,13 @@ class JobKeys(TypedDict, total=False):
 
 
 def save_job(
-    name: str, *, executor: str | type[Executor] | CeleryTask, schedule: str, **keys: Unpack[JobKeys]
+    name: str, *, executor: str | type[Executor] | CeleryTask, schedule: str | timedelta, **keys: Unpack[JobKeys]
 ) -> Saved:
     """Create a job or replace its whole definition, in the caller's transaction if there is one.
 
     The keys are those of a job file. `executor` is a name, an executor's class or a Celery task, and `settings` are a
-    mapping or an instance of the executor's `Settings`. A job keeps its history and its pause, and its next slot moves
-    only if its timing changes.
+    mapping or an instance of the executor's `Settings`. A `timedelta` as `schedule` means "every". A job keeps its
+    history and its pause, and its next slot moves only if its timing changes.
 
     Returns "created", "updated" or "unchanged". Raises ValueError, and leaves the transaction usable, if the definition
     is invalid or the job is defined elsewhere, such as in a file.
@@ -122,7 +122,7 @@ def delete_job(name: str) -> bool:
 
 
 async def asave_job(
-    name: str, *, executor: str | type[Executor] | CeleryTask, schedule: str, **keys: Unpack[JobKeys]
+    name: str, *, executor: str | type[Executor] | CeleryTask, schedule: str | timedelta, **keys: Unpack[JobKeys]
 ) -> Saved:
     """`save_job` for async code."""
     return await sync_to_async(save_job)(name, executor=executor, schedule=schedule, **keys)

@@ -80,3 +80,9 @@ def _check(executor: type[Executor]) -> None:
 
 
 registry = Registry()
+
+
+def django_task_path(value: Any) -> str:
+    """The dotted path of a task of `django.tasks` or its backport. Empty for any other value."""
+    is_task = hasattr(type(value), "enqueue") and hasattr(type(value), "module_path")
+    return str(value.module_path) if is_task else ""

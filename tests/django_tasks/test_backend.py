@@ -272,3 +272,18 @@ def test_job_cannot_name_or_import_other_code(tasks, path):
         engine.define(executor=path)
     assert finding.find(path) is None
     assert not {f"{HOST}.not_tasks", "this"} & sys.modules.keys()
+
+
+def test_a_task_that_is_given_in_place_of_its_path_is_told_what_to_write(tasks):
+    path = tasks.echo.module_path
+    with pytest.raises(TypeError, match=rf'call echo\.enqueue.*"{path}"'):
+        steadybeat.enqueue(tasks.echo)
+    with pytest.raises(TypeError, match=f'executor="{path}"'):
+        steadybeat.save_job("job", executor=tasks.echo, schedule="manual")
+
+    class Shop(steadybeat.Scheduler):
+        name = "shop"
+
+    with pytest.raises(ValueError, match=rf'call\("{path}"\)'):
+        Shop().task("t").call(tasks.echo)
+    assert Shop().task("t").call(path).manual().spec().executor == path

@@ -3,6 +3,7 @@
 import json
 import traceback
 from collections.abc import Collection, Iterator, Mapping
+from datetime import timedelta
 from itertools import filterfalse
 from typing import Any
 
@@ -16,7 +17,7 @@ from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_p
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.secrets import malformed_references, refers_to_secret
 from steadybeat.executors.text import storable_text
-from steadybeat.schedules import Kind, ScheduleError, Timetable
+from steadybeat.schedules import Kind, ScheduleError, Timetable, format_duration
 
 SETTINGS_LIMIT = 64 * 1024
 _as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
@@ -47,6 +48,16 @@ class JobSpec(Policy):
     @classmethod
     def _storable(cls, text: str) -> str:
         return storable_text(text).strip()
+
+    @field_validator("schedule", mode="before")
+    @classmethod
+    def _schedule_as_text(cls, schedule: Any) -> Any:
+        if isinstance(schedule, timedelta):  # A fixed rate, as in Celery's `beat_schedule`.
+            return f"every {format_duration(schedule)}"
+        if not isinstance(schedule, str):
+            forms = '"0 8 * * MON", "every 15m", "at 2030-01-01 09:00" or "manual"'
+            raise ValueError(f"must be text such as {forms}, not {type(schedule).__name__}")
+        return schedule
 
     @field_validator("settings")
     @classmethod

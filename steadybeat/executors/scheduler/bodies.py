@@ -11,7 +11,7 @@ from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.parameters import FUNCTION_PREFIX as FUNCTION_PREFIX
 from steadybeat.executors.jobs.parameters import plain_data
-from steadybeat.executors.registry import CELERY_PREFIX
+from steadybeat.executors.registry import CELERY_PREFIX, django_task_path
 from steadybeat.executors.scheduler.arguments import FunctionCall
 
 
@@ -38,6 +38,8 @@ def body_of(job_name: str, target: Any, args: tuple[Any, ...], kwargs: dict[str,
         return Body(target.type, settings_from(*args, **kwargs), target)
     if isinstance(target, Executor):
         raise TypeError(f"pass the class {type(target).__name__}, since each run gets a new instance")
+    if path := django_task_path(target):
+        raise TypeError(f'give a Django task by its path: .call("{path}")')
     if not callable(target):
         raise TypeError(
             f"call takes a function, an executor or a Celery task, not {type(target).__name__}; "

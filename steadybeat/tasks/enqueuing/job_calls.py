@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.spec import JobSpec, parse_job
-from steadybeat.executors.registry import CELERY_PREFIX, LoadError, registry
+from steadybeat.executors.registry import CELERY_PREFIX, LoadError, django_task_path, registry
 from steadybeat.executors.scheduler.bodies import settings_from
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger.enqueued import adding
@@ -49,4 +49,6 @@ def _name_of(executor: Any) -> str:
     # Celery's proxies forward `__class__`. A signature is a dict, and would lose its arguments here.
     if hasattr(executor.__class__, "apply_async") and not isinstance(executor, dict):
         return f"{CELERY_PREFIX}{executor.name}"
+    if path := django_task_path(executor):
+        raise TypeError(f'give a Django task by its path: executor="{path}"')
     raise TypeError(f"the executor must be a name, an executor's class or a Celery task, not {type(executor).__name__}")

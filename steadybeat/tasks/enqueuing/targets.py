@@ -10,7 +10,7 @@ from steadybeat.executors.jobs import parameters
 from steadybeat.executors.jobs.parameters import Parameters
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.spec import parse_job
-from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.registry import CELERY_PREFIX, django_task_path, registry
 from steadybeat.executors.scheduler.task import Task
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.db import database
@@ -50,6 +50,11 @@ class Target(NamedTuple):
         if hasattr(target.__class__, "apply_async") and not isinstance(target, dict):
             name: str = target.name  # type: ignore[attr-defined]
             return cls(name, CELERY_PREFIX + name, target)
+        if path := django_task_path(target):
+            raise TypeError(
+                f"{path} is a Django task, so call {path.rpartition('.')[2]}.enqueue(...); "
+                f'for a key, debounce or many runs, give its path "{path}" as the target'
+            )
         raise TypeError(
             "the target must be a job's name, a scheduler's task, an executor's class or a Celery task, "
             f"not {type(target).__name__}"

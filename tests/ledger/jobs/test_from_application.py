@@ -55,6 +55,11 @@ def test_every_key_of_the_job_model_is_typed(keys, model):
     assert set(keys.__annotations__) == set(model.model_fields) - {"name", "executor", "schedule"}
 
 
+def test_a_timedelta_is_a_fixed_rate(db):
+    save(schedule="every 90m")
+    assert save(schedule=timedelta(minutes=90)) == "unchanged"
+
+
 def test_executor_and_settings_may_be_objects(db):
     settings = Report.Settings(tenant="acme", token="hush")
     save(executor=Report, settings=settings, timezone=ZoneInfo("Asia/Tokyo"), timeout=timedelta(minutes=1))
@@ -104,6 +109,8 @@ def test_enqueue_does_not_go_by_a_definition_that_was_rolled_back(db):
 def test_bad_input_names_its_cause_and_leaves_the_transaction_usable(db):
     mistakes = {
         "hour 25": {"schedule": "0 25 * * *"},
+        'schedule "60": must be text such as .* not int': {"schedule": 60},
+        "schedule: a duration cannot be negative": {"schedule": timedelta(hours=-1)},
         "2001": {"schedule": "at 2001-01-01 09:00"},
         'did you mean "timeout"': {"timeuot": 5},
         "settings.tenant is required": {"executor": Report},
