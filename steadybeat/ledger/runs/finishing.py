@@ -15,6 +15,7 @@ from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.schedules import format_duration
 
 CANCELS_AT_ONCE = 200
+CLEARED_AT_END = ("definition", "line", "key_digest", "holds_key")
 SUCCEEDED_PARTS_KEPT_FOR = timedelta(minutes=10)
 
 
@@ -198,10 +199,7 @@ def _store_outcome(txn: Transaction, job: Job, run: Run, outcome: Outcome) -> No
 
 def _store_on_run(txn: Transaction, run: Run, outcome: Outcome) -> None:
     run.finished_at = txn.now
-    run.definition = None
-    run.line = None
-    run.key_digest = None
-    run.holds_key = None
+    vars(run).update(dict.fromkeys(CLEARED_AT_END))
     run.set_reason(outcome.cause, outcome.reason)
     run.output = outcome.output
     run.error = outcome.error

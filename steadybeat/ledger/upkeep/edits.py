@@ -8,6 +8,7 @@ from django.db.models import Q
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
+from steadybeat.ledger.enqueued import withdrawing
 from steadybeat.ledger.models import Job, JobEdit, Part, Run, Stage, Status
 from steadybeat.ledger.runs import finishing, gate
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -65,6 +66,8 @@ def _has_unfinished_runs(job: Job) -> bool:
 def _finish_withdrawing(job: Job) -> bool:
     if not job.withdrawn_at:
         return False
+    if withdrawing.cancel_batch(job):
+        return True
     with transaction() as txn:
         locked = txn.lock_job(job.pk)
         return bool(locked and locked.withdrawn_at and _cancel_withdrawn(txn, locked))

@@ -11,7 +11,8 @@ from steadybeat.ledger import operations
 from steadybeat.ledger.enqueued import sweeping
 from steadybeat.ledger.enqueued.pulling import Ended
 from steadybeat.ledger.models import Job, Place, Run, Status
-from steadybeat.ledger.upkeep import reaping
+from steadybeat.ledger.runs import finishing
+from steadybeat.ledger.upkeep import edits, reaping
 from tests.support import engine
 from tests.support.engine import claim, define, drain, end_pulled, job, pull, report, runs, statuses, tick
 
@@ -217,6 +218,26 @@ def test_retiring_a_job_cancels_its_runs_even_those_that_commit_later(db):
     assert drain() == []
     sweeping.Sweeper().sweep()
     assert statuses() == ["cancelled"] * 2
+
+
+def test_a_retired_jobs_backlog_is_cancelled_in_bulk_and_counted_and_later_runs_are_spared(clock, monkeypatch):
+    monkeypatch.setattr(finishing, "CANCELS_AT_ONCE", 1)
+    define()
+    enqueue_many("job", [{"n": 1}] * 6)
+    enqueue("job", {"n": 2}, key="k", delay="1h")
+    running = pull()
+    pull()
+    engine.retire("job")
+    clock.advance(seconds=1)
+    define()
+    enqueue("job", {"n": 3})
+    edits.apply_to_waiting_runs(lambda job: ("default", "default"))
+    assert [run.cause for run in runs(status="cancelled")] == ["retired"] * 6
+    engine.follow_edits()
+    enqueue("job", {"n": 4}, key="k")
+    end_pulled(running)
+    assert sorted(numbers(drain())) == [3, 4]
+    assert (job().total_triggered, job().finished_kept, job().unfinished, job().withdrawn_at) == (9, 9, 0, None)
 
 
 def test_a_success_ends_the_streak_of_failures(db):
