@@ -26,8 +26,9 @@ class Body:
     """Why its function cannot be called without parameters, if so."""
 
     @property
-    def is_celery_task(self) -> bool:
-        return self.name.startswith(CELERY_PREFIX)
+    def executor_class(self) -> type[Executor] | None:
+        """The class that workers need. A Celery task's is only for running it in process."""
+        return None if self.name.startswith(CELERY_PREFIX) else self.executor
 
 
 def body_of(job_name: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Body:

@@ -254,15 +254,13 @@ class Task(TaskBuilder):
 
     def executor_class(self) -> type[Executor] | None:
         """None if the body is a Celery task, or an executor that was given by name."""
-        body = self._required_body()
-        return None if body.is_celery_task else body.executor
+        return self._required_body().executor_class
 
     def install(self) -> None:
         """Register the task's executor and hooks, so that this process can execute its job."""
-        body = self._required_body()
         try:
-            if body.executor and not body.is_celery_task:
-                registry.register(body.executor)
+            if executor := self.executor_class():
+                registry.register(executor)
         except LoadError as error:
             raise self._error(error) from None
         registry.hooks[self.job_name] = self.hooks()
@@ -279,7 +277,7 @@ class Task(TaskBuilder):
     def _parse(self, body: Body) -> JobSpec:
         data = {"name": self.job_name, "executor": body.name, "settings": body.settings, "schedule": "manual"}
         zone = self.scheduler.timezone or self.ledger.default_timezone()
-        executor = None if body.is_celery_task else body.executor
+        executor = body.executor_class
         try:
             with registry.temporarily_registered(executor) if executor else nullcontext():
                 return parse_job(data | self._fields, default_timezone=zone)

@@ -1,16 +1,14 @@
 """Beat's part in enqueued runs: it lines up the delayed ones, admits plain tasks, and finds work that needs a hint."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from steadybeat.executors.outcome import Cause, Status
 from steadybeat.ledger import sql
 from steadybeat.ledger.enqueued import admission, counts, lines, rotation
 from steadybeat.ledger.models import CountDelta, Job, Run, Stage
-from steadybeat.ledger.runs import outbox
+from steadybeat.ledger.runs import finishing, outbox
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.runs.stages import Transition
-from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.upkeep import due, edits
 
 BATCH = 500
@@ -35,7 +33,8 @@ def line_up_due_runs() -> list[Job]:
             if job := jobs.get(run.job_id):
                 Transition.JOIN_LINE.apply(run, run.due_at)
                 run.line = lines.line_of(job, run)
-        _end_orphans(txn, [run for run in runs if run.job_id not in jobs])
+            else:
+                finishing.end_orphan(txn, run)
         return list(jobs.values())
 
 
@@ -76,7 +75,6 @@ class Sweeper:
             if not (jobs := txn.lock(Job, "id = %s", [lines.job_id_of(group)], skip_locked=True)):
                 return []
             [job] = jobs
-            in_line = "line >= %s AND line <= %s ORDER BY line, id"
             # Turns ignore priority. So only one line's runs wait for them, and no more than will soon have had theirs.
             takes_turns = not job.policy.runs_side_by_side
             most = min(max(1, 2 * lately_ended - 1), PLAIN_WINDOW) - job.held if takes_turns else BATCH
@@ -86,7 +84,7 @@ class Sweeper:
                     break
                 self._line_by_group[group] = line
                 if (room := min(most, PLAIN_WINDOW - unstarted)) > 0:
-                    admitted += txn.lock(Run, f"{in_line} LIMIT {room}", [line, line], skip_locked=True)
+                    admitted += txn.lock(Run, f"{lines.FRONT} LIMIT {room}", [line, line], skip_locked=True)
             for run in admitted:
                 admission.admit(txn, job, run)
             return outbox.reserve(txn, [(job, run) for run in admitted if run.stage == Stage.UNSENT])
@@ -101,13 +99,5 @@ def _withdraw(group: int, job: Job | None) -> None:
                     edits.withdraw_queued_runs(txn, locked)
         else:
             for line in lines.of_group(group, limit=1, only_open=False):
-                _end_orphans(txn, txn.lock(Run, f"line = %s LIMIT {BATCH}", [line], skip_locked=True))
-
-
-def _end_orphans(txn: Transaction, runs: Iterable[Run]) -> None:
-    for run in runs:
-        Transition.FINISH.apply(run, txn.now, Status.CANCELLED)
-        run.finished_at = txn.now
-        run.line = None
-        run.key_digest = None
-        run.set_reason(Cause.DELETED, "the job was deleted")
+                for run in txn.lock(Run, f"{lines.FRONT} LIMIT {BATCH}", [line, line], skip_locked=True):
+                    finishing.end_orphan(txn, run)

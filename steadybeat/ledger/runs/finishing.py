@@ -8,7 +8,7 @@ from typing import Any
 from steadybeat.executors.outcome import FAILURES, Cause, Outcome, Status
 from steadybeat.ledger import retention, signals, sql
 from steadybeat.ledger.enqueued import counts
-from steadybeat.ledger.models import Job, PartSweep, Run, Stage, Trigger
+from steadybeat.ledger.models import Job, PartSweep, Run, Stage, Trigger, Work
 from steadybeat.ledger.runs import creation, logs, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -80,6 +80,16 @@ def finish_without_job(txn: Transaction, ended: Sequence[tuple[Run, Outcome]]) -
         Transition.FINISH.apply(run, txn.now, outcome.status)
         _store_on_run(txn, run, outcome)
     counts.record_deltas(txn, [run for run, _ in ended])
+
+
+def end_orphan(txn: Transaction, work: Work) -> None:
+    """End a locked run or part whose job's row is gone, so that there is nothing to count it in."""
+    places.release(txn, work)
+    Transition.FINISH.apply(work, txn.now, Status.CANCELLED)
+    work.finished_at = txn.now
+    work.set_reason(Cause.DELETED, "the job was deleted")
+    if isinstance(work, Run):
+        vars(work).update(dict.fromkeys(CLEARED_AT_END))
 
 
 def counts_as_failure(job: Job, run: Run) -> bool:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from steadybeat.ledger import nodes, sql
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Cause, Job, Part, Run, Stage, Status, Work
+from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Work
+from steadybeat.ledger.runs import finishing
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 
@@ -71,9 +72,7 @@ def _with_jobs(
     jobs = read_jobs({job_id for job_id, _ in works})
     for job_id, work in works:
         if job_id not in jobs:
-            Transition.FINISH.apply(work, txn.now, Status.CANCELLED)
-            work.finished_at = txn.now
-            work.set_reason(Cause.DELETED, "what it belonged to is gone")
+            finishing.end_orphan(txn, work)
     return [(jobs[job_id], work) for job_id, work in works if job_id in jobs]
 
 

@@ -240,6 +240,23 @@ def test_a_retired_jobs_backlog_is_cancelled_in_bulk_and_counted_and_later_runs_
     assert (job().total_triggered, job().finished_kept, job().unfinished, job().withdrawn_at) == (9, 9, 0, None)
 
 
+def test_runs_whose_job_has_vanished_are_cancelled_and_give_up_their_places(clock):
+    define(overlap="allow", locks=["bank"])
+    enqueue_many("job", [{}] * 3)
+    enqueue("job", key="k", delay="1s")
+    running = pull()
+    pull()
+    end_pulled(running)  # This grants the lock to the second, which is now in the outbox.
+    Job.objects.all()._raw_delete(connection.alias)
+    clock.advance(seconds=5)
+    assert (tick(), sweeping.line_up_due_runs()) == ([], [])
+    sweeping.Sweeper().sweep()
+    assert [(run.cause, run.line, run.key_digest) for run in Run.objects.exclude(status="succeeded")] == [
+        ("deleted", None, None)
+    ] * 3
+    assert not Place.objects.exists()
+
+
 def test_a_success_ends_the_streak_of_failures(db):
     define(overlap="allow")
     enqueue_many("job", [{}] * 4)
