@@ -25,9 +25,15 @@ def admit(txn: Transaction, job: Job, run: Run) -> None:
 def take_turn(txn: Transaction, job: Job, run: Run) -> bool:
     """Count the run in its locked job. False if it must now wait for its turn."""
     if must_wait := bool(job.unfinished and not job.policy.runs_side_by_side):
-        creation.hold(txn, job, run)
+        wait_for_turn(txn, job, run)
     creation.count_as_unfinished(job, run)
     return not must_wait
+
+
+def wait_for_turn(txn: Transaction, job: Job, run: Run) -> None:
+    """It keeps no place, since the run that has the turn may need that in order to start."""
+    places.release(txn, run)
+    creation.hold(txn, job, run)
 
 
 def give_up_turn(txn: Transaction, job: Job, run: Run) -> None:

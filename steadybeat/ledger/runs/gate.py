@@ -14,7 +14,7 @@ from steadybeat.ledger import nodes
 from steadybeat.ledger.enqueued import admission
 from steadybeat.ledger.limits import needs
 from steadybeat.ledger.models import Job, Part, Run, Stage, Trigger, Work
-from steadybeat.ledger.runs import creation, finishing, next_slot, places
+from steadybeat.ledger.runs import finishing, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
 
@@ -92,8 +92,7 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
         case Obstacle.TURN:
             return admission.take_turn(txn, job, run) and admits(txn, job, run, claimant)
         case Obstacle.KEY:
-            places.release(txn, run)
-            creation.hold(txn, job, run)
+            admission.wait_for_turn(txn, job, run)
         case Obstacle.PLACES if not places.request(txn, run, needs.of_work(run.job_as_started(job), run, run)):
             if _waits_for_its_tenant_in_turn(job, run):
                 admission.give_up_turn(txn, job, run)

@@ -160,6 +160,21 @@ def test_a_run_that_waits_for_its_tenants_rate_gives_up_its_turn_and_later_waits
     assert (engine.job().unfinished, engine.job().held, Place.objects.count()) == (0, 0, 0)
 
 
+def test_a_run_that_must_wait_for_its_turn_again_gives_back_its_places(clock):
+    define(rate={"limit": "1/m", "per": "shop"}, locks=["bank"], settings={"shop": 1})
+    enqueue(1, 1)
+    end_pulled(start_all())
+    assert start_all() == []
+    clock.advance(minutes=1)
+    waiters.grant_due()
+    run_now()
+    for _ in range(4):
+        end_pulled(start_all())
+        clock.advance(minutes=1)
+        waiters.grant_due()
+    assert statuses() == ["succeeded"] * 3
+
+
 def test_jobs_that_disagree_on_a_locks_size_each_get_their_own_bound(clock):
     define("wide", overlap="allow", locks={"bank": 3}), define("narrow", locks=["bank"])
     narrow = claim(run_now("narrow"))
