@@ -79,7 +79,7 @@ def own_connection() -> Iterator[None]:
             _open_own_connection()
         own = _thread.own
         # SQLite's locks go wrong in a child that was forked while a connection was open.
-        closes_after_use = fork_guard.is_enabled() and own.vendor == "sqlite"
+        closes_after_use = own.vendor == "sqlite" and fork_guard.is_enabled()
         with fork_guard.forks_blocked(math.inf if closes_after_use else fork_guard.MAX_BLOCK_SECONDS):
             _thread.engine_depth += 1
             try:

@@ -191,7 +191,7 @@ def others_have_defaults(model: type[Row], also_allowed: str = "") -> str:
         name = f"{table.name}.{table.quote(column)}"
         literal = default if isinstance(default, int) else f"'{default}'"
         conditions.append(f"{name} IS NULL" if default is None else f"{name} = {literal}")
-    return " AND ".join(conditions)
+    return f"({' AND '.join(conditions)}) IS TRUE"  # Otherwise the planner may take the index of one of them.
 
 
 @cache

@@ -72,6 +72,8 @@ class ActiveRun(RunnerHost):
     stop_at = math.inf
     """When the body is to be interrupted, on the monotonic clock."""
     interrupted_at: float | None = None
+    may_have_subprocesses = True
+    """False once the body has ended without having started any."""
     saw_stop = False
     """The body read `run.cancelled` and got True, so it may have returned early."""
     _progress: dict[str, Any] | None = None

@@ -61,7 +61,7 @@ def has_running_threads(run: RunContext) -> bool:
 
 def has_subprocesses(active: ActiveRun) -> bool:
     task_id = active.claim.work.task_id
-    if not (task_id and active.on_main_thread and subprocesses.may_have_started_any()):
+    if not (task_id and active.on_main_thread and active.may_have_subprocesses and subprocesses.may_have_started_any()):
         return False
     # Ignore the resource tracker, which `multiprocessing` starts at first use and keeps.
     tracker = getattr(resource_tracker._resource_tracker, "_pid", None)

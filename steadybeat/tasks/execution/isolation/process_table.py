@@ -5,6 +5,7 @@ process reads the folder to clean up after dead processes. If the main process d
 """
 
 import logging
+import mmap
 import os
 import pickle
 import shutil
@@ -78,7 +79,7 @@ def close(folder: str) -> None:
 def set_current_task(task_id: uuid.UUID | None) -> None:
     """Record which task this process is executing, or None if it is idle."""
     with suppress(OSError, KeyError):
-        os.pwrite(_entry_of(os.getpid()), task_id.bytes if task_id else _IDLE, 0)
+        _entry_of(os.getpid())[:] = task_id.bytes if task_id else _IDLE
 
 
 def defer_report(report: Report) -> bool:
@@ -137,8 +138,14 @@ def clean_up_dead_processes(submit: Callable[[Report], None]) -> None:
 
 
 @cache
-def _entry_of(pid: int) -> int:
-    return os.open(Path(os.environ[FOLDER_VARIABLE], str(pid)), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+def _entry_of(pid: int) -> mmap.mmap:
+    """Mapped, since writing to a file twice for each run would show in the time of short ones."""
+    entry = os.open(Path(os.environ[FOLDER_VARIABLE], str(pid)), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        os.write(entry, _IDLE)
+        return mmap.mmap(entry, len(_IDLE))
+    finally:
+        os.close(entry)
 
 
 def _close_guard_pipe() -> None:

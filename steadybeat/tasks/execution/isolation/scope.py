@@ -172,7 +172,8 @@ def _tracking_subprocesses(active: ActiveRun) -> Iterator[None]:
         yield
     finally:
         forbid_multiprocessing()
-        descriptors.restore(is_inherited=subprocesses.may_have_started_any())
+        active.may_have_subprocesses = subprocesses.may_have_started_any()
+        descriptors.restore(is_inherited=active.may_have_subprocesses)
         # A process that is about to exit keeps its mark, so that the main process can kill whatever it still starts.
         if not (active.needs_process_exit or pool_process.is_being_terminated()):
             subprocesses.mark_subprocesses(None)

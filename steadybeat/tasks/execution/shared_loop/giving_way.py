@@ -16,7 +16,7 @@ from steadybeat.ledger.enqueued.rotation import LOOK_SECONDS
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.runs.claiming import Claim
 
-SLICE_SECONDS = 0.15
+SLICE_SECONDS = 0.2
 """For this long, a process takes enqueued runs although messages wait."""
 RUN_LENGTHS = 4
 SHARE_OF_TIME_LIMIT = 0.1
