@@ -106,7 +106,9 @@ def claims_of(wanted: Wanted, rows: Iterable[Sequence[Any]], now: datetime) -> l
     """Takes rows of `CLAIMED_COLUMNS`. The others have their defaults, or what a claim through the gate would write."""
     table = sql.table(Run)
     job = wanted.line.job
-    shared = table.new(job_id=job.pk, trigger=Trigger.ENQUEUED, in_job_counts=False, stage=Transition.LEAVE_LINE.target)
+    shared = table.new(job_id=job.pk, trigger=Trigger.ENQUEUED, in_job_counts=False)
+    for transition in (Transition.JOIN_LINE, Transition.LEAVE_LINE):
+        transition.apply(shared, now)
     claiming.start(job, shared, wanted.claimant, now)
     state = vars(shared)
     state.update(queue=wanted.queue, sends=1, sent_at=wanted.hinted_at)
