@@ -69,6 +69,19 @@ class Cause(StrEnum):
     WORKER_LOST = "worker-lost"
     MESSAGE_LOST = "message-lost"
 
+    # Only for workflows and their steps.
+    SLEEPING = "sleeping"
+    WAITING_FOR_JOB = "waiting-for-job"
+    WAITING_FOR_EVENT = "waiting-for-event"
+    WAITING_FOR_APPROVAL = "waiting-for-approval"
+    POLLING = "polling"
+    REFUSED = "refused"
+    MARKED = "marked"
+    PARENT_FAILED = "parent-failed"
+    NOT_NEEDED = "not-needed"
+    WORKFLOW_STOPPED = "workflow-stopped"
+    STEP_FAILED = "step-failed"
+
     # Only for plain Celery tasks.
     ALREADY_QUEUED = "already-queued"
     TASK_REPLACED = "task-replaced"

@@ -10,6 +10,10 @@ from steadybeat.executors.text import suggestion
 
 CELERY_PREFIX = "celery:"
 """Marks a job's executor as a plain Celery task."""
+WORKFLOW = "builtin:workflow"
+"""The executor of a job that has `steps`."""
+WAIT = "builtin:wait"
+"""Stands for the executor of a step that has no body."""
 
 _temporary: ContextVar[type[Executor] | None] = ContextVar("steadybeat_temporary_executor", default=None)
 

@@ -19,7 +19,7 @@ from steadybeat.ledger.models import Cause, Job, Origin, Run, RunRequest, Stage,
 from steadybeat.ledger.runs import finishing, next_slot, overlap
 from steadybeat.ledger.slots import firing, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
-from steadybeat.ledger.upkeep import edits, unreadable
+from steadybeat.ledger.upkeep import edits, unreadable, workflows
 from steadybeat.schedules import Kind
 
 
@@ -190,7 +190,9 @@ def cancel(run_id: uuid.UUID | str, *, actor: str) -> Run:
             raise RefusedError(f"run {run.id} has already ended: {run.status}")
         finishing.cancel(txn, job, run, Cause.OPERATOR, f"cancelled by {actor}")
         txn.audit(actor, "cancelled", job, run=str(run.id))
-        return run
+    if run.steps_left is not None:
+        workflows.review(txn.now, run.id)
+    return run
 
 
 def delete(name: str, *, actor: str) -> None:

@@ -16,7 +16,7 @@ from steadybeat.ledger.models.run import CLAIMABLE, LATER_ATTEMPT, NOT_ENQUEUED
 
 RESULTS = (Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED, Status.SENT)
 """The statuses of runs that were dispatched and have ended, unlike the records of skipped and missed slots."""
-ADMITTED = (Stage.HELD, Stage.BLOCKED, *CLAIMABLE, Stage.RUNNING, Stage.SPREAD)
+ADMITTED = (Stage.HELD, Stage.BLOCKED, *CLAIMABLE, Stage.RUNNING, Stage.SPREAD, Stage.WAITING)
 """The stages of all unfinished runs but the enqueued ones that are delayed or in a line, which may be millions."""
 _NAMES_COMPARED = 5000
 _CANCELLED_SEARCHED = 500
@@ -50,7 +50,7 @@ IN_STATE = {
 
 
 def jobs(*, state: str | None = None, search: str = "", left_to_stock: Callable[[], Q] | None = None) -> QuerySet[Job]:
-    """The jobs that are not deleted. The console, the API and the command line all list jobs with this query.
+    """The jobs that are neither deleted nor steps. The console, the API and the commands all list jobs with this.
 
     `state` is a `StateFilter`, or "current" for all but retired jobs. Each word of `search` must occur in the name or
     the description, in any case.
@@ -58,7 +58,7 @@ def jobs(*, state: str | None = None, search: str = "", left_to_stock: Callable[
     The states "stock" and "disabled" need `left_to_stock`, which selects the jobs that the stock scheduler fires. The
     ledger stores those as disabled, and only the bridge can read django-celery-beat's rows to identify them.
     """
-    found = Job.objects.filter(deleted=False)
+    found = Job.objects.filter(deleted=False, workflow_id=None)
     if state:
         found = found.filter(IN_STATE[state])
     if state in ("stock", "disabled"):

@@ -15,11 +15,11 @@ from django.dispatch import Signal
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.models import Change, Job, Marker, Row, Run
+from steadybeat.ledger.models import Change, Job, Marker, Row, Run, Step
 
 R = TypeVar("R", bound=Row)
 
-BULKY: dict[type[Row], tuple[str, ...]] = {Job: ("settings", "description")}
+BULKY: dict[type[Row], tuple[str, ...]] = {Job: ("settings", "description"), Step: ("parents",)}
 """Large columns, which `lock` reads only with `whole=True`."""
 
 _NOW = "{now}"

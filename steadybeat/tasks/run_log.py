@@ -25,7 +25,7 @@ def on_run_finished(job: Job, run: Run, **_: Any) -> None:
     """Logs the run once its transaction has committed."""
     level = logging.WARNING if run.status in (*FAILURES, Status.MISSED) else logging.INFO
     if logger.isEnabledFor(level):
-        on_commit(partial(_log, level, job.name, run, run.status, run.finished_at), using=database.alias())
+        on_commit(partial(_log, level, job.label, run, run.status, run.finished_at), using=database.alias())
 
 
 class SuccessLog:

@@ -42,15 +42,15 @@ def _span_of(claim: Claim) -> Iterator[ReportOutcome]:
             span.set_status(trace.StatusCode.ERROR, outcome.reason)
 
     run = claim.run
-    attributes = {
-        "steadybeat.job": claim.job.name,
+    attributes: dict[str, Any] = {
+        "steadybeat.job": claim.job.label,
         "steadybeat.run": str(run.id),
         "steadybeat.trigger": str(run.trigger),
         "steadybeat.attempt": claim.work.attempt,
     } | ({"steadybeat.part": str(claim.part.id)} if claim.part else {})
     enqueuer = trace.get_current_span(_propagator().extract({_HEADER: run.trace_parent or ""})).get_span_context()
     with trace.get_tracer("steadybeat").start_as_current_span(
-        claim.job.name,
+        claim.job.label,
         context.Context(),  # A trace of its own: it may start days later, and its Celery task serves other runs too.
         trace.SpanKind.CONSUMER,
         attributes,

@@ -8,11 +8,12 @@ from steadybeat.ledger.enqueued import sweeping
 from steadybeat.ledger.enqueued.pulling import Ended, Puller
 from steadybeat.ledger.enqueued.rotation import Position
 from steadybeat.ledger.jobs import definition, saving
-from steadybeat.ledger.models import Job, Node, NodeKind, Origin, Run
+from steadybeat.ledger.models import Job, Node, NodeKind, Origin, Run, Step
 from steadybeat.ledger.runs import claiming, finishing, outbox, postgres_fast_path
 from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.upkeep import edits
+from steadybeat.ledger.workflows import starting
 
 _claim = claiming.claim_run
 
@@ -122,6 +123,22 @@ def drain(queue="default"):
         ended = [Ended(each, Outcome(Status.SUCCEEDED)) for each in claims]
     process.update_counts()
     return started
+
+
+def start_workflow(run):
+    """As a worker does with a workflow's run."""
+    starting.start(claim(run), [], None)
+    return run
+
+
+def steps(workflow):
+    """The latest attempt of each step that has been released, by its name."""
+    found = Step.objects.filter(workflow_id=workflow.id).exclude(run=None).select_related("run").order_by("position")
+    return {step.name: step.run for step in found}
+
+
+def step_statuses(workflow):
+    return {name: run.status for name, run in steps(workflow).items()}
 
 
 def stay_alive(clock, seconds, node=None):

@@ -14,7 +14,7 @@ from steadybeat.executors.jobs import per_process, unknown_keys
 from steadybeat.executors.jobs.fields import NAME_LIMIT, Name, Section
 from steadybeat.executors.jobs.policy import TIMING_FIELDS, Overlap, Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_problem, name_hint, problems_from
-from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.registry import CELERY_PREFIX, WORKFLOW, registry
 from steadybeat.executors.secrets import malformed_references, refers_to_secret
 from steadybeat.executors.text import storable_text
 from steadybeat.schedules import Kind, ScheduleError, Timetable, format_duration
@@ -84,6 +84,8 @@ def parse_job(data: Mapping[str, Any], *, default_timezone: str = "UTC") -> JobS
     given = {"timezone": default_timezone} | {
         key: value for key, value in data.items() if value is not None or key not in _KEYS
     }
+    if given.get("steps"):
+        given.setdefault("executor", WORKFLOW)
     problems: list[Problem] = []
     try:
         spec = JobSpec.model_validate(given)
@@ -187,6 +189,8 @@ def _check_timing(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]
 
 
 def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
+    if spec.executor == WORKFLOW:
+        return
     try:
         executor = registry.canonical_name(spec.executor)
     except ValueError as error:

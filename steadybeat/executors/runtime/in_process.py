@@ -20,7 +20,8 @@ from asgiref.sync import async_to_sync
 from steadybeat.executors.context import RunContext, Shard, key_of_slot
 from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks, blocking_await, wait_for
 from steadybeat.executors.jobs.parameters import Parameters, checked, overlaid
-from steadybeat.executors.jobs.policy import Policy, Retry
+from steadybeat.executors.jobs.policy import Policy
+from steadybeat.executors.jobs.run_policy import Retry
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX

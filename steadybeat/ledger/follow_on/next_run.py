@@ -16,7 +16,7 @@ from steadybeat.ledger.runs import claiming, finishing, gate, logs, outbox, plac
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.transaction import Transaction, transaction
-from steadybeat.ledger.upkeep import reaping
+from steadybeat.ledger.upkeep import batches
 
 
 def report_run(
@@ -61,7 +61,7 @@ def claimed_before(txn: Transaction, successor: Claimant | None) -> list[Claim]:
 def revoke(run_id: uuid.UUID, reason: str, *, terminate: bool) -> None:
     """Apply a Celery revoke to the ledger. Celery only drops the message, and a run may start without that."""
     of_executor = Run.objects.filter(pk=run_id).exclude(job__executor__startswith=CELERY_PREFIX)
-    reaping.for_each_run(
+    batches.for_each_run(
         of_executor.filter(status=Status.QUEUED), partial(finishing.cancel, cause=Cause.REVOKED, reason=reason)
     )
     if terminate:

@@ -1,6 +1,7 @@
 """The places that a run or a part needs. Its key, `concurrency`, `rate` and each lock are all named semaphores."""
 
 import hashlib
+import zlib
 from collections.abc import Iterable
 from datetime import timedelta
 from enum import StrEnum
@@ -103,7 +104,9 @@ def of_deleted_job(name: str) -> str:
 
 def name_prefix(job: Job, limit: Limit, kind: Kind) -> str:
     """A limit's semaphore is named by this, and a hash of the setting's value or else of no text."""
-    return f"{kind}{job.pk} {(limit.per or '')[:100]} "
+    # A step gets another job when it is edited, and keeps its semaphore.
+    owner = f"{job.workflow_id}/{zlib.crc32(job.label.encode())}" if job.workflow_id else job.pk
+    return f"{kind}{owner} {(limit.per or '')[:100]} "
 
 
 def stored(work: Work) -> set[Need]:

@@ -5,6 +5,7 @@ from steadybeat.ledger.models.node import Marker, Node, NodeKind
 from steadybeat.ledger.models.revision import Revision
 from steadybeat.ledger.models.run import LogLine, Part, PartSweep, Run, RunRequest, Stage, Trigger, Work
 from steadybeat.ledger.models.waiting import JobEdit, Place, PlaceGuard, Start, Turn
+from steadybeat.ledger.models.workflow import Step
 
 __all__ = [
     "Cause",
@@ -28,6 +29,7 @@ __all__ = [
     "Stage",
     "Start",
     "Status",
+    "Step",
     "Tally",
     "Trigger",
     "Turn",

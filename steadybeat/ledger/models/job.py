@@ -13,10 +13,10 @@ from pydantic import ValidationError
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.outcome import Cause
-from steadybeat.executors.registry import CELERY_PREFIX
+from steadybeat.executors.registry import CELERY_PREFIX, WAIT, WORKFLOW
 from steadybeat.executors.scheduler.scheduler import RESERVED_NAME
 from steadybeat.ledger.models.base import Row
-from steadybeat.ledger.models.fields import ExactName, JsonText
+from steadybeat.ledger.models.fields import ExactName, JsonText, SparseIndex
 from steadybeat.schedules import ScheduleError, Timetable, parse_zone
 
 BEAT_SCHEDULE = RESERVED_NAME
@@ -36,6 +36,8 @@ class Origin(StrEnum):
     """Saved with `save_job`."""
     FIRST_USE = "first-use"
     """Made by the first `enqueue` of an executor or a Celery task."""
+    STEP = "step"
+    """Hidden: it holds the definition of a workflow's step. Its `owner` is the workflow's origin."""
 
 
 class Tally(NamedTuple):
@@ -57,6 +59,7 @@ class Job(Row):
     policy_json = models.TextField(default="{}")
     enabled = models.BooleanField(default=True)
     created_at = models.DateTimeField()
+    workflow_id = models.BigIntegerField(null=True, help_text="For the hidden job of a step: the workflow's job.")
 
     paused = models.BooleanField(default=False)
     retired_at = models.DateTimeField(null=True)
@@ -98,10 +101,29 @@ class Job(Row):
             models.Index(fields=["skip_at"], name="steadybeat_job_skip"),
             models.Index(fields=["prune_at"], name="steadybeat_job_prune"),
             models.Index(fields=["origin", "owner"], name="steadybeat_job_owner"),
+            SparseIndex(fields=["workflow_id"], name="steadybeat_job_workflow"),
         ]
 
     def __str__(self) -> str:
         return str(self.name)
+
+    @property
+    def label(self) -> str:
+        """Its name as people see it. That of a step or of a deleted job is made unique by an ending."""
+        return str(self.name).partition("\t")[0]
+
+    @property
+    def is_workflow(self) -> bool:
+        return self.executor == WORKFLOW
+
+    @property
+    def is_wait(self) -> bool:
+        return self.executor == WAIT
+
+    @property
+    def has_hooks(self) -> bool:
+        """Whether a scheduler declares it, or the workflow that it is a step of."""
+        return self.owner == Origin.CODE if self.workflow_id else self.origin == Origin.CODE
 
     @property
     def is_plain_task(self) -> bool:

@@ -27,6 +27,7 @@ class Trigger(StrEnum):
     CATCH_UP = "catch-up"
     BACKFILL = "backfill"
     ENQUEUED = "enqueued"
+    STEP = "step"
 
 
 REPLAYS = (Trigger.CATCH_UP, Trigger.BACKFILL)
@@ -46,7 +47,8 @@ class Stage(StrEnum):
     SENT = "sent"  # its message is on the broker, or prefetched by a worker
     SUSPECT = "suspect"  # its message seems lost
     RUNNING = "running"  # claimed by a worker, under a lease
-    SPREAD = "spread"  # waits for its parts
+    SPREAD = "spread"  # waits for its parts or its steps
+    WAITING = "waiting"  # a step that waits for a time, a job, an event or an approval
     DONE = "done"
 
 
@@ -151,6 +153,11 @@ class Run(Work):
     holds_key = models.BooleanField(null=True, help_text="True for the one run that waits for its key, or else null.")
     in_job_counts = models.BooleanField(default=True, help_text="Whether its job counts it as unfinished.")
 
+    # Only for workflows and their steps.
+    steps_left = models.IntegerField(null=True, help_text="For a workflow that has started: its unfinished steps.")
+    step_id = models.UUIDField(null=True, help_text="The step that it is an attempt of.")
+    workflow_key = models.UUIDField(null=True, help_text="Its idempotency key. A step's derives from its workflow's.")
+
     class Meta(Row.Meta):
         indexes = [
             SparseUniqueIndex(
@@ -162,6 +169,7 @@ class Run(Work):
             models.Index(fields=["task_id"], name="steadybeat_run_task"),
             SparseIndex(fields=["line", "id"], name="steadybeat_run_line"),
             SparseUniqueIndex(fields=["key_digest", "holds_key"], name="steadybeat_run_key"),
+            SparseIndex(fields=["step_id"], name="steadybeat_run_step"),
             # These let a job's other runs, its old runs and a run's retries be found among a million enqueued ones.
             PartialIndex(
                 fields=["job", "trigger", "id"], name="steadybeat_run_unenqueued", where=NOT_ENQUEUED, omit="trigger"
@@ -209,6 +217,8 @@ class Run(Work):
         return earlier
 
     def idempotency_key(self, job: Job) -> str:
+        if self.workflow_key:
+            return str(self.workflow_key)
         return key_of_slot(job.name, self.scheduled_for) if self.scheduled_for else str(self.series)
 
 

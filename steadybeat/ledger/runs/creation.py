@@ -12,7 +12,16 @@ from steadybeat.ledger.models.run import EXTRA_RUNS, REPLAYS, ordered_id
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
 
-KEPT_BY_RETRIES = ("series", "parameters", "trace_parent", "enqueue_priority", "key", "requested_for")
+KEPT_BY_RETRIES = (
+    "series",
+    "parameters",
+    "trace_parent",
+    "enqueue_priority",
+    "key",
+    "requested_for",
+    "step_id",
+    "workflow_key",
+)
 
 _TURNS = Turn._meta.db_table
 _NEXT_WAITING = f"id = (SELECT run_id FROM {_TURNS} WHERE job_id = %s ORDER BY is_backfill, run_id LIMIT 1)"

@@ -2,16 +2,23 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
+
+from django import db
+from django.db.transaction import on_commit
 
 from steadybeat.executors.outcome import FAILURES, Cause, Outcome, Status
 from steadybeat.ledger import retention, signals, sql
+from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import counts
 from steadybeat.ledger.models import Job, PartSweep, Run, Stage, Trigger, Work
 from steadybeat.ledger.runs import creation, logs, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.workflows import advancing, results
 from steadybeat.schedules import format_duration
 
 CANCELS_AT_ONCE = 200
@@ -70,7 +77,8 @@ def finish(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry:
 
 def needs_its_job(run: Run, outcome: Outcome) -> bool:
     """Whether ending the run so has consequences for its job, beyond counts that can be added later."""
-    return run.in_job_counts or run.levels is not None or outcome.status not in (Status.SUCCEEDED, Status.CANCELLED)
+    is_plain = not run.in_job_counts and run.levels is None and run.step_id is None
+    return not is_plain or outcome.status not in (Status.SUCCEEDED, Status.CANCELLED)
 
 
 def finish_without_job(txn: Transaction, ended: Sequence[tuple[Run, Outcome]]) -> None:
@@ -90,6 +98,17 @@ def end_orphan(txn: Transaction, work: Work) -> None:
     work.set_reason(Cause.DELETED, "the job was deleted")
     if isinstance(work, Run):
         vars(work).update(dict.fromkeys(CLEARED_AT_END))
+
+
+def end_workflow_if_due(workflow: Run) -> None:
+    """Its job cannot be locked after its steps, so the workflow ends once this transaction has committed."""
+    if not workflow.steps_left:
+        on_commit(partial(_lock_and_end_workflow, workflow), using=database.alias())
+
+
+def end_workflow(txn: Transaction, job: Job, workflow: Run) -> None:
+    """End a locked workflow whose steps have all ended."""
+    finish(txn, job, workflow, results.outcome_of(workflow, stopped_outcome(job, workflow, workflow.due_at)))
 
 
 def counts_as_failure(job: Job, run: Run) -> bool:
@@ -194,6 +213,14 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
     if outcome.status is not Status.SKIPPED:
         job.last_status = run.status
     txn.send_signal(signals.run_finished, job, run=run)
+    if run.step_id and (workflow := advancing.on_attempt_ended(txn, job, run)):
+        end_workflow_if_due(workflow)
+
+
+def _lock_and_end_workflow(found: Run) -> None:
+    with suppress(db.Error), transaction() as txn:  # Otherwise the reaper does it.
+        if (locked := txn.lock_run(found.job_id, found.id)) and locked[1].stage == Stage.SPREAD:
+            end_workflow(txn, *locked)
 
 
 def _release_waiting_runs(txn: Transaction, job: Job) -> None:

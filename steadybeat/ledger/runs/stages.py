@@ -26,6 +26,7 @@ SENT = Stage.SENT
 SUSPECT = Stage.SUSPECT
 RUNNING = Stage.RUNNING
 SPREAD = Stage.SPREAD
+WAITING = Stage.WAITING
 DONE = Stage.DONE
 
 
@@ -66,7 +67,7 @@ class Transition(Enum):
     # A worker has its message.
     DECLINE = CLAIMABLE, UNSENT, "when to publish it again, for a worker that has its code"
     CLAIM = CLAIMABLE, RUNNING, "when its lease expires", Status.RUNNING
-    FINISH = (DELAYED, PENDING, HELD, BLOCKED, *CLAIMABLE, RUNNING, SPREAD), DONE, "when it ended"
+    FINISH = (DELAYED, PENDING, HELD, BLOCKED, *CLAIMABLE, RUNNING, SPREAD, WAITING), DONE, "when it ended"
 
     # A run is split into parts. The run itself keeps the status `running` until its reduce step has ended.
     ADD_PART = (NEW,), HELD, "nothing: it is released when its run has room for it"
@@ -80,6 +81,11 @@ class Transition(Enum):
     )
     RETRY_PART = (*CLAIMABLE, RUNNING), UNSENT, "when to publish its next attempt", Status.QUEUED
     QUEUE_REDUCE = (SPREAD,), UNSENT, "when to publish its reduce step"
+
+    # A workflow's run waits for its steps, each of which is a run.
+    AWAIT_STEPS = (RUNNING,), SPREAD, "when it times out, or has a cancel to pass on"
+    REVIEW_STEPS = (SPREAD,), SPREAD, "when to end it, or to cancel its steps"
+    WAIT = (NEW,), WAITING, "when its sleep ends, or it times out"
 
     # A plain Celery task has sent a message itself, or reaches a worker after it was recorded as `sent`.
     AWAIT_RETRY = (UNSENT,), SENT, "when its countdown is over, and its message may be checked for loss"

@@ -12,7 +12,8 @@ def has_blocked_runs() -> bool:
 
 def may_need_reaping() -> bool:
     waiting = [has_stage(Run, stage) for stage in (Stage.HELD, Stage.BLOCKED, *CLAIMABLE)]
-    lapsed = [is_due(Run, stage=Stage.RUNNING), is_due(Run, stage=Stage.SPREAD), is_due(Part, stage=Stage.RUNNING)]
+    lapsed = [is_due(Run, stage=stage) for stage in (Stage.RUNNING, Stage.SPREAD, Stage.WAITING)]
+    lapsed.append(is_due(Part, stage=Stage.RUNNING))
     return any_of(*waiting, *lapsed, *(has_stage(Part, stage) for stage in (Stage.BLOCKED, *CLAIMABLE)))
 
 

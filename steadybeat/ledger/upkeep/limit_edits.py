@@ -7,7 +7,7 @@ from steadybeat.ledger.limits import needs
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Work
 from steadybeat.ledger.runs import gate, places
 from steadybeat.ledger.transaction import Transaction
-from steadybeat.ledger.upkeep import reaping
+from steadybeat.ledger.upkeep import batches
 
 
 def count_running_work(txn: Transaction, jobs: list[Job]) -> None:
@@ -39,8 +39,8 @@ def unblock(job: Job) -> bool:
     parts = Part.objects.filter(stage=Stage.BLOCKED, run__in=queries.admitted([job.pk])).exclude(places=None)
     run_ids = (run.id for run in runs.iterator() if _is_outdated(job, run, run))
     part_ids = (part.id for part in parts.select_related("run").iterator() if _is_outdated(job, part.run, part))
-    more = reaping.for_each_run(runs.filter(pk__in=list(islice(run_ids, reaping.BATCH))), gate.send_back)
-    return more | reaping.for_each_part(parts.filter(pk__in=list(islice(part_ids, reaping.BATCH))), gate.send_back)
+    more = batches.for_each_run(runs.filter(pk__in=list(islice(run_ids, batches.BATCH))), gate.send_back)
+    return more | batches.for_each_part(parts.filter(pk__in=list(islice(part_ids, batches.BATCH))), gate.send_back)
 
 
 def _hold(txn: Transaction, work: Work, wanted: set[needs.Need]) -> None:

@@ -1,12 +1,9 @@
 """Ends work that no worker will finish: its lease or its expiry time has passed, or its process has died."""
 
-import logging
 import uuid
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 from django.db.models import Q, QuerySet
 
@@ -16,14 +13,9 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, NodeKind, Part, Place, Run, Stage, Work
 from steadybeat.ledger.models.run import CLAIMABLE
 from steadybeat.ledger.runs import finishing, gate, parts
-from steadybeat.ledger.transaction import Transaction, transaction
-from steadybeat.ledger.upkeep import due, waiters
-
-logger = logging.getLogger(__name__)
-
-BATCH = 200
-
-_already_logged: set[uuid.UUID] = set()
+from steadybeat.ledger.transaction import Transaction
+from steadybeat.ledger.upkeep import due, waiters, workflows
+from steadybeat.ledger.upkeep.batches import for_each_part, for_each_run
 
 
 def reap() -> bool:
@@ -31,7 +23,8 @@ def reap() -> bool:
     now = database.now()
     waiting = Run.objects.filter(stage__in=[Stage.HELD, Stage.BLOCKED, *CLAIMABLE]).exclude(status=Status.RUNNING)
     more = for_each_run(waiting.filter(expires_at__lte=now), gate.expire)
-    more |= for_each_run(Run.objects.filter(stage=Stage.SPREAD, due_at__lte=now), parts.stop_parts)
+    more |= for_each_run(Run.objects.filter(stage=Stage.SPREAD, due_at__lte=now, steps_left=None), parts.stop_parts)
+    more |= workflows.review_due(now)
     if has_waiters := due.has_blocked_runs():
         waiters.grant_overlooked()
     stopping = Node.objects.exclude(stopping_since=None).values("pk")
@@ -55,46 +48,6 @@ def abandon_task(
     held = {"task_id": task_id, "stage": Stage.RUNNING, "worker": worker, "started_at__lte": before}
     spared = Q(pid__in=survivors)
     _abandon(Run.objects.filter(~spared, **held), Part.objects.filter(~spared, **held), outcome)
-
-
-def for_each_run(runs: QuerySet[Run], action: Callable[[Transaction, Job, Run], object]) -> bool:
-    """Act on a batch of runs that still match once they are locked. True if the batch was full."""
-    found = list(runs.values_list("job_id", "id")[:BATCH])
-    busy_jobs: set[int] = set()
-    # A frozen process may hold a job's lock for seconds, so skip locked jobs first and wait for them afterwards.
-    for may_wait in (False, True):
-        for job_id, run_id in found:
-            if (job_id in busy_jobs) != may_wait:
-                continue
-            with _log_and_continue(run_id), transaction() as txn:
-                if not (may_wait or txn.lock(Job, "id = %s", [job_id], skip_locked=True)):
-                    busy_jobs.add(job_id)
-                elif (locked := txn.lock_run(job_id, run_id)) and runs.filter(pk=run_id).exists():
-                    action(txn, *locked)
-    return len(found) == BATCH
-
-
-def for_each_part(found: QuerySet[Part], action: Callable[[Transaction, Job, Run, Part], Any]) -> bool:
-    part_ids = list(found.values_list("id", flat=True)[:BATCH])
-    for part_id in part_ids:
-        with _log_and_continue(part_id), transaction() as txn:
-            locked = parts.lock_part(txn, part_id)
-            if locked and found.filter(pk=part_id).exists():
-                action(txn, *locked)
-    return len(part_ids) == BATCH
-
-
-@contextmanager
-def _log_and_continue(work_id: uuid.UUID) -> Iterator[None]:
-    """One row that cannot be handled must not keep the rest of its batch waiting."""
-    try:
-        yield
-    except database.OUTAGES:
-        raise
-    except Exception:
-        if work_id not in _already_logged:
-            _already_logged.add(work_id)
-            logger.exception("Upkeep cannot handle %s, and goes on with the others", work_id)
 
 
 def _free_unusable_places(now: datetime) -> bool:

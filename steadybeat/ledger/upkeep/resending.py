@@ -25,7 +25,7 @@ from steadybeat.ledger.runs import finishing, plain_tasks
 from steadybeat.ledger.runs.leases import WORK_MODELS
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
-from steadybeat.ledger.upkeep import reaping
+from steadybeat.ledger.upkeep import batches
 
 BATCH = 2000
 OVERTAKING_MARGIN = timedelta(seconds=2)
@@ -116,7 +116,7 @@ def _resolve_suspects(now: datetime, plain: PlainResends) -> None:
             killed = Node.objects.filter(stopped_at=None, seen_at__lte=now - nodes.lease())
             safe = safe.filter(reserved_by__in=killed.values("pk"))
         if plain is PlainResends.NONE or not send_again(safe):
-            reaping.for_each_run(suspects, partial(_give_up, known_queues=known))
+            batches.for_each_run(suspects, partial(_give_up, known_queues=known))
 
 
 def _give_up(txn: Transaction, job: Job, run: Run, known_queues: set[str]) -> None:

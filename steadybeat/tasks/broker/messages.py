@@ -74,7 +74,7 @@ def _publish(app: Any, producer: Any, queue_name: str, headers_of_each: Sequence
 
 
 def headers_of(job: Job, work: Work) -> dict[str, str]:
-    return {"task": PART_TASK if isinstance(work, Part) else RUN_TASK, "id": str(work.id), "shadow": job.name}
+    return {"task": PART_TASK if isinstance(work, Part) else RUN_TASK, "id": str(work.id), "shadow": job.label}
 
 
 def empty_content(app: Any) -> dict[str, Any]:

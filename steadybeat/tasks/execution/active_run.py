@@ -109,7 +109,7 @@ class ActiveRun(RunnerHost):
         part = self.claim.part
         return RunContext(
             id=str(run.id),
-            job_name=job.name,
+            job_name=job.label,
             settings=_copied(job.settings),
             parameters=(_copied(run.parameters) if part else run.parameters) or {},  # Only parts share a run.
             scheduled_for=(run.scheduled_for or run.requested_at).astimezone(job.zone),

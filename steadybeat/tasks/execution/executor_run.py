@@ -35,6 +35,7 @@ from steadybeat.ledger.models import Trigger
 from steadybeat.ledger.runs import logs, parts, postgres_fast_path
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
+from steadybeat.ledger.workflows import starting
 from steadybeat.tasks import tracing
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.execution import follow_on, job_code, run_monitor
@@ -127,6 +128,8 @@ def execute_and_record(
         # The main process reports for a process that has to exit, and only `report_run` can be passed to it.
         reporter = report_run if active.needs_process_exit or not reporter else reporter
         report = partial(reporter, claim, outcome, lines, progress, claimant)
+        if claim.job.is_workflow and outcome.status is Status.SUCCEEDED:
+            report = partial(starting.start, claim, lines, claimant)
     with reporting.recording_outcome(active.run, outcome):
         following, outgoing = scope.record(active, report) or (None, [])
     follow_on.send(app, outgoing)

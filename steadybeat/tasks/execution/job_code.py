@@ -2,7 +2,7 @@
 
 from steadybeat.executors.contract import NO_HOOKS, Hooks
 from steadybeat.executors.registry import registry
-from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models import Job
 from steadybeat.ledger.models.job import BEAT_SCHEDULE
 
 
@@ -14,9 +14,9 @@ def missing_code(job: Job) -> str:
 
 
 def missing_hooks(job: Job) -> str:
-    needs_hooks = job.origin == Origin.CODE and job.owner != BEAT_SCHEDULE
-    return f'task "{job.name}"' if needs_hooks and job.name not in registry.hooks else ""
+    needs_hooks = job.has_hooks and job.owner != BEAT_SCHEDULE
+    return f'task "{job.label}"' if needs_hooks and job.label not in registry.hooks else ""
 
 
 def hooks_of(job: Job) -> Hooks:
-    return registry.hooks.get(job.name, NO_HOOKS) if job.origin == Origin.CODE else NO_HOOKS
+    return registry.hooks.get(job.label, NO_HOOKS) if job.has_hooks else NO_HOOKS

@@ -35,7 +35,7 @@ def execute(claim: Claim) -> RunResult:
         executor=generated_executor(job.executor, eager.apply) if eager else _executor_of(job),
         policy=job.policy,
         hooks=job_code.hooks_of(job),
-        job_name=job.name,
+        job_name=job.label,
         settings=job.settings,
         parameters=run.parameters or {},
         scheduled_for=(run.scheduled_for or run.requested_at).astimezone(job.zone),

@@ -18,7 +18,7 @@ from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger.db import database
 from steadybeat.ledger.follow_on import next_run
 from steadybeat.ledger.runs import gate, leases, plain_tasks
-from steadybeat.ledger.upkeep import reaping
+from steadybeat.ledger.upkeep import batches, reaping
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.execution import subprocesses
@@ -88,7 +88,7 @@ class KilledTasks:
             return False
         before = database.now() - elapsed
         if had_started and not leases.is_held_by_another(task_id, self._worker, survivors):
-            for _ in range(1 + leases.count_held(task_id) // reaping.BATCH):  # With `per_process` there are many.
+            for _ in range(1 + leases.count_held(task_id) // batches.BATCH):  # With `per_process` there are many.
                 reaping.abandon_task(task_id, self._worker, outcome.storable(), before=before, survivors=survivors)
         if outcome.status is not Status.LOST:
             plain_tasks.end_unclaimed(task_id, outcome.storable(), before=before)

@@ -13,7 +13,8 @@ from pydantic import BaseModel, SecretStr
 
 from steadybeat import Executor, adelete_job, asave_job, delete_job, enqueue, save_job, saving
 from steadybeat.executors.jobs.limits import Concurrency, Rate
-from steadybeat.executors.jobs.policy import AlertRules, PartPolicy, Retry
+from steadybeat.executors.jobs.policy import AlertRules
+from steadybeat.executors.jobs.run_policy import PartPolicy, Retry
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import operations
 from steadybeat.ledger.errors import RefusedError

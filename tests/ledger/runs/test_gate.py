@@ -17,7 +17,7 @@ from steadybeat.ledger.limits.needs import Need
 from steadybeat.ledger.models import Job, Node, NodeKind, Place, Run, Status
 from steadybeat.ledger.runs import places
 from steadybeat.ledger.transaction import transaction
-from steadybeat.ledger.upkeep import pruning, reaping, unreadable
+from steadybeat.ledger.upkeep import batches, pruning, reaping, unreadable
 from tests.support import engine, periodic
 from tests.support.alerting import raised
 from tests.support.engine import claim, define, follow_edits, job, report, run_now, runs, statuses, tick
@@ -233,7 +233,7 @@ def test_a_job_whose_row_is_locked_does_not_keep_the_reaper_from_the_others(cloc
     seen = []
 
     def look_at_both():
-        reaping.for_each_run(Run.objects.order_by("id"), lambda txn, job, run: seen.append(job.name))
+        batches.for_each_run(Run.objects.order_by("id"), lambda txn, job, run: seen.append(job.name))
         connections.close_all()
 
     reaper = threading.Thread(target=look_at_both)

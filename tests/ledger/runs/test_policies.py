@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from steadybeat.executors.jobs.policy import Retry
+from steadybeat.executors.jobs.run_policy import Retry
 from steadybeat.ledger import operations
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Status

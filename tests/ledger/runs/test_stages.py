@@ -173,6 +173,15 @@ def walk_plain_tasks(clock):
     assert (stage_of(retry), retry.status) == ("sent", "queued")
 
 
+def walk_workflows(clock):
+    define("flow", executor=None, steps={"pause": {"sleep": "1m"}})
+    run = engine.start_workflow(run_now("flow"))
+    assert (stage_of(run), engine.steps(run)["pause"].stage) == ("spread", "waiting")
+    clock.advance(minutes=1)
+    reaping.reap()
+    assert (stage_of(run), run.status) == ("done", "succeeded")
+
+
 @pytest.mark.every_database
 def test_the_ledger_makes_every_transition(clock, monkeypatch):
     made = set()
@@ -183,7 +192,7 @@ def test_the_ledger_makes_every_transition(clock, monkeypatch):
 
     changes = Transition.changes
     monkeypatch.setattr(Transition, "changes", note)
-    for walk in (walk_runs, walk_enqueued_runs, walk_parts, walk_plain_tasks):
+    for walk in (walk_runs, walk_enqueued_runs, walk_parts, walk_plain_tasks, walk_workflows):
         walk(clock)
     assert made == set(Transition)
 
