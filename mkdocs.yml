@@ -26,6 +26,7 @@ nav:
       - how-to/django-tasks.md
       - how-to/testing.md
       - how-to/distributed-runs.md
+      - how-to/workflows.md
       - how-to/pools.md
       - how-to/alerts.md
       - how-to/sentry.md
