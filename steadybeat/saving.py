@@ -1,7 +1,7 @@
 """Defines jobs from application code. Importing this module needs no settings; the first call sets Django up."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date, timedelta
+from datetime import date, time, timedelta
 from typing import Any, Literal, Required, TypedDict, Unpack
 from zoneinfo import ZoneInfo
 
@@ -39,6 +39,7 @@ class AlertKeys(TypedDict, total=False):
     cycle_limit: Duration | None
     slow_after: Duration | None
     stale_after: Duration | None
+    finish_by: str | time | None
     on_success: bool | None
     sentry_monitor: bool | None
 

@@ -1,7 +1,7 @@
 """A job's alert rules, with the project's defaults filled in."""
 
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import time, timedelta
 from functools import cache
 
 from pydantic import ValidationError
@@ -30,6 +30,7 @@ class Rules:
     slow_after: timedelta | None = None
     """None derives the limit from the durations of the job's recent runs."""
     stale_after: timedelta = timedelta()
+    finish_by: time | None = None
     on_success: bool = False
     sentry_monitor: bool = False
 

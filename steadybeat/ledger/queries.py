@@ -33,6 +33,7 @@ _SCHEDULABLE = _CURRENT & Q(problem="", paused=False, enabled=True)
 _WILL_RUN = (
     Q(next_run_at__isnull=False)
     | Q(schedule__in=["manual", "@startup"])
+    | Q(schedule__startswith="after ")
     | Q(unfinished__gt=0, schedule__startswith="delay ")
 )
 IN_STATE = {

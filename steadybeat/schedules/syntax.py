@@ -19,7 +19,7 @@ from steadybeat.schedules.wallclock import micros, to_moment
 SHORTEST_INTERVAL = timedelta(seconds=0.1)
 LONGEST_TEXT = 1000
 
-_KEYWORDS = ("every", "delay", "at", "manual", "celery", "solar", "@startup", *MACROS)
+_KEYWORDS = ("every", "delay", "at", "after", "manual", "celery", "solar", "@startup", *MACROS)
 _FORMS = 'write cron such as "0 9 * * *", "every 15m", "delay 2s", "at 2027-01-31 09:00", "manual" or "@startup"'
 
 
@@ -30,6 +30,7 @@ class Kind(StrEnum):
     ONCE = "once"
     MANUAL = "manual"
     STARTUP = "startup"
+    AFTER = "after"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class Schedule:
     words: str = ""  # Empty for cron, whose description is built on demand.
     series: Series | None = None
     delay: timedelta | None = None
+    follows: str | None = None
 
     def describe(self) -> str:
         return cron_in_words(self.series.pattern) if isinstance(self.series, Cron) else self.words
@@ -48,6 +50,8 @@ def parse_schedule(text: str, zone: ZoneInfo) -> Schedule:
     if len(text) > LONGEST_TEXT:
         raise ScheduleError(f"a schedule cannot be longer than {LONGEST_TEXT} characters")
     words = text.lower().split()
+    if words[:1] == ["after"]:
+        return _after(text.strip()[len("after") :].strip())
     text = " ".join(words)
     match words:
         case []:
@@ -108,6 +112,13 @@ def _every(length: str) -> str:
 def _delay(delay: timedelta) -> Schedule:
     words = f"{duration_in_words(delay)} after the previous run ends"
     return Schedule(Kind.DELAY, f"delay {format_duration(delay)}", words, delay=delay)
+
+
+def _after(name: str) -> Schedule:
+    """The job's name keeps its case and its spaces."""
+    if not (name and name.isprintable()):
+        raise ScheduleError('"after" takes the name of a job, as in "after nightly"')
+    return Schedule(Kind.AFTER, f"after {name}", f"After each success of {name}", follows=name)
 
 
 def _once(text: str, zone: ZoneInfo) -> Schedule:

@@ -19,6 +19,7 @@ from steadybeat.schedules.viability import check_fires
 from steadybeat.schedules.wallclock import SECOND, micros, to_instant, to_moment
 
 _MILLISECOND = SECOND // 1000
+_WITHOUT_SLOTS = (Kind.MANUAL, Kind.STARTUP, Kind.AFTER)
 _cached_plan = lru_cache(maxsize=4096)(parse_plan)
 
 
@@ -79,6 +80,11 @@ class Timetable:
         return self._plan.schedule.delay
 
     @property
+    def follows(self) -> str | None:
+        """The name of the job in `after NAME`."""
+        return self._plan.schedule.follows
+
+    @property
     def only_on(self) -> tuple[str, ...]:
         constraints = self._plan.constraints
         return constraints.days.only_on if constraints and constraints.days else ()
@@ -94,7 +100,7 @@ class Timetable:
 
     def first(self, now: datetime, anchor: datetime) -> datetime | None:
         """The first slot, `now` included, of a job that is created, rescheduled or resumed at `now`."""
-        if self.kind in (Kind.MANUAL, Kind.STARTUP):
+        if self.kind in _WITHOUT_SLOTS:
             return None
         return self._slot(self._plan.first_from(self._moment(now), to_moment(anchor)))
 
@@ -157,7 +163,7 @@ class Timetable:
         return None
 
     def _preview(self, after: int, anchor: int) -> Iterator[int]:
-        if self.kind in (Kind.MANUAL, Kind.STARTUP):
+        if self.kind in _WITHOUT_SLOTS:
             return
         step = 1 if self.delay is None else max(micros(self.delay), _MILLISECOND)
         slot = self._plan.first_from(after, anchor)
@@ -177,7 +183,7 @@ class Timetable:
 
 
 def _spread_offset(spread: timedelta, seed: str, kind: Kind) -> int:
-    if kind in (Kind.DELAY, Kind.STARTUP):
+    if kind in (Kind.DELAY, Kind.STARTUP, Kind.AFTER):
         raise ScheduleError("this schedule has no fixed times to spread; remove the spread", "spread")
     steps, step = _spread_steps(spread)
     # Not hash(): every beat and every release must compute the same offset.

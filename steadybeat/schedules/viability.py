@@ -12,7 +12,7 @@ _MONTHS_CHECKED = 48
 
 
 def check_fires(plan: Plan, now: int, anchor: int) -> None:
-    if plan.schedule.kind is Kind.MANUAL:
+    if plan.schedule.kind in (Kind.MANUAL, Kind.AFTER):
         return
     if plan.first_from(now, anchor) is None:
         raise _why_it_never_fires(plan, now, anchor)

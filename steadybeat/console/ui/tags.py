@@ -154,7 +154,7 @@ def is_overdue(job: Job, now: datetime) -> bool:
 @register.simple_tag(takes_context=True)
 def schedule_of(context: Context, job: Job) -> str:
     """In words, with the job's zone if the schedule depends on that zone and the viewer has another."""
-    depends_on_zone = not job.schedule.startswith(("every ", "delay ", "manual", "@startup"))
+    depends_on_zone = not job.schedule.startswith(("every ", "delay ", "after ", "manual", "@startup"))
     shows_zone = depends_on_zone and job.timezone != context["zone"].key
     return f"{in_words(job)} · {job.timezone}" if shows_zone else in_words(job)
 

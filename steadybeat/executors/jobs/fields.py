@@ -1,11 +1,11 @@
 """The base model and the field types that the job model uses."""
 
-from datetime import timedelta
+from datetime import time, timedelta
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
 
-from steadybeat.schedules import format_duration, parse_duration
+from steadybeat.schedules import format_duration, parse_duration, parse_time_of_day
 
 NAME_LIMIT = 200
 
@@ -49,5 +49,11 @@ Duration = Annotated[
     WithJsonSchema({"type": "string", "examples": ["30s", "10m"]}),
 ]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
+TimeOfDay = Annotated[
+    time,
+    BeforeValidator(parse_time_of_day),
+    PlainSerializer(lambda at: at.isoformat("seconds" if at.second else "minutes"), when_used="json"),
+    WithJsonSchema({"type": "string", "examples": ["06:00"]}),
+]
 Name = Annotated[str, AfterValidator(_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]

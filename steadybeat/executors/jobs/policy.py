@@ -7,7 +7,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from steadybeat.executors.jobs.fields import Duration, Name, Names, PositiveDuration, Section, listed, lowered
+from steadybeat.executors.jobs.fields import (
+    Duration,
+    Name,
+    Names,
+    PositiveDuration,
+    Section,
+    TimeOfDay,
+    listed,
+    lowered,
+)
 from steadybeat.executors.jobs.run_policy import RunPolicy, count_or
 from steadybeat.executors.jobs.steps import StepSpec
 from steadybeat.schedules import Timetable
@@ -55,6 +64,8 @@ class AlertRules(Section):
     """How long a second-delay cycle may last."""
     slow_after: DurationOrOff | None = None
     stale_after: DurationOrOff | None = None
+    finish_by: TimeOfDay | None = None
+    """The time of day, in the job's zone, by which a run must have ended."""
     on_success: bool | None = None
     sentry_monitor: bool | None = None
 

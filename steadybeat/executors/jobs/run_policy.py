@@ -51,6 +51,8 @@ class PartPolicy(Section):
 class RunPolicy(Section):
     retry: Retry = Retry()
     timeout: PositiveDuration | None = None
+    poll: PositiveDuration | None = None
+    """Only for a step: how long to wait before its body is called again, until that returns something true."""
     cancel_grace: Duration = timedelta(seconds=10)
     expires: PositiveDuration | None = None
     concurrency: Annotated[Concurrency | None, BeforeValidator(read_concurrency)] = None

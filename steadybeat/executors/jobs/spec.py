@@ -182,6 +182,9 @@ def _check_timing(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]
         only_on=timetable.only_on,
         between=timetable.between,
     )
+    if timetable.kind is Kind.AFTER:
+        message = "a job that follows another has no times of its own; set this on that job"
+        yield from (field_problem(spec.name, key, message) for key in TIMING_FIELDS if getattr(spec, key))
     if timetable.kind is Kind.DELAY and spec.overlap is Overlap.ALLOW:
         yield field_problem(spec.name, "overlap", "a second-delay job never overlaps itself", spec.overlap)
     if timetable.kind is Kind.DELAY and spec.concurrency:
@@ -189,6 +192,8 @@ def _check_timing(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]
 
 
 def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
+    if spec.poll:
+        yield field_problem(spec.name, "poll", "only a workflow's step can poll; move the executor into steps")
     if spec.executor == WORKFLOW:
         return
     try:

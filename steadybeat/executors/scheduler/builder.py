@@ -35,6 +35,7 @@ class AlertKeys(TypedDict, total=False):
     cycle_limit: Length | None
     slow_after: Length | None
     stale_after: Length | None
+    finish_by: str | time | None
     on_success: bool | None
     sentry_monitor: bool | None
 

@@ -155,6 +155,11 @@ class Job(Row):
         return self.schedule.startswith("delay ")
 
     @property
+    def follows(self) -> str:
+        """The job that its schedule `after NAME` names, or ""."""
+        return self.schedule.removeprefix("after ") if self.schedule.startswith("after ") else ""
+
+    @property
     def is_in_force(self) -> bool:
         """Whether its schedule applies. It does for a paused job, whose slots are recorded as skipped."""
         return self.enabled and not (self.retired_at or self.problem)
@@ -205,7 +210,7 @@ class Job(Row):
             return "retired"
         if not self.is_schedulable:
             return "invalid" if self.problem else "paused" if self.paused else "disabled"
-        on_demand = self.schedule in ("manual", "@startup")
+        on_demand = self.schedule in ("manual", "@startup") or self.follows
         cycling = self.unfinished and self.is_second_delay
         return "active" if self.next_run_at or on_demand or cycling else "finished"
 
