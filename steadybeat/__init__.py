@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from steadybeat import errors, pools, schedules, signals
 from steadybeat.enqueuing import acancel_enqueued, aenqueue, aenqueue_many, cancel_enqueued, enqueue, enqueue_many
+from steadybeat.events import asend_event, send_event
 from steadybeat.executors import Executor, RunContext
 from steadybeat.executors.scheduler.builder import SchedulerError
 from steadybeat.executors.scheduler.scheduler import Scheduler
@@ -27,6 +28,7 @@ __all__ = [
     "all_of",
     "any_of",
     "asave_job",
+    "asend_event",
     "cancel_enqueued",
     "delete_job",
     "enqueue",
@@ -38,6 +40,7 @@ __all__ = [
     "run_job",
     "save_job",
     "schedulers",
+    "send_event",
     "signals",
 ]
 

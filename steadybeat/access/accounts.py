@@ -12,7 +12,9 @@ from django.db import IntegrityError, router
 from django.db.models import Q, QuerySet
 from django.db.transaction import atomic
 
+from steadybeat.access import groups
 from steadybeat.access.roles import Role, has_perm, role_of
+from steadybeat.executors.text import suggestion
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.transaction import transaction
 
@@ -67,6 +69,25 @@ def set_password(name: str, password: str, *, actor: str) -> None:
         _save_with_password(_get(name), password)
 
 
+def add_to_group(name: str, group_name: str, *, actor: str) -> None:
+    """Creates the group if need be."""
+    groups.check_name(group_name)
+    with _audited(actor, "user added to group", user=name, group=group_name):
+        memberships = _memberships(_get(name))
+        group, _ = memberships.model.objects.using(users().db).get_or_create(name=group_name)
+        if group.name != group_name:  # MySQL ignores case and accents here, but approvals do not.
+            raise RefusedError(f'there is a group "{group.name}" already; write its name exactly')
+        memberships.add(group)
+
+
+def remove_from_group(name: str, group_name: str, *, actor: str) -> None:
+    with _audited(actor, "user removed from group", user=name, group=group_name):
+        memberships = _memberships(user := _get(name))
+        if group_name not in (held := groups.names_of(user)):
+            raise NotFoundError(f'"{name}" is not in the group "{group_name}"' + suggestion(group_name, held))
+        memberships.remove(memberships.using(users().db).get(name=group_name))
+
+
 def delete_user(name: str, *, actor: str) -> None:
     with _audited(actor, "user deleted", user=name):
         user = _get(name)
@@ -90,6 +111,12 @@ def _get(name: str) -> Any:
     if user := find_user(name):
         return user
     raise NotFoundError(f'no user named "{name}"')
+
+
+def _memberships(user: Any) -> Any:
+    if not hasattr(user, "groups"):
+        raise RefusedError("this project's users have no groups")
+    return user.groups
 
 
 def _save_with_password(user: Any, password: str) -> None:

@@ -4,7 +4,7 @@ from django.db import models
 from django.utils.translation import gettext_noop
 
 from steadybeat.ledger.models import Row
-from steadybeat.ledger.models.fields import ExactName
+from steadybeat.ledger.models.fields import ExactName, JsonText
 
 __all__ = ["Token"]
 
@@ -12,6 +12,7 @@ __all__ = ["Token"]
 class Token(Row):
     name = ExactName(max_length=200, unique=True)
     role = models.SmallIntegerField()
+    groups = JsonText(null=True, help_text="The names of the groups for which it may answer approvals.")
     digest = models.CharField(max_length=64, unique=True, help_text="The secret's SHA-256; the secret is not kept.")
     created_at = models.DateTimeField()
     created_by = models.CharField(max_length=255)

@@ -2,10 +2,12 @@
 
 import hashlib
 import secrets
+from collections.abc import Collection
 from datetime import timedelta
 
 from django.db import IntegrityError
 
+from steadybeat.access.groups import check_name
 from steadybeat.access.models import Token
 from steadybeat.access.roles import Role
 from steadybeat.executors.jobs.fields import NAME_LIMIT
@@ -19,22 +21,28 @@ PREFIX = "sbt_"
 _LAST_USED_RESOLUTION = timedelta(minutes=1)
 
 
-def create(name: str, role: Role, *, actor: str, lifetime: timedelta | None = None) -> str:
+def create(
+    name: str, role: Role, *, actor: str, lifetime: timedelta | None = None, groups: Collection[str] = ()
+) -> str:
     """Returns the secret, which is not stored and so cannot be retrieved later."""
     if not (0 < len(name) <= NAME_LIMIT and name.isprintable() and name == name.strip()):
         raise RefusedError(f"a token's name must have 1 to {NAME_LIMIT} visible characters")
+    for group in groups:
+        check_name(group)
     secret = PREFIX + secrets.token_urlsafe(32)
     try:
         with transaction() as txn:
             Token.objects.create(
                 name=name,
                 role=role,
+                groups=sorted(set(groups)) or None,
                 digest=_digest(secret),
                 created_at=txn.now,
                 created_by=actor[:255],
                 expires_at=None if lifetime is None else txn.now + lifetime,
             )
-            txn.audit(actor, "token created", token=name, role=role.word)
+            detail = {"groups": ", ".join(groups)} if groups else {}
+            txn.audit(actor, "token created", None, token=name, role=role.word, **detail)
     except IntegrityError:
         raise RefusedError(f'a token named "{name}" exists already; revoke it or choose another name') from None
     return secret

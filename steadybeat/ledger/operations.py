@@ -99,6 +99,7 @@ def start_manual_run(txn: Transaction, job: Job, **values: Any) -> Run:
 
 
 def record_request(txn: Transaction, job: Job, run: Run, actor: str, idempotency_key: str) -> None:
+    run.note_starter(job, actor)
     if idempotency_key:
         txn.add(RunRequest, job_id=job.pk, key=_digest(idempotency_key), run_id=run.id, at=txn.now)
     detail: dict[str, Any] = {"run": str(run.id)}

@@ -19,3 +19,9 @@ run_requested = Signal()
 
 job_changed = Signal()
 """With `action`: created, updated, paused, resumed, retired, deleted or flagged."""
+
+approval_requested = Signal()
+"""With `run`, a step that begins to wait for approval, and `workflow`, the run that it is a step of.
+
+Its `job` is the step's, and is not locked.
+"""

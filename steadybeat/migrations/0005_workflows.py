@@ -11,6 +11,41 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Event",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("name", steadybeat.ledger.models.fields.ExactName(max_length=255)),
+                ("payload", steadybeat.ledger.models.fields.JsonText(null=True)),
+                (
+                    "key",
+                    models.CharField(
+                        help_text="A hash of its name and idempotency key.", max_length=64, null=True, unique=True
+                    ),
+                ),
+                ("at", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="EventUse",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("event_id", models.UUIDField()),
+                ("job_id", models.BigIntegerField()),
+                ("workflow_key", models.UUIDField(db_index=True)),
+                ("at", models.DateTimeField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Step",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
@@ -61,10 +96,56 @@ class Migration(migrations.Migration):
                 "base_manager_name": "objects",
             },
         ),
+        migrations.CreateModel(
+            name="Wakeup",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("due_at", models.DateTimeField(db_index=True)),
+                ("run_id", models.UUIDField(null=True)),
+                ("subject", steadybeat.ledger.models.fields.ExactName(default="", max_length=300)),
+                (
+                    "success",
+                    steadybeat.ledger.models.fields.JsonText(
+                        help_text="What becomes the `follows` of its followers' runs.", null=True
+                    ),
+                ),
+                ("slot", models.DateTimeField(null=True)),
+                ("started_by", models.CharField(max_length=255, null=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="awaits",
+            field=steadybeat.ledger.models.fields.ExactName(
+                help_text='What it follows or waits for: "job:" or "event:", a name.', max_length=300, null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="is_followed",
+            field=models.BooleanField(default=False, help_text="Another job, or a step, awaits its successes."),
+        ),
         migrations.AddField(
             model_name="job",
             name="workflow_id",
             field=models.BigIntegerField(help_text="For the hidden job of a step: the workflow's job.", null=True),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="follows",
+            field=steadybeat.ledger.models.fields.JsonText(
+                help_text="Under `after NAME`: the `job`, `run` and `output` of that success.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="started_by",
+            field=models.CharField(help_text="Who asked for it, and may not approve it.", max_length=255, null=True),
         ),
         migrations.AddField(
             model_name="run",
@@ -81,13 +162,32 @@ class Migration(migrations.Migration):
             name="workflow_key",
             field=models.UUIDField(help_text="Its idempotency key. A step's derives from its workflow's.", null=True),
         ),
+        migrations.AddField(
+            model_name="token",
+            name="groups",
+            field=steadybeat.ledger.models.fields.JsonText(
+                help_text="The names of the groups for which it may answer approvals.", null=True
+            ),
+        ),
         migrations.AddIndex(
             model_name="job",
             index=steadybeat.ledger.models.fields.SparseIndex(fields=["workflow_id"], name="steadybeat_job_workflow"),
         ),
         migrations.AddIndex(
+            model_name="job",
+            index=steadybeat.ledger.models.fields.SparseIndex(fields=["awaits"], name="steadybeat_job_awaits"),
+        ),
+        migrations.AddIndex(
             model_name="run",
             index=steadybeat.ledger.models.fields.SparseIndex(fields=["step_id"], name="steadybeat_run_step"),
+        ),
+        migrations.AddIndex(
+            model_name="event",
+            index=models.Index(fields=["name", "at", "id"], name="steadybeat_event_name"),
+        ),
+        migrations.AddConstraint(
+            model_name="eventuse",
+            constraint=models.UniqueConstraint(fields=("event_id", "job_id"), name="steadybeat_event_once"),
         ),
         migrations.AddField(
             model_name="step",

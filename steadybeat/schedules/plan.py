@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from steadybeat.schedules.constraints import Constraints, parse_between
@@ -94,11 +95,12 @@ class Plan:
         windows = self.constraints.windows(first, last + 1) if self.constraints else [(first, last + 1)]
         return sum(series.count(start, end, self.origin(anchor)) for start, end in windows)
 
-    def last_slot(self, known: int, until: int, anchor: int) -> int:
+    def last_slot(self, known: int, until: int, anchor: int, *, before_anchor: bool = False) -> int:
         """The latest slot up to `until`, found by binary search from the slot `known`."""
-        while (following := self.slot_from(known + 1, anchor)) is not None and following <= until:
+        slot_from = partial(self.slot_from, anchor=anchor, before_anchor=before_anchor)
+        while (following := slot_from(known + 1)) is not None and following <= until:
             middle = (following + until + 1) // 2
-            slot = self.slot_from(middle, anchor)
+            slot = slot_from(middle)
             if slot is not None and slot <= until:
                 known = slot
             else:

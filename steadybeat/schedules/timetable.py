@@ -130,6 +130,17 @@ class Timetable:
                 return
             yield self._instant(moment := slot)
 
+    def latest(self, until: datetime, anchor: datetime) -> datetime | None:
+        """The last slot up to and including `until`, even if that is before the anchor."""
+        anchored = to_moment(anchor)
+        end = self._moment(until)
+        reach = SECOND
+        while (known := self._plan.slot_from(end - reach, anchored, before_anchor=True)) is None or known > end:
+            if reach >= end:
+                return None
+            reach = min(reach * 8, end)
+        return self._instant(self._plan.last_slot(known, end, anchored, before_anchor=True))
+
     def stretch(self, first: datetime, until: datetime, anchor: datetime) -> Stretch:
         """Summarize the slots from `first`, a known slot, to `until`, both included, without iterating over them."""
         plan = self._plan

@@ -27,6 +27,7 @@ from steadybeat.ledger.runs import outbox
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.slots import firing, pauses, startup
 from steadybeat.ledger.upkeep import due, edits, pruning, reaping, rollups, unreadable
+from steadybeat.ledger.workflows import events, following
 from steadybeat.tasks import probes
 from steadybeat.tasks.alerting import AlertDuties
 from steadybeat.tasks.bridge import beat_schedule, tenancy
@@ -130,6 +131,8 @@ class LedgerScheduler(beat.Scheduler):
         every(1, lambda: due.has_part_sweeps() and pruning.sweep_parts(), lane="pruning")
         every(600, unreadable.review_policies, lane="pruning")
         every(600, pruning.prune_records, lane="pruning")
+        every(600, events.prune, lane="pruning")
+        every(60, following.review, lane="pruning")
         if beat_schedule.needs_result_cleanup(app):
             every(3600, partial(beat_schedule.clean_up_results, app), lane="pruning")
         every(5, rollups.advance, lane="pruning")

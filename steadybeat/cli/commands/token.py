@@ -18,7 +18,8 @@ def command() -> None:
 @click.argument("name")
 @role_option
 @click.option("--expires-in", metavar="DURATION", help='Such as "90d". The default is never.')
-def create(name: str, role: str, expires_in: str | None) -> None:
+@click.option("--group", "groups", multiple=True, help="Let it answer the approvals that name this group. Repeatable.")
+def create(name: str, role: str, expires_in: str | None, groups: tuple[str, ...]) -> None:
     """Print a new token, and nothing else, on standard output."""
     lifetime = None if expires_in is None else parsed("--expires-in", expires_in, parse_duration)
     if lifetime == timedelta(0):
@@ -27,7 +28,7 @@ def create(name: str, role: str, expires_in: str | None) -> None:
     from steadybeat.access import tokens
     from steadybeat.access.roles import Role
 
-    click.echo(tokens.create(name, Role[role.upper()], actor=project.actor(), lifetime=lifetime))
+    click.echo(tokens.create(name, Role[role.upper()], actor=project.actor(), lifetime=lifetime, groups=groups))
     click.echo(escaped(f'Created the {role} token "{name}". Store it now; it cannot be shown again.'), err=True)
 
 
@@ -52,13 +53,14 @@ def list_tokens(as_json: bool) -> None:
             "created_at": shown(token.created_at),
             "last_used_at": shown(token.last_used_at),
             "expires_at": shown(token.expires_at),
+            "groups": (token.groups or []) if as_json else ", ".join(token.groups or []),
         }
         for token in Token.objects.order_by("name")
     ]
-    rows = ([*(cell or "-" for cell in token.values()), ""] for token in tokens)
+    rows = ([*(str(cell or "-") for cell in token.values()), ""] for token in tokens)
     if as_json:
         print_json(tokens)
-    elif not print_table(("token", "role", "created by", "created", "last used", "expires"), rows):
+    elif not print_table(("token", "role", "created by", "created", "last used", "expires", "groups"), rows):
         say('No tokens yet. Add one with "steadybeat token create NAME --role ROLE".')
 
 

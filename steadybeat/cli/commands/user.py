@@ -54,12 +54,14 @@ def create(name: str, role: str, variable: str | None, if_missing: bool) -> None
 def list_users(as_json: bool) -> None:
     """List the users who have a role."""
     project.open_ledger()
-    from steadybeat.access import accounts
+    from steadybeat.access import accounts, groups
 
-    users = [(user.get_username(), role.word) for user, role in accounts.users_with_roles()]
+    users = [(user.get_username(), role.word, groups.names_of(user)) for user, role in accounts.users_with_roles()]
     if as_json:
-        print_json([{"name": name, "role": role} for name, role in users])
-    elif not print_table(("user", "role"), ([str(name), role, ""] for name, role in users)):
+        print_json([{"name": name, "role": role, "groups": held} for name, role, held in users])
+    elif not print_table(
+        ("user", "role", "groups"), ([str(name), role, ", ".join(held), ""] for name, role, held in users)
+    ):
         say('No user has a role yet. Add one with "steadybeat user create NAME --role ROLE".')
 
 
@@ -73,6 +75,30 @@ def set_role(name: str, role: str) -> None:
 
     accounts.set_role(name, None if role == "none" else roles.Role[role.upper()], actor=project.actor())
     say(f'The role of "{name}" is now {role}.')
+
+
+@command.command("add-to-group")
+@click.argument("name")
+@click.argument("group")
+def add_to_group(name: str, group: str) -> None:
+    """Let a user answer the approvals that name a group."""
+    project.open_ledger()
+    from steadybeat.access import accounts
+
+    accounts.add_to_group(name, group, actor=project.actor())
+    say(f'"{name}" is in the group "{group}".')
+
+
+@command.command("remove-from-group")
+@click.argument("name")
+@click.argument("group")
+def remove_from_group(name: str, group: str) -> None:
+    """Take a user out of a group."""
+    project.open_ledger()
+    from steadybeat.access import accounts
+
+    accounts.remove_from_group(name, group, actor=project.actor())
+    say(f'"{name}" is no longer in the group "{group}".')
 
 
 @command.command("set-password")

@@ -1,11 +1,11 @@
-"""Operator actions on jobs: run, pause, resume, skip, backfill and mute."""
+"""Operator actions on jobs: run, pause, resume, skip, backfill and mute. Also the events that workflows wait for."""
 
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from ninja import Query, Schema
+from ninja import Header, Query, Schema
 from pydantic import BaseModel, Field, create_model, model_validator
 
 from steadybeat.access.principal import AuthenticatedRequest
@@ -13,6 +13,7 @@ from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.alerts.shapes import Mute
 from steadybeat.console.api import outputs
+from steadybeat.console.api.failures import FieldError, UnknownInputError
 from steadybeat.console.api.inputs import BODY, IdempotencyKey, Input, Instant, JobName, Text
 from steadybeat.console.api.jobs import JOB_PATH, Data, described_by, job_detail, take_version
 from steadybeat.console.api.routing import Routes
@@ -28,10 +29,15 @@ from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.on_demand import parameter_rules
 from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
 from steadybeat.ledger.slots import backfills
+from steadybeat.ledger.workflows import events
 
 routes = Routes(tags=["Actions"])
 
 BULK_LIMIT = 200
+EventKey = Annotated[
+    str,
+    Header(alias="Idempotency-Key", max_length=255, description="With the same name and key, the first event stands."),
+]
 
 
 class RunRequest(Input):
@@ -86,6 +92,17 @@ PolicyChange = create_model(
     version=(int | None, Field(None, description="If given, the job must still be at this version.")),
     **_POLICY_FIELDS,
 )
+
+
+class NewEvent(Input):
+    name: str
+    payload: Any = Field(None, description="The output of the step that gets it.")
+
+
+class Event(BaseModel):
+    id: UUID
+    name: str
+    at: shapes.Time
 
 
 class BulkRequest(Input):
@@ -183,6 +200,16 @@ def act_on_jobs(request: AuthenticatedRequest, body: BulkRequest, key: Idempoten
         except (RefusedError, InvalidJobError) as error:
             results[-1]["error"] = str(error)
     return results
+
+
+@routes.route("POST", "/events", Role.OPERATOR, Event, status=201)
+def send_event(request: AuthenticatedRequest, body: NewEvent, key: EventKey = "") -> Any:
+    """It is stored, and serves one run of each workflow that waits for its name, now or later."""
+    try:
+        event = events.send(body.name, body.payload, actor=request.principal.actor, idempotency_key=key)
+    except events.InvalidEventError as error:
+        raise UnknownInputError([FieldError(field=error.field, message=str(error))]) from None
+    return {"id": event.id, "name": event.name, "at": event.at}
 
 
 def _start_run(request: AuthenticatedRequest, job: Job, key: str, body: RunRequest | None = None) -> Run:

@@ -14,6 +14,7 @@ from steadybeat.executors.jobs.problems import InvalidJobError, key_hint
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.on_demand.parameter_rules import NotAllowedError
+from steadybeat.ledger.workflows.approvals import NotAnApproverError
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def _error_response(request: HttpRequest, error: Exception) -> HttpResponse:
     match error:
         case HttpError():
             return failure(error.status_code, error.message)
-        case NotAllowedError():
+        case NotAllowedError() | NotAnApproverError():
             return failure(403, str(error))
         case RefusedError():
             return failure(404 if isinstance(error, NotFoundError) else 409, gettext(str(error)))

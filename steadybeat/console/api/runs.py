@@ -11,7 +11,7 @@ from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
 from steadybeat.console import lookups
 from steadybeat.console.api import outputs
-from steadybeat.console.api.inputs import IdempotencyKey, Text
+from steadybeat.console.api.inputs import IdempotencyKey, Input, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.executors import load_executors
@@ -20,6 +20,7 @@ from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Status, Trigger
 from steadybeat.ledger.on_demand import reruns
 from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
+from steadybeat.ledger.workflows import approvals
 
 routes = Routes(tags=["Runs"])
 
@@ -37,6 +38,12 @@ class PartFilter(Paging):
 
 class AgainRequest(Schema):
     even_if_changed: bool = Field(False, description="Otherwise 409, if the job's executor or settings have changed.")
+
+
+class Answer(Input):
+    step: Text
+    refuse: bool = Field(False, description="Fails the step.")
+    note: str = Field("", max_length=approvals.NOTE_LIMIT)
 
 
 class Log(BaseModel):
@@ -90,6 +97,19 @@ def list_parts(request: AuthenticatedRequest, run_id: UUID, query: Query[PartFil
     """Those that succeeded are deleted ten minutes after the run ends; the run's `levels` keep their count."""
     exact = {key: value for key in ("level", "status") if (value := getattr(query, key))}
     return query.page(Part.objects.filter(run_id=lookups.run_by_id(run_id).id, **exact), "id", shapes.Part.data)
+
+
+@routes.route("POST", "/runs/{run_id}/approve", Role.VIEWER, shapes.Run)
+def approve_step(request: AuthenticatedRequest, run_id: UUID, body: Answer) -> Any:
+    """Takes the workflow's run, and answers with the step's. You must be in the group that the step names, and must
+    not have started the run.
+    """
+    principal = request.principal
+    workflow = lookups.run_by_id(run_id)
+    run = approvals.answer(
+        workflow, body.step, actor=principal.actor, groups=principal.groups, refuse=body.refuse, note=body.note
+    )
+    return shapes.run_data(run, queries.get_run(run.id).job)
 
 
 @routes.route("POST", "/runs/{run_id}/cancel", Role.OPERATOR, shapes.Run)

@@ -21,7 +21,6 @@ from steadybeat.executors.registry import registry
 from steadybeat.ledger import queries, retention, run_lists, workload
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
-from steadybeat.ledger.slots import backfills
 from steadybeat.tasks.bridge.states import States
 
 RESULTS_SHOWN = 10
@@ -92,7 +91,7 @@ def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any
         "where_to_edit": "" if job.origin == Origin.CONSOLE else definition.where_to_edit(job),
         "incident": incidents(job, only_open=True).first(),
         "mute": mutes.mute_of(job, request.now),
-        "has_slots": backfills.has_slots(job),
+        "has_slots": job.has_slots,
     }
     return render(request, f"job_{tab}", shared | context)
 

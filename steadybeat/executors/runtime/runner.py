@@ -22,7 +22,7 @@ from steadybeat.executors.jobs.per_process import is_async
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, problems_from
 from steadybeat.executors.outcome import SUCCESS, Cause, Outcome, Status
-from steadybeat.executors.runtime import shards
+from steadybeat.executors.runtime import polling, shards
 from steadybeat.executors.runtime.exits import CleanExit, StoppedIterationError
 from steadybeat.executors.runtime.host import RunnerHost
 from steadybeat.executors.runtime.log_capture import capturing
@@ -114,6 +114,8 @@ class Runner:
             outcome = refusal
         else:
             outcome = await self._mapping_into(buffer, self._body(executor))
+        if policy.poll and not (ended_parts is not None or is_sharded or buffer.counts):
+            outcome = polling.judged(outcome, executor)
         result = self._result(outcome, buffer, is_sharded=is_sharded)
         if self.hooks.after and result.new_parts is NewParts.NONE and not self.host.is_being_terminated():
             await self._end(result.outcome)
@@ -154,7 +156,8 @@ class Runner:
         return self.run.verdict or Outcome.of_error(NO_VERDICT)
 
     async def _end(self, outcome: Outcome) -> None:
-        for callback in self.hooks.after if outcome.status is not Status.SKIPPED else ():
+        has_ended = outcome.status is not Status.SKIPPED and outcome.cause != Cause.POLLING
+        for callback in self.hooks.after if has_ended else ():
             # The callbacks of a run that timed out have to run past that timeout.
             result = await self._call(partial(callback, self.run, outcome), is_interruptible=False)
             if result.status is not Status.SUCCEEDED:

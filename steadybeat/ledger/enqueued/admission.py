@@ -9,7 +9,7 @@ from steadybeat.ledger.transaction import Transaction
 
 def needs_job_lock(job: Job) -> bool:
     """Whether the job's enqueued runs are counted in its row, from leaving their line until they end."""
-    return job.is_plain_task or not job.policy.runs_side_by_side
+    return job.is_plain_task or job.is_followed or not job.policy.runs_side_by_side
 
 
 def admit(txn: Transaction, job: Job, run: Run) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from steadybeat.ledger import retention, signals, sql
 from steadybeat.ledger.models import CountDelta, Job, Run, Status
 from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.workflows.waits import wakeups
 
 BATCH = 5000
 JOBS_AT_ONCE = 100
@@ -42,6 +43,8 @@ def add_deltas(txn: Transaction, job: Job) -> None:
         success = max((delta for delta in deltas if delta.succeeded), key=lambda delta: delta.at)
         job.last_success_at = max(success.at, job.last_success_at or success.at)
         job.failure_streak = 0
+        if job.is_followed:  # These runs were claimed just as the first step began to wait for the job.
+            wakeups.for_subject(txn, wakeups.JOB + job.name)
         txn.send_signal(signals.successes_counted, job, run_id=success.run_id, count=succeeded)
 
 

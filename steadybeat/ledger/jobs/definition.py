@@ -14,6 +14,7 @@ from steadybeat.ledger.runs import creation, finishing, gate, next_slot, places
 from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.ledger.upkeep import edits, line_edits
+from steadybeat.ledger.workflows import following
 from steadybeat.schedules import ScheduleError, parse_zone
 
 HIDDEN = "(not shown)"
@@ -47,6 +48,7 @@ def create(txn: Transaction, specs: Sequence[JobSpec], *, origin: Origin, owners
         txn.add(Job, **_new_row(txn, spec, origin), owner=owner, follows_deleted=spec.name in still_running)
     txn.flush()
     by_name = {job.name: job for job in lock_by_name(txn, names)}
+    following.link(txn, list(by_name.values()))
     return [by_name[name] for name in names]
 
 
@@ -62,6 +64,7 @@ def lock_or_create(txn: Transaction, spec: JobSpec, origin: Origin) -> tuple[Job
     if is_new := not job.version:
         job.version = 1
         job.follows_deleted = bool(places.deleted_jobs_still_running([spec.name]))
+        following.link(txn, [job])
     return job, is_new
 
 
@@ -90,6 +93,7 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     job.set_problem("")
     job.retired_at = None
     job.version += 1
+    following.link(txn, [job])
     line_edits.record(txn, job, old_basis=old_basis)
     if retimed:
         job.pause_record = None

@@ -1,5 +1,6 @@
 from steadybeat.executors.outcome import Cause, Status
 from steadybeat.ledger.models.base import Row
+from steadybeat.ledger.models.event import Event, EventUse, Wakeup
 from steadybeat.ledger.models.job import Change, CountDelta, Job, Origin, Tally
 from steadybeat.ledger.models.node import Marker, Node, NodeKind
 from steadybeat.ledger.models.revision import Revision
@@ -11,6 +12,8 @@ __all__ = [
     "Cause",
     "Change",
     "CountDelta",
+    "Event",
+    "EventUse",
     "Job",
     "JobEdit",
     "LogLine",
@@ -33,5 +36,6 @@ __all__ = [
     "Tally",
     "Trigger",
     "Turn",
+    "Wakeup",
     "Work",
 ]

@@ -17,7 +17,7 @@ from steadybeat.executors.registry import CELERY_PREFIX, WAIT, WORKFLOW
 from steadybeat.executors.scheduler.scheduler import RESERVED_NAME
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.fields import ExactName, JsonText, SparseIndex
-from steadybeat.schedules import ScheduleError, Timetable, parse_zone
+from steadybeat.schedules import Kind, ScheduleError, Timetable, parse_zone
 
 BEAT_SCHEDULE = RESERVED_NAME
 """The owner of the jobs that come from Celery's `beat_schedule`."""
@@ -60,6 +60,8 @@ class Job(Row):
     enabled = models.BooleanField(default=True)
     created_at = models.DateTimeField()
     workflow_id = models.BigIntegerField(null=True, help_text="For the hidden job of a step: the workflow's job.")
+    awaits = ExactName(max_length=300, null=True, help_text='What it follows or waits for: "job:" or "event:", a name.')
+    is_followed = models.BooleanField(default=False, help_text="Another job, or a step, awaits its successes.")
 
     paused = models.BooleanField(default=False)
     retired_at = models.DateTimeField(null=True)
@@ -102,6 +104,7 @@ class Job(Row):
             models.Index(fields=["prune_at"], name="steadybeat_job_prune"),
             models.Index(fields=["origin", "owner"], name="steadybeat_job_owner"),
             SparseIndex(fields=["workflow_id"], name="steadybeat_job_workflow"),
+            SparseIndex(fields=["awaits"], name="steadybeat_job_awaits"),
         ]
 
     def __str__(self) -> str:
@@ -158,6 +161,14 @@ class Job(Row):
     def follows(self) -> str:
         """The job that its schedule `after NAME` names, or ""."""
         return self.schedule.removeprefix("after ") if self.schedule.startswith("after ") else ""
+
+    @property
+    def has_slots(self) -> bool:
+        """Whether its past runs stand for fixed times, which can be run again."""
+        try:
+            return self.timetable.kind in (Kind.CRON, Kind.INTERVAL, Kind.ONCE)
+        except ValueError:
+            return False
 
     @property
     def is_in_force(self) -> bool:

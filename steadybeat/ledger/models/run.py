@@ -28,10 +28,11 @@ class Trigger(StrEnum):
     BACKFILL = "backfill"
     ENQUEUED = "enqueued"
     STEP = "step"
+    AFTER = "after"
 
 
 REPLAYS = (Trigger.CATCH_UP, Trigger.BACKFILL)
-EXTRA_RUNS = (*REPLAYS, Trigger.ENQUEUED)
+EXTRA_RUNS = (*REPLAYS, Trigger.ENQUEUED, Trigger.AFTER)
 """These take turns with a job's other runs, but are never skipped or replaced, and never cause a skip."""
 
 
@@ -68,6 +69,11 @@ def ordered_id(now: datetime) -> uuid.UUID:
     milliseconds, microseconds = divmod((now - _EPOCH) // _MICROSECOND, 1000)
     time_bits = milliseconds << 16 | 0x7000 | microseconds
     return uuid.UUID(int=time_bits << 64 | 1 << 63 | next(_sequence) % 2**30 << 32 | secrets.randbits(32))
+
+
+def first_id_at(time: datetime) -> uuid.UUID:
+    """Below every id that is made at that time or later, and above every earlier one."""
+    return uuid.UUID(int=ordered_id(max(time, _EPOCH)).int >> 64 << 64)
 
 
 def time_of_id(ordered: uuid.UUID) -> datetime:
@@ -155,6 +161,8 @@ class Run(Work):
 
     # Only for workflows and their steps.
     steps_left = models.IntegerField(null=True, help_text="For a workflow that has started: its unfinished steps.")
+    started_by = models.CharField(max_length=255, null=True, help_text="Who asked for it, and may not approve it.")  # noqa: DJ001
+    follows = JsonText(null=True, help_text="Under `after NAME`: the `job`, `run` and `output` of that success.")
     step_id = models.UUIDField(null=True, help_text="The step that it is an attempt of.")
     workflow_key = models.UUIDField(null=True, help_text="Its idempotency key. A step's derives from its workflow's.")
 
@@ -201,6 +209,11 @@ class Run(Work):
     def message_identity(self) -> str:
         """Tells a plain task's messages apart, as `token:retries`. The message that beat sent has an empty token."""
         return self.message or f":{self.retries}"
+
+    def note_starter(self, job: Job, actor: str) -> None:
+        """Only where it may lead to an approval, since the column keeps a run off the fast paths."""
+        if job.is_workflow or job.is_followed:
+            self.started_by = actor[:255]
 
     def keep_definition(self, job: Job) -> None:
         """Store the executor and settings for the run's parts and reduce step, since the job may be edited."""

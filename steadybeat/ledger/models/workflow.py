@@ -11,6 +11,9 @@ from steadybeat.ledger.models.run import Run
 class Step(Row):
     """One step in one run of a workflow. The lock on that run's row guards all of its steps."""
 
+    WORKFLOW_OF = "id = (SELECT workflow_id FROM steadybeat_step WHERE id = %s)"
+    """An SQL condition on runs, which takes a step's id."""
+
     id = models.UUIDField(primary_key=True)
     workflow = models.ForeignKey(Run, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
     position = models.IntegerField(help_text="Each step comes after those that it depends on.")

@@ -49,7 +49,7 @@ def is_new_attempt(run: Run) -> bool:
 
 
 def repeats_slot(run: Run) -> bool:
-    return is_new_attempt(run) and bool(run.scheduled_for) and backfills.has_slots(run.job)
+    return is_new_attempt(run) and bool(run.scheduled_for) and run.job.has_slots
 
 
 def repeat_of(run: Run) -> Run | None:

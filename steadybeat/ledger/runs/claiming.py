@@ -52,14 +52,14 @@ def take(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
 def start(job: Job, work: Work, claimant: Claimant, now: datetime) -> None:
     """Claim a locked run or part. The caller has checked that it may start."""
     if work.status == Status.QUEUED:  # Otherwise it is a reduce step, and its run started earlier.
-        work.started_at = now
+        work.started_at = (job.policy.poll and work.started_at) or now  # All polls share one timeout.
         work.clear_reason()
         if isinstance(work, Run):
             work.job_version = job.version
             work.line = None
             work.holds_key = None
             if job.policy.timeout:
-                work.timeout_at = now + job.policy.timeout
+                work.timeout_at = work.started_at + job.policy.timeout
     Transition.CLAIM.apply(work, now + nodes.lease())
     work.worker = claimant.worker
     work.pid = claimant.pid

@@ -21,6 +21,8 @@ KEPT_BY_RETRIES = (
     "requested_for",
     "step_id",
     "workflow_key",
+    "started_by",
+    "follows",
 )
 
 _TURNS = Turn._meta.db_table

@@ -19,6 +19,7 @@ from steadybeat.ledger.runs import creation, logs, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.workflows import advancing, results
+from steadybeat.ledger.workflows.waits import polling, wakeups
 from steadybeat.schedules import format_duration
 
 CANCELS_AT_ONCE = 200
@@ -69,6 +70,11 @@ def accept_report(
 
 def finish(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: bool = True) -> None:
     """End an unfinished run: store the outcome, free its locks, count and retry it, and release waiting runs."""
+    if outcome.cause == Cause.POLLING:
+        if not (stopped := stopped_outcome(job, run, txn.now)):
+            polling.pause(txn, job, run, outcome)
+            return
+        outcome = stopped
     if run.cancel_at and outcome.status in (Status.FAILED, Status.CANCELLED):
         outcome = Outcome(Status.CANCELLED, outcome.output, run.reason, outcome.error, cause=run.cause)
     _end(txn, job, run, outcome, may_retry=may_retry)
@@ -205,6 +211,8 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
         job.count(txn.now, succeeded=1)
         job.last_success_at = txn.now
         job.failure_streak = 0
+        if job.is_followed:
+            wakeups.for_success(txn, job, run)
     elif outcome.status in FAILURES:
         job.count(txn.now, failed=1)
         if may_retry and not (run.retried or run.cancel_at or job.retired_at):

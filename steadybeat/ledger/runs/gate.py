@@ -136,7 +136,8 @@ def expire(txn: Transaction, job: Job, run: Run) -> None:
     """`cancel_enqueued` may not lock the job, so it ends a run that has left its line by making it expire."""
     if run.cancel_at:
         run.set_reason(CANCELLED_BY_CODE.cause, CANCELLED_BY_CODE.reason)
-    finishing.finish(txn, job, run, CANCELLED_BY_CODE if run.cancel_at else EXPIRED)
+    timed_out = finishing.stopped_outcome(job, run, txn.now) if job.policy.poll else None
+    finishing.finish(txn, job, run, CANCELLED_BY_CODE if run.cancel_at else timed_out or EXPIRED)
 
 
 def why_withdrawn(job: Job) -> tuple[Cause, str]:

@@ -86,6 +86,8 @@ class Transition(Enum):
     AWAIT_STEPS = (RUNNING,), SPREAD, "when it times out, or has a cancel to pass on"
     REVIEW_STEPS = (SPREAD,), SPREAD, "when to end it, or to cancel its steps"
     WAIT = (NEW,), WAITING, "when its sleep ends, or it times out"
+    PAUSE_POLL = (RUNNING,), WAITING, "when to call its body again, or it times out", Status.QUEUED
+    POLL_AGAIN = (WAITING,), UNSENT, "when to publish it"
 
     # A plain Celery task has sent a message itself, or reaches a worker after it was recorded as `sent`.
     AWAIT_RETRY = (UNSENT,), SENT, "when its countdown is over, and its message may be checked for loss"

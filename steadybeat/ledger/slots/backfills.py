@@ -13,7 +13,6 @@ from steadybeat.ledger.models import Job, Run, Status, Trigger
 from steadybeat.ledger.runs import creation
 from steadybeat.ledger.slots import pauses
 from steadybeat.ledger.transaction import transaction
-from steadybeat.schedules import Kind
 
 SLOT_LIMIT = 10_000
 _INSTANT = timedelta(microseconds=1)
@@ -56,6 +55,8 @@ def backfill(
             creation.open_run(txn, job, Trigger.BACKFILL, slot, held=True, turn_limit=concurrency, attempt=attempt)
             for slot, attempt in plan.attempts.items()
         ]
+        for run in runs:
+            run.note_starter(job, actor)
         if runs:
             creation.give_turns(txn, job)
             txn.audit(actor, "backfilled", job, start=start.isoformat(), end=plan.end.isoformat(), slots=len(runs))
@@ -88,18 +89,10 @@ def _plan(job: Job, start: datetime, end: datetime, now: datetime, concurrency: 
     return Backfill(end, next_attempts, [slot for slot in slots if slot in done], [])
 
 
-def has_slots(job: Job) -> bool:
-    """Whether its past runs stand for fixed times, which can be run again."""
-    try:
-        return job.timetable.kind in (Kind.CRON, Kind.INTERVAL, Kind.ONCE)
-    except ValueError:
-        return False
-
-
 def _check(job: Job, start: datetime, end: datetime, concurrency: int) -> None:
     if job.retired_at or job.problem:
         raise RefusedError(f'"{job.name}" is {job.state()}')
-    if not has_slots(job):
+    if not job.has_slots:
         raise RefusedError(f'"{job.name}" has no past slots to run: its schedule is {job.schedule}')
     if end < start:
         raise RefusedError("the range ends before it starts")

@@ -26,6 +26,7 @@ from steadybeat.ledger.models import (
 from steadybeat.ledger.retention import ALWAYS_KEPT, KEPT_FOR_WAITERS
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits, rollups, unreadable
+from steadybeat.ledger.workflows.waits import job_waits
 
 BATCH = 1000
 JOBS_AT_ONCE = 50
@@ -120,11 +121,14 @@ def _expiries(job: Job, now: datetime) -> dict[Run, datetime]:
     expiries: dict[Run, datetime] = {}
     if job.policy_error:
         return expiries
+    if awaited := job_waits.needed_successes(job, now) if job.is_followed else set():
+        others = others.exclude(id__in=awaited)
+        enqueued = enqueued.exclude(id__in=awaited)
     if age := retention.age_limit(job.policy, enqueued=False):
         # A slot skipped in advance must keep its record until its time has come.
         expiries |= {run: max(run.due_at, run.scheduled_for or run.due_at) + age for run in others[:BATCH]}
     if (keep := retention.count_limit(job.policy)) is not None:
-        expiries |= dict.fromkeys(_surplus(job, keep, now), now)
+        expiries |= {run: now for run in _surplus(job, keep, now) if run.id not in awaited}
     if age := retention.age_limit(job.policy, enqueued=True):
         expired = list(enqueued.filter(due_at__lte=now - age)[:BATCH])
         expiries |= {run: run.due_at + age for run in [*expired, *enqueued.filter(due_at__gt=now - age)[:1]]}

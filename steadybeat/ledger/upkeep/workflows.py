@@ -5,19 +5,21 @@ from datetime import datetime
 from functools import partial
 
 from steadybeat.executors.jobs.steps import RunIf
-from steadybeat.executors.outcome import SUCCESS, Cause
+from steadybeat.executors.outcome import Cause
 from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Job, Run, Stage, Step
 from steadybeat.ledger.runs import finishing
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
+from steadybeat.ledger.upkeep import wakeups
 from steadybeat.ledger.upkeep.batches import BATCH, for_each_run
 from steadybeat.ledger.workflows import advancing
 
 
 def review_due(now: datetime) -> bool:
     """One round. True if there may be more."""
-    more = for_each_run(Run.objects.filter(stage=Stage.WAITING, due_at__lte=now), _end_wait)
+    more = wakeups.handle_due(now)
+    more |= for_each_run(Run.objects.filter(stage=Stage.WAITING, due_at__lte=now), wakeups.settle)
     return review(now) or more
 
 
@@ -28,10 +30,6 @@ def review(now: datetime, run_id: uuid.UUID | None = None) -> bool:
     for workflow in stopping:
         _cancel_steps(workflow)
     return more
-
-
-def _end_wait(txn: Transaction, job: Job, run: Run) -> None:
-    finishing.finish(txn, job, run, finishing.stopped_outcome(job, run, txn.now) or SUCCESS)
 
 
 def _end_or_collect(txn: Transaction, job: Job, workflow: Run, stopping: list[Run]) -> None:

@@ -13,10 +13,9 @@ from steadybeat.ledger.models import Job, Run, Stage, Step, Trigger
 from steadybeat.ledger.runs import creation
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
-from steadybeat.ledger.workflows import waits
+from steadybeat.ledger.workflows.waits import looking
 
 NEVER = timedelta(days=36500)
-_OF_STEP = f"id = (SELECT workflow_id FROM {Step._meta.db_table} WHERE id = %s)"
 
 _STOPPED = Outcome(Status.SKIPPED, reason="its workflow was stopped", cause=Cause.WORKFLOW_STOPPED)
 _PARENT_FAILED = Outcome(Status.SKIPPED, reason="an earlier step failed", cause=Cause.PARENT_FAILED)
@@ -35,7 +34,7 @@ def next_review(workflow: Run, now: datetime) -> datetime:
 
 def on_attempt_ended(txn: Transaction, job: Job, run: Run) -> Run | None:
     """Takes the locked job and run of a step. Returns the workflow's run, which this has locked too."""
-    workflows = txn.lock(Run, _OF_STEP, [run.step_id])
+    workflows = txn.lock(Run, Step.WORKFLOW_OF, [run.step_id])
     if not (workflows and workflows[0].stage == Stage.SPREAD):
         return None
     [workflow] = workflows
@@ -93,7 +92,7 @@ def _open(txn: Transaction, workflow: Run, step: Step, job: Job) -> Run:
     if not skip:
         step.series = run.series
         step.attempts = run.attempt
-    if outcome := skip or (waits.begin(txn, workflow, job, run) if job.is_wait else None):
+    if outcome := skip or (looking.begin(txn, workflow, job, run) if job.is_wait else None):
         Transition.RECORD.apply(run, txn.now, outcome.status)
         run.finished_at = txn.now
         run.output = outcome.output

@@ -11,6 +11,7 @@ from steadybeat.ledger import sql
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.models.job import policy_json
 from steadybeat.ledger.transaction import Transaction
+from steadybeat.ledger.workflows.waits import looking
 
 _NAMES_AT_ONCE = 500
 
@@ -33,6 +34,7 @@ def _row(workflow: Job, name: str, step: StepSpec) -> dict[str, Any]:
         "owner": workflow.origin,
         "executor": step.executor,
         "settings": steps.settings_of(step, workflow.settings),
+        "awaits": looking.subject_of(step),
         "schedule": "manual",
         "timezone": workflow.timezone,
         "policy_json": policy_json(workflow.policy.of_step(step)),

@@ -17,6 +17,7 @@ from celery import Celery, signals, states
 from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded
 
 from steadybeat.executors.outcome import Cause, Outcome, Status
+from steadybeat.executors.runtime import polling
 from steadybeat.executors.runtime.exits import CleanExit, guarding_exits
 from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.executors.runtime.runner import Runner
@@ -219,6 +220,8 @@ def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> Non
         sent.append(attempt.message)
     with attempt.run_scope:
         outcome = active.final_outcome((attempt.outcome or _outcome_of(attempt, state, retval)).storable())
+        if active.claim.job.policy.poll and not sent:
+            outcome = polling.judged(outcome)
         if not any(message.is_replacement for message in sent):
             attempt.runner.end(outcome)
         if attempt.end_span:

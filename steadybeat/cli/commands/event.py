@@ -1,0 +1,30 @@
+import os
+import sys
+
+import click
+from pydantic_core import from_json
+
+from steadybeat.cli import project
+from steadybeat.cli.failures import Failure
+from steadybeat.cli.terminal import say
+
+
+@click.command()
+@click.argument("name")
+@click.option("--payload", metavar="JSON", help='The output of the step that gets it. "-" reads standard input.')
+@click.option("--key", default="", help="An idempotency key: a second event with this name and key is not stored.")
+def command(name: str, payload: str | None, key: str) -> None:
+    """Send an event to the workflows that wait for it, now or later."""
+    text = sys.stdin.buffer.read() if payload == "-" else os.fsencode(payload or "")
+    try:
+        data = None if payload is None else from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise Failure(f"--payload is not JSON: {error}") from None
+    project.open_ledger()
+    from steadybeat.ledger.workflows import events
+
+    try:
+        event = events.send(name, data, actor=project.actor(), idempotency_key=key)
+    except events.InvalidEventError as error:
+        raise Failure(str(error)) from None
+    say(f'Stored event {event.id}, "{event.name}"')
