@@ -6,6 +6,7 @@ from steadybeat import errors, pools, schedules, signals
 from steadybeat.enqueuing import acancel_enqueued, aenqueue, aenqueue_many, cancel_enqueued, enqueue, enqueue_many
 from steadybeat.events import asend_event, send_event
 from steadybeat.executors import Executor, RunContext
+from steadybeat.executors.ownership import active_run
 from steadybeat.executors.scheduler.builder import SchedulerError
 from steadybeat.executors.scheduler.scheduler import Scheduler
 from steadybeat.executors.scheduler.service import schedulers
@@ -30,6 +31,7 @@ __all__ = [
     "asave_job",
     "asend_event",
     "cancel_enqueued",
+    "current_run",
     "delete_job",
     "enqueue",
     "enqueue_many",
@@ -43,6 +45,11 @@ __all__ = [
     "send_event",
     "signals",
 ]
+
+
+def current_run() -> RunContext | None:
+    """The run that the calling code belongs to, or None outside any. It is how a plain Celery task gets its `run`."""
+    return active_run()
 
 
 def preview(schedule: str, *, timezone: str = "UTC", after: datetime | None = None, count: int = 10) -> list[datetime]:

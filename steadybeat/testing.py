@@ -2,20 +2,25 @@
 
 `run_executor` executes one run, and `simulate` lists or executes a scheduler's slots over a range of time. They need no
 database or settings, so overlap, locks, expiry and misfires do not apply. `capture_enqueued` is for Django's tests: it
-lists and executes the runs in the test's database. All take user code through the same steps as a worker does.
+lists and executes the runs in the test's database. `start_workflow` executes a workflow in that database, or else in
+one of its own. All take user code through the same steps as a worker does.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from steadybeat.executors.context import key_of_slot
 from steadybeat.executors.contract import NO_HOOKS, Executor
+from steadybeat.executors.history import GivenHistory, Saved
 from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.outcome import NotWholeError, Status, whole_value
 from steadybeat.executors.pools.future import DeadlockError
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime import in_process
@@ -28,8 +33,19 @@ from steadybeat.schedules import Kind, parse_duration, parse_instant
 
 if TYPE_CHECKING:
     from steadybeat.tasks.testing.worker import Worker
+    from steadybeat.tasks.testing.workflows import Driver
 
-__all__ = ["Enqueued", "RunResult", "SimulatedRun", "WaitingRun", "capture_enqueued", "run_executor", "simulate"]
+__all__ = [
+    "Enqueued",
+    "RunResult",
+    "SimulatedRun",
+    "StartedWorkflow",
+    "WaitingRun",
+    "capture_enqueued",
+    "run_executor",
+    "simulate",
+    "start_workflow",
+]
 
 SLOT_LIMIT = 100_000
 
@@ -80,7 +96,7 @@ class Enqueued:
         return [
             WaitingRun(
                 id=str(run.id),
-                job=run.job.name,
+                job=run.job.label,
                 settings=run.parameters or {},
                 key=run.key,
                 due_at=run.ready_at,
@@ -146,6 +162,109 @@ def capture_enqueued() -> Iterator[Enqueued]:
         yield Enqueued(stand_in)
 
 
+class StartedWorkflow:
+    """A workflow's run in a test. See `start_workflow`.
+
+    After each method it has gone on until it has ended, or waits for an event, a job or an approval.
+    """
+
+    def __init__(self, driver: "Driver") -> None:
+        self._driver = driver
+
+    def __repr__(self) -> str:
+        return f"<{self._driver.summary()}>"
+
+    @property
+    def status(self) -> Status:
+        """That of its latest attempt: `"running"` while it waits."""
+        return Status(self._driver.latest().status)
+
+    @property
+    def result(self) -> RunResult:
+        """How its latest attempt ended. Raises DeadlockError, which says what it waits for, if that has not ended."""
+        return self._driver.result()
+
+    @property
+    def steps(self) -> dict[str, RunResult]:
+        """The latest attempt of each step, by name. One that waits, or has not been reached, is `"queued"`."""
+        return self._driver.steps()
+
+    @property
+    def waiting(self) -> dict[str, str]:
+        """What each step that has been reached and has not ended waits for, by name."""
+        return self._driver.waiting()
+
+    def send_event(self, name: str, payload: Any = None) -> None:
+        """Send an event, as `steadybeat.send_event` does."""
+        self._driver.send_event(name, payload)
+
+    def succeed_job(self, name: str, output: Any = None) -> None:
+        """Record a success of a job that a step waits for, without executing it."""
+        self._driver.succeed_job(name, _as_stored("output", {name: output})[name])
+
+    def approve(self, step: str, *, by: str = "approver", note: str = "") -> None:
+        """Approve a step that waits for it. `by` counts as a member of its group."""
+        self._driver.answer(step, by, note, refuse=False)
+
+    def refuse(self, step: str, *, by: str = "approver", note: str = "") -> None:
+        """Refuse an approval, which fails its step."""
+        self._driver.answer(step, by, note, refuse=True)
+
+    def advance(self, length: str | float | timedelta) -> None:
+        """Let this much time pass, such as `"8h"`, so that waits time out."""
+        self._driver.advance(parse_duration(length))
+
+    def cancel(self) -> None:
+        """Cancel it, as `steadybeat cancel` does."""
+        self._driver.cancel()
+
+    def again(self, *, from_step: str | None = None, everything: bool = False) -> None:
+        """Repeat the steps and parts that did not succeed, as `steadybeat again` does with `--from` and `--all`."""
+        self._driver.again(from_step, everything)
+
+
+@contextmanager
+def start_workflow(
+    source: Scheduler | type[Scheduler] | str | PathLike[str],
+    name: str,
+    *,
+    executors: Iterable[object] = (),
+    parameters: Mapping[str, Any] | None = None,
+    scheduled_for: str | date | None = None,
+    outputs: Mapping[str, Any] | None = None,
+) -> Iterator[StartedWorkflow]:
+    """Execute a workflow until it has ended, or waits for an answer from the test.
+
+    ```python
+    with start_workflow(Books, "close", scheduled_for="2026-12-31") as close:
+        close.approve("signoff")
+        assert close.result.status == "succeeded"
+    ```
+
+    Sleeps, polls and retries take no time. Under Django's tests it uses their database, and otherwise one in memory.
+
+    Args:
+        source: A scheduler or its class, or the path of a job file.
+        name: The workflow's name there.
+        executors: The executors that the steps name, or their modules. They replace loaded ones of their types.
+        parameters: Settings for this run alone, as `enqueue` takes them.
+        scheduled_for: The time that the run is for, as `run_executor` takes it. The default is now.
+        outputs: For a workflow with `schedule: after NAME`, that job's output under NAME.
+
+    Raises:
+        ValueError: The workflow or the parameters are invalid.
+    """
+    from steadybeat.tasks.testing import scratch_ledger
+
+    with scratch_ledger.unless_under_test():
+        from steadybeat.tasks.testing import sources, worker, workflows  # These need Django to be set up.
+
+        stand_in = worker.Worker.current or worker.Worker()
+        with stand_in.in_charge(), sources.loaded(source, name, executors) as job:
+            time = parse_instant(scheduled_for, job.zone) if scheduled_for else None
+            yield StartedWorkflow(workflows.Driver(stand_in, job, parameters, time, _as_stored("output", outputs)))
+
+
 def run_executor(
     executor: type[Executor],
     settings: Mapping[str, Any] | BaseModel | None = None,
@@ -155,6 +274,8 @@ def run_executor(
     timezone: str = "UTC",
     attempt: int = 1,
     last_success_at: datetime | None = None,
+    outputs: Mapping[str, Any] | None = None,
+    checkpoints: Mapping[str, Any] | None = None,
     shards: int | Sequence[Any] | None = None,
     broadcast: bool = False,
     parts: Mapping[str, Any] | None = None,
@@ -179,6 +300,9 @@ def run_executor(
         timezone: The job's time zone, such as `"Europe/Berlin"`.
         attempt: The value of `run.attempt`.
         last_success_at: The value of `run.last_success_at`.
+        outputs: The value of `run.outputs`, which gets them as JSON data. The run then counts as a workflow's step,
+            and fails if its own output cannot be stored whole.
+        checkpoints: What an earlier attempt has stored with `run.checkpoint`, by name. Parts get none of these.
         shards: The number of shards, or a list with one parameter for each, as in a job file.
         broadcast: Whether to execute as a broadcast, which has one worker here.
         parts: The policy for parts as in a job file, such as `{"retry": {"attempts": 2}}`.
@@ -193,7 +317,11 @@ def run_executor(
     with registry.temporarily_registered(executor):
         spec = parse_job(job | job_keys)
     slot = parse_instant(scheduled_for or datetime.now(UTC), spec.timetable.zone)
-    return next(in_process.attempts(executor, spec, NO_HOOKS, slot, attempt, last_success_at, parameters))
+    key = key_of_slot(spec.name, slot)
+    saved = {(key, name): Saved(value) for name, value in _as_stored("checkpoint", checkpoints).items()}
+    history = GivenHistory(last_success_at, _as_stored("output", outputs), saved)
+    is_step = outputs is not None
+    return next(in_process.attempts(executor, spec, NO_HOOKS, slot, attempt, history, parameters, is_step=is_step))
 
 
 def simulate(
@@ -233,6 +361,16 @@ def simulate(
         return [replace(run, result=instance.get_task(run.task).run(scheduled_for=run.at, retry=True)) for run in runs]
     finally:
         shut_down(instance)
+
+
+def _as_stored(kind: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    stored = {}
+    for name, value in (given or {}).items():
+        try:
+            stored[name] = whole_value(value)
+        except NotWholeError as problem:
+            raise ValueError(f'the {kind} "{name}" {problem}') from None
+    return stored
 
 
 def _slots(task: Task, start: str | date, end: str | date) -> Iterator[datetime]:

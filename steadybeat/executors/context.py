@@ -3,18 +3,24 @@
 import logging
 import re
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, Generic, Protocol, get_origin
+from functools import cached_property
+from typing import Any, Generic, Protocol, TypeAlias, get_origin, overload
 
 from typing_extensions import TypeVar  # Before Python 3.13, that of `typing` takes no default.
 
+from steadybeat.executors.checkpoints import Checkpoint
+from steadybeat.executors.history import History
 from steadybeat.executors.outcome import SUCCESS, Outcome, Status
+from steadybeat.executors.outputs import Outputs
 from steadybeat.executors.secrets import Masker
 
 SettingsT = TypeVar("SettingsT", default=Any)
 ItemT = TypeVar("ItemT")
+Json: TypeAlias = "str | int | float | bool | Sequence[Json] | Mapping[str, Json] | None"
+JsonT = TypeVar("JsonT", bound=Json)
 
 Level = str | Callable[..., object]
 """A method of the executor, or its name."""
@@ -33,6 +39,9 @@ class Host(Protocol):
 
     @property
     def idempotency_key(self) -> str: ...
+
+    @property
+    def history(self) -> History: ...
 
     def note(self, text: str, level: int) -> None: ...
 
@@ -70,8 +79,6 @@ class RunContext(Generic[SettingsT]):
     """The time that the run was scheduled for, in the job's zone. For a manual run, the time it was requested."""
     attempt: int = 1
     """The number of this attempt: 1 at first, 2 for the first retry, and so on."""
-    last_success_at: datetime | None = None
-    """When the job last succeeded, or None if it never has."""
     shard: Shard | None = None
     """The `index` (from 0), `total` and `parameter` of this part of a sharded or broadcast run. Otherwise None."""
     host: Host = field(repr=False)
@@ -91,6 +98,41 @@ class RunContext(Generic[SettingsT]):
         Pass it to any system in which a retry must not repeat an effect.
         """
         return self.host.idempotency_key
+
+    @property
+    def last_success_at(self) -> datetime | None:
+        """When the job last succeeded, or None if it never has. In a step, the job is the whole workflow."""
+        return self.host.history.last_success_at()
+
+    @cached_property
+    def outputs(self) -> Mapping[str, Any]:
+        """The outputs of the steps that this one comes after, directly or not, and that have succeeded. By name.
+
+        With `schedule: after NAME`, it also has the output of that job's run under NAME.
+        """
+        return Outputs(self.host.history)
+
+    @overload
+    def checkpoint(self, name: str, function: Callable[[], Awaitable[JsonT]]) -> Coroutine[Any, Any, JsonT]: ...
+
+    @overload
+    def checkpoint(self, name: str, function: Callable[[], Awaitable[object]]) -> Coroutine[Any, Any, Any]: ...
+
+    @overload
+    def checkpoint(self, name: str, function: Callable[[], JsonT]) -> JsonT: ...
+
+    @overload
+    def checkpoint(self, name: str, function: Callable[[], object]) -> Any: ...
+
+    def checkpoint(self, name: str, function: Callable[[], Any]) -> Any:
+        """Call `function` and store its result, unless an attempt with this `idempotency_key` has done so under `name`.
+
+        Returns the stored result, as JSON data. If `function` is `async`, or returns an awaitable, await this call.
+
+        Raises:
+            CheckpointError: The result cannot be stored whole, or holds a secret.
+        """
+        return Checkpoint(self, self.host.history, name, function).result()
 
     def note(self, message: object, level: int = logging.INFO) -> None:
         """Add a line to the run's log, at a `logging` level. Secrets in it are masked."""

@@ -1,20 +1,27 @@
 """How a run ended, in a form that any database can store."""
 
 import json
+import re
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, Literal, NoReturn, Self
 
 from pydantic_core import to_jsonable_python
 
-from steadybeat.executors.secrets import MASK
+from steadybeat.executors.secrets import MASK, SECRET_TYPES
 from steadybeat.executors.text import shortened, storable_text
 
 OUTPUT_LIMIT = 256 * 1024
 ERROR_LIMIT = 64 * 1024
 REASON_LIMIT = 500
+_UNRECORDED = re.compile(r"\[\S+ output could not be recorded: \w+\]")
+_CUT = re.compile(r" \[\.\.\. [\d,]+ characters cut \.\.\.\] ")
+
+
+class NotWholeError(ValueError):
+    """Its message continues a sentence about a value, and says why that cannot be stored as it is."""
 
 
 class Status(StrEnum):
@@ -122,14 +129,14 @@ class Outcome:
         message = next(line for line in first.format_exception_only() if not line.startswith(" "))
         return cls(Status.FAILED, output, message, "".join(report.format()), error, cause)
 
-    def storable(self, mask: Callable[[str], str] = str, *, of_part: bool = False) -> Self:
+    def storable(self, mask: Callable[[str], str] = str, *, of: Literal["run", "part", "step"] = "run") -> Self:
         """A copy that can be stored: within the size limits, as plain JSON and text, and with secrets masked.
 
-        A part's output is the input of `reduce`, so the part fails if its output cannot be stored whole.
+        The output of a part or a step is the input of other code, so either fails if that cannot be stored whole.
         """
-        output, problem = _stored(self.output, mask)
-        if problem and of_part:
-            reason = f"the part's output {problem}"
+        output, problem = _stored(self.output, mask, is_strict=of == "step" and self.status is Status.SUCCEEDED)
+        if problem and of != "run":
+            reason = f"the {of}'s output {problem}"
             failure = replace(self, status=Status.FAILED, reason=reason, error=reason, cause=Cause.ERROR)
             return replace(failure if self.status is Status.SUCCEEDED else self, output=None).storable(mask)
         return replace(
@@ -148,13 +155,30 @@ def storable_value(value: Any, mask: Callable[[str], str] = str) -> Any:
     return _stored(value, mask)[0]
 
 
-def _stored(value: Any, mask: Callable[[str], str]) -> tuple[Any, str]:
+def whole_value(value: Any) -> Any:
+    """Convert a value to JSON data. Raises NotWholeError if any of it would be lost."""
+    plain, problem = _stored(value, str, is_strict=True)
+    if problem:
+        raise NotWholeError(problem)
+    return plain
+
+
+def is_cut(output: Any) -> bool:
+    """Whether a stored output is only the text that stands for one which could not be stored."""
+    if not isinstance(output, str):
+        return False
+    return bool(_UNRECORDED.fullmatch(output) or (len(output) > OUTPUT_LIMIT - 50 and _CUT.search(output)))
+
+
+def _stored(value: Any, mask: Callable[[str], str], *, is_strict: bool = False) -> tuple[Any, str]:
     """The value to store, and the reason if the original could not be converted or was too large."""
     if value is None:
         return None, ""
     try:
-        plain = _cleaned(value, mask)
+        plain = _cleaned(value, mask, is_strict)
         text = json.dumps(plain, ensure_ascii=False)
+    except NotWholeError as error:
+        return None, str(error)
     except Exception as error:
         problem = f"could not be recorded: {type(error).__name__}"
         return f"[{type(value).__name__} output {problem}]", problem
@@ -166,24 +190,41 @@ def _stored(value: Any, mask: Callable[[str], str]) -> tuple[Any, str]:
     return shortened(plain if isinstance(plain, str) else text, OUTPUT_LIMIT), problem
 
 
-def _cleaned(value: Any, mask: Callable[[str], str]) -> Any:
+def _cleaned(value: Any, mask: Callable[[str], str], is_strict: bool) -> Any:
+    """What JSON cannot hold becomes text that describes it or, with `is_strict`, raises NotWholeError."""
     match value:
         case int() | float() if mask(str(value)) == MASK:
             return MASK
         case None | bool() | int():
             return value
+        case float() if value - value == 0:
+            return value
         case float():
-            return value if value - value == 0 else str(value)
+            return _refuse(f"the number {value}") if is_strict else str(value)
         case str():
-            return storable_text(mask(value))
+            text = storable_text(masked := mask(value))
+            return _refuse("a NUL character or a lone surrogate") if is_strict and text != masked else text
         case bytes():
-            return _cleaned(value.decode(errors="backslashreplace"), mask)
+            text = value.decode(errors="backslashreplace")
+            is_lost = is_strict and text.encode() != value
+            return _refuse("bytes that are not UTF-8") if is_lost else _cleaned(text, mask, is_strict)
         case dict():
-            return {str(_cleaned(key, mask)): _cleaned(item, mask) for key, item in value.items()}
+            return {str(_cleaned(key, mask, is_strict)): _cleaned(item, mask, is_strict) for key, item in value.items()}
         case list() | tuple() | set() | frozenset():
-            return [_cleaned(item, mask) for item in value]
+            return [_cleaned(item, mask, is_strict) for item in value]
+    describe = _refuse_object if is_strict else repr
     # Pydantic would consume an iterator, which may be infinite.
-    return _cleaned(repr(value) if hasattr(value, "__next__") else to_jsonable_python(value, fallback=repr), mask)
+    if hasattr(value, "__next__") or (is_strict and isinstance(value, SECRET_TYPES)):
+        return _cleaned(describe(value), mask, is_strict)
+    return _cleaned(to_jsonable_python(value, fallback=describe), mask, is_strict)
+
+
+def _refuse_object(value: object) -> NoReturn:
+    _refuse(f"an object of the type {type(value).__name__}")
+
+
+def _refuse(what: str) -> NoReturn:
+    raise NotWholeError(f"holds {what}, which cannot be stored as JSON")
 
 
 def _is_framework_file(filename: str) -> bool:

@@ -19,7 +19,7 @@ from steadybeat.ledger.models import Change, Job, Marker, Row, Run, Step
 
 R = TypeVar("R", bound=Row)
 
-BULKY: dict[type[Row], tuple[str, ...]] = {Job: ("settings", "description"), Step: ("parents",)}
+BULKY: dict[type[Row], tuple[str, ...]] = {Job: ("settings", "description"), Step: ("parents", "ancestors")}
 """Large columns, which `lock` reads only with `whole=True`."""
 
 _NOW = "{now}"

@@ -11,6 +11,24 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Checkpoint",
+            fields=[
+                (
+                    "id",
+                    models.UUIDField(
+                        help_text="A hash of its idempotency key and its name.", primary_key=True, serialize=False
+                    ),
+                ),
+                ("value", steadybeat.ledger.models.fields.JsonText(null=True)),
+                ("was_awaited", models.BooleanField(default=False)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Event",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
@@ -61,6 +79,12 @@ class Migration(migrations.Migration):
                     "followers",
                     steadybeat.ledger.models.fields.JsonText(
                         help_text="The positions of the steps that come after it."
+                    ),
+                ),
+                (
+                    "ancestors",
+                    models.TextField(
+                        default="0", help_text="In hex: a bit for each position that it comes after at all."
                     ),
                 ),
                 ("run_if", models.CharField(max_length=10)),
@@ -180,6 +204,17 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="run",
             index=steadybeat.ledger.models.fields.SparseIndex(fields=["step_id"], name="steadybeat_run_step"),
+        ),
+        migrations.AddField(
+            model_name="checkpoint",
+            name="run",
+            field=models.ForeignKey(
+                db_constraint=False,
+                help_text="An attempt of its slot or request, and for a step one of the workflow. It is kept as long as that.",
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.run",
+            ),
         ),
         migrations.AddIndex(
             model_name="event",

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from steadybeat import RunContext
+from steadybeat.executors.history import GivenHistory
 from steadybeat.executors.runtime.host import RunnerHost
 from steadybeat.executors.runtime.runner import Runner
 
@@ -10,6 +11,7 @@ from steadybeat.executors.runtime.runner import Runner
 class Notes(list):
     cancelled = False
     idempotency_key = "key"
+    history = GivenHistory()
 
     def note(self, text, level):
         self.append(text)

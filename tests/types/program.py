@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from functools import partial
-from typing import assert_type
+from typing import Any, assert_type
 
 from celery import Task as CeleryTask
 from celery import shared_task
@@ -96,3 +96,15 @@ class Wrong(Scheduler):
         task.call(plain("eu"))  # type: ignore
         task.alerts(consecutive_failure=3)  # type: ignore
         task.alerts(consecutive_failures="three")  # type: ignore
+
+
+async def charge() -> int:
+    return 1
+
+
+async def checkpoints(run: RunContext) -> None:
+    assert_type(run.checkpoint("plain", lambda: "text"), str)
+    assert_type(await run.checkpoint("async", charge), int)
+    assert_type(run.checkpoint("converted", timedelta), Any)
+    run.checkpoint("called", 1)  # type: ignore
+    run.outputs["step"] = 1  # type: ignore

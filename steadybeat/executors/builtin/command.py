@@ -17,6 +17,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from steadybeat.executors.builtin import process_group, scripts
+from steadybeat.executors.builtin.command_files import BadResultError, CommandFiles, command_files
 from steadybeat.executors.builtin.process_group import ProcessGroup
 from steadybeat.executors.builtin.scripts.references import UnsafeReferenceError, variable_for
 from steadybeat.executors.context import RunContext
@@ -97,17 +98,8 @@ class Command(Executor):
         except UnsafeReferenceError as error:
             run.errored(str(error))
             return
-        env = _environment(run, settings)
-        with _invocation(settings) as (arguments, script_fds), closing(Transcript(run)) as transcript:
-            if problem := _why_it_cannot_start(arguments[0], settings.cwd, env):
-                run.errored(problem)
-                return
-            with process_group.started(arguments, env=env, cwd=settings.cwd or None, pass_fds=script_fds) as group:
-                code = _wait_for_exit(run, group, transcript)
-        if code in settings.success_codes:
-            run.succeeded({"exit_code": code})
-        else:
-            run.verdict = _failure(code, list(transcript.tail))
+        with command_files(run) as files:
+            run.verdict = _execute(run, settings, files)
 
 
 class Transcript:
@@ -134,6 +126,22 @@ class Transcript:
         for at in range(0, len(line), LINE_LIMIT):
             self.tail.append(line[at : at + LINE_LIMIT])
             self._run.note(self.tail[-1])
+
+
+def _execute(run: RunContext, settings: CommandSettings, files: CommandFiles) -> Outcome:
+    env = files.variables | _environment(run, settings)
+    cwd = settings.cwd or None
+    with _invocation(settings) as (arguments, script_fds), closing(Transcript(run)) as transcript:
+        if problem := _why_it_cannot_start(arguments[0], cwd, env):
+            return Outcome.of_error(problem)
+        with process_group.started(arguments, env=env, cwd=cwd, pass_fds=script_fds, folder=files.folder) as group:
+            code = _wait_for_exit(run, group, transcript)
+    if code not in settings.success_codes:
+        return _failure(code, list(transcript.tail))
+    try:
+        return Outcome(Status.SUCCEEDED, files.result({"exit_code": code}))
+    except BadResultError as error:
+        return Outcome.of_error(str(error), {"exit_code": code})
 
 
 def _with_secrets_as_data(run: RunContext) -> CommandSettings:

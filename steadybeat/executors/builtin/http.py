@@ -28,6 +28,7 @@ from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.fields import PositiveDuration, Section, listed
 from steadybeat.executors.secrets import PossibleSecret
+from steadybeat.executors.text import storable_text
 from steadybeat.schedules import format_duration
 
 REDIRECT_LIMIT = 5
@@ -204,7 +205,7 @@ def _document(response: Response) -> Any:
 def _recorded_body(run: RunContext, response: Response, document: Any) -> dict[str, Any]:
     if document is not _NOT_JSON and len(response.body) <= RECORDED_LIMIT:
         return {"body": document}
-    text = run.mask(response.body.decode(errors="replace")).encode()
+    text = storable_text(run.mask(response.body.decode(errors="replace"))).encode()
     if len(text) <= RECORDED_LIMIT:
         return {"body": text.decode()}
     return {"body": text[:RECORDED_LIMIT].decode(errors="ignore"), "truncated": True}

@@ -14,8 +14,8 @@ _READ_BYTES = 64 * 1024
 _READS_TO_EMPTY_A_PIPE = 16
 
 # A killed worker cannot clean up, but its end of a pipe closes. The guard process, in a session of its own, waits for
-# that and then kills the group.
-_GUARD = 'read group || exit; read _; kill -s KILL -- "-$group"'
+# that and then kills the group and removes its files.
+_GUARD = 'read group || exit; read _; kill -s KILL -- "-$group"; [ -z "$1" ] || rm -rf -- "$1"'
 # The launcher sends its group id to the guard before it executes the command, so the command is never unguarded.
 _LAUNCHER = 'echo $$ >&0 && exec "$@" </dev/null'
 
@@ -65,16 +65,19 @@ class ProcessGroup:
 
 @contextmanager
 def started(
-    arguments: Sequence[str], *, env: Mapping[str, str], cwd: str | None, pass_fds: Sequence[int]
+    arguments: Sequence[str], *, env: Mapping[str, str], cwd: str | None, pass_fds: Sequence[int], folder: str = ""
 ) -> Iterator[ProcessGroup]:
-    """Start the command. Any process still in its group is killed when the block exits."""
+    """Start the command. Any process still in its group is killed when the block exits.
+
+    `folder` is removed if this process dies within the block.
+    """
     with ExitStack() as stack:
         guard = subprocess.Popen(
-            [SHELL, "-c", _GUARD, "steadybeat-guard"],
+            [SHELL, "-c", _GUARD, "steadybeat-guard", folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env={},
+            env={"PATH": os.defpath},
             start_new_session=True,
         )
         stack.enter_context(guard)

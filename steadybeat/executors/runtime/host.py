@@ -17,6 +17,11 @@ class RunnerHost:
     part_buffer: PartBuffer | None = None
     """Where `run.map` puts its items. `Runner` sets this only while a body executes."""
 
+    @property
+    def is_step(self) -> bool:
+        """Whether the run is a step of a workflow."""
+        return False
+
     def map(self, level: Level, items: Iterable[Any]) -> int:
         if (buffer := self.part_buffer) is None:
             raise MapError("run.map works in an executor's body and its parts, not in reduce or a callback")

@@ -9,7 +9,7 @@ import json
 import uuid
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
@@ -19,6 +19,7 @@ from asgiref.sync import async_to_sync
 
 from steadybeat.executors.context import RunContext, Shard, key_of_slot
 from steadybeat.executors.contract import NO_HOOKS, Executor, Hooks, blocking_await, wait_for
+from steadybeat.executors.history import GivenHistory, History
 from steadybeat.executors.jobs.parameters import Parameters, checked, overlaid
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.run_policy import Retry
@@ -43,7 +44,10 @@ class RunResult:
     """How one attempt of a run ended, with everything that a worker would have recorded about it."""
 
     status: Status
-    """`"succeeded"`, `"failed"`, or `"skipped"` if a task's condition was false. Compares equal to these strings."""
+    """`"succeeded"`, `"failed"`, or `"skipped"` if a task's condition was false. Compares equal to these strings.
+
+    A workflow or a step may have any status of a run.
+    """
     output: Any
     """The return value of the body or of `reduce`, as it would be stored: JSON data, with secrets masked."""
     reason: str
@@ -72,13 +76,16 @@ def attempts(
     hooks: Hooks,
     slot: datetime,
     first: int = 1,
-    last_success_at: datetime | None = None,
+    history: History | None = None,
     parameters: Parameters | None = None,
+    *,
+    is_step: bool = False,
 ) -> Iterator[RunResult]:
     """Execute a slot, and retry it as the job's policy says. Each attempt runs when the iterator is advanced."""
     code = None if spec.executor.startswith(CELERY_PREFIX) else executor
     given = {} if parameters is None else checked(spec.name, spec.executor, spec.settings, parameters, code)
     merged = overlaid(spec.executor, spec.settings, given)
+    history = history or GivenHistory()
     for number in count(first):
         attempt = Attempt(
             executor=executor,
@@ -89,13 +96,25 @@ def attempts(
             parameters={name: merged[name] for name in given},
             scheduled_for=slot.astimezone(spec.timetable.zone),
             number=number,
-            last_success_at=last_success_at,
+            history=history,
             idempotency_key=key_of_slot(spec.name, slot),
+            is_step=is_step,
         )
         outcome = attempt.execute()
         yield attempt.result(outcome)
         if not _is_retried(spec.retry, outcome.status, number):
             return
+
+
+@contextmanager
+def on_this_thread() -> Iterator[None]:
+    """Surrounds user code that a test executes."""
+    token = blocking_await.set(_await_through_asgiref)
+    try:
+        with printing.wrapped_streams():
+            yield
+    finally:
+        blocking_await.reset(token)
 
 
 def _await_through_asgiref(awaitable: Awaitable[Any]) -> Any:
@@ -130,6 +149,14 @@ class _Host(RunnerHost):
     def idempotency_key(self) -> str:
         return str(self.part.key) if self.part else self.run.idempotency_key
 
+    @property
+    def history(self) -> History:
+        return self.run.history
+
+    @property
+    def is_step(self) -> bool:
+        return self.run.is_step
+
     def note(self, text: str, level: int) -> None:
         self.run.log.append((level, storable_text(text)))
 
@@ -163,8 +190,9 @@ class Attempt:
     parameters: dict[str, Any]
     scheduled_for: datetime
     number: int
-    last_success_at: datetime | None
+    history: History
     idempotency_key: str
+    is_step: bool = False
     around_user_code: Callable[[], AbstractContextManager[object]] = nullcontext
     claim: object = None
     """The ledger's claim, if the run is in a test's database. A Django task reads it from its host."""
@@ -176,16 +204,12 @@ class Attempt:
     results: list[PartResult] = field(default_factory=list)
 
     def execute(self) -> Outcome:
-        token = blocking_await.set(_await_through_asgiref)
-        try:
-            with printing.wrapped_streams():
-                outcome, new_parts = self._execute_run()
-                if new_parts is not NewParts.NONE:
-                    while self.waiting:
-                        self.results.append(self._execute_part(self.waiting.popleft()))
-                    outcome, _ = self._execute_run(self._ended_parts(outcome.output))
-        finally:
-            blocking_await.reset(token)
+        with on_this_thread():
+            outcome, new_parts = self._execute_run()
+            if new_parts is not NewParts.NONE:
+                while self.waiting:
+                    self.results.append(self._execute_part(self.waiting.popleft()))
+                outcome, _ = self._execute_run(self._ended_parts(outcome.output))
         return outcome
 
     def result(self, outcome: Outcome) -> RunResult:
@@ -240,7 +264,6 @@ class Attempt:
             parameters=copy.deepcopy(self.parameters),
             scheduled_for=self.scheduled_for,
             attempt=attempt,
-            last_success_at=self.last_success_at,
             shard=shard,
             host=host,
         )

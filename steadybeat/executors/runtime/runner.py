@@ -99,6 +99,9 @@ class Runner:
         """Call the `after` hooks, which cannot change the outcome."""
         _completed(self._end(outcome))
 
+    def storable(self, outcome: Outcome) -> Outcome:
+        return outcome.storable(self.run.mask, of="part" if self._is_part else "step" if self.host.is_step else "run")
+
     async def steps_of_run(
         self, executor: type[Executor], policy: Policy, buffer: PartBuffer, ended_parts: EndedParts | None = None
     ) -> StepResult:
@@ -158,8 +161,7 @@ class Runner:
     async def _end(self, outcome: Outcome) -> None:
         has_ended = outcome.status is not Status.SKIPPED and outcome.cause != Cause.POLLING
         for callback in self.hooks.after if has_ended else ():
-            # The callbacks of a run that timed out have to run past that timeout.
-            result = await self._call(partial(callback, self.run, outcome), is_interruptible=False)
+            result = await self._call(partial(callback, self.run, outcome), is_callback=True)
             if result.status is not Status.SUCCEEDED:
                 report_failed_callback(self.run, result)
 
@@ -199,9 +201,9 @@ class Runner:
             return StepResult(outcome, NewParts.SHARDS)
         return StepResult(outcome, NewParts.MAPPED if buffer.counts else NewParts.NONE)
 
-    async def _call(self, function: Callable[[], Any], *, is_interruptible: bool = True) -> Outcome:
+    async def _call(self, function: Callable[[], Any], *, is_callback: bool = False) -> Outcome:
         """Call a part's method, `reduce` or a callback."""
-        return await self._guarded(self._concluded, function, is_interruptible=is_interruptible)
+        return await self._guarded(self._concluded, function, is_callback=is_callback)
 
     async def _concluded(self, function: Callable[[], Any], *, is_quick: bool = False) -> Outcome:
         """The function succeeds unless it raises or calls `run.errored`."""
@@ -231,10 +233,11 @@ class Runner:
             self.run.mask.add_secret_fields(settings)
         self.run.settings = settings
 
-    async def _guarded(self, steps: Callable[[T], Awaitable[R]], argument: T, *, is_interruptible: bool = True) -> R:
+    async def _guarded(self, steps: Callable[[T], Awaitable[R]], argument: T, *, is_callback: bool = False) -> R:
         """Call user code with its log captured, and turn any exception into an outcome."""
         try:
-            with capturing(self.run), self.host.interruptible() if is_interruptible else nullcontext():
+            # The callbacks of a run that timed out have to run past that timeout.
+            with capturing(self.run), nullcontext() if is_callback else self.host.interruptible():
                 outcome = await steps(argument)
         except Interrupted as interruption:
             where = Outcome.of_error(interruption).error
@@ -247,7 +250,7 @@ class Runner:
         except BaseException as error:  # sys.exit(1) and asyncio's CancelledError fail the run too.
             outcome = Outcome.of_error(error)
         if outcome and (outcome.output is not None or outcome.reason or outcome.error):
-            return outcome.storable(self.run.mask, of_part=self._is_part)
+            return outcome.storable(self.run.mask) if is_callback else self.storable(outcome)
         return outcome
 
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor, Hooks
+from steadybeat.executors.history import GivenHistory
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.jobs.spec import JobSpec, parse_job, timing_problem
 from steadybeat.executors.outcome import Outcome, Status
@@ -190,7 +191,7 @@ class Task(TaskBuilder):
         spec = self._parse(body)
         slot = parse_instant(scheduled_for or datetime.now(UTC), spec.timetable.zone)
         for result in in_process.attempts(
-            executor, spec, self.hooks(), slot, attempt, self._last_success_at, parameters
+            executor, spec, self.hooks(), slot, attempt, GivenHistory(self._last_success_at), parameters
         ):
             self._record_result(result, slot)
             if not retry:

@@ -1,5 +1,6 @@
 from steadybeat.executors.outcome import Cause, Status
 from steadybeat.ledger.models.base import Row
+from steadybeat.ledger.models.checkpoint import Checkpoint
 from steadybeat.ledger.models.event import Event, EventUse, Wakeup
 from steadybeat.ledger.models.job import Change, CountDelta, Job, Origin, Tally
 from steadybeat.ledger.models.node import Marker, Node, NodeKind
@@ -11,6 +12,7 @@ from steadybeat.ledger.models.workflow import Step
 __all__ = [
     "Cause",
     "Change",
+    "Checkpoint",
     "CountDelta",
     "Event",
     "EventUse",

@@ -21,6 +21,7 @@ class Step(Row):
     job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", db_constraint=False)
     parents = JsonText(help_text="The positions of the steps that it comes after.")
     followers = JsonText(help_text="The positions of the steps that come after it.")
+    ancestors = models.TextField(default="0", help_text="In hex: a bit for each position that it comes after at all.")
     run_if = models.CharField(max_length=10)
     optional = models.BooleanField(default=False)
     parameter_names = JsonText(null=True, help_text="Which of the workflow's parameters it gets.")
@@ -46,3 +47,6 @@ class Step(Row):
 
     class Meta(Row.Meta):
         constraints = [models.UniqueConstraint(fields=["workflow", "position"], name="steadybeat_step_once")]
+
+    def has_ancestor(self, position: int) -> bool:
+        return bool(int(self.ancestors, 16) >> position & 1)

@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Lower
 
 from steadybeat.executors.outcome import FAILURES, UNFINISHED
-from steadybeat.ledger import queries, retention, revisions, sql
+from steadybeat.ledger import checkpoints, queries, retention, revisions, sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import (
     Change,
@@ -175,6 +175,7 @@ def _vanished_jobs() -> list[int]:
 def _delete_dependants(runs: list[Run]) -> bool:
     """True if some may be left."""
     more = _delete_some(LogLine.objects.filter(run_id__in=[run.id for run in runs if run.log_size]))
+    more |= checkpoints.release([run.id for run in runs], BATCH)
     return _delete_some(Part.objects.filter(run_id__in=[run.id for run in runs if run.levels is not None])) or more
 
 

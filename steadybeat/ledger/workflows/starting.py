@@ -41,8 +41,10 @@ def _copy_graph(txn: Transaction, job: Job, run: Run, job_ids: dict[str, int]) -
     specs = job.policy.steps
     positions = {name: position for position, name in enumerate(steps.in_order(specs))}
     followers = defaultdict(list)
+    ancestors = dict.fromkeys(positions, 0)
     for name, position in positions.items():
         for parent in specs[name].after:
+            ancestors[name] |= ancestors[parent] | 1 << positions[parent]
             followers[parent].append(position)
     earlier = _earlier_steps(run)
     graph = []
@@ -57,6 +59,7 @@ def _copy_graph(txn: Transaction, job: Job, run: Run, job_ids: dict[str, int]) -
             job_id=job_ids[name],
             parents=[positions[parent] for parent in spec.after],
             followers=followers[name],
+            ancestors=f"{ancestors[name]:x}",
             run_if=spec.run_if,
             optional=spec.optional,
             parameter_names=steps.parameters_taken(spec, run.parameters or {}) or None,

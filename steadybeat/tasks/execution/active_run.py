@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from datetime import timedelta
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 from celery.exceptions import SoftTimeLimitExceeded
@@ -27,6 +27,7 @@ from steadybeat.executors.text import shortened, storable_text
 from steadybeat.ledger.runs import finishing, leases, logs
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.tasks.execution import green_pools, subprocesses
+from steadybeat.tasks.execution.history import LedgerHistory
 from steadybeat.tasks.execution.isolation import pool_process
 
 INTERRUPT_SIGNAL = signal.SIGUSR2
@@ -114,7 +115,6 @@ class ActiveRun(RunnerHost):
             parameters=(_copied(run.parameters) if part else run.parameters) or {},  # Only parts share a run.
             scheduled_for=(run.scheduled_for or run.requested_at).astimezone(job.zone),
             attempt=(part or run).attempt,
-            last_success_at=job.last_success_at,
             shard=Shard(**part.item or {}) if part and not part.depth else None,
             host=self,
         )
@@ -130,6 +130,14 @@ class ActiveRun(RunnerHost):
             assert part.key
             return str(part.key)
         return self.claim.run.idempotency_key(self.claim.job)
+
+    @property
+    def is_step(self) -> bool:
+        return self.claim.run.step_id is not None
+
+    @cached_property
+    def history(self) -> LedgerHistory:
+        return LedgerHistory(self.claim)
 
     def note(self, text: str, level: int) -> None:
         if os.getpid() != self._pid:

@@ -152,21 +152,19 @@ def _execute(active: ActiveRun) -> tuple[Outcome, dict[str, int]]:
 
 def _call_traced(active: ActiveRun, executor: type[Executor], buffer: PartBuffer) -> StepResult:
     with tracing.span_of(active.claim) as report:
-        result = _call_runner(active, executor, buffer)
+        result = call_runner(active, executor, buffer)
         report(result.outcome)
     return result
 
 
-def _call_runner(active: ActiveRun, executor: type[Executor], buffer: PartBuffer) -> StepResult:
+def call_runner(active: ActiveRun, executor: type[Executor], buffer: PartBuffer) -> StepResult:
     claim = active.claim
     if claim.part:
         return Runner(active.run, active).execute_part(executor, claim.part.level, claim.part.item, buffer)
     runner = Runner(active.run, active, job_code.hooks_of(claim.job))
-    if claim.run.levels is None:
-        return runner.execute_run(executor, claim.job.policy, buffer)
     # A run that already has levels of parts is claimed again when they have all ended.
-    with ended_parts(claim) as ended:
-        return runner.execute_run(executor, claim.job.policy, buffer, ended)
+    ended = None if claim.run.levels is None else ended_parts(claim)
+    return runner.execute_run(executor, claim.job.policy, buffer, ended)
 
 
 def report_run(

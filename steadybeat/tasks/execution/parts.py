@@ -3,12 +3,9 @@
 import time
 import uuid
 from collections import Counter
-from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from weakref import WeakSet
 
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.outcome import Status
@@ -21,6 +18,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.ledger.runs.parts import NewPart, read_ended_parts, store_new_parts
+from steadybeat.tasks.execution import ledger_calls
 
 BATCH = 500
 """Parts stored in one transaction."""
@@ -58,15 +56,15 @@ def shard_parts(claim: Claim) -> list[NewPart]:
     if claim.job.policy.shards:
         keyed = shards.keyed_items(run_key, shards.SHARDS, claim.job.policy.shards)
         return [NewPart(level, 0, item, key) for level, item, key in keyed]
-    workers = _broadcast_workers(claim)
+    workers = broadcast_workers(claim)
     keyed = shards.keyed_items(run_key, shards.WORKERS, [node.name for node in workers])
     return [
-        NewPart(level, 0, item, key, node.pk, node.own_queue)
+        NewPart(level, 0, item, key, node.pk, node.own_queue if node.pk else "")
         for node, (level, item, key) in zip(workers, keyed, strict=True)
     ]
 
 
-def _broadcast_workers(claim: Claim) -> list[Node]:
+def broadcast_workers(claim: Claim) -> list[Node]:
     if not database.with_retries(lambda: nodes.database_has_been_reachable(database.now()), purpose="list the workers"):
         # Just after an outage, every worker looks dead until its next heartbeat.
         time.sleep(2 * nodes.heartbeat_interval().total_seconds())
@@ -89,12 +87,10 @@ def _claiming_worker(claim: Claim) -> Node:
     return nodes.worker_named(claim.run.worker) or Node(name=claim.run.worker)
 
 
-@contextmanager
-def ended_parts(claim: Claim) -> Iterator[EndedParts]:
+def ended_parts(claim: Claim) -> EndedParts:
     """The input of the claimed run's reduce step."""
     run = claim.run
-    with closing(PartResults(run.id)) as results:
-        yield EndedParts(results, run.levels or [], run.error, run.output)
+    return EndedParts(PartResults(run.id), run.levels or [], run.error, run.output)
 
 
 class PartResults:
@@ -102,38 +98,16 @@ class PartResults:
 
     def __init__(self, run_id: uuid.UUID) -> None:
         self._run_id = run_id
-        self._readers: WeakSet[Generator[PartResult, None, None]] = WeakSet()
 
     def __iter__(self) -> Iterator[PartResult]:
-        reader = _read(self._run_id)
-        self._readers.add(reader)
-        return reader
-
-    def close(self) -> None:
-        for reader in list(self._readers):
-            reader.close()
-
-
-def _read(run_id: uuid.UUID) -> Generator[PartResult, None, None]:
-    # Read on another thread, since Django refuses queries from an `async` reduce.
-    with ThreadPoolExecutor(1, "steadybeat-results") as thread:
-        try:
-            after = None
-            while True:
-                read = partial(read_ended_parts, run_id, after, PAGE)
-                page = thread.submit(database.with_retries, read, purpose="read results").result()
-                for part in page:
-                    yield PartResult(
-                        part.level,
-                        Status(part.status),
-                        part.output,
-                        part.error or None,
-                        part.item,
-                        part.worker,
-                        part.depth,
-                    )
-                if len(page) < PAGE:
-                    return
-                after = page[-1].id
-        finally:
-            thread.submit(database.close_own_connection)
+        after = None
+        while True:
+            page = ledger_calls.call(partial(read_ended_parts, self._run_id, after, PAGE), purpose="read results")
+            for part in page:
+                error = part.error or None
+                yield PartResult(
+                    part.level, Status(part.status), part.output, error, part.item, part.worker, part.depth
+                )
+            if len(page) < PAGE:
+                return
+            after = page[-1].id

@@ -219,14 +219,14 @@ def _record(task: Any, attempt: _Attempt, state: str | None, retval: Any) -> Non
     if is_requeued := isinstance(retval, Reject) and vars(retval)["requeue"]:
         sent.append(attempt.message)
     with attempt.run_scope:
-        outcome = active.final_outcome((attempt.outcome or _outcome_of(attempt, state, retval)).storable())
+        outcome = active.final_outcome(attempt.runner.storable(attempt.outcome or _outcome_of(attempt, state, retval)))
         if active.claim.job.policy.poll and not sent:
             outcome = polling.judged(outcome)
         if not any(message.is_replacement for message in sent):
             attempt.runner.end(outcome)
         if attempt.end_span:
             attempt.end_span(outcome)
-    if task.ignore_result or task.request.ignore_result:
+    if (task.ignore_result or task.request.ignore_result) and not active.is_step:  # Later steps may need the output.
         outcome = replace(outcome, output=None)
     lines, progress = active.close()
     report: Callable[[], tuple[Claim | None, list[Outgoing]] | None]

@@ -103,7 +103,8 @@ class PlainCall:
             why = self.why_unrecorded or "its task's class sent a message with another id"
             reason = f"{why}, so the outcome is unknown"
             return PublishResult(Outcome(Status.SENT, reason=reason, cause=Cause.OUTCOME_UNKNOWN))
-        return PublishResult(_outcome_without_message(app.tasks.get(self.name), result))
+        outcome = _outcome_without_message(app.tasks.get(self.name), result, is_step=bool(self.run.step_id))
+        return PublishResult(outcome)
 
     def _send(self, app: Any, producer: Any, options: dict[str, Any]) -> Any:
         if self.run.scheduled_for and not self.run.arguments:
@@ -150,8 +151,10 @@ def _why_unrecorded(app: Any, task: Any, queues: list[str]) -> str:
     return ""
 
 
-def _outcome_without_message(task: Any, result: Any) -> Outcome:
+def _outcome_without_message(task: Any, result: Any, *, is_step: bool) -> Outcome:
     state = result.state if isinstance(result, EagerResult) else None
+    if state == states.SUCCESS and is_step:
+        return Outcome(Status.SUCCEEDED, result.result).storable(of="step")
     if state == states.SUCCESS:
         return Outcome(Status.SUCCEEDED, None if task.ignore_result else result.result)
     if state == states.FAILURE:

@@ -18,9 +18,17 @@ from steadybeat.ledger.runs import finishing, logs, plain_tasks
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.tasks import project
 from steadybeat.tasks.execution import job_code
+from steadybeat.tasks.execution.history import LedgerHistory
 from steadybeat.tasks.plain.call import PlainCall
-from steadybeat.tasks.testing import declaring
+from steadybeat.tasks.testing import declaring, step_runs
 from steadybeat.tasks.testing.eager_call import EagerCall
+
+
+def execute_in_workflow(claim: Claim) -> BaseException | None:
+    """Returns the exception that failed it, if any. The ledger has the rest."""
+    if claim.job.is_plain_task:
+        return execute(claim).exception
+    return step_runs.execute(claim, _executor_of(claim.job), _as_if_in_autocommit).exception
 
 
 def execute(claim: Claim) -> RunResult:
@@ -40,9 +48,10 @@ def execute(claim: Claim) -> RunResult:
         parameters=run.parameters or {},
         scheduled_for=(run.scheduled_for or run.requested_at).astimezone(job.zone),
         number=run.attempt,
-        last_success_at=job.last_success_at,
+        history=LedgerHistory(claim),
         idempotency_key=run.idempotency_key(job),
         id=str(run.id),
+        is_step=bool(run.step_id),
         claim=claim,
         around_user_code=_as_if_in_autocommit,
     )

@@ -1,6 +1,9 @@
 """Makes the jobs of schedulers as a test needs them, since no beat has declared them in its database."""
 
+from collections.abc import Sequence
+
 from steadybeat.executors.contract import Executor
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.ledger import queries
 from steadybeat.ledger.jobs import saving
@@ -15,7 +18,10 @@ def declare(job_name: str, code: object = None) -> None:
         given_executors[code.type] = code
     owner, _, name = job_name.partition(".")
     if owner in schedulers and schedulers.get(owner).has_task(name) and not queries.jobs().filter(name=job_name):
-        spec = schedulers.get(owner).get_task(name).spec()
-        # Tests seldom have the alert channels of production, and a job that names an unknown one is refused.
-        spec = spec.model_copy(update={"alerts": spec.alerts.model_copy(update={"channels": None})})
-        saving.save_jobs([spec], origin=Origin.CODE, owner=owner, actor="test", allow_ended=True)
+        save([schedulers.get(owner).get_task(name).spec()], Origin.CODE, owner)
+
+
+def save(specs: Sequence[JobSpec], origin: Origin, owner: str) -> None:
+    # Tests seldom have the alert channels of production, and a job that names an unknown one is refused.
+    quiet = [spec.model_copy(update={"alerts": spec.alerts.model_copy(update={"channels": None})}) for spec in specs]
+    saving.save_jobs(quiet, origin=origin, owner=owner, actor="test", allow_ended=True)

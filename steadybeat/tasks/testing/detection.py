@@ -4,11 +4,15 @@ import sys
 
 from steadybeat.ledger.db import database
 
+has_scratch_ledger = False
+
 
 def is_under_test() -> bool:
-    """True after `setup_test_environment`, which both `manage.py test` and pytest-django call."""
+    """True after `setup_test_environment`, which both `manage.py test` and pytest-django call, and while a test
+    has a scratch ledger.
+    """
     state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
-    return hasattr(state, "saved_data")
+    return has_scratch_ledger or hasattr(state, "saved_data")
 
 
 def is_in_callers_transaction() -> bool:

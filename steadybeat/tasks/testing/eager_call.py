@@ -30,8 +30,8 @@ class EagerCall:
             signals.task_postrun.disconnect(self._hold_back_retry)
         if self.retry or result.state not in (states.SUCCESS, states.IGNORED):
             raise getattr(result.result, "exc", None) or result.result
-        is_kept = result.state == states.SUCCESS and not call.options.get("ignore_result", task.ignore_result)
-        return result.result if is_kept else None
+        is_kept = call.run.step_id or not call.options.get("ignore_result", task.ignore_result)
+        return result.result if is_kept and result.state == states.SUCCESS else None
 
     def _hold_back_retry(self, task_id: str, retval: Any, **_: Any) -> None:
         """Celery would execute an eager task's retry at once. It is an attempt of its own, after its countdown."""

@@ -4,7 +4,8 @@ import json
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
+import psutilfrom unittest.mock import ANY
+
 import pytest
 
 from steadybeat.executors.builtin import Command
@@ -65,6 +66,8 @@ def test_the_environment_has_the_run_and_no_credentials(monkeypatch):
     assert "planted" not in env.values()
     assert (env["N"], env["REGION"]) == ("1", "north")
     assert {name.removeprefix("JOB_"): value for name, value in env.items() if name.startswith("JOB_")} == {
+        "OUTPUTS_FILE": ANY,
+        "RESULT_FILE": ANY,
         "NAME": "job",
         "RUN_ID": "1",
         "SLOT": "2027-01-01T00:00:00+00:00",

@@ -30,6 +30,12 @@ async def count():
     return await Order.objects.acount()
 
 
+async def count_once(run):
+    counted = await run.checkpoint("count", Order.objects.acount)
+    await Order.objects.acreate(name=f"attempt {run.attempt}")
+    return run.errored() if run.attempt == 1 else [counted, run.outputs["signoff"]["approved"]]
+
+
 def create(name: str):
     Order.objects.create(name=name)
 
@@ -49,3 +55,8 @@ class Shop(Scheduler):
         self.task("create").call(create).manual().on_failure(lambda run: print("failed among", len(names())))
         self.task("flaky").call(flaky).manual().retry(attempts=3, delay="1h")
         self.task("limited").call(lambda: 1).manual().rate("2/m")
+
+        flow = self.workflow("restock").manual()
+        made = flow.step("create").call(create, name="tea")
+        signoff = flow.approval("signoff", by="buyers").after(made).timeout("1h")
+        flow.step("count").call(count_once).after(signoff).retry(attempts=2, delay="1d")

@@ -12,8 +12,8 @@ import steadybeat
 from steadybeat import Executor, enqueue, run_job
 from steadybeat.errors import DeadlockError, InvalidJobError, NotFoundError, RunFailedError
 from steadybeat.ledger import operations
-from steadybeat.testing import capture_enqueued
-from tests.hosts.tested_host.jobs import Receipt
+from steadybeat.testing import capture_enqueued, start_workflow
+from tests.hosts.tested_host.jobs import Receipt, Shop
 from tests.hosts.tested_host.models import Order
 from tests.hosts.tested_host.tasks import charge, tally
 
@@ -140,6 +140,14 @@ def waiting_for_a_run_executes_it_even_without_the_kit():
     run_job("shop.names")
 
 
+def a_workflow_runs_on_the_tests_rows(enqueued):
+    with start_workflow(Shop, "restock") as flow:
+        assert (list(flow.waiting), Order.objects.get().name) == (["signoff"], "tea")
+        flow.approve("signoff")
+        assert flow.result.output == {"count": [1, True]}
+    assert (Order.objects.count(), enqueued.waiting) == (3, [])
+
+
 WITH_KIT = [
     runs_are_listed_and_go_by_priority_with_what_they_enqueue,
     what_is_invalid_rolled_back_or_cancelled_does_not_run,
@@ -147,11 +155,12 @@ WITH_KIT = [
     retries_are_attempts_of_their_own_after_their_delays,
     djangos_tasks_run_and_have_their_results,
     a_rate_holds_runs_back,
+    a_workflow_runs_on_the_tests_rows,
     bodies_share_the_tests_rows_and_a_failed_query_spoils_nothing,
     a_job_that_never_stops_fails_the_test,
 ]
 ALL = [*WITH_KIT, waiting_for_a_run_executes_it_even_without_the_kit]
-WITH_COMMITS = [*ALL[:2], ALL[-1]]
+WITH_COMMITS = [*ALL[:2], a_workflow_runs_on_the_tests_rows, ALL[-1]]
 
 
 def play(scenario):

@@ -11,7 +11,7 @@ import psutil
 from steadybeat.executors import ownership
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.runtime.runner import Interrupted
-from steadybeat.tasks.execution import subprocesses
+from steadybeat.tasks.execution import ledger_calls, subprocesses
 from steadybeat.tasks.execution.active_run import ActiveRun, raise_in_thread
 from steadybeat.tasks.execution.isolation import pool_process
 
@@ -21,6 +21,10 @@ UNWIND_SECONDS = 0.5
 WAIT_SECONDS = 10
 ENDED_AFTER_FAILURE = "The failed run left threads or subprocesses at work. They were ended."
 THREAD_GOES_ON = "A thread of this run goes on. Only a worker with the prefork pool can end it."
+
+
+def own_threads() -> int:
+    return OWN_THREADS + ledger_calls.thread_count()
 
 
 def still_run_after_grace(active: ActiveRun) -> bool:
@@ -48,7 +52,7 @@ def end(active: ActiveRun) -> bool:
     if subprocesses.may_have_started_any():
         pool_process.replace_after_task()  # A module may still rely on a killed subprocess, such as a browser.
     # Any further thread may be working for the run, even one that is older or that a C library started.
-    if psutil.Process().num_threads() <= OWN_THREADS:
+    if psutil.Process().num_threads() <= own_threads():
         return True
     subprocesses.wait_until(lambda: not ownership.has_unwinding_coroutines(active.run), UNWIND_SECONDS)
     subprocesses.kill_descendants(os.getpid())

@@ -131,7 +131,7 @@ def _clean_process() -> Iterator[None]:
     clean = _clean_state()
     plain_task_state = None
     # Only a plain task or a stray thread can have changed the state since the last run, and comparing is slow.
-    may_differ = _Process.has_run_plain_task or threading.active_count() > leftovers.OWN_THREADS
+    may_differ = _Process.has_run_plain_task or threading.active_count() > leftovers.own_threads()
     if may_differ and not clean.is_current():
         plain_task_state = ProcessState() if _Process.has_run_plain_task else None
         _restore(clean)

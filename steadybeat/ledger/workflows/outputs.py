@@ -1,0 +1,72 @@
+"""Reads `run.outputs`: those of a step's ancestors, and that of the run which an `after` schedule follows."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from django.db.models import QuerySet
+
+from steadybeat.executors.outcome import Status, is_cut
+from steadybeat.executors.outputs import IncompleteOutputError
+from steadybeat.executors.text import suggestion
+from steadybeat.ledger.models import Run, Step
+
+
+class StoredOutputs:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def names(self) -> list[str]:
+        ancestors = self._ancestors() if self._run.step_id else {}
+        succeeded = [name for name, status in ancestors.items() if status == Status.SUCCEEDED]
+        return [*(name for name in self._followed if name not in ancestors), *succeeded]
+
+    def read(self, names: Sequence[str]) -> dict[str, Any]:
+        """For each name its output, or else the exception that asking for it raises."""
+        found = {}
+        if self._run.step_id:
+            named = self._earlier_steps().filter(name__in=[name for name in names if name.isprintable()])
+            for position, name, status, output in named.values_list("position", "name", "run__status", "run__output"):
+                if self._step.has_ancestor(position):
+                    found[name] = output if status == Status.SUCCEEDED else _did_not_succeed(name, status)
+        return {name: found[name] if name in found else self._of_no_ancestor(name) for name in names}
+
+    @cached_property
+    def _step(self) -> Step:
+        assert self._run.step_id
+        return Step.objects.only("workflow_id", "position", "name", "ancestors").get(pk=self._run.step_id)
+
+    @cached_property
+    def _followed(self) -> dict[str, Any]:
+        follows = self._run.follows
+        if self._run.step_id:
+            follows = Run.objects.values_list("follows", flat=True).get(pk=self._step.workflow_id)
+        return {follows["job"]: follows["output"]} if follows else {}
+
+    def _earlier_steps(self) -> QuerySet[Step]:
+        return Step.objects.filter(workflow_id=self._step.workflow_id, position__lt=self._step.position)
+
+    def _ancestors(self) -> dict[str, str]:
+        """The status of each, by name."""
+        rows = self._earlier_steps().order_by("position").values_list("position", "name", "run__status")
+        return {name: status for position, name, status in rows if self._step.has_ancestor(position)}
+
+    def _of_no_ancestor(self, name: str) -> Any:
+        if name in self._followed and is_cut(self._followed[name]):
+            return IncompleteOutputError(
+                f'the output of "{name}" was not stored whole; have that job return JSON data of at most 256 KB'
+            )
+        if name in self._followed:
+            return self._followed[name]
+        if not self._run.step_id:
+            what = "".join(f'follows only "{job}"' for job in self._followed) or "is no step, and follows no run"
+            return KeyError(f'no output "{name}": this run {what}')
+        step = self._step
+        if name.isprintable() and name != step.name and Step.objects.filter(workflow_id=step.workflow_id, name=name):
+            return KeyError(f'the step "{step.name}" does not come after "{name}"; add that to its after')
+        hint = suggestion(name, [*self._ancestors(), *self._followed])
+        return KeyError(f'no step "{name}" comes before "{step.name}"{hint}')
+
+
+def _did_not_succeed(name: str, status: str) -> KeyError:
+    return KeyError(f'the step "{name}" has no output, since its status is {status}; run.outputs.get allows for that')
