@@ -11,7 +11,7 @@ PAGE = 50
 
 
 class IncompleteOutputError(RuntimeError):
-    """The output of the run that an `after` job follows was cut when it was stored."""
+    """`run.outputs` was asked for the output of another job, which was cut when it was stored."""
 
 
 class Outputs(Mapping[str, Any]):

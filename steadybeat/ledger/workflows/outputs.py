@@ -28,7 +28,7 @@ class StoredOutputs:
             named = self._earlier_steps().filter(name__in=[name for name in names if name.isprintable()])
             for position, name, status, output in named.values_list("position", "name", "run__status", "run__output"):
                 if self._step.has_ancestor(position):
-                    found[name] = output if status == Status.SUCCEEDED else _did_not_succeed(name, status)
+                    found[name] = _if_whole(name, output) if status == Status.SUCCEEDED else _missing(name, status)
         return {name: found[name] if name in found else self._of_no_ancestor(name) for name in names}
 
     @cached_property
@@ -52,12 +52,8 @@ class StoredOutputs:
         return {name: status for position, name, status in rows if self._step.has_ancestor(position)}
 
     def _of_no_ancestor(self, name: str) -> Any:
-        if name in self._followed and is_cut(self._followed[name]):
-            return IncompleteOutputError(
-                f'the output of "{name}" was not stored whole; have that job return JSON data of at most 256 KB'
-            )
         if name in self._followed:
-            return self._followed[name]
+            return _if_whole(name, self._followed[name])
         if not self._run.step_id:
             what = "".join(f'follows only "{job}"' for job in self._followed) or "is no step, and follows no run"
             return KeyError(f'no output "{name}": this run {what}')
@@ -68,5 +64,12 @@ class StoredOutputs:
         return KeyError(f'no step "{name}" comes before "{step.name}"{hint}')
 
 
-def _did_not_succeed(name: str, status: str) -> KeyError:
+def _if_whole(name: str, output: Any) -> Any:
+    """Another job's output may have been cut, whether the run follows that job or a step has waited for it."""
+    if not is_cut(output):
+        return output
+    return IncompleteOutputError(f'the output of "{name}" was not stored whole; its job must return at most 256 KB')
+
+
+def _missing(name: str, status: str) -> KeyError:
     return KeyError(f'the step "{name}" has no output, since its status is {status}; run.outputs.get allows for that')

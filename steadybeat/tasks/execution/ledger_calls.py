@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache, partial
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Any, TypeVar
 
 from steadybeat.executors import ownership
@@ -23,7 +23,7 @@ IDLE_SECONDS = 2
 class _Caller:
     def __init__(self) -> None:
         self.has_thread = False
-        self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+        self._calls: Queue[tuple[Callable[[], Any], Future[Any]]] = Queue()
         self._lock = threading.Lock()
 
     def submit(self, function: Callable[[], T]) -> Future[T]:

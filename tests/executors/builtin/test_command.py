@@ -3,9 +3,9 @@
 import json
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
-import psutilfrom unittest.mock import ANY
-
+import psutil
 import pytest
 
 from steadybeat.executors.builtin import Command
