@@ -114,10 +114,11 @@ def claims_of(wanted: Wanted, rows: Iterable[Sequence[Any]], now: datetime) -> l
     state.update(queue=wanted.queue, sends=1, sent_at=wanted.hinted_at)
     claims = []
     for row in rows:
-        run = Run.__new__(Run)
-        run.__dict__ = own = state.copy()
+        own = state.copy()
         own.update(zip(CLAIMED_COLUMNS, row, strict=False))
         own["parameters"] = row[-1] and decode_json(row[-1])
+        run = Run.__new__(Run)  # Quicker than `table.instance`, since the runs share one `_state`.
+        run.__dict__ = own
         claims.append(Claim(job, run, now))
     return claims
 
