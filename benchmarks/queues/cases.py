@@ -132,7 +132,7 @@ def schedule_during_a_drain(options):
     lateness = [1000 * (tick["at"] - tick["slot"]) for tick in ticks]
     yield rate(f"{case}: the drain", per_second(ends))
     yield Figure(f"{case}: p99 lateness of {len(ticks)} slots", percentile(lateness, 99), "ms", at_most=300)
-    yield slots_not_run(case, int(ends[-1]) - int(ends[0]) + 2 - len(ticks))
+    yield slots_not_run(case, round(ticks[-1]["slot"] - ticks[0]["slot"]) + 1 - len(ticks))
 
 
 def concurrency_per_key(options):

@@ -71,6 +71,15 @@ def one_of(column: str, values: Collection[Any]) -> tuple[str, list[Any]]:
     return f"{column} IN ({marks(values)})", list(values)
 
 
+def end_of_index(table_name: str, column: str, where: str = "TRUE", *, is_last: bool = False) -> str:
+    """A subquery for the least or greatest value of an indexed column."""
+    if database.connection().vendor != "postgresql":
+        return f"(SELECT {'MAX' if is_last else 'MIN'}({column}) FROM {table_name} WHERE {where})"
+    # For MIN and MAX, PostgreSQL reads every row that matches if its statistics say that there are hardly any.
+    order = f"{column} DESC" if is_last else column
+    return f"(SELECT {column} FROM {table_name} WHERE {where} AND {column} IS NOT NULL ORDER BY {order} LIMIT 1)"
+
+
 def marks(values: Collection[Any]) -> str:
     return ", ".join(["%s"] * len(values))
 

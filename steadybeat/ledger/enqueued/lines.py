@@ -34,8 +34,8 @@ _HASH_BITS = 23
 _IN_GROUP = (1 << _HASH_BITS) - 1
 _LAST = 2**63 - 1
 _RUNS = Run._meta.db_table
-_LAST_BEFORE = f"SELECT MAX(line) FROM {_RUNS} WHERE line < {{}} AND line >= %s"
-_IS_OPEN = f"NOT EXISTS (SELECT 1 FROM {_RUNS} closing WHERE closing.line = -found.line)"
+# PostgreSQL may turn NOT EXISTS into a join that reads every line.
+_IS_OPEN = f"(SELECT 1 FROM {_RUNS} closing WHERE closing.line = -found.line LIMIT 1) IS NULL"
 
 
 def line_of(job: Job, run: Run) -> int:
@@ -113,7 +113,7 @@ def of_group(group: int, *, after: int = 0, limit: int, only_open: bool = True) 
 
 
 def has_runs(line: int) -> bool:
-    return bool(sql.fetch(_LAST_BEFORE.format("%s"), [line + 1, line])[0][0])
+    return bool(sql.fetch(f"SELECT {_last_before()}", [line + 1, line])[0][0])
 
 
 def _distinct(before: int, first: int, *, skip: int = 0, condition: str = "TRUE", limit: int = _LAST) -> list[int]:
@@ -125,19 +125,24 @@ def _distinct(before: int, first: int, *, skip: int = 0, condition: str = "TRUE"
         return []
     if database.connection().vendor == "mysql":  # It would not use the index in a recursive query.
         return list(islice(_one_query_each(before, first, skip, condition), limit))
+    hidden = "(SELECT %s)"  # From PostgreSQL's planner, which would otherwise plan each call anew.
     query = f"""
         WITH RECURSIVE found (line) AS (
-            SELECT ({_LAST_BEFORE.format("%s")})
+            SELECT {_last_before(hidden, hidden)}
             UNION ALL
-            SELECT ({_LAST_BEFORE.format(f"(found.line & {~skip})")}) FROM found WHERE found.line IS NOT NULL
+            SELECT {_last_before(f"(found.line & {~skip})", hidden)} FROM found WHERE found.line IS NOT NULL
         )
         SELECT line FROM found WHERE line IS NOT NULL AND {condition} LIMIT {limit}
     """
     return [line for (line,) in sql.fetch(query, [before, first, first])]
 
 
+def _last_before(bound: str = "%s", first: str = "%s") -> str:
+    return sql.end_of_index(_RUNS, "line", f"line < {bound} AND line >= {first}", is_last=True)
+
+
 def _one_query_each(before: int, first: int, skip: int, condition: str) -> Iterator[int]:
-    query = f"SELECT line, {condition} FROM (SELECT ({_LAST_BEFORE.format('%s')}) AS line) found"
+    query = f"SELECT line, {condition} FROM (SELECT {_last_before()} AS line) found"
     while (row := sql.fetch(query, [before, first])[0])[0]:
         line, is_wanted = row
         before = line & ~skip

@@ -58,10 +58,10 @@ class Waits(NamedTuple):
 def look_ahead() -> Waits:
     current = database.connection()
     clock = database.CLOCK_SQL.get(current.vendor, "NULL")
-    unsent = f"(SELECT MIN(due_at) FROM {{}} WHERE stage = '{Stage.UNSENT}')"
-    job = f"(SELECT MIN(next_run_at) FROM {Job._meta.db_table})"
-    delayed = f"(SELECT MIN(due_at) FROM {Run._meta.db_table} WHERE stage = '{Stage.DELAYED}')"
-    outbox = ", ".join(unsent.format(model._meta.db_table) for model in (Run, Part))
+    job = sql.end_of_index(Job._meta.db_table, "next_run_at")
+    delayed = sql.end_of_index(Run._meta.db_table, "due_at", f"stage = '{Stage.DELAYED}'")
+    unsent = f"stage = '{Stage.UNSENT}'"
+    outbox = ", ".join(sql.end_of_index(model._meta.db_table, "due_at", unsent) for model in (Run, Part))
     query = f"SELECT {clock}, {job}, {delayed}, {outbox}"
     clock_value, *values = sql.fetch(query)[0]
     now = database.read_clock(clock_value) if clock_value else database.now()

@@ -43,8 +43,8 @@ def is_due(model: type[Row], column: str = "due_at", *, stage: Stage | None = No
 
 def has_rows(model: type[Row], column: str) -> str:
     """An SQL condition for `evaluate`: some row has a value in this indexed column."""
-    # Not MIN, which would pass the entries of the rows that have been taken from that end.
-    return f"(SELECT MAX({column}) FROM {model._meta.db_table}) IS NOT NULL"
+    # The other end still has the entries of the rows that have been taken from it.
+    return f"{sql.end_of_index(model._meta.db_table, column, is_last=True)} IS NOT NULL"
 
 
 def evaluate(*conditions: str) -> list[bool]:
@@ -62,6 +62,4 @@ def has_stage(model: type[Row], stage: Stage) -> str:
 
 
 def _earliest(model: type[Row], column: str, stage: Stage | None) -> str:
-    # MIN reads one end of an index, whatever the table's statistics say.
-    where = f" WHERE stage = '{stage}'" if stage else ""
-    return f"(SELECT MIN({column}) FROM {model._meta.db_table}{where})"
+    return sql.end_of_index(model._meta.db_table, column, f"stage = '{stage}'" if stage else "TRUE")
