@@ -1,7 +1,15 @@
+from typing import Any
+
 import django.db.models.deletion
 from django.db import migrations, models
 
 import steadybeat.ledger.models.fields
+
+
+def keep_no_statistics_on_lines(apps: Any, schema_editor: Any) -> None:
+    """Lines are empty whenever PostgreSQL looks, and it would then plan to read and sort a whole backlog."""
+    if schema_editor.connection.vendor == "postgresql":
+        schema_editor.execute("ALTER TABLE steadybeat_run ALTER COLUMN line SET STATISTICS 0")
 
 
 class Migration(migrations.Migration):
@@ -274,4 +282,5 @@ class Migration(migrations.Migration):
             model_name="start",
             index=models.Index(fields=["name", "number"], name="steadybeat_start_number"),
         ),
+        migrations.RunPython(keep_no_statistics_on_lines, migrations.RunPython.noop),
     ]

@@ -10,6 +10,7 @@ from steadybeat.tasks import tracing
 
 KEY_LIMIT = 1000
 LATEST = datetime(9000, 1, 1, tzinfo=UTC)
+_EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
 
 Duration = str | float | timedelta
 
@@ -54,4 +55,4 @@ def _instant(at: object) -> datetime:
         raise ValueError(f"at ({at}) has no time zone, so it could mean several times; give it a tzinfo")
     if at >= LATEST:
         raise ValueError(f"at must be before the year {LATEST.year}")
-    return at.astimezone(UTC)
+    return max(at, _EARLIEST).astimezone(UTC)

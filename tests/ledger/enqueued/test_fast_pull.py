@@ -73,7 +73,8 @@ def test_a_backlog_is_not_read_although_the_statistics_know_nothing_of_it(db):
         [(before,)] = fetch(rows_read)
         process = puller()
         ended = []
-        for _ in range(10):
+        for _ in range(15):  # Enough for PostgreSQL to settle on one plan for each statement.
+            process.rotation = process.rotation.restarted()
             [claim] = process.exchange(ended, claimant()).claims
             ended = [Ended(claim, Outcome(Status.SUCCEEDED))]
         sweeping.Sweeper().sweep()
