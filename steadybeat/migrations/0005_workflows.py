@@ -258,6 +258,10 @@ class Migration(migrations.Migration):
                 to="steadybeat.run",
             ),
         ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(fields=["workflow", "name"], name="steadybeat_step_name"),
+        ),
         migrations.AddConstraint(
             model_name="step",
             constraint=models.UniqueConstraint(fields=("workflow", "position"), name="steadybeat_step_once"),

@@ -47,6 +47,7 @@ class Step(Row):
 
     class Meta(Row.Meta):
         constraints = [models.UniqueConstraint(fields=["workflow", "position"], name="steadybeat_step_once")]
+        indexes = [models.Index(fields=["workflow", "name"], name="steadybeat_step_name")]
 
     def has_ancestor(self, position: int) -> bool:
         return bool(int(self.ancestors, 16) >> position & 1)

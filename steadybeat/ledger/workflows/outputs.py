@@ -25,7 +25,7 @@ class StoredOutputs:
         """For each name its output, or else the exception that asking for it raises."""
         found = {}
         if self._run.step_id:
-            named = self._earlier_steps().filter(name__in=[name for name in names if name.isprintable()])
+            named = self._steps().filter(name__in=[name for name in names if name.isprintable()])
             for position, name, status, output in named.values_list("position", "name", "run__status", "run__output"):
                 if self._step.has_ancestor(position):
                     found[name] = _if_whole(name, output) if status == Status.SUCCEEDED else _missing(name, status)
@@ -43,12 +43,13 @@ class StoredOutputs:
             follows = Run.objects.values_list("follows", flat=True).get(pk=self._step.workflow_id)
         return {follows["job"]: follows["output"]} if follows else {}
 
-    def _earlier_steps(self) -> QuerySet[Step]:
-        return Step.objects.filter(workflow_id=self._step.workflow_id, position__lt=self._step.position)
+    def _steps(self) -> QuerySet[Step]:
+        return Step.objects.filter(workflow_id=self._step.workflow_id)
 
     def _ancestors(self) -> dict[str, str]:
         """The status of each, by name."""
-        rows = self._earlier_steps().order_by("position").values_list("position", "name", "run__status")
+        earlier = self._steps().filter(position__lt=self._step.position).order_by("position")
+        rows = earlier.values_list("position", "name", "run__status")
         return {name: status for position, name, status in rows if self._step.has_ancestor(position)}
 
     def _of_no_ancestor(self, name: str) -> Any:
@@ -58,7 +59,7 @@ class StoredOutputs:
             what = "".join(f'follows only "{job}"' for job in self._followed) or "is no step, and follows no run"
             return KeyError(f'no output "{name}": this run {what}')
         step = self._step
-        if name.isprintable() and name != step.name and Step.objects.filter(workflow_id=step.workflow_id, name=name):
+        if name.isprintable() and name != step.name and self._steps().filter(name=name).exists():
             return KeyError(f'the step "{step.name}" does not come after "{name}"; add that to its after')
         hint = suggestion(name, [*self._ancestors(), *self._followed])
         return KeyError(f'no step "{name}" comes before "{step.name}"{hint}')
