@@ -13,6 +13,8 @@ from steadybeat.alerts.rules import outcomes
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import signals as ledger_signals
 from steadybeat.ledger.db import migrate
+from steadybeat.ledger.upkeep import wakeups
+from steadybeat.ledger.workflows.waits.wakeups import committed as wakeups_committed
 from steadybeat.tasks import alerting, beat, checks, run_job, run_log, schedulers
 from steadybeat.tasks.bridge.checks import check_schedules
 from steadybeat.tasks.bridge.other_beats import stock_beat
@@ -43,6 +45,7 @@ def _connect_ledger_signals() -> None:
     ledger_signals.run_requested.connect(hints.on_run_requested)
     ledger_signals.job_changed.connect(reporting.on_job_changed)
     ledger_signals.job_changed.connect(outcomes.on_job_changed)
+    wakeups_committed.connect(wakeups.on_committed)
 
 
 def _register_system_checks() -> None:

@@ -52,7 +52,7 @@ def trail():
 
 def test_the_role_of_each_route_follows_from_what_it_does():
     for method, path, role in ROUTES:
-        looks = method == "GET" or path == "/preview"
+        looks = method == "GET" or path in ("/preview", "/runs/{run_id}/approve")  # There the group decides.
         edits = path in ("/jobs", "/jobs/{name}", "/jobs/{name}/policies")
         assert role == ("viewer" if looks else "admin" if edits else "operator"), (method, path)
 
@@ -99,7 +99,10 @@ def test_roles_are_permissions_that_a_group_can_hold():
     nothing = [role("customer"), role("staff", is_staff=True), role("left", on_call, is_active=False)]
     assert [*nothing, role_of(AnonymousUser())] == [None] * 4
     listed = json.loads(steadybeat("user", "list", "--json").stdout)
-    assert listed == [{"name": "member", "role": "operator"}, {"name": "root", "role": "admin"}]
+    assert listed == [
+        {"name": "member", "role": "operator", "groups": ["on call"]},
+        {"name": "root", "role": "admin", "groups": []},
+    ]
     assert "would stay operator" in steadybeat("user", "set-role", "member", "viewer", status=1).stderr
     assert "no role" in steadybeat("user", "delete", "customer", status=1).stderr
     assert trail() == []

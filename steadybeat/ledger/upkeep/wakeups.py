@@ -10,7 +10,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django import db
-from django.dispatch import receiver
 
 from steadybeat.executors.outcome import Cause, Status
 from steadybeat.ledger import queries
@@ -47,8 +46,7 @@ def settle(txn: Transaction, job: Job, run: Run) -> None:
         Transition.POLL_AGAIN.apply(run, txn.now)
 
 
-@receiver(wakeups.committed)
-def _handle_at_once(wakeups: list[Wakeup], **_: Any) -> None:
+def on_committed(wakeups: list[Wakeup], **_: Any) -> None:
     with suppress(db.Error):
         _handle_all(wakeups[:AT_ONCE], AT_ONCE)
 
@@ -105,7 +103,7 @@ def _serve_events(subject: str, limit: int) -> bool:
         by_workflow[job.workflow_id].append(job)
     now = database.now()
     for jobs in by_workflow.values():
-        while event_waits.unused_for(jobs[0], now).exists() and (waiting := _longest_waiting(jobs)):
+        while (waiting := _longest_waiting(jobs)) and event_waits.unused_for(jobs[0], now).exists():
             if not limit:
                 return False
             limit -= 1

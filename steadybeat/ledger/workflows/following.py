@@ -84,6 +84,7 @@ def _watch(txn: Transaction, names: Collection[str]) -> None:
     among, params = sql.one_of("name", names)
     for job in txn.lock(Job, f"{among} ORDER BY id", params):
         if not job.is_followed:
+            if not admission.needs_job_lock(job):
+                admission.count_admitted(txn, job)  # Enqueued runs that are under way must end with their job locked.
             job.is_followed = True
-            admission.count_admitted(txn, job)  # Enqueued runs that are under way must end with their job locked.
             wakeups.for_subject(txn, wakeups.JOB + job.name)

@@ -19,6 +19,8 @@ BODIES = {
     "mute_everything": {"duration": "1h"},
     "set_policies": {"timeout": "1m"},
     "act_on_jobs": {"action": "run", "jobs": ["job"]},
+    "send_event": {"name": "file"},
+    "approve_step": {"step": "signoff"},
     "create_job": {"name": "new", "executor": "noop", "schedule": "manual"},
     "replace_job": {"version": 1, "executor": "noop", "schedule": "manual"},
     "update_job": {"version": 1},

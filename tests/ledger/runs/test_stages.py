@@ -9,10 +9,11 @@ import pytest
 
 import steadybeat
 from steadybeat.executors.outcome import Outcome
+from steadybeat.executors.runtime import polling
 from steadybeat.ledger import operations
 from steadybeat.ledger.enqueued import sweeping
 from steadybeat.ledger.models import Part, Run, Stage, Status
-from steadybeat.ledger.runs import leases, outbox, parts, plain_tasks
+from steadybeat.ledger.runs import finishing, leases, outbox, parts, plain_tasks
 from steadybeat.ledger.runs.stages import NEW, IllegalTransitionError, Transition
 from steadybeat.ledger.upkeep import reaping, resending
 from tests.support import engine
@@ -180,6 +181,13 @@ def walk_workflows(clock):
     clock.advance(minutes=1)
     reaping.reap()
     assert (stage_of(run), run.status) == ("done", "succeeded")
+    define("flow", executor=None, steps={"look": {"executor": "noop", "poll": "1m", "timeout": "1h"}})
+    look = engine.steps(engine.start_workflow(run_now("flow")))["look"]
+    finishing.report_outcome(claim(look).run, polling.judged(SUCCESS))
+    assert stage_of(look) == "waiting"
+    clock.advance(minutes=1)
+    reaping.reap()
+    assert stage_of(look) == "unsent"
 
 
 @pytest.mark.every_database
