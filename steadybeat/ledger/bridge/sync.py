@@ -18,6 +18,7 @@ from steadybeat.ledger.runs.next_slot import flag
 from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits
+from steadybeat.ledger.workflows import following
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class _Batch:
         """By row id."""
         self._taken_names: set[str] = set()
         self._still_running: set[str] = set()
+        self._awaited_names: set[str] = set()
 
     def mirror(self, ids: set[int], created: set[int]) -> list[Correction]:
         self._load(ids, created)
@@ -77,6 +79,7 @@ class _Batch:
             use = sync_context.name_use(wanted)
             self._taken_names |= use.jobs.keys()
             self._still_running |= use.still_running
+            self._awaited_names |= use.awaited
             # If another row's job has one of these names, sync that row too: it was renamed or deleted.
             holders = {pk for pk in use.jobs.values() if pk is not None}
             ids = holders - (ids - created) - self._mirrors.keys()
@@ -189,6 +192,8 @@ class _Batch:
         job.set_problem(row.problem or job.policy_error)
         job.retired_at = None
         job.version += 1
+        if job.awaits or job.name in self._awaited_names:
+            following.link(txn, [job])
         next_slot.change_policy(job, expires=row.expires_after)
         if must_plan:
             self._plan(job, mirror, row)

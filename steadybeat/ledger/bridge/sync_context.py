@@ -11,6 +11,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Marker, Place
 from steadybeat.ledger.models.periodic_task import Mirror
 from steadybeat.ledger.runs import places
+from steadybeat.ledger.workflows.waits import wakeups
 
 OPTIONS_MARKER = "bridge.options"
 
@@ -45,19 +46,24 @@ class NameUse(NamedTuple):
     """The names that are taken by a job, each with the id of that job's row, or None."""
     still_running: set[str]
     """The names of deleted jobs that still have an active run."""
+    awaited: set[str]
+    """The names that a job follows, or a step waits for."""
 
 
 def name_use(names: Collection[str]) -> NameUse:
     if not names:
-        return NameUse({}, set())
+        return NameUse({}, set(), set())
     by_place = {places.of_deleted_job(name): name for name in names}
+    by_subject = {wakeups.JOB + name: name for name in names}
     found = sql.fetch(
         f"SELECT job.name, mirror.id, 1 FROM {Job._meta.db_table} job "
         f"LEFT JOIN {Mirror._meta.db_table} mirror ON mirror.job_id = job.id WHERE job.name IN ({sql.marks(names)}) "
-        f"UNION ALL SELECT name, NULL, 0 FROM {Place._meta.db_table} WHERE name IN ({sql.marks(by_place)})",
-        [*names, *by_place],
+        f"UNION ALL SELECT name, NULL, 0 FROM {Place._meta.db_table} WHERE name IN ({sql.marks(by_place)}) "
+        f"UNION ALL SELECT awaits, NULL, 0 FROM {Job._meta.db_table} WHERE awaits IN ({sql.marks(by_subject)})",
+        [*names, *by_place, *by_subject],
     )
     return NameUse(
         {name: row_id for name, row_id, is_job in found if is_job},
         {by_place[name] for name, _, is_job in found if not is_job and name in by_place},
+        {by_subject[name] for name, _, is_job in found if not is_job and name in by_subject},
     )

@@ -8,7 +8,7 @@ from steadybeat.ledger import operations
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.runs import postgres_fast_path
 from steadybeat.ledger.workflows import following
-from tests.support import engine, waits
+from tests.support import engine, periodic, waits
 from tests.support.clock import at
 
 
@@ -84,3 +84,14 @@ def test_the_link_is_by_name_and_ends_with_the_follower(db):
     engine.define("next")
     following.review()
     assert not Job.objects.filter(is_followed=True).exists()
+
+
+@pytest.mark.every_database
+def test_a_periodic_task_that_takes_the_name_is_followed(db):
+    periodic.switch()
+    engine.define()
+    follow()
+    operations.delete("job", actor="test")
+    periodic.create(**periodic.every(1))
+    engine.execute(engine.run_now())
+    assert len(engine.runs("next")) == 1
