@@ -28,10 +28,15 @@ class Event(NamedTuple):
     slot: datetime | None = None
     is_enqueued: bool = False
     """Whether it is the end of an enqueued run, and so perhaps of one among very many."""
+    step_run_id: uuid.UUID | None = None
 
     @classmethod
     def for_run(cls, rule: str, summary: str, run: Run) -> "Event":
         return cls(rule, summary, run.id, run.scheduled_for, run.trigger == Trigger.ENQUEUED and run.is_finished)
+
+    @classmethod
+    def for_step(cls, rule: str, summary: str, workflow: Run, step_run_id: uuid.UUID | None) -> "Event":
+        return cls.for_run(rule, summary, workflow)._replace(step_run_id=step_run_id)
 
 
 def get_alert_state(job: Job, key: str) -> Any:
@@ -155,6 +160,7 @@ def enqueue_alert(incident: Incident | None, job: Job | None, event: Event, now:
         rule=event.rule,
         summary=event.summary,
         run_id=event.run_id,
+        step_run_id=event.step_run_id,
         slot=event.slot,
     )
     table.insert([alert])

@@ -11,7 +11,7 @@ from django.db import models
 from steadybeat.ledger.models import Job, Row
 from steadybeat.ledger.models.fields import ExactName, JsonText
 
-__all__ = ["Alert", "ChannelState", "Delivery", "Incident", "Mute", "StaleCheck"]
+__all__ = ["Alert", "ChannelState", "DeadlineCheck", "Delivery", "Incident", "Mute", "StaleCheck", "StepCheck"]
 
 
 class Rule(StrEnum):
@@ -20,11 +20,13 @@ class Rule(StrEnum):
     OVERDUE = "overdue"
     SLOW = "slow"
     STALE = "stale"
+    LATE = "late"
     INVALID = "invalid"
     REMINDER = "reminder"
     RECOVERED = "recovered"
     CLOSED = "closed"
     SUCCEEDED = "succeeded"
+    APPROVAL = "approval"
     NO_BEAT = "no-beat"
     NO_WORKER = "no-worker"
     BROKER_DOWN = "broker-down"
@@ -33,6 +35,7 @@ class Rule(StrEnum):
 
 CLOSING_RULES = (Rule.RECOVERED, Rule.CLOSED)
 SUCCESS_RULES = (*CLOSING_RULES, Rule.SUCCEEDED)
+HARMLESS_RULES = (*SUCCESS_RULES, Rule.APPROVAL)
 
 
 class Incident(Row):
@@ -95,6 +98,7 @@ class Alert(Row):
     rule = models.CharField(max_length=50)
     summary = models.TextField()
     run_id = models.UUIDField(null=True)
+    step_run_id = models.UUIDField(null=True, help_text="The run of the step that it is about, in that workflow's run.")
     slot = models.DateTimeField(null=True)
     timezone = models.CharField(max_length=64, default="UTC")
     count = models.BigIntegerField(default=0, help_text="Failures in a row.")
@@ -152,4 +156,20 @@ class StaleCheck(Row):
 
     job = models.OneToOneField(Job, models.DO_NOTHING, primary_key=True, related_name="+", db_constraint=False)
     since = models.DateTimeField(help_text="Time before this, such as a pause, does not count.")
+    due_at = models.DateTimeField(db_index=True)
+
+
+class DeadlineCheck(Row):
+    """When to next check a job's slots against its `finish_by`."""
+
+    job = models.OneToOneField(Job, models.DO_NOTHING, primary_key=True, related_name="+", db_constraint=False)
+    since = models.DateTimeField(help_text="The slots before this have been checked.")
+    due_at = models.DateTimeField(db_index=True)
+
+
+class StepCheck(Row):
+    """A step has not succeeded. Its transaction cannot lock the workflow's job, so the incident is opened later."""
+
+    run_id = models.UUIDField(primary_key=True)
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
     due_at = models.DateTimeField(db_index=True)

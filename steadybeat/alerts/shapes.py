@@ -43,6 +43,9 @@ class Alert(Shape):
     rule: str
     summary: str
     run: _RunId
+    step_run: Annotated[UUID | None, Computed(lambda alert: alert.step_run_id)] = Field(
+        description="If `run` is a workflow's: the run of the step that the alert is about."
+    )
     slot: Time | None
     count: int
     created_at: Time

@@ -14,10 +14,11 @@ from steadybeat.cli import run_report
 from steadybeat.cli.failures import Failure
 from steadybeat.cli.paging import PAGE
 from steadybeat.cli.terminal import escaped, local_time, say, warn
+from steadybeat.cli.transcript import Entry, Transcript
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, LogLine, NodeKind, Run, Status, Trigger
+from steadybeat.ledger.models import Job, NodeKind, Run, Status, Trigger
 
 POLL_SECONDS = 0.2
 BACKFILL_POLL_SECONDS = 0.5
@@ -31,8 +32,10 @@ def warn_if_nothing_can_run(job: Job) -> None:
     alive = {NodeKind.BEAT: nodes.live(NodeKind.BEAT, now).exists(), NodeKind.WORKER: bool(served)}
     if absent := [role for role in alive if not alive[role]]:
         warn(f'no {" and no ".join(absent)} is alive, so nothing runs for now; see "steadybeat up"')
-    elif (queue := job.policy.queue) and not any(queue in queues for queues in served):
-        warn(f'no live Steadybeat worker serves the queue "{queue}"')
+        return
+    for queue in dict.fromkeys([job.policy.queue, *(step.queue for step in job.policy.steps.values())]):
+        if queue and not any(queue in queues for queues in served):
+            warn(f'no live Steadybeat worker serves the queue "{queue}"')
 
 
 @contextmanager
@@ -52,16 +55,14 @@ def _read_with_retries(read: Callable[[], T]) -> T:
     return database.with_retries(read, purpose="read the ledger", timeout=OUTAGE_TIMEOUT_SECONDS)
 
 
-def follow(run: Run, on_line: Callable[[LogLine], None]) -> Run:
+def follow(run: Run, on_line: Callable[[Entry], None]) -> Run:
     """Calls `on_line` for each log line as it arrives, and returns the finished run."""
-    last_line = 0
+    transcript = Transcript(run)
     while True:
-        run, lines = _read_with_retries(partial(_poll, run, last_line))
-        for line in lines:
+        for line in _read_with_retries(transcript.read):
             on_line(line)
-            last_line = line.pk
-        if run.is_finished:
-            return run
+        if transcript.run.is_finished:
+            return transcript.run
         time.sleep(POLL_SECONDS)
 
 
@@ -74,11 +75,6 @@ def follow_attempts(run: Run, job: Job) -> Run:
             return run
         run = retry
         say(f"\nAttempt {run.attempt} is run {run.id}, due {local_time(run.ready_at, job.zone)}")
-
-
-def _poll(run: Run, last_line: int) -> tuple[Run, list[LogLine]]:
-    # The run is read before the log, so that no line is missed if the run has finished.
-    return queries.get_run(run.id), list(queries.log_of(run, after=last_line))
 
 
 def attempt_after(run: Run) -> Run | None:

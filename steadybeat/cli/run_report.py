@@ -2,17 +2,25 @@
 
 import json
 import logging
+from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import click
 
-from steadybeat.cli.terminal import coloured, escaped, local_time, rough_duration, say
-from steadybeat.ledger.models import LogLine, Run, Stage, Status, Trigger
+from steadybeat.cli.terminal import coloured, escaped, local_time, print_table, rough_duration, say
+from steadybeat.cli.transcript import Entry
+from steadybeat.ledger.models import Run, Stage, Status, Trigger
+from steadybeat.ledger.workflows.graph import PENDING, Outline
+
+STEPS_SHOWN = 40
+_STEPS_NAMED = 3
+_UNREMARKABLE = (Status.SUCCEEDED, Status.SKIPPED, PENDING)
 
 
-def took(run: Run, now: datetime) -> str:
+def took(run: Run | Outline, now: datetime) -> str:
     return rough_duration((run.finished_at or now) - run.started_at) if run.started_at else ""
 
 
@@ -45,17 +53,47 @@ def part_counts(run: Run) -> list[str]:
     ]
 
 
+def step_counts(steps: Sequence[Outline]) -> str:
+    """Such as "steps: 3 succeeded, 1 failed (post), 2 pending"."""
+    counts = []
+    for status, count in Counter(step.status for step in steps).items():
+        is_named = status not in _UNREMARKABLE and count <= _STEPS_NAMED
+        names = f" ({', '.join(step.name for step in steps if step.status == status)})" if is_named else ""
+        counts.append(f"{count:,} {status}{names}")
+    return f"steps: {', '.join(counts)}" if counts else ""
+
+
+def print_steps(steps: Sequence[Outline], now: datetime) -> None:
+    """Of a large graph, those that have failed or are under way are the last to be left out."""
+    urgent_first = sorted(steps, key=lambda step: (step.status in _UNREMARKABLE, step.status == Status.QUEUED))
+    shown = set(urgent_first[:STEPS_SHOWN])
+    rows = (
+        [step.name, step.status, str(step.id or "-"), took(step, now) or "-", _step_remarks(step)]
+        for step in steps
+        if step in shown
+    )
+    print_table(("step", "status", "run", "took"), rows)
+    if rest := len(steps) - len(shown):
+        say(f"... and {rest:,} more, which --json lists")
+
+
+def _step_remarks(step: Outline) -> str:
+    attempt = f"attempt {step.attempt}" if step.attempt and step.attempt > 1 else ""
+    return "; ".join(filter(None, ["succeeded earlier" if step.is_carried else attempt, step.reason]))
+
+
 def print_settings(settings: dict[str, Any] | None) -> None:
     if settings:
         say(f"settings: {json.dumps(settings, ensure_ascii=False)}")
 
 
-def print_line(line: LogLine, zone: ZoneInfo) -> None:
+def print_line(line: Entry, zone: ZoneInfo) -> None:
     time = click.style(f"{line.at.astimezone(zone):%H:%M:%S}", dim=True)
     level = "" if line.level == logging.INFO else f"{logging.getLevelName(line.level)} "
     colour = "red" if line.level >= logging.ERROR else "yellow" if line.level >= logging.WARNING else None
     text = escaped(line.text, lines=True).rstrip("\n").replace("\n", "\n" + " " * 10)
-    click.echo(f"{time}  {click.style(level, fg=colour)}{text}")
+    step = click.style(f"[{escaped(line.step)}] ", bold=True) if line.step else ""
+    click.echo(f"{time}  {step}{click.style(level, fg=colour)}{text}")
 
 
 def print_outcome(run: Run) -> None:

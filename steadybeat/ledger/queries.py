@@ -18,6 +18,8 @@ RESULTS = (Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED, Statu
 """The statuses of runs that were dispatched and have ended, unlike the records of skipped and missed slots."""
 ADMITTED = (Stage.HELD, Stage.BLOCKED, *CLAIMABLE, Stage.RUNNING, Stage.SPREAD, Stage.WAITING)
 """The stages of all unfinished runs but the enqueued ones that are delayed or in a line, which may be millions."""
+NOT_A_STEP = ~Q(trigger=Trigger.STEP)
+"""Lists and counts of all runs have a workflow's run once, and none of its steps."""
 _NAMES_COMPARED = 5000
 _CANCELLED_SEARCHED = 500
 _SEARCH_LENGTH = 255

@@ -26,7 +26,8 @@ def listed(
 ) -> QuerySet[Run] | Unindexed[Run]:
     """For `read_page`, in the order "-id". Only a job's list can be filtered by `trigger`. `without` names columns."""
     if not job:
-        return Unindexed(Run, partial(_of_all_jobs, status, without)) if status else Run.objects.defer(*without)
+        every_run = Run.objects.filter(queries.NOT_A_STEP).defer(*without)
+        return Unindexed(Run, partial(_of_all_jobs, status, without)) if status else every_run
     if trigger == Trigger.ENQUEUED and not (has_enqueued_runs(job) or queries.admitted([job.pk]).exists()):
         return Run.objects.none()
     if trigger and trigger != Trigger.ENQUEUED:
@@ -47,20 +48,20 @@ def first_of_each_job(status: str, count: int, start: Any = None, is_descending:
     of_status = queries.with_status(status)
     if of_status.values("id")[FEW : FEW + 1]:
         own = _next_ids(queries.with_status(status, OuterRef("pk")), start, is_descending)
-        found = Job.objects.annotate(first=Subquery(own[:1])).values_list("pk", "first")
+        found = Job.objects.filter(workflow_id=None).annotate(first=Subquery(own[:1])).values_list("pk", "first")
         firsts = [(job_id, first) for job_id, first in found if first]
     else:
-        rows = beyond(of_status, "id", start, is_descending).values_list("job_id", "id")
+        rows = beyond(of_status.filter(queries.NOT_A_STEP), "id", start, is_descending).values_list("job_id", "id")
         firsts = list(dict(rows.reverse() if is_descending else rows).items())
     return dict(sorted(firsts, key=lambda pair: pair[1], reverse=is_descending)[:count])
 
 
 def _of_all_jobs(status: str, without: Sequence[str], start: Any, is_descending: bool, count: int) -> QuerySet[Run]:
     nearby = beyond(Run.objects.order_by("-id" if is_descending else "id"), "id", start, is_descending)
-    statuses = list(nearby.values_list("status", flat=True)[:NEARBY])
-    if statuses.count(status) >= count or len(statuses) < NEARBY:
+    kinds = list(nearby.values_list("status", "trigger")[:NEARBY])
+    if sum(each == status and trigger != Trigger.STEP for each, trigger in kinds) >= count or len(kinds) < NEARBY:
         # Comparing an expression keeps the database off the index on status, whose matches it would have to sort.
-        return nearby.alias(state=Lower("status")).filter(state=status).defer(*without)
+        return nearby.alias(state=Lower("status")).filter(queries.NOT_A_STEP, state=status).defer(*without)
     ids: list[uuid.UUID] = []
     for job_id, first in first_of_each_job(status, count, start, is_descending).items():
         if len(ids) == count and (first < ids[-1] if is_descending else first > ids[-1]):

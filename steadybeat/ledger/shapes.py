@@ -5,12 +5,12 @@ appear in the OpenAPI document.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from types import NoneType
-from typing import Annotated, Any, ClassVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 from uuid import UUID
 
 from pydantic import BaseModel, Field, PlainSerializer, WithJsonSchema
@@ -18,6 +18,7 @@ from pydantic import BaseModel, Field, PlainSerializer, WithJsonSchema
 from steadybeat.ledger import models
 from steadybeat.ledger.models import Cause, Origin, Status, Trigger
 from steadybeat.ledger.queries import State
+from steadybeat.ledger.workflows import graph
 from steadybeat.ledger.workload import COUNT_LIMIT, Workload
 
 Time = Annotated[
@@ -149,9 +150,38 @@ class Work(Shape):
     worker: str | None
 
 
+class Step(Shape):
+    name: str
+    status: Status | Literal["pending"] = Field(description="`pending` until the steps before it have ended.")
+    id: UUID | None = Field(description="The run of its latest attempt. Null while it is pending.")
+    attempt: int | None
+    cause: Cause | None
+    reason: str | None
+    started_at: Time | None
+    finished_at: Time | None
+    carried: Annotated[bool, Computed(lambda step: step.is_carried)] = Field(
+        description="It succeeded in an earlier attempt of the workflow, and is not repeated."
+    )
+
+
+class Graphs:
+    """What some runs have to do with workflows. It takes two queries at most, and none for other runs."""
+
+    def __init__(self, runs: Sequence[models.Run]) -> None:
+        self.steps = graph.outlines(runs) if any(run.steps_left is not None for run in runs) else {}
+        self.memberships = graph.memberships(runs) if any(run.step_id for run in runs) else {}
+
+
+def _steps(run: models.Run, _job: models.Job, graphs: Graphs, *_: Any) -> list[dict[str, Any]]:
+    return [Step.data(step) for step in graphs.steps.get(run.id, ())]
+
+
+def _of_membership(key: str) -> Computed:
+    return Computed(lambda run, job, graphs, *_: getattr(graphs.memberships.get(run.step_id), key, None))
+
+
 class Run(Work):
-    # A deleted job's name has a suffix after a tab, which frees the name.
-    job: Annotated[str, Computed(lambda run, job, *_: job.name.partition("\t")[0])]
+    job: Annotated[str, Computed(lambda run, job, *_: job.label)] = Field(description="For a step: WORKFLOW/STEP.")
     trigger: Trigger
     scheduled_for: Annotated[Time | None, Computed(lambda run, *_: run.scheduled_for or run.requested_for)]
     slot_count: int = Field(description="A missed or skipped record may stand for a stretch of slots.")
@@ -163,6 +193,12 @@ class Run(Work):
     ready_at: Time = Field(description="When it is or was due to start.")
     key: str | None = Field(description="Only for an enqueued run.")
     priority: Annotated[int, Computed(lambda run, *_: run.enqueue_priority)]
+    steps: Annotated[list[Step], Computed(_steps)] = Field(
+        description="Empty unless it is a workflow that has started."
+    )
+    workflow: Annotated[str | None, _of_membership("workflow")] = Field(description="For a step: its workflow's job.")
+    workflow_run: Annotated[UUID | None, _of_membership("workflow_run")]
+    step: Annotated[str | None, _of_membership("step")]
 
     # The commands print a run's keys in a different order from the API.
     key_order = (
@@ -189,4 +225,10 @@ def job_data(job: models.Job, now: datetime, workload: Workload) -> dict[str, An
 
 def run_data(run: models.Run, job: models.Job) -> dict[str, Any]:
     """Takes the job, since reading `run.job` could cost a query for each run."""
-    return Run.data(run, job)
+    return Run.data(run, job, Graphs([run]))
+
+
+def runs_data(runs: Sequence[models.Run], job: models.Job | None = None) -> list[dict[str, Any]]:
+    """Without `job`, each run must have its own attached."""
+    graphs = Graphs(runs)
+    return [Run.data(run, job or run.job, graphs) for run in runs]

@@ -153,7 +153,7 @@ class Transaction:
             at=self.now,
             actor=actor[:255],
             action=action,
-            job_name=job.name if job else "",
+            job_name=(job.label if job.workflow_id else job.name) if job else "",
             detail=detail,
         )
 

@@ -61,9 +61,9 @@ def workload_of(job: Job, now: datetime) -> Workload:
 
 
 def total(now: datetime) -> Workload:
-    """Of all jobs."""
+    """Of all jobs. A workflow counts as one running run, whatever its steps do."""
     counts = Counter[str]()
-    for status, count in queries.admitted().values_list("status").annotate(count=Count("*")):
+    for status, count in queries.admitted().filter(queries.NOT_A_STEP).values_list("status").annotate(count=Count("*")):
         counts["running" if status == Status.RUNNING else "waiting"] += count
     pending, delayed = (Run.objects.filter(stage=stage).order_by("due_at") for stage in (Stage.PENDING, Stage.DELAYED))
     backlogs = [("waiting", pending), *_due_and_not(delayed, now)]

@@ -29,6 +29,29 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="DeadlineCheck",
+            fields=[
+                (
+                    "job",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to="steadybeat.job",
+                    ),
+                ),
+                ("since", models.DateTimeField(help_text="The slots before this have been checked.")),
+                ("due_at", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Event",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
@@ -121,6 +144,18 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="StepCheck",
+            fields=[
+                ("run_id", models.UUIDField(primary_key=True, serialize=False)),
+                ("due_at", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Wakeup",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
@@ -141,6 +176,13 @@ class Migration(migrations.Migration):
                 "default_permissions": (),
                 "base_manager_name": "objects",
             },
+        ),
+        migrations.AddField(
+            model_name="alert",
+            name="step_run_id",
+            field=models.UUIDField(
+                help_text="The run of the step that it is about, in that workflow's run.", null=True
+            ),
         ),
         migrations.AddField(
             model_name="job",
@@ -256,6 +298,17 @@ class Migration(migrations.Migration):
                 on_delete=django.db.models.deletion.DO_NOTHING,
                 related_name="+",
                 to="steadybeat.run",
+            ),
+        ),
+        migrations.AddField(
+            model_name="stepcheck",
+            name="job",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="steadybeat.job",
             ),
         ),
         migrations.AddIndex(

@@ -14,7 +14,7 @@ from django.core import checks
 from steadybeat.alerts import platform
 from steadybeat.alerts.delivery import channels, due, outbox
 from steadybeat.alerts.delivery.dispatcher import Dispatcher
-from steadybeat.alerts.rules import followup, overdue, stale
+from steadybeat.alerts.rules import deadlines, followup, overdue, stale, workflows
 from steadybeat.alerts.rules.database_down import DatabaseWatch
 from steadybeat.config import ConfigError
 from steadybeat.ledger import nodes
@@ -91,6 +91,7 @@ class AlertDuties:
         if self._node.role == NodeKind.BEAT and not self._has_applied_defaults:
             channel_names.record(self._node)
             stale.apply_project_default()
+            deadlines.apply_project_default()
             self._has_applied_defaults = True
         # A stopping worker may outlive its beat until its last run ends, and must not report that beat as missing.
         if self._is_active and not shutdown.has_begun():
@@ -99,7 +100,7 @@ class AlertDuties:
             overdue.sweep(live, self._default_queue)
 
     def process_due(self) -> bool:
-        """Send the due alerts, and run the due follow-ups and staleness checks. Returns True if more are due."""
+        """Send the due alerts, and run the due follow-ups and checks. Returns True if more are due."""
         self._dispatcher.record_results()
         if not self._is_active:
             return False
@@ -108,6 +109,8 @@ class AlertDuties:
         has_more = pending.deliveries and self._dispatcher.dispatch()
         has_more |= pending.follow_ups and followup.follow_up(self._default_queue)
         has_more |= pending.stale_checks and self._can_detect_lateness(database.now()) and stale.sweep()
+        has_more |= pending.deadlines and deadlines.sweep()
+        has_more |= pending.failed_steps and workflows.sweep()
         return has_more
 
     def _can_detect_lateness(self, now: datetime) -> bool:

@@ -9,7 +9,7 @@ from celery import signals as celery_signals
 from django.apps import apps
 from django.core.checks import Tags, register
 
-from steadybeat.alerts.rules import outcomes
+from steadybeat.alerts.rules import outcomes, workflows
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import signals as ledger_signals
 from steadybeat.ledger.db import migrate
@@ -42,6 +42,7 @@ def _connect_ledger_signals() -> None:
     ledger_signals.run_finished.connect(outcomes.on_run_finished)
     ledger_signals.run_finished.connect(run_log.on_run_finished)
     ledger_signals.successes_counted.connect(outcomes.on_successes_counted)
+    ledger_signals.approval_requested.connect(workflows.on_approval_requested)
     ledger_signals.run_requested.connect(hints.on_run_requested)
     ledger_signals.job_changed.connect(reporting.on_job_changed)
     ledger_signals.job_changed.connect(outcomes.on_job_changed)

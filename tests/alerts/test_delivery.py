@@ -17,34 +17,15 @@ from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Change, Node, NodeKind, Status
 from tests.support import engine
-from tests.support.alerting import Sender, fail, setting_options, succeed
+from tests.support.alerting import Sender, fail, succeed
 from tests.support.receivers import HttpReceiver
 from tests.support.waiting import wait_for
-
-options = pytest.fixture(setting_options)
-
-
-@pytest.fixture
-def hook(options):
-    with HttpReceiver() as receiver:
-        options(ALERT_URLS=receiver.url)
-        yield receiver
 
 
 @pytest.fixture
 def other():
     with HttpReceiver() as receiver:
         yield receiver
-
-
-@pytest.fixture
-def pager(hook, options, monkeypatch):
-    from apprise.plugins import pagerduty
-
-    monkeypatch.setitem(pagerduty.PAGERDUTY_API_LOOKUP, "us", f"http://127.0.0.1:{hook.port}/")
-    monkeypatch.setattr(pagerduty.NotifyPagerDuty, "request_rate_per_sec", 0)
-    options(ALERT_URLS="pagerduty://routing-key@api-key")
-    return lambda: [(payload["event_action"], payload["dedup_key"]) for payload in hook.payloads]
 
 
 def break_jobs(names):

@@ -6,7 +6,7 @@ from steadybeat.alerts import platform, settings
 from steadybeat.alerts.delivery import channels, due
 from steadybeat.alerts.delivery.dispatcher import Dispatcher
 from steadybeat.alerts.models import Alert
-from steadybeat.alerts.rules import followup, overdue, stale
+from steadybeat.alerts.rules import deadlines, followup, overdue, stale, workflows
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.models import Status
 from steadybeat.tasks.alerting import BridgedSchedulers
@@ -42,6 +42,10 @@ def raised(name=None):
     overdue.sweep(nodes.snapshot())
     if due.check().stale_checks:
         stale.sweep()
+    if due.check().deadlines:
+        deadlines.sweep()
+    if due.check().failed_steps:
+        workflows.sweep()
     if due.check().follow_ups:
         followup.follow_up()
     alerts = Alert.objects.filter(subject=name) if name else Alert.objects.all()

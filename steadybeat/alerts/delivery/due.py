@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident, StaleCheck
+from steadybeat.alerts.models import UNDELIVERED, Alert, DeadlineCheck, Delivery, Incident, StaleCheck, StepCheck
 from steadybeat.ledger.upkeep.due import evaluate, is_due
 
 
@@ -10,6 +10,8 @@ class DueWork(NamedTuple):
     deliveries: bool
     follow_ups: bool
     stale_checks: bool
+    deadlines: bool
+    failed_steps: bool
 
 
 def check() -> DueWork:
@@ -17,4 +19,4 @@ def check() -> DueWork:
     waiting = [f"(SELECT MIN(channel) FROM {table} WHERE state = '{state}') IS NOT NULL" for state in UNDELIVERED]
     deliveries = " OR ".join([is_due(Alert), *waiting])
     follow_ups = f"{is_due(Incident, 'recover_at')} OR {is_due(Incident, 'remind_at')}"
-    return DueWork(*evaluate(deliveries, follow_ups, is_due(StaleCheck)))
+    return DueWork(*evaluate(deliveries, follow_ups, *map(is_due, (StaleCheck, DeadlineCheck, StepCheck))))

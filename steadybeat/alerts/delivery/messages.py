@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from steadybeat.alerts.models import SUCCESS_RULES, Alert, Rule
+from steadybeat.alerts.models import HARMLESS_RULES, SUCCESS_RULES, Alert, Rule
 from steadybeat.config import text_option
 from steadybeat.executors.text import shortened
 from steadybeat.schedules import parse_zone
@@ -64,9 +64,10 @@ def _single(alert: Alert) -> tuple[str, list[str]]:
         slot = alert.slot.astimezone(parse_zone(alert.timezone))
         lines.append(f"Slot: {slot:%Y-%m-%d %H:%M:%S} {alert.timezone}")
     lines.append(f"Error: {alert.summary}" if alert.rule in (Rule.FAILED, Rule.FAILING) else alert.summary)
-    if alert.count and alert.rule not in SUCCESS_RULES:
+    if alert.count and alert.rule not in HARMLESS_RULES:
         lines.append(f"Failures in a row: {alert.count:,}")
-    return f"[{alert.rule}] {alert.subject}", list(map(_escape_mentions, lines))
+    step_links = [f"Step: {_address_of_run(alert.step_run_id)}"] if alert.step_run_id else []
+    return f"[{alert.rule}] {alert.subject}", [*map(_escape_mentions, lines), *step_links]
 
 
 def _digest(alerts: Sequence[Alert]) -> tuple[str, list[str]]:
@@ -79,9 +80,16 @@ def _digest(alerts: Sequence[Alert]) -> tuple[str, list[str]]:
 
 
 def _link(alert: Alert | None) -> str:
-    base = text_option("CONSOLE_URL").rstrip("/")
     if alert and alert.run_id:
-        return f"Run: {base}/runs/{alert.run_id}/" if base else f"Run: steadybeat logs {alert.run_id}"
-    if base:
+        return f"Run: {_address_of_run(alert.run_id)}"
+    if base := _console():
         return f"See: {base}/jobs/{alert.job_id}/" if alert and alert.job_id else f"See: {base}/"
     return "See: steadybeat alerts"
+
+
+def _address_of_run(run_id: uuid.UUID) -> str:
+    return f"{base}/runs/{run_id}/" if (base := _console()) else f"steadybeat logs {run_id}"
+
+
+def _console() -> str:
+    return text_option("CONSOLE_URL").rstrip("/")

@@ -11,8 +11,9 @@ from datetime import datetime
 from steadybeat.alerts import mutes, platform
 from steadybeat.alerts.delivery import messages
 from steadybeat.alerts.delivery.channels import Channel, select
-from steadybeat.alerts.models import CLOSING_RULES, SUCCESS_RULES, Alert, AlertState, Delivery, Incident, Rule
+from steadybeat.alerts.models import CLOSING_RULES, HARMLESS_RULES, Alert, AlertState, Delivery, Incident, Rule
 from steadybeat.ledger.db import database
+from steadybeat.ledger.models import Run
 from steadybeat.ledger.transaction import Transaction, transaction
 
 logger = logging.getLogger("steadybeat.alerts")
@@ -33,7 +34,7 @@ def route(channels: Sequence[Channel]) -> bool:
         for alert in alerts:
             router.route(alert)
     for alert in unlogged:
-        level = logging.INFO if alert.rule in SUCCESS_RULES else logging.WARNING
+        level = logging.INFO if alert.rule in HARMLESS_RULES else logging.WARNING
         logger.log(level, "Alert%s: %s", " (muted)" if alert.state == AlertState.MUTED else "", messages.line(alert))
     return len(alerts) == BATCH
 
@@ -45,6 +46,8 @@ class _Router:
         self._muted_until: dict[int | None, datetime] = dict(mutes.active(txn.now).values_list("job_id", "until"))
         incident_ids = {alert.incident_id for alert in alerts if alert.incident_id}
         self._open = set(Incident.objects.filter(pk__in=incident_ids, closed_at=None).values_list("pk", flat=True))
+        asked = [alert.step_run_id for alert in alerts if alert.step_run_id and alert.rule == Rule.APPROVAL]
+        self._unanswered = set(Run.objects.filter(pk__in=asked, finished_at=None).values_list("pk", flat=True))
         self._notified: defaultdict[object, set[str]] = defaultdict(set)
         earlier = Delivery.objects.filter(alert__incident_id__in=incident_ids)
         for incident_id, channel in earlier.values_list("alert__incident_id", "channel"):
@@ -53,7 +56,7 @@ class _Router:
     def route(self, alert: Alert) -> None:
         alert.due_at = None
         until = max(filter(None, map(self._muted_until.get, (None, alert.job_id))), default=None)
-        is_open = alert.incident_id in self._open
+        is_open = alert.incident_id in self._open if alert.incident_id else alert.step_run_id in self._unanswered
         if alert.rule in CLOSING_RULES:
             # Channels that got the problem get its end even when muted. Otherwise a pager would keep paging.
             notified = [channel for channel in self._channels if channel.name in self._notified[alert.incident_id]]

@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 from steadybeat.alerts import incidents, platform
 from steadybeat.alerts.incidents import Event
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, DeliveryState, Incident, Mute, Rule
-from steadybeat.alerts.rules import overdue
+from steadybeat.alerts.rules import deadlines, overdue
 from steadybeat.alerts.settings import rules_of
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
@@ -83,7 +83,7 @@ def _follow_up(incident: Incident, job: Job | None, now: datetime) -> None:
         incidents.close(incident, job, "its alerts were switched off", now)
         return
     if incident.recover_at and incident.recover_at <= now:
-        if not (job and job.problem):
+        if not (job and (job.problem or deadlines.has_late_run(job))):
             incidents.recover(incident, job, now)
             return
         incident.reset_recovery()

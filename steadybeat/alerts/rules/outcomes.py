@@ -7,12 +7,13 @@ from typing import Any
 from steadybeat.alerts import incidents, mutes
 from steadybeat.alerts.incidents import Event, get_alert_state, update_alert_state
 from steadybeat.alerts.models import Rule
-from steadybeat.alerts.rules import stale
+from steadybeat.alerts.rules import deadlines, stale, workflows
 from steadybeat.alerts.rules.waiting import WaitReasons
 from steadybeat.alerts.settings import Rules, rules_of
 from steadybeat.ledger.models import Cause, Job, Origin, Run, Status, Trigger
 from steadybeat.ledger.runs import finishing
 from steadybeat.ledger.slots import pauses
+from steadybeat.ledger.workflows import graph
 
 SUCCESS_NOTICE_GAP = timedelta(minutes=1)
 _EXPECTED_MISSES = (Cause.PAUSED, Cause.DISABLED, Cause.RETIRED, Cause.PREVIOUS_SCHEDULER, Cause.INVALID_SCHEDULE)
@@ -21,6 +22,9 @@ _EXPECTED_MISSES = (Cause.PAUSED, Cause.DISABLED, Cause.RETIRED, Cause.PREVIOUS_
 
 def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
     """For the success of a healthy job this makes no query."""
+    if job.workflow_id:
+        workflows.on_step_finished(job, run, now)
+        return
     rules = rules_of(job)
     if not rules.enabled or job.retired_at:
         return
@@ -51,6 +55,7 @@ def on_successes_counted(job: Job, run_id: uuid.UUID, count: int, now: datetime,
 def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
     rules = rules_of(job)
     stale.reschedule_check(job, rules, now)
+    deadlines.reschedule_check(job, rules, now)
     if action == "deleted":
         mutes.forget(job)
     if job.retired_at or not rules.enabled:
@@ -68,6 +73,8 @@ def _report_failure(job: Job, run: Run, rules: Rules, now: datetime) -> None:
     is_failing = job.failure_streak > rules.consecutive_failures
     error = f"lost: {run.reason}" if run.status == Status.LOST else run.reason or "no reason was given"
     event = Event.for_run(Rule.FAILING if is_failing else Rule.FAILED, error, run)
+    if step := graph.first_failure(run):
+        event = workflows.with_failed_step(event, step)
     incidents.report(job, event, now, is_failure=True, notify=is_failing or rules.failed)
 
 

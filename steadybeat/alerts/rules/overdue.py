@@ -5,34 +5,35 @@ The search takes no lock. Each finding is then checked again under its job's loc
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from itertools import islice
 from typing import Any, NamedTuple
 
-from django.db.models import Case, Count, Min, Q, QuerySet, When, Window
+from django.db.models import BigIntegerField, Case, Count, F, Min, Q, QuerySet, When, Window
 from django.db.models.functions import Coalesce, Greatest, RowNumber
 
 from steadybeat.alerts import incidents
 from steadybeat.alerts.incidents import Event, roughly
 from steadybeat.alerts.models import Incident, Rule
-from steadybeat.alerts.rules.waiting import WaitReasons, last_progress, was_resumed_since
-from steadybeat.alerts.settings import Rules, project_rules, rules_of
+from steadybeat.alerts.rules.late_runs import (
+    BLOCKED_SLOTS,
+    PAGING_CAUSES,
+    SLOW_AT_LEAST,
+    check_run,
+    check_steps,
+    only_waits,
+)
+from steadybeat.alerts.rules.waiting import WaitReasons, last_progress
+from steadybeat.alerts.settings import project_rules, rules_of
 from steadybeat.ledger import nodes, queries, sql, workload
 from steadybeat.ledger.enqueued import lines
-from steadybeat.ledger.models import Cause, Job, Run, Stage, Status, Trigger
-from steadybeat.ledger.models.run import CLAIMABLE, EXTRA_RUNS, REPLAYS, time_of_id
+from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
+from steadybeat.ledger.models.run import CLAIMABLE, REPLAYS
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import due
 
 BATCH = 50
-BLOCKED_SLOTS = 3
-SLOW_AT_LEAST = timedelta(hours=1)
-SLOW_FACTOR = 3
-RECENT_SUCCESSES = 100
 
-_ACTIVE = (*CLAIMABLE, Stage.BLOCKED, Stage.RUNNING, Stage.SPREAD)
-_PAGING_CAUSES = (Cause.WAITING_FOR_LOCK, Cause.UNREADABLE_POLICY)
-"""A run that is blocked for any other cause waits at a limit, as its job asks."""
-_AT_A_LIMIT = Q(stage=Stage.BLOCKED) & ~Q(cause__in=_PAGING_CAUSES)
+_ACTIVE = (*CLAIMABLE, Stage.BLOCKED, Stage.RUNNING)
+_AT_A_LIMIT = Q(stage=Stage.BLOCKED) & ~Q(cause__in=PAGING_CAUSES)
 _ALERTS_KEY = '"alerts"'
 _LARGE_COLUMNS = ("output", "error", "arguments", "progress", "levels", "definition", "parameters")
 
@@ -45,14 +46,15 @@ class Finding(NamedTuple):
 
 def sweep(live: nodes.Snapshot, default_queue: str = "") -> None:
     """Report what has become overdue or slow. `default_queue` is that of the jobs that name none."""
-    unfinished = [due.has_rows(Run, "line"), *(due.has_stage(Run, stage) for stage in queries.ADMITTED)]
-    if live.beats and not due.any_of(*unfinished):
+    unfinished = [due.has_rows(Run, "line"), *(due.has_stage(Run, stage) for stage in (*_ACTIVE, Stage.HELD))]
+    if live.beats and not due.any_of(*unfinished, *_parts_under_way()):
         return
     ongoing = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)
     # Skip backlogs that are already reported, as reading them is costly. `followup` rechecks them before a recovery.
     late = Incident.objects.filter(closed_at=None, job_id__isnull=False, rules__contains=f'"{Rule.OVERDUE}"')
     late_ids = late.values("job_id")
-    runs = Run.objects.exclude(status=Status.QUEUED, job_id__in=late_ids)
+    of_late = Job.objects.filter(workflow_id__in=late_ids).values("pk")
+    runs = Run.objects.exclude(Q(job_id__in=late_ids) | Q(job_id__in=of_late), status=Status.QUEUED)
     jobs = Job.objects.exclude(pk__in=late_ids)
     found = sorted(_findings(runs, jobs, live.now, default_queue), key=lambda finding: finding.job_id)
     for offset in range(0, len(found), BATCH):
@@ -66,7 +68,10 @@ def sweep(live: nodes.Snapshot, default_queue: str = "") -> None:
 
 def find(job_ids: Collection[int], now: datetime, default_queue: str) -> list[Finding]:
     """The findings for these jobs. Call it before locking them: its cost grows with the runs that are under way."""
-    return list(_findings(queries.admitted(job_ids), Job.objects.filter(pk__in=job_ids), now, default_queue))
+    of_steps = Job.objects.filter(workflow_id__in=job_ids).values_list("pk", flat=True)
+    return list(
+        _findings(queries.admitted([*job_ids, *of_steps]), Job.objects.filter(pk__in=job_ids), now, default_queue)
+    )
 
 
 def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime, default_queue: str) -> None:
@@ -83,10 +88,20 @@ def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime
             run = runs.get(found_run.id)
             if found_run.status == Status.QUEUED and not (run and run.status == Status.QUEUED):
                 # In a draining backlog the oldest run has already started, so check the next one.
-                run = queries.with_status(Status.QUEUED, job.pk).filter(id__gt=found_run.id).reverse().first()
-            events = [each for each in _check_run(job, run, reasons, now) if each.rule == event.rule] if run else []
+                run = queries.with_status(Status.QUEUED, found_run.job_id).filter(id__gt=found_run.id).reverse().first()
+            events = [each for each in _recheck(job, run, reasons, now) if each.rule == event.rule] if run else []
         for current in events:
             incidents.report(job, current, now)
+
+
+def _recheck(job: Job, run: Run, reasons: WaitReasons, now: datetime) -> Iterator[Event]:
+    if run.step_id:
+        return (event for _, _, event in check_steps([run], reasons, now))
+    return check_run(job, run, reasons, now)
+
+
+def _parts_under_way() -> list[str]:
+    return [due.has_stage(Part, stage) for stage in _ACTIVE]
 
 
 def lock_jobs(txn: Transaction, job_ids: Collection[int]) -> dict[int, Job]:
@@ -110,90 +125,30 @@ def _find_late_runs(runs: QuerySet[Run], reasons: WaitReasons, now: datetime) ->
     limits = (defaults.overdue_after, defaults.blocked_after, defaults.cycle_limit, defaults.slow_after, SLOW_AT_LEAST)
     # Filter in SQL, so that beat does not read a burst of new runs that cannot be late under the default rules.
     is_old = Q(created_at__lte=now - min(filter(None, limits)))
-    may_be_late = is_old | Q(retries__gt=0) | Q(job__policy_json__contains=_ALERTS_KEY)
+    is_step = Q(trigger=Trigger.STEP)
+    may_be_late = is_old | Q(retries__gt=0) | Q(job__policy_json__contains=_ALERTS_KEY) | is_step
     # Group each job's runs by status and by whether they are retries, and check only the oldest of each group.
-    group: list[Any] = ["job_id", "status", Case(When(retries__gt=0, then=1), default=0)]
+    # A workflow's new steps are one group, since it may release a thousand at once.
+    owner = Case(
+        When(is_step & ~is_old, then=-F("job__workflow_id")), default=F("job_id"), output_field=BigIntegerField()
+    )
+    group: list[Any] = [owner, "status", Case(When(retries__gt=0, then=1), default=0)]
     rank = Window(RowNumber(), partition_by=group, order_by=Coalesce("started_at", Greatest("ready_at", "created_at")))
-    oldest = runs.filter(may_be_late, ~_AT_A_LIMIT, stage__in=_ACTIVE).annotate(rank=rank).filter(rank=1)
+    # Any number of workflows may be spread too, so that stage is read only while some run waits for parts.
+    stages = (*_ACTIVE, Stage.SPREAD) if due.any_of(*_parts_under_way()) else _ACTIVE
+    oldest = (
+        runs.filter(may_be_late, ~_AT_A_LIMIT, stage__in=stages, steps_left=None).annotate(rank=rank).filter(rank=1)
+    )
     run_ids = list(oldest.values_list("id", flat=True))
     for offset in range(0, len(run_ids), 10 * BATCH):
         page = Run.objects.filter(pk__in=run_ids[offset : offset + 10 * BATCH]).select_related("job")
+        steps = []
         for run in page.defer(*_LARGE_COLUMNS, "job__settings", "job__description"):
-            yield from (Finding(run.job_id, event, run) for event in _check_run(run.job, run, reasons, now))
-
-
-def _check_run(job: Job, run: Run, reasons: WaitReasons, now: datetime) -> Iterator[Event]:
-    rules = rules_of(job)
-    if not rules.enabled or job.retired_at or run.stage in (Stage.HELD, Stage.DONE):
-        return
-    if summary := rules.overdue and (_late_start(job, run, rules, reasons, now) or _hang(job, run, rules, now)):
-        yield Event.for_run(Rule.OVERDUE, summary, run)
-        if rules.slow_after is None:
-            return  # The default `slow` limit is only for hangs that `overdue` does not report.
-    if run.started_at and _is_slow(job, rules, lasted := now - run.started_at):
-        yield Event.for_run(Rule.SLOW, f"Still running after {roughly(lasted)}.", run)
-
-
-def _is_slow(job: Job, rules: Rules, lasted: timedelta) -> bool:
-    if rules.slow_after is not None:
-        return timedelta() < rules.slow_after < lasted
-    if lasted <= SLOW_AT_LEAST:
-        return False
-    recent = queries.with_status(Status.SUCCEEDED, job.pk).values_list("started_at", "finished_at")
-    return all(lasted > SLOW_FACTOR * (end - start) for start, end in recent[:RECENT_SUCCESSES] if start and end)
-
-
-def _late_start(job: Job, run: Run, rules: Rules, reasons: WaitReasons, now: datetime) -> str:
-    if run.status != Status.QUEUED or (run.stage == Stage.BLOCKED and run.cause not in _PAGING_CAUSES):
-        return ""
-    # A retry is ready when its delay ends, a late slot once it is fired, and a held run when it gets its turn.
-    times = [run.ready_at, run.created_at]
-    if run.trigger != Trigger.ENQUEUED and not job.policy.runs_side_by_side:
-        times.append(job.last_finished_at or run.ready_at)
-    if job.policy.limits and run.stage in CLAIMABLE:  # It may have waited at a limit until now.
-        times.append(run.sent_at or run.due_at)
-    if now - max(times) <= rules.overdue_after:
-        return ""
-    if run.trigger == Trigger.ENQUEUED and _may_wait(job, run, reasons, now - rules.overdue_after):
-        return ""
-    return f"Not started after {roughly(now - run.ready_at)}: {reasons.why_waiting(job, run)}"
-
-
-def _may_wait(job: Job, run: Run, reasons: WaitReasons, since: datetime) -> bool:
-    """An enqueued run may wait while its job is stopped, or for as long as the backlog ahead of it is moving."""
-    # A delayed run is not behind the others: it needs a beat.
-    is_moving = run.stage != Stage.DELAYED and (reasons.is_running(job) or (last_progress(job) or since) > since)
-    return is_moving or not job.starts_enqueued_runs or was_resumed_since(job, since)
-
-
-def _hang(job: Job, run: Run, rules: Rules, now: datetime) -> str:
-    # Attempts that will be retried raise no alert, so together they count as one run.
-    is_retrying = run.retries and job.policy.retry.attempts != "unlimited" and run.trigger not in EXTRA_RUNS
-    if not (since := _first_tried_at(run) if is_retrying else run.started_at):
-        return ""
-    lasted = now - since
-    note = f" (attempt {run.attempt})" if is_retrying else ""
-    if job.is_second_delay:
-        return f"One cycle has lasted {roughly(lasted)}{note}." if lasted >= rules.cycle_limit else ""
-    if lasted >= rules.blocked_after and _has_blocked_slots(job, since, now):
-        return f"One run has lasted {roughly(lasted)}{note} and blocked at least {BLOCKED_SLOTS} slots."
-    return ""
-
-
-def _first_tried_at(run: Run) -> datetime:
-    """A run that is run again by hand stays in its series, but counts its retries anew."""
-    first = run.attempt != run.retries + 1 and queries.attempts_of(run).filter(retries=0).only("created_at").last()
-    return first.created_at if first else time_of_id(run.series)
-
-
-def _has_blocked_slots(job: Job, since: datetime, now: datetime) -> bool:
-    if job.policy.runs_side_by_side or not job.is_schedulable:
-        return False
-    try:
-        slots = job.timetable.slots(max(since, job.anchor), now, job.anchor)
-        return len(list(islice(slots, BLOCKED_SLOTS))) == BLOCKED_SLOTS
-    except ValueError:
-        return False  # Firing marks the job as invalid.
+            if run.step_id:
+                steps.append(run)
+            else:
+                yield from (Finding(run.job_id, event, run) for event in check_run(run.job, run, reasons, now))
+        yield from (Finding(job.pk, event, run) for run, job, event in check_steps(steps, reasons, now))
 
 
 def _find_backlogs(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> Iterator[Finding]:
@@ -205,8 +160,15 @@ def _find_backlogs(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> I
     replaying = set(replays.values_list("job_id", flat=True).distinct())
     for job_id, length, oldest in backlogs:
         if (job := by_id.get(job_id)) and job_id not in replaying and _is_past_grace(job, now - oldest):
+            if job.is_workflow and _is_held_up_by_waits(job):
+                continue
             summary = f"{length:,} runs are waiting for their turn, the first for {roughly(now - oldest)}."
             yield Finding(job_id, Event(Rule.OVERDUE, summary))
+
+
+def _is_held_up_by_waits(job: Job) -> bool:
+    started = queries.with_status(Status.RUNNING, job.pk).exclude(steps_left=None).only("id").first()
+    return bool(started and only_waits(started))
 
 
 def _find_unfired_slots(jobs: QuerySet[Job], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
@@ -247,7 +209,7 @@ def _find_unreleased_delays(jobs: QuerySet[Job], reasons: WaitReasons, now: date
 
 def _check_first(job: Job, runs: QuerySet[Run], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
     for run in runs.defer(*_LARGE_COLUMNS)[:1]:
-        yield from (Finding(job.pk, event, run) for event in _check_run(job, run, reasons, now))
+        yield from (Finding(job.pk, event, run) for event in check_run(job, run, reasons, now))
 
 
 def _is_past_grace(job: Job, waited: timedelta) -> bool:

@@ -5,11 +5,11 @@ from datetime import datetime
 from steadybeat.alerts import incidents
 from steadybeat.alerts.incidents import Event
 from steadybeat.alerts.models import Rule, StaleCheck
-from steadybeat.alerts.rules import overdue
+from steadybeat.alerts.rules import job_checks
 from steadybeat.alerts.settings import Rules, project_rules, rules_of
+from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
-from steadybeat.ledger.transaction import transaction
 
 BATCH = 200
 
@@ -31,7 +31,7 @@ def apply_project_default() -> None:
     if not (limit := project_rules().stale_after):
         return
     now = database.now()
-    running = Job.objects.filter(enabled=True, paused=False, retired_at=None)
+    running = queries.jobs().filter(enabled=True, paused=False, retired_at=None)
     unchecked = running.exclude(pk__in=StaleCheck.objects.values("pk")).values_list("pk", flat=True)
     checks = [StaleCheck(job_id=job_id, since=now, due_at=now + limit) for job_id in unchecked]
     StaleCheck.objects.bulk_create(checks, ignore_conflicts=True, batch_size=1000)
@@ -40,15 +40,7 @@ def apply_project_default() -> None:
 
 def sweep() -> bool:
     """Run the checks that are due. True if there may be more."""
-    due = StaleCheck.objects.filter(due_at__lte=database.now())
-    if not (job_ids := list(due.order_by("due_at").values_list("pk", flat=True)[:BATCH])):
-        return False
-    with transaction() as txn:
-        jobs = overdue.lock_jobs(txn, job_ids)
-        for check in due.filter(pk__in=list(jobs)):
-            _run_check(jobs[check.job_id], check, txn.now)
-        due.filter(pk__in=job_ids).exclude(pk__in=Job.objects.filter(pk__in=job_ids).values("pk")).delete()
-    return len(job_ids) == BATCH
+    return job_checks.run_due(StaleCheck, _run_check, BATCH)
 
 
 def _run_check(job: Job, check: StaleCheck, now: datetime) -> None:

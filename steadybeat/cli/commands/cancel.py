@@ -14,6 +14,8 @@ def command(run_id: str) -> None:
     job = queries.get_run(run_id).job
     run = operations.cancel(run_id, actor=project.actor())
     if run.is_finished or not run.cancel_at:
-        say(f'Cancelled run {run.id} of "{job.name}"')
+        say(f'Cancelled run {run.id} of "{job.label}"')
+    elif job.is_workflow:
+        say(f'Asked run {run.id} of "{job.label}" to stop; its steps with "run_if: always" still run')
     else:
-        say(f'Asked run {run.id} of "{job.name}" to stop; it is killed at {local_time(run.cancel_at, job.zone)}')
+        say(f'Asked run {run.id} of "{job.label}" to stop; it is killed at {local_time(run.cancel_at, job.zone)}')

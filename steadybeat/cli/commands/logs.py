@@ -17,34 +17,40 @@ if TYPE_CHECKING:
 @click.option("--follow", "-f", "keep_following", is_flag=True, help="Go on until the run ends.")
 @json_option
 def command(run_id: str, keep_following: bool, as_json: bool) -> None:
-    """Show a run's log, then its output or error.
+    """Show a run's log, then its output or error. A workflow's log has its steps' too.
 
     RUN is a run's id, or a job's name for its latest run that has started.
     """
     app = project.open_ledger()
     from steadybeat.cli import follow, run_report
-    from steadybeat.ledger import queries, shapes
-    from steadybeat.ledger.models import LogLine
+    from steadybeat.cli.transcript import Entry, Transcript
+    from steadybeat.ledger import shapes
     from steadybeat.ledger.on_demand import run_details
+    from steadybeat.ledger.workflows import graph
 
     run = _run_named(run_id)
     job = run.job
     if run.parameters or job.settings:
         project.load_modules_if_possible(app)  # Executors say which settings are secret.
-    lines: list[LogLine] = []
+    lines: list[Entry] = []
     on_line = lines.append if as_json else partial(run_report.print_line, zone=job.zone)
     if not as_json:
         time = local_time(run.scheduled_for or run.requested_at, job.zone)
-        say(f"{job.name}, attempt {run.attempt} for {time}")
+        say(f"{job.label}, attempt {run.attempt} for {time}")
+        if workflow := graph.workflow_of(run):
+            say(f"a step of run {workflow.id}")
         run_report.print_settings(run_details.settings_of(run, job).whole)
     if keep_following and not run.is_finished:
         with follow.watching("the run goes on"):
             run = follow.follow(run, on_line)
     else:
-        for line in queries.log_of(run):
+        transcript = Transcript(run)
+        for line in transcript.read():
             on_line(line)
+        run = transcript.run
     if as_json:
-        print_json(run_details.run_detail(run, job) | {"log": [shapes.LogLine.data(line) for line in lines]})
+        log = [shapes.LogLine.data(line) | ({"step": line.step} if job.is_workflow else {}) for line in lines]
+        print_json(run_details.run_detail(run, job) | {"log": log})
     else:
         run_report.print_outcome(run)
         if retry := follow.attempt_after(run):

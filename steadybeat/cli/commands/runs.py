@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -21,18 +21,20 @@ _PAGE = 100  # A run may hold hundreds of kilobytes.
 def command(name: str, limit: int | None, as_json: bool) -> None:
     """Show a job's last ten results, newest first.
 
-    Runs that are under way, and slots that were skipped or missed since, show among them.
+    Runs that are under way, and slots that were skipped or missed since, show among them. For a workflow, the steps of
+    its newest run follow.
     """
     project.open_ledger()
     from steadybeat.cli.paging import in_pages
     from steadybeat.ledger import queries, shapes
 
     job = queries.get_job(name)
-    runs = islice(in_pages(queries.runs_of(job), "-id", size=min(limit, _PAGE)), limit) if limit else _recent(job)
+    runs = islice(in_pages(queries.runs_of(job), "-id", size=min(limit, _PAGE)), limit) if limit else iter(_recent(job))
+    pages = iter(lambda: list(islice(runs, _PAGE)), [])
     if as_json:
-        print_json_list(shapes.run_data(run, job) for run in runs)
+        print_json_list(data for page in pages for data in shapes.runs_data(page, job))
     else:
-        _print(job, runs)
+        _print(job, pages)
 
 
 def _recent(job: "Job") -> list["Run"]:
@@ -44,9 +46,10 @@ def _recent(job: "Job") -> list["Run"]:
     return sorted({run.id: run for run in newest + results}.values(), key=lambda run: run.id, reverse=True)
 
 
-def _print(job: "Job", runs: Iterable["Run"]) -> None:
-    from steadybeat.cli.run_report import remarks, took
+def _print(job: "Job", pages: Iterable[list["Run"]]) -> None:
+    from steadybeat.cli.run_report import print_steps, remarks, step_counts, took
     from steadybeat.ledger.db import database
+    from steadybeat.ledger.workflows import graph
     from steadybeat.ledger.workload import workload_of
     from steadybeat.tasks.bridge.states import States
 
@@ -59,15 +62,19 @@ def _print(job: "Job", runs: Iterable["Run"]) -> None:
     if unfinished := workload_of(job, now).in_words():
         say(f"{'now':<11}{unfinished}")
     say("")
-    rows = (
-        [
-            str(run.id),
-            run.status,
-            local_time(run.shown_time, job.zone),
-            took(run, now) or "-",
-            "; ".join(remarks(run, job.zone)),
-        ]
-        for run in runs
-    )
-    if not print_table(("run", "status", "for", "took"), rows):
+    with_steps: list[tuple[Run, list[graph.Outline]]] = []
+
+    def rows() -> Iterator[list[str]]:
+        for page in pages:
+            outlines = graph.outlines(page)
+            for run in page:
+                if (steps := outlines.get(run.id, [])) and not with_steps:
+                    with_steps.append((run, steps))
+                notes = "; ".join(filter(None, [*remarks(run, job.zone), step_counts(steps)]))
+                yield [str(run.id), run.status, local_time(run.shown_time, job.zone), took(run, now) or "-", notes]
+
+    if not print_table(("run", "status", "for", "took"), rows()):
         say("No run is kept." if job.last_status else "No runs yet.")
+    for run, steps in with_steps:
+        say(f"\nThe steps of run {run.id}:")
+        print_steps(steps, now)

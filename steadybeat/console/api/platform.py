@@ -110,7 +110,7 @@ def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1
     now = database.now()
     load = workload.total(now)
     open_incidents = incidents(only_open=True)
-    running = models.Run.objects.filter(status=models.Status.RUNNING)
+    running = models.Run.objects.filter(queries.NOT_A_STEP, status=models.Status.RUNNING)
     next_up = queries.jobs().filter(next_run_at__isnull=False).defer("settings", "policy_json").order_by("next_run_at")
     return {
         "now": now,

@@ -54,7 +54,7 @@ class Log(BaseModel):
 
 @routes.route("GET", "/runs", Role.VIEWER, outputs.Page[shapes.Run])
 def list_runs(request: AuthenticatedRequest, query: Query[RunFilter]) -> Any:
-    """Newest first, with the records of skipped and missed slots."""
+    """Newest first, with the records of skipped and missed slots. A workflow's steps are under its `steps`."""
     if query.trigger and not query.job:
         raise HttpError(400, '"trigger" filters only the runs of one job; give "job" too')
     runs = run_lists.listed(queries.get_job(query.job) if query.job else None, query.status or "", query.trigger or "")
@@ -89,7 +89,8 @@ def get_log(
 def list_attempts(request: AuthenticatedRequest, run_id: UUID, query: Query[Paging]) -> Any:
     """The run with its earlier tries and its retries, oldest first."""
     run = lookups.run_by_id(run_id)
-    return query.page(queries.attempts_of(run), "id", lambda attempt: shapes.run_data(attempt, run.job))
+    found, cursor = query.take(queries.attempts_of(run), "id")
+    return {"items": shapes.runs_data(found, run.job), "next_cursor": cursor}
 
 
 @routes.route("GET", "/runs/{run_id}/parts", Role.VIEWER, outputs.Page[shapes.Part])
@@ -134,4 +135,4 @@ def run_again(request: AuthenticatedRequest, run_id: UUID, query: Query[AgainReq
 
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:
-    return [shapes.run_data(run, run.job) for run in lookups.with_jobs(runs)]
+    return shapes.runs_data(lookups.with_jobs(runs))

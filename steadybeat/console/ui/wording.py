@@ -47,6 +47,8 @@ _WORDS = {
     "overdue": noop("Overdue"),
     "slow": noop("Slow"),
     "stale": noop("Stale"),
+    "late": noop("Late"),
+    "approval": noop("Approval"),
     "reminder": noop("Reminder"),
     "recovered": noop("Recovered"),
     "closed": noop("Closed"),

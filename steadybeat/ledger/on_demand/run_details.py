@@ -49,6 +49,8 @@ def wait_of(run: Run, job: Job, now: datetime) -> Wait | None:
         return Wait(gettext_noop("It waits for the job's earlier runs to end."))
     if run.stage == Stage.BLOCKED:
         return Wait(gettext_noop("It cannot start yet: %(reason)s."), {"reason": run.reason})
+    if run.stage == Stage.WAITING:
+        return Wait(gettext_noop("It is %(reason)s."), {"reason": run.reason})
     is_in_ledger = run.stage in (Stage.DELAYED, Stage.PENDING)
     if is_in_ledger and (wait := _wait_for_job(job)):
         return wait
@@ -91,7 +93,7 @@ def _wait_in_line(run: Run, job: Job, now: datetime) -> Wait:
     return Wait(gettext_noop("It is due, and waits for a worker to take it."))
 
 
-def _in_english(run: Run, job: Job, _settings: Settings) -> str | None:
+def wait_in_english(run: Run, job: Job, *_: Any) -> str | None:
     if not (wait := wait_of(run, job, database.now())):
         return None
     times = {key: f"at {value.isoformat()}" for key, value in wait.values.items() if isinstance(value, datetime)}
@@ -99,17 +101,17 @@ def _in_english(run: Run, job: Job, _settings: Settings) -> str | None:
 
 
 class RunDetail(shapes.Run):
-    parameters: Annotated[dict[str, Any], Computed(lambda run, job, settings: settings.parameters)] = Field(
+    parameters: Annotated[dict[str, Any], Computed(lambda run, job, _, settings: settings.parameters)] = Field(
         description="The settings that were given for this run alone, with secrets masked."
     )
-    settings: Annotated[dict[str, Any] | None, Computed(lambda run, job, settings: settings.whole)] = Field(
+    settings: Annotated[dict[str, Any] | None, Computed(lambda run, job, _, settings: settings.whole)] = Field(
         description="What it started with, or would start with now, with secrets masked. Null if that is not known."
     )
-    job_changed: Annotated[bool, Computed(lambda run, job, settings: settings.has_job_changed)] = Field(
+    job_changed: Annotated[bool, Computed(lambda run, job, _, settings: settings.has_job_changed)] = Field(
         description="Whether its job's executor or settings have been edited since."
     )
-    waiting: Annotated[str | None, Computed(_in_english)] = Field(description="Why a queued run has not started.")
+    waiting: Annotated[str | None, Computed(wait_in_english)] = Field(description="Why a queued run has not started.")
 
 
 def run_detail(run: Run, job: Job) -> dict[str, Any]:
-    return RunDetail.data(run, job, settings_of(run, job))
+    return RunDetail.data(run, job, shapes.Graphs([run]), settings_of(run, job))

@@ -42,7 +42,7 @@ def flag(txn: Transaction, job: Job, error: Exception | str) -> None:
     """Stop scheduling a job that cannot be evaluated, until it is saved or resumed."""
     set_next_slot(job, None)
     job.set_problem(str(error).strip() or type(error).__name__)
-    logger.error('Job "%s" cannot be scheduled: %s', job.name, job.problem)
+    logger.error('Job "%s" cannot be scheduled: %s', job.label, job.problem)
     txn.send_signal(signals.job_changed, job, action="flagged")
 
 

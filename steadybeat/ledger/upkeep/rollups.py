@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from django.db.models import BigIntegerField, Count, F, Func, QuerySet, Sum
 from django.db.models.functions import Ceil, Greatest, Least, TruncHour
 
+from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Run, Stage, Status
 from steadybeat.ledger.models.rollup import Rollup
@@ -80,7 +81,7 @@ def outcomes_by_hour(now: datetime, hours: int = 24) -> list[tuple[datetime, dic
     def with_the_latest(rollup: Rollup) -> list[tuple[datetime, dict[str, int]]]:
         counts = {start: Counter(rollup.hours.get(start.isoformat(), {})) for start in starts}
         latest = _ended_after(rollup.through).filter(due_at__gte=starts[0], due_at__lt=starts[-1] + _HOUR)
-        grouped = latest.annotate(hour=TruncHour("due_at", tzinfo=UTC)).values_list("hour", "status")
+        grouped = _by_hour(latest).values_list("hour", "status")
         for hour, status, count in grouped.annotate(count=Count("*")):
             counts[hour][status] += count
         return [(start, dict(counts[start])) for start in starts]
@@ -105,6 +106,10 @@ def _ended_after(instant: datetime) -> QuerySet[Run]:
     return Run.objects.filter(stage=Stage.DONE, due_at__gt=instant)
 
 
+def _by_hour(runs: QuerySet[Run]) -> QuerySet[Any]:
+    return runs.filter(queries.NOT_A_STEP).annotate(hour=TruncHour("due_at", tzinfo=UTC))
+
+
 def _add(rollup: Rollup, runs: QuerySet[Run]) -> Rollup:
     outcomes = Counter[str](rollup.outcomes)
     lateness = Counter[str](rollup.lateness)
@@ -112,7 +117,7 @@ def _add(rollup: Rollup, runs: QuerySet[Run]) -> Rollup:
     # The database does the counting, since a busy cluster ends a hundred thousand runs within the commit margin.
     late = Greatest(_Microseconds(F("started_at") - F("ready_at")), 0)
     steps = Least(Ceil(late / float(_STEP_MICROSECONDS)), float(_BOUNDS_IN_STEPS[-1] + 1))
-    groups = runs.annotate(hour=TruncHour("due_at", tzinfo=UTC), steps=steps).values_list("status", "hour", "steps")
+    groups = _by_hour(runs).annotate(steps=steps).values_list("status", "hour", "steps")
     counted = groups.annotate(count=Count("*"), started=Count("started_at"), total=Sum(late))
     for status, hour, steps_late, count, started, total in counted:
         outcomes[status] += count

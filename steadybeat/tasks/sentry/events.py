@@ -42,7 +42,7 @@ def capture_failure(job: Job, run: Run, withheld: int, exception: BaseException 
         event = {"level": "error", "exception": {"values": [{"type": kind, "value": run.reason}]}}
         hint = {}
     with sentry_sdk.new_scope() as scope:
-        scope.set_tags({"job": job.name, "run": str(run.id), "executor": job.executor, "status": str(run.status)})
+        scope.set_tags({"job": job.label, "run": str(run.id), "executor": job.executor, "status": str(run.status)})
         details = {
             "slot": run.scheduled_for and run.scheduled_for.isoformat(),
             "attempt": run.attempt,
@@ -53,7 +53,7 @@ def capture_failure(job: Job, run: Run, withheld: int, exception: BaseException 
         }
         scope.set_context("run", details)
         # The innermost scope's processor runs last, after those of the host's integrations.
-        scope.add_event_processor(partial(_finalize_event, job.name, mask))
+        scope.add_event_processor(partial(_finalize_event, job.label, mask))
         sentry_sdk.capture_event(event, hint)
 
 

@@ -20,13 +20,14 @@ from steadybeat.alerts.settings import rules_of
 from steadybeat.config import text_option
 from steadybeat.config.mode import is_standalone
 from steadybeat.executors.context import RunContext
-from steadybeat.executors.outcome import Outcome
+from steadybeat.executors.outcome import FAILURES, Cause, Outcome
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Node, NodeKind, Run, Status
 from steadybeat.ledger.models.run import EXTRA_RUNS
 from steadybeat.ledger.runs import finishing
 from steadybeat.ledger.runs.claiming import Claim
+from steadybeat.ledger.workflows import graph
 from steadybeat.tasks.sentry import client, events, monitors
 
 logger = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ def recording_outcome(context: RunContext, outcome: Outcome) -> Iterator[None]:
 def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
     if not client.is_on():
         return
-    if finishing.counts_as_failure(job, run):
+    if finishing.counts_as_failure(job, run) and not _was_reported_by_step(run):
         _report_failure(job, run, now)
     # A missed slot gets no check-in, so that Sentry reports it as missed too.
     if _is_monitored(job, run) and not run.retried and run.status != Status.MISSED:
@@ -93,6 +94,12 @@ def on_job_changed(job: Job, **_: Any) -> None:
     if config != known:
         update_alert_state(job, monitor=config)
         _after_commit(partial(monitors.check_in, job.name, _health(job), config))
+
+
+def _was_reported_by_step(run: Run) -> bool:
+    """A step that has failed has sent its own event. One that was cancelled or has expired has not."""
+    step = graph.first_failure(run) if run.cause == Cause.STEP_FAILED else None
+    return bool(step and step.status in FAILURES)
 
 
 def _report_failure(job: Job, run: Run, now: datetime) -> None:
@@ -136,7 +143,7 @@ def _health(job: Job) -> str:
 
 
 def _is_monitored(job: Job, run: Run) -> bool:
-    return rules_of(job).sentry_monitor and run.trigger not in EXTRA_RUNS
+    return rules_of(job).sentry_monitor and run.trigger not in EXTRA_RUNS and not job.workflow_id
 
 
 def _after_commit(send: Callable[[], object]) -> None:

@@ -252,3 +252,12 @@ def test_a_malformed_dsn_is_refused(monkeypatch):
     monkeypatch.setattr("steadybeat.tasks.sentry.client.dsn", dsn.__wrapped__)
     with pytest.raises(ConfigError, match="SENTRY_DSN is malformed"):
         check_dsn()
+
+
+@pytest.mark.parametrize("status", [Status.FAILED, Status.CANCELLED])
+def test_a_step_that_fails_its_workflow_is_one_event_and_has_no_monitor(clock, sent, options, status):
+    options(ALERT_SENTRY_MONITOR="on")
+    engine.define(schedule="0 3 * * *", executor=None, steps={"post": {"executor": "noop"}})
+    engine.execute(engine.steps(engine.start_workflow(engine.run_now()))["post"], status, reason="boom")
+    assert [event["tags"]["job"] for event in sent("event")] == ["job/post" if status is Status.FAILED else "job"]
+    assert [(each["monitor_slug"], each["status"]) for each in sent("check_in")] == [("job", "error")]
