@@ -31,6 +31,8 @@ def count_limit(policy: Policy) -> int | None:
 
 def count_finished(job: Job, now: datetime, count: int = 1, *, enqueued: bool) -> None:
     """Count runs of a locked job that have ended, and plan its pruning."""
+    if job.workflow_id:  # A step's runs are pruned with their workflow.
+        return
     job.finished_kept += count
     keep = None if enqueued else count_limit(job.policy)
     is_over = keep is not None and job.finished_kept > max(keep, ALWAYS_KEPT)

@@ -103,7 +103,7 @@ class Transaction:
         return self._rows.get((Job, job_id)) or next(iter(self.lock(Job, "id = %s", [job_id])), None)
 
     def lock_job_named(self, name: str) -> Job:
-        for job in self.lock(Job, "name = %s AND NOT deleted", [name], whole=True):
+        for job in self.lock(Job, "name = %s AND NOT deleted AND workflow_id IS NULL", [name], whole=True):
             self.read_clock_again()
             return job
         raise NotFoundError(f'no job named "{name}"')

@@ -128,6 +128,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "earlier_run",
+                    models.UUIDField(help_text="The run that it carries, or whose parts it takes over.", null=True),
+                ),
+                (
                     "series",
                     models.UUIDField(
                         help_text="That of its attempts, also in earlier runs of the workflow.", null=True
@@ -206,6 +210,25 @@ class Migration(migrations.Migration):
             name="follows",
             field=steadybeat.ledger.models.fields.JsonText(
                 help_text="Under `after NAME`: the `job`, `run` and `output` of that success.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="mapping",
+            field=steadybeat.ledger.models.fields.JsonText(
+                help_text="Once a run with parts has ended: its `executor`, and its body's `output`.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="parts_from",
+            field=models.UUIDField(help_text="The earlier attempt whose parts it takes over.", null=True),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="redo",
+            field=steadybeat.ledger.models.fields.JsonText(
+                help_text="What an operator has asked it to repeat: see `on_demand.attempts`.", null=True
             ),
         ),
         migrations.AddField(
@@ -314,6 +337,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="step",
             index=models.Index(fields=["workflow", "name"], name="steadybeat_step_name"),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=steadybeat.ledger.models.fields.SparseIndex(fields=["earlier_run"], name="steadybeat_step_earlier"),
         ),
         migrations.AddConstraint(
             model_name="step",

@@ -26,7 +26,7 @@ from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.ledger.runs import outbox
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.slots import firing, pauses, startup
-from steadybeat.ledger.upkeep import due, edits, pruning, reaping, rollups, unreadable
+from steadybeat.ledger.upkeep import due, edits, pruning, reaping, rollups, sweeps, unreadable
 from steadybeat.ledger.workflows import events, following
 from steadybeat.tasks import probes
 from steadybeat.tasks.alerting import AlertDuties
@@ -128,7 +128,7 @@ class LedgerScheduler(beat.Scheduler):
             every(1, partial(duties.reconnecting, row_duties.write_back), lane="bridge")
 
         every(1, lambda: due.has_prunable_jobs() and pruning.prune(), lane="pruning")
-        every(1, lambda: due.has_part_sweeps() and pruning.sweep_parts(), lane="pruning")
+        every(1, lambda: due.has_part_sweeps() and sweeps.sweep(), lane="pruning")
         every(600, unreadable.review_policies, lane="pruning")
         every(600, pruning.prune_records, lane="pruning")
         every(600, events.prune, lane="pruning")

@@ -1,6 +1,8 @@
 """Runs, with their logs, attempts and parts."""
 
-from typing import Annotated, Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from ninja import Query, Schema
@@ -18,7 +20,7 @@ from steadybeat.console.executors import load_executors
 from steadybeat.ledger import operations, queries, run_lists, shapes
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Status, Trigger
-from steadybeat.ledger.on_demand import reruns
+from steadybeat.ledger.on_demand import marks, reruns
 from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
 from steadybeat.ledger.workflows import approvals
 
@@ -36,8 +38,19 @@ class PartFilter(Paging):
     status: Status | None = None
 
 
-class AgainRequest(Schema):
+class AcceptsEdits(Schema):
     even_if_changed: bool = Field(False, description="Otherwise 409, if the job's executor or settings have changed.")
+
+
+class AgainRequest(AcceptsEdits):
+    from_step: Text | None = Field(None, description="Also repeat this step of a workflow, and all after it.")
+    all: bool = Field(False, description="Also repeat all that succeeded.")
+
+
+class MarkRequest(Input):
+    step: Text
+    status: Literal["succeeded"] = "succeeded"
+    note: str = Field(min_length=1, max_length=marks.NOTE_LIMIT, description="Why. The audit trail keeps it.")
 
 
 class Answer(Input):
@@ -95,7 +108,7 @@ def list_attempts(request: AuthenticatedRequest, run_id: UUID, query: Query[Pagi
 
 @routes.route("GET", "/runs/{run_id}/parts", Role.VIEWER, outputs.Page[shapes.Part])
 def list_parts(request: AuthenticatedRequest, run_id: UUID, query: Query[PartFilter]) -> Any:
-    """Those that succeeded are deleted ten minutes after the run ends; the run's `levels` keep their count."""
+    """Those that succeeded are deleted ten minutes after no further attempt needs them. `levels` keeps the count."""
     exact = {key: value for key in ("level", "status") if (value := getattr(query, key))}
     return query.page(Part.objects.filter(run_id=lookups.run_by_id(run_id).id, **exact), "id", shapes.Part.data)
 
@@ -122,16 +135,39 @@ def cancel_run(request: AuthenticatedRequest, run_id: UUID) -> Any:
 
 @routes.route("POST", "/runs/{run_id}/again", Role.OPERATOR, RunDetail)
 def run_again(request: AuthenticatedRequest, run_id: UUID, query: Query[AgainRequest], key: IdempotencyKey = "") -> Any:
-    """With the same parameters. A run that did not succeed also keeps its `scheduled_for` and idempotency key, and
-    asking twice gives the same new attempt.
+    """With the same parameters. A run that did not succeed also keeps its `scheduled_for` and idempotency key, only
+    those of its steps or parts that did not succeed are repeated, and asking twice gives the same new attempt.
     """
-    load_executors()
     run = lookups.run_by_id(run_id)
+    with _repeating():
+        repeat = reruns.run_again(
+            run,
+            actor=request.principal.actor,
+            idempotency_key=key,
+            even_if_changed=query.even_if_changed,
+            from_step=query.from_step,
+            everything=query.all,
+        )
+    return run_detail(repeat, repeat.job)
+
+
+@routes.route("POST", "/runs/{run_id}/mark", Role.OPERATOR, RunDetail)
+def mark_step(request: AuthenticatedRequest, run_id: UUID, query: Query[AcceptsEdits], body: MarkRequest) -> Any:
+    """Count a workflow's step as succeeded. Answers with the run that goes on: this one, or else its next attempt."""
+    run = lookups.run_by_id(run_id)
+    with _repeating():
+        actor = request.principal.actor
+        going_on = marks.mark_succeeded(run, body.step, actor=actor, note=body.note, **dict(query))
+    return run_detail(going_on, going_on.job)
+
+
+@contextmanager
+def _repeating() -> Iterator[None]:
+    load_executors()
     try:
-        repeat = reruns.run_again(run, actor=request.principal.actor, idempotency_key=key, **dict(query))
+        yield
     except reruns.JobChangedError as error:
         raise RefusedError(f"{error}; to run it with the present ones, pass even_if_changed=true") from None
-    return run_detail(repeat, run.job)
 
 
 def runs_data(runs: list[Run]) -> list[dict[str, Any]]:

@@ -69,6 +69,7 @@ _WORDS = {
     "deleted": noop("Deleted"),
     "resumed": noop("Resumed"),
     "ran": noop("Ran by hand"),
+    "marked": noop("Marked as succeeded"),
     "backfilled": noop("Backfilled"),
     "unmuted": noop("Unmuted"),
     "resolved": noop("Resolved"),

@@ -42,6 +42,10 @@ class RunnerHost:
         """The outcome to record, given what the user code returned or raised."""
         return outcome
 
+    def takes_over_parts(self) -> bool:
+        """Whether the run goes on with the parts of an earlier attempt, and so leaves out its body."""
+        return False
+
     def is_being_terminated(self) -> bool:
         """Whether the process is about to exit, and so must call no more user code."""
         return False

@@ -53,6 +53,8 @@ class NewParts(Enum):
     """One for each shard of the job or, for a broadcast, for each worker."""
     MAPPED = auto()
     """One for each item in the `PartBuffer`."""
+    EARLIER = auto()
+    """Those of an earlier attempt, whose body has succeeded."""
 
 
 class StepResult(NamedTuple):
@@ -109,7 +111,7 @@ class Runner:
         is_sharded = False
         if ended_parts is not None:
             outcome = await self._reduce(executor, policy, ended_parts)
-        elif is_sharded := shards.are_used_by(policy):
+        elif is_sharded := self.host.takes_over_parts() or shards.are_used_by(policy):
             outcome = await self._begin(executor) or SUCCESS  # Each shard executes the body, as a part.
         elif not (self.hooks.predicates or self.hooks.before):
             outcome = await self._mapping_into(buffer, self._guarded(self._settings_and_body, executor))
@@ -198,7 +200,7 @@ class Runner:
         if outcome.status is not Status.SUCCEEDED:
             return StepResult(outcome, NewParts.NONE)
         if is_sharded:
-            return StepResult(outcome, NewParts.SHARDS)
+            return StepResult(outcome, NewParts.EARLIER if self.host.takes_over_parts() else NewParts.SHARDS)
         return StepResult(outcome, NewParts.MAPPED if buffer.counts else NewParts.NONE)
 
     async def _call(self, function: Callable[[], Any], *, is_callback: bool = False) -> Outcome:

@@ -27,7 +27,7 @@ def save(spec: JobSpec) -> Literal["created", "updated", "unchanged"]:
 def delete(name: str) -> bool:
     """False if there is no such job."""
     with transaction() as txn:
-        if not (jobs := txn.lock(Job, "name = %s AND NOT deleted", [name], whole=True)):
+        if not (jobs := txn.lock(Job, "name = %s AND NOT deleted AND workflow_id IS NULL", [name], whole=True)):
             return False
         [job] = jobs
         if job.origin not in (Origin.APPLICATION, Origin.FIRST_USE) and not job.retired_at:

@@ -145,6 +145,9 @@ class Run(Work):
     levels = JsonText(null=True)
     parts_held = models.IntegerField(default=0)
     parts_out = models.IntegerField(default=0, help_text="Parts on their way, running, or waiting for a retry.")
+    mapping = JsonText(null=True, help_text="Once a run with parts has ended: its `executor`, and its body's `output`.")
+    parts_from = models.UUIDField(null=True, help_text="The earlier attempt whose parts it takes over.")
+    redo = JsonText(null=True, help_text="What an operator has asked it to repeat: see `on_demand.attempts`.")
     log_size = models.IntegerField(default=0)
     parameters = JsonText(null=True, help_text="Settings that lie over those of its job.")
     job_version = models.IntegerField(null=True, help_text="The version of its job at its start.")
@@ -260,7 +263,9 @@ class Part(Work):
 
 
 class PartSweep(Row):
-    """Schedules the deletion of a finished run's parts of one status."""
+    """Schedules the deletion of a finished run's parts of one status, or of all that a pruned run has left."""
+
+    PRUNED = "pruned"
 
     run = models.ForeignKey(Run, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
     status = models.CharField(max_length=10)

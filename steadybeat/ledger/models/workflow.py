@@ -3,7 +3,7 @@
 from django.db import models
 
 from steadybeat.ledger.models.base import Row
-from steadybeat.ledger.models.fields import ExactName, JsonText
+from steadybeat.ledger.models.fields import ExactName, JsonText, SparseIndex
 from steadybeat.ledger.models.job import Job
 from steadybeat.ledger.models.run import Run
 
@@ -40,6 +40,7 @@ class Step(Row):
         help_text="Its latest attempt, once it has been released.",
     )
     is_carried = models.BooleanField(default=False, help_text="Its run succeeded in an earlier run of the workflow.")
+    earlier_run = models.UUIDField(null=True, help_text="The run that it carries, or whose parts it takes over.")
     series = models.UUIDField(null=True, help_text="That of its attempts, also in earlier runs of the workflow.")
     attempts = models.IntegerField(default=0)
     ended_at = models.DateTimeField(null=True)
@@ -47,7 +48,10 @@ class Step(Row):
 
     class Meta(Row.Meta):
         constraints = [models.UniqueConstraint(fields=["workflow", "position"], name="steadybeat_step_once")]
-        indexes = [models.Index(fields=["workflow", "name"], name="steadybeat_step_name")]
+        indexes = [
+            models.Index(fields=["workflow", "name"], name="steadybeat_step_name"),
+            SparseIndex(fields=["earlier_run"], name="steadybeat_step_earlier"),
+        ]
 
     def has_ancestor(self, position: int) -> bool:
         return bool(int(self.ancestors, 16) >> position & 1)

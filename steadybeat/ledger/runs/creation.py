@@ -94,6 +94,8 @@ def open_next_attempt(
     values = {name: getattr(previous, name) for name in KEPT_BY_RETRIES}
     if previous.key is not None:  # It has no digest to copy, since it may have ended.
         values["key_digest"] = keys.digest_of(job.pk, previous.key)
+    if previous.parts_from:  # The operator has asked for only those parts that did not succeed.
+        values["parts_from"] = previous.id if previous.mapping else previous.parts_from
     values |= {"attempt": attempt, "retries": retries, "due_at": at, "ready_at": at}
     if previous.trigger == Trigger.ENQUEUED and not job.is_plain_task:
         run = new_run(txn, job, previous.trigger, None, in_job_counts=False, **values)

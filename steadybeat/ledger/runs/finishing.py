@@ -14,7 +14,8 @@ from steadybeat.executors.outcome import FAILURES, Cause, Outcome, Status
 from steadybeat.ledger import retention, signals, sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import counts
-from steadybeat.ledger.models import Job, PartSweep, Run, Stage, Trigger, Work
+from steadybeat.ledger.models import Job, Run, Stage, Trigger, Work
+from steadybeat.ledger.on_demand import kept_parts
 from steadybeat.ledger.runs import creation, logs, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -24,7 +25,6 @@ from steadybeat.schedules import format_duration
 
 CANCELS_AT_ONCE = 200
 CLEARED_AT_END = ("definition", "line", "key_digest", "holds_key")
-SUCCEEDED_PARTS_KEPT_FOR = timedelta(minutes=10)
 
 
 def report_outcome(claimed: Run, outcome: Outcome, lines: Sequence[logs.Line] = (), progress: Any = None) -> Run | None:
@@ -203,8 +203,7 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
     job.last_finished_at = txn.now
     places.release(txn, run)
     if run.levels is not None:
-        txn.add(PartSweep, run_id=run.id, status=Status.QUEUED, due_at=txn.now)
-        txn.add(PartSweep, run_id=run.id, status=Status.SUCCEEDED, due_at=txn.now + SUCCEEDED_PARTS_KEPT_FOR)
+        kept_parts.on_run_ending(txn, run, outcome.status)
     Transition.FINISH.apply(run, txn.now, outcome.status)
     _store_outcome(txn, job, run, outcome)
     if outcome.status is Status.SUCCEEDED:

@@ -5,6 +5,7 @@ When the last has ended, the run's reduce step is queued. The lock on the run's 
 
 import logging
 import uuid
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from steadybeat.executors.runtime.parts import PART_LIMIT, TOO_MANY_PARTS, first
 from steadybeat.ledger import sql
 from steadybeat.ledger.models import Job, Part, Run, Stage
 from steadybeat.ledger.models.run import CLAIMABLE, ordered_id
+from steadybeat.ledger.on_demand import kept_parts
 from steadybeat.ledger.runs import claiming, finishing, gate, logs, outbox, places
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
@@ -22,6 +24,7 @@ from steadybeat.ledger.transaction import Transaction, transaction
 
 NEVER = timedelta(days=36500)
 STOP_POLL_INTERVAL = timedelta(milliseconds=250)
+_KEPT_OF_SUCCESS = ("output", "worker", "attempt", "started_at", "finished_at")
 
 
 class NewPart(NamedTuple):
@@ -31,6 +34,8 @@ class NewPart(NamedTuple):
     key: uuid.UUID | None = None
     node_id: uuid.UUID | None = None
     queue: str = ""
+    success: Part | None = None
+    """The same part in an earlier attempt of the run, if it has succeeded there."""
 
 
 def store_new_parts(claim: Claim, stored_before: int, new_parts: Sequence[NewPart]) -> None:
@@ -38,9 +43,8 @@ def store_new_parts(claim: Claim, stored_before: int, new_parts: Sequence[NewPar
     token = claim.work.claim
     assert token
     with transaction() as txn:
-        if claim.part is None and not stored_before:
-            for run in txn.lock(Run, "id = %s", [claim.run.id]):
-                run.levels = []
+        counts = claim.part is None and (not stored_before or claim.run.parts_from)
+        runs = txn.lock(Run, "id = %s", [claim.run.id]) if counts else []
         # Ids derive from the claim and the position, so the batch is safe to repeat if a commit's reply is lost.
         first = ordered_id(claim.at).int >> 64 << 64 | 1 << 63 | token.int % 2**42 << 20 | stored_before
         if Part.objects.filter(pk=uuid.UUID(int=first)).exists():
@@ -49,8 +53,26 @@ def store_new_parts(claim: Claim, stored_before: int, new_parts: Sequence[NewPar
         transition = Transition.ADD_NESTED_PART if claim.part else Transition.ADD_PART
         for position, new in enumerate(new_parts):
             part_id = uuid.UUID(int=first + position)
-            part = txn.add(Part, id=part_id, task_id=part_id, run_id=claim.run.id, staged_by=token, **new._asdict())
-            transition.apply(part, txn.now)
+            values = new._asdict()
+            success = values.pop("success")
+            part = txn.add(Part, id=part_id, task_id=part_id, run_id=claim.run.id, staged_by=token, **values)
+            if success:
+                Transition.RECORD.apply(part, txn.now, Status.SUCCEEDED)
+                vars(part).update({name: getattr(success, name) for name in _KEPT_OF_SUCCESS})
+            else:
+                transition.apply(part, txn.now)
+        for run in runs:
+            run.levels = run.levels or []
+            if run.parts_from:
+                _count_successes(run, run.parts_from, new_parts)
+
+
+def _count_successes(run: Run, source_id: uuid.UUID, new_parts: Sequence[NewPart]) -> None:
+    """The others are counted when the run is spread. The levels keep their order."""
+    successes = Counter(new.level for new in new_parts if new.success)
+    for level in successes if run.levels else kept_parts.levels_of(source_id):
+        count_in_level(run, level, "total", successes[level])
+        count_in_level(run, level, "succeeded", successes[level])
 
 
 def spread(
@@ -61,7 +83,7 @@ def spread(
         for run in txn.lock(Run, "id = %s", [claim.run.id]):
             if finishing.accept_report(txn, run, claim.run, outcome, lines, progress):
                 Transition.AWAIT_PARTS.apply(run, txn.now if run.cancel_at else run.timeout_at or txn.now + NEVER)
-                run.output = outcome.output
+                run.output = kept_parts.output_of_body(run.parts_from) if run.parts_from else outcome.output
                 run.sends = 0
                 run.task_id = run.id  # The id that its reduce step's message will have.
                 run.keep_definition(claim.job)

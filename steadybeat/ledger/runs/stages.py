@@ -40,7 +40,7 @@ class Transition(Enum):
 
     # A slot or a request becomes a run.
     QUEUE = (NEW,), UNSENT, "when to publish it"
-    RECORD = (NEW,), DONE, "when the slot was recorded as skipped or missed"
+    RECORD = (NEW,), DONE, "when the slot was recorded as skipped or missed, or the part taken over"
 
     # Application code enqueues a run. It has no message: a worker takes it from its line.
     DELAY = (NEW, DELAYED, PENDING, *CLAIMABLE), DELAYED, "when it may join its line"

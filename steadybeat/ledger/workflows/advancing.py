@@ -70,10 +70,15 @@ def release(txn: Transaction, workflow: Run, ready: Iterable[Step]) -> None:
         Transition.REVIEW_STEPS.apply(workflow, txn.now)
 
 
-def _open(txn: Transaction, workflow: Run, step: Step, job: Job) -> Run:
+def open_marked(txn: Transaction, workflow: Run, step: Step, job: Job, mark: Outcome) -> None:
+    """Record the attempt that stands for an operator's mark."""
+    _open(txn, workflow, step, job, mark)
+
+
+def _open(txn: Transaction, workflow: Run, step: Step, job: Job, mark: Outcome | None = None) -> Run:
     """The step's job is not locked, and so does not count the run."""
     assert workflow.workflow_key
-    skip = _why_skipped(step, is_stopping(workflow, txn.now))
+    skip = None if mark else _why_skipped(step, is_stopping(workflow, txn.now))
     values: dict[str, Any] = {"attempt": step.attempts + 1} | ({"series": step.series} if step.series else {})
     run = creation.new_run(
         txn,
@@ -86,13 +91,14 @@ def _open(txn: Transaction, workflow: Run, step: Step, job: Job) -> Run:
         parameters={name: workflow.parameters[name] for name in step.parameter_names or ()} or None,
         trace_parent=workflow.trace_parent,
         in_job_counts=False,
+        parts_from=step.earlier_run,
         **({} if skip else values),
     )
     step.run_id = run.id
     if not skip:
         step.series = run.series
         step.attempts = run.attempt
-    if outcome := skip or (looking.begin(txn, workflow, job, run) if job.is_wait else None):
+    if outcome := mark or skip or (looking.begin(txn, workflow, job, run) if job.is_wait else None):
         Transition.RECORD.apply(run, txn.now, outcome.status)
         run.finished_at = txn.now
         run.output = outcome.output

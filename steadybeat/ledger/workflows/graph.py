@@ -50,8 +50,13 @@ def steps_of(workflow: Run) -> list[Step]:
 
 def workflow_of(run: Run) -> Run | None:
     """The workflow's run that this is a step of, with its `job`."""
-    of_step = Step.objects.filter(pk=run.step_id).values("workflow_id") if run.step_id else None
-    return None if of_step is None else Run.objects.filter(pk__in=of_step).select_related("job").first()
+    if not run.step_id:
+        return None
+    for steps in (Step.objects.filter(pk=run.step_id), Step.objects.filter(earlier_run=run.id)):
+        # The first may have been pruned, while a later attempt still carries the run.
+        if workflow := Run.objects.filter(pk__in=steps.values("workflow_id")).select_related("job").first():
+            return workflow
+    return None
 
 
 def step_named(workflow: Run, name: str) -> Step:

@@ -161,6 +161,9 @@ class ActiveRun(RunnerHost):
                 "message": storable_text(message)[:500],
             }
 
+    def takes_over_parts(self) -> bool:
+        return bool(self.claim.run.parts_from)
+
     def is_being_terminated(self) -> bool:
         return pool_process.is_being_terminated()
 

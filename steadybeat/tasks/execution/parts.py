@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -15,7 +15,8 @@ from steadybeat.executors.runtime.parts import EndedParts, PartResult
 from steadybeat.executors.runtime.runner import NewParts
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Node
+from steadybeat.ledger.models import Job, Node, Part
+from steadybeat.ledger.on_demand import kept_parts
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.ledger.runs.parts import NewPart, read_ended_parts, store_new_parts
 from steadybeat.tasks.execution import ledger_calls
@@ -34,6 +35,8 @@ def new_buffer(executor: type[Executor], claim: Claim) -> PartBuffer:
 
 def store_parts(claim: Claim, new_parts: NewParts, buffer: PartBuffer, parent_key: str) -> dict[str, int]:
     """Store the new parts, and return their number by level. They run only once the step's success is recorded."""
+    if new_parts is NewParts.EARLIER:
+        return _take_over_parts(claim)
     if new_parts is NewParts.SHARDS:
         parts = shard_parts(claim)
         _store_in_batches(claim, iter(parts))
@@ -48,6 +51,42 @@ def _store_in_batches(claim: Claim, parts: Iterator[NewPart]) -> None:
     while batch := list(islice(parts, BATCH)):
         database.with_retries(partial(store_new_parts, claim, stored, batch), purpose="record an outcome")
         stored += len(batch)
+
+
+def _take_over_parts(claim: Claim) -> dict[str, int]:
+    """Copy the parts of an earlier attempt, at every depth. Returns how many of each level have yet to succeed."""
+    source_id = claim.run.parts_from
+    assert source_id
+    levels = database.with_retries(partial(kept_parts.levels_of, source_id), purpose="read results")
+    left = dict.fromkeys(levels, 0)
+    workers = {new.key: new for new in shard_parts(claim)} if claim.job.policy.broadcast else {}
+
+    def read_after(after: uuid.UUID | None) -> list[Part]:
+        return database.with_retries(partial(kept_parts.read_page, source_id, after, PAGE), purpose="read results")
+
+    def copies() -> Iterator[NewPart]:
+        for part in _pages(read_after):
+            success = part if part.status == Status.SUCCEEDED else None
+            if success:
+                workers.pop(part.key, None)
+            if success or not part.node_id:  # A broadcast goes on with the workers that are live now.
+                yield NewPart(part.level, part.depth, part.item, part.key, success=success)
+        yield from workers.values()
+
+    def counted(new: NewPart) -> NewPart:
+        left[new.level] = left.get(new.level, 0) + (not new.success)
+        return new
+
+    _store_in_batches(claim, map(counted, copies()))
+    return left
+
+
+def _pages(read_after: Callable[[uuid.UUID | None], list[Part]]) -> Iterator[Part]:
+    page = read_after(None)
+    yield from page
+    while len(page) == PAGE:
+        page = read_after(page[-1].id)
+        yield from page
 
 
 def shard_parts(claim: Claim) -> list[NewPart]:
@@ -100,14 +139,9 @@ class PartResults:
         self._run_id = run_id
 
     def __iter__(self) -> Iterator[PartResult]:
-        after = None
-        while True:
-            page = ledger_calls.call(partial(read_ended_parts, self._run_id, after, PAGE), purpose="read results")
-            for part in page:
-                error = part.error or None
-                yield PartResult(
-                    part.level, Status(part.status), part.output, error, part.item, part.worker, part.depth
-                )
-            if len(page) < PAGE:
-                return
-            after = page[-1].id
+        for part in _pages(self._read_after):
+            error = part.error or None
+            yield PartResult(part.level, Status(part.status), part.output, error, part.item, part.worker, part.depth)
+
+    def _read_after(self, after: uuid.UUID | None) -> list[Part]:
+        return ledger_calls.call(partial(read_ended_parts, self._run_id, after, PAGE), purpose="read results")

@@ -16,6 +16,7 @@ from steadybeat.ledger.upkeep import pruning
 from tests.support import engine
 from tests.support.billing import Bill, bill  # noqa: F401
 from tests.support.clock import at
+from tests.support.repeats import again
 
 pytestmark = pytest.mark.usefixtures("bill")
 
@@ -26,10 +27,6 @@ def define(schedule="manual", settings=None, **fields):
 
 def run_now(**options):
     return operations.run_now("job", actor="test", **options)
-
-
-def again(run, **options):
-    return reruns.run_again(queries.get_run(run.id), actor="test", **options)
 
 
 def shown(run):

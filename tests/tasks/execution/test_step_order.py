@@ -1,7 +1,6 @@
 """A worker and the testing kit take a run through the same steps, with the same result."""
 
-from collections import deque
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -12,11 +11,9 @@ from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime import in_process
 from steadybeat.ledger import queries
-from steadybeat.ledger.models import Origin, Part
-from steadybeat.ledger.runs import parts
-from steadybeat.tasks.execution import executor_run, follow_on, run_monitor
-from steadybeat.tasks.execution.isolation import scope
+from steadybeat.ledger.models import Origin
 from tests.support import engine
+from tests.support.inline_worker import work, worker  # noqa: F401
 
 
 class Steps(Executor):
@@ -54,19 +51,10 @@ HOOKS = Hooks([allows], [lambda run: run.note("before")], [lambda run, outcome: 
 
 
 def in_a_worker(job, monkeypatch):
-    """The worker's code on a real ledger, without its broker, threads and process isolation."""
-    messages = deque()
-    monkeypatch.setattr(follow_on, "send", lambda app, outgoing: messages.extend(each.work for each in outgoing))
-    monkeypatch.setattr(scope, "call_isolated", lambda active, body: body())
-    monkeypatch.setattr(run_monitor, "monitoring", nullcontext)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setitem(registry.hooks, "job", HOOKS)
     engine.define(origin=Origin.CODE, **job)
-    messages.append(engine.run_now())
-    while messages:
-        work = messages.popleft()
-        claim = parts.claim_part(work.id, engine.claimant()) if isinstance(work, Part) else engine.claim(work)
-        executor_run.execute_and_record(None, claim, lambda: None)
+    engine.run_now()
+    work()
     [run] = engine.runs()
     return run
 
@@ -87,6 +75,7 @@ def in_a_worker(job, monkeypatch):
         ("maps, and indexes the results", {}, "predicate before body part reduce after:failed"),
     ],
 )
+@pytest.mark.usefixtures("worker")
 def test_the_worker_and_the_testing_kit_agree(db, monkeypatch, case, policy, steps):
     job = {"name": "job", "schedule": "manual", "executor": "steps", "settings": {"case": case}, **policy}
     monkeypatch.setitem(registry.executors, "steps", Steps)

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from steadybeat.executors.outcome import FAILURES, Cause, Outcome, Status
 from steadybeat.ledger import queries, retention
-from steadybeat.ledger.models import Job, Run, Stage, Trigger
+from steadybeat.ledger.models import Job, Run, Stage, Step, Trigger
 from steadybeat.ledger.models.run import first_id_at
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.ledger.workflows.waits import wakeups
@@ -17,6 +17,7 @@ _INSTANT = timedelta(microseconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NOT_RUN = (Status.SKIPPED, Status.MISSED, Status.CANCELLED)
 _LONGEST_CHAIN = 100
+_REPEATABLE_SPARED = 100
 
 
 class _Wanted(NamedTuple):
@@ -64,11 +65,11 @@ def waiting_for(name: str, slot: datetime | None) -> list[uuid.UUID]:
 
 
 def needed_successes(job: Job, now: datetime) -> set[uuid.UUID]:
-    """What pruning spares: the successes that a run which starts now would take, and those that are under way will."""
+    """What pruning spares: the successes that a new run, one under way or a failed one's next attempt would take."""
     if not (workflows := set(filter(None, _steps_awaiting(job.name).values_list("workflow_id", flat=True)))):
         return set()
     under_way = queries.admitted(workflows).only("scheduled_for", "requested_for", "series")
-    times = {now, *(run.scheduled_for or run.requested_at for run in under_way)}
+    times = {now, *(run.scheduled_for or run.requested_at for run in [*under_way, *_with_wait_to_repeat(job)])}
     needed: set[uuid.UUID] = set()
     slot = None
     for time in sorted(times, reverse=True):
@@ -76,6 +77,13 @@ def needed_successes(job: Job, now: datetime) -> set[uuid.UUID]:
             successes, slot = _wanted(job, time)
             needed.update(successes.values_list("id", flat=True)[:1])
     return needed
+
+
+def _with_wait_to_repeat(job: Job) -> list[Run]:
+    """The latest workflows whose next attempt would wait for the job."""
+    steps = Step.objects.filter(job__in=_steps_awaiting(job.name)).exclude(run__status=Status.SUCCEEDED)
+    ids = list(steps.order_by("-id").values_list("workflow_id", flat=True)[:_REPEATABLE_SPARED])
+    return list(Run.objects.filter(pk__in=ids).only("scheduled_for", "requested_for", "series"))
 
 
 def _wanted(job: Job, time: datetime) -> _Wanted:

@@ -1,0 +1,69 @@
+"""The attempts at one slot or request, and what an operator has asked one of them to repeat."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NotRequired, TypedDict
+
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
+
+from steadybeat.ledger import queries
+from steadybeat.ledger.models import Run
+from steadybeat.ledger.models.run import LATER_ATTEMPT
+
+HAS_PROGRESS = Q(steps_left__isnull=False) | Q(mapping__isnull=False)
+"""The attempts that got as far as steps or parts. The next attempt goes on from the last of them."""
+
+
+class Request(TypedDict):
+    """Stored in `Run.redo`, if more is asked for than to repeat what did not succeed."""
+
+    of: str
+    """The run that the operator named."""
+    everything: NotRequired[bool]
+    from_step: NotRequired[str]
+    marked_step: NotRequired[str]
+    reason: NotRequired[str]
+    """Who marked the step, and why."""
+
+
+def of(run: Run) -> QuerySet[Run]:
+    """With the run itself, and in no order."""
+    if run.scheduled_for:
+        return Run.objects.filter(job_id=run.job_id, scheduled_for=run.scheduled_for)
+    return queries.attempts_of(run)
+
+
+def has_progress(run: Run) -> bool:
+    """For a finished run. Unlike `HAS_PROGRESS` it needs no large column, but is also true of a few other runs."""
+    return run.steps_left is not None or bool(run.levels)
+
+
+def last_with_progress(attempts: QuerySet[Run]) -> Run | None:
+    return attempts.filter(HAS_PROGRESS).defer("output", "error").order_by("attempt", "id").last()
+
+
+def requests_since(attempts: QuerySet[Run], last: Run) -> list[Request]:
+    """Oldest first. What was asked of an attempt that never got under way holds for the next."""
+    later = attempts.filter(attempt__gt=last.attempt, redo__isnull=False)
+    return list(later.order_by("attempt").values_list("redo", flat=True))
+
+
+def still_needed(runs: Sequence[Run]) -> set[uuid.UUID]:
+    """Those of one job's runs that the next attempt would go on from, if one of their other attempts were repeated."""
+    if not runs:
+        return set()
+    slots = {run.scheduled_for for run in runs if run.scheduled_for}
+    series = {run.series for run in runs if not run.scheduled_for}
+    found = Run.objects.annotate(has_progress=ExpressionWrapper(HAS_PROGRESS, BooleanField()))
+    groups: defaultdict[object, list[tuple[int, uuid.UUID, bool]]] = defaultdict(list)
+    for among in (
+        Q(job_id=runs[0].job_id, scheduled_for__in=slots),
+        Q(pk__in=series),
+        Q(LATER_ATTEMPT, series__in=series),
+    ):
+        rows = found.filter(among).values_list("scheduled_for", "series", "attempt", "id", "has_progress")
+        for slot, first, attempt, pk, is_with_progress in rows:
+            groups[slot or first].append((attempt, pk, is_with_progress))
+    last = (max(group, key=lambda each: (each[2], each)) for group in groups.values() if len(group) > 1)
+    return {pk for _, pk, is_with_progress in last if is_with_progress} & {run.id for run in runs}

@@ -1,0 +1,242 @@
+"""Running a workflow again, marking its steps, and what pruning keeps for that."""
+
+import pytest
+
+import steadybeat
+from steadybeat.executors.outcome import Cause, Outcome, Status
+from steadybeat.ledger import operations, queries
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.models import Change, Job, LogLine, PartSweep, Run, Stage, Step
+from steadybeat.ledger.on_demand import marks
+from steadybeat.ledger.runs import finishing, logs
+from steadybeat.ledger.slots import backfills
+from steadybeat.ledger.upkeep import pruning, reaping, sweeps
+from steadybeat.ledger.workflows import graph, starting
+from tests.support import engine
+from tests.support.repeats import again, prune_all
+
+STEPS = {"load": {}, "side": {}, "post": {"after": "load"}, "publish": {"after": "post"}}
+FAILED = Outcome(Status.FAILED, reason="broken")
+
+
+def define(schedule="manual", more=None, **policies):
+    steps = {name: {"executor": "noop"} | step for name, step in STEPS.items()} | (more or {})
+    return engine.define("job", schedule, None, steps=steps, **policies)
+
+
+def play(workflow, **outcomes):
+    """Execute a workflow as far as it goes. Returns the steps that ran."""
+    is_in_line = queries.get_run(workflow.id).stage == Stage.PENDING
+    starting.start(engine.pull()[0] if is_in_line else engine.claim(workflow), [], None)
+    ran = []
+    while ready := [each for each in engine.steps(workflow).items() if each[1].stage in (Stage.UNSENT, Stage.SENT)]:
+        name, run = ready[0]
+        claim = engine.claim(run)
+        finishing.report_outcome(
+            claim.run, outcomes.get(name, Outcome(Status.SUCCEEDED)), [logs.Line(claim.at, 20, name)]
+        )
+        ran.append(name)
+    workflow.refresh_from_db()
+    return " ".join(ran)
+
+
+def failed_at_post():
+    play(first := engine.run_now(), post=FAILED)
+    return first
+
+
+def mark(run, step, note="by hand"):
+    return marks.mark_succeeded(queries.get_run(run.id), step, actor="ann", note=note)
+
+
+def cancelled(run):
+    return operations.cancel(run.id, actor="test")
+
+
+@pytest.mark.parametrize("trigger", ["manual", "schedule", "enqueued", "after"])
+def test_again_repeats_what_did_not_succeed_and_what_is_asked_for_under_the_same_keys(clock, trigger):
+    engine.define("other")
+    job = define({"schedule": "@hourly", "after": "after other"}.get(trigger, "manual"))
+    if trigger == "schedule":
+        clock.set(job.next_run_at.isoformat())
+    start = {"manual": engine.run_now, "schedule": engine.tick, "enqueued": lambda: steadybeat.enqueue("job")}
+    start.get(trigger, lambda: engine.execute(engine.run_now("other"), output=7))()
+    [first] = engine.runs()
+    assert first.trigger == trigger
+    play(first, post=FAILED)
+    old_rows = list(Run.objects.order_by("id").values())
+    run = first
+    for options, repeated in [
+        ({}, "post publish"),
+        ({"from_step": "load"}, "load post publish"),
+        ({"everything": True}, "load side post publish"),
+    ]:
+        clock.advance(minutes=1)
+        run, before = again(run, **options), run
+        assert (play(run), run.status, run.attempt) == (repeated, "succeeded", before.attempt + 1)
+        assert (again(before, **options), run.follows) == (run, first.follows)
+        assert {(each.workflow_key, each.requested_at) for each in engine.steps(run).values()} == {
+            (each.workflow_key, each.requested_at) for each in engine.steps(first).values()
+        }
+    assert list(Run.objects.order_by("id").values()[: len(old_rows)]) == old_rows
+
+
+def test_what_cannot_be_repeated_is_refused_with_the_remedy(db):
+    define()
+    run = engine.run_now()
+    with pytest.raises(RefusedError, match="still queued"):
+        again(run)
+    play(run)
+    with pytest.raises(RefusedError, match="nothing is left to do"):
+        again(run)
+    with pytest.raises(NotFoundError, match='did you mean "post"'):
+        again(run, from_step="psot")
+    with pytest.raises(RefusedError, match=f"one step of run {run.id}"):
+        again(engine.steps(run)["post"], everything=True)
+    again(run, from_step="post")
+    with pytest.raises(RefusedError, match="under way"):
+        again(run, everything=True)
+
+
+def test_a_steps_run_stands_for_its_workflow_which_waits_for_its_turn(db):
+    define(overlap="skip")
+    first = failed_at_post()
+    other = engine.run_now()
+    second = again(engine.steps(first)["post"])
+    assert (second.series, second.stage) == (first.id, Stage.HELD)
+    play(other)
+    assert play(second) == "post publish"
+
+
+def test_a_success_with_a_failed_optional_step_or_a_false_condition_repeats_those(db):
+    define(more={"extra": {"executor": "noop", "optional": True}})
+    play(first := engine.run_now(), extra=FAILED, post=Outcome(Status.SKIPPED, cause=Cause.CONDITION))
+    assert (first.status, play(again(first))) == ("succeeded", "extra post")
+
+
+def test_attempts_that_never_reached_a_step_lose_neither_a_success_nor_a_request(clock):
+    clock.set(define("@hourly").next_run_at.isoformat())
+    [first] = engine.tick()
+    play(first, post=FAILED)
+    slot = first.scheduled_for
+    stopped = cancelled(engine.start_workflow(again(cancelled(again(first)))))
+    [last] = backfills.backfill("job", slot, slot, actor="test").runs
+    assert (stopped.attempt, play(last)) == (3, "post publish")
+    assert play(again(cancelled(again(last, from_step="side")))) == "side"
+
+
+@pytest.mark.every_database
+def test_marking_a_failed_step_goes_on_in_a_new_attempt(db):
+    define()
+    first = failed_at_post()
+    second = mark(first, "post")
+    assert mark(first, "post", "once more") == second
+    assert (play(second, publish=FAILED), engine.steps(first)["post"].status) == ("publish", "failed")
+    post = engine.steps(second)["post"]
+    assert (post.status, post.cause, post.reason) == ("succeeded", "marked", "marked as succeeded by ann: by hand")
+    change = Change.objects.get(action="marked")
+    assert (change.actor, change.detail) == ("ann", {"run": str(second.id), "step": "post", "note": "by hand"})
+    assert play(again(second)) == "publish"
+
+
+def test_marking_a_waiting_step_ends_it_and_an_approval_cannot_be_marked(db):
+    waits = {"nap": {"sleep": "1h"}, "sign": {"approval": "finance", "timeout": "1h", "after": "nap"}}
+    define(more=waits | {"last": {"executor": "noop", "after": "sign"}})
+    play(run := engine.run_now(), post=FAILED)
+    assert mark(run, "nap") == mark(run, "nap") == run
+    assert (engine.steps(run)["nap"].cause, Change.objects.filter(action="marked").count()) == ("marked", 1)
+    refusals = {"sign": "approval", "last": "not been reached", "load": "succeeded already", "publish": "skipped"}
+    for step, why in (refusals | {"post": "its workflow has not"}).items():
+        with pytest.raises(RefusedError, match=why):
+            mark(run, step)
+    with pytest.raises(RefusedError, match="needs a note"):
+        mark(run, "post", " ")
+
+
+def test_a_step_is_marked_only_in_the_latest_attempt(db):
+    define()
+    first = failed_at_post()
+    play(second := again(first), post=FAILED)
+    with pytest.raises(RefusedError, match=str(second.id)):
+        mark(first, "post")
+
+
+def nothing_is_left():
+    steps_jobs = Job.objects.exclude(workflow_id=None)
+    return not any(rows.exists() for rows in (steps_jobs, *(each.objects for each in (Run, Step, LogLine, PartSweep))))
+
+
+@pytest.mark.every_database
+def test_pruning_spares_what_another_attempt_needs_and_then_leaves_nothing(clock, monkeypatch):
+    monkeypatch.setattr(sweeps, "STEPS_AT_ONCE", 3)
+    define(keep_for="1h")
+    first = failed_at_post()
+    load = engine.steps(first)["load"]
+    second = again(first)
+    clock.advance(hours=2)
+    prune_all(clock)
+    assert (engine.job().prune_at - clock.now).total_seconds() > 1800
+    assert play(second, publish=FAILED) == "post publish"
+    clock.advance(minutes=52)
+    prune_all(clock)
+    assert engine.runs() == [second]
+    assert Run.objects.exclude(step_id=None).count() == LogLine.objects.count() == Step.objects.count() == 4
+    assert graph.workflow_of(load) == second
+    assert play(again(second)) == "publish"
+    clock.advance(hours=2)
+    prune_all(clock)
+    assert nothing_is_left()
+    assert play(engine.run_now()) == "load side post publish"
+
+
+def test_a_success_outlasts_the_failed_attempt_before_it_and_holds_up_no_other_run(clock, monkeypatch):
+    monkeypatch.setattr(pruning, "BATCH", 1)
+    monkeypatch.setattr(pruning, "ALWAYS_KEPT", 1)
+    define(keep_runs=1)
+    first = failed_at_post()
+    play(second := again(first))
+    for _ in range(2):
+        clock.advance(seconds=1)
+        play(last := engine.run_now())
+    Job.objects.filter(name="job").update(prune_at=clock.now)
+    prune_all(clock)
+    assert engine.runs() == [first, second, last]
+    assert again(first) == second
+
+
+def test_pruning_spares_the_success_that_a_failed_wait_needs_next_time(clock):
+    engine.define("feed", keep_for="1h")
+    define(more={"feed": {"wait_for": {"job": "feed"}, "timeout": "1m"}})
+    late = engine.run_now("feed")
+    clock.advance(seconds=1)
+    play(first := engine.run_now())
+    clock.advance(minutes=2)
+    reaping.reap()
+    for output, run in enumerate([late, None, None]):
+        engine.execute(run or engine.run_now("feed"), output=output)
+    clock.advance(hours=2)
+    prune_all(clock)
+    assert [run.output for run in engine.runs("feed")] == [0, 2]
+    play(second := again(first))
+    assert (second.status, engine.steps(second)["feed"].output) == ("succeeded", 0)
+
+
+def test_deleting_a_running_workflow_leaves_nothing(clock):
+    define(more={"nap": {"sleep": "1h"}})
+    play(engine.run_now())
+    operations.delete("job", actor="test")
+    reaping.reap()
+    prune_all(clock)
+    assert nothing_is_left()
+    assert not Job.objects.exists()
+
+
+def test_a_steps_job_has_no_name_to_act_on(db):
+    define()
+    hidden = engine.steps(failed_at_post())["post"].job
+    for name in (hidden.name, hidden.label):
+        for act in (operations.run_now, operations.pause, operations.delete):
+            with pytest.raises(NotFoundError):
+                act(name, actor="test")
+        with pytest.raises(NotFoundError):
+            steadybeat.enqueue(name)
