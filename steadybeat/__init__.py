@@ -11,6 +11,7 @@ from steadybeat.executors.scheduler.builder import SchedulerError
 from steadybeat.executors.scheduler.scheduler import Scheduler
 from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.executors.scheduler.task import Task
+from steadybeat.executors.scheduler.workflow import Step, WaitingStep, Workflow
 from steadybeat.pools import all_of, any_of, run_async, run_job
 from steadybeat.saving import adelete_job, asave_job, delete_job, save_job
 from steadybeat.tasks.enqueuing.handle import EnqueuedRun
@@ -21,7 +22,10 @@ __all__ = [
     "RunContext",
     "Scheduler",
     "SchedulerError",
+    "Step",
     "Task",
+    "WaitingStep",
+    "Workflow",
     "acancel_enqueued",
     "adelete_job",
     "aenqueue",

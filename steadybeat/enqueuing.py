@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.scheduler.task import Task
+from steadybeat.executors.scheduler.workflow import Workflow
 
 if TYPE_CHECKING:
     from steadybeat.tasks.enqueuing.handle import EnqueuedRun
@@ -20,7 +21,7 @@ class CeleryTask(Protocol):
     def apply_async(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
-Target = str | Task | type[Executor] | CeleryTask
+Target = str | Task | Workflow | type[Executor] | CeleryTask
 Settings = Mapping[str, Any] | BaseModel
 Key = str | int | uuid.UUID
 Duration = str | float | timedelta

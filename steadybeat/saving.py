@@ -11,6 +11,7 @@ from steadybeat.enqueuing import CeleryTask, Duration, Settings, set_up
 from steadybeat.executors.contract import Executor
 
 Names = str | Sequence[str]
+Body = str | type[Executor] | CeleryTask
 Saved = Literal["created", "updated", "unchanged"]
 
 
@@ -54,12 +55,44 @@ class RateKeys(TypedDict, total=False):
     per: str | None
 
 
-class JobKeys(TypedDict, total=False):
+class _RunKeys(TypedDict, total=False):
+    settings: Settings | None
+    description: str | None
+    retry: RetryKeys | None
+    timeout: Duration | None
+    cancel_grace: Duration | None
+    expires: Duration | None
+    concurrency: int | ConcurrencyKeys | None
+    rate: str | RateKeys | None
+    locks: Names | Mapping[str, int] | None
+    queue: str | None
+    broadcast: bool | None
+    shards: int | Sequence[Any] | None
+    parts: PartKeys | None
+
+
+class AwaitedKeys(TypedDict, total=False):
+    job: str
+    event: str
+
+
+class StepKeys(_RunKeys, total=False):
+    """The keys of a workflow's step, as in a job file."""
+
+    executor: Body | None
+    wait_for: AwaitedKeys | None
+    approval: str | None
+    sleep: Duration | None
+    poll: Duration | None
+    after: Names | None
+    run_if: Literal["succeeded", "failed", "always"] | None
+    optional: bool | None
+
+
+class JobKeys(_RunKeys, total=False):
     """The optional keys of a job, as in a job file. None stands for the default."""
 
     timezone: str | ZoneInfo | None
-    settings: Settings | None
-    description: str | None
     enabled: bool | None
 
     start: str | date | None
@@ -74,33 +107,21 @@ class JobKeys(TypedDict, total=False):
     overlap: Literal["skip", "queue", "replace", "allow"] | None
     misfire: Literal["once", "skip", "all"] | None
     misfire_grace: Duration | None
-    retry: RetryKeys | None
-    timeout: Duration | None
-    cancel_grace: Duration | None
-    expires: Duration | None
-    concurrency: int | ConcurrencyKeys | None
-    rate: str | RateKeys | None
-    locks: Names | Mapping[str, int] | None
-    queue: str | None
     per_process: int | None
     keep_runs: int | Literal["all"] | None
     keep_for: Duration | None
     parameters: Names | None
     alerts: AlertKeys | None
-
-    broadcast: bool | None
-    shards: int | Sequence[Any] | None
-    parts: PartKeys | None
+    steps: Mapping[str, StepKeys] | None
 
 
-def save_job(
-    name: str, *, executor: str | type[Executor] | CeleryTask, schedule: str | timedelta, **keys: Unpack[JobKeys]
-) -> Saved:
+def save_job(name: str, *, executor: Body | None = None, schedule: str | timedelta, **keys: Unpack[JobKeys]) -> Saved:
     """Create a job or replace its whole definition, in the caller's transaction if there is one.
 
     The keys are those of a job file. `executor` is a name, an executor's class or a Celery task, and `settings` are a
     mapping or an instance of the executor's `Settings`. A `timedelta` as `schedule` means "every". A job keeps its
-    history and its pause, and its next slot moves only if its timing changes.
+    history and its pause, and its next slot moves only if its timing changes. For a workflow, give `steps` in place of
+    `executor`; each step takes its `executor` and `settings` in the same forms.
 
     Returns "created", "updated" or "unchanged". Raises ValueError, and leaves the transaction usable, if the definition
     is invalid or the job is defined elsewhere, such as in a file.
@@ -123,7 +144,7 @@ def delete_job(name: str) -> bool:
 
 
 async def asave_job(
-    name: str, *, executor: str | type[Executor] | CeleryTask, schedule: str | timedelta, **keys: Unpack[JobKeys]
+    name: str, *, executor: Body | None = None, schedule: str | timedelta, **keys: Unpack[JobKeys]
 ) -> Saved:
     """`save_job` for async code."""
     return await sync_to_async(save_job)(name, executor=executor, schedule=schedule, **keys)

@@ -11,6 +11,7 @@ import click
 from steadybeat.cli import project
 from steadybeat.cli.terminal import coloured, escaped
 from steadybeat.executors.jobs.files import read_job_files
+from steadybeat.executors.jobs.steps import StepSpec
 from steadybeat.ledger import queries
 from steadybeat.ledger.jobs import definition, from_files
 from steadybeat.ledger.jobs.diff import JobChange
@@ -29,7 +30,10 @@ def apply_files(
 ) -> list[str]:
     """Prints the changes, and returns the warnings. Call `open_ledger(modules=True)` first."""
     files = read_job_files(
-        map(Path, paths), default_timezone=definition.default_timezone(), stored_settings=_stored_settings
+        map(Path, paths),
+        default_timezone=definition.default_timezone(),
+        stored_settings=_stored_settings,
+        stored_steps=_stored_steps,
     )
     applied = from_files.apply(
         files, actor=project.actor(), pruning=pruning, owner=owner, dry_run=dry_run, modules=modules
@@ -40,6 +44,11 @@ def apply_files(
 
 def _stored_settings(name: str) -> Any:
     return queries.jobs().filter(name=name).values_list("settings", flat=True).first() if name.isprintable() else None
+
+
+def _stored_steps(name: str) -> dict[str, StepSpec]:
+    job = queries.jobs().filter(name=name).only("policy_json").first() if name.isprintable() else None
+    return job.policy.steps if job else {}
 
 
 def _print_changes(changes: Sequence[JobChange], *, dry_run: bool) -> None:

@@ -10,12 +10,14 @@ from steadybeat.executors.text import suggestion
 
 CELERY_PREFIX = "celery:"
 """Marks a job's executor as a plain Celery task."""
+FUNCTION_PREFIX = "task:"
+"""The prefix of the `type` of an executor that is generated for a function."""
 WORKFLOW = "builtin:workflow"
 """The executor of a job that has `steps`."""
 WAIT = "builtin:wait"
 """Stands for the executor of a step that has no body."""
 
-_temporary: ContextVar[type[Executor] | None] = ContextVar("steadybeat_temporary_executor", default=None)
+_temporary: ContextVar[dict[str, type[Executor]] | None] = ContextVar("steadybeat_temporary_executors", default=None)
 
 
 class LoadError(Exception):
@@ -31,6 +33,8 @@ class Registry:
         self.find_celery_task: Callable[[str], Any] = lambda name: None
         self.find_django_task: Callable[[str], type[Executor] | None] = lambda path: None
         """Registers and returns the executor for the task of `django.tasks` that has this dotted path."""
+        self.beat_entries: Callable[[], Collection[str]] = tuple
+        """The names in Celery's `beat_schedule`."""
         self.default_queues: dict[str, str] = {}
         """By executor: the queue that its code names, for jobs that name none."""
 
@@ -43,10 +47,11 @@ class Registry:
             )
 
     @contextmanager
-    def temporarily_registered(self, executor: type[Executor]) -> Iterator[None]:
-        """Make `find` return this executor within the block, and only in the calling context."""
-        _check(executor)
-        token = _temporary.set(executor)
+    def temporarily_registered(self, *executors: type[Executor]) -> Iterator[None]:
+        """Make `find` return these executors within the block, and only in the calling context."""
+        for executor in executors:
+            _check(executor)
+        token = _temporary.set((_temporary.get() or {}) | {executor.type: executor for executor in executors})
         try:
             yield
         finally:
@@ -54,23 +59,27 @@ class Registry:
 
     def find(self, name: str) -> type[Executor] | None:
         """The executor of this type or class path, or for this Django task. A job cannot name any other code."""
-        if (temporary := _temporary.get()) and temporary.type == name:
-            return temporary
+        if (temporary := _temporary.get()) and name in temporary:
+            return temporary[name]
         return (
             self.executors.get(name)
             or next((executor for executor in list(self.executors.values()) if class_path(executor) == name), None)
             or self.find_django_task(name)
         )
 
-    def canonical_name(self, name: str) -> str:
-        """The name under which a job stores its executor. Raises ValueError if no executor or Celery task has it."""
+    def known_name(self, name: str) -> str:
+        """As `canonical_name`, but "" for an unknown one."""
         if executor := self.find(name):
             return executor.type
         if name.startswith(CELERY_PREFIX) and name != CELERY_PREFIX:
             return name
-        if name in self.celery_tasks():
-            return CELERY_PREFIX + name
-        hint = suggestion(name, [*self.executors, *self.celery_tasks()])
+        return CELERY_PREFIX + name if name in self.celery_tasks() else ""
+
+    def canonical_name(self, name: str) -> str:
+        """The name under which a job stores its executor. Raises ValueError if no executor or Celery task has it."""
+        if known := self.known_name(name):
+            return known
+        hint = suggestion(name, [*(each for each in self.executors if each != WORKFLOW), *self.celery_tasks()])
         raise ValueError(f'no executor "{name}"{hint or "; load its module with STEADYBEAT_MODULES"}')
 
 

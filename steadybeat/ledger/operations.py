@@ -10,6 +10,7 @@ from typing import Any
 from steadybeat.executors.jobs import parameters
 from steadybeat.executors.jobs.parameters import Parameters
 from steadybeat.executors.jobs.problems import InvalidJobError
+from steadybeat.executors.jobs.workflows import run_parameters
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import queries, signals
 from steadybeat.ledger.bridge import entry_jobs, handover
@@ -62,14 +63,25 @@ def check_parameters(job: Job, given: Parameters | None) -> None:
     if given and not job.executor.startswith(parameters.FUNCTION_PREFIX):
         require_executor(job)
     try:
-        parameters.checked(job.name, job.executor, job.settings, given)
+        checked_parameters(job, given)
     except InvalidJobError as error:
         if given or any(problem.is_missing for problem in error.problems):
             raise
 
 
+def checked_parameters(job: Job, given: Parameters | None, code: Any = None) -> dict[str, Any]:
+    """As JSON data. `code` is the executor's class or the Celery task, if the caller has it."""
+    if not job.is_workflow:
+        return parameters.checked(job.name, job.executor, job.settings, given, code)
+    checked = run_parameters.checked(job.spec, given)
+    for name, _ in run_parameters.by_step(job.spec, checked):
+        if not job.policy.steps[name].executor.startswith(parameters.FUNCTION_PREFIX):
+            require_executor(job.step_as_job(name))
+    return checked
+
+
 def require_executor(job: Job) -> None:
-    if not parameters.can_be_checked(job.executor):
+    if not (job.is_workflow or parameters.can_be_checked(job.executor)):
         raise RefusedError(
             f'the settings for "{job.name}" cannot be checked, since this process has no executor '
             f'"{job.executor}"; load its module with STEADYBEAT_MODULES'

@@ -27,6 +27,7 @@ def load_modules(app: Celery) -> None:
     global _loaded_app
     sources = loading.import_sources([*_in_apps("jobs"), *list_option("MODULES")])
     registry.celery_tasks = cache(lambda: _task_names(app))
+    registry.beat_entries = lambda: _beat_entries(app)
     _register_built_ins()
     loading.register_executors(sources)
     if _runs_django_tasks():
@@ -68,6 +69,11 @@ def _register_built_ins() -> None:
     Http.name = gettext_lazy("Send an HTTP request")
     Workflow.name = gettext_lazy("Workflow")
     loading.register_executors([Command, Http, Workflow])
+
+
+def _beat_entries(app: Celery) -> list[str]:
+    app.finalize()  # `add_periodic_task` is usually called from a signal that this sends.
+    return [str(name) for name in app.conf.beat_schedule]
 
 
 def _task_names(app: Celery) -> frozenset[str]:

@@ -23,7 +23,8 @@ logger = logging.getLogger(__name__)
 SCHEDULER_GONE = "scheduler-gone"
 NAME_CLASH = "name-clash"
 UNKNOWN_CHANNEL = "unknown-channel"
-RULES = (SCHEDULER_GONE, NAME_CLASH, UNKNOWN_CHANNEL)
+UNKNOWN_JOB = "unknown-job"
+RULES = (SCHEDULER_GONE, NAME_CLASH, UNKNOWN_CHANNEL, UNKNOWN_JOB)
 _MAX_JOBS_LISTED = 5
 
 
@@ -71,7 +72,8 @@ class DeclarationWatch:
                 declared.sync()
             if owner in states and declared.edition >= max(states[owner].editions, default=0):
                 self._report(NAME_CLASH, owner, _describe_clashes(declared), states[owner])
-                self._report(UNKNOWN_CHANNEL, owner, _describe_refusals(declared), states[owner])
+                self._report(UNKNOWN_CHANNEL, owner, _describe_refusals(owner, declared.refusals), states[owner])
+                self._report(UNKNOWN_JOB, owner, _describe_refusals(owner, declared.unresolved), states[owner])
 
     def _missing_problem(self, owner: str, state: OwnerState, now: datetime) -> str | None:
         """The alert text if no live beat declares the scheduler, "" if all is well, or None during the grace period."""
@@ -108,10 +110,9 @@ def _describe_clashes(declared: DeclaredJobs) -> str:
     return _paragraph(sentences, "Rename or remove one of the two.")
 
 
-def _describe_refusals(declared: DeclaredJobs) -> str:
+def _describe_refusals(owner: str, refusals: dict[str, str]) -> str:
     sentences = [
-        f'The job "{name}" of "{declared.owner}" was not saved ({reason}).'
-        for name, reason in sorted(declared.refusals.items())
+        f'The job "{name}" of "{owner}" was not saved ({reason}).' for name, reason in sorted(refusals.items())
     ]
     return _paragraph(sentences, "A new job does not run until that is mended; any other keeps its former definition.")
 

@@ -1,19 +1,23 @@
-"""Checks that the stored jobs are valid, and that their executors and alert channels exist."""
+"""Checks that the stored jobs are valid, and that the executors, jobs and alert channels that they name exist."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+
+from django.db.models import Q, QuerySet
 
 from steadybeat.cli.checks import Finding
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
 from steadybeat.executors.jobs.problems import some_names
-from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.jobs.steps import label_of
+from steadybeat.executors.registry import CELERY_PREFIX, WORKFLOW, registry
 from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs.channel_names import KnownChannels
-from steadybeat.ledger.models import NodeKind
+from steadybeat.ledger.jobs.references import KnownJobs
+from steadybeat.ledger.models import Job, NodeKind
 
 
 def definitions() -> Iterator[Finding]:
@@ -30,9 +34,31 @@ def definitions() -> Iterator[Finding]:
         if executor not in on_workers and (error := _missing_executor_error(executor)):
             job_names = enabled.filter(executor=executor).order_by("name").values_list("name", flat=True)
             errors.append(f"job {some_names(list(job_names))}: {error}")
+    errors += _errors_in_steps(enabled, on_workers)
+    errors += _unknown_jobs(enabled)
     yield from (Finding("failed", error) for error in errors)
     if not errors:
         yield Finding("ok", f"{counted(current.count(), 'job')}, none flagged or without its executor")
+
+
+def _errors_in_steps(jobs: QuerySet[Job], on_workers: set[str]) -> Iterator[str]:
+    labels: defaultdict[str, list[str]] = defaultdict(list)
+    for job in in_pages(jobs.filter(executor=WORKFLOW).only("name", "policy_json"), "name"):
+        for name, step in job.policy.steps.items():
+            if step.has_body and step.executor not in on_workers:
+                labels[step.executor].append(label_of(job.name, name))
+    for executor, names in sorted(labels.items()):
+        if error := _missing_executor_error(executor):
+            yield f"step {some_names(names)}: {error}"
+
+
+def _unknown_jobs(jobs: QuerySet[Job]) -> Iterator[str]:
+    """A job may have been removed since another named it. And beat does not store a job that names an unknown one."""
+    naming = jobs.filter(Q(executor=WORKFLOW) | Q(schedule__startswith="after "))
+    declared = {spec.name: spec for scheduler in schedulers for spec in scheduler.specs() if spec.enabled}
+    specs = {job.name: job.spec for job in in_pages(naming, "name")} | declared
+    known = KnownJobs(specs.values())
+    return (str(problem) for spec in specs.values() for problem in known.problems(spec, even_if_stored=True))
 
 
 def channels() -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,9 +69,8 @@ def _add_jobs(app: Any, uses: defaultdict[str, _QueueUse]) -> Iterator[Finding]:
     default = messages.default_queue(app)
     in_use = Q(enabled=True, retired_at=None, problem="") | Q(unfinished__gt=0)
     backlogs = {lines.job_id_of(group) for group in lines.groups()}
-    for job in in_pages(queries.jobs().filter(in_use), "name"):
-        if job.state() == "finished" and not (job.unfinished or job.pk in backlogs):
-            continue
+    jobs = in_pages(queries.jobs().filter(in_use), "name")
+    for job in _with_steps(job for job in jobs if job.state() != "finished" or job.unfinished or job.pk in backlogs):
         try:
             queue = _queue_of_task(app, job) if job.is_plain_task else job.policy.queue or default
         except Exception as error:  # Routers are the project's own code.
@@ -80,6 +79,12 @@ def _add_jobs(app: Any, uses: defaultdict[str, _QueueUse]) -> Iterator[Finding]:
             if queue:
                 uses[queue].jobs.append(job.name)
                 uses[queue].needs_steadybeat |= not job.is_plain_task
+
+
+def _with_steps(jobs: Iterable[Job]) -> Iterator[Job]:
+    for job in jobs:
+        yield job
+        yield from (job.step_as_job(name) for name, step in job.policy.steps.items() if step.has_body)
 
 
 def _drop_unreachable(app: Any, uses: dict[str, _QueueUse]) -> Iterator[Finding]:

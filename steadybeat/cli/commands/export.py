@@ -29,8 +29,8 @@ def command(names: tuple[str, ...], origins: tuple[str, ...]) -> None:
     separator = "jobs:\n"
     unloaded = set()
     for job in jobs:
-        if job.settings and not knows_secrets_of(job.executor):
-            unloaded.add(job.executor)
+        bodies = job.spec.steps_as_jobs().values() if job.is_workflow else [job.spec]
+        unloaded |= {body.executor for body in bodies if body.settings and not knows_secrets_of(body.executor)}
         click.echo(separator + job_as_yaml(job.spec), nl=False)
         separator = ""
     if separator:

@@ -27,7 +27,7 @@ def command(ctx: click.Context, name: str, pairs: tuple[str, ...], time: str | N
     run = operations.run_now(
         name,
         actor=project.actor(),
-        settings=parameters.from_texts(job.name, job.executor, texts),
+        settings=parameters.from_texts(job.name, job.executor, texts, job.spec.parameters_model if texts else None),
         scheduled_for=None if time is None else parsed("--for", time, lambda text: parse_instant(text, job.zone)),
     )
     if run.is_finished:

@@ -18,6 +18,7 @@ from steadybeat.console.executors import load_executors
 from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.spec import JobSpec, parse_job
+from steadybeat.executors.jobs.workflows import secrecy
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import models, operations, queries, shapes
 from steadybeat.ledger.db import database
@@ -45,9 +46,7 @@ class JobEdit(JobSpec):
     version: int = Field(description="The version that you read.")
 
 
-JobPatch = create_model(
-    "JobPatch", __base__=JobEdit, __doc__="Only the keys to change.", executor=(str, ""), schedule=(str, "")
-)
+JobPatch = create_model("JobPatch", __base__=JobEdit, __doc__="Only the keys to change.", schedule=(str, ""))
 
 
 class JobFilter(Paging):
@@ -134,7 +133,7 @@ def _in_words(job: Job) -> str | None:
 
 def _definition(job: Job) -> dict[str, Any]:
     load_executors()
-    return job.spec.as_data() | {"settings": redaction.mask_secrets(job.executor, job.settings)}
+    return job.spec.as_shown() | {"settings": job.spec.shown_settings()}
 
 
 def _edit(request: AuthenticatedRequest, job: Job, body: dict[str, Any]) -> dict[str, Any]:
@@ -154,10 +153,12 @@ def _edit(request: AuthenticatedRequest, job: Job, body: dict[str, Any]) -> dict
 
 def _parse_definition(data: dict[str, Any], job: Job | None) -> JobSpec:
     load_executors()
-    if isinstance(settings := data.get("settings"), dict):
+    if data.get("steps"):
+        data = secrecy.restored(data, job.policy.steps if job else {}, job.settings if job and job.is_workflow else {})
+    elif isinstance(settings := data.get("settings"), dict):
         executor = str(data.get("executor"))
         # Restore nothing if the executor changes: the new one might display what the old one keeps secret.
-        stored = job.settings if job and _is_same_executor(executor, job.executor) else {}
+        stored = job.settings if job and not job.is_workflow and _is_same_executor(executor, job.executor) else {}
         data = data | {"settings": redaction.restore_secrets(job.executor if job else executor, settings, stored)}
     return parse_job(data, default_timezone=definition.default_timezone())
 

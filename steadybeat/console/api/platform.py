@@ -23,7 +23,7 @@ from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.schema import Shape, schema_of
-from steadybeat.executors.jobs.spec import settings_model
+from steadybeat.executors.settings_models import settings_model
 from steadybeat.ledger import models, nodes, queries, shapes, workload
 from steadybeat.ledger.db import database
 from steadybeat.ledger.upkeep import rollups

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from django.utils.translation import gettext as _
 
+from steadybeat.executors.jobs.export import as_yaml
 from steadybeat.executors.jobs.fields import listed
 from steadybeat.executors.jobs.schema import Shape, long_form, shape_of
 from steadybeat.executors.jobs.yaml_parser import Bare, YamlError, read_documents
@@ -75,6 +76,16 @@ class LocksField(Field):
     def value_of(self, text: str) -> Any:
         locks = (each.rpartition(": ") for each in listed(text))
         return dict((name, size) if colon else (size, "1") for name, colon, size in locks) or None
+
+
+class YamlField(Field):
+    """As in a job file. Its unquoted values get their types later, from the executors that the steps name."""
+
+    def text_of(self, value: Any) -> str:
+        return as_yaml(value) if value else ""
+
+    def value_of(self, text: str) -> Any:
+        return _read_yaml(text)
 
 
 def yes_or_no(default: bool | None) -> tuple[tuple[str, str], ...]:

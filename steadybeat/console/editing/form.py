@@ -13,10 +13,13 @@ from steadybeat.console.editing.fields import Field, plain_lines
 from steadybeat.console.editing.settings_fields import settings_fields
 from steadybeat.console.ui import wording
 from steadybeat.executors.jobs import redaction
+from steadybeat.executors.jobs.files import typed_definition
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.schema import long_form
 from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.workflows import secrecy
+from steadybeat.executors.registry import WORKFLOW
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition, saving
@@ -46,13 +49,17 @@ class JobForm:
         self.executor = (
             job.executor if job and self.only_policies else given.get("executor", job.executor if job else "")
         )
+        self.is_workflow = self.executor == WORKFLOW
         # If the executor changes, the new one must not receive the old one's secrets.
         self._stored_settings = job.settings if job and job.executor == self.executor else {}
         self._shown = self._shown_definition()
         self.identity = sections.identity()
         self.schedule = sections.schedule()
         self.collapsible = sections.collapsible()
-        self.settings = settings_fields(self.executor, self._stored_settings) if self.executor else []
+        if self.is_workflow:
+            self.settings = sections.workflow()
+        else:
+            self.settings = settings_fields(self.executor, self._stored_settings) if self.executor else []
         if self.only_policies:
             self._narrow_to_policies()
         self.originals = {field.name: field.text_of(field.value_in(self._shown)) for field in self._fields()}
@@ -94,11 +101,14 @@ class JobForm:
             values = {key: data.get(key) for key in self._settable}
             policies.set_policies(self.job.name, values, actor=actor, version=version)
             return str(self.job.name)
-        if isinstance(settings := data.get("settings"), dict):
-            try:
+        try:
+            if self.is_workflow:
+                data = typed_definition(data | {"executor": None, "steps": data.get("steps") or {}})
+                data = secrecy.restored(data, self.job.policy.steps if self.job else {}, self._stored_settings)
+            elif isinstance(settings := data.get("settings"), dict):
                 data["settings"] = redaction.restore_secrets(self.executor, settings, self._stored_settings)
-            except InvalidJobError as error:
-                self._add_errors(error.problems)
+        except InvalidJobError as error:
+            self._add_errors(error.problems)
         spec = parse_job(data, default_timezone=definition.default_timezone())
         return None if self.errors else saving.save_console_job(spec, actor=actor, version=version).name
 
@@ -117,10 +127,11 @@ class JobForm:
 
     def _shown_definition(self) -> dict[str, Any]:
         policy = self.job.policy if self.job else Policy()
-        data = self.job.spec.as_data() if self.job else {}
-        settings = redaction.mask_secrets(self.executor, self._stored_settings) or None
+        data = self.job.spec.as_shown() | {"executor": self.job.executor} if self.job else {}
+        if data.get("executor") != self.executor:
+            data |= {"settings": None, "steps": None}
         data |= {key: long_form(key, data.get(key)) for key in _LIMITS}
-        return data | {"settings": settings, "overlap": policy.overlap.value, "misfire": policy.misfire.value}
+        return data | {"overlap": policy.overlap.value, "misfire": policy.misfire.value}
 
     def _narrow_to_policies(self) -> None:
         self.identity = []
@@ -141,7 +152,11 @@ class JobForm:
             before = {}
         if self.job and self.job.executor != self.executor == before.get("executor"):
             # The other edit changed the executor, so show the new executor's settings.
-            given = {name: text for name, text in self._given.items() if not name.startswith(("executor", "settings"))}
+            given = {
+                name: text
+                for name, text in self._given.items()
+                if not name.startswith(("executor", "settings", "steps"))
+            }
             self._fill(self.job, given)
         self.is_merged = True
         for name, theirs in self.originals.items():

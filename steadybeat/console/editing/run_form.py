@@ -12,9 +12,7 @@ from steadybeat.console.editing.form import Input
 from steadybeat.console.editing.settings_fields import settings_fields
 from steadybeat.console.ui import wording
 from steadybeat.executors.contract import Executor
-from steadybeat.executors.jobs import parameters
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.redaction import mask_secrets
 from steadybeat.executors.jobs.schema import shape_of
 from steadybeat.executors.registry import registry
 from steadybeat.ledger.models import Job
@@ -71,7 +69,7 @@ def _merged(earlier: Any, value: Any) -> Any:
 def _fields(job: Job, is_admin: bool) -> Iterator[Field]:
     if not (is_admin or job.policy.parameters):
         return
-    shown = {"settings": mask_secrets(job.executor, job.settings)}
+    shown = {"settings": job.spec.shown_settings()}
     for field in _candidates(job):
         path = field.path[1:] or ("",)
         is_for_role = is_admin or parameter_rules.is_listed(job, path)
@@ -81,7 +79,7 @@ def _fields(job: Job, is_admin: bool) -> Iterator[Field]:
 
 
 def _candidates(job: Job) -> list[Field]:
-    model = parameters.model_of(job.executor)
+    model = job.spec.parameters_model
     names = {key: field.alias or key for key, field in model.model_fields.items()} if model else {}
     stand_in = type("StandIn", (Executor,), {"type": job.executor, "Settings": model, "execute": None})
     with registry.temporarily_registered(stand_in):  # A function's model is not its executor's `Settings`.

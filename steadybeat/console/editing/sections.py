@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from django.utils.translation import gettext as _
 
 from steadybeat.alerts.settings import project_rules
-from steadybeat.console.editing.fields import Field, LocksField, yes_or_no
+from steadybeat.console.editing.fields import Field, LocksField, YamlField, yes_or_no
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.ledger.jobs import definition
 from steadybeat.schedules import format_duration
@@ -29,8 +29,20 @@ def identity() -> list[Field]:
 
 def schedule() -> list[Field]:
     return [
-        Field(("schedule",), _("Schedule"), _("Unix or Quartz cron, every, delay, at, solar, manual or @startup.")),
+        Field(
+            ("schedule",), _("Schedule"), _("Unix or Quartz cron, every, delay, at, after, solar, manual or @startup.")
+        ),
         Field(("timezone",), _("Time zone"), placeholder=definition.default_timezone()),
+    ]
+
+
+def workflow() -> list[Field]:
+    example = "load: {executor: my-executor}\nsignoff: {approval: finance, after: load, timeout: 8h}"
+    about_steps = _("As YAML. Each has an executor, wait_for, approval or sleep, and may come after others.")
+    about_settings = _("As YAML. Each step gets those that its executor takes.")
+    return [
+        YamlField(("steps",), _("Steps"), about_steps, example, "data", is_wide=True),
+        YamlField(("settings",), _("Settings"), about_settings, "key: value", "data", is_wide=True),
     ]
 
 
@@ -117,6 +129,7 @@ def _alerts() -> list[Field]:
         "overdue_after": _("A run is overdue after"),
         "slow_after": _("A run is slow after"),
         "stale_after": _("Without a success for"),
+        "finish_by": _("A run must have ended by"),
         "blocked_after": _("When a run blocks others for"),
         "cycle_limit": _("When a delay cycle lasts"),
         "recover_after": _("Recovered once healthy for"),

@@ -14,7 +14,7 @@ from steadybeat.console.editing.fields import Field, yes_or_no
 from steadybeat.console.ui import wording
 from steadybeat.executors.jobs.redaction import holds_secret
 from steadybeat.executors.jobs.schema import Schema, Shape, shape_of
-from steadybeat.executors.jobs.spec import settings_model
+from steadybeat.executors.settings_models import settings_model
 from steadybeat.schedules import format_duration
 
 _ACRONYMS = re.compile(r"\b(api|url|id|http|sql|json|tls)\b", re.IGNORECASE)

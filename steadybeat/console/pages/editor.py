@@ -18,6 +18,7 @@ from steadybeat.console.ui.guards import PageRequest, action, page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.paging import parameter
 from steadybeat.console.ui.rendering import problem_page, render
+from steadybeat.executors.registry import WORKFLOW
 from steadybeat.ledger import queries
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin
@@ -52,7 +53,8 @@ def preview(request: PageRequest, pk: int | None = None) -> HttpResponse:
 def _render(request: PageRequest, form: JobForm, status: int = 200) -> HttpResponse:
     job: Job | None = form.job
     offered = [entry for entry in available_executors() if not entry.is_barred]
-    chosen = next((entry for entry in offered if entry.key == form.executor), None)
+    workflow = ExecutorInfo(WORKFLOW, _("Workflow"), _("Steps that depend on each other, in place of one executor."))
+    chosen = next((entry for entry in [*offered, workflow] if entry.key == form.executor), None)
     if form.executor and not chosen:
         offered.append(chosen := ExecutorInfo(form.executor, form.executor))
     context: dict[str, Any] = {
@@ -70,6 +72,7 @@ def _render(request: PageRequest, form: JobForm, status: int = 200) -> HttpRespo
         "chosen": chosen,
         "offered": [
             (_("Executors"), [entry for entry in offered if not entry.is_task]),
+            (_("Steps"), [workflow]),
             (_("Celery tasks"), [entry for entry in offered if entry.is_task]),
         ],
         "examples": EXAMPLES,

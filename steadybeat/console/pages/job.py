@@ -15,7 +15,6 @@ from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of
 from steadybeat.console.ui.rendering import render
 from steadybeat.executors.contract import display_name
-from steadybeat.executors.jobs import redaction
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import queries, retention, run_lists, workload
@@ -33,9 +32,7 @@ def summary(request: PageRequest, pk: int) -> HttpResponse:
     durations = [(run, run.finished_at - run.started_at) for run in latest[::-1] if run.started_at and run.finished_at]
     delays = [(run, run.started_at - run.ready_at) for run, _length in durations if run.started_at]
     load = workload.workload_of(job, request.now)
-    data = job.spec.as_data()
-    if job.settings:
-        data["settings"] = redaction.mask_secrets(job.executor, job.settings)
+    data = job.spec.as_shown()
     context = {
         "latest": latest[0] if latest else None,
         "in_progress": _only_unfinished_run(job, load),

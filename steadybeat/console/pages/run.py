@@ -15,7 +15,6 @@ from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render, with_security_headers
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.redaction import mask_secrets
 from steadybeat.ledger import operations, queries, revisions
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Part, Run, Status
@@ -95,13 +94,8 @@ def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 
 
 def _changed_since(found: Run) -> list[str]:
-    """A secret that was only replaced is not listed, since earlier ones are not kept."""
-    job = found.job
-    if not (before := revisions.of_run(found)):
-        return []
-    now = mask_secrets(job.executor, job.settings)
-    names = [name for name in before.settings | now if before.settings.get(name, ...) != now.get(name, ...)]
-    return ["executor"] * (before.executor != job.executor) + [f"settings.{name}" for name in names]
+    before = revisions.of_run(found)
+    return revisions.changes_since(before, found.job) if before else []
 
 
 def _waiting_for(request: PageRequest, found: Run) -> str:

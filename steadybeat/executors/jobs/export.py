@@ -4,7 +4,6 @@ from typing import Any
 
 import yaml
 
-from steadybeat.executors.jobs.redaction import without_secrets
 from steadybeat.executors.jobs.schema import untyped_value
 from steadybeat.executors.jobs.spec import JobSpec
 
@@ -29,7 +28,8 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 def job_as_yaml(spec: JobSpec) -> str:
     """One item of the `jobs` list."""
-    data = spec.as_data()
-    if "settings" in data:
-        data["settings"] = without_secrets(spec.executor, data["settings"], WITHHELD)
-    return yaml.dump([data], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
+    return as_yaml([spec.as_shown(WITHHELD)])
+
+
+def as_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)

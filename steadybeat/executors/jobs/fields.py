@@ -27,6 +27,11 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple | set | frozenset) else [value]
 
 
+def without_default(schema: dict[str, Any]) -> None:
+    """For a field whose default is internal, so that the JSON schema does not offer it."""
+    schema.pop("default", None)
+
+
 def _positive(duration: timedelta) -> timedelta:
     if not duration:
         raise ValueError("must be longer than zero; leave it out to do without")

@@ -1,18 +1,24 @@
 """Reads and validates job files, collecting every problem instead of stopping at the first."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from pydantic import BaseModel
 
 from steadybeat.executors.jobs.export import WITHHELD
 from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.redaction import unrestored_fields, with_stored_secrets, with_stored_values
 from steadybeat.executors.jobs.schema import NULLS, shape_of
-from steadybeat.executors.jobs.spec import JobSpec, parse_job, settings_model
+from steadybeat.executors.jobs.spec import JobSpec, parse_job
+from steadybeat.executors.jobs.steps import STEP_LIMIT, StepSpec
+from steadybeat.executors.jobs.workflows import intake
 from steadybeat.executors.jobs.yaml_parser import Bare, Document, RepeatedKey, YamlError, read_documents
+from steadybeat.executors.registry import WORKFLOW
+from steadybeat.executors.settings_models import settings_model
 from steadybeat.executors.text import suggestion
 
 SIZE_LIMIT = 50 * 1024 * 1024
@@ -45,12 +51,13 @@ def read_job_files(
     *,
     default_timezone: str = "UTC",
     stored_settings: Callable[[str], Any] = lambda name: None,
+    stored_steps: Callable[[str], Mapping[str, StepSpec]] = lambda name: {},
 ) -> list[JobFile]:
     """Read each file once. Mistakes in a file go into its `problems` and are never raised.
 
-    `stored_settings` gives a job's saved settings, from which the secrets that an export left out are restored.
+    `stored_settings` and `stored_steps` give what a job has saved, from which an export's secrets are restored.
     """
-    reader = _Reader(default_timezone, stored_settings)
+    reader = _Reader(default_timezone, stored_settings, stored_steps)
     return [reader.read(path) for path in {path.resolve(): path for path in paths}.values()]
 
 
@@ -58,6 +65,7 @@ def read_job_files(
 class _Reader:
     default_timezone: str
     stored_settings: Callable[[str], Any]
+    stored_steps: Callable[[str], Mapping[str, StepSpec]]
     first_seen: dict[str, tuple[Path, int | None]] = field(default_factory=dict)
 
     def read(self, path: Path) -> JobFile:
@@ -103,7 +111,7 @@ class _Reader:
                 file.add_problem("a job must be a mapping with a name, an executor and a schedule", line=line)
 
     def _read_job(self, file: JobFile, entry: dict[str, Any], line: int | None, repeats: list[RepeatedKey]) -> None:
-        data = _typed(entry)
+        data = typed_definition(entry)
         name = data["name"].strip()[:NAME_LIMIT] if isinstance(data.get("name"), str) else ""
         errors = [(_dotted(key), f'key "{_dotted(key)}" is given twice, again on line {key.line}') for key in repeats]
         if name in self.first_seen:
@@ -112,14 +120,8 @@ class _Reader:
             errors.append(("name", f"name: given to more than one job, on {first} and on line {line}"))
         elif name:
             self.first_seen[name] = (file.path, line)
-        if any(unrestored_fields(data.get("settings"), None, WITHHELD)):
-            stored = self.stored_settings(name)
-            # An export made without the executor loaded replaces every value, not only the secret ones.
-            settings = with_stored_values(data["settings"], stored, WITHHELD)
-            data["settings"] = with_stored_secrets(str(data.get("executor")), settings, stored, WITHHELD)
-            advice = "has no stored value to keep; give the value, or a ${secret:NAME} reference"
-            left = unrestored_fields(data["settings"], None, WITHHELD)
-            errors += [(key, f'{key} "{WITHHELD}": {advice}') for key in left]
+        advice = "has no stored value to keep; give the value, or a ${secret:NAME} reference"
+        errors += [(key, f'{key} "{WITHHELD}": {advice}') for key in self._restore_secrets(name, data)]
         try:
             spec = parse_job(data, default_timezone=self.default_timezone)
             if not errors:
@@ -129,14 +131,43 @@ class _Reader:
         for key, message in errors:
             file.add_problem(message, job=name, key=key, line=line)
 
+    def _restore_secrets(self, name: str, data: dict[str, Any]) -> Iterator[str]:
+        """Puts the stored secrets into the job and its steps, and yields the paths for which there is none."""
+        if _is_withheld(data):
+            yield from _restore(data, self.stored_settings(name), "settings")
+        graph = data["steps"] if isinstance(data.get("steps"), dict) else {}
+        if withheld := {key: step for key, step in graph.items() if isinstance(step, dict) and _is_withheld(step)}:
+            stored = {key: step.settings for key, step in self.stored_steps(name).items()}
+            for key, step in withheld.items():
+                yield from _restore(step, stored.get(key), f"steps.{key}.settings")
 
-def _typed(entry: dict[str, Any]) -> dict[str, Any]:
-    job = shape_of(JobSpec)
+
+def _is_withheld(data: dict[str, Any]) -> bool:
+    return any(unrestored_fields(data.get("settings"), None, WITHHELD))
+
+
+def _restore(data: dict[str, Any], stored: Any, path: str) -> Iterator[str]:
+    # An export made without the executor loaded replaces every value, not only the secret ones.
+    settings = with_stored_values(data["settings"], stored, WITHHELD)
+    data["settings"] = with_stored_secrets(str(data.get("executor", WORKFLOW)), settings, stored, WITHHELD)
+    return unrestored_fields(data["settings"], None, WITHHELD, path)
+
+
+def typed_definition(entry: dict[str, Any], model: type[BaseModel] = JobSpec) -> dict[str, Any]:
+    """A job or a step as YAML has it, with each unquoted value in the type of its field."""
     given = {key: value for key, value in entry.items() if not (isinstance(value, Bare) and value in NULLS)}
     executor = given.get("executor")
-    settings = shape_of(settings_model(executor.strip()) if isinstance(executor, str) else None)
+    settings = settings_model(executor.strip()) if isinstance(executor, str) else None
+    graph = given.get("steps")
+    if model is JobSpec and isinstance(graph, dict) and len(graph) <= STEP_LIMIT:
+        given["steps"] = {
+            name: typed_definition(step, StepSpec) if isinstance(step, dict) else step for name, step in graph.items()
+        }
+        if given.get("settings"):
+            settings = intake.model_of_settings(intake.as_written(given["steps"]))
     return dict.fromkeys(entry) | {
-        key: (settings if key == "settings" else job.child(key)).typed(value) for key, value in given.items()
+        key: (shape_of(settings) if key == "settings" else shape_of(model).child(key)).typed(value)
+        for key, value in given.items()
     }
 
 

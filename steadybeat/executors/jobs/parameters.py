@@ -9,19 +9,19 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.redaction import mask_with_model
 from steadybeat.executors.jobs.schema import Shape, shape_of
-from steadybeat.executors.jobs.spec import TaskCall, settings_problems, storable_settings
+from steadybeat.executors.jobs.spec import settings_problems, storable_settings
 from steadybeat.executors.jobs.yaml_parser import Bare, YamlError, read_documents
 from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.registry import FUNCTION_PREFIX as FUNCTION_PREFIX
 from steadybeat.executors.secrets import SECRET_TYPES, Masker
+from steadybeat.executors.settings_models import TaskCall
+from steadybeat.executors.settings_models import model_of as model_of
 
 Parameters = Mapping[str, Any] | BaseModel
 
-FUNCTION_PREFIX = "task:"
-"""The prefix of the `type` of an executor that is generated for a function."""
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 
 
@@ -44,15 +44,6 @@ def by_path(executor: str, parameters: Mapping[str, Any]) -> Iterator[tuple[tupl
             yield (name,), value
 
 
-def model_of(executor: str, code: type[Executor] | None = None) -> type[BaseModel] | None:
-    """The model that a run's settings must fit. That of a scheduler's function is made from its signature."""
-    if executor.startswith(CELERY_PREFIX):
-        return TaskCall
-    found: Any = code or registry.find(executor)
-    model: type[BaseModel] | None = found and (found.Settings or getattr(found, "arguments_model", lambda: None)())
-    return model
-
-
 def can_be_checked(executor: str) -> bool:
     return executor.startswith(CELERY_PREFIX) or bool(registry.find(executor))
 
@@ -71,7 +62,7 @@ def checked(
     if model and (problems := settings_problems(job, model, merged, literal=parameters)):
         raise InvalidJobError(problems)
     if secrets:
-        _check_stay_masked(job, model, parameters, secrets)
+        check_stay_masked(job, mask_with_model(model, parameters), secrets)
     if executor.startswith(CELERY_PREFIX):
         _check_call(job, code or registry.find_celery_task(executor.removeprefix(CELERY_PREFIX)), merged)
     return parameters
@@ -152,9 +143,11 @@ def masked(executor: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
     return mask_with_model(model_of(executor), dict(parameters), hides_all=not can_be_checked(executor))
 
 
-def from_texts(job: str, executor: str, texts: Mapping[str, str]) -> dict[str, Any]:
+def from_texts(
+    job: str, executor: str, texts: Mapping[str, str], model: type[BaseModel] | None = None
+) -> dict[str, Any]:
     """Read each value as the type of its setting. For a Celery task, other names than its settings are keywords."""
-    shape = shape_of(model_of(executor))
+    shape = shape_of(model or model_of(executor))
     parameters: dict[str, Any] = {}
     keywords = {}
     for name, text in texts.items():
@@ -188,10 +181,10 @@ def _is_for_text(shape: Shape) -> bool:
     return not shape.is_unknown and shape.child(0).is_unknown and shape.child("").is_unknown and shape.is_free_form
 
 
-def _check_stay_masked(job: str, model: type[BaseModel] | None, parameters: dict[str, Any], secrets: list[Any]) -> None:
+def check_stay_masked(job: str, masked: dict[str, Any], secrets: list[Any]) -> None:
     mask = Masker()
     mask.add_secret_fields(secrets)
-    for name, shown in mask_with_model(model, parameters).items():
+    for name, shown in masked.items():
         if mask.reference_revealed_by(json.dumps(shown)):
             message = "holds a secret that the console would show; give the setting the type SecretStr"
             raise InvalidJobError([field_problem(job, f"settings.{name}", message)])

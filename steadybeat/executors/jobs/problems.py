@@ -4,9 +4,11 @@ import dataclasses
 import typing
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import ErrorDetails
 
 from steadybeat.executors.text import suggestion
@@ -42,12 +44,25 @@ def field_problem(job: str, field: str, message: object, value: Any = None) -> P
     return Problem(job, field, f"{field}{shown}: {message}")
 
 
+def paths_to(field: str) -> list[str]:
+    """Such as `a`, `a.b` and `a.b.c`."""
+    return list(accumulate(field.split("."), "{}.{}".format))
+
+
+def in_step(step: str, problem: Problem) -> Problem:
+    """The problem of a step that was checked as a job, with its path in the workflow."""
+    path = f"steps.{step}.{problem.field}"
+    names_field = problem.message.startswith((problem.field, f'unknown key "{problem.field}"'))
+    message = problem.message.replace(problem.field, path, 1) if names_field else f"{path}: {problem.message}"
+    return dataclasses.replace(problem, field=path, message=message)
+
+
 def problems_from(
     job: str, model: type[BaseModel], errors: Iterable[ErrorDetails], under: str = ""
 ) -> Iterator[Problem]:
     """Convert pydantic's errors to problems. Values under `settings` may be secret, so they are never quoted."""
     for error in errors:
-        path = error["loc"]
+        path = [step for step in error["loc"] if step != "[key]" or under]
         field = ".".join(map(str, [under, *path] if under else path))
         if error["type"] == "extra_forbidden":
             yield Problem(job, field, f'unknown key "{field}"{key_hint(model, path)}')
@@ -58,7 +73,7 @@ def problems_from(
             yield field_problem(job, field, f"must be a mapping with keys from: {keys}")
         else:
             message = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
-            secret = field.startswith("settings")
+            secret = under == "settings" or "settings" in path
             yield field_problem(job, field, message, None if secret else error["input"])
 
 
@@ -79,10 +94,18 @@ def some_names(names: Sequence[str]) -> str:
 
 
 def _keys_at(model: Any, path: Sequence[int | str]) -> list[str]:
-    for step in path:
+    remaining = iter(path)
+    for step in remaining:
         if field := getattr(model, "model_fields", {}).get(step):
             model = _model_in(field.annotation)
-    return [field.alias or name for name, field in getattr(model, "model_fields", {}).items()]
+            if typing.get_origin(field.annotation) is dict:
+                next(remaining, None)  # A key of the user's choice, which may happen to be a field's name.
+    fields = getattr(model, "model_fields", {})
+    return [field.alias or name for name, field in fields.items() if not _is_internal(field)]
+
+
+def _is_internal(field: Any) -> bool:
+    return any(type(each) is SkipJsonSchema for each in field.metadata)
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:

@@ -8,9 +8,11 @@ from pydantic import BaseModel
 
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.schema import Shape, shape_of
-from steadybeat.executors.jobs.spec import settings_model
 from steadybeat.executors.registry import registry
 from steadybeat.executors.secrets import MASK, REFERENCE
+from steadybeat.executors.settings_models import model_of, settings_model
+
+NOT_RESTORED = f"{MASK} has no stored value to keep here; enter the secret again"
 
 # One leading word is allowed, as in "Bearer ${secret:TOKEN}". Any other text next to a reference could itself be a
 # secret.
@@ -32,7 +34,8 @@ def knows_secrets_of(executor: str) -> bool:
 
 def without_secrets(executor: str, settings: Any, placeholder: str) -> Any:
     """Replace each value that is declared secret, or looks like one, with the placeholder. References are kept."""
-    return _redacted(settings, shape_of(settings_model(executor)), not knows_secrets_of(executor), placeholder)
+    shape = shape_of(settings_model(executor) or model_of(executor))
+    return _redacted(settings, shape, not knows_secrets_of(executor), placeholder)
 
 
 def with_stored_secrets(executor: str, settings: Any, stored: Any, placeholder: str) -> Any:
@@ -43,7 +46,7 @@ def with_stored_secrets(executor: str, settings: Any, stored: Any, placeholder: 
     """
     if servers_in(settings) - servers_in(stored):
         return settings
-    return _restored(settings, without_secrets(executor, stored, placeholder), stored)
+    return restored(settings, without_secrets(executor, stored, placeholder), stored)
 
 
 def mask_secrets(executor: str, settings: dict[str, Any]) -> dict[str, Any]:
@@ -64,14 +67,13 @@ def restore_secrets(executor: str, submitted: dict[str, Any], stored: dict[str, 
     """
     settings = with_stored_secrets(executor, submitted, stored, MASK)
     if fields := list(unrestored_fields(settings, stored, MASK)):
-        message = f"{MASK} has no stored value to keep here; enter the secret again"
-        raise InvalidJobError(field_problem("", field, message) for field in fields)
+        raise InvalidJobError(field_problem("", field, NOT_RESTORED) for field in fields)
     return dict(settings)
 
 
 def with_stored_values(settings: Any, stored: Any, placeholder: str) -> Any:
     """Restore the stored value for every placeholder, whether or not that value is a secret."""
-    return _restored(settings, _redacted(stored, shape_of(None), True, placeholder), stored)
+    return restored(settings, _redacted(stored, shape_of(None), True, placeholder), stored)
 
 
 def holds_secret(key: str, value: Any, shape: Shape) -> bool:
@@ -130,10 +132,11 @@ def _without_url_secrets(text: str, placeholder: str) -> str:
     )
 
 
-def _restored(value: Any, shown: Any, stored: Any) -> Any:
+def restored(value: Any, shown: Any, stored: Any) -> Any:
+    """The value, with what is stored wherever it is still as that was shown."""
     if isinstance(value, dict) and isinstance(stored, dict):
-        return {key: _restored(item, shown.get(key), stored.get(key)) for key, item in value.items()}
+        return {key: restored(item, shown.get(key), stored.get(key)) for key, item in value.items()}
     # If a list has changed length, positions no longer match and a secret could be restored into the wrong item.
     if isinstance(value, list) and isinstance(stored, list) and len(value) == len(stored):
-        return list(map(_restored, value, shown, stored))
+        return list(map(restored, value, shown, stored))
     return stored if isinstance(value, str) and value == shown else value

@@ -10,34 +10,37 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails, to_jsonable_python
 
-from steadybeat.executors.jobs import per_process, unknown_keys
-from steadybeat.executors.jobs.fields import NAME_LIMIT, Name, Section
+from steadybeat.executors.jobs import per_process, redaction, steps, unknown_keys
+from steadybeat.executors.jobs.fields import NAME_LIMIT, Name, without_default
 from steadybeat.executors.jobs.policy import TIMING_FIELDS, Overlap, Policy
-from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_problem, name_hint, problems_from
-from steadybeat.executors.registry import CELERY_PREFIX, WORKFLOW, registry
-from steadybeat.executors.secrets import malformed_references, refers_to_secret
+from steadybeat.executors.jobs.problems import (
+    InvalidJobError,
+    Problem,
+    field_problem,
+    name_hint,
+    problems_from,
+)
+from steadybeat.executors.jobs.steps import StepSpec
+from steadybeat.executors.jobs.workflows import checks, intake, raw_data, secrecy, sharing
+from steadybeat.executors.registry import CELERY_PREFIX, FUNCTION_PREFIX, WAIT, WORKFLOW, registry
+from steadybeat.executors.secrets import MASK, malformed_references, refers_to_secret
+from steadybeat.executors.settings_models import TaskCall, model_of, settings_model
 from steadybeat.executors.text import storable_text
 from steadybeat.schedules import Kind, ScheduleError, Timetable, format_duration
 
 SETTINGS_LIMIT = 64 * 1024
+STEPS_SETTINGS_LIMIT = 2 * 1024 * 1024
 _as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 _LEADING_KEYS = ("name", "description", "executor", "schedule", "timezone", "enabled", "settings")
-
-
-class TaskCall(Section):
-    """The settings of a job whose executor is a plain Celery task."""
-
-    args: list[Any] = []
-    kwargs: dict[str, Any] = {}
-    options: dict[str, Any] = {}
-    """Passed to `apply_async`."""
+_LEADING_STEP_KEYS = ("description", "executor", "wait_for", "approval", "sleep", "after", "run_if", "settings")
 
 
 class JobSpec(Policy):
     """A job's definition. Build one with `parse_job`, which also checks what spans several fields."""
 
     name: Name
-    executor: str = Field(max_length=255)
+    executor: str = Field(default=WORKFLOW, max_length=255, json_schema_extra=without_default)
+    """Required, unless the job has `steps`."""
     schedule: str = Field(max_length=1000)
     timezone: str = "UTC"
     settings: dict[str, Any] = {}
@@ -70,11 +73,64 @@ class JobSpec(Policy):
 
     def as_data(self) -> dict[str, Any]:
         """The definition as a job file would give it, without the defaults."""
-        data = self.model_dump(mode="json", exclude_defaults=True) | {"timezone": self.timezone}
-        return {key: data[key] for key in _LEADING_KEYS if key in data} | data
+        data = self.model_dump(mode="json", exclude_defaults=True, exclude={"steps": {"__all__": {"intake"}}})
+        if self.steps:
+            data["steps"] = {name: _led_by(_LEADING_STEP_KEYS, step) for name, step in data["steps"].items()}
+        return _led_by(_LEADING_KEYS, data | {"timezone": self.timezone})
+
+    def as_shown(self, placeholder: str = MASK) -> dict[str, Any]:
+        """As `as_data`, with the placeholder for each secret."""
+        data = self.as_data()
+        if self.settings:
+            data["settings"] = self.shown_settings(placeholder)
+        if self.steps:
+            data["steps"] = secrecy.shown_steps(data["steps"], placeholder)
+        return data
+
+    def shown_settings(self, placeholder: str = MASK) -> dict[str, Any]:
+        if self.executor == WORKFLOW:
+            return secrecy.shown_settings(self.steps, self.settings, placeholder)
+        return dict(redaction.without_secrets(self.executor, self.settings, placeholder))
+
+    @property
+    def parameters_model(self) -> type[BaseModel] | None:
+        """Describes the settings that a run may be given."""
+        return intake.model_of_settings(self.steps) if self.steps else model_of(self.executor)
+
+    def step_as_job(self, name: str) -> "JobSpec":
+        """A step with the workflow's settings under its own, so that what holds for jobs can be applied to it."""
+        step = self.steps[name]
+        listed = tuple(steps.parameters_taken(step, self.parameters))
+        return JobSpec.model_construct(
+            name=steps.label_of(self.name, name),
+            executor=step.executor,
+            settings=steps.settings_of(step, self.settings),
+            schedule=self.schedule,
+            timezone=self.timezone,
+            **vars(self.of_step(step)) | {"parameters": listed},
+        )
+
+    def steps_as_jobs(self) -> dict[str, "JobSpec"]:
+        """Those that have a body, by name."""
+        return {name: self.step_as_job(name) for name, step in self.steps.items() if step.has_body}
+
+    @property
+    def jobs_named(self) -> dict[str, str]:
+        """The jobs that it follows or waits for, by the path of the key that names each."""
+        named = {f"steps.{name}.wait_for.job": step.wait_for and step.wait_for.job for name, step in self.steps.items()}
+        return {path: job for path, job in ({"schedule": followed_in(self.schedule)} | named).items() if job}
 
 
 _KEYS = frozenset(JobSpec.model_fields)
+
+
+def followed_in(schedule: str) -> str:
+    """The name in the canonical schedule `after NAME`, or ""."""
+    return schedule.removeprefix("after ") if schedule.startswith("after ") else ""
+
+
+def _led_by(keys: tuple[str, ...], data: dict[str, Any]) -> dict[str, Any]:
+    return {key: data[key] for key in keys if key in data} | data
 
 
 def parse_job(data: Mapping[str, Any], *, default_timezone: str = "UTC") -> JobSpec:
@@ -84,32 +140,20 @@ def parse_job(data: Mapping[str, Any], *, default_timezone: str = "UTC") -> JobS
     given = {"timezone": default_timezone} | {
         key: value for key, value in data.items() if value is not None or key not in _KEYS
     }
-    if given.get("steps"):
-        given.setdefault("executor", WORKFLOW)
-    problems: list[Problem] = []
+    problems = list(raw_data.check_kind(name, given))
     try:
         spec = JobSpec.model_validate(given)
     except ValidationError as error:
-        problems = list(problems_from(name, JobSpec, error.errors()))
+        problems += list(problems_from(name, JobSpec, error.errors()))
         # Go on with the valid fields alone, so that the checks below can report their problems in the same error.
-        invalid = {detail["loc"][0] for detail in error.errors()}
-        valid = {key: value for key, value in given.items() if key not in invalid}
+        valid = raw_data.without(given, [detail["loc"] for detail in error.errors()])
         spec = JobSpec.model_validate({"name": "?", "executor": "", "schedule": "@startup"} | valid)
-    reported = {problem.field for problem in problems}
     canonical: dict[str, Any] = {}
-    further = [*_check_timing(spec, canonical), *_check_executor(spec, canonical)]
-    problems += [Problem(name, p.field, p.message) for p in further if p.field.split(".")[0] not in reported]
+    further = [*_check_timing(spec, canonical), *(_check_workflow if spec.steps else _check_job)(spec, canonical)]
+    problems += [Problem(name, p.field, p.message) for p in raw_data.unrelated(further, problems)]
     if problems:
         raise InvalidJobError(problems)
     return spec.model_copy(update=canonical)
-
-
-def settings_model(executor: str) -> type[BaseModel] | None:
-    """The model that a job's settings must fit, given the name of its executor."""
-    if found := registry.find(executor):
-        model: type[BaseModel] | None = found.Settings
-        return model
-    return TaskCall if executor.startswith(CELERY_PREFIX) or executor in registry.celery_tasks() else None
 
 
 def storable_settings(settings: Any) -> Any:
@@ -182,6 +226,8 @@ def _check_timing(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]
         only_on=timetable.only_on,
         between=timetable.between,
     )
+    if timetable.follows == spec.name:
+        yield field_problem(spec.name, "schedule", 'a job cannot follow itself; to repeat it, write "delay 0s"')
     if timetable.kind is Kind.AFTER:
         message = "a job that follows another has no times of its own; set this on that job"
         yield from (field_problem(spec.name, key, message) for key in TIMING_FIELDS if getattr(spec, key))
@@ -191,10 +237,59 @@ def _check_timing(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]
         yield field_problem(spec.name, "concurrency", "a second-delay job never overlaps itself")
 
 
-def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
+def _check_job(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
     if spec.poll:
         yield field_problem(spec.name, "poll", "only a workflow's step can poll; move the executor into steps")
-    if spec.executor == WORKFLOW:
+    yield from _check_executor(spec, canonical)
+
+
+def _check_workflow(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
+    yield from checks.problems(spec.name, spec)
+    graph = {}
+    for name, step in spec.steps.items():
+        try:
+            graph[name] = _canonical_step(step)
+        except ValueError as error:
+            yield field_problem(spec.name, f"steps.{name}.settings", error)
+            graph[name] = _canonical_step(step.model_copy(update={"settings": {}}))
+    if (size := sum(len(_as_json(step.settings).encode()) for step in graph.values())) > STEPS_SETTINGS_LIMIT:
+        yield field_problem(spec.name, "steps", f"their settings have {size:,} bytes, over the limit of 2 MB")
+    canonical.update(executor=WORKFLOW, steps=graph)
+    spec = spec.model_copy(update=canonical)
+    problems = []
+    for name, step in graph.items():
+        if "executor" in step.model_fields_set:
+            of_step = spec.step_as_job(name).model_copy(update={"parameters": ()})
+            found = [*_check_executor(of_step, dict(canonical)), *_check_arguments(of_step)]
+            problems += [(name, problem) for problem in found]
+    yield from sharing.located(spec.name, graph, problems, spec.settings)
+    if all(problem.field != "executor" for _, problem in problems):
+        yield from sharing.untaken(spec.name, spec, spec.settings)
+        yield from secrecy.leaks(spec.name, graph, spec.settings)
+
+
+def _canonical_step(step: StepSpec) -> StepSpec:
+    update: dict[str, Any] = {"description": storable_text(step.description).strip()}
+    if step.has_body:
+        given = storable_text(step.executor).strip()
+        executor = registry.known_name(given) or given
+        settings = storable_settings(step.settings)
+        queue = step.queue or registry.default_queues.get(executor)
+        update |= {"executor": executor, "settings": settings, "queue": queue, "intake": intake.of(executor, settings)}
+    return step.model_copy(update=update)
+
+
+def _check_arguments(step: JobSpec) -> list[Problem]:
+    """A function has no `Settings`, but as a step it gets the workflow's settings as arguments."""
+    if not (step.executor.startswith(FUNCTION_PREFIX) and (model := model_of(step.executor))):
+        return []
+    return settings_problems(step.name, model, step.settings, may_be_incomplete=step.schedule == "manual")
+
+
+def _check_executor(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
+    if spec.executor == WAIT or registry.known_name(spec.executor) == WORKFLOW or spec.executor == WORKFLOW:
+        message = "is internal; write steps for a workflow, and wait_for, approval or sleep for a step that waits"
+        yield field_problem(spec.name, "executor", message, spec.executor)
         return
     try:
         executor = registry.canonical_name(spec.executor)

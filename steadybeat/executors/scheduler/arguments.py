@@ -2,6 +2,7 @@
 
 import inspect
 import typing
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -16,13 +17,17 @@ _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
 
 class FunctionCall:
-    """Raises TypeError if no parameters could make the arguments fit the function."""
+    """Raises TypeError if no parameters could make the arguments fit the function.
 
-    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    A step's function also gets its workflow's settings, and neither those nor parameters replace its own arguments.
+    """
+
+    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, is_step: bool = False) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             name = function.__name__
             raise TypeError(f"{name} is a generator, so its body would never run; return instead of yielding")
         self._function = function
+        self._is_step = is_step
         self._args = args
         self._kwargs = kwargs
         try:
@@ -41,20 +46,28 @@ class FunctionCall:
             raise TypeError(why)
 
     def __call__(self, run: RunContext) -> Any:
-        args, kwargs = self._arguments(run, self._values(run) if run.parameters or self.missing else {})
+        given = run.parameters
+        if self._is_step and run.settings:
+            given = {name: value for name, value in run.settings.items() if name not in self._own_names}
+        args, kwargs = self._arguments(run, self._values(run, given) if given or self.missing else {})
         return self._function(*args, **kwargs)
+
+    @cached_property
+    def _own_names(self) -> set[str]:
+        args, kwargs = self._arguments(None, {})
+        return {*self._signature.bind_partial(*args, **kwargs).arguments.keys() & self._named.keys(), *kwargs}
 
     @cached_property
     def model(self) -> type[BaseModel]:
         """The parameters that a run may have. It is made late, when the annotations' names are defined."""
-        args, kwargs = self._arguments(None, {})
-        given = self._signature.bind_partial(*args, **kwargs).arguments
+        given = self._own_names
         hints = {name: each.annotation for name, each in self._named.items()}
         with suppress(Exception):  # A name may be imported only for the type checker.
             hints |= typing.get_type_hints(self._function, include_extras=True)
         fields: dict[str, Any] = {}
         for name, each in self._named.items():
-            if name != self._asks_for_run and each.kind is not each.POSITIONAL_ONLY:
+            is_fixed = name == self._asks_for_run or (self._is_step and name in given)
+            if not is_fixed and each.kind is not each.POSITIONAL_ONLY:
                 is_required = name not in given and each.default is each.empty
                 # By alias, since pydantic reserves some names.
                 field = Field(alias=name) if is_required else Field(None, alias=name)
@@ -63,17 +76,17 @@ class FunctionCall:
         config = ConfigDict(extra="allow" if takes_others or self._asks_for_run else "forbid")
         return create_model("Arguments", __config__=config, **fields)
 
-    def _values(self, run: RunContext) -> dict[str, Any]:
+    def _values(self, run: RunContext, given: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters that the function takes, each as the type of its annotation."""
         try:
-            checked = self.model.model_validate(run.parameters)
+            checked = self.model.model_validate(given)
         except ValidationError as error:
             raise InvalidJobError(problems_from("", self.model, error.errors(), "settings")) from None
         fields = {field.alias: getattr(checked, key) for key, field in self.model.model_fields.items()}
-        values = {name: fields[name] for name in run.parameters if name in fields}
+        values = {name: fields[name] for name in given if name in fields}
         run.mask.add_secret_fields(values)
         if any(each.kind is each.VAR_KEYWORD for each in self._signature.parameters.values()):
-            values |= {name: value for name, value in run.parameters.items() if name not in self._named}
+            values |= {name: value for name, value in given.items() if name not in self._named}
         return values
 
     def _arguments(self, run: object, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -31,7 +31,9 @@ class Body:
         return None if self.name.startswith(CELERY_PREFIX) else self.executor
 
 
-def body_of(job_name: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Body:
+def body_of(
+    job_name: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, is_step: bool = False
+) -> Body:
     """Raises TypeError if the target cannot be called with these arguments."""
     if isinstance(target, str):
         return Body(target, settings_from(*args, **kwargs))
@@ -49,7 +51,7 @@ def body_of(job_name: str, target: Any, args: tuple[Any, ...], kwargs: dict[str,
     # Look at the class, since a mock instance has every attribute. Celery's proxies forward `__class__`.
     if hasattr(target.__class__, "apply_async"):
         return _celery_body(target, args, kwargs)
-    call = FunctionCall(target, args, kwargs)
+    call = FunctionCall(target, args, kwargs, is_step=is_step)
     is_async = inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__)
     executor = generated_executor(FUNCTION_PREFIX + job_name, call, job_name, is_async=is_async)
     return Body(executor.type, executor=executor, missing=call.missing)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, time, timedelta
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Protocol, Self, TypedDict, Unpack
 from zoneinfo import ZoneInfo
 
 from steadybeat.executors.jobs.policy import Overlap
@@ -40,14 +40,121 @@ class AlertKeys(TypedDict, total=False):
     sentry_monitor: bool | None
 
 
-class TaskBuilder:
-    """Collects the fields of a job's definition, under the keys that a job file uses. `Task` validates them."""
+class NamedJob(Protocol):
+    job_name: str
+
+
+class Builder:
+    """Collects the fields of a job or a step, under the keys that a job file uses. They are validated later."""
 
     def __init__(self, label: str) -> None:
         self._label = label
         self._fields: dict[str, Any] = {}
         self._lock_names: list[str] = []
         self._lock_sizes: dict[str, int] = {}
+
+    def description(self, text: str) -> Self:
+        """Set the description, which the console shows."""
+        return self._set(description=text)
+
+    def timeout(self, length: Length) -> Self:
+        """Stop and fail an attempt that is still running, or a step that still waits, after this long."""
+        return self._set(timeout=length)
+
+    def _duration_text(self, amount: Length, unit: str = "") -> str:
+        try:
+            return f"{format_duration(amount) if isinstance(amount, timedelta) else amount} {unit}".strip()
+        except ScheduleError as error:
+            raise self._error(error) from None
+
+    def _job_name(self, job: str | NamedJob) -> str:
+        if not isinstance(name := getattr(job, "job_name", job), str):
+            raise self._error(f"give a job as its task, its workflow or its name, not as a {type(job).__name__}")
+        return name
+
+    def _set(self, **fields: Any) -> Self:
+        self._fields |= fields
+        return self
+
+    def _add(self, key: str, *values: Any) -> Self:
+        return self._set(**{key: [*self._fields.get(key, ()), *values]})
+
+    def _error(self, *problems: object) -> SchedulerError:
+        return SchedulerError("\n".join(f"{self._label}: {problem}" for problem in problems))
+
+
+class RunBuilder(Builder):
+    """The policies of tasks, workflows and steps alike."""
+
+    def retry(
+        self,
+        *,
+        attempts: int | Literal["unlimited"],
+        delay: Length | None = None,
+        backoff: float | None = None,
+        max_delay: Length | None = None,
+    ) -> Self:
+        """Retry a run that fails or is lost. `attempts` includes the first one, so 3 means two retries.
+
+        The first wait is `delay` (default 10 s). Each later wait is `backoff` times as long (default 1), up to
+        `max_delay` (default: an hour, or `delay` if that is longer).
+        """
+        return self._set(retry=_given(attempts=attempts, delay=delay, backoff=backoff, max_delay=max_delay))
+
+    def cancel_grace(self, length: Length) -> Self:
+        """Set how long a cancelled run has to return before it is interrupted. Default: 10 s."""
+        return self._set(cancel_grace=length)
+
+    def locks(self, *names: str | list[str] | Mapping[str, int], **places: int) -> Self:
+        """Hold these named locks during each run. Jobs that share a lock never run at the same time.
+
+        With `locks(bank=5)` or `locks({"bank": 5})`, five runs may hold that lock at once.
+        """
+        for given in (*names, places):
+            if isinstance(given, Mapping):
+                self._lock_sizes |= given
+            self._lock_names += given if isinstance(given, list | Mapping) else [given]
+        counted = {name: self._lock_sizes.get(name, 1) for name in self._lock_names} if self._lock_sizes else None
+        return self._set(locks=counted or list(self._lock_names))
+
+    def concurrency(self, limit: int, *, per: str | None = None) -> Self:
+        """Let up to `limit` runs go side by side, in all or for each value of the setting `per`."""
+        return self._set(concurrency=_given(limit=limit, per=per))
+
+    def rate(self, limit: str, *, per: str | None = None) -> Self:
+        """Start runs no faster than `limit`, such as "100/m", in all or for each value of the setting `per`."""
+        return self._set(rate=_given(limit=limit, per=per))
+
+    def queue(self, name: str) -> Self:
+        """Send runs to this queue instead of the default one."""
+        return self._set(queue=name)
+
+    def expires(self, length: Length) -> Self:
+        """Record a run as missed if no worker has started it this long after it was fired."""
+        return self._set(expires=length)
+
+
+class PartsBuilder(Builder):
+    """The policies that split a run into parts."""
+
+    def broadcast(self) -> Self:
+        """Execute each run once on every live worker."""
+        return self._set(broadcast=True)
+
+    def shards(self, count_or_parameters: int | Iterable[Any]) -> Self:
+        """Split each run into this many parts, or into one part for each parameter. The body reads `run.shard`."""
+        is_one_value = isinstance(count_or_parameters, str | Mapping)
+        if isinstance(count_or_parameters, Iterable) and not is_one_value:
+            count_or_parameters = list(count_or_parameters)
+        return self._set(shards=count_or_parameters)
+
+    def parts(self, *, concurrency: int | None = None, retry: Mapping[str, Any] | None = None) -> Self:
+        """Limit how many parts of a run are queued or running at once (default 16), and set their retry policy."""
+        return self._set(parts=self._fields.get("parts", {}) | _given(concurrency=concurrency, retry=retry))
+
+
+class TaskBuilder(RunBuilder):
+    """The schedule, and the policies that only a job has."""
 
     def schedule(self, text: str) -> Self:
         """Set the frequency from any schedule text that a job file takes, such as "every 15m" or "@daily"."""
@@ -121,6 +228,10 @@ class TaskBuilder:
     def manual(self) -> Self:
         """Run only when enqueued, or started by hand."""
         return self.schedule("manual")
+
+    def after_job(self, job: str | NamedJob) -> Self:
+        """Run once for each success of another job: a task, a workflow, or any job by its full name."""
+        return self.schedule(f"after {self._job_name(job)}")
 
     def start_on(self, instant: str | date) -> Self:
         """Do not run before this date or time. An interval counts from it."""
@@ -212,36 +323,9 @@ class TaskBuilder:
         """Exclude these dates from the business days."""
         return self._add("days_off", *days)
 
-    def description(self, text: str) -> Self:
-        """Set the job's description, which the console shows."""
-        return self._set(description=text)
-
     def disable(self) -> Self:
         """Switch off the schedule, but keep the job."""
         return self._set(enabled=False)
-
-    def retry(
-        self,
-        *,
-        attempts: int | Literal["unlimited"],
-        delay: Length | None = None,
-        backoff: float | None = None,
-        max_delay: Length | None = None,
-    ) -> Self:
-        """Retry a run that fails or is lost. `attempts` includes the first one, so 3 means two retries.
-
-        The first wait is `delay` (default 10 s). Each later wait is `backoff` times as long (default 1), up to
-        `max_delay` (default: an hour, or `delay` if that is longer).
-        """
-        return self._set(retry=_given(attempts=attempts, delay=delay, backoff=backoff, max_delay=max_delay))
-
-    def timeout(self, length: Length) -> Self:
-        """Stop and fail an attempt that is still running after this long."""
-        return self._set(timeout=length)
-
-    def cancel_grace(self, length: Length) -> Self:
-        """Set how long a cancelled run has to return before it is interrupted. Default: 10 s."""
-        return self._set(cancel_grace=length)
 
     def overlap(self, rule: Literal["skip", "queue", "replace", "allow"]) -> Self:
         """Choose what happens to a new run while an earlier one has not finished.
@@ -263,41 +347,9 @@ class TaskBuilder:
         """
         return self._set(misfire=rule, misfire_grace=grace)
 
-    def locks(self, *names: str | list[str] | Mapping[str, int], **places: int) -> Self:
-        """Hold these named locks during each run. Jobs that share a lock never run at the same time.
-
-        With `locks(bank=5)` or `locks({"bank": 5})`, five runs may hold that lock at once.
-        """
-        for given in (*names, places):
-            if isinstance(given, Mapping):
-                self._lock_sizes |= given
-            self._lock_names += given if isinstance(given, list | Mapping) else [given]
-        counted = {name: self._lock_sizes.get(name, 1) for name in self._lock_names} if self._lock_sizes else None
-        return self._set(locks=counted or list(self._lock_names))
-
-    def concurrency(self, limit: int, *, per: str | None = None) -> Self:
-        """Let up to `limit` runs go side by side, in all or for each value of the setting `per`."""
-        return self._set(concurrency=_given(limit=limit, per=per))
-
-    def rate(self, limit: str, *, per: str | None = None) -> Self:
-        """Start runs no faster than `limit`, such as "100/m", in all or for each value of the setting `per`."""
-        return self._set(rate=_given(limit=limit, per=per))
-
-    def per_process(self, count: int) -> Self:
-        """Let one worker process execute this many enqueued runs at once. The body must be `async`."""
-        return self._set(per_process=count)
-
     def parameters(self, *names: str) -> Self:
         """Let operators give these settings, or arguments of the function, for a run that they start."""
         return self._add("parameters", *names)
-
-    def queue(self, name: str) -> Self:
-        """Send runs to this queue instead of the default one."""
-        return self._set(queue=name)
-
-    def expires(self, length: Length) -> Self:
-        """Record a run as missed if no worker has started it this long after it was fired."""
-        return self._set(expires=length)
 
     def keep_runs(self, count: int | Literal["all"]) -> Self:
         """Set how many successful runs, and how many failed ones, the history keeps. Default: 300."""
@@ -311,21 +363,6 @@ class TaskBuilder:
         """Override the project's alert rules for this job, as in `alerts(consecutive_failures=3)`."""
         return self._set(alerts=self._fields.get("alerts", {}) | rules)
 
-    def broadcast(self) -> Self:
-        """Execute each run once on every live worker."""
-        return self._set(broadcast=True)
-
-    def shards(self, count_or_parameters: int | Iterable[Any]) -> Self:
-        """Split each run into this many parts, or into one part for each parameter. The body reads `run.shard`."""
-        is_one_value = isinstance(count_or_parameters, str | Mapping)
-        if isinstance(count_or_parameters, Iterable) and not is_one_value:
-            count_or_parameters = list(count_or_parameters)
-        return self._set(shards=count_or_parameters)
-
-    def parts(self, *, concurrency: int | None = None, retry: Mapping[str, Any] | None = None) -> Self:
-        """Limit how many parts of a run are queued or running at once (default 16), and set their retry policy."""
-        return self._set(parts=self._fields.get("parts", {}) | _given(concurrency=concurrency, retry=retry))
-
     def _cron_at(self, at: str | time, *, day: str = "*", weekday: str = "*") -> Self:
         try:
             clock = parse_time_of_day(str(at))
@@ -335,22 +372,6 @@ class TaskBuilder:
             return self.schedule(f"{clock.minute} {clock.hour} {day} * {weekday}")
         days = f"{day} * ?" if weekday == "*" else f"? * {weekday}"
         return self.schedule(f"{clock.second} {clock.minute} {clock.hour} {days}")
-
-    def _duration_text(self, amount: Length, unit: str = "") -> str:
-        try:
-            return f"{format_duration(amount) if isinstance(amount, timedelta) else amount} {unit}".strip()
-        except ScheduleError as error:
-            raise self._error(error) from None
-
-    def _set(self, **fields: Any) -> Self:
-        self._fields |= fields
-        return self
-
-    def _add(self, key: str, *values: Any) -> Self:
-        return self._set(**{key: [*self._fields.get(key, ()), *values]})
-
-    def _error(self, *problems: object) -> SchedulerError:
-        return SchedulerError("\n".join(f"{self._label}: {problem}" for problem in problems))
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -6,9 +6,11 @@ from typing import Any
 
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import class_path
-from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.jobs.spec import JobSpec, followed_in
+from steadybeat.executors.jobs.workflows import checks
 from steadybeat.executors.scheduler.builder import SchedulerError
 from steadybeat.executors.scheduler.task import Task
+from steadybeat.executors.scheduler.workflow import Workflow
 from steadybeat.executors.text import suggestion
 
 RESERVED_NAME = "beat_schedule"
@@ -48,13 +50,26 @@ class Scheduler:
 
     def task(self, name: str) -> Task:
         """Create a task and return it. Raises SchedulerError if this scheduler already has one of that name."""
-        self.check_name()
-        if not isinstance(name, str) or not name or name != name.strip():
-            raise SchedulerError(f'scheduler "{self.name}": a task\'s name is text without outer spaces, not {name!r}')
-        if name in self._tasks:
-            raise SchedulerError(f'scheduler "{self.name}": two tasks are named "{name}"')
+        self._check_new(name, "task")
         self._tasks[name] = Task(self, name)
         return self._tasks[name]
+
+    def workflow(self, name: str) -> Workflow:
+        """Create a workflow and return it. Raises SchedulerError if a task or a workflow already has that name."""
+        self._check_new(name, "workflow")
+        self._workflows[name] = Workflow(self, name)
+        return self._workflows[name]
+
+    def get_workflow(self, name: str) -> Workflow:
+        """Return the workflow with this name, or raise LookupError."""
+        if name not in self._workflows:
+            raise LookupError(f'scheduler "{self.name}" has no workflow "{name}"{suggestion(name, self._workflows)}')
+        return self._workflows[name]
+
+    @property
+    def jobs(self) -> list[Task | Workflow]:
+        """The tasks, and then the workflows."""
+        return [*self._tasks.values(), *self._workflows.values()]
 
     def xtask(self, name: str) -> Task:
         """Create a task whose schedule is switched off. The same as `task(name).disable()`."""
@@ -77,17 +92,21 @@ class Scheduler:
         return list(self._tasks.values())
 
     def specs(self) -> list[JobSpec]:
-        """Validate every task, and return the definitions of their jobs.
+        """Validate every task and workflow, and return the definitions of their jobs.
 
         Raises one SchedulerError that lists all the mistakes that would stop a start-up.
         """
         specs = []
         problems = []
-        for task in self.tasks:
+        for job in self.jobs:
             try:
-                specs.append(task.spec())
+                specs.append(job.spec())
             except SchedulerError as error:
                 problems.append(str(error))
+        follows = {spec.name: followed_in(spec.schedule) for spec in specs}
+        loops = (checks.loop_problem(name, follows.get) for name in follows)
+        if loop := next(filter(None, loops), None):
+            problems.append(f'scheduler "{self.name}", {loop}')
         if problems:
             raise SchedulerError("\n".join(problems))
         return specs
@@ -100,6 +119,20 @@ class Scheduler:
             raise SchedulerError(f'{path}: the name {self.name!r} must be up to 100 letters, digits, "_" and "-"')
         if self.name == RESERVED_NAME:
             raise SchedulerError(f'{path}: the name "{RESERVED_NAME}" is reserved for the entries of that setting')
+
+    def _check_new(self, name: str, kind: str) -> None:
+        self.check_name()
+        if not isinstance(name, str) or not name or name != name.strip():
+            raise SchedulerError(
+                f'scheduler "{self.name}": a {kind}\'s name is text without outer spaces, not {name!r}'
+            )
+        if name in self._tasks or name in self._workflows:
+            both = "tasks" if kind == "task" and name in self._tasks else "jobs"
+            raise SchedulerError(f'scheduler "{self.name}": two {both} are named "{name}"')
+
+    @cached_property
+    def _workflows(self) -> dict[str, Workflow]:
+        return {}
 
     @cached_property
     def _tasks(self) -> dict[str, Task]:

@@ -56,8 +56,8 @@ class SchedulerService:
             raise self._unknown(name)
         if scheduler := self._schedulers.get(name):
             self.shut_down(name)
-            for task in scheduler.tasks:
-                task.uninstall()
+            for job in scheduler.jobs:
+                job.uninstall()
             scheduler.is_registered = False
             del self._schedulers[name]
 
@@ -70,8 +70,8 @@ class SchedulerService:
             if not is_base_class and kind not in self._classes_seen:
                 self.register(kind)
         for scheduler in self:
-            for task in scheduler.tasks:
-                task.install()
+            for job in scheduler.jobs:
+                job.install()
         for scheduler in self:
             scheduler.specs()
 
@@ -105,7 +105,7 @@ def configured(scheduler: Scheduler | type[Scheduler]) -> Scheduler:
         instance.check_name()
         if inspect.iscoroutinefunction(instance.configure):
             raise SchedulerError(f"{class_path(kind)}: configure must not be async, or it would declare no tasks")
-        if not instance.tasks:
+        if not instance.jobs:
             instance.configure()
     except SchedulerError:
         raise

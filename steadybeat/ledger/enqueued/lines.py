@@ -19,8 +19,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from steadybeat.executors.jobs.parameters import overlaid
-from steadybeat.executors.jobs.spec import settings_model
 from steadybeat.executors.registry import CELERY_PREFIX, registry
+from steadybeat.executors.settings_models import settings_model
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Run

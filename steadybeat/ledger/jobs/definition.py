@@ -86,7 +86,7 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
         job.anchor = txn.now
     if (job.executor, job.settings, job.policy_json) != (spec.executor, spec.settings, policy_json(spec)):
         edits.record(txn, job)
-    revisions.keep(txn, job, spec.executor, spec.settings)
+    revisions.keep(txn, job, spec.executor, spec.settings, spec.steps)
     for column in DEFINITION_COLUMNS:
         setattr(job, column, getattr(spec, column))
     set_policy(txn, job, spec)
@@ -152,19 +152,35 @@ def differences(job: Job, spec: JobSpec) -> dict[str, tuple[Any, Any]]:
         getattr(job, name) == getattr(spec, name) for name in DEFINITION_COLUMNS
     ):
         return {}
-    old = job.spec.as_data()
-    new = spec.as_data()
-    found = {
-        key: (old.get(key), new.get(key)) for key in old | new if key != "settings" and old.get(key) != new.get(key)
-    }
+    found = _differences(job.spec.as_data(), spec.as_data())
     if job.policy_error:
         found["policy"] = ("(unreadable)", "(replaced)")
-    for key in job.settings | spec.settings:
-        if job.settings.get(key, ...) != spec.settings.get(key, ...):
-            found[f"settings.{key}"] = (
-                HIDDEN if key in job.settings else None,
-                HIDDEN if key in spec.settings else None,
-            )
+    for name, step in spec.steps.items():
+        before = job.policy.steps.get(name)
+        if before and before.executor == step.executor and before.intake != step.intake:  # Its code has changed.
+            found[f"steps.{name} takes"] = (before.intake.describe(), step.intake.describe())
+    return found
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Of a job or a step."""
+    found: dict[str, tuple[Any, Any]] = {
+        key: (old.get(key), new.get(key))
+        for key in old | new
+        if key not in ("settings", "steps") and old.get(key) != new.get(key)
+    }
+    before = old.get("settings", {})
+    after = new.get("settings", {})
+    for key in before | after:
+        if before.get(key, ...) != after.get(key, ...):
+            found[f"settings.{key}"] = (HIDDEN if key in before else None, HIDDEN if key in after else None)
+    before = old.get("steps", {})
+    after = new.get("steps", {})
+    for name in before | after:
+        if name in before and name in after:
+            found |= {f"steps.{name}.{key}": pair for key, pair in _differences(before[name], after[name]).items()}
+        else:
+            found[f"steps.{name}"] = (HIDDEN, None) if name in before else (None, HIDDEN)
     return found
 
 

@@ -11,6 +11,7 @@ from steadybeat.executors.jobs.spec import JobSpec, timing_problem
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.jobs.channel_names import KnownChannels
+from steadybeat.ledger.jobs.references import KnownJobs
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.schedules import ScheduleError
 
@@ -39,6 +40,8 @@ class Comparison:
     origin: Origin
     allow_ended: bool = False
     """Accept a new schedule that has no time left."""
+    invalid: Collection[str] = ()
+    """The jobs that were given too, but could not be parsed. To name one of them is no further mistake."""
     changes: dict[str, JobChange] = field(default_factory=dict)
     writes: list[Write] = field(default_factory=list)
     to_retire: dict[str, list[str]] = field(default_factory=dict)
@@ -60,6 +63,14 @@ class Comparison:
             if to_retire := other_jobs(names, origin=self.origin, owner=owner):
                 self.to_retire[owner] = to_retire
                 self.changes.update((name, JobChange(name, "retired")) for name in to_retire)
+        self.check_references([each.spec for each in self.writes])
+
+    def check_references(self, specs: Sequence[JobSpec]) -> None:
+        """A beat checks those of its own jobs, since it saves the others even if one is refused."""
+        if self.origin != Origin.CODE:
+            leaving = [name for names in self.to_retire.values() for name in names]
+            known = KnownJobs(specs, arriving=self.invalid, leaving=leaving)
+            self.problems += [problem for spec in specs for problem in known.problems(spec)]
 
     def compare_job(self, job: Job | None, spec: JobSpec, owner: str, now: datetime) -> JobChange:
         """Record and return the change that saving the spec would make, and record its problems."""

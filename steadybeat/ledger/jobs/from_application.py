@@ -16,6 +16,8 @@ def save(spec: JobSpec) -> Literal["created", "updated", "unchanged"]:
     stored = Job.objects.filter(name=spec.name).first()
     if stored and comparison.change_of(stored, spec, "").action == "unchanged":
         return "unchanged"
+    comparison.check_references([spec])
+    comparison.raise_problems()
     with transaction() as txn:
         found = definition.lock_by_name(txn, [spec.name]) if stored else []
         job, is_new = (found[0], False) if found else definition.lock_or_create(txn, spec, Origin.APPLICATION)

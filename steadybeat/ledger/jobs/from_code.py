@@ -23,6 +23,7 @@ from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition, saving
 from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.jobs.diff import CHUNK
+from steadybeat.ledger.jobs.references import KnownJobs
 from steadybeat.ledger.models import Job, Node, NodeKind, Origin
 from steadybeat.ledger.models.declaration import Declaration, Edition, Owner
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -64,6 +65,8 @@ class DeclaredJobs:
     """The jobs that were not saved because their name is taken, each with where the other job is defined."""
     refusals: dict[str, str] = field(default_factory=dict)
     """The jobs that were not saved because they name an unknown alert channel, each with the error message."""
+    unresolved: dict[str, str] = field(default_factory=dict)
+    """The same for those that name an unknown job, or come after themselves."""
     _synced: tuple[int, frozenset[int]] | None = None
     _synced_at: datetime | None = None
 
@@ -73,9 +76,14 @@ class DeclaredJobs:
         if self._is_removed(state.removed_at):
             self.clashes = {}
             self.refusals = {}
+            self.unresolved = {}
             return False
-        if (self.clashes or self.refusals) and self._synced_at and now - self._synced_at >= nodes.lease():
-            return True  # The name may be free by now, or another beat may have brought the channel.
+        if (
+            (self.clashes or self.refusals or self.unresolved)
+            and self._synced_at
+            and now - self._synced_at >= nodes.lease()
+        ):
+            return True  # The name may be free by now, or the channel or the job may have come.
         return self.node.pk not in state.beats or self._synced != (state.revision, state.editions)
 
     def sync(self) -> None:
@@ -93,8 +101,10 @@ class DeclaredJobs:
             mine = [spec for spec in self.specs if spec.name not in superseded]
             clashes = self._clashes({spec.name: spec for spec in mine}, states)
             refusals = _unknown_channels([spec for spec in mine if spec.name not in clashes])
+            unresolved = _unresolved([spec for spec in mine if spec.name not in clashes])
+            held_back = {*clashes, *refusals, *unresolved}
             changes = saving.save_jobs(
-                [spec for spec in mine if spec.name not in clashes and spec.name not in refusals],
+                [spec for spec in mine if spec.name not in held_back],
                 origin=Origin.CODE,
                 owner=self.owner,
                 actor=self.node.name,
@@ -109,6 +119,7 @@ class DeclaredJobs:
             owner.save()
         self.clashes = clashes
         self.refusals = refusals
+        self.unresolved = unresolved
         self._synced = (owner.revision, editions)
         self._synced_at = txn.now
 
@@ -161,6 +172,11 @@ def _unknown_channels(specs: Sequence[JobSpec]) -> dict[str, str]:
         if known.problems(spec.name, spec)
         for problem in known.problems(spec.name, spec, Job.objects.filter(name=spec.name).first())
     }
+
+
+def _unresolved(specs: Sequence[JobSpec]) -> dict[str, str]:
+    known = KnownJobs(specs)
+    return {spec.name: problem.message for spec in specs for problem in known.problems(spec)}
 
 
 def remove_owner(name: str, *, actor: str, force: bool = False) -> list[str]:

@@ -73,9 +73,9 @@ def _compare(
     for file in files:
         specs_by_owner[ownership.owners[file.path]] += file.specs
     # Valid jobs are compared even if others are invalid, so that all problems are reported at once.
-    comparison = Comparison(Origin.FILE)
-    comparison.compare(specs_by_owner, prune=prune)
     file_problems = [problem for file in files for problem in file.problems]
+    comparison = Comparison(Origin.FILE, invalid={problem.job for problem in file_problems})
+    comparison.compare(specs_by_owner, prune=prune)
     if problems := [*file_problems, *_with_file_paths(comparison.problems, files)]:
         raise InvalidJobError(problems)
     if ownership.ambiguities and pruning is Pruning.OR_REFUSE and not owner:

@@ -11,7 +11,7 @@ from django.db import models
 from pydantic import ValidationError
 
 from steadybeat.executors.jobs.policy import Policy
-from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.jobs.spec import JobSpec, followed_in
 from steadybeat.executors.outcome import Cause
 from steadybeat.executors.registry import CELERY_PREFIX, WAIT, WORKFLOW
 from steadybeat.executors.scheduler.scheduler import RESERVED_NAME
@@ -160,7 +160,7 @@ class Job(Row):
     @property
     def follows(self) -> str:
         """The job that its schedule `after NAME` names, or ""."""
-        return self.schedule.removeprefix("after ") if self.schedule.startswith("after ") else ""
+        return followed_in(self.schedule)
 
     @property
     def has_slots(self) -> bool:
@@ -208,6 +208,12 @@ class Job(Row):
     def spec(self) -> JobSpec:
         columns: dict[str, Any] = {name: getattr(self, name) for name in DEFINITION_COLUMNS}
         return JobSpec.model_construct(name=self.name, **columns, **vars(self.policy))
+
+    def step_as_job(self, name: str) -> "Job":
+        """Not saved: it is for applying to a workflow's step what is checked of jobs."""
+        step = self.spec.step_as_job(name)
+        columns = {column: getattr(step, column) for column in ("name", *DEFINITION_COLUMNS)}
+        return Job(**columns, policy_json=policy_json(step))
 
     def set_problem(self, problem: str) -> None:
         """Say why the job cannot be scheduled or, with "", that it can."""

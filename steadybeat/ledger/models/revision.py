@@ -13,3 +13,4 @@ class Revision(Row):
     replaced_at = models.DateTimeField()
     executor = models.CharField(max_length=255)
     settings = JsonText(help_text="Masked, so that a secret does not outlive its removal from the job.")
+    steps = JsonText(null=True, help_text="Those of a workflow, masked too.")

@@ -8,6 +8,7 @@ from steadybeat.executors.builtin import Http
 from steadybeat.executors.jobs import parameters, redaction
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem, some_names
 from steadybeat.executors.jobs.schema import shape_of
+from steadybeat.executors.jobs.workflows import run_parameters
 from steadybeat.executors.registry import registry
 from steadybeat.executors.secrets import MASK, refers_to_secret
 from steadybeat.ledger.errors import RefusedError
@@ -43,6 +44,13 @@ def check_safe(job: Job, given: Mapping[str, Any]) -> None:
 
 def can_be_set(job: Job, path: _Path) -> bool:
     """Whether `check_safe` would allow some new value for this setting, if no other is given."""
+    if job.is_workflow:
+        takers = [
+            (step, path)
+            for step, given in _steps_taking(job, {path[0]: None})
+            for path, _ in parameters.by_path(step.executor, given)
+        ]
+        return bool(takers) and all(can_be_set(step, its_path) for step, its_path in takers)
     if _why_closed(job, path):
         return False
     if path == ("options",) or not _carries_secrets(job, {}):  # Each of a task's options has its own rule.
@@ -58,10 +66,18 @@ def is_listed(job: Job, path: _Path) -> bool:
 
 
 def _refusals(job: Job, given: Mapping[str, Any]) -> Iterator[tuple[_Path, str]]:
+    if job.is_workflow:
+        for step, taken in _steps_taking(job, given):
+            yield from ((path[-1:], f'in "{step.name}", {why}') for path, why in _refusals(step, taken))
+        return
     carries_secrets = _carries_secrets(job, given)
     for path, value in parameters.by_path(job.executor, given):
         if why := _why_closed(job, path) or (_why_it_could_leak(job, path, value) if carries_secrets else ""):
             yield path, why
+
+
+def _steps_taking(workflow: Job, given: Mapping[str, Any]) -> Iterator[tuple[Job, dict[str, Any]]]:
+    return ((workflow.step_as_job(name), taken) for name, taken in run_parameters.by_step(workflow.spec, given))
 
 
 def _harmless_values(job: Job, path: _Path) -> Iterator[Any]:

@@ -7,7 +7,8 @@ from django.utils.translation import gettext_noop
 from pydantic import Field
 
 from steadybeat.executors.jobs import parameters
-from steadybeat.executors.jobs.redaction import mask_secrets
+from steadybeat.executors.jobs.workflows import secrecy
+from steadybeat.executors.registry import WORKFLOW
 from steadybeat.ledger import nodes, revisions, shapes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, NodeKind, Run, Stage, Status
@@ -34,11 +35,15 @@ def settings_of(run: Run, job: Job) -> Settings:
     will_start = run.status == Status.QUEUED and run.job_version is None
     revision = revisions.of_run(run)
     executor = (revision or job).executor
-    given = parameters.masked(executor, run.parameters or {})
+    if executor == WORKFLOW:
+        graph = revisions.steps_of(revision) if revision else job.policy.steps
+        given = secrecy.shown_settings(graph, run.parameters or {})
+    else:
+        given = parameters.masked(executor, run.parameters or {})
     if revision and not will_start:
         whole = parameters.overlaid(executor, revision.settings, given)
     else:
-        whole = parameters.overlaid(job.executor, mask_secrets(job.executor, job.settings), given)
+        whole = parameters.overlaid(job.executor, job.spec.shown_settings(), given)
     return Settings(given, whole if will_start or run.job_version else None, bool(revision))
 
 

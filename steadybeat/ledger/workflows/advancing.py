@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
-from steadybeat.executors.jobs.steps import RunIf
+from steadybeat.executors.jobs.steps import RunIf, parameters_for
 from steadybeat.executors.outcome import UNFINISHED, Cause, Outcome, Status
 from steadybeat.ledger import sql
 from steadybeat.ledger.models import Job, Run, Stage, Step, Trigger
@@ -88,7 +88,7 @@ def _open(txn: Transaction, workflow: Run, step: Step, job: Job, mark: Outcome |
         step_id=step.id,
         workflow_key=uuid.uuid5(workflow.workflow_key, step.name),
         requested_for=workflow.scheduled_for or workflow.requested_at,
-        parameters={name: workflow.parameters[name] for name in step.parameter_names or ()} or None,
+        parameters=parameters_for(job.executor, step.parameter_names or (), workflow.parameters or {}) or None,
         trace_parent=workflow.trace_parent,
         in_job_counts=False,
         parts_from=step.earlier_run,

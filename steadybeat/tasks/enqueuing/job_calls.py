@@ -1,7 +1,6 @@
 """Implements `save_job` and `delete_job`."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -30,17 +29,33 @@ def delete_job(name: object) -> bool:
 
 
 def _parse(executor: object, data: dict[str, Any]) -> JobSpec:
-    if isinstance(data.get("settings"), Mapping | BaseModel):
-        data["settings"] = settings_from(data["settings"])
+    classes: list[type[Executor]] = []
+    data = _as_in_file(data | {"executor": executor}, classes)
     if isinstance(data.get("timezone"), ZoneInfo):
         data["timezone"] = data["timezone"].key
-    as_class = executor if isinstance(executor, type) and issubclass(executor, Executor) else None
-    data["executor"] = as_class.type if as_class else _name_of(executor)
+    if isinstance(steps := data.get("steps"), Mapping):
+        data["steps"] = {
+            name: _as_in_file(step, classes) if isinstance(step, Mapping) else step for name, step in steps.items()
+        }
     try:
-        with registry.temporarily_registered(as_class) if as_class else nullcontext():
+        with registry.temporarily_registered(*classes):
             return parse_job(data, default_timezone=definition.default_timezone())
     except LoadError as error:
         raise ValueError(str(error)) from None
+
+
+def _as_in_file(keys: Mapping[str, Any], classes: list[type[Executor]]) -> dict[str, Any]:
+    """A job or a step with its executor's name and plain settings. An executor's class is added to `classes`."""
+    data = dict(keys)
+    if isinstance(data.get("settings"), Mapping | BaseModel):
+        data["settings"] = settings_from(data["settings"])
+    executor = data.get("executor")
+    if isinstance(executor, type) and issubclass(executor, Executor):
+        classes.append(executor)
+        data["executor"] = executor.type
+    elif executor is not None:
+        data["executor"] = _name_of(executor)
+    return data
 
 
 def _name_of(executor: Any) -> str:

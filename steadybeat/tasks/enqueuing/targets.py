@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from django.db.transaction import on_commit
 
 from steadybeat.executors.contract import Executor, class_path
-from steadybeat.executors.jobs import parameters
 from steadybeat.executors.jobs.parameters import Parameters
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.spec import parse_job
 from steadybeat.executors.registry import CELERY_PREFIX, django_task_path, registry
 from steadybeat.executors.scheduler.task import Task
+from steadybeat.executors.scheduler.workflow import Workflow
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
@@ -40,6 +40,8 @@ class Target(NamedTuple):
     def of(cls, target: object) -> "Target":
         if isinstance(target, str):
             return cls(target)
+        if isinstance(target, Workflow):
+            return cls(target.job_name)
         if isinstance(target, Task):
             return cls(target.job_name, code=target.executor_class())
         if isinstance(target, type) and issubclass(target, Executor):
@@ -99,7 +101,7 @@ class Target(NamedTuple):
     def checked_parameters(self, job: Job, given: Parameters | None) -> dict[str, Any]:
         if given and not self.code:
             operations.require_executor(job)
-        checked = parameters.checked(job.name, job.executor, job.settings, given, self.code)
+        checked = operations.checked_parameters(job, given, self.code)
         if job.is_plain_task and checked.get("options", {}).keys() & {"countdown", "eta"}:
             message = "use enqueue's delay or at, instead of the options countdown and eta"
             raise InvalidJobError([field_problem(job.name, "settings", message)])

@@ -14,7 +14,8 @@ _is_enabled = False
 def named_queues() -> set[str]:
     jobs = Job.objects.filter(retired_at=None, policy_json__contains='"queue":')
     policies = jobs.order_by().values_list("policy_json", flat=True).distinct()
-    return {queue for policy in policies if (queue := Job(policy_json=policy).policy.queue)}
+    read = (Job(policy_json=text).policy for text in policies)
+    return {each.queue for policy in read for each in (policy, *policy.steps.values()) if each.queue}
 
 
 def serve_job_queues() -> None:
