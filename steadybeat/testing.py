@@ -28,7 +28,7 @@ from steadybeat.executors.runtime.in_process import RunResult
 from steadybeat.executors.scheduler.bodies import settings_from
 from steadybeat.executors.scheduler.scheduler import Scheduler
 from steadybeat.executors.scheduler.service import configured, shut_down, start_up
-from steadybeat.executors.scheduler.task import Task
+from steadybeat.executors.scheduler.task import DeclaredJob
 from steadybeat.schedules import Kind, parse_duration, parse_instant
 
 if TYPE_CHECKING:
@@ -342,13 +342,14 @@ def simulate(
         start: A `datetime`, a `date` or text. Without an offset it is read in each task's time zone.
         end: The last moment to include, in the same forms. A date includes that whole day.
         execute: Also execute each slot with its retries, without their delays, and set its `result`. The scheduler's
-            start-up hooks are called before the first slot, and its shutdown hooks after the last.
+            start-up hooks are called before the first slot, and its shutdown hooks after the last. A workflow's slots
+            are only listed; see `start_workflow`.
 
     Raises:
         ValueError: The range ends before it starts, or has more than 100,000 slots.
     """
     instance = configured(scheduler)
-    slots = (SimulatedRun(task.name, slot) for task in instance.tasks for slot in _slots(task, start, end))
+    slots = (SimulatedRun(task.name, slot) for task in instance.jobs for slot in _slots(task, start, end))
     runs = list(islice(slots, SLOT_LIMIT + 1))
     if len(runs) > SLOT_LIMIT:
         raise ValueError(f'over {SLOT_LIMIT:,} slots, at the task "{runs[-1].task}"; shorten the range or disable it')
@@ -358,7 +359,12 @@ def simulate(
         return runs
     start_up(instance)
     try:
-        return [replace(run, result=instance.get_task(run.task).run(scheduled_for=run.at, retry=True)) for run in runs]
+        return [
+            replace(run, result=instance.get_task(run.task).run(scheduled_for=run.at, retry=True))
+            if instance.has_task(run.task)
+            else run
+            for run in runs
+        ]
     finally:
         shut_down(instance)
 
@@ -373,7 +379,7 @@ def _as_stored(kind: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
     return stored
 
 
-def _slots(task: Task, start: str | date, end: str | date) -> Iterator[datetime]:
+def _slots(task: DeclaredJob, start: str | date, end: str | date) -> Iterator[datetime]:
     timetable = task.timetable()
     deployed = parse_instant(start, timetable.zone)
     last = parse_instant(end, timetable.zone, end_of_day=True)

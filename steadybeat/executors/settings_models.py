@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from steadybeat.executors.contract import Executor
-from steadybeat.executors.jobs.fields import Section
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 
 
-class TaskCall(Section):
+class TaskCall(BaseModel):
     """The settings of a job whose executor is a plain Celery task."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     args: list[Any] = []
     kwargs: dict[str, Any] = {}

@@ -10,7 +10,6 @@ from typing import Any
 from steadybeat.executors.jobs import parameters
 from steadybeat.executors.jobs.parameters import Parameters
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.workflows import run_parameters
 from steadybeat.executors.outcome import Outcome
 from steadybeat.ledger import queries, signals
 from steadybeat.ledger.bridge import entry_jobs, handover
@@ -73,8 +72,8 @@ def checked_parameters(job: Job, given: Parameters | None, code: Any = None) -> 
     """As JSON data. `code` is the executor's class or the Celery task, if the caller has it."""
     if not job.is_workflow:
         return parameters.checked(job.name, job.executor, job.settings, given, code)
-    checked = run_parameters.checked(job.spec, given)
-    for name, _ in run_parameters.by_step(job.spec, checked):
+    checked = parameters.checked_for_workflow(job.spec, given)
+    for name, _ in parameters.by_step(job.spec, checked):
         if not job.policy.steps[name].executor.startswith(parameters.FUNCTION_PREFIX):
             require_executor(job.step_as_job(name))
     return checked

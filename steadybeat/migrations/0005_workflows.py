@@ -206,6 +206,11 @@ class Migration(migrations.Migration):
             field=models.BigIntegerField(help_text="For the hidden job of a step: the workflow's job.", null=True),
         ),
         migrations.AddField(
+            model_name="revision",
+            name="steps",
+            field=steadybeat.ledger.models.fields.JsonText(help_text="Those of a workflow, masked too.", null=True),
+        ),
+        migrations.AddField(
             model_name="run",
             name="follows",
             field=steadybeat.ledger.models.fields.JsonText(

@@ -71,10 +71,33 @@ def test_every_policy_has_a_field(db):
             yield from leaves(type(field.default), f"{prefix}{name}.") if is_section else [prefix + name]
 
     assert {field.name for section in sections.collapsible() for field in section.fields} == {
-        *(set(leaves(Policy)) - {"concurrency", "rate"}),
+        *(set(leaves(Policy)) - {"concurrency", "rate", "poll", "steps"}),
         *(f"{limit}.{key}" for limit in ("concurrency", "rate") for key in Limit.model_fields),
         "enabled",
     }
+
+
+def test_workflow_is_created_and_edited_without_showing_or_losing_a_secret(client):
+    steps = "bill: {executor: charge, settings: {key: hunter2}}\nok: {approval: finance, after: bil}"
+    typed = {"name": "job", "schedule": "manual", "steps": steps, "settings": "account: 1.10"}
+    path = "/jobs/new/?executor=builtin:workflow"
+    refused = client.post(path, Page(client.get(path)).form | typed).content.decode()
+    assert "steps.ok.after: no step" in refused
+    assert "steps.ok.timeout: an approval needs one" in refused
+    save(client, path, typed | {"steps": steps.replace("bil}", "bill, timeout: 8h}")})
+    created = engine.job().policy.steps
+    assert (engine.job().settings, created["bill"].settings) == ({"account": "1.10"}, {"key": "hunter2"})
+    assert b"hunter2" not in client.get(edit_path()).content
+
+    save(client, edit_path(), {"description": "Bills"})
+    assert engine.job().policy.steps == created
+    shown = Page(client.get(edit_path())).form["steps"]
+    save(client, edit_path(), {"steps": shown.replace("8h", "9h")})
+    edited = engine.job().policy.steps
+    assert (edited["bill"], edited["ok"].timeout.seconds) == (created["bill"], 9 * 3600)
+
+    save(client, edit_path(), {"executor": "noop", "settings": ""})
+    assert (engine.job().executor, engine.job().policy.steps) == ("noop", {})
 
 
 def test_job_is_created_with_settings_of_the_right_types(client):

@@ -98,6 +98,27 @@ class Wrong(Scheduler):
         task.alerts(consecutive_failures="three")  # type: ignore
 
 
+class Flows(Scheduler):
+    def configure(self) -> None:
+        flow = self.workflow("close").daily_at("18:00").settings(region="eu").when(lambda: True)
+        post = flow.step("post").call(plain, "eu").retry(attempts=3).poll("5m").timeout("1h")
+        signoff = flow.approval("signoff", by="finance").after(post).timeout("8h")
+        flow.step("unlock").after(signoff, "post", [post]).run_if("always").optional().call(plain)
+        self.task("thank").after_job(flow)
+        flow.step("a").call(plain, 1)  # type: ignore
+        flow.step("b").daily_at("18:00")  # type: ignore
+        flow.call(plain)  # type: ignore
+        flow.shards(2)  # type: ignore
+        flow.on_failure(plain)  # type: ignore
+
+    def more(self) -> None:
+        flow = self.workflow("more")
+        flow.step("a").after(plain)  # type: ignore
+        flow.step("b").run_if("sometimes")  # type: ignore
+        flow.sleep("c", "1m").retry(attempts=2)  # type: ignore
+        self.task("d").after_job(flow.step("e"))  # type: ignore
+
+
 async def charge() -> int:
     return 1
 

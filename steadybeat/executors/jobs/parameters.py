@@ -9,10 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from steadybeat.executors.jobs import steps
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.redaction import mask_with_model
 from steadybeat.executors.jobs.schema import Shape, shape_of
-from steadybeat.executors.jobs.spec import settings_problems, storable_settings
+from steadybeat.executors.jobs.spec import JobSpec, settings_problems, storable_settings
+from steadybeat.executors.jobs.workflows import secrecy, sharing
 from steadybeat.executors.jobs.yaml_parser import Bare, YamlError, read_documents
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.registry import FUNCTION_PREFIX as FUNCTION_PREFIX
@@ -62,10 +64,42 @@ def checked(
     if model and (problems := settings_problems(job, model, merged, literal=parameters)):
         raise InvalidJobError(problems)
     if secrets:
-        check_stay_masked(job, mask_with_model(model, parameters), secrets)
+        _check_stay_masked(job, mask_with_model(model, parameters), secrets)
     if executor.startswith(CELERY_PREFIX):
         _check_call(job, code or registry.find_celery_task(executor.removeprefix(CELERY_PREFIX)), merged)
     return parameters
+
+
+def by_step(workflow: JobSpec, given: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The name of each step that takes any of them, with the parameters that its runs would have."""
+    for name, step in workflow.steps.items():
+        if taken := steps.parameters_taken(step, given):
+            yield name, steps.parameters_for(step.executor, taken, given)
+
+
+def checked_for_workflow(workflow: JobSpec, given: Parameters | None) -> dict[str, Any]:
+    """As `checked` does for any other job, against the steps that take them."""
+    secrets: list[Any] = []
+    data = as_json(workflow.name, workflow.executor, given, secrets)
+    taken = dict(by_step(workflow, data))
+    of_steps = []
+    for name, step in workflow.steps.items():
+        # Only a manual workflow may leave a step's settings to its runs.
+        if name in taken or (step.has_body and workflow.schedule == "manual"):
+            try:
+                checked(name, step.executor, steps.settings_of(step, workflow.settings), taken.get(name))
+            except InvalidJobError as error:
+                of_steps += [(name, problem) for problem in error.problems]
+    missing = [problem.field.removeprefix("settings.") for _, problem in of_steps if problem.is_missing]
+    if problems := [
+        *sharing.untaken_parameters(workflow.name, workflow.steps, data),
+        *sharing.located(workflow.name, workflow.steps, of_steps, {*workflow.settings, *data, *missing}),
+        *secrecy.leaks(workflow.name, workflow.steps, data),
+    ]:
+        raise InvalidJobError(problems)
+    if secrets:
+        _check_stay_masked(workflow.name, secrecy.shown_settings(workflow.steps, data), secrets)
+    return data
 
 
 def as_json(job: str, executor: str, given: Parameters | None, secrets: list[Any] | None = None) -> dict[str, Any]:
@@ -181,7 +215,7 @@ def _is_for_text(shape: Shape) -> bool:
     return not shape.is_unknown and shape.child(0).is_unknown and shape.child("").is_unknown and shape.is_free_form
 
 
-def check_stay_masked(job: str, masked: dict[str, Any], secrets: list[Any]) -> None:
+def _check_stay_masked(job: str, masked: dict[str, Any], secrets: list[Any]) -> None:
     mask = Masker()
     mask.add_secret_fields(secrets)
     for name, shown in masked.items():

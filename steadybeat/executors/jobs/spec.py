@@ -100,14 +100,16 @@ class JobSpec(Policy):
     def step_as_job(self, name: str) -> "JobSpec":
         """A step with the workflow's settings under its own, so that what holds for jobs can be applied to it."""
         step = self.steps[name]
-        listed = tuple(steps.parameters_taken(step, self.parameters))
+        policy: dict[str, Any] = vars(self.of_step(step)) | {
+            "parameters": tuple(steps.parameters_taken(step, self.parameters))
+        }
         return JobSpec.model_construct(
             name=steps.label_of(self.name, name),
             executor=step.executor,
             settings=steps.settings_of(step, self.settings),
             schedule=self.schedule,
             timezone=self.timezone,
-            **vars(self.of_step(step)) | {"parameters": listed},
+            **policy,
         )
 
     def steps_as_jobs(self) -> dict[str, "JobSpec"]:

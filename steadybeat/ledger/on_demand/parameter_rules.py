@@ -8,7 +8,6 @@ from steadybeat.executors.builtin import Http
 from steadybeat.executors.jobs import parameters, redaction
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem, some_names
 from steadybeat.executors.jobs.schema import shape_of
-from steadybeat.executors.jobs.workflows import run_parameters
 from steadybeat.executors.registry import registry
 from steadybeat.executors.secrets import MASK, refers_to_secret
 from steadybeat.ledger.errors import RefusedError
@@ -77,7 +76,7 @@ def _refusals(job: Job, given: Mapping[str, Any]) -> Iterator[tuple[_Path, str]]
 
 
 def _steps_taking(workflow: Job, given: Mapping[str, Any]) -> Iterator[tuple[Job, dict[str, Any]]]:
-    return ((workflow.step_as_job(name), taken) for name, taken in run_parameters.by_step(workflow.spec, given))
+    return ((workflow.step_as_job(name), taken) for name, taken in parameters.by_step(workflow.spec, given))
 
 
 def _harmless_values(job: Job, path: _Path) -> Iterator[Any]:

@@ -81,7 +81,8 @@ def repeat(
             return earlier
         _check_step_names(job, request)
         if not even_if_changed and revisions.of_run(run):
-            raise JobChangedError(f'the executor or settings of "{job.name}" have changed since this run')
+            what = "steps" if job.is_workflow else "executor"
+            raise JobChangedError(f'the {what} or settings of "{job.name}" have changed since this run')
         if parameters.can_be_checked(job.executor):  # Otherwise its worker will.
             operations.check_parameters(job, run.parameters)
         if run.parameters and Revision.objects.filter(job_id=job.pk, replaced_at__gt=time_of_id(run.series)).exists():

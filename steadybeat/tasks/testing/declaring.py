@@ -16,9 +16,10 @@ given_executors: dict[str, type[Executor]] = {}
 def declare(job_name: str, code: object = None) -> None:
     if isinstance(code, type) and issubclass(code, Executor):
         given_executors[code.type] = code
-    owner, _, name = job_name.partition(".")
-    if owner in schedulers and schedulers.get(owner).has_task(name) and not queries.jobs().filter(name=job_name):
-        save([schedulers.get(owner).get_task(name).spec()], Origin.CODE, owner)
+    owner = job_name.partition(".")[0]
+    declared = [job for job in schedulers.get(owner).jobs if job.job_name == job_name] if owner in schedulers else []
+    if declared and not queries.jobs().filter(name=job_name):
+        save([declared[0].spec()], Origin.CODE, owner)
 
 
 def save(specs: Sequence[JobSpec], origin: Origin, owner: str) -> None:

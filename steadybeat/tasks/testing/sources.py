@@ -33,7 +33,7 @@ def loaded(source: Source, name: str, executors: Iterable[object]) -> Iterator[J
             yield _save(name, _of_file(Path(source), name), Origin.FILE, Path(source).name)
         else:
             scheduler = configured(source)
-            job_name = scheduler.get_task(name).job_name
+            job_name = (scheduler.get_task if scheduler.has_task(name) else scheduler.get_workflow)(name).job_name
             _install(scheduler, executors)
             yield _save(job_name, scheduler.specs(), Origin.CODE, scheduler.name)
 
@@ -47,8 +47,8 @@ def _install(scheduler: Scheduler, executors: Iterable[object]) -> None:
     before = dict(registry.executors)
     registry.executors.clear()  # A registered instance of the scheduler has generated executors of the same types.
     try:
-        for task in scheduler.tasks:
-            task.install()
+        for job in scheduler.jobs:
+            job.install()
     finally:
         registry.executors |= before | registry.executors
     _register(executors)

@@ -125,7 +125,7 @@ def test_every_key_of_the_job_model_has_a_method(task):
     task.retry(attempts=3, delay="30s", backoff=2, max_delay="5m").locks("a").locks(["b"]).queue("billing")
     task.keep_runs("all").alerts(failed=False).shards(range(2)).parts(concurrency=2, retry={"attempts": 2})
     data = task.spec().as_data()
-    assert set(JobSpec.model_fields) - set(data) == {"broadcast", "per_process"}  # That needs an async body.
+    assert set(JobSpec.model_fields) - set(data) == {"broadcast", "per_process", "steps", "poll"}
     assert (data["name"], data["overlap"], data["locks"], data["shards"]) == ("shop.t", "queue", ["a", "b"], [0, 1])
     assert data["retry"] == {"attempts": 3, "delay": "30s", "backoff": 2, "max_delay": "5m"}
     assert Shop().task("t").call(print).manual().broadcast().spec().broadcast

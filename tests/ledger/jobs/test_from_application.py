@@ -16,6 +16,7 @@ from steadybeat.executors.jobs.limits import Concurrency, Rate
 from steadybeat.executors.jobs.policy import AlertRules
 from steadybeat.executors.jobs.run_policy import PartPolicy, Retry
 from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.jobs.steps import StepSpec
 from steadybeat.ledger import operations
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Change, Job, Origin, Run
@@ -45,6 +46,7 @@ def save(name="job", **keys):
     ("keys", "model"),
     [
         (saving.JobKeys, JobSpec),
+        (saving.StepKeys, StepSpec),
         (saving.RetryKeys, Retry),
         (saving.PartKeys, PartPolicy),
         (saving.AlertKeys, AlertRules),
@@ -53,7 +55,8 @@ def save(name="job", **keys):
     ],
 )
 def test_every_key_of_the_job_model_is_typed(keys, model):
-    assert set(keys.__annotations__) == set(model.model_fields) - {"name", "executor", "schedule"}
+    internal = {"name", "executor", "schedule", "poll"} if model is JobSpec else {"intake"}
+    assert set(keys.__annotations__) == set(model.model_fields) - internal
 
 
 def test_a_timedelta_is_a_fixed_rate(db):
