@@ -44,9 +44,11 @@ def with_stored_secrets(executor: str, settings: Any, stored: Any, placeholder: 
     Nothing is restored if the settings name a new server. Otherwise a user who may edit the job could have the secrets
     sent to a server of their own.
     """
-    if servers_in(settings) - servers_in(stored):
+    shown = without_secrets(executor, stored, placeholder)
+    # An export's placeholder has a space, so a URL with it for a password seems to name another server.
+    if servers_in(settings) - servers_in([stored, shown]):
         return settings
-    return restored(settings, without_secrets(executor, stored, placeholder), stored)
+    return restored(settings, shown, stored)
 
 
 def mask_secrets(executor: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from steadybeat.ledger.on_demand import parameter_rules, reruns, run_details
 from steadybeat.tasks.schedulers import DeclarationWatch
 from steadybeat.tasks.worker.job_queues import named_queues
 from tests.support import engine
+from tests.support.api import Api, as_a_host
 from tests.support.console import client_for
 
 
@@ -94,7 +95,7 @@ def test_a_beat_holds_back_a_job_until_the_one_that_it_names_has_come(clock, tmp
     watch.declare("s", [parse_job(job | {"schedule": "manual"}) for job in jobs])
     watch.check()
     assert [job.name for job in queries.jobs()] == ["s.other"]
-    assert 'no job "feed"' in Incident.objects.get(open_key__contains="unknown-job").summary
+    assert 'no job "feed"' in Incident.objects.get(subject__contains="unknown-job").summary
 
     thank = {"name": "thank", "executor": "noop", "schedule": "after s.close"}
     apply(tmp_path, {"name": "feed", "executor": "noop"}, thank)
@@ -155,9 +156,12 @@ def test_an_edit_of_a_step_is_a_revision_and_shows_no_secret():
     assert "steps.b.settings.bank" in Change.objects.get(action="updated").detail["differences"]
 
 
-def test_the_api_keeps_a_secret_only_where_it_goes_no_further(api):
-    def patch(steps, **keys):
-        return api.patch("/jobs/job", {"version": engine.job().version, "steps": steps} | keys)
+@as_a_host()
+def test_the_api_keeps_a_secret_only_where_it_goes_no_further():
+    api = Api("admin")
+
+    def patch(steps):
+        return api.send("PATCH", "/jobs/job", {"version": engine.job().version, "steps": steps})
 
     headers = {"Authorization": "Bearer hunter2"}
     call = {"executor": "http", "settings": {"url": "https://bank.example/"}}
@@ -165,7 +169,7 @@ def test_the_api_keeps_a_secret_only_where_it_goes_no_further(api):
         {"shared": call, "own": {"executor": "http", "settings": call["settings"] | {"headers": headers}}},
         settings={"headers": headers},
     )
-    shown = api.get("/jobs/job").json()["definition"]
+    shown = api.get("/jobs/job")["definition"]
     assert "hunter2" not in str(shown)
     steps = shown["steps"]
     assert patch(steps | {"rest": {"sleep": "1m"}}).status_code == 200
