@@ -52,7 +52,7 @@ def wait_of(run: Run, job: Job, now: datetime) -> Wait | None:
         return None
     if run.stage == Stage.HELD:
         return Wait(gettext_noop("It waits for the job's earlier runs to end."))
-    if run.stage in (Stage.BLOCKED, Stage.WAITING):
+    if run.stage == Stage.BLOCKED:
         return Wait(gettext_noop("It cannot start yet: %(reason)s."), {"reason": run.reason})
     if run.stage == Stage.WAITING:
         return Wait(gettext_noop("It is %(reason)s."), {"reason": run.reason})
