@@ -20,7 +20,7 @@ def arguments():
 
 
 def main(names, **options):
-    from benchmarks import backlogs, bodies, bursts, console, punctuality, report, soak, throughput
+    from benchmarks import backlogs, bodies, bursts, console, punctuality, report, soak, throughput, workflows
     from benchmarks.queues import cases as queues
     from steadybeat.executors.loading import register_executors
     from tests.support import executors
@@ -30,6 +30,7 @@ def main(names, **options):
         bursts.burst,
         throughput.recorded_runs,
         throughput.mapped_runs,
+        *workflows.CASES,
         backlogs.lock_waiters,
         backlogs.late_backlog,
         backlogs.duties_with_a_backlog,

@@ -1,5 +1,7 @@
 """The executors and tasks of the benchmarks. They do almost nothing, so that only the platform's cost is measured."""
 
+import time
+
 from celery import shared_task
 from pydantic import BaseModel
 
@@ -37,6 +39,13 @@ class Started(Executor):
 
     def do_execute(self, run):
         witness("start", run=str(run.id))
+
+
+class Clock(Executor):
+    type = "clock"
+
+    def do_execute(self, run):
+        return time.time()
 
 
 class Sum(Executor):

@@ -4,10 +4,11 @@ import os
 import sys
 import time
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, partial
 
 import celery
 import django
+from django.apps import apps
 
 from benchmarks.peer_app import app
 
@@ -95,6 +96,27 @@ def chord(count, _):
     )()
     assert result.get(interval=0.1) == sum(range(count))
     print("seconds", time.time() - started)
+
+
+def chain(count, repeats):
+    _time_canvas(lambda: celery.chain(*(celery.signature("bench.noop", immutable=True) for _ in range(count))), repeats)
+
+
+def fan(count, repeats):
+    join = partial(celery.signature, "bench.noop", immutable=True)
+    _time_canvas(lambda: celery.chord([celery.signature("bench.noop") for _ in range(count)], join()), repeats)
+
+
+def _time_canvas(build, repeats):
+    """From sending it until its last result is stored, so that neither building it nor polling counts."""
+    for _ in range(int(repeats)):
+        canvas = build()
+        started = time.time()
+        result = canvas.apply_async()
+        done = apps.get_model("django_celery_results.TaskResult").objects.filter(task_id=result.id, status="SUCCESS")
+        while not (row := done.first()):
+            time.sleep(0.2)
+        print("seconds", row.date_done.timestamp() - started)
 
 
 @celery.signals.beat_init.connect

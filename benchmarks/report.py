@@ -7,6 +7,8 @@ CHARTS = {
     "10,000 due: ": "10,000 jobs due at once: seconds to the last message",
     "Recorded runs: ": "Recorded runs a second",
     "10,000 parts: ": "A run of 10,000 parts: seconds",
+    "A chain of 100 steps: ": "A chain of 100 steps: seconds",
+    "A fan of 1,000 steps: ": "A fan of 1,000 steps with its join: seconds",
     "Enqueued one by one: ": "Runs enqueued a second, each committed",
     "Enqueued in bulk: ": "Runs enqueued a second, in bulk",
     "One claim at a time: ": "Enqueued runs done a second, one claim at a time",
