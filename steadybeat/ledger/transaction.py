@@ -37,6 +37,7 @@ class Transaction:
         self._now: datetime | None = None
         self._rows: dict[tuple[type[Row], Any], Any] = {}
         self._as_stored: dict[tuple[type[Row], Any], dict[str, Any]] = {}
+        self._unlocked: defaultdict[type[Row], dict[Any, Any]] = defaultdict(dict)
         self._new: defaultdict[type[Row], list[Row]] = defaultdict(list)
         self._deferred: defaultdict[Callable[[Transaction, list[Any]], object], list[Any]] = defaultdict(list)
 
@@ -123,6 +124,13 @@ class Transaction:
             found = self.lock(model, "name = %s", [name])
         self.read_clock_again()
         return found[0]
+
+    def read(self, model: type[R], ids: set[Any]) -> dict[Any, R]:
+        """Rows that are never edited, by their ids. They are not locked, and each is read only once."""
+        known = self._unlocked[model]
+        if unread := ids - known.keys():
+            known |= {row.pk: row for row in sql.select(model, "id", unread)}
+        return {pk: known[pk] for pk in ids if pk in known}
 
     def add(self, model: type[R], **values: Any) -> R:
         """A new row, inserted at the next flush. A row whose key is automatic is not tracked after that."""

@@ -92,6 +92,7 @@ class Migration(migrations.Migration):
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
                 ("position", models.IntegerField(help_text="Each step comes after those that it depends on.")),
                 ("name", steadybeat.ledger.models.fields.ExactName(max_length=255)),
+                ("key", models.UUIDField(help_text="The idempotency key of its runs.")),
                 (
                     "parents",
                     steadybeat.ledger.models.fields.JsonText(

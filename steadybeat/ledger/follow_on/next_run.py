@@ -11,6 +11,7 @@ from typing import Any
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.db import database
+from steadybeat.ledger.follow_on import siblings
 from steadybeat.ledger.models import Job, Run, Stage, Work
 from steadybeat.ledger.runs import claiming, finishing, gate, logs, outbox, places
 from steadybeat.ledger.runs.claiming import Claim, Claimant
@@ -29,6 +30,8 @@ def report_run(
         jobs = {job.pk: job for job in txn.lock(Job, "id = %s", [claim.job.pk], whole=True)} if may_have_next else {}
         if not finishing.record_report(txn, claim.run, outcome, lines, progress):
             return next(iter(claimed_before(txn, successor)), None), []
+        if successor and claim.run.step_id and not _new_steps(txn):
+            siblings.release(txn, claim, 1)
         following, outgoing = take_released(txn, claim, successor, jobs=jobs)
         return next(iter(following), None), outgoing
 
@@ -39,6 +42,9 @@ def take_released(
     """Of the runs that this transaction has released, claim up to `room`, and reserve the others for sending."""
     claims: list[Claim] = []
     unsent: list[tuple[Job, Work]] = []
+    new_steps = _new_steps(txn)
+    jobs = txn.read(Job, {run.job_id for run in new_steps}) | (jobs or {})
+    siblings.hold_back(txn, new_steps, jobs)
     for job, work in outbox.released(txn, jobs):
         if successor and len(claims) < room and isinstance(work, Run) and _may_claim(txn, job, work, ended, successor):
             places.count_start(txn, work)
@@ -67,6 +73,12 @@ def revoke(run_id: uuid.UUID, reason: str, *, terminate: bool) -> None:
     if terminate:
         in_another_task = of_executor.filter(stage=Stage.RUNNING, cancel_at=None).exclude(task_id=run_id)
         in_another_task.update(cancel_at=database.now(), cause=Cause.REVOKED, reason=reason)
+
+
+def _new_steps(txn: Transaction) -> list[Run]:
+    """The runs of the steps that this transaction has released."""
+    steps = (run for run in (*txn.tracked(Run), *txn.added(Run)) if run.step_id and not run.in_job_counts)
+    return [run for run in steps if run.stage == Stage.UNSENT and run.created_at == run.due_at == txn.now]
 
 
 def _may_claim(txn: Transaction, job: Job, run: Run, ended: Claim, successor: Claimant) -> bool:

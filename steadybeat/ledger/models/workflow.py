@@ -18,6 +18,7 @@ class Step(Row):
     workflow = models.ForeignKey(Run, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
     position = models.IntegerField(help_text="Each step comes after those that it depends on.")
     name = ExactName(max_length=255)
+    key = models.UUIDField(help_text="The idempotency key of its runs.")
     job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", db_constraint=False)
     parents = JsonText(help_text="The positions of the steps that it comes after.")
     followers = JsonText(help_text="The positions of the steps that come after it.")

@@ -24,7 +24,7 @@ from steadybeat.executors.jobs.policy import TIMING_FIELDS
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import nodes, sql
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Origin, Row, Run
+from steadybeat.ledger.models import Job, Origin, Row, Run, Step
 from steadybeat.ledger.runs import claiming, finishing
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.clock_readings import ClockReadings
@@ -35,6 +35,8 @@ ALLOWED_POLICY_KEYS = frozenset(
     {*TIMING_FIELDS, "overlap", "misfire", "misfire_grace", "retry", "cancel_grace", "queue", "keep_runs", "alerts"}
     | {"broadcast", "shards", "parts", "per_process", "keep_for", "parameters"}
 )
+KEYS_WITH_TIMEOUT = ALLOWED_POLICY_KEYS | {"timeout"}
+"""For statements that know the policy beforehand."""
 ALLOWED_COLUMNS: dict[type[Row], str] = {
     Run: """
         id job_id task_id stage due_at attempt trigger scheduled_for series retries created_at ready_at turn_limit
@@ -46,6 +48,7 @@ ALLOWED_COLUMNS: dict[type[Row], str] = {
         last_finished_at last_success_at failure_streak total_triggered total_succeeded total_failed tallies
         alert_state finished_kept prune_at pruned_through
     """,
+    Step: "id workflow_id position name key job_id parents followers ancestors run_if optional parents_left",
 }
 """The columns that may hold any value. Every other must have its default."""
 
@@ -70,9 +73,12 @@ def claim_run(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...],
 def consider_policy(job: Job) -> None:
     """Let later runs with this job's policy take the fast path, if it has only allowed keys."""
     text = job.policy_json
-    is_allowed = not job.policy_error and job.policy.model_fields_set <= ALLOWED_POLICY_KEYS
-    if is_allowed and len(text) <= MAX_POLICY_LENGTH and text not in _allowed_policies:
+    if has_only(job, ALLOWED_POLICY_KEYS) and len(text) <= MAX_POLICY_LENGTH and text not in _allowed_policies:
         _allowed_policies.append(text)
+
+
+def has_only(job: Job, policy_keys: frozenset[str]) -> bool:
+    return not job.policy_error and job.policy.model_fields_set <= policy_keys
 
 
 def try_claim(run_id: uuid.UUID, claimant: Claimant, executors: tuple[str, ...], code_job: str) -> Claim | None:
@@ -189,9 +195,12 @@ def others_have_defaults(model: type[Row], also_allowed: str = "") -> str:
     conditions = []
     for column, default in table.values(table.new(), others).items():
         name = f"{table.name}.{table.quote(column)}"
-        literal = default if isinstance(default, int) else f"'{default}'"
-        conditions.append(f"{name} IS NULL" if default is None else f"{name} = {literal}")
+        conditions.append(f"{name} IS NULL" if default is None else f"{name} = {literal_of(default)}")
     return f"({' AND '.join(conditions)}) IS TRUE"  # Otherwise the planner may take the index of one of them.
+
+
+def literal_of(default: object) -> str:
+    return str(default) if isinstance(default, int) else f"'{default}'"
 
 
 @cache

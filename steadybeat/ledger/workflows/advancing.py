@@ -38,6 +38,8 @@ def on_attempt_ended(txn: Transaction, job: Job, run: Run) -> Run | None:
     if not (workflows and workflows[0].stage == Stage.SPREAD):
         return None
     [workflow] = workflows
+    # After a wait for the lock, the workflow may have timed out, and a join must not seem to start before its parents.
+    txn.read_clock_again()
     [step] = txn.lock(Step, "id = %s", [run.step_id])
     if step.ended_at:  # A plain task may report again, after it was recorded as `sent`.
         return None
@@ -60,7 +62,7 @@ def release(txn: Transaction, workflow: Run, ready: Iterable[Step]) -> None:
     while waiting:
         step = waiting[0]
         if not step.is_carried and step.job_id not in jobs:
-            jobs |= {job.pk: job for job in sql.select(Job, "id", {each.job_id for each in waiting} - jobs.keys())}
+            jobs |= txn.read(Job, {each.job_id for each in waiting})
         waiting.popleft()
         if step.is_carried:
             waiting += _end(txn, workflow, step, Status.SUCCEEDED, "")
@@ -77,7 +79,6 @@ def open_marked(txn: Transaction, workflow: Run, step: Step, job: Job, mark: Out
 
 def _open(txn: Transaction, workflow: Run, step: Step, job: Job, mark: Outcome | None = None) -> Run:
     """The step's job is not locked, and so does not count the run."""
-    assert workflow.workflow_key
     skip = None if mark else _why_skipped(step, is_stopping(workflow, txn.now))
     values: dict[str, Any] = {"attempt": step.attempts + 1} | ({"series": step.series} if step.series else {})
     run = creation.new_run(
@@ -86,7 +87,7 @@ def _open(txn: Transaction, workflow: Run, step: Step, job: Job, mark: Outcome |
         Trigger.STEP,
         None,
         step_id=step.id,
-        workflow_key=uuid.uuid5(workflow.workflow_key, step.name),
+        workflow_key=step.key,
         requested_for=workflow.scheduled_for or workflow.requested_at,
         parameters=parameters_for(job.executor, step.parameter_names or (), workflow.parameters or {}) or None,
         trace_parent=workflow.trace_parent,

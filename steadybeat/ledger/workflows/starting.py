@@ -37,6 +37,7 @@ def start(claim: Claim, lines: Sequence[logs.Line], successor: Claimant | None) 
 
 
 def _copy_graph(txn: Transaction, job: Job, run: Run, job_ids: dict[str, int]) -> list[Step]:
+    assert run.workflow_key
     specs = job.policy.steps
     positions = {name: position for position, name in enumerate(steps.in_order(specs))}
     followers = defaultdict(list)
@@ -54,6 +55,7 @@ def _copy_graph(txn: Transaction, job: Job, run: Run, job_ids: dict[str, int]) -
             workflow_id=run.id,
             position=position,
             name=name,
+            key=uuid.uuid5(run.workflow_key, name),
             job_id=job_ids[name],
             parents=[positions[parent] for parent in spec.after],
             followers=followers[name],

@@ -30,7 +30,7 @@ from steadybeat.executors.runtime.part_buffer import PartBuffer
 from steadybeat.executors.runtime.runner import NewParts, Runner, StepResult
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
-from steadybeat.ledger.follow_on import next_run
+from steadybeat.ledger.follow_on import next_run, postgres_steps
 from steadybeat.ledger.models import Trigger
 from steadybeat.ledger.runs import logs, parts, postgres_fast_path
 from steadybeat.ledger.runs.claiming import Claim, Claimant
@@ -87,6 +87,8 @@ def _claim_and_execute(task: Any, claim_work: Callable[[uuid.UUID, Claimant], Cl
     Recording an outcome can claim the next run or part in the same transaction, which saves a message.
     """
     first = _claim(task, claim_work)
+    if first.run.step_id and not first.part:
+        follow_on.wake_for_siblings(task.app, first)
     successor = successors_of(task, SLICE_SECONDS)
     outcome, claim = execute_and_record(task.app, first, successor)
     while claim:
@@ -173,6 +175,10 @@ def report_run(
     """Record the end of a run. Returns the run that `successor` claimed, if any, and the messages to publish."""
     if not lines and postgres_fast_path.try_finish(claim, outcome, progress):
         return None, []
+    if successor and claim.run.step_id and not lines:
+        executors = tuple(registry.executors)
+        if recorded := postgres_steps.try_finish(claim, outcome, progress, successor, executors):
+            return recorded.following, []
     return next_run.report_run(claim, outcome, lines, progress, successor)
 
 

@@ -17,7 +17,7 @@ from django import db
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import lines
-from steadybeat.ledger.follow_on import backlogs
+from steadybeat.ledger.follow_on import backlogs, siblings
 from steadybeat.ledger.models import Job, Run, Stage
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.ledger.runs.outbox import Outgoing
@@ -49,6 +49,12 @@ def hint(app: Celery, where: Job | str) -> None:
     with suppress(BrokerDownError, db.Error), database.own_connection():
         publisher = _publisher(app)
         publisher.send_hint(where if isinstance(where, str) else publisher.queue_of_executor(where))
+
+
+def wake_for_siblings(app: Celery, claim: Claim) -> None:
+    """This process was free to take a step's message, so others may be too."""
+    with suppress(db.Error), database.own_connection():
+        send(app, siblings.take_for_publishing(claim))
 
 
 def promote_past_backlog(app: Celery, ended: Claim) -> None:
