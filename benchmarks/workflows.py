@@ -63,7 +63,8 @@ def chain_of(executor):
 def run_to_its_end():
     run = Run.objects.filter(pk=engine.run_now().id)
     wait_for(run.exclude(finished_at=None).exists, timeout=600, interval=0.2)
-    assert (ended := run.get()).status == "succeeded", ended.reason
+    ended = run.get()
+    assert ended.status == "succeeded", ended.reason
     return ended
 
 

@@ -18,6 +18,7 @@ from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import batches
+from steadybeat.ledger.workflows import advancing
 
 
 def report_run(
@@ -30,7 +31,7 @@ def report_run(
         jobs = {job.pk: job for job in txn.lock(Job, "id = %s", [claim.job.pk], whole=True)} if may_have_next else {}
         if not finishing.record_report(txn, claim.run, outcome, lines, progress):
             return next(iter(claimed_before(txn, successor)), None), []
-        if successor and claim.run.step_id and not _new_steps(txn):
+        if successor and claim.run.step_id and not _new_steps(txn) and _workflow_goes_on(txn):
             siblings.release(txn, claim, 1)
         following, outgoing = take_released(txn, claim, successor, jobs=jobs)
         return next(iter(following), None), outgoing
@@ -79,6 +80,10 @@ def _new_steps(txn: Transaction) -> list[Run]:
     """The runs of the steps that this transaction has released."""
     steps = (run for run in (*txn.tracked(Run), *txn.added(Run)) if run.step_id and not run.in_job_counts)
     return [run for run in steps if run.stage == Stage.UNSENT and run.created_at == run.due_at == txn.now]
+
+
+def _workflow_goes_on(txn: Transaction) -> bool:
+    return any(run.steps_left and not advancing.is_stopping(run, txn.now) for run in txn.tracked(Run))
 
 
 def _may_claim(txn: Transaction, job: Job, run: Run, ended: Claim, successor: Claimant) -> bool:

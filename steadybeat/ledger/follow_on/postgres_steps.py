@@ -1,8 +1,8 @@
 """On PostgreSQL, records a step's success and claims its follower or a sibling, all in one statement.
 
-This is the common case of `advancing`: a first attempt has succeeded, it has at most one follower, and its workflow goes
-on. As in `runs.postgres_fast_path`, allow-lists say what is known not to matter. If anything else is found, nothing
-changes and the caller takes the general path.
+This is the common case of `advancing`: a first attempt has succeeded, it has at most one follower, and its workflow
+goes on. As in `runs.postgres_fast_path`, allow-lists say what is known not to matter. If anything else is found,
+nothing changes and the caller takes the general path.
 """
 
 import json
@@ -132,7 +132,8 @@ def _statement(clock: str) -> str:
         ),
         follower AS MATERIALIZED (
             SELECT id, job_id, key, parents_left = 1 AS is_ready, parents_left = 1 AND NOT ({can_start}) AS is_special
-            FROM {step} WHERE workflow_id = (SELECT flow_id FROM this, flow) AND position = (SELECT next_position FROM this)
+            FROM {step}
+            WHERE workflow_id = (SELECT flow_id FROM this, flow) AND position = (SELECT next_position FROM this)
             FOR UPDATE
         ),
         timed AS MATERIALIZED (SELECT {clock.replace("statement_", "clock_")} AS now, deadline FROM flow),

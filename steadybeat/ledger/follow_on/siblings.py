@@ -23,7 +23,7 @@ HELD_FOR = timedelta(seconds=5)
 # Their common `due_at` finds them in its index. A retry that is due at that time is not ready before.
 HELD_BACK = (
     f"stage = '{Stage.UNSENT}' AND due_at = %s AND created_at = %s AND ready_at = created_at AND queue = %s "
-    "AND sent_at IS NULL AND declined_at IS NULL"
+    "AND sent_at IS NULL"
 )
 """An SQL condition, which takes `held_back_with`."""
 

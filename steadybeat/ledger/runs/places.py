@@ -4,6 +4,7 @@ Work takes its places in the steps of `needs.in_steps`, and keeps those of earli
 The transaction that frees a place also grants it to the next waiter.
 """
 
+import uuid
 from collections.abc import Collection, Iterable
 from datetime import timedelta
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from steadybeat.ledger.limits import needs, rates, semaphores
 from steadybeat.ledger.limits.needs import Kind, Need
 from steadybeat.ledger.limits.needs import of_deleted_job as of_deleted_job
 from steadybeat.ledger.limits.semaphores import Ticket
-from steadybeat.ledger.models import Part, Place, Run, Stage, Status, Trigger, Work
+from steadybeat.ledger.models import Part, Place, Run, Stage, Status, Step, Trigger, Work
 from steadybeat.ledger.models.run import time_of_id
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
@@ -194,11 +195,17 @@ def _ticket(txn: Transaction, work: Work) -> Ticket:
     if not isinstance(work, Run) or work.status == Status.RUNNING:
         precedence = _UNDER_WAY
         since = txn.now
+    elif work.step_id and _workflow_holds_places(work.step_id):
+        return Ticket(-MAX_PRIORITY, 0)  # The first waiter may also need a lock that the step's workflow holds.
     else:
         precedence = -work.enqueue_priority
         # By age, all of one tenant's backlog would go before another tenant's run.
         since = txn.now if work.trigger == Trigger.ENQUEUED else time_of_id(work.id)
     return Ticket(precedence, round(since.timestamp() * 1_000_000))
+
+
+def _workflow_holds_places(step_id: uuid.UUID) -> bool:
+    return Step.objects.filter(pk=step_id, workflow__places__isnull=False).exists()
 
 
 def _free_and_grant(txn: Transaction, releases: list[_Release]) -> None:

@@ -21,6 +21,7 @@ from steadybeat.ledger.runs import claiming, creation, finishing, logs, overlap,
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.workflows import advancing
 
 REPLACEMENT_PREFIX = "replacement-"
 STEPS_AWAITED_FOR = timedelta(hours=1)
@@ -161,7 +162,9 @@ def end_at_sending(outcomes: Mapping[Run, Outcome]) -> None:
     with transaction() as txn:
         jobs = {job.pk: job for job in txn.lock_all(Job, {run.job_id for run in outcomes})}
         sent_at = {run.id: run.sent_at for run in outcomes}
-        for run in txn.lock_all(Run, list(sent_at)):
+        runs = txn.lock_all(Run, list(sent_at))
+        advancing.lock_workflows(txn, runs)
+        for run in runs:
             # The stage is `sent` if a worker has prefetched the message. It may still be unable to report an outcome.
             if run.stage in (Stage.SENDING, Stage.SENT) and run.sent_at == sent_at[run.id]:
                 finishing.finish(txn, jobs[run.job_id], run, outcomes[run])

@@ -83,6 +83,7 @@ class Transition(Enum):
     QUEUE_REDUCE = (SPREAD,), UNSENT, "when to publish its reduce step"
 
     # A workflow's run waits for its steps, each of which is a run.
+    UNCLAIM = (RUNNING,), UNSENT, "when to publish it again, since its worker never started its steps", Status.QUEUED
     AWAIT_STEPS = (RUNNING,), SPREAD, "when it times out, or has a cancel to pass on"
     REVIEW_STEPS = (SPREAD,), SPREAD, "when to end it, or to cancel its steps"
     WAIT = (NEW,), WAITING, "when its sleep ends, or it times out"

@@ -24,7 +24,8 @@ def count_running_work(txn: Transaction, jobs: list[Job]) -> None:
             of_body = needs.of_body(as_started, run)
             # A run that waits for its parts goes on covering them with a lock that has more places now.
             covered = {need.name for need in needs.stored(run) if need.covers_parts} if run.definition else set()
-            wanted = {need for need in of_body if run.stage == Stage.RUNNING or need.covers_parts}
+            holds_all = run.stage == Stage.RUNNING or run.steps_left is not None
+            wanted = {need for need in of_body if holds_all or need.covers_parts}
             _hold(txn, run, {need for need in wanted if need.name not in covered})
             if run.stage == Stage.SPREAD:
                 for part in txn.lock(Part, "run_id = %s AND stage = %s ORDER BY id", [run.id, Stage.RUNNING]):

@@ -16,6 +16,7 @@ from steadybeat.ledger.runs import finishing, gate, parts
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.ledger.upkeep import due, waiters, workflows
 from steadybeat.ledger.upkeep.batches import for_each_part, for_each_run
+from steadybeat.ledger.workflows import restarting
 
 
 def reap() -> bool:
@@ -76,9 +77,12 @@ def _abandon(runs: QuerySet[Run], claimed_parts: QuerySet[Part], outcome: Outcom
         # A process that was killed for outlasting its timeout or its cancellation is not a loss.
         return finishing.stopped_outcome(job, run, txn.now) or outcome
 
-    more = for_each_run(
-        runs, lambda txn, job, run: finishing.finish(txn, job, run, outcome_for(txn, job, run, run.worker))
-    )
+    def end(txn: Transaction, job: Job, run: Run) -> None:
+        result = outcome_for(txn, job, run, run.worker)
+        if not (result.status is Status.LOST and restarting.requeue(txn, job, run)):
+            finishing.finish(txn, job, run, result)
+
+    more = for_each_run(runs, end)
     return more | for_each_part(
         claimed_parts,
         lambda txn, job, run, part: parts.end_part(txn, job, run, part, outcome_for(txn, job, run, part.worker)),

@@ -45,7 +45,7 @@ def _cancel_steps(workflow: Run) -> None:
     reason = workflow.reason if workflow.cancel_at else "its workflow timed out"
     cancel = partial(finishing.cancel, cause=Cause.WORKFLOW_STOPPED, reason=reason)
     steps = Step.objects.filter(workflow_id=workflow.id, ended_at=None).exclude(run_if=RunIf.ALWAYS).exclude(run=None)
-    runs = Run.objects.filter(step_id__in=list(steps.values_list("id", flat=True)), cancel_at=None)
+    runs = Run.objects.filter(step_id__in=steps.values("id"), cancel_at=None)
     under_way = runs.filter(finished_at=None)
     for _ in range(1 + under_way.count() // BATCH):
         for_each_run(under_way, cancel)

@@ -32,6 +32,13 @@ def next_review(workflow: Run, now: datetime) -> datetime:
     return workflow.timeout_at if workflow.timeout_at and not workflow.cancel_at else now + NEVER
 
 
+def lock_workflows(txn: Transaction, runs: Iterable[Run]) -> None:
+    """Before several runs are ended at once, so that two such transactions take their workflows in one order."""
+    steps = Step.objects.filter(pk__in=[run.step_id for run in runs if run.step_id])
+    if ids := set(steps.values_list("workflow_id", flat=True)):
+        txn.lock_all(Run, ids)
+
+
 def on_attempt_ended(txn: Transaction, job: Job, run: Run) -> Run | None:
     """Takes the locked job and run of a step. Returns the workflow's run, which this has locked too."""
     workflows = txn.lock(Run, Step.WORKFLOW_OF, [run.step_id])

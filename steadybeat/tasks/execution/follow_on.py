@@ -60,7 +60,7 @@ def wake_for_siblings(app: Celery, claim: Claim) -> None:
 def promote_past_backlog(app: Celery, ended: Claim) -> None:
     """If the ended run was part of a backlog, promote another job's work that waits behind that backlog."""
     if backlogs.is_in_backlog(ended):
-        _promote(app, ended.run.worker, ended.run.queue, ended.job.pk)
+        _promote(app, ended.run.worker, ended.run.queue, ended.job.workflow_id or ended.job.pk)
 
 
 def found_nothing_to_claim(app: Celery, work_id: uuid.UUID, worker_name: str, queue: str) -> None:

@@ -176,7 +176,11 @@ def walk_plain_tasks(clock):
 
 def walk_workflows(clock):
     define("flow", executor=None, steps={"pause": {"sleep": "1m"}})
-    run = engine.start_workflow(run_now("flow"))
+    claim(run := run_now("flow"))
+    engine.stay_alive(clock, 21)
+    reaping.reap()
+    assert stage_of(run) == "unsent"
+    engine.start_workflow(run)
     assert (stage_of(run), engine.steps(run)["pause"].stage) == ("spread", "waiting")
     clock.advance(minutes=1)
     reaping.reap()
