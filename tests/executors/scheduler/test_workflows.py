@@ -88,4 +88,7 @@ def test_functions_get_settings_and_parameters_under_their_own_arguments_and_hoo
     calls.clear()
     with start_workflow(books, "close", parameters={"month": 12, "book": "given"}):
         assert calls == ["start", [12, "own"], [12, "given"]]
+    flow.when(lambda: False)
+    with start_workflow(books, "close") as close:
+        assert (close.result.status, len(calls)) == ("skipped", 3)
     assert [run.task for run in simulate(books, "2027-01-01", "2027-01-01", execute=True)] == ["close"]

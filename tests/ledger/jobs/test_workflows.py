@@ -9,6 +9,7 @@ from pydantic import BaseModel, SecretStr
 from steadybeat import Executor, enqueue, save_job
 from steadybeat.alerts.models import Incident
 from steadybeat.cli.checks import jobs as job_checks
+from steadybeat.cli.checks import queues as queue_checks
 from steadybeat.executors.builtin import Command, Http
 from steadybeat.executors.jobs.files import read_job_files
 from steadybeat.executors.jobs.problems import InvalidJobError
@@ -19,6 +20,7 @@ from steadybeat.ledger import nodes, operations, queries, revisions
 from steadybeat.ledger.jobs import from_files
 from steadybeat.ledger.models import Change, Node, NodeKind, Origin, Revision
 from steadybeat.ledger.on_demand import parameter_rules, reruns, run_details
+from steadybeat.tasks import project
 from steadybeat.tasks.schedulers import DeclarationWatch
 from steadybeat.tasks.worker.job_queues import named_queues
 from tests.support import engine
@@ -107,6 +109,7 @@ def test_a_beat_holds_back_a_job_until_the_one_that_it_names_has_come(clock, tmp
 def test_check_and_job_queues_see_steps(monkeypatch):
     define({"a": {"executor": "post", "queue": "billing"}})
     assert named_queues() == {"billing"}
+    assert any('the queue "billing"' in finding.text for finding in queue_checks.findings(project.celery_app()))
     monkeypatch.delitem(registry.executors, "post")
     assert any('step "job/a": no executor "post"' in finding.text for finding in job_checks.definitions())
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from steadybeat.executors.jobs.steps import Intake, StepSpec
+from steadybeat.executors.jobs.steps import STEP_LIMIT, Intake, StepSpec
 from steadybeat.executors.registry import CELERY_PREFIX, FUNCTION_PREFIX, registry
 from steadybeat.executors.settings_models import model_of
 
@@ -33,7 +33,7 @@ def of(executor: str, own_settings: Mapping[str, Any]) -> Intake:
 def as_written(data: Any) -> dict[str, StepSpec]:
     """The executor, settings and intake of each step that has a known executor, from data that may be invalid."""
     found = {}
-    for name, step in data.items() if isinstance(data, Mapping) else ():
+    for name, step in data.items() if isinstance(data, Mapping) and len(data) <= STEP_LIMIT else ():
         if isinstance(step, Mapping) and (executor := registry.known_name(str(step.get("executor")).strip())):
             own = step["settings"] if isinstance(step.get("settings"), dict) else {}
             found[name] = StepSpec.model_construct(executor=executor, settings=own, intake=of(executor, own))
