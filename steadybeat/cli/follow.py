@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from time import process_time
 from typing import TypeVar
 
 from rich.console import Console
@@ -59,11 +60,13 @@ def follow(run: Run, on_line: Callable[[Entry], None]) -> Run:
     """Calls `on_line` for each log line as it arrives, and returns the finished run."""
     transcript = Transcript(run)
     while True:
+        used_before = process_time()
         for line in _read_with_retries(transcript.read):
             on_line(line)
         if transcript.run.is_finished:
             return transcript.run
-        time.sleep(POLL_SECONDS)
+        # Reading a thousand steps five times a second would keep a core busy.
+        time.sleep(max(POLL_SECONDS, 5 * (process_time() - used_before)))
 
 
 def follow_attempts(run: Run, job: Job) -> Run:

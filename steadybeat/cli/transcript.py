@@ -10,6 +10,7 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from steadybeat.cli.terminal import rough_duration
+from steadybeat.executors.jobs.steps import Wait
 from steadybeat.executors.outcome import FAILURES
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
@@ -19,7 +20,7 @@ from steadybeat.ledger.on_demand import run_details
 NOTABLE_WAIT = timedelta(seconds=2)
 """A step that is queued for less than this gets no line about it."""
 _LOGS_AT_ONCE = 100
-_LARGE_COLUMNS = ("output", "error", "arguments", "parameters", "definition", "job__settings", "job__description")
+_LARGE_COLUMNS = ("output", "error", "arguments", "parameters", "definition", "job__description")
 
 
 class Entry(NamedTuple):
@@ -101,7 +102,7 @@ def _news(run: Run, told: _Told, lines: Sequence[LogLine], now: datetime) -> Ite
     at = run.created_at if told.has_started else run.started_at or run.created_at
     if run.started_at and not told.has_started and not (job.is_wait and not run.is_finished):
         attempt = f", attempt {run.attempt}" if run.attempt > 1 else ""
-        yield Entry(at, logging.INFO, "began to wait" if job.is_wait else f"started{attempt}")
+        yield Entry(at, logging.INFO, _past_wait(job) if job.is_wait else f"started{attempt}")
     for line in lines:
         # A worker's clock may differ from the database's, and must not move a line out of its step's time.
         at = min(max(at, line.at), run.finished_at or now)
@@ -123,6 +124,14 @@ def _wait(run: Run, job: Job, now: datetime) -> str:
     if run.reason or (run.ready_at <= now and now - max(run.ready_at, run.sent_at or run.due_at) < NOTABLE_WAIT):
         return str(run.reason)
     return run_details.wait_in_english(run, job) or ""
+
+
+def _past_wait(job: Job) -> str:
+    """The reason of a run that has ended no longer says what it waited for."""
+    wait = Wait.model_validate(job.settings)
+    if awaited := wait.wait_for:
+        return f'waited for the job "{awaited.job}"' if awaited.job else f'waited for the event "{awaited.event}"'
+    return f'waited for approval by the group "{wait.approval}"' if wait.approval else "slept"
 
 
 def _ending(run: Run) -> str:

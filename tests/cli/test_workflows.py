@@ -2,6 +2,7 @@
 
 import json
 import logging
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection
@@ -61,7 +62,9 @@ def test_commands_and_the_api_list_the_same_steps(run):
         "post",
     ]
     table = steadybeat("runs", "job").stdout
-    assert "steps: 2 succeeded, 1 queued (nap), 1 pending" in table
+    counts = "steps: 2 succeeded, 1 queued (nap), 1 pending"
+    assert counts in table
+    assert steadybeat("logs", "job").stdout.endswith(f"[nap] sleeping for 1h\n{counts}\nrunning\n")
     assert f"nap      queued     {ids[2]}  0s    sleeping for 1h" in table
 
 
@@ -91,7 +94,7 @@ def test_following_a_workflow_tells_each_steps_story_once_and_in_order(run, cloc
         yield execute(steps(run)["publish"])
 
     acts = story()
-    monkeypatch.setattr(follow, "time", type("Time", (), {"sleep": lambda _: next(acts)}))
+    monkeypatch.setattr(follow, "time", SimpleNamespace(sleep=lambda _: next(acts)))
     followed = [line[10:].partition(" (run ")[0] for line in steadybeat("logs", run.id, "-f").stdout.splitlines()[1:-1]]
     assert followed == [
         *("[load] started", r"[load] reading\x1b[2J", "[load] read", "[load] succeeded after 0s"),
@@ -101,6 +104,7 @@ def test_following_a_workflow_tells_each_steps_story_once_and_in_order(run, cloc
     ]
     log = json.loads(steadybeat("logs", run.id, "--json").stdout)["log"]
     assert [line["step"] for line in log] == [line[1 : line.index("]")] for line in followed]
+    assert log[8]["text"] == "slept"
 
 
 def test_a_step_goes_by_its_label(run):

@@ -52,6 +52,8 @@ def command(run_id: str, keep_following: bool, as_json: bool) -> None:
         log = [shapes.LogLine.data(line) | ({"step": line.step} if job.is_workflow else {}) for line in lines]
         print_json(run_details.run_detail(run, job) | {"log": log})
     else:
+        if run.steps_left:
+            say(run_report.step_counts(graph.outlines([run]).get(run.id, [])))
         run_report.print_outcome(run)
         if retry := follow.attempt_after(run):
             say(f"Attempt {retry.attempt} is run {retry.id}")
