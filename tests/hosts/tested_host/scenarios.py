@@ -146,6 +146,12 @@ def a_workflow_runs_on_the_tests_rows(enqueued):
         flow.approve("signoff")
         assert flow.result.output == {"count": [1, True]}
     assert (Order.objects.count(), enqueued.waiting) == (3, [])
+    Order.objects.all().delete()
+    restock = enqueue("shop.restock")
+    assert [result.job for result in enqueued.run()] == ["shop.restock/create"]
+    assert [run.job for run in enqueued.waiting] == ["shop.restock/signoff"]
+    enqueued.run(advance="1h")
+    assert (restock.status, enqueued.waiting) == ("failed", [])
 
 
 WITH_KIT = [

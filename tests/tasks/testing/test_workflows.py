@@ -195,3 +195,18 @@ def test_one_steps_executor_can_be_given_outputs():
     result = run_executor(flows.Multiplies, outputs={"seed": 1}, parts={"retry": {"attempts": 2}})
     assert result.output == 4
     assert 'the test gave no output "seed"' in run_executor(flows.Multiplies, outputs={}).reason
+
+
+def test_a_cancel_leaves_the_clean_up_and_a_plain_task_may_poll_or_replace_itself(start):
+    steps = {
+        "seed": SEED,
+        "replacing": {"executor": "celery:flows.replacing", "after": "seed"},
+        "polls": {"executor": "celery:flows.adds", "settings": {"args": [-7]}, "after": "seed"}
+        | {"poll": "1h", "timeout": "1d"},
+        "signoff": {"approval": "finance", "timeout": "8h"},
+        "unlock": {"executor": "reads", "after": ["signoff", "replacing", "polls"], "run_if": "always"},
+    }
+    with start(steps) as flow:
+        assert flow.waiting["polls"].startswith("polling every 1h")
+        flow.cancel()
+        assert (flow.status, flow.steps["unlock"].output["outputs"]) == ("cancelled", {"seed": 7, "replacing": 107})
