@@ -8,10 +8,11 @@ from datetime import datetime
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
+from steadybeat.executors.outcome import Cause
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.models import Job, Run
+from steadybeat.ledger.models import Job, Run, Stage, Step
 from steadybeat.schedules import Preview
 
 STRIP_LENGTH = 20
@@ -28,7 +29,7 @@ def job_by_id(pk: int) -> Job:
 
 def run_by_id(run_id: uuid.UUID) -> Run:
     run = queries.get_run(run_id)
-    if run.job.deleted:
+    if run.job.deleted or (run.job.workflow_id and not queries.jobs().filter(pk=run.job.workflow_id).exists()):
         raise NotFoundError(_("the job of this run was deleted"))
     return run
 
@@ -45,6 +46,19 @@ def next_slots(job: Job) -> list[datetime]:
 
 def brief_runs() -> QuerySet[Run]:
     return Run.objects.defer(*LARGE_COLUMNS)
+
+
+def waiting_approvals() -> QuerySet[Run]:
+    return brief_runs().filter(stage=Stage.WAITING, cause=Cause.WAITING_FOR_APPROVAL)
+
+
+def with_steps(runs: Sequence[Run]) -> list[Step]:
+    """The step of each run, with that run and its job."""
+    steps = Step.objects.select_related("job").in_bulk([run.step_id for run in runs])
+    shown = [(steps[run.step_id], run) for run in runs if run.step_id in steps]
+    for step, run in shown:
+        step.run = run
+    return [step for step, _run in shown]
 
 
 def with_jobs(runs: Sequence[Run]) -> list[Run]:

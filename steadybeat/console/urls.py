@@ -17,6 +17,7 @@ from steadybeat.console.pages import (
     platform,
     run,
     runs,
+    workflow,
 )
 from steadybeat.console.ui import links
 
@@ -46,6 +47,9 @@ urlpatterns = [
     path("runs/<uuid:run_id>/log/<int:after>/", run.log, name="run-log"),
     path("runs/<uuid:run_id>/cancel/", run.cancel, name="run-cancel"),
     path("runs/<uuid:run_id>/again/", run.again, name="run-again"),
+    path("runs/<uuid:run_id>/answer/", workflow.answer, name="run-answer"),
+    path("runs/<uuid:run_id>/mark/", workflow.mark, name="run-mark"),
+    path("approvals/", workflow.approval_list, name="approvals"),
     path("incidents/", incidents.incidents, name="incidents"),
     path("incidents/<uuid:incident_id>/", incidents.incident, name="incident"),
     path("incidents/<uuid:incident_id>/resolve/", incidents.resolve, name="incident-resolve"),

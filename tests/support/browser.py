@@ -1,9 +1,12 @@
 """Headless Chromium, driven by Playwright."""
 
 import shutil
+import threading
 from contextlib import contextmanager
 
 import pytest
+from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
+from django.core.wsgi import get_wsgi_application
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import servers
@@ -37,6 +40,16 @@ def browser_page(base_url, **options):
         yield page
         browser.close()
     assert not faults
+
+
+@contextmanager
+def served_in_process():
+    """The address of the console, on a thread of this process."""
+    with ThreadedWSGIServer(("127.0.0.1", 0), WSGIRequestHandler) as server:
+        server.set_app(get_wsgi_application())
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
 
 
 def follow(control):

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from steadybeat.alerts import mutes
 from steadybeat.alerts.queries import alerts, incidents
 from steadybeat.console import lookups
-from steadybeat.console.pages import runs
+from steadybeat.console.pages import runs, workflow
 from steadybeat.console.ui import charts, wording
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of
@@ -43,7 +43,7 @@ def summary(request: PageRequest, pk: int) -> HttpResponse:
         "delays": delays and charts.time_chart(delays, request.zone, request.now),
         "definition": yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=10**6),
     }
-    return _render_tab(request, job, "summary", context)
+    return _render_tab(request, job, "summary", context | workflow.of_job(request, job))
 
 
 @page()
@@ -84,7 +84,8 @@ def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any
         "job_state": states.of(job),
         "is_left_to_stock": states.is_left_to_stock(job),
         "tab": tab,
-        "executor_name": display_name(executor) if executor else job.executor,
+        "executor_name": _("Workflow") if job.is_workflow else display_name(executor) if executor else job.executor,
+        "followed": job.follows and queries.jobs().filter(name=job.follows).only("name").first(),
         "where_to_edit": "" if job.origin == Origin.CONSOLE else definition.where_to_edit(job),
         "incident": incidents(job, only_open=True).first(),
         "mute": mutes.mute_of(job, request.now),

@@ -34,6 +34,6 @@ def jobs(request: PageRequest) -> HttpResponse:
         "filters": filters,
         "is_filtered": any(filters.values()) or bool(listed.first_url),
         "states": list(dict.fromkeys([*STATE_BUTTONS, state])),
-        "origins": list(Origin),
+        "origins": [origin for origin in Origin if origin != Origin.STEP],
     }
     return render(request, "jobs", context)

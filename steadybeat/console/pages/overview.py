@@ -24,10 +24,11 @@ SHOWN = 6
 def overview(request: PageRequest) -> HttpResponse:
     hours = rollups.outcomes_by_hour(request.now)
     totals = sum((Counter(counts) for _start, counts in hours), Counter[str]())
-    running = lookups.brief_runs().filter(status=Status.RUNNING)
+    running = lookups.brief_runs().filter(status=Status.RUNNING, step_id=None)
     counts = {state: Count("pk", filter=queries.IN_STATE[state]) for state in ("current", "failing", "paused")}
     context = {
         "incidents": list(incidents(only_open=True)[:SHOWN]),
+        "waiting": lookups.with_steps(list(lookups.waiting_approvals().order_by("due_at")[:SHOWN])),
         "mute": mutes.mute_of(None, request.now),
         "vitals": Vitals.at(request.now),
         "jobs": queries.jobs().aggregate(**{f"{name}_count": count for name, count in counts.items()}),

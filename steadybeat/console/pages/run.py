@@ -8,7 +8,9 @@ from typing import Any
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
+from steadybeat.access.roles import Role
 from steadybeat.console import lookups
+from steadybeat.console.pages import workflow
 from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, action, page
 from steadybeat.console.ui.links import redirect
@@ -16,9 +18,10 @@ from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render, with_security_headers
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, queries, revisions
-from steadybeat.ledger.errors import RefusedError
+from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Part, Run, Status
 from steadybeat.ledger.on_demand import reruns, run_details
+from steadybeat.ledger.workflows import graph
 
 LINES_AT_ONCE = 500
 ATTEMPTS_SHOWN = 20
@@ -31,9 +34,12 @@ def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     found = lookups.run_by_id(run_id)
     status = parameter(request, "status")
     parts = Part.objects.filter(run_id=run_id, **({"status": status} if status else {}))
-    context = {
+    parent = graph.workflow_of(found)
+    repeating = _repeating(request, parent or found)
+    context = repeating | {
         "run": found,
         "job": found.job,
+        "workflow": parent,
         "attempts": _attempts(found),
         "page": page_of(request, parts, "id", PARTS_SHOWN) if found.levels else None,
         "status": status,
@@ -42,6 +48,7 @@ def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
         "repeats_slot": reruns.repeats_slot(found),
         "settings": run_details.settings_of(found, found.job),
     }
+    context |= workflow.of_step(request, found, parent) if parent else workflow.of_run(request, found)
     # A refresh leaves out the log, which polls for new lines separately.
     return render(request, "run", context if "HX-Request" in request.headers else context | _log_after(found, 0))
 
@@ -74,7 +81,9 @@ def cancel(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 
 @action()
 def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    found = lookups.run_by_id(run_id)
+    found = reruns.workflow_or_self(lookups.run_by_id(run_id))
+    from_step = request.POST.get("from_step") or None
+    everything = bool(request.POST.get("everything"))
     earlier = reruns.repeat_of(found)
     try:
         repeat = reruns.run_again(
@@ -82,15 +91,33 @@ def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
             actor=request.principal.actor,
             idempotency_key=request.POST.get("once", ""),
             even_if_changed=request.POST.get("version") == str(found.job.version),
+            from_step=from_step,
+            everything=everything,
         )
     except reruns.JobChangedError:
-        return render(request, "run_again", {"run": found, "job": found.job, "changed": _changed_since(found)})
-    except (RefusedError, InvalidJobError) as error:
+        context = {"run": found, "job": found.job, "changed": _changed_since(found)}
+        return render(request, "run_again", context | {"from_step": from_step, "everything": everything})
+    except (RefusedError, InvalidJobError, NotFoundError) as error:
         notices.add_refusal(request, RefusedError(error))
         return redirect(request, "run", run_id)
     if repeat == earlier and repeat.is_finished:
         notices.add(request, _("Nothing was started: it has been run again already, by this run."), tone="bad")
     return redirect(request, "run", repeat.id)
+
+
+def _repeating(request: PageRequest, whole: Run) -> dict[str, Any]:
+    """For a run of which `again` may repeat only some steps or parts. The page of a step acts on its workflow's run."""
+    has_pieces = whole.steps_left is not None or bool(whole.mapping and whole.status != Status.SUCCEEDED)
+    repeat = reruns.repeat_of(whole) if has_pieces and whole.is_finished else None
+    may_act = request.principal.has_role(Role.OPERATOR) and not (repeat or (whole.is_finished and whole.job.retired_at))
+    return {
+        "whole": whole,
+        "has_pieces": has_pieces,
+        "repeat": repeat,
+        "may_act": may_act,
+        "may_repeat": may_act and whole.is_finished,
+        "resumes": reruns.is_new_attempt(whole),
+    }
 
 
 def _changed_since(found: Run) -> list[str]:
@@ -112,7 +139,8 @@ def _attempts(found: Run) -> list[Run]:
     if found.scheduled_for:
         attempts = Run.objects.filter(job_id=found.job_id, scheduled_for=found.scheduled_for)
     else:
-        attempts = queries.attempts_of(found) if found.retried or found.attempt > 1 else Run.objects.none()
+        may_have_more = found.retried or found.attempt > 1 or found.step_id or found.steps_left is not None
+        attempts = queries.attempts_of(found) if may_have_more else Run.objects.none()
     nearby = attempts.filter(attempt__gt=found.attempt - ATTEMPTS_SHOWN // 2).defer(*lookups.LARGE_COLUMNS)
     return list(nearby.order_by("attempt")[:ATTEMPTS_SHOWN])
 

@@ -12,12 +12,13 @@ from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.paging import InvalidKeyError, Unindexed, key_of, read_page
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
 PAGE_SIZE = 50
 
 
 @dataclass(frozen=True)
-class Page(Generic[M]):
-    rows: list[M]
+class Page(Generic[T]):
+    rows: list[T]
     first_url: str
     previous_url: str
     next_url: str
@@ -40,6 +41,19 @@ def page_of(
         _url(request) if start else "",
         _url(request, before=key_of(rows[0], order)) if rows and has_previous else "",
         _url(request, after=key_of(rows[-1], order)) if rows and has_next else "",
+    )
+
+
+def page_of_list(request: HttpRequest, found: list[T]) -> Page[T]:
+    """For a list that is in memory. `after` counts the rows to leave out."""
+    text = parameter(request, "after")
+    start = int(text) if text.isdecimal() and len(text) < 10 and int(text) < len(found) else 0
+    end = start + PAGE_SIZE
+    return Page(
+        found[start:end],
+        _url(request) if start else "",
+        _url(request, after=max(start - PAGE_SIZE, 0)) if start else "",
+        _url(request, after=end) if end < len(found) else "",
     )
 
 

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 ZONE_COOKIE = "steadybeat_zone"
 THEME_COOKIE = "steadybeat_theme"
+NARROW_COOKIE = "steadybeat_narrow"
 _TEMPLATES = Path(__file__).parents[2] / "templates"
 
 
@@ -74,6 +75,11 @@ def with_security_headers(response: HttpResponse) -> HttpResponse:
 def is_refresh(request: HttpRequest) -> bool:
     """Whether the request is a page's automatic update, and not a user's action."""
     return "HX-Request" in request.headers and "X-Acting" not in request.headers
+
+
+def is_narrow(request: HttpRequest) -> bool:
+    """Whether the browser's window is as narrow as a phone's."""
+    return request.COOKIES.get(NARROW_COOKIE) == "true"
 
 
 def viewer_zone(request: HttpRequest) -> ZoneInfo:

@@ -14,6 +14,7 @@ from django.utils.safestring import SafeString
 
 from steadybeat.alerts.queries import incidents
 from steadybeat.console.ui import links, wording
+from steadybeat.executors.outcome import Cause
 from steadybeat.ledger import nodes, workload
 from steadybeat.ledger.models import Job, Run, Stage, Work
 
@@ -30,14 +31,31 @@ register.filter("level_name", lambda level: logging.getLevelName(level))
 _BADGE_ICONS = {
     "good": {"succeeded": "check", "recovered": "check", "active": "pulse", "delivered": "check"},
     "bad": {"failed": "cross", "failing": "cross", "lost": "alert", "invalid": "alert", "abandoned": "cross"},
-    "warn": {"missed": "alert", "paused": "pause", "pending": "clock", "no channel": "mute", "reminder": "bell"},
-    "busy": {"running": "spinner", "queued": "clock", "sending": "clock", "new": "clock", "stock": "calendar"},
+    "warn": {"missed": "alert", "paused": "pause", "pending": "clock", "no channel": "mute", "reminder": "bell"}
+    | dict.fromkeys(("asking", "approval"), "user"),
+    "busy": {"running": "spinner", "queued": "clock", "sending": "clock", "new": "clock", "stock": "calendar"}
+    | {"waiting": "hourglass"},
     "quiet": {"skipped": "skip", "sent": "send", "muted": "mute", "finished": "check", "closed": "check"}
     | dict.fromkeys(("cancelled", "disabled", "retired", "stopped"), "stop")
-    | {"delayed": "calendar"},
+    | {"delayed": "calendar", "unreleased": "circle"},
 }
 _TONE_AND_ICON = {key: (tone, icon) for tone, icons in _BADGE_ICONS.items() for key, icon in icons.items()}
-_DEFAULT_TONE_AND_ICON = ("bad", "alert")
+
+
+def tone_and_icon(key: str) -> tuple[str, str]:
+    return _TONE_AND_ICON.get(key, ("bad", "alert"))
+
+
+def step_status(status: str | None, stage: str | None, cause: str | None) -> str:
+    """From these columns of a step's run, if it has one."""
+    if stage == Stage.WAITING:
+        return "asking" if cause == Cause.WAITING_FOR_APPROVAL else "waiting"
+    return status or "unreleased"
+
+
+@register.filter
+def step_status_of(run: Run) -> str:
+    return step_status(run.status, run.stage, run.cause)
 
 
 @register.simple_tag
@@ -48,13 +66,13 @@ def icon(name: str) -> SafeString:
 @register.simple_tag
 def badge(key: str) -> SafeString:
     """With an icon and a label, so that the meaning never depends on colour alone."""
-    colour, shape = _TONE_AND_ICON.get(key, _DEFAULT_TONE_AND_ICON)
+    colour, shape = tone_and_icon(key)
     return format_html('<span class="badge {}">{}{}</span>', colour, icon(shape), wording.word(key))
 
 
 @register.filter
 def tone(key: str) -> str:
-    return _TONE_AND_ICON.get(key, _DEFAULT_TONE_AND_ICON)[0]
+    return tone_and_icon(key)[0]
 
 
 @register.simple_tag(takes_context=True)
@@ -129,7 +147,7 @@ def current(shown: object, chosen: object) -> str:
 @register.filter
 def shown_status(run: Run, now: datetime) -> str:
     """A run that is enqueued for later has the status `queued`, but waits for nothing except its time."""
-    return "delayed" if run.stage == Stage.DELAYED and run.due_at > now else run.status
+    return "delayed" if run.stage == Stage.DELAYED and run.due_at > now else step_status_of(run)
 
 
 @register.filter

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -37,15 +37,15 @@ class Membership(NamedTuple):
     workflow_run: uuid.UUID
 
 
-def steps_of(workflow: Run) -> list[Step]:
+def steps_of(workflow: Run, *, without: Sequence[str] = ()) -> list[Step]:
     """Each after those that it depends on, with its `job` and its latest `run`, which is None until it is released.
 
-    A run that is no workflow's, or has not started, has none.
+    A run that is no workflow's, or has not started, has none. `without` names columns of the runs.
     """
     if workflow.steps_left is None:
         return []
     steps = Step.objects.filter(workflow_id=workflow.id).select_related("job", "run")
-    return list(steps.order_by("position"))
+    return list(steps.defer(*(f"run__{name}" for name in without)).order_by("position"))
 
 
 def workflow_of(run: Run) -> Run | None:

@@ -4,18 +4,15 @@ import os
 import subprocess
 import sys
 import textwrap
-import threading
 from pathlib import Path
 
 import pytest
-from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
-from django.core.wsgi import get_wsgi_application
 from playwright.sync_api import expect
 
 from steadybeat.access import accounts, roles
 from tests.support import engine
 from tests.support.api import ROOT, Api, as_a_host
-from tests.support.browser import browser_page
+from tests.support.browser import browser_page, served_in_process
 from tests.support.console import PASSWORD
 
 HOST = {
@@ -86,11 +83,8 @@ def test_a_host_has_its_own_users_executors_and_tasks(tmp_path):
 
 @pytest.fixture
 def address(db):
-    with as_a_host(), ThreadedWSGIServer(("127.0.0.1", 0), WSGIRequestHandler) as server:
-        server.set_app(get_wsgi_application())
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with as_a_host(), served_in_process() as address:
+        yield address
 
 
 def test_the_reference_page_works_with_a_session_and_loads_only_from_its_own_site(address):
