@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from tests.chaos.calls import calls
 from tests.chaos.evidence import PRECISION, SLACK_SECONDS, Violation, alerts_in, grouped
+from tests.chaos.flows import flows
 from tests.chaos.harm import harm
 from tests.chaos.limits import limits
 from tests.chaos.waits import waits
@@ -30,7 +31,8 @@ SHORTEST_GRACE = 1
 
 def violations(evidence):
     checks = (slots, skips, attempts, agreement, endings, losses, overlaps, cycles, alerts, deliveries, counts)
-    found = [Violation(*violation) for check in (*checks, harm, waits, calls, limits) for violation in check(evidence)]
+    checks += (harm, waits, calls, limits, flows)
+    found = [Violation(*violation) for check in checks for violation in check(evidence)]
     return found + [Violation(MISHAP, mishap) for mishap in evidence.mishaps]
 
 
@@ -76,7 +78,7 @@ def skips(evidence):
     for run in evidence.runs:
         if run.is_unrun and not run.reason:
             yield SLOT, f"{run} gives no reason"
-        elif _is_record_of_a_pause(run):
+        elif _is_record_of_a_pause(run) or run.workflow:
             continue
         elif run.status == "skipped" and evidence.job_by_name[run.job].may_overlap:
             yield SLOT, f"{run} was skipped, though its job may overlap"
@@ -109,11 +111,10 @@ def attempts(evidence):
         if [run.attempt for run in of_slot] != list(range(1, len(of_slot) + 1)):
             yield ONCE, f"the attempts up to {last} are not numbered in a row"
         for run in of_slot[:-1]:
-            if run.status not in ("failed", "lost"):
+            if run.status not in ("failed", "lost") and not (run.workflow or evidence.was_asked("again", run)):
                 yield ONCE, f"{run} was followed by another attempt"
-        if last.status in ("failed", "lost") and (
-            last.retried or last.attempt < evidence.job_by_name[last.job].attempts
-        ):
+        has_attempts_left = last.attempt < evidence.job_by_name[last.job].attempts and not evidence.was_called_off(last)
+        if last.status in ("failed", "lost") and (last.retried or has_attempts_left):
             yield SLOT, f"{last} was never retried"
 
 
@@ -136,20 +137,33 @@ def agreement(evidence):
             yield TRUTH, f"{run} went on for {body.last_sign - run.finished:.3f} s after its recorded end"
     for run in evidence.runs:
         seen = {(body.step, body.ending) for body in evidence.bodies_of[run.id]}
-        done = {step for step, ending in seen if ending == "succeeded"}
-        has_cause = run.lost_parts or evidence.was_stopped(run) or any(ending == "failed" for _, ending in seen)
+        done = {step for step, ending in seen if ending == "succeeded"} | _taken_over(evidence, run)
+        is_workflow = evidence.job_by_name[run.job].is_workflow
+        has_cause = is_workflow or run.lost_parts or evidence.was_stopped(run) or any(ending == "failed" for _, ending in seen)
         if run.status == "succeeded" and not any(done >= steps for steps in evidence.job_by_name[run.job].steps):
             yield TRUTH, f"{run}, but the witness saw {sorted(seen)}"
         elif run.status == "failed" and not has_cause:
             yield TRUTH, f"{run} ({run.reason}), but the witness saw {sorted(seen)}"
         elif run.status == "cancelled" and run.is_enqueued and not seen:
             continue  # It is held against its callers' cancels.
+        elif run.status == "cancelled" and evidence.was_called_off(run):
+            continue
         elif run.status == "sent" or (run.status == "cancelled" and run.finished < run.job_deleted - PRECISION):
             yield TRUTH, f"{run} ({run.reason}), which nobody asked for"
 
 
+def _taken_over(evidence, run):
+    """What a mapped step need not execute again, since an earlier run of its workflow has."""
+    of_job = evidence.runs_of[run.job] if run.workflow else ()
+    earlier = (each for each in of_job if each.slot == run.slot and each.attempt < run.attempt)
+    done = {body.step for each in earlier for body in evidence.bodies_of[each.id] if body.ending == "succeeded"}
+    return done - {"body", "reduce"}
+
+
 def endings(evidence):
     for run in evidence.runs:
+        if evidence.job_by_name[run.job].is_workflow:
+            continue  # It has no body to give signs of life. See `flows.hangs`.
         silence = evidence.silence(run)
         if run.finished is None:
             yield ENDS, f"{run} never ended"
@@ -183,6 +197,8 @@ def overlaps(evidence):
             going = [earlier for earlier in going if earlier.last_sign > body.start]
             for earlier in going:
                 are_siblings = earlier.run == body.run and earlier.step != body.step
+                if label.startswith("the workflow"):
+                    are_siblings = evidence.run_by_id[earlier.run].workflow == evidence.run_by_id[body.run].workflow
                 if not (are_siblings or evidence.may_go_on(earlier) or evidence.may_go_on(body)):
                     first, second = (evidence.run_by_id.get(each.run) for each in (earlier, body))
                     yield OVERLAP, f"under {label}, {second} started at {body.start:.3f} during {first}"
@@ -199,7 +215,9 @@ def _exclusive_to(evidence, body):
         return []
     started = getattr(evidence.run_by_id.get(body.run), "started", None) or body.start
     passing = [lock for lock, since, until in job.passing_locks if since < started and body.start < until]
-    return [f"the lock {lock}" for lock in {*job.locks, *passing}] + [f"the job {job.name}"] * (not job.may_overlap)
+    labels = [f"the lock {lock}" for lock in {*job.locks, *passing}] + [f"the job {job.name}"] * (not job.may_overlap)
+    is_alone = job.step_of and body.run in evidence.run_by_id and not evidence.job_by_name[job.step_of].may_overlap
+    return labels + [f"the workflow {job.step_of}"] * bool(is_alone)
 
 
 def cycles(evidence):
@@ -213,6 +231,7 @@ def cycles(evidence):
                 if rest < job.delay - PRECISION:
                     yield EARLY, f"{run} started {rest:.3f} s after the previous cycle, not {job.delay} s"
         # Any job with a schedule must keep moving: a loss or an end counts as a move, and a skipped slot does not.
+        runs += [step for run in runs for step in evidence.steps_of[run.id]]
         moves = sorted(moment for run in runs for moment in (run.started, run.finished) if moment)
         moves = sorted([*moves, *(body.last_sign for run in runs for body in evidence.bodies_of[run.id])])
         for spell in job.spells:
@@ -239,7 +258,7 @@ def alerts(evidence):
         follows = created.get((_series(run), run.attempt + 1), math.inf)
         is_failure = run.status in ("failed", "lost") and not (run.retried and follows < run.finished + SLACK_SECONDS)
         is_miss = run.status == "missed" and not run.reason.endswith("the job was paused")
-        if (is_failure or is_miss) and run.finished < run.job_deleted:
+        if (is_failure or is_miss) and run.finished < run.job_deleted and not run.workflow:
             rules = {"failed", "failing"} if is_failure else {"overdue"}
             if not is_told(run.job, run.finished, _freed(evidence, run) + SLACK_SECONDS, rules):
                 yield ALERT, f"{run} raised no alert"
@@ -256,7 +275,7 @@ def deliveries(evidence):
 
 
 def counts(evidence):
-    for job in evidence.jobs:
+    for job in (job for job in evidence.jobs if not job.step_of):
         days = {}
         for run in evidence.runs_of[job.name]:
             if not run.is_unrun:

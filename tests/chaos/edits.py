@@ -2,13 +2,17 @@
 
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from django import db
 
 from steadybeat.ledger import operations
-from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.models import Change
+from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.models import Change, Run
+from steadybeat.ledger.on_demand import reruns
 from tests.chaos import workload
+from tests.chaos.evidence import Request
+from tests.chaos.patience import came_true
 from tests.support.waiting import wait_for
 
 SCHEDULES = ("* * * * * ?", "*/2 * * * * ?", "*/3 * * * * ?", "every 1s", "every 1.5s")
@@ -40,6 +44,7 @@ def _change(rig, kind, name, **changes):
     """None removes a key."""
     with rig.turns[f"edit {name}"]:
         rig.jobs[name] = {key: value for key, value in (rig.jobs[name] | changes).items() if value is not None}
+        rig.jobs[name].setdefault("executor", None)
         _operate(rig, kind, name, "updated", lambda: rig.define(name))
 
 
@@ -99,3 +104,33 @@ def recreate(rig, dice, seconds, name="recreated"):
     with rig.turns[f"edit {name}"]:
         _operate(rig, "deletion", name, "deleted", delete)
         _operate(rig, "creation", name, "created", lambda: rig.define(name))
+
+
+def edit_workflow(rig, dice, seconds):
+    """Every step that has a body changes."""
+    name = dice.choice(["diamond", "diamond", "fan", "mended"])
+    _change(rig, "edit of a workflow", name, **workload.workflow(name, edition=dice.randrange(1, 10**9)))
+
+
+def cancel_workflow(rig, dice, seconds):
+    """Whether or not it has started. If none is under way soon, this does nothing."""
+    runs = Run.objects.filter(job__name__in=["diamond", "fan", "mended"], finished_at=None).order_by("-id")
+    came_true(lambda: insist(runs.exists), min(seconds, 1), interval=0.05)
+    if run := insist(runs.first):
+        _ask(rig, "cancel", run, lambda: operations.cancel(run.id, actor="test"))
+
+
+def do_workflow_again(rig, dice, seconds):
+    ended = Run.objects.filter(job__name="mended").exclude(started_at=None).exclude(finished_at=None)
+    if run := insist(ended.select_related("job").order_by("-finished_at").first):
+        from_step, steps = dice.choice(list(workload.MENDED_FROM.items()))
+        again = partial(reruns.run_again, run, actor="test", even_if_changed=True, from_step=from_step)
+        _ask(rig, "again", run, again, tuple(f"mended/{name}" for name in steps))
+
+
+def _ask(rig, kind, run, act, steps=()):
+    """It is noted first, since a try that seems to have failed may have worked."""
+    rig.requests.append(Request(kind, str(run.id), run.scheduled_for.timestamp(), time.time(), steps))
+    with suppress(RefusedError, NotFoundError):  # It has ended meanwhile, or another attempt is under way.
+        insist(act)
+        rig.edits.append(f"{kind} of a workflow")

@@ -38,6 +38,11 @@ class Body:
     """The call whose settings it got, if it was enqueued. They hold its key and its tenant too."""
     key: str | None = None
     tenant: int | None = None
+    parents: tuple = ()
+    """For a workflow's step: the jobs of the steps that its definition comes after."""
+    is_clean_up: bool = False
+    edition: int = 0
+    """Of its workflow's definition."""
 
 
 @dataclass
@@ -97,6 +102,10 @@ class Run:
     call: str = ""
     """The call whose settings it has."""
     key: str | None = None
+    workflow: str = ""
+    """For a step: the id of its workflow's run, whose slot it has."""
+    step_names: tuple = ()
+    """For a workflow: the jobs of its steps."""
 
     def __str__(self):
         return f"{self.job} run {self.id} (slot {self.slot:.3f}, attempt {self.attempt}, {self.status})"
@@ -107,6 +116,16 @@ class Run:
 
     def has_lost(self, body):
         return self.status == "lost" or body.step in self.lost_parts
+
+
+class Request(NamedTuple):
+    """An operator has asked to cancel a workflow's run, or to do it again, and then maybe for steps that succeeded."""
+
+    kind: str
+    run: str
+    slot: float
+    at: float
+    steps: tuple = ()
 
 
 class Spell(NamedTuple):
@@ -148,6 +167,11 @@ class Job:
     tallies: dict = field(default_factory=dict)
     totals: tuple = (0, 0, 0)
     occupied: int = 0
+    is_workflow: bool = False
+    clean_ups: tuple = ()
+    """For a workflow: the jobs of the steps that always run."""
+    step_of: str = ""
+    """The workflow, if this stands for a step."""
 
     @property
     def all_locks(self):
@@ -190,6 +214,7 @@ class Evidence:
     runs: list[Run] = field(default_factory=list)
     bodies: list[Body] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    requests: list[Request] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
     messages: list[str] = field(default_factory=list)
@@ -218,6 +243,24 @@ class Evidence:
     @cached_property
     def bodies_of(self):
         return grouped(sorted(self.bodies, key=lambda body: body.start), lambda body: body.run)
+
+    @cached_property
+    def workflows(self):
+        return [run for run in self.runs if self.job_by_name[run.job].is_workflow]
+
+    @cached_property
+    def steps_of(self):
+        return grouped((run for run in self.runs if run.workflow), lambda run: run.workflow)
+
+    def was_asked(self, kind, run):
+        return any(each.kind == kind and each.run == run.id for each in self.requests)
+
+    def was_called_off(self, run):
+        """A workflow by an operator, or a step by its workflow's cancel or timeout."""
+        if not (flow := self.run_by_id.get(run.workflow)):
+            return self.was_asked("cancel", run)
+        times_out = flow.started + self.job_by_name[flow.job].timeout
+        return self.was_asked("cancel", flow) or (run.finished or math.inf) >= times_out - PRECISION
 
     def runs_for(self, call):
         """The first attempts that stand for a call."""

@@ -38,7 +38,7 @@ _STATE_AFTER = {"created": "active", "resumed": "active", "paused": "paused", "d
 def keep_pruned_rows():
     """Have the database set aside what is pruned, so that the checker sees the whole history."""
     with connection.cursor() as cursor:
-        for table in (model._meta.db_table for model in (ledger.Job, ledger.Run, ledger.Part)):
+        for table in (model._meta.db_table for model in (ledger.Job, ledger.Run, ledger.Part, ledger.Step)):
             cursor.execute(f"CREATE TABLE pruned_{table} AS SELECT * FROM {table} WHERE false")
             copy = f"INSERT INTO pruned_{table} SELECT * FROM {table} WHERE id = OLD.id"
             for statement in _KEEP_DELETED[connection.vendor]:
@@ -59,12 +59,15 @@ def gather(rig):
     jobs = {job.pk: job for job in [*ledger.Job.objects.all(), *pruned(ledger.Job)]}
     parts = grouped([*ledger.Part.objects.all(), *pruned(ledger.Part)], lambda part: part.run_id)
     runs = [*ledger.Run.objects.all(), *pruned(ledger.Run)]
+    steps = {step.id: step for step in [*ledger.Step.objects.all(), *pruned(ledger.Step)]}
+    graphs = grouped(steps.values(), lambda step: step.workflow_id)
     return Evidence(
         lease=rig.lease,
         end=time.time(),
         processes=rig.concurrency * len(rig.workers),
         jobs=[_job(rig, name, rows, runs) for name, rows in grouped(jobs.values(), _name).items()],
-        runs=[_run(run, jobs[run.job_id], parts[run.id]) for run in runs],
+        runs=[_run(run, jobs[run.job_id], parts[run.id], steps.get(run.step_id), graphs[run.id]) for run in runs],
+        requests=rig.requests,
         bodies=bodies(rig.folder),
         calls=_calls(rig),
         faults=rig.faults,
@@ -125,13 +128,13 @@ def _name(job):
     return job.name.partition("\t")[0]
 
 
-def _run(run, job, parts):
+def _run(run, job, parts, step, graph):
     is_enqueued, given = run.trigger == "enqueued", run.parameters or {}
     return Run(
         id=str(run.id),
         job=_name(job),
         status=run.status,
-        slot=_seconds(run.scheduled_for or run.created_at),
+        slot=_seconds(run.scheduled_for or run.requested_for or run.created_at),
         created=_seconds(run.created_at),
         started=_seconds(run.started_at),
         finished=_seconds(run.finished_at),
@@ -151,18 +154,24 @@ def _run(run, job, parts):
         series=str(run.series) if run.attempt > 1 else "",
         call=given.get("kwargs", given).get("call", ""),
         key=run.key,
+        workflow=str(step.workflow_id) if step else "",
+        step_names=tuple(f"{_name(job)}/{each.name}" for each in graph),
     )
 
 
 def _job(rig, name, rows, runs):
     """`rows` are all the jobs that have had the name."""
-    definition = rig.jobs[name]
+    workflow, _, step = name.partition("/")
+    definition = rig.jobs[workflow]
+    if step:
+        definition = {"schedule": "manual", "overlap": "allow", "executor": None} | definition["steps"][step]
+    graph = definition.get("steps", {})
     is_delay = definition["schedule"].startswith("delay")
     executors = workload.EXECUTORS_OF_CHANGING if name == "changing" else [definition]
     recorded = [_seconds(run.last_slot) for run in runs if run.job_id == rows[0].pk and run.last_slot]
     # The record of the last pause may be a little behind.
     until = max([time.time() - rig.allowance, *recorded]) + PRECISION
-    first = rig.first_schedules[name]
+    first = "manual" if step else rig.first_schedules[name]
     spells = grouped([] if first == "manual" else _spells(name, first, until), lambda pair: pair[0])
     days = grouped((item for row in rows for item in row.tallies.items()), lambda item: item[0])
     return Job(
@@ -177,6 +186,9 @@ def _job(rig, name, rows, runs):
         rerouted=rig.rerouted[name],
         attempts=definition.get("retry", {}).get("attempts", 1),
         timeout=definition.get("timeout", math.inf),
+        is_workflow=bool(graph),
+        clean_ups=tuple(f"{name}/{each}" for each, spec in graph.items() if spec.get("run_if") == "always"),
+        step_of=workflow if step else "",
         steps=tuple(workload.steps_of(each["executor"]) for each in executors),
         tallies={day: _sums(tally for _, tally in items) for day, items in days.items()},
         totals=tuple(_sums((row.total_triggered, row.total_succeeded, row.total_failed) for row in rows)),

@@ -49,6 +49,7 @@ class Rig(ExitStack):
         self.first_schedules = {name: definition["schedule"] for name, definition in self.jobs.items()}
         self.beats, self.workers = ([f"{role} {n + 1}" for n in range(size)] for role in ("beat", "worker"))
         self.processes, self.faults, self.mishaps, self.edits = {}, [], [], []
+        self.requests = []
         self.rerouted, self.passing_locks = defaultdict(list), defaultdict(list)
         """By job, as the evidence has them."""
         self.turns = defaultdict(threading.RLock)

@@ -33,7 +33,8 @@ def leftovers():
 
 def work(run, seconds, *, step="body", **options):
     """An executor's step, which also notes what earlier bodies have left in its process."""
-    witness.pass_time(witness.facts_of(run, step) | {"leftovers": leftovers()}, seconds, **options)
+    facts = witness.facts_of(run, step) | {"leftovers": leftovers()} | run.settings.get("in_graph", {})
+    witness.pass_time(facts, seconds, **options)
 
 
 class Threaded(Executor):

@@ -24,6 +24,7 @@ LONG_FAULTS = 0.25
 BESIDE_EACH_BURST = (
     *(edits.pause, edits.edit, edits.edit) * 2,
     *(edits.change_queue, edits.change_executor, edits.change_locks, edits.recreate),
+    *(edits.edit_workflow, edits.cancel_workflow, edits.do_workflow_again, edits.do_workflow_again) * 2,
     *(pressure.full_worker, pressure.backlog),
 )
 
@@ -72,8 +73,8 @@ def strike(rig, seed, kinds):
     db.connection.close()
 
 
-def recover(rig):
-    """Wait until what the faults left unfinished has ended, and every job has started again.
+def recover(rig, since=None):
+    """Wait until what the faults left unfinished has ended, and every job has started again, or `since`.
 
     A job that has stalled thus gets a calm that is long enough for the checker to object.
     """
@@ -83,7 +84,7 @@ def recover(rig):
     left = Run.objects.filter(finished_at=None, created_at__lte=now).exclude(stage="held")
     left = left.exclude(job__name="hog", status="running")
     scheduled = Job.objects.filter(deleted=False).exclude(schedule="manual")
-    still = scheduled.exclude(pk__in=Run.objects.filter(started_at__gt=now).values("job_id"))
+    still = scheduled.exclude(pk__in=Run.objects.filter(started_at__gt=since or now).values("job_id"))
     came_true(lambda: not (left.exists() or still.exists()), 2 * rig.allowance + 10, interval=0.25)
 
 
@@ -92,8 +93,9 @@ def crowd(rig):
     hogs = Run.objects.filter(job__name="hog", status="running")
     with pressure.first_worker_full(rig):
         came_true(lambda: hogs.count() >= rig.concurrency, rig.allowance, interval=0.1)
+        since = database.now()
         pressure.lasting_backlog(rig)
-        recover(rig)
+        recover(rig, since)
 
 
 def conclude(rig, patience=90):
@@ -156,6 +158,7 @@ class Report:
                 f"Changes by an operator: {_listed(self.edits)}",
                 f"Calls: {_listed(Counter(f'{call.fate} ({call.ending})' for call in evidence.calls))}",
                 f"Runs checked: {statuses.total():,} ({_listed(statuses)}), of which {self.pruned:,} were pruned",
+                f"Workflows: {_listed(Counter(run.status for run in evidence.workflows))}",
                 f"Bodies witnessed: {len(evidence.bodies):,}, of which {outliving} outlived a lost run for a while",
                 f"Longest calm before a run was declared lost: {silence:.1f} s, at a lease of {evidence.lease} s",
                 f"Alerts: {alerts:,}, in {len(evidence.messages):,} messages",

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.chaos import calls, checker, harm, limits, waits
+from tests.chaos import calls, checker, flows, harm, limits, waits
 from tests.chaos.evidence import (
     COMMITTED,
     ROLLED_BACK,
@@ -17,6 +17,7 @@ from tests.chaos.evidence import (
     Incident,
     Job,
     Limit,
+    Request,
     Run,
     Spell,
 )
@@ -128,6 +129,58 @@ class Story:
         for number, start in enumerate(starts):
             own = {name: values[number] for name, values in varying.items()}
             self.enqueue(50 + number / 100, start=start, limit=limit, **own)
+
+    def workflow(self, *, at=50, until=None, attempt=1, **starts):
+        """A run of a workflow for the slot 50, with the time at which each step starts. `join` follows `a` and `b`."""
+        names = tuple(f"flow/{name}" for name in ("a", "b", "join", "unlock"))
+        if attempt == 1:
+            self.evidence.jobs.append(Job("flow", [], steps=(frozenset(),), is_workflow=True, clean_ups=names[-1:]))
+            self.evidence.jobs += [Job(name, [], may_overlap=True, step_of="flow") for name in names]
+            starts = {"a": 50, "b": 50.5, "join": 52, "unlock": 53} | starts
+        facts = {"is_manual": True, "series": "flow 1", "step_names": names}
+        end = until or max(starts.values()) + 1
+        self.runs.append(Run(f"flow {attempt}", "flow", "succeeded", 50, at, at, end, attempt, **facts))
+        for name, start in starts.items():
+            self.add_step(name, start, attempt, f"flow {attempt}")
+
+    def add_step(self, name, start, attempt, workflow):
+        self.add(f"flow/{name}", 50, start, attempt)
+        change(self.runs[-1], id=f"{name} {attempt}", is_manual=True, series=f"{name} 1", workflow=workflow)
+        parents = {"join": ("flow/a", "flow/b"), "unlock": ("flow/join",)}.get(name, ())
+        change(self.bodies[-1], run=f"{name} {attempt}", parents=parents, is_clean_up=name == "unlock")
+
+    def row(self, run_id):
+        return next(run for run in self.runs if run.id == run_id)
+
+    def body(self, run_id):
+        return next(body for body in self.bodies if body.run == run_id)
+
+    def skip_step(self, run_id):
+        self.bodies.remove(self.body(run_id))
+        change(self.row(run_id), status="skipped", started=None, reason="not needed", series="")
+
+    def fail_workflow(self, *, skipping=("join 1",), status="failed"):
+        """At the step `b`."""
+        self.workflow()
+        change(self.row("b 1"), status="failed")
+        change(self.body("b 1"), ending="failed")
+        change(self.row("flow 1"), status=status)
+        for run_id in skipping:
+            self.skip_step(run_id)
+        self.tell("flow", 54, "failed")
+
+    def do_again(self, *, asked=(), **starts):
+        self.fail_workflow()
+        change(self.row("join 1"), id="join skipped")
+        self.evidence.requests.append(Request("again", "flow 1", 50, 59, ("flow/unlock", *asked)))
+        self.workflow(at=60, attempt=2, **{"b": 60, "unlock": 63} | starts)
+        self.add_step("join", 62, 1, "flow 2")
+
+    def cancel_workflow(self, *, is_asked):
+        self.workflow()
+        for run_id in ("flow 1", "join 1"):
+            change(self.row(run_id), status="cancelled")
+        self.evidence.requests += [Request("cancel", "flow 1", 50, 52.5)] * is_asked
 
     def tell(self, job, at, rule):
         self.evidence.incidents.append(Incident(job, at, math.inf, (rule,)))
@@ -301,6 +354,34 @@ FAULTY = {
     "too many runs in a process": (limits.LIMIT, lambda s: s.crowd(Limit("per_process", 1, "pid"), 51, 51.2)),
     "too many starts": (limits.LIMIT, lambda s: s.crowd(TWO_IN_FIVE_SECONDS, 51, 53, 55)),
     "a place that a dead holder keeps": (waits.WAIT, lambda s: dead_holder(s, next_start=120)),
+    "a join before one of its parents has ended": (flows.ORDER, lambda s: s.workflow(join=51.2)),
+    "a join before one of its parents has begun": (flows.ORDER, lambda s: s.workflow(b=53.5, until=55)),
+    "a step after a failure": (flows.ORDER, lambda s: s.fail_workflow(skipping=())),
+    "a clean-up before its turn": (
+        flows.ORDER,
+        lambda s: (s.fail_workflow(), change(s.row("join 1"), created=53.5, finished=53.5)),
+    ),
+    "a join that runs twice": (flows.JOIN, lambda s: (s.workflow(unlock=55), s.add_step("join", 53.5, 2, "flow 1"))),
+    "a success that is repeated unasked": (flows.REPEAT, lambda s: s.do_again(a=60)),
+    "a workflow that never ends": (
+        flows.HANG,
+        lambda s: (s.workflow(), change(s.row("flow 1"), status="running", finished=None)),
+    ),
+    "a workflow that stands still between steps": (flows.HANG, lambda s: s.workflow(join=80, unlock=81)),
+    "a workflow that ends long after its steps": (flows.HANG, lambda s: s.workflow(until=80)),
+    "a workflow that ends before its steps": (flows.RESULT, lambda s: s.workflow(until=53.5)),
+    "a workflow that succeeds despite a step": (flows.RESULT, lambda s: s.fail_workflow(status="succeeded")),
+    "a workflow that fails without a failed step": (
+        flows.RESULT,
+        lambda s: (s.workflow(), change(s.row("flow 1"), status="failed"), s.tell("flow", 54, "failed")),
+    ),
+    "a clean-up that is skipped": (flows.RESULT, lambda s: s.fail_workflow(skipping=("join 1", "unlock 1"))),
+    "a step of a later edition": (flows.GRAPH, lambda s: (s.workflow(), change(s.body("join 1"), edition=2))),
+    "a workflow that is cancelled unasked": (checker.TRUTH, lambda s: s.cancel_workflow(is_asked=False)),
+    "a failed workflow without an alert": (
+        checker.ALERT,
+        lambda s: (s.fail_workflow(), s.evidence.incidents.clear()),
+    ),
     "a process that exits": (checker.MISHAP, lambda s: s.evidence.mishaps.append("beat 1 exited")),
 }
 SOUND = {
@@ -345,6 +426,15 @@ SOUND = {
     "as many starts as a rate allows": lambda s: s.crowd(TWO_IN_FIVE_SECONDS, 51, 51.1, 56),
     "a dead holder's place that is passed on": lambda s: dead_holder(s, next_start=58),
     "a lost body beyond a limit": lambda s: dead_holder(s, next_start=58, last_sign=58.5, fault_end=58),
+    "a workflow": Story.workflow,
+    "a failed workflow that cleans up": Story.fail_workflow,
+    "a workflow that is done again": Story.do_again,
+    "a success that is repeated on request": lambda s: s.do_again(a=60, asked=["flow/a"]),
+    "a cancelled workflow": lambda s: s.cancel_workflow(is_asked=True),
+    "a workflow that stands still for a fault": lambda s: (
+        s.workflow(join=80, unlock=81),
+        s.evidence.faults.append(Fault("frozen", "database", 52, 79)),
+    ),
     "an alert in the rest of a digest": lambda s: undelivered(s, "[digest] 16 alerts\n... and 1 more"),
 }
 

@@ -20,8 +20,9 @@ def assert_no_violation(title, rig, bursts):
     report = storm.weather(rig.start(), SEED, bursts)
     print(f"\n{title}, seed {SEED}\n{report}")
     assert not report.violations, f"The logs and the witness are in {rig.folder}.\n{report.timeline()}"
-    ran = {run.job for run in report.evidence.runs if run.started}
+    ran = {run.job for run in report.evidence.runs if run.started and not run.workflow}
     assert ran == set(rig.jobs) - ({"hog"} if len(rig.workers) == 1 else set())
+    assert {"diamond/join", "fan/join"} <= {body.job for body in report.evidence.bodies if body.parents}
     assert report.pruned or not COUNT
 
 

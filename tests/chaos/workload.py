@@ -26,6 +26,66 @@ def job(schedule, executor="watched", *, seconds=0.05, fail_attempts=0, **policy
     return {"schedule": schedule, "executor": executor, "settings": settings, "keep_runs": "all"} | policy
 
 
+def step(*after, executor="watched", seconds=0.05, fail_attempts=0, **policy):
+    return {"after": list(after), "executor": executor, "settings": {"seconds": seconds, "fail_attempts": fail_attempts}} | policy
+
+
+def workflow(name, edition=0):
+    """The definition of one of `WORKFLOWS`. Each body gets its place in the graph, to tell the witness."""
+    steps = {}
+    for step_name, spec in WORKFLOWS[name]["steps"].items():
+        if "executor" in spec:
+            parents = [f"{name}/{parent}" for parent in spec["after"]]
+            in_graph = {"parents": parents, "is_clean_up": spec.get("run_if") == "always", "edition": edition}
+            settings = spec["settings"] | {"in_graph": in_graph}
+            spec = spec | {"settings": {"kwargs": settings} if spec["executor"].startswith("celery:") else settings}
+        steps[step_name] = spec
+    return {"executor": None, "keep_runs": "all"} | WORKFLOWS[name] | {"steps": steps}
+
+
+FAN = [f"branch-{number}" for number in range(20)]
+"""So wide that some of its steps get no message."""
+WORKFLOWS = {
+    "diamond": {
+        "schedule": "delay 2s",
+        "retry": {"attempts": 2, "delay": 0.2},
+        "steps": {
+            "load": step(),
+            "left": step("load", fail_attempts=1, retry=RETRY),
+            "right": step("load", executor="watched-map", seconds=0, parts={"retry": PART_RETRY}),
+            "nap": {"after": ["load"], "sleep": 0.2},
+            "join": step("left", "right", "nap", locks=["gate"]),
+            "unlock": step("join", run_if="always"),
+        },
+    },
+    "fan": {
+        "schedule": "delay 4s",
+        "keep_runs": 3,
+        "steps": {name: step(seconds=0) for name in FAN} | {"join": step(*FAN, seconds=0), "last": step("join", seconds=0)},
+    },
+    "mended": {
+        "schedule": "*/4 * * * * ?",
+        "overlap": "allow",
+        "steps": {
+            "load": step(locks=["gate"]),
+            "post": step("load", fail_attempts=1),
+            "plain": step("load", executor="celery:chaos.plain"),
+            "publish": step("post", "plain"),
+        },
+    },
+    "too-slow": {
+        "schedule": "delay 4s",
+        "timeout": 1,
+        "steps": {
+            "stuck": step(seconds=600, cancel_grace=0.1),
+            "signoff": {"approval": "finance", "timeout": 3600},
+            "publish": step("stuck", "signoff"),
+            "unlock": step("publish", run_if="always"),
+        },
+    },
+}
+MENDED_FROM = {None: (), "post": ("post", "publish"), "load": tuple(WORKFLOWS["mended"]["steps"])}
+"""The step that an operator repeats "mended" from, and the steps that this asks for."""
 ENQUEUED = {
     "receipts": job("manual", "errand", overlap="allow", retry=RETRY),
     "in-turn": job("manual", "errand"),
@@ -43,7 +103,8 @@ ENQUEUED = {
 """The jobs of `caller.py`."""
 KEYED = ("reminders", "reindex", "sync")
 HOLDING_PLACES = (*KEYED, "capped", "capped-by-tenant", "banking", "gathered")
-JOBS = ENQUEUED | {
+JOBS = ENQUEUED | {name: workflow(name) for name in WORKFLOWS}
+JOBS |= {
     "banking-in-parts": job("delay 4s", "watched-map", seconds=0.1, locks={"bank": 2}, parts={"retry": PART_RETRY}),
     "cron": job("* * * * * ?", overlap="allow"),
     "catching-up": job("*/2 * * * * ?", misfire="all", overlap="queue"),
@@ -81,6 +142,8 @@ EXECUTORS_OF_CHANGING = [
 
 def steps_of(executor):
     """What a run must have executed to succeed."""
+    if not executor:
+        return frozenset()
     mapped = {"map", *(f"part {item}" for item in range(PARTS)), "reduce"}
     return frozenset(mapped if executor == WatchedMap.type else {"body"})
 
@@ -156,9 +219,9 @@ class _Unclaimed:
 
 
 @shared_task(name="chaos.plain", bind=True)
-def plain(self, seconds, fail_attempts, call=""):
+def plain(self, seconds, fail_attempts, call="", in_graph=None):
     fails = self.request.retries < fail_attempts
-    facts = witness.facts_of(current_run.get() or _Unclaimed, "body") | {"call": call}
+    facts = witness.facts_of(current_run.get() or _Unclaimed, "body") | {"call": call} | (in_graph or {})
     witness.pass_time(facts, seconds, fails=fails)
     if fails:
         # A countdown would be Celery's to keep, by the clock of whichever worker.
