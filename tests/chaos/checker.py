@@ -110,8 +110,9 @@ def attempts(evidence):
         last = of_slot[-1]
         if [run.attempt for run in of_slot] != list(range(1, len(of_slot) + 1)):
             yield ONCE, f"the attempts up to {last} are not numbered in a row"
-        for run in of_slot[:-1]:
-            if run.status not in ("failed", "lost") and not (run.workflow or evidence.was_asked("again", run)):
+        for position, run in enumerate(of_slot[:-1], 1):
+            is_asked = any(evidence.was_asked("again", each) for each in of_slot[:position])
+            if run.status not in ("failed", "lost") and not (run.workflow or is_asked):
                 yield ONCE, f"{run} was followed by another attempt"
         has_attempts_left = last.attempt < evidence.job_by_name[last.job].attempts and not evidence.was_called_off(last)
         if last.status in ("failed", "lost") and (last.retried or has_attempts_left):

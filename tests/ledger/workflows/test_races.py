@@ -15,7 +15,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.follow_on import next_run
 from steadybeat.ledger.models import Place, Run, Step
-from steadybeat.ledger.runs import claiming
+from steadybeat.ledger.runs import claiming, outbox, plain_tasks
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.ledger.upkeep import reaping, waiters
 from steadybeat.ledger.workflows import starting
@@ -115,6 +115,14 @@ def test_a_step_that_expires_fails_its_workflow(clock):
     reaping.reap()
     finish(run, "unlock")
     assert (run.status, steps(run)["a"].status) == ("failed", "missed")
+
+
+def test_plain_steps_whose_outcome_nobody_will_report_fail_their_workflows_together(db):
+    for _ in range(2):
+        start(PAIR | {"a": {"executor": "celery:shop.sync"}}, overlap="allow")
+    sent = outbox.begin_sending([run for _, run in outbox.take_due()])
+    plain_tasks.end_at_sending({run: plain_tasks.outcome_unknown(run) for run in sent})
+    assert statuses() == ["failed"] * 2
 
 
 @pytest.mark.parametrize("how", ["replace", "delete"])
