@@ -140,7 +140,9 @@ def agreement(evidence):
         seen = {(body.step, body.ending) for body in evidence.bodies_of[run.id]}
         done = {step for step, ending in seen if ending == "succeeded"} | _taken_over(evidence, run)
         is_workflow = evidence.job_by_name[run.job].is_workflow
-        has_cause = is_workflow or run.lost_parts or evidence.was_stopped(run) or any(ending == "failed" for _, ending in seen)
+        has_cause = (
+            is_workflow or run.lost_parts or evidence.was_stopped(run) or any(ending == "failed" for _, ending in seen)
+        )
         if run.status == "succeeded" and not any(done >= steps for steps in evidence.job_by_name[run.job].steps):
             yield TRUTH, f"{run}, but the witness saw {sorted(seen)}"
         elif run.status == "failed" and not has_cause:

@@ -4,7 +4,7 @@ Each body tells which steps its definition comes after. The steps of all attempt
 """
 
 import math
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from tests.chaos.evidence import PRECISION, grouped
 
@@ -37,7 +37,9 @@ def order(evidence):
         for name in body.parents:
             # Only those of a later attempt of the workflow may come after it.
             until = evidence.run_by_id[run.workflow].finished or math.inf
-            earlier = [each for each in attempts[name, run.slot] if each.workflow == run.workflow or each.created < until]
+            earlier = [
+                each for each in attempts[name, run.slot] if each.workflow == run.workflow or each.created < until
+            ]
             signs = [each.finished or math.inf for each in earlier]
             signs += [
                 other.last_sign
@@ -61,7 +63,7 @@ def repeats(evidence):
             is_same_run = first.workflow == second.workflow
             if first.attempt == second.attempt or (is_same_run and not first.retried):
                 yield JOIN, f"{second} ran beside {first}"
-        for first, second in zip(of_step, of_step[1:], strict=False):
+        for first, second in pairwise(of_step):
             is_later_run = first.workflow != second.workflow
             if first.status == "succeeded" and is_later_run and not _was_asked_for(evidence, first, second):
                 yield REPEAT, f"{second} repeated {first}"

@@ -27,7 +27,11 @@ def job(schedule, executor="watched", *, seconds=0.05, fail_attempts=0, **policy
 
 
 def step(*after, executor="watched", seconds=0.05, fail_attempts=0, **policy):
-    return {"after": list(after), "executor": executor, "settings": {"seconds": seconds, "fail_attempts": fail_attempts}} | policy
+    return {
+        "after": list(after),
+        "executor": executor,
+        "settings": {"seconds": seconds, "fail_attempts": fail_attempts},
+    } | policy
 
 
 def workflow(name, edition=0):
@@ -61,7 +65,8 @@ WORKFLOWS = {
     "fan": {
         "schedule": "delay 4s",
         "keep_runs": 3,
-        "steps": {name: step(seconds=0) for name in FAN} | {"join": step(*FAN, seconds=0), "last": step("join", seconds=0)},
+        "steps": {name: step(seconds=0) for name in FAN}
+        | {"join": step(*FAN, seconds=0), "last": step("join", seconds=0)},
     },
     "mended": {
         "schedule": "*/4 * * * * ?",
