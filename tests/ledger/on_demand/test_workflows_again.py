@@ -12,7 +12,8 @@ from steadybeat.ledger.runs import finishing, logs
 from steadybeat.ledger.slots import backfills
 from steadybeat.ledger.upkeep import pruning, reaping, sweeps
 from steadybeat.ledger.workflows import graph, starting
-from tests.support import engine
+from tests.support import api, engine
+from tests.support.commands import steadybeat as command
 from tests.support.repeats import again, prune_all
 
 STEPS = {"load": {}, "side": {}, "post": {"after": "load"}, "publish": {"after": "post"}}
@@ -240,3 +241,33 @@ def test_a_steps_job_has_no_name_to_act_on(db):
                 act(name, actor="test")
         with pytest.raises(NotFoundError):
             steadybeat.enqueue(name)
+
+
+def test_the_commands_say_what_they_have_started(clock):
+    define()
+    first = failed_at_post()
+    assert "not both" in command("again", first.id, "--all", "--from", "post", status=1).output
+    assert "--note" in command("mark", first.id, "post", "succeeded", status=2).output
+    define(settings={"edited": True})
+    assert "--even-if-changed" in command("again", first.id, status=1).output
+    marking = ("mark", first.id, "post", "succeeded", "--note", "by hand", "--even-if-changed")
+    assert '(attempt 2), with "post" marked' in command(*marking).output
+    clock.advance(seconds=1)
+    assert "Nothing new was started" in command(*marking).output
+    assert play(second := engine.runs()[-1]) == "publish"
+    assert "(attempt 3)" in command("again", second.id, "--from", "side").output
+    assert play(engine.runs()[-1]) == "side"
+
+
+def test_an_operator_repeats_and_marks_through_the_api(db):
+    define()
+    first = failed_at_post()
+    with api.as_a_host():
+        operator = api.Api("operator")
+        operator.post(f"/runs/{first.id}/mark", {"step": "psot", "note": "by hand"}, expect=404)
+        operator.post(f"/runs/{first.id}/mark", {"step": "load", "note": "by hand"}, expect=409)
+        latest = operator.post(f"/runs/{first.id}/mark", {"step": "post", "note": "by hand"})
+        for query, ran in [({"from_step": "post"}, "publish"), ({"all": "true"}, "post publish")]:
+            assert play(queries.get_run(latest["id"])) == ran
+            latest = operator.post(f"/runs/{latest['id']}/again", **query)
+        assert play(queries.get_run(latest["id"])) == "load side post publish"
