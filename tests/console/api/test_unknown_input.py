@@ -21,6 +21,7 @@ BODIES = {
     "act_on_jobs": {"action": "run", "jobs": ["job"]},
     "send_event": {"name": "file"},
     "approve_step": {"step": "signoff"},
+    "mark_step": {"step": "post", "note": "by hand"},
     "create_job": {"name": "new", "executor": "noop", "schedule": "manual"},
     "replace_job": {"version": 1, "executor": "noop", "schedule": "manual"},
     "update_job": {"version": 1},
