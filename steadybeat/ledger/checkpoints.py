@@ -6,9 +6,10 @@ from collections.abc import Collection
 
 from steadybeat.executors.checkpoints import CheckpointError
 from steadybeat.executors.history import Saved
-from steadybeat.ledger import queries, sql
+from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Checkpoint, Run, Stage, Step
+from steadybeat.ledger.on_demand import attempts
 from steadybeat.ledger.runs.claiming import Claim
 
 
@@ -42,9 +43,7 @@ def release(run_ids: Collection[uuid.UUID], limit: int) -> bool:
     """
     rows = list(Checkpoint.objects.filter(run_id__in=run_ids).values_list("id", "run_id")[:limit])
     for run in Run.objects.filter(pk__in={run_id for _, run_id in rows}).only("job_id", "scheduled_for", "series"):
-        of_slot = Run.objects.filter(job_id=run.job_id, scheduled_for=run.scheduled_for)
-        attempts = (of_slot if run.scheduled_for else queries.attempts_of(run)).values_list("id", flat=True)
-        if heir := max(set(attempts).difference(run_ids), default=None):
+        if heir := max(set(attempts.of(run).values_list("id", flat=True)).difference(run_ids), default=None):
             Checkpoint.objects.filter(run_id=run.id).update(run_id=heir)
     if rows:
         Checkpoint.objects.filter(pk__in=[row_id for row_id, _ in rows], run_id__in=run_ids).delete()

@@ -38,11 +38,11 @@ class PartFilter(Paging):
     status: Status | None = None
 
 
-class AcceptsEdits(Schema):
-    even_if_changed: bool = Field(False, description="Otherwise 409, if the job's executor or settings have changed.")
+EvenIfChanged = Annotated[bool, Field(description="Otherwise 409, if the job's executor or settings have changed.")]
 
 
-class AgainRequest(AcceptsEdits):
+class AgainRequest(Schema):
+    even_if_changed: EvenIfChanged = False
     from_step: Text | None = Field(None, description="Also repeat this step of a workflow, and all after it.")
     all: bool = Field(False, description="Also repeat all that succeeded.")
 
@@ -51,6 +51,7 @@ class MarkRequest(Input):
     step: Text
     status: Literal["succeeded"] = "succeeded"
     note: str = Field(min_length=1, max_length=marks.NOTE_LIMIT, description="Why. The audit trail keeps it.")
+    even_if_changed: EvenIfChanged = False
 
 
 class Answer(Input):
@@ -152,12 +153,14 @@ def run_again(request: AuthenticatedRequest, run_id: UUID, query: Query[AgainReq
 
 
 @routes.route("POST", "/runs/{run_id}/mark", Role.OPERATOR, RunDetail)
-def mark_step(request: AuthenticatedRequest, run_id: UUID, query: Query[AcceptsEdits], body: MarkRequest) -> Any:
+def mark_step(request: AuthenticatedRequest, run_id: UUID, body: MarkRequest) -> Any:
     """Count a workflow's step as succeeded. Answers with the run that goes on: this one, or else its next attempt."""
     run = lookups.run_by_id(run_id)
     with _repeating():
         actor = request.principal.actor
-        going_on = marks.mark_succeeded(run, body.step, actor=actor, note=body.note, **dict(query))
+        going_on = marks.mark_succeeded(
+            run, body.step, actor=actor, note=body.note, even_if_changed=body.even_if_changed
+        )
     return run_detail(going_on, going_on.job)
 
 

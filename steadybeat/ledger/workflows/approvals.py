@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.text import storable_text
-from steadybeat.ledger import queries
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Run, Step
+from steadybeat.ledger.on_demand import attempts
 from steadybeat.ledger.runs import finishing
 from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.workflows import graph
@@ -81,9 +81,7 @@ def _timed_out(step: Step) -> str:
 
 def _starters(workflow: Run) -> set[str]:
     """Of all its attempts, since a later one carries on the work of the earlier ones."""
-    of_slot = Run.objects.filter(job_id=workflow.job_id, scheduled_for=workflow.scheduled_for)
-    attempts = of_slot if workflow.scheduled_for else queries.attempts_of(workflow)
-    return {actor for actor in attempts.values_list("started_by", flat=True) if actor}
+    return {actor for actor in attempts.of(workflow).values_list("started_by", flat=True) if actor}
 
 
 def _person(actor: str) -> str:

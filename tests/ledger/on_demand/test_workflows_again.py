@@ -154,6 +154,14 @@ def test_marking_a_waiting_step_ends_it_and_an_approval_cannot_be_marked(db):
         mark(run, "post", " ")
 
 
+def test_a_step_that_polls_is_marked_between_two_polls(db):
+    define(more={"post": {"executor": "noop", "poll": "1m", "timeout": "1h"}})
+    play(run := engine.run_now(), post=Outcome(Status.SUCCEEDED, cause=Cause.POLLING))
+    assert engine.steps(run)["post"].stage == Stage.WAITING
+    mark(run, "post")
+    assert engine.step_statuses(run)["publish"] == "queued"
+
+
 def test_a_step_is_marked_only_in_the_latest_attempt(db):
     define()
     first = failed_at_post()
@@ -223,13 +231,26 @@ def test_pruning_spares_the_success_that_a_failed_wait_needs_next_time(clock):
 
 
 def test_deleting_a_running_workflow_leaves_nothing(clock):
-    define(more={"nap": {"sleep": "1h"}})
-    play(engine.run_now())
+    define(more={"nap": {"sleep": "1h"}, "unlock": {"executor": "noop", "after": "nap", "run_if": "always"}})
+    play(run := engine.run_now())
     operations.delete("job", actor="test")
     reaping.reap()
     prune_all(clock)
+    engine.execute(engine.steps(run)["unlock"])
+    prune_all(clock)
     assert nothing_is_left()
     assert not Job.objects.exists()
+
+
+def test_a_retired_workflow_finishes_and_is_not_repeated(db):
+    define()
+    run = engine.start_workflow(engine.run_now())
+    engine.retire("job")
+    for name in ("load", "side", "post"):
+        engine.execute(engine.steps(run)[name], Status.FAILED if name == "post" else Status.SUCCEEDED)
+    assert queries.get_run(run.id).status == "failed"
+    with pytest.raises(RefusedError, match="retired"):
+        again(run)
 
 
 def test_a_steps_job_has_no_name_to_act_on(db):
