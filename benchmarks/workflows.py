@@ -8,6 +8,7 @@ from benchmarks.report import Figure
 from benchmarks.rig import ROUNDS, cpu_seconds, percentile, rig, spawn_peer, vacuum
 from benchmarks.throughput import PEER_ENV, PEER_PREFETCH, start_peer_worker
 from steadybeat.ledger.models import Run
+from steadybeat.ledger.transaction import transaction
 from tests.support import engine
 from tests.support.waiting import wait_for
 
@@ -15,6 +16,7 @@ CHAIN = 100
 FAN = 1000
 """With its join."""
 WAITING = 10_000
+AT_ONCE = 50
 REPEATS = 4
 """On the same processes. The first warms them up, and does not count."""
 WATCH_SECONDS = 30
@@ -76,8 +78,10 @@ def add_waiting_workflows():
         first = wait if "sleep" in wait else wait | {"timeout": "1d"}
         graph = {"wait": first, "then": {"executor": "nothing", "after": ["wait"]}}
         engine.define(f"waiting-{number}", executor=None, steps=graph, overlap="allow")
-        for _ in range(WAITING // len(waits)):
-            engine.run_now(f"waiting-{number}")
+        for _ in range(WAITING // len(waits) // AT_ONCE):
+            with transaction():
+                for _ in range(AT_ONCE):
+                    engine.run_now(f"waiting-{number}")
     wait_for(lambda: Run.objects.filter(stage="waiting").count() == WAITING, timeout=600, interval=1)
     vacuum()
 
