@@ -117,9 +117,10 @@ def test_a_step_that_expires_fails_its_workflow(clock):
     assert (run.status, steps(run)["a"].status) == ("failed", "missed")
 
 
-def test_plain_steps_whose_outcome_nobody_will_report_fail_their_workflows_together(db):
+def test_plain_steps_whose_outcome_nobody_will_report_fail_their_workflows_together(clock):
     for _ in range(2):
         start(PAIR | {"a": {"executor": "celery:shop.sync"}}, overlap="allow")
+    clock.advance(seconds=1)
     sent = outbox.begin_sending([run for _, run in outbox.take_due()])
     plain_tasks.end_at_sending({run: plain_tasks.outcome_unknown(run) for run in sent})
     assert statuses() == ["failed"] * 2
