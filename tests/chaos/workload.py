@@ -47,11 +47,11 @@ def workflow(name, edition=0):
     return {"executor": None, "keep_runs": "all"} | WORKFLOWS[name] | {"steps": steps}
 
 
-FAN = [f"branch-{number}" for number in range(20)]
+FAN = [f"branch-{number}" for number in range(18)]
 """So wide that some of its steps get no message."""
 WORKFLOWS = {
     "diamond": {
-        "schedule": "delay 2s",
+        "schedule": "delay 3s",
         "retry": {"attempts": 2, "delay": 0.2},
         "steps": {
             "load": step(),
@@ -69,7 +69,7 @@ WORKFLOWS = {
         | {"join": step(*FAN, seconds=0), "last": step("join", seconds=0)},
     },
     "mended": {
-        "schedule": "*/4 * * * * ?",
+        "schedule": "*/5 * * * * ?",
         "overlap": "allow",
         "steps": {
             "load": step(locks=["gate"]),
@@ -79,7 +79,7 @@ WORKFLOWS = {
         },
     },
     "too-slow": {
-        "schedule": "delay 4s",
+        "schedule": "delay 3s",
         "timeout": 1,
         "steps": {
             "stuck": step(seconds=600, cancel_grace=0.1),
