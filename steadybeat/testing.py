@@ -222,6 +222,10 @@ class StartedWorkflow:
         """Repeat the steps and parts that did not succeed, as `steadybeat again` does with `--from` and `--all`."""
         self._driver.again(from_step, everything)
 
+    def mark(self, step: str, *, note: str = "marked by the test", output: Any = None) -> None:
+        """Count a step as succeeded and go on from there, as `steadybeat mark` does."""
+        self._driver.mark(step, note, output)
+
 
 @contextmanager
 def start_workflow(

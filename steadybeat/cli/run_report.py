@@ -79,7 +79,7 @@ def print_steps(steps: Sequence[Outline], now: datetime) -> None:
 
 def _step_remarks(step: Outline) -> str:
     attempt = f"attempt {step.attempt}" if step.attempt and step.attempt > 1 else ""
-    return "; ".join(filter(None, ["succeeded earlier" if step.is_carried else attempt, step.reason]))
+    return "; ".join(filter(None, [f"{step.status} earlier" if step.is_carried else attempt, step.reason]))
 
 
 def print_settings(settings: dict[str, Any] | None) -> None:

@@ -71,7 +71,7 @@ class Transcript:
         lines = _new_lines({run.id: told[run.id].last_line for run in runs if run.log_size != told[run.id].log_size})
         now = database.now()
         entries = [
-            (step.position, Entry(step.ended_at, logging.INFO, f"succeeded earlier, as run {step.run_id}", step.name))
+            (step.position, Entry(step.ended_at, logging.INFO, f"ended earlier, as run {step.run_id}", step.name))
             for step in steps.values()
             if step.is_carried and step.ended_at
         ]

@@ -160,7 +160,7 @@ class Step(Shape):
     started_at: Time | None
     finished_at: Time | None
     carried: Annotated[bool, Computed(lambda step: step.is_carried)] = Field(
-        description="It succeeded in an earlier attempt of the workflow, and is not repeated."
+        description="It keeps its run from an earlier attempt of the workflow, and is not repeated."
     )
 
 

@@ -125,7 +125,7 @@ class Migration(migrations.Migration):
                 (
                     "is_carried",
                     models.BooleanField(
-                        default=False, help_text="Its run succeeded in an earlier run of the workflow."
+                        default=False, help_text="It keeps its run from an earlier run of the workflow."
                     ),
                 ),
                 (

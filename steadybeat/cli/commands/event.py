@@ -1,10 +1,6 @@
-import os
-import sys
-
 import click
-from pydantic_core import from_json
 
-from steadybeat.cli import project
+from steadybeat.cli import json_option, project
 from steadybeat.cli.failures import Failure
 from steadybeat.cli.terminal import say
 
@@ -15,11 +11,7 @@ from steadybeat.cli.terminal import say
 @click.option("--key", default="", help="An idempotency key: a second event with this name and key is not stored.")
 def command(name: str, payload: str | None, key: str) -> None:
     """Send an event to the workflows that wait for it, now or later."""
-    text = sys.stdin.buffer.read() if payload == "-" else os.fsencode(payload or "")
-    try:
-        data = None if payload is None else from_json(text, allow_inf_nan=False)
-    except ValueError as error:
-        raise Failure(f"--payload is not JSON: {error}") from None
+    data = json_option.read("--payload", payload)
     project.open_ledger()
     from steadybeat.ledger.workflows import events
 

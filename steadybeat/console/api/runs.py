@@ -51,6 +51,7 @@ class MarkRequest(Input):
     step: Text
     status: Literal["succeeded"] = "succeeded"
     note: str = Field(min_length=1, max_length=marks.NOTE_LIMIT, description="Why. The audit trail keeps it.")
+    output: Any = Field(None, description="What later steps read as its output.")
     even_if_changed: EvenIfChanged = False
 
 
@@ -159,7 +160,7 @@ def mark_step(request: AuthenticatedRequest, run_id: UUID, body: MarkRequest) ->
     with _repeating():
         actor = request.principal.actor
         going_on = marks.mark_succeeded(
-            run, body.step, actor=actor, note=body.note, even_if_changed=body.even_if_changed
+            run, body.step, actor=actor, note=body.note, output=body.output, even_if_changed=body.even_if_changed
         )
     return run_detail(going_on, going_on.job)
 

@@ -15,6 +15,7 @@ from steadybeat.executors.text import suggestion
 
 _NAMES_LISTED = 10
 _NAMES_QUOTED = 5
+_SYNONYMS = dict.fromkeys(("depends_on", "needs", "requires", "upstream", "dependencies"), "after")
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ def problems_from(
 
 def key_hint(model: type[BaseModel], path: Sequence[int | str]) -> str:
     """A suffix for a message about an unknown key: the closest valid key, or else a list of the valid keys."""
-    return name_hint(str(path[-1]), _keys_at(model, path[:-1]), "keys")
+    keys = _keys_at(model, path[:-1])
+    synonym = _SYNONYMS.get(str(path[-1]), "")
+    return name_hint(synonym if synonym in keys else str(path[-1]), keys, "keys")
 
 
 def name_hint(unknown: str, known: Sequence[str], plural: str) -> str:

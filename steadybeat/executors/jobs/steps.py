@@ -53,6 +53,7 @@ class StepSpec(Wait, RunPolicy):
     after: Names = ()
     run_if: Annotated[RunIf, BeforeValidator(lowered)] = RunIf.SUCCEEDED
     optional: bool = False
+    repeat: bool = False
     intake: SkipJsonSchema[Intake] = Field(default=Intake(), repr=False)
     """Worked out on saving, and never written by hand. The worker that starts a workflow may lack its steps' code."""
 

@@ -42,6 +42,10 @@ class AnyStep(Builder):
         """Let the workflow go on, and succeed, even if this step fails."""
         return self._set(optional=True)
 
+    def repeat(self) -> Self:
+        """Run this step in every attempt of the workflow, even after a success. For steps that lock and unlock."""
+        return self._set(repeat=True)
+
     def _parent_name(self, parent: object) -> str:
         if isinstance(parent, str):
             return parent

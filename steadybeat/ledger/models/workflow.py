@@ -40,7 +40,7 @@ class Step(Row):
         db_constraint=False,
         help_text="Its latest attempt, once it has been released.",
     )
-    is_carried = models.BooleanField(default=False, help_text="Its run succeeded in an earlier run of the workflow.")
+    is_carried = models.BooleanField(default=False, help_text="It keeps its run from an earlier run of the workflow.")
     earlier_run = models.UUIDField(null=True, help_text="The run that it carries, or whose parts it takes over.")
     series = models.UUIDField(null=True, help_text="That of its attempts, also in earlier runs of the workflow.")
     attempts = models.IntegerField(default=0)

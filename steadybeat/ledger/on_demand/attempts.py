@@ -3,7 +3,7 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
@@ -25,6 +25,7 @@ class Request(TypedDict):
     marked_step: NotRequired[str]
     reason: NotRequired[str]
     """Who marked the step, and why."""
+    output: NotRequired[Any]
 
 
 def of(run: Run) -> QuerySet[Run]:

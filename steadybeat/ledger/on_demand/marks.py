@@ -1,6 +1,8 @@
 """Marks a step as succeeded, for when its work has been done in some other way."""
 
-from steadybeat.executors.outcome import REASON_LIMIT, Cause, Outcome, Status
+from typing import Any
+
+from steadybeat.executors.outcome import REASON_LIMIT, Cause, NotWholeError, Outcome, Status, whole_value
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger import queries
 from steadybeat.ledger.errors import RefusedError
@@ -13,11 +15,17 @@ from steadybeat.ledger.workflows import graph
 NOTE_LIMIT = 1000
 
 
-def mark_succeeded(workflow_run: Run, step_name: str, *, actor: str, note: str, even_if_changed: bool = False) -> Run:
+def mark_succeeded(
+    workflow_run: Run, step_name: str, *, actor: str, note: str, output: Any = None, even_if_changed: bool = False
+) -> Run:
     """Returns the workflow's run that goes on from the step: this one or, if it has ended, its next attempt."""
     note = storable_text(note).strip()
     if not 0 < len(note) <= NOTE_LIMIT:
         raise RefusedError(f"a mark needs a note that says why, of at most {NOTE_LIMIT:,} characters")
+    try:
+        output = whole_value(output)
+    except NotWholeError as problem:
+        raise RefusedError(f"the output {problem}") from None
     reason = " ".join(f"marked as succeeded by {actor}: {note}".split())[:REASON_LIMIT]
     workflow_run = reruns.workflow_or_self(workflow_run)
     workflow_id = workflow_run.id
@@ -33,13 +41,13 @@ def mark_succeeded(workflow_run: Run, step_name: str, *, actor: str, note: str, 
             txn.audit(actor, "marked", workflow_run.job, run=str(run.id), step=name, note=note)
 
         if workflow.is_finished:
-            request = attempts.Request(of=str(workflow.id), marked_step=step.name, reason=reason)
+            request = attempts.Request(of=str(workflow.id), marked_step=step.name, reason=reason, output=output)
             return reruns.repeat(workflow, request, actor=actor, even_if_changed=even_if_changed, on_start=audit)
         assert step.run_id
         with transaction() as txn:
             locked = txn.lock_run(step.job_id, step.run_id)
             if locked and locked[1].status == Status.QUEUED:  # Otherwise it has started or ended meanwhile.
-                finishing.finish(txn, *locked, Outcome(Status.SUCCEEDED, reason=reason, cause=Cause.MARKED))
+                finishing.finish(txn, *locked, Outcome(Status.SUCCEEDED, output, reason, cause=Cause.MARKED))
                 audit(txn, workflow)
                 break
     return queries.get_run(workflow_id)

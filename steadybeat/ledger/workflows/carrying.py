@@ -16,33 +16,50 @@ def continue_earlier_attempt(txn: Transaction, job: Job, workflow: Run, graph: S
         return
     repeated, marked = _asked_for(graph, attempts.requests_since(others, last))
     found = Step.objects.filter(workflow_id=last.id).select_related("run", "job")
-    columns = ("name", "series", "attempts", "earlier_run", "run__status", "job__executor")
+    columns = ("name", "series", "attempts", "earlier_run", "run__status", "run__cause", "job__executor")
     earlier = {step.name: step for step in found.only(*columns)}
     with_parts = Run.objects.filter(step_id__in=[step.id for step in earlier.values()], mapping__isnull=False)
     last_with_parts = dict(with_parts.order_by("attempt").values_list("step_id", "id"))
+    specs = job.policy.steps
+    repeated |= {name for name, spec in specs.items() if spec.repeat}
+    approved = [
+        step
+        for step in graph
+        if specs[step.name].approval and step.name not in repeated and _has_succeeded(earlier.get(step.name))
+    ]
     for step in graph:
         if not (before := earlier.get(step.name)):
             continue
         step.series = before.series
         step.attempts = before.attempts
         if step.name in marked:
-            mark = Outcome(Status.SUCCEEDED, reason=marked[step.name], cause=Cause.MARKED)
-            advancing.open_marked(txn, workflow, step, Job.objects.get(pk=step.job_id), mark)
+            advancing.open_marked(txn, workflow, step, Job.objects.get(pk=step.job_id), marked[step.name])
             step.is_carried = True
         elif step.name in repeated:
             continue
-        elif before.run and before.run.status == Status.SUCCEEDED:
+        elif _has_succeeded(before) or _was_approved_without(step, before, approved):
             step.is_carried = True
             step.run_id = before.run_id
             step.earlier_run = before.run_id
-        elif before.job.executor == job.policy.steps[step.name].executor:
+        elif before.job.executor == specs[step.name].executor:
             step.earlier_run = last_with_parts.get(before.id, before.earlier_run)
 
 
-def _asked_for(graph: Sequence[Step], requests: Sequence[attempts.Request]) -> tuple[set[str], dict[str, str]]:
-    """The steps to repeat whatever became of them, and the reason for each marked one."""
+def _has_succeeded(step: Step | None) -> bool:
+    return bool(step and step.run and step.run.status == Status.SUCCEEDED)
+
+
+def _was_approved_without(step: Step, before: Step, approved: Sequence[Step]) -> bool:
+    """If such a step ran now, later ones would use a result that the approver never saw."""
+    run = before.run
+    was_passed_over = run and (run.cause == Cause.CONDITION or (step.optional and run.status != Status.SKIPPED))
+    return bool(was_passed_over) and any(approval.has_ancestor(step.position) for approval in approved)
+
+
+def _asked_for(graph: Sequence[Step], requests: Sequence[attempts.Request]) -> tuple[set[str], dict[str, Outcome]]:
+    """The steps to repeat whatever became of them, and the outcome of each marked one."""
     repeated: set[str] = set()
-    marked: dict[str, str] = {}
+    marked: dict[str, Outcome] = {}
     for request in requests:
         first = next((step for step in graph if step.name == request.get("from_step")), None)
         for step in graph:
@@ -50,5 +67,5 @@ def _asked_for(graph: Sequence[Step], requests: Sequence[attempts.Request]) -> t
                 repeated.add(step.name)
                 marked.pop(step.name, None)
         if name := request.get("marked_step"):
-            marked[name] = request["reason"]
+            marked[name] = Outcome(Status.SUCCEEDED, request.get("output"), request["reason"], cause=Cause.MARKED)
     return repeated, marked

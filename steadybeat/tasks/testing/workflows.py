@@ -9,7 +9,7 @@ from steadybeat.executors.pools.future import DeadlockError
 from steadybeat.executors.runtime.in_process import RunResult
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.models import Job, Run, Stage, Trigger
-from steadybeat.ledger.on_demand import reruns
+from steadybeat.ledger.on_demand import marks, reruns
 from steadybeat.ledger.runs import creation, finishing
 from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.workflows import approvals, events, graph
@@ -98,6 +98,10 @@ class Driver:
 
     def again(self, from_step: str | None, everything: bool) -> None:
         self._run = reruns.run_again(self.latest(), actor=NAME, from_step=from_step, everything=everything)
+        self._go_on()
+
+    def mark(self, step: str, note: str, output: Any) -> None:
+        self._run = marks.mark_succeeded(self.latest(), step, actor=NAME, note=note, output=output)
         self._go_on()
 
     def _go_on(self) -> None:

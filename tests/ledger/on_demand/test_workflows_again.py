@@ -11,7 +11,7 @@ from steadybeat.ledger.on_demand import marks
 from steadybeat.ledger.runs import finishing, logs
 from steadybeat.ledger.slots import backfills
 from steadybeat.ledger.upkeep import pruning, reaping, sweeps
-from steadybeat.ledger.workflows import graph, starting
+from steadybeat.ledger.workflows import approvals, graph, starting
 from tests.support import api, engine
 from tests.support.commands import steadybeat as command
 from tests.support.repeats import again, prune_all
@@ -80,6 +80,40 @@ def test_again_repeats_what_did_not_succeed_and_what_is_asked_for_under_the_same
             (each.workflow_key, each.requested_at) for each in engine.steps(first).values()
         }
     assert list(Run.objects.order_by("id").values()[: len(old_rows)]) == old_rows
+
+
+def test_steps_with_repeat_run_in_every_attempt_and_other_clean_ups_are_named(db):
+    clean_up = {"executor": "noop", "after": "publish", "run_if": "always"}
+    define(more={"load": {"executor": "noop", "repeat": True}, "unlock": clean_up | {"repeat": True}, "tidy": clean_up})
+    play(first := engine.run_now(), publish=FAILED)
+    assert [line for line in command("again", first.id).output.splitlines() if "clean-up" in line] == [
+        'The clean-up "tidy" has succeeded, and will not run again. If it should, give it "repeat: true".'
+    ]
+    assert play(engine.runs()[1]) == "load publish unlock"
+
+
+def test_what_an_approver_did_without_is_repeated_only_with_the_approval(db):
+    steps = {
+        "adjust": {"executor": "noop", "optional": True},
+        "signoff": {"approval": "finance", "after": "adjust", "timeout": "1h"},
+        "publish": {"executor": "noop", "after": "signoff"},
+    }
+    engine.define(executor=None, steps=steps)
+    play(first := engine.run_now(), adjust=FAILED)
+    approvals.answer(first, "signoff", actor="ann", groups=None)
+    engine.execute(engine.steps(first)["publish"], Status.FAILED)
+    second = again(first)
+    assert (play(second), second.status) == ("publish", "succeeded")
+    third = again(second, from_step="adjust")
+    assert (play(third), engine.steps(third)["signoff"].cause) == ("adjust", "waiting-for-approval")
+
+
+def test_a_mark_can_give_the_output(db):
+    define()
+    first = failed_at_post()
+    command("mark", first.id, "post", "succeeded", "--note", "by hand", "--output", '{"rows": 3}')
+    play(second := engine.runs()[1])
+    assert engine.steps(second)["post"].output == {"rows": 3}
 
 
 def test_what_cannot_be_repeated_is_refused_with_the_remedy(db):

@@ -44,6 +44,8 @@ def look(job: Job, run: Run) -> Outcome | None:
     reason = f'waiting for the job "{name}" to succeed'
     if slot:
         reason += f" for {slot.astimezone(awaited.zone).isoformat(' ', 'seconds')}"
+    if slot and slot < awaited.created_at and not awaited.pruned_through:
+        reason += ", which was before that job existed; backfill that slot, or mark this step"
     if slot and awaited.pruned_through and slot <= awaited.pruned_through:
         if _success_was_pruned(awaited, slot):
             return Outcome(Status.SUCCEEDED)
