@@ -13,6 +13,7 @@ import click
 from steadybeat.cli.terminal import coloured, escaped, local_time, print_table, rough_duration, say
 from steadybeat.cli.transcript import Entry
 from steadybeat.ledger.models import Run, Stage, Status, Trigger
+from steadybeat.ledger.workflows import failed_items
 from steadybeat.ledger.workflows.graph import PENDING, Outline
 
 STEPS_SHOWN = 40
@@ -42,7 +43,7 @@ def remarks(run: Run, zone: ZoneInfo) -> list[str]:
         total = run.progress["total"]
         amount = f"{done:,}" if total is None else f"{done:,} of {total:,}"
         found.append(f"{amount} done {run.progress['message']}".strip())
-    return [*found, *part_counts(run), *filter(None, [run.reason])]
+    return [*found, *part_counts(run), *filter(None, [failed_items.reason_of(run)])]
 
 
 def part_counts(run: Run) -> list[str]:
@@ -104,4 +105,4 @@ def print_outcome(run: Run) -> None:
     if run.error and run.error != run.reason:
         say(run.error.rstrip())
     duration = f" after {took(run, run.finished_at)}" if run.started_at and run.finished_at else ""
-    click.echo(coloured(run.status) + duration + (f": {escaped(run.reason)}" if run.reason else ""))
+    click.echo(coloured(run.status) + duration + (f": {escaped(failed_items.reason_of(run))}" if run.reason else ""))

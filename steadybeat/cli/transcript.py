@@ -16,6 +16,7 @@ from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, LogLine, Run, Status, Step
 from steadybeat.ledger.on_demand import run_details
+from steadybeat.ledger.workflows import failed_items
 
 NOTABLE_WAIT = timedelta(seconds=2)
 """A step that is queued for less than this gets no line about it."""
@@ -139,7 +140,7 @@ def _ending(run: Run) -> str:
     if run.started_at and run.finished_at:
         text += f" after {rough_duration(run.finished_at - run.started_at)}"
     if run.reason:
-        text += f": {run.reason}"
+        text += f": {failed_items.reason_of(run)}"
     if run.status in FAILURES:
         text += f" (run {run.id}{', will retry' if run.retried else ''})"
     return text

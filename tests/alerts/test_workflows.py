@@ -14,6 +14,8 @@ from steadybeat.ledger.runs import finishing, parts
 from steadybeat.ledger.upkeep import reaping
 from tests.support import engine
 from tests.support.alerting import Sender, last_summary, raised
+from tests.support.commands import steadybeat
+from tests.support.console import Page, client_for
 from tests.support.engine import claim, execute, steps
 
 BODY = {"executor": "noop"}
@@ -38,6 +40,17 @@ def fail_items(run, items):
         outcome = SUCCESS if part.item == "fine" else Outcome.of_error("no ledger")
         parts.report_part(parts.claim_part(part.id, engine.claimant()), outcome, [], {}, None)
     execute(run, Status.FAILED, reason="4 of 5 parts failed")
+
+
+def test_commands_and_the_console_name_the_failed_items_as_the_alert_does(db):
+    run = start({"post": BODY})
+    post = steps(run)["post"]
+    fail_items(post, [137, {"password": "hunter2"}])
+    page = Page(client_for("viewer").get(f"/runs/{run.id}/"))
+    commands = [("runs", "job"), ("logs", "job"), ("logs", str(post.id))]
+    for text in [page.text, *(steadybeat(*command).stdout for command in commands)]:
+        assert "parts failed. Failed items: 137 (no ledger); {" in text
+        assert "hunter2" not in text
 
 
 @pytest.mark.every_database

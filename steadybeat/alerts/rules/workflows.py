@@ -1,6 +1,5 @@
 """A workflow's failed steps and waiting approvals. Their alerts are the workflow's: a step has no incident."""
 
-import json
 import shlex
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -11,20 +10,18 @@ from steadybeat.alerts.incidents import Event
 from steadybeat.alerts.models import Rule, StepCheck
 from steadybeat.alerts.rules import overdue
 from steadybeat.alerts.settings import rules_of
-from steadybeat.executors.jobs.redaction import mask_with_model
-from steadybeat.executors.outcome import FAILURES, UNFINISHED
+from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Step
+from steadybeat.ledger.models import Job, Run, Status, Step
 from steadybeat.ledger.runs import finishing
 from steadybeat.ledger.transaction import transaction
-from steadybeat.ledger.workflows import graph, results
+from steadybeat.ledger.workflows import failed_items, graph, results
 
 BATCH = 200
 TIME_TO_END = timedelta(seconds=5)
 """A workflow that ends this soon after a step has failed is reported only by its own end."""
 NAMED = 3
-ITEM_LENGTH = 80
 
 
 def on_step_finished(job: Job, run: Run, now: datetime) -> None:
@@ -64,15 +61,7 @@ def sweep() -> bool:
 
 def with_failed_step(event: Event, step_run: Run) -> Event:
     """Adds the link to a step's run and, if it has mapped parts, the first items that failed."""
-    event = event._replace(step_run_id=step_run.id)
-    if not (count := sum(level["failed"] for level in step_run.levels or ())):
-        return event
-    failed = Part.objects.filter(run_id=step_run.id, stage=Stage.DONE, status__in=FAILURES).order_by("id")
-    if not (parts := list(failed.values_list("item", "reason")[: min(count, NAMED)])):
-        return event
-    items = "; ".join(f"{_item_as_text(item)} ({_cut(reason, 2 * ITEM_LENGTH)})" for item, reason in parts)
-    more = f"; and {count - len(parts):,} more" if count > len(parts) else ""
-    return event._replace(summary=f"{event.summary}. Failed items: {items}{more}")
+    return event._replace(step_run_id=step_run.id, summary=failed_items.added_to(event.summary, step_run))
 
 
 def steps_under_way(workflow: Run) -> str:
@@ -115,11 +104,3 @@ def _check(job: Job, step: Step, run: Run, now: datetime) -> datetime | None:
     # The workflow's own end counts the failure.
     incidents.report(job, event, now, notify=rules.failed or run.retries >= rules.consecutive_failures)
     return None
-
-
-def _item_as_text(item: Any) -> str:
-    return _cut(json.dumps(mask_with_model(None, {"item": item})["item"], ensure_ascii=False), ITEM_LENGTH)
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 3]}..."

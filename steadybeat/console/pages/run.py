@@ -21,7 +21,7 @@ from steadybeat.ledger import operations, queries, revisions
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.models import Part, Run, Status
 from steadybeat.ledger.on_demand import reruns, run_details
-from steadybeat.ledger.workflows import graph
+from steadybeat.ledger.workflows import failed_items, graph
 
 LINES_AT_ONCE = 500
 ATTEMPTS_SHOWN = 20
@@ -40,6 +40,7 @@ def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
         "run": found,
         "job": found.job,
         "workflow": parent,
+        "reason": failed_items.reason_of(found),
         "attempts": _attempts(found),
         "page": page_of(request, parts, "id", PARTS_SHOWN) if found.levels else None,
         "status": status,

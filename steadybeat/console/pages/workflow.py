@@ -49,7 +49,9 @@ def of_run(request: PageRequest, run: Run) -> dict[str, Any]:
         )
 
     asking = [state.step for state in found if state.step and state.status == states.ASKING]
-    counts = {"done": wording.number(len(found) - (run.steps_left or 0)), "total": wording.number(len(found))}
+    # Not by `steps_left`, which includes a carried step until its parents have ended.
+    ended = sum(state.run.is_finished for state in found if state.run)
+    counts = {"done": wording.number(ended), "total": wording.number(len(found))}
     return {
         "drawing": drawing.draw(found, link_to, is_narrow=is_narrow(request)),
         "caption": _("%(done)s of %(total)s steps have ended") % counts if run.steps_left else "",

@@ -75,7 +75,6 @@ _WORDS = {
     "deleted": noop("Deleted"),
     "resumed": noop("Resumed"),
     "ran": noop("Ran by hand"),
-    "marked": noop("Marked as succeeded"),
     "backfilled": noop("Backfilled"),
     "unmuted": noop("Unmuted"),
     "resolved": noop("Resolved"),

@@ -10,6 +10,8 @@ Parents = Sequence[tuple[int, ...]]
 
 FAN_FROM = 6
 CHAIN_FROM = 8
+IN_FULL_UP_TO = 40
+"""In a graph of no more steps, each has a box with its details, and chains are not folded."""
 ALL_EDGES_UP_TO = 30
 """A graph of more steps is drawn without the edges that others imply."""
 
@@ -37,7 +39,8 @@ def fold(parents: Parents) -> tuple[list[Block], Parents]:
         chains[step] = chains.pop(before[0]) if len(before) == 1 and len(followers[before[0]]) == 1 else []
         chains[step].append(step)
     blocks = [Block(Kind.FAN, steps) for steps in alike.values() if len(steps) >= FAN_FROM]
-    blocks += [Block(Kind.CHAIN, steps) for steps in chains.values() if len(steps) >= CHAIN_FROM]
+    if len(parents) > IN_FULL_UP_TO:
+        blocks += [Block(Kind.CHAIN, steps) for steps in chains.values() if len(steps) >= CHAIN_FROM]
     folded = {step for block in blocks for step in block.steps}
     blocks += [Block(Kind.STEP, [step]) for step in range(len(parents)) if step not in folded]
     blocks.sort(key=lambda block: block.steps[0])

@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 from steadybeat.console.ui import wording
 from steadybeat.console.ui.tags import tone_and_icon
 from steadybeat.console.workflows import states as step_states
-from steadybeat.console.workflows.blocks import Kind
+from steadybeat.console.workflows.blocks import IN_FULL_UP_TO, Kind
 from steadybeat.console.workflows.layout import BOX_HEIGHT, LETTER_WIDTH, NAME_INSET, Frame, Rect, layout_of
 from steadybeat.console.workflows.states import UNRELEASED, StepState
 
@@ -26,6 +26,7 @@ class Drawing(NamedTuple):
     height: int
     shrinks: bool
     flow: str
+    is_in_full: bool
     content: SafeString
 
 
@@ -51,7 +52,10 @@ def draw(states: Sequence[StepState], link_to: Callable[[StepState], str], *, is
             pieces.append(_node(state, place, link, _description(state, states)))
         pieces.append("</g>")
     shrinks = layout.width <= _SHRINKS_UP_TO[is_narrow]
-    return Drawing(layout.width, layout.height, shrinks, "down" if is_narrow else "right", SafeString("".join(pieces)))
+    flow = "down" if is_narrow else "right"
+    return Drawing(
+        layout.width, layout.height, shrinks, flow, len(states) <= IN_FULL_UP_TO, SafeString("".join(pieces))
+    )
 
 
 def _frame(frame: Frame, members: list[StepState]) -> str:

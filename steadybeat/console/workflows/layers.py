@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from steadybeat.console.workflows.blocks import Parents, followers_of
 
-_LAYER_GAP = 40
+LAYER_GAP = 40
 _BOX_GAP = 14
 _MAX_LEAD = 160
 _SWEEPS = 3
@@ -61,7 +61,7 @@ def arrange(parents: Parents, sizes: Sequence[Point]) -> Layers:
         depths[box.layer] = max(depths[box.layer], size.along)
     starts = [0.0]
     for depth in depths:
-        starts.append(starts[-1] + depth + _LAYER_GAP)
+        starts.append(starts[-1] + depth + LAYER_GAP)
 
     def stretch(slot: _Slot, skip: float = 0) -> list[Point]:
         start = starts[slot.layer]
@@ -75,7 +75,7 @@ def arrange(parents: Parents, sizes: Sequence[Point]) -> Layers:
             routes[parent, follower] = [*stretch(box, sizes[parent].along), *between, stretch(end)[0]]
     corners = [Point(starts[box.layer], box.axis - box.lead) for box in boxes]
     breadth = max(slot.axis - slot.lead + slot.breadth for slot in slots)
-    return Layers(corners, routes, Point(starts[-1] - _LAYER_GAP, breadth))
+    return Layers(corners, routes, Point(starts[-1] - LAYER_GAP, breadth))
 
 
 def _ranks(parents: Parents, followers: list[list[int]]) -> list[int]:

@@ -1,17 +1,20 @@
-"""Where a graph's steps and edges go, in pixels. It flows to the right or, on a phone, downwards."""
+"""Where a graph's steps and edges go, in pixels. It flows to the right, in rows, or, on a phone, downwards."""
 
 import math
 from functools import lru_cache
 from typing import NamedTuple
 
 from steadybeat.console.workflows import layers
-from steadybeat.console.workflows.blocks import Block, Kind, fold
+from steadybeat.console.workflows.blocks import IN_FULL_UP_TO, Block, Kind, fold
 from steadybeat.console.workflows.layers import Point
+from steadybeat.console.workflows.wrapping import Rows
 
 LETTER_WIDTH = 8
-NAME_INSET = 36
+NAME_INSET = 42
 """The width in a box that its name cannot use."""
 _MARGIN = 12
+_ROW_LENGTH = 1000
+"""What fits on a laptop's screen."""
 BOX_HEIGHT = 68
 _BOXES_UP_TO = 40
 """Among more blocks, a step gets only a chip with its name, so that more of the graph is in view."""
@@ -52,27 +55,33 @@ class Layout(NamedTuple):
 def layout_of(parents: tuple[tuple[int, ...], ...], name_lengths: tuple[int, ...], is_narrow: bool) -> Layout:
     """Cached, since a page asks again every second."""
     blocks, block_parents = fold(parents)
-    has_boxes = len(blocks) <= _BOXES_UP_TO
+    is_in_full = len(parents) <= IN_FULL_UP_TO
+    has_boxes = {Kind.STEP: len(blocks) <= _BOXES_UP_TO, Kind.FAN: is_in_full, Kind.CHAIN: False}
     tables = [
-        _Table.of(block, max(name_lengths[step] for step in block.steps), is_narrow, has_boxes) for block in blocks
+        _Table.of(block, max(name_lengths[step] for step in block.steps), is_narrow, has_boxes[block.kind])
+        for block in blocks
     ]
+    sizes = [Point(*(table.size[::-1] if is_narrow else table.size)) for table in tables]
+    arranged = layers.arrange(block_parents, sizes)
+    rows = Rows(arranged, sizes, _ROW_LENGTH if is_in_full and not is_narrow else math.inf)
 
     def on_page(point: Point) -> tuple[int, int]:
         x, y = reversed(point) if is_narrow else point
         return round(x) + _MARGIN, round(y) + _MARGIN
 
     def path(route: list[Point]) -> str:
-        pieces = ["M{} {}".format(*on_page(route[0]))]
-        for start, end in zip(route[1::2], route[2::2], strict=True):
+        pieces = ["M{} {}".format(*on_page(rows.moved(route[0])))]
+        for leaving, arriving in zip(route[1::2], route[2::2], strict=True):
+            *corners, start = rows.way(leaving, arriving)
+            end = rows.moved(arriving)
+            pieces += ["L{} {}".format(*on_page(corner)) for corner in corners]
             middle = (start.along + end.along) / 2 - 3
             bend = (start, Point(middle, start.across), Point(middle, end.across), end)
             pieces.append("L{} {}C{} {} {} {} {} {}".format(*(value for point in bend for value in on_page(point))))
         return "".join(pieces) + ("m-4-5 4 5 4-5" if is_narrow else "m-5-4 5 4-5 4")
 
-    sizes = [Point(*(table.size[::-1] if is_narrow else table.size)) for table in tables]
-    arranged = layers.arrange(block_parents, sizes)
-    frames = [table.at(*on_page(corner)) for table, corner in zip(tables, arranged.corners, strict=True)]
-    width, height = on_page(arranged.size)
+    frames = [table.at(*on_page(rows.moved(corner))) for table, corner in zip(tables, arranged.corners, strict=True)]
+    width, height = on_page(rows.size)
     edges = {ends: path(route) for ends, route in arranged.routes.items()}
     return Layout(width + _MARGIN, height + _MARGIN, frames, edges)
 
@@ -89,16 +98,13 @@ class _Table(NamedTuple):
     @classmethod
     def of(cls, block: Block, longest_name: int, is_narrow: bool, has_boxes: bool) -> "_Table":
         width = min(NAME_INSET + LETTER_WIDTH * longest_name, 264)
+        width, height = (max(width, 142 if is_narrow else 164), BOX_HEIGHT) if has_boxes else (width, _CHIP_HEIGHT)
         if block.kind == Kind.STEP:
-            return (
-                cls(block, max(width, 146 if is_narrow else 164), cell_height=BOX_HEIGHT)
-                if has_boxes
-                else cls(block, width)
-            )
+            return cls(block, width, cell_height=height)
         gap = _LINK if block.kind == Kind.CHAIN else _CHIP_GAP
         widest = 290 if is_narrow else 940 if block.kind == Kind.CHAIN else 580
-        oblong = math.ceil(math.sqrt(len(block.steps) * 4 * _CHIP_HEIGHT / width))
-        return cls(block, width, max(min(oblong, (widest + gap) // (width + gap)), 1), gap)
+        oblong = math.ceil(math.sqrt(len(block.steps) * 4 * height / width))
+        return cls(block, width, max(min(oblong, (widest + gap) // (width + gap)), 1), gap, height)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -106,7 +112,7 @@ class _Table(NamedTuple):
             return self.cell_width, self.cell_height
         rows = math.ceil(len(self.block.steps) / self.columns)
         width = max(self.columns * (self.cell_width + self.gap) - self.gap, 200) + 2 * _PADDING
-        return width, _HEADING + rows * (_CHIP_HEIGHT + _CHIP_GAP) - _CHIP_GAP + _PADDING
+        return width, _HEADING + rows * (self.cell_height + _CHIP_GAP) - _CHIP_GAP + _PADDING
 
     def at(self, x: int, y: int) -> Frame:
         rect = Rect(x, y, *self.size)
@@ -116,7 +122,8 @@ class _Table(NamedTuple):
         for index in range(len(self.block.steps)):
             row, column = divmod(index, self.columns)
             left = x + _PADDING + column * (self.cell_width + self.gap)
-            places.append(Rect(left, y + _HEADING + row * (_CHIP_HEIGHT + _CHIP_GAP), self.cell_width, _CHIP_HEIGHT))
+            top = y + _HEADING + row * (self.cell_height + _CHIP_GAP)
+            places.append(Rect(left, top, self.cell_width, self.cell_height))
         linked = places[:-1] if self.block.kind == Kind.CHAIN else []
         links = "".join(f"M{each.x + each.width + 4} {each.y + each.height // 2 - 4}l4 4-4 4" for each in linked)
         return Frame(self.block, rect, places, links)

@@ -9,6 +9,7 @@ from tests.support.console import client_for
 
 def test_the_graph_follows_the_keyboard_and_keeps_its_focus_and_scroll(db):
     steps = {f"s{number}": {"executor": "noop", "after": [f"s{number - 1}"][:number]} for number in range(7)}
+    steps |= {f"last{number}": {"executor": "noop", "after": ["s6"]} for number in range(34)}  # Too many to wrap.
     engine.define(executor=None, steps=steps)
     run = engine.start_workflow(engine.run_now())
     session = client_for("viewer").cookies

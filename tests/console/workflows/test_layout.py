@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 from steadybeat.console.workflows.blocks import fold
-from steadybeat.console.workflows.layout import layout_of
+from steadybeat.console.workflows.layout import BOX_HEIGHT, layout_of
 
 
 def tangle(size, seed):
@@ -36,7 +36,15 @@ def test_each_step_has_a_place_of_its_own_after_its_parents(name, is_narrow):
     for step, before in enumerate(parents):
         end = frame_of[step].rect
         for start in {frame_of[parent].rect for parent in before} - {end}:
-            assert start.y + start.height < end.y if is_narrow else start.x + start.width < end.x
+            is_below = start.y + start.height < end.y
+            assert is_below if is_narrow else start.x + start.width < end.x or (is_below and len(parents) <= 40)
+
+
+@pytest.mark.parametrize("parents", [CHAIN[:8], CHAIN[:40], FAN[:30], tangle(29, 29)])
+def test_an_ordinary_workflow_has_every_step_in_full_within_a_laptops_width(parents):
+    layout = layout_of(parents, (8,) * len(parents), False)
+    assert {place.height for frame in layout.frames for place in frame.places} == {BOX_HEIGHT}
+    assert 700 < layout.width <= 1100
 
 
 @pytest.mark.parametrize("parents", [CHAIN, FAN])

@@ -77,6 +77,15 @@ def test_the_graph_says_how_each_step_is_and_leads_to_its_run(clock):
     assert "1 of 3 steps have ended" in page.text
 
 
+def test_the_count_of_ended_steps_agrees_with_the_list_after_again(db):
+    run = finish(start(CLOSE | {"unlock": {"after": "publish", "run_if": "always"}}), "load")
+    finish(finish(run, "post", status=Status.FAILED), "unlock")
+    client = client_for("operator")
+    page = show(client, repeat(client, run))
+    succeeded = sum(text.startswith("Succeeded") for text, _ in nodes(page).values())
+    assert f"{succeeded} of 4 steps have ended" in page.text
+
+
 def test_the_list_of_steps_is_filtered_and_paged(db):
     run = start({f"s{number}": {} for number in range(60)} | {"join": {"after": ["s0", "s59"]}})
     finish(run, "s55", status=Status.FAILED, reason="no ledger")
