@@ -22,7 +22,9 @@ up: $(VENV)/base.installed
 
 # Left to test-oldest and test-newest, which run these twice, and to chaos.
 ELSEWHERE := tests/hosts tests/acceptance/test_django_project.py tests/console/test_browser.py \
-	tests/tasks/broker/test_sentinel.py tests/tasks/worker/test_intake.py tests/chaos/test_sabotage.py
+	tests/tasks/broker/test_sentinel.py tests/tasks/worker/test_intake.py tests/chaos/test_sabotage.py \
+	tests/tasks/execution/test_isolation.py tests/tasks/execution/test_shared_loop.py tests/tasks/plain/test_attempts.py \
+	tests/tasks/worker/test_pool_processes.py tests/console/flower/test_flower.py
 
 # The tests mostly wait for processes, so four at once pay even on two cores.
 test: $(VENV)/dev.installed

@@ -20,6 +20,7 @@ AT_ONCE = 50
 REPEATS = 4
 """On the same processes. The first warms them up, and does not count."""
 WATCH_SECONDS = 30
+CALLER = f"import steadybeat\nfor _ in range({REPEATS}): steadybeat.enqueue('job').get(timeout=600)"
 
 
 def workflow_chain():
@@ -109,7 +110,10 @@ def _our_seconds(graph):
         cluster.start_beat()
         cluster.start_worker("--loglevel", "warning", concurrency=2)
         engine.define(executor=None, steps=graph)
-        runs = [run_to_its_end() for _ in range(REPEATS)]
+        # From a process that has the cluster's broker, as a user's has. Otherwise each run would wait for beat.
+        caller = cluster.spawn("-c", CALLER)
+        assert caller.wait() == 0, caller.log_path.read_text()
+        runs = engine.runs(status="succeeded")
     return statistics.median((run.finished_at - run.created_at).total_seconds() for run in runs[1:])
 
 

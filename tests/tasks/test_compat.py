@@ -31,6 +31,7 @@ PRIVATE_NAMES_OF_OTHERS = {
     ),
     "Django": "_base_manager _default_manager _meta _state",
     "pydantic, which takes no other attributes on a model": "_call",
+    "the builders of schedulers, which hide them from users": "_label _required_body",
     "urllib3": "_new_conn",
 }
 

@@ -11,7 +11,7 @@ from steadybeat.cli.checks import Finding
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError, flag_option, logs, mode, text_option, web
 from steadybeat.console.ui import links, static_files
-from steadybeat.executors.registry import registry
+from steadybeat.executors.registry import WORKFLOW, registry
 from steadybeat.ledger import nodes, smoke_test
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import definition
@@ -44,7 +44,7 @@ def options() -> Iterator[Finding]:
 def modules(app: Celery) -> Iterator[Finding]:
     compat.check()
     discovery.load_modules(app)
-    yield Finding("ok", f"{counted(len(registry.executors), 'executor')} loaded")
+    yield Finding("ok", f"{counted(len(registry.executors.keys() - {WORKFLOW}), 'executor')} loaded")
     try:
         flower.check()
     except ConfigError as error:  # Nothing else needs Flower.

@@ -78,7 +78,6 @@ class ActiveRun(RunnerHost):
     saw_stop = False
     """The body read `run.cancelled` and got True, so it may have returned early."""
     _progress: dict[str, Any] | None = None
-    _written_progress: dict[str, Any] | None = None
     _is_asked_to_stop = False
 
     def __init__(
@@ -98,6 +97,7 @@ class ActiveRun(RunnerHost):
         self._interruption = interruption
         self._lines: list[logs.Line] = []
         self._log_space_left = logs.LOG_LIMIT - run.log_size
+        self._written_progress: dict[str, Any] | None = None
         self._writing = threading.Lock()
         self._is_closed = False
         if run.timeout_at and run.started_at:

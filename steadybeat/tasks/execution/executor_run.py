@@ -128,7 +128,7 @@ def execute_and_record(
         # Stopping that run would then kill the subprocesses that this one left running.
         claimant = None if leftovers.has_subprocesses(active) else successor()
         # The main process reports for a process that has to exit, and only `report_run` can be passed to it.
-        reporter = report_run if active.needs_process_exit or not reporter else reporter
+        reporter = report_run if active.needs_process_exit or claim.run.step_id or not reporter else reporter
         report = partial(reporter, claim, outcome, lines, progress, claimant)
         if claim.job.is_workflow and outcome.status is Status.SUCCEEDED:
             report = partial(starting.start, claim, lines, claimant)
