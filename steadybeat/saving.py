@@ -87,6 +87,7 @@ class StepKeys(_RunKeys, total=False):
     after: Names | None
     run_if: Literal["succeeded", "failed", "always"] | None
     optional: bool | None
+    repeat: bool | None
 
 
 class JobKeys(_RunKeys, total=False):
