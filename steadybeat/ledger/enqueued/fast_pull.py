@@ -17,6 +17,7 @@ from steadybeat.ledger.models import Job, Run, Stage, Trigger
 from steadybeat.ledger.models.fields import decode_json
 from steadybeat.ledger.runs import claiming, logs, postgres_fast_path
 from steadybeat.ledger.runs.claiming import Claim, Claimant
+from steadybeat.ledger.runs.postgres_fast_path import assignments_of, changes_in_sql
 from steadybeat.ledger.runs.stages import Transition
 
 ALLOWED_POLICY_KEYS = postgres_fast_path.KEYS_WITH_TIMEOUT
@@ -61,14 +62,15 @@ def can_claim(job: Job, allowed_keys: frozenset[str] = ALLOWED_POLICY_KEYS) -> b
 
 def ending(clock: str) -> str:
     """The assignments that record a success, but for its output, progress and log."""
-    finish = _assignments(Transition.FINISH, clock, Status.SUCCEEDED)
+    finish = assignments_of(changes_in_sql(Transition.FINISH, clock, Status.SUCCEEDED))
     return f"{finish}, finished_at = {clock}, cause = '', reason = '', places = NULL"
 
 
 def claiming_at(clock: str, *, lease_ends: str, times_out: str) -> str:
     """The assignments of a claim. They take the parameters of `claim_params`."""
+    claim = assignments_of(changes_in_sql(Transition.CLAIM, lease_ends))
     return f"""
-        {_assignments(Transition.CLAIM, lease_ends)}, started_at = {clock}, timeout_at = {times_out}, line = NULL,
+        {claim}, started_at = {clock}, timeout_at = {times_out}, line = NULL,
         ready_at = CASE WHEN ready_at < {clock} THEN ready_at ELSE {clock} END, job_version = %(version)s,
         worker = %(worker)s, pid = %(pid)s, claim = %(token)s, task_id = COALESCE(%(task_id)s, id),
         queue = %(queue)s, sends = 1, sent_at = %(hinted_at)s
@@ -121,8 +123,3 @@ def claims_of(wanted: Wanted, rows: Iterable[Sequence[Any]], now: datetime) -> l
         run.__dict__ = own
         claims.append(Claim(job, run, now))
     return claims
-
-
-def _assignments(transition: Transition, due_at: str, final_status: Status | None = None) -> str:
-    changes = {column: f"'{value}'" for column, value in transition.changes(None, final_status).items()}
-    return ", ".join(f"{column} = {value}" for column, value in (changes | {"due_at": due_at}).items())

@@ -17,7 +17,7 @@ from steadybeat.ledger.follow_on import siblings
 from steadybeat.ledger.models import Job, Origin, Run, Stage, Step, Trigger
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.runs.claiming import Claim, Claimant
-from steadybeat.ledger.runs.postgres_fast_path import literal_of, others_have_defaults
+from steadybeat.ledger.runs.postgres_fast_path import assignments_of, changes_in_sql, literal_of, others_have_defaults
 from steadybeat.ledger.runs.stages import Transition
 
 _OF_STEPS = "step_id workflow_key requested_for in_job_counts"
@@ -82,7 +82,7 @@ def _statement(clock: str) -> str:
     job = jobs.name
     run = sql.table(Run).name
     step = sql.table(Step).name
-    claiming = _changes(Transition.CLAIM, "now + %(lease)s") | {
+    claiming = changes_in_sql(Transition.CLAIM, "now + %(lease)s") | {
         "started_at": "now",
         "timeout_at": "now + %(timeout)s::interval",
         "worker": "%(worker)s",
@@ -92,7 +92,7 @@ def _statement(clock: str) -> str:
         "queue": "%(own_queue)s",
         "job_version": "1",
     }
-    ending = _changes(Transition.FINISH, "now", Status.SUCCEEDED) | {"finished_at": "now", "output": "%(output)s"}
+    ending = changes_in_sql(Transition.FINISH, "now", Status.SUCCEEDED) | {"finished_at": "now", "output": "%(output)s"}
     new_run = _defaults_of_a_run() | claiming | {
         **dict.fromkeys(("id", "series"), "%(new_id)s"),
         **dict.fromkeys(("created_at", "ready_at"), "now"),
@@ -142,7 +142,7 @@ def _statement(clock: str) -> str:
             WHERE (deadline <= now) IS NOT TRUE AND NOT EXISTS (SELECT FROM follower WHERE is_special IS NOT FALSE)
         ),
         ended AS (
-            UPDATE {run} SET {_assignments(ending)}, progress = COALESCE(%(progress)s, progress)
+            UPDATE {run} SET {assignments_of(ending)}, progress = COALESCE(%(progress)s, progress)
             FROM go WHERE id = %(run)s
         ),
         counted AS (UPDATE {run} SET steps_left = steps_left - 1 WHERE id = (SELECT flow_id FROM this, go)),
@@ -168,7 +168,7 @@ def _statement(clock: str) -> str:
             LIMIT 1 FOR UPDATE SKIP LOCKED
         ),
         taken AS (
-            UPDATE {run} SET {_assignments(claiming)} FROM go
+            UPDATE {run} SET {assignments_of(claiming)} FROM go
             WHERE id = (SELECT sibling_id FROM sibling WHERE is_plain AND ({job_is_alike}))
             RETURNING {sql.table(Run).selection()[1]}
         )
@@ -176,15 +176,6 @@ def _statement(clock: str) -> str:
         FROM go LEFT JOIN (SELECT * FROM opened UNION ALL SELECT * FROM taken) claimed ON TRUE
             LEFT JOIN {job} ON {job}.id = claimed.job_id
     """
-
-
-def _changes(transition: Transition, due_at: str, status: Status | None = None) -> dict[str, str]:
-    """Columns and their SQL."""
-    return {column: f"'{value}'" for column, value in transition.changes(None, status).items()} | {"due_at": due_at}
-
-
-def _assignments(changes: dict[str, str]) -> str:
-    return ", ".join(f"{column} = {value}" for column, value in changes.items())
 
 
 def _defaults_of_a_run() -> dict[str, str]:

@@ -199,6 +199,16 @@ def others_have_defaults(model: type[Row], also_allowed: str = "") -> str:
     return f"({' AND '.join(conditions)}) IS TRUE"  # Otherwise the planner may take the index of one of them.
 
 
+def changes_in_sql(transition: Transition, due_at: str, final_status: Status | None = None) -> dict[str, str]:
+    """The columns that a transition writes, each with the SQL of its value."""
+    changes = transition.changes(None, final_status)
+    return {column: f"'{value}'" for column, value in changes.items()} | {"due_at": due_at}
+
+
+def assignments_of(changes: dict[str, str]) -> str:
+    return ", ".join(f"{column} = {value}" for column, value in changes.items())
+
+
 def literal_of(default: object) -> str:
     return str(default) if isinstance(default, int) else f"'{default}'"
 
