@@ -126,7 +126,7 @@ def _latest_slot(job: Job, time: datetime) -> datetime | None:
 
 def _success_was_pruned(job: Job, slot: datetime) -> bool:
     """For a slot up to `pruned_through`. Each slot had a record, so if only successes are gone, it was one."""
-    if slot == job.pruned_through:
+    if slot == job.pruned_through and not job.is_workflow:  # A workflow's failures move that mark too.
         return True
     if job.policy.keep_for or job.follows or slot < job.anchor:
         return False

@@ -123,6 +123,18 @@ def test_pruning_spares_what_a_run_needs_and_a_pruned_slot_counts_only_if_it_mus
     assert "pruned history" in step(start(scheduled_for=at("03:00")), "other").reason
 
 
+def test_the_pruned_slot_of_a_workflow_that_failed_is_no_success(clock):
+    clock.set("00:30")
+    engine.define(schedule="@hourly", executor=None, steps={"only": {"executor": "noop"}}, keep_for="10m")
+    define(wait=FEED)
+    clock.set("01:00")
+    [slot] = engine.tick()
+    engine.execute(engine.steps(engine.start_workflow(slot))["only"], Status.FAILED)
+    prune(clock)
+    assert (engine.runs(), engine.job().pruned_through) == ([], at("01:00"))
+    assert "pruned history" in step(start(scheduled_for=at("01:00"))).reason
+
+
 @pytest.mark.parametrize(
     ("schedule", "latest"),
     [
