@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from steadybeat.ledger import queries
+from steadybeat.ledger import queries, sql
 from steadybeat.ledger.limits import needs
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Work
 from steadybeat.ledger.runs import gate, places
@@ -17,9 +17,11 @@ def count_running_work(txn: Transaction, jobs: list[Job]) -> None:
         if job.retired_at or not (has_limits or job.policy.runs_side_by_side):
             continue
         needs_places = "TRUE" if has_limits else "key_digest IS NOT NULL"
-        for run in txn.lock(
-            Run, f"status = %s AND job_id = %s AND {needs_places} ORDER BY id", [Status.RUNNING, job.pk]
-        ):
+        is_running = f"status = '{Status.RUNNING}' AND job_id = %s AND {needs_places}"
+        # Found without a lock. MySQL may choose an index that leads through rows which a caller's transaction holds.
+        found = sql.fetch(f"SELECT id FROM {Run._meta.db_table} WHERE {is_running}", [job.pk])
+        locked = txn.lock_all(Run, [run_id for (run_id,) in found]) if found else []
+        for run in [run for run in locked if run.status == Status.RUNNING]:
             as_started = run.job_as_started(job)
             of_body = needs.of_body(as_started, run)
             # A run that waits for its parts goes on covering them with a lock that has more places now.
