@@ -22,6 +22,7 @@ django.setup()
 
 from steadybeat.executors.loading import register_executors  # noqa: E402
 from steadybeat.tasks import run_job  # noqa: E402
+from steadybeat.tasks.enqueuing import targets  # noqa: E402
 from tests.support import databases, engine, executors  # noqa: E402
 from tests.support.clock import Clock  # noqa: E402
 from tests.support.cluster import STACKS, Cluster  # noqa: E402
@@ -86,6 +87,8 @@ def migrated_databases(tmp_path_factory):
 def db(vendor, migrated_databases, monkeypatch):
     # The poller's thread would keep its connection to an earlier test's database.
     monkeypatch.setattr(run_job, "_poller", run_job._RunPoller())
+    # With a set clock, an earlier test's job may have the same id, version and time of creation.
+    monkeypatch.setattr(targets, "_known_jobs", {})
     url = migrated_databases(vendor)
     databases.connect_to(url)
     databases.clear()
