@@ -18,6 +18,9 @@ from tests.support.waiting import AMPLE_SECONDS, wait_for
 
 POLICY = {"retry": {"attempts": 2, "delay": 0}, "cancel_grace": 1}
 CROWD = 20
+BACKGROUND_THREADS = 8
+"""Three lanes of upkeep, the notes, the ledger's calls, the watch on the database, the probes, and the real thread that
+renews leases whenever the greenlets stall. Each may hold a connection, however many runs there are."""
 TERMINATE = "import sys; from steadybeat.celery import app; app.control.revoke(sys.argv[1:], terminate=True)"
 
 
@@ -58,7 +61,7 @@ def test_runs_execute_once_and_apart_and_can_be_stopped(cluster, pool, command):
     start("command", "command", shell="echo said by the shell")
     overrunning = pool == "gevent" and start("overrunning", "celery:green.overrunning", {})  # eventlet has no limits.
     wait_for(lambda: len(cluster.witnessed()) == CROWD + len(awaiting) + len(probes))
-    assert connections_to("postgres", worker) <= connection_pool.MAX_CONNECTIONS + 6
+    assert connections_to("postgres", worker) <= connection_pool.MAX_CONNECTIONS + BACKGROUND_THREADS
 
     for run in (*awaiting, probes["cancelled"], crowd[0]):
         operations.cancel(run.id, actor="test")
