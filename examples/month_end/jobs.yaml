@@ -12,4 +12,4 @@ jobs:
       post:    {executor: post-entries, after: [import]}
       signoff: {approval: finance, after: [post], timeout: 8h}
       publish: {executor: publish-report, after: [signoff]}
-      unlock:  {executor: unlock-month, after: [publish], run_if: always, repeat: true}
+      unlock:  {executor: unlock-month, after: [publish], run_if: always}

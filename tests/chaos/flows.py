@@ -70,6 +70,9 @@ def repeats(evidence):
 
 
 def _was_asked_for(evidence, success, repeat):
+    flow = evidence.run_by_id.get(repeat.workflow)
+    if flow and repeat.job in evidence.job_by_name[flow.job].clean_ups:
+        return any(run.job != repeat.job for run in evidence.steps_of[flow.id])
     return any(
         repeat.job in each.steps and each.slot == repeat.slot and success.created <= each.at <= repeat.created
         for each in evidence.requests
@@ -108,8 +111,11 @@ def results(evidence):
         elif flow.status == "failed" and not (undone or any(run.is_unrun for run in own)):
             yield RESULT, f"{flow} ({flow.reason}), though every step had succeeded"
         has_trouble = evidence.was_stopped(flow) or any(run.status in ("failed", "lost", "cancelled") for run in own)
+        clean_ups = evidence.job_by_name[flow.job].clean_ups
+        if own and (left_out := set(clean_ups) - {run.job for run in own}):
+            yield RESULT, f"{flow} ran steps, but not {', '.join(sorted(left_out))}"
         for run in own:
-            if run.is_unrun and (not has_trouble or run.job in evidence.job_by_name[flow.job].clean_ups):
+            if run.is_unrun and (not has_trouble or run.job in clean_ups):
                 yield RESULT, f"{run} ({run.reason}) should have run"
 
 

@@ -2,7 +2,6 @@ import click
 
 from steadybeat.cli import project, repeats
 from steadybeat.cli.failures import Failure
-from steadybeat.cli.terminal import say
 
 
 @click.command()
@@ -25,6 +24,4 @@ def command(run_id: str, from_step: str | None, everything: bool, even_if_change
         repeat = reruns.run_again(
             run, actor=project.actor(), from_step=from_step, everything=everything, even_if_changed=even_if_changed
         )
-    for name in () if everything else reruns.clean_ups_not_repeated(reruns.workflow_or_self(run), from_step):
-        say(f'The clean-up "{name}" has succeeded, and will not run again. If it should, give it "repeat: true".')
     repeats.report(repeat, asked_at, wait=wait)

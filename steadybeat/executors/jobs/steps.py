@@ -53,7 +53,8 @@ class StepSpec(Wait, RunPolicy):
     after: Names = ()
     run_if: Annotated[RunIf, BeforeValidator(lowered)] = RunIf.SUCCEEDED
     optional: bool = False
-    repeat: bool = False
+    repeat: bool | None = None
+    """Whether a later attempt repeats its success. None: only a clean-up's or a failure handler's, after new work."""
     intake: SkipJsonSchema[Intake] = Field(default=Intake(), repr=False)
     """Worked out on saving, and never written by hand. The worker that starts a workflow may lack its steps' code."""
 

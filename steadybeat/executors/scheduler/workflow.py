@@ -42,9 +42,9 @@ class AnyStep(Builder):
         """Let the workflow go on, and succeed, even if this step fails."""
         return self._set(optional=True)
 
-    def repeat(self) -> Self:
-        """Run this step in every attempt of the workflow, even after a success. For steps that lock and unlock."""
-        return self._set(repeat=True)
+    def repeat(self, always: bool = True) -> Self:
+        """Run this step in every attempt of the workflow, even after a success. With False, never, even a clean-up."""
+        return self._set(repeat=always)
 
     def _parent_name(self, parent: object) -> str:
         if isinstance(parent, str):

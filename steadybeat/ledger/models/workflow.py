@@ -55,4 +55,8 @@ class Step(Row):
         ]
 
     def has_ancestor(self, position: int) -> bool:
-        return bool(int(self.ancestors, 16) >> position & 1)
+        return self.has_ancestor_among(1 << position)
+
+    def has_ancestor_among(self, positions: int) -> bool:
+        """Takes one bit for each position."""
+        return bool(int(self.ancestors, 16) & positions)

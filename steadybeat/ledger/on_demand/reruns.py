@@ -9,11 +9,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from django import db
-from django.db.models import F, Max, Q
+from django.db.models import Max, Q
 from django.utils.translation import gettext_noop
 
 from steadybeat.executors.jobs import parameters
-from steadybeat.executors.jobs.steps import RunIf
 from steadybeat.executors.outcome import UNFINISHED, Cause
 from steadybeat.executors.text import storable_text, suggestion
 from steadybeat.ledger import operations, queries, revisions, signals
@@ -118,21 +117,6 @@ def _present_job(run: Run) -> Job:
     if run.job.deleted:
         raise NotFoundError(f"the job of run {run.id} was deleted")
     return queries.get_job(run.job.name)
-
-
-def clean_ups_not_repeated(run: Run, from_step: str | None) -> list[str]:
-    """The steps with `run_if: always` that the next attempt would carry, although steps before them have to run."""
-    steps = list(Step.objects.filter(workflow_id=run.id).annotate(outcome=F("run__status")).order_by("position"))
-    failed = [step for step in steps if step.fails_workflow]
-    first = [step for step in steps if step.name == from_step]
-    asked_for = {name for name, spec in run.job.policy.steps.items() if spec.repeat} | {from_step}
-    return [
-        step.name
-        for step in steps
-        if step.run_if == RunIf.ALWAYS and step.outcome == Status.SUCCEEDED and step.name not in asked_for
-        if any(step.has_ancestor(each.position) for each in failed)
-        if not any(step.has_ancestor(each.position) for each in first)
-    ]
 
 
 def _request(run: Run, from_step: str | None, everything: bool) -> Request | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from steadybeat.executors.jobs.steps import RunIf
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger.models import Job, Run, Step
 from steadybeat.ledger.on_demand import attempts
@@ -27,22 +28,33 @@ def continue_earlier_attempt(txn: Transaction, job: Job, workflow: Run, graph: S
         for step in graph
         if specs[step.name].approval and step.name not in repeated and _has_succeeded(earlier.get(step.name))
     ]
+    anew = 0  # One bit for each step that may run in this attempt.
     for step in graph:
-        if not (before := earlier.get(step.name)):
-            continue
-        step.series = before.series
-        step.attempts = before.attempts
-        if step.name in marked:
-            advancing.open_marked(txn, workflow, step, Job.objects.get(pk=step.job_id), marked[step.name])
-            step.is_carried = True
-        elif step.name in repeated:
-            continue
-        elif _has_succeeded(before) or _was_approved_without(step, before, approved):
-            step.is_carried = True
-            step.run_id = before.run_id
-            step.earlier_run = before.run_id
-        elif before.job.executor == specs[step.name].executor:
-            step.earlier_run = last_with_parts.get(before.id, before.earlier_run)
+        before = earlier.get(step.name)
+        # A clean-up or a failure's handler has dealt only with the work that came before it.
+        is_handler = step.run_if != RunIf.SUCCEEDED and specs[step.name].repeat is None
+        if is_handler and _has_succeeded(before) and step.has_ancestor_among(anew):
+            repeated.add(step.name)
+        if before:
+            step.series = before.series
+            step.attempts = before.attempts
+            if step.name in marked:
+                advancing.open_marked(txn, workflow, step, Job.objects.get(pk=step.job_id), marked[step.name])
+                step.is_carried = True
+            elif step.name not in repeated:
+                if _has_succeeded(before) or _was_approved_without(step, before, approved):
+                    step.is_carried = True
+                    step.run_id = before.run_id
+                    step.earlier_run = before.run_id
+                elif before.job.executor == specs[step.name].executor:
+                    step.earlier_run = last_with_parts.get(before.id, before.earlier_run)
+        if not (step.is_carried or _was_not_needed(before)):
+            anew |= 1 << step.position
+
+
+def _was_not_needed(step: Step | None) -> bool:
+    """Such a step runs this time only if one before it does."""
+    return bool(step and step.run and step.run.cause == Cause.NOT_NEEDED)
 
 
 def _has_succeeded(step: Step | None) -> bool:

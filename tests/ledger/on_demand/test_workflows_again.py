@@ -82,14 +82,29 @@ def test_again_repeats_what_did_not_succeed_and_what_is_asked_for_under_the_same
     assert list(Run.objects.order_by("id").values()[: len(old_rows)]) == old_rows
 
 
-def test_steps_with_repeat_run_in_every_attempt_and_other_clean_ups_are_named(db):
-    clean_up = {"executor": "noop", "after": "publish", "run_if": "always"}
-    define(more={"load": {"executor": "noop", "repeat": True}, "unlock": clean_up | {"repeat": True}, "tidy": clean_up})
-    play(first := engine.run_now(), publish=FAILED)
-    assert [line for line in command("again", first.id).output.splitlines() if "clean-up" in line] == [
-        'The clean-up "tidy" has succeeded, and will not run again. If it should, give it "repeat: true".'
-    ]
-    assert play(engine.runs()[1]) == "load publish unlock"
+def after_publish(run_if, **keys):
+    return {"executor": "noop", "after": "publish", "run_if": run_if} | keys
+
+
+def test_each_attempt_is_cleaned_up_after_unless_the_step_declines(db):
+    handlers = {"undo": after_publish("failed"), "unlock": after_publish("always")}
+    once = {"tell": after_publish("always", repeat=False), "report": {"executor": "noop", "after": "unlock"}}
+    define(more=handlers | once)
+    assert play(first := engine.run_now(), load=FAILED) == "load side undo unlock tell report"
+    assert play(second := again(first), post=FAILED) == "load post undo unlock"
+    assert (play(third := again(second)), third.status) == ("post publish unlock", "succeeded")
+
+
+def test_a_clean_up_is_carried_if_nothing_before_it_runs_again(db):
+    define(more={"undo": after_publish("failed"), "unlock": {"executor": "noop", "after": "undo", "run_if": "always"}})
+    assert play(first := engine.run_now(), side=FAILED) == "load side post publish unlock"
+    assert play(again(first)) == "side"
+
+
+def test_a_step_with_repeat_runs_in_every_attempt_and_is_cleaned_up_after(db):
+    define(more={"load": {"executor": "noop", "repeat": True}, "unlock": after_publish("always")})
+    play(first := engine.run_now(), side=FAILED)
+    assert play(again(first)) == "load side unlock"
 
 
 def test_what_an_approver_did_without_is_repeated_only_with_the_approval(db):
