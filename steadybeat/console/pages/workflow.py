@@ -108,7 +108,10 @@ def mark(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
         notices.add_refusal(request, RefusedError(error))
         return redirect(request, "run", run_id)
     note = request.POST.get("note", "")
-    context = {"run": workflow, "job": workflow.job, "step": step, "note": note}
+    output = request.POST.get("output", "")
+    is_confirmed = request.POST.get("version") == str(workflow.job.version)
+    context = {"run": workflow, "job": workflow.job, "step": step, "note": note, "output": output}
+    context["has_changed"] = is_confirmed  # So that a typing mistake does not lose the confirmation.
     if request.method != "POST":
         return render(request, "workflows/mark", context)
     try:
@@ -117,10 +120,13 @@ def mark(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
             step.name,
             actor=request.principal.actor,
             note=note,
-            even_if_changed=request.POST.get("version") == str(workflow.job.version),
+            output=marks.parse_output(output) if output.strip() else None,
+            even_if_changed=is_confirmed,
         )
     except reruns.JobChangedError:
         return render(request, "workflows/mark", context | {"has_changed": True}, status=409)
+    except marks.InvalidOutputError as error:
+        return render(request, "workflows/mark", context | {"output_error": _(str(error))}, status=400)
     except (RefusedError, InvalidJobError) as error:
         return render(request, "workflows/mark", context | {"error": _(str(error))}, status=400)
     notices.add(request, _("Marked “%(step)s” as succeeded.") % {"step": step.name})

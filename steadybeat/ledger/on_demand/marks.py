@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic_core import from_json
+
 from steadybeat.executors.outcome import REASON_LIMIT, Cause, NotWholeError, Outcome, Status, whole_value
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger import queries
@@ -15,6 +17,17 @@ from steadybeat.ledger.workflows import graph
 NOTE_LIMIT = 1000
 
 
+class InvalidOutputError(RefusedError):
+    """What was given as a step's output is not JSON, or cannot be stored whole."""
+
+
+def parse_output(text: str | bytes) -> Any:
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidOutputError(f"the output is not JSON: {error}") from None
+
+
 def mark_succeeded(
     workflow_run: Run, step_name: str, *, actor: str, note: str, output: Any = None, even_if_changed: bool = False
 ) -> Run:
@@ -25,7 +38,7 @@ def mark_succeeded(
     try:
         output = whole_value(output)
     except NotWholeError as problem:
-        raise RefusedError(f"the output {problem}") from None
+        raise InvalidOutputError(f"the output {problem}") from None
     reason = " ".join(f"marked as succeeded by {actor}: {note}".split())[:REASON_LIMIT]
     workflow_run = reruns.workflow_or_self(workflow_run)
     workflow_id = workflow_run.id

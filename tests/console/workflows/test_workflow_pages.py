@@ -152,14 +152,41 @@ def test_marking_needs_a_note_and_lets_the_workflow_go_on(db):
     assert "by hand" in Page(client.get("/activity/")).text
 
 
+@pytest.mark.parametrize(("typed", "output"), [('{\r\n"rows": "é"}', {"rows": "é"}), ("0", 0), (" \r\n", None)])
+def test_a_marked_step_has_the_output_that_was_typed(db, typed, output):
+    run = start(CLOSE)
+    client_for("operator").post(f"/runs/{run.id}/mark/?step=load", {"note": "by hand", "output": typed})
+    load = engine.steps(run)["load"]
+    assert (load.status, load.output) == ("succeeded", output)
+
+
+def test_a_bad_output_marks_nothing_and_loses_nothing_typed(db):
+    run = failed_close()
+    client = client_for("operator")
+    for typed, error in (
+        ("\r\n{rows: 3}", "is not JSON: key must be a string at line 2 column 2"),
+        ("NaN", "is not JSON"),
+        (f"</textarea>{MARKUP}", "is not JSON"),
+        (f'"{"x" * 300_000}"', "over the limit of 256 KB"),
+    ):
+        form = {"note": "by hand", "output": typed}
+        page = Page(client.post(f"/runs/{run.id}/mark/?step=post", form), 400)
+        assert (page.marked_fields(), error in page.text) == ({"output"}, True)
+        assert page.form["note"] == "by hand"
+        assert page.form["output"].replace("\r", "") == typed.replace("\r", "")
+    assert len(engine.runs("close")) == 1
+
+
 def test_marking_asks_first_if_the_job_has_changed(db):
     run = failed_close()
     define(CLOSE | {"load": {"executor": "probe"}}, settings={"gate": "bank"})
     client = client_for("operator")
     address = f"/runs/{run.id}/mark/?step=post"
-    page = Page(client.post(address, {"note": "by hand"}), 409)
-    assert len(engine.runs("close")) == 1
+    page = Page(client.post(address, {"note": "by hand", "output": "[3]"}), 409)
+    mistyped = Page(client.post(address, page.form | {"output": "[3"}), 400)
+    assert (mistyped.form["version"], len(engine.runs("close"))) == (page.form["version"], 1)
     assert (client.post(address, page.form).status_code, len(engine.runs("close"))) == (302, 2)
+    assert engine.steps(engine.start_workflow(engine.runs("close")[-1]))["post"].output == [3]
 
 
 def test_a_run_whose_parts_are_kept_says_that_only_the_failed_ones_are_repeated(db):
