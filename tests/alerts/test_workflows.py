@@ -9,6 +9,7 @@ from steadybeat.alerts.models import Alert, Incident, StepCheck
 from steadybeat.executors.outcome import SUCCESS, Outcome, Status
 from steadybeat.executors.runtime.polling import judged
 from steadybeat.ledger import operations
+from steadybeat.ledger.db import database
 from steadybeat.ledger.on_demand import reruns
 from steadybeat.ledger.runs import finishing, parts
 from steadybeat.ledger.upkeep import reaping
@@ -79,6 +80,21 @@ def test_a_failure_is_one_incident_with_the_step_and_its_items_until_again_succe
 
 
 @pytest.mark.every_database
+def test_the_success_of_an_earlier_slot_is_no_recovery(clock):
+    engine.define(executor=None, steps={"post": BODY})
+    january, december = (database.now() - timedelta(days=days) for days in (1, 32))
+
+    def close(month, status):
+        run = engine.start_workflow(operations.run_now("job", actor="test", scheduled_for=month))
+        execute(steps(run)["post"], status)
+        clock.advance(minutes=2)
+        return raised()
+
+    assert close(january, Status.FAILED) == close(december, Status.FAILED) == ["failed"]
+    assert close(december, Status.SUCCEEDED) == ["failed"]
+    assert close(january, Status.SUCCEEDED) == ["failed", "recovered"]
+
+
 def test_a_failed_step_alerts_at_once_although_another_branch_waits(clock):
     run = start({"post": BODY, "other": BODY, "nap": NAP})
     fail(run, "post")
