@@ -6,8 +6,8 @@ Each such transaction inserts a `CountDelta`. Whoever next has the job locked fo
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from steadybeat.ledger import retention, signals, sql
-from steadybeat.ledger.models import CountDelta, Job, Run, Status
+from steadybeat.ledger import queries, retention, signals, sql
+from steadybeat.ledger.models import CountDelta, Job, Run, Stage, Status
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.workflows.waits import wakeups
 
@@ -43,9 +43,16 @@ def add_deltas(txn: Transaction, job: Job) -> None:
         success = max((delta for delta in deltas if delta.succeeded), key=lambda delta: delta.at)
         job.last_success_at = max(success.at, job.last_success_at or success.at)
         job.failure_streak = 0
-        if job.is_followed:  # These runs were claimed just as the first step began to wait for the job.
-            wakeups.for_subject(txn, wakeups.JOB + job.name)
+        if job.is_followed:
+            _announce_successes(txn, job, deltas)
         txn.send_signal(signals.successes_counted, job, run_id=success.run_id, count=succeeded)
+
+
+def _announce_successes(txn: Transaction, job: Job, deltas: Sequence[CountDelta]) -> None:
+    """These runs were claimed just as something began to follow the job, and so have ended without its lock."""
+    ended = queries.enqueued(job.pk, Stage.DONE).filter(due_at__in={delta.at for delta in deltas})
+    for run in ended.filter(status=Status.SUCCEEDED, in_job_counts=False):
+        wakeups.for_success(txn, job, run)
 
 
 def update_jobs(job_ids: Collection[int]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger import sql
-from steadybeat.ledger.enqueued import admission
+from steadybeat.ledger.enqueued import admission, counts
 from steadybeat.ledger.models import Job, Trigger, Wakeup
 from steadybeat.ledger.models.run import time_of_id
 from steadybeat.ledger.runs import creation, finishing
@@ -86,5 +86,6 @@ def _watch(txn: Transaction, names: Collection[str]) -> None:
         if not job.is_followed:
             if not admission.needs_job_lock(job):
                 admission.count_admitted(txn, job)  # Enqueued runs that are under way must end with their job locked.
+            counts.add_deltas(txn, job)  # Earlier successes are not to be followed.
             job.is_followed = True
             wakeups.for_subject(txn, wakeups.JOB + job.name)

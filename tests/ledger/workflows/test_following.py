@@ -5,6 +5,8 @@ import pytest
 import steadybeat
 from steadybeat.executors.outcome import SUCCESS, Status
 from steadybeat.ledger import operations
+from steadybeat.ledger.enqueued import admission
+from steadybeat.ledger.enqueued.pulling import Ended
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.runs import postgres_fast_path
 from steadybeat.ledger.workflows import following
@@ -51,6 +53,18 @@ def test_enqueued_runs_are_followed_even_if_they_began_before_the_follower_exist
     engine.drain()
     assert sorted(run.follows["run"] for run in engine.runs("next")) == [str(run.id) for run in engine.runs()]
     assert engine.job().unfinished == 0
+
+
+@pytest.mark.every_database
+def test_an_enqueued_run_that_is_claimed_while_its_follower_is_saved_is_followed(db, monkeypatch):
+    engine.define(overlap="allow")
+    steadybeat.enqueue_many("job", [{}] * 3)
+    earlier, *under_way = engine.pull(3)
+    engine.puller().exchange([Ended(earlier, SUCCESS)], None)
+    monkeypatch.setattr(admission, "count_admitted", lambda *_: None)  # The claims have not been committed yet.
+    follow(overlap="allow")
+    engine.end_pulled(under_way)
+    assert sorted(run.follows["run"] for run in engine.runs("next")) == [str(each.run.id) for each in under_way]
 
 
 def test_a_workflow_is_followed_and_a_retry_keeps_what_it_follows(db):
