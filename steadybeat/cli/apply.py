@@ -1,6 +1,7 @@
 """Applies job files to the ledger in one transaction, and prints the changes."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Any
 
 import click
 
+from steadybeat.access import groups
 from steadybeat.cli import project
 from steadybeat.cli.terminal import coloured, escaped
-from steadybeat.executors.jobs.files import read_job_files
+from steadybeat.executors.jobs.files import JobFile, read_job_files
 from steadybeat.executors.jobs.steps import StepSpec
 from steadybeat.ledger import queries
 from steadybeat.ledger.jobs import definition, from_files
@@ -39,7 +41,18 @@ def apply_files(
         files, actor=project.actor(), pruning=pruning, owner=owner, dry_run=dry_run, modules=modules
     )
     _print_changes(applied.changes, dry_run=dry_run)
-    return applied.warnings
+    return applied.warnings + _unknown_group_warnings(files)
+
+
+def _unknown_group_warnings(files: Sequence[JobFile]) -> list[str]:
+    approvers = {
+        step.approval for file in files for spec in file.specs for step in spec.steps.values() if step.approval
+    }
+    return [
+        f'an approval names the group "{name}", which does not exist yet; '
+        f"create it with: steadybeat user add-to-group USER {shlex.quote(name)}"
+        for name in groups.unknown(approvers)
+    ]
 
 
 def _stored_settings(name: str) -> Any:

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from django.contrib.auth.models import Group
 from django.core import checks
 from django.core.management import CommandError, call_command
 from django.db import OperationalError
@@ -67,6 +68,14 @@ def test_apply_shows_changes_and_is_repeatable():
 
 
 @pytest.mark.every_database
+def test_apply_warns_of_an_approval_by_an_unknown_group():
+    steps = {name: {"approval": name, "timeout": "1h"} for name in ("finance", "robots", "finanse")}
+    Path("jobs.yaml").write_text(json.dumps({"jobs": [{"name": "close", "schedule": "manual", "steps": steps}]}))
+    Group.objects.create(name="finance")
+    steadybeat("token", "create", "bot", "--group", "robots")
+    assert re.findall('the group "(.*?)"', steadybeat("apply", "jobs.yaml").stderr) == ["finanse"]
+
+
 def test_apply_saves_nothing_unless_every_file_is_valid():
     engine.define("coded", origin=Origin.CODE)
     files = write("a.yaml", fine="manual"), write("b.yaml", bad="61 * * * *", past="at 2001-01-01", coded="@daily")
