@@ -10,6 +10,11 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AlterField(
+            model_name="job",
+            name="pruned_through",
+            field=models.DateTimeField(help_text="The latest pruned slot of a success, or of a workflow.", null=True),
+        ),
         migrations.CreateModel(
             name="Checkpoint",
             fields=[

@@ -95,7 +95,7 @@ class Job(Row):
 
     finished_kept = models.BigIntegerField(default=0)
     prune_at = models.DateTimeField(null=True)
-    pruned_through = models.DateTimeField(null=True, help_text="The latest slot of a success that was pruned.")
+    pruned_through = models.DateTimeField(null=True, help_text="The latest pruned slot of a success, or of a workflow.")
 
     class Meta(Row.Meta):
         indexes = [
