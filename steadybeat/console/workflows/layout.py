@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from steadybeat.console.workflows import layers
-from steadybeat.console.workflows.blocks import IN_FULL_UP_TO, Block, Kind, fold
+from steadybeat.console.workflows.blocks import IN_FULL_UP_TO, Block, Kind, Parents, fold
 from steadybeat.console.workflows.layers import Point
 from steadybeat.console.workflows.wrapping import Rows
 
@@ -18,6 +18,7 @@ _ROW_LENGTH = 1000
 BOX_HEIGHT = 68
 _BOXES_UP_TO = 40
 """Among more blocks, a step gets only a chip with its name, so that more of the graph is in view."""
+_WIDEST_BOX = 264
 _CHIP_HEIGHT = 26
 _CHIP_GAP = 5
 _LINK = 14
@@ -57,8 +58,9 @@ def layout_of(parents: tuple[tuple[int, ...], ...], name_lengths: tuple[int, ...
     blocks, block_parents = fold(parents)
     is_in_full = len(parents) <= IN_FULL_UP_TO
     has_boxes = {Kind.STEP: len(blocks) <= _BOXES_UP_TO, Kind.FAN: is_in_full, Kind.CHAIN: False}
+    narrowest = _narrowest_box(parents, is_narrow)
     tables = [
-        _Table.of(block, max(name_lengths[step] for step in block.steps), is_narrow, has_boxes[block.kind])
+        _Table.of(block, max(name_lengths[step] for step in block.steps), is_narrow, has_boxes[block.kind], narrowest)
         for block in blocks
     ]
     sizes = [Point(*(table.size[::-1] if is_narrow else table.size)) for table in tables]
@@ -86,6 +88,14 @@ def layout_of(parents: tuple[tuple[int, ...], ...], name_lengths: tuple[int, ...
     return Layout(width + _MARGIN, height + _MARGIN, frames, edges)
 
 
+def _narrowest_box(parents: Parents, is_narrow: bool) -> int:
+    """On a phone, two boxes must fit side by side, unless all steps are in one line."""
+    if not is_narrow:
+        return 164
+    is_one_line = all(step - 1 in parents[step] for step in range(1, len(parents)))
+    return _WIDEST_BOX if is_one_line else 142
+
+
 class _Table(NamedTuple):
     """A block's steps in rows."""
 
@@ -96,9 +106,9 @@ class _Table(NamedTuple):
     cell_height: int = _CHIP_HEIGHT
 
     @classmethod
-    def of(cls, block: Block, longest_name: int, is_narrow: bool, has_boxes: bool) -> "_Table":
-        width = min(NAME_INSET + LETTER_WIDTH * longest_name, 264)
-        width, height = (max(width, 142 if is_narrow else 164), BOX_HEIGHT) if has_boxes else (width, _CHIP_HEIGHT)
+    def of(cls, block: Block, longest_name: int, is_narrow: bool, has_boxes: bool, narrowest: int) -> "_Table":
+        width = min(NAME_INSET + LETTER_WIDTH * longest_name, _WIDEST_BOX)
+        width, height = (max(width, narrowest), BOX_HEIGHT) if has_boxes else (width, _CHIP_HEIGHT)
         if block.kind == Kind.STEP:
             return cls(block, width, cell_height=height)
         gap = _LINK if block.kind == Kind.CHAIN else _CHIP_GAP

@@ -53,6 +53,12 @@ def test_200_steps_in_a_row_or_side_by_side_need_no_scrolling_sideways(parents):
     assert layout_of(parents, (8,) * 200, True).width <= 360
 
 
+def test_a_phone_has_wide_boxes_unless_steps_are_side_by_side():
+    line, fork = (layout_of(parents, (8,) * 3, True) for parents in (CHAIN[:3], FAN[:3]))
+    assert line.frames[0].rect.width > 250
+    assert max(line.width, fork.width) <= 360
+
+
 def test_only_a_large_graph_loses_the_edges_that_others_imply():
     diamond = ((), (0,), (0, 1))
     assert fold(diamond)[1] == list(diamond)
