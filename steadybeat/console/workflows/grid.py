@@ -11,7 +11,7 @@ from steadybeat.console import lookups
 from steadybeat.console.ui import wording
 from steadybeat.console.ui.guards import PageRequest
 from steadybeat.console.ui.links import run_urls
-from steadybeat.console.ui.paging import Page, page_of_list, parameter
+from steadybeat.console.ui.paging import PAGE_SIZE, Page, page_of_list, parameter
 from steadybeat.console.ui.rendering import is_narrow
 from steadybeat.console.ui.tags import step_status, tone_and_icon
 from steadybeat.executors.outcome import FAILURES
@@ -50,6 +50,7 @@ class Grid(NamedTuple):
     status: str
     failed_count: int
     """How many steps have failed in any of these runs."""
+    has_failed_first: bool
 
 
 def grid_of(request: PageRequest, job: Job, defined: list[str]) -> Grid | None:
@@ -65,6 +66,10 @@ def grid_of(request: PageRequest, job: Job, defined: list[str]) -> Grid | None:
     names = [*defined, *sorted(removed)]
     failed = [name for name in names if failures.get(name)]
     chosen = Status.FAILED if parameter(request, "status") == Status.FAILED else ""
+    # Otherwise a failed run could have a first page of nothing but successes.
+    has_failed_first = not chosen and any(failures.get(name) for name in names[PAGE_SIZE:])
+    if has_failed_first:
+        names.sort(key=lambda name: not failures.get(name))
     page = page_of_list(request, failed if chosen else names)
 
     url_of = run_urls(request)
@@ -84,7 +89,7 @@ def grid_of(request: PageRequest, job: Job, defined: list[str]) -> Grid | None:
             url_of(run_id or workflow_id), tone, "carried" if is_carried else icon, title, is_faint
         )
     rows = [Row(name, name in removed, [(run.id, cells.get((run.id, name))) for run in runs]) for name in page.rows]
-    return Grid(columns, rows, page, chosen, len(failed))
+    return Grid(columns, rows, page, chosen, len(failed), has_failed_first)
 
 
 def _columns(request: PageRequest, runs: list[Run]) -> list[Column]:

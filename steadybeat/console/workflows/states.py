@@ -100,6 +100,8 @@ def _state(step: Step, steps: list[Step], now: datetime) -> StepState:
 def _progress(run: Run) -> tuple[str, float | None]:
     if run.levels:
         done, failed, total = (sum(level[key] for level in run.levels) for key in ("succeeded", "failed", "total"))
+        if failed and run.status == Status.FAILED:
+            return "", None  # A box has room for one count, and the reason has that of the failed parts.
         counts = {"done": wording.number(done), "total": wording.number(total)}
         text = ngettext("%(done)s of %(total)s part", "%(done)s of %(total)s parts", total) % counts
         return text, None if run.is_finished else (done + failed) / max(total, 1)

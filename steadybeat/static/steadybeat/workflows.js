@@ -1,6 +1,6 @@
 "use strict";
 
-// A workflow's graph. It builds on console.js.
+// A workflow's graph and grid. It builds on console.js.
 
 // The server draws the graph downwards for a phone.
 const narrow = matchMedia("(max-width: 760px)");
@@ -13,15 +13,15 @@ function centreOf(element) {
   return [x + width / 2, y + height / 2];
 }
 
-// The graph is one stop for Tab. An arrow key moves to the nearest step in its direction.
+// The graph and the grid are one stop for Tab each. An arrow key moves to the nearest link in its direction.
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 on("keydown", (event) => {
-  const from = event.target.closest?.(".node");
+  const from = event.target.closest?.(".canvas a, .step-grid a");
   if (!from || !DIRECTIONS[event.key] || event.altKey || event.metaKey) return;
   event.preventDefault();
   const [right, down] = DIRECTIONS[event.key];
   const [fromX, fromY] = centreOf(from);
-  const ahead = all(".node").flatMap((node) => {
+  const ahead = [...from.closest(".canvas, .step-grid").querySelectorAll("a")].flatMap((node) => {
     const [x, y] = centreOf(node);
     const forward = (x - fromX) * right + (y - fromY) * down;
     const sideways = Math.abs((x - fromX) * down + (y - fromY) * right);
@@ -41,4 +41,9 @@ function showUrgentStep() {
   canvas.scrollBy(x - middleX, y - middleY);
 }
 on("htmx:afterRequest", showUrgentStep);
+on("change", ({ target }) => {
+  if (target.id !== "whole-graph") return;
+  shownAs = undefined; // Fitting the graph has lost its scroll position.
+  showUrgentStep();
+});
 showUrgentStep();

@@ -249,6 +249,31 @@ def test_the_grid_copes_with_steps_that_came_and_went(clock):
     assert cells(Page(client.get(f"/jobs/{job.pk}/?status=failed"))) == [("post", "Failed", "0ms")]
 
 
+def test_a_large_workflow_shows_a_late_failure_first_and_its_graph_can_be_fitted(db):
+    run = finish(start({f"s{number}": {} for number in range(51)}), "s50", status=Status.FAILED)
+    client = client_for("viewer")
+    page = Page(client.get(f"/jobs/{run.job_id}/"))
+    assert [cell[0] for cell in cells(page)[:3]] == ["s50", "s0", "s1"]
+    assert re.search("failed come first.*Fit to view", page.text)
+    assert cells(Page(client.get(f"/jobs/{run.job_id}/?after=50"))) == [("s49", "Queued")]
+
+
+def test_the_grid_is_one_stop_for_tab_at_its_newest_run(db):
+    failed_close()
+    run = failed_close()
+    page = Page(client_for("viewer").get(f"/jobs/{run.job_id}/"))
+    links = re.findall("<a [^>]*>", page.html.partition('class="step-grid"')[2].partition("</table>")[0])
+    [stop] = [link for link in links if 'tabindex="-1"' not in link]
+    assert f"/runs/{run.id}/" in stop
+    assert not re.search("failed come first|Fit to view", page.text)
+
+
+def test_a_step_whose_parts_failed_counts_them_once(db):
+    run = finish(start(CLOSE), "load", status=Status.FAILED, reason="1 of 2 parts failed")
+    Run.objects.filter(trigger="step").update(levels=[{"name": "tenant", "total": 2, "succeeded": 1, "failed": 1}])
+    assert nodes(show(client_for("viewer"), run))["load"][0].endswith("| 1 of 2 parts failed")
+
+
 def test_the_number_of_queries_does_not_grow_with_steps_or_runs(db):
     client = client_for("admin")
 
