@@ -1,9 +1,6 @@
-import os
-import sys
-
 import click
 
-from steadybeat.cli import project, repeats
+from steadybeat.cli import json_option, project, repeats
 from steadybeat.cli.terminal import say
 
 
@@ -16,14 +13,12 @@ from steadybeat.cli.terminal import say
 @repeats.options
 def command(run_id: str, step: str, note: str, output: str | None, even_if_changed: bool, wait: bool) -> None:
     """Count a workflow's step as succeeded, and go on from there."""
+    data = json_option.read("--output", output)
     project.load_modules_if_possible(project.open_ledger())
     from steadybeat.ledger import queries
     from steadybeat.ledger.db import database
     from steadybeat.ledger.on_demand import marks, reruns
 
-    data = None
-    if output is not None:
-        data = marks.parse_output(sys.stdin.buffer.read() if output == "-" else os.fsencode(output))
     run = reruns.workflow_or_self(queries.get_run(run_id))
     asked_at = database.now()
     with repeats.explaining_edits():

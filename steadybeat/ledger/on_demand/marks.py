@@ -21,7 +21,7 @@ class InvalidOutputError(RefusedError):
     """What was given as a step's output is not JSON, or cannot be stored whole."""
 
 
-def parse_output(text: str | bytes) -> Any:
+def parse_output(text: str) -> Any:
     try:
         return from_json(text, allow_inf_nan=False)
     except ValueError as error:
@@ -46,6 +46,8 @@ def mark_succeeded(
         workflow = queries.get_run(workflow_id)
         step = graph.step_named(workflow, step_name)
         if step.run and step.run.cause == Cause.MARKED:
+            if output is not None and output != step.run.output:
+                raise RefusedError(f'the step "{step.name}" has been marked already, with another output')
             return workflow
         if why := why_not(workflow, step):
             raise RefusedError(why)

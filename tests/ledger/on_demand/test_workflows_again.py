@@ -129,6 +129,8 @@ def test_a_mark_can_give_the_output(db):
     command("mark", first.id, "post", "succeeded", "--note", "by hand", "--output", '{"rows": 3}')
     play(second := engine.runs()[1])
     assert engine.steps(second)["post"].output == {"rows": 3}
+    with pytest.raises(RefusedError, match="marked already, with another output"):
+        marks.mark_succeeded(second, "post", actor="ann", note="by hand", output={"rows": 4})
 
 
 def test_what_cannot_be_repeated_is_refused_with_the_remedy(db):
