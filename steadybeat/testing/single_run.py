@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from steadybeat.executors.context import key_of_slot
 from steadybeat.executors.contract import NO_HOOKS, Executor
 from steadybeat.executors.history import GivenHistory, Saved
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime import in_process
 from steadybeat.executors.runtime.in_process import RunResult

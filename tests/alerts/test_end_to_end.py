@@ -10,7 +10,7 @@ from django.apps import apps
 
 from steadybeat.alerts import queries
 from steadybeat.alerts.models import Alert, Delivery
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.ledger import operations
 from steadybeat.ledger.jobs import saving
 from steadybeat.ledger.models import Origin

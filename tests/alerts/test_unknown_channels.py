@@ -4,7 +4,7 @@ import pytest
 
 from steadybeat.alerts.models import Incident
 from steadybeat.console.editing.form import JobForm
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.ledger import nodes
 from steadybeat.ledger.jobs import channel_names
 from steadybeat.ledger.models import Job, Node, NodeKind, Origin

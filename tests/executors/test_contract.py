@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BaseModel, SecretStr
 from steadybeat import Executor
 from steadybeat.executors import loading
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.outcome import OUTPUT_LIMIT
 from steadybeat.executors.registry import LoadError, Registry, registry
 from tests.support.bodies_in_process import Notes, execute

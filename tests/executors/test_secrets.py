@@ -5,7 +5,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from steadybeat import Executor
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.testing import run_executor
 from tests.support.bodies_in_process import execute
 

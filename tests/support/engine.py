@@ -1,6 +1,6 @@
 """Plays beat and worker by hand, one ledger call at a time."""
 
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import nodes, operations, queries
 from steadybeat.ledger.db import database

@@ -17,7 +17,8 @@ from steadybeat.console.api.routing import Routes
 from steadybeat.console.executors import load_executors
 from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
-from steadybeat.executors.jobs.spec import JobSpec, parse_job
+from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.jobs.workflows import secrecy
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import models, operations, queries, shapes

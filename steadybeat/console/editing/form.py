@@ -17,7 +17,7 @@ from steadybeat.executors.jobs.files import typed_definition
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.schema import long_form
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.jobs.workflows import secrecy
 from steadybeat.executors.registry import WORKFLOW
 from steadybeat.ledger.bridge import policies

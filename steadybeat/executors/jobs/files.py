@@ -13,8 +13,9 @@ from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.redaction import unrestored_fields, with_stored_secrets, with_stored_values
 from steadybeat.executors.jobs.schema import NULLS, shape_of
-from steadybeat.executors.jobs.spec import JobSpec, parse_job
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.jobs.steps import STEP_LIMIT, StepSpec
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.jobs.workflows import intake
 from steadybeat.executors.jobs.yaml_parser import Bare, Document, RepeatedKey, YamlError, read_documents
 from steadybeat.executors.registry import WORKFLOW

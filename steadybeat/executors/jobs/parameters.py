@@ -13,7 +13,8 @@ from steadybeat.executors.jobs import steps
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.redaction import mask_with_model
 from steadybeat.executors.jobs.schema import Shape, shape_of
-from steadybeat.executors.jobs.spec import JobSpec, settings_problems, storable_settings
+from steadybeat.executors.jobs.spec import JobSpec, storable_settings
+from steadybeat.executors.jobs.validation.parsing import settings_problems
 from steadybeat.executors.jobs.workflows import secrecy, sharing
 from steadybeat.executors.jobs.yaml_parser import Bare, YamlError, read_documents
 from steadybeat.executors.registry import CELERY_PREFIX, registry

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from steadybeat.executors.history import GivenHistory
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.spec import JobSpec, parse_job, timing_problem
+from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.jobs.validation.parsing import parse_job, timing_problem
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.registry import LoadError, registry
 from steadybeat.executors.runtime import in_process

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from steadybeat.executors.jobs import per_process
 from steadybeat.executors.jobs.policy import Overlap, Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem, problems_from
-from steadybeat.executors.jobs.spec import policy_problems
+from steadybeat.executors.jobs.validation.parsing import policy_problems
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger import signals
 from steadybeat.ledger.errors import RefusedError, StaleEditError

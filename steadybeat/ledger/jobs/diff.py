@@ -7,7 +7,8 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
-from steadybeat.executors.jobs.spec import JobSpec, timing_problem
+from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.jobs.validation.parsing import timing_problem
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.jobs.channel_names import KnownChannels

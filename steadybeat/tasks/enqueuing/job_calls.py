@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 
 from steadybeat.executors.contract import Executor
-from steadybeat.executors.jobs.spec import JobSpec, parse_job
+from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import CELERY_PREFIX, LoadError, django_task_path, registry
 from steadybeat.executors.scheduler.bodies import settings_from
 from steadybeat.executors.text import storable_text

@@ -8,7 +8,7 @@ from django.db.transaction import on_commit
 from steadybeat.executors.contract import Executor, class_path
 from steadybeat.executors.jobs.parameters import Parameters
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import CELERY_PREFIX, django_task_path, registry
 from steadybeat.executors.scheduler.task import Task
 from steadybeat.executors.scheduler.workflow import Workflow

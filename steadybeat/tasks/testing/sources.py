@@ -10,7 +10,8 @@ from steadybeat.executors import loading
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.files import read_job_files
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.spec import JobSpec, parse_job
+from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.executors.scheduler.scheduler import Scheduler
 from steadybeat.executors.scheduler.service import configured

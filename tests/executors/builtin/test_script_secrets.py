@@ -5,7 +5,7 @@ import pytest
 from steadybeat.executors import builtin
 from steadybeat.executors.builtin import Command
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.loading import register_executors
 from tests.support.bodies_in_process import execute
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr
 from steadybeat import Executor
 from steadybeat.executors.jobs.export import WITHHELD, job_as_yaml
 from steadybeat.executors.jobs.files import SIZE_LIMIT, read_job_files
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import registry
 
 

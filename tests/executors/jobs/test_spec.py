@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from steadybeat import Executor
 from steadybeat.executors.jobs.export import job_as_yaml
 from steadybeat.executors.jobs.files import read_job_files
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import registry
 
 JOB = {"name": "job", "executor": "sync", "schedule": "manual"}

@@ -12,7 +12,8 @@ from steadybeat.executors.jobs.export import job_as_yaml
 from steadybeat.executors.jobs.files import read_job_files
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.jobs.schema import schema_of
-from steadybeat.executors.jobs.spec import JobSpec, parse_job
+from steadybeat.executors.jobs.spec import JobSpec
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import registry
 
 

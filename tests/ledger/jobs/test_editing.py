@@ -3,7 +3,7 @@
 import pytest
 
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import NotFoundError, RefusedError, StaleEditError
 from steadybeat.ledger.jobs import saving

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from steadybeat.cli.commands import up
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.ledger.jobs import saving
 from steadybeat.ledger.models import Job, Origin
 from tests.support.commands import job_file, steadybeat

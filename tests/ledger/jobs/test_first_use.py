@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from steadybeat import Executor, delete_job, enqueue, save_job
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import registry
 from steadybeat.ledger.jobs.from_code import DeclaredJobs
 from tests.support import periodic

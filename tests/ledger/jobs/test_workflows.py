@@ -13,7 +13,7 @@ from steadybeat.cli.checks import queues as queue_checks
 from steadybeat.executors.builtin import Command, Http
 from steadybeat.executors.jobs.files import read_job_files
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import nodes, operations, queries, revisions

@@ -7,7 +7,7 @@ import pytest
 from django.db import connections, router
 from django.test.utils import CaptureQueriesContext
 
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import saving

@@ -7,7 +7,7 @@ import pytest
 
 from steadybeat import Executor
 from steadybeat.executors.contract import Hooks
-from steadybeat.executors.jobs.spec import parse_job
+from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime import in_process
 from steadybeat.ledger import queries

@@ -1,0 +1,1 @@
+"""Checks a job's definition and its settings."""
