@@ -181,4 +181,4 @@ def _end(incident: Incident, job: Job | None, event: Event, resolution: str, now
     incident.save()
     enqueue_alert(incident, job, event, now)
     if job:
-        update_alert_state(job, incident=None, failed_slot=None)
+        update_alert_state(job, incident=None)

@@ -203,6 +203,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="job",
+            name="failed_slot",
+            field=models.DateTimeField(help_text="The latest slot in its streak of failures.", null=True),
+        ),
+        migrations.AddField(
+            model_name="job",
             name="is_followed",
             field=models.BooleanField(default=False, help_text="Another job, or a step, awaits its successes."),
         ),

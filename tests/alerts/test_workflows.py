@@ -88,11 +88,11 @@ def test_the_success_of_an_earlier_slot_is_no_recovery(clock):
         run = engine.start_workflow(operations.run_now("job", actor="test", scheduled_for=month))
         execute(steps(run)["post"], status)
         clock.advance(minutes=2)
-        return raised()
+        return raised(), engine.job().last_status, engine.job().failure_streak
 
-    assert close(january, Status.FAILED) == close(december, Status.FAILED) == ["failed"]
-    assert close(december, Status.SUCCEEDED) == ["failed"]
-    assert close(january, Status.SUCCEEDED) == ["failed", "recovered"]
+    assert close(january, Status.FAILED) == (["failed"], "failed", 1)
+    assert close(december, Status.FAILED) == close(december, Status.SUCCEEDED) == (["failed"], "failed", 2)
+    assert close(january, Status.SUCCEEDED) == (["failed", "recovered"], "succeeded", 0)
 
 
 def test_a_failed_step_alerts_at_once_although_another_branch_waits(clock):

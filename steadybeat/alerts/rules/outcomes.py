@@ -31,7 +31,7 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
     if run.started_at and job.alert_state:
         update_alert_state(job, unstarted_since=None, unstarted_told=None)
     if run.status in (Status.SUCCEEDED, Status.SENT):
-        if not _is_before_failed_slot(job, run):
+        if not run.is_before_failed_slot(job):
             incidents.record_success(job, now)
         if rules.on_success and run.status == Status.SUCCEEDED:
             _report_success(job, run, now)
@@ -77,15 +77,6 @@ def _report_failure(job: Job, run: Run, rules: Rules, now: datetime) -> None:
     if step := graph.first_failure(run):
         event = workflows.with_failed_step(event, step)
     incidents.report(job, event, now, is_failure=True, notify=is_failing or rules.failed)
-    slot = run.scheduled_for or run.requested_for
-    if slot and slot <= now and get_alert_state(job, "incident") and not _is_before_failed_slot(job, run):
-        update_alert_state(job, failed_slot=slot.timestamp())
-
-
-def _is_before_failed_slot(job: Job, run: Run) -> bool:
-    """A backfill of December does not mend January."""
-    slot = run.scheduled_for or run.requested_for
-    return bool(slot and slot.timestamp() < (get_alert_state(job, "failed_slot") or 0))
 
 
 def _report_success(job: Job, run: Run, now: datetime) -> None:

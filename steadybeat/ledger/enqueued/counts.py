@@ -42,7 +42,7 @@ def add_deltas(txn: Transaction, job: Job) -> None:
     if succeeded:
         success = max((delta for delta in deltas if delta.succeeded), key=lambda delta: delta.at)
         job.last_success_at = max(success.at, job.last_success_at or success.at)
-        job.failure_streak = 0
+        job.end_failure_streak()
         if job.is_followed:
             _announce_successes(txn, job, deltas)
         txn.send_signal(signals.successes_counted, job, run_id=success.run_id, count=succeeded)

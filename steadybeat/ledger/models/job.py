@@ -87,6 +87,7 @@ class Job(Row):
     last_finished_at = models.DateTimeField(null=True)
     last_success_at = models.DateTimeField(null=True)
     failure_streak = models.IntegerField(default=0)
+    failed_slot = models.DateTimeField(null=True, help_text="The latest slot in its streak of failures.")
     total_triggered = models.BigIntegerField(default=0)
     total_succeeded = models.BigIntegerField(default=0)
     total_failed = models.BigIntegerField(default=0)
@@ -234,6 +235,10 @@ class Job(Row):
     def tally(self, now: datetime, *, days_ago: int = 0) -> Tally:
         day = now.astimezone(self.zone).date() - timedelta(days=days_ago)
         return Tally(*self.tallies.get(day.isoformat(), ()))
+
+    def end_failure_streak(self) -> None:
+        self.failure_streak = 0
+        self.failed_slot = None
 
     def count(self, now: datetime, *, triggered: int = 0, succeeded: int = 0, failed: int = 0) -> None:
         self.total_triggered += triggered

@@ -213,6 +213,11 @@ class Run(Work):
         """Tells a plain task's messages apart, as `token:retries`. The message that beat sent has an empty token."""
         return self.message or f":{self.retries}"
 
+    def is_before_failed_slot(self, job: Job) -> bool:
+        """Its outcome then says nothing of the job's health: a backfill of December does not mend January."""
+        slot = self.scheduled_for or self.requested_for
+        return bool(job.failed_slot and slot and slot < job.failed_slot)
+
     def note_starter(self, job: Job, actor: str) -> None:
         """Only where it may lead to an approval, since the column keeps a run off the fast paths."""
         if job.is_workflow or job.is_followed:

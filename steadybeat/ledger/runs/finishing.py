@@ -114,7 +114,10 @@ def end_workflow_if_due(workflow: Run) -> None:
 
 def end_workflow(txn: Transaction, job: Job, workflow: Run) -> None:
     """End a locked workflow whose steps have all ended."""
-    finish(txn, job, workflow, results.outcome_of(workflow, stopped_outcome(job, workflow, workflow.due_at)))
+    outcome = results.outcome_of(workflow, stopped_outcome(job, workflow, workflow.due_at))
+    # A retry would ask the approvers again, until one of them agreed.
+    is_final = outcome.status is Status.FAILED and results.was_refused(workflow)
+    finish(txn, job, workflow, outcome, may_retry=not is_final)
 
 
 def counts_as_failure(job: Job, run: Run) -> bool:
@@ -206,18 +209,23 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
         kept_parts.on_run_ending(txn, run, outcome.status)
     Transition.FINISH.apply(run, txn.now, outcome.status)
     _store_outcome(txn, job, run, outcome)
+    is_outdated = run.is_before_failed_slot(job)
     if outcome.status is Status.SUCCEEDED:
         job.count(txn.now, succeeded=1)
         job.last_success_at = txn.now
-        job.failure_streak = 0
+        if not is_outdated:
+            job.end_failure_streak()
         if job.is_followed:
             wakeups.for_success(txn, job, run)
     elif outcome.status in FAILURES:
         job.count(txn.now, failed=1)
         if may_retry and not (run.retried or run.cancel_at or job.retired_at):
             _retry(txn, job, run)
-        job.failure_streak += counts_as_failure(job, run)
-    if outcome.status is not Status.SKIPPED:
+        if counts_as_failure(job, run):
+            job.failure_streak += 1
+            if not (is_outdated or run.step_id) and (slot := run.scheduled_for or run.requested_for):
+                job.failed_slot = min(slot, txn.now)
+    if not (outcome.status is Status.SKIPPED or is_outdated):
         job.last_status = run.status
     txn.send_signal(signals.run_finished, job, run=run)
     if run.step_id and (workflow := advancing.on_attempt_ended(txn, job, run)):

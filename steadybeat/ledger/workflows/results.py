@@ -8,6 +8,10 @@ from steadybeat.ledger.models import Run, Step
 _VERBS = {Status.FAILED: "failed", Status.SENT: "has an unknown outcome"}
 
 
+def was_refused(workflow: Run) -> bool:
+    return Step.objects.filter(workflow_id=workflow.id, fails_workflow=True, run__cause=Cause.REFUSED).exists()
+
+
 def outcome_of(workflow: Run, stop: Outcome | None) -> Outcome:
     """`stop` is the outcome of its cancel or timeout, if it had one. That counts only if it has hit a step."""
     steps = Step.objects.filter(workflow_id=workflow.id).order_by("ended_at", "position")
