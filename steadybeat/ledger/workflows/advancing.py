@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from steadybeat.executors.jobs.steps import RunIf, parameters_for
-from steadybeat.executors.outcome import UNFINISHED, Cause, Outcome, Status
+from steadybeat.executors.outcome import SUCCESS, UNFINISHED, Cause, Outcome, Status
 from steadybeat.ledger import sql
 from steadybeat.ledger.models import Job, Run, Stage, Step, Trigger
 from steadybeat.ledger.runs import creation
@@ -72,7 +72,10 @@ def release(txn: Transaction, workflow: Run, ready: Iterable[Step]) -> None:
             jobs |= txn.read(Job, {each.job_id for each in waiting})
         waiting.popleft()
         if step.is_carried:
-            waiting += _end(txn, workflow, step, Status.SUCCEEDED, "")
+            # Its old success must not hide from its followers that a step before it has failed this time.
+            skip = _why_skipped(step, is_stopped=False) if step.run_if == RunIf.SUCCEEDED else None
+            passed_on = skip or SUCCESS
+            waiting += _end(txn, workflow, step, passed_on.status, passed_on.cause)
         elif (run := _open(txn, workflow, step, jobs[step.job_id])).is_finished:
             waiting += _end(txn, workflow, step, run.status, run.cause)
     if not workflow.steps_left:

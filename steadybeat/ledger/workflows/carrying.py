@@ -22,7 +22,9 @@ def continue_earlier_attempt(txn: Transaction, job: Job, workflow: Run, graph: S
     with_parts = Run.objects.filter(step_id__in=[step.id for step in earlier.values()], mapping__isnull=False)
     last_with_parts = dict(with_parts.order_by("attempt").values_list("step_id", "id"))
     specs = job.policy.steps
-    repeated |= {name for name, spec in specs.items() if spec.repeat}
+    undone = {step.name for step in graph if not _is_done(earlier.get(step.name))} - marked.keys()
+    if repeated or undone:  # An attempt that only records a mark has no use for a lock.
+        repeated |= {name for name, spec in specs.items() if spec.repeat}
     approved = [
         step
         for step in graph
@@ -33,8 +35,9 @@ def continue_earlier_attempt(txn: Transaction, job: Job, workflow: Run, graph: S
         before = earlier.get(step.name)
         # A clean-up or a failure's handler has dealt only with the work that came before it.
         is_handler = step.run_if != RunIf.SUCCEEDED and specs[step.name].repeat is None
-        if is_handler and _has_succeeded(before) and step.has_ancestor_among(anew):
+        if is_handler and (_has_succeeded(before) or step.name in marked) and step.has_ancestor_among(anew):
             repeated.add(step.name)
+            marked.pop(step.name, None)
         if before:
             step.series = before.series
             step.attempts = before.attempts
@@ -50,6 +53,10 @@ def continue_earlier_attempt(txn: Transaction, job: Job, workflow: Run, graph: S
                     step.earlier_run = last_with_parts.get(before.id, before.earlier_run)
         if not (step.is_carried or _was_not_needed(before)):
             anew |= 1 << step.position
+
+
+def _is_done(step: Step | None) -> bool:
+    return _has_succeeded(step) or _was_not_needed(step)
 
 
 def _was_not_needed(step: Step | None) -> bool:

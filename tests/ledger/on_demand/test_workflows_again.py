@@ -107,6 +107,35 @@ def test_a_step_with_repeat_runs_in_every_attempt_and_is_cleaned_up_after(db):
     assert play(again(first)) == "load side unlock"
 
 
+LOCKED = {
+    "lock": {"executor": "noop", "repeat": True},
+    "load": {"executor": "noop", "after": "lock"},
+    "unlock": after_publish("always"),
+}
+
+
+@pytest.mark.every_database
+def test_a_carried_step_does_not_hide_a_failure_before_it(db):
+    define(more=LOCKED | {"undo": after_publish("failed")})
+    first = failed_at_post()
+    assert (play(second := again(first), lock=FAILED), second.status) == ("lock unlock undo", "failed")
+    assert (play(third := again(second)), third.status) == ("lock post publish unlock", "succeeded")
+
+
+@pytest.mark.parametrize(("failures", "repeated"), [({}, ""), ({"post": FAILED}, "lock post publish unlock")])
+def test_marking_a_clean_up_leaves_no_lock_behind(db, failures, repeated):
+    define(more=LOCKED)
+    play(first := engine.run_now(), unlock=FAILED, **failures)
+    assert (play(second := mark(first, "unlock")), second.status) == (repeated, "succeeded")
+
+
+def test_a_refusal_is_not_retried(db):
+    engine.define(executor=None, steps={"signoff": {"approval": "finance", "timeout": "1h"}}, retry={"attempts": 3})
+    play(run := engine.run_now())
+    approvals.answer(run, "signoff", actor="ann", groups=None, refuse=True)
+    assert (engine.statuses(), engine.job().failure_streak) == (["failed"], 1)
+
+
 def test_what_an_approver_did_without_is_repeated_only_with_the_approval(db):
     steps = {
         "adjust": {"executor": "noop", "optional": True},
