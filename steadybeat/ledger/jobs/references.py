@@ -42,6 +42,16 @@ class KnownJobs:
                 yield field_problem(spec.name, path, f'no job "{name}"{self._hint(name)}')
         if followed_in(spec.schedule) and (loop := checks.loop_problem(spec.name, self._followed_by)):
             yield loop
+        for path, name in spec.jobs_named.items():
+            if path != "schedule" and name != spec.name and self._comes_after(name, spec.name):
+                yield field_problem(spec.name, path, f'"{name}" runs only after this workflow, which would wait for it')
+
+    def _comes_after(self, name: str | None, leader: str) -> bool:
+        seen = set()
+        while name and name != leader and name not in seen:
+            seen.add(name)
+            name = self._followed_by(name)
+        return name == leader
 
     def _is_known(self, name: str) -> bool:
         if self._followed_by(name) is not None or name in self._arriving or name in self._in_code:

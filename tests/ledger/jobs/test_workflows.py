@@ -85,6 +85,8 @@ def test_a_loop_is_refused_across_origins():
     assert queries.jobs(state="active").count() == 2
     with pytest.raises(InvalidJobError, match='loop: "a" after "b" after "a"'):
         engine.define("a", "after b")
+    with pytest.raises(InvalidJobError, match='"b" runs only after this workflow'):
+        engine.define("a", "@daily", None, steps=waiting_for("b"))
     with pytest.raises(InvalidJobError, match='no job "c"'):
         save_job("b", steps=waiting_for("c"), schedule="manual")
 
