@@ -14,11 +14,11 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from pydantic_core import to_json
 
 from steadybeat.ledger.db import database, session_setup
+from steadybeat.ledger.db.statements import Params
 from steadybeat.ledger.models.fields import JsonText
 
 M = TypeVar("M", bound=models.Model)
 T = TypeVar("T")
-Params = Sequence[Any] | dict[str, Any]
 
 _tables: dict[tuple[type, str], "Table[Any]"] = {}
 
@@ -112,6 +112,11 @@ class Table(Generic[M]):
                 state[column] = make()
         return self.instance(state)
 
+    def not_at_default(self, row: M) -> dict[str, Any]:
+        """The columns that have been given a value since `new`."""
+        defaults = self._defaults
+        return {column: value for column, value in vars(row).items() if defaults.get(column, value) is not value}
+
     def selection(self, without: tuple[str, ...] = ()) -> tuple[list[str], str]:
         """The columns to read, and the SQL that lists them."""
         if without not in self._selections:
@@ -198,7 +203,7 @@ def _run(sql: str, params: Params, read: Callable[[Any], T]) -> T:
     current = database.connection()
     if prepared := database.prepared(sql):
         with current.wrap_database_errors:
-            return read(prepared(_adapted(current, params)))
+            return read(prepared(params))
     with current.cursor() as cursor:
         cursor.execute(sql, _adapted(current, params))
         return read(cursor)

@@ -22,6 +22,7 @@ from django.dispatch import receiver
 from steadybeat.config import text_option
 from steadybeat.ledger.db import connection_pool, fork_guard, session_setup
 from steadybeat.ledger.db.session_setup import IDLE_TRANSACTION_SECONDS
+from steadybeat.ledger.db.statements import Statement
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -94,7 +95,7 @@ def own_connection() -> Iterator[None]:
                     close_own_connection()
 
 
-def prepared(sql: str) -> session_setup.Statement | None:
+def prepared(sql: str) -> Statement | None:
     """A function that executes `sql` as a prepared statement. None except on a private PostgreSQL connection."""
     if not _thread.engine_depth or (own := _thread.own).vendor != "postgresql":
         return None

@@ -1,16 +1,17 @@
 """Sets up the ledger's private connection, whatever driver, engine and options a project has."""
 
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from steadybeat.ledger.db import statements
+from steadybeat.ledger.db.statements import Statement
+
 IDLE_TRANSACTION_SECONDS = 5
 CURSORS_KEPT = 32
 
-Statement = Callable[[Sequence[Any]], Any]
 _REQUEST_OPTIONS = ("pool", "isolation_level", "server_side_binding")
 """Options that a project sets for its web requests, and that the private connection does not inherit."""
 _PREPARED = "_steadybeat_prepared"
@@ -69,24 +70,9 @@ def prepared_for_project(primary: Any, sql: str) -> Statement | None:
             with primary.cursor() as cursor:
                 cursor.execute("SELECT pg_backend_pid()")
                 if cursor.fetchone()[0] == session.info.backend_pid:
-                    prepared = lru_cache(CURSORS_KEPT)(partial(_always_prepared, session))
+                    prepared = lru_cache(CURSORS_KEPT)(partial(statements.always_prepared_on, session))
         setattr(primary, _PREPARED, (session, prepared))
     return prepared(sql) if prepared else None
-
-
-def _always_prepared(session: Any, sql: str) -> Statement:
-    cursor = sys.modules["psycopg"].Cursor(session)
-
-    def execute(params: Sequence[Any]) -> Any:
-        # Django switches preparing off, and that stays so for the project's own queries.
-        threshold = session.prepare_threshold
-        session.prepare_threshold = 0
-        try:
-            return cursor.execute(sql, params)
-        finally:
-            session.prepare_threshold = threshold
-
-    return execute
 
 
 def _set_up_postgresql(own: Any) -> Session:
@@ -105,15 +91,11 @@ def _set_up_postgresql(own: Any) -> Session:
             # A plan that was prepared while a table was small must stay fast when the table is large.
             cursor.execute("SET enable_seqscan = off; SET jit = off")
             session.prepare_threshold = 2
-    psycopg = sys.modules["psycopg"]
-    # One cursor per statement, since a cursor looks up its type adapters again whenever its statement changes.
-    prepared = lru_cache(CURSORS_KEPT)(lambda sql: partial(psycopg.Cursor(session).execute, sql, binary=True))
-    return Session(reads_committed, prepared)
+    return Session(reads_committed, lru_cache(CURSORS_KEPT)(partial(statements.on, session)))
 
 
 def _can_prepare(current: Any) -> bool:
-    psycopg = sys.modules.get("psycopg")
-    return bool(psycopg and isinstance(current.connection, psycopg.Connection) and _has_stock_cursors(current))
+    return statements.are_supported(current.connection) and _has_stock_cursors(current)
 
 
 def _has_stock_cursors(own: Any) -> bool:

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from steadybeat.ledger import sql
 from steadybeat.ledger.models import Job, Run
+from steadybeat.ledger.runs.postgres_fast_path import default_literals
 
 _IS_CURRENT = f"""
     SELECT 1 FROM {Job._meta.db_table} WHERE id = %s AND version = %s AND created_at = %s AND retired_at IS NULL
@@ -43,30 +44,37 @@ def insert(job: Job, template: Run, runs: Sequence[NewRun]) -> None:
     """A run is left out if another holds its key."""
     table = sql.table(Run)
     version = [job.pk, job.version, job.created_at]
-    has_keys = not runs or "key" in runs[0]
-    if table.is_postgres:
-        shared = {column: value for column, value in vars(template).items() if value is not None and column != "_state"}
-        # As text within the JSON, since PostgreSQL refuses to parse a NUL character.
-        own = [run | {"parameters": run["parameters"] and to_json(run["parameters"]).decode()} for run in runs]
-        if sql.execute_prepared(_statement(has_keys), [to_json(shared).decode(), to_json(own).decode(), *version]):
-            return
+    if runs and table.is_postgres and _insert_on_postgres(table.not_at_default(template), runs, version):
+        return
     if not sql.fetch(_IS_CURRENT, version):
         raise StaleJobError
     if runs and not table.is_postgres:
         rows = [table.instance(vars(template) | run | dict.fromkeys(_SAME_AS_ID, run["id"])) for run in runs]
-        table.insert(rows, skip_duplicates=has_keys)
+        table.insert(rows, skip_duplicates="key" in runs[0])
+
+
+def _insert_on_postgres(shared: dict[str, Any], runs: Sequence[NewRun], version: list[Any]) -> int:
+    # As text, also within the JSON of many runs, since PostgreSQL refuses to parse a NUL character.
+    own = [run | {"parameters": run["parameters"] and to_json(run["parameters"]).decode()} for run in runs]
+    is_single = len(runs) == 1
+    rows = own[0].values() if is_single else [to_json(own).decode()]
+    statement = _statement(tuple(shared), tuple(own[0]), is_single=is_single)
+    return sql.execute_prepared(statement, [*shared.values(), *rows, *version])
 
 
 @cache
-def _statement(has_keys: bool) -> str:
+def _statement(shared: tuple[str, ...], own: tuple[str, ...], *, is_single: bool) -> str:
+    """It takes the shared values, then one run's own values or those of many as JSON, then the job's version."""
     table = sql.table(Run)
-    sources = {column: f"shared.{table.quote(column)}" for column in table.columns}
-    sources |= {column: f"own.{table.quote(column)}" for column in _OWN_TYPES}
+    sources = dict.fromkeys(shared, "%s") | {column: f"own.{table.quote(column)}" for column in own}
     sources |= dict.fromkeys(_SAME_AS_ID, "own.id")
-    own = ", ".join(f"{table.quote(column)} {kind}" for column, kind in _OWN_TYPES.items())
+    sources |= {column: value for column, value in default_literals(Run).items() if column not in sources}
+    if is_single:
+        rows = f"(SELECT {', '.join(f'%s::{_OWN_TYPES[column]} AS {table.quote(column)}' for column in own)}) own"
+    else:
+        rows = f"json_to_recordset(%s) own ({', '.join(f'{table.quote(name)} {_OWN_TYPES[name]}' for name in own)})"
     return f"""
         INSERT INTO {table.name} ({", ".join(map(table.quote, sources))})
-        SELECT {", ".join(sources.values())}
-        FROM json_populate_record(NULL::{table.name}, %s) shared, json_to_recordset(%s) own ({own})
-        WHERE EXISTS ({_IS_CURRENT}) {"ON CONFLICT DO NOTHING" if has_keys else ""}
+        SELECT {", ".join(sources.values())} FROM {rows}
+        WHERE EXISTS ({_IS_CURRENT}) {"ON CONFLICT DO NOTHING" if "key" in own else ""}
     """

@@ -17,7 +17,12 @@ from steadybeat.ledger.follow_on import siblings
 from steadybeat.ledger.models import Job, Origin, Run, Stage, Step, Trigger
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.ledger.runs.claiming import Claim, Claimant
-from steadybeat.ledger.runs.postgres_fast_path import assignments_of, changes_in_sql, literal_of, others_have_defaults
+from steadybeat.ledger.runs.postgres_fast_path import (
+    assignments_of,
+    changes_in_sql,
+    default_literals,
+    others_have_defaults,
+)
 from steadybeat.ledger.runs.stages import Transition
 
 _OF_STEPS = "step_id workflow_key requested_for in_job_counts"
@@ -93,7 +98,7 @@ def _statement(clock: str) -> str:
         "job_version": "1",
     }
     ending = changes_in_sql(Transition.FINISH, "now", Status.SUCCEEDED) | {"finished_at": "now", "output": "%(output)s"}
-    new_run = _defaults_of_a_run() | claiming | {
+    new_run = default_literals(Run) | claiming | {
         **dict.fromkeys(("id", "series"), "%(new_id)s"),
         **dict.fromkeys(("created_at", "ready_at"), "now"),
         "job_id": "follower.job_id",
@@ -176,9 +181,3 @@ def _statement(clock: str) -> str:
         FROM go LEFT JOIN (SELECT * FROM opened UNION ALL SELECT * FROM taken) claimed ON TRUE
             LEFT JOIN {job} ON {job}.id = claimed.job_id
     """
-
-
-def _defaults_of_a_run() -> dict[str, str]:
-    runs = sql.table(Run)
-    defaults = runs.values(runs.new(), runs.columns)
-    return {column: literal_of(value) for column, value in defaults.items() if value is not None}

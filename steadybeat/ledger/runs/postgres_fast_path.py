@@ -195,7 +195,7 @@ def others_have_defaults(model: type[Row], also_allowed: str = "") -> str:
     conditions = []
     for column, default in table.values(table.new(), others).items():
         name = f"{table.name}.{table.quote(column)}"
-        conditions.append(f"{name} IS NULL" if default is None else f"{name} = {literal_of(default)}")
+        conditions.append(f"{name} IS NULL" if default is None else f"{name} = {_literal_of(default)}")
     return f"({' AND '.join(conditions)}) IS TRUE"  # Otherwise the planner may take the index of one of them.
 
 
@@ -209,7 +209,14 @@ def assignments_of(changes: dict[str, str]) -> str:
     return ", ".join(f"{column} = {value}" for column, value in changes.items())
 
 
-def literal_of(default: object) -> str:
+def default_literals(model: type[Row]) -> dict[str, str]:
+    """The SQL of each default that is not null."""
+    table = sql.table(model)
+    defaults = table.values(table.new(), table.columns)
+    return {column: _literal_of(value) for column, value in defaults.items() if value is not None}
+
+
+def _literal_of(default: object) -> str:
     return str(default) if isinstance(default, int) else f"'{default}'"
 
 
