@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from django.db.models import QuerySet
 
 from steadybeat.config import number_option
+from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Node, NodeKind
 
@@ -81,7 +82,8 @@ def served_queues(now: datetime) -> set[str]:
 
 def worker_named(name: str) -> Node | None:
     """The newest row with this name. A worker gets a new row at each start."""
-    return Node.objects.filter(role=NodeKind.WORKER, name=name).order_by("started_at").last()
+    workers = (node for node in sql.select(Node, "name", [name]) if node.role == NodeKind.WORKER)
+    return max(workers, key=lambda node: node.started_at, default=None)
 
 
 def database_has_been_reachable(now: datetime) -> bool:

@@ -3,9 +3,7 @@
 import uuid
 from collections.abc import Callable, Collection
 
-from django.db.models import F, Q
-from django.db.models.lookups import Exact
-
+from steadybeat.ledger import sql
 from steadybeat.ledger.db import clock_estimate
 from steadybeat.ledger.enqueued import lines
 from steadybeat.ledger.enqueued.rotation import with_jobs
@@ -15,14 +13,20 @@ from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
 def has_messages(queues: Collection[str], but_of_job: int) -> bool:
     """Whether a run or a part has been sent to one of the queues and has not started, other than `released_runs`."""
     # A plain task with a countdown counts as sent when that ends.
-    sent = {"stage": Stage.SENT, "queue__in": queues, "sent_at__lte": clock_estimate.now()}
-    return Run.objects.filter(~_is_released(but_of_job), **sent).exists() or Part.objects.filter(**sent).exists()
+    is_sent = f"stage = '{Stage.SENT}' AND queue IN ({sql.marks(queues)}) AND sent_at <= %s"
+    params = [*queues, clock_estimate.now()]
+    query = f"""
+        SELECT EXISTS (SELECT 1 FROM {Run._meta.db_table} WHERE {is_sent} AND NOT ({_is_released()}))
+            OR EXISTS (SELECT 1 FROM {Part._meta.db_table} WHERE {is_sent})
+    """
+    return bool(sql.fetch(query, [*params, but_of_job, *params])[0][0])
 
 
 def released_runs(job_id: int, queue: str, limit: int) -> list[uuid.UUID]:
     """The job's enqueued runs that have waited at the gate, and have then been sent a message each."""
-    sent = Run.objects.filter(stage=Stage.SENT, queue=queue).order_by("due_at")
-    return list(sent.filter(_is_released(job_id)).values_list("id", flat=True)[:limit])
+    runs = sql.table(Run)
+    query = f"SELECT id FROM {runs.name} WHERE stage = '{Stage.SENT}' AND queue = %s AND {_is_released()}"
+    return [runs.read(["id"], row).id for row in sql.fetch(f"{query} ORDER BY due_at LIMIT %s", [queue, job_id, limit])]
 
 
 def has_other_job(job_id: int, serves: Callable[[Job], bool]) -> bool:
@@ -42,6 +46,7 @@ def has_other_job(job_id: int, serves: Callable[[Job], bool]) -> bool:
     return False
 
 
-def _is_released(job_id: int) -> Q:
+def _is_released() -> str:
+    """A condition that takes the job's id."""
     # Not by status or job, whose indexes would lead through the job's whole backlog.
-    return Q(Exact(F("job_id") + 0, job_id), trigger=Trigger.ENQUEUED, levels=None)
+    return f"job_id + 0 = %s AND {sql.table(Run).quote('trigger')} = '{Trigger.ENQUEUED}' AND levels IS NULL"

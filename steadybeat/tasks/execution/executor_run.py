@@ -89,7 +89,8 @@ def _claim_and_execute(task: Any, claim_work: Callable[[uuid.UUID, Claimant], Cl
     first = _claim(task, claim_work)
     if first.run.step_id and not first.part:
         follow_on.wake_for_siblings(task.app, first)
-    successor = successors_of(task, SLICE_SECONDS)
+    slice_ends = time.monotonic() + SLICE_SECONDS
+    successor = successors_of(task, lambda: time.monotonic() < slice_ends)
     outcome, claim = execute_and_record(task.app, first, successor)
     while claim:
         _, claim = execute_and_record(task.app, claim, successor)
@@ -98,11 +99,10 @@ def _claim_and_execute(task: Any, claim_work: Callable[[uuid.UUID, Claimant], Cl
     return outcome
 
 
-def successors_of(task: Any, seconds: float) -> Callable[[], Claimant | None]:
+def successors_of(task: Any, goes_on: Callable[[], bool]) -> Callable[[], Claimant | None]:
     """A function that gives a new claimant for this task, as long as the task should take more work."""
-    slice_ends = time.monotonic() + seconds
     claimant = partial(Claimant, task.request.hostname, os.getpid(), job_code.missing_code, uuid.UUID(task.request.id))
-    return lambda: claimant() if time.monotonic() < slice_ends and pool_process.may_take_more_work() else None
+    return lambda: claimant() if pool_process.may_take_more_work() and goes_on() else None
 
 
 def execute_and_record(

@@ -5,7 +5,6 @@ Runs go one at a time through `executor_run`, or with `per_process` many at once
 """
 
 import os
-import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -29,8 +28,8 @@ from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.ledger.runs.outbox import Outgoing
 from steadybeat.tasks import run_log
 from steadybeat.tasks.broker import messages
-from steadybeat.tasks.execution import executor_run, follow_on, job_code
-from steadybeat.tasks.execution.shared_loop import giving_way, group
+from steadybeat.tasks.execution import executor_run, follow_on, giving_way, job_code
+from steadybeat.tasks.execution.shared_loop import group
 from steadybeat.tasks.execution.shared_loop.exchanging import Exchanger
 
 
@@ -47,16 +46,17 @@ def pull(task: Any) -> int:
     # This process has looked since, and has published a new hint if it left any runs.
     if hinted_at < position.looked_at:
         return 0
-    began = time.monotonic()
+    its_slice = giving_way.Slice(task, partial(_queue_of, app))
+    claim: Claim | None = None
     puller = Puller(queue, hinted_at, position, partial(_serves, app, queue))
-    successor = executor_run.successors_of(task, giving_way.SLICE_SECONDS)
+    successor = executor_run.successors_of(task, lambda: not claim or its_slice.goes_on_after(claim.run))
     claim = _first_claim(app, queue, puller, successor())
     count = 0
     log = run_log.SuccessLog()
     while claim:
         if group.can_share(claim):
             _update_counts(puller)
-            count += _execute_group(task, claim, began, hinted_at, position)
+            count += _execute_group(task, claim, its_slice, hinted_at, position)
             puller = Puller(queue, hinted_at, position, partial(_serves, app, queue))
             claim = _first_claim(app, queue, puller, claimant) if (claimant := successor()) else None
         else:
@@ -69,7 +69,9 @@ def pull(task: Any) -> int:
     return count
 
 
-def _execute_group(task: Any, first: Claim, began: float, hinted_at: datetime, position: Position) -> int:
+def _execute_group(
+    task: Any, first: Claim, its_slice: giving_way.Slice, hinted_at: datetime, position: Position
+) -> int:
     """Execute a run together with more of its job's, and return their number."""
 
     def belongs(job: Job) -> bool:
@@ -83,7 +85,6 @@ def _execute_group(task: Any, first: Claim, began: float, hinted_at: datetime, p
     queue = task.request.get(messages.QUEUE_HEADER)
     puller = Puller(queue, hinted_at, position, lambda job: belongs(job) and _serves(app, queue, job))
     claimant = partial(Claimant, task.request.hostname, os.getpid(), lacks, uuid.UUID(task.request.id))
-    its_slice = giving_way.Slice(task, first, began, partial(_queue_of, app))
     exchanger = Exchanger(app, first, puller, claimant, its_slice)
     group.Group(first, exchanger).execute()
     _update_counts(puller)

@@ -18,9 +18,8 @@ from steadybeat.tasks import probes
 from steadybeat.tasks.alerting import AlertDuties
 from steadybeat.tasks.broker import connection, own_queue
 from steadybeat.tasks.compat import celery
-from steadybeat.tasks.execution import green_pools
+from steadybeat.tasks.execution import giving_way, green_pools
 from steadybeat.tasks.execution.isolation import pool_process, scope
-from steadybeat.tasks.execution.shared_loop import giving_way
 from steadybeat.tasks.plain import attempt, replacements
 from steadybeat.tasks.preflight import check_migrations_if_reachable, start_up_or_exit
 from steadybeat.tasks.sentry import client

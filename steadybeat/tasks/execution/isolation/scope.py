@@ -1,10 +1,12 @@
 """The set-up and clean-up around the user code of each run and each part."""
 
 import atexit
+import math
 import os
 import random
 import signal
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -39,14 +41,15 @@ class _Process:
     clean: ProcessState | None = None
     """The process's state before its first task. Every executor's run starts from this state."""
     privileges: tuple[Any, ...] = ()
-    has_run_plain_task = False
+    plain_task_at = 0.0
+    """When its last plain task began or ended, on the monotonic clock, or 0 if it has had none."""
     runs_on_threads = 0
     lock = threading.Lock()
 
 
 def call_isolated(active: ActiveRun, body: Callable[[], T]) -> T:
     """Call an executor's run or part in a clean process state and context, and undo its changes afterwards."""
-    if _Process.has_run_plain_task:
+    if _Process.plain_task_at:
         thread_state.roll_back_open_transactions()
     if not active.on_main_thread:
         green_pools.clear_daemon_flag()
@@ -108,11 +111,16 @@ def plain_task_begins() -> None:
     """Call before every plain task, recorded or not. Plain tasks share process state, as under Celery alone."""
     if threading.current_thread() is threading.main_thread():
         _clean_state()
-    _Process.has_run_plain_task = True
+    _Process.plain_task_at = time.monotonic()
     thread_state.plain_task_begins()
 
 
+def seconds_without_plain_task() -> float:
+    return time.monotonic() - _Process.plain_task_at if _Process.plain_task_at else math.inf
+
+
 def plain_task_has_ended() -> None:
+    _Process.plain_task_at = _Process.plain_task_at and time.monotonic()
     thread_state.plain_task_has_ended()
     if pool_process.is_current_process() and _Process.clean and process_state.privileges() != _Process.privileges:
         pool_process.replace_after_task()
@@ -131,9 +139,9 @@ def _clean_process() -> Iterator[None]:
     clean = _clean_state()
     plain_task_state = None
     # Only a plain task or a stray thread can have changed the state since the last run, and comparing is slow.
-    may_differ = _Process.has_run_plain_task or threading.active_count() > leftovers.own_threads()
+    may_differ = _Process.plain_task_at or threading.active_count() > leftovers.own_threads()
     if may_differ and not clean.is_current():
-        plain_task_state = ProcessState() if _Process.has_run_plain_task else None
+        plain_task_state = ProcessState() if _Process.plain_task_at else None
         _restore(clean)
     if _capture_output() or plain_task_state:
         clean = ProcessState()

@@ -23,8 +23,8 @@ from steadybeat.ledger.runs import claiming, parts
 from steadybeat.ledger.runs.claiming import Claim, Claimant
 from steadybeat.tasks import run_log
 from steadybeat.tasks.execution import follow_on
+from steadybeat.tasks.execution.giving_way import SLICE_SECONDS, Slice
 from steadybeat.tasks.execution.parts import store_parts
-from steadybeat.tasks.execution.shared_loop.giving_way import SLICE_SECONDS, Slice
 from steadybeat.tasks.execution.shared_loop.shared_run import SharedRun
 from steadybeat.tasks.sentry import reporting
 
@@ -112,11 +112,7 @@ class Exchanger:
         if room <= 0 or self._has_failed or not (has_ended or now >= self._poll_at) or not group.may_claim():
             return 0
         self._poll_at = now + min(MAX_POLL_SECONDS, (now - self._claimed_at) / 10)
-        try:
-            with database.own_connection():
-                return room if self._slice.goes_on(self._longest_run) else 0
-        except database.OUTAGES:
-            return 0
+        return room if self._slice.group_goes_on(self._first.run, self._longest_run) else 0
 
     def _claim_released(self, room: int) -> list[Claim]:
         """Through its message, a run that has waited for a limit would take up a whole process."""
