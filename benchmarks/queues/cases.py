@@ -1,6 +1,8 @@
 """The measurements of enqueued runs. All runs are of one job, and every product has two worker processes."""
 
 from dataclasses import dataclass
+from functools import partial
+from statistics import median
 
 from benchmarks.queues.driving import (
     PROCESSES,
@@ -14,11 +16,11 @@ from benchmarks.queues.driving import (
     step,
 )
 from benchmarks.report import Figure, slots_not_run
-from benchmarks.rig import percentile, rig
+from benchmarks.rig import ROUNDS, percentile, rig
 from tests.support import engine
 from tests.support.waiting import wait_for
 
-NAMES = {"dbos": "DBOS"}
+DBOS_IN_BATCHES = "DBOS, up to 50 to a claim"
 ONE_BY_ONE = "Enqueued one by one: "
 IN_BULK = "Enqueued in bulk: "
 ONE_CLAIM = "One claim at a time: "
@@ -38,14 +40,21 @@ def enqueue_one_by_one(options):
     count = options.size(5000)
     with rig() as cluster:
         define()
-        ours = step(cluster, "steadybeat", "one_by_one", count)["rate"]
-        yield rate(ONE_BY_ONE + "Steadybeat", ours)
-        if options.with_peers:
-            for product, factor in (("procrastinate", 2), ("dbos", None), ("pgqueuer", 1)):
-                step(cluster, product, "install")
-                yield from compared(ONE_BY_ONE, ours, product, step(cluster, product, "one_by_one", count), factor)
-            awaited = step(cluster, "pgqueuer", "one_by_one_awaited", count)
-            yield from compared(ONE_BY_ONE, ours, "pgqueuer, awaited on asyncpg", awaited)
+
+        def calls(product, how="one_by_one"):
+            return lambda: step(cluster, product, how, count)["rate"]
+
+        peers = {
+            "procrastinate": calls("procrastinate"),
+            "DBOS": calls("dbos"),
+            "pgqueuer": calls("pgqueuer"),
+            "pgqueuer, awaited on asyncpg": calls("pgqueuer", "one_by_one_awaited"),
+        }
+        install(cluster, options, "procrastinate", "dbos", "pgqueuer")
+        ours, theirs = in_turns(options, calls("steadybeat"), peers)
+    yield rate(ONE_BY_ONE + "Steadybeat", ours)
+    for name, value in theirs.items():
+        yield from compared(ONE_BY_ONE, ours, name, value, {"procrastinate": 2, "pgqueuer": 1}.get(name))
 
 
 def enqueue_many(options):
@@ -63,23 +72,25 @@ def enqueue_many(options):
                 step(cluster, product, "install")
                 results = [refill(cluster, product, count, *tuning) for tuning in tunings]
                 best = max(results, key=lambda result: result["rate"])
-                yield from compared(IN_BULK, ours["rate"], product, best, factor)
+                yield from compared(IN_BULK, ours["rate"], product, best["rate"], factor)
                 yield Figure(f"The caller's peak memory, {product}", best["megabytes"], "MB")
 
 
 def one_claim_at_a_time(options):
     count = options.size(4000)
     with rig() as cluster:
-        ours = our_drain(cluster, count)
-        yield rate(ONE_CLAIM + "Steadybeat", ours)
-        if options.with_peers:
-            tunings = {"procrastinate": [[10]], "dbos": [[50]], "pgqueuer": [[1, False], [1, True]]}
-            rates = []
-            for product, each in tunings.items():
-                step(cluster, product, "install")
-                rates.append(max(peer_drain(cluster, product, count, *tuning) for tuning in each))
-                yield rate(ONE_CLAIM + NAMES.get(product, product), rates[-1])
-            yield Figure("Steadybeat over the best of them", ours / max(rates), "times", at_least=2)
+        drain = partial(peer_drain, cluster)
+        peers = {
+            "procrastinate": lambda: drain("procrastinate", count, 10),
+            "DBOS": lambda: drain("dbos", count // 4, 1),
+            "pgqueuer": lambda: max(drain("pgqueuer", count, 1, is_pooled) for is_pooled in (False, True)),
+            DBOS_IN_BATCHES: lambda: drain("dbos", count, 50),
+        }
+        install(cluster, options, "procrastinate", "dbos", "pgqueuer")
+        ours, theirs = in_turns(options, lambda: our_drain(cluster, count), peers)
+    yield rate(ONE_CLAIM + "Steadybeat", ours)
+    for name, value in theirs.items():
+        yield from compared(ONE_CLAIM, ours, name, value, None if name == DBOS_IN_BATCHES else 2)
 
 
 def per_process_10(options):
@@ -93,12 +104,13 @@ def per_process_100(options):
 def batches(options, size, count):
     case = f"{size} to a claim: "
     with rig() as cluster:
-        ours = our_drain(cluster, count, executor="async-nothing", per_process=size)
-        yield rate(case + "Steadybeat", ours)
-        if options.with_peers:
-            step(cluster, "pgqueuer", "install")
-            best = max(peer_drain(cluster, "pgqueuer", count, size, is_pooled) for is_pooled in (False, True))
-            yield from compared(case, ours, "pgqueuer", {"rate": best}, 1)
+        ours = partial(our_drain, cluster, count, executor="async-nothing", per_process=size)
+        drain = partial(peer_drain, cluster, "pgqueuer", count, size)
+        install(cluster, options, "pgqueuer")
+        ours, theirs = in_turns(options, ours, {"pgqueuer": lambda: max(map(drain, (False, True)))})
+    yield rate(case + "Steadybeat", ours)
+    for name, value in theirs.items():
+        yield from compared(case, ours, name, value, 1)
 
 
 def commit_to_start(options):
@@ -140,7 +152,6 @@ def concurrency_per_key(options):
     keys = options.size(1000)
     with rig() as cluster:
         unlimited = our_drain(cluster, count, keys)
-        forget_runs()
         limited = our_drain(cluster, count, keys, concurrency={"limit": 1, "per": "tenant"})
     yield rate("Without a limit", unlimited)
     yield rate(f"With concurrency 1 for each of {keys:,} keys", limited)
@@ -169,7 +180,19 @@ def rate(what, value):
     return Figure(what, value, "a second")
 
 
-def compared(case, ours, product, theirs, factor=None):
-    name = NAMES.get(product, product)
-    yield rate(case + name, theirs["rate"])
-    yield Figure(f"Steadybeat over {name}", ours / theirs["rate"], "times", at_least=factor)
+def install(cluster, options, *products):
+    for product in products if options.with_peers else ():
+        step(cluster, product, "install")
+
+
+def in_turns(options, ours, peers):
+    """Our median rate, and each peer's. They take turns, since the speed of the disk drifts and the server warms up."""
+    measurements = [ours, *(peers.values() if options.with_peers else ())]
+    rounds = [[measure() for measure in measurements] for _ in range(ROUNDS)]
+    own, *others = map(median, zip(*rounds, strict=True))
+    return own, dict(zip(peers, others, strict=False))
+
+
+def compared(case, ours, name, theirs, factor=None):
+    yield rate(case + name, theirs)
+    yield Figure(f"Steadybeat over {name}", ours / theirs, "times", at_least=factor)

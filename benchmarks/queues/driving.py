@@ -67,6 +67,7 @@ def forget_runs():
 
 def our_drain(cluster, count, keys=1000, **policy):
     """Runs a second, with beat at work too."""
+    forget_runs()
     define(**policy)
     step(cluster, "steadybeat", "many", count, keys)
     settle()

@@ -37,7 +37,7 @@ def work(concurrency):
     _configure()
     wait_for_start()
     DBOS.launch()
-    DBOS.register_queue("jobs", worker_concurrency=concurrency, polling_interval_sec=0.01)
+    DBOS.register_queue("jobs", worker_concurrency=concurrency, polling_interval_sec=0.01 if concurrency > 1 else 0.001)
     threading.Event().wait()
 
 

@@ -75,6 +75,8 @@ def display_name(executor: type[Executor]) -> str:
 
 def awaited(result: Any) -> Any:
     """Resolve what a plain or `async` function returned: run an awaitable to its end, and pass on any other value."""
+    if result is None:
+        return None
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         raise TypeError(f"{result.__name__} is a generator, so its body never ran; return instead of yielding")
     if not inspect.isawaitable(result):

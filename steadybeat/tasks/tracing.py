@@ -19,7 +19,7 @@ _NO_SPAN: AbstractContextManager[ReportOutcome] = nullcontext(lambda outcome: No
 
 def current_parent() -> str | None:
     """The caller's span, in the W3C's format."""
-    if not _is_in_use():
+    if not is_in_use():
         return None
     carrier: dict[str, str] = {}
     _propagator().inject(carrier)
@@ -28,7 +28,7 @@ def current_parent() -> str | None:
 
 def span_of(claim: Claim) -> AbstractContextManager[ReportOutcome]:
     """Enter it in the body's own context, so that the body's spans are its children. Report the outcome to it."""
-    return _span_of(claim) if _is_in_use() else _NO_SPAN
+    return _span_of(claim) if is_in_use() else _NO_SPAN
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def _span_of(claim: Claim) -> Iterator[ReportOutcome]:
         yield report
 
 
-def _is_in_use() -> bool:
+def is_in_use() -> bool:
     """Libraries import the API to be traceable, but until someone sets a provider it records nothing."""
     trace: Any = sys.modules.get("opentelemetry.trace")
     # Another thread may be halfway through importing it, as when the first hint loads the Redis client.

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 Params = Sequence[Any] | dict[str, Any]
@@ -17,17 +18,7 @@ def are_supported(session: Any) -> bool:
 
 
 def on(session: Any, sql: str) -> Statement:
-    """Its placeholders are numbered here, once. psycopg would parse a statement of over 4 KB again for each call."""
-    keys: list[str | int] = []
-
-    def numbered(match: re.Match[str]) -> str:
-        if match[0] == "%%":
-            return "%"
-        if (key := match[1] or len(keys)) not in keys:
-            keys.append(key)
-        return f"${keys.index(key) + 1}"
-
-    query = _PLACEHOLDER.sub(numbered, sql).encode()
+    query, keys = _numbered(sql)
     cursor = sys.modules["psycopg"].RawCursor(session)
 
     def execute(params: Any) -> Any:
@@ -51,3 +42,14 @@ def always_prepared_on(session: Any, sql: str) -> Statement:
             session.prepare_threshold = threshold
 
     return execute
+
+
+@lru_cache(256)
+def _numbered(sql: str) -> tuple[bytes, list[str | int]]:
+    """With `$1` and so on, and the key of each. psycopg would parse a statement of over 4 KB at each call."""
+    numbers: dict[str | int, int] = {}
+
+    def replace(match: re.Match[str]) -> str:
+        return "%" if match[0] == "%%" else f"${numbers.setdefault(match[1] or len(numbers), len(numbers) + 1)}"
+
+    return _PLACEHOLDER.sub(replace, sql).encode(), list(numbers)

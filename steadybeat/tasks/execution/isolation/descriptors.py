@@ -51,22 +51,24 @@ class _Pipe:
         self._output = output
         self._lines: Lines | None = None
         self._lock = threading.Lock()
-        self._reader, self.writer = os.pipe()
+        reader, self.writer = os.pipe()
+        self._reader = io.FileIO(reader)
+        self._buffer = bytearray(PIPE_BYTES)
         if sys.platform == "linux":
             with suppress(OSError):
                 fcntl.fcntl(self.writer, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        os.set_blocking(self._reader, False)
+        os.set_blocking(reader, False)
         output.selector.register(self._reader, selectors.EVENT_READ, self)
 
     def read(self, *, to_the_end: bool = False) -> None:
         """Read what the pipe holds now. `to_the_end` also flushes an unfinished line, unless more of it can follow."""
         with self._lock:
-            with suppress(BlockingIOError):
-                # The second read finds the end of the file, if all writers have closed the pipe.
-                for _ in range(2):
-                    if self._reader >= 0:
-                        self._take(os.read(self._reader, PIPE_BYTES))
-            if self._lines and (self._reader < 0 or (to_the_end and self is self._output.pipe)):
+            # The second read finds the end of the file, if all writers have closed the pipe.
+            for _ in range(2):
+                if self._reader.closed or (size := self._reader.readinto(self._buffer)) is None:
+                    break
+                self._take(bytes(self._buffer[:size]))
+            if self._lines and (self._reader.closed or (to_the_end and self is self._output.pipe)):
                 self._lines.flush()
                 self._lines = None
 
@@ -76,8 +78,7 @@ class _Pipe:
             self._lines.write(chunk)
         else:
             self._output.selector.unregister(self._reader)
-            os.close(self._reader)
-            self._reader = -1
+            self._reader.close()
 
 
 class _Output:

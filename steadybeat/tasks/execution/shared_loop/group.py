@@ -21,6 +21,7 @@ from steadybeat.executors.runtime.runner import NewParts, StepResult
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.runs.claiming import Claim
+from steadybeat.tasks import tracing
 from steadybeat.tasks.execution import green_pools, run_monitor
 from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.execution.isolation import (
@@ -34,7 +35,7 @@ from steadybeat.tasks.execution.isolation import (
 from steadybeat.tasks.execution.shared_loop import deadlines, event_loop
 from steadybeat.tasks.execution.shared_loop.exchanging import Exchanger
 from steadybeat.tasks.execution.shared_loop.shared_run import SharedRun
-from steadybeat.tasks.sentry import reporting
+from steadybeat.tasks.sentry import client, reporting
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +71,7 @@ class Group:
         self._is_closing = False
         self._is_over = False
         self._will_wake = False
+        self._is_observed = False
 
     def execute(self) -> None:
         scope.call_isolated(self._whole, self._execute)
@@ -139,6 +141,7 @@ class Group:
                 raise
 
     def _start(self, claims: Sequence[Claim]) -> None:
+        self._is_observed = tracing.is_in_use() or client.has_client()
         for claim in claims:
             run = SharedRun(claim, self._loop)
             run.task = asyncio.Task(self._execute_run(run), loop=self._loop, context=self._context.copy())
@@ -150,7 +153,7 @@ class Group:
     async def _execute_run(self, run: SharedRun) -> None:
         run.task.remove_done_callback(self._end_unstarted)
         try:
-            await run.execute()
+            await run.execute(is_observed=self._is_observed)
         except (Exception, KeyboardInterrupt, asyncio.CancelledError) as error:
             run.result = run.result or _failure(run, error)
         assert run.result

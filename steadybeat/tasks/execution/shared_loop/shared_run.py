@@ -18,7 +18,7 @@ from django.core.exceptions import SynchronousOnlyOperation
 
 from steadybeat.executors import ownership
 from steadybeat.executors.contract import awaited
-from steadybeat.executors.outcome import Status
+from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.executors.registry import registry
 from steadybeat.executors.runtime.exits import ExitGuard, StoppedIterationError
 from steadybeat.executors.runtime.runner import Interrupted, NewParts, Runner, StepResult
@@ -53,16 +53,25 @@ class SharedRun(ActiveRun):
         self.started = Started()
         self._loop = loop
 
-    async def execute(self) -> None:
+    async def execute(self, *, is_observed: bool) -> None:
+        """`is_observed` says whether Sentry or OpenTelemetry is in use, which is slow to find out for each run."""
         decimal.setcontext(decimal.getcontext().copy())
+        with ownership.in_progress(self.run):
+            if is_observed:
+                with client.isolated_scope(), tracing.span_of(self.claim) as report:
+                    report(await self._execute())
+            else:
+                await self._execute()
+
+    async def _execute(self) -> Outcome:
         job = self.claim.job
-        with ownership.in_progress(self.run), client.isolated_scope(), tracing.span_of(self.claim) as report:
-            runner = Runner(self.run, self, job_code.hooks_of(job))
-            self.result = await runner.steps_of_run(self.executor, job.policy, self.buffer)
-            report(self.result.outcome)
-            if self.result.outcome.status is not Status.SUCCEEDED:
-                self.failure_context = copy_context()
-                await self.end_leftovers()
+        runner = Runner(self.run, self, job_code.hooks_of(job))
+        self.result = await runner.steps_of_run(self.executor, job.policy, self.buffer)
+        outcome = self.result.outcome
+        if outcome.status is not Status.SUCCEEDED:
+            self.failure_context = copy_context()
+            await self.end_leftovers()
+        return outcome
 
     async def call(self, function: Callable[[], Any], *, is_quick: bool = False) -> Any:
         """Plain functions go to a thread, where they may block and use Django's ORM."""
