@@ -116,8 +116,9 @@ class PrintLog(io.TextIOBase):
 
     def flush(self) -> None:
         """Log the unfinished lines of all the current run's threads, but only once its body has ended."""
-        if sys.is_finalizing() and "greenlet" in sys.modules:
-            return  # Greenlets are gone by now, and an error here would become the worker's exit status.
+        # At exit the greenlets are gone, and an error here would become the worker's exit status.
+        if not self._unfinished or (sys.is_finalizing() and "greenlet" in sys.modules):
+            return
         run = ownership.active_run()
         # Before the body ends, an unfinished line may hold the first half of a secret.
         if threading.get_ident() not in _forwarding and (run is None or log_capture.is_ending()):

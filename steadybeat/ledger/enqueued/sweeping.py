@@ -43,10 +43,10 @@ class Sweeper:
         self._line_by_group: dict[int, int] = {}
         self._ended_by_job: dict[int, int] = {}
 
-    def sweep(self, *, admits_plain_tasks: bool = True) -> Sweep:
+    def sweep(self, *, admits_plain_tasks: bool = True, updates_counts: bool = True) -> Sweep:
         found = Sweep([], [])
         has_lines, has_deltas = due.evaluate(due.has_rows(Run, "line"), due.has_rows(CountDelta, "id"))
-        if has_deltas:
+        if has_deltas and (updates_counts or not has_lines):
             counts.update_all_jobs()
         groups = lines.groups() if has_lines else []
         self._line_by_group = {group: self._line_by_group.get(group, 0) for group in groups}

@@ -16,6 +16,8 @@ from steadybeat.tasks.enqueuing.rate_waiters import RateWaiters
 HINT_SECONDS = 0.25
 BUSY_HINT_SECONDS = 5
 """A queue that has messages probably has a hint among them, so it gets one less often."""
+COUNT_SECONDS = 0.5
+"""How often the jobs' counts are brought up to date during a drain."""
 
 
 class EnqueuedDuties:
@@ -25,14 +27,19 @@ class EnqueuedDuties:
         self._sweeper = Sweeper()
         self._rates = RateWaiters(self._publisher, broker, self.hint_for)
         self._hinted_at: dict[str, float] = {}
+        self._count_at = 0.0
 
     def sweep(self) -> bool:
-        waiting, outgoing = self._sweeper.sweep(admits_plain_tasks=not self._broker.down_since)
+        if updates_counts := time.monotonic() >= self._count_at:
+            self._count_at = time.monotonic() + COUNT_SECONDS
+        waiting, outgoing = self._sweeper.sweep(
+            admits_plain_tasks=not self._broker.down_since, updates_counts=updates_counts
+        )
+        waiting = [job for job in waiting if self._unhinted_for(self._publisher.queue_of_executor(job)) >= HINT_SECONDS]
         try:
             self._publisher.send(outgoing)
             for queue in self._served_queues(waiting, self._publisher):
-                since = time.monotonic() - self._hinted_at.get(queue, 0)
-                if since >= BUSY_HINT_SECONDS or (since >= HINT_SECONDS and self._publisher.is_empty(queue)):
+                if self._unhinted_for(queue) >= BUSY_HINT_SECONDS or self._publisher.is_empty(queue):
                     self._hint(queue, self._publisher)
         except BrokerDownError as error:
             self._broker.report_down(error)
@@ -52,6 +59,9 @@ class EnqueuedDuties:
         if not jobs or self._broker.down_since:
             return set()
         return set(map(publisher.queue_of_executor, jobs)) & nodes.served_queues(database.now())
+
+    def _unhinted_for(self, queue: str) -> float:
+        return time.monotonic() - self._hinted_at.get(queue, 0)
 
     def _hint(self, queue: str, publisher: Publisher) -> None:
         self._hinted_at[queue] = time.monotonic()

@@ -5,7 +5,7 @@ import queue
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from typing import Protocol
@@ -121,7 +121,7 @@ class Exchanger:
             with suppress(*database.OUTAGES):
                 with database.own_connection():
                     found = waiting_work.released_runs(self._first.job.pk, self._first.run.queue, room)
-                self._search_at = now + max(LOOK_SECONDS, 20 * (time.monotonic() - now))
+                self._search_at = now + max(LOOK_SECONDS if found else SLICE_SECONDS, 20 * (time.monotonic() - now))
                 for run_id in found:
                     take = partial(claiming.claim_run, run_id, self._claimant())
                     claim = database.with_retries(take, purpose="claim a run", timeout=nodes.lease().total_seconds())
@@ -141,13 +141,15 @@ class Exchanger:
         assert run.result
         outcome, new_parts = run.result
         ended = Ended(run.claim, outcome, *run.close())
-        with closing(run.buffer):
+        try:
             if new_parts is not NewParts.NONE:
                 self._spread(run, ended, new_parts)
             elif outcome.status is Status.SUCCEEDED:
                 return ended
             else:
                 (run.failure_context or Context()).run(self._record_failure, run, ended)
+        finally:
+            run.buffer.close()
         return None
 
     def _record_failure(self, run: SharedRun, ended: Ended) -> None:

@@ -6,7 +6,7 @@ import inspect
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from contextvars import Context, copy_context
 from types import CoroutineType
@@ -34,6 +34,7 @@ from steadybeat.tasks.sentry import client
 
 POLL_SECONDS = 0.02
 ABANDONED = "A task of this run went on after it was cancelled, and was abandoned."
+_NEEDS_A_THREAD = object()
 
 
 class SharedRun(ActiveRun):
@@ -53,31 +54,32 @@ class SharedRun(ActiveRun):
         self.started = Started()
         self._loop = loop
 
-    async def execute(self, *, is_observed: bool) -> None:
+    def execute(self, *, is_observed: bool) -> Awaitable[object]:
         """`is_observed` says whether Sentry or OpenTelemetry is in use, which is slow to find out for each run."""
-        decimal.setcontext(decimal.getcontext().copy())
-        with ownership.in_progress(self.run):
-            if is_observed:
-                with client.isolated_scope(), tracing.span_of(self.claim) as report:
-                    report(await self._execute())
-            else:
-                await self._execute()
+        return self._execute_observed() if is_observed else self._execute()
+
+    async def _execute_observed(self) -> None:
+        with client.isolated_scope(), tracing.span_of(self.claim) as report:
+            report(await self._execute())
 
     async def _execute(self) -> Outcome:
+        decimal.setcontext(decimal.getcontext().copy())
         job = self.claim.job
-        runner = Runner(self.run, self, job_code.hooks_of(job))
-        self.result = await runner.steps_of_run(self.executor, job.policy, self.buffer)
-        outcome = self.result.outcome
-        if outcome.status is not Status.SUCCEEDED:
-            self.failure_context = copy_context()
-            await self.end_leftovers()
+        with ownership.in_progress(self.run):
+            runner = Runner(self.run, self, job_code.hooks_of(job))
+            self.result = await runner.steps_of_run(self.executor, job.policy, self.buffer)
+            outcome = self.result.outcome
+            if outcome.status is not Status.SUCCEEDED:
+                self.failure_context = copy_context()
+                await self.end_leftovers()
         return outcome
 
     async def call(self, function: Callable[[], Any], *, is_quick: bool = False) -> Any:
         """Plain functions go to a thread, where they may block and use Django's ORM."""
         with ExitGuard():
             try:
-                result = await self._call_here(function) if is_quick else await self._call_on_thread(function)
+                if not is_quick or (result := _call_here(function)) is _NEEDS_A_THREAD:
+                    result = await self._call_on_thread(function)
                 if type(result) is CoroutineType or (result is not None and inspect.isawaitable(result)):
                     return await result
                 return result
@@ -160,21 +162,21 @@ class SharedRun(ActiveRun):
             tasks.clear()
             self.run.note(ABANDONED, logging.WARNING)
 
-    async def _call_here(self, function: Callable[[], Any]) -> Any:
-        try:
-            return function()
-        except StopIteration as error:
-            raise StoppedIterationError(error) from None
-        except SynchronousOnlyOperation:  # A validator of the settings, or the executor's constructor, makes a query.
-            pass
-        return await self._call_on_thread(function)
-
     async def _call_on_thread(self, function: Callable[[], Any]) -> Any:
         call = sync_to_async(_result_and_error, thread_sensitive=False, executor=self._loop.hook_threads)
         result, error = await call(function)
         if error:
             raise StoppedIterationError(error) if isinstance(error, StopIteration) else error
         return result
+
+
+def _call_here(function: Callable[[], Any]) -> Any:
+    try:
+        return function()
+    except StopIteration as error:
+        raise StoppedIterationError(error) from None
+    except SynchronousOnlyOperation:  # A validator of the settings, or the executor's constructor, makes a query.
+        return _NEEDS_A_THREAD
 
 
 def _result_and_error(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
