@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
@@ -26,7 +26,7 @@ def exchange(successes: Sequence[Ended], wanted: Wanted | None) -> Result:
     if wanted:
         params |= claim_params(wanted)
         params.update(line=wanted.line.number, after=wanted.after, room=wanted.room)
-    rows = sql.fetch(_statement(database.CLOCK_SQL["postgresql"], bool(wanted), has_logs="lines" in params), params)
+    rows = sql.fetch(_statement(database.CLOCK_SQL["postgresql"], bool(wanted), Reported.of(params)), params)
     clock, recorded_ids, found = rows[0][:3]
     now = database.read_clock(clock)
     claims = fast_pull.claims_of(wanted, [row[3:] for row in rows], now) if wanted and rows[0][3] else []
@@ -47,9 +47,19 @@ def report_params(successes: Sequence[Ended]) -> dict[str, Any]:
         "ended": _array([run.id for run in runs]),
         "count": len(runs),
         "tokens": _array({id(run.claim): run.claim for run in runs}.values()),  # Hashing a UUID is slow.
-        "details": to_json(details).decode() if details else None,
     }
-    return params | {"lines": to_json(lines).decode()} if lines else params
+    return params | {name: to_json(data).decode() for name, data in (("details", details), ("lines", lines)) if data}
+
+
+class Reported(NamedTuple):
+    """What any of the successes has. The statement leaves out the rest, which would cost time for each row."""
+
+    details: bool
+    lines: bool
+
+    @classmethod
+    def of(cls, params: dict[str, Any]) -> "Reported":
+        return cls("details" in params, "lines" in params)
 
 
 def claim_params(wanted: Wanted) -> dict[str, Any]:
@@ -62,10 +72,13 @@ def unrecorded(successes: Sequence[Ended], recorded_ids: list[uuid.UUID] | None)
     return [] if recorded_ids is None else [each for each in successes if each.claim.run.id not in recorded_ids]
 
 
-def ending(clock: str, ids: str, condition: str, *, has_logs: bool) -> str:
+def ending(clock: str, ids: str, condition: str, reported: Reported) -> str:
     """The queries that record the reported runs which meet the condition."""
     details = "%(details)s::jsonb -> id::text"
-    log_size = f"log_size + COALESCE(({details} ->> 'log')::int, 0)" if has_logs else "log_size"
+    log_size = f"log_size + COALESCE(({details} ->> 'log')::int, 0)" if reported.lines else "log_size"
+    own = f""",
+        output = {details} ->> 'output', progress = COALESCE({details} ->> 'progress', progress), log_size = {log_size}
+    """
     logging = f""",
         logged AS (
             INSERT INTO {LogLine._meta.db_table} (run_id, at, level, text)
@@ -75,10 +88,9 @@ def ending(clock: str, ids: str, condition: str, *, has_logs: bool) -> str:
     """
     return f"""
         ended AS (
-            UPDATE {_RUNS} SET {fast_pull.ending(clock)}, output = {details} ->> 'output',
-                progress = COALESCE({details} ->> 'progress', progress), log_size = {log_size}
+            UPDATE {_RUNS} SET {fast_pull.ending(clock)} {own if reported.details else ""}
             WHERE id = ANY({ids}) AND claim = ANY(%(tokens)s::uuid[]) AND {fast_pull.MAY_END} AND {condition}
-                {f"AND {log_size} <= {logs.LOG_LIMIT}" if has_logs else ""}
+                {f"AND {log_size} <= {logs.LOG_LIMIT}" if reported.lines else ""}
             RETURNING id, job_id
         ),
         tally AS (SELECT MIN(job_id) AS job_id, COUNT(*) AS count, array_agg(id) AS ids FROM ended),
@@ -86,7 +98,7 @@ def ending(clock: str, ids: str, condition: str, *, has_logs: bool) -> str:
             INSERT INTO {CountDelta._meta.db_table} (job_id, at, succeeded, cancelled, run_id)
             SELECT job_id, {clock}, count, 0, ids[1] FROM tally WHERE count > 0
         )
-        {logging if has_logs else ""}
+        {logging if reported.lines else ""}
     """
 
 
@@ -109,8 +121,8 @@ def summary(clock: str) -> str:
 
 
 @cache
-def _statement(clock: str, claims: bool, *, has_logs: bool) -> str:
-    recording = ending(clock, ENDED_IDS, "places IS NULL", has_logs=has_logs)
+def _statement(clock: str, claims: bool, reported: Reported) -> str:
+    recording = ending(clock, ENDED_IDS, "places IS NULL", reported)
     if not claims:
         return f"WITH {recording} SELECT {summary(clock)}, 0 FROM tally"
     # A row that was changed while this statement began has a `ctid` that the update cannot see, and so is left.

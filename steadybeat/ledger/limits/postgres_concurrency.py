@@ -47,7 +47,9 @@ def exchange(successes: Sequence[Ended], wanted: Wanted | None, rooms: Mapping[i
         prefix = needs.name_prefix(job, limit, Kind.CONCURRENCY_PER if limit.per else Kind.CONCURRENCY)
         params |= postgres_pull.claim_params(wanted)
         params.update(prefix=prefix, per=limit.per, size=limit.limit, numbers=list(rooms), rooms=list(rooms.values()))
-    rows = sql.fetch(_statement(database.CLOCK_SQL["postgresql"], bool(wanted), has_logs="lines" in params), params)
+    rows = sql.fetch(
+        _statement(database.CLOCK_SQL["postgresql"], bool(wanted), postgres_pull.Reported.of(params)), params
+    )
     now = database.read_clock(rows[0][0])
     result = Result(now, postgres_pull.unrecorded(successes, rows[0][1]), [])
     by_line = ByLine(Counter(), Counter())
@@ -62,7 +64,7 @@ def exchange(successes: Sequence[Ended], wanted: Wanted | None, rooms: Mapping[i
 
 
 @cache
-def _statement(clock: str, claims: bool, *, has_logs: bool) -> str:
+def _statement(clock: str, claims: bool, reported: postgres_pull.Reported) -> str:
     run = Run._meta.db_table
     place = Place._meta.db_table
     guard = PlaceGuard._meta.db_table
@@ -111,7 +113,7 @@ def _statement(clock: str, claims: bool, *, has_logs: bool) -> str:
             SELECT place FROM used WHERE {guard_of_place} IN (SELECT id FROM guarded)
                 AND (SELECT 1 FROM {place} WHERE name = place AND granted = FALSE LIMIT 1) IS NULL
         ),
-        {postgres_pull.ending(clock, may_end, "TRUE", has_logs=has_logs)},
+        {postgres_pull.ending(clock, may_end, "TRUE", reported)},
         freed AS (DELETE FROM {place} WHERE run_id = ANY(ARRAY(SELECT id FROM ended)))
     """
     summary = postgres_pull.summary(clock)
