@@ -15,20 +15,24 @@ NEWEST_PYTHON ?= $(or $(shell command -v python$(NEWEST_VERSION)),.tools/python$
 # Tests start hundreds of processes, each of which would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: up test test-oldest test-newest chaos bench lint format docs requirements
+.PHONY: up test test-faults test-oldest test-newest chaos bench lint format docs requirements
 
 up: $(VENV)/base.installed
 	exec $(BIN)/steadybeat up examples/jobs.py examples/jobs.yaml $(ARGS)
 
-# Left to test-oldest and test-newest, which run these twice, and to chaos.
+# Left to test-oldest and test-newest, which run these twice, and to test-faults and chaos.
 ELSEWHERE := tests/hosts tests/acceptance/test_django_project.py tests/console/test_browser.py \
 	tests/tasks/broker/test_sentinel.py tests/tasks/worker/test_intake.py tests/chaos/test_sabotage.py \
 	tests/tasks/execution/test_isolation.py tests/tasks/execution/test_shared_loop.py tests/tasks/plain/test_attempts.py \
-	tests/tasks/worker/test_pool_processes.py tests/console/flower/test_flower.py
+	tests/tasks/worker/test_pool_processes.py tests/console/flower/test_flower.py tests/chaos/test_faults.py
 
 # The tests mostly wait for processes, so four at once pay even on two cores.
 test: $(VENV)/dev.installed
 	$(BIN)/pytest -n 4 --dist worksteal $(addprefix --ignore ,$(ELSEWHERE)) $(ARGS)
+
+# A short run of the fault suite. It has the machine to itself, since it starts dozens of processes.
+test-faults: $(VENV)/dev.installed
+	$(BIN)/pytest tests/chaos/test_faults.py $(ARGS)
 
 # The kinds of host project and the main acceptance tests, on other versions. TESTS=tests/executors picks others.
 TESTS ?= $(shell grep -v '^\#' tests/other_versions.txt)

@@ -27,7 +27,7 @@ def assert_no_violation(title, rig, bursts):
 
 
 def test_promises_hold_on_postgresql_and_redis(tmp_path):
-    # Starting a process is what takes time, so the two short runs share out the ways to kill a worker.
+    # Starting a process is what takes time, so the short run leaves out some ways to kill a worker.
     left_out = {"worker killed", "pool child killed", "pool child frozen"}
     short = [[*sorted(faults.COMMON.keys() - left_out), "worker's clock a minute off"]]
     with Rig(tmp_path) as rig:
