@@ -83,7 +83,7 @@ def one_claim_at_a_time(options):
         peers = {
             "procrastinate": lambda: drain("procrastinate", count, 10),
             "DBOS": lambda: drain("dbos", count // 4, 1),
-            "pgqueuer": lambda: max(drain("pgqueuer", count, 1, is_pooled) for is_pooled in (False, True)),
+            **pgqueuer_drains(cluster, count, 1),
             DBOS_IN_BATCHES: lambda: drain("dbos", count, 50),
         }
         install(cluster, options, "procrastinate", "dbos", "pgqueuer")
@@ -105,9 +105,8 @@ def batches(options, size, count):
     case = f"{size} to a claim: "
     with rig() as cluster:
         ours = partial(our_drain, cluster, count, executor="async-nothing", per_process=size)
-        drain = partial(peer_drain, cluster, "pgqueuer", count, size)
         install(cluster, options, "pgqueuer")
-        ours, theirs = in_turns(options, ours, {"pgqueuer": lambda: max(map(drain, (False, True)))})
+        ours, theirs = in_turns(options, ours, pgqueuer_drains(cluster, count, size))
     yield rate(case + "Steadybeat", ours)
     for name, value in theirs.items():
         yield from compared(case, ours, name, value, 1)
@@ -178,6 +177,11 @@ CASES = [
 
 def rate(what, value):
     return Figure(what, value, "a second")
+
+
+def pgqueuer_drains(cluster, count, batch_size):
+    drain = partial(peer_drain, cluster, "pgqueuer", count, batch_size)
+    return {"pgqueuer": partial(drain, False), "pgqueuer with a pool": partial(drain, True)}
 
 
 def install(cluster, options, *products):
