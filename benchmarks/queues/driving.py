@@ -62,7 +62,8 @@ def settle():
 
 
 def forget_runs():
-    execute(f"TRUNCATE {Run._meta.db_table} CASCADE")
+    if connection.vendor == "postgresql":  # No case uses an embedded database twice.
+        execute(f"TRUNCATE {Run._meta.db_table} CASCADE")
 
 
 def our_drain(cluster, count, keys=1000, **policy):
