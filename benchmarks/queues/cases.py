@@ -150,8 +150,8 @@ def concurrency_per_key(options):
     count = options.size(20_000)
     keys = options.size(1000)
     with rig() as cluster:
-        unlimited = our_drain(cluster, count, keys)
-        limited = our_drain(cluster, count, keys, concurrency={"limit": 1, "per": "tenant"})
+        drain = partial(our_drain, cluster, count, keys)
+        unlimited, limited = medians(drain, partial(drain, concurrency={"limit": 1, "per": "tenant"}))
     yield rate("Without a limit", unlimited)
     yield rate(f"With concurrency 1 for each of {keys:,} keys", limited)
     yield Figure("Limited over unlimited", limited / unlimited, "times", at_least=0.5)
@@ -190,11 +190,15 @@ def install(cluster, options, *products):
 
 
 def in_turns(options, ours, peers):
-    """Our median rate, and each peer's. They take turns, since the speed of the disk drifts and the server warms up."""
-    measurements = [ours, *(peers.values() if options.with_peers else ())]
-    rounds = [[measure() for measure in measurements] for _ in range(ROUNDS)]
-    own, *others = map(median, zip(*rounds, strict=True))
+    """Our median rate, and each peer's."""
+    own, *others = medians(ours, *(peers.values() if options.with_peers else ()))
     return own, dict(zip(peers, others, strict=False))
+
+
+def medians(*measurements):
+    """They take turns, since the machine's speed drifts and the server warms up."""
+    rounds = [[measure() for measure in measurements] for _ in range(ROUNDS)]
+    return map(median, zip(*rounds, strict=True))
 
 
 def compared(case, ours, name, theirs, factor=None):
