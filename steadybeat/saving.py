@@ -95,6 +95,8 @@ class JobKeys(_RunKeys, total=False):
 
     timezone: str | ZoneInfo | None
     enabled: bool | None
+    team: str | None
+    tags: Names | None
 
     start: str | date | None
     end: str | date | None

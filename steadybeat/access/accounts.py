@@ -13,7 +13,7 @@ from django.db.models import Q, QuerySet
 from django.db.transaction import atomic
 
 from steadybeat.access import groups
-from steadybeat.access.roles import Role, has_perm, role_of
+from steadybeat.access.roles import USER_ROLES, Role, has_perm, role_of
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.transaction import transaction
@@ -55,8 +55,11 @@ def create_user(name: str, password: str, role: Role, *, actor: str = "steadybea
     return user
 
 
-def set_role(name: str, role: Role | None, *, actor: str) -> None:
+def set_role(name: str, role: Role | None, *, actor: str, team: str = "") -> None:
     with _audited(actor, "user role set", user=name, role=role.word if role else "none"):
+        if team:
+            _grant_in_team(_get(name), role, team)
+            return
         _grant(_get(name), role)
         if (held := role_of(_get(name))) and held > (role or 0):
             how = "as a superuser, through a group or by the project's own permissions"
@@ -141,6 +144,17 @@ def _grant(user: Any, role: Role | None) -> None:
             )
 
 
+def _grant_in_team(user: Any, role: Role | None, team: str) -> None:
+    of_tokens = _permissions().get(codename=Role.VIEWER.word).content_type
+    stored = Permission.objects.using(users().db).filter(content_type=of_tokens)
+    user.user_permissions.remove(*stored.filter(codename__in=[each.codename_in(team) for each in USER_ROLES]))
+    if role:
+        name = {"name": f"{role.word.capitalize()} in the team {team}"}
+        user.user_permissions.add(
+            stored.get_or_create(name, content_type=of_tokens, codename=role.codename_in(team))[0]
+        )
+
+
 def _permissions() -> QuerySet[Permission]:
-    codenames = [role.word for role in Role]
+    codenames = [role.word for role in USER_ROLES]
     return Permission.objects.using(users().db).filter(content_type__app_label="steadybeat", codename__in=codenames)

@@ -12,6 +12,8 @@ __all__ = ["Token"]
 class Token(Row):
     name = ExactName(max_length=200, unique=True)
     role = models.SmallIntegerField()
+    teams = JsonText(null=True, help_text="If set, its role holds only for the jobs of these teams.")
+    jobs = JsonText(null=True, help_text="If set, its role holds only for the jobs of these names.")
     groups = JsonText(null=True, help_text="The names of the groups for which it may answer approvals.")
     digest = models.CharField(max_length=64, unique=True, help_text="The secret's SHA-256; the secret is not kept.")
     created_at = models.DateTimeField()

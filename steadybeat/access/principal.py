@@ -3,13 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from django.http import HttpRequest
 
 from steadybeat.access.groups import names_of
 from steadybeat.access.models import Token
-from steadybeat.access.roles import Role, role_of
+from steadybeat.access.roles import Role, role_of, team_roles_of
+from steadybeat.ledger.models import EVERYTHING, NOTHING, Job, Scope
+
+
+class Grant(NamedTuple):
+    role: Role
+    scope: Scope
 
 
 @dataclass(frozen=True)
@@ -21,33 +27,67 @@ class Principal:
     actor: str
     """The name in the audit trail."""
     role: Role | None
-    """None for a user who is logged in but has no role in Steadybeat."""
+    """The role that it holds everywhere, if any."""
+    grants: tuple[Grant, ...] = ()
+    """The roles that it holds only for some jobs, lowest first. Each scope contains the next."""
     _find_groups: Callable[[], list[str]] = field(default=list, compare=False, repr=False)
 
     @classmethod
     def for_user(cls, user: Any) -> Self:
         name = user.get_username()
-        return cls(name=name, actor=f"console:{name}", role=role_of(user), _find_groups=lambda: names_of(user))
+        in_teams = team_roles_of(user)
+        grants = tuple(
+            Grant(role, Scope(teams=frozenset(team for team, held in in_teams.items() if held >= role)))
+            for role in sorted(set(in_teams.values()))
+        )
+        return cls(name, f"console:{name}", role_of(user), grants, lambda: names_of(user))
 
     @classmethod
     def for_token(cls, token: Token) -> Self:
         name = f"token:{token.name}"
-        return cls(name=name, actor=name, role=Role(token.role), _find_groups=lambda: token.groups or [])
+        role = Role(token.role)
+        teams, jobs = (None if held is None else frozenset(held) for held in (token.teams, token.jobs))
+        if (scope := Scope(teams, jobs)).is_everything:
+            return cls(name, name, role, (), lambda: token.groups or [])
+        return cls(name, name, None, (Grant(role, scope),), lambda: token.groups or [])
 
     @cached_property
     def groups(self) -> list[str]:
         """Those for which it may answer approvals."""
         return self._find_groups()
 
+    @property
+    def scope(self) -> Scope:
+        """The jobs that it may see. Every query of a request starts from this."""
+        return self.scope_for(Role.VIEWER)
+
+    def scope_for(self, needed: Role) -> Scope:
+        """The jobs for which it has that role or a higher one."""
+        if self.has_role(needed):
+            return EVERYTHING
+        return next((grant.scope for grant in self.grants if grant.role >= needed), NOTHING)
+
     def has_role(self, needed: Role) -> bool:
-        """Whether the principal has that role or a higher one."""
+        """Whether it has that role or a higher one everywhere."""
         return self.role is not None and self.role >= needed
+
+    @property
+    def highest_role(self) -> Role | None:
+        """The highest that it holds for any job."""
+        return max(filter(None, [self.role, *(grant.role for grant in self.grants)]), default=None)
+
+    def role_on(self, job: Job) -> Role | None:
+        whole = job.whole if self.grants else job
+        held = (grant.role for grant in self.grants if grant.scope.includes(whole))
+        return max(filter(None, [self.role, *held]), default=None)
 
 
 class AuthenticatedRequest(HttpRequest):
     """For type annotations: a request for which `authentication` has found a principal."""
 
     principal: Principal
+    role: Role
+    """Its role for the job that the address names, or else its highest one."""
 
 
 def principal_of(request: HttpRequest) -> Principal | None:

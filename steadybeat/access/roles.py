@@ -5,14 +5,13 @@ from typing import Any
 
 from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.models import PermissionsMixin
-from django.db.models import Q, QuerySet
-
-from steadybeat.ledger.models import Change
 
 
 class Role(IntEnum):
-    """Each role includes the rights of the lower ones."""
+    """Each role includes the rights of the lower ones. Tokens store these numbers, and none is falsy."""
 
+    METRICS = -1
+    """Only for tokens."""
     VIEWER = 1
     OPERATOR = 2
     ADMIN = 3
@@ -25,18 +24,27 @@ class Role(IntEnum):
     def permission(self) -> str:
         return f"steadybeat.{self.word}"
 
+    def codename_in(self, team: str) -> str:
+        """That of the permission which gives the role in a team or, for "", everywhere."""
+        return f"{self.word}:{team}" if team else self.word
+
+
+USER_ROLES = (Role.VIEWER, Role.OPERATOR, Role.ADMIN)
+
 
 def role_of(user: Any) -> Role | None:
     """Superusers are admins. Being logged in, or staff, gives no role."""
     if not (user and user.is_authenticated and user.is_active and hasattr(user, "has_perm")):
         return None
-    return next((role for role in reversed(Role) if _has_role(user, role)), None)
+    return next((role for role in reversed(USER_ROLES) if _has_role(user, role)), None)
 
 
-def visible_changes(role: Role | None) -> QuerySet[Change]:
-    """The audit records that the role may see. Only admins see changes to users and tokens."""
-    on_access = Q(action__startswith="user ") | Q(action__startswith="token ")
-    return Change.objects.all() if role is Role.ADMIN else Change.objects.exclude(on_access)
+def team_roles_of(user: Any) -> dict[str, Role]:
+    """The highest role in each team, from the permissions `steadybeat.ROLE:TEAM`."""
+    model_user: Any = user
+    stored = ModelBackend().get_all_permissions(model_user) if isinstance(user, PermissionsMixin) else ()
+    named = [name.partition(":") for name in stored]
+    return {team: role for role in USER_ROLES for held, _, team in named if team and held == role.permission}
 
 
 def _has_role(user: Any, role: Role) -> bool:

@@ -22,7 +22,14 @@ _LAST_USED_RESOLUTION = timedelta(minutes=1)
 
 
 def create(
-    name: str, role: Role, *, actor: str, lifetime: timedelta | None = None, groups: Collection[str] = ()
+    name: str,
+    role: Role,
+    *,
+    actor: str,
+    lifetime: timedelta | None = None,
+    groups: Collection[str] = (),
+    teams: Collection[str] = (),
+    jobs: Collection[str] = (),
 ) -> str:
     """Returns the secret, which is not stored and so cannot be retrieved later."""
     if not (0 < len(name) <= NAME_LIMIT and name.isprintable() and name == name.strip()):
@@ -36,6 +43,8 @@ def create(
                 name=name,
                 role=role,
                 groups=sorted(set(groups)) or None,
+                teams=sorted(set(teams)) or None,
+                jobs=sorted(set(jobs)) or None,
                 digest=_digest(secret),
                 created_at=txn.now,
                 created_by=actor[:255],

@@ -18,6 +18,7 @@ from steadybeat.ledger import queries
 from steadybeat.ledger.jobs import definition, from_files
 from steadybeat.ledger.jobs.diff import JobChange
 from steadybeat.ledger.jobs.from_files import Pruning
+from steadybeat.ledger.models import EVERYTHING
 
 _ACTIONS = ("created", "updated", "retired", "unchanged")
 
@@ -56,11 +57,15 @@ def _unknown_group_warnings(files: Sequence[JobFile]) -> list[str]:
 
 
 def _stored_settings(name: str) -> Any:
-    return queries.jobs().filter(name=name).values_list("settings", flat=True).first() if name.isprintable() else None
+    return (
+        queries.jobs(EVERYTHING).filter(name=name).values_list("settings", flat=True).first()
+        if name.isprintable()
+        else None
+    )
 
 
 def _stored_steps(name: str) -> dict[str, StepSpec]:
-    job = queries.jobs().filter(name=name).only("policy_json").first() if name.isprintable() else None
+    job = queries.jobs(EVERYTHING).filter(name=name).only("policy_json").first() if name.isprintable() else None
     return job.policy.steps if job else {}
 
 

@@ -12,7 +12,7 @@ from steadybeat.executors.outcome import Cause
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.models import Job, Run, Stage, Step
+from steadybeat.ledger.models import EVERYTHING, Job, Run, Scope, Stage, Step
 from steadybeat.schedules import Preview
 
 STRIP_LENGTH = 20
@@ -21,15 +21,15 @@ LARGE_COLUMNS = ("output", "error", "arguments", "parameters")
 """Columns of a run that may hold hundreds of kilobytes."""
 
 
-def job_by_id(pk: int) -> Job:
-    if job := queries.jobs().filter(pk=pk).first():
+def job_by_id(scope: Scope, pk: int) -> Job:
+    if job := queries.jobs(scope).filter(pk=pk).first():
         return job
     raise NotFoundError(_("there is no such job; it may have been deleted"))
 
 
-def run_by_id(run_id: uuid.UUID) -> Run:
-    run = queries.get_run(run_id)
-    if run.job.deleted or (run.job.workflow_id and not queries.jobs().filter(pk=run.job.workflow_id).exists()):
+def run_by_id(scope: Scope, run_id: uuid.UUID) -> Run:
+    run = queries.get_run(run_id, scope)
+    if (whole := run.job.whole).deleted or whole.workflow_id:
         raise NotFoundError(_("the job of this run was deleted"))
     return run
 
@@ -66,7 +66,7 @@ def with_jobs(runs: Sequence[Run]) -> list[Run]:
 
     This is a second query, because a join would keep the planner from stopping at the end of the page.
     """
-    jobs = queries.jobs().only("name", "timezone").in_bulk({run.job_id for run in runs})
+    jobs = queries.jobs(EVERYTHING).only("name", "timezone").in_bulk({run.job_id for run in runs})
     shown = [run for run in runs if run.job_id in jobs]
     for run in shown:
         run.job = jobs[run.job_id]

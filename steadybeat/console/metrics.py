@@ -17,6 +17,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from steadybeat.access import authentication
+from steadybeat.access.roles import Role
 from steadybeat.alerts.queries import incidents
 from steadybeat.config import web
 from steadybeat.console.transactions import outside_transactions
@@ -24,7 +25,7 @@ from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import queries, workload
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Node, NodeKind, Status
+from steadybeat.ledger.models import EVERYTHING, Node, NodeKind, Status
 from steadybeat.ledger.upkeep import rollups
 
 QUEUE_LIMIT = 100
@@ -37,9 +38,11 @@ QUEUE_LIMIT = 100
 def metrics(request: HttpRequest) -> HttpResponse:
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     try:
-        if not authentication.by_token(request):
+        if not (principal := authentication.by_token(request)):
             advice = "Send a token from `steadybeat token create` as: Authorization: Bearer TOKEN\n"
             return HttpResponse(advice, "text/plain", status=401, headers={"WWW-Authenticate": "Bearer"})
+        if not principal.has_role(Role.METRICS):
+            return HttpResponse("Metrics cover all jobs, so they need a global role.\n", "text/plain", status=403)
         return HttpResponse(encode(_LedgerCollector()), content_type)
     except database.OUTAGES:
         return HttpResponse("The database is unavailable.\n", "text/plain", status=503)
@@ -99,7 +102,7 @@ def _platform(now: datetime) -> Iterator[Metric]:
 
 def _jobs() -> Iterator[Metric]:
     limit = web.metrics_job_limit()
-    jobs = queries.jobs(state="current")
+    jobs = queries.jobs(EVERYTHING, state="current")
     # The oldest jobs. Choosing by health would change between scrapes, and create ever more time series.
     shown = list(jobs.order_by("id").values_list("name", "last_success_at")[: limit + 1])
     successes = GaugeMetricFamily(

@@ -9,7 +9,7 @@ from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.jobs import definition, first_use, saving
-from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models import EVERYTHING, Job, Origin
 
 
 def is_for(job: Job, declared: Any, queue_name: str) -> bool:
@@ -33,7 +33,7 @@ def job_on_queue(own: Job, queue_name: str, default_queue: str) -> str:
         own.spec.model_dump(exclude_defaults=True, exclude={"enabled", *TIMING_FIELDS})
         | {"name": name, "schedule": "manual", "queue": default_queue if queue_name == "default" else queue_name}
     )
-    job = queries.jobs().filter(name=name, retired_at=None).first() or first_use.create(spec)
+    job = queries.jobs(EVERYTHING).filter(name=name, retired_at=None).first() or first_use.create(spec)
     if job.executor != own.executor:
         raise RefusedError(f'the job "{name}" has the executor "{job.executor}", not "{own.executor}"; rename that job')
     if job.is_as_first_made and definition.differences(job, spec):

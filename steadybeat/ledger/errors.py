@@ -11,3 +11,7 @@ class NotFoundError(RefusedError):
 
 class StaleEditError(RefusedError):
     """Someone else changed the job since the editor read it."""
+
+
+class NotAllowedError(RefusedError):
+    """The caller's role does not cover the request."""

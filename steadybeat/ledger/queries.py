@@ -11,7 +11,7 @@ from django.db.models.lookups import Contains
 from steadybeat.executors.text import storable_text, suggestion
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.models import Job, LogLine, Run, Stage, Status, Trigger
+from steadybeat.ledger.models import EVERYTHING, Job, LogLine, Run, Scope, Stage, Status, Trigger
 from steadybeat.ledger.models.run import CLAIMABLE, LATER_ATTEMPT, NOT_ENQUEUED
 
 RESULTS = (Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED, Status.SENT)
@@ -52,8 +52,10 @@ IN_STATE = {
 }
 
 
-def jobs(*, state: str | None = None, search: str = "", left_to_stock: Callable[[], Q] | None = None) -> QuerySet[Job]:
-    """The jobs that are neither deleted nor steps. The console, the API and the commands all list jobs with this.
+def jobs(
+    scope: Scope, *, state: str | None = None, search: str = "", left_to_stock: Callable[[], Q] | None = None
+) -> QuerySet[Job]:
+    """The scope's jobs that are neither deleted nor steps. Pages, the API and commands all list jobs with this.
 
     `state` is a `StateFilter`, or "current" for all but retired jobs. Each word of `search` must occur in the name or
     the description, in any case.
@@ -61,7 +63,7 @@ def jobs(*, state: str | None = None, search: str = "", left_to_stock: Callable[
     The states "stock" and "disabled" need `left_to_stock`, which selects the jobs that the stock scheduler fires. The
     ledger stores those as disabled, and only the bridge can read django-celery-beat's rows to identify them.
     """
-    found = Job.objects.filter(deleted=False, workflow_id=None)
+    found = scope.jobs().filter(deleted=False, workflow_id=None)
     if state:
         found = found.filter(IN_STATE[state])
     if state in ("stock", "disabled"):
@@ -75,22 +77,23 @@ def jobs(*, state: str | None = None, search: str = "", left_to_stock: Callable[
     return found
 
 
-def get_job(name: str) -> Job:
+def get_job(name: str, scope: Scope = EVERYTHING) -> Job:
+    """A job outside the scope gives the same error as one that does not exist."""
     name = storable_text(name)
-    if job := jobs().filter(name=name).first():
+    if job := jobs(scope).filter(name=name).first():
         return job
-    raise NotFoundError(
-        f'no job named "{name}"' + suggestion(name[:255], jobs().values_list("name", flat=True)[:_NAMES_COMPARED])
-    )
+    others = jobs(scope).values_list("name", flat=True)[:_NAMES_COMPARED]
+    raise NotFoundError(f'no job named "{name}"' + suggestion(name[:255], others))
 
 
-def get_run(run_id: uuid.UUID | str) -> Run:
+def get_run(run_id: uuid.UUID | str, scope: Scope = EVERYTHING) -> Run:
     try:
-        return Run.objects.select_related("job").get(pk=uuid.UUID(str(run_id).strip()))
+        run = Run.objects.select_related("job").filter(pk=uuid.UUID(str(run_id).strip())).first()
     except ValueError:
         raise NotFoundError(f'"{run_id}" is not a run id') from None
-    except Run.DoesNotExist:
-        raise NotFoundError(f"no run {run_id}; it may have been pruned") from None
+    if not (run and scope.includes(run.job)):
+        raise NotFoundError(f"no run {run_id}; it may have been pruned")
+    return run
 
 
 def runs_of(job: Job) -> QuerySet[Run]:

@@ -33,7 +33,7 @@ def table(model: type[M]) -> "Table[M]":
 
 @cache
 def json_columns(model: type[models.Model]) -> list[str]:
-    return [field.attname for field in model._meta.concrete_fields if isinstance(field, JsonText)]
+    return [field.attname for field in model._meta.concrete_fields if type(field) is JsonText]
 
 
 def execute(sql: str, params: Params = ()) -> int:

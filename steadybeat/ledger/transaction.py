@@ -162,6 +162,8 @@ class Transaction:
             actor=actor[:255],
             action=action,
             job_name=(job.label if job.workflow_id else job.name) if job else "",
+            job_id=job and (job.workflow_id or job.pk),
+            team=job.whole.team if job else "",
             detail=detail,
         )
 

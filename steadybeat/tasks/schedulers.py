@@ -16,7 +16,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition, from_code
 from steadybeat.ledger.jobs.from_code import DeclaredJobs, OwnerState
-from steadybeat.ledger.models import Job, Node, Origin
+from steadybeat.ledger.models import EVERYTHING, Job, Node, Origin
 
 logger = logging.getLogger(__name__)
 
@@ -128,7 +128,7 @@ class InstalledLedger(Ledger):
         return definition.default_timezone()
 
     def stats(self, job_name: str) -> TaskStats | None:
-        job = queries.jobs().filter(name=job_name, origin=Origin.CODE).first() if _is_migrated() else None
+        job = queries.jobs(EVERYTHING).filter(name=job_name, origin=Origin.CODE).first() if _is_migrated() else None
         if job is None:
             return None
         return TaskStats(

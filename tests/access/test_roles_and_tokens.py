@@ -12,7 +12,7 @@ from django.contrib.auth.models import AnonymousUser, Group, Permission, User
 
 from steadybeat.access import accounts
 from steadybeat.access.models import Token
-from steadybeat.access.roles import Role, role_of
+from steadybeat.access.roles import USER_ROLES, Role, role_of
 from steadybeat.cli import main
 from steadybeat.console.api import urls
 from steadybeat.ledger.models import Change
@@ -59,7 +59,7 @@ def test_the_role_of_each_route_follows_from_what_it_does():
 
 def test_every_route_as_each_role_and_anonymously():
     callers = [(Api(), None), (session_of(User.objects.create(username="staff", is_staff=True)), 0)]
-    for role in Role:
+    for role in USER_ROLES:
         callers += [(Api(role.word), role), (session_of(accounts.create_user(role.word, PASSWORD, role)), role)]
     unlisted = [("GET", path, "viewer") for path in ("/openapi.json", "/docs", "/docs/reference.js")]
     for method, template, needed in ROUTES + unlisted:

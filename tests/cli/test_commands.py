@@ -20,7 +20,7 @@ from steadybeat.config import web
 from steadybeat.executors.outcome import Status
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import operations, queries
-from steadybeat.ledger.models import Change, Job, Origin, Run
+from steadybeat.ledger.models import EVERYTHING, Change, Job, Origin, Run
 from steadybeat.ledger.runs import logs
 from tests.support import engine
 from tests.support.clock import at
@@ -124,8 +124,12 @@ def test_export_applies_back_unchanged_and_keeps_secrets(monkeypatch):
 def test_pages_hold_every_row_once():
     for name in ("a", "B", "b", "c", "é"):
         engine.define(name)
-    assert list(paging.in_pages(queries.jobs(), "-name", size=2)) == list(queries.jobs().order_by("-name"))
-    assert list(paging.in_pages(queries.jobs(), "name", size=2)) == list(queries.jobs().order_by("name"))
+    assert list(paging.in_pages(queries.jobs(EVERYTHING), "-name", size=2)) == list(
+        queries.jobs(EVERYTHING).order_by("-name")
+    )
+    assert list(paging.in_pages(queries.jobs(EVERYTHING), "name", size=2)) == list(
+        queries.jobs(EVERYTHING).order_by("name")
+    )
 
 
 def test_jobs_and_runs_show_counts_and_the_last_ten_results(clock):

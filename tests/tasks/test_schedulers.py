@@ -6,7 +6,7 @@ from django.db.models import F
 from steadybeat import Scheduler, schedulers
 from steadybeat.alerts.models import Incident
 from steadybeat.ledger import operations, queries
-from steadybeat.ledger.models import Change, Node, Run
+from steadybeat.ledger.models import EVERYTHING, Change, Node, Run
 from tests.support import engine
 from tests.support.waiting import wait_for
 
@@ -84,7 +84,7 @@ def test_rolling_deploy_with_old_and_new_code_side_by_side(cluster):
 
     schedulers.remove("rolling")
     wait_for(lambda: cluster.witnessed("shutdown", release="new"))
-    assert not queries.jobs().filter(retired_at=None).exists()
+    assert not queries.jobs(EVERYTHING).filter(retired_at=None).exists()
 
 
 def test_vanished_scheduler_alerts_until_an_operator_retires_it(cluster):
@@ -95,7 +95,7 @@ def test_vanished_scheduler_alerts_until_an_operator_retires_it(cluster):
     stop(with_scheduler)
     open_incidents = Incident.objects.filter(closed_at=None, subject="scheduler-gone:rolling")
     wait_for(open_incidents.exists)
-    assert queries.jobs().filter(retired_at=None).count() == 3
+    assert queries.jobs(EVERYTHING).filter(retired_at=None).count() == 3
     assert 'Retired 3 jobs of "rolling"' in cluster.command("retire-scheduler", "rolling").stdout
     assert not open_incidents.exists()
 
@@ -104,7 +104,7 @@ def test_task_that_would_drop_months_stops_the_start_up(cluster):
     beat = cluster.start_beat(env={"RELEASE": "faulty", "STEADYBEAT_MODULES": MODULE}, wait=False)
     assert beat.wait(60) != 0
     assert 'scheduler "never", task "close": only_on: this would skip whole months' in beat.log_path.read_text()
-    assert (Node.objects.exists(), queries.jobs().exists()) == (False, False)
+    assert (Node.objects.exists(), queries.jobs(EVERYTHING).exists()) == (False, False)
 
 
 def test_beat_that_is_stopped_while_it_declares_exits(cluster):

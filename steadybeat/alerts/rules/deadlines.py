@@ -12,7 +12,7 @@ from steadybeat.alerts.rules import job_checks, workflows
 from steadybeat.alerts.settings import Rules, project_rules, rules_of
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Cause, Job, Run, Status
+from steadybeat.ledger.models import EVERYTHING, Cause, Job, Run, Status
 from steadybeat.ledger.models.run import first_id_at
 from steadybeat.ledger.on_demand import run_details
 from steadybeat.schedules import wallclock
@@ -45,7 +45,7 @@ def apply_project_default() -> None:
         return
     now = database.now()
     DeadlineCheck.objects.update(due_at=now)
-    unchecked = queries.jobs(state="current").exclude(pk__in=DeadlineCheck.objects.values("pk"))
+    unchecked = queries.jobs(EVERYTHING, state="current").exclude(pk__in=DeadlineCheck.objects.values("pk"))
     times = [(job, rules_of(job).finish_by) for job in unchecked.only("timezone", "policy_json")]
     checks = [_first_check(job, finish_by, now) for job, finish_by in times if finish_by]
     DeadlineCheck.objects.bulk_create(checks, ignore_conflicts=True, batch_size=1000)
@@ -111,7 +111,7 @@ def _late_slots(job: Job, since: datetime, deadline: datetime, depth: int = 0) -
     if job.next_run_at:
         late[job.next_run_at] = LateSlot(None, "no beat has fired it")
     elif job.follows and job.is_schedulable and depth < LEADERS_FOLLOWED:
-        for leader in queries.jobs().filter(name=job.follows):
+        for leader in queries.jobs(EVERYTHING).filter(name=job.follows):
             owed = _late_slots(leader, max(since, job.anchor), deadline, depth + 1).keys() - attempts.keys()
             late |= dict.fromkeys(owed, LateSlot(None, f'it waits for "{leader.name}" to succeed'))
     return {slot: each for slot, each in late.items() if since <= slot < deadline}

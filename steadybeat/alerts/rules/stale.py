@@ -9,7 +9,7 @@ from steadybeat.alerts.rules import job_checks
 from steadybeat.alerts.settings import Rules, project_rules, rules_of
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job
+from steadybeat.ledger.models import EVERYTHING, Job
 
 BATCH = 200
 
@@ -31,7 +31,7 @@ def apply_project_default() -> None:
     if not (limit := project_rules().stale_after):
         return
     now = database.now()
-    running = queries.jobs().filter(enabled=True, paused=False, retired_at=None)
+    running = queries.jobs(EVERYTHING).filter(enabled=True, paused=False, retired_at=None)
     unchecked = running.exclude(pk__in=StaleCheck.objects.values("pk")).values_list("pk", flat=True)
     checks = [StaleCheck(job_id=job_id, since=now, due_at=now + limit) for job_id in unchecked]
     StaleCheck.objects.bulk_create(checks, ignore_conflicts=True, batch_size=1000)

@@ -17,11 +17,11 @@ from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.jobs.references import KnownJobs
-from steadybeat.ledger.models import Job, NodeKind
+from steadybeat.ledger.models import EVERYTHING, Job, NodeKind
 
 
 def definitions() -> Iterator[Finding]:
-    current = queries.jobs(state="current")
+    current = queries.jobs(EVERYTHING, state="current")
     errors = [
         f'job "{job.name}" is set aside: {job.problem}'
         for job in in_pages(current.exclude(problem="").only("name", "problem"), "name")
@@ -64,7 +64,7 @@ def _unknown_jobs(jobs: QuerySet[Job]) -> Iterator[str]:
 def channels() -> Iterator[Finding]:
     known = KnownChannels()
     job_names: defaultdict[str, list[str]] = defaultdict(list)
-    with_channels = queries.jobs(state="current").filter(policy_json__contains='"channels":')
+    with_channels = queries.jobs(EVERYTHING, state="current").filter(policy_json__contains='"channels":')
     for job in in_pages(with_channels.only("name", "policy_json"), "name"):
         for channel in job.policy.alerts.channels or ():
             job_names[channel].append(job.name)

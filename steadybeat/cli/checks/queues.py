@@ -18,7 +18,7 @@ from steadybeat.executors.text import suggestion
 from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import lines
-from steadybeat.ledger.models import Job, Part, Run, Stage, Status
+from steadybeat.ledger.models import EVERYTHING, Job, Part, Run, Stage, Status
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.broker.connection import BrokerLink, has_transient_queues
@@ -69,7 +69,7 @@ def _add_jobs(app: Any, uses: defaultdict[str, _QueueUse]) -> Iterator[Finding]:
     default = messages.default_queue(app)
     in_use = Q(enabled=True, retired_at=None, problem="") | Q(unfinished__gt=0)
     backlogs = {lines.job_id_of(group) for group in lines.groups()}
-    jobs = in_pages(queries.jobs().filter(in_use), "name")
+    jobs = in_pages(queries.jobs(EVERYTHING).filter(in_use), "name")
     for job in _with_steps(job for job in jobs if job.state() != "finished" or job.unfinished or job.pk in backlogs):
         try:
             queue = _queue_of_task(app, job) if job.is_plain_task else job.policy.queue or default

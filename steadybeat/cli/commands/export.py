@@ -2,6 +2,7 @@ import click
 
 from steadybeat.cli import project
 from steadybeat.cli.terminal import counted, warn
+from steadybeat.ledger.models import EVERYTHING
 
 
 @click.command()
@@ -23,7 +24,7 @@ def command(names: tuple[str, ...], origins: tuple[str, ...]) -> None:
 
     if unknown := sorted(set(origins) - set(Origin)):
         raise click.BadParameter(f'"{unknown[0]}" is not one of {", ".join(Origin)}', param_hint="--origin")
-    current = queries.jobs(state="current")
+    current = queries.jobs(EVERYTHING, state="current")
     listed = current.filter(origin__in=origins or [Origin.FILE, Origin.CONSOLE])
     jobs = [queries.get_job(name) for name in dict.fromkeys(names)] or in_pages(listed, "name")
     separator = "jobs:\n"

@@ -5,6 +5,7 @@ import click
 
 from steadybeat.cli import project
 from steadybeat.cli.terminal import counted, json_option, print_json_list, print_table, say
+from steadybeat.ledger.models import EVERYTHING
 
 if TYPE_CHECKING:
     from steadybeat.ledger.models import Job
@@ -32,7 +33,7 @@ def command(with_retired: bool, state: str | None, search: str, as_json: bool) -
     if state is not None and state not in (known := get_args(queries.StateFilter)):
         raise click.BadParameter(f'"{state}" is not one of {", ".join(known)}', param_hint="--state")
     default_state = None if with_retired else "current"
-    listed = queries.jobs(state=state or default_state, search=search, left_to_stock=states.left_to_stock)
+    listed = queries.jobs(EVERYTHING, state=state or default_state, search=search, left_to_stock=states.left_to_stock)
     in_order = pages(listed.defer("settings", "policy_json"), "name")
     if as_json:
         print_json_list(data for jobs in in_order for data in states.listing(jobs, now))

@@ -25,7 +25,7 @@ from steadybeat.ledger import operations, queries, shapes
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.models import Job, Run
+from steadybeat.ledger.models import EVERYTHING, Job, Run
 from steadybeat.ledger.on_demand import parameter_rules
 from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
 from steadybeat.ledger.slots import backfills
@@ -185,7 +185,7 @@ def unmute_everything(request: AuthenticatedRequest) -> Any:
 @routes.route("POST", "/bulk", Role.OPERATOR, list[BulkResult])
 def act_on_jobs(request: AuthenticatedRequest, body: BulkRequest, key: IdempotencyKey = "") -> Any:
     """Each job stands alone: one that refuses does not stop the others."""
-    jobs = {job.name: job for job in queries.jobs().filter(name__in=body.jobs).only("name")}
+    jobs = {job.name: job for job in queries.jobs(EVERYTHING).filter(name__in=body.jobs).only("name")}
     results: list[dict[str, Any]] = []
     for name in dict.fromkeys(body.jobs):
         results.append({"job": name})

@@ -5,8 +5,9 @@ from typing import Any
 from ninja import Query
 from pydantic import BaseModel, Field
 
+from steadybeat.access.changes import visible_changes
 from steadybeat.access.principal import AuthenticatedRequest
-from steadybeat.access.roles import Role, visible_changes
+from steadybeat.access.roles import Role
 from steadybeat.console.api import outputs
 from steadybeat.console.api.inputs import Text
 from steadybeat.console.api.paging import Paging
@@ -32,7 +33,7 @@ class ChangeFilter(Paging):
 @routes.route("GET", "/changes", Role.VIEWER, outputs.Page[Change])
 def list_changes(request: AuthenticatedRequest, query: Query[ChangeFilter]) -> Any:
     """Who did what, newest first. Only admins see the changes to users and tokens."""
-    changes = visible_changes(request.principal.role)
+    changes = visible_changes(request.principal)
     if query.job:
         changes = changes.filter(job_name=query.job)
     return query.page(changes, "-id", lambda change: vars(change) | {"job": change.job_name or None})

@@ -12,9 +12,7 @@ from pydantic import BaseModel
 
 from steadybeat.executors.jobs.problems import InvalidJobError, key_hint
 from steadybeat.ledger.db import database
-from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.on_demand.parameter_rules import NotAllowedError
-from steadybeat.ledger.workflows.approvals import NotAnApproverError
+from steadybeat.ledger.errors import NotAllowedError, NotFoundError, RefusedError
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +63,7 @@ def _error_response(request: HttpRequest, error: Exception) -> HttpResponse:
     match error:
         case HttpError():
             return failure(error.status_code, error.message)
-        case NotAllowedError() | NotAnApproverError():
+        case NotAllowedError():
             return failure(403, str(error))
         case RefusedError():
             return failure(404 if isinstance(error, NotFoundError) else 409, gettext(str(error)))

@@ -25,7 +25,7 @@ from steadybeat.ledger import models, operations, queries, shapes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition, saving
-from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models import EVERYTHING, Job, Origin
 from steadybeat.tasks.bridge.states import States
 
 routes = Routes(tags=["Jobs"])
@@ -63,7 +63,9 @@ def list_jobs(request: AuthenticatedRequest, query: Query[JobFilter]) -> Any:
     """By name."""
     exact = {key: value for key in ("last_status", "origin", "executor") if (value := getattr(query, key))}
     states = States()
-    found = queries.jobs(state=query.state or "current", search=query.search, left_to_stock=states.left_to_stock)
+    found = queries.jobs(
+        EVERYTHING, state=query.state or "current", search=query.search, left_to_stock=states.left_to_stock
+    )
     jobs = found.filter(**exact).defer("settings", "policy_json")
     now = database.now()
     taken, cursor = query.take(jobs, "name")

@@ -26,6 +26,7 @@ from steadybeat.executors.jobs.schema import Shape, schema_of
 from steadybeat.executors.settings_models import settings_model
 from steadybeat.ledger import models, nodes, queries, shapes, workload
 from steadybeat.ledger.db import database
+from steadybeat.ledger.models import EVERYTHING
 from steadybeat.ledger.upkeep import rollups
 from steadybeat.schedules import ScheduleError
 from steadybeat.tasks.bridge.states import States
@@ -111,7 +112,12 @@ def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1
     load = workload.total(now)
     open_incidents = incidents(only_open=True)
     running = models.Run.objects.filter(queries.NOT_A_STEP, status=models.Status.RUNNING)
-    next_up = queries.jobs().filter(next_run_at__isnull=False).defer("settings", "policy_json").order_by("next_run_at")
+    next_up = (
+        queries.jobs(EVERYTHING)
+        .filter(next_run_at__isnull=False)
+        .defer("settings", "policy_json")
+        .order_by("next_run_at")
+    )
     return {
         "now": now,
         "platform": _platform(Vitals.at(now)),

@@ -5,12 +5,13 @@ from functools import wraps
 from typing import Any, TypeVar
 
 import ninja
-from django.http import HttpRequest
 
+from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
 from steadybeat.console.api.failures import STATUSES, Failure
 from steadybeat.console.api.security import BearerToken, ConsoleSession
 from steadybeat.console.api.unknown_input import reject_unknown_input
+from steadybeat.console.authorization import authorize
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -20,11 +21,22 @@ _with_status: Callable[[int, Any], Any] = getattr(ninja, "Status", lambda *pair:
 
 class Routes(ninja.Router):
     def route(
-        self, method: str, path: str, needed: Role, response: Any, *, status: int = 200, listed: bool = True
+        self,
+        method: str,
+        path: str,
+        needed: Role,
+        response: Any,
+        *,
+        status: int = 200,
+        listed: bool = True,
+        scoped: bool = False,
     ) -> Callable[[View], View]:
+        """See `authorize` for where the role is needed, and for `scoped`."""
+
         def declare(view: View) -> View:
             @wraps(view)
-            def checked(request: HttpRequest, **arguments: Any) -> Any:
+            def checked(request: AuthenticatedRequest, **arguments: Any) -> Any:
+                request.role = authorize(request.principal, needed, arguments, is_scoped=scoped)
                 reject_unknown_input(request, operation)
                 result = view(request, **arguments)
                 return result if status == 200 else _with_status(status, result)

@@ -81,7 +81,7 @@ def list_runs(request: AuthenticatedRequest, query: Query[RunFilter]) -> Any:
 def get_run(request: AuthenticatedRequest, run_id: UUID) -> Any:
     """With its settings, and why it waits."""
     load_executors()
-    run = lookups.run_by_id(run_id)
+    run = lookups.run_by_id(request.principal.scope, run_id)
     return run_detail(run, run.job)
 
 
@@ -94,7 +94,7 @@ def get_log(
 ) -> Any:
     """To follow a run, ask again until `run_finished` is true and `has_more` is false."""
     # Read the run before its log: if the run has finished by then, the lines read below are complete.
-    run = lookups.run_by_id(run_id)
+    run = lookups.run_by_id(request.principal.scope, run_id)
     lines = list(queries.log_of(run, after=after)[: limit + 1])
     items = [shapes.LogLine.data(line) for line in lines[:limit]]
     return {"items": items, "has_more": len(lines) > limit, "run_finished": run.is_finished}
@@ -103,7 +103,7 @@ def get_log(
 @routes.route("GET", "/runs/{run_id}/attempts", Role.VIEWER, outputs.Page[shapes.Run])
 def list_attempts(request: AuthenticatedRequest, run_id: UUID, query: Query[Paging]) -> Any:
     """The run with its earlier tries and its retries, oldest first."""
-    run = lookups.run_by_id(run_id)
+    run = lookups.run_by_id(request.principal.scope, run_id)
     found, cursor = query.take(queries.attempts_of(run), "id")
     return {"items": shapes.runs_data(found, run.job), "next_cursor": cursor}
 
@@ -112,7 +112,11 @@ def list_attempts(request: AuthenticatedRequest, run_id: UUID, query: Query[Pagi
 def list_parts(request: AuthenticatedRequest, run_id: UUID, query: Query[PartFilter]) -> Any:
     """Those that succeeded are deleted ten minutes after no further attempt needs them. `levels` keeps the count."""
     exact = {key: value for key in ("level", "status") if (value := getattr(query, key))}
-    return query.page(Part.objects.filter(run_id=lookups.run_by_id(run_id).id, **exact), "id", shapes.Part.data)
+    return query.page(
+        Part.objects.filter(run_id=lookups.run_by_id(request.principal.scope, run_id).id, **exact),
+        "id",
+        shapes.Part.data,
+    )
 
 
 @routes.route("POST", "/runs/{run_id}/approve", Role.VIEWER, shapes.Run)
@@ -121,7 +125,7 @@ def approve_step(request: AuthenticatedRequest, run_id: UUID, body: Answer) -> A
     not have started the run.
     """
     principal = request.principal
-    workflow = lookups.run_by_id(run_id)
+    workflow = lookups.run_by_id(request.principal.scope, run_id)
     run = approvals.answer(
         workflow, body.step, actor=principal.actor, groups=principal.groups, refuse=body.refuse, note=body.note
     )
@@ -131,7 +135,7 @@ def approve_step(request: AuthenticatedRequest, run_id: UUID, body: Answer) -> A
 @routes.route("POST", "/runs/{run_id}/cancel", Role.OPERATOR, shapes.Run)
 def cancel_run(request: AuthenticatedRequest, run_id: UUID) -> Any:
     """A queued run ends at once. A running one is asked to stop, and killed after its grace."""
-    job = lookups.run_by_id(run_id).job
+    job = lookups.run_by_id(request.principal.scope, run_id).job
     return shapes.run_data(operations.cancel(run_id, actor=request.principal.actor), job)
 
 
@@ -140,7 +144,7 @@ def run_again(request: AuthenticatedRequest, run_id: UUID, query: Query[AgainReq
     """With the same parameters. A run that did not succeed also keeps its `scheduled_for` and idempotency key, only
     those of its steps or parts that did not succeed are repeated, and asking twice gives the same new attempt.
     """
-    run = lookups.run_by_id(run_id)
+    run = lookups.run_by_id(request.principal.scope, run_id)
     with _repeating():
         repeat = reruns.run_again(
             run,
@@ -156,7 +160,7 @@ def run_again(request: AuthenticatedRequest, run_id: UUID, query: Query[AgainReq
 @routes.route("POST", "/runs/{run_id}/mark", Role.OPERATOR, RunDetail)
 def mark_step(request: AuthenticatedRequest, run_id: UUID, body: MarkRequest) -> Any:
     """Count a workflow's step as succeeded. Answers with the run that goes on: this one, or else its next attempt."""
-    run = lookups.run_by_id(run_id)
+    run = lookups.run_by_id(request.principal.scope, run_id)
     with _repeating():
         actor = request.principal.actor
         going_on = marks.mark_succeeded(

@@ -9,19 +9,18 @@ from ninja.utils import check_csrf
 from steadybeat.access import authentication
 from steadybeat.access.principal import Principal
 from steadybeat.access.roles import Role
+from steadybeat.console.authorization import require
 
 
 class _Scheme(AuthBase):
-    """Checks the role too, because ninja runs this before it validates the input: a 403 must precede a 422."""
+    """Refuses whoever has the role nowhere, since ninja runs this before it validates: a 403 must precede a 422."""
 
     def __init__(self, needed: Role) -> None:
         super().__init__()
         self._needed = needed
 
     def _authorize(self, principal: Principal) -> Principal:
-        if not principal.has_role(self._needed):
-            actual = principal.role.word if principal.role else "none"
-            raise HttpError(403, f"this needs the role {self._needed.word}, and yours is {actual}")
+        require(principal.highest_role, self._needed)
         return principal
 
 

@@ -23,7 +23,7 @@ SLOTS_SHOWN = 12
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
 def backfill(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(pk)
+    job = lookups.job_by_id(request.principal.scope, pk)
     given = request.POST if request.method == "POST" else request.GET
     values = {name: given.get(name, "") for name in ("start", "end", "concurrency", "force")}
     errors: dict[str, str] = {}

@@ -28,7 +28,7 @@ EXAMPLES = ("every 15m", "0 2 * * *", "0 9 * * mon-fri", "delay 5s", "manual")
 
 @page(Role.ADMIN, methods=("GET", "POST"))
 def edit(request: PageRequest, pk: int | None = None) -> HttpResponse:
-    job = None if pk is None else lookups.job_by_id(pk)
+    job = None if pk is None else lookups.job_by_id(request.principal.scope, pk)
     if job and job.retired_at:
         return problem_page(request, 409, _("This job is retired"), _("Define it again to bring it back."))
     if job and not (job.is_editable or job.origin == Origin.BRIDGE):
@@ -46,7 +46,7 @@ def edit(request: PageRequest, pk: int | None = None) -> HttpResponse:
 
 @action(Role.ADMIN)
 def preview(request: PageRequest, pk: int | None = None) -> HttpResponse:
-    job = None if pk is None else lookups.job_by_id(pk)
+    job = None if pk is None else lookups.job_by_id(request.principal.scope, pk)
     return render(request, "parts/preview", {"preview": preview_of(job, request.POST, request.now)})
 
 

@@ -19,7 +19,7 @@ from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import queries, retention, run_lists, workload
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
+from steadybeat.ledger.models import EVERYTHING, Change, Job, Origin, Run, Tally
 from steadybeat.tasks.bridge.states import States
 
 RESULTS_SHOWN = 10
@@ -27,7 +27,7 @@ RESULTS_SHOWN = 10
 
 @page()
 def summary(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(pk)
+    job = lookups.job_by_id(request.principal.scope, pk)
     latest = queries.latest_results(job, charts.RUN_COLUMNS, without=lookups.LARGE_COLUMNS)
     durations = [(run, run.finished_at - run.started_at) for run in latest[::-1] if run.started_at and run.finished_at]
     delays = [(run, run.started_at - run.ready_at) for run, _length in durations if run.started_at]
@@ -48,13 +48,13 @@ def summary(request: PageRequest, pk: int) -> HttpResponse:
 
 @page()
 def logs(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(pk)
+    job = lookups.job_by_id(request.principal.scope, pk)
     return _render_tab(request, job, "logs", runs.filtered(request, job))
 
 
 @page()
 def history(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(pk)
+    job = lookups.job_by_id(request.principal.scope, pk)
     tallies = [
         (_("Today"), job.tally(request.now)),
         (_("Yesterday"), job.tally(request.now, days_ago=1)),
@@ -66,14 +66,14 @@ def history(request: PageRequest, pk: int) -> HttpResponse:
 
 @page()
 def alert_history(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(pk)
+    job = lookups.job_by_id(request.principal.scope, pk)
     return _render_tab(request, job, "alerts", {"page": page_of(request, alerts(job))})
 
 
 @page()
 def changes(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(pk)
-    return _render_tab(request, job, "changes", {"page": page_of(request, Change.objects.filter(job_name=job.name))})
+    job = lookups.job_by_id(request.principal.scope, pk)
+    return _render_tab(request, job, "changes", {"page": page_of(request, Change.objects.filter(job_id=job.pk))})
 
 
 def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any]) -> HttpResponse:
@@ -85,7 +85,7 @@ def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any
         "is_left_to_stock": states.is_left_to_stock(job),
         "tab": tab,
         "executor_name": _("Workflow") if job.is_workflow else display_name(executor) if executor else job.executor,
-        "followed": job.follows and queries.jobs().filter(name=job.follows).only("name").first(),
+        "followed": job.follows and queries.jobs(EVERYTHING).filter(name=job.follows).only("name").first(),
         "where_to_edit": "" if job.origin == Origin.CONSOLE else definition.where_to_edit(job),
         "incident": incidents(job, only_open=True).first(),
         "mute": mutes.mute_of(job, request.now),

@@ -21,7 +21,7 @@ from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import Job, Run, Status
+from steadybeat.ledger.models import EVERYTHING, Job, Run, Status
 from steadybeat.ledger.on_demand import parameter_rules
 
 
@@ -54,7 +54,7 @@ def bulk(request: PageRequest) -> HttpResponse:
     verb = next((verb for verb in _BULK_ACTIONS if verb in request.POST), "")
     chosen = [request.POST[verb]] if request.POST.get(verb) else request.POST.getlist("job")
     ids = [int(pk) for pk in chosen if pk.isdecimal() and len(pk) < 19]
-    jobs = list(queries.jobs().filter(pk__in=ids).order_by("name")) if verb and len(ids) <= PAGE_SIZE else []
+    jobs = list(queries.jobs(EVERYTHING).filter(pk__in=ids).order_by("name")) if verb and len(ids) <= PAGE_SIZE else []
     if verb == "run" and len(jobs) == 1 and request.POST[verb] and _needs_parameters(request, jobs[0]):
         return redirect(request, "job-run", jobs[0].pk)
     if not jobs:
@@ -68,7 +68,7 @@ def bulk(request: PageRequest) -> HttpResponse:
 @page(Role.OPERATOR, methods=("GET", "POST"))
 def run(request: PageRequest, pk: int) -> HttpResponse:
     """The job page's button posts here. That starts the run, unless there is something for the user to set."""
-    job = lookups.job_by_id(pk)
+    job = lookups.job_by_id(request.principal.scope, pk)
     form = RunForm(job, request.POST, is_admin=request.principal.has_role(Role.ADMIN))
     if request.method == "POST" and form.fields and "offer_form" in request.POST:
         return redirect(request, "job-run", pk)
@@ -88,13 +88,13 @@ def run(request: PageRequest, pk: int) -> HttpResponse:
 
 @action()
 def skip(request: PageRequest, pk: int) -> HttpResponse:
-    _attempt(request, _skip, lookups.job_by_id(pk))
+    _attempt(request, _skip, lookups.job_by_id(request.principal.scope, pk))
     return redirect(request, "job", pk)
 
 
 @page(Role.ADMIN, methods=("GET", "POST"))
 def delete(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(pk)
+    job = lookups.job_by_id(request.principal.scope, pk)
     if request.method != "POST":
         return render(
             request, "delete", {"job": job, "where_to_edit": "" if job.is_deletable else definition.where_to_edit(job)}

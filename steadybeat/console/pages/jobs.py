@@ -10,7 +10,7 @@ from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render
 from steadybeat.ledger import queries, workload
-from steadybeat.ledger.models import Origin
+from steadybeat.ledger.models import EVERYTHING, Origin
 from steadybeat.tasks.bridge.states import States
 
 STATE_BUTTONS = ("", "failing", "running", "paused", "disabled", "retired")
@@ -23,7 +23,7 @@ def jobs(request: PageRequest) -> HttpResponse:
     state = filters["state"] if filters["state"] in get_args(queries.StateFilter) else ""
     exact = {name: filters[name] for name in ("origin", "executor") if filters[name]}
     states = States()
-    found = queries.jobs(state=state or "current", search=filters["q"], left_to_stock=states.left_to_stock)
+    found = queries.jobs(EVERYTHING, state=state or "current", search=filters["q"], left_to_stock=states.left_to_stock)
     listed = page_of(request, found.filter(**exact).defer("settings"), "name")
     strips = lookups.recent_statuses(listed.rows)
     loads = workload.workloads(listed.rows, request.now)

@@ -16,7 +16,7 @@ from steadybeat.schedules import ScheduleError, parse_duration
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
 def mute(request: PageRequest, pk: int | None = None) -> HttpResponse:
-    job = None if pk is None else lookups.job_by_id(pk)
+    job = None if pk is None else lookups.job_by_id(request.principal.scope, pk)
     length = request.POST.get("length", "1h")
     reason = request.POST.get("reason", "")
     context = {"job": job, "length": length, "reason": reason, "back": _back(request, pk)}
@@ -33,7 +33,9 @@ def mute(request: PageRequest, pk: int | None = None) -> HttpResponse:
 
 @action()
 def unmute(request: PageRequest, pk: int | None = None) -> HttpResponse:
-    if mutes.unmute(None if pk is None else lookups.job_by_id(pk).name, actor=request.principal.actor):
+    if mutes.unmute(
+        None if pk is None else lookups.job_by_id(request.principal.scope, pk).name, actor=request.principal.actor
+    ):
         notices.add(request, _("The mute has ended."))
     return HttpResponseRedirect(_back(request, pk))
 

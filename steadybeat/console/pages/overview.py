@@ -14,7 +14,7 @@ from steadybeat.console.ui.rendering import render
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import FAILURES
 from steadybeat.ledger import queries, run_lists, workload
-from steadybeat.ledger.models import Job, Run, Status
+from steadybeat.ledger.models import EVERYTHING, Job, Run, Status
 from steadybeat.ledger.upkeep import rollups
 
 SHOWN = 6
@@ -31,7 +31,7 @@ def overview(request: PageRequest) -> HttpResponse:
         "waiting": lookups.with_steps(list(lookups.waiting_approvals().order_by("due_at")[:SHOWN])),
         "mute": mutes.mute_of(None, request.now),
         "vitals": Vitals.at(request.now),
-        "jobs": queries.jobs().aggregate(**{f"{name}_count": count for name, count in counts.items()}),
+        "jobs": queries.jobs(EVERYTHING).aggregate(**{f"{name}_count": count for name, count in counts.items()}),
         "chart": charts.outcome_chart(hours, request.zone),
         "totals": [
             (status, totals[status])

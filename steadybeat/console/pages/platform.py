@@ -5,14 +5,14 @@ from collections import Counter
 from django.db.models import Count
 from django.http import HttpResponse
 
-from steadybeat.access.roles import visible_changes
+from steadybeat.access.changes import visible_changes
 from steadybeat.console.executors import available_executors
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of
 from steadybeat.console.ui.rendering import render
 from steadybeat.console.vitals import Vitals
 from steadybeat.ledger import queries
-from steadybeat.ledger.models import Node, Part, Run, Stage
+from steadybeat.ledger.models import EVERYTHING, Node, Part, Run, Stage
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 
 GONE_SHOWN = 20
@@ -38,7 +38,7 @@ def workers(request: PageRequest) -> HttpResponse:
 
 @page()
 def executors(request: PageRequest) -> HttpResponse:
-    jobs: dict[str, int] = dict(queries.jobs(state="current").values_list("executor").annotate(Count("pk")))
+    jobs: dict[str, int] = dict(queries.jobs(EVERYTHING, state="current").values_list("executor").annotate(Count("pk")))
     offering = Counter(name for worker in Vitals.at(request.now).workers for name in worker.executors)
     rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in available_executors()]
     context = {
@@ -50,8 +50,10 @@ def executors(request: PageRequest) -> HttpResponse:
 
 @page()
 def activity(request: PageRequest) -> HttpResponse:
-    listed = page_of(request, visible_changes(request.principal.role))
-    ids = dict(queries.jobs().filter(name__in={change.job_name for change in listed.rows}).values_list("name", "pk"))
+    listed = page_of(request, visible_changes(request.principal))
+    ids = dict(
+        queries.jobs(EVERYTHING).filter(name__in={change.job_name for change in listed.rows}).values_list("name", "pk")
+    )
     for change in listed.rows:
         vars(change)["job_id"] = ids.get(change.job_name)
     return render(request, "activity", {"page": listed})

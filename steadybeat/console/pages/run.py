@@ -31,7 +31,7 @@ _PART_STATUSES = (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED, Status.FAILED
 
 @page()
 def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    found = lookups.run_by_id(run_id)
+    found = lookups.run_by_id(request.principal.scope, run_id)
     status = parameter(request, "status")
     parts = Part.objects.filter(run_id=run_id, **({"status": status} if status else {}))
     parent = graph.workflow_of(found)
@@ -56,7 +56,7 @@ def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 
 @page()
 def log(request: PageRequest, run_id: uuid.UUID, after: int) -> HttpResponse:
-    context = _log_after(lookups.run_by_id(run_id), after)
+    context = _log_after(lookups.run_by_id(request.principal.scope, run_id), after)
     if context["may_grow"] and not context["lines"]:
         return with_security_headers(HttpResponse(status=204))
     return render(request, "parts/log_lines", context)
@@ -64,7 +64,7 @@ def log(request: PageRequest, run_id: uuid.UUID, after: int) -> HttpResponse:
 
 @page()
 def log_file(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    lines = queries.log_of(lookups.run_by_id(run_id)).values_list("at", "level", "text")
+    lines = queries.log_of(lookups.run_by_id(request.principal.scope, run_id)).values_list("at", "level", "text")
     text = "".join(f"{at.isoformat()} {logging.getLevelName(level)} {text}\n" for at, level, text in lines)
     headers = {"Content-Disposition": f'attachment; filename="{run_id}.log"'}
     return with_security_headers(HttpResponse(text, content_type="text/plain; charset=utf-8", headers=headers))
@@ -73,7 +73,9 @@ def log_file(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 @action()
 def cancel(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     try:
-        cancelled = operations.cancel(lookups.run_by_id(run_id).id, actor=request.principal.actor)
+        cancelled = operations.cancel(
+            lookups.run_by_id(request.principal.scope, run_id).id, actor=request.principal.actor
+        )
         notices.add(request, _("The run is cancelled.") if cancelled.is_finished else _("The run is asked to stop."))
     except RefusedError as error:
         notices.add_refusal(request, error)
@@ -82,7 +84,7 @@ def cancel(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 
 @action()
 def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    found = reruns.workflow_or_self(lookups.run_by_id(run_id))
+    found = reruns.workflow_or_self(lookups.run_by_id(request.principal.scope, run_id))
     from_step = request.POST.get("from_step") or None
     everything = bool(request.POST.get("everything"))
     earlier = reruns.repeat_of(found)
@@ -110,7 +112,7 @@ def _repeating(request: PageRequest, whole: Run) -> dict[str, Any]:
     """For a run of which `again` may repeat only some steps or parts. The page of a step acts on its workflow's run."""
     has_pieces = whole.steps_left is not None or bool(whole.mapping and whole.status != Status.SUCCEEDED)
     repeat = reruns.repeat_of(whole) if has_pieces and whole.is_finished else None
-    may_act = request.principal.has_role(Role.OPERATOR) and not (repeat or (whole.is_finished and whole.job.retired_at))
+    may_act = request.role >= Role.OPERATOR and not (repeat or (whole.is_finished and whole.job.retired_at))
     return {
         "whole": whole,
         "has_pieces": has_pieces,

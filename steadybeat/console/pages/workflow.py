@@ -81,7 +81,7 @@ def approval_list(request: PageRequest) -> HttpResponse:
 @action(Role.VIEWER)
 def answer(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
     """The step's group decides who may, and not the role."""
-    workflow = lookups.run_by_id(run_id)
+    workflow = lookups.run_by_id(request.principal.scope, run_id)
     name = request.POST.get("step", "")
     principal = request.principal
     try:
@@ -101,7 +101,7 @@ def answer(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
 def mark(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    workflow = lookups.run_by_id(run_id)
+    workflow = lookups.run_by_id(request.principal.scope, run_id)
     try:
         step = graph.step_named(workflow, parameter(request, "step"))
     except NotFoundError as error:

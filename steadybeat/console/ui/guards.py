@@ -23,13 +23,14 @@ from django.views.decorators.http import require_http_methods
 from steadybeat.access import authentication
 from steadybeat.access.principal import AuthenticatedRequest, set_principal
 from steadybeat.access.roles import Role
+from steadybeat.console.authorization import authorize
 from steadybeat.console.executors import load_executors
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.ui import wording
 from steadybeat.console.ui.links import url_of
 from steadybeat.console.ui.rendering import problem_page, render, viewer_zone
 from steadybeat.ledger.db import database
-from steadybeat.ledger.errors import NotFoundError
+from steadybeat.ledger.errors import NotAllowedError, NotFoundError
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +57,8 @@ def public_page(*methods: str) -> Callable[[View], View]:
                 return view(request, **arguments)
             except NotFoundError as error:
                 return problem_page(request, 404, _("Not found"), wording.sentence(error))
+            except NotAllowedError as error:
+                return problem_page(request, 403, _("Not allowed"), wording.sentence(error))
             except database.OUTAGES as error:
                 logger.warning("The console cannot reach the database: %s", database.describe(error))
                 set_principal(request, None)  # Leaves out the sidebar, which needs the database too.
@@ -67,24 +70,25 @@ def public_page(*methods: str) -> Callable[[View], View]:
     return decorate
 
 
-def page(needed: Role = Role.VIEWER, *, methods: Sequence[str] = ("GET",)) -> Callable[[View], View]:
+def page(
+    needed: Role = Role.VIEWER, *, methods: Sequence[str] = ("GET",), scoped: bool = False
+) -> Callable[[View], View]:
+    """See `authorize` for where the role is needed, and for `scoped`."""
+
     def decorate(view: View) -> View:
         @public_page(*methods)
         @wraps(view)
         def wrapper(request: PageRequest, **arguments: Any) -> HttpResponse:
             if not (principal := authentication.by_session(request)):
                 return _login_redirect(request)
-            if principal.role is None:
+            if principal.highest_role is None:
                 advice = _("Your account has no role in Steadybeat. Ask an administrator for one.")
                 return render(
                     request, "problem", {"title": _("No access"), "advice": advice, "no_role": True}, status=403
                 )
             request.now = database.now()
             request.zone = viewer_zone(request)
-            if not principal.has_role(needed):
-                advice = _("This needs the role “%(needed)s”, and yours is “%(role)s”.")
-                roles = {"needed": wording.word(needed.word), "role": wording.word(principal.role.word)}
-                return problem_page(request, 403, _("Not allowed"), advice % roles)
+            request.role = authorize(principal, needed, arguments, is_scoped=scoped)
             load_executors()
             return view(request, **arguments)
 
@@ -93,8 +97,8 @@ def page(needed: Role = Role.VIEWER, *, methods: Sequence[str] = ("GET",)) -> Ca
     return decorate
 
 
-def action(needed: Role = Role.OPERATOR) -> Callable[[View], View]:
-    return page(needed, methods=("POST",))
+def action(needed: Role = Role.OPERATOR, *, scoped: bool = False) -> Callable[[View], View]:
+    return page(needed, methods=("POST",), scoped=scoped)
 
 
 def host_login_url(request: HttpRequest) -> str | None:

@@ -33,7 +33,8 @@ def render(request: HttpRequest, name: str, context: dict[str, Any], *, status: 
         logger.error(advice)
         return with_security_headers(HttpResponse(f"{advice}\n", "text/plain; charset=utf-8", status=503))
     principal = principal_of(request)
-    role = principal.role if principal else None
+    role = principal.highest_role if principal else None
+    role_here = vars(request).get("role", role) if role else None
     theme = request.COOKIES.get(THEME_COOKIE)
     shared = {
         "request": request,
@@ -42,8 +43,9 @@ def render(request: HttpRequest, name: str, context: dict[str, Any], *, status: 
         "zone": viewer_zone(request),
         "theme": theme if theme in ("light", "dark") else "",
         "role": role,
-        "may_operate": bool(principal and principal.has_role(Role.OPERATOR)),
-        "may_edit": bool(principal and principal.has_role(Role.ADMIN)),
+        "may_operate": role_here in (Role.OPERATOR, Role.ADMIN),
+        "may_edit": role_here is Role.ADMIN,
+        "global_role": principal and principal.role,
         "flower_url": text_option("FLOWER_URL").rstrip("/"),
         "notices": notices.take(request) if role is not None and not is_refresh(request) else [],
     }

@@ -1,5 +1,6 @@
 """The base model and the field types that the job model uses."""
 
+import unicodedata
 from datetime import time, timedelta
 from typing import Annotated, Any
 
@@ -8,6 +9,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Pla
 from steadybeat.schedules import format_duration, parse_duration, parse_time_of_day
 
 NAME_LIMIT = 200
+LABEL_LIMIT = 64
+TAG_LIMIT = 50
 
 
 class Section(BaseModel):
@@ -47,6 +50,22 @@ def _name(text: str) -> str:
     return text
 
 
+def parse_label(text: str) -> str:
+    """The name of a team or a tag. Raises ValueError."""
+    text = unicodedata.normalize("NFC", text.strip())
+    if not 0 < len(text) <= LABEL_LIMIT:
+        raise ValueError(f"must have 1 to {LABEL_LIMIT} characters")
+    if not text.isprintable() or any(sign in text for sign in ',"\\'):
+        raise ValueError("must not hold commas, double quotes, backslashes, line breaks or invisible characters")
+    return text
+
+
+def _tag_set(tags: tuple[str, ...]) -> tuple[str, ...]:
+    if len(unique := set(tags)) > TAG_LIMIT:
+        raise ValueError(f"must be at most {TAG_LIMIT}")
+    return tuple(sorted(unique))
+
+
 Duration = Annotated[
     timedelta,
     BeforeValidator(parse_duration),
@@ -62,3 +81,8 @@ TimeOfDay = Annotated[
 ]
 Name = Annotated[str, AfterValidator(_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
+Team = Annotated[str, AfterValidator(lambda text: text.strip() and parse_label(text))]
+"""Empty for no team."""
+Tags = Annotated[
+    tuple[Annotated[str, AfterValidator(parse_label)], ...], BeforeValidator(listed), AfterValidator(_tag_set)
+]

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, field_validator
 from pydantic_core import to_jsonable_python
 
 from steadybeat.executors.jobs import redaction, steps
-from steadybeat.executors.jobs.fields import Name, without_default
+from steadybeat.executors.jobs.fields import Name, Tags, Team, without_default
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.workflows import intake, secrecy
 from steadybeat.executors.registry import WORKFLOW
@@ -19,7 +19,7 @@ from steadybeat.schedules import Timetable, format_duration
 
 SETTINGS_LIMIT = 64 * 1024
 as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
-_LEADING_KEYS = ("name", "description", "executor", "schedule", "timezone", "enabled", "settings")
+_LEADING_KEYS = ("name", "description", "team", "tags", "executor", "schedule", "timezone", "enabled", "settings")
 _LEADING_STEP_KEYS = ("description", "executor", "wait_for", "approval", "sleep", "after", "run_if", "settings")
 
 
@@ -34,6 +34,8 @@ class JobSpec(Policy):
     settings: dict[str, Any] = {}
     description: str = Field(default="", max_length=10_000)
     enabled: bool = True
+    team: Team = ""
+    tags: Tags = ()
 
     @field_validator("description", "executor")
     @classmethod

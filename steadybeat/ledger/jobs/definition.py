@@ -8,7 +8,7 @@ from steadybeat.executors.jobs.policy import TIMING_FIELDS, Policy
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import revisions, signals, sql
 from steadybeat.ledger.enqueued import admission
-from steadybeat.ledger.models import Cause, Job, Origin, Status
+from steadybeat.ledger.models import Cause, Change, Job, Origin, Status
 from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json
 from steadybeat.ledger.runs import creation, finishing, gate, next_slot, places
 from steadybeat.ledger.slots import firing
@@ -87,6 +87,7 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     if (job.executor, job.settings, job.policy_json) != (spec.executor, spec.settings, policy_json(spec)):
         edits.record(txn, job)
     revisions.keep(txn, job, spec.executor, spec.settings, spec.steps)
+    set_team(txn, job, spec.team)
     for column in DEFINITION_COLUMNS:
         setattr(job, column, getattr(spec, column))
     set_policy(txn, job, spec)
@@ -109,6 +110,14 @@ def set_policy(txn: Transaction, job: Job, policy: Policy) -> None:
     if job.policy.runs_side_by_side and not policy.runs_side_by_side:
         admission.count_admitted(txn, job)
     job.policy_json = policy_json(policy)
+
+
+def set_team(txn: Transaction, job: Job, team: str) -> None:
+    """The job's audit trail moves with it."""
+    if job.team != team:
+        txn.flush()
+        Change.objects.filter(job_id=job.pk).update(team=team)
+        job.team = team
 
 
 def retire(txn: Transaction, job: Job, *, actor: str) -> None:

@@ -10,7 +10,7 @@ from steadybeat.executors.registry import registry
 from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger import queries
-from steadybeat.ledger.models import Job
+from steadybeat.ledger.models import EVERYTHING, Job
 from steadybeat.ledger.models.declaration import Declaration
 
 _NAMES_COMPARED = 5000
@@ -76,7 +76,7 @@ class KnownJobs:
         self._hints_left -= 1
         if self._hints_left < 0:
             return ""
-        stored = queries.jobs(state="current").values_list("name", flat=True)[:_NAMES_COMPARED]
+        stored = queries.jobs(EVERYTHING, state="current").values_list("name", flat=True)[:_NAMES_COMPARED]
         saved = (other for other, follows in self._follows.items() if follows is not None)
         known = {*stored, *saved, *self._in_code}
         in_scheduler = (other for other in sorted(known) if other.partition(".")[2] == name)
@@ -86,4 +86,4 @@ class KnownJobs:
 
 
 def _current(name: str) -> Job | None:
-    return queries.jobs(state="current").filter(name=name).first()
+    return queries.jobs(EVERYTHING, state="current").filter(name=name).first()

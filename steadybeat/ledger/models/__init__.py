@@ -6,10 +6,13 @@ from steadybeat.ledger.models.job import Change, CountDelta, Job, Origin, Tally
 from steadybeat.ledger.models.node import Marker, Node, NodeKind
 from steadybeat.ledger.models.revision import Revision
 from steadybeat.ledger.models.run import LogLine, Part, PartSweep, Run, RunRequest, Stage, Trigger, Work
+from steadybeat.ledger.models.scope import EVERYTHING, NOTHING, Scope
 from steadybeat.ledger.models.waiting import JobEdit, Place, PlaceGuard, Start, Turn
 from steadybeat.ledger.models.workflow import Step
 
 __all__ = [
+    "EVERYTHING",
+    "NOTHING",
     "Cause",
     "Change",
     "Checkpoint",
@@ -31,6 +34,7 @@ __all__ = [
     "Row",
     "Run",
     "RunRequest",
+    "Scope",
     "Stage",
     "Start",
     "Status",

@@ -40,6 +40,16 @@ class JsonText(_AnyField):
         return self.value_from_object(obj)
 
 
+class TextTuple(JsonText):
+    """Reads back as a tuple, as the job model has it. None stands for the empty one."""
+
+    def get_prep_value(self, value: Any) -> str | None:
+        return super().get_prep_value(value or None)
+
+    def from_db_value(self, value: str | None, *_: Any) -> Any:
+        return tuple(json.loads(value)) if value else ()
+
+
 class ExactName(_TextField):
     """Text that is compared exactly. MySQL's default collation ignores case and accents."""
 

@@ -10,13 +10,14 @@ from zoneinfo import ZoneInfo
 from django.db import models
 from pydantic import ValidationError
 
+from steadybeat.executors.jobs.fields import LABEL_LIMIT
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.spec import JobSpec, followed_in
 from steadybeat.executors.outcome import Cause
 from steadybeat.executors.registry import CELERY_PREFIX, WAIT, WORKFLOW
 from steadybeat.executors.scheduler.scheduler import RESERVED_NAME
 from steadybeat.ledger.models.base import Row
-from steadybeat.ledger.models.fields import ExactName, JsonText, SparseIndex
+from steadybeat.ledger.models.fields import ExactName, JsonText, SparseIndex, TextTuple
 from steadybeat.schedules import Kind, ScheduleError, Timetable, parse_zone
 
 BEAT_SCHEDULE = RESERVED_NAME
@@ -52,6 +53,8 @@ class Job(Row):
     owner = ExactName(max_length=255, default="", help_text="The file, scheduler or row that defines it.")
     version = models.IntegerField(default=1)
     description = models.TextField(default="")
+    team = ExactName(max_length=LABEL_LIMIT, default="", help_text="A step's job has none: its workflow's counts.")
+    tags = TextTuple(null=True, default=())
     executor = models.CharField(max_length=255)
     settings = JsonText(default=dict)
     schedule = models.TextField()
@@ -104,6 +107,7 @@ class Job(Row):
             models.Index(fields=["skip_at"], name="steadybeat_job_skip"),
             models.Index(fields=["prune_at"], name="steadybeat_job_prune"),
             models.Index(fields=["origin", "owner"], name="steadybeat_job_owner"),
+            models.Index(fields=["team", "name"], name="steadybeat_job_team"),
             SparseIndex(fields=["workflow_id"], name="steadybeat_job_workflow"),
             SparseIndex(fields=["awaits"], name="steadybeat_job_awaits"),
         ]
@@ -115,6 +119,11 @@ class Job(Row):
     def label(self) -> str:
         """Its name as people see it. That of a step or of a deleted job is made unique by an ending."""
         return str(self.name).partition("\t")[0]
+
+    @property
+    def whole(self) -> "Job":
+        """The job that people know: for a step's hidden job, its workflow's, which takes a query."""
+        return (Job.objects.filter(pk=self.workflow_id).first() or self) if self.workflow_id else self
 
     @property
     def is_workflow(self) -> bool:
@@ -250,7 +259,7 @@ class Job(Row):
         self.tallies = dict(sorted((self.tallies | {day: after}).items())[-2:])
 
 
-DEFINITION_COLUMNS = ("description", "executor", "settings", "schedule", "timezone", "enabled")
+DEFINITION_COLUMNS = ("description", "executor", "settings", "schedule", "timezone", "enabled", "team", "tags")
 
 
 def policy_json(spec: Policy) -> str:
@@ -294,4 +303,9 @@ class Change(Row):
     actor = models.CharField(max_length=255)
     action = models.CharField(max_length=30)
     job_name = ExactName(max_length=255, default="", db_index=True)
+    job_id = models.BigIntegerField(null=True, db_index=True, help_text="For a step, its workflow's job.")
+    team = ExactName(max_length=LABEL_LIMIT, default="", help_text="Its job's latest team, which may see it.")
     detail = JsonText(default=dict)
+
+    class Meta(Row.Meta):
+        indexes = [models.Index(fields=["team", "id"], name="steadybeat_change_team")]

@@ -10,7 +10,7 @@ from steadybeat.executors.jobs.problems import InvalidJobError, field_problem, s
 from steadybeat.executors.jobs.schema import shape_of
 from steadybeat.executors.registry import registry
 from steadybeat.executors.secrets import MASK, refers_to_secret
-from steadybeat.ledger.errors import RefusedError
+from steadybeat.ledger.errors import NotAllowedError
 from steadybeat.ledger.jobs import console_restrictions
 from steadybeat.ledger.models import Job
 
@@ -18,10 +18,6 @@ _ADDRESS = re.compile(
     r"(^|[^a-z])(host(name)?|server|proxy|proxie|endpoint|url|uri|address|addr|domain|port|dsn|broker)s?($|[^a-z])"
 )
 _Path = tuple[str, ...]
-
-
-class NotAllowedError(RefusedError):
-    """The caller may not set these parameters."""
 
 
 def check(job: Job, given: Mapping[str, Any], *, is_admin: bool) -> None:

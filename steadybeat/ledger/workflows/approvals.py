@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.text import storable_text
-from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.errors import NotAllowedError, NotFoundError, RefusedError
 from steadybeat.ledger.models import Run, Step
 from steadybeat.ledger.on_demand import attempts
 from steadybeat.ledger.runs import finishing
@@ -14,7 +14,7 @@ from steadybeat.ledger.workflows import graph
 NOTE_LIMIT = 1000
 
 
-class NotAnApproverError(RefusedError):
+class NotAnApproverError(NotAllowedError):
     """The step waits for somebody else."""
 
 

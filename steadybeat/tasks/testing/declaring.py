@@ -7,7 +7,7 @@ from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.ledger import queries
 from steadybeat.ledger.jobs import saving
-from steadybeat.ledger.models import Origin
+from steadybeat.ledger.models import EVERYTHING, Origin
 
 given_executors: dict[str, type[Executor]] = {}
 """The classes that tests have enqueued, by type. A test's own class is in no module that workers load."""
@@ -18,7 +18,7 @@ def declare(job_name: str, code: object = None) -> None:
         given_executors[code.type] = code
     owner = job_name.partition(".")[0]
     declared = [job for job in schedulers.get(owner).jobs if job.job_name == job_name] if owner in schedulers else []
-    if declared and not queries.jobs().filter(name=job_name):
+    if declared and not queries.jobs(EVERYTHING).filter(name=job_name):
         save([declared[0].spec()], Origin.CODE, owner)
 
 

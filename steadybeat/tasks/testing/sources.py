@@ -19,7 +19,7 @@ from steadybeat.executors.scheduler.task import Task
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger import queries
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models import EVERYTHING, Job, Origin
 from steadybeat.tasks.testing import declaring
 
 Source = Scheduler | type[Scheduler] | str | PathLike[str]
@@ -77,7 +77,7 @@ def _save(name: str, specs: list[JobSpec], origin: Origin, owner: str) -> Job:
     awaited = {step.wait_for.job for step in steps if step.wait_for} | {workflow.timetable.follows}
     for other in filter(None, awaited - {name, *by_name}):
         by_name[other] = parse_job({"name": other, "executor": f"{CELERY_PREFIX}elsewhere", "schedule": "manual"})
-    stored = set(queries.jobs().filter(name__in=by_name).values_list("name", flat=True))
+    stored = set(queries.jobs(EVERYTHING).filter(name__in=by_name).values_list("name", flat=True))
     others = [spec for spec in by_name.values() if spec.name not in stored]
     declaring.save([*others, workflow], origin, owner)
     Job.objects.filter(name=name).update(

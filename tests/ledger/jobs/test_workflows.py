@@ -18,7 +18,7 @@ from steadybeat.executors.outcome import Status
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import nodes, operations, queries, revisions
 from steadybeat.ledger.jobs import from_files
-from steadybeat.ledger.models import Change, Node, NodeKind, Origin, Revision
+from steadybeat.ledger.models import EVERYTHING, Change, Node, NodeKind, Origin, Revision
 from steadybeat.ledger.on_demand import parameter_rules, reruns, run_details
 from steadybeat.tasks import project
 from steadybeat.tasks.schedulers import DeclarationWatch
@@ -82,7 +82,7 @@ def test_a_loop_is_refused_across_origins():
     engine.define("a")
     save_job("b", executor="noop", schedule="after a")
     assert (engine.job("b").state(), engine.job("b").next_run_at) == ("active", None)
-    assert queries.jobs(state="active").count() == 2
+    assert queries.jobs(EVERYTHING, state="active").count() == 2
     with pytest.raises(InvalidJobError, match='loop: "a" after "b" after "a"'):
         engine.define("a", "after b")
     with pytest.raises(InvalidJobError, match='"b" runs only after this workflow'):
@@ -98,7 +98,7 @@ def test_a_beat_holds_back_a_job_until_the_one_that_it_names_has_come(clock, tmp
     jobs = [{"name": "s.close", "steps": waiting_for("feed")}, {"name": "s.other", "executor": "noop"}]
     watch.declare("s", [parse_job(job | {"schedule": "manual"}) for job in jobs])
     watch.check()
-    assert [job.name for job in queries.jobs()] == ["s.other"]
+    assert [job.name for job in queries.jobs(EVERYTHING)] == ["s.other"]
     assert 'no job "feed"' in Incident.objects.get(subject__contains="unknown-job").summary
 
     thank = {"name": "thank", "executor": "noop", "schedule": "after s.close"}

@@ -4,6 +4,7 @@ import pytest
 
 from steadybeat.executors.outcome import Status
 from steadybeat.ledger import operations, queries
+from steadybeat.ledger.models import EVERYTHING
 from steadybeat.ledger.upkeep import reaping
 from tests.support import engine
 from tests.support.engine import claim, execute, report, run_now, step_statuses, steps
@@ -41,7 +42,7 @@ def test_a_join_starts_once_all_its_parents_have_ended(db):
     assert step_statuses(run) == {"a": "succeeded", "b": "queued"}
     finish(run, "b", "join", output=7)
     assert (run.status, run.output, engine.job().unfinished) == ("succeeded", {"join": 7}, 0)
-    assert [job.name for job in queries.jobs()] == ["job"]
+    assert [job.name for job in queries.jobs(EVERYTHING)] == ["job"]
 
 
 def test_a_clean_up_that_succeeds_leaves_the_workflow_failed(db):

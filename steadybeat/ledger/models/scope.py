@@ -1,0 +1,75 @@
+"""A set of jobs: those that someone may see or act on, or that a filter by team or tag selects."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+from django.db.models import Model, Q, QuerySet, Value
+from django.db.models.functions import StrIndex
+from django.db.models.lookups import GreaterThan
+
+from steadybeat.executors.jobs.fields import parse_label
+from steadybeat.ledger.models.job import Job
+
+M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The jobs that meet all of its conditions. None stands for any team, or any name."""
+
+    teams: frozenset[str] | None = None
+    names: frozenset[str] | None = None
+    tags: frozenset[str] = frozenset()
+
+    @property
+    def is_everything(self) -> bool:
+        return self.teams is None and self.names is None and not self.tags
+
+    @property
+    def is_empty(self) -> bool:
+        return frozenset() in (self.teams, self.names)
+
+    def narrowed(self, *, team: str = "", tag: str = "") -> Self:
+        """Takes a filter as it was typed. A blank one selects all, and one that cannot be a label selects nothing."""
+        try:
+            teams, tags = ({parse_label(text)} if text.strip() else set() for text in (team, tag))
+        except ValueError:
+            return replace(self, teams=frozenset())
+        kept = self.teams if not teams else frozenset(teams if self.teams is None else teams & self.teams)
+        return replace(self, teams=kept, tags=self.tags | tags)
+
+    def includes(self, job: Job) -> bool:
+        """A step counts as its workflow."""
+        if self.is_everything:
+            return True
+        whole = job.whole
+        return self.would_include(whole.name, whole.team) and self.tags.issubset(whole.tags)
+
+    def would_include(self, name: str, team: str) -> bool:
+        """For a job that is yet to be saved, whatever its tags."""
+        return (self.teams is None or team in self.teams) and (self.names is None or name in self.names)
+
+    def jobs(self) -> QuerySet[Job]:
+        """With the deleted ones and, if it is everything, the hidden jobs of steps. Lists use `queries.jobs`."""
+        found = Job.objects.all()
+        if self.teams is not None:
+            found = found.filter(team__in=self.teams)
+        if self.names is not None:
+            found = found.filter(name__in=self.names)
+        for text in map(json.dumps, self.tags):
+            # `contains` ignores case on SQLite, and `StrIndex` does on MySQL.
+            found = found.filter(GreaterThan(StrIndex("tags", Value(text)), 0), tags__contains=Value(text))
+        return found
+
+    def filter(self, rows: QuerySet[M], *, with_steps: bool = False) -> QuerySet[M]:
+        """Keeps the rows whose `job_id` is in the scope. Only a scope of everything keeps those without a job."""
+        if self.is_everything:
+            return rows
+        ids = self.jobs().values("pk")
+        of_steps = Q(job_id__in=Job.objects.filter(workflow_id__in=ids).values("pk")) if with_steps else Q()
+        return rows.filter(Q(job_id__in=ids) | of_steps)
+
+
+EVERYTHING = Scope()
+NOTHING = Scope(teams=frozenset())
