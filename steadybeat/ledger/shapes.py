@@ -92,6 +92,8 @@ class Job(Shape):
     # The settings are left out, since they may be secret.
     name: str
     description: str
+    team: str | None = Field(description="Null for a job that only global roles see.")
+    tags: Annotated[list[str], Computed(lambda job, *_: list(job.tags))]
     executor: str
     schedule: str
     timezone: str

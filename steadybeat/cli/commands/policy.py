@@ -14,7 +14,7 @@ from steadybeat.executors.jobs.schema import long_form
 def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
     """Show or set the policies of a periodic task's job, or of a job that was made on first use.
 
-    For example: overlap=skip rate=100/m locks.bank=5 alerts.consecutive_failures=3.
+    For example: team=finance tags=eu,daily overlap=skip rate=100/m locks.bank=5 alerts.consecutive_failures=3.
     An empty value restores the default.
     """
     app = project.open_ledger()
@@ -33,9 +33,9 @@ def command(name: str, changes: tuple[str, ...], as_json: bool) -> None:
     if changes:
         if not job.is_plain_task:
             discovery.load_modules(app)  # Some policies must suit the executor.
-        changed = _with_changes(policies.policies_as_data(job.policy), changes)
+        changed = _with_changes(policies.as_data(job), changes)
         job = policies.set_policies(job.name, changed, actor=project.actor(), version=job.version)
-    current = policies.policies_as_data(job.policy)
+    current = policies.as_data(job)
     shown = {key: current[key] for key in policies.settable_on(job)}
     if as_json:
         print_json(shown)

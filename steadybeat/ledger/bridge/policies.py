@@ -1,11 +1,12 @@
 """Sets the policies of a job whose origin has no place for them: a django-celery-beat row, or a first `enqueue`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
 from steadybeat.executors.jobs import per_process
+from steadybeat.executors.jobs.fields import Section, Tags, Team
 from steadybeat.executors.jobs.policy import Overlap, Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem, problems_from
 from steadybeat.executors.jobs.validation.parsing import policy_problems
@@ -28,15 +29,42 @@ DEFAULTS = Policy(overlap=Overlap.ALLOW)
 """Overlap is allowed, because Celery runs a task whether or not its last run has ended."""
 
 
+class Labels(Section):
+    """They are set like policies, but are columns of the job."""
+
+    team: Team = ""
+    tags: Tags = ()
+
+
+class _Settable(Policy, Labels):
+    pass
+
+
+LABELS = tuple(Labels.model_fields)
+
+
 def settable_on(job: Job) -> tuple[str, ...]:
-    return tuple(key for key in SETTABLE if job.origin == Origin.FIRST_USE or key not in _IN_PERIODIC_TASK)
+    return (*LABELS, *(key for key in SETTABLE if job.origin == Origin.FIRST_USE or key not in _IN_PERIODIC_TASK))
 
 
-def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version: int | None = None) -> Job:
-    """Replace the given keys, each as a whole, and leave the others. None restores a key's default."""
+def set_policies(
+    name: str,
+    policies: Mapping[str, Any],
+    *,
+    actor: str,
+    version: int | None = None,
+    permit: Callable[[Job, str], object] | None = None,
+) -> Job:
+    """Replace the given keys, each as a whole, and leave the others. None restores a key's default.
+
+    `permit` is called with the locked job, as yet unchanged, and the team that it is to have. It raises to refuse.
+    """
     with transaction() as txn:
         job = txn.lock_job_named(name)
         changes = _validated(job, policies)
+        labels = {key: changes.pop(key, getattr(job, key)) for key in LABELS}
+        if permit:
+            permit(job, labels["team"])
         if job.origin not in (Origin.BRIDGE, Origin.FIRST_USE):
             raise RefusedError(f'"{name}" is defined in {definition.where_to_edit(job)}; set its policies there')
         if job.retired_at:
@@ -47,28 +75,37 @@ def set_policies(name: str, policies: Mapping[str, Any], *, actor: str, version:
         unsuited = policy_problems(name, job.executor, DEFAULTS.model_copy(update=_new_in(changes, job.policy)))
         if problems := [*unsuited, *per_process.conflicts(name, after), *KnownChannels().problems(name, after, job)]:
             raise InvalidJobError(problems)
-        old = policies_as_data(job.policy)
-        new = policies_as_data(after)
-        if job.policy_error and changes.keys() < set(settable_on(job)):
+        if job.policy_error and {*LABELS, *changes} < set(settable_on(job)):
             raise RefusedError(f'"{name}": {job.policy_error}. To save it, set or reset every key at once')
-        differences = {key: (old[key], new[key]) for key in SETTABLE if old[key] != new[key]}
-        if differences or job.policy_error:
-            old_basis = line_edits.basis_of(job)
+        before = as_data(job)
+        job.tags = labels["tags"]
+        definition.set_team(txn, job, labels["team"])
+        old_basis = line_edits.basis_of(job)
+        if has_new_policy := job.policy_error or policies_as_data(after) != policies_as_data(job.policy):
             definition.set_policy(txn, job, after)
-            if job.origin == Origin.FIRST_USE:
-                job.owner = actor[:255]
-            job.version += 1
+        differences = {key: (before[key], value) for key, value in as_data(job).items() if value != before[key]}
+        if not (differences or has_new_policy):
+            return job
+        if job.origin == Origin.FIRST_USE:
+            job.owner = actor[:255]
+        job.version += 1
+        if has_new_policy:
             edits.record(txn, job)
             line_edits.record(txn, job, old_basis=old_basis)
             creation.give_turns(txn, job)
-            txn.audit(actor, "updated", job, differences=differences)
-            txn.send_signal(signals.job_changed, job, action="updated")
-            unreadable.update_flag(txn, job)
+        txn.audit(actor, "updated", job, differences=differences)
+        txn.send_signal(signals.job_changed, job, action="updated")
+        unreadable.update_flag(txn, job)
         return job
 
 
+def as_data(job: Job) -> dict[str, Any]:
+    """Every settable key, as `set_policies` takes it."""
+    return {"team": job.team or None, "tags": list(job.tags) or None} | policies_as_data(job.policy)
+
+
 def policies_as_data(policy: Policy) -> dict[str, Any]:
-    """Every settable key, as `set_policies` takes it. Sections hold only what differs from their defaults."""
+    """Sections hold only what differs from their defaults."""
     whole = policy.model_dump(mode="json")
     sections = {key: getattr(policy, key).model_dump(mode="json", exclude_defaults=True) for key in ("retry", "alerts")}
     return {key: sections.get(key, whole[key]) for key in SETTABLE}
@@ -91,9 +128,9 @@ def _validated(job: Job, policies: Mapping[str, Any]) -> dict[str, Any]:
     ]
     given = {key: value for key, value in policies.items() if key in settable and value is not None}
     try:
-        parsed = Policy.model_validate(given)
+        parsed = _Settable.model_validate(given)
     except ValidationError as error:
-        raise InvalidJobError([*problems, *problems_from(name, Policy, error.errors())]) from None
+        raise InvalidJobError([*problems, *problems_from(name, _Settable, error.errors())]) from None
     if problems:
         raise InvalidJobError(problems)
-    return {key: getattr(parsed if key in given else DEFAULTS, key) for key in policies}
+    return {key: getattr(parsed if key in given or key in LABELS else DEFAULTS, key) for key in policies}
