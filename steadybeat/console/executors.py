@@ -5,9 +5,14 @@ import logging
 from dataclasses import dataclass
 from functools import cache
 
+from steadybeat.access.principal import Principal
+from steadybeat.access.roles import Role
 from steadybeat.config import ConfigError, flag_option
-from steadybeat.executors.contract import display_name
+from steadybeat.console.authors import author_of
+from steadybeat.executors.contract import Executor, display_name
 from steadybeat.executors.registry import CELERY_PREFIX, LoadError, registry
+from steadybeat.ledger.authoring import calls
+from steadybeat.ledger.authoring.author import Author
 from steadybeat.tasks import discovery, project
 
 logger = logging.getLogger(__name__)
@@ -22,31 +27,41 @@ class ExecutorInfo:
     settings: tuple[str, ...] = ()
     is_barred: bool = False
     """Only code and job files may define its jobs."""
+    is_usable: bool = False
+    """The principal may create a job with it."""
 
     @property
     def is_task(self) -> bool:
         return self.key.startswith(CELERY_PREFIX)
 
 
-def available_executors() -> list[ExecutorInfo]:
-    """Executors, sorted by their name in the active language, then Celery tasks."""
+def available_executors(principal: Principal) -> list[ExecutorInfo]:
+    """Executors, sorted by their name in the active language, then Celery tasks, which only a global role may know."""
+    scope = principal.scope
     executors = [
-        ExecutorInfo(
-            executor.type,
-            display_name(executor),
-            inspect.cleandoc(executor.__doc__ or "").split("\n\n")[0],
-            tuple(executor.Settings.model_fields) if executor.Settings else (),
-            executor.runs_code and not flag_option("ALLOW_CONSOLE_COMMANDS"),
-        )
-        for executor in registry.executors.values()
-        if executor.listed
+        _described(executor, author_of(principal))
+        for executor in list(registry.executors.values())
+        if (executor.listed if scope.is_everything else calls.is_offered(executor, scope.teams or ()))
     ]
     tasks = [
-        ExecutorInfo(CELERY_PREFIX + name, name)
+        ExecutorInfo(CELERY_PREFIX + name, name, is_usable=principal.has_role(Role.ADMIN))
         for name in sorted(registry.celery_tasks())
-        if not name.startswith("celery.")
+        if scope.is_everything and not name.startswith("celery.")
     ]
     return [*sorted(executors, key=lambda entry: entry.name.casefold()), *tasks]
+
+
+def _described(executor: type[Executor], author: Author) -> ExecutorInfo:
+    is_barred = executor.runs_code and not flag_option("ALLOW_CONSOLE_COMMANDS")
+    is_for_its_teams = bool(author.teams) and calls.is_offered(executor, author.teams) and not executor.runs_code
+    return ExecutorInfo(
+        executor.type,
+        display_name(executor),
+        inspect.cleandoc(executor.__doc__ or "").split("\n\n")[0],
+        tuple(executor.Settings.model_fields) if executor.Settings else (),
+        is_barred,
+        not is_barred and (author.is_global or is_for_its_teams),
+    )
 
 
 @cache

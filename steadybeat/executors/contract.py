@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -31,6 +31,9 @@ class Executor:
 
     runs_code: ClassVar[bool] = False
     """Set it if the settings amount to code. Its jobs can then be defined only in code and in job files."""
+
+    teams: ClassVar[Collection[str]] = ()
+    """The teams whose jobs may be given this executor in the console or API. Empty for any team."""
 
     listed: ClassVar[bool] = True
     """Whether the console offers this executor for new jobs. False for those generated for a scheduler's tasks."""

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from steadybeat.executors.contract import Executor, Hooks, class_path
+from steadybeat.executors.jobs.fields import parse_label
 from steadybeat.executors.text import suggestion
 
 CELERY_PREFIX = "celery:"
@@ -18,6 +19,7 @@ WAIT = "builtin:wait"
 """Stands for the executor of a step that has no body."""
 
 _temporary: ContextVar[dict[str, type[Executor]] | None] = ContextVar("steadybeat_temporary_executors", default=None)
+_is_known: ContextVar[Callable[[str], bool] | None] = ContextVar("steadybeat_known_executors", default=None)
 
 
 class LoadError(Exception):
@@ -57,15 +59,31 @@ class Registry:
         finally:
             _temporary.reset(token)
 
+    @contextmanager
+    def limited_to(self, is_known: Callable[[str], bool]) -> Iterator[None]:
+        """Within the block, and only in the calling context, other executors and Celery tasks seem not to exist.
+
+        `is_known` gets the name under which a job would store one.
+        """
+        token = _is_known.set(is_known)
+        try:
+            yield
+        finally:
+            _is_known.reset(token)
+
     def find(self, name: str) -> type[Executor] | None:
         """The executor of this type or class path, or for this Django task. A job cannot name any other code."""
         if (temporary := _temporary.get()) and name in temporary:
             return temporary[name]
-        return (
+        found = (
             self.executors.get(name)
             or next((executor for executor in list(self.executors.values()) if class_path(executor) == name), None)
             or self.find_django_task(name)
         )
+        return found if found and _may_know(found.type) else None
+
+    def has_celery_task(self, name: str) -> bool:
+        return name in self.celery_tasks() and _may_know(CELERY_PREFIX + name)
 
     def known_name(self, name: str) -> str:
         """As `canonical_name`, but "" for an unknown one."""
@@ -73,14 +91,21 @@ class Registry:
             return executor.type
         if name.startswith(CELERY_PREFIX) and name != CELERY_PREFIX:
             return name
-        return CELERY_PREFIX + name if name in self.celery_tasks() else ""
+        return CELERY_PREFIX + name if self.has_celery_task(name) else ""
 
     def canonical_name(self, name: str) -> str:
         """The name under which a job stores its executor. Raises ValueError if no executor or Celery task has it."""
         if known := self.known_name(name):
             return known
-        hint = suggestion(name, [*(each for each in self.executors if each != WORKFLOW), *self.celery_tasks()])
+        executors = (each for each in list(self.executors) if each != WORKFLOW and _may_know(each))
+        tasks = (each for each in self.celery_tasks() if _may_know(CELERY_PREFIX + each))
+        hint = suggestion(name, [*executors, *tasks])
         raise ValueError(f'no executor "{name}"{hint or "; load its module with STEADYBEAT_MODULES"}')
+
+
+def _may_know(name: str) -> bool:
+    is_known = _is_known.get()
+    return not is_known or is_known(name)
 
 
 def _check(executor: type[Executor]) -> None:
@@ -90,6 +115,19 @@ def _check(executor: type[Executor]) -> None:
         raise LoadError(f"{class_path(executor)} must define do_execute or execute")
     if executor.Settings and not hasattr(executor.Settings, "model_validate"):
         raise LoadError(f"{class_path(executor)}.Settings must be a pydantic BaseModel")
+    _check_teams(executor)
+
+
+def _check_teams(executor: type[Executor]) -> None:
+    teams: Any = executor.teams
+    if not isinstance(teams, list | tuple | set | frozenset) or not all(isinstance(team, str) for team in teams):
+        raise LoadError(f'{class_path(executor)}.teams must be a list of names, such as teams = ["finance"]')
+    for team in teams:
+        try:
+            if (label := parse_label(team)) != team:
+                raise ValueError(f'must be written "{label}"')
+        except ValueError as error:
+            raise LoadError(f'{class_path(executor)}.teams: "{team}" {error}') from None
 
 
 registry = Registry()

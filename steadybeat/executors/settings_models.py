@@ -24,7 +24,7 @@ def settings_model(executor: str) -> type[BaseModel] | None:
     if found := registry.find(executor):
         model: type[BaseModel] | None = found.Settings
         return model
-    return TaskCall if executor.startswith(CELERY_PREFIX) or executor in registry.celery_tasks() else None
+    return TaskCall if executor.startswith(CELERY_PREFIX) or registry.has_celery_task(executor) else None
 
 
 def model_of(executor: str, code: type[Executor] | None = None) -> type[BaseModel] | None:

@@ -156,7 +156,7 @@ def list_executors(request: AuthenticatedRequest) -> Any:
             barred=entry.is_barred,
             settings_schema=_settings_schema(model) if (model := settings_model(entry.key)) else None,
         )
-        for entry in available_executors()
+        for entry in available_executors(request.principal)
     ]
 
 

@@ -52,7 +52,7 @@ def preview(request: PageRequest, pk: int | None = None) -> HttpResponse:
 
 def _render(request: PageRequest, form: JobForm, status: int = 200) -> HttpResponse:
     job: Job | None = form.job
-    offered = [entry for entry in available_executors() if not entry.is_barred]
+    offered = [entry for entry in available_executors(request.principal) if entry.is_usable]
     workflow = ExecutorInfo(WORKFLOW, _("Workflow"), _("Steps that depend on each other, in place of one executor."))
     chosen = next((entry for entry in [*offered, workflow] if entry.key == form.executor), None)
     if form.executor and not chosen:

@@ -40,7 +40,7 @@ def workers(request: PageRequest) -> HttpResponse:
 def executors(request: PageRequest) -> HttpResponse:
     jobs: dict[str, int] = dict(queries.jobs(EVERYTHING, state="current").values_list("executor").annotate(Count("pk")))
     offering = Counter(name for worker in Vitals.at(request.now).workers for name in worker.executors)
-    rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in available_executors()]
+    rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in available_executors(request.principal)]
     context = {
         "executors": [row for row in rows if not row[0].is_task],
         "tasks": [row for row in rows if row[0].is_task],

@@ -10,6 +10,8 @@ from steadybeat.executors.jobs.problems import InvalidJobError, field_problem, s
 from steadybeat.executors.jobs.schema import shape_of
 from steadybeat.executors.registry import registry
 from steadybeat.executors.secrets import MASK, refers_to_secret
+from steadybeat.ledger.authoring import calls
+from steadybeat.ledger.authoring.author import Author
 from steadybeat.ledger.errors import NotAllowedError
 from steadybeat.ledger.jobs import console_restrictions
 from steadybeat.ledger.models import Job
@@ -18,6 +20,11 @@ _ADDRESS = re.compile(
     r"(^|[^a-z])(host(name)?|server|proxy|proxie|endpoint|url|uri|address|addr|domain|port|dsn|broker)s?($|[^a-z])"
 )
 _Path = tuple[str, ...]
+
+
+def check_for(author: Author, job: Job, given: Mapping[str, Any]) -> None:
+    """As `check`, with the rights that the author has on this job."""
+    check(job, given, is_admin=calls.may_set_any_parameter(author, job))
 
 
 def check(job: Job, given: Mapping[str, Any], *, is_admin: bool) -> None:
