@@ -1,119 +1,122 @@
-"""Creating users, changing their passwords and roles, and deleting them. Each change is audited."""
+"""Creating users, changing their passwords, roles and groups, and deleting them. Each change is audited.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+A `team` of None means everywhere. Without `force`, a change that leaves no admin raises LastAdminError.
+"""
+
 from typing import Any
 
-from django.contrib.auth import get_user_model
-from django.contrib.auth.models import AnonymousUser, Permission, PermissionsMixin
 from django.contrib.auth.password_validation import validate_password
-from django.core.exceptions import ValidationError
-from django.db import IntegrityError, router
-from django.db.models import Q, QuerySet
-from django.db.transaction import atomic
+from django.db import IntegrityError
+from django.db.models import ProtectedError, RestrictedError
 
-from steadybeat.access import groups
-from steadybeat.access.roles import USER_ROLES, Role, has_perm, role_of
+from steadybeat.access import granting, groups, lockouts
+from steadybeat.access.directory import find_user, get_user, users, uses_sso
+from steadybeat.access.granting import changing, keeping_an_admin, role_detail
+from steadybeat.access.roles import Role, Roles, roles_of
+from steadybeat.access.teams import parse_team
+from steadybeat.config.mode import is_standalone
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.transaction import transaction
+
+__all__ = ["find_user", "users"]
 
 
-def users() -> Any:
-    model: Any = get_user_model()
-    return model._default_manager.using(router.db_for_write(model)).order_by(model.USERNAME_FIELD)
+def create_user(
+    name: str, password: str | None, role: Role | None, *, actor: str = "steadybeat", team: str | None = None
+) -> Any:
+    """With a team, the role holds only there. A password of None is for single sign-on.
 
-
-def users_with_roles() -> list[tuple[Any, Role]]:
-    candidates = users()
-    # A host may have millions of users, so filter in SQL. That does not work if an authentication backend
-    # rejects our permission names, since such a backend keeps its grants in its own tables.
-    if issubclass(candidates.model, PermissionsMixin) and has_perm(AnonymousUser(), Role.VIEWER.permission) is not None:
-        ours = _permissions()
-        granted = Q(is_superuser=True) | Q(user_permissions__in=ours) | Q(groups__permissions__in=ours)
-        candidates = candidates.filter(granted).distinct()
-    return [(user, role) for user in candidates if (role := role_of(user))]
-
-
-def find_user(name: str) -> Any:
-    model = users().model
-    return users().filter(**{model.USERNAME_FIELD: model.normalize_username(name)}).first()
-
-
-def create_user(name: str, password: str, role: Role, *, actor: str = "steadybeat") -> Any:
-    """Raises RefusedError if the name is taken or invalid, or the project's validators reject the password."""
+    Raises RefusedError if the name is taken or invalid, or the project's validators reject the password.
+    """
+    team = team if team is None else parse_team(team)
     model = users().model
     user = model(**{model.USERNAME_FIELD: model.normalize_username(name)})
     try:
-        with _audited(actor, "user created", user=name, role=role.word):
+        with changing() as txn:
             user.clean_fields(exclude={field.name for field in model._meta.fields} - {model.USERNAME_FIELD})
             _save_with_password(user, password)
-            _grant(user, role)
+            _grant(user, role, team)
+            txn.audit(actor, "user created", None, user=name, **role_detail(role, team))
     except IntegrityError as error:
         why = "exists already" if find_user(name) else f"cannot be created from a name alone: {error}"
         raise RefusedError(f'the user "{name}" {why}') from error
     return user
 
 
-def set_role(name: str, role: Role | None, *, actor: str, team: str = "") -> None:
-    with _audited(actor, "user role set", user=name, role=role.word if role else "none"):
-        if team:
-            _grant_in_team(_get(name), role, team)
-            return
-        _grant(_get(name), role)
-        if (held := role_of(_get(name))) and held > (role or 0):
-            how = "as a superuser, through a group or by the project's own permissions"
-            raise RefusedError(f'"{name}" would stay {held.word}, {how}; change that first')
+def set_role(name: str, role: Role | None, *, actor: str, team: str | None = None, force: bool = False) -> None:
+    team = team if team is None else parse_team(team)
+    with changing() as txn, keeping_an_admin(force=force or team is not None):
+        _grant(get_user(name), role, team)
+        if (held := roles_of(get_user(name)).held(team)) and held > (role or 0):
+            where = ", as a superuser," if team is None else f' in the team "{team}",'
+            how = "through a group or by the project's own permissions"
+            raise RefusedError(f'"{name}" would stay {held.word}{where} {how}; change that first')
+        txn.audit(actor, "user role set", None, user=name, **role_detail(role, team))
+
+
+def replace_roles(name: str, roles: Roles, *, actor: str) -> bool:
+    """Replaces all that are stored with the user, and returns whether that changed any.
+
+    It may remove the last admin: what an identity provider has taken away must not stay.
+    """
+    roles = Roles(roles.everywhere, {parse_team(team): role for team, role in roles.teams.items()})
+    with changing() as txn:
+        holder = _permissions(get_user(name))
+        if (before := granting.stored_roles(holder)) == roles:
+            return False
+        granting.store_roles(holder, roles)
+        for team in None, *sorted({*before.teams, *roles.teams}):
+            if (role := roles.held(team)) != before.held(team):
+                txn.audit(actor, "user role set", None, user=name, **role_detail(role, team))
+    return True
 
 
 def set_password(name: str, password: str, *, actor: str) -> None:
-    """Also ends the user's sessions."""
-    with _audited(actor, "user password set", user=name):
-        _save_with_password(_get(name), password)
+    """Also ends the user's sessions, and unlocks them."""
+    with changing() as txn:
+        if uses_sso(user := get_user(name)):
+            raise RefusedError(f'"{name}" logs in with single sign-on, and so cannot have a password')
+        _save_with_password(user, password)
+        txn.audit(actor, "user password set", user=name)
+
+
+def unlock(name: str, *, actor: str) -> None:
+    """Forgets the wrong passwords that were sent for this user, from every address."""
+    with changing() as txn:
+        user = get_user(name)
+        if not lockouts.is_enabled():
+            raise RefusedError("this project does not use django-axes, so Steadybeat knows of no lock to lift")
+        lockouts.clear(user.get_username())
+        txn.audit(actor, "user unlocked", user=name)
 
 
 def add_to_group(name: str, group_name: str, *, actor: str) -> None:
     """Creates the group if need be."""
-    groups.check_name(group_name)
-    with _audited(actor, "user added to group", user=name, group=group_name):
-        memberships = _memberships(_get(name))
-        group, _ = memberships.model.objects.using(users().db).get_or_create(name=group_name)
-        if group.name != group_name:  # MySQL ignores case and accents here, but approvals do not.
-            raise RefusedError(f'there is a group "{group.name}" already; write its name exactly')
-        memberships.add(group)
+    with changing() as txn:
+        _memberships(get_user(name)).add(groups.get_or_create(group_name)[0])
+        txn.audit(actor, "user added to group", user=name, group=group_name)
 
 
-def remove_from_group(name: str, group_name: str, *, actor: str) -> None:
-    with _audited(actor, "user removed from group", user=name, group=group_name):
-        memberships = _memberships(user := _get(name))
+def remove_from_group(name: str, group_name: str, *, actor: str, force: bool = False) -> None:
+    with changing() as txn, keeping_an_admin(force=force):
+        memberships = _memberships(user := get_user(name))
         if group_name not in (held := groups.names_of(user)):
             raise NotFoundError(f'"{name}" is not in the group "{group_name}"' + suggestion(group_name, held))
         memberships.remove(memberships.using(users().db).get(name=group_name))
+        txn.audit(actor, "user removed from group", user=name, group=group_name)
 
 
-def delete_user(name: str, *, actor: str) -> None:
-    with _audited(actor, "user deleted", user=name):
-        user = _get(name)
+def delete_user(name: str, *, actor: str, force: bool = False) -> None:
+    with changing() as txn, keeping_an_admin(force=force):
+        user = get_user(name)
         # In a host project, a user without a role may be a customer, whose data the deletion would cascade to.
-        if not role_of(user):
+        if not (is_standalone() or roles_of(user)):
             raise RefusedError(f'"{name}" has no role in Steadybeat, so is not deleted from here')
-        user.delete()
-
-
-@contextmanager
-def _audited(actor: str, action: str, **detail: str) -> Iterator[None]:
-    try:
-        with transaction() as txn, atomic(users().db):
-            yield
-            txn.audit(actor, action, None, **detail)
-    except ValidationError as error:
-        raise RefusedError(" ".join(error.messages)) from None
-
-
-def _get(name: str) -> Any:
-    if user := find_user(name):
-        return user
-    raise NotFoundError(f'no user named "{name}"')
+        try:
+            user.delete()
+        except (ProtectedError, RestrictedError):
+            raise RefusedError(f'other records of this project refer to "{name}"; take their roles instead') from None
+        txn.audit(actor, "user deleted", user=name)
 
 
 def _memberships(user: Any) -> Any:
@@ -122,39 +125,23 @@ def _memberships(user: Any) -> Any:
     return user.groups
 
 
-def _save_with_password(user: Any, password: str) -> None:
-    if not password:
-        raise RefusedError("the password is empty")
-    validate_password(password, user)
-    user.set_password(password)
-    user.save()
-
-
-def _grant(user: Any, role: Role | None) -> None:
+def _permissions(user: Any) -> Any:
     if not hasattr(user, "user_permissions"):
         raise RefusedError("this project's users hold no permissions; its authentication backend must grant roles")
-    user.user_permissions.remove(*_permissions())
-    if role:
-        user.user_permissions.add(_permissions().get(codename=role.word))
-        # Reload the user, because backends cache permissions on the user.
-        if user.is_active and (role_of(users().get(pk=user.pk)) or 0) < role:
-            raise RefusedError(
-                "this project's authentication backends ignore the permissions that are stored with a user; "
-                f'have one of them grant "{role.permission}", or add ModelBackend to AUTHENTICATION_BACKENDS'
-            )
+    return user.user_permissions
 
 
-def _grant_in_team(user: Any, role: Role | None, team: str) -> None:
-    of_tokens = _permissions().get(codename=Role.VIEWER.word).content_type
-    stored = Permission.objects.using(users().db).filter(content_type=of_tokens)
-    user.user_permissions.remove(*stored.filter(codename__in=[each.codename_in(team) for each in USER_ROLES]))
-    if role:
-        name = {"name": f"{role.word.capitalize()} in the team {team}"}
-        user.user_permissions.add(
-            stored.get_or_create(name, content_type=of_tokens, codename=role.codename_in(team))[0]
-        )
+def _save_with_password(user: Any, password: str | None) -> None:
+    if password == "":
+        raise RefusedError("the password is empty")
+    if password is not None:
+        validate_password(password, user)
+    user.set_password(password)
+    user.save()
+    lockouts.clear(user.get_username())
 
 
-def _permissions() -> QuerySet[Permission]:
-    codenames = [role.word for role in USER_ROLES]
-    return Permission.objects.using(users().db).filter(content_type__app_label="steadybeat", codename__in=codenames)
+def _grant(user: Any, role: Role | None, team: str | None) -> None:
+    holder = _permissions(user)
+    granting.store_roles(holder, granting.stored_roles(holder).replacing(team, role))
+    granting.check_effective(user, role, team)

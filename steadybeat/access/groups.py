@@ -5,7 +5,9 @@ from typing import Any
 
 from django.contrib.auth.models import Group
 from django.db import router
+from django.db.models import QuerySet
 
+from steadybeat.access import teams
 from steadybeat.access.models import Token
 from steadybeat.ledger.errors import RefusedError
 
@@ -20,10 +22,24 @@ def names_of(user: Any) -> list[str]:
 
 
 def unknown(names: Collection[str]) -> list[str]:
-    """Those that no user or token can be in, since there is no such group."""
-    of_users = Group.objects.filter(name__in=names).values_list("name", flat=True)
+    """Those of an approval's names that are neither a group nor a team."""
+    if not names:
+        return []
+    of_users = stored().filter(name__in=names).values_list("name", flat=True)
     of_tokens = Token.objects.exclude(groups=None).values_list("groups", flat=True)
-    return sorted(set(names).difference(of_users, *of_tokens))
+    return teams.unknown(set(names).difference(of_users, *of_tokens))
+
+
+def stored() -> QuerySet[Group]:
+    return Group.objects.using(router.db_for_write(Group))
+
+
+def get_or_create(name: str) -> tuple[Group, bool]:
+    check_name(name)
+    group, is_new = stored().get_or_create(name=name)
+    if group.name != name:  # MySQL ignores case and accents here, but approvals do not.
+        raise RefusedError(f'there is a group "{group.name}" already; write its name exactly')
+    return group, is_new
 
 
 def check_name(name: str) -> None:

@@ -9,7 +9,7 @@ from django.http import HttpRequest
 
 from steadybeat.access.groups import names_of
 from steadybeat.access.models import Token
-from steadybeat.access.roles import Role, role_of, team_roles_of
+from steadybeat.access.roles import Role, roles_of
 from steadybeat.ledger.models import EVERYTHING, NOTHING, Job, Scope
 
 
@@ -35,12 +35,12 @@ class Principal:
     @classmethod
     def for_user(cls, user: Any) -> Self:
         name = user.get_username()
-        in_teams = team_roles_of(user)
+        roles = roles_of(user)
         grants = tuple(
-            Grant(role, Scope(teams=frozenset(team for team, held in in_teams.items() if held >= role)))
-            for role in sorted(set(in_teams.values()))
+            Grant(role, Scope(teams=frozenset(team for team, held in roles.teams.items() if held >= role)))
+            for role in sorted(set(roles.teams.values()))
         )
-        return cls(name, f"console:{name}", role_of(user), grants, lambda: names_of(user))
+        return cls(name, f"console:{name}", roles.everywhere, grants, lambda: names_of(user))
 
     @classmethod
     def for_token(cls, token: Token) -> Self:

@@ -1,10 +1,12 @@
-"""Roles, and which one a user has. A role is a Django permission, so a host can give it to its own groups."""
+"""Roles, and which ones a user has. A role is a Django permission, so a host can give it to its own groups."""
 
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Any
+from typing import Any, Self
 
-from django.contrib.auth.backends import ModelBackend
-from django.contrib.auth.models import PermissionsMixin
+from steadybeat.access.permissions import Permissions, Stored, stored_for
 
 
 class Role(IntEnum):
@@ -24,53 +26,65 @@ class Role(IntEnum):
     def permission(self) -> str:
         return f"steadybeat.{self.word}"
 
-    def codename_in(self, team: str) -> str:
-        """That of the permission which gives the role in a team or, for "", everywhere."""
-        return f"{self.word}:{team}" if team else self.word
-
 
 USER_ROLES = (Role.VIEWER, Role.OPERATOR, Role.ADMIN)
+_BY_WORD = {role.word: role for role in USER_ROLES}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Those of a user or a group. False if there is none."""
+
+    everywhere: Role | None = None
+    teams: Mapping[str, Role] = field(default_factory=dict)
+
+    @classmethod
+    def from_codenames(cls, codenames: Iterable[str]) -> Self:
+        """Keeps the highest role for each team, and ignores other permissions."""
+        highest = dict(sorted(filter(None, map(parse_codename, codenames))))
+        return cls(highest.pop("", None), highest)
+
+    def __bool__(self) -> bool:
+        return bool(self.everywhere or self.teams)
+
+    def held(self, team: str | None) -> Role | None:
+        """The role in that very team or, for None, the global one."""
+        return self.everywhere if team is None else self.teams.get(team)
+
+    def replacing(self, team: str | None, role: Role | None) -> Self:
+        if team is None:
+            return replace(self, everywhere=role)
+        return replace(self, teams={name: held for name, held in {**self.teams, team: role}.items() if held})
+
+    @property
+    def team_words(self) -> dict[str, str]:
+        return {team: role.word for team, role in sorted(self.teams.items())}
+
+
+def codenames_for(role: Role, team: str) -> tuple[str, str]:
+    """The usual codename of a role in a team, and one for when the database takes that for another team's.
+
+    MySQL ignores case and accents in the unique index on codenames. No team's name has a comma.
+    """
+    usual = f"{role.word}:{team}"
+    return usual, f"{usual},{hashlib.sha256(team.encode()).hexdigest()[:16]}"
+
+
+def parse_codename(codename: str) -> tuple[str, Role] | None:
+    """The team, which is "" for a global role, and the role. None for any other permission."""
+    word, colon, rest = codename.partition(":")
+    team = rest.partition(",")[0]
+    return (team, _BY_WORD[word]) if word in _BY_WORD and bool(team) == bool(colon) else None
+
+
+def roles_of(user: Any, stored: Stored | None = None) -> Roles:
+    """Superusers are global admins. Being logged in, or staff, gives no role."""
+    if not (user and user.is_authenticated and user.is_active and hasattr(user, "has_perm")):
+        return Roles()
+    held = Permissions(user, stored or stored_for([user])[user.pk])
+    return Roles.from_codenames(filter(held.includes, filter(parse_codename, {*_BY_WORD, *held.candidates()})))
 
 
 def role_of(user: Any) -> Role | None:
-    """Superusers are admins. Being logged in, or staff, gives no role."""
-    if not (user and user.is_authenticated and user.is_active and hasattr(user, "has_perm")):
-        return None
-    return next((role for role in reversed(USER_ROLES) if _has_role(user, role)), None)
-
-
-def team_roles_of(user: Any) -> dict[str, Role]:
-    """The highest role in each team, from the permissions `steadybeat.ROLE:TEAM`."""
-    model_user: Any = user
-    stored = ModelBackend().get_all_permissions(model_user) if isinstance(user, PermissionsMixin) else ()
-    named = [name.partition(":") for name in stored]
-    return {team: role for role in USER_ROLES for held, _, team in named if team and held == role.permission}
-
-
-def _has_role(user: Any, role: Role) -> bool:
-    answer = has_perm(user, role.permission)
-    if answer is None:
-        # Nautobot accepts only names of the form <app>.<action>_<model>, so the role becomes the action. No role is
-        # named "view", an action that Nautobot can be configured to allow for everyone.
-        return _is_stored(user, role) or _is_granted(user, f"{role.permission}_token", "steadybeat.nobody_token")
-    return answer and (_is_granted(user, role.permission, "steadybeat.nobody") or _is_stored(user, role))
-
-
-def _is_granted(user: Any, permission: str, made_up: str) -> bool:
-    """Ignores a backend that grants everything, detected with a made-up permission, except for staff and superusers."""
-    is_site_admin = getattr(user, "is_superuser", False) or getattr(user, "is_staff", False)
-    return bool(has_perm(user, permission) and (is_site_admin or not has_perm(user, made_up)))
-
-
-def _is_stored(user: Any, role: Role) -> bool:
-    """Whether Django's own tables grant the role to the user or to one of the user's groups."""
-    model_user: Any = user
-    return isinstance(user, PermissionsMixin) and ModelBackend().has_perm(model_user, role.permission)
-
-
-def has_perm(user: Any, permission: str) -> bool | None:
-    """None if one of the project's authentication backends cannot parse the permission's name."""
-    try:
-        return bool(user.has_perm(permission))
-    except (ValueError, LookupError):
-        return None
+    """The global role."""
+    return roles_of(user).everywhere

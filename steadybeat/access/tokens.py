@@ -6,10 +6,12 @@ from collections.abc import Collection
 from datetime import timedelta
 
 from django.db import IntegrityError
+from django.db.models import QuerySet
 
 from steadybeat.access.groups import check_name
 from steadybeat.access.models import Token
 from steadybeat.access.roles import Role
+from steadybeat.access.teams import parse_team
 from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger.db import database
@@ -31,27 +33,36 @@ def create(
     teams: Collection[str] = (),
     jobs: Collection[str] = (),
 ) -> str:
-    """Returns the secret, which is not stored and so cannot be retrieved later."""
+    """Returns the secret, which is not stored and so cannot be retrieved later.
+
+    With teams or jobs, the role holds only for those. With both, a job must match both.
+    """
     if not (0 < len(name) <= NAME_LIMIT and name.isprintable() and name == name.strip()):
         raise RefusedError(f"a token's name must have 1 to {NAME_LIMIT} visible characters")
     for group in groups:
         check_name(group)
+    if role is Role.METRICS and (teams or jobs or groups):
+        raise RefusedError("a metrics token reads all of /metrics and nothing else, so it takes no team, job or group")
+    if lifetime is not None and lifetime <= timedelta(0):
+        raise RefusedError("a token's lifetime must be longer than zero")
+    lists = {
+        "groups": sorted(set(groups)),
+        "teams": sorted(set(map(parse_team, teams))),
+        "jobs": sorted(set(map(_parse_job_name, jobs))),
+    }
     secret = PREFIX + secrets.token_urlsafe(32)
     try:
         with transaction() as txn:
-            Token.objects.create(
+            token = Token.objects.create(
                 name=name,
                 role=role,
-                groups=sorted(set(groups)) or None,
-                teams=sorted(set(teams)) or None,
-                jobs=sorted(set(jobs)) or None,
+                **{kind: names or None for kind, names in lists.items()},
                 digest=_digest(secret),
                 created_at=txn.now,
                 created_by=actor[:255],
                 expires_at=None if lifetime is None else txn.now + lifetime,
             )
-            detail = {"groups": ", ".join(groups)} if groups else {}
-            txn.audit(actor, "token created", None, token=name, role=role.word, **detail)
+            txn.audit(actor, "token created", None, **_audit_detail(token))
     except IntegrityError:
         raise RefusedError(f'a token named "{name}" exists already; revoke it or choose another name') from None
     return secret
@@ -59,9 +70,15 @@ def create(
 
 def revoke(name: str, *, actor: str) -> None:
     with transaction() as txn:
-        if not Token.objects.filter(name=storable_text(name)).delete()[0]:
+        token = Token.objects.filter(name=storable_text(name)).first()
+        if not (token and token.delete()[0]):
             raise NotFoundError(f'no token named "{name}"')
-        txn.audit(actor, "token revoked", token=name)
+        txn.audit(actor, "token revoked", None, **_audit_detail(token))
+
+
+def listed(search: str = "") -> QuerySet[Token]:
+    found = Token.objects.order_by("name")
+    return found.filter(name__icontains=storable_text(search)) if search else found
 
 
 def verify(secret: str) -> Token | None:
@@ -74,6 +91,17 @@ def verify(secret: str) -> Token | None:
     if not token.last_used_at or now - token.last_used_at >= _LAST_USED_RESOLUTION:
         Token.objects.filter(pk=token.pk).update(last_used_at=now)
     return token
+
+
+def _parse_job_name(text: str) -> str:
+    if not (0 < len(name := text.strip()) <= NAME_LIMIT and name.isprintable()):
+        raise RefusedError(f"a job's name must have 1 to {NAME_LIMIT} visible characters")
+    return name
+
+
+def _audit_detail(token: Token) -> dict[str, str]:
+    lists = {kind: ", ".join(names) for kind in ("teams", "jobs", "groups") if (names := getattr(token, kind))}
+    return {"token": token.name, "role": Role(token.role).word, **lists}
 
 
 def _digest(secret: str) -> str:

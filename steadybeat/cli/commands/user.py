@@ -54,9 +54,13 @@ def create(name: str, role: str, variable: str | None, if_missing: bool) -> None
 def list_users(as_json: bool) -> None:
     """List the users who have a role."""
     project.open_ledger()
-    from steadybeat.access import accounts, groups
+    from steadybeat.access import directory
 
-    users = [(user.get_username(), role.word, groups.names_of(user)) for user, role in accounts.users_with_roles()]
+    users = [
+        (a.name, a.roles.everywhere.word, a.groups)
+        for a in directory.describe(directory.listed())
+        if a.roles.everywhere
+    ]
     if as_json:
         print_json([{"name": name, "role": role, "groups": held} for name, role, held in users])
     elif not print_table(
