@@ -3,6 +3,7 @@
 A `team` of None means everywhere. Without `force`, a change that leaves no admin raises LastAdminError.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 from django.contrib.auth.password_validation import validate_password
@@ -10,21 +11,23 @@ from django.db import IntegrityError
 from django.db.models import ProtectedError, RestrictedError
 
 from steadybeat.access import granting, groups, lockouts
-from steadybeat.access.directory import find_user, get_user, users, uses_sso
+from steadybeat.access.directory import find_user, get_user, users
 from steadybeat.access.granting import changing, keeping_an_admin, role_detail
 from steadybeat.access.roles import Role, Roles, roles_of
 from steadybeat.access.teams import parse_team
+from steadybeat.config import sso
 from steadybeat.config.mode import is_standalone
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger.errors import NotFoundError, RefusedError
+from steadybeat.ledger.transaction import Transaction
 
 __all__ = ["find_user", "users"]
 
 
 def create_user(
-    name: str, password: str | None, role: Role | None, *, actor: str = "steadybeat", team: str | None = None
+    name: str, password: str, role: Role | None, *, actor: str = "steadybeat", team: str | None = None
 ) -> Any:
-    """With a team, the role holds only there. A password of None is for single sign-on.
+    """With a team, the role holds only there.
 
     Raises RefusedError if the name is taken or invalid, or the project's validators reject the password.
     """
@@ -46,7 +49,7 @@ def create_user(
 def set_role(name: str, role: Role | None, *, actor: str, team: str | None = None, force: bool = False) -> None:
     team = team if team is None else parse_team(team)
     with changing() as txn, keeping_an_admin(force=force or team is not None):
-        _grant(get_user(name), role, team)
+        _grant(_get_local(name), role, team)
         if (held := roles_of(get_user(name)).held(team)) and held > (role or 0):
             where = ", as a superuser," if team is None else f' in the team "{team}",'
             how = "through a group or by the project's own permissions"
@@ -54,29 +57,30 @@ def set_role(name: str, role: Role | None, *, actor: str, team: str | None = Non
         txn.audit(actor, "user role set", None, user=name, **role_detail(role, team))
 
 
-def replace_roles(name: str, roles: Roles, *, actor: str) -> bool:
-    """Replaces all that are stored with the user, and returns whether that changed any.
+def replace_access(name: str, roles: Roles, group_names: Collection[str], *, actor: str) -> None:
+    """Replaces a user's stored roles and groups with an identity provider's, and audits only what changes.
 
-    It may remove the last admin: what an identity provider has taken away must not stay.
+    It may remove the last admin: what the provider has taken away must not stay.
     """
     roles = Roles(roles.everywhere, {parse_team(team): role for team, role in roles.teams.items()})
     with changing() as txn:
-        holder = _permissions(get_user(name))
-        if (before := granting.stored_roles(holder)) == roles:
-            return False
-        granting.store_roles(holder, roles)
-        for team in None, *sorted({*before.teams, *roles.teams}):
-            if (role := roles.held(team)) != before.held(team):
-                txn.audit(actor, "user role set", None, user=name, **role_detail(role, team))
-    return True
+        holder = _permissions(user := get_user(name))
+        before = granting.stored_roles(holder)
+        if changed := [t for t in (None, *sorted({*before.teams, *roles.teams})) if roles.held(t) != before.held(t)]:
+            granting.store_roles(holder, roles)
+        for team in changed:
+            txn.audit(actor, "user role set", None, user=name, **role_detail(roles.held(team), team))
+        held = groups.names_of(user)
+        for group_name in sorted(set(held).difference(group_names)):
+            _leave(txn, user, group_name, actor)
+        for group_name in sorted(set(group_names).difference(held)):
+            _join(txn, user, group_name, actor)
 
 
 def set_password(name: str, password: str, *, actor: str) -> None:
     """Also ends the user's sessions, and unlocks them."""
     with changing() as txn:
-        if uses_sso(user := get_user(name)):
-            raise RefusedError(f'"{name}" logs in with single sign-on, and so cannot have a password')
-        _save_with_password(user, password)
+        _save_with_password(_get_local(name), password)
         txn.audit(actor, "user password set", user=name)
 
 
@@ -93,17 +97,15 @@ def unlock(name: str, *, actor: str) -> None:
 def add_to_group(name: str, group_name: str, *, actor: str) -> None:
     """Creates the group if need be."""
     with changing() as txn:
-        _memberships(get_user(name)).add(groups.get_or_create(group_name)[0])
-        txn.audit(actor, "user added to group", user=name, group=group_name)
+        _join(txn, _get_local(name), group_name, actor)
 
 
 def remove_from_group(name: str, group_name: str, *, actor: str, force: bool = False) -> None:
     with changing() as txn, keeping_an_admin(force=force):
-        memberships = _memberships(user := get_user(name))
+        user = _get_local(name)
         if group_name not in (held := groups.names_of(user)):
             raise NotFoundError(f'"{name}" is not in the group "{group_name}"' + suggestion(group_name, held))
-        memberships.remove(memberships.using(users().db).get(name=group_name))
-        txn.audit(actor, "user removed from group", user=name, group=group_name)
+        _leave(txn, user, group_name, actor)
 
 
 def delete_user(name: str, *, actor: str, force: bool = False) -> None:
@@ -119,10 +121,27 @@ def delete_user(name: str, *, actor: str, force: bool = False) -> None:
         txn.audit(actor, "user deleted", user=name)
 
 
-def _memberships(user: Any) -> Any:
+def _get_local(name: str) -> Any:
+    """A password would be a way round the identity provider, and its next login would undo any other change."""
+    user = get_user(name)
+    if sso.is_sso_user(user.get_username()):
+        raise RefusedError(
+            f'"{name}" logs in with single sign-on, so has no password, and the provider\'s groups decide their roles '
+            "and groups; see STEADYBEAT_SSO_GROUPS"
+        )
+    return user
+
+
+def _join(txn: Transaction, user: Any, group_name: str, actor: str) -> None:
     if not hasattr(user, "groups"):
         raise RefusedError("this project's users have no groups")
-    return user.groups
+    user.groups.add(groups.get_or_create(group_name)[0])
+    txn.audit(actor, "user added to group", user=str(user.get_username()), group=group_name)
+
+
+def _leave(txn: Transaction, user: Any, group_name: str, actor: str) -> None:
+    user.groups.remove(groups.stored().get(name=group_name))
+    txn.audit(actor, "user removed from group", user=str(user.get_username()), group=group_name)
 
 
 def _permissions(user: Any) -> Any:
@@ -131,11 +150,10 @@ def _permissions(user: Any) -> Any:
     return user.user_permissions
 
 
-def _save_with_password(user: Any, password: str | None) -> None:
-    if password == "":
+def _save_with_password(user: Any, password: str) -> None:
+    if not password:
         raise RefusedError("the password is empty")
-    if password is not None:
-        validate_password(password, user)
+    validate_password(password, user)
     user.set_password(password)
     user.save()
     lockouts.clear(user.get_username())

@@ -16,6 +16,7 @@ from steadybeat.access import lockouts
 from steadybeat.access.permissions import Permissions, Stored, stored_for
 from steadybeat.access.roles import Role, Roles, roles_of
 from steadybeat.access.teams import role_permissions
+from steadybeat.config import sso
 from steadybeat.config.mode import is_standalone
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger.errors import NotFoundError
@@ -56,11 +57,6 @@ def get_user(name: str) -> Any:
     raise NotFoundError(f'no user named "{name}"')
 
 
-def uses_sso(user: Any) -> bool:
-    """In the standalone app, only single sign-on creates users without a password."""
-    return is_standalone() and not user.has_usable_password()
-
-
 def listed(search: str = "") -> Any:
     """Steadybeat's users, by name: all in the standalone app, and in a host project those who have a role."""
     found = users()
@@ -89,7 +85,7 @@ def describe(found: Iterable[Any]) -> list[Account]:
                 is_active=user.is_active,
                 is_superuser=getattr(user, "is_superuser", False),
                 is_locked=name in locked,
-                uses_sso=uses_sso(user),
+                uses_sso=sso.is_sso_user(name),
                 last_login=getattr(user, "last_login", None),
             )
             for user, roles, stored in _with_roles(batch)
@@ -102,14 +98,19 @@ def get_account(name: str) -> Account:
 
 
 def has_admin() -> bool:
-    """Whether any active user is a global admin."""
+    """Whether any global admin is active and has a way to log in."""
 
     def any_among(found: Any) -> bool:
-        return any(roles.everywhere is Role.ADMIN for _, roles, _ in _with_roles(found.iterator()))
+        admins = (user for user, roles, _ in _with_roles(found.iterator()) if roles.everywhere is Role.ADMIN)
+        return any(map(_can_log_in, admins))
 
     admin = role_permissions().filter(codename=Role.ADMIN.word)
     # Nearly always, the first query has the answer.
     return (issubclass(users().model, PermissionsMixin) and any_among(_holding(users(), admin))) or any_among(listed())
+
+
+def _can_log_in(user: Any) -> bool:
+    return sso.is_enabled() if sso.is_sso_user(str(user.get_username())) else sso.allows_passwords()
 
 
 def _holding(found: Any, permissions: QuerySet[Any]) -> Any:

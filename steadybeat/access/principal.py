@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -31,6 +32,8 @@ class Principal:
     grants: tuple[Grant, ...] = ()
     """The roles that it holds only for some jobs, lowest first. Each scope contains the next."""
     _find_groups: Callable[[], list[str]] = field(default=list, compare=False, repr=False)
+    expires_at: datetime | None = None
+    """When a token stops working."""
 
     @classmethod
     def for_user(cls, user: Any) -> Self:
@@ -48,13 +51,18 @@ class Principal:
         role = Role(token.role)
         teams, jobs = (None if held is None else frozenset(held) for held in (token.teams, token.jobs))
         if (scope := Scope(teams, jobs)).is_everything:
-            return cls(name, name, role, (), lambda: token.groups or [])
-        return cls(name, name, None, (Grant(role, scope),), lambda: token.groups or [])
+            return cls(name, name, role, (), lambda: token.groups or [], token.expires_at)
+        return cls(name, name, None, (Grant(role, scope),), lambda: token.groups or [], token.expires_at)
 
     @cached_property
     def groups(self) -> list[str]:
-        """Those for which it may answer approvals."""
         return self._find_groups()
+
+    @property
+    def approves_for(self) -> list[str]:
+        """Its groups, and the teams in which it is an operator or an admin. A global role adds none."""
+        teams = (team for grant in self.grants if grant.role >= Role.OPERATOR for team in grant.scope.teams or ())
+        return sorted({*self.groups, *teams})
 
     @property
     def scope(self) -> Scope:

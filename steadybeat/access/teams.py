@@ -66,6 +66,5 @@ def role_permissions() -> QuerySet[Permission]:
 
 
 def _hint(name: str, choices: Collection[str]) -> str:
-    return suggestion(name, [each for each in choices if each.casefold() == name.casefold()] or choices) or next(
-        (f'; did you mean "{each}"?' for each in choices if each.casefold() == name.casefold()), ""
-    )
+    in_other_case = next((each for each in choices if each.casefold() == name.casefold()), None)
+    return f'; did you mean "{in_other_case}"?' if in_other_case else suggestion(name, choices)

@@ -101,7 +101,8 @@ def _parse_job_name(text: str) -> str:
 
 def _audit_detail(token: Token) -> dict[str, str]:
     lists = {kind: ", ".join(names) for kind in ("teams", "jobs", "groups") if (names := getattr(token, kind))}
-    return {"token": token.name, "role": Role(token.role).word, **lists}
+    expiry = {"expires": token.expires_at.isoformat(timespec="seconds")} if token.expires_at else {}
+    return {"token": token.name, "role": Role(token.role).word, **lists, **expiry}
 
 
 def _digest(secret: str) -> str:

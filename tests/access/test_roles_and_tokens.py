@@ -13,7 +13,8 @@ from django.contrib.auth.models import AnonymousUser, Group, Permission, User
 from steadybeat.access import accounts
 from steadybeat.access.models import Token
 from steadybeat.access.roles import USER_ROLES, Role, role_of
-from steadybeat.cli import main
+from steadybeat.cli import main, project
+from steadybeat.config import mode
 from steadybeat.console.api import urls
 from steadybeat.ledger.models import Change
 from tests.support import engine
@@ -87,7 +88,10 @@ def test_a_session_needs_the_csrf_token_to_change_anything():
     assert "user created" in [change["action"] for change in Api("admin").everything("/changes")]
 
 
-def test_roles_are_permissions_that_a_group_can_hold():
+def test_roles_are_permissions_that_a_group_can_hold(monkeypatch):
+    monkeypatch.setattr(mode, "STANDALONE_SETTINGS", "those of another site")
+    monkeypatch.setattr(project, "open_ledger", lambda: None)
+
     def role(name, *groups, **facts):
         user = User.objects.create(username=name, **facts)
         user.groups.set(groups)
@@ -100,8 +104,8 @@ def test_roles_are_permissions_that_a_group_can_hold():
     assert [*nothing, role_of(AnonymousUser())] == [None] * 4
     listed = json.loads(steadybeat("user", "list", "--json").stdout)
     assert listed == [
-        {"name": "member", "role": "operator", "groups": ["on call"]},
-        {"name": "root", "role": "admin", "groups": []},
+        {"name": "member", "role": "operator", "teams": {}, "groups": ["on call"], "locked": False},
+        {"name": "root", "role": "admin", "teams": {}, "groups": [], "locked": False},
     ]
     assert "would stay operator" in steadybeat("user", "set-role", "member", "viewer", status=1).stderr
     assert "no role" in steadybeat("user", "delete", "customer", status=1).stderr
@@ -120,7 +124,7 @@ def test_the_life_of_a_user():
     assert ann.check_password(PASSWORD)
     assert (role_of(ann), ann.is_staff, ann.is_superuser) == (Role.ADMIN, False, False)
     session = session_of(ann)
-    steadybeat("user", "set-role", "ann", "viewer")
+    steadybeat("user", "set-role", "ann", "viewer", "--force")
     assert session.get("/me")["role"] == "viewer"
     assert re.search(r"ann +viewer", steadybeat("user", "list").stdout)
     generated = steadybeat("user", "set-password", "ann").stdout.split()[-1]

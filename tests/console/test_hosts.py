@@ -11,7 +11,7 @@ from django.core.management import call_command
 from django.test import modify_settings, override_settings
 from django.urls import include, path
 
-from steadybeat.access import accounts
+from steadybeat.access import accounts, directory
 from steadybeat.access.roles import Role, role_of
 from steadybeat.cli.checks import installation
 from steadybeat.ledger.errors import RefusedError
@@ -73,7 +73,7 @@ def test_users_get_the_role_they_were_given_and_no_more(kind):
         assert "no role" in Page(client_for(user=plain).get("/ops/jobs/"), 403).text
         Api(user=plain).get("/jobs", expect=403)
         for role in Role.ADMIN, None:
-            accounts.set_role("ann", role, actor="test")
+            accounts.set_role("ann", role, actor="test", force=True)
             assert role_of(accounts.find_user("ann")) is role
         plain.groups.add(group := Group.objects.create(name="on call"))
         group.permissions.add(Permission.objects.get(content_type__app_label="steadybeat", codename="operator"))
@@ -83,8 +83,9 @@ def test_users_get_the_role_they_were_given_and_no_more(kind):
 def test_a_backend_that_takes_only_actions_on_models_can_give_a_role():
     for name in "native", "plain":
         User.objects.create(username=name, is_staff=True)
-    with backend(ActionsOnModels):
-        assert [(user.username, role) for user, role in accounts.users_with_roles()] == [("native", Role.OPERATOR)]
+    with backend(ActionsOnModels), override_settings(SETTINGS_MODULE="shop.settings"):
+        listed = directory.describe(directory.listed())
+        assert [(user.name, user.roles.everywhere) for user in listed] == [("native", Role.OPERATOR)]
         with pytest.raises(RefusedError, match="would stay operator"):
             accounts.set_role("native", None, actor="test")
 

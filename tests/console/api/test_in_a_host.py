@@ -56,13 +56,13 @@ HOST = {
         from django.core.management import call_command
 
         django.setup()
-        from steadybeat.access import accounts, roles
+        from steadybeat.access import accounts, directory, roles
         from tests.support.api import Api
 
         call_command("makemigrations", "shop", verbosity=0)
         call_command("migrate", verbosity=0)
         accounts.create_user("ann@shop.test", "password", roles.Role.OPERATOR)
-        print(*[f"{user} {role.word}" for user, role in accounts.users_with_roles()])
+        print(*[f"{user.name} {user.roles.everywhere.word}" for user in directory.describe(directory.listed())])
 
         def create(executor, api=Api("admin")):
             return api.post("/jobs", {"name": executor, "executor": executor, "schedule": "manual"}, expect=201)
