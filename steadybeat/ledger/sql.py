@@ -15,7 +15,7 @@ from pydantic_core import to_json
 
 from steadybeat.ledger.db import database, session_setup
 from steadybeat.ledger.db.statements import Params
-from steadybeat.ledger.models.fields import JsonText
+from steadybeat.ledger.models.fields import JsonText, TextTuple
 
 M = TypeVar("M", bound=models.Model)
 T = TypeVar("T")
@@ -98,6 +98,7 @@ class Table(Generic[M]):
             self._skipping_duplicates = f"ON DUPLICATE KEY UPDATE {self.key} = {self.key}"
         self.writers = {field.attname: field.get_prep_value for field in fields if isinstance(field, JsonText)}
         self.readers = {field.attname: reader for field in fields if (reader := _reader(field, current))}
+        self._tuple_columns = [field.attname for field in fields if isinstance(field, TextTuple)]
         self._defaults = {field.attname: field.get_default() for field in fields}
         self._default_factories = {field.attname: field.default for field in fields if _has_callable_default(field)}
         self._selections: dict[tuple[str, ...], tuple[list[str], str]] = {}
@@ -132,6 +133,9 @@ class Table(Generic[M]):
         for column, reader in self.readers.items():
             if (value := values.get(column)) is not None:
                 values[column] = reader(value)
+        for column in self._tuple_columns:
+            if values.get(column, ()) is None:
+                values[column] = ()
         return self.instance(values)
 
     def insert(self, rows: Sequence[M], *, skip_duplicates: bool = False) -> None:
