@@ -60,6 +60,12 @@ def parse_label(text: str) -> str:
     return text
 
 
+def _one_team(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        raise ValueError("must be one name, since a job has at most one team; for further labels, use tags")
+    return value
+
+
 def _tag_set(tags: tuple[str, ...]) -> tuple[str, ...]:
     if len(unique := set(tags)) > TAG_LIMIT:
         raise ValueError(f"must be at most {TAG_LIMIT}")
@@ -81,7 +87,7 @@ TimeOfDay = Annotated[
 ]
 Name = Annotated[str, AfterValidator(_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
-Team = Annotated[str, AfterValidator(lambda text: text.strip() and parse_label(text))]
+Team = Annotated[str, BeforeValidator(_one_team), AfterValidator(lambda text: text.strip() and parse_label(text))]
 """Empty for no team."""
 Tags = Annotated[
     tuple[Annotated[str, AfterValidator(parse_label)], ...], BeforeValidator(listed), AfterValidator(_tag_set)

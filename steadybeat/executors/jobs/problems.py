@@ -16,6 +16,7 @@ from steadybeat.executors.text import suggestion
 _NAMES_LISTED = 10
 _NAMES_QUOTED = 5
 _SYNONYMS = dict.fromkeys(("depends_on", "needs", "requires", "upstream", "dependencies"), "after")
+_SYNONYMS |= {"owner": "team", "group": "team", "label": "tags", "labels": "tags"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,9 @@ def problems_from(
     for error in errors:
         path = [step for step in error["loc"] if step != "[key]" or under]
         field = ".".join(map(str, [under, *path] if under else path))
-        if error["type"] == "extra_forbidden":
+        if error["type"] == "extra_forbidden" and not under and path[::2] in (["steps", "team"], ["steps", "tags"]):
+            yield field_problem(job, field, f"a step has the {path[2]} of its workflow; set this on the job")
+        elif error["type"] == "extra_forbidden":
             yield Problem(job, field, f'unknown key "{field}"{key_hint(model, path)}')
         elif error["type"] == "missing":
             yield Problem(job, field, f"{field} is required", is_missing=True)

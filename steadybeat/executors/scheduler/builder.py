@@ -323,6 +323,16 @@ class TaskBuilder(RunBuilder):
         """Exclude these dates from the business days."""
         return self._add("days_off", *days)
 
+    def team(self, name: str | None) -> Self:
+        """Give the job to this team instead of the scheduler's or, with None, to no team."""
+        return self._set(team=name)
+
+    def tags(self, *names: str | list[str] | tuple[str, ...]) -> Self:
+        """Add tags, by which lists of jobs can be filtered."""
+        for given in names:
+            self._add("tags", *given if isinstance(given, list | tuple) else [given])
+        return self
+
     def disable(self) -> Self:
         """Switch off the schedule, but keep the job."""
         return self._set(enabled=False)

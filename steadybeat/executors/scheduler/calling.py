@@ -45,6 +45,7 @@ class TaskOwner(Protocol):
 
     name: str
     timezone: str | None
+    team: str | None
     is_registered: bool
 
     def on_success(self, run: RunContext, output: Any) -> Any: ...

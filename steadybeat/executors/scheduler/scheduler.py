@@ -29,6 +29,9 @@ class Scheduler:
     timezone: str | None = None
     """The time zone of tasks that do not set one. Default: `STEADYBEAT_TIMEZONE`, or UTC."""
 
+    team: str | None = None
+    """The team of the tasks and workflows that do not set one."""
+
     is_registered = False
     """Whether this instance is registered with `schedulers`."""
 

@@ -105,7 +105,7 @@ class DeclaredJob(TaskBuilder, Conditions):
         return self._parse_with({"executor": body.name, "settings": body.settings}, [body])
 
     def _parse_with(self, keys: dict[str, Any], bodies: Iterable[Body]) -> JobSpec:
-        data = {"name": self.job_name, "schedule": "manual"} | keys
+        data = {"name": self.job_name, "schedule": "manual", "team": self.scheduler.team} | keys
         zone = self.scheduler.timezone or Task.ledger.default_timezone()
         try:
             with registry.temporarily_registered(*filter(None, (body.executor_class for body in bodies))):

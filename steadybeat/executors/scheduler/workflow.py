@@ -101,7 +101,7 @@ class Workflow(DeclaredJob):
         return self._added(Step(self, name))
 
     def approval(self, name: str, *, by: str) -> WaitingStep:
-        """Add a step that waits until a member of the group `by` approves it, and return it."""
+        """Add a step that waits until someone of the group or team `by` approves it, and return it."""
         return self._added(WaitingStep(self, name)._set(approval=by))
 
     def wait_for_job(self, name: str, job: str | NamedJob) -> WaitingStep:

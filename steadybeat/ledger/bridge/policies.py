@@ -1,4 +1,7 @@
-"""Sets the policies of a job whose origin has no place for them: a django-celery-beat row, or a first `enqueue`."""
+"""Sets the policies of a job whose origin has no place for them: a django-celery-beat row, or a first `enqueue`.
+
+They include the team and tags, which can also be set for an entry of `beat_schedule`.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -65,10 +68,11 @@ def set_policies(
         labels = {key: changes.pop(key, getattr(job, key)) for key in LABELS}
         if permit:
             permit(job, labels["team"])
-        if job.origin not in (Origin.BRIDGE, Origin.FIRST_USE):
+        is_labelling_an_entry = job.is_from_celery_beat and not changes
+        if job.origin not in (Origin.BRIDGE, Origin.FIRST_USE) and not is_labelling_an_entry:
             raise RefusedError(f'"{name}" is defined in {definition.where_to_edit(job)}; set its policies there')
         if job.retired_at:
-            raise RefusedError(f'"{name}" is retired: its periodic task was deleted')
+            raise RefusedError(f'"{name}" is retired: its periodic task or its entry was deleted')
         if version is not None and job.version != version:
             raise StaleEditError(f'someone else changed "{name}" in the meantime')
         after = job.policy.model_copy(update=changes)

@@ -10,7 +10,7 @@ from steadybeat.ledger.bridge.next_slot import RowImage
 from steadybeat.ledger.bridge.policies import DEFAULTS
 from steadybeat.ledger.bridge.run_counts import Correction
 from steadybeat.ledger.bridge.sync_context import Context
-from steadybeat.ledger.jobs import definition
+from steadybeat.ledger.jobs import definition, takeover
 from steadybeat.ledger.models import Cause, Job, Origin
 from steadybeat.ledger.models.job import BEAT_SCHEDULE, policy_json
 from steadybeat.ledger.models.periodic_task import STALE, Mirror
@@ -135,9 +135,11 @@ class _Batch:
                 where = definition.where_to_edit(holder)
                 logger.warning('The name "%s" is taken in %s, so its periodic task runs as "%s"', row.name, where, name)
             elif holder and row.id in job_of:
-                holder.name = f"{row.name} (retired {holder.pk})"
+                holder.name = takeover.name_when_set_aside(holder)
                 holder.retired_at = holder.retired_at or txn.now
                 holder.next_run_at = None
+            elif holder and takeover.is_other_work(holder, row.executor):
+                takeover.set_aside(txn, holder, actor=ACTOR)
             elif holder:
                 job_of[row.id] = holder
             names[row.id] = name

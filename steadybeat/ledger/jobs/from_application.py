@@ -4,7 +4,7 @@ from typing import Literal
 
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.jobs import definition, saving
+from steadybeat.ledger.jobs import definition, saving, takeover
 from steadybeat.ledger.jobs.diff import Comparison
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.transaction import transaction
@@ -19,6 +19,8 @@ def save(spec: JobSpec) -> Literal["created", "updated", "unchanged"]:
     comparison.check_references([spec])
     comparison.raise_problems()
     with transaction() as txn:
+        if stored and stored.retired_at:
+            takeover.make_way(txn, [spec], actor="save_job")
         found = definition.lock_by_name(txn, [spec.name]) if stored else []
         job, is_new = (found[0], False) if found else definition.lock_or_create(txn, spec, Origin.APPLICATION)
         action = saving.save_locked(txn, comparison, job, spec, is_new=is_new, actor="save_job").action

@@ -20,12 +20,13 @@ from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger import nodes
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.jobs import definition, saving
+from steadybeat.ledger.jobs import definition, saving, takeover
 from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.jobs.diff import CHUNK
 from steadybeat.ledger.jobs.references import KnownJobs
 from steadybeat.ledger.models import Job, Node, NodeKind, Origin
 from steadybeat.ledger.models.declaration import Declaration, Edition, Owner
+from steadybeat.ledger.models.job import BEAT_SCHEDULE
 from steadybeat.ledger.transaction import Transaction, transaction
 
 EDITIONS_REMEMBERED = 100
@@ -103,8 +104,13 @@ class DeclaredJobs:
             refusals = _unknown_channels([spec for spec in mine if spec.name not in clashes])
             unresolved = _unresolved([spec for spec in mine if spec.name not in clashes])
             held_back = {*clashes, *refusals, *unresolved}
+            saved = [spec for spec in mine if spec.name not in held_back]
+            if self.owner == BEAT_SCHEDULE:
+                saved = takeover.with_stored_labels(txn, saved, actor=self.node.name)
+            else:
+                takeover.make_way(txn, saved, actor=self.node.name)
             changes = saving.save_jobs(
-                [spec for spec in mine if spec.name not in held_back],
+                saved,
                 origin=Origin.CODE,
                 owner=self.owner,
                 actor=self.node.name,

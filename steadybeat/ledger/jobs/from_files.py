@@ -10,7 +10,7 @@ from steadybeat.executors.jobs.files import FileProblem, JobFile
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.jobs import file_owners, saving
+from steadybeat.ledger.jobs import file_owners, saving, takeover
 from steadybeat.ledger.jobs.diff import Comparison, JobChange
 from steadybeat.ledger.jobs.file_owners import Ambiguity, OwnerIndex, Ownership
 from steadybeat.ledger.models import Origin
@@ -46,11 +46,18 @@ def apply(
     suggests.
     """
     ownership, comparison = _compare(files, pruning, owner, modules)
+    written = [each.spec for each in comparison.writes]
+    in_the_way = takeover.in_the_way(written)
     if not dry_run and (comparison.writes or comparison.to_retire or ownership.updated_index() != ownership.before):
         with transaction() as txn:
             marker = txn.lock_marker(file_owners.MARKER)
-            if OwnerIndex.model_validate(marker.value or {}).revision != ownership.before.revision:
-                ownership, comparison = _compare(files, pruning, owner, modules)  # Another apply came in between.
+            was_overtaken = OwnerIndex.model_validate(marker.value or {}).revision != ownership.before.revision
+            if was_overtaken:  # Another apply came in between.
+                written = [spec for file in files for spec in file.specs]
+                in_the_way = takeover.in_the_way(written)
+            if was_overtaken or in_the_way:
+                takeover.make_way(txn, written, actor=actor)
+                ownership, comparison = _compare(files, pruning, owner, modules)
             marker.value = ownership.updated_index().model_dump() | {"revision": ownership.before.revision + 1}
             try:
                 saving.write(txn, comparison, actor=actor)
@@ -61,7 +68,13 @@ def apply(
         f"{ambiguity}, so nothing of that owner is retired. {_advice(ambiguity, modules, has_named_owner=bool(owner))}"
         for ambiguity in ambiguities
     ]
-    return Applied(list(comparison.changes.values()), warnings + _unknown_channel_warnings(files, comparison))
+    warnings += [
+        f'"{job.name}" is the name of a retired job of the team "{job.team}", which keeps its history under the name '
+        f'"{takeover.name_when_set_aside(job)}"'
+        for job in in_the_way
+    ]
+    changes = comparison.changes | {job.name: JobChange(job.name, "created") for job in in_the_way}
+    return Applied(list(changes.values()), warnings + _unknown_channel_warnings(files, comparison))
 
 
 def _compare(
