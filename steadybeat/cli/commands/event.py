@@ -11,8 +11,8 @@ from steadybeat.cli.terminal import say
 @click.option("--key", default="", help="An idempotency key: a second event with this name and key is not stored.")
 def command(name: str, payload: str | None, key: str) -> None:
     """Send an event to the workflows that wait for it, now or later."""
-    data = json_option.read("--payload", payload)
     project.open_ledger()
+    data = json_option.read("--payload", payload)
     from steadybeat.ledger.workflows import events
 
     try:

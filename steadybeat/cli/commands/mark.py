@@ -13,8 +13,8 @@ from steadybeat.cli.terminal import say
 @repeats.options
 def command(run_id: str, step: str, note: str, output: str | None, even_if_changed: bool, wait: bool) -> None:
     """Count a workflow's step as succeeded, and go on from there."""
-    data = json_option.read("--output", output)
     project.load_modules_if_possible(project.open_ledger())
+    data = json_option.read("--output", output)
     from steadybeat.ledger import queries
     from steadybeat.ledger.db import database
     from steadybeat.ledger.on_demand import marks, reruns

@@ -21,11 +21,11 @@ class InvalidOutputError(RefusedError):
     """What was given as a step's output is not JSON, or cannot be stored whole."""
 
 
-def parse_output(text: str) -> Any:
+def parse_output(text: str | bytes, what: str = "the output") -> Any:
     try:
         return from_json(text, allow_inf_nan=False)
     except ValueError as error:
-        raise InvalidOutputError(f"the output is not JSON: {error}") from None
+        raise InvalidOutputError(f"{what} is not JSON: {error}") from None
 
 
 def mark_succeeded(
