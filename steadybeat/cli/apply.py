@@ -50,8 +50,8 @@ def _unknown_group_warnings(files: Sequence[JobFile]) -> list[str]:
         step.approval for file in files for spec in file.specs for step in spec.steps.values() if step.approval
     }
     return [
-        f'an approval names the group "{name}", which does not exist yet; '
-        f"create it with: steadybeat user add-to-group USER {shlex.quote(name)}"
+        f'an approval names "{name}", which is neither a group nor a team yet; '
+        f"create the group with: steadybeat user add-to-group USER {shlex.quote(name)}"
         for name in groups.unknown(approvers)
     ]
 

@@ -132,7 +132,7 @@ def _past_wait(job: Job) -> str:
     wait = Wait.model_validate(job.settings)
     if awaited := wait.wait_for:
         return f'waited for the job "{awaited.job}"' if awaited.job else f'waited for the event "{awaited.event}"'
-    return f'waited for approval by the group "{wait.approval}"' if wait.approval else "slept"
+    return f'waited for approval by "{wait.approval}"' if wait.approval else "slept"
 
 
 def _ending(run: Run) -> str:
