@@ -8,10 +8,21 @@ from enum import StrEnum
 
 from django.db import models
 
+from steadybeat.executors.jobs.fields import LABEL_LIMIT
 from steadybeat.ledger.models import Job, Row
 from steadybeat.ledger.models.fields import ExactName, JsonText
 
-__all__ = ["Alert", "ChannelState", "DeadlineCheck", "Delivery", "Incident", "Mute", "StaleCheck", "StepCheck"]
+__all__ = [
+    "Alert",
+    "ChannelState",
+    "DeadlineCheck",
+    "Delivery",
+    "Incident",
+    "Mute",
+    "StaleCheck",
+    "StepCheck",
+    "TeamChannels",
+]
 
 
 class Rule(StrEnum):
@@ -103,6 +114,7 @@ class Alert(Row):
     timezone = models.CharField(max_length=64, default="UTC")
     count = models.BigIntegerField(default=0, help_text="Failures in a row.")
     channels = JsonText(default=list, help_text="The channels that its job names.")
+    team = ExactName(max_length=LABEL_LIMIT, default="", help_text="That of its job when it was routed.")
     created_at = models.DateTimeField(db_index=True)
     state = models.CharField(max_length=10, default=AlertState.NEW)
     due_at = models.DateTimeField(null=True, db_index=True, help_text="When to route it, until that is done.")
@@ -141,6 +153,13 @@ class ChannelState(Row):
     digests = models.IntegerField(default=0, help_text="How many digests it has sent in a row.")
     ready_at = models.DateTimeField(null=True)
     recent = JsonText(default=list, help_text="The timestamps of its latest messages.")
+
+
+class TeamChannels(Row):
+    """Where the alerts of a team's jobs go, unless a job names its own channels."""
+
+    name = ExactName(max_length=LABEL_LIMIT, primary_key=True)
+    channels = JsonText(null=True)
 
 
 class Mute(Row):

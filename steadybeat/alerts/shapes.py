@@ -39,6 +39,7 @@ class Alert(Shape):
     id: int
     incident: Annotated[UUID | None, Computed(lambda alert: alert.incident_id)]
     job: _JobName
+    team: str | None = Field(description="That of its job at the time.")
     subject: str
     rule: str
     summary: str

@@ -17,6 +17,7 @@ from steadybeat.console.pages import (
     platform,
     run,
     runs,
+    teams,
     workflow,
 )
 from steadybeat.console.ui import links
@@ -56,6 +57,8 @@ urlpatterns = [
     path("alerts/", incidents.alerts, name="alerts"),
     path("alerts/mute/", muting.mute, name="mute"),
     path("alerts/unmute/", muting.unmute, name="unmute"),
+    path("teams/", teams.team_list, name="teams"),
+    path("teams/channels/", teams.channels, name="team-channels"),
     path("workers/", platform.workers, name="workers"),
     path("executors/", platform.executors, name="executors"),
     path("activity/", platform.activity, name="activity"),

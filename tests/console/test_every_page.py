@@ -25,15 +25,16 @@ from tests.support.console import Page, account, client_for
 
 ROLES = [None, "viewer", "operator", "admin"]
 OPEN = {"login/", "logout/", "logged-out/", "htmx.js", "healthz", "readyz", "metrics"}
-FOR_ADMINS = re.compile(r"/(new|edit|delete)/")
+FOR_ADMINS = re.compile(r"/(new|edit|delete|channels)/")
 FOR_OPERATORS = re.compile(r"/(act|run|skip|backfill|mute|unmute|cancel|again|resolve|mark)/")
 MARKUP = "<img src=x>\"'"
 
 
 def populate(name, text="it broke"):
     """A job with one of everything that a page can show."""
+    team = name.replace('"', "")
     job = engine.define(name, "0 * * * *", "probe", description=text, settings={"gate": text})
-    engine.define(name, "0 * * * *", "probe", description=text, settings={"gate": text}, locks=[name])
+    engine.define(name, "0 * * * *", "probe", description=text, settings={"gate": text}, locks=[name], team=team)
     operations.run_now(name, actor=text)
     [run] = engine.tick()
     claim = engine.claim(run)
@@ -112,7 +113,7 @@ def test_text_stays_text_under_a_strict_policy(db):
             assert response["Content-Type"].startswith("text/plain")
             continue
         page = Page(response)
-        assert MARKUP in page.text or re.search("new|executors|password|alerts/mute|approvals", path), path
+        assert MARKUP in page.text or re.search("new|executors|password|alerts/mute|approvals|teams", path), path
         for tag, attributes in page.tags:
             assert tag not in ("img", "style"), path
             assert tag != "script" or attributes["src"].startswith("/"), path

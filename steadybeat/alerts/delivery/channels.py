@@ -66,13 +66,19 @@ def configured() -> list[Channel]:
     return channels
 
 
-def select(channels: Sequence[Channel], names: Sequence[str]) -> list[Channel]:
-    """The named channels. Without names, or in place of one that is unknown, the project's default."""
-    found = _named(channels, names)
-    unknown = [name for name in names if not _named(channels, [name])]
-    if unknown and channels:
-        logger.warning('A job asks for the channel "%s", which is not configured; using the default.', unknown[0])
-    if unknown or not found:
+def select(channels: Sequence[Channel], names: Sequence[str], of_team: Sequence[str] = ()) -> list[Channel]:
+    """The named channels. Without names, or for one that is unknown: the team's, and likewise the project's."""
+    found = []
+    for asker, asked in (("job", names), ("team", of_team)):
+        found += _named(channels, asked)
+        unknown = [name for name in asked if not _named(channels, [name])]
+        if asked and not unknown:
+            break
+        if unknown and channels:
+            logger.warning(
+                'A %s asks for the channel "%s", which is not configured; using the default.', asker, unknown[0]
+            )
+    else:
         found += _named(channels, project_rules().channels) or channels
     return [channel for channel in channels if channel in found]
 

@@ -60,6 +60,8 @@ def _escape_mentions(text: str) -> str:
 
 def _single(alert: Alert) -> tuple[str, list[str]]:
     lines = [f"{'Job' if alert.job_id else 'Platform'}: {alert.subject}"]
+    if alert.team:
+        lines.append(f"Team: {alert.team}")
     if alert.slot:
         slot = alert.slot.astimezone(parse_zone(alert.timezone))
         lines.append(f"Slot: {slot:%Y-%m-%d %H:%M:%S} {alert.timezone}")

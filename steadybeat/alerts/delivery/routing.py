@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
-from steadybeat.alerts import mutes, platform
+from steadybeat.alerts import mutes, platform, teams
 from steadybeat.alerts.delivery import messages
 from steadybeat.alerts.delivery.channels import Channel, select
 from steadybeat.alerts.models import CLOSING_RULES, HARMLESS_RULES, Alert, AlertState, Delivery, Incident, Rule
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Run
+from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.transaction import Transaction, transaction
 
 logger = logging.getLogger("steadybeat.alerts")
@@ -48,6 +48,12 @@ class _Router:
         self._open = set(Incident.objects.filter(pk__in=incident_ids, closed_at=None).values_list("pk", flat=True))
         asked = [alert.step_run_id for alert in alerts if alert.step_run_id and alert.rule == Rule.APPROVAL]
         self._unanswered = set(Run.objects.filter(pk__in=asked, finished_at=None).values_list("pk", flat=True))
+        # A job may have moved while its alert waited, as it does under a mute.
+        jobs = Job.objects.filter(pk__in={alert.job_id for alert in alerts if alert.job_id})
+        team_of: dict[int | None, str] = dict(jobs.values_list("pk", "team"))
+        for alert in alerts:
+            alert.team = team_of.get(alert.job_id, alert.team)
+        self._of_team = teams.channels_by_team({alert.team for alert in alerts if alert.team})
         self._notified: defaultdict[object, set[str]] = defaultdict(set)
         earlier = Delivery.objects.filter(alert__incident_id__in=incident_ids)
         for incident_id, channel in earlier.values_list("alert__incident_id", "channel"):
@@ -66,7 +72,7 @@ class _Router:
             alert.state = AlertState.MUTED
             alert.due_at = until if is_open else None
         elif is_open or alert.state == AlertState.NEW:
-            wanted = select(self._channels, alert.channels)
+            wanted = select(self._channels, alert.channels, self._of_team.get(alert.team, ()))
             self._add_deliveries(alert, [channel for channel in wanted if alert.incident_id or not channel.is_pager])
 
     def _add_deliveries(self, alert: Alert, channels: Sequence[Channel]) -> None:

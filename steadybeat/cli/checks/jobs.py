@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from django.db.models import Q, QuerySet
 
+from steadybeat.alerts import teams
 from steadybeat.cli.checks import Finding
 from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
@@ -81,6 +82,20 @@ def channels() -> Iterator[Finding]:
         )
     elif not unknown:
         yield Finding("ok", "no job names an unknown alert channel")
+    yield from _channels_of_teams(known)
+
+
+def _channels_of_teams(known: KnownChannels) -> Iterator[Finding]:
+    team_names: defaultdict[str, list[str]] = defaultdict(list)
+    for team, names in sorted(teams.channels_by_team().items()):
+        for channel in names:
+            team_names[channel].append(team)
+    for channel in known.unknown(sorted(team_names)):
+        yield Finding("failed", f"team {some_names(team_names[channel])}: {known.error_for(channel)}")
+    if team_names and not known.names:
+        yield Finding(
+            "warning", f"teams name {some_names(sorted(team_names))}, but no channel is set up here or on a beat"
+        )
 
 
 def _missing_executor_error(executor: str) -> str:

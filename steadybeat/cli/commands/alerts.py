@@ -1,10 +1,10 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
 
-from steadybeat.cli import project
+from steadybeat.cli import job_filter, project
 from steadybeat.cli.failures import Failure
 from steadybeat.cli.terminal import counted, json_option, local_time, print_json, print_table, say
 from steadybeat.schedules import parse_zone
@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 @click.group(invoke_without_command=True)
 @click.option("--job", "name", metavar="JOB", help="Show only this job's.")
 @click.option("--limit", "-n", type=click.IntRange(1, 10_000), default=20, metavar="N", help="Show the N newest (20).")
+@job_filter.options
 @json_option
 @click.pass_context
-def command(ctx: click.Context, name: str | None, limit: int, as_json: bool) -> None:
+def command(
+    ctx: click.Context, name: str | None, limit: int, team: str | None, tags: tuple[str, ...], as_json: bool
+) -> None:
     """Show open incidents, mutes and the latest deliveries."""
     if ctx.invoked_subcommand:
         return
@@ -29,10 +32,11 @@ def command(ctx: click.Context, name: str | None, limit: int, as_json: bool) -> 
     from steadybeat.ledger.queries import get_job
 
     job = get_job(name) if name else None
-    incidents = queries.incidents(job, only_open=True)
-    alerts = queries.alerts(job)[:limit]
+    scope = job_filter.scope(team, tags)
+    incidents = scope.filter(queries.incidents(job, only_open=True))
+    alerts = scope.filter(queries.alerts(job))[:limit]
     muted = mutes.active(database.now()).select_related("job").order_by("until")
-    relevant = [mute for mute in muted if not job or mute.job_id in (None, job.pk)]
+    relevant = [mute for mute in muted if not mute.job or (job in (None, mute.job) and scope.includes(mute.job))]
     if as_json:
         print_json(
             {
@@ -42,10 +46,13 @@ def command(ctx: click.Context, name: str | None, limit: int, as_json: bool) -> 
             }
         )
         return
-    _print_incidents(incidents[:limit], incidents.count())
+    _print_incidents(list(incidents[:limit]), incidents.count())
     _print_mutes(relevant)
     _print_alerts(alerts)
-    if waiting := queries.undelivered().count():
+    undelivered = queries.undelivered()
+    if not scope.is_everything:
+        undelivered = undelivered.filter(alert__job_id__in=scope.jobs().values("pk"))
+    if waiting := undelivered.count():
         say(f"\nNot delivered yet: {waiting:,}")
 
 
@@ -86,9 +93,16 @@ def resolve(subject: str) -> None:
     say(f'The incident of "{subject}" is closed. Further trouble opens a new one.')
 
 
-def _print_incidents(incidents: Iterable["Incident"], total: int) -> None:
-    rows = ([item.subject, ", ".join(item.rules), _time(item.opened_at), item.description] for item in incidents)
-    shown = print_table(("open incident", "rules", "since"), rows)
+def _print_incidents(incidents: Sequence["Incident"], total: int) -> None:
+    from steadybeat.ledger.models import Job
+
+    with_team = Job.objects.filter(pk__in=[item.job_id for item in incidents if item.job_id]).exclude(team="")
+    team_of: dict[int | None, str] = dict(with_team.values_list("pk", "team"))
+    rows = []
+    for item in incidents:
+        team = [team_of.get(item.job_id, "-")] if team_of else []
+        rows.append([item.subject, *team, ", ".join(item.rules), _time(item.opened_at), item.description])
+    shown = print_table(("open incident", *["team"] * bool(team_of), "rules", "since"), rows)
     if not total:
         say("No open incidents.")
     elif total > shown:

@@ -1,20 +1,22 @@
 import click
 
-from steadybeat.cli import project
+from steadybeat.cli import job_filter, project
 from steadybeat.cli.terminal import counted, warn
-from steadybeat.ledger.models import EVERYTHING
 
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[JOB]...")
 @click.option("--origin", "origins", multiple=True, metavar="ORIGIN", help="Such as application or first-use.")
-def command(names: tuple[str, ...], origins: tuple[str, ...]) -> None:
+@job_filter.options
+def command(names: tuple[str, ...], origins: tuple[str, ...], team: str | None, tags: tuple[str, ...]) -> None:
     """Print jobs as a job file, without their secrets.
 
     With no names and no --origin, it prints those defined in files and in the console.
     """
     if names and origins:
         raise click.UsageError("give either names or --origin")
+    if names and (team is not None or tags):
+        raise click.UsageError("give either names, or --team and --tag")
     project.open_ledger(modules=True)
     from steadybeat.cli.paging import in_pages
     from steadybeat.executors.jobs.export import job_as_yaml
@@ -24,7 +26,7 @@ def command(names: tuple[str, ...], origins: tuple[str, ...]) -> None:
 
     if unknown := sorted(set(origins) - set(Origin)):
         raise click.BadParameter(f'"{unknown[0]}" is not one of {", ".join(Origin)}', param_hint="--origin")
-    current = queries.jobs(EVERYTHING, state="current")
+    current = queries.jobs(job_filter.scope(team, tags), state="current")
     listed = current.filter(origin__in=origins or [Origin.FILE, Origin.CONSOLE])
     jobs = [queries.get_job(name) for name in dict.fromkeys(names)] or in_pages(listed, "name")
     separator = "jobs:\n"

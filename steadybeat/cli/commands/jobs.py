@@ -3,9 +3,8 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
-from steadybeat.cli import project
+from steadybeat.cli import job_filter, project
 from steadybeat.cli.terminal import counted, json_option, print_json_list, print_table, say
-from steadybeat.ledger.models import EVERYTHING
 
 if TYPE_CHECKING:
     from steadybeat.ledger.models import Job
@@ -16,8 +15,11 @@ if TYPE_CHECKING:
 @click.option("--all", "with_retired", is_flag=True, help="Include retired jobs.")
 @click.option("--state", metavar="STATE", help="Only jobs in this state, such as paused, failing or retired.")
 @click.option("--search", default="", metavar="WORDS", help="Only jobs with each word in their name or description.")
+@job_filter.options
 @json_option
-def command(with_retired: bool, state: str | None, search: str, as_json: bool) -> None:
+def command(
+    with_retired: bool, state: str | None, search: str, team: str | None, tags: tuple[str, ...], as_json: bool
+) -> None:
     """List the jobs, with their next runs and recent counts."""
     if with_retired and state is not None:
         raise click.UsageError("give either --all or --state")
@@ -33,31 +35,33 @@ def command(with_retired: bool, state: str | None, search: str, as_json: bool) -
     if state is not None and state not in (known := get_args(queries.StateFilter)):
         raise click.BadParameter(f'"{state}" is not one of {", ".join(known)}', param_hint="--state")
     default_state = None if with_retired else "current"
-    listed = queries.jobs(EVERYTHING, state=state or default_state, search=search, left_to_stock=states.left_to_stock)
+    scope = job_filter.scope(team, tags)
+    listed = queries.jobs(scope, state=state or default_state, search=search, left_to_stock=states.left_to_stock)
     in_order = pages(listed.defer("settings", "policy_json"), "name")
     if as_json:
         print_json_list(data for jobs in in_order for data in states.listing(jobs, now))
         return
-    headings = ("job", "schedule", "state", "next run", "last run", "today", "yesterday")
+    has_teams = listed.exclude(team="").exists()
+    headings = ("job", *["team"] * has_teams, "schedule", "state", "next run", "last run", "today", "yesterday")
     rows = (
-        _row(job, states.of(job), load, now)
+        [job.name, *[job.team or "-"] * has_teams, *_cells(job, states.of(job), load, now)]
         for jobs in in_order
         for job, load in zip(jobs, workloads(jobs, now).values(), strict=True)
     )
     if count := print_table(headings, rows):
         say(f"\n{counted(count, 'job')}. Counts are triggered/succeeded/failed.")
-    elif state or search:
+    elif state or search or team or tags:
         say("No job matches.")
     else:
         say('No jobs yet. Add some with "steadybeat apply FILE".')
 
 
-def _row(job: "Job", state: str, load: "Workload", now: datetime) -> list[str]:
+def _cells(job: "Job", state: str, load: "Workload", now: datetime) -> list[str]:
     tallies = ["/".join(map(str, job.tally(now, days_ago=days))) for days in (0, 1)]
     remark = job.problem or load.in_words()
     if state == "stock" and not remark:
         remark = "the stock scheduler fires it"
-    return [job.name, job.schedule, state, _next_run(job, now), job.last_status or "-", *tallies, remark]
+    return [job.schedule, state, _next_run(job, now), job.last_status or "-", *tallies, remark]
 
 
 def _next_run(job: "Job", now: datetime) -> str:

@@ -1,11 +1,12 @@
 """The `limit` and `cursor` parameters of lists. A cursor is the key of a page's last row, in base64."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from bisect import bisect_right
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from django.core.exceptions import ValidationError
-from django.db.models import Model, QuerySet
+from django.db.models import Model, QuerySet, TextField
 from ninja import Schema
 from ninja.errors import HttpError
 from pydantic import Field
@@ -29,6 +30,12 @@ class Paging(Schema):
     def page(self, rows: QuerySet[M], order: str, data_of: Callable[[M], Any]) -> dict[str, Any]:
         found, cursor = self.take(rows, order)
         return {"items": [data_of(row) for row in found], "next_cursor": cursor}
+
+    def take_names(self, names: list[str]) -> tuple[list[str], str | None]:
+        """As `take`, for sorted names that are in memory."""
+        start = bisect_right(names, self._decode_cursor(TextField())) if self.cursor else 0
+        found = names[start : start + self.limit]
+        return found, _encode_cursor(found[-1]) if start + self.limit < len(names) else None
 
     def _decode_cursor(self, field: Any) -> Any:
         try:

@@ -19,6 +19,7 @@ BODIES = {
     "mute_everything": {"duration": "1h"},
     "set_policies": {"timeout": "1m"},
     "act_on_jobs": {"action": "run", "jobs": ["job"]},
+    "set_team_channels": {"channels": []},
     "send_event": {"name": "file"},
     "approve_step": {"step": "signoff"},
     "mark_step": {"step": "post", "note": "by hand"},
@@ -44,7 +45,7 @@ def refusal(response):
 def test_every_route_refuses_what_it_would_not_read(admin):
     changes = Change.objects.count()
     for template, operations in api.get_openapi_schema(path_prefix=ROOT)["paths"].items():
-        path = template.removeprefix(ROOT).format(name="job", run_id=uuid.uuid4(), incident_id=uuid.uuid4())
+        path = template.removeprefix(ROOT).format(name="job", team="a", run_id=uuid.uuid4(), incident_id=uuid.uuid4())
         for method, operation in operations.items():
             method = method.upper()
             body = BODIES[operation["operationId"]] if "requestBody" in operation else None
