@@ -90,7 +90,7 @@ class Registry:
         if executor := self.find(name):
             return executor.type
         if name.startswith(CELERY_PREFIX) and name != CELERY_PREFIX:
-            return name
+            return name if _may_know(name) else ""
         return CELERY_PREFIX + name if self.has_celery_task(name) else ""
 
     def canonical_name(self, name: str) -> str:
@@ -100,7 +100,10 @@ class Registry:
         executors = (each for each in list(self.executors) if each != WORKFLOW and _may_know(each))
         tasks = (each for each in self.celery_tasks() if _may_know(CELERY_PREFIX + each))
         hint = suggestion(name, [*executors, *tasks])
-        raise ValueError(f'no executor "{name}"{hint or "; load its module with STEADYBEAT_MODULES"}')
+        remedy = "load its module with STEADYBEAT_MODULES"
+        if _is_known.get():
+            remedy = "a team's admin may use only the executors that are offered to the team, and no Celery task"
+        raise ValueError(f'no executor "{name}"{hint or f"; {remedy}"}')
 
 
 def _may_know(name: str) -> bool:

@@ -6,6 +6,7 @@ from steadybeat.alerts.models import Incident
 from steadybeat.console.editing.form import JobForm
 from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.ledger import nodes
+from steadybeat.ledger.authoring.author import Author
 from steadybeat.ledger.jobs import channel_names
 from steadybeat.ledger.models import Job, Node, NodeKind, Origin
 from steadybeat.tasks.schedulers import DeclarationWatch
@@ -50,8 +51,8 @@ def test_files_the_api_and_the_console_refuse_it():
             assert (
                 COMPLAINT in api.call(method, "/jobs/job", job | {"version": 1, "alerts": TYPO}, expect=422)["detail"]
             )
-    form = JobForm(engine.job(), {"version": "1", "alerts.channels": "dbaa"})
-    assert form.save("test") is None
+    form = JobForm(Author("test"), engine.job(), {"version": "1", "alerts.channels": "dbaa"})
+    assert form.save() is None
     assert COMPLAINT in form.errors["alerts.channels"][0]
 
 
@@ -61,7 +62,7 @@ def test_the_policies_of_a_periodic_task_refuse_it():
     assert COMPLAINT in steadybeat("policy", "job", "alerts.channels=dbaa", status=1).stderr
     with as_a_host():
         assert COMPLAINT in Api("admin").post("/jobs/job/policies", {"alerts": TYPO}, expect=422)["detail"]
-    assert JobForm(engine.job(), {"version": "1", "alerts.channels": "dbaa"}).save("test") is None
+    assert JobForm(Author("test"), engine.job(), {"version": "1", "alerts.channels": "dbaa"}).save() is None
     steadybeat("policy", "job", "alerts.channels=dba")
 
 

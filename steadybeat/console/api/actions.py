@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
+from django.utils.translation import gettext as _
 from ninja import Header, Query, Schema
 from pydantic import BaseModel, Field, create_model, model_validator
 
@@ -17,15 +18,18 @@ from steadybeat.console.api.failures import FieldError, UnknownInputError
 from steadybeat.console.api.inputs import BODY, IdempotencyKey, Input, Instant, JobName, Text
 from steadybeat.console.api.jobs import JOB_PATH, Data, described_by, job_detail, take_version
 from steadybeat.console.api.routing import Routes
+from steadybeat.console.authorization import require
+from steadybeat.console.authors import author_of
 from steadybeat.console.executors import load_executors
 from steadybeat.executors.jobs.fields import PositiveDuration
-from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import operations, queries, shapes
+from steadybeat.ledger.authoring import editing
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.models import EVERYTHING, Job, Run
+from steadybeat.ledger.models import Job, Run
 from steadybeat.ledger.on_demand import parameter_rules
 from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
 from steadybeat.ledger.slots import backfills
@@ -83,7 +87,9 @@ class MuteRequest(Input):
 
 
 _POLICY_FIELDS: dict[str, Any] = {
-    key: (Policy.model_fields[key].rebuild_annotation(), None) for key in policies.SETTABLE
+    key: (field.rebuild_annotation(), None)
+    for key, field in JobSpec.model_fields.items()
+    if key in (*policies.LABELS, *policies.SETTABLE)
 }
 PolicyChange = create_model(
     "PolicyChange",
@@ -121,26 +127,26 @@ def run_job(
     request: AuthenticatedRequest, name: JobName, body: RunRequest | None = None, key: IdempotencyKey = ""
 ) -> Any:
     """Also a paused one. The run obeys the job's overlap rule, so it may come back `skipped`. The body is optional."""
-    job = queries.get_job(name)
+    job = queries.get_job(name, request.principal.scope)
     return run_detail(_start_run(request, job, key, body), job)
 
 
 @routes.route("POST", f"{JOB_PATH}/pause", Role.OPERATOR, outputs.JobDetail)
 def pause_job(request: AuthenticatedRequest, name: JobName) -> Any:
     """Runs that exist already go on."""
-    return job_detail(operations.pause(name, actor=request.principal.actor).name)
+    return job_detail(request, operations.pause(name, actor=request.principal.actor).name)
 
 
 @routes.route("POST", f"{JOB_PATH}/resume", Role.OPERATOR, outputs.JobDetail)
 def resume_job(request: AuthenticatedRequest, name: JobName) -> Any:
     """The slots of the pause are not made up."""
-    return job_detail(operations.resume(name, actor=request.principal.actor).name)
+    return job_detail(request, operations.resume(name, actor=request.principal.actor).name)
 
 
 @routes.route("POST", f"{JOB_PATH}/skip", Role.OPERATOR, shapes.Run)
 def skip_next_slot(request: AuthenticatedRequest, name: JobName, query: Query[SkipRequest]) -> Any:
     """Answers with the record of the skip."""
-    job = queries.get_job(name)
+    job = queries.get_job(name, request.principal.scope)
     return shapes.run_data(operations.skip_next(name, actor=request.principal.actor, slot=query.slot), job)
 
 
@@ -168,7 +174,8 @@ def set_policies(
 ) -> Any:
     """For the job of a django-celery-beat periodic task, or one that was made on first use."""
     version = take_version(body) if body.get("version") is not None else body.pop("version", None)
-    return job_detail(policies.set_policies(name, body, actor=request.principal.actor, version=version).name)
+    editing.set_policies(author_of(request.principal), name, body, version=version)
+    return job_detail(request, name)
 
 
 @routes.route("POST", "/mute", Role.OPERATOR, Mute)
@@ -182,16 +189,18 @@ def unmute_everything(request: AuthenticatedRequest) -> Any:
     mutes.unmute(None, actor=request.principal.actor)
 
 
-@routes.route("POST", "/bulk", Role.OPERATOR, list[BulkResult])
+@routes.route("POST", "/bulk", Role.OPERATOR, list[BulkResult], scoped=True)
 def act_on_jobs(request: AuthenticatedRequest, body: BulkRequest, key: IdempotencyKey = "") -> Any:
     """Each job stands alone: one that refuses does not stop the others."""
-    jobs = {job.name: job for job in queries.jobs(EVERYTHING).filter(name__in=body.jobs).only("name")}
+    found = queries.jobs(request.principal.scope).filter(name__in=body.jobs).only("name", "team", "tags", "workflow_id")
+    jobs = {job.name: job for job in found}
     results: list[dict[str, Any]] = []
     for name in dict.fromkeys(body.jobs):
         results.append({"job": name})
         try:
             if name not in jobs:
                 raise NotFoundError(f'no job named "{name}"')
+            require(request.principal.role_on(jobs[name]), Role.OPERATOR, _("for this job"))
             if body.action == "run":
                 results[-1]["run"] = shapes.run_data(_start_run(request, jobs[name], key), jobs[name])
             else:
@@ -214,7 +223,7 @@ def send_event(request: AuthenticatedRequest, body: NewEvent, key: EventKey = ""
 
 def _start_run(request: AuthenticatedRequest, job: Job, key: str, body: RunRequest | None = None) -> Run:
     load_executors()
-    restrict = partial(parameter_rules.check, is_admin=request.principal.has_role(Role.ADMIN))
+    restrict = partial(parameter_rules.check_for, author_of(request.principal))
     return operations.run_now(
         job.name, actor=request.principal.actor, idempotency_key=key, restrict=restrict, **dict(body or {})
     )

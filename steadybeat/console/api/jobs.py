@@ -14,6 +14,7 @@ from steadybeat.console.api import outputs
 from steadybeat.console.api.inputs import BODY, JobName, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
+from steadybeat.console.authors import author_of
 from steadybeat.console.executors import load_executors
 from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
@@ -21,11 +22,12 @@ from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.jobs.workflows import secrecy
 from steadybeat.executors.registry import CELERY_PREFIX, registry
-from steadybeat.ledger import models, operations, queries, shapes
+from steadybeat.ledger import models, queries, shapes
+from steadybeat.ledger.authoring import calls, editing
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError, StaleEditError
-from steadybeat.ledger.jobs import definition, saving
-from steadybeat.ledger.models import EVERYTHING, Job, Origin
+from steadybeat.ledger.jobs import definition
+from steadybeat.ledger.models import Job, Origin
 from steadybeat.tasks.bridge.states import States
 
 routes = Routes(tags=["Jobs"])
@@ -56,40 +58,42 @@ class JobFilter(Paging):
     last_status: models.Status | None = None
     origin: Origin | None = None
     executor: Text = ""
+    team: Text = ""
+    tag: Text = ""
 
 
-@routes.route("GET", "/jobs", Role.VIEWER, outputs.Page[shapes.Job])
+@routes.route("GET", "/jobs", Role.VIEWER, outputs.Page[shapes.Job], scoped=True)
 def list_jobs(request: AuthenticatedRequest, query: Query[JobFilter]) -> Any:
     """By name."""
     exact = {key: value for key in ("last_status", "origin", "executor") if (value := getattr(query, key))}
     states = States()
-    found = queries.jobs(
-        EVERYTHING, state=query.state or "current", search=query.search, left_to_stock=states.left_to_stock
-    )
+    scope = request.principal.scope.narrowed(team=query.team, tag=query.tag)
+    found = queries.jobs(scope, state=query.state or "current", search=query.search, left_to_stock=states.left_to_stock)
     jobs = found.filter(**exact).defer("settings", "policy_json")
     now = database.now()
     taken, cursor = query.take(jobs, "name")
     return {"items": states.listing(taken, now), "next_cursor": cursor}
 
 
-@routes.route("POST", "/jobs", Role.ADMIN, outputs.JobDetail, status=201)
+@routes.route("POST", "/jobs", Role.ADMIN, outputs.JobDetail, status=201, scoped=True)
 def create_job(request: AuthenticatedRequest, body: Annotated[Data, described_by(JobSpec)] = BODY) -> Any:
-    spec = _parse_definition(body, None)
-    saving.save_console_job(spec, actor=request.principal.actor, version=None)
-    return job_detail(spec.name)
+    """An admin of a team must give `team`."""
+    spec = _parse_definition(request, body, None)
+    editing.create(author_of(request.principal), spec)
+    return job_detail(request, spec.name)
 
 
 @routes.route("GET", JOB_PATH, Role.VIEWER, outputs.JobDetail)
 def get_job(request: AuthenticatedRequest, name: JobName) -> Any:
-    return job_detail(name)
+    return job_detail(request, name)
 
 
 @routes.route("PUT", JOB_PATH, Role.ADMIN, outputs.JobDetail)
 def replace_job(
     request: AuthenticatedRequest, name: JobName, body: Annotated[Data, described_by(JobEdit)] = BODY
 ) -> Any:
-    """Keys left out return to their defaults. A hidden secret that is sent back as it was shown is kept."""
-    return _edit(request, queries.get_job(name), body)
+    """Keys left out return to their defaults, `team` too. A hidden secret that is sent back as shown is kept."""
+    return _edit(request, queries.get_job(name, request.principal.scope), body)
 
 
 @routes.route("PATCH", JOB_PATH, Role.ADMIN, outputs.JobDetail)
@@ -97,18 +101,18 @@ def update_job(
     request: AuthenticatedRequest, name: JobName, body: Annotated[Data, described_by(JobPatch)] = BODY
 ) -> Any:
     """Each key that is given is replaced whole, and null returns it to its default."""
-    job = queries.get_job(name)
+    job = queries.get_job(name, request.principal.scope)
     return _edit(request, job, _definition(job) | body)
 
 
 @routes.route("DELETE", JOB_PATH, Role.ADMIN, None, status=204)
 def delete_job(request: AuthenticatedRequest, name: JobName) -> Any:
     """With its history. Its unfinished runs are cancelled."""
-    operations.delete(queries.get_job(name).name, actor=request.principal.actor)
+    editing.delete(author_of(request.principal), queries.get_job(name, request.principal.scope).name)
 
 
-def job_detail(name: str) -> dict[str, Any]:
-    job = queries.get_job(name)
+def job_detail(request: AuthenticatedRequest, name: str) -> dict[str, Any]:
+    job = queries.get_job(name, request.principal.scope)
     now = database.now()
     mute = mutes.mute_of(job, now)
     return States().data(job, now) | {
@@ -148,22 +152,26 @@ def _edit(request: AuthenticatedRequest, job: Job, body: dict[str, Any]) -> dict
     # The secrets that are restored below must come from the version that the edit is based on.
     if version != job.version:
         raise StaleEditError(f'someone else changed "{job.name}" in the meantime; it is at version {job.version}')
-    saving.save_console_job(
-        _parse_definition(body | {"name": job.name}, job), actor=request.principal.actor, version=version
-    )
-    return job_detail(job.name)
+    spec = _parse_definition(request, body | {"name": job.name}, job)
+    editing.replace(author_of(request.principal), spec, version=version)
+    return job_detail(request, job.name)
 
 
-def _parse_definition(data: dict[str, Any], job: Job | None) -> JobSpec:
+def _parse_definition(request: AuthenticatedRequest, data: dict[str, Any], job: Job | None) -> JobSpec:
     load_executors()
+    with calls.known_to(request.principal.scope, job):
+        return parse_job(_with_stored_secrets(data, job), default_timezone=definition.default_timezone())
+
+
+def _with_stored_secrets(data: dict[str, Any], job: Job | None) -> dict[str, Any]:
     if data.get("steps"):
-        data = secrecy.restored(data, job.policy.steps if job else {}, job.settings if job and job.is_workflow else {})
-    elif isinstance(settings := data.get("settings"), dict):
+        return secrecy.restored(data, job.policy.steps if job else {}, job.settings if job and job.is_workflow else {})
+    if isinstance(settings := data.get("settings"), dict):
         executor = str(data.get("executor"))
         # Restore nothing if the executor changes: the new one might display what the old one keeps secret.
         stored = job.settings if job and not job.is_workflow and _is_same_executor(executor, job.executor) else {}
-        data = data | {"settings": redaction.restore_secrets(job.executor if job else executor, settings, stored)}
-    return parse_job(data, default_timezone=definition.default_timezone())
+        return data | {"settings": redaction.restore_secrets(job.executor if job else executor, settings, stored)}
+    return data
 
 
 def _is_same_executor(given: str, stored: str) -> bool:

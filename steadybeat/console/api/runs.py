@@ -127,7 +127,7 @@ def approve_step(request: AuthenticatedRequest, run_id: UUID, body: Answer) -> A
     principal = request.principal
     workflow = lookups.run_by_id(request.principal.scope, run_id)
     run = approvals.answer(
-        workflow, body.step, actor=principal.actor, groups=principal.groups, refuse=body.refuse, note=body.note
+        workflow, body.step, actor=principal.actor, groups=principal.approves_for, refuse=body.refuse, note=body.note
     )
     return shapes.run_data(run, queries.get_run(run.id).job)
 

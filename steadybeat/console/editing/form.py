@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
 
+from steadybeat.console import lookups
 from steadybeat.console.editing import sections
 from steadybeat.console.editing.fields import Field, plain_lines
 from steadybeat.console.editing.settings_fields import settings_fields
@@ -17,12 +18,15 @@ from steadybeat.executors.jobs.files import typed_definition
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.schema import long_form
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.jobs.workflows import secrecy
 from steadybeat.executors.registry import WORKFLOW
+from steadybeat.ledger.authoring import calls, editing
+from steadybeat.ledger.authoring.author import Author
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.errors import RefusedError, StaleEditError
-from steadybeat.ledger.jobs import definition, saving
+from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin
 
 _LIMITS = ("concurrency", "rate")
@@ -38,14 +42,17 @@ class Input(NamedTuple):
 class JobForm:
     """`given` holds the submitted values, and may lack some fields. Without a job, the form creates one."""
 
-    def __init__(self, job: Job | None, given: Mapping[str, Any]) -> None:
+    def __init__(self, author: Author, job: Job | None, given: Mapping[str, Any]) -> None:
+        self._author = author
         self._fill(job, given)
 
     def _fill(self, job: Job | None, given: Mapping[str, Any]) -> None:
         self.job = job
-        self.only_policies = bool(job and job.origin == Origin.BRIDGE)
+        self.only_policies = bool(job and job.is_from_celery_beat)
         self.is_first_use = bool(job and job.origin == Origin.FIRST_USE)
-        self._settable = policies.settable_on(job) if job else ()
+        self.why_fixed = calls.why_fixed(self._author, job) if job and not self.only_policies else ""
+        self.is_entry = bool(job and job.origin == Origin.CODE)
+        self._settable = policies.settable_on(job) if job and not self.is_entry else policies.LABELS
         self.executor = (
             job.executor if job and self.only_policies else given.get("executor", job.executor if job else "")
         )
@@ -53,13 +60,10 @@ class JobForm:
         # If the executor changes, the new one must not receive the old one's secrets.
         self._stored_settings = job.settings if job and job.executor == self.executor else {}
         self._shown = self._shown_definition()
-        self.identity = sections.identity()
+        self.identity = sections.identity(self._author)
         self.schedule = sections.schedule()
         self.collapsible = sections.collapsible()
-        if self.is_workflow:
-            self.settings = sections.workflow()
-        else:
-            self.settings = settings_fields(self.executor, self._stored_settings) if self.executor else []
+        self.settings = self._settings_fields()
         if self.only_policies:
             self._narrow_to_policies()
         self.originals = {field.name: field.text_of(field.value_in(self._shown)) for field in self._fields()}
@@ -68,6 +72,12 @@ class JobForm:
         self.is_merged = False
         self._given = given
 
+    def _settings_fields(self) -> list[Field]:
+        if self.is_workflow:
+            return sections.workflow()
+        with calls.known_to(self._author.sees, self.job):
+            return settings_fields(self.executor, self._stored_settings) if self.executor else []
+
     def inputs(self, fields: Iterable[Field]) -> list[Input]:
         inputs = []
         for field in fields:
@@ -75,32 +85,42 @@ class JobForm:
             inputs.append(Input(field, text, self.errors.get(field.name, []), field.choices_with(text)))
         return inputs
 
-    def save(self, actor: str) -> str | None:
+    def save(self) -> str | None:
         """The job's name, or None with `errors` or `is_merged` set."""
         if self.job and self._given.get("version") != str(self.job.version):
             self._merge()
             return None
         try:
-            return self._save(self._definition(), actor)
+            return self._save(self._definition())
         except InvalidJobError as error:
             self._add_errors(error.problems)
         except StaleEditError:
             assert self.job
-            self.job.refresh_from_db()
-            self._fill(self.job, self._given)
+            job = lookups.job_by_id(self._author.sees, self.job.pk)  # It may have moved to another team.
+            self._fill(job, self._given)
             self._merge()
         except RefusedError as error:
             self.errors[""] = [wording.sentence(error)]
         return None
 
-    def _save(self, data: dict[str, Any], actor: str) -> str | None:
-        version = self.job.version if self.job else None
+    def _save(self, data: dict[str, Any]) -> str | None:
         edited = {field.path[0] for field in self._edited_fields()}
         # Policies alone leave a job that was made on first use as it is, so that a file can still take it over.
         if self.job and (self.only_policies or (self.is_first_use and edited.issubset(self._settable))):
             values = {key: data.get(key) for key in self._settable}
-            policies.set_policies(self.job.name, values, actor=actor, version=version)
+            editing.set_policies(self._author, self.job.name, values, version=self.job.version)
             return str(self.job.name)
+        with calls.known_to(self._author.sees, self.job):
+            spec = self._parse(data)
+        if self.errors:
+            return None
+        if self.job:
+            editing.replace(self._author, spec, version=self.job.version)
+        else:
+            editing.create(self._author, spec)
+        return spec.name
+
+    def _parse(self, data: dict[str, Any]) -> JobSpec:
         try:
             if self.is_workflow:
                 data = typed_definition(data | {"executor": None, "steps": data.get("steps") or {}})
@@ -109,8 +129,7 @@ class JobForm:
                 data["settings"] = redaction.restore_secrets(self.executor, settings, self._stored_settings)
         except InvalidJobError as error:
             self._add_errors(error.problems)
-        spec = parse_job(data, default_timezone=definition.default_timezone())
-        return None if self.errors else saving.save_console_job(spec, actor=actor, version=version).name
+        return parse_job(data, default_timezone=definition.default_timezone())
 
     def _definition(self) -> dict[str, Any]:
         """An unchanged field keeps its stored value, which might not survive the round trip through text."""
@@ -134,7 +153,7 @@ class JobForm:
         return data | {"overlap": policy.overlap.value, "misfire": policy.misfire.value}
 
     def _narrow_to_policies(self) -> None:
-        self.identity = []
+        self.identity = sections.labels(self._author)
         self.schedule = []
         self.settings = []
         for section in self.collapsible:

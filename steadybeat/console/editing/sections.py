@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 from steadybeat.alerts.settings import project_rules
 from steadybeat.console.editing.fields import Field, LocksField, YamlField, yes_or_no
 from steadybeat.executors.jobs.policy import Policy
+from steadybeat.ledger.authoring.author import Author
 from steadybeat.ledger.jobs import definition
 from steadybeat.schedules import format_duration
 
@@ -19,12 +20,22 @@ class Section(NamedTuple):
     fields: list[Field]
 
 
-def identity() -> list[Field]:
+def identity(author: Author) -> list[Field]:
     return [
         Field(("name",), _("Name")),
         Field(("executor",), _("Executor"), kind="choice"),
+        *labels(author),
         Field(("description",), _("Description"), kind="text", is_wide=True),
     ]
+
+
+def labels(author: Author) -> list[Field]:
+    team = Field(("team",), _("Team"), _("Without one, the job is only for those with a global role."))
+    if not author.is_global:
+        unset = [("", _("Choose…"))] if author.teams[1:] else []
+        choices = (*unset, *((name, name) for name in author.teams))
+        team = Field(("team",), _("Team"), _("Its members can see the job."), kind="choice", choices=choices)
+    return [team, Field(("tags",), _("Tags"), _("Separated by commas."), kind="words")]
 
 
 def schedule() -> list[Field]:

@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 
 from steadybeat.access.roles import Role
 from steadybeat.console import lookups
+from steadybeat.console.authors import author_of
 from steadybeat.console.editing.form import JobForm
 from steadybeat.console.editing.preview import preview_of
 from steadybeat.console.executors import ExecutorInfo, available_executors
@@ -20,34 +21,43 @@ from steadybeat.console.ui.paging import parameter
 from steadybeat.console.ui.rendering import problem_page, render
 from steadybeat.executors.registry import WORKFLOW
 from steadybeat.ledger import queries
+from steadybeat.ledger.authoring.author import Author
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models import Job
 
 EXAMPLES = ("every 15m", "0 2 * * *", "0 9 * * mon-fri", "delay 5s", "manual")
 
 
-@page(Role.ADMIN, methods=("GET", "POST"))
+@page(Role.ADMIN, methods=("GET", "POST"), scoped=True)
 def edit(request: PageRequest, pk: int | None = None) -> HttpResponse:
     job = None if pk is None else lookups.job_by_id(request.principal.scope, pk)
     if job and job.retired_at:
         return problem_page(request, 409, _("This job is retired"), _("Define it again to bring it back."))
-    if job and not (job.is_editable or job.origin == Origin.BRIDGE):
+    if job and not (job.is_editable or job.is_from_celery_beat):
         return render(request, "edit_elsewhere", {"job": job, "where_to_edit": definition.where_to_edit(job)})
+    author = author_of(request.principal)
     if request.method != "POST":
-        return _render(request, JobForm(job, {} if job else {"executor": parameter(request, "executor")}))
-    form = JobForm(job, request.POST)
+        return _render(request, JobForm(author, job, {} if job else _preselected(request, author)))
+    form = JobForm(author, job, request.POST)
     if "HX-Request" in request.headers:  # Another executor was chosen, so the page needs its settings fields.
         return _render(request, form)
-    if not (name := form.save(request.principal.actor)):
+    if not (name := form.save()):
         return _render(request, form, status=409 if form.is_merged else 400)
     notices.add(request, _("Saved “%(job)s”.") % {"job": name})
     return redirect(request, "job", queries.get_job(name).pk)
 
 
-@action(Role.ADMIN)
+@action(Role.ADMIN, scoped=True)
 def preview(request: PageRequest, pk: int | None = None) -> HttpResponse:
     job = None if pk is None else lookups.job_by_id(request.principal.scope, pk)
     return render(request, "parts/preview", {"preview": preview_of(job, request.POST, request.now)})
+
+
+def _preselected(request: PageRequest, author: Author) -> dict[str, str]:
+    team = parameter(request, "team")
+    if not (author.is_global or team in author.teams):
+        team = author.teams[0] if len(author.teams) == 1 else ""
+    return {"executor": parameter(request, "executor"), "team": team}
 
 
 def _render(request: PageRequest, form: JobForm, status: int = 200) -> HttpResponse:

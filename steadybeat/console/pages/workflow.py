@@ -89,7 +89,7 @@ def answer(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
             raise RefusedError(_("choose whether to approve or to refuse"))
         note = request.POST.get("note", "")
         approvals.answer(
-            workflow, name, actor=principal.actor, groups=principal.groups, refuse=given == "refuse", note=note
+            workflow, name, actor=principal.actor, groups=principal.approves_for, refuse=given == "refuse", note=note
         )
         notices.add(
             request, (_("Refused “%(step)s”.") if given == "refuse" else _("Approved “%(step)s”.")) % {"step": name}
@@ -134,4 +134,4 @@ def mark(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
 
 
 def _why_not(request: PageRequest, workflow: Run, step: Step) -> str:
-    return approvals.why_not(workflow, step, actor=request.principal.actor, groups=request.principal.groups)
+    return approvals.why_not(workflow, step, actor=request.principal.actor, groups=request.principal.approves_for)

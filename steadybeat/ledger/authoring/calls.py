@@ -39,9 +39,13 @@ def may_set_any_parameter(author: Author, job: Job) -> bool:
     """Anyone else may give a run only the parameters that its job lists."""
     if author.is_global:
         return True
-    return author.administers.includes(job) and not any(
-        _why_reserved(call, job.team) for call in _calls(job.spec).values()
-    )
+    return author.administers.includes(job) and not why_fixed(author, job)
+
+
+def why_fixed(author: Author, job: Job) -> str:
+    """Why the author may not change the call of this job, or of one of its steps. Empty if they may."""
+    reasons = () if author.is_global else (_why_reserved(call, job.team) for call in _calls(job.spec).values())
+    return next(filter(None, reasons), "")
 
 
 def problems(author: Author, spec: JobSpec, stored: JobSpec | None) -> Iterator[Problem]:

@@ -12,6 +12,7 @@ from steadybeat.executors.jobs import per_process
 from steadybeat.executors.jobs.fields import Section, Tags, Team
 from steadybeat.executors.jobs.policy import Overlap, Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem, problems_from
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.jobs.validation.parsing import policy_problems
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger import signals
@@ -56,18 +57,18 @@ def set_policies(
     *,
     actor: str,
     version: int | None = None,
-    permit: Callable[[Job, str], object] | None = None,
+    permit: Callable[[Job, JobSpec], object] | None = None,
 ) -> Job:
     """Replace the given keys, each as a whole, and leave the others. None restores a key's default.
 
-    `permit` is called with the locked job, as yet unchanged, and the team that it is to have. It raises to refuse.
+    `permit` is called with the locked job, as yet unchanged, and the definition it is to have. It raises to refuse.
     """
     with transaction() as txn:
         job = txn.lock_job_named(name)
         changes = _validated(job, policies)
         labels = {key: changes.pop(key, getattr(job, key)) for key in LABELS}
         if permit:
-            permit(job, labels["team"])
+            permit(job, job.spec.model_copy(update=changes | labels))
         is_labelling_an_entry = job.is_from_celery_beat and not changes
         if job.origin not in (Origin.BRIDGE, Origin.FIRST_USE) and not is_labelling_an_entry:
             raise RefusedError(f'"{name}" is defined in {definition.where_to_edit(job)}; set its policies there')

@@ -18,6 +18,10 @@ _MARKER = "alert-channels"
 class KnownChannels:
     """Looks the names up once, and only if a job names a channel."""
 
+    def __init__(self, *, with_hints: bool = True) -> None:
+        """Hints name other channels, which may be those of other teams."""
+        self._with_hints = with_hints
+
     @cached_property
     def names(self) -> list[str]:
         """The names known to this process and the live beats. If there are none, those of the last beats to start."""
@@ -44,7 +48,8 @@ class KnownChannels:
         return [name for name in names if self.names and name not in self.names]
 
     def error_for(self, name: str) -> str:
-        return f'STEADYBEAT_ALERT_URLS has no channel "{name}"{name_hint(name, self.names, "channels")}'
+        hint = name_hint(name, self.names, "channels") if self._with_hints else ""
+        return f'STEADYBEAT_ALERT_URLS has no channel "{name}"{hint}'
 
 
 def record(beat: Node) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
@@ -13,7 +14,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.jobs.references import KnownJobs
-from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models import EVERYTHING, Job, Origin, Scope
 from steadybeat.schedules import ScheduleError
 
 CHUNK = 500
@@ -43,6 +44,8 @@ class Comparison:
     """Accept a new schedule that has no time left."""
     invalid: Collection[str] = ()
     """The jobs that were given too, but could not be parsed. To name one of them is no further mistake."""
+    visible: Scope = EVERYTHING
+    """The jobs that the specs may name, and that a problem may speak of."""
     changes: dict[str, JobChange] = field(default_factory=dict)
     writes: list[Write] = field(default_factory=list)
     to_retire: dict[str, list[str]] = field(default_factory=dict)
@@ -50,7 +53,10 @@ class Comparison:
     retimed: set[str] = field(default_factory=set)
     """The jobs that get a new schedule, which must have a slot left."""
     problems: list[Problem] = field(default_factory=list)
-    channels: KnownChannels = field(default_factory=KnownChannels)
+
+    @cached_property
+    def channels(self) -> KnownChannels:
+        return KnownChannels(with_hints=self.visible.is_everything)
 
     def compare(self, specs_by_owner: Mapping[str, Sequence[JobSpec]], *, prune: bool = False) -> None:
         """With `prune`, these owners' other jobs are to be retired. A job that moves between these owners is kept."""
@@ -70,7 +76,7 @@ class Comparison:
         """A beat checks those of its own jobs, since it saves the others even if one is refused."""
         if self.origin != Origin.CODE:
             leaving = [name for names in self.to_retire.values() for name in names]
-            known = KnownJobs(specs, arriving=self.invalid, leaving=leaving)
+            known = KnownJobs(specs, arriving=self.invalid, leaving=leaving, visible=self.visible)
             self.problems += [problem for spec in specs for problem in known.problems(spec)]
 
     def compare_job(self, job: Job | None, spec: JobSpec, owner: str, now: datetime) -> JobChange:
@@ -80,7 +86,7 @@ class Comparison:
         if change.action == "unchanged":
             return change
         if job and job.origin != self.origin and not (job.retired_at or definition.is_adopted_by(job, spec)):
-            self.problems.append(_name_is_taken(job))
+            self.problems.append(_defined_elsewhere(job) if self.visible.includes(job) else name_is_taken(job.name))
             return change
         if not job or definition.is_retimed(job, spec):
             self.retimed.add(spec.name)
@@ -123,7 +129,12 @@ class Comparison:
         return JobChange(spec.name, "created" if job.retired_at else "updated", differences)
 
 
-def _name_is_taken(job: Job) -> Problem:
+def name_is_taken(name: str) -> Problem:
+    """It says nothing of what has the name."""
+    return Problem(name, "name", "name: this name is taken; choose another")
+
+
+def _defined_elsewhere(job: Job) -> Problem:
     if job.origin == Origin.FIRST_USE:
         message = f'this job was made when "{job.executor}" was first enqueued; keep that executor, or use another name'
         return Problem(job.name, "executor", f"executor: {message}")

@@ -10,7 +10,7 @@ from steadybeat.ledger import signals
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import console_restrictions, definition
 from steadybeat.ledger.jobs.diff import CHUNK, Comparison, JobChange, Write, other_jobs
-from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.models import EVERYTHING, Job, Origin, Scope
 from steadybeat.ledger.runs import next_slot
 from steadybeat.ledger.transaction import Transaction, transaction
 
@@ -23,6 +23,7 @@ def save_jobs(
     actor: str,
     prune: bool = False,
     allow_ended: bool = False,
+    visible: Scope = EVERYTHING,
 ) -> list[JobChange]:
     """Make the stored jobs match the specs, all or none. Raises InvalidJobError with every problem.
 
@@ -31,7 +32,7 @@ def save_jobs(
     restricted = specs if origin == Origin.CONSOLE else ()
     if problems := [problem for spec in restricted for problem in console_restrictions.problems(spec)]:
         raise InvalidJobError(problems)
-    comparison = Comparison(origin, allow_ended)
+    comparison = Comparison(origin, allow_ended, visible=visible)
     comparison.compare({owner: specs}, prune=prune)
     comparison.raise_problems()
     with transaction() as txn:
@@ -72,15 +73,20 @@ def save_locked(
     return change
 
 
-def save_console_job(spec: JobSpec, *, actor: str, version: int | None) -> JobChange:
+def save_console_job(spec: JobSpec, *, actor: str, version: int | None, visible: Scope = EVERYTHING) -> JobChange:
     """Create a job (without a version), or edit the version of it that the editor read."""
     with transaction() as txn:
-        if version is not None and txn.lock_job_named(spec.name).version != version:
-            raise StaleEditError(f'someone else changed "{spec.name}" in the meantime')
-        [change] = save_jobs([spec], origin=Origin.CONSOLE, actor=actor)
+        if version is not None:
+            check_version(txn.lock_job_named(spec.name), version)
+        [change] = save_jobs([spec], origin=Origin.CONSOLE, actor=actor, visible=visible)
         if version is None and change.action != "created" and "origin" not in change.differences:
             raise InvalidJobError([Problem(spec.name, "name", "name: a job of this name exists already")])
         return change
+
+
+def check_version(job: Job, version: int) -> None:
+    if job.version != version:
+        raise StaleEditError(f'someone else changed "{job.name}" in the meantime')
 
 
 def retire_all_but(txn: Transaction, kept: Collection[str], *, origin: Origin, owner: str, actor: str) -> list[str]:

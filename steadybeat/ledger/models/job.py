@@ -64,6 +64,7 @@ class Job(Row):
     created_at = models.DateTimeField()
     workflow_id = models.BigIntegerField(null=True, help_text="For the hidden job of a step: the workflow's job.")
     awaits = ExactName(max_length=300, null=True, help_text='What it follows or waits for: "job:" or "event:", a name.')
+    bound_jobs = JsonText(null=True, help_text="By name, the id and team of each job that its author made it await.")
     is_followed = models.BooleanField(default=False, help_text="Another job, or a step, awaits its successes.")
 
     paused = models.BooleanField(default=False)

@@ -21,7 +21,10 @@ class NotAnApproverError(NotAllowedError):
 def answer(
     workflow: Run, step_name: str, *, actor: str, groups: Collection[str] | None, refuse: bool = False, note: str = ""
 ) -> Run:
-    """Returns the step's run. `groups` is None for a shell user, who may answer for any group. Safe to repeat."""
+    """Returns the step's run. Safe to repeat.
+
+    `groups` are the groups and teams that the actor answers for. It is None for a shell user, who may answer for any.
+    """
     if len(note) > NOTE_LIMIT:
         raise RefusedError(f"the note has {len(note):,} characters, over the limit of {NOTE_LIMIT:,}")
     note = storable_text(note.strip())
@@ -58,7 +61,8 @@ def _check(workflow: Run, step: Step, actor: str, groups: Collection[str] | None
     if not (group := step.job.is_wait and step.job.settings.get("approval")):
         raise RefusedError(f'the step "{step.name}" is not an approval')
     if groups is not None and group not in groups:
-        raise NotAnApproverError(f'only the group "{group}" may answer the step "{step.name}"')
+        who = f'the group "{group}", or an operator or admin in the team of that name,'
+        raise NotAnApproverError(f'only {who} may answer the step "{step.name}"')
     if not step.run:
         raise RefusedError(f'the step "{step.name}" does not wait for approval yet: earlier steps have not ended')
     if _person(actor) in map(_person, _starters(workflow)):

@@ -1,8 +1,9 @@
 """What a workflow's run takes over from earlier attempts: the steps that succeeded, and the others' parts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from steadybeat.executors.jobs.steps import RunIf
+from steadybeat.executors.jobs.steps import RunIf, StepSpec
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger.models import Job, Run, Step
 from steadybeat.ledger.on_demand import attempts
@@ -10,18 +11,51 @@ from steadybeat.ledger.transaction import Transaction
 from steadybeat.ledger.workflows import advancing
 
 
+class _Plan(NamedTuple):
+    """By the steps' names. Any other step runs again, and keeps the parts that have succeeded."""
+
+    marked: dict[str, Outcome]
+    kept: set[str]
+    """These keep their earlier run."""
+    repeated: set[str]
+    """These start from nothing."""
+
+
 def continue_earlier_attempt(txn: Transaction, job: Job, workflow: Run, graph: Sequence[Step]) -> None:
     """Takes the new steps in their order, before any is released."""
     others = attempts.of(workflow)
     if not (last := attempts.last_with_progress(others.exclude(pk=workflow.id))):
         return
-    repeated, marked = _asked_for(graph, attempts.requests_since(others, last))
     found = Step.objects.filter(workflow_id=last.id).select_related("run", "job")
     columns = ("name", "series", "attempts", "earlier_run", "run__status", "run__cause", "job__executor")
     earlier = {step.name: step for step in found.only(*columns)}
     with_parts = Run.objects.filter(step_id__in=[step.id for step in earlier.values()], mapping__isnull=False)
     last_with_parts = dict(with_parts.order_by("attempt").values_list("step_id", "id"))
     specs = job.policy.steps
+    plan = _plan(graph, specs, earlier, attempts.requests_since(others, last))
+    for step in graph:
+        if not (before := earlier.get(step.name)):
+            continue
+        step.series = before.series
+        step.attempts = before.attempts
+        if step.name in plan.marked:
+            advancing.open_marked(txn, workflow, step, Job.objects.get(pk=step.job_id), plan.marked[step.name])
+            step.is_carried = True
+        elif step.name in plan.kept:
+            step.is_carried = True
+            step.run_id = before.run_id
+            step.earlier_run = before.run_id
+        elif step.name not in plan.repeated and before.job.executor == specs[step.name].executor:
+            step.earlier_run = last_with_parts.get(before.id, before.earlier_run)
+
+
+def _plan(
+    graph: Sequence[Step],
+    specs: Mapping[str, StepSpec],
+    earlier: Mapping[str, Step],
+    requests: Sequence[attempts.Request],
+) -> _Plan:
+    repeated, marked = _asked_for(graph, requests)
     undone = {step.name for step in graph if not _is_done(earlier.get(step.name))} - marked.keys()
     if repeated or undone:  # An attempt that only records a mark has no use for a lock.
         repeated |= {name for name, spec in specs.items() if spec.repeat}
@@ -30,6 +64,7 @@ def continue_earlier_attempt(txn: Transaction, job: Job, workflow: Run, graph: S
         for step in graph
         if specs[step.name].approval and step.name not in repeated and _has_succeeded(earlier.get(step.name))
     ]
+    kept = set()
     anew = 0  # One bit for each step that may run in this attempt.
     for step in graph:
         before = earlier.get(step.name)
@@ -38,21 +73,14 @@ def continue_earlier_attempt(txn: Transaction, job: Job, workflow: Run, graph: S
         if is_handler and (_has_succeeded(before) or step.name in marked) and step.has_ancestor_among(anew):
             repeated.add(step.name)
             marked.pop(step.name, None)
-        if before:
-            step.series = before.series
-            step.attempts = before.attempts
-            if step.name in marked:
-                advancing.open_marked(txn, workflow, step, Job.objects.get(pk=step.job_id), marked[step.name])
-                step.is_carried = True
-            elif step.name not in repeated:
-                if _has_succeeded(before) or _was_approved_without(step, before, approved):
-                    step.is_carried = True
-                    step.run_id = before.run_id
-                    step.earlier_run = before.run_id
-                elif before.job.executor == specs[step.name].executor:
-                    step.earlier_run = last_with_parts.get(before.id, before.earlier_run)
-        if not (step.is_carried or _was_not_needed(before)):
+        if before and step.name in marked:
+            continue
+        may_be_kept = before and (_has_succeeded(before) or _was_approved_without(step, before, approved))
+        if may_be_kept and step.name not in repeated:
+            kept.add(step.name)
+        elif not _was_not_needed(before):
             anew |= 1 << step.position
+    return _Plan(marked, kept, repeated)
 
 
 def _is_done(step: Step | None) -> bool:

@@ -12,6 +12,7 @@ from steadybeat.ledger.models import Job, Trigger, Wakeup
 from steadybeat.ledger.models.run import time_of_id
 from steadybeat.ledger.runs import creation, finishing
 from steadybeat.ledger.transaction import Transaction, transaction
+from steadybeat.ledger.workflows import bindings
 from steadybeat.ledger.workflows.waits import wakeups
 
 _NAMES_AT_ONCE = 500
@@ -32,6 +33,8 @@ def start_followers(txn: Transaction, wakeup: Wakeup) -> None:
     ids = list(followers.values_list("pk", flat=True))
     for job in txn.lock_all(Job, ids) if ids else ():
         if job.awaits != wakeup.subject or job.retired_at or not job.enabled or job.anchor > time_of_id(wakeup.id):
+            continue
+        if job.bound_jobs and not _is_meant_for(job, wakeup):
             continue
         if job.paused:
             finishing.record_without_running(txn, job, Trigger.AFTER, None, _PAUSED, **values)
@@ -58,6 +61,13 @@ def review() -> None:
         with transaction() as txn:
             if (job := txn.lock_job(watched[name])) and not _awaited_names([wakeups.JOB + name]):
                 job.is_followed = False
+
+
+def _is_meant_for(follower: Job, wakeup: Wakeup) -> bool:
+    """By the run's own job, since that may have been deleted, and its name taken, after the success."""
+    assert wakeup.success
+    leader = Job.objects.filter(runs=wakeup.success["run"]).first() or Job.objects.filter(name=follower.follows).first()
+    return bool(leader and bindings.reaches(leader, follower))
 
 
 def _link_all(txn: Transaction, jobs: list[Job]) -> None:

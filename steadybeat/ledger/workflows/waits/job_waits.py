@@ -11,6 +11,7 @@ from steadybeat.ledger import queries, retention
 from steadybeat.ledger.models import Job, Run, Stage, Step, Trigger
 from steadybeat.ledger.models.run import first_id_at
 from steadybeat.ledger.transaction import Transaction
+from steadybeat.ledger.workflows import bindings
 from steadybeat.ledger.workflows.waits import wakeups
 
 _INSTANT = timedelta(microseconds=1)
@@ -35,23 +36,27 @@ def begin(txn: Transaction, job: Job, run: Run) -> Outcome | None:
 def look(job: Job, run: Run) -> Outcome | None:
     """If the success has not come, this sets the run's reason."""
     name = (job.awaits or "").removeprefix(wakeups.JOB)
-    if not (awaited := _job_named(name)):
+    if not ((awaited := _job_named(name)) and bindings.reaches(awaited, job)):
         run.set_reason(Cause.WAITING_FOR_JOB, f'waiting for the job "{name}", which does not exist')
         return None
     successes, slot = _wanted(awaited, run.requested_at)
     for output in successes.filter(finished_at__lte=run.timeout_at).values_list("output", flat=True)[:1]:
         return Outcome(Status.SUCCEEDED, output)
-    reason = f'waiting for the job "{name}" to succeed'
-    if slot:
-        reason += f" for {slot.astimezone(awaited.zone).isoformat(' ', 'seconds')}"
-    if slot and slot < awaited.created_at and not awaited.pruned_through:
-        reason += ", which was before that job existed; backfill that slot, or mark this step"
-    if slot and awaited.pruned_through and slot <= awaited.pruned_through:
-        if _success_was_pruned(awaited, slot):
-            return Outcome(Status.SUCCEEDED)
-        reason += ", which its pruned history does not show"
-    run.set_reason(Cause.WAITING_FOR_JOB, reason)
+    if slot and awaited.pruned_through and slot <= awaited.pruned_through and _success_was_pruned(awaited, slot):
+        return Outcome(Status.SUCCEEDED)
+    # The members of another team read this, and may not be allowed to know the job's schedule.
+    detail = _about_slot(awaited, slot) if slot and job.whole.team in ("", awaited.team) else ""
+    run.set_reason(Cause.WAITING_FOR_JOB, f'waiting for the job "{name}" to succeed{detail}')
     return None
+
+
+def _about_slot(awaited: Job, slot: datetime) -> str:
+    text = f" for {slot.astimezone(awaited.zone).isoformat(' ', 'seconds')}"
+    if slot < awaited.created_at and not awaited.pruned_through:
+        return f"{text}, which was before that job existed; backfill that slot, or mark this step"
+    if awaited.pruned_through and slot <= awaited.pruned_through:
+        return f"{text}, which its pruned history does not show"
+    return text
 
 
 def waiting_for(name: str, slot: datetime | None) -> list[uuid.UUID]:

@@ -33,7 +33,7 @@ def begin(txn: Transaction, workflow: Run, job: Job, run: Run) -> Outcome | None
             return outcome
     Transition.WAIT.apply(run, run.timeout_at)
     if wait.approval:
-        run.set_reason(Cause.WAITING_FOR_APPROVAL, f'waiting for approval by the group "{wait.approval}"')
+        run.set_reason(Cause.WAITING_FOR_APPROVAL, f'waiting for approval by "{wait.approval}"')
         txn.send_signal(signals.approval_requested, job, run=run, workflow=workflow)
     return None
 

@@ -41,7 +41,7 @@ def test_an_approval_is_announced_and_the_first_answer_stands(db):
 
     signals.approval_requested.connect(receiver)
     engine.execute(step(run, "load"))
-    assert (requests, why_not(run)) == ([('waiting for approval by the group "finance"', run.id)], "")
+    assert (requests, why_not(run)) == ([('waiting for approval by "finance"', run.id)], "")
     for _ in range(2):
         assert answer(run, note="fine\0").output["by"] == "console:ann"
     with pytest.raises(RefusedError, match="already approved by console:ann"):
