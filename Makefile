@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # With the system's certificates, as pip has them.
 UV := $(BIN)/uv --quiet --system-certs
 COMPILE := $(UV) pip compile --universal --python-version 3.11 --no-header --no-annotate
-EXTRAS := --extra postgres --extra solar
+EXTRAS := --extra postgres --extra solar --extra sso
 
 # The oldest versions to support are those of this list, and the floors of pyproject.toml for what it leaves open.
 OLDEST_PINS ?= ../shared/hosts/a-year-behind.txt
@@ -74,8 +74,8 @@ requirements: $(BIN)/uv
 	$(COMPILE) $(ARGS) requirements/docs.in -c requirements/dev.txt -o requirements/docs.txt
 	$(COMPILE) $(ARGS) requirements/mysql.in -o requirements/mysql.txt
 	$(COMPILE:3.11=$(NEWEST_VERSION)) $(ARGS) pyproject.toml requirements/hosts.in $(EXTRAS) -o requirements/newest.txt
-	$(COMPILE) pyproject.toml $(OLDEST_PINS) --extra django-tasks --resolution lowest-direct >$(VENV)/floors.txt
-	$(COMPILE) $(ARGS) pyproject.toml requirements/hosts.in --extra solar -c $(VENV)/floors.txt -o requirements/oldest.txt \
+	$(COMPILE) pyproject.toml $(OLDEST_PINS) --extra django-tasks --extra sso --resolution lowest-direct >$(VENV)/floors.txt
+	$(COMPILE) $(ARGS) pyproject.toml requirements/hosts.in --extra solar --extra sso -c $(VENV)/floors.txt -o requirements/oldest.txt \
 	$$(sed -n 's/^\([^#]*\)==.*/--no-emit-package \1/p' $(OLDEST_PINS))
 
 $(BIN)/pip:
