@@ -15,16 +15,17 @@ NEWEST_PYTHON ?= $(or $(shell command -v python$(NEWEST_VERSION)),.tools/python$
 # Tests start hundreds of processes, each of which would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: up test test-faults test-oldest test-newest chaos bench lint format docs requirements
+.PHONY: up test test-faults test-sso test-oldest test-newest chaos bench lint format docs requirements
 
 up: $(VENV)/base.installed
 	exec $(BIN)/steadybeat up examples/jobs.py examples/jobs.yaml $(ARGS)
 
-# Left to test-oldest and test-newest, which run these twice, and to test-faults and chaos.
+# Left to test-oldest and test-newest, which run these twice, and to test-faults, test-sso and chaos.
 ELSEWHERE := tests/hosts tests/acceptance/test_django_project.py tests/console/test_browser.py \
 	tests/tasks/broker/test_sentinel.py tests/tasks/worker/test_intake.py tests/chaos/test_sabotage.py \
 	tests/tasks/execution/test_isolation.py tests/tasks/execution/test_shared_loop.py tests/tasks/plain/test_attempts.py \
-	tests/tasks/worker/test_pool_processes.py tests/console/flower/test_flower.py tests/chaos/test_faults.py
+	tests/tasks/worker/test_pool_processes.py tests/console/flower/test_flower.py tests/chaos/test_faults.py \
+	tests/console/sso/test_real_providers.py tests/console/sso/test_setup.py
 
 # The tests mostly wait for processes, so four at once pay even on two cores.
 test: $(VENV)/dev.installed
@@ -33,6 +34,11 @@ test: $(VENV)/dev.installed
 # A short run of the fault suite. It has the machine to itself, since it starts dozens of processes.
 test-faults: $(VENV)/dev.installed
 	$(BIN)/pytest tests/chaos/test_faults.py $(ARGS)
+
+# Single sign-on in a browser, against two providers. It needs node and npm.
+OIDC_PROVIDER := 9.16.1
+test-sso: $(VENV)/dev.installed .tools/oidc-provider/$(OIDC_PROVIDER).installed
+	$(BIN)/pytest tests/console/sso/test_real_providers.py $(ARGS)
 
 # The kinds of host project and the main acceptance tests, on other versions. TESTS=tests/executors picks others.
 TESTS ?= $(shell grep -v '^\#' tests/other_versions.txt)
@@ -114,6 +120,11 @@ $(VENV)-oldest/installed: requirements/oldest.txt $(OLDEST_PINS) pyproject.toml 
 
 $(VENV)-newest/installed: requirements/newest.txt pyproject.toml | $(BIN)/uv $(NEWEST_PYTHON)
 	$(call install,$(NEWEST_PYTHON),requirements/newest.txt)
+
+.tools/oidc-provider/%.installed:
+	mkdir -p $(@D)
+	npm install --loglevel error --prefix $(@D) --no-save --no-package-lock --no-audit --no-fund --ignore-scripts oidc-provider@$*
+	@touch $@
 
 .tools/python%/bin/python:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/python$* --channel conda-forge python=$*

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.utils.functional import lazy
 
-from steadybeat.config import list_option, servers, web
+from steadybeat.config import list_option, servers, sso, web
 
 DATABASES = {"default": servers.database()}
 INSTALLED_APPS = [
@@ -42,6 +42,7 @@ MIDDLEWARE = [
     "django.middleware.locale.LocaleMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "steadybeat.console.standalone.unsent_forms.middleware",
     "axes.middleware.AxesMiddleware",
 ]
 
@@ -63,7 +64,12 @@ LANGUAGE_CODE = "en"
 LOCALE_PATHS = list_option("LOCALE_PATHS")
 LANGUAGES = web.languages(LOCALE_PATHS)
 
-AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    # A session names its backend, so leaving this one out also ends those that began with a password.
+    *(["django.contrib.auth.backends.ModelBackend"] if sso.allows_passwords() else []),
+    "steadybeat.access.sso.backend.SignOnBackend",
+]
 # By name and address together: neither a shared address nor a known name lets one client lock out the others.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_FAILURE_LIMIT = 5

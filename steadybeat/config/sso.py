@@ -46,9 +46,10 @@ def given_options() -> list[str]:
     return [PREFIX + name for name in (*_REQUIRED, *_OPTIONAL) if raw_option(name) is not None]
 
 
-def options() -> Options:
+def options(*, needs_secret: bool = True) -> Options:
     """Raises ConfigError unless single sign-on is fully configured."""
-    if missing := [PREFIX + name for name in (*_REQUIRED, "CONSOLE_URL") if not text_option(name)]:
+    required = [name for name in (*_REQUIRED, "CONSOLE_URL") if needs_secret or name != "SSO_CLIENT_SECRET"]
+    if missing := [PREFIX + name for name in required if not text_option(name)]:
         raise ConfigError(f"single sign-on also needs {', '.join(missing)}")
     issuer = text_option("SSO_ISSUER")
     if not is_safe_url(issuer) or re.search(r"[?#]|/\.well-known/", issuer):

@@ -6,14 +6,14 @@ from steadybeat.access.sso import mapping
 from steadybeat.config import ConfigError, mode, sso
 
 
-def check() -> None:
-    """Raises ConfigError. Only for the processes that log people in: the others need no secret and no Authlib."""
+def check(*, needs_secret: bool = True) -> None:
+    """Raises ConfigError. For the console, and for Flower, which only reads its sessions and so needs no secret."""
     if not mode.is_standalone():
         return
     if not sso.allows_passwords() and not sso.given_options():
         raise ConfigError("STEADYBEAT_PASSWORD_LOGIN is off and STEADYBEAT_SSO_ISSUER is unset, so nobody could log in")
     if sso.given_options():
-        mapping.parse(sso.options().groups)
+        mapping.parse(sso.options(needs_secret=needs_secret).groups)
         try:
             import_module("authlib.integrations.requests_client")
         except ImportError as error:

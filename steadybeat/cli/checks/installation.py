@@ -7,6 +7,7 @@ from django.conf import settings
 from django.core import checks
 from django.urls import URLResolver, get_resolver
 
+from steadybeat.access.sso import setup as sign_on
 from steadybeat.cli.checks import Finding
 from steadybeat.cli.terminal import counted
 from steadybeat.config import ConfigError, flag_option, logs, mode, text_option, web
@@ -28,6 +29,7 @@ def check_options() -> None:
     probes.chosen_port()
     web.metrics_job_limit()
     web.flower_max_tasks()
+    sign_on.check()
     if mode.is_standalone():
         logs.console_handler()
         flag_option("LOG_RUN_OUTPUT")

@@ -11,7 +11,7 @@ from steadybeat.tasks.project import celery_app
 def command() -> None:
     """Check options, modules, database, broker, jobs, their alert channels and their queues."""
     app = celery_app()
-    from steadybeat.cli.checks import broker, installation, jobs, queues
+    from steadybeat.cli.checks import broker, installation, jobs, queues, sign_on
 
     passed = {
         "options": _report("options", installation.options()),
@@ -20,6 +20,8 @@ def command() -> None:
         "broker": _report("broker", broker.findings(app)),
     }
     passed["django"] = _report("django", installation.system(with_database=passed["database"]))
+    if passed["options"]:
+        passed["sso"] = _report("sso", sign_on.findings())
     if passed["options"] and passed["modules"] and passed["database"]:
         passed["jobs"] = _report("jobs", jobs.definitions())
         passed["channels"] = _report("channels", jobs.channels())

@@ -14,7 +14,7 @@ from django.conf import ENVIRONMENT_VARIABLE
 from steadybeat.cli import ports, project, services
 from steadybeat.cli.commands.migrate import apply_migrations
 from steadybeat.cli.supervisor import Child, Supervisor
-from steadybeat.config import ConfigError, list_option, logs, mode, number_option, servers, web
+from steadybeat.config import ConfigError, list_option, logs, mode, number_option, servers, sso, web
 from steadybeat.tasks.project import celery_app
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
     services.prepare(waits=False)
     logger.info("Database: %s. Broker: %s.", _database_name(), _broker_name(app))
     _apply(files, logger)
-    if console_port:
+    if console_port and sso.allows_passwords():
         _create_first_administrator()
     db.connections.close_all()
     Supervisor(_children(console_port, flower_port), environment=environment, grace=grace, logger=logger).run()

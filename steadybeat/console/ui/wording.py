@@ -87,6 +87,7 @@ _WORDS = {
     "token created": noop("Token created"),
     "token revoked": noop("Token revoked"),
     "user created": noop("User created"),
+    "user renamed": noop("Name or address changed"),
     "user deleted": noop("User deleted"),
     "user role set": noop("Role set"),
     "user password set": noop("Password set"),
