@@ -1,23 +1,68 @@
-"""Looking up incidents, alerts and deliveries."""
+"""Looking up incidents, alerts, deliveries and mutes. Only a scope of everything has those of the platform."""
 
-from django.db.models import QuerySet
+from datetime import datetime
 
-from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident
-from steadybeat.ledger.models import Job
+from django.db.models import Q, QuerySet
+
+from steadybeat.alerts import mutes
+from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident, Mute, Rule
+from steadybeat.ledger import queries
+from steadybeat.ledger.models import Job, Origin, Scope
+
+_OUTAGES = (Rule.NO_BEAT, Rule.NO_WORKER, Rule.BROKER_DOWN, Rule.DATABASE_DOWN)
 
 
-def incidents(job: Job | None = None, *, only_open: bool = False) -> QuerySet[Incident]:
+def incidents(scope: Scope, job: Job | None = None, *, only_open: bool = False) -> QuerySet[Incident]:
     """Newest first."""
     found = Incident.objects.filter(closed_at=None) if only_open else Incident.objects.all()
-    return (found.filter(job_id=job.pk) if job else found).order_by("-id")
+    if job:
+        return scope.sift(found.filter(job_id=job.pk)).order_by("-id")
+    return (scope.sift(found) if only_open else scope.filter(found)).order_by("-id")
 
 
-def alerts(job: Job | None = None) -> QuerySet[Alert]:
+def alerts(scope: Scope, job: Job | None = None) -> QuerySet[Alert]:
     """Newest first, with their deliveries."""
-    found = Alert.objects.filter(job_id=job.pk) if job else Alert.objects.all()
+    found = scope.sift(Alert.objects.filter(job_id=job.pk)) if job else scope.filter(Alert.objects.all())
     return found.order_by("-id").prefetch_related("deliveries")
 
 
-def undelivered() -> QuerySet[Delivery]:
+def alerts_of(incident: Incident) -> QuerySet[Alert]:
+    """Newest first, with their deliveries."""
+    return Alert.objects.filter(incident_id=incident.pk).order_by("-id").prefetch_related("deliveries")
+
+
+def undelivered(scope: Scope) -> QuerySet[Delivery]:
     """Oldest first."""
-    return Delivery.objects.filter(state__in=UNDELIVERED).order_by("id")
+    return scope.sift(Delivery.objects.filter(state__in=UNDELIVERED), job="alert__job").order_by("id")
+
+
+def platform_problems(scope: Scope) -> list[str]:
+    """The rules of the platform's open incidents that affect the scope. Their texts may name any job, and stay out."""
+    rules = set()
+    for incident in Incident.objects.filter(closed_at=None, job_id__isnull=True).only("subject", "rules"):
+        _rule, _, scheduler = incident.subject.partition(":")
+        declared = queries.jobs(scope, state="current").filter(origin=Origin.CODE, owner=scheduler)
+        if scope.is_everything or incident.rule in _OUTAGES or (scheduler and declared.exists()):
+            rules.add(incident.rule)
+    return sorted(rules)
+
+
+def active_mutes(scope: Scope, now: datetime) -> QuerySet[Mute]:
+    """With their jobs, and with the mute of everything. Pass each through `as_shown`."""
+    found = mutes.active(now).select_related("job")
+    if scope.is_everything:
+        return found
+    return found.filter(Q(pk=mutes.GLOBAL_KEY) | Q(pk__in=scope.sift(mutes.active(now)).values("pk")))
+
+
+def mute_of(scope: Scope, job: Job | None, now: datetime) -> Mute | None:
+    """As `mutes.mute_of`, for display."""
+    mute = mutes.mute_of(job, now)
+    return mute and as_shown(scope, mute)
+
+
+def as_shown(scope: Scope, mute: Mute) -> Mute:
+    """The reason for muting everything may name any job."""
+    if not (mute.job_id or scope.is_everything):
+        mute.reason = ""
+    return mute

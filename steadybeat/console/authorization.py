@@ -1,20 +1,50 @@
 """Decides whether a principal may call a page or an API route, before its view runs."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from django.utils.translation import gettext as _
 
 from steadybeat.access.principal import Principal
 from steadybeat.access.roles import Role
-from steadybeat.alerts.queries import incidents
+from steadybeat.alerts.models import Incident
 from steadybeat.console import lookups
 from steadybeat.ledger import queries
-from steadybeat.ledger.errors import NotAllowedError, NotFoundError
-from steadybeat.ledger.models import Job, Scope
+from steadybeat.ledger.errors import NotAllowedError
+from steadybeat.ledger.models import Job, Run, Scope
 
 
-def authorize(principal: Principal, needed: Role, arguments: Mapping[str, Any], *, is_scoped: bool) -> Role:
+@dataclass
+class Subject:
+    """What an address names. Each is looked up once, and raises NotFoundError if it is missing or out of scope."""
+
+    scope: Scope
+    arguments: Mapping[str, Any]
+
+    @cached_property
+    def run(self) -> Run | None:
+        return lookups.run_by_id(self.scope, run_id) if (run_id := self.arguments.get("run_id")) else None
+
+    @cached_property
+    def incident(self) -> Incident | None:
+        pk = self.arguments.get("incident_id")
+        return lookups.incident_by_id(self.scope, pk) if pk else None
+
+    @cached_property
+    def job(self) -> Job | None:
+        """Also that of the run or the incident."""
+        if (pk := self.arguments.get("pk")) is not None:
+            return lookups.job_by_id(self.scope, pk)
+        if (name := self.arguments.get("name")) is not None:
+            return queries.get_job(name, self.scope)
+        if self.incident and self.incident.job_id:
+            return Job.objects.filter(pk=self.incident.job_id).first()
+        return self.run.job if self.run else None
+
+
+def authorize(principal: Principal, needed: Role, subject: Subject, *, is_scoped: bool) -> Role:
     """Returns the principal's role for the request. Raises NotAllowedError, or NotFoundError for a hidden job.
 
     If the address names a job, a run or an incident, the role is needed for that job. Otherwise it is needed
@@ -23,9 +53,20 @@ def authorize(principal: Principal, needed: Role, arguments: Mapping[str, Any], 
     highest = require(principal.highest_role, needed)
     if not principal.grants:
         return highest
-    if job := _job_in(principal.scope, arguments):
-        return require(principal.role_on(job), needed, _("for this job"))
+    if subject.job:
+        return require(principal.role_on(subject.job), needed, _("for this job"))
     return highest if is_scoped else require(principal.role, needed, _("for the whole installation"))
+
+
+def may_operate(principal: Principal, job: Job | None) -> bool:
+    """That job or, with None, the whole installation."""
+    role = principal.role_on(job) if job else principal.role
+    return role is not None and role >= Role.OPERATOR
+
+
+def team_roles(principal: Principal) -> dict[str, Role]:
+    """By name."""
+    return dict(sorted({team: role for role, scope in principal.grants for team in scope.teams or ()}.items()))
 
 
 def require(held: Role | None, needed: Role, where: str = "") -> Role:
@@ -33,17 +74,3 @@ def require(held: Role | None, needed: Role, where: str = "") -> Role:
         roles = {"needed": f"{_(needed.word)} {where}".strip(), "held": _(held.word if held else "none")}
         raise NotAllowedError(_("this needs the role %(needed)s, and yours is %(held)s") % roles)
     return held
-
-
-def _job_in(scope: Scope, arguments: Mapping[str, Any]) -> Job | None:
-    if (pk := arguments.get("pk")) is not None:
-        return lookups.job_by_id(scope, pk)
-    if (name := arguments.get("name")) is not None:
-        return queries.get_job(name, scope)
-    if run_id := arguments.get("run_id"):
-        return lookups.run_by_id(scope, run_id).job
-    if incident_id := arguments.get("incident_id"):
-        if not (incident := scope.filter(incidents()).filter(pk=incident_id).first()):
-            raise NotFoundError(_("there is no such incident; it may have been pruned"))
-        return Job.objects.filter(pk=incident.job_id).first() if incident.job_id else None
-    return None

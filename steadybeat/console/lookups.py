@@ -8,11 +8,14 @@ from datetime import datetime
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
+from steadybeat.access.changes import visible_changes
+from steadybeat.access.principal import Principal
+from steadybeat.alerts.models import Incident
 from steadybeat.executors.outcome import Cause
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.models import EVERYTHING, Job, Run, Scope, Stage, Step
+from steadybeat.ledger.models import Change, Job, Run, Scope, Stage, Status, Step
 from steadybeat.schedules import Preview
 
 STRIP_LENGTH = 20
@@ -34,6 +37,21 @@ def run_by_id(scope: Scope, run_id: uuid.UUID) -> Run:
     return run
 
 
+def incident_by_id(scope: Scope, incident_id: uuid.UUID) -> Incident:
+    if incident := scope.sift(Incident.objects.filter(pk=incident_id)).first():
+        return incident
+    raise NotFoundError(_("there is no such incident; it may have been pruned"))
+
+
+def changes(principal: Principal, *, team: str = "", tag: str = "") -> QuerySet[Change]:
+    """The records that it may see, of the jobs that the filter selects."""
+    found = visible_changes(principal)
+    wanted = principal.scope.narrowed(team=team, tag=tag)
+    if team.strip():  # By the record's team, which outlives a deleted job.
+        found = found.filter(team__in=wanted.teams or ())
+    return wanted.filter(found) if tag.strip() else found
+
+
 def next_slots(job: Job) -> list[datetime]:
     """In the job's zone."""
     if not (first := job.next_run_at):
@@ -44,12 +62,18 @@ def next_slots(job: Job) -> list[datetime]:
         return []
 
 
-def brief_runs() -> QuerySet[Run]:
-    return Run.objects.defer(*LARGE_COLUMNS)
+def running(scope: Scope) -> QuerySet[Run]:
+    """Oldest first, and without steps."""
+    return scope.sift(Run.objects.filter(queries.NOT_A_STEP, status=Status.RUNNING)).order_by("started_at")
 
 
-def waiting_approvals() -> QuerySet[Run]:
-    return brief_runs().filter(stage=Stage.WAITING, cause=Cause.WAITING_FOR_APPROVAL)
+def next_up(scope: Scope) -> QuerySet[Job]:
+    return queries.jobs(scope).filter(next_run_at__isnull=False).order_by("next_run_at")
+
+
+def waiting_approvals(scope: Scope) -> QuerySet[Run]:
+    waiting = Run.objects.filter(stage=Stage.WAITING, cause=Cause.WAITING_FOR_APPROVAL)
+    return scope.sift(waiting, with_steps=True).defer(*LARGE_COLUMNS)
 
 
 def with_steps(runs: Sequence[Run]) -> list[Step]:
@@ -61,12 +85,12 @@ def with_steps(runs: Sequence[Run]) -> list[Step]:
     return [step for step, _run in shown]
 
 
-def with_jobs(runs: Sequence[Run]) -> list[Run]:
+def with_jobs(scope: Scope, runs: Sequence[Run]) -> list[Run]:
     """Attaches each run's job, and drops the runs of deleted jobs.
 
     This is a second query, because a join would keep the planner from stopping at the end of the page.
     """
-    jobs = queries.jobs(EVERYTHING).only("name", "timezone").in_bulk({run.job_id for run in runs})
+    jobs = queries.jobs(scope).only("name", "timezone").in_bulk({run.job_id for run in runs})
     shown = [run for run in runs if run.job_id in jobs]
     for run in shown:
         run.job = jobs[run.job_id]

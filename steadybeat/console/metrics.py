@@ -72,7 +72,7 @@ def _runs() -> Iterator[Metric]:
 
 
 def _platform(now: datetime) -> Iterator[Metric]:
-    vitals = Vitals.at(now)
+    vitals = Vitals.at(EVERYTHING, now)
     live = GaugeMetricFamily("steadybeat_live_nodes", "Beats and workers that are alive.", labels=["role"])
     live.add_metric([NodeKind.BEAT], len(vitals.beats))
     live.add_metric([NodeKind.WORKER], len(vitals.workers))
@@ -94,10 +94,12 @@ def _platform(now: datetime) -> Iterator[Metric]:
         f"Runs that have not ended. Waiting and delayed ones are counted up to {workload.COUNT_LIMIT}.",
         labels=["state"],
     )
-    for state, count in workload.total(now)._asdict().items():
+    for state, count in workload.total(EVERYTHING, now)._asdict().items():
         unfinished.add_metric([state], count)
     yield unfinished
-    yield GaugeMetricFamily("steadybeat_open_incidents", "Incidents that are open.", incidents(only_open=True).count())
+    yield GaugeMetricFamily(
+        "steadybeat_open_incidents", "Incidents that are open.", incidents(EVERYTHING, only_open=True).count()
+    )
 
 
 def _jobs() -> Iterator[Metric]:

@@ -4,17 +4,20 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Node, NodeKind
+from steadybeat.ledger.models import Node, NodeKind, Scope
 
 
 @dataclass(frozen=True)
 class Vitals:
     beats: list[Node]
     workers: list[Node]
+    shows_depths: bool
+    """A queue's depth counts the messages of all teams."""
 
     @classmethod
-    def at(cls, now: datetime) -> "Vitals":
-        return cls(*(list(nodes.live(role, now).order_by("name")) for role in (NodeKind.BEAT, NodeKind.WORKER)))
+    def at(cls, scope: Scope, now: datetime) -> "Vitals":
+        beats, workers = (list(nodes.live(role, now).order_by("name")) for role in (NodeKind.BEAT, NodeKind.WORKER))
+        return cls(beats, workers, scope.is_everything)
 
     @property
     def last_tick(self) -> datetime | None:
@@ -37,6 +40,8 @@ class Vitals:
 
     @property
     def queue_depths(self) -> dict[str, int]:
+        if not self.shows_depths:
+            return {}
         connected = sorted((beat for beat in self.beats if not beat.broker_down_since), key=lambda beat: beat.seen_at)
         return {queue: depth or 0 for beat in connected for queue, depth in beat.queue_depths.items()}
 

@@ -10,11 +10,12 @@ from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import lines
-from steadybeat.ledger.models import Job, Run, Stage, Status
+from steadybeat.ledger.models import Job, Run, Scope, Stage, Status, Trigger
 
 COUNT_LIMIT = 10_000
 """Counts of waiting and delayed runs stop here, so this number means "or more"."""
 _COUNTS_AT_ONCE = 150
+_SIFTED = 5000
 
 
 class Workload(NamedTuple):
@@ -60,16 +61,41 @@ def workload_of(job: Job, now: datetime) -> Workload:
     return workloads([job], now)[job.pk]
 
 
-def total(now: datetime) -> Workload:
-    """Of all jobs. A workflow counts as one running run, whatever its steps do."""
+def total(scope: Scope, now: datetime) -> Workload:
+    """Of the scope's jobs. A workflow counts as one running run, whatever its steps do."""
     counts = Counter[str]()
-    for status, count in queries.admitted().filter(queries.NOT_A_STEP).values_list("status").annotate(count=Count("*")):
+    admitted = scope.sift(queries.admitted().filter(queries.NOT_A_STEP))
+    for status, count in admitted.values_list("status").annotate(count=Count("*")):
         counts["running" if status == Status.RUNNING else "waiting"] += count
-    pending, delayed = (Run.objects.filter(stage=stage).order_by("due_at") for stage in (Stage.PENDING, Stage.DELAYED))
-    backlogs = [("waiting", pending), *_due_and_not(delayed, now)]
+    backlogs = [*(("waiting", runs) for runs in _pending(scope)), *_delayed(scope, now)]
     for (kind, _), count in zip(backlogs, _count([runs for _, runs in backlogs]), strict=True):
         counts[kind] += count
     return _workload(counts)
+
+
+def _pending(scope: Scope) -> list[QuerySet[Run]]:
+    pending = Run.objects.filter(stage=Stage.PENDING).order_by("due_at")
+    if _can_be_sifted(scope, pending):
+        return [scope.sift(pending)]
+    groups = lines.groups()
+    visible = scope.jobs().only("pk").in_bulk({lines.job_id_of(group) for group in groups})
+    return [in_lines(group) for group in groups if lines.job_id_of(group) in visible]
+
+
+def _delayed(scope: Scope, now: datetime) -> list[tuple[str, QuerySet[Run]]]:
+    delayed = Run.objects.filter(stage=Stage.DELAYED).order_by("due_at")
+    if _can_be_sifted(scope, delayed):
+        return _due_and_not(scope.sift(delayed), now)
+    if not (job_ids := list(with_delayed_runs(scope.jobs()).values_list("pk", flat=True))):
+        return []
+    # As in `queries.enqueued`: only the index of each job's enqueued runs has this order.
+    own = delayed.filter(job_id__in=[*job_ids, 0], trigger=Trigger.ENQUEUED).order_by("job_id", "stage", "due_at")
+    return _due_and_not(own, now)
+
+
+def _can_be_sifted(scope: Scope, backlog: QuerySet[Run]) -> bool:
+    """Otherwise the count might have to read past a million runs of other jobs."""
+    return scope.is_everything or not backlog.values("due_at")[_SIFTED : _SIFTED + 1]
 
 
 def in_lines(group: int) -> QuerySet[Run]:

@@ -15,7 +15,7 @@ from steadybeat.alerts.rules.database_down import DatabaseWatch
 from steadybeat.cli import main
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.models import Change, Node, NodeKind, Status
+from steadybeat.ledger.models import EVERYTHING, Change, Node, NodeKind, Status
 from tests.support import engine
 from tests.support.alerting import Sender, fail, succeed
 from tests.support.receivers import HttpReceiver
@@ -56,7 +56,7 @@ def test_without_a_channel_incidents_are_recorded_and_logged(clock, caplog):
     break_jobs(["job"])
     Sender(clock).work()
     assert caplog.record_tuples[-1] == ("steadybeat.alerts", logging.WARNING, "Alert: [failed] job: boom")
-    assert (queries.incidents().count(), queries.alerts().get().state) == (1, "no channel")
+    assert (queries.incidents(EVERYTHING).count(), queries.alerts(EVERYTHING).get().state) == (1, "no channel")
 
 
 @pytest.mark.every_database
@@ -66,13 +66,13 @@ def test_a_channel_that_is_down_is_tried_with_backoff_and_then_gets_all_in_order
     succeed()
     sender = Sender(clock)
     sender.work(90, step=3)
-    waiting = queries.undelivered().first()
+    waiting = queries.undelivered(EVERYTHING).first()
     assert 5 < waiting.attempts <= len(hook.refused) < 15
     assert "503" in waiting.last_error
     hook.status = 200
     sender.work(90, step=10)
     assert hook.titles == ["[failed] job", "[recovered] job"]
-    assert not queries.undelivered().exists()
+    assert not queries.undelivered(EVERYTHING).exists()
 
 
 @pytest.mark.every_database
@@ -94,7 +94,7 @@ def test_a_hanging_channel_delays_no_other_and_is_sent_to_again_only_when_its_se
 
     engine.stay_alive(clock, 21, survivor)
     hook.is_answering.set()
-    wait_for(lambda: second.dispatch() or not queries.undelivered().exists())
+    wait_for(lambda: second.dispatch() or not queries.undelivered(EVERYTHING).exists())
     assert (hook.titles, other.titles) == (["[failed] job"] * 2, ["[failed] job"])
 
 
@@ -107,7 +107,7 @@ def test_an_error_that_the_service_refuses_to_carry_does_not_block_its_channel(c
     Sender(clock).work(120, step=10)
     assert hook.titles == [title]
     assert "refused this message with its details.\n" in hook.payloads[0]["message"]
-    assert not queries.undelivered().exists()
+    assert not queries.undelivered(EVERYTHING).exists()
 
 
 def test_a_job_chooses_its_channels_and_a_removed_one_silences_nothing(clock, hook, other, options):
@@ -155,7 +155,7 @@ def test_a_mute_holds_alerts_back_and_then_sends_only_what_is_still_broken(clock
     break_jobs(["muted", "healed", "broken"])
     succeed("healed")
     sender.work(120, step=30)
-    assert (hook.titles, queries.incidents().count()) == ([], 3)
+    assert (hook.titles, queries.incidents(EVERYTHING).count()) == ([], 3)
     clock.set("01:00")
     sender.work()
     assert hook.titles == ["[failed] broken"]
@@ -185,7 +185,7 @@ def test_a_page_is_resolved_on_recovery_and_on_deletion(clock, pager):
     sender.work(80, step=10)
     operations.delete("b", actor="test")
     sender.work()
-    a, b = (f"steadybeat-{incident.id}" for incident in queries.incidents().reverse())
+    a, b = (f"steadybeat-{incident.id}" for incident in queries.incidents(EVERYTHING).reverse())
     assert pager() == [("trigger", a), ("trigger", b), ("trigger", a), ("resolve", a), ("resolve", b)]
 
 
@@ -199,7 +199,7 @@ def test_a_digests_page_is_resolved_when_its_last_job_recovers(clock, pager):
             succeed(name)
         sender.work(100, step=10)
     assert pager()[1:] == [("resolve", pager()[0][1])]
-    assert not queries.undelivered().exists()
+    assert not queries.undelivered(EVERYTHING).exists()
 
 
 def test_a_database_outage_is_sent_directly_once_and_the_outbox_retries_a_failed_send(clock, hook, other, options):
@@ -220,11 +220,11 @@ def test_a_database_outage_is_sent_directly_once_and_the_outbox_retries_a_failed
     step(59, is_up=False)
     step(1, is_up=True)
     step(1, is_up=True)
-    assert not queries.incidents().exists()
+    assert not queries.incidents(EVERYTHING).exists()
     step(60, is_up=False)
     step(60, is_up=False)
     wait_for(lambda: hook.titles and other.refused)
-    wait_for(lambda: step(1, is_up=True) or queries.incidents().exists())
+    wait_for(lambda: step(1, is_up=True) or queries.incidents(EVERYTHING).exists())
     other.status = 200
     Sender(clock).work()
     assert hook.titles == other.titles == ["[database-down] database", "[recovered] database"]

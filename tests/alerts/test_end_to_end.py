@@ -13,7 +13,7 @@ from steadybeat.alerts.models import Alert, Delivery
 from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.ledger import operations
 from steadybeat.ledger.jobs import saving
-from steadybeat.ledger.models import Origin
+from steadybeat.ledger.models import EVERYTHING, Origin
 from tests.projects import alert_bodies
 from tests.support import engine
 from tests.support.own_servers import OwnRedis
@@ -94,7 +94,7 @@ def test_one_alert_at_the_first_failure_and_one_at_the_eleventh_whatever_is_down
             operations.pause(name, actor="test")
 
         expected = Counter(["[failed] twenty-five", "[failing] twenty-five", "[failed] ten"])
-        wait_until_delivered(queries.undelivered().exclude(channel="flaky"))
+        wait_until_delivered(queries.undelivered(EVERYTHING).exclude(channel="flaky"))
         assert Counter(hook.titles) == Counter(mail.titles) == expected
         bodies = {payload["title"]: payload["message"] for payload in hook.payloads}
         assert "RuntimeError: failure 1\nFailures in a row: 1\n" in bodies["[failed] twenty-five"]
@@ -119,10 +119,13 @@ def test_one_alert_at_the_first_failure_and_one_at_the_eleventh_whatever_is_down
         wait_for(lambda: cluster.witnessed(job="killed"))
         cluster.kill(worker)
         [lost] = wait_for(lambda: events_of(sentry, "killed"), interval=0.5)
-        assert (lost["tags"]["status"], queries.alerts(engine.job("killed")).get().rule) == ("lost", "failed")
+        assert (lost["tags"]["status"], queries.alerts(EVERYTHING, engine.job("killed")).get().rule) == (
+            "lost",
+            "failed",
+        )
         wait_for(lambda: time.monotonic() > back_at)
         flaky.status = 200
-        wait_until_delivered(queries.undelivered())
+        wait_until_delivered(queries.undelivered(EVERYTHING))
 
     received = "\n".join(f"{payload['title']}\n{payload['message']}" for payload in flaky.payloads)
     titles = [*expected, "[failed] leaky", "[failed] slow", "[failed] killed"]
@@ -148,7 +151,7 @@ def test_500_failures_are_a_few_messages_and_a_hosts_sentry_client_leaks_nothing
 
     specs = [parse_job(definition | {"name": f"job{number}"}) for number in range(500)]
     saving.save_jobs(specs, origin=Origin.CONSOLE, actor="test")
-    wait_for(lambda: queries.incidents().count() == 502, timeout=120, interval=0.25)
+    wait_for(lambda: queries.incidents(EVERYTHING).count() == 502, timeout=120, interval=0.25)
     wait_for(lambda: Delivery.objects.filter(state="sent").count() == 502, timeout=120, interval=0.25)
     assert hook.titles[2].startswith("[digest]")
     assert len(hook.titles[2:]) <= 5

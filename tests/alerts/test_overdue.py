@@ -8,7 +8,7 @@ from steadybeat.alerts.rules import overdue
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Node, NodeKind, Status
+from steadybeat.ledger.models import EVERYTHING, Node, NodeKind, Status
 from steadybeat.ledger.slots import backfills
 from steadybeat.tasks import alerting
 from tests.support import engine, periodic
@@ -224,11 +224,11 @@ def test_nothing_is_overdue_until_a_lease_after_a_database_outage(clock, options
     duties = alerting.AlertDuties(beat)
     clock.set("01:10")
     duties.check_conditions()  # It may reach the database before the first tick does.
-    assert not queries.incidents().exists()
+    assert not queries.incidents(EVERYTHING).exists()
     engine.tick()
     engine.stay_alive(clock, 301, beat)
     duties.check_conditions()
-    assert queries.incidents().get().rule == "overdue"
+    assert queries.incidents(EVERYTHING).get().rule == "overdue"
 
 
 @pytest.mark.every_database
@@ -270,4 +270,4 @@ def test_a_named_condition_notifies_only_when_it_changes(clock):
     for active in (False, True, True, False, False, True):
         platform.set_condition("scheduler shop", active=active, rule="vanished", summary="It is gone.")
     assert raised("scheduler shop") == ["vanished", "recovered", "vanished"]
-    assert queries.incidents(only_open=True).get().summary == "It is gone."
+    assert queries.incidents(EVERYTHING, only_open=True).get().summary == "It is gone."

@@ -12,7 +12,7 @@ from steadybeat.config import ConfigError
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import Change, Job, Origin, Status
+from steadybeat.ledger.models import EVERYTHING, Change, Job, Origin, Status
 from steadybeat.ledger.runs import next_slot
 from steadybeat.ledger.transaction import transaction
 from tests.support import engine
@@ -34,7 +34,7 @@ def test_a_broken_job_alerts_at_its_first_and_eleventh_failure_and_on_recovery(c
     assert raised() == raised() == ["failed", "failing", "recovered"]
 
     assert [alert.count for alert in Alert.objects.order_by("id")] == [1, 11, 0]
-    incident = shapes.Incident.data(queries.incidents(engine.job()).get())
+    incident = shapes.Incident.data(queries.incidents(EVERYTHING, engine.job()).get())
     assert incident.items() >= {"rules": ["failed", "failing"], "failures": 13, "resolution": "recovered"}.items()
 
 
@@ -212,9 +212,9 @@ def test_incidents_close_with_their_job_or_by_hand_and_are_pruned_later(clock):
     with transaction() as txn:
         definition.retire(txn, txn.lock_job_named("retired"), actor="test")
     engine.define("silenced", alerts={"enabled": False})
-    followup.resolve(queries.incidents(engine.job("resolved")).get().id, actor="ops")
+    followup.resolve(queries.incidents(EVERYTHING, engine.job("resolved")).get().id, actor="ops")
 
-    assert dict(queries.incidents().values_list("subject", "resolution")) == {
+    assert dict(queries.incidents(EVERYTHING).values_list("subject", "resolution")) == {
         "deleted": "the job was deleted",
         "retired": "the job was retired",
         "silenced": "its alerts were switched off",

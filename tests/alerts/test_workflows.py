@@ -10,6 +10,7 @@ from steadybeat.executors.outcome import SUCCESS, Outcome, Status
 from steadybeat.executors.runtime.polling import judged
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
+from steadybeat.ledger.models import EVERYTHING
 from steadybeat.ledger.on_demand import reruns
 from steadybeat.ledger.runs import finishing, parts
 from steadybeat.ledger.upkeep import reaping
@@ -76,7 +77,9 @@ def test_a_failure_is_one_incident_with_the_step_and_its_items_until_again_succe
     execute(steps(again)["publish"])
     clock.advance(minutes=1)
     assert raised() == ["failed", "recovered"]
-    assert [(each.subject, each.failures, each.is_open) for each in queries.incidents()] == [("job", 1, False)]
+    assert [(each.subject, each.failures, each.is_open) for each in queries.incidents(EVERYTHING)] == [
+        ("job", 1, False)
+    ]
 
 
 @pytest.mark.every_database
@@ -178,7 +181,7 @@ def test_an_approval_is_announced_once_with_its_link_and_command(clock, hook, op
     run = start({"signoff": SIGNOFF})
     Sender(clock).work()
     clock.advance(hours=30)
-    assert (raised(), list(queries.incidents())) == (["approval"], [])
+    assert (raised(), list(queries.incidents(EVERYTHING))) == (["approval"], [])
     [payload] = hook.payloads
     assert (payload["title"], payload["type"]) == ("[approval] job", "info")
     assert f"steadybeat approve {run.id} signoff\n" in payload["message"]

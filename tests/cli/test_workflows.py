@@ -11,7 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from steadybeat.cli import follow
 from steadybeat.executors.outcome import Status
 from steadybeat.ledger import run_lists, shapes, workload
-from steadybeat.ledger.models import Change
+from steadybeat.ledger.models import EVERYTHING, Change
 from steadybeat.ledger.runs import logs
 from steadybeat.ledger.upkeep import reaping, rollups
 from tests.support import engine
@@ -117,12 +117,12 @@ def test_a_step_goes_by_its_label(run):
 @pytest.mark.every_database
 def test_counts_and_lists_of_all_runs_have_the_workflow_and_not_its_steps(run, clock):
     reach_the_nap(run)
-    assert workload.total(clock.now) == workload.workload_of(engine.job(), clock.now) == (1, 0, 0)
-    assert run_lists.first_of_each_job(Status.FAILED, 5) == {}
+    assert workload.total(EVERYTHING, clock.now) == workload.workload_of(engine.job(), clock.now) == (1, 0, 0)
+    assert run_lists.first_of_each_job(EVERYTHING, Status.FAILED, 5) == {}
     clock.advance(hours=1)
     reaping.reap()
     execute(steps(run)["publish"])
-    assert rollups.totals().outcomes == rollups.outcomes_by_hour(clock.now, 1)[0][1] == {"succeeded": 1}
+    assert rollups.totals().outcomes == rollups.outcomes_by_hour(EVERYTHING, clock.now, 1)[0][1] == {"succeeded": 1}
     with as_a_host():
         page = Api("viewer").get("/runs", status="succeeded", limit=1)
     assert ([each["id"] for each in page["items"]], page["next_cursor"]) == ([str(run.id)], None)

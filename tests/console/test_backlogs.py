@@ -10,7 +10,7 @@ from steadybeat import enqueue, enqueue_many
 from steadybeat.alerts.rules import overdue
 from steadybeat.console.ui import charts
 from steadybeat.ledger import nodes, queries, run_lists, sql, workload
-from steadybeat.ledger.models import Job, Run, Stage, Status
+from steadybeat.ledger.models import EVERYTHING, Job, Run, Stage, Status
 from steadybeat.ledger.paging import read_page
 from steadybeat.ledger.upkeep import pruning, reaping, rollups
 from tests.support import engine
@@ -83,7 +83,7 @@ def test_a_status_is_paged_in_order_behind_a_backlog(clock, small_limits, monkey
         drain()
         enqueue_many(name, [{}] * 2, delay="1h")
     expected = list(Run.objects.filter(status=Status.SUCCEEDED).order_by("-id"))
-    rows = run_lists.listed(None, Status.SUCCEEDED)
+    rows = run_lists.listed(EVERYTHING, None, Status.SUCCEEDED)
     assert read_page(rows, "-id", 2) == (expected[:2], True)
     for at, run in enumerate(expected):
         assert read_page(rows, "-id", 2, start=run.id)[0] == expected[at + 1 : at + 3]

@@ -9,7 +9,7 @@ from django.test import Client, override_settings
 from prometheus_client.parser import text_string_to_metric_families
 
 from steadybeat.ledger import nodes, operations
-from steadybeat.ledger.models import Node, Run, Status
+from steadybeat.ledger.models import EVERYTHING, Node, Run, Status
 from steadybeat.ledger.models.rollup import Rollup
 from steadybeat.ledger.upkeep import pruning, rollups
 from tests.support import engine
@@ -115,7 +115,7 @@ def test_counts_stay_exact_when_pruning_is_ahead_after_an_outage(scrape, clock, 
     for _ in range(8):
         pruning.prune()
         assert counters(scrape()) == before
-        assert rollups.outcomes_by_hour(at("01:30"), 2) == hours
+        assert rollups.outcomes_by_hour(EVERYTHING, at("01:30"), 2) == hours
         clock.advance(minutes=5)
     assert (before["runs_total:succeeded"], Run.objects.count()) == (16, 10)
 

@@ -148,7 +148,7 @@ def test_form_that_is_sent_twice_acts_once(client):
 @pytest.mark.every_database
 def test_two_skips_that_race_skip_one_slot(client, monkeypatch):
     job = engine.define("job", "@daily")
-    monkeypatch.setattr(lookups, "job_by_id", lambda _: job)  # Both read the job before either skips.
+    monkeypatch.setattr(lookups, "job_by_id", lambda *_: job)  # Both read the job before either skips.
     for _ in range(2):
         client.post(f"/jobs/{job.pk}/skip/", {"slot": job.next_run_at.isoformat()})
     assert engine.statuses() == ["skipped"]

@@ -33,8 +33,8 @@ def command(
 
     job = get_job(name) if name else None
     scope = job_filter.scope(team, tags)
-    incidents = scope.filter(queries.incidents(job, only_open=True))
-    alerts = scope.filter(queries.alerts(job))[:limit]
+    incidents = queries.incidents(scope, job, only_open=True)
+    alerts = queries.alerts(scope, job)[:limit]
     muted = mutes.active(database.now()).select_related("job").order_by("until")
     relevant = [mute for mute in muted if not mute.job or (job in (None, mute.job) and scope.includes(mute.job))]
     if as_json:
@@ -49,10 +49,7 @@ def command(
     _print_incidents(list(incidents[:limit]), incidents.count())
     _print_mutes(relevant)
     _print_alerts(alerts)
-    undelivered = queries.undelivered()
-    if not scope.is_everything:
-        undelivered = undelivered.filter(alert__job_id__in=scope.jobs().values("pk"))
-    if waiting := undelivered.count():
+    if waiting := queries.undelivered(scope).count():
         say(f"\nNot delivered yet: {waiting:,}")
 
 
@@ -84,8 +81,9 @@ def resolve(subject: str) -> None:
     project.open_ledger()
     from steadybeat.alerts import queries
     from steadybeat.alerts.rules import followup
+    from steadybeat.ledger.models import EVERYTHING
 
-    found = queries.incidents(only_open=True).filter(subject=subject)
+    found = queries.incidents(EVERYTHING, only_open=True).filter(subject=subject)
     # Compared again in Python, since MySQL's comparison ignores case.
     if not (incident := next((incident for incident in found if incident.subject == subject), None)):
         raise Failure(f'"{subject}" has no open incident')

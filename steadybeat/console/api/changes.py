@@ -5,12 +5,12 @@ from typing import Any
 from ninja import Query
 from pydantic import BaseModel, Field
 
-from steadybeat.access.changes import visible_changes
 from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
+from steadybeat.console import lookups
 from steadybeat.console.api import outputs
 from steadybeat.console.api.inputs import Text
-from steadybeat.console.api.paging import Paging
+from steadybeat.console.api.paging import OfJobs
 from steadybeat.console.api.routing import Routes
 from steadybeat.ledger import shapes
 
@@ -26,14 +26,14 @@ class Change(BaseModel):
     detail: dict[str, Any]
 
 
-class ChangeFilter(Paging):
+class ChangeFilter(OfJobs):
     job: Text = Field("", description="Also one that was deleted.")
 
 
-@routes.route("GET", "/changes", Role.VIEWER, outputs.Page[Change])
+@routes.route("GET", "/changes", Role.VIEWER, outputs.Page[Change], scoped=True)
 def list_changes(request: AuthenticatedRequest, query: Query[ChangeFilter]) -> Any:
     """Who did what, newest first. Only admins see the changes to users and tokens."""
-    changes = visible_changes(request.principal)
+    changes = lookups.changes(request.principal, team=query.team, tag=query.tag)
     if query.job:
         changes = changes.filter(job_name=query.job)
     return query.page(changes, "-id", lambda change: vars(change) | {"job": change.job_name or None})

@@ -1,4 +1,4 @@
-"""The `limit` and `cursor` parameters of lists. A cursor is the key of a page's last row, in base64."""
+"""The parameters that lists share. A cursor is the key of a page's last row, in base64."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from bisect import bisect_right
@@ -11,7 +11,10 @@ from ninja import Schema
 from ninja.errors import HttpError
 from pydantic import Field
 
+from steadybeat.console.api.inputs import Text
 from steadybeat.executors.text import storable_text
+from steadybeat.ledger import queries
+from steadybeat.ledger.models import Job, Scope
 from steadybeat.ledger.paging import Unindexed, key_of, read_page
 
 M = TypeVar("M", bound=Model)
@@ -42,6 +45,18 @@ class Paging(Schema):
             return field.clean(storable_text(urlsafe_b64decode(self.cursor + "==").decode()), None)
         except (ValueError, ValidationError):
             raise HttpError(400, "the cursor is not one that this list gave out") from None
+
+
+class OfJobs(Paging):
+    """Narrows a list to some jobs."""
+
+    job: Text = ""
+    team: Text = Field("", description="Only of this team's jobs.")
+    tag: Text = Field("", description="Only of the jobs that have this tag.")
+
+    def within(self, visible: Scope) -> tuple[Scope, Job | None]:
+        """What the list is of. Raises NotFoundError if `job` is not visible."""
+        return visible.narrowed(team=self.team, tag=self.tag), queries.get_job(self.job, visible) if self.job else None
 
 
 def _encode_cursor(key: Any) -> str:

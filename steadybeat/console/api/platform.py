@@ -7,15 +7,17 @@ from uuid import UUID
 from ninja import Query
 from pydantic import BaseModel, Field
 
-from steadybeat.access.principal import AuthenticatedRequest
+from steadybeat.access.principal import AuthenticatedRequest, Principal
 from steadybeat.access.roles import Role
-from steadybeat.alerts.queries import incidents
+from steadybeat.alerts.queries import incidents, platform_problems
 from steadybeat.alerts.shapes import Incident
+from steadybeat.console import lookups, queues
 from steadybeat.console.api import outputs
 from steadybeat.console.api.inputs import Instant, Text
 from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.api.runs import runs_data
+from steadybeat.console.authorization import team_roles
 from steadybeat.console.editing.preview import preview_draft
 from steadybeat.console.executors import available_executors, load_executors
 from steadybeat.console.vitals import Vitals
@@ -24,9 +26,8 @@ from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.schema import Shape, schema_of
 from steadybeat.executors.settings_models import settings_model
-from steadybeat.ledger import models, nodes, queries, shapes, workload
+from steadybeat.ledger import models, nodes, shapes, workload
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import EVERYTHING
 from steadybeat.ledger.upkeep import rollups
 from steadybeat.schedules import ScheduleError
 from steadybeat.tasks.bridge.states import States
@@ -46,7 +47,8 @@ class Platform(BaseModel):
     workers: int
     last_tick_at: shapes.Time | None
     broker_up: bool | None = Field(description="Null while no beat is alive to look.")
-    queue_depths: dict[str, int]
+    queue_depths: dict[str, int] = Field(description="Empty without a global role.")
+    problems: list[str] = Field(description="The rules of the open incidents of the platform, such as `no-beat`.")
 
 
 class Overview(BaseModel):
@@ -54,7 +56,7 @@ class Overview(BaseModel):
     platform: Platform
     open_incident_count: int
     open_incidents: list[Incident]
-    hours: list[Hour]
+    hours: list[Hour] | None = Field(description="Null for a token that is held to named jobs.")
     running_count: int
     waiting_count: int = Field(description=shapes.Job.model_fields["waiting"].description)
     delayed_count: int = Field(description=shapes.Job.model_fields["delayed"].description)
@@ -102,49 +104,47 @@ class Preview(BaseModel):
 
 class Identity(BaseModel):
     actor: str
-    role: str
+    role: str | None = Field(description="The role that you hold everywhere.")
+    teams: dict[str, str] = Field(description="Your role in each team.")
+    jobs: dict[str, str] = Field(description="Your role for each named job. With `teams` too, a job must be in both.")
 
 
-@routes.route("GET", "/overview", Role.VIEWER, Overview)
+@routes.route("GET", "/overview", Role.VIEWER, Overview, scoped=True)
 def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1, le=rollups.HOURS_KEPT)] = 24) -> Any:
     """Its lists hold 20 entries at most."""
     now = database.now()
-    load = workload.total(now)
-    open_incidents = incidents(only_open=True)
-    running = models.Run.objects.filter(queries.NOT_A_STEP, status=models.Status.RUNNING)
-    next_up = (
-        queries.jobs(EVERYTHING)
-        .filter(next_run_at__isnull=False)
-        .defer("settings", "policy_json")
-        .order_by("next_run_at")
-    )
+    scope = request.principal.scope
+    load = workload.total(scope, now)
+    open_incidents = incidents(scope, only_open=True)
+    next_up = lookups.next_up(scope).defer("settings", "policy_json")
+    outcomes = rollups.outcomes_by_hour(scope, now, hours) if rollups.is_counted(scope) else None
     return {
         "now": now,
-        "platform": _platform(Vitals.at(now)),
+        "platform": _platform(Vitals.at(scope, now), platform_problems(scope)),
         "open_incident_count": open_incidents.count(),
         "open_incidents": [Incident.data(incident) for incident in open_incidents[:SHOWN]],
-        "hours": [{"start": start, "outcomes": counts} for start, counts in rollups.outcomes_by_hour(now, hours)],
+        "hours": outcomes and [{"start": start, "outcomes": counts} for start, counts in outcomes],
         "running_count": load.running,
         "waiting_count": load.waiting,
         "delayed_count": load.delayed,
-        "running": runs_data(list(running.order_by("started_at")[:SHOWN])),
+        "running": runs_data(scope, list(lookups.running(scope)[:SHOWN])),
         "next_up": States().listing(list(next_up[:SHOWN]), now),
     }
 
 
-@routes.route("GET", "/workers", Role.VIEWER, outputs.Page[Node])
+@routes.route("GET", "/workers", Role.VIEWER, outputs.Page[Node], scoped=True)
 def list_workers(request: AuthenticatedRequest, query: Query[Paging]) -> Any:
     """Those that have gone stay listed for up to a day."""
-    return _nodes(models.NodeKind.WORKER, query)
+    return _nodes(request.principal, models.NodeKind.WORKER, query)
 
 
-@routes.route("GET", "/beats", Role.VIEWER, outputs.Page[Node])
+@routes.route("GET", "/beats", Role.VIEWER, outputs.Page[Node], scoped=True)
 def list_beats(request: AuthenticatedRequest, query: Query[Paging]) -> Any:
     """Those that have gone stay listed for up to a day."""
-    return _nodes(models.NodeKind.BEAT, query)
+    return _nodes(request.principal, models.NodeKind.BEAT, query)
 
 
-@routes.route("GET", "/executors", Role.VIEWER, list[Executor])
+@routes.route("GET", "/executors", Role.VIEWER, list[Executor], scoped=True)
 def list_executors(request: AuthenticatedRequest) -> Any:
     """What a job can run: executors, then plain Celery tasks."""
     load_executors()
@@ -160,7 +160,7 @@ def list_executors(request: AuthenticatedRequest) -> Any:
     ]
 
 
-@routes.route("POST", "/preview", Role.VIEWER, Preview)
+@routes.route("POST", "/preview", Role.VIEWER, Preview, scoped=True)
 def preview_schedule(request: AuthenticatedRequest, body: PreviewRequest) -> Any:
     """The schedule in words and its next slots. It changes nothing."""
     after = body.after or database.now()
@@ -173,28 +173,44 @@ def preview_schedule(request: AuthenticatedRequest, body: PreviewRequest) -> Any
     return Preview(schedule=preview.schedule, timezone=preview.zone.key, in_words=preview.in_words, slots=preview.slots)
 
 
-@routes.route("GET", "/me", Role.VIEWER, Identity)
+@routes.route("GET", "/me", Role.VIEWER, Identity, scoped=True)
 def get_caller(request: AuthenticatedRequest) -> Any:
-    """Your role, and your name in the audit trail."""
+    """Your roles, and your name in the audit trail."""
     principal = request.principal
-    assert principal.role  # The route requires one.
-    return Identity(actor=principal.actor, role=principal.role.word)
+    return Identity(
+        actor=principal.actor,
+        role=principal.role.word if principal.role else None,
+        teams={team: role.word for team, role in team_roles(principal).items()},
+        jobs={name: role.word for role, scope in principal.grants for name in sorted(scope.names or ())},
+    )
 
 
-def _platform(vitals: Vitals) -> Platform:
+def _platform(vitals: Vitals, problems: list[str]) -> Platform:
     return Platform(
         beats=len(vitals.beats),
         workers=len(vitals.workers),
         last_tick_at=vitals.last_tick,
         broker_up=vitals.broker_up,
         queue_depths=vitals.queue_depths,
+        problems=problems,
     )
 
 
-def _nodes(role: models.NodeKind, query: Paging) -> dict[str, Any]:
+def _nodes(principal: Principal, role: models.NodeKind, query: Paging) -> dict[str, Any]:
     since = database.now() - nodes.lease()
-    found = models.Node.objects.filter(role=role)
-    return query.page(found, "id", lambda node: vars(node) | {"alive": not node.stopped_at and node.seen_at > since})
+    scope = principal.scope
+    is_known = queues.known_to(scope)
+    load_executors()
+    offered = {entry.key for entry in available_executors(principal)}
+
+    def data_of(node: models.Node) -> dict[str, Any]:
+        return vars(node) | {
+            "alive": not node.stopped_at and node.seen_at > since,
+            "queues": [name for name in node.queues if is_known(name)],
+            "executors": [name for name in node.executors if scope.is_everything or name in offered],
+        }
+
+    return query.page(models.Node.objects.filter(role=role), "id", data_of)
 
 
 @cache

@@ -11,7 +11,7 @@ from steadybeat.access.roles import Role
 from steadybeat.console.api.failures import STATUSES, Failure
 from steadybeat.console.api.security import BearerToken, ConsoleSession
 from steadybeat.console.api.unknown_input import reject_unknown_input
-from steadybeat.console.authorization import authorize
+from steadybeat.console.authorization import Subject, authorize
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -36,7 +36,9 @@ class Routes(ninja.Router):
         def declare(view: View) -> View:
             @wraps(view)
             def checked(request: AuthenticatedRequest, **arguments: Any) -> Any:
-                request.role = authorize(request.principal, needed, arguments, is_scoped=scoped)
+                request.role = authorize(
+                    request.principal, needed, Subject(request.principal.scope, arguments), is_scoped=scoped
+                )
                 reject_unknown_input(request, operation)
                 result = view(request, **arguments)
                 return result if status == 200 else _with_status(status, result)

@@ -14,12 +14,12 @@ from steadybeat.access.roles import Role
 from steadybeat.console import lookups
 from steadybeat.console.api import outputs
 from steadybeat.console.api.inputs import IdempotencyKey, Input, Text
-from steadybeat.console.api.paging import Paging
+from steadybeat.console.api.paging import OfJobs, Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.executors import load_executors
 from steadybeat.ledger import operations, queries, run_lists, shapes
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.models import Part, Run, Status, Trigger
+from steadybeat.ledger.models import Part, Run, Scope, Status, Trigger
 from steadybeat.ledger.on_demand import marks, reruns
 from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
 from steadybeat.ledger.workflows import approvals
@@ -27,8 +27,7 @@ from steadybeat.ledger.workflows import approvals
 routes = Routes(tags=["Runs"])
 
 
-class RunFilter(Paging):
-    job: Text = ""
+class RunFilter(OfJobs):
     status: Status | None = None
     trigger: Trigger | None = Field(None, description="Needs `job`.")
 
@@ -67,14 +66,14 @@ class Log(BaseModel):
     run_finished: bool
 
 
-@routes.route("GET", "/runs", Role.VIEWER, outputs.Page[shapes.Run])
+@routes.route("GET", "/runs", Role.VIEWER, outputs.Page[shapes.Run], scoped=True)
 def list_runs(request: AuthenticatedRequest, query: Query[RunFilter]) -> Any:
     """Newest first, with the records of skipped and missed slots. A workflow's steps are under its `steps`."""
     if query.trigger and not query.job:
         raise HttpError(400, '"trigger" filters only the runs of one job; give "job" too')
-    runs = run_lists.listed(queries.get_job(query.job) if query.job else None, query.status or "", query.trigger or "")
+    runs = run_lists.listed(*query.within(request.principal.scope), query.status or "", query.trigger or "")
     found, cursor = query.take(runs, "-id")
-    return {"items": runs_data(found), "next_cursor": cursor}
+    return {"items": runs_data(request.principal.scope, found), "next_cursor": cursor}
 
 
 @routes.route("GET", "/runs/{run_id}", Role.VIEWER, RunDetail)
@@ -82,7 +81,7 @@ def get_run(request: AuthenticatedRequest, run_id: UUID) -> Any:
     """With its settings, and why it waits."""
     load_executors()
     run = lookups.run_by_id(request.principal.scope, run_id)
-    return run_detail(run, run.job)
+    return run_detail(run, run.job, with_arguments=request.role >= Role.OPERATOR)
 
 
 @routes.route("GET", "/runs/{run_id}/log", Role.VIEWER, Log)
@@ -121,8 +120,8 @@ def list_parts(request: AuthenticatedRequest, run_id: UUID, query: Query[PartFil
 
 @routes.route("POST", "/runs/{run_id}/approve", Role.VIEWER, shapes.Run)
 def approve_step(request: AuthenticatedRequest, run_id: UUID, body: Answer) -> Any:
-    """Takes the workflow's run, and answers with the step's. You must be in the group that the step names, and must
-    not have started the run.
+    """Takes the workflow's run, and answers with the step's. You must be in the group or team that the step names,
+    and must not have started the run.
     """
     principal = request.principal
     workflow = lookups.run_by_id(request.principal.scope, run_id)
@@ -178,5 +177,5 @@ def _repeating() -> Iterator[None]:
         raise RefusedError(f"{error}; to run it with the present ones, pass even_if_changed=true") from None
 
 
-def runs_data(runs: list[Run]) -> list[dict[str, Any]]:
-    return shapes.runs_data(lookups.with_jobs(runs))
+def runs_data(scope: Scope, runs: list[Run]) -> list[dict[str, Any]]:
+    return shapes.runs_data(lookups.with_jobs(scope, runs))

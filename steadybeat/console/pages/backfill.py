@@ -8,7 +8,6 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from steadybeat.access.roles import Role
-from steadybeat.console import lookups
 from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.links import redirect
@@ -22,8 +21,7 @@ SLOTS_SHOWN = 12
 
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
-def backfill(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(request.principal.scope, pk)
+def backfill(request: PageRequest, job: Job) -> HttpResponse:
     given = request.POST if request.method == "POST" else request.GET
     values = {name: given.get(name, "") for name in ("start", "end", "concurrency", "force")}
     errors: dict[str, str] = {}
@@ -45,7 +43,7 @@ def backfill(request: PageRequest, pk: int) -> HttpResponse:
         else:
             if plan.runs:
                 notices.add(request, ngettext("Queued %d slot.", "Queued %d slots.", len(plan.runs)) % len(plan.runs))
-                return redirect(request, "job-logs", pk)
+                return redirect(request, "job-logs", job.pk)
             context |= {"plan": plan, "shown": plan.slots[:SLOTS_SHOWN], "more": len(plan.slots[SLOTS_SHOWN:])}
             # A bare date or a range that reaches into the future must not gain slots before the user confirms.
             context["last"] = plan.slots[-1].isoformat() if plan.slots else ""

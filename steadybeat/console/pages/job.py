@@ -6,8 +6,8 @@ import yaml
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from steadybeat.alerts import mutes
-from steadybeat.alerts.queries import alerts, incidents
+from steadybeat.access.roles import Role
+from steadybeat.alerts.queries import alerts, incidents, mute_of
 from steadybeat.console import lookups
 from steadybeat.console.pages import runs, workflow
 from steadybeat.console.ui import charts, wording
@@ -15,24 +15,26 @@ from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of
 from steadybeat.console.ui.rendering import render
 from steadybeat.executors.contract import display_name
+from steadybeat.executors.jobs import task_arguments
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import queries, retention, run_lists, workload
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import EVERYTHING, Change, Job, Origin, Run, Tally
+from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
 from steadybeat.tasks.bridge.states import States
 
 RESULTS_SHOWN = 10
 
 
 @page()
-def summary(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(request.principal.scope, pk)
+def summary(request: PageRequest, job: Job) -> HttpResponse:
     latest = queries.latest_results(job, charts.RUN_COLUMNS, without=lookups.LARGE_COLUMNS)
     durations = [(run, run.finished_at - run.started_at) for run in latest[::-1] if run.started_at and run.finished_at]
     delays = [(run, run.started_at - run.ready_at) for run, _length in durations if run.started_at]
     load = workload.workload_of(job, request.now)
     data = job.spec.as_shown()
+    if request.role < Role.OPERATOR:
+        data = task_arguments.hidden_in_definition(data)
     context = {
         "latest": latest[0] if latest else None,
         "in_progress": _only_unfinished_run(job, load),
@@ -47,14 +49,12 @@ def summary(request: PageRequest, pk: int) -> HttpResponse:
 
 
 @page()
-def logs(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(request.principal.scope, pk)
-    return _render_tab(request, job, "logs", runs.filtered(request, job))
+def logs(request: PageRequest, job: Job) -> HttpResponse:
+    return _render_tab(request, job, "logs", runs.filtered(request, request.principal.scope, job))
 
 
 @page()
-def history(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(request.principal.scope, pk)
+def history(request: PageRequest, job: Job) -> HttpResponse:
     tallies = [
         (_("Today"), job.tally(request.now)),
         (_("Yesterday"), job.tally(request.now, days_ago=1)),
@@ -65,19 +65,18 @@ def history(request: PageRequest, pk: int) -> HttpResponse:
 
 
 @page()
-def alert_history(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(request.principal.scope, pk)
-    return _render_tab(request, job, "alerts", {"page": page_of(request, alerts(job))})
+def alert_history(request: PageRequest, job: Job) -> HttpResponse:
+    return _render_tab(request, job, "alerts", {"page": page_of(request, alerts(request.principal.scope, job))})
 
 
 @page()
-def changes(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(request.principal.scope, pk)
+def changes(request: PageRequest, job: Job) -> HttpResponse:
     return _render_tab(request, job, "changes", {"page": page_of(request, Change.objects.filter(job_id=job.pk))})
 
 
 def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any]) -> HttpResponse:
     executor = registry.find(job.executor)
+    scope = request.principal.scope
     states = States()
     shared = {
         "job": job,
@@ -85,10 +84,10 @@ def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any
         "is_left_to_stock": states.is_left_to_stock(job),
         "tab": tab,
         "executor_name": _("Workflow") if job.is_workflow else display_name(executor) if executor else job.executor,
-        "followed": job.follows and queries.jobs(EVERYTHING).filter(name=job.follows).only("name").first(),
+        "followed": job.follows and queries.jobs(scope).filter(name=job.follows).only("name").first(),
         "where_to_edit": "" if job.origin == Origin.CONSOLE else definition.where_to_edit(job),
-        "incident": incidents(job, only_open=True).first(),
-        "mute": mutes.mute_of(job, request.now),
+        "incident": incidents(scope, job, only_open=True).first(),
+        "mute": mute_of(scope, job, request.now),
         "has_slots": job.has_slots,
     }
     return render(request, f"job_{tab}", shared | context)

@@ -1,6 +1,6 @@
 """Operator actions on one job, or on several at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -10,7 +10,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from steadybeat.access.roles import Role
-from steadybeat.console import lookups
+from steadybeat.console.authorization import require
+from steadybeat.console.authors import author_of
 from steadybeat.console.editing.run_form import RunForm
 from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, action, next_url, page
@@ -19,9 +20,10 @@ from steadybeat.console.ui.paging import PAGE_SIZE
 from steadybeat.console.ui.rendering import render
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, queries
+from steadybeat.ledger.authoring import calls
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.jobs import definition
-from steadybeat.ledger.models import EVERYTHING, Job, Run, Status
+from steadybeat.ledger.models import Job, Run, Status
 from steadybeat.ledger.on_demand import parameter_rules
 
 
@@ -32,7 +34,7 @@ def _run_once(request: PageRequest, job: Job, settings: dict[str, Any] | None = 
         actor=request.principal.actor,
         idempotency_key=request.POST.get("once", ""),
         settings=settings,
-        restrict=partial(parameter_rules.check, is_admin=request.principal.has_role(Role.ADMIN)),
+        restrict=partial(parameter_rules.check_for, author_of(request.principal)),
     )
 
 
@@ -48,13 +50,17 @@ _BULK_ACTIONS: dict[str, Callable[[PageRequest, Job], object]] = {
 }
 
 
-@action()
+@action(scoped=True)
 def bulk(request: PageRequest) -> HttpResponse:
     """The submit button's name is the action. Its value is a job's id, or empty to act on the selected jobs."""
     verb = next((verb for verb in _BULK_ACTIONS if verb in request.POST), "")
     chosen = [request.POST[verb]] if request.POST.get(verb) else request.POST.getlist("job")
     ids = [int(pk) for pk in chosen if pk.isdecimal() and len(pk) < 19]
-    jobs = list(queries.jobs(EVERYTHING).filter(pk__in=ids).order_by("name")) if verb and len(ids) <= PAGE_SIZE else []
+    jobs = (
+        list(queries.jobs(request.principal.scope).filter(pk__in=ids).order_by("name"))
+        if verb and len(ids) <= PAGE_SIZE
+        else []
+    )
     if verb == "run" and len(jobs) == 1 and request.POST[verb] and _needs_parameters(request, jobs[0]):
         return redirect(request, "job-run", jobs[0].pk)
     if not jobs:
@@ -66,12 +72,11 @@ def bulk(request: PageRequest) -> HttpResponse:
 
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
-def run(request: PageRequest, pk: int) -> HttpResponse:
+def run(request: PageRequest, job: Job) -> HttpResponse:
     """The job page's button posts here. That starts the run, unless there is something for the user to set."""
-    job = lookups.job_by_id(request.principal.scope, pk)
-    form = RunForm(job, request.POST, is_admin=request.principal.has_role(Role.ADMIN))
+    form = _form(request, job, request.POST)
     if request.method == "POST" and form.fields and "offer_form" in request.POST:
-        return redirect(request, "job-run", pk)
+        return redirect(request, "job-run", job.pk)
     if request.method == "POST":
         settings = form.parameters()
         try:
@@ -80,36 +85,39 @@ def run(request: PageRequest, pk: int) -> HttpResponse:
         except (RefusedError, InvalidJobError) as error:
             if not form.fields:
                 notices.add_refusal(request, RefusedError(error))
-                return redirect(request, "job", pk)
+                return redirect(request, "job", job.pk)
             form.add_error(error)
     context = {"job": job, "form": form, "general_errors": form.errors.get("")}
     return render(request, "run_now", context, status=400 if form.errors else 200)
 
 
 @action()
-def skip(request: PageRequest, pk: int) -> HttpResponse:
-    _attempt(request, _skip, lookups.job_by_id(request.principal.scope, pk))
-    return redirect(request, "job", pk)
+def skip(request: PageRequest, job: Job) -> HttpResponse:
+    _attempt(request, _skip, job)
+    return redirect(request, "job", job.pk)
 
 
 @page(Role.ADMIN, methods=("GET", "POST"))
-def delete(request: PageRequest, pk: int) -> HttpResponse:
-    job = lookups.job_by_id(request.principal.scope, pk)
+def delete(request: PageRequest, job: Job) -> HttpResponse:
     if request.method != "POST":
         return render(
             request, "delete", {"job": job, "where_to_edit": "" if job.is_deletable else definition.where_to_edit(job)}
         )
     if not _attempt(request, lambda request, job: operations.delete(job.name, actor=request.principal.actor), job):
-        return redirect(request, "job", pk)
+        return redirect(request, "job", job.pk)
     notices.add(request, _("Deleted “%(job)s”.") % {"job": job.name})
     return redirect(request, "jobs")
+
+
+def _form(request: PageRequest, job: Job, given: Mapping[str, Any]) -> RunForm:
+    return RunForm(job, given, is_admin=calls.may_set_any_parameter(author_of(request.principal), job))
 
 
 def _needs_parameters(request: PageRequest, job: Job) -> bool:
     try:
         operations.check_parameters(job, None)
     except InvalidJobError:
-        return bool(RunForm(job, {}, is_admin=request.principal.has_role(Role.ADMIN)).fields)
+        return bool(_form(request, job, {}).fields)
     return False
 
 
@@ -129,6 +137,7 @@ def _skip(request: PageRequest, job: Job) -> None:
 
 def _attempt(request: PageRequest, act: Callable[[PageRequest, Job], object], job: Job) -> bool:
     try:
+        require(request.principal.role_on(job), Role.OPERATOR, _("for “%(job)s”") % {"job": job.name})
         act(request, job)
     except (RefusedError, InvalidJobError) as error:
         notices.add_refusal(request, RefusedError(error))

@@ -6,24 +6,31 @@ from django.http import HttpResponse
 
 from steadybeat.alerts import mutes
 from steadybeat.console import lookups
+from steadybeat.console.authorization import may_operate
+from steadybeat.console.ui.filters import Labels, choice
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render
 from steadybeat.ledger import queries, workload
-from steadybeat.ledger.models import EVERYTHING, Origin
+from steadybeat.ledger.models import Origin
 from steadybeat.tasks.bridge.states import States
 
 STATE_BUTTONS = ("", "failing", "running", "paused", "disabled", "retired")
 """Any other state gets a button only while the address asks for it."""
 
 
-@page()
+@page(scoped=True)
 def jobs(request: PageRequest) -> HttpResponse:
-    filters = {name: parameter(request, name) for name in ("q", "state", "origin", "executor")}
-    state = filters["state"] if filters["state"] in get_args(queries.StateFilter) else ""
+    labels = Labels.of(request)
+    origins = [origin for origin in Origin if origin != Origin.STEP]
+    state = choice(request, "state", get_args(queries.StateFilter))
+    filters = {name: parameter(request, name) for name in ("q", "executor")}
+    filters |= {"state": state, "origin": choice(request, "origin", origins)}
     exact = {name: filters[name] for name in ("origin", "executor") if filters[name]}
     states = States()
-    found = queries.jobs(EVERYTHING, state=state or "current", search=filters["q"], left_to_stock=states.left_to_stock)
+    found = queries.jobs(
+        labels.scope, state=state or "current", search=filters["q"], left_to_stock=states.left_to_stock
+    )
     listed = page_of(request, found.filter(**exact).defer("settings"), "name")
     strips = lookups.recent_statuses(listed.rows)
     loads = workload.workloads(listed.rows, request.now)
@@ -32,8 +39,10 @@ def jobs(request: PageRequest) -> HttpResponse:
         "page": listed,
         "rows": [(job, states.of(job), strips[job.pk], loads[job.pk], (job.pk,) in muted) for job in listed.rows],
         "filters": filters,
-        "is_filtered": any(filters.values()) or bool(listed.first_url),
+        "is_filtered": any(filters.values()) or labels.is_set or bool(listed.first_url),
         "states": list(dict.fromkeys([*STATE_BUTTONS, state])),
-        "origins": [origin for origin in Origin if origin != Origin.STEP],
+        "origins": origins,
+        "labels": labels,
+        "may_operate": any(may_operate(request.principal, job) for job in listed.rows),
     }
     return render(request, "jobs", context)

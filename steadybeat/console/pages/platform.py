@@ -5,41 +5,52 @@ from collections import Counter
 from django.db.models import Count
 from django.http import HttpResponse
 
-from steadybeat.access.changes import visible_changes
+from steadybeat.console import lookups, queues
 from steadybeat.console.executors import available_executors
+from steadybeat.console.ui.filters import Labels
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of
 from steadybeat.console.ui.rendering import render
 from steadybeat.console.vitals import Vitals
 from steadybeat.ledger import queries
-from steadybeat.ledger.models import EVERYTHING, Node, Part, Run, Stage
+from steadybeat.ledger.models import Node, Part, Run, Stage
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 
 GONE_SHOWN = 20
 
 
-@page()
+@page(scoped=True)
 def workers(request: PageRequest) -> HttpResponse:
-    vitals = Vitals.at(request.now)
+    scope = request.principal.scope
+    vitals = Vitals.at(scope, request.now)
     busy: Counter[str] = Counter()
-    for model in (Run, Part):
-        busy.update(dict(model.objects.filter(stage=Stage.RUNNING).values_list("worker").annotate(count=Count("*"))))
+    for model, path in ((Run, "job"), (Part, "run__job")):
+        running = scope.sift(model.objects.filter(stage=Stage.RUNNING), with_steps=True, job=path)
+        busy.update(dict(running.values_list("worker").annotate(count=Count("*"))))
     served = Counter(queue for worker in vitals.workers for queue in worker.queues)
     depths = vitals.queue_depths
+    watched = [queue for beat in vitals.beats if not beat.broker_down_since for queue in beat.queue_depths]
+    is_known = queues.known_to(scope)
+
+    def shown(names: list[str]) -> list[str]:
+        """Without each worker's own queue for broadcasts."""
+        return sorted({name for name in names if is_known(name) and not name.startswith(OWN_QUEUE_PREFIX)})
+
     alive = [node.pk for node in (*vitals.beats, *vitals.workers)]
     context = {
         "vitals": vitals,
-        "workers": [(worker, busy[worker.name], _shared_queues(worker.queues)) for worker in vitals.workers],
-        "queues": [(name, depths.get(name), served[name]) for name in _shared_queues([*served, *depths])],
+        "workers": [(worker, busy[worker.name], shown(worker.queues)) for worker in vitals.workers],
+        "queues": [(name, depths.get(name), served[name]) for name in shown([*served, *watched])],
         "gone": list(Node.objects.exclude(pk__in=alive).order_by("-seen_at")[:GONE_SHOWN]),
     }
     return render(request, "workers", context)
 
 
-@page()
+@page(scoped=True)
 def executors(request: PageRequest) -> HttpResponse:
-    jobs: dict[str, int] = dict(queries.jobs(EVERYTHING, state="current").values_list("executor").annotate(Count("pk")))
-    offering = Counter(name for worker in Vitals.at(request.now).workers for name in worker.executors)
+    scope = request.principal.scope
+    jobs: dict[str, int] = dict(queries.jobs(scope, state="current").values_list("executor").annotate(Count("pk")))
+    offering = Counter(name for worker in Vitals.at(scope, request.now).workers for name in worker.executors)
     rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in available_executors(request.principal)]
     context = {
         "executors": [row for row in rows if not row[0].is_task],
@@ -48,17 +59,10 @@ def executors(request: PageRequest) -> HttpResponse:
     return render(request, "executors", context)
 
 
-@page()
+@page(scoped=True)
 def activity(request: PageRequest) -> HttpResponse:
-    listed = page_of(request, visible_changes(request.principal))
-    ids = dict(
-        queries.jobs(EVERYTHING).filter(name__in={change.job_name for change in listed.rows}).values_list("name", "pk")
-    )
-    for change in listed.rows:
-        vars(change)["job_id"] = ids.get(change.job_name)
-    return render(request, "activity", {"page": listed})
-
-
-def _shared_queues(queues: list[str]) -> list[str]:
-    """Without each worker's own queue for broadcasts."""
-    return sorted({name for name in queues if not name.startswith(OWN_QUEUE_PREFIX)})
+    labels = Labels.of(request)
+    listed = page_of(request, lookups.changes(request.principal, team=labels.team, tag=labels.tag))
+    jobs = queries.jobs(request.principal.scope).filter(pk__in={change.job_id for change in listed.rows})
+    context = {"labels": labels, "page": listed, "existing_jobs": set(jobs.values_list("pk", flat=True))}
+    return render(request, "activity", context)

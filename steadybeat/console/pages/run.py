@@ -1,7 +1,6 @@
 """One run, with its log, attempts and parts."""
 
 import logging
-import uuid
 from datetime import datetime
 from typing import Any
 
@@ -19,7 +18,7 @@ from steadybeat.console.ui.rendering import render, with_security_headers
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, queries, revisions
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.models import Part, Run, Status
+from steadybeat.ledger.models import Part, Run, Scope, Status
 from steadybeat.ledger.on_demand import reruns, run_details
 from steadybeat.ledger.workflows import failed_items, graph
 
@@ -30,61 +29,59 @@ _PART_STATUSES = (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED, Status.FAILED
 
 
 @page()
-def run(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    found = lookups.run_by_id(request.principal.scope, run_id)
+def run(request: PageRequest, run: Run) -> HttpResponse:
     status = parameter(request, "status")
-    parts = Part.objects.filter(run_id=run_id, **({"status": status} if status else {}))
-    parent = graph.workflow_of(found)
-    repeating = _repeating(request, parent or found)
+    parts = Part.objects.filter(run_id=run.id, **({"status": status} if status else {}))
+    parent = graph.workflow_of(run)
+    repeating = _repeating(request, parent or run)
     context = repeating | {
-        "run": found,
-        "job": found.job,
+        "run": run,
+        "job": run.job,
         "workflow": parent,
-        "reason": failed_items.reason_of(found),
-        "attempts": _attempts(found),
-        "page": page_of(request, parts, "id", PARTS_SHOWN) if found.levels else None,
+        "reason": failed_items.reason_of(run),
+        "attempts": _attempts(run),
+        "page": page_of(request, parts, "id", PARTS_SHOWN) if run.levels else None,
         "status": status,
         "statuses": _PART_STATUSES,
-        "waiting_for": _waiting_for(request, found),
-        "repeats_slot": reruns.repeats_slot(found),
-        "settings": run_details.settings_of(found, found.job),
+        "waiting_for": _waiting_for(request, run),
+        "repeats_slot": reruns.repeats_slot(run),
+        "settings": run_details.settings_of(run, run.job, with_arguments=request.role >= Role.OPERATOR),
+        "sees_followed_run": _sees_followed_run(request.principal.scope, run),
     }
-    context |= workflow.of_step(request, found, parent) if parent else workflow.of_run(request, found)
+    context |= workflow.of_step(request, run, parent) if parent else workflow.of_run(request, run)
     # A refresh leaves out the log, which polls for new lines separately.
-    return render(request, "run", context if "HX-Request" in request.headers else context | _log_after(found, 0))
+    return render(request, "run", context if "HX-Request" in request.headers else context | _log_after(run, 0))
 
 
 @page()
-def log(request: PageRequest, run_id: uuid.UUID, after: int) -> HttpResponse:
-    context = _log_after(lookups.run_by_id(request.principal.scope, run_id), after)
+def log(request: PageRequest, run: Run, after: int) -> HttpResponse:
+    context = _log_after(run, after)
     if context["may_grow"] and not context["lines"]:
         return with_security_headers(HttpResponse(status=204))
     return render(request, "parts/log_lines", context)
 
 
 @page()
-def log_file(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    lines = queries.log_of(lookups.run_by_id(request.principal.scope, run_id)).values_list("at", "level", "text")
+def log_file(request: PageRequest, run: Run) -> HttpResponse:
+    lines = queries.log_of(run).values_list("at", "level", "text")
     text = "".join(f"{at.isoformat()} {logging.getLevelName(level)} {text}\n" for at, level, text in lines)
-    headers = {"Content-Disposition": f'attachment; filename="{run_id}.log"'}
+    headers = {"Content-Disposition": f'attachment; filename="{run.id}.log"'}
     return with_security_headers(HttpResponse(text, content_type="text/plain; charset=utf-8", headers=headers))
 
 
 @action()
-def cancel(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
+def cancel(request: PageRequest, run: Run) -> HttpResponse:
     try:
-        cancelled = operations.cancel(
-            lookups.run_by_id(request.principal.scope, run_id).id, actor=request.principal.actor
-        )
+        cancelled = operations.cancel(run.id, actor=request.principal.actor)
         notices.add(request, _("The run is cancelled.") if cancelled.is_finished else _("The run is asked to stop."))
     except RefusedError as error:
         notices.add_refusal(request, error)
-    return redirect(request, "run", run_id)
+    return redirect(request, "run", run.id)
 
 
 @action()
-def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    found = reruns.workflow_or_self(lookups.run_by_id(request.principal.scope, run_id))
+def again(request: PageRequest, run: Run) -> HttpResponse:
+    found = reruns.workflow_or_self(run)
     from_step = request.POST.get("from_step") or None
     everything = bool(request.POST.get("everything"))
     earlier = reruns.repeat_of(found)
@@ -102,7 +99,7 @@ def again(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
         return render(request, "run_again", context | {"from_step": from_step, "everything": everything})
     except (RefusedError, InvalidJobError, NotFoundError) as error:
         notices.add_refusal(request, RefusedError(error))
-        return redirect(request, "run", run_id)
+        return redirect(request, "run", run.id)
     if repeat == earlier and repeat.is_finished:
         notices.add(request, _("Nothing was started: it has been run again already, by this run."), tone="bad")
     return redirect(request, "run", repeat.id)
@@ -121,6 +118,12 @@ def _repeating(request: PageRequest, whole: Run) -> dict[str, Any]:
         "may_repeat": may_act and whole.is_finished,
         "resumes": reruns.is_new_attempt(whole),
     }
+
+
+def _sees_followed_run(scope: Scope, found: Run) -> bool:
+    return bool(found.follows) and (
+        scope.is_everything or scope.sift(Run.objects.filter(pk=found.follows["run"])).exists()
+    )
 
 
 def _changed_since(found: Run) -> list[str]:

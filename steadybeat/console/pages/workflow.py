@@ -1,6 +1,5 @@
 """What the pages of jobs and runs show of a workflow, and the actions on its steps."""
 
-import uuid
 from typing import Any
 
 from django.http import HttpResponse
@@ -72,16 +71,15 @@ def of_step(request: PageRequest, run: Run, workflow: Run) -> dict[str, Any]:
     }
 
 
-@page()
+@page(scoped=True)
 def approval_list(request: PageRequest) -> HttpResponse:
-    listed = page_of(request, lookups.waiting_approvals(), "id")
+    listed = page_of(request, lookups.waiting_approvals(request.principal.scope), "id")
     return render(request, "workflows/approval_list", {"page": listed, "waiting": lookups.with_steps(listed.rows)})
 
 
 @action(Role.VIEWER)
-def answer(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    """The step's group decides who may, and not the role."""
-    workflow = lookups.run_by_id(request.principal.scope, run_id)
+def answer(request: PageRequest, run: Run) -> HttpResponse:
+    """The step's group or team decides who may, and not the role."""
     name = request.POST.get("step", "")
     principal = request.principal
     try:
@@ -89,34 +87,33 @@ def answer(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
             raise RefusedError(_("choose whether to approve or to refuse"))
         note = request.POST.get("note", "")
         approvals.answer(
-            workflow, name, actor=principal.actor, groups=principal.approves_for, refuse=given == "refuse", note=note
+            run, name, actor=principal.actor, groups=principal.approves_for, refuse=given == "refuse", note=note
         )
         notices.add(
             request, (_("Refused “%(step)s”.") if given == "refuse" else _("Approved “%(step)s”.")) % {"step": name}
         )
     except (RefusedError, NotFoundError) as error:
         notices.add_refusal(request, RefusedError(error))
-    return redirect(request, "run", run_id)
+    return redirect(request, "run", run.id)
 
 
 @page(Role.OPERATOR, methods=("GET", "POST"))
-def mark(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
-    workflow = lookups.run_by_id(request.principal.scope, run_id)
+def mark(request: PageRequest, run: Run) -> HttpResponse:
     try:
-        step = graph.step_named(workflow, parameter(request, "step"))
+        step = graph.step_named(run, parameter(request, "step"))
     except NotFoundError as error:
         notices.add_refusal(request, RefusedError(error))
-        return redirect(request, "run", run_id)
+        return redirect(request, "run", run.id)
     note = request.POST.get("note", "")
     output = request.POST.get("output", "")
-    is_confirmed = request.POST.get("version") == str(workflow.job.version)
-    context = {"run": workflow, "job": workflow.job, "step": step, "note": note, "output": output}
+    is_confirmed = request.POST.get("version") == str(run.job.version)
+    context = {"run": run, "job": run.job, "step": step, "note": note, "output": output}
     context["has_changed"] = is_confirmed  # So that a typing mistake does not lose the confirmation.
     if request.method != "POST":
         return render(request, "workflows/mark", context)
     try:
         following = marks.mark_succeeded(
-            workflow,
+            run,
             step.name,
             actor=request.principal.actor,
             note=note,

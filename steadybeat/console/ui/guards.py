@@ -1,5 +1,6 @@
 """The decorators of all pages. They check the method, CSRF, the login and the role, and render errors."""
 
+import inspect
 import logging
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -23,7 +24,7 @@ from django.views.decorators.http import require_http_methods
 from steadybeat.access import authentication
 from steadybeat.access.principal import AuthenticatedRequest, set_principal
 from steadybeat.access.roles import Role
-from steadybeat.console.authorization import authorize
+from steadybeat.console.authorization import Subject, authorize
 from steadybeat.console.executors import load_executors
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.ui import wording
@@ -35,6 +36,7 @@ from steadybeat.ledger.errors import NotAllowedError, NotFoundError
 logger = logging.getLogger(__name__)
 
 View = Callable[..., HttpResponse]
+_ID_OF = {"job": "pk", "run": "run_id", "incident": "incident_id"}
 
 
 class PageRequest(AuthenticatedRequest):
@@ -73,9 +75,14 @@ def public_page(*methods: str) -> Callable[[View], View]:
 def page(
     needed: Role = Role.VIEWER, *, methods: Sequence[str] = ("GET",), scoped: bool = False
 ) -> Callable[[View], View]:
-    """See `authorize` for where the role is needed, and for `scoped`."""
+    """See `authorize` for where the role is needed, and for `scoped`.
+
+    A view with a parameter `job`, `run` or `incident` gets that row in place of the id in the address.
+    """
 
     def decorate(view: View) -> View:
+        rows = {name: key for name, key in _ID_OF.items() if name in inspect.signature(view).parameters}
+
         @public_page(*methods)
         @wraps(view)
         def wrapper(request: PageRequest, **arguments: Any) -> HttpResponse:
@@ -88,9 +95,11 @@ def page(
                 )
             request.now = database.now()
             request.zone = viewer_zone(request)
-            request.role = authorize(principal, needed, arguments, is_scoped=scoped)
+            subject = Subject(principal.scope, arguments)
+            request.role = authorize(principal, needed, subject, is_scoped=scoped)
             load_executors()
-            return view(request, **arguments)
+            others = {key: value for key, value in arguments.items() if key not in rows.values()}
+            return view(request, **others, **{name: getattr(subject, name) for name in rows})
 
         return wrapper
 

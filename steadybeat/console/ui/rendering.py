@@ -46,7 +46,7 @@ def render(request: HttpRequest, name: str, context: dict[str, Any], *, status: 
         "may_operate": role_here in (Role.OPERATOR, Role.ADMIN),
         "may_edit": role_here is Role.ADMIN,
         "global_role": principal and principal.role,
-        "flower_url": text_option("FLOWER_URL").rstrip("/"),
+        "flower_url": text_option("FLOWER_URL").rstrip("/") if principal and principal.role else "",
         "notices": notices.take(request) if role is not None and not is_refresh(request) else [],
     }
     # A host's thousands separator must not be applied to ids or coordinates, nor its active time zone to times.

@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from datetime import datetime
 from typing import Any
+from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
 from django.template import Context, Library
@@ -13,6 +14,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from steadybeat.alerts.queries import incidents
+from steadybeat.console import authorization
 from steadybeat.console.ui import links, wording
 from steadybeat.executors.outcome import Cause
 from steadybeat.ledger import nodes, workload
@@ -20,6 +22,8 @@ from steadybeat.ledger.models import Job, Run, Stage, Work
 
 register = Library()
 register.filter("word", wording.word)
+register.filter("may_operate", authorization.may_operate)
+register.filter("team_roles", lambda principal: list(authorization.team_roles(principal).items()))
 register.filter("number", wording.number)
 register.filter("capped", lambda count: workload.capped(count, wording.number))
 register.filter("duration", wording.duration)
@@ -120,9 +124,18 @@ def once() -> str:
     return uuid.uuid4().hex
 
 
-@register.simple_tag
-def open_incident_count() -> int:
-    return incidents(only_open=True).count()
+@register.simple_tag(takes_context=True)
+def open_incident_count(context: Context) -> int:
+    return incidents(context["request"].principal.scope, only_open=True).count()
+
+
+@register.simple_tag(takes_context=True)
+def query(context: Context, **values: str) -> str:
+    """A query string of these values, and of the team and the tag that the page is filtered by."""
+    if labels := context.get("labels"):
+        values = {"team": labels.team, "tag": labels.tag} | values
+    text = urlencode({name: value for name, value in values.items() if value})
+    return text and f"?{text}"
 
 
 @register.simple_tag(takes_context=True)

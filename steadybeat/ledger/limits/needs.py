@@ -61,7 +61,7 @@ class Need(NamedTuple):
                 rate = f"{self.size:,} in {format_duration(timedelta(seconds=self.period))}"
                 return Cause.RATE_LIMIT, f"waiting to start: the rate is {rate}{self._per}"
             case Kind.DELETED_JOB:
-                return Cause.WAITING_FOR_LOCK, "waiting for a run of the deleted job of this name to stop"
+                return Cause.WAITING_FOR_LOCK, "waiting for an earlier run under this name to stop"
         return Cause.WAITING_FOR_LOCK, f'waiting for the lock "{self.name}"'
 
     @property

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 
 from django.db import models
 
+from steadybeat.executors.jobs.fields import LABEL_LIMIT
 from steadybeat.ledger.models.base import Row
-from steadybeat.ledger.models.fields import JsonText
+from steadybeat.ledger.models.fields import ExactName, JsonText
 
-__all__ = ["Rollup"]
+__all__ = ["Rollup", "TeamRollup"]
 
 
 class Rollup(Row):
@@ -21,3 +22,15 @@ class Rollup(Row):
     hours = JsonText(default=dict, help_text="Runs by status, for each of the latest hours.")
     lateness = JsonText(default=dict, help_text="Runs by the least bound, in seconds, that their lateness is within.")
     lateness_microseconds = models.BigIntegerField(default=0)
+
+
+class TeamRollup(Row):
+    """A team's share of `Rollup.hours`. It changes only in the transaction that moves the watermark."""
+
+    team = ExactName(max_length=LABEL_LIMIT)
+    hour = models.DateTimeField(db_index=True)
+    status = models.CharField(max_length=10)
+    count = models.BigIntegerField()
+
+    class Meta(Row.Meta):
+        constraints = [models.UniqueConstraint(fields=["team", "hour", "status"], name="steadybeat_teamrollup_once")]

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
-from django.db.models import Model, Q, QuerySet, Value
-from django.db.models.functions import StrIndex
+from django.db.models import BigIntegerField, F, Model, OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models.functions import Coalesce, StrIndex
 from django.db.models.lookups import GreaterThan
 
 from steadybeat.executors.jobs.fields import parse_label
@@ -69,6 +69,22 @@ class Scope:
         ids = self.jobs().values("pk")
         of_steps = Q(job_id__in=Job.objects.filter(workflow_id__in=ids).values("pk")) if with_steps else Q()
         return rows.filter(Q(job_id__in=ids) | of_steps)
+
+    def sift(self, rows: QuerySet[M], *, with_steps: bool = False, job: str = "job") -> QuerySet[M]:
+        """As `filter`, for rows that are few. It looks up each row's job, and never reads the rows of each job.
+
+        `job` is the path from a row to its job.
+        """
+        if self.is_everything:
+            return rows
+        whole_id = (
+            Coalesce(f"{job}__workflow_id", f"{job}__id", output_field=BigIntegerField())
+            if with_steps
+            else F(f"{job}__id")
+        )
+        # Not `Exists`, which a database may turn into a join that starts from the jobs.
+        in_scope = Subquery(self.jobs().filter(pk=OuterRef("whole_id")).values("pk")[:1])
+        return rows.alias(whole_id=whole_id).alias(in_scope=in_scope).filter(in_scope__isnull=False)
 
 
 EVERYTHING = Scope()

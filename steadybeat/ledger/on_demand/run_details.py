@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from django.utils.translation import gettext_noop
 from pydantic import Field
 
-from steadybeat.executors.jobs import parameters
+from steadybeat.executors.jobs import parameters, task_arguments
 from steadybeat.executors.jobs.workflows import secrecy
 from steadybeat.executors.registry import WORKFLOW
 from steadybeat.ledger import nodes, revisions, shapes
@@ -31,7 +31,8 @@ class Wait(NamedTuple):
     values: dict[str, Any] = {}
 
 
-def settings_of(run: Run, job: Job) -> Settings:
+def settings_of(run: Run, job: Job, *, with_arguments: bool = True) -> Settings:
+    """Without `with_arguments`, a plain task's positional arguments are masked too."""
     will_start = run.status == Status.QUEUED and run.job_version is None
     revision = revisions.of_run(run)
     executor = (revision or job).executor
@@ -41,9 +42,15 @@ def settings_of(run: Run, job: Job) -> Settings:
     else:
         given = parameters.masked(executor, run.parameters or {})
     if revision and not will_start:
-        whole = parameters.overlaid(executor, revision.settings, given)
+        used = executor
+        own = revision.settings
     else:
-        whole = parameters.overlaid(job.executor, job.spec.shown_settings(), given)
+        used = job.executor
+        own = job.spec.shown_settings()
+    if not with_arguments:
+        given = task_arguments.hidden(executor, given)
+        own = task_arguments.hidden(used, own)
+    whole = parameters.overlaid(used, own, given)
     return Settings(given, whole if will_start or run.job_version else None, bool(revision))
 
 
@@ -118,5 +125,5 @@ class RunDetail(shapes.Run):
     waiting: Annotated[str | None, Computed(wait_in_english)] = Field(description="Why a queued run has not started.")
 
 
-def run_detail(run: Run, job: Job) -> dict[str, Any]:
-    return RunDetail.data(run, job, shapes.Graphs([run]), settings_of(run, job))
+def run_detail(run: Run, job: Job, *, with_arguments: bool = True) -> dict[str, Any]:
+    return RunDetail.data(run, job, shapes.Graphs([run]), settings_of(run, job, with_arguments=with_arguments))

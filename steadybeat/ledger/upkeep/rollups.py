@@ -10,15 +10,17 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
-from django.db.models import BigIntegerField, Count, F, Func, QuerySet, Sum
+from django.db.models import BigIntegerField, Count, F, Func, OuterRef, QuerySet, Subquery, Sum
 from django.db.models.functions import Ceil, Greatest, Least, TruncHour
 
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Run, Stage, Status
-from steadybeat.ledger.models.rollup import Rollup
+from steadybeat.ledger.models import Job, Run, Scope, Stage, Status
+from steadybeat.ledger.models.rollup import Rollup, TeamRollup
 
 T = TypeVar("T")
+_Share = tuple[str, datetime, str]
+"""A team, an hour and a status."""
 
 BATCH = 5000
 HOURS_KEPT = 7 * 24
@@ -48,16 +50,22 @@ def advance() -> bool:
     settled = _ended_after(before).filter(due_at__lte=database.now() - COMMIT_MARGIN)
     if not (ends := list(settled.order_by("due_at").values_list("due_at", flat=True)[:BATCH])):
         return False
-    _add(rollup, settled.filter(due_at__lte=ends[-1]))
+    batch = settled.filter(due_at__lte=ends[-1])
+    _add(rollup, batch)
+    by_team = _by_team(batch)
     Rollup.objects.bulk_create([Rollup()], ignore_conflicts=True)
-    # If another beat has moved the watermark, discard these counts: it may have pruned runs while we counted.
-    Rollup.objects.filter(through=before).update(
-        through=ends[-1],
-        outcomes=rollup.outcomes,
-        hours=dict(sorted(rollup.hours.items())[-HOURS_KEPT:]),
-        lateness=rollup.lateness,
-        lateness_microseconds=rollup.lateness_microseconds,
-    )
+    with database.atomic():
+        # If another beat has moved the watermark, discard these counts: it may have pruned runs while we counted.
+        if Rollup.objects.filter(through=before).update(
+            through=ends[-1],
+            outcomes=rollup.outcomes,
+            hours=dict(sorted(rollup.hours.items())[-HOURS_KEPT:]),
+            lateness=rollup.lateness,
+            lateness_microseconds=rollup.lateness_microseconds,
+        ):
+            _add_to_teams(by_team)
+            if _hour_of(before) != _hour_of(ends[-1]):
+                TeamRollup.objects.filter(hour__lte=_hour_of(ends[-1]) - HOURS_KEPT * _HOUR).delete()
     return len(ends) == BATCH
 
 
@@ -72,16 +80,32 @@ def totals() -> Rollup:
     return _read(lambda rollup: _add(rollup, _ended_after(rollup.through).exclude(status=Status.SENT)))
 
 
-def outcomes_by_hour(now: datetime, hours: int = 24) -> list[tuple[datetime, dict[str, int]]]:
-    """How many runs ended in each hour (of UTC) up to the current one, oldest first. Absent statuses had none."""
+def is_counted(scope: Scope) -> bool:
+    """Outcomes are counted for the installation and for each team, but not by name or by tag."""
+    return scope.names is None and not scope.tags
+
+
+def outcomes_by_hour(scope: Scope, now: datetime, hours: int = 24) -> list[tuple[datetime, dict[str, int]]]:
+    """How many runs ended in each hour (of UTC) up to the current one, oldest first. Absent statuses had none.
+
+    A run counts for the team that its job had when the run was rolled up.
+    """
+    if not is_counted(scope):
+        raise ValueError("outcomes are counted only for whole teams")
     if not 1 <= hours <= HOURS_KEPT:
         raise ValueError(f"outcomes are kept for 1 to {HOURS_KEPT} hours, not {hours}")
     starts = [_hour_of(now) - back * _HOUR for back in reversed(range(hours))]
 
     def with_the_latest(rollup: Rollup) -> list[tuple[datetime, dict[str, int]]]:
-        counts = {start: Counter(rollup.hours.get(start.isoformat(), {})) for start in starts}
+        if scope.teams is None:
+            counts = {start: Counter(rollup.hours.get(start.isoformat(), {})) for start in starts}
+        else:
+            counts = {start: Counter() for start in starts}
+            shares = TeamRollup.objects.filter(team__in=scope.teams, hour__range=(starts[0], starts[-1]))
+            for hour, status, count in shares.values_list("hour", "status").annotate(total=Sum("count")):
+                counts[hour][status] = count
         latest = _ended_after(rollup.through).filter(due_at__gte=starts[0], due_at__lt=starts[-1] + _HOUR)
-        grouped = _by_hour(latest).values_list("hour", "status")
+        grouped = _by_hour(scope.sift(latest)).values_list("hour", "status")
         for hour, status, count in grouped.annotate(count=Count("*")):
             counts[hour][status] += count
         return [(start, dict(counts[start])) for start in starts]
@@ -129,6 +153,29 @@ def _add(rollup: Rollup, runs: QuerySet[Run]) -> Rollup:
     rollup.hours = hours
     rollup.lateness = lateness
     return rollup
+
+
+def _by_team(runs: QuerySet[Run]) -> Counter[_Share]:
+    counts = Counter[_Share]()
+    if Job.objects.filter(team__gt="").exists():
+        # Not a join, which the database might start from the jobs, and so read their whole history.
+        team = Subquery(Job.objects.filter(pk=OuterRef("job_id")).values("team"))
+        by_job = _by_hour(runs).values_list("job_id", "hour", "status").annotate(count=Count("*"))
+        for _job_id, hour, status, count, name in by_job.annotate(team=team):
+            if name:
+                counts[name, hour, status] += count
+    return counts
+
+
+def _add_to_teams(counts: Counter[_Share]) -> None:
+    stored = TeamRollup.objects.filter(team__in={key[0] for key in counts}, hour__in={key[1] for key in counts})
+    replaced = {row.pk: row for row in stored if (row.team, row.hour, row.status) in counts}
+    for row in replaced.values():
+        counts[row.team, row.hour, row.status] += row.count
+    # Two statements for any number of rows, on every database.
+    TeamRollup.objects.filter(pk__in=replaced).delete()
+    rows = (TeamRollup(team=team, hour=hour, status=status, count=n) for (team, hour, status), n in counts.items())
+    TeamRollup.objects.bulk_create(rows)
 
 
 def _hour_of(instant: datetime) -> datetime:

@@ -26,12 +26,12 @@ def routes_for(api: ninja.NinjaAPI) -> Routes:
     """The routes that document `api`."""
     routes = Routes()
 
-    @routes.route("GET", "/openapi.json", Role.VIEWER, None, listed=False)
+    @routes.route("GET", "/openapi.json", Role.VIEWER, None, listed=False, scoped=True)
     def get_schema(request: AuthenticatedRequest) -> Any:
         return Response(api.get_openapi_schema(path_prefix=request.path.removesuffix("openapi.json")))
 
-    routes.route("GET", "/docs", Role.VIEWER, None, listed=False)(get_docs)
-    routes.route("GET", "/docs/{asset}", Role.VIEWER, None, listed=False)(get_asset)
+    routes.route("GET", "/docs", Role.VIEWER, None, listed=False, scoped=True)(get_docs)
+    routes.route("GET", "/docs/{asset}", Role.VIEWER, None, listed=False, scoped=True)(get_asset)
     return routes
 
 
