@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("steadybeat", "0008_bound_jobs"),
+        ("steadybeat", "0009_identities"),
     ]
 
     operations = [
