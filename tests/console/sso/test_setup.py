@@ -94,7 +94,8 @@ def test_beat_and_workers_need_neither_the_secret_nor_authlib(cluster):
     cluster.start(concurrency=1)
 
 
-def test_web_without_passwords_behind_a_proxy_that_ends_tls_under_a_prefix(cluster, provider):
+def test_web_without_passwords_behind_a_proxy_that_ends_tls_under_a_prefix(cluster, provider, caplog):
+    caplog.set_level("INFO", "urllib3")  # This process is the browser, and would log its addresses.
     public, port = "https://jobs.example.test", servers.free_port()
     cluster.env |= identity_provider.options_for(provider.issuer, f"{public}/ops") | {"STEADYBEAT_LOG_LEVEL": "debug"}
     cluster.env |= {"STEADYBEAT_PASSWORD_LOGIN": "false", "STEADYBEAT_SECRET_KEY": str(settings.SECRET_KEY)}
