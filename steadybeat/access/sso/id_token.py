@@ -22,7 +22,7 @@ _HEADER_LIMIT = 16_384
 def verify(text: str, keys: list[Any], options: Options, *, nonce: str, access_token: str) -> dict[str, Any]:
     """Returns the claims. Raises InvalidLoginError."""
     token = _signed_by_one_of(keys, text)
-    expected = {
+    expected: Any = {
         "iss": {"essential": True, "value": options.issuer},
         "aud": {"essential": True, "value": options.client_id},
     }

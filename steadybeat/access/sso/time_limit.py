@@ -38,9 +38,10 @@ def call(function: Callable[[], T]) -> T:
 
 def _take_place() -> float:
     """Waits for its turn only as long as the provider seems to be answering."""
+    arrived_at = time.monotonic()
     with _changed:
         while len(_started_at) >= PLACES:
-            if (left := _started_at[0] + SLOW_SECONDS - time.monotonic()) <= 0:
+            if (left := min(_started_at[0], arrived_at) + SLOW_SECONDS - time.monotonic()) <= 0:
                 raise ProviderError("it is slow to answer other logins")
             _changed.wait(left)
         _started_at.append(now := time.monotonic())
