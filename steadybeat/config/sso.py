@@ -51,6 +51,23 @@ def options(*, needs_secret: bool = True) -> Options:
     required = [name for name in (*_REQUIRED, "CONSOLE_URL") if needs_secret or name != "SSO_CLIENT_SECRET"]
     if missing := [PREFIX + name for name in required if not text_option(name)]:
         raise ConfigError(f"single sign-on also needs {', '.join(missing)}")
+    minutes = number_option("SSO_SESSION_MINUTES", 60, least=1)
+    if minutes > LONGEST_SESSION_MINUTES:
+        raise ConfigError(f"STEADYBEAT_SSO_SESSION_MINUTES is {minutes:g}; use at most {LONGEST_SESSION_MINUTES}")
+    scopes = text_option("SSO_SCOPES", "profile email").replace(",", " ").split()
+    return Options(
+        issuer=checked_issuer(),
+        client_id=text_option("SSO_CLIENT_ID"),
+        client_secret=text_option("SSO_CLIENT_SECRET"),
+        scopes=tuple(dict.fromkeys(["openid", *scopes])),
+        groups_claim=text_option("SSO_GROUPS_CLAIM", "groups"),
+        groups=text_option("SSO_GROUPS"),
+        session_life=timedelta(minutes=minutes),
+    )
+
+
+def checked_issuer() -> str:
+    """Raises ConfigError unless both the provider's address and the console's are fit for a login."""
     issuer = text_option("SSO_ISSUER")
     if not is_safe_url(issuer) or re.search(r"[?#]|/\.well-known/", issuer):
         raise ConfigError(
@@ -59,19 +76,7 @@ def options(*, needs_secret: bool = True) -> Options:
         )
     if not is_safe_url(web.public_address().origin):
         raise ConfigError("with single sign-on, STEADYBEAT_CONSOLE_URL must be https; http is only for localhost")
-    minutes = number_option("SSO_SESSION_MINUTES", 60, least=1)
-    if minutes > LONGEST_SESSION_MINUTES:
-        raise ConfigError(f"STEADYBEAT_SSO_SESSION_MINUTES is {minutes:g}; use at most {LONGEST_SESSION_MINUTES}")
-    scopes = text_option("SSO_SCOPES", "profile email").replace(",", " ").split()
-    return Options(
-        issuer=issuer,
-        client_id=text_option("SSO_CLIENT_ID"),
-        client_secret=text_option("SSO_CLIENT_SECRET"),
-        scopes=tuple(dict.fromkeys(["openid", *scopes])),
-        groups_claim=text_option("SSO_GROUPS_CLAIM", "groups"),
-        groups=text_option("SSO_GROUPS"),
-        session_life=timedelta(minutes=minutes),
-    )
+    return issuer
 
 
 def is_safe_url(url: str) -> bool:

@@ -136,7 +136,8 @@ def test_node_oidc_provider_without_passwords(cluster, ports, console, node_prov
     job = engine.define()
     serve(cluster, ports, "console", "flower")
     flower = f"{cluster.env['STEADYBEAT_FLOWER_URL']}/tasks"
-    assert "Basic" not in requests.get(flower).headers.get("WWW-Authenticate", "")
+    accounts.create_user("bob", PASSWORD, Role.ADMIN)
+    assert requests.get(flower, auth=("bob", PASSWORD)).status_code == 401
     with browser(console) as page:
         page.goto(f"{console}/jobs/?q=job")
         expect(page.get_by_label("Password")).to_have_count(0)

@@ -61,6 +61,14 @@ def test_missing_extra_is_named(configured, monkeypatch):
         setup.check()
 
 
+def test_flower_needs_only_the_addresses(monkeypatch):
+    monkeypatch.setenv("STEADYBEAT_SSO_ISSUER", "https://login.example.test")
+    with pytest.raises(ConfigError, match="CONSOLE_URL must be https"):
+        setup.check_for_flower()
+    monkeypatch.setenv("STEADYBEAT_CONSOLE_URL", "https://jobs.example.test")
+    setup.check_for_flower()
+
+
 def test_passwords_cannot_be_off_without_single_sign_on(monkeypatch):
     monkeypatch.setenv("STEADYBEAT_PASSWORD_LOGIN", "false")
     with pytest.raises(ConfigError, match="nobody could log in"):
