@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from steadybeat.executors.contract import Executor, Hooks, class_path
-from steadybeat.executors.jobs.fields import parse_label
+from steadybeat.executors.labels import parse_label
 from steadybeat.executors.text import suggestion
 
 CELERY_PREFIX = "celery:"

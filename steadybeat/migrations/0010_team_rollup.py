@@ -1,5 +1,6 @@
-import steadybeat.ledger.models.fields
 from django.db import migrations, models
+
+import steadybeat.ledger.models.fields
 
 
 class Migration(migrations.Migration):

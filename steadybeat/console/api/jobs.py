@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, create_model
 
 from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
-from steadybeat.alerts import mutes
+from steadybeat.alerts.queries import mute_of
 from steadybeat.alerts.shapes import Mute
 from steadybeat.console import lookups
 from steadybeat.console.api import outputs
@@ -16,7 +16,7 @@ from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.authors import author_of
 from steadybeat.console.executors import load_executors
-from steadybeat.executors.jobs import redaction
+from steadybeat.executors.jobs import redaction, task_arguments
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.jobs.validation.parsing import parse_job
@@ -114,9 +114,10 @@ def delete_job(request: AuthenticatedRequest, name: JobName) -> Any:
 def job_detail(request: AuthenticatedRequest, name: str) -> dict[str, Any]:
     job = queries.get_job(name, request.principal.scope)
     now = database.now()
-    mute = mutes.mute_of(job, now)
+    mute = mute_of(request.principal.scope, job, now)
+    is_operator = request.principal.scope_for(Role.OPERATOR).includes(job)
     return States().data(job, now) | {
-        "definition": _definition(job),
+        "definition": _definition(job) if is_operator else task_arguments.hidden_in_definition(_definition(job)),
         "edited_in": definition.CONSOLE if job.is_editable else definition.where_to_edit(job),
         "schedule_in_words": _in_words(job),
         "next_slots": lookups.next_slots(job),

@@ -9,7 +9,6 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
 from steadybeat.access.roles import Role
-from steadybeat.console import lookups
 from steadybeat.console.authors import author_of
 from steadybeat.console.editing.form import JobForm
 from steadybeat.console.editing.preview import preview_of
@@ -29,8 +28,7 @@ EXAMPLES = ("every 15m", "0 2 * * *", "0 9 * * mon-fri", "delay 5s", "manual")
 
 
 @page(Role.ADMIN, methods=("GET", "POST"), scoped=True)
-def edit(request: PageRequest, pk: int | None = None) -> HttpResponse:
-    job = None if pk is None else lookups.job_by_id(request.principal.scope, pk)
+def edit(request: PageRequest, job: Job | None = None) -> HttpResponse:
     if job and job.retired_at:
         return problem_page(request, 409, _("This job is retired"), _("Define it again to bring it back."))
     if job and not (job.is_editable or job.is_from_celery_beat):
@@ -44,12 +42,11 @@ def edit(request: PageRequest, pk: int | None = None) -> HttpResponse:
     if not (name := form.save()):
         return _render(request, form, status=409 if form.is_merged else 400)
     notices.add(request, _("Saved “%(job)s”.") % {"job": name})
-    return redirect(request, "job", queries.get_job(name).pk)
+    return redirect(request, "job", queries.get_job(name, request.principal.scope).pk)
 
 
 @action(Role.ADMIN, scoped=True)
-def preview(request: PageRequest, pk: int | None = None) -> HttpResponse:
-    job = None if pk is None else lookups.job_by_id(request.principal.scope, pk)
+def preview(request: PageRequest, job: Job | None = None) -> HttpResponse:
     return render(request, "parts/preview", {"preview": preview_of(job, request.POST, request.now)})
 
 

@@ -20,7 +20,7 @@ from steadybeat.console.ui.paging import PAGE_SIZE
 from steadybeat.console.ui.rendering import render
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, queries
-from steadybeat.ledger.authoring import calls
+from steadybeat.ledger.authoring import calls, editing
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Run, Status
@@ -103,7 +103,7 @@ def delete(request: PageRequest, job: Job) -> HttpResponse:
         return render(
             request, "delete", {"job": job, "where_to_edit": "" if job.is_deletable else definition.where_to_edit(job)}
         )
-    if not _attempt(request, lambda request, job: operations.delete(job.name, actor=request.principal.actor), job):
+    if not _attempt(request, lambda request, job: editing.delete(author_of(request.principal), job.name), job):
         return redirect(request, "job", job.pk)
     notices.add(request, _("Deleted “%(job)s”.") % {"job": job.name})
     return redirect(request, "jobs")

@@ -1,15 +1,15 @@
 """The base model and the field types that the job model uses."""
 
-import unicodedata
 from datetime import time, timedelta
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
 
+from steadybeat.executors.labels import LABEL_LIMIT as LABEL_LIMIT
+from steadybeat.executors.labels import parse_label as parse_label
 from steadybeat.schedules import format_duration, parse_duration, parse_time_of_day
 
 NAME_LIMIT = 200
-LABEL_LIMIT = 64
 TAG_LIMIT = 50
 
 
@@ -47,16 +47,6 @@ def _name(text: str) -> str:
         raise ValueError(f"must have 1 to {NAME_LIMIT} characters")
     if not text.isprintable():
         raise ValueError("must not hold line breaks, tabs or invisible characters")
-    return text
-
-
-def parse_label(text: str) -> str:
-    """The name of a team or a tag. Raises ValueError."""
-    text = unicodedata.normalize("NFC", text.strip())
-    if not 0 < len(text) <= LABEL_LIMIT:
-        raise ValueError(f"must have 1 to {LABEL_LIMIT} characters")
-    if not text.isprintable() or any(sign in text for sign in ',"\\'):
-        raise ValueError("must not hold commas, double quotes, backslashes, line breaks or invisible characters")
     return text
 
 

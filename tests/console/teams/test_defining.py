@@ -10,6 +10,7 @@ from steadybeat.access.roles import Role
 from steadybeat.console.executors import load_executors
 from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import LoadError, registry
+from steadybeat.executors.secrets import MASK
 from steadybeat.ledger import operations
 from steadybeat.ledger.authoring import editing
 from steadybeat.ledger.authoring.author import Author
@@ -265,9 +266,12 @@ def test_an_executors_teams_are_checked_when_it_is_registered(teams):
 
 
 def test_a_team_may_reschedule_a_celery_task_but_not_change_the_call(support):
-    define(executor=TASK, settings={"kwargs": {"shop": 1, "password": "hush"}}, parameters=["shop"], team="support")
+    call = {"args": [1], "kwargs": {"shop": 1, "password": "hush"}}
+    define(executor=TASK, settings=call, parameters=["shop"], team="support")
     patch(support, schedule="every 5m", retry={"attempts": 2})
-    assert engine.job().settings == {"kwargs": {"shop": 1, "password": "hush"}}
+    assert engine.job().settings == call
+    shown = [api.get("/jobs/job")["definition"]["settings"]["args"] for api in (support, Api("viewer"))]
+    assert shown == [[1], [MASK]]
     for key, value in {"settings": {"args": [2]}, "parameters": ["args"], "queue": "other"}.items():
         assert refused_fields(support, **{key: value}) == [key]
     assert refused_fields(support, executor="noop", settings=None) == ["executor"]
