@@ -86,7 +86,7 @@ def set_channels(team: str, channels: Sequence[str], *, actor: str, administered
             raise InvalidChannelsError("give a channel's name in STEADYBEAT_ALERT_URLS, not its URL")
         if len(name) > NAME_LIMIT or not name.isprintable() or "," in name:
             raise InvalidChannelsError(f"{shortened(name, 80)!r} cannot be the name of a channel")
-    known = KnownChannels()
+    known = KnownChannels(with_hints=administered.is_everything)
     with transaction() as txn:
         row = txn.lock_or_create(TeamChannels, team)
         before = row.channels or []

@@ -166,7 +166,8 @@ def test_the_api_lists_a_callers_teams_and_lets_only_their_admins_set_channels()
         body = {"channels": ["help"]}
         assert desk.call("PUT", "/teams/help%2Fdesk/channels", body) == {"name": "help/desk", "jobs": 1} | body
         assert desk.everything("/teams") == [{"name": "help/desk", "jobs": 1} | body]
-        desk.call("PUT", "/teams/help%2Fdesk/channels", {"channels": ["halp"]}, expect=422)
+        refusal = desk.call("PUT", "/teams/help%2Fdesk/channels", {"channels": ["mony"]}, expect=422)
+        assert refusal["detail"].endswith('has no channel "mony"')
         hidden, unknown = (desk.call("PUT", f"/teams/{team}/channels", body, expect=403) for team in ("finance", "x"))
         assert hidden == unknown
         one_job = api_for("one", Role.ADMIN, jobs=["close"])

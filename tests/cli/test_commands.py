@@ -73,7 +73,7 @@ def test_apply_warns_of_an_approval_by_an_unknown_group():
     Path("jobs.yaml").write_text(json.dumps({"jobs": [{"name": "close", "schedule": "manual", "steps": steps}]}))
     Group.objects.create(name="finance")
     steadybeat("token", "create", "bot", "--group", "robots")
-    assert re.findall('the group "(.*?)"', steadybeat("apply", "jobs.yaml").stderr) == ["finanse"]
+    assert re.findall('approval names "(.*?)"', steadybeat("apply", "jobs.yaml").stderr) == ["finanse"]
 
 
 def test_apply_saves_nothing_unless_every_file_is_valid():

@@ -190,6 +190,18 @@ def test_call_follows_a_queue_that_changed_in_the_code_unless_a_person_moved_the
     assert result.id in [str(run.id) for run in engine.drain("slow")]
 
 
+def test_the_job_for_another_queue_has_the_team_of_the_task_until_it_is_given_its_own(tasks):
+    path = tasks.send_mail.module_path
+    urgent = tasks.send_mail.using(queue_name="urgent")
+    urgent.enqueue()
+    assert policies.set_policies(path, {"team": "finance"}, actor="ann").is_as_first_made
+    urgent.enqueue()
+    assert engine.job(f"{path}@urgent").team == "finance"
+    policies.set_policies(f"{path}@urgent", {"team": "support"}, actor="ann")
+    urgent.enqueue()
+    assert engine.job(f"{path}@urgent").team == "support"
+
+
 def test_arguments_are_settings_however_they_are_passed(tasks):
     job = define(tasks.sync_shop, settings={"days": 30}, concurrency={"limit": 1, "per": "shop"})
     results = [tasks.sync_shop.enqueue(7), tasks.sync_shop.enqueue(shop=7), tasks.sync_shop.enqueue(8, 1)]

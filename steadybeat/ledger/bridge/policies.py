@@ -91,7 +91,8 @@ def set_policies(
         differences = {key: (before[key], value) for key, value in as_data(job).items() if value != before[key]}
         if not (differences or has_new_policy):
             return job
-        if job.origin == Origin.FIRST_USE:
+        # With an owner, a Django task's job stops following the code's queue, and PATH@QUEUE stops copying that job.
+        if job.origin == Origin.FIRST_USE and (has_new_policy or job.name.startswith(f"{job.executor}@")):
             job.owner = actor[:255]
         job.version += 1
         if has_new_policy:
