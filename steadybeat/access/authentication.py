@@ -5,19 +5,22 @@ credentials of that kind. An interface chooses which methods it accepts, and che
 """
 
 import base64
+import hashlib
 import hmac
 import secrets
 from typing import Any
 
 from django.contrib import auth
+from django.contrib.auth.backends import ModelBackend
+from django.contrib.auth.hashers import make_password
 from django.http import HttpRequest
 
-from steadybeat.access import accounts, tokens
+from steadybeat.access import directory, lockouts, tokens
+from steadybeat.access.lockouts import LockedOutError as LockedOutError
 from steadybeat.access.principal import Principal, set_principal
+from steadybeat.config import sso
 
-
-class LockedOutError(Exception):
-    """The client has sent too many wrong passwords."""
+_REMEMBERED_REFUSALS = 10_000
 
 
 def by_token(request: HttpRequest, *, allow_basic: bool = False) -> Principal | None:
@@ -40,47 +43,50 @@ def by_session(request: HttpRequest) -> Principal | None:
 class PasswordAuthenticator:
     """Checks HTTP Basic credentials against the console's accounts, throttled by django-axes.
 
-    A browser sends the password with every request, and the password hash is slow by design. So a correct password is
-    cached, as an HMAC under a key that only this process has.
+    A browser sends the password with every request, and the password hash is slow by design. So each answer is
+    cached, as an HMAC under a key that only this process has. A page also goes on polling with a password that has
+    been changed, so the same wrong password counts as one guess, however often it comes.
     """
 
     def __init__(self) -> None:
         self._key = secrets.token_bytes(32)
         self._verified: dict[str, bytes] = {}
+        self._refused: set[tuple[str | None, bytes]] = set()
 
     def by_password(self, request: HttpRequest) -> Principal | None:
         """Raises LockedOutError after too many wrong passwords."""
         name, password = _basic_credentials(request)
-        if not (name and password and name.isprintable()):
+        if not (sso.allows_passwords() and password and 0 < len(name) <= lockouts.NAME_LIMIT and name.isprintable()):
             return None
         user = self._authenticate(request, name, password)
         return set_principal(request, Principal.for_user(user)) if user else None
 
     def _authenticate(self, request: HttpRequest, name: str, password: str) -> Any:
-        known = accounts.find_user(name)
-        request.axes_locked_out = False  # type: ignore[attr-defined]
-        if known and not _is_locked_out(request, name) and self._is_cached(known, password):
+        lockouts.check(request, name)
+        known = directory.find_user(name)
+        # An answer holds only until the account's password or state changes.
+        account = repr((name, known and (known.password, known.is_active)))
+        digest = hmac.digest(self._key, f"{account}{password}".encode(), "sha256")
+        if known and hmac.compare_digest(self._verified.get(known.get_username(), b""), digest):
             return known
-        user = auth.authenticate(request, username=name, password=password)
-        if user:
+        if (attempt := (lockouts.address_of(request), digest)) in self._refused:
+            return None
+        # Not `auth.authenticate`, through which django-axes would count every repeat.
+        if user := ModelBackend().authenticate(request, username=name, password=password):
             auth.user_logged_in.send(type(user), request=request, user=user)
-            self._verified[user.get_username()] = self._digest(user, password)
-        elif request.axes_locked_out:  # type: ignore[attr-defined]
-            raise LockedOutError
-        return user
-
-    def _is_cached(self, user: Any, password: str) -> bool:
-        return hmac.compare_digest(self._verified.get(user.get_username(), b""), self._digest(user, password))
-
-    def _digest(self, user: Any, password: str) -> bytes:
-        """Includes the stored hash, so that changing the password invalidates the cache entry."""
-        return hmac.digest(self._key, f"{user.password}:{password}".encode(), "sha256")
+            self._verified[user.get_username()] = digest
+            return user
+        lockouts.count_wrong_password(request, name, fingerprint=_fingerprint(account, password))
+        if len(self._refused) >= _REMEMBERED_REFUSALS:
+            self._refused.clear()
+        self._refused.add(attempt)
+        return None
 
 
-def _is_locked_out(request: HttpRequest, name: str) -> bool:
-    from axes.handlers.proxy import AxesProxyHandler  # A host project need not install this app.
-
-    return not AxesProxyHandler.is_allowed(request, {"username": name})
+def _fingerprint(account: str, password: str) -> str:
+    """The same in every process. It is stored, and may be a former password, so it is as slow to guess as a real one."""
+    salt = hashlib.sha256(account.encode()).hexdigest()
+    return hashlib.sha256(make_password(password, salt).encode()).hexdigest()
 
 
 def _basic_credentials(request: HttpRequest) -> tuple[str, str]:

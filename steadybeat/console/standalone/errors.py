@@ -4,6 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
 from steadybeat.access.principal import set_principal
+from steadybeat.console.ui.expired_forms import is_outdated_token
 from steadybeat.console.ui.rendering import problem_page
 
 
@@ -21,6 +22,9 @@ def server_error(request: HttpRequest) -> HttpResponse:
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    if is_outdated_token(reason):
+        advice = _("Nothing was changed: the page is from before your latest login. Go back, reload it and try again.")
+        return problem_page(request, 403, _("The form has expired"), advice)
     advice = _(
         "Nothing was changed. Go back, reload the page and try again. If this keeps happening, "
         "check that STEADYBEAT_CONSOLE_URL is the address in your browser."

@@ -1,6 +1,7 @@
 """The callbacks with which django-axes throttles logins."""
 
 import ipaddress
+from collections.abc import Callable
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
@@ -22,8 +23,13 @@ def client_address(request: HttpRequest) -> str | None:
 
 def locked_out(request: HttpRequest, *_details: object) -> HttpResponse:
     """Releases of django-axes differ in the further arguments that they pass."""
+    return refusal(lambda error: login_page(request, errors=[error], status=429))
+
+
+def refusal(page_with: Callable[[str], HttpResponse]) -> HttpResponse:
+    """A page that says how long a locked-out client must wait."""
     wait = settings.AXES_COOLOFF_TIME.seconds
     error = _("Too many failed attempts. Try again in %(minutes)d minutes.") % {"minutes": wait // 60}
-    page = login_page(request, errors=[error], status=429)
+    page = page_with(error)
     page["Retry-After"] = wait
     return page
