@@ -84,7 +84,7 @@ class PasswordAuthenticator:
 
 
 def _fingerprint(account: str, password: str) -> str:
-    """The same in every process. It is stored, and may be a former password, so it is as slow to guess as a real one."""
+    """The same in every process. It is stored, and may be of a former password, so it takes the slow hash."""
     salt = hashlib.sha256(account.encode()).hexdigest()
     return hashlib.sha256(make_password(password, salt).encode()).hexdigest()
 

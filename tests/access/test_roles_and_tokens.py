@@ -6,18 +6,16 @@ import re
 import uuid
 
 import pytest
-from click.testing import CliRunner
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser, Group, Permission, User
 
 from steadybeat.access import accounts
 from steadybeat.access.models import Token
 from steadybeat.access.roles import USER_ROLES, Role, role_of
-from steadybeat.cli import main, project
-from steadybeat.config import mode
 from steadybeat.console.api import urls
 from steadybeat.ledger.models import Change
 from tests.support import engine
+from tests.support.access import steadybeat, stop_being_standalone, trail
 from tests.support.api import Api, as_a_host
 from tests.support.console import PASSWORD
 
@@ -35,20 +33,14 @@ def _host(clock):
         yield
 
 
-def steadybeat(*arguments, status=0, **variables):
-    result = CliRunner().invoke(main, arguments, env=variables, catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
 def session_of(user):
     caller = Api(user=user)
     caller.client.cookies[settings.CSRF_COOKIE_NAME] = CSRF
     return caller
 
 
-def trail():
-    return [change.action for change in Change.objects.order_by("id") if change.actor.startswith("cli:")]
+def actions():
+    return [action for action, _ in trail()]
 
 
 def test_the_role_of_each_route_follows_from_what_it_does():
@@ -89,8 +81,7 @@ def test_a_session_needs_the_csrf_token_to_change_anything():
 
 
 def test_roles_are_permissions_that_a_group_can_hold(monkeypatch):
-    monkeypatch.setattr(mode, "STANDALONE_SETTINGS", "those of another site")
-    monkeypatch.setattr(project, "open_ledger", lambda: None)
+    stop_being_standalone(monkeypatch)
 
     def role(name, *groups, **facts):
         user = User.objects.create(username=name, **facts)
@@ -109,7 +100,7 @@ def test_roles_are_permissions_that_a_group_can_hold(monkeypatch):
     ]
     assert "would stay operator" in steadybeat("user", "set-role", "member", "viewer", status=1).stderr
     assert "no role" in steadybeat("user", "delete", "customer", status=1).stderr
-    assert trail() == []
+    assert actions() == []
 
 
 @pytest.mark.every_database
@@ -132,7 +123,7 @@ def test_the_life_of_a_user():
     session.get("/me", expect=401)
     steadybeat("user", "delete", "ann")
     assert not User.objects.exists()
-    assert trail() == ["user created", "user role set", "user password set", "user deleted"]
+    assert actions() == ["user created", "user role set", "user password set", "user deleted"]
 
 
 @pytest.mark.every_database
@@ -157,4 +148,4 @@ def test_a_token_is_shown_once_and_works_until_it_expires_or_is_revoked(clock):
     steadybeat("token", "revoke", "ci")
     me(secret, expect=401)
     steadybeat("token", "revoke", "ci", status=1)
-    assert trail() == ["token created", "token created", "token revoked"]
+    assert actions() == ["token created", "token created", "token revoked"]

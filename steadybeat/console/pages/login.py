@@ -16,6 +16,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters
 
 from steadybeat.config import sso, text_option, web
+from steadybeat.console.ui.expired_forms import if_expired
 from steadybeat.console.ui.guards import host_login_url, next_url, public_page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.rendering import render
@@ -24,6 +25,25 @@ RETURNING_COOKIE = "steadybeat_sso"
 """Marks a browser whose last login was through the provider, until its user logs out."""
 
 
+@public_page("POST")
+@sensitive_post_parameters()
+def _expired_login(request: HttpRequest) -> HttpResponse:
+    """Another tab was first. The password is not looked at, since the form may be forged."""
+    is_done = request.user.is_authenticated and request.user.get_username() == request.POST.get("username", "").strip()
+    if is_done or host_login_url(request):
+        return HttpResponseRedirect(next_url(request))
+    return login_page(request, errors=[_("This form had expired. Please log in again.")], status=400)
+
+
+@public_page("POST")
+def _expired_logout(request: HttpRequest) -> HttpResponse:
+    if not request.user.is_authenticated:
+        return redirect(request, "logged-out" if host_login_url(request) else "login")
+    advice = _("That page was from before your latest login.")
+    return render(request, "problem", {"title": _("You are still logged in"), "advice": advice, "no_role": True})
+
+
+@if_expired(_expired_login)
 @public_page("GET", "POST")
 @sensitive_post_parameters()
 def login(request: HttpRequest) -> HttpResponse:
@@ -43,6 +63,7 @@ def login(request: HttpRequest) -> HttpResponse:
     return _no_longer_returning(request, HttpResponseRedirect(wanted) if wanted[0] == "/" else _go_on(request, wanted))
 
 
+@if_expired(_expired_logout, or_cookie_is_gone=True)
 @public_page("POST")
 def logout(request: HttpRequest) -> HttpResponse:
     auth.logout(request)

@@ -120,6 +120,8 @@ _WORDS = {
     "teams": noop("Teams"),
     "jobs": noop("Jobs"),
     "id": noop("Task id"),
+    "user unlocked": noop("User unlocked"),
+    "group role set": noop("Group's role set"),
     "slot": noop("Slot"),
     "slots": noop("Slots"),
     "start": noop("From"),
