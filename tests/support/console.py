@@ -2,6 +2,7 @@
 
 from html.parser import HTMLParser
 
+from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.test import Client, override_settings
 
@@ -11,7 +12,10 @@ PASSWORD = "a long enough password"
 
 
 def quick_hashing():
-    return override_settings(PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"])
+    # An override would otherwise hide the settings module, by which the standalone app knows itself.
+    return override_settings(
+        SETTINGS_MODULE=settings.SETTINGS_MODULE, PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"]
+    )
 
 
 def account(name, role=None):
