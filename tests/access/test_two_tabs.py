@@ -59,7 +59,7 @@ def test_an_outdated_form_logs_nobody_in_but_offers_a_new_one(browser):
 def test_logging_out_twice_goes_on_but_an_outdated_form_ends_no_session(browser):
     old = browser.open()
     browser.log_in(old)
-    question = Page(browser.log_out(old))
+    question = Page(browser.log_out(old), 403)
     assert ("still logged in" in question.text, browser.user) == (True, "console:ann")
     for form in question.form, question.form, old:
         assert (browser.log_out(form)["Location"], browser.user) == (f"{browser.root}login/", None)

@@ -40,7 +40,8 @@ def _expired_logout(request: HttpRequest) -> HttpResponse:
     if not request.user.is_authenticated:
         return redirect(request, "logged-out" if host_login_url(request) else "login")
     advice = _("That page was from before your latest login.")
-    return render(request, "problem", {"title": _("You are still logged in"), "advice": advice, "no_role": True})
+    context = {"title": _("You are still logged in"), "advice": advice, "no_role": True}  # Offers a logout button.
+    return render(request, "problem", context, status=403)
 
 
 @if_expired(_expired_login)
