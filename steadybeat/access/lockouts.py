@@ -24,7 +24,7 @@ class LockedOutError(Exception):
 
 def is_enabled() -> bool:
     """Whether the project counts wrong passwords in django-axes's table."""
-    if not (apps.is_installed("axes") and settings.AXES_ENABLED):
+    if not (apps.is_installed("axes") and getattr(settings, "AXES_ENABLED", True)):
         return False
     from axes.handlers.database import AxesDatabaseHandler
     from axes.handlers.proxy import AxesProxyHandler
@@ -52,9 +52,7 @@ def count_wrong_password(request: HttpRequest, name: str, *, fingerprint: str = 
 
     django-axes's own way would count every repeat, and store the request's fields, passwords among them.
     """
-    from axes.helpers import get_cool_off
-
-    _attempts().filter(attempt_time__lt=timezone.now() - get_cool_off()).delete()
+    _attempts().filter(attempt_time__lt=timezone.now() - settings.AXES_COOLOFF_TIME).delete()
     address = address_of(request)
     # These three columns are unique together, so parallel requests and other processes add no second row.
     _, is_new = _attempts().get_or_create(
