@@ -93,7 +93,8 @@ class Permissions:
 
     def _ask(self, codename: str) -> bool | None:
         """As `user.has_perm`, but None if a backend cannot parse the name, and a veto raises PermissionDenied."""
-        user, name = self._user, f"{APP}.{codename}"
+        user = self._user
+        name = f"{APP}.{codename}"
         try:
             if getattr(user.has_perm, "__func__", None) is not PermissionsMixin.has_perm:
                 return bool(user.has_perm(name))

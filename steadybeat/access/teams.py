@@ -44,7 +44,8 @@ def unknown(names: Collection[str]) -> list[str]:
 
 def warnings(teams: Collection[str] = (), jobs: Collection[str] = ()) -> list[str]:
     """For a role that was given for teams or jobs, says which of them match no job yet, and so may be mistyped."""
-    wanted, names = frozenset(map(parse_team, teams)), frozenset(name.strip() for name in jobs)
+    wanted = frozenset(map(parse_team, teams))
+    names = frozenset(name.strip() for name in jobs)
     known = with_jobs() if wanted else []
     found = [f'no job has the team "{team}" yet' + _hint(team, known) for team in sorted(wanted.difference(known))]
     team_of = dict(queries.jobs(Scope(names=names)).values_list("name", "team"))

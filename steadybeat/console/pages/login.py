@@ -31,14 +31,14 @@ def _expired_login(request: HttpRequest) -> HttpResponse:
     """Another tab was first. The password is not looked at, since the form may be forged."""
     is_done = request.user.is_authenticated and request.user.get_username() == request.POST.get("username", "").strip()
     if is_done or host_login_url(request):
-        return HttpResponseRedirect(next_url(request))
+        return _to_destination(request)
     return login_page(request, errors=[_("This form had expired. Please log in again.")], status=400)
 
 
 @public_page("POST")
 def _expired_logout(request: HttpRequest) -> HttpResponse:
     if not request.user.is_authenticated:
-        return redirect(request, "logged-out" if host_login_url(request) else "login")
+        return _after_logout(request)
     advice = _("That page was from before your latest login.")
     context = {"title": _("You are still logged in"), "advice": advice, "no_role": True}  # Offers a logout button.
     return render(request, "problem", context, status=403)
@@ -60,15 +60,14 @@ def login(request: HttpRequest) -> HttpResponse:
         return login_page(request, errors=[_("The name or the password is wrong.")], status=400)
     auth.login(request, form.get_user())
     import_module(settings.SESSION_ENGINE).SessionStore.clear_expired()
-    wanted = destination(request)
-    return _no_longer_returning(request, HttpResponseRedirect(wanted) if wanted[0] == "/" else _go_on(request, wanted))
+    return _no_longer_returning(request, _to_destination(request))
 
 
 @if_expired(_expired_logout, or_cookie_is_gone=True)
 @public_page("POST")
 def logout(request: HttpRequest) -> HttpResponse:
     auth.logout(request)
-    return _no_longer_returning(request, redirect(request, "logged-out" if host_login_url(request) else "login"))
+    return _after_logout(request)
 
 
 @public_page("GET")
@@ -113,6 +112,15 @@ def _resume(request: HttpRequest) -> HttpResponse | None:
     wanted = destination(request)
     # With a session, another tab was first.
     return HttpResponseRedirect(wanted) if request.user.is_authenticated else _go_on(request, _sso_url(wanted))
+
+
+def _to_destination(request: HttpRequest) -> HttpResponse:
+    wanted = destination(request)
+    return HttpResponseRedirect(wanted) if wanted[0] == "/" else _go_on(request, wanted)
+
+
+def _after_logout(request: HttpRequest) -> HttpResponse:
+    return _no_longer_returning(request, redirect(request, "logged-out" if host_login_url(request) else "login"))
 
 
 def _go_on(request: HttpRequest, url: str) -> HttpResponse:

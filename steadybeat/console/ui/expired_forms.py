@@ -17,7 +17,7 @@ def is_outdated_token(reason: str) -> bool:
 
 
 def if_expired(fallback: View, *, or_cookie_is_gone: bool = False) -> Callable[[View], View]:
-    """Decorates a `public_page`, so that an expired form goes to `fallback`, which must change nothing.
+    """Decorates a `public_page`, so that an expired form goes to `fallback`, which must not act on it.
 
     Every other request goes to the page, whose own CSRF check decides. The exemption only keeps a host project's
     middleware from answering first.
