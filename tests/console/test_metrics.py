@@ -1,6 +1,8 @@
 """Health checks, metrics, and the roll-up behind them."""
 
 import math
+import re
+import uuid
 
 import pytest
 from django.db import OperationalError, connection
@@ -8,6 +10,7 @@ from django.db.models import F
 from django.test import Client, override_settings
 from prometheus_client.parser import text_string_to_metric_families
 
+from steadybeat.console.api.urls import urlpatterns as api_patterns
 from steadybeat.ledger import nodes, operations
 from steadybeat.ledger.models import EVERYTHING, Node, Run, Status
 from steadybeat.ledger.models.rollup import Rollup
@@ -29,6 +32,19 @@ def scrape(clock):
     with as_a_host():
         viewer = Api("viewer")
         yield scrape
+
+
+def test_the_metrics_role_reads_them_and_nothing_else(db):
+    with as_a_host():
+        client = Api("metrics").client
+        assert "steadybeat_open_incidents" in client.get("/ops/jobs/metrics").text
+        assert client.get("/ops/jobs/").status_code == 302
+        for route in (pattern.pattern for pattern in api_patterns[:-1]):
+            path = "/ops/jobs/api/v1/" + re.sub("<.*?>", "1", re.sub("<uuid:.*?>", str(uuid.uuid4()), str(route)))
+            statuses = {
+                client.generic(method, path).status_code for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
+            }
+            assert statuses - {405} == {403}, path
 
 
 def finish(clock, count, status=Status.SUCCEEDED, late=0, name="job"):

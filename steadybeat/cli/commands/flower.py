@@ -5,7 +5,7 @@ import re
 import click
 
 from steadybeat.cli import services
-from steadybeat.config import logs, mode
+from steadybeat.config import logs, mode, sso
 
 
 @click.command()
@@ -34,7 +34,7 @@ def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
         host=host,
         port=port,
         prefix=prefix,
-        by_password=mode.is_standalone(),
+        by_password=mode.is_standalone() and sso.allows_passwords(),
         on_ready=lambda: services.console_logger().info("Flower is ready on %s, port %d, at %s", host, port, path),
     )
     # A normal exit joins Flower's threads, which can block indefinitely while the broker is down.

@@ -1,8 +1,10 @@
-"""Makes each of Flower's handlers require a login and a role."""
+"""Makes each of Flower's handlers require a login and a global role, and audits those that act."""
 
 import asyncio
+import inspect
 import logging
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,12 +14,15 @@ from tornado.web import Application, Finish, RequestHandler
 from steadybeat.access.authentication import LockedOutError
 from steadybeat.access.principal import Principal
 from steadybeat.access.roles import Role
+from steadybeat.console.flower import acts, console_login, redaction
 from steadybeat.console.flower.login import Logins
 from steadybeat.ledger.db import database
 from steadybeat.tasks.compat import flower
 
 logger = logging.getLogger(__name__)
 
+_ROLE_TO_READ = {"metrics": Role.METRICS}
+"""Anything else needs a viewer."""
 _ROLE_TO_ACT = {
     "task search": Role.VIEWER,  # It searches by POST.
     "task": Role.OPERATOR,
@@ -25,26 +30,36 @@ _ROLE_TO_ACT = {
     "abort": Role.OPERATOR,
 }
 """Any other change needs an admin: it sends arbitrary tasks, or alters a worker."""
-_LOGIN_ADVICE = "Log in to the console first, or give your console account or a token from `steadybeat token create`."
+_NO_GLOBAL_ROLE = "Flower shows the tasks of all jobs, so it needs a role for the whole installation."
 
 
 def guard(application: Application, logins: Logins) -> None:
-    # Logins get their own threads, because all of Flower's may be blocked on the broker.
-    shared = {"logins": logins, "login_threads": ThreadPoolExecutor(2, "steadybeat-login")}
-    roles = {flower.handler(purpose): role for purpose, role in _ROLE_TO_ACT.items()}
+    shared = {
+        "logins": logins,
+        # The database gets its own threads, because all of Flower's may be blocked on the broker.
+        "login_threads": ThreadPoolExecutor(2, "steadybeat-login"),
+        "audit_threads": ThreadPoolExecutor(2, "steadybeat-audit"),
+        "as_viewers_see_it": flower.filtered_copy(application, redaction.task_for_viewers, redaction.reply_for_viewers),
+    }
+    tables: dict[str, dict[str, Any]] = {"role_to_read": _ROLE_TO_READ, "role_to_act": _ROLE_TO_ACT, "act": acts.ACTS}
     application.settings["xsrf_cookies"] = True  # Makes Tornado call `check_xsrf_cookie` before any change.
     for rule in application.wildcard_router.rules:
         if rule.target is flower.handler("login"):  # Flower's OAuth page, which builds a handler of another class.
             rule.target = flower.handler("not found")
-        if issubclass(rule.target, flower.handler("base")) and rule.target is not flower.handler("health"):
-            own = {"role_to_act": roles.get(rule.target, Role.ADMIN)}
-            rule.target = type(rule.target.__name__, (_Guarded, rule.target), shared | own)
+        if (purpose := flower.purpose_of(rule.target)) not in ("health", "static"):
+            own = {name: table[purpose] for name, table in tables.items() if purpose in table}
+            rule.target = type(
+                rule.target.__name__, (_Audited if "act" in own else _Guarded, rule.target), shared | own
+            )
 
 
 class _Guarded(RequestHandler):
     logins: Logins
     login_threads: ThreadPoolExecutor
-    role_to_act: Role
+    as_viewers_see_it: Application
+    principal: Principal
+    role_to_read = Role.VIEWER
+    role_to_act = Role.ADMIN
     _may_act = False
 
     def check_xsrf_cookie(self) -> None:
@@ -57,13 +72,19 @@ class _Guarded(RequestHandler):
     async def prepare(self) -> None:
         self.set_header("X-Frame-Options", "DENY")
         self.set_header("Cache-Control", "no-store")
-        principal = await self._authenticate()
+        self.principal = principal = await self._authenticate()
+        if address := console_login.without_marker(self.request):
+            raise self._redirection(address)
         reads = self.request.method in ("GET", "HEAD", "OPTIONS")
-        needed = Role.VIEWER if reads else self.role_to_act
+        needed = self.role_to_read if reads else self.role_to_act
+        if principal.role is None:
+            raise self._refusal(403, _NO_GLOBAL_ROLE)
         if not principal.has_role(needed):
             raise self._refusal(403, f"This needs the role {needed.word}.")
         if needed > Role.VIEWER:
             logger.info("Flower: %s asks for %s", principal.name, self.request.path)
+        if not principal.has_role(Role.OPERATOR):
+            self.application = self.as_viewers_see_it
         self._may_act = principal.has_role(self.role_to_act)
         self.current_user = principal.name
 
@@ -75,18 +96,66 @@ class _Guarded(RequestHandler):
 
     async def _authenticate(self) -> Principal:
         future = self.login_threads.submit(self.logins.authenticate, self.request.headers, self.request.remote_ip or "")
+        is_locked_out = False
         try:
-            principal = await asyncio.wrap_future(future)
+            if principal := await asyncio.wrap_future(future):
+                return principal
         except LockedOutError:
-            raise self._refusal(429, "Too many failed attempts. Try again later.") from None
+            is_locked_out = True
         except database.OUTAGES:
             raise self._refusal(503, "The database is unavailable, so no login can be checked.") from None
-        if not principal:
+        if address := console_login.address_for(self.request, flower.path_of(self.application)):
+            raise self._redirection(address)
+        if is_locked_out:
+            raise self._refusal(429, "Too many failed attempts. Try again later.")
+        if console_login.wants_dialog(self.request):
             self.set_header("WWW-Authenticate", 'Basic realm="Steadybeat", charset="UTF-8"')
-            raise self._refusal(401, _LOGIN_ADVICE)
-        return principal
+        raise self._refusal(401, self.logins.advice)
+
+    def _redirection(self, address: str) -> Finish:
+        self.set_header("Location", address)
+        return self._refusal(302, address)
 
     def _refusal(self, status: int, text: str) -> Finish:
         self.set_status(status)
         self.set_header("Content-Type", "text/plain; charset=utf-8")
         return Finish(text + "\n")
+
+
+class _Audited(_Guarded):
+    act: acts.Act
+    audit_threads: ThreadPoolExecutor
+    _is_recorded = False
+
+    async def post(self, subject: str) -> None:
+        self._action = acts.TERMINATED if flower.asks_to_terminate(self) else self.act.action
+        self._detail = {self.act.subject: subject} | flower.options_of_command(self)
+        if self.act.subject == "id":
+            await self._cancel_runs(subject)
+        # Not by the answer: Flower may wait for a result, or fail to read one, after it has sent the task.
+        flower.watch_commands(self, self._record)
+        answering: Any = super().post(subject)
+        if inspect.isawaitable(answering):
+            await answering
+        if self.get_status() == 200:
+            self._record({})
+
+    async def _cancel_runs(self, task_id: str) -> None:
+        try:
+            self._is_recorded = await asyncio.wrap_future(self._submit(acts.cancel_runs, task_id))
+        except database.OUTAGES:
+            raise self._refusal(503, "The database is unavailable, so nothing can be stopped.") from None
+
+    def _record(self, facts: dict[str, str]) -> None:
+        if not self._is_recorded:
+            self._is_recorded = True
+            self._submit(acts.record, self._detail | facts).result()
+
+    def _submit(self, write: Callable[..., Any], argument: object) -> Future[Any]:
+        def write_and_close() -> Any:
+            try:
+                return write(self.principal.actor, self._action, argument)
+            finally:
+                db.connections.close_all()
+
+        return self.audit_threads.submit(write_and_close)

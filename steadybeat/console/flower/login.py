@@ -19,13 +19,26 @@ class Logins:
     def __init__(self, *, by_password: bool) -> None:
         self._passwords = authentication.PasswordAuthenticator() if by_password else None
 
+    @property
+    def advice(self) -> str:
+        """For a request without a login."""
+        account = "your console account or " if self._passwords else ""
+        return (
+            f"Log in to the console first, or give {account}a token from `steadybeat token create`.\n"
+            "The console's session counts here only if Flower has the console's host name, secret key and options."
+        )
+
     def authenticate(self, headers: Mapping[str, str], address: str) -> Principal | None:
         """Blocks on the database. Raises LockedOutError after too many wrong passwords."""
         request = _django_request(headers, address)
         try:
+            # A browser keeps sending what was once typed into its dialog, so a session comes before that.
+            current = authentication.by_token(request) or authentication.by_session(request)
+            if current and current.role:
+                return current
             return (
                 authentication.by_token(request, allow_basic=True)
-                or authentication.by_session(request)
+                or current
                 or (self._passwords.by_password(request) if self._passwords else None)
             )
         finally:

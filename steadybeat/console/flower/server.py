@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import logging
-import re
 import secrets
 import signal
 from collections.abc import Callable
@@ -12,16 +11,15 @@ from typing import Any
 from celery import Celery
 
 from steadybeat.config import ConfigError, web
+from steadybeat.console.flower import redaction
 from steadybeat.console.flower.guard import guard
 from steadybeat.console.flower.login import Logins
-from steadybeat.executors.secrets import MASK
 from steadybeat.tasks import compat
 from steadybeat.tasks.broker.connection import BrokerLink
-from steadybeat.tasks.compat import celery, flower
+from steadybeat.tasks.compat import flower
 
 FORGET_WORKERS_SECONDS = 600
 """A worker has a new name each time it starts."""
-_URL_SECRETS = re.compile(r"(?<=://)[^\s;]*(?=@)|(?<=\?)[^\s;]+")
 
 
 def serve(app: Celery, *, host: str, port: int, prefix: str, by_password: bool, on_ready: Callable[[], None]) -> None:
@@ -47,7 +45,7 @@ def serve(app: Celery, *, host: str, port: int, prefix: str, by_password: bool, 
         purge_offline_workers=FORGET_WORKERS_SECONDS,
         basic_auth=[f"nobody:{secrets.token_urlsafe()}"],  # Locks any handler that the guard might miss.
     )
-    flower.filter_replies(application, _without_secrets)
+    flower.filter_replies(application, redaction.reply_for_all)
     guard(application, Logins(by_password=by_password))
     try:
         flower.listen(application)
@@ -75,25 +73,3 @@ class _Queues:
             return {name: depth for name in names if (depth := link.depth(name)) is not None}
         finally:
             link.reset()
-
-
-def _without_secrets(command: str, reply: Any) -> Any:
-    if command == "conf":
-        # A Django project's worker reports all of the project's settings, and Celery hides only some by name.
-        return _redact_urls({key: value for key, value in reply.items() if _is_celery_setting(key)})
-    if command == "stats" and "broker" in reply:
-        return reply | {"broker": _redact_urls(celery.without_hidden_settings(reply["broker"]))}
-    return reply
-
-
-def _is_celery_setting(setting: str) -> bool:
-    name = setting.lower().removeprefix("celery_")
-    return celery.has_setting(name) and name != "beat_schedule"  # beat_schedule holds tasks' arguments.
-
-
-def _redact_urls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _redact_urls(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_redact_urls(item) for item in value]
-    return _URL_SECRETS.sub(MASK, value) if isinstance(value, str) and "://" in value else value

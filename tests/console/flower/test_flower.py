@@ -1,8 +1,10 @@
 import base64
 import re
 from contextlib import nullcontext
+from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import requests
@@ -10,13 +12,20 @@ from django.test import Client, modify_settings, override_settings
 from kombu import Connection
 from packaging.version import Version
 from playwright.sync_api import expect
+from tornado.web import RequestHandler
 
 from steadybeat.access import accounts, tokens
 from steadybeat.access.authentication import LockedOutError
 from steadybeat.access.principal import Principal
-from steadybeat.access.roles import Role
+from steadybeat.access.roles import USER_ROLES, Role
+from steadybeat.console.flower import acts
 from steadybeat.console.flower.login import Logins
+from steadybeat.console.flower.redaction import reply_for_all, reply_for_viewers
 from steadybeat.ledger import operations
+from steadybeat.ledger.models import Change, Origin
+from steadybeat.ledger.models.run import ordered_id
+from steadybeat.tasks.compat.flower import purpose_of
+from tests.projects import plain_bodies
 from tests.support import engine, servers
 from tests.support.browser import browser_page, follow
 from tests.support.own_servers import OwnRedis
@@ -40,6 +49,7 @@ def flower(broker, cluster, stack):
     if broker:
         cluster.env["STEADYBEAT_BROKER_URL"] = broker.url
     cluster.env["STEADYBEAT_MODULES"] += ",tests.deployment.secretive"
+    cluster.load(plain_bodies)
     address = f"http://127.0.0.1:{(port := servers.free_port())}/flower"
     process = cluster.spawn("-m", "steadybeat", "flower", f"--port={port}", "--url-prefix=/flower/", label="flower")
     cluster.spawn("-m", "steadybeat", "worker", "--concurrency=1", "--name=w@test", "--without-mingle", "--task-events")
@@ -61,8 +71,19 @@ def flower(broker, cluster, stack):
     assert "Traceback" not in process.log_path.read_text()
 
 
-def bearer(role, name=None):
-    return {"Authorization": f"Bearer {tokens.create(name or role.word, role, actor='test')}"}
+def bearer(role, name=None, **held_to):
+    return {"Authorization": f"Bearer {tokens.create(name or role.word, role, actor='test', **held_to)}"}
+
+
+def session_of(user):
+    (client := Client()).force_login(user, backend="django.contrib.auth.backends.ModelBackend")
+    return {"Cookie": client.cookies.output(attrs=[], header="", sep=";")}
+
+
+def audit_trail():
+    """What has been done through Flower, where nobody is called "test"."""
+    changes = Change.objects.filter(actor__regex="^(token|console):").order_by("id")
+    return list(changes.values_list("actor", "action", "job_name", "detail"))
 
 
 def basic(name, password):
@@ -83,23 +104,31 @@ def test_an_operator_finds_a_run_by_its_job_in_a_browser_and_terminates_it(clust
         row = page.get_by_role("row").filter(has_text="monthly-invoices")
         follow(row.locator(f"a[href$='/task/{run.task_id}']").first)
         page.get_by_role("button", name="Terminate").click()
-        assert cluster.wait_for_end(run).status == "cancelled"
+        ended = cluster.wait_for_end(run)
+    assert (ended.status, ended.reason) == ("cancelled", "cancelled by console:olive")
+    assert audit_trail() == [("console:olive", "cancelled", "monthly-invoices", {"run": str(run.id)})]
 
 
 @pytest.mark.stacks("redis", "rabbitmq")
 def test_every_route_needs_a_login_and_its_role_and_shows_no_secret(cluster, flower):
     from flower.urls import handlers
 
-    viewer, operator, admin = map(bearer, Role)
+    viewer, operator, admin = map(bearer, USER_ROLES)
     (run,) = engine.runs("monthly-invoices")
 
     def ask(method, path, headers=None, **options):
         return requests.request(method, flower + path, headers=headers, allow_redirects=False, **options)
 
+    scraper = bearer(Role.METRICS)
+    held = [bearer(Role.ADMIN, "team", teams=["billing"]), bearer(Role.ADMIN, "job", jobs=["monthly-invoices"])]
     routes = {route[0] if isinstance(route, tuple) else route.regex.pattern for route in handlers}
     for path in {re.sub(r"\(.*\)", "x", route).rstrip("$?") for route in routes} - {".*", "/static/x", "/healthcheck"}:
         for method in ("GET", "POST"):
             assert ask(method, path, {"Authorization": "Bearer sbt_wrong"}).status_code == 401, path
+            for token in held:
+                refused = ask(method, path, token)
+                assert (refused.status_code, "for the whole installation" in refused.text) == (403, True), path
+            assert ask(method, path, scraper).status_code == (200 if (method, path) == ("GET", "/metrics") else 403)
     assert ask("GET", "/healthcheck").status_code == 200
 
     assert ask("GET", f"/api/task/info/{run.task_id}", viewer).json()["name"] == "monthly-invoices"
@@ -120,10 +149,143 @@ def test_every_route_needs_a_login_and_its_role_and_shows_no_secret(cluster, flo
     assert ask("POST", "/api/task/send-task/anything", operator).status_code == 403
     assert ask("POST", shut_down, admin | {"Sec-Fetch-Site": "same-site"}).status_code == 403
     assert ask("POST", shut_down, admin | {"Origin": "https://elsewhere.example"}).status_code == 403
+    assert not audit_trail()
     assert ask("POST", revoke, operator).status_code == 200
-    assert cluster.wait_for_end(run).status == "cancelled"
+    ended = cluster.wait_for_end(run)
+    assert (ended.status, ended.reason) == ("cancelled", "cancelled by token:operator")
     assert ask("POST", shut_down, admin).status_code == 200
     wait_for(lambda: any(process.poll() is not None for process in cluster.processes))
+    assert audit_trail()[1:] == [("token:admin", "worker shut down", "", {"worker": "w@test"})]
+
+
+def test_viewers_cannot_see_or_find_positional_arguments(cluster, flower):
+    viewer, operator, admin = map(bearer, USER_ROLES)
+
+    def get(path, headers, **query):
+        answer = requests.get(flower + path, query, headers=headers)
+        assert answer.status_code == 200, path
+        return answer
+
+    def send(task, **body):
+        return requests.post(f"{flower}/api/task/send-task/{task}", json=body, headers=admin).json()["task-id"]
+
+    def table(headers, search="", by="name", direction="asc"):
+        order = {"order[0][column]": 0, "columns[0][data]": by, "order[0][dir]": direction}
+        return get("/tasks/datatable", headers, draw=1, start=0, length=9, **{"search[value]": search}, **order)
+
+    def tasks_of_worker(headers):
+        return get("/api/workers", headers, refresh=1, workername="w@test").json()["w@test"]
+
+    operations.cancel(engine.runs("monthly-invoices")[0].id, actor="test")
+    later = [send("plain.gated", args=[f"card-{number}"], countdown=3000) for number in (1, 2, 3)]
+    send("celery.starmap", kwargs={"task": {"task": "plain.gated"}, "it": [["card-4"]]}, countdown=3000)
+    engine.define("charge", executor="celery:plain.gated", origin=Origin.FILE, settings={"args": ["card-5"]})
+    active = operations.run_now("charge", actor="test").task_id
+    wait_for(lambda: cluster.witnessed(gate="card-5"))
+    wait_for(lambda: len(set(re.findall(r"card-\d", str(tasks_of_worker(operator))))) == 5)
+    wait_for(lambda: "card-5" in table(operator).text)
+
+    of_one = [f"{page}/{task}" for page in ("/task", "/api/task/info") for task in (active, later[0])]
+    for path in ("/api/tasks", "/api/workers", "/worker/w@test", *of_one):
+        assert "card-" in get(path, operator).text, path
+        assert "card-" not in get(path, viewer).text, path
+    assert "card-" not in table(viewer).text
+    assert table(viewer).json()["recordsFiltered"] == table(operator).json()["recordsFiltered"] == 6
+    for search in ("card-2", "args:card-2"):
+        for headers, expected in ((operator, [later[1]]), (viewer, [])):
+            assert [row["uuid"] for row in table(headers, search).json()["data"]] == expected
+            assert list(get("/api/tasks", headers, search=search).json()) == expected
+    assert {row["args"] for row in table(viewer, "plain.gated", by="args").json()["data"]} == {"********"}
+    received = r'flower_events_total{task="plain.gated",type="task-received",worker="w@test"} 4.0'
+    assert received in get("/metrics", viewer).text
+
+
+def test_a_waiting_tasks_secrets_are_hidden_as_those_of_an_active_one():
+    task = {"id": str(ordered_id(datetime.now(UTC))), "type": "plain.gated", "args": [7]}
+    reply = reply_for_all("reserved", [task | {"kwargs": {"password": "hunter2", "day": 1}}])
+    assert reply == [task | {"kwargs": {"password": "********", "day": 1}}]
+    assert reply_for_viewers("reserved", reply) == [reply[0] | {"args": "********"}]
+
+
+def test_what_is_carried_out_is_audited_and_what_is_refused_is_not(cluster, flower):
+    admin = bearer(Role.ADMIN)
+    (running,) = engine.runs("monthly-invoices")
+    engine.define("report", executor="probe")
+    waiting = operations.run_now("report", actor="test")
+    wait_for(lambda: "w@test" in requests.get(f"{flower}/api/workers?refresh=1", headers=admin).json())
+
+    def act(path, status=200, **body):
+        """Returns the rows that it has added."""
+        before = len(audit_trail())
+        assert requests.post(f"{flower}/api/{path}", json=body, headers=admin).status_code == status
+        return [row[1:] for row in audit_trail()[before:]]
+
+    assert act(f"task/revoke/{running.id}?terminate=perhaps", 400) == []
+    assert act("task/async-apply/no.such.task", 404) == act("worker/shutdown/nobody", 404) == []
+    wait_for(lambda: not act("worker/pool/restart/w@test", 403))  # Once the worker's refusal arrives in time.
+    assert act(f"task/revoke/{waiting.id}") == [("cancelled", "report", {"run": str(waiting.id)})]
+    assert cluster.wait_for_end(waiting).reason == "cancelled by token:admin"
+    of_run = {"id": str(running.id), "run": str(running.id)}
+    assert act(f"task/revoke/{running.id}") == [("task revoked", "monthly-invoices", of_run)]
+    assert not engine.runs("monthly-invoices")[0].cancel_at
+    assert act("task/revoke/no%00run?terminate=true") == [("task terminated", "", {"id": "no\N{SYMBOL FOR NULL}run"})]
+    for way in ("send-task", "async-apply"):
+        sent = act(f"task/{way}/plain.gated", args=["card-1"], countdown=3000, task_id=way)
+        assert sent == [("task sent", "", {"task": "plain.gated", "id": way})]
+    worker = {"worker": "w@test"}
+    queue = cluster.other_queue("more")
+    of_task = worker | {"task": "plain.gated"}
+    for path, action, detail in [
+        ("task/rate-limit/plain.gated?workername=w@test&ratelimit=5/m", "rate limit set", of_task | {"rate": "5/m"}),
+        ("task/timeout/plain.gated?workername=w@test&hard=30", "time limit set", of_task | {"hard": "30"}),
+        (f"worker/queue/add-consumer/w@test?queue={queue}", "consumer added", worker | {"queue": queue}),
+        (f"worker/queue/cancel-consumer/w@test?queue={queue}", "consumer cancelled", worker | {"queue": queue}),
+    ]:
+        requests.post(f"{flower}/api/{path}", headers=admin)  # On a busy machine, Flower may not wait for the reply.
+        *row, recorded = audit_trail()[-1]
+        assert (row, recorded | {"reply": ""}) == (["token:admin", action, ""], detail | {"reply": ""})
+    assert act(f"task/abort/{running.id}") == [("cancelled", "monthly-invoices", {"run": str(running.id)})]
+    assert cluster.wait_for_end(running).reason == "cancelled by token:admin"
+
+    reader = Client(headers=session_of(accounts.create_user("vera", PASSWORD, Role.VIEWER)))
+    activity = reader.get("/activity/", SERVER_NAME="localhost").text
+    for shown in ("Task terminated", "Task sent", "Rate limit set", "5/m", "Consumer added", f"/runs/{running.id}/"):
+        assert shown in activity
+
+
+def test_every_handler_that_takes_a_post_is_audited():
+    from flower.urls import handlers
+
+    kinds = [route[1] if isinstance(route, tuple) else route.target for route in handlers]
+    posted_to = {purpose_of(kind) for kind in kinds if kind.post is not RequestHandler.post}
+    assert posted_to - {"task search", "not found"} == set(acts.ACTS)
+
+
+def test_with_single_sign_on_a_browser_goes_to_the_console_once_and_no_password_counts(cluster, account):
+    address = f"http://127.0.0.1:{(port := servers.free_port())}/flower"
+    options = {
+        "CONSOLE_URL": "http://127.0.0.1:8000/jobs",
+        "FLOWER_URL": address,
+        "PASSWORD_LOGIN": "false",
+        "SSO_ISSUER": f"http://127.0.0.1:{servers.free_port()}",
+    }
+    env = {f"STEADYBEAT_{name}": value for name, value in options.items()}
+    process = cluster.spawn("-m", "steadybeat", "flower", f"--port={port}", "--url-prefix=flower", env=env)
+    wait_for_line(process, "Flower is ready")
+    get = partial(requests.get, allow_redirects=False)
+    browser = {"Accept": "text/html"}
+
+    for stale in ({}, basic("vera", PASSWORD)):
+        login = urlsplit(get(f"{address}/tasks?state=FAILURE", headers=browser | stale).headers["Location"])
+        assert login[:3] == ("http", "127.0.0.1:8000", "/jobs/login/")
+    (back,) = parse_qs(login.query)["next"]
+    assert back == f"{address}/tasks?state=FAILURE&login=dialog"
+    dialog = get(back, headers=browser | basic("vera", PASSWORD))
+    assert (dialog.status_code, "WWW-Authenticate" in dialog.headers, "account" in dialog.text) == (401, True, False)
+    token = basic("", tokens.create("typed", Role.VIEWER, actor="test"))
+    assert get(back, headers=browser | token).headers["Location"] == "/flower/tasks?state=FAILURE"
+    poll = get(f"{address}/workers?json=1", headers={"X-Requested-With": "XMLHttpRequest"})
+    assert (poll.status_code, "WWW-Authenticate" in poll.headers) == (401, False)
 
 
 @pytest.fixture
@@ -166,3 +328,13 @@ def test_a_host_project_admits_its_sessions_and_tokens_but_no_password(account):
         assert authenticate(cookie) is None
     client.logout()
     assert authenticate(cookie) is None
+
+
+def test_what_a_browser_remembers_from_the_dialog_does_not_hide_a_session(account):
+    authenticate = partial(Logins(by_password=True).authenticate, address="192.0.2.1")
+    cookie = session_of(account)
+    token = basic("", tokens.create("typed", Role.VIEWER, actor="test"))
+    for remembered in (token, basic("", "sbt_revoked"), basic("vera", "an old password")):
+        assert authenticate(cookie | remembered) == VERA
+    accounts.set_role("vera", None, actor="test")
+    assert authenticate(cookie | token).name == "token:typed"
