@@ -1,5 +1,6 @@
 # The production stack on one machine. It needs three secrets, from the environment or a .env file:
 #   SERVERS_PASSWORD=$(openssl rand -hex 16) STEADYBEAT_SECRET_KEY=$(openssl rand -hex 32) ADMIN_PASSWORD=...
+# With single sign-on and STEADYBEAT_PASSWORD_LOGIN=false, it needs no ADMIN_PASSWORD.
 name: steadybeat
 
 x-environment: &environment
@@ -10,6 +11,13 @@ x-environment: &environment
   STEADYBEAT_ALERT_URLS: ${STEADYBEAT_ALERT_URLS:-}
   STEADYBEAT_CONSOLE_URL: ${STEADYBEAT_CONSOLE_URL:-http://localhost:8000}
   STEADYBEAT_PROBE_PORT: "8001"
+
+# For the console and Flower.
+x-login: &login
+  STEADYBEAT_SECRET_KEY: ${STEADYBEAT_SECRET_KEY:?set it to 32 random characters or more}
+  STEADYBEAT_FLOWER_URL: ${STEADYBEAT_FLOWER_URL:-http://localhost:5555}
+  STEADYBEAT_PASSWORD_LOGIN: ${STEADYBEAT_PASSWORD_LOGIN:-}
+  STEADYBEAT_SSO_ISSUER: ${STEADYBEAT_SSO_ISSUER:-}
 
 x-confined: &confined
   read_only: true
@@ -41,11 +49,15 @@ services:
     command:
       - |
         steadybeat migrate
-        steadybeat user create admin --role admin --password-env ADMIN_PASSWORD --if-missing
+        if ! echo "$$PASSWORD_LOGIN" | grep -Eiqx 'false|no|off|0'; then
+          : "$${ADMIN_PASSWORD:?set it to the password for the user admin}"
+          steadybeat user create admin --role admin --password-env ADMIN_PASSWORD --if-missing
+        fi
         steadybeat apply --prune /etc/steadybeat/jobs.yaml
     environment:
       <<: *environment
-      ADMIN_PASSWORD: ${ADMIN_PASSWORD:?set it to the password for the user admin}
+      ADMIN_PASSWORD: ${ADMIN_PASSWORD:-}
+      PASSWORD_LOGIN: ${STEADYBEAT_PASSWORD_LOGIN:-}
     depends_on:
       postgresql: {condition: service_healthy}
 
@@ -66,9 +78,13 @@ services:
     command: [web, --host=0.0.0.0, --port=8000, --wait-for-servers]
     ports: ["127.0.0.1:8000:8000"]
     environment:
-      <<: *environment
-      STEADYBEAT_SECRET_KEY: ${STEADYBEAT_SECRET_KEY:?set it to 32 random characters or more}
-      STEADYBEAT_FLOWER_URL: ${STEADYBEAT_FLOWER_URL:-http://localhost:5555}
+      <<: [*environment, *login]
+      STEADYBEAT_SSO_CLIENT_ID: ${STEADYBEAT_SSO_CLIENT_ID:-}
+      STEADYBEAT_SSO_CLIENT_SECRET: ${STEADYBEAT_SSO_CLIENT_SECRET:-}
+      STEADYBEAT_SSO_GROUPS: ${STEADYBEAT_SSO_GROUPS:-}
+      STEADYBEAT_SSO_GROUPS_CLAIM: ${STEADYBEAT_SSO_GROUPS_CLAIM:-}
+      STEADYBEAT_SSO_SCOPES: ${STEADYBEAT_SSO_SCOPES:-}
+      STEADYBEAT_SSO_SESSION_MINUTES: ${STEADYBEAT_SSO_SESSION_MINUTES:-}
     healthcheck:
       <<: *health
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/readyz')"]
@@ -78,8 +94,7 @@ services:
     command: [flower, --host=0.0.0.0, --port=5555, --wait-for-servers]
     ports: ["127.0.0.1:5555:5555"]
     environment:
-      <<: *environment
-      STEADYBEAT_SECRET_KEY: ${STEADYBEAT_SECRET_KEY}
+      <<: [*environment, *login]
     healthcheck:
       <<: *health
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:5555/healthcheck')"]

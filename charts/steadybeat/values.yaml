@@ -35,6 +35,21 @@ admin:
   existingSecret: ""
   existingSecretKey: admin-password
 
+# Single sign-on by OpenID Connect, for the console and Flower. It needs web.url or an Ingress, with https.
+sso:
+  issuer: "" # As in https://login.example.com/realms/staff. Empty for none.
+  clientId: ""
+  clientSecret: ""
+  existingSecret: ""
+  existingSecretKey: sso-client-secret
+  # What each of the provider's groups gives, as in {platform: admin, support-staff: [viewer, "operator:support"]}.
+  groups: {}
+  groupsClaim: groups
+  scopes: [profile, email]
+  sessionMinutes: 60
+# Without passwords, only single sign-on and tokens work, and `admin` is not created.
+passwordLogin: true
+
 # Jobs, as in a job file. Every release applies them, and retires those that an earlier one had and it lacks.
 jobs: []
 # Whole job files by name, as with --set-file 'jobFiles.billing\.yaml=billing.yaml'.
@@ -124,11 +139,13 @@ networkPolicy:
   from: []
   # Where pods may connect to, besides DNS and each other. Empty for anywhere.
   egress: []
+  # With `egress`, how the console reaches the provider of single sign-on. Empty for the issuer's port at any address.
+  ssoEgress: []
 
 monitoring:
   serviceMonitor:
     enabled: false
-    # Holds a token from: steadybeat token create prometheus --role viewer
+    # Holds a token from: steadybeat token create prometheus --role metrics
     tokenSecret: ""
     tokenSecretKey: token
     interval: 30s

@@ -1,5 +1,6 @@
 """What Helm renders. A rendering is slow, so each set of values is rendered once and asked many questions."""
 
+import json
 import re
 from functools import cache
 
@@ -20,7 +21,15 @@ from tests.deployment.rendering import (
 from tests.support.cluster import ROOT
 
 URLS = {"database": {"url": "postgres://app:s3cret-db@db/jobs"}, "broker": {"url": "redis://:s3cret-broker@cache/0"}}
+SSO = {
+    "issuer": "https://login.example.com:8443/realms/staff",
+    "clientId": "steadybeat",
+    "clientSecret": "s3cret-client",
+    "groups": {"cn=ops,dc=example": "admin", "support": ["viewer", "operator:support"]},
+}
+WITH_SSO = URLS | {"sso": SSO, "web": {"url": "https://jobs.example.com"}}
 FULL = {
+    "sso": SSO,
     "image": {"repository": "registry.example.com/jobs", "digest": "sha256:" + "0" * 64, "pullSecrets": ["registry"]},
     "database": {"existingSecret": "cluster-app", "existingSecretKey": "uri"},
     "broker": {"existingSecret": "mine"},
@@ -239,6 +248,42 @@ def test_the_ingress_the_policies_and_the_monitor_lead_to_the_right_services():
     assert monitor["spec"]["endpoints"][0]["authorization"]["credentials"] == {"name": "scraper", "key": "token"}
 
 
+def test_only_the_console_gets_the_client_secret_and_a_way_to_the_provider():
+    release = rendered("full")
+    web = variables_of(main_container(release, "web"))
+    assert json.loads(web["STEADYBEAT_SSO_GROUPS"]) == SSO["groups"]
+    assert (web["STEADYBEAT_SSO_SCOPES"], web["STEADYBEAT_SSO_SESSION_MINUTES"]) == ("profile email", "60")
+    key = web["STEADYBEAT_SSO_CLIENT_SECRET"]["secretKeyRef"]["key"]
+    assert data_of(release.get("Secret", "config"))[key] == SSO["clientSecret"]
+    for workload in release.workloads():
+        if not (name := workload["metadata"]["name"]).endswith("-web"):
+            given = {
+                variable for each in containers_of(workload) for variable in variables_of(each) if "SSO" in variable
+            }
+            assert given == ({"STEADYBEAT_SSO_ISSUER"} if name.endswith("-flower") else set())
+    policy = release.get("NetworkPolicy", "sso")["spec"]
+    assert policy["podSelector"] == release.get("Deployment", "web")["spec"]["selector"]
+    assert policy["egress"] == [{"ports": [{"port": 8443, "protocol": "TCP"}]}]
+    assert "STEADYBEAT_SSO" not in rendered("trial").text
+
+
+def test_without_passwords_no_administrator_is_created_and_flower_takes_none():
+    sso = SSO | {"clientSecret": "", "existingSecret": "mine"}
+    more = {"sso": sso, "passwordLogin": False, "admin": {"password": "left over"}, "flower": {"enabled": True}}
+    release = Release(WITH_SSO | more)
+    assert [container["name"] for container in containers_of(release.get("Job", "setup"))] == ["migrate", "apply"]
+    web, flower = (variables_of(main_container(release, name)) for name in ("web", "flower"))
+    assert web["STEADYBEAT_PASSWORD_LOGIN"] == flower["STEADYBEAT_PASSWORD_LOGIN"] == "false"
+    assert web["STEADYBEAT_FLOWER_URL"] == flower["STEADYBEAT_FLOWER_URL"]
+    assert web["STEADYBEAT_SSO_CLIENT_SECRET"] == {"secretKeyRef": {"name": "mine", "key": "sso-client-secret"}}
+
+
+def test_the_values_of_a_release_from_before_single_sign_on_still_render():
+    release = Release(TRIAL | {"sso": None, "passwordLogin": None})
+    assert "admin" in [container["name"] for container in containers_of(release.get("Job", "setup"))]
+    assert "PASSWORD_LOGIN" not in release.text
+
+
 def test_the_alert_rules_ask_for_metrics_that_exist():
     served = re.findall(r'"(steadybeat_\w+)"', (ROOT / "steadybeat" / "console" / "metrics.py").read_text())
     asked = re.findall(r"steadybeat_\w+", yaml.dump(rendered("full").get("PrometheusRule", "alerts")["spec"]))
@@ -262,6 +307,12 @@ def test_the_longest_release_name_gives_names_that_fit():
         (URLS | {"broker": {"url": "http://:s3cret@cache"}}, "broker.url must start with"),
         (URLS | {"env": {"SENTRY_DSN": "s3cret"}}, "put it in secretEnv"),
         (URLS | {"workers": [{"name": "a", "concurency": 2}]}, "concurency"),
+        (URLS | {"passwordLogin": False}, "nobody could log in"),
+        (URLS | {"sso": SSO}, "needs the console's https address"),
+        (URLS | {"secretEnv": {"STEADYBEAT_SSO_CLIENT_SECRET": "s3cret"}}, "use sso and passwordLogin"),
+        (WITH_SSO | {"sso": SSO | {"issuer": "https://app:s3cret@login"}}, "sso.issuer must be like"),
+        (WITH_SSO | {"sso": SSO | {"clientSecret": ""}}, "sso.issuer also needs"),
+        (WITH_SSO | {"sso": SSO | {"groups": {"ops": "root"}}}, 'gives "ops" the entry "root"'),
     ],
 )
 def test_refuses_with_a_message_that_says_what_to_do(values, message):

@@ -1,6 +1,8 @@
 import re
+import subprocess
 
 import click
+import pytest
 import yaml
 
 from steadybeat.cli import main
@@ -11,8 +13,32 @@ TEXT = (ROOT / "compose.yaml").read_text()
 SERVICES = yaml.safe_load(TEXT)["services"]
 
 
+def set_up(**variables):
+    """Runs the setup's script, with each command printed in place of being run."""
+    script = 'steadybeat() { echo "$@"; }\n' + SERVICES["setup"]["command"][0].replace("$$", "$")
+    return subprocess.run(["/bin/sh", "-ec", script], env=variables, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize("off", ["false", "No"])
+def test_the_first_password_is_needed_unless_passwords_are_off(off):
+    refused = set_up(ADMIN_PASSWORD="", PASSWORD_LOGIN="")
+    assert refused.returncode
+    assert "ADMIN_PASSWORD: set it to" in refused.stderr
+    done = set_up(ADMIN_PASSWORD="", PASSWORD_LOGIN=off)
+    assert [line.split()[0] for line in done.stdout.splitlines()] == ["migrate", "apply"]
+
+
+def test_only_the_console_gets_the_client_secret():
+    def having(variable):
+        return {name for name, service in SERVICES.items() if f"STEADYBEAT_{variable}" in service["environment"]}
+
+    assert having("SSO_CLIENT_SECRET") == {"web"}
+    assert having("SSO_ISSUER") == having("PASSWORD_LOGIN") == having("SECRET_KEY") == {"web", "flower"}
+
+
 def test_every_command_is_one_that_steadybeat_has():
-    lines = [line.split()[1:] for line in SERVICES["setup"]["command"][0].splitlines()]
+    lines = [line.split() for line in set_up(ADMIN_PASSWORD="given").stdout.splitlines()]
+    assert [line[0] for line in lines] == ["migrate", "user", "apply"]
     for arguments in [*lines, *(SERVICES[name]["command"] for name in ("beat", "worker", "web", "flower"))]:
         command, context = main, click.Context(main)
         while isinstance(command, click.Group):
@@ -23,7 +49,8 @@ def test_every_command_is_one_that_steadybeat_has():
 def test_only_loopback_is_published_and_no_secret_has_a_default():
     published = [port for service in SERVICES.values() for port in service.get("ports", ())]
     assert published == ["127.0.0.1:8000:8000", "127.0.0.1:5555:5555"]
-    for variable in ("SERVERS_PASSWORD", "ADMIN_PASSWORD", "STEADYBEAT_SECRET_KEY"):
+    assert not re.search(r"(ADMIN_PASSWORD|CLIENT_SECRET):?-[^}]", TEXT)
+    for variable in ("SERVERS_PASSWORD", "STEADYBEAT_SECRET_KEY"):
         assert set(re.findall(rf"\$\{{{variable}(:?[-?])", TEXT)) == {":?"}
 
 

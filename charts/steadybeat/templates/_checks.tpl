@@ -38,6 +38,7 @@
     {{- fail (printf "env.%s is a secret; put it in secretEnv, or in a Secret named in envFrom" $name) -}}
   {{- end -}}
 {{- end -}}
+{{- include "steadybeat.loginChecks" . -}}
 
 {{- $seen := dict -}}
 {{- range $v.workers -}}
@@ -48,7 +49,7 @@
   {{- fail "ingress.enabled needs ingress.host and web.enabled" -}}
 {{- end -}}
 {{- if and $v.monitoring.serviceMonitor.enabled (not (and $v.monitoring.serviceMonitor.tokenSecret $v.web.enabled)) -}}
-  {{- fail "monitoring.serviceMonitor needs web.enabled and tokenSecret: a Secret with a token from \"steadybeat token create\"" -}}
+  {{- fail "monitoring.serviceMonitor needs web.enabled and tokenSecret: a Secret with a token from \"steadybeat token create NAME --role metrics\"" -}}
 {{- end -}}
 {{- if and $v.monitoring.rules.enabled (not $v.web.enabled) -}}
   {{- fail "monitoring.rules needs web.enabled, which serves the metrics" -}}

@@ -25,12 +25,13 @@
 {{ toJson $data }}
 {{- end }}
 
-{{/* As the last, with the key, for the pods that last. */}}
+{{/* As the last, with the key and the client secret, for the pods that last. */}}
 {{- define "steadybeat.podSecrets" -}}
 {{- $data := include "steadybeat.secrets" . | fromJson -}}
 {{- if and (or .Values.web.enabled .Values.flower.enabled) (not .Values.secretKey.existingSecret) -}}
   {{- $_ := set $data "secret-key" (include "steadybeat.secretKey" .) -}}
 {{- end -}}
+{{- with (.Values.sso).clientSecret }}{{ $_ := set $data "sso-client-secret" . }}{{ end -}}
 {{ toJson $data }}
 {{- end }}
 

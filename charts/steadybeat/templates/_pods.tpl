@@ -84,7 +84,8 @@ annotations:
 
 {{/*
 A Deployment and its disruption budget. Takes root, component, own, args, port, live and ready (the probes' paths),
-gracePeriodSeconds and, optionally, env, hasSecretKey, migrates, lingers, livesByPort and patience (in liveness probes).
+gracePeriodSeconds and, optionally, env, hasSecretKey, hasClientSecret, migrates, lingers, livesByPort and patience (in
+liveness probes).
 */}}
 {{- define "steadybeat.deployment" -}}
 {{- $v := .root.Values -}}
@@ -164,6 +165,10 @@ spec:
           {{- include "steadybeat.container" . | nindent 10 }}
             {{- if .hasSecretKey }}
             {{- include "steadybeat.secretVariable" (list "STEADYBEAT_SECRET_KEY" $v.secretKey .source "secret-key") | nindent 12 }}
+            {{- end }}
+            {{- if .hasClientSecret }}
+            {{- $sso := merge (deepCopy $v.sso) (dict "existingSecretKey" "sso-client-secret") }}
+            {{- include "steadybeat.secretVariable" (list "STEADYBEAT_SSO_CLIENT_SECRET" $sso .source "sso-client-secret") | nindent 12 }}
             {{- end }}
 {{- if $v.disruptionBudgets }}
 ---

@@ -15,6 +15,23 @@ spec:
     - to: [{{ toJson $release }}]
     {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- if and .egress ($.Values.sso).issuer }}
+{{- $issuer := urlParse $.Values.sso.issuer }}
+{{- $port := regexFind ":[0-9]+$" $issuer.host | trimPrefix ":" | default "443" | atoi }}
+---
+# Lets the console reach the provider of single sign-on. A policy cannot name a host.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "steadybeat.metadata" (list $ "sso") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "steadybeat.selector" (list $ "web") | nindent 6 }}
+  policyTypes: [Egress]
+  egress:
+    {{- .ssoEgress | default (list (dict "ports" (list (dict "port" $port "protocol" "TCP")))) | toYaml | nindent 4 }}
+{{- end }}
 {{- $visitors := append (.from | default (list (dict "podSelector" dict))) $release }}
 {{- $open := dict }}
 {{- if $.Values.web.enabled }}{{ $_ := set $open "web" (list 8000 $visitors) }}{{ end }}

@@ -13,7 +13,7 @@ first wait for the pods, and the pods for the tables, so in a trial beat's init 
 {{- if or .url .existingSecret }}{{ $_ := set $job "database" . }}{{ end }}
 {{- with .url }}{{ $_ := set $secrets "database-url" . }}{{ end }}
 {{- end }}
-{{- with .Values.admin.password }}{{ $_ := set $secrets "admin-password" . }}{{ end }}
+{{- with and (include "steadybeat.createsAdmin" .) .Values.admin.password }}{{ $_ := set $secrets "admin-password" . }}{{ end }}
 {{- range $kind, $data := dict "Secret" (include "steadybeat.secretData" $secrets) "ConfigMap" (include "steadybeat.files" .) }}
 ---
 apiVersion: v1
@@ -53,7 +53,7 @@ spec:
         - name: migrate
           command: [steadybeat, migrate]
           {{- include "steadybeat.container" $job | nindent 10 }}
-        {{- if or .Values.admin.password .Values.admin.existingSecret }}
+        {{- if include "steadybeat.createsAdmin" . }}
         - name: admin
           command: [steadybeat, user, create]
           args: [--role=admin, --password-env=ADMIN_PASSWORD, --if-missing, "--", {{ quote .Values.admin.name }}]
