@@ -162,4 +162,4 @@ def _save_with_password(user: Any, password: str) -> None:
 def _grant(user: Any, role: Role | None, team: str | None) -> None:
     holder = _permissions(user)
     granting.store_roles(holder, granting.stored_roles(holder).replacing(team, role))
-    granting.check_effective(user, role, team)
+    granting.check_effective(users().filter(pk=user.pk), role, team)

@@ -15,6 +15,7 @@ from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.transaction import Transaction, transaction
 
 _MARKER = "access"
+_USERS_CHECKED = 20
 
 
 class LastAdminError(RefusedError):
@@ -61,13 +62,16 @@ def store_roles(holder: Any, roles: Roles) -> None:
     holder.add(*(_permission(role, team) for team, role in sorted(wanted) if (team, role) not in held.values()))
 
 
-def check_effective(user: Any, role: Role | None, team: str | None) -> None:
-    """Refuses a role that was just stored, if the project's backends do not give it to the user."""
-    # Reload the user, because backends cache permissions on the user.
-    if role and user.is_active and (roles_of(directory.users().get(pk=user.pk)).held(team) or 0) < role:
+def check_effective(holders: Any, role: Role | None, team: str | None) -> None:
+    """Refuses a role that was just stored for a queryset of users, if the project's backends give it to none of them.
+
+    The users are loaded anew, because backends cache permissions on them.
+    """
+    active = [user for user in holders[:_USERS_CHECKED] if user.is_active] if role else []
+    if role and active and all((roles_of(user).held(team) or 0) < role for user in active):
         name = role.permission if team is None else f"{role.permission}:{team}"
         raise RefusedError(
-            "this project's authentication backends ignore the permissions that are stored with a user; "
+            "this project's authentication backends ignore the permissions that are stored with a user or a group; "
             f'have one of them grant "{name}", or add ModelBackend to AUTHENTICATION_BACKENDS'
         )
 

@@ -48,6 +48,7 @@ def set_role(name: str, role: Role | None, *, actor: str, team: str | None = Non
             others = listed().exclude(pk=group.pk).values_list("name", flat=True)
             raise NotFoundError(f'no group named "{name}"' + suggestion(name, others))
         granting.store_roles(group.permissions, granting.stored_roles(group.permissions).replacing(team, role))
+        granting.check_effective(directory.users().filter(groups=group), role, team)
         txn.audit(actor, "group role set", None, group=name, **granting.role_detail(role, team))
     return is_new
 

@@ -196,6 +196,16 @@ def test_a_hosts_backends_grant_and_deny_roles_in_teams(backends, teams):
         assert (roles("sam").everywhere, roles("sam").team_words) == (None, teams)
 
 
+def test_a_role_in_a_team_that_the_backends_would_ignore_is_refused():
+    account("sam")
+    accounts.add_to_group("sam", "desk", actor="test")
+    with override_settings(AUTHENTICATION_BACKENDS=[f"{__name__}.Directory"]):
+        for set_role, name in (accounts.set_role, "sam"), (group_roles.set_role, "desk"):
+            with pytest.raises(RefusedError, match=r'have one of them grant "steadybeat\.viewer:support"'):
+                set_role(name, Role.VIEWER, team="support", actor="test")
+    assert not roles("sam")
+
+
 def test_a_superuser_is_an_admin_but_in_no_team_of_others():
     accounts.create_user("sam", PASSWORD, Role.ADMIN, team="finance")
     root = User.objects.create(username="root", is_superuser=True)

@@ -34,11 +34,14 @@ HOST = {
         ROOT_URLCONF = "tests.support.api"
     """,
     "models.py": """
+        import uuid
+
         from django.contrib.auth.models import AbstractBaseUser, PermissionsMixin
         from django.db import models
 
         class Member(AbstractBaseUser, PermissionsMixin):
             USERNAME_FIELD = "email"
+            id = models.UUIDField(primary_key=True, default=uuid.uuid4)
             email = models.EmailField(unique=True)
     """,
     "jobs.py": """
