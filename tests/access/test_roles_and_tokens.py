@@ -46,8 +46,10 @@ def actions():
 def test_the_role_of_each_route_follows_from_what_it_does():
     for method, path, role in ROUTES:
         looks = method == "GET" or path in ("/preview", "/runs/{run_id}/approve")  # There the group decides.
-        edits = path in ("/jobs", "/jobs/{name}", "/jobs/{name}/policies")
-        assert role == ("viewer" if looks else "admin" if edits else "operator"), (method, path)
+        edits = path in ("/jobs", "/jobs/{name}", "/jobs/{name}/policies", "/teams/{team}/channels")
+        is_on_access = path.startswith(("/users", "/groups", "/tokens"))
+        expected = "admin" if is_on_access else "viewer" if looks else "admin" if edits else "operator"
+        assert role == expected, (method, path)
 
 
 def test_every_route_as_each_role_and_anonymously():
@@ -70,7 +72,7 @@ def test_every_route_as_each_role_and_anonymously():
 def test_a_session_needs_the_csrf_token_to_change_anything():
     engine.define()
     caller = session_of(accounts.create_user("ann", PASSWORD, Role.OPERATOR))
-    assert caller.get("/me") == {"actor": "console:ann", "role": "operator"}
+    assert caller.get("/me") == {"actor": "console:ann", "role": "operator", "teams": {}, "jobs": {}}
     assert "CSRF" in caller.post("/jobs/job/pause", expect=403)["detail"]
     caller.post("/jobs/job/pause", headers={"X-CSRFToken": CSRF, "Origin": "https://other.test"}, expect=403)
     caller.post("/jobs/job/pause", headers={"X-CSRFToken": CSRF, "Authorization": "Bearer stale"}, expect=401)
@@ -134,7 +136,8 @@ def test_a_token_is_shown_once_and_works_until_it_expires_or_is_revoked(clock):
     secret = steadybeat("token", "create", "ci", "--role", "operator").stdout.strip()
     brief = steadybeat("token", "create", "brief", "--expires-in", "1h").stdout.strip()
     assert "exists already" in steadybeat("token", "create", "ci", status=1).stderr
-    assert (me(secret), me(brief)["role"]) == ({"actor": "token:ci", "role": "operator"}, "viewer")
+    assert me(secret) == {"actor": "token:ci", "role": "operator", "teams": {}, "jobs": {}}
+    assert me(brief)["role"] == "viewer"
     listed = steadybeat("token", "list", "--json").stdout
     assert json.loads(listed)[1]["last_used_at"] == clock.now.isoformat()
     kept = f"{list(Token.objects.values())}{list(Change.objects.values())}{listed}{steadybeat('token', 'list').stdout}"

@@ -122,6 +122,8 @@ _WORDS = {
     "id": noop("Task id"),
     "user unlocked": noop("User unlocked"),
     "group role set": noop("Group's role set"),
+    "groups": noop("Groups"),
+    "expires": noop("Expires"),
     "slot": noop("Slot"),
     "slots": noop("Slots"),
     "start": noop("From"),
