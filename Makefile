@@ -37,7 +37,7 @@ test-faults: $(VENV)/dev.installed
 
 # Single sign-on in a browser, against two providers. It needs node and npm.
 OIDC_PROVIDER := 9.16.1
-test-sso: $(VENV)/dev.installed .tools/oidc-provider/$(OIDC_PROVIDER).installed
+test-sso: $(VENV)/dev.installed .tools/oidc-mock/installed .tools/oidc-provider/$(OIDC_PROVIDER).installed
 	$(BIN)/pytest tests/console/sso/test_real_providers.py $(ARGS)
 
 # The kinds of host project and the main acceptance tests, on other versions. TESTS=tests/executors picks others.
@@ -79,6 +79,7 @@ requirements: $(BIN)/uv
 	$(COMPILE) $(ARGS) requirements/bench.in -c requirements/dev.txt -o requirements/bench.txt
 	$(COMPILE) $(ARGS) requirements/docs.in -c requirements/dev.txt -o requirements/docs.txt
 	$(COMPILE) $(ARGS) requirements/mysql.in -o requirements/mysql.txt
+	$(COMPILE) $(ARGS) requirements/oidc-mock.in -o requirements/oidc-mock.txt
 	$(COMPILE:3.11=$(NEWEST_VERSION)) $(ARGS) pyproject.toml requirements/hosts.in $(EXTRAS) -o requirements/newest.txt
 	$(COMPILE) pyproject.toml $(OLDEST_PINS) --extra django-tasks --extra sso --resolution lowest-direct >$(VENV)/floors.txt
 	$(COMPILE) $(ARGS) pyproject.toml requirements/hosts.in --extra solar --extra sso -c $(VENV)/floors.txt -o requirements/oldest.txt \
@@ -120,6 +121,11 @@ $(VENV)-oldest/installed: requirements/oldest.txt $(OLDEST_PINS) pyproject.toml 
 
 $(VENV)-newest/installed: requirements/newest.txt pyproject.toml | $(BIN)/uv $(NEWEST_PYTHON)
 	$(call install,$(NEWEST_PYTHON),requirements/newest.txt)
+
+.tools/oidc-mock/installed: requirements/oidc-mock.txt | $(BIN)/uv
+	$(UV) venv --clear --python $(BIN)/python $(@D)
+	$(UV) pip install --python $(@D) -r $<
+	@touch $@
 
 .tools/oidc-provider/%.installed:
 	mkdir -p $(@D)

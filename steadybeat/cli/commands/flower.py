@@ -24,8 +24,10 @@ def command(host: str, port: int, url_prefix: str, waits: bool) -> None:
         raise click.BadParameter("use only letters, digits, - _ and /", param_hint="--url-prefix")
     prefix = url_prefix.strip("/")
     app = services.prepare(waits=waits)
+    from steadybeat.access.sso import setup
     from steadybeat.console.flower import server
 
+    setup.check_for_flower()
     if mode.is_standalone():
         logs.configure(lambda: None, logging.INFO)
     path = f"/{prefix}/" if prefix else "/"

@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,13 +16,15 @@ from playwright.sync_api import expect
 
 from steadybeat.access import accounts
 from steadybeat.access.roles import Role
-from tests.support import engine, identity_provider, servers
-from tests.support.browser import browser_page, follow
+from steadybeat.ledger.models import Job
+from tests.support import identity_provider, servers
+from tests.support.browser import PATIENCE_MS, browser_page, follow
 from tests.support.cluster import ROOT
 from tests.support.console import PASSWORD
 from tests.support.up import start_up, wait_for_line
 from tests.support.waiting import wait_for
 
+MOCK = ROOT / ".tools/oidc-mock/bin/oidc-provider-mock"
 NODE_TOOLS = ROOT / ".tools/oidc-provider"
 
 
@@ -53,11 +55,12 @@ def serve(cluster, ports, *names):
 
 @contextmanager
 def browser(console):
+    """A page that can have further tabs beside it."""
     with browser_page(console) as first:
         context = first.context.browser.new_context()
         # The providers' pages ask for fonts and styles from elsewhere.
         context.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", "localhost"), lambda route: route.abort())
-        context.set_default_timeout(60_000)
+        context.set_default_timeout(PATIENCE_MS)
         yield context.new_page()
 
 
@@ -70,7 +73,22 @@ def expect_console(page, url, name="sso:ann"):
     assert page.url == url
 
 
-def test_oidc_provider_mock(cluster, ports, issuer, console):
+@pytest.fixture
+def start_provider(ports):
+    with ExitStack() as cleanup:
+
+        def start(*command):
+            process = cleanup.enter_context(subprocess.Popen(command))
+            cleanup.callback(process.kill)
+            wait_for(lambda: process.poll() is not None or servers.is_listening(ports["provider"]))
+
+        yield start
+
+
+def test_oidc_provider_mock(cluster, ports, issuer, console, start_provider):
+    if not MOCK.exists():
+        servers.missing("oidc-provider-mock, which `make test-sso` installs")
+
     def log_in(tab):
         tab.get_by_placeholder("sub").fill("1")
         follow(tab.get_by_role("button", name="Authorize"))
@@ -86,8 +104,7 @@ def test_oidc_provider_mock(cluster, ports, issuer, console):
         follow(page.get_by_role("link", name="Log in with single sign-on"))
         expect(page.get_by_role("alert")).to_contain_text("The identity provider is not available")
 
-        cluster.spawn("-m", "oidc_provider_mock", f"--port={ports['provider']}", "--require-nonce=true")
-        wait_for(lambda: servers.is_listening(ports["provider"]))
+        start_provider(MOCK, f"--port={ports['provider']}", "--require-nonce=true")
         set_groups("platform")
         other = page.context.new_page()
         other.goto(flower)
@@ -113,7 +130,7 @@ def test_oidc_provider_mock(cluster, ports, issuer, console):
 
 
 @pytest.fixture
-def node_provider(cluster, ports, issuer, console):
+def node_provider(cluster, issuer, console, start_provider):
     if not (shutil.which("node") and (NODE_TOOLS / "node_modules").exists()):
         servers.missing("node and oidc-provider, which `make test-sso` installs")
     (cluster.folder / "node_modules").symlink_to(NODE_TOOLS / "node_modules")
@@ -123,17 +140,11 @@ def node_provider(cluster, ports, issuer, console):
         "client_secret": identity_provider.CLIENT_SECRET,
         "redirect_uris": [f"{console}/login/sso/callback/"],
     }
-    with subprocess.Popen(["node", script, issuer, json.dumps(client)]) as node:
-        try:
-            wait_for(lambda: node.poll() is not None or servers.is_listening(ports["provider"]))
-            yield
-        finally:
-            node.kill()
+    start_provider("node", script, issuer, json.dumps(client))
 
 
 def test_node_oidc_provider_without_passwords(cluster, ports, console, node_provider):
     cluster.env |= {"STEADYBEAT_SSO_SCOPES": "profile groups", "STEADYBEAT_PASSWORD_LOGIN": "false"}
-    job = engine.define()
     serve(cluster, ports, "console", "flower")
     flower = f"{cluster.env['STEADYBEAT_FLOWER_URL']}/tasks"
     accounts.create_user("bob", PASSWORD, Role.ADMIN)
@@ -172,7 +183,7 @@ def test_node_oidc_provider_without_passwords(cluster, ports, console, node_prov
         expect_console(other := opened.value, f"{console}/")
         page.reload()
         expect(page.get_by_role("heading", level=1)).to_contain_text("typed-late")
-        assert type(job).objects.filter(name="typed-late").exists()
+        assert Job.objects.filter(name="typed-late").exists()
 
         page.locator(".account summary").click()
         follow(page.get_by_role("button", name="Log out"))

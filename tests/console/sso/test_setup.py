@@ -137,5 +137,5 @@ def test_web_without_passwords_behind_a_proxy_that_ends_tls_under_a_prefix(clust
     assert all(cookie.secure for cookie in back.cookies)
     page = send("GET", "/runs/", cookies=back.cookies.get_dict())
     assert ("sso:ann" in page.text, "Change password" in page.text) == (True, False)
-    assert send("GET", "/password/", cookies=back.cookies.get_dict()).status_code in (403, 404)
+    assert "at your identity provider" in send("GET", "/password/", cookies=back.cookies.get_dict()).text
     assert not [secret for secret in provider.secrets if secret in cluster.logs()]
