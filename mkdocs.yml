@@ -33,6 +33,7 @@ nav:
       - how-to/metrics.md
       - how-to/console.md
       - how-to/access.md
+      - how-to/teams.md
       - how-to/sso.md
       - how-to/flower.md
       - how-to/deployment.md

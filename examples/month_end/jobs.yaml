@@ -2,6 +2,8 @@
 jobs:
   - name: close
     description: Closes the books of 200 tenants at the end of each month.
+    team: finance
+    tags: [month-end]
     schedule: 0 18 L * *
     timezone: Europe/Berlin
     settings: {folder: books}
