@@ -13,14 +13,14 @@ import django
 def arguments():
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("names", metavar="CASE", nargs="*", help="by default, all of them")
+    parser.add_argument("--scale", type=float, default=1, help="shrinks team_lists and the enqueued runs, as in 0.1")
     queues = parser.add_argument_group("for the cases of enqueued runs")
-    queues.add_argument("--scale", type=float, default=1, help="multiplies the number of runs, as in 0.1")
     queues.add_argument("--no-peers", dest="with_peers", action="store_false", help="measure only Steadybeat")
     return vars(parser.parse_args())
 
 
 def main(names, **options):
-    from benchmarks import backlogs, bodies, bursts, console, punctuality, report, soak, throughput, workflows
+    from benchmarks import backlogs, bodies, bursts, console, punctuality, report, soak, teams, throughput, workflows
     from benchmarks.queues import cases as queues
     from steadybeat.executors.loading import register_executors
     from tests.support import executors
@@ -41,9 +41,11 @@ def main(names, **options):
         punctuality.new_jobs,
         punctuality.periodic_task_rows,
         console.console_pages,
+        teams.team_lists,
         soak.soak,
     ]
     cases = {case.__name__: case for case in every_case}
+    cases["team_lists"] = partial(teams.team_lists, options["scale"])
     cases |= {case.__name__: partial(case, queues.Options(**options)) for case in queues.CASES}
     if unknown := set(names) - set(cases):
         sys.exit(f"no case {', '.join(unknown)}; choose from {', '.join(cases)}")

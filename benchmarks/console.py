@@ -30,18 +30,32 @@ _REQUESTS = 5
 def console_pages():
     with rig() as cluster:
         paths = _paths(*_fill())
-        client = Client(headers={"Host": "localhost"})
-        client.force_login(accounts.create_user("admin", "only for measuring", roles.Role.ADMIN))
-        cookie = {"Cookie": client.cookies[settings.SESSION_COOKIE_NAME].OutputString(attrs=())}
-        port = servers.free_port()
-        cluster.spawn("-m", "steadybeat", "web", f"--port={port}", env={"STEADYBEAT_SECRET_KEY": web.secret_key()})
-        wait_for(lambda: servers.is_listening(port))
-        requests = {label: Request(f"http://127.0.0.1:{port}/{path}", headers=cookie) for label, path in paths.items()}
-        times = {label: statistics.median(map(_milliseconds, [each] * _REQUESTS)) for label, each in requests.items()}
+        cookie = session_of(accounts.create_user("admin", "only for measuring", roles.Role.ADMIN))
+        address = start_web(cluster)
+        times = {label: median_milliseconds(f"{address}/{path}", cookie) for label, path in paths.items()}
     yield Figure(f"Console and API: median of {len(times)} addresses", statistics.median(times.values()), "ms")
     for rank, label in enumerate(sorted(times, key=times.get, reverse=True)):
         if not rank or times[label] > LIMIT_MS:
             yield Figure(f"Console and API: slowest, `/{label}`", times[label], "ms", at_most=LIMIT_MS)
+
+
+def session_of(user):
+    """The headers of that user's requests."""
+    client = Client(headers={"Host": "localhost"})
+    client.force_login(user)
+    return {"Cookie": client.cookies[settings.SESSION_COOKIE_NAME].OutputString(attrs=())}
+
+
+def start_web(cluster):
+    """Returns its address."""
+    port = servers.free_port()
+    cluster.spawn("-m", "steadybeat", "web", f"--port={port}", env={"STEADYBEAT_SECRET_KEY": web.secret_key()})
+    wait_for(lambda: servers.is_listening(port))
+    return f"http://127.0.0.1:{port}"
+
+
+def median_milliseconds(url, headers):
+    return statistics.median(map(_milliseconds, [Request(url, headers=headers)] * _REQUESTS))
 
 
 def _paths(busy, old, quiet, crowded, run, incident):
