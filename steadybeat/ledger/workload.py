@@ -63,6 +63,8 @@ def workload_of(job: Job, now: datetime) -> Workload:
 
 def total(scope: Scope, now: datetime) -> Workload:
     """Of the scope's jobs. A workflow counts as one running run, whatever its steps do."""
+    if scope.is_empty:
+        return Workload()
     counts = Counter[str]()
     admitted = scope.sift(queries.admitted().filter(queries.NOT_A_STEP))
     for status, count in admitted.values_list("status").annotate(count=Count("*")):
