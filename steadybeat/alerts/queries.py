@@ -8,6 +8,7 @@ from steadybeat.alerts import mutes
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident, Mute, Rule
 from steadybeat.ledger import queries
 from steadybeat.ledger.models import Job, Origin, Scope
+from steadybeat.ledger.paging import Unindexed, in_scope
 
 _OUTAGES = (Rule.NO_BEAT, Rule.NO_WORKER, Rule.BROKER_DOWN, Rule.DATABASE_DOWN)
 
@@ -15,14 +16,27 @@ _OUTAGES = (Rule.NO_BEAT, Rule.NO_WORKER, Rule.BROKER_DOWN, Rule.DATABASE_DOWN)
 def incidents(scope: Scope, job: Job | None = None, *, only_open: bool = False) -> QuerySet[Incident]:
     """Newest first."""
     found = Incident.objects.filter(closed_at=None) if only_open else Incident.objects.all()
+    return scope.sift(found.filter(job_id=job.pk) if job else found).order_by("-id")
+
+
+def incident_list(
+    scope: Scope, job: Job | None = None, *, is_open: bool | None = None
+) -> QuerySet[Incident] | Unindexed[Incident]:
+    """For `read_page`, in the order "-id"."""
+    found = Incident.objects.all() if is_open is None else Incident.objects.filter(closed_at__isnull=is_open)
     if job:
-        return scope.sift(found.filter(job_id=job.pk)).order_by("-id")
-    return (scope.sift(found) if only_open else scope.filter(found)).order_by("-id")
+        return scope.sift(found.filter(job_id=job.pk))
+    return scope.sift(found) if is_open else in_scope(scope, found)
+
+
+def alert_list(scope: Scope) -> QuerySet[Alert] | Unindexed[Alert]:
+    """For `read_page`, in the order "-id"."""
+    return in_scope(scope, Alert.objects.prefetch_related("deliveries"))
 
 
 def alerts(scope: Scope, job: Job | None = None) -> QuerySet[Alert]:
     """Newest first, with their deliveries."""
-    found = scope.sift(Alert.objects.filter(job_id=job.pk)) if job else scope.filter(Alert.objects.all())
+    found = scope.sift(Alert.objects.filter(job_id=job.pk) if job else Alert.objects.all())
     return found.order_by("-id").prefetch_related("deliveries")
 
 

@@ -16,6 +16,7 @@ from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import Change, Job, Run, Scope, Stage, Status, Step
+from steadybeat.ledger.paging import Unindexed, in_scope
 from steadybeat.schedules import Preview
 
 STRIP_LENGTH = 20
@@ -43,13 +44,17 @@ def incident_by_id(scope: Scope, incident_id: uuid.UUID) -> Incident:
     raise NotFoundError(_("there is no such incident; it may have been pruned"))
 
 
-def changes(principal: Principal, *, team: str = "", tag: str = "") -> QuerySet[Change]:
+def changes(
+    principal: Principal, *, team: str = "", tag: str = "", job: str = ""
+) -> QuerySet[Change] | Unindexed[Change]:
     """The records that it may see, of the jobs that the filter selects."""
     found = visible_changes(principal)
     wanted = principal.scope.narrowed(team=team, tag=tag)
     if team.strip():  # By the record's team, which outlives a deleted job.
         found = found.filter(team__in=wanted.teams or ())
-    return wanted.filter(found) if tag.strip() else found
+    if job:
+        found = found.filter(job_name=job)
+    return in_scope(wanted, found) if tag.strip() else found
 
 
 def next_slots(job: Job) -> list[datetime]:

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from django.core.exceptions import ValidationError
-from django.db.models import Model, QuerySet
+from django.db.models import Model, OrderBy, QuerySet
+from django.db.models.functions import Coalesce
+
+from steadybeat.ledger.models import Scope
 
 M = TypeVar("M", bound=Model)
+NEARBY = 2000
 
 
 class InvalidKeyError(Exception):
@@ -41,6 +45,31 @@ def read_page(
     found = list(rows.order_by(*(f"-{column}" if is_descending else column for column in columns))[: size + 1])
     page = found[:size]
     return page[::-1] if backward else page, len(found) > size
+
+
+def in_scope(scope: Scope, rows: QuerySet[M]) -> QuerySet[M] | Unindexed[M]:
+    """As `scope.filter`, for paging by id through a long list, however rare or common the scope's rows are in it."""
+
+    def candidates(start: Any, is_descending: bool, count: int) -> QuerySet[M]:
+        ids = among_the_next(scope.sift(rows), NEARBY, start, is_descending, count)
+        if ids is None:
+            # Sorting by an expression keeps the database off the primary key, so that it starts from the jobs.
+            order = OrderBy(Coalesce("id", "id"), descending=is_descending)
+            own = beyond(scope.filter(rows), "id", start, is_descending).order_by(order)
+            ids = list(own.values_list("id", flat=True)[:count])
+        return rows.filter(pk__in=ids)
+
+    return rows if scope.is_everything else Unindexed(rows.model, candidates)
+
+
+def among_the_next(wanted: QuerySet[M], nearby: int, start: Any, is_descending: bool, count: int) -> list[Any] | None:
+    """The next `count` ids of `wanted`, or None if they are not all among the table's next `nearby` rows."""
+    order = "-id" if is_descending else "id"
+    every_row = beyond(wanted.model._base_manager.order_by(order), "id", start, is_descending)
+    end = next(iter(every_row.values_list("id", flat=True)[nearby : nearby + 1]), None)
+    found = beyond(beyond(wanted, "id", start, is_descending), "id", end, not is_descending)
+    ids = list(found.order_by(order).values_list("id", flat=True)[:count])
+    return ids if len(ids) == count or end is None else None
 
 
 def beyond(rows: QuerySet[M], key: str, start: Any, is_descending: bool) -> QuerySet[M]:

@@ -97,20 +97,12 @@ def get_run(run_id: uuid.UUID | str, scope: Scope = EVERYTHING) -> Run:
 
 
 def runs_of(job: Job) -> QuerySet[Run]:
-    """Newest first."""
-    return runs_of_job_id(job.pk)
-
-
-def runs_of_job_id(job_id: int | OuterRef) -> QuerySet[Run]:
     """Newest first.
 
     With `job_id = n`, PostgreSQL may scan the primary key instead of the job's index, and read every newer run of the
     other jobs. Filtering by a range of one id and sorting by job makes it use the job's index.
     """
-    runs = Run.objects.order_by("-job_id", "-id")
-    if isinstance(job_id, OuterRef) and database.connection().vendor != "postgresql":
-        return runs.filter(job_id=job_id)  # MySQL cannot use a range in a lookup for each outer row.
-    return runs.filter(job_id__gte=job_id, job_id__lte=job_id)
+    return Run.objects.filter(job_id__gte=job.pk, job_id__lte=job.pk).order_by("-job_id", "-id")
 
 
 def with_status(status: str, job_id: int | OuterRef | None = None) -> QuerySet[Run]:

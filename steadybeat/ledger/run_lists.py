@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from django.db.models import F, OuterRef, QuerySet, Subquery
+from django.db.models import BigIntegerField, Expression, ExpressionWrapper, F, OuterRef, QuerySet, Subquery, UUIDField
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Lower
 
 from steadybeat.ledger import queries
+from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import lines
 from steadybeat.ledger.models import Job, Run, Scope, Stage, Trigger
-from steadybeat.ledger.paging import Unindexed, beyond
+from steadybeat.ledger.paging import Unindexed, among_the_next, beyond
 
 NEARBY = 5000
 """How many of the next runs are searched first. That fills the page if the wanted ones are common among them."""
@@ -19,6 +21,8 @@ FEW = 30_000
 """Up to this many runs of a status are read, rather than looked up job by job."""
 NOT_ENQUEUED = "not-enqueued"
 """Stands for all triggers but one."""
+_ANY_JOB = 2**62
+"""Stands for a job's id in a query that is compiled once for many jobs."""
 
 
 def listed(
@@ -55,55 +59,78 @@ def first_of_each_job(
         rows = beyond(of_status, "id", start, is_descending).values_list("job_id", "id")
         firsts = dict(rows.reverse() if is_descending else rows)
         return dict(sorted(firsts.items(), key=lambda pair: pair[1], reverse=is_descending)[:count])
-    own = _next_ids(_newest_first(OuterRef("pk"), status), start, is_descending)
     # No step's job is in a narrower scope.
     jobs = scope.jobs().filter(workflow_id=None) if scope.is_everything else scope.jobs()
     order = F("first").desc(nulls_last=True) if is_descending else F("first").asc(nulls_last=True)
-    found = jobs.annotate(first=Subquery(own[:1])).order_by(order).values_list("pk", "first")[:count]
+    found = (
+        jobs.annotate(first=_first_of_outer_job(status, start, is_descending))
+        .order_by(order)
+        .values_list("pk", "first")[:count]
+    )
     return {job_id: first for job_id, first in found if first}
 
 
 def _is_rare(scope: Scope, status: str) -> bool:
     """Whether to read all runs of the status takes less than to look into each of the scope's jobs."""
-    is_indexed = scope.teams is not None or scope.names is not None
-    most = scope.jobs()[:FEW].count() if is_indexed else FEW
+    most = scope.jobs()[:FEW].count() if scope.is_indexed else FEW
     return not queries.with_status(status).values("id")[most : most + 1]
 
 
 def _of_many_jobs(
     scope: Scope, status: str, without: Sequence[str], start: Any, is_descending: bool, count: int
 ) -> QuerySet[Run]:
-    ids = _among_the_next(scope, status, start, is_descending, count)
+    wanted = scope.sift(Run.objects.filter(queries.NOT_A_STEP))
+    if status:
+        # Comparing an expression keeps the database off the index on status, whose matches it would have to sort.
+        wanted = wanted.alias(state=Lower("status")).filter(state=status)
+    ids = among_the_next(wanted, NEARBY, start, is_descending, count)
     if ids is None:
         ids = _job_by_job(scope, status, start, is_descending, count)
     return Run.objects.filter(pk__in=ids).defer(*without)
 
 
-def _among_the_next(scope: Scope, status: str, start: Any, is_descending: bool, count: int) -> list[uuid.UUID] | None:
-    """None if there are too few among the next `NEARBY` runs, and more runs beyond those."""
-    runs = beyond(Run.objects.order_by("-id" if is_descending else "id"), "id", start, is_descending)
-    end = next(iter(runs.values_list("id", flat=True)[NEARBY : NEARBY + 1]), None)
-    runs = beyond(runs, "id", end, not is_descending).filter(queries.NOT_A_STEP)
-    if status:
-        # Comparing an expression keeps the database off the index on status, whose matches it would have to sort.
-        runs = runs.alias(state=Lower("status")).filter(state=status)
-    ids = list(scope.sift(runs).values_list("id", flat=True)[:count])
-    return ids if len(ids) == count or end is None else None
-
-
 def _job_by_job(scope: Scope, status: str, start: Any, is_descending: bool, count: int) -> list[uuid.UUID]:
-    ids: list[uuid.UUID] = []
-    for job_id, first in first_of_each_job(scope, status, count, start, is_descending).items():
-        last = ids[-1] if len(ids) == count else None
-        if last and (first < last if is_descending else first > last):
-            break
-        own = beyond(_newest_first(job_id, status), "id", last, not is_descending)
-        ids = sorted([*ids, *_next_ids(own, start, is_descending)[:count]], reverse=is_descending)[:count]
-    return ids
+    """Merges the next runs of the `count` jobs whose next run comes first."""
+    if not (firsts := first_of_each_job(scope, status, count, start, is_descending)):
+        return []
+    ids = list(firsts.values())
+    last = ids.pop() if len(ids) == count else None  # No run beyond that one can be among the first `count`.
+    runs = beyond(_newest_first(_ANY_JOB, status), "id", last, not is_descending)
+    text, values = _next_ids(runs, start, is_descending)[:count].query.get_compiler(runs.db).as_sql()
+    union = " UNION ALL ".join(f"SELECT * FROM ({text}) AS runs{index}" for index in range(len(firsts)))
+    with database.connection().cursor() as cursor:
+        cursor.execute(
+            f"{union} ORDER BY 1 {'DESC' if is_descending else 'ASC'} LIMIT {count}",
+            [job_id if value == _ANY_JOB else value for job_id in firsts for value in values],
+        )
+        found = [uuid.UUID(str(run_id)) for (run_id,) in cursor.fetchall()]
+    return [*found, last] if last else found
+
+
+def _first_of_outer_job(status: str, start: Any, is_descending: bool) -> Expression:
+    connection = database.connection()
+    if status or connection.vendor != "mysql":
+        return Subquery(_next_ids(_newest_first(OuterRef("pk"), status), start, is_descending)[:1])
+    # Left to itself, MySQL takes another index that begins with the job, and sorts the job's whole history.
+    further = "" if start is None else f"AND id {'<' if is_descending else '>'} %s"
+    key: UUIDField[uuid.UUID, uuid.UUID] = UUIDField()
+    return RawSQL(
+        f"SELECT id FROM {Run._meta.db_table} FORCE INDEX (steadybeat_run_history) "
+        f"WHERE job_id = {Job._meta.db_table}.id {further} ORDER BY id {'DESC' if is_descending else 'ASC'} LIMIT 1",
+        () if start is None else (key.get_db_prep_value(start, connection),),
+        output_field=key,
+    )
 
 
 def _newest_first(job_id: int | OuterRef, status: str) -> QuerySet[Run]:
-    return queries.with_status(status, job_id) if status else queries.runs_of_job_id(job_id)
+    if status:
+        return queries.with_status(status, job_id)
+    runs = Run.objects.order_by("-job_id", "-id")
+    if database.connection().vendor == "sqlite":
+        return runs.filter(job_id=job_id)
+    # As in `queries.with_status`, a second value keeps the database on the job's index.
+    plain_id = ExpressionWrapper(F("job_id"), BigIntegerField())  # A foreign key takes no `OuterRef` in a list.
+    return runs.alias(of_job=plain_id).filter(of_job__in=[job_id, 0])
 
 
 def _next_ids(newest_first: QuerySet[Run], start: Any, is_descending: bool) -> QuerySet[Run, uuid.UUID]:

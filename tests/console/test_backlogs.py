@@ -7,6 +7,8 @@ import pytest
 from django.db import connection, transaction
 
 from steadybeat import enqueue, enqueue_many
+from steadybeat.access import accounts
+from steadybeat.access.roles import Role
 from steadybeat.alerts.rules import overdue
 from steadybeat.console.ui import charts
 from steadybeat.ledger import nodes, queries, run_lists, sql, workload
@@ -15,7 +17,7 @@ from steadybeat.ledger.paging import read_page
 from steadybeat.ledger.upkeep import pruning, reaping, rollups
 from tests.support import engine
 from tests.support.commands import steadybeat
-from tests.support.console import Page, client_for
+from tests.support.console import Page, account, client_for
 from tests.support.engine import define, drain, end_pulled, pull
 
 CROWD = 1500
@@ -144,3 +146,27 @@ def test_showing_alerting_and_pruning_read_neither_backlog_nor_history(clock, sm
             action()
             costs[name] = so_far() - before
     assert {name: cost for name, cost in costs.items() if cost > CROWD / 2} == {}
+
+
+@pytest.mark.every_database
+def test_a_teams_pages_read_neither_its_own_history_nor_the_backlog_of_another(clock, small_limits, monkeypatch):
+    monkeypatch.setattr(workload, "_SIFTED", 5)
+    for name in ("quiet", "busy"):
+        define(name, team=name, overlap="allow")
+        enqueue_many(name, [{}] * CROWD)
+        Run.objects.filter(stage=Stage.PENDING).update(line=None, status=Status.SUCCEEDED, stage=Stage.DONE)
+    for name, count in (("busy", CROWD), ("quiet", 1), ("busy", 10)):
+        enqueue_many(name, [{}] * count, delay="30d")
+        enqueue_many(name, [{}] * count)
+    clock.advance(hours=1)
+    rollups.advance()
+    user = account("sam")
+    accounts.set_role("sam", Role.VIEWER, actor="test", team="quiet")
+    client = client_for(user=user)
+    costs = {}
+    with rows_read() as so_far:
+        for path in ("/", "/runs/", "/runs/?status=succeeded", "/runs/?status=failed", "/workers/"):
+            before = so_far()
+            Page(client.get(path))
+            costs[path] = so_far() - before
+    assert {path: cost for path, cost in costs.items() if cost > CROWD * 0.8} == {}

@@ -33,7 +33,5 @@ class ChangeFilter(OfJobs):
 @routes.route("GET", "/changes", Role.VIEWER, outputs.Page[Change], scoped=True)
 def list_changes(request: AuthenticatedRequest, query: Query[ChangeFilter]) -> Any:
     """Who did what, newest first. Only admins see the changes to users and tokens."""
-    changes = lookups.changes(request.principal, team=query.team, tag=query.tag)
-    if query.job:
-        changes = changes.filter(job_name=query.job)
+    changes = lookups.changes(request.principal, team=query.team, tag=query.tag, job=query.job)
     return query.page(changes, "-id", lambda change: vars(change) | {"job": change.job_name or None})

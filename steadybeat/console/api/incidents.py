@@ -8,7 +8,7 @@ from pydantic import Field
 
 from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
-from steadybeat.alerts.queries import active_mutes, alerts, alerts_of, as_shown, incidents
+from steadybeat.alerts.queries import active_mutes, alert_list, alerts, alerts_of, as_shown, incident_list
 from steadybeat.alerts.rules import followup
 from steadybeat.alerts.shapes import Alert, Incident, Mute
 from steadybeat.console import lookups
@@ -37,9 +37,7 @@ class AlertFilter(OfJobs):
 @routes.route("GET", "/incidents", Role.VIEWER, outputs.Page[Incident], scoped=True)
 def list_incidents(request: AuthenticatedRequest, query: Query[IncidentFilter]) -> Any:
     """Newest first."""
-    found = incidents(*query.within(request.principal.scope), only_open=bool(query.open))
-    if query.open is False:
-        found = found.exclude(closed_at=None)
+    found = incident_list(*query.within(request.principal.scope), is_open=query.open)
     return query.page(found, "-id", Incident.data)
 
 
@@ -61,10 +59,11 @@ def resolve_incident(request: AuthenticatedRequest, incident_id: UUID) -> Any:
 @routes.route("GET", "/alerts", Role.VIEWER, outputs.Page[Alert], scoped=True)
 def list_alerts(request: AuthenticatedRequest, query: Query[AlertFilter]) -> Any:
     """Newest first, with their deliveries."""
-    found = alerts(*query.within(request.principal.scope))
+    scope, job = query.within(request.principal.scope)
+    found = alerts(scope, job)
     if query.incident:
         found = found.filter(incident_id=query.incident)
-    return query.page(found, "-id", Alert.data)
+    return query.page(found if job or query.incident else alert_list(scope), "-id", Alert.data)
 
 
 @routes.route("GET", "/mutes", Role.VIEWER, outputs.Page[Mute], scoped=True)

@@ -30,7 +30,7 @@ class Paging(Schema):
         found, has_more = read_page(rows, order, self.limit, start=start)
         return found, _encode_cursor(key_of(found[-1], order)) if has_more else None
 
-    def page(self, rows: QuerySet[M], order: str, data_of: Callable[[M], Any]) -> dict[str, Any]:
+    def page(self, rows: QuerySet[M] | Unindexed[M], order: str, data_of: Callable[[M], Any]) -> dict[str, Any]:
         found, cursor = self.take(rows, order)
         return {"items": [data_of(row) for row in found], "next_cursor": cursor}
 

@@ -128,7 +128,7 @@ def approve_step(request: AuthenticatedRequest, run_id: UUID, body: Answer) -> A
     run = approvals.answer(
         workflow, body.step, actor=principal.actor, groups=principal.approves_for, refuse=body.refuse, note=body.note
     )
-    return shapes.run_data(run, queries.get_run(run.id).job)
+    return shapes.run_data(run, queries.get_run(run.id, principal.scope).job)
 
 
 @routes.route("POST", "/runs/{run_id}/cancel", Role.OPERATOR, shapes.Run)

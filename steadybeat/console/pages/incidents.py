@@ -26,7 +26,7 @@ def incidents(request: PageRequest) -> HttpResponse:
     context = {
         "labels": labels,
         "state": state,
-        "page": page_of(request, queries.incidents(labels.scope, only_open=state == "open")),
+        "page": page_of(request, queries.incident_list(labels.scope, is_open=True if state else None)),
         "platform_problems": [] if labels.scope.is_everything else queries.platform_problems(labels.scope),
         "mutes": [queries.as_shown(visible, mute) for mute in muted],
         "undelivered": queries.undelivered(labels.scope).count(),
@@ -37,7 +37,8 @@ def incidents(request: PageRequest) -> HttpResponse:
 @page(scoped=True)
 def alerts(request: PageRequest) -> HttpResponse:
     labels = Labels.of(request)
-    return render(request, "alerts", {"labels": labels, "page": page_of(request, queries.alerts(labels.scope))})
+    listed = page_of(request, queries.alert_list(labels.scope))
+    return render(request, "alerts", {"labels": labels, "page": listed})
 
 
 @page()

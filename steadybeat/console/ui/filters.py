@@ -35,7 +35,7 @@ class Labels:
     def is_set(self) -> bool:
         return bool(self.team or self.tag)
 
-    @property
+    @cached_property
     def scope(self) -> Scope:
         return self.visible.narrowed(team=self.team, tag=self.tag)
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self, TypeVar
 
 from django.db.models import BigIntegerField, F, Model, OuterRef, Q, QuerySet, Subquery, Value
@@ -12,6 +13,7 @@ from steadybeat.executors.jobs.fields import parse_label
 from steadybeat.ledger.models.job import Job
 
 M = TypeVar("M", bound=Model)
+_FEW_JOBS = 1000
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,22 @@ class Scope:
 
     def jobs(self) -> QuerySet[Job]:
         """With the deleted ones and, if it is everything, the hidden jobs of steps. Lists use `queries.jobs`."""
+        return self._matching() if self._few_ids is None else Job.objects.filter(pk__in=self._few_ids)
+
+    @property
+    def is_indexed(self) -> bool:
+        """Whether `jobs` reads only the scope's own."""
+        return self.teams is not None or self.names is not None or self._few_ids is not None
+
+    @cached_property
+    def _few_ids(self) -> list[int] | None:
+        """No index holds the tags, so the jobs with a rare one are searched for once, and not by each query."""
+        if not self.tags or self.teams is not None or self.names is not None:
+            return None
+        ids = list(self._matching().values_list("pk", flat=True)[: _FEW_JOBS + 1])
+        return ids if len(ids) <= _FEW_JOBS else None
+
+    def _matching(self) -> QuerySet[Job]:
         found = Job.objects.all()
         if self.teams is not None:
             found = found.filter(team__in=self.teams)
@@ -78,9 +96,9 @@ class Scope:
         if self.is_everything:
             return rows
         whole_id = (
-            Coalesce(f"{job}__workflow_id", f"{job}__id", output_field=BigIntegerField())
+            Coalesce(f"{job}__workflow_id", f"{job}_id", output_field=BigIntegerField())
             if with_steps
-            else F(f"{job}__id")
+            else F(f"{job}_id")
         )
         # Not `Exists`, which a database may turn into a join that starts from the jobs.
         in_scope = Subquery(self.jobs().filter(pk=OuterRef("whole_id")).values("pk")[:1])

@@ -3,7 +3,8 @@
 import pytest
 
 from steadybeat import enqueue, enqueue_many
-from steadybeat.ledger import run_lists, workload
+from steadybeat.alerts.queries import alert_list, alerts, incident_list, incidents
+from steadybeat.ledger import paging, run_lists, workload
 from steadybeat.ledger.models import EVERYTHING, NOTHING, Run, Scope, Status
 from steadybeat.ledger.models.rollup import TeamRollup
 from steadybeat.ledger.paging import read_page
@@ -22,6 +23,7 @@ def end(name, status=Status.SUCCEEDED):
 @pytest.mark.parametrize("nearby", [3, 1000])
 def test_a_scopes_runs_are_paged_in_order_behind_those_of_other_teams(clock, monkeypatch, nearby):
     monkeypatch.setattr(run_lists, "NEARBY", nearby)
+    monkeypatch.setattr("steadybeat.ledger.models.scope._FEW_JOBS", nearby - 1)
     for name in "abc":
         engine.define(name, team="support", tags=["daily"])
     engine.define("x", team="finance")
@@ -35,6 +37,20 @@ def test_a_scopes_runs_are_paged_in_order_behind_those_of_other_teams(clock, mon
             assert read_page(rows, "-id", 2, start=run.id)[0] == expected[at + 1 : at + 3]
             assert read_page(rows, "-id", 2, start=run.id, backward=True)[0] == expected[max(at - 2, 0) : at]
     assert not run_lists.listed(SUPPORT, engine.job("x"))
+
+
+def test_a_scopes_incidents_and_alerts_are_paged_in_order_behind_those_of_other_teams(clock, monkeypatch):
+    monkeypatch.setattr(paging, "NEARBY", 3)
+    for name in ("a", "b", "x1", "x2", "x3", "c", "d", "e", "x4"):
+        engine.define(name, team="finance" if "x" in name else "support")
+        end(name, Status.FAILED)
+    for found, rows in [(incidents(SUPPORT), incident_list(SUPPORT)), (alerts(SUPPORT), alert_list(SUPPORT))]:
+        expected = list(found)
+        assert [row.subject for row in expected] == list("edcba")
+        assert read_page(rows, "-id", 2) == (expected[:2], True)
+        for at, row in enumerate(expected):
+            assert read_page(rows, "-id", 2, start=row.id)[0] == expected[at + 1 : at + 3]
+            assert read_page(rows, "-id", 2, start=row.id, backward=True)[0] == expected[max(at - 2, 0) : at]
 
 
 def test_a_scopes_workload_leaves_out_the_backlogs_of_others(clock, monkeypatch):
