@@ -63,7 +63,7 @@ def workload_of(job: Job, now: datetime) -> Workload:
 
 def total(scope: Scope, now: datetime) -> Workload:
     """Of the scope's jobs. A workflow counts as one running run, whatever its steps do."""
-    if scope.is_empty:
+    if not (scope.is_everything or scope.jobs().exists()):
         return Workload()
     counts = Counter[str]()
     admitted = scope.sift(queries.admitted().filter(queries.NOT_A_STEP))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeVar
 
-from django.db.models import BigIntegerField, F, Model, OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models import BigIntegerField, ExpressionWrapper, F, Model, OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce, StrIndex
 from django.db.models.lookups import GreaterThan
 
@@ -100,6 +100,9 @@ class Scope:
             if with_steps
             else F(f"{job}_id")
         )
+        if self._few_ids is not None:  # Adding zero keeps the database off an index on the job.
+            unindexed = ExpressionWrapper(whole_id + 0, BigIntegerField())
+            return rows.alias(whole_id=unindexed).filter(whole_id__in=self._few_ids)
         # Not `Exists`, which a database may turn into a join that starts from the jobs.
         in_scope = Subquery(self.jobs().filter(pk=OuterRef("whole_id")).values("pk")[:1])
         return rows.alias(whole_id=whole_id).alias(in_scope=in_scope).filter(in_scope__isnull=False)
