@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, partial, wraps
 from importlib import import_module
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from celery import Celery
 from celery.exceptions import WorkerLostError
@@ -278,6 +280,37 @@ def result_readers(consumer: Any) -> dict[int, Callable[[int], object]]:
     return {descriptor: pool.handle_result_event for descriptor, process in pipes if billiard.is_alive(process)}
 
 
+def keep_half_read_results(consumer: Any) -> None:
+    """Call before the pool is registered with the event loop. Only the first call for a pool has any effect.
+
+    Celery reads a long result with a generator that only the loop refers to. It drops that when the broker is lost,
+    and bypasses it when the process exits. The next read then takes the middle of a message for the start of one.
+    """
+    pool: Any = getattr(consumer.pool, "_pool", None)
+    if not hasattr(pool, "process_flush_queues") or "process_flush_queues" in vars(pool):
+        return
+    start_reading = pool._result_handler._recv_message
+    flush = pool.process_flush_queues
+    readers: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # By process, since descriptors are reused.
+
+    def start_or_resume(add_reader: Any, descriptor: int, callback: Any) -> Any:
+        process = pool._fileno_to_outq[descriptor]
+        if not (process in readers and readers[process].gi_frame):
+            readers[process] = start_reading(add_reader, descriptor, callback)
+        return readers[process]
+
+    def finish_then_flush(process: Any) -> None:
+        # If the process died within the message, this empties the pipe, which its replacement will use.
+        if (reader := readers.pop(process, None)) and not reader.gi_running:
+            with suppress(OSError, EOFError):
+                next(reader, None)
+            reader.close()
+        flush(process)
+
+    pool._result_handler._recv_message = start_or_resume
+    pool.process_flush_queues = finish_then_flush
+
+
 def after_each_process_exit(pool: Any, receiver: Callable[[Any], None]) -> None:
     """Call `receiver` with the event loop after each process exits. Only the first call for a pool has any effect.
 
@@ -335,7 +368,9 @@ _NAMES = {
     "apps.worker": "install_worker_term_handler",
     "bin.base": "CLIContext",
     "bootsteps": "RUN CLOSE TERMINATE",
-    "concurrency.asynpool": "AsynPool._event_process_exit AsynPool.flush",
+    "concurrency.asynpool": (
+        "AsynPool._event_process_exit AsynPool.flush AsynPool.process_flush_queues ResultHandler._recv_message"
+    ),
     "fixups.django": "DjangoFixup.worker_fixup",
     "platforms": "EX_FAILURE",
     "worker.consumer.consumer": (
@@ -350,7 +385,7 @@ _MEMBERS = {
     "app.base:Celery": "_fixups set_as_current",
     "backends.base:Backend": "_store_result _get_task_meta_for",
     "bootsteps:Blueprint": "on_close state",
-    "concurrency.asynpool:AsynPool": "_busy_workers _cache _fileno_to_outq",
+    "concurrency.asynpool:AsynPool": "_busy_workers _cache _fileno_to_outq _result_handler",
     "concurrency.prefork:TaskPool": "_pool apply_async num_processes is_green",
     "events.receiver:EventReceiver": "queue",
     "schedules:crontab": " ".join(f"_orig_{field}" for field in CRON_FIELDS),

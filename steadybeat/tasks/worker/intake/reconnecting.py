@@ -65,6 +65,7 @@ def _keep_watching_results(consumer: Any) -> None:
     loop = consumer.loop
 
     def loop_and_watch(*args: Any, **kwargs: Any) -> None:
+        celery.keep_half_read_results(consumer)
         timer = consumer.hub.call_repeatedly(1, _watch_all_results, consumer)
         try:
             loop(*args, **kwargs)
