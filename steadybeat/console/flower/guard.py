@@ -72,7 +72,7 @@ class _Guarded(RequestHandler):
     async def prepare(self) -> None:
         self.set_header("X-Frame-Options", "DENY")
         self.set_header("Cache-Control", "no-store")
-        self.principal = principal = await self._authenticate()
+        principal = await self._authenticate()
         if address := console_login.without_marker(self.request):
             raise self._redirection(address)
         reads = self.request.method in ("GET", "HEAD", "OPTIONS")
@@ -86,6 +86,7 @@ class _Guarded(RequestHandler):
         if not principal.has_role(Role.OPERATOR):
             self.application = self.as_viewers_see_it
         self._may_act = principal.has_role(self.role_to_act)
+        self.principal = principal
         self.current_user = principal.name
 
     def on_finish(self) -> None:
