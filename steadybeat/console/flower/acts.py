@@ -2,23 +2,15 @@
 
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 from django import db
-from django.db.models import Q
 
-from steadybeat.executors.outcome import UNFINISHED, Status
-from steadybeat.executors.text import shortened, storable_text
-from steadybeat.ledger import operations
-from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.models import Part, Run
-from steadybeat.ledger.transaction import transaction
+from steadybeat.ledger.on_demand import celery_commands
 from steadybeat.tasks.broker import messages
 
 logger = logging.getLogger(__name__)
 
-LONGEST_DETAIL = 255
 REVOKED = "task revoked"
 TERMINATED = "task terminated"
 ABORTED = "task aborted"
@@ -50,37 +42,14 @@ ACTS = {
 
 
 def cancel_runs(actor: str, action: str, task_id: str) -> bool:
-    """Cancel the runs that stopping this task would end, and return whether there were any.
-
-    Call it before Celery is told: a worker that ended a run first would record a reason that names nobody.
-    """
-    if not (parsed := messages.ledger_id(task_id)):
-        return False
-    # As in Celery, a revoke alone does not stop what has started.
-    statuses = [Status.QUEUED] if action == REVOKED else UNFINISHED
-    has_cancelled = False
-    # A task may carry other runs than the one whose id it has: a later attempt, or those that its process took next.
-    for run_id, status in Run.objects.filter(Q(pk=parsed) | Q(task_id=parsed)).values_list("pk", "status"):
-        if status in statuses:
-            with suppress(NotFoundError, RefusedError):  # It has ended meanwhile.
-                operations.cancel(run_id, actor=actor)
-                has_cancelled = True
-    return has_cancelled
+    """Returns whether the task had any. As in Celery, a revoke alone does not stop what has started."""
+    parsed = messages.ledger_id(task_id)
+    return bool(parsed and celery_commands.cancel_runs_of(parsed, even_if_running=action != REVOKED, actor=actor))
 
 
 def record(actor: str, action: str, detail: Mapping[str, str]) -> None:
     """For an act that has been sent. That cannot be undone, so a database error is only logged."""
-    stored = {key: shortened(storable_text(value), LONGEST_DETAIL) for key, value in detail.items()}
     try:
-        run = _run_of(detail.get("id"))
-        with transaction() as txn:
-            txn.audit(actor, action, run and run.job, **stored, **({"run": str(run.id)} if run else {}))
+        celery_commands.record(action, detail, messages.ledger_id(detail.get("id")), actor=actor)
     except db.Error as error:
-        logger.error("Flower: the audit trail lacks %r by %s, %s: %s", action, actor, stored, error)
-
-
-def _run_of(task_id: str | None) -> Run | None:
-    if not (parsed := messages.ledger_id(task_id)):
-        return None
-    run_id = Part.objects.filter(pk=parsed).values_list("run_id", flat=True).first() or parsed
-    return Run.objects.select_related("job").filter(pk=run_id).first()
+        logger.error("Flower: the audit trail lacks %r by %s, %s: %s", action, actor, detail, error)

@@ -13,7 +13,7 @@ from steadybeat.tasks.compat import celery
 Task = dict[str, Any]
 
 _URL_SECRETS = re.compile(r"(?<=://)[^\s;]*(?=@)|(?<=\?)[^\s;]+")
-_NO_ARGUMENTS = (None, "", "()", "[]", "{}", (), [], {})
+_NO_ARGUMENTS: tuple[object, ...] = (None, "", "()", "[]", "{}", (), [], {})
 
 
 def reply_for_all(command: str, reply: Any) -> Any:

@@ -199,6 +199,10 @@ def test_viewers_cannot_see_or_find_positional_arguments(cluster, flower):
     received = r'flower_events_total{task="plain.gated",type="task-received",worker="w@test"} 4.0'
     assert received in get("/metrics", viewer).text
 
+    requests.post(f"{flower}/api/task/revoke/{active}?terminate=true&signal=SIGKILL", headers=operator)
+    assert cluster.wait_for_end(engine.runs("charge")[0]).reason == "cancelled by token:operator"
+    assert "card-" not in str(audit_trail())
+
 
 def test_a_waiting_tasks_secrets_are_hidden_as_those_of_an_active_one():
     task = {"id": str(ordered_id(datetime.now(UTC))), "type": "plain.gated", "args": [7]}
