@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 from steadybeat.alerts.models import Alert, Incident, Rule
 from steadybeat.alerts.settings import project_rules, rules_of
 from steadybeat.ledger import sql
-from steadybeat.ledger.models import Job, Run, Trigger
+from steadybeat.ledger.models import Job, Run, Status, Trigger
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.schedules import format_duration
 
 RELAPSE_WINDOW = timedelta(hours=1)
 SUCCESSES_AFTER_RELAPSE = 3
-_PROGRESS = ("rules", "summary", "run_id", "failures", "runs", "successes", "healthy_since", "recover_at")
+_PROGRESS = (
+    *("rules", "summary", "run_id", "opened_at", "failures", "missed_slots", "runs"),
+    *("successes", "healthy_since", "recover_at"),
+)
 
 
 class Event(NamedTuple):
@@ -29,10 +32,21 @@ class Event(NamedTuple):
     is_enqueued: bool = False
     """Whether it is the end of an enqueued run, and so perhaps of one among very many."""
     step_run_id: uuid.UUID | None = None
+    since: datetime | None = None
+    """When the trouble began, if that was before now. After an outage, nothing was running that could notice it."""
+    missed_slots: int = 0
 
     @classmethod
     def for_run(cls, rule: str, summary: str, run: Run) -> "Event":
-        return cls(rule, summary, run.id, run.scheduled_for, run.trigger == Trigger.ENQUEUED and run.is_finished)
+        return cls(
+            rule,
+            summary,
+            run.id,
+            run.scheduled_for,
+            is_enqueued=run.trigger == Trigger.ENQUEUED and run.is_finished,
+            since=run.ready_at if rule == Rule.OVERDUE and not run.started_at else None,
+            missed_slots=run.slot_count if run.status == Status.MISSED else 0,
+        )
 
     @classmethod
     def for_step(cls, rule: str, summary: str, workflow: Run, step_run_id: uuid.UUID | None) -> "Event":
@@ -68,6 +82,8 @@ def report(job: Job, event: Event, now: datetime, *, is_failure: bool = False, n
         if event.is_enqueued or incident.runs is not None:
             incident.runs = (incident.runs or incident.failures) + is_failure
         incident.failures += is_failure
+        incident.missed_slots += event.missed_slots
+        incident.opened_at = min(incident.opened_at, event.since or now)
         incident.summary = event.summary
         incident.run_id = event.run_id
         incident.reset_recovery()
@@ -122,7 +138,8 @@ def create(key: str, subject: str, event: Event, now: datetime, *, job: Job | No
         rules=[event.rule],
         summary=event.summary,
         run_id=event.run_id,
-        opened_at=now,
+        missed_slots=event.missed_slots,
+        opened_at=min(event.since or now, now),
         remind_at=now + remind_after if remind_after else None,
         **values,
     )
@@ -135,6 +152,8 @@ def recover(incident: Incident, job: Job | None, now: datetime) -> None:
     summary = f"Back to normal after {lasted} ({', '.join(incident.rules)})."
     if incident.failures:
         summary += f" Failures: {incident.failures:,}" + (f" of {incident.runs:,} runs." if incident.runs else ".")
+    if incident.missed_slots:
+        summary += f" Missed slots: {incident.missed_slots:,}."
     _end(incident, job, Event(Rule.RECOVERED, summary), "recovered", now)
     if job:
         update_alert_state(job, recovered=now.timestamp())

@@ -61,7 +61,8 @@ class Incident(Row):
     run_id = models.UUIDField(null=True)
     failures = models.IntegerField(default=0)
     runs = models.BigIntegerField(null=True, help_text="Only if it is about enqueued runs: those that ended in it.")
-    opened_at = models.DateTimeField()
+    missed_slots = models.BigIntegerField(default=0)
+    opened_at = models.DateTimeField(help_text="When the trouble began, which may be long before it was noticed.")
     closed_at = models.DateTimeField(null=True, db_index=True)
     resolution = models.TextField(default="")
 

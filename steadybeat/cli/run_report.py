@@ -13,6 +13,7 @@ import click
 from steadybeat.cli.terminal import coloured, escaped, local_time, print_table, rough_duration, say
 from steadybeat.cli.transcript import Entry
 from steadybeat.ledger.models import Run, Stage, Status, Trigger
+from steadybeat.ledger.slots.stretches import MadeUp
 from steadybeat.ledger.workflows import failed_items
 from steadybeat.ledger.workflows.graph import PENDING, Outline
 
@@ -25,13 +26,15 @@ def took(run: Run | Outline, now: datetime) -> str:
     return rough_duration((run.finished_at or now) - run.started_at) if run.started_at else ""
 
 
-def remarks(run: Run, zone: ZoneInfo) -> list[str]:
+def remarks(run: Run, zone: ZoneInfo, made_up: MadeUp | None = None) -> list[str]:
     """Notes on how the run differs from a first attempt that ran on schedule."""
     found = [] if run.trigger == Trigger.SCHEDULE else [run.trigger]
     if run.attempt > 1:
         found.append(f"attempt {run.attempt}")
     if run.slot_count > 1 and run.last_slot:
-        found.append(f"{run.slot_count:,} slots, up to {local_time(run.last_slot, zone)}")
+        found.append(f"up to {local_time(run.last_slot, zone)}")
+    if made_up:
+        found.append(made_up.in_words())
     if run.key is not None:
         found.append(f"key {run.key}")
     if run.enqueue_priority:

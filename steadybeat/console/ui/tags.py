@@ -19,6 +19,7 @@ from steadybeat.console.ui import links, wording
 from steadybeat.executors.outcome import Cause
 from steadybeat.ledger import nodes, workload
 from steadybeat.ledger.models import Job, Run, Stage, Work
+from steadybeat.ledger.slots import stretches
 
 register = Library()
 register.filter("word", wording.word)
@@ -161,6 +162,17 @@ def current(shown: object, chosen: object) -> str:
 def shown_status(run: Run, now: datetime) -> str:
     """A run that is enqueued for later has the status `queued`, but waits for nothing except its time."""
     return "delayed" if run.stage == Stage.DELAYED and run.due_at > now else step_status_of(run)
+
+
+@register.filter
+def with_made_up(runs: list[Run]) -> list[tuple[Run, stretches.MadeUp | None]]:
+    found = stretches.made_up(runs)
+    return [(run, found.get(run.id)) for run in runs]
+
+
+@register.filter
+def made_up_of(run: Run) -> stretches.MadeUp | None:
+    return stretches.made_up([run]).get(run.id)
 
 
 @register.filter

@@ -1,7 +1,7 @@
 """A job: its definition and its current state."""
 
 import json
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -245,6 +245,12 @@ class Job(Row):
     def tally(self, now: datetime, *, days_ago: int = 0) -> Tally:
         day = now.astimezone(self.zone).date() - timedelta(days=days_ago)
         return Tally(*self.tallies.get(day.isoformat(), ()))
+
+    def set_timezone(self, name: str, now: datetime) -> None:
+        """The date may be another in the new zone, so the counts move: today's stay today's."""
+        shift = now.astimezone(_read_zone(name)).date() - now.astimezone(self.zone).date()
+        self.tallies = {(date.fromisoformat(day) + shift).isoformat(): tally for day, tally in self.tallies.items()}
+        self.timezone = name
 
     def end_failure_streak(self) -> None:
         self.failure_streak = 0

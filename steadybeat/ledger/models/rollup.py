@@ -7,8 +7,9 @@ from django.db import models
 from steadybeat.executors.jobs.fields import LABEL_LIMIT
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.fields import ExactName, JsonText
+from steadybeat.ledger.models.job import Job
 
-__all__ = ["Rollup", "TeamRollup"]
+__all__ = ["AddedSlots", "Rollup", "TeamRollup"]
 
 
 class Rollup(Row):
@@ -34,3 +35,13 @@ class TeamRollup(Row):
 
     class Meta(Row.Meta):
         constraints = [models.UniqueConstraint(fields=["team", "hour", "status"], name="steadybeat_teamrollup_once")]
+
+
+class AddedSlots(Row):
+    """Slots that were added to a record after it was written, until the roll-up has counted them."""
+
+    run_id = models.UUIDField(db_index=True)
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
+    status = models.CharField(max_length=10)
+    at = models.DateTimeField(db_index=True)
+    count = models.BigIntegerField()

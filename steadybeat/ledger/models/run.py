@@ -127,6 +127,7 @@ class Run(Work):
     scheduled_for = models.DateTimeField(null=True, help_text="The slot. A manual run has none.")
     slot_count = models.BigIntegerField(default=1, help_text="A missed record stands for a stretch of slots.")
     last_slot = models.DateTimeField(null=True)
+    made_up = models.IntegerField(null=True, help_text="Slots of its stretch whose later success has been pruned.")
     series = models.UUIDField(help_text="The first of the attempts that retry one another.")
     retries = models.IntegerField(default=0)
     retried = models.BooleanField(default=False)
