@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from django.db.models import BigIntegerField, Expression, ExpressionWrapper, F, OuterRef, QuerySet, Subquery, UUIDField
+from django.db.models import BigIntegerField, ExpressionWrapper, F, OuterRef, QuerySet, Subquery, UUIDField
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Lower
 
@@ -107,7 +107,7 @@ def _job_by_job(scope: Scope, status: str, start: Any, is_descending: bool, coun
     return [*found, last] if last else found
 
 
-def _first_of_outer_job(status: str, start: Any, is_descending: bool) -> Expression:
+def _first_of_outer_job(status: str, start: Any, is_descending: bool) -> Subquery | RawSQL:
     connection = database.connection()
     if status or connection.vendor != "mysql":
         return Subquery(_next_ids(_newest_first(OuterRef("pk"), status), start, is_descending)[:1])

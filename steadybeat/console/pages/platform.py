@@ -63,6 +63,6 @@ def executors(request: PageRequest) -> HttpResponse:
 def activity(request: PageRequest) -> HttpResponse:
     labels = Labels.of(request)
     listed = page_of(request, lookups.changes(request.principal, team=labels.team, tag=labels.tag))
-    jobs = queries.jobs(request.principal.scope).filter(pk__in={change.job_id for change in listed.rows})
+    jobs = queries.jobs(request.principal.scope).filter(pk__in={change.job_id or 0 for change in listed.rows})
     context = {"labels": labels, "page": listed, "existing_jobs": set(jobs.values_list("pk", flat=True))}
     return render(request, "activity", context)

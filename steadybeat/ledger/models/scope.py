@@ -95,17 +95,15 @@ class Scope:
         """
         if self.is_everything:
             return rows
-        whole_id = (
-            Coalesce(f"{job}__workflow_id", f"{job}_id", output_field=BigIntegerField())
-            if with_steps
-            else F(f"{job}_id")
-        )
-        if self._few_ids is not None:  # Adding zero keeps the database off an index on the job.
-            unindexed = ExpressionWrapper(whole_id + 0, BigIntegerField())
-            return rows.alias(whole_id=unindexed).filter(whole_id__in=self._few_ids)
+        paths = (f"{job}__workflow_id", f"{job}_id")
+        whole_id = Coalesce(*paths, output_field=BigIntegerField()) if with_steps else F(paths[1])
+        # Adding zero keeps the database off an index on the job.
+        found: QuerySet[M] = rows.alias(whole_id=ExpressionWrapper(whole_id + 0, BigIntegerField()))
+        if self._few_ids is not None:
+            return found.filter(whole_id__in=self._few_ids)
         # Not `Exists`, which a database may turn into a join that starts from the jobs.
-        in_scope = Subquery(self.jobs().filter(pk=OuterRef("whole_id")).values("pk")[:1])
-        return rows.alias(whole_id=whole_id).alias(in_scope=in_scope).filter(in_scope__isnull=False)
+        found = found.alias(in_scope=Subquery(self.jobs().filter(pk=OuterRef("whole_id")).values("pk")[:1]))
+        return found.filter(in_scope__isnull=False)
 
 
 EVERYTHING = Scope()
