@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeVar
 
-from django.db.models import BigIntegerField, ExpressionWrapper, F, Model, OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models import BigIntegerField, ExpressionWrapper, F, Model, OuterRef, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce, StrIndex
 from django.db.models.lookups import GreaterThan
 
@@ -80,18 +80,14 @@ class Scope:
             found = found.filter(GreaterThan(StrIndex("tags", Value(text)), 0), tags__contains=Value(text))
         return found
 
-    def filter(self, rows: QuerySet[M], *, with_steps: bool = False) -> QuerySet[M]:
+    def filter(self, rows: QuerySet[M]) -> QuerySet[M]:
         """Keeps the rows whose `job_id` is in the scope. Only a scope of everything keeps those without a job."""
-        if self.is_everything:
-            return rows
-        ids = self.jobs().values("pk")
-        of_steps = Q(job_id__in=Job.objects.filter(workflow_id__in=ids).values("pk")) if with_steps else Q()
-        return rows.filter(Q(job_id__in=ids) | of_steps)
+        return rows if self.is_everything else rows.filter(job_id__in=self.jobs().values("pk"))
 
     def sift(self, rows: QuerySet[M], *, with_steps: bool = False, job: str = "job") -> QuerySet[M]:
         """As `filter`, for rows that are few. It looks up each row's job, and never reads the rows of each job.
 
-        `job` is the path from a row to its job.
+        `job` is the path from a row to its job. `with_steps` also keeps the rows of the steps of its workflows.
         """
         if self.is_everything:
             return rows

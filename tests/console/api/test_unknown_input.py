@@ -67,7 +67,7 @@ def test_a_refusal_names_the_input_and_suggests_the_nearest_name(admin):
     nested = admin.send("POST", "/preview", {"schedule": "@daily", "retry": {"atempts": 2}})
     assert refusal(nested) == 'retry.atempts: unknown key; did you mean "attempts"?'
     assert refusal(admin.send("GET", "/runs", since="1")).endswith(
-        "the parameters are: limit, cursor, job, status, trigger"
+        "the parameters are: limit, cursor, job, team, tag, status, trigger"
     )
     assert "status: given 2 times" in refusal(admin.send("GET", "/runs", status=["failed", "lost"]))
     twice = admin.send("POST", "/bulk", b'{"action": "pause", "jobs": ["job"], "action": "run"}')
