@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from django.db.models import BigIntegerField, ExpressionWrapper, F, Model, OuterRef, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce, StrIndex
@@ -94,7 +94,7 @@ class Scope:
         paths = (f"{job}__workflow_id", f"{job}_id")
         whole_id = Coalesce(*paths, output_field=BigIntegerField()) if with_steps else F(paths[1])
         # Adding zero keeps the database off an index on the job.
-        found: QuerySet[M] = rows.alias(whole_id=ExpressionWrapper(whole_id + 0, BigIntegerField()))
+        found: QuerySet[Any] = rows.alias(whole_id=ExpressionWrapper(whole_id + 0, BigIntegerField()))
         if self._few_ids is not None:
             return found.filter(whole_id__in=self._few_ids)
         # Not `Exists`, which a database may turn into a join that starts from the jobs.

@@ -98,10 +98,10 @@ def test_two_beats_that_roll_up_the_same_runs_count_them_once(clock, monkeypatch
     clock.advance(minutes=1)
     by_team = rollups._by_team
 
-    def let_another_beat_finish(runs):
+    def let_another_beat_finish(*batch):
         monkeypatch.setattr(rollups, "_by_team", by_team)
         rollups.advance()
-        return by_team(runs)
+        return by_team(*batch)
 
     monkeypatch.setattr(rollups, "_by_team", let_another_beat_finish)
     rollups.advance()
