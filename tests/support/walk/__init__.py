@@ -1,0 +1,1 @@
+"""For the test that visits every address as a member of another team."""
