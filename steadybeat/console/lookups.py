@@ -73,7 +73,7 @@ def running(scope: Scope) -> QuerySet[Run]:
 
 
 def next_up(scope: Scope) -> QuerySet[Job]:
-    return queries.jobs(scope).filter(next_run_at__isnull=False).order_by("next_run_at")
+    return queries.jobs(scope).filter(on_hold__in=[False], next_run_at__isnull=False).order_by("next_run_at")
 
 
 def waiting_approvals(scope: Scope) -> QuerySet[Run]:

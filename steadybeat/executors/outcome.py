@@ -52,6 +52,7 @@ class Cause(StrEnum):
     OPERATOR = "operator"
     APPLICATION = "application"
     PAUSED = "paused"
+    HOLD = "hold"
     DISABLED = "disabled"
     RETIRED = "retired"
     DELETED = "deleted"

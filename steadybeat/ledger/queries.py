@@ -24,7 +24,7 @@ _NAMES_COMPARED = 5000
 _CANCELLED_SEARCHED = 500
 _SEARCH_LENGTH = 255
 
-State = Literal["active", "paused", "disabled", "invalid", "finished", "retired", "stock"]
+State = Literal["active", "held", "paused", "disabled", "invalid", "finished", "retired", "stock"]
 StateFilter = Literal[State, "failing", "running"]
 """What users can filter jobs by. A job is in exactly one `State`, and may be failing or running as well."""
 
@@ -45,7 +45,8 @@ IN_STATE = {
     "paused": _CURRENT & Q(problem="", paused=True),
     "disabled": _DISABLED,
     "stock": _DISABLED,  # `jobs()` separates it from "disabled".
-    "active": _SCHEDULABLE & _WILL_RUN,
+    "active": _SCHEDULABLE & _WILL_RUN & Q(on_hold=False),
+    "held": _SCHEDULABLE & _WILL_RUN & Q(on_hold=True),
     "finished": _SCHEDULABLE & ~_WILL_RUN,
     "failing": _CURRENT & (Q(failure_streak__gt=0) | ~Q(problem="")),
     "running": Q(unfinished__gt=0) | Q(pk__in=Run.objects.filter(status=Status.RUNNING).values("job_id")),

@@ -20,6 +20,9 @@ run_requested = Signal()
 job_changed = Signal()
 """With `action`: created, updated, paused, resumed, retired, deleted or flagged."""
 
+hold_changed = Signal()
+"""A job was put on hold, or freed. It may be left out for one that has no `alert_state`."""
+
 approval_requested = Signal()
 """With `run`, a step that begins to wait for approval, and `workflow`, the run that it is a step of.
 

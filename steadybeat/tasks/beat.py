@@ -22,6 +22,7 @@ from steadybeat.ledger import nodes
 from steadybeat.ledger.bridge import entry_jobs
 from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import sweeping
+from steadybeat.ledger.holds import holding
 from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.ledger.runs import outbox
 from steadybeat.ledger.runs.outbox import Outgoing
@@ -107,6 +108,8 @@ class LedgerScheduler(beat.Scheduler):
         every(0.25, self._settle_startup)
         every(0.5, lambda: due.has_edits() and edits.apply_to_waiting_runs(self._publisher.queues_of))
         every(1, lambda: due.has_paused_slots() and pauses.skip_due_slots())
+        every(1, lambda: due.has_holds() and holding.end_due())
+        every(5, holding.mark_overlooked)
         every(min(1, heartbeat), lambda: due.may_need_reaping() and reaping.reap())
         every(heartbeat, declarations.check)  # Even with no schedulers of its own, to notice vanished ones.
         if invalid_entries:

@@ -46,6 +46,7 @@ def _connect_ledger_signals() -> None:
     ledger_signals.run_requested.connect(hints.on_run_requested)
     ledger_signals.job_changed.connect(reporting.on_job_changed)
     ledger_signals.job_changed.connect(outcomes.on_job_changed)
+    ledger_signals.hold_changed.connect(reporting.on_job_changed)
     wakeups_committed.connect(wakeups.on_committed)
 
 

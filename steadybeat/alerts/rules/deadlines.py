@@ -9,6 +9,7 @@ from steadybeat.alerts import incidents
 from steadybeat.alerts.incidents import Event, get_alert_state, update_alert_state
 from steadybeat.alerts.models import DeadlineCheck, Rule
 from steadybeat.alerts.rules import job_checks, workflows
+from steadybeat.alerts.rules.waiting import free_since
 from steadybeat.alerts.settings import Rules, project_rules, rules_of
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
@@ -21,14 +22,20 @@ BATCH = 50
 RUNS_READ = 2000
 """Of a job with more runs than this between two deadlines, the newest are checked."""
 LEADERS_FOLLOWED = 20
-_ON_PURPOSE = (Cause.OPERATOR, Cause.PAUSED, Cause.DISABLED, Cause.RETIRED, Cause.CONDITION, Cause.PREVIOUS_SCHEDULER)
-_COLUMNS = ("status", "cause", "scheduled_for", "requested_for", "series", "started_at")
+RECHECK_IN_HOLD = timedelta(minutes=5)
+_ON_PURPOSE = (
+    *(Cause.OPERATOR, Cause.PAUSED, Cause.HOLD, Cause.DISABLED, Cause.RETIRED),
+    *(Cause.CONDITION, Cause.PREVIOUS_SCHEDULER),
+)
+_COLUMNS = ("status", "cause", "scheduled_for", "requested_for", "series", "started_at", "steps_left")
 
 
 class LateSlot(NamedTuple):
     run: Run | None
     """Its latest attempt."""
     why_none: str = ""
+    held_up: timedelta = timedelta()
+    """By how much a hold has delayed it, and so moves its deadline."""
 
 
 def reschedule_check(job: Job, rules: Rules, now: datetime) -> None:
@@ -88,13 +95,19 @@ def _run_check(job: Job, check: DeadlineCheck, now: datetime) -> None:
         return
     deadline, check.due_at = _deadlines_around(now, rules.finish_by, job.zone)
     if deadline > check.since:
-        if late := _late_slots(job, check.since, deadline):
+        owed = _late_slots(job, check.since, deadline, now)
+        if late := {slot: each for slot, each in owed.items() if deadline + each.held_up <= now}:
             _report(job, late, deadline, now)
-        check.since = deadline
+        if owed and not late:
+            check.due_at = min(check.due_at, deadline + min(each.held_up for each in owed.values()))
+        else:
+            check.since = deadline
     check.save()
 
 
-def _late_slots(job: Job, since: datetime, deadline: datetime, depth: int = 0) -> dict[datetime, LateSlot]:
+def _late_slots(
+    job: Job, since: datetime, deadline: datetime, now: datetime, depth: int = 0
+) -> dict[datetime, LateSlot]:
     """The slots from `since` and before `deadline` that were meant to run, and have not succeeded."""
     attempts: defaultdict[datetime, list[Run]] = defaultdict(list)
     recent = queries.without_enqueued(job).filter(id__gte=first_id_at(since))
@@ -104,17 +117,31 @@ def _late_slots(job: Job, since: datetime, deadline: datetime, depth: int = 0) -
     successes = {slot for slot, runs in attempts.items() if any(map(_is_success, runs))}
     last_success = max([since - timedelta(seconds=1), *successes, *filter(None, [job.pruned_through])])
     late = {
-        slot: LateSlot(runs[0])
+        slot: LateSlot(runs[0], held_up=_held_up(job, runs[0], slot, deadline, now))
         for slot, runs in attempts.items()
         if slot not in successes and _is_owed(job, runs, slot, last_success)
     }
     if job.next_run_at:
-        late[job.next_run_at] = LateSlot(None, "no beat has fired it")
+        late[job.next_run_at] = LateSlot(
+            None, "no beat has fired it", _held_up(job, None, job.next_run_at, deadline, now)
+        )
     elif job.follows and job.is_schedulable and depth < LEADERS_FOLLOWED:
         for leader in queries.jobs(EVERYTHING).filter(name=job.follows):
-            owed = _late_slots(leader, max(since, job.anchor), deadline, depth + 1).keys() - attempts.keys()
-            late |= dict.fromkeys(owed, LateSlot(None, f'it waits for "{leader.name}" to succeed'))
+            owed = _late_slots(leader, max(since, job.anchor), deadline, now, depth + 1)
+            why = f'it waits for "{leader.name}" to succeed'
+            late |= {slot: LateSlot(None, why, each.held_up) for slot, each in owed.items() if slot not in attempts}
     return {slot: each for slot, each in late.items() if since <= slot < deadline}
+
+
+def _held_up(job: Job, run: Run | None, slot: datetime, deadline: datetime, now: datetime) -> timedelta:
+    """A hold delays neither a body that was running already, nor a run that has ended."""
+    if not job.was_held_since(slot) or (run and run.is_finished):
+        return timedelta()
+    end = free_since(job, slot, now)
+    if run and run.started_at and run.started_at < end and run.steps_left is None:
+        return timedelta()
+    # How long the hold will last is not known yet.
+    return now + RECHECK_IN_HOLD - deadline if job.on_hold else end - slot
 
 
 def _slot_of(job: Job, run: Run) -> datetime | None:

@@ -9,7 +9,7 @@ from django.db.models import Max, Q
 
 from steadybeat.alerts.incidents import Event, roughly
 from steadybeat.alerts.models import Rule
-from steadybeat.alerts.rules.waiting import WaitReasons, last_progress, was_resumed_since
+from steadybeat.alerts.rules.waiting import WaitReasons, free_since, last_progress, lock_was_held_up, was_resumed_since
 from steadybeat.alerts.settings import Rules, rules_of
 from steadybeat.executors.registry import WAIT
 from steadybeat.ledger import queries
@@ -72,10 +72,11 @@ def _check_step(step: Step, run: Run, rules: Rules, reasons: WaitReasons, now: d
 
 
 def _check_whole(job: Job, step: Step, rules: Rules, now: datetime) -> list[tuple[Rule, str]]:
-    """The time until the end of the workflow's latest wait does not count."""
+    """The time until the end of the workflow's latest wait, or of a hold, does not count."""
     workflow = step.workflow
 
     def problems(since: datetime) -> list[tuple[Rule, str]]:
+        since = free_since(job, since, now)
         found = []
         if summary := rules.overdue and _hang_since(job, since, "", rules, now):
             found.append((Rule.OVERDUE, f'{summary} It is at the step "{step.name}".'))
@@ -108,7 +109,9 @@ def _late_start(job: Job, run: Run, rules: Rules, reasons: WaitReasons, now: dat
         times.append(job.last_finished_at or run.ready_at)
     if job.policy.limits and run.stage in CLAIMABLE:  # It may have waited at a limit until now.
         times.append(run.sent_at or run.due_at)
-    if now - max(times) <= rules.overdue_after:
+    if now - free_since(job, max(times), now) <= rules.overdue_after:
+        return ""
+    if run.cause == Cause.WAITING_FOR_LOCK and lock_was_held_up(run, now - rules.overdue_after):
         return ""
     if run.trigger == Trigger.ENQUEUED and _may_wait(job, run, reasons, now - rules.overdue_after):
         return ""
@@ -127,6 +130,8 @@ def _hang(job: Job, run: Run, rules: Rules, now: datetime) -> str:
     is_retrying = run.retries and job.policy.retry.attempts != "unlimited" and run.trigger not in EXTRA_RUNS
     if not (since := _first_tried_at(run) if is_retrying else run.started_at):
         return ""
+    if is_retrying:  # A hold has kept its attempts from starting, but has not stopped one that was running.
+        since = min(free_since(job, since, now), run.started_at or now)
     return _hang_since(job, since, f" (attempt {run.attempt})" if is_retrying else "", rules, now)
 
 

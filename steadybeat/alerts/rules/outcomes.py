@@ -16,7 +16,14 @@ from steadybeat.ledger.slots import pauses
 from steadybeat.ledger.workflows import graph
 
 SUCCESS_NOTICE_GAP = timedelta(minutes=1)
-_EXPECTED_MISSES = (Cause.PAUSED, Cause.DISABLED, Cause.RETIRED, Cause.PREVIOUS_SCHEDULER, Cause.INVALID_SCHEDULE)
+_EXPECTED_MISSES = (
+    Cause.PAUSED,
+    Cause.HOLD,
+    Cause.DISABLED,
+    Cause.RETIRED,
+    Cause.PREVIOUS_SCHEDULER,
+    Cause.INVALID_SCHEDULE,
+)
 """Missed slots that are not `overdue`. An invalid schedule has the rule `invalid` instead."""
 
 

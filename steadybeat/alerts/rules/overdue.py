@@ -4,7 +4,7 @@ The search takes no lock. Each finding is then checked again under its job's loc
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.db.models import BigIntegerField, Case, Count, F, Min, Q, QuerySet, When, Window
@@ -21,7 +21,7 @@ from steadybeat.alerts.rules.late_runs import (
     check_steps,
     only_waits,
 )
-from steadybeat.alerts.rules.waiting import WaitReasons, last_progress
+from steadybeat.alerts.rules.waiting import WaitReasons, free_since, last_progress
 from steadybeat.alerts.settings import project_rules, rules_of
 from steadybeat.ledger import nodes, queries, sql, workload
 from steadybeat.ledger.enqueued import lines
@@ -83,7 +83,7 @@ def report(locked: Mapping[int, Job], findings: Sequence[Finding], now: datetime
             continue
         if found_run is None:
             is_resolved = job.next_run_at != event.slot if event.slot else job.held < BLOCKED_SLOTS
-            events = [] if is_resolved else [event]
+            events = [] if is_resolved or job.on_hold else [event]
         else:
             run = runs.get(found_run.id)
             if found_run.status == Status.QUEUED and not (run and run.status == Status.QUEUED):
@@ -159,7 +159,7 @@ def _find_backlogs(runs: QuerySet[Run], jobs: QuerySet[Job], now: datetime) -> I
     replays = queries.admitted([job.pk for job in by_id.values() if job.replays]).filter(trigger__in=REPLAYS)
     replaying = set(replays.values_list("job_id", flat=True).distinct())
     for job_id, length, oldest in backlogs:
-        if (job := by_id.get(job_id)) and job_id not in replaying and _is_past_grace(job, now - oldest):
+        if (job := by_id.get(job_id)) and job_id not in replaying and _is_past_grace(job, oldest, now):
             if job.is_workflow and _is_held_up_by_waits(job):
                 continue
             summary = f"{length:,} runs are waiting for their turn, the first for {roughly(now - oldest)}."
@@ -179,10 +179,11 @@ def _find_unfired_slots(jobs: QuerySet[Job], reasons: WaitReasons, now: datetime
     may_be_late = Q(policy_json__contains=_ALERTS_KEY)
     if defaults.enabled and defaults.overdue:
         may_be_late |= Q(next_run_at__lt=now - defaults.overdue_after)
-    for job in jobs.filter(may_be_late, next_run_at__lt=now).iterator():
-        if job.next_run_at and _is_past_grace(job, late := now - job.next_run_at):
-            summary = f"Not started after {roughly(late)}: no beat is ticking"
-            yield Finding(job.pk, Event(Rule.OVERDUE, summary, slot=job.next_run_at))
+    for job in jobs.filter(may_be_late, on_hold__in=[False], next_run_at__lt=now).iterator():
+        if job.next_run_at and _is_past_grace(job, job.next_run_at, now):
+            since = free_since(job, job.next_run_at, now)
+            summary = f"Not started after {roughly(now - since)}: no beat is ticking"
+            yield Finding(job.pk, Event(Rule.OVERDUE, summary, slot=job.next_run_at, since=since))
 
 
 def _find_stalled_lines(jobs: QuerySet[Job], reasons: WaitReasons, now: datetime) -> Iterator[Finding]:
@@ -191,7 +192,7 @@ def _find_stalled_lines(jobs: QuerySet[Job], reasons: WaitReasons, now: datetime
     by_id = jobs.in_bulk({lines.job_id_of(group) for group in groups})
     for group in groups:
         job = by_id.get(lines.job_id_of(group))
-        if not (job and job.starts_enqueued_runs and _is_past_grace(job, now - (last_progress(job) or job.created_at))):
+        if not (job and job.starts_enqueued_runs and _is_past_grace(job, last_progress(job) or job.created_at, now)):
             continue
         if job.is_plain_task and reasons.can_publish:
             continue  # Beat holds these back only while earlier ones have not started.
@@ -212,6 +213,7 @@ def _check_first(job: Job, runs: QuerySet[Run], reasons: WaitReasons, now: datet
         yield from (Finding(job.pk, event, run) for event in check_run(job, run, reasons, now))
 
 
-def _is_past_grace(job: Job, waited: timedelta) -> bool:
+def _is_past_grace(job: Job, since: datetime, now: datetime) -> bool:
     rules = rules_of(job)
+    waited = now - free_since(job, since, now)
     return rules.enabled and rules.overdue and not job.retired_at and waited > rules.overdue_after

@@ -6,6 +6,7 @@ from steadybeat.alerts import incidents
 from steadybeat.alerts.incidents import Event
 from steadybeat.alerts.models import Rule, StaleCheck
 from steadybeat.alerts.rules import job_checks
+from steadybeat.alerts.rules.waiting import free_since
 from steadybeat.alerts.settings import Rules, project_rules, rules_of
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
@@ -48,10 +49,11 @@ def _run_check(job: Job, check: StaleCheck, now: datetime) -> None:
     if not (rules.enabled and rules.stale_after and job.is_schedulable):
         check.delete()
         return
-    check.due_at = max(check.since, job.last_success_at or check.since) + rules.stale_after
+    since = free_since(job, max(check.since, job.last_success_at or check.since), now)
+    check.due_at = since + rules.stale_after
     if check.due_at <= now:
         check.due_at = now + rules.stale_after
         if job.state() != "finished":
             elapsed = incidents.roughly(now - (job.last_success_at or check.since))
-            incidents.report(job, Event(Rule.STALE, f"No success for {elapsed}."), now)
+            incidents.report(job, Event(Rule.STALE, f"No success for {elapsed}.", since=since), now)
     check.save()

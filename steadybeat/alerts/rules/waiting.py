@@ -3,8 +3,10 @@
 from datetime import datetime
 from functools import cached_property
 
+from django.db.models import Q
+
 from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Change, Job, Node, NodeKind, Run, Stage, Status
+from steadybeat.ledger.models import Change, Job, Node, NodeKind, Place, Run, Stage, Status
 
 _NEVER_STARTED = (Status.CANCELLED, Status.SKIPPED, Status.MISSED)
 """A run may end so without any worker."""
@@ -79,6 +81,18 @@ class WaitReasons:
 def last_progress(job: Job) -> datetime | None:
     """When a worker last ended one of the job's runs, as far as the job's row shows."""
     return job.last_success_at if job.last_status in _NEVER_STARTED else job.last_finished_at
+
+
+def free_since(job: Job, instant: datetime, now: datetime) -> datetime:
+    """The instant, or the end of a later hold. The time until then never counts against a job."""
+    return now if job.on_hold else max(instant, job.released_at or instant)
+
+
+def lock_was_held_up(run: Run, since: datetime) -> bool:
+    """Whether a lock that the run waits for belongs to a workflow that a hold has stopped since then."""
+    names = Place.objects.filter(run_id=run.id, granted=False).values("name")
+    holders = Place.objects.filter(name__in=names, granted=True, run__steps_left__isnull=False)
+    return holders.filter(Q(run__job__on_hold=True) | Q(run__job__released_at__gte=since)).exists()
 
 
 def was_resumed_since(job: Job, instant: datetime) -> bool:

@@ -37,7 +37,7 @@ _BADGE_ICONS = {
     "good": {"succeeded": "check", "recovered": "check", "active": "pulse", "delivered": "check"},
     "bad": {"failed": "cross", "failing": "cross", "lost": "alert", "invalid": "alert", "abandoned": "cross"},
     "warn": {"missed": "alert", "paused": "pause", "pending": "clock", "no channel": "mute", "reminder": "bell"}
-    | dict.fromkeys(("asking", "approval"), "user"),
+    | {"asking": "user", "approval": "user", "held": "pause"},
     "busy": {"running": "spinner", "queued": "clock", "sending": "clock", "new": "clock", "stock": "calendar"}
     | {"waiting": "hourglass"},
     "quiet": {"skipped": "skip", "sent": "send", "muted": "mute", "finished": "check", "closed": "check"}
@@ -191,7 +191,8 @@ def in_words(job: Job) -> str:
 @register.filter
 def is_overdue(job: Job, now: datetime) -> bool:
     """Whether its slot has passed without any beat firing it."""
-    return job.next_run_at is not None and now - job.next_run_at > nodes.lease()
+    since = now - nodes.lease()
+    return job.next_run_at is not None and job.next_run_at < since and not job.was_held_since(since)
 
 
 @register.simple_tag(takes_context=True)

@@ -37,6 +37,7 @@ _WORDS = {
     # Jobs
     "active": noop("Active"),
     "paused": noop("Paused"),
+    "held": noop("Held"),
     "disabled": noop("Disabled"),
     "stock": noop("Stock scheduler"),
     "invalid": noop("Invalid"),
@@ -74,6 +75,7 @@ _WORDS = {
     "updated": noop("Edited"),
     "deleted": noop("Deleted"),
     "resumed": noop("Resumed"),
+    "released": noop("Released"),
     "ran": noop("Ran by hand"),
     "backfilled": noop("Backfilled"),
     "unmuted": noop("Unmuted"),

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 
 from steadybeat.executors.outcome import Outcome, Status
 from steadybeat.ledger import sql
@@ -216,8 +217,11 @@ class Puller:
     ) -> None:
         """Take runs from the front of a line through the gate."""
         job_id = line.job.pk
-        jobs = txn.lock(Job, "id = %s", [job_id], whole=True) if locks_job else sql.select(Job, "id", [job_id])
         wanted = room - len(result.claims)
+        front = partial(txn.lock, Run, f"{lines.FRONT} LIMIT {wanted}", [line.number] * 2, skip_locked=True)
+        # A job that is not locked is read after the time of the claim, so that no run starts later than a hold.
+        runs = [] if locks_job else front()
+        jobs = txn.lock(Job, "id = %s", [job_id], whole=True) if locks_job else sql.select(Job, "id", [job_id])
         if not (jobs and self._may_start(job := jobs[0])):
             self.rotation.leave_out(line)
             return
@@ -226,7 +230,7 @@ class Puller:
         if locks_job:
             txn.read_clock_again()
             self._lines_to_lock.discard(line.number)
-        runs = txn.lock(Run, f"{lines.FRONT} LIMIT {wanted}", [line.number] * 2, skip_locked=True)
+            runs = front()
         if len(runs) < wanted:
             self.rotation.leave_out(line)
         for run in runs:

@@ -2,6 +2,7 @@ from steadybeat.executors.outcome import Cause, Status
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.checkpoint import Checkpoint
 from steadybeat.ledger.models.event import Event, EventUse, Wakeup
+from steadybeat.ledger.models.hold import Hold
 from steadybeat.ledger.models.job import Change, CountDelta, Job, Origin, Tally
 from steadybeat.ledger.models.node import Marker, Node, NodeKind
 from steadybeat.ledger.models.revision import Revision
@@ -19,6 +20,7 @@ __all__ = [
     "CountDelta",
     "Event",
     "EventUse",
+    "Hold",
     "Job",
     "JobEdit",
     "LogLine",

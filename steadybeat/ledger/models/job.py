@@ -68,6 +68,8 @@ class Job(Row):
     is_followed = models.BooleanField(default=False, help_text="Another job, or a step, awaits its successes.")
 
     paused = models.BooleanField(default=False)
+    on_hold = models.BooleanField(default=False, help_text="A hold covers it, or the workflow that it is a step of.")
+    released_at = models.DateTimeField(null=True, help_text="When it was last freed from a hold.")
     retired_at = models.DateTimeField(null=True)
     deleted = models.BooleanField(default=False, help_text="Hidden, and gone once its history is pruned.")
     problem = models.TextField(default="", help_text="Why it cannot be evaluated.")
@@ -104,7 +106,7 @@ class Job(Row):
 
     class Meta(Row.Meta):
         indexes = [
-            models.Index(fields=["next_run_at"], name="steadybeat_job_next"),
+            models.Index(fields=["on_hold", "next_run_at"], name="steadybeat_job_next"),
             models.Index(fields=["skip_at"], name="steadybeat_job_skip"),
             models.Index(fields=["prune_at"], name="steadybeat_job_prune"),
             models.Index(fields=["origin", "owner"], name="steadybeat_job_owner"),
@@ -192,7 +194,10 @@ class Job(Row):
 
     @property
     def starts_enqueued_runs(self) -> bool:
-        return self.enabled and not (self.paused or self.retired_at)
+        return self.enabled and not (self.paused or self.retired_at or self.on_hold)
+
+    def was_held_since(self, instant: datetime) -> bool:
+        return self.on_hold or bool(self.released_at and instant <= self.released_at)
 
     @property
     def policy(self) -> Policy:
@@ -240,7 +245,9 @@ class Job(Row):
             return "invalid" if self.problem else "paused" if self.paused else "disabled"
         on_demand = self.schedule in ("manual", "@startup") or self.follows
         cycling = self.unfinished and self.is_second_delay
-        return "active" if self.next_run_at or on_demand or cycling else "finished"
+        if not (self.next_run_at or on_demand or cycling):
+            return "finished"
+        return "held" if self.on_hold else "active"
 
     def tally(self, now: datetime, *, days_ago: int = 0) -> Tally:
         day = now.astimezone(self.zone).date() - timedelta(days=days_ago)

@@ -42,7 +42,7 @@ class Stage(StrEnum):
     DELAYED = "delayed"  # enqueued for later
     PENDING = "pending"  # enqueued and due: it waits in a line, without a message
     HELD = "held"  # waits for its turn
-    BLOCKED = "blocked"  # waits at the gate, for a place or for its job's policy to become readable
+    BLOCKED = "blocked"  # waits at the gate, for a place, a hold's end, or its job's policy to become readable
     UNSENT = "unsent"  # in the outbox, to be published
     SENDING = "sending"  # a plain Celery task that is being published, so the broker may or may not have it
     SENT = "sent"  # its message is on the broker, or prefetched by a worker

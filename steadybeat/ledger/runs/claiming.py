@@ -59,7 +59,8 @@ def start(job: Job, work: Work, claimant: Claimant, now: datetime) -> None:
             work.line = None
             work.holds_key = None
             if job.policy.timeout:
-                work.timeout_at = work.started_at + job.policy.timeout
+                # A hold may have put off the timeout of a step that polls.
+                work.timeout_at = (job.policy.poll and work.timeout_at) or work.started_at + job.policy.timeout
     Transition.CLAIM.apply(work, now + nodes.lease())
     work.worker = claimant.worker
     work.pid = claimant.pid

@@ -53,6 +53,8 @@ def open_run(
     Transition.QUEUE.apply(run, run.due_at)
     if held:
         hold(txn, job, run)
+    elif job.on_hold and run.attempt == 1:  # A retry has its delay to wait out first.
+        wait_for_release(run, txn.now)
     set_expiry(job, run)
     count_as_unfinished(job, run)
     if trigger != Trigger.ENQUEUED:  # Those are counted when they end.
@@ -114,6 +116,12 @@ def hold(txn: Transaction, job: Job, run: Run) -> None:
     run.set_reason(Cause.WAITING_FOR_TURN, "waiting for its turn")
     job.held += 1
     txn.add(Turn, run_id=run.id, job_id=job.pk, is_backfill=run.trigger in (Trigger.BACKFILL, Trigger.ENQUEUED))
+
+
+def wait_for_release(run: Run, now: datetime) -> None:
+    """For a run without places, whose job is on hold."""
+    Transition.BLOCK.apply(run, now)
+    run.set_reason(Cause.HOLD, "its job is on hold")
 
 
 def leave_waiting_list(job: Job, run: Run) -> None:

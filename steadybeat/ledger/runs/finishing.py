@@ -25,6 +25,7 @@ from steadybeat.schedules import format_duration
 
 CANCELS_AT_ONCE = 200
 CLEARED_AT_END = ("definition", "line", "key_digest", "holds_key")
+_EXPIRED_IN_HOLD = Outcome(Status.MISSED, reason="expired after waiting for a hold to end", cause=Cause.HOLD)
 
 
 def report_outcome(claimed: Run, outcome: Outcome, lines: Sequence[logs.Line] = (), progress: Any = None) -> Run | None:
@@ -77,6 +78,8 @@ def finish(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry:
         outcome = stopped
     if run.cancel_at and outcome.status in (Status.FAILED, Status.CANCELLED):
         outcome = Outcome(Status.CANCELLED, outcome.output, run.reason, outcome.error, cause=run.cause)
+    if (outcome.status, outcome.cause) == (Status.MISSED, Cause.EXPIRED) and job.was_held_since(run.ready_at):
+        outcome = _EXPIRED_IN_HOLD
     _end(txn, job, run, outcome, may_retry=may_retry)
     _release_waiting_runs(txn, job)
 

@@ -14,7 +14,8 @@ from steadybeat.ledger import nodes
 from steadybeat.ledger.enqueued import admission
 from steadybeat.ledger.limits import needs
 from steadybeat.ledger.models import Job, Part, Run, Stage, Trigger, Work
-from steadybeat.ledger.runs import finishing, next_slot, places
+from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
+from steadybeat.ledger.runs import creation, finishing, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
 
@@ -42,6 +43,7 @@ class Obstacle(Enum):
     WITHDRAWN = auto()
     EXPIRED = auto()
     NOT_YET = auto()
+    HOLD = auto()
     UNREADABLE_POLICY = auto()
     MISSING_CODE = auto()
     TURN = auto()
@@ -58,8 +60,10 @@ def obstacle(job: Job, run: Run, claimant: Claimant, now: datetime) -> Obstacle 
         return Obstacle.WITHDRAWN
     if run.cancel_at or (run.expires_at and run.expires_at <= now):
         return Obstacle.EXPIRED
-    if run.trigger == Trigger.ENQUEUED and not run.started_at and (run.ready_at > now or not job.starts_enqueued_runs):
+    if run.trigger == Trigger.ENQUEUED and not run.started_at and (run.ready_at > now or _is_stopped(job)):
         return Obstacle.NOT_YET
+    if _is_on_hold(job, run):
+        return Obstacle.HOLD
     if job.policy_error:
         return Obstacle.UNREADABLE_POLICY
     if claimant.lacks(job):
@@ -80,6 +84,8 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
             expire(txn, job, run)
         case Obstacle.NOT_YET:
             admission.put_back(txn, job, run)
+        case Obstacle.HOLD:
+            wait_for_release(txn, run)
         case Obstacle.UNREADABLE_POLICY:
             places.release(txn, run)
             Transition.BLOCK.apply(run, txn.now)
@@ -101,6 +107,12 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
             places.count_start(txn, run)
             return True
     return False
+
+
+def wait_for_release(txn: Transaction, run: Run) -> None:
+    """It keeps no place, since jobs that are not held may need that."""
+    places.release(txn, run)
+    creation.wait_for_release(run, txn.now)
 
 
 def admits_part(txn: Transaction, job: Job, run: Run, part: Part) -> bool:
@@ -142,6 +154,19 @@ def expire(txn: Transaction, job: Job, run: Run) -> None:
 
 def why_withdrawn(job: Job) -> tuple[Cause, str]:
     return (Cause.DELETED, "the job was deleted") if job.deleted else (Cause.RETIRED, "the job was retired")
+
+
+def _is_on_hold(job: Job, run: Run) -> bool:
+    """A run that has started goes on to its end: through its parts, or the Celery tasks that replaced it.
+
+    So does a task's own retry whose message cannot be sent a second time.
+    """
+    is_replaced = job.is_plain_task and run.started_at
+    return job.on_hold and run.status == Status.QUEUED and not (is_replaced or run.arguments == UNKNOWN_ARGUMENTS)
+
+
+def _is_stopped(job: Job) -> bool:
+    return not job.enabled or job.paused or bool(job.retired_at)
 
 
 def _lacks_places(job: Job, run: Run, work: Work) -> Obstacle | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from steadybeat.ledger import nodes, sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Work
-from steadybeat.ledger.runs import finishing
+from steadybeat.ledger.runs import finishing, gate
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
 
@@ -16,6 +16,9 @@ BATCH = 500
 RESERVATION = timedelta(milliseconds=400)
 RESERVATION_PER_MESSAGE = timedelta(milliseconds=2)
 """How long a process has to publish the work that it has reserved, before another beat may."""
+
+# A worker without Steadybeat would not ask the gate, so a hold must keep a plain task from being published.
+_IS_FREE = f"(SELECT on_hold FROM {Job._meta.db_table} job WHERE job.id = job_id) IS NOT TRUE"
 
 
 class Outgoing(NamedTuple):
@@ -30,10 +33,15 @@ class Outgoing(NamedTuple):
 
 def reserve(txn: Transaction, with_jobs: Sequence[tuple[Job, Work]]) -> list[Outgoing]:
     """Reserve work for the caller to publish. It stays in the outbox, so a crash only delays it."""
-    for _, work in with_jobs:
+    reserved = []
+    for job, work in with_jobs:
+        if job.on_hold and isinstance(work, Run) and work.status == Status.QUEUED:
+            gate.wait_for_release(txn, work)
+            continue
         work.due_at = txn.now + RESERVATION + RESERVATION_PER_MESSAGE * len(with_jobs)
         work.sent_at = txn.now
-    return [Outgoing(job, work) for job, work in with_jobs]
+        reserved.append(Outgoing(job, work))
+    return reserved
 
 
 def take_due() -> list[Outgoing]:
@@ -86,7 +94,8 @@ def begin_sending(runs: Sequence[Run]) -> list[Run]:
     """Take plain tasks out of the outbox before publishing, since these must never be sent twice."""
     due_at = database.now() + nodes.lease()
     # A row that is `sending` already is from this caller's earlier try, which committed but lost its connection.
-    if sum(_update_reserved(group, Transition.BEGIN_SENDING, due_at) for group in _update_groups(runs)) == len(runs):
+    begun = [_update_reserved(each, Transition.BEGIN_SENDING, due_at, None, _IS_FREE) for each in _update_groups(runs)]
+    if sum(begun) == len(runs):
         return list(runs)
     sending = Run.objects.filter(pk__in=[run.id for run in runs], stage=Stage.SENDING)
     taken = set(sending.values_list("id", "sent_at"))

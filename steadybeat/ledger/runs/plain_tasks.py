@@ -85,6 +85,8 @@ def claim_task(task_id: uuid.UUID, message: Message, claimant: Claimant) -> Clai
         run.ready_at = min(run.ready_at, txn.now)
         started_at = run.started_at
         timeout_at = run.timeout_at
+        if job.on_hold and message.follows:
+            run.arguments = message.arguments  # The gate needs to know whether it could be sent again.
         if run.stage in CLAIMABLE and claiming.take(txn, job, run, claimant):
             if started_at:  # A replacement continues its run, so these times stay.
                 run.started_at = started_at

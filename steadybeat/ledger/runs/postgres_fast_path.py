@@ -46,7 +46,7 @@ ALLOWED_COLUMNS: dict[type[Row], str] = {
         id name origin owner version description executor settings schedule timezone policy_json enabled created_at
         paused anchor next_run_at last_slot skip_at pause_record unfinished held replays last_status last_run_at
         last_finished_at last_success_at failure_streak total_triggered total_succeeded total_failed tallies
-        failed_slot alert_state finished_kept prune_at pruned_through team tags bound_jobs
+        failed_slot alert_state finished_kept prune_at pruned_through team tags bound_jobs released_at
     """,
     Step: "id workflow_id position name key job_id parents followers ancestors run_if optional parents_left",
 }

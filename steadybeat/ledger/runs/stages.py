@@ -50,7 +50,7 @@ class Transition(Enum):
     # It waits for its turn under the overlap rule, or at the gate for a place.
     HOLD = CLAIMABLE, HELD, "nothing: the end of another run releases it"
     RELEASE = (HELD,), UNSENT, "when to publish it"
-    BLOCK = CLAIMABLE, BLOCKED, "nothing: a freed place or an edit of its job unblocks it"
+    BLOCK = CLAIMABLE, BLOCKED, "nothing: a freed place, the end of a hold or an edit of its job unblocks it"
     UNBLOCK = (BLOCKED,), UNSENT, "when to publish it"
 
     # Its message is published. A plain Celery task must not be sent twice, so it passes through `sending`.

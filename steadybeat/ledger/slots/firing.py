@@ -27,11 +27,14 @@ _MISSED_BECAUSE = {
     Cause.TOO_MANY_WAITING: f"catching up stops at {overlap.WAITING_LIMIT:,} slots",
     Cause.INVALID_SCHEDULE: "its schedule cannot be evaluated",
     Cause.PREVIOUS_SCHEDULER: "the previous scheduler may have run them",
+    Cause.HOLD: "the job was on hold",
     Cause.PAUSED: "the job was paused",
     Cause.DISABLED: "the job was disabled",
     Cause.RETIRED: "the job was retired",
 }
-_DUE = "next_run_at <= {now}"
+_IS_FREE = "on_hold = FALSE"
+"""A held job keeps its `next_run_at`, and so finds its slots late after the release, as after an outage."""
+_DUE = f"{_IS_FREE} AND next_run_at <= {{now}}"
 
 
 def fire_due_jobs() -> list[Outgoing]:
@@ -43,7 +46,7 @@ def fire_due_jobs() -> list[Outgoing]:
         with transaction() as txn:
             return _fire(txn, txn.lock(Job, batch, skip_locked=True))
     except (db.IntegrityError, db.DataError):
-        due = Job.objects.filter(next_run_at__lte=database.now()).order_by("next_run_at")
+        due = Job.objects.filter(on_hold__in=[False], next_run_at__lte=database.now()).order_by("next_run_at")
         return [each for job_id in due.values_list("pk", flat=True)[:BATCH] for each in _fire_alone(job_id)]
 
 
@@ -58,7 +61,7 @@ class Waits(NamedTuple):
 def look_ahead() -> Waits:
     current = database.connection()
     clock = database.CLOCK_SQL.get(current.vendor, "NULL")
-    job = sql.end_of_index(Job._meta.db_table, "next_run_at")
+    job = sql.end_of_index(Job._meta.db_table, "next_run_at", _IS_FREE)
     delayed = sql.end_of_index(Run._meta.db_table, "due_at", f"stage = '{Stage.DELAYED}'")
     unsent = f"stage = '{Stage.UNSENT}'"
     outbox = ", ".join(sql.end_of_index(model._meta.db_table, "due_at", unsent) for model in (Run, Part))
@@ -100,6 +103,8 @@ def account_for_due_slots(txn: Transaction, job: Job, *, missed_because: Cause |
 
 
 def record_missed(txn: Transaction, job: Job, first: datetime, last: datetime, count: int, cause: Cause) -> None:
+    if job.was_held_since(first) and cause != Cause.PREVIOUS_SCHEDULER:
+        cause = Cause.HOLD
     outcome = _missed(cause, f"{count:,} {'slot' if count == 1 else 'slots'} missed: ")
     finishing.record_without_running(txn, job, Trigger.SCHEDULE, first, outcome, slot_count=count, last_slot=last)
 
@@ -135,7 +140,8 @@ def _fire_cycle(txn: Transaction, job: Job, timetable: Timetable, slot: datetime
     if allowed_from == txn.now:
         overlap.admit(txn, job, Trigger.SCHEDULE, slot)
     else:
-        finishing.record_without_running(txn, job, Trigger.SCHEDULE, slot, _missed(Cause.NO_BEAT))
+        cause = Cause.HOLD if job.was_held_since(slot) else Cause.NO_BEAT
+        finishing.record_without_running(txn, job, Trigger.SCHEDULE, slot, _missed(cause))
         job.next_run_at = allowed_from
 
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger.models import Job, Run, Trigger
 from steadybeat.ledger.runs import finishing, next_slot
+from steadybeat.ledger.slots import stretches
 from steadybeat.ledger.transaction import Transaction, transaction
 
 BATCH = 100
@@ -60,8 +61,7 @@ def skipped_the_last_slot(job: Job, run: Run) -> bool:
 def _record(txn: Transaction, job: Job, first: datetime, last: datetime | None, count: int) -> None:
     if earlier := job.pause_record and txn.lock(Run, "id = %s", [job.pause_record]):
         [record] = earlier
-        record.slot_count += count
-        record.last_slot = last
+        stretches.extend(txn, record, count, last)
         record.set_reason(Cause.PAUSED, _reason(record.slot_count))
     else:
         skipped = Outcome(Status.SKIPPED, reason=_reason(count), cause=Cause.PAUSED)

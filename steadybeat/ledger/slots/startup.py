@@ -1,7 +1,7 @@
 """`@startup` jobs: they fire when a beat starts and no other is alive."""
 
-from steadybeat.ledger import nodes
-from steadybeat.ledger.models import Job, Node, NodeKind, Trigger
+from steadybeat.ledger import nodes, queries
+from steadybeat.ledger.models import Job, Node, NodeKind, Status, Trigger
 from steadybeat.ledger.runs import overlap
 from steadybeat.ledger.transaction import transaction
 
@@ -31,6 +31,11 @@ def fire_startup_jobs(beat: Node) -> bool:
             Job.objects.filter(next_run_at=None, schedule="@startup").order_by("pk").values_list("pk", flat=True)
         ):
             job = txn.lock_job(job_id)
-            if job and job.is_schedulable and job.timetable.allows(txn.now, job.anchor):
+            if job and job.is_schedulable and job.timetable.allows(txn.now, job.anchor) and not _has_held_run(job):
                 overlap.admit(txn, job, Trigger.STARTUP, txn.now, is_late=True)
         return True
+
+
+def _has_held_run(job: Job) -> bool:
+    """However often beat restarts during a hold, the job runs once after it."""
+    return job.on_hold and queries.admitted([job.pk]).filter(trigger=Trigger.STARTUP, status=Status.QUEUED).exists()

@@ -2,7 +2,7 @@
 
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, JobEdit, Part, PartSweep, Row, Run, Stage, Wakeup
+from steadybeat.ledger.models import Hold, Job, JobEdit, Part, PartSweep, Row, Run, Stage, Wakeup
 from steadybeat.ledger.models.run import CLAIMABLE
 
 
@@ -23,6 +23,10 @@ def has_prunable_jobs() -> bool:
 
 def has_paused_slots() -> bool:
     return any_of(is_due(Job, "skip_at"))
+
+
+def has_holds() -> bool:
+    return any_of(has_rows(Hold, "id"))
 
 
 def has_edits() -> bool:

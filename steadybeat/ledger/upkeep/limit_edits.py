@@ -4,7 +4,7 @@ from itertools import islice
 
 from steadybeat.ledger import queries, sql
 from steadybeat.ledger.limits import needs
-from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Work
+from steadybeat.ledger.models import Cause, Job, Part, Run, Stage, Status, Work
 from steadybeat.ledger.runs import gate, places
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.ledger.upkeep import batches
@@ -38,7 +38,7 @@ def unblock(job: Job) -> bool:
     """Send back a batch of the work that waits for other places than it now needs. True if there may be more."""
     if job.policy_error:
         return False
-    runs = queries.admitted([job.pk]).filter(stage=Stage.BLOCKED)
+    runs = queries.admitted([job.pk]).filter(stage=Stage.BLOCKED).exclude(cause=Cause.HOLD)
     parts = Part.objects.filter(stage=Stage.BLOCKED, run__in=queries.admitted([job.pk])).exclude(places=None)
     run_ids = (run.id for run in runs.iterator() if _is_outdated(job, run, run))
     part_ids = (part.id for part in parts.select_related("run").iterator() if _is_outdated(job, part.run, part))

@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
+from steadybeat.ledger.holds import marking, timeouts
 from steadybeat.ledger.models import Job, Node, NodeKind, Part, Place, Run, Stage, Work
 from steadybeat.ledger.models.run import CLAIMABLE
 from steadybeat.ledger.runs import finishing, gate, parts
@@ -22,12 +23,15 @@ from steadybeat.ledger.workflows import restarting
 def reap() -> bool:
     """One round. True if there may be more."""
     now = database.now()
+    if due.has_holds():
+        timeouts.put_off(before=now)
     waiting = Run.objects.filter(stage__in=[Stage.HELD, Stage.BLOCKED, *CLAIMABLE]).exclude(status=Status.RUNNING)
     more = for_each_run(waiting.filter(expires_at__lte=now), gate.expire)
     more |= for_each_run(Run.objects.filter(stage=Stage.SPREAD, due_at__lte=now, steps_left=None), parts.stop_parts)
     more |= workflows.review_due(now)
     if has_waiters := due.has_blocked_runs():
         waiters.grant_overlooked()
+        more |= marking.unblock_overlooked()
     stopping = Node.objects.exclude(stopping_since=None).values("pk")
     unwanted = Part.objects.filter(stage__in=CLAIMABLE, node_id__in=stopping)
     more |= for_each_part(unwanted, parts.drop_from_broadcast)

@@ -63,7 +63,7 @@ def config_of(job: Job) -> Config | None:
     """None where Sentry cannot express when the job runs."""
     rules = rules_of(job)
     policy = job.policy
-    if not (rules.sentry_monitor and job.is_schedulable and (schedule := _schedule_of(job))):
+    if job.on_hold or not (rules.sentry_monitor and job.is_schedulable and (schedule := _schedule_of(job))):
         return None
     margin = rules.overdue_after + (rules.cycle_limit if job.timetable.kind is Kind.DELAY else timedelta())
     is_bounded = policy.timeout and policy.retry.attempts == 1

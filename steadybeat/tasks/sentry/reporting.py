@@ -87,7 +87,7 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
 
 
 def on_job_changed(job: Job, **_: Any) -> None:
-    """A monitor must not go on expecting the slots of a job that was paused, retired or rescheduled."""
+    """A monitor must not go on expecting the slots of a job that was paused, held, retired or rescheduled."""
     if not (known := get_alert_state(job, "monitor")) or not client.is_on():
         return
     config = monitors.config_of(job) or monitors.IDLE

@@ -1,0 +1,37 @@
+"""The holds that are in force, and who may see or end them."""
+
+from django.db.models import QuerySet
+
+from steadybeat.ledger import queries
+from steadybeat.ledger.models import Hold, Job, Scope
+
+
+def in_force() -> QuerySet[Hold]:
+    """The hold on everything comes first."""
+    return Hold.objects.filter(ended_at=None).order_by("team", "tag")
+
+
+def visible_in(scope: Scope) -> list[Hold]:
+    """The holds that cover a job of the scope, or a whole team of it."""
+    return [
+        hold
+        for hold in in_force()
+        if scope.is_everything
+        or (not scope.is_empty and hold.scope.is_everything)
+        or may_manage(scope, hold.team)
+        or jobs_of(hold, scope).exists()
+    ]
+
+
+def of_job(job: Job) -> list[Hold]:
+    return [hold for hold in in_force() if hold.covers(job)] if job.on_hold else []
+
+
+def jobs_of(hold: Hold, scope: Scope) -> QuerySet[Job]:
+    """Those that are in the scope, and not retired."""
+    return queries.jobs(scope.narrowed(team=hold.team, tag=hold.tag), state="current")
+
+
+def may_manage(operated: Scope, team: str) -> bool:
+    """Whether an operator of these jobs may begin and end the holds within a team or, with "", those across teams."""
+    return operated.names is None and (operated.teams is None or team in operated.teams)
