@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from steadybeat.config import ConfigError, raw_option
 from steadybeat.executors.jobs.policy import AlertRules
+from steadybeat.executors.jobs.wording.messages import message_of
 from steadybeat.ledger.models import Job
 
 
@@ -50,7 +51,7 @@ def project_rules() -> Rules:
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])
-        message = first["msg"].removeprefix("Value error, ")
+        message = message_of(first)
         raise ConfigError(f'STEADYBEAT_ALERT_{name.upper()} is "{given[name]}": {message}') from None
 
 

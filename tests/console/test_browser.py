@@ -73,7 +73,7 @@ def create_job(page):
     expect(page.locator("#preview li").first).to_contain_text(re.compile("Feb 29.*11:00:00.*02:00:00 UTC"))
     follow(page.get_by_role("button", name="Create job"))
     expect(page.get_by_label("Customers")).to_be_focused()
-    expect(page.get_by_label("Customers")).to_have_accessible_description(re.compile("valid integer"))
+    expect(page.get_by_label("Customers")).to_have_accessible_description(re.compile("whole number"))
     page.get_by_label("Customers").fill("600")
     with page.expect_navigation():
         page.keyboard.press("Enter")

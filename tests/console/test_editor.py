@@ -18,6 +18,7 @@ from steadybeat.executors.registry import registry
 from steadybeat.ledger.models import Job
 from tests.support import engine, periodic, servers
 from tests.support.console import Page, client_for
+from tests.support.editor import edit_path, save
 
 
 class Handover(Executor):
@@ -52,16 +53,6 @@ def client(db, monkeypatch):
     for executor in (Handover, Shell, Unlisted):
         monkeypatch.setitem(registry.executors, executor.type, executor)
     return client_for("admin")
-
-
-def edit_path(name="job"):
-    return f"/jobs/{engine.job(name).pk}/edit/"
-
-
-def save(client, path, changes, *, form=None, status=302):
-    response = client.post(path, (form or Page(client.get(path)).form) | changes)
-    page = Page(response, status)
-    return None if status == 302 else page
 
 
 def test_every_policy_has_a_field(db):

@@ -188,7 +188,7 @@ def test_every_mistake_in_a_job_is_reported_at_once():
         parse_job(job)
     assert sorted(problem.message for problem in raised.value.problems) == [
         'schedule "0 25 * * *": hour 25 is outside 0-23',
-        "settings.seconds: must be a valid number, unable to parse string as a number",
+        "settings.seconds: must be a number",
         'unknown key "retry.dealy"; did you mean "delay"?',
         'unknown key "settings.gat"; did you mean "gate"?',
         'unknown key "timout"; did you mean "timeout"?',

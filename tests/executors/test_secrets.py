@@ -18,7 +18,7 @@ class Counting(Executor):
 def test_a_long_secret_that_does_not_fit_its_setting_is_not_shown_in_part(monkeypatch):
     monkeypatch.setenv("STEADYBEAT_SECRET_API", "swordfish" * 9)
     outcome = execute(Counting, {"count": "${secret:API}"})
-    assert "valid integer" in outcome.error
+    assert "whole number" in outcome.error
     assert "swordfish" not in outcome.error
 
 

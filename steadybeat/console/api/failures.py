@@ -11,6 +11,7 @@ from ninja.errors import HttpError, ValidationError, ValidationErrorContext
 from pydantic import BaseModel
 
 from steadybeat.executors.jobs.problems import InvalidJobError, key_hint
+from steadybeat.executors.jobs.wording.messages import message_of
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotAllowedError, NotFoundError, RefusedError
 
@@ -51,6 +52,8 @@ class Api(NinjaAPI):
         for entry, (model, original) in zip(error.errors, originals, strict=True):
             if original["type"] == "extra_forbidden":
                 entry["msg"] = f"unknown key{key_hint(model, original['loc'])}"
+            else:
+                entry["msg"] = message_of(original)
         return error
 
 
@@ -84,4 +87,4 @@ def _invalid(errors: list[FieldError]) -> HttpResponse:
 def _field_error(location: tuple[str | int, ...], message: str) -> FieldError:
     # A location in the body starts with "body" and the name of the view's argument, which the client does not know.
     field = ".".join(map(str, location[2:] if location[0] == "body" else location[1:]))
-    return FieldError(field=field, message=f"{field or 'the body'}: {message.removeprefix('Value error, ')}")
+    return FieldError(field=field, message=f"{field or 'the body'}: {message}")

@@ -16,11 +16,12 @@ from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.authors import author_of
 from steadybeat.console.executors import load_executors
-from steadybeat.executors.jobs import redaction, task_arguments
+from steadybeat.executors.jobs import task_arguments
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
+from steadybeat.executors.jobs.restoring.restorer import restore_secrets
+from steadybeat.executors.jobs.restoring.workflows import restore_workflow
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.jobs.validation.parsing import parse_job
-from steadybeat.executors.jobs.workflows import secrecy
 from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import models, queries, shapes
 from steadybeat.ledger.authoring import calls, editing
@@ -166,12 +167,13 @@ def _parse_definition(request: AuthenticatedRequest, data: dict[str, Any], job: 
 
 def _with_stored_secrets(data: dict[str, Any], job: Job | None) -> dict[str, Any]:
     if data.get("steps"):
-        return secrecy.restored(data, job.policy.steps if job else {}, job.settings if job and job.is_workflow else {})
+        return restore_workflow(data, job.policy.steps if job else {}, job.settings if job and job.is_workflow else {})
     if isinstance(settings := data.get("settings"), dict):
         executor = str(data.get("executor"))
-        # Restore nothing if the executor changes: the new one might display what the old one keeps secret.
-        stored = job.settings if job and not job.is_workflow and _is_same_executor(executor, job.executor) else {}
-        return data | {"settings": redaction.restore_secrets(job.executor if job else executor, settings, stored)}
+        if not job:
+            return data | {"settings": restore_secrets(executor, settings, {})}
+        is_new = not _is_same_executor(executor, job.executor)
+        return data | {"settings": restore_secrets(job.executor, settings, job.settings, is_new_executor=is_new)}
     return data
 
 

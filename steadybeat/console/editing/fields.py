@@ -1,6 +1,7 @@
 """One input of the editor: how a value of a job's definition becomes text, and back."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from django.utils.translation import gettext as _
 from steadybeat.executors.jobs.export import as_yaml
 from steadybeat.executors.jobs.fields import listed
 from steadybeat.executors.jobs.schema import Shape, long_form, shape_of
+from steadybeat.executors.jobs.validation import plain_lists
 from steadybeat.executors.jobs.yaml_parser import Bare, YamlError, read_documents
 from steadybeat.executors.secrets import MASK
 
@@ -27,6 +29,8 @@ class Field:
     is_wide: bool = False
     shape: Shape | None = None
     """Only for an executor's setting. The job model parses the other fields from text itself."""
+    default: str = ""
+    """Only for a text that may be empty. The input holds this while the job sets nothing, so empty means empty."""
 
     @property
     def name(self) -> str:
@@ -43,7 +47,7 @@ class Field:
 
     def text_of(self, value: Any) -> str:
         if value is None:
-            return ""
+            return self.default
         if self.kind == "words":
             return ", ".join(map(str, value))
         if isinstance(value, str) and self.kind != "data":
@@ -51,12 +55,22 @@ class Field:
         text = json.dumps(value, ensure_ascii=False)
         return text if len(text) <= _ONE_LINE else json.dumps(value, ensure_ascii=False, indent=2)
 
+    def submitted(self, given: Mapping[str, Any], original: str = "") -> str:
+        text = plain_lines(given.get(self.name, original))
+        if self.kind != "secret" or "\n" not in text or "\n" in text.strip():
+            return text
+        # Without scripts, Enter puts a line break that nobody can see beside the secret, or in its place.
+        return text.strip("\n") if text.strip() else original
+
     def value_of(self, text: str) -> Any:
         """None means the default. Raises ValueError."""
-        if not text.strip():
+        if self.default and text == self.default:
             return None
+        if not text.strip():
+            return text.strip("\n") if self.default else None
         if self.kind == "data":
-            return (self.shape or shape_of(None)).typed(_read_yaml(text))
+            shape = self.shape or shape_of(None)
+            return shape.typed((shape.is_list and plain_lists.items_in(text, shape)) or _read_yaml(text))
         if self.kind == "secret" and MASK in text and text != MASK:
             raise ValueError(_("this still holds the stars that stand for the stored secret; clear it and type again"))
         if self.kind == "secret" or (self.kind == "text" and "\n" in text.strip()):
@@ -101,7 +115,7 @@ def plain_lines(text: str) -> str:
 
 def _read_yaml(text: str) -> Any:
     try:
-        documents = read_documents(text.encode())
+        documents = read_documents(text.encode(), keeps_hashes=True)
     except YamlError as error:
         raise ValueError(_("line %(line)d: %(fault)s") % {"line": error.line, "fault": error}) from None
     if len(documents) > 1:

@@ -1,7 +1,6 @@
 """The job form: turns a definition into the texts of its inputs, and validates and saves the submitted texts."""
 
 import copy
-import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,18 +8,18 @@ from typing import Any, NamedTuple
 from django.utils.translation import gettext as _
 
 from steadybeat.console import lookups
-from steadybeat.console.editing import sections
-from steadybeat.console.editing.fields import Field, plain_lines
+from steadybeat.console.editing import merging, sections
+from steadybeat.console.editing.fields import Field
 from steadybeat.console.editing.settings_fields import settings_fields
 from steadybeat.console.ui import wording
-from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.files import typed_definition
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
+from steadybeat.executors.jobs.restoring.restorer import restore_secrets
+from steadybeat.executors.jobs.restoring.workflows import restore_workflow
 from steadybeat.executors.jobs.schema import long_form
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.jobs.validation.parsing import parse_job
-from steadybeat.executors.jobs.workflows import secrecy
 from steadybeat.executors.registry import WORKFLOW
 from steadybeat.ledger.authoring import calls, editing
 from steadybeat.ledger.authoring.author import Author
@@ -48,6 +47,7 @@ class JobForm:
 
     def _fill(self, job: Job | None, given: Mapping[str, Any]) -> None:
         self.job = job
+        self._given = given
         self.only_policies = bool(job and job.is_from_celery_beat)
         self.is_first_use = bool(job and job.origin == Origin.FIRST_USE)
         self.why_fixed = calls.why_fixed(self._author, job) if job and not self.only_policies else ""
@@ -67,16 +67,18 @@ class JobForm:
         if self.only_policies:
             self._narrow_to_policies()
         self.originals = {field.name: field.text_of(field.value_in(self._shown)) for field in self._fields()}
-        self.texts = {name: plain_lines(given.get(name, original)) for name, original in self.originals.items()}
+        self.texts = {field.name: field.submitted(given, self.originals[field.name]) for field in self._fields()}
         self.errors: dict[str, list[str]] = {}
         self.is_merged = False
-        self._given = given
 
     def _settings_fields(self) -> list[Field]:
         if self.is_workflow:
             return sections.workflow()
+        # What was typed into one YAML editor stays there, even if another edit has removed the need for it.
+        first = merging.first_texts(self._given)
+        as_one = "settings" in first and "settings" in self._given and first.get("executor") == self.executor
         with calls.known_to(self._author.sees, self.job):
-            return settings_fields(self.executor, self._stored_settings) if self.executor else []
+            return settings_fields(self.executor, self._stored_settings, as_one=as_one) if self.executor else []
 
     def inputs(self, fields: Iterable[Field]) -> list[Input]:
         inputs = []
@@ -124,9 +126,11 @@ class JobForm:
         try:
             if self.is_workflow:
                 data = typed_definition(data | {"executor": None, "steps": data.get("steps") or {}})
-                data = secrecy.restored(data, self.job.policy.steps if self.job else {}, self._stored_settings)
+                data = restore_workflow(data, self.job.policy.steps if self.job else {}, self._stored_settings)
             elif isinstance(settings := data.get("settings"), dict):
-                data["settings"] = redaction.restore_secrets(self.executor, settings, self._stored_settings)
+                is_new = bool(self.job and self.job.executor != self.executor)
+                stored = self._stored_settings
+                data["settings"] = restore_secrets(self.executor, settings, stored, is_new_executor=is_new)
         except InvalidJobError as error:
             self._add_errors(error.problems)
         return parse_job(data, default_timezone=definition.default_timezone())
@@ -165,24 +169,13 @@ class JobForm:
 
     def _merge(self) -> None:
         """Merge in a concurrent edit, and mark as an error each field that both edits changed."""
-        try:
-            before = dict(json.loads(self._given.get("originals", "")))
-        except (TypeError, ValueError):
-            before = {}
-        if self.job and self.job.executor != self.executor == before.get("executor"):
-            # The other edit changed the executor, so show the new executor's settings.
-            given = {
-                name: text
-                for name, text in self._given.items()
-                if not name.startswith(("executor", "settings", "steps"))
-            }
-            self._fill(self.job, given)
+        assert self.job
+        merge = merging.Merge(self.job, self._given)
+        if merge.follows_their_executor(self.executor, self.texts):
+            kept = {name: text for name, text in self._given.items() if not merging.is_of_call(name)}
+            self._fill(self.job, kept | {"executor": self.job.executor})
         self.is_merged = True
-        for name, theirs in self.originals.items():
-            if self.texts[name] == before.get(name):
-                self.texts[name] = theirs
-            elif theirs not in (before.get(name), self.texts[name]):
-                self.errors[name] = [_("Meanwhile this was saved as: %s") % (theirs or _("default"))]
+        self.errors = merge.apply(self._fields(), self.texts, self.originals)
 
     def _add_errors(self, problems: Iterable[Problem]) -> None:
         unreadable = set(self.errors)

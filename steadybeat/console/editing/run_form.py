@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from steadybeat.console.editing.fields import Field, plain_lines
+from steadybeat.console.editing.fields import Field
 from steadybeat.console.editing.form import Input
 from steadybeat.console.editing.settings_fields import settings_fields
 from steadybeat.console.ui import wording
@@ -19,13 +19,14 @@ from steadybeat.ledger.models import Job
 from steadybeat.ledger.on_demand import parameter_rules
 
 _ALL = ("settings",)
+_EMPTY_TEXT = '""'
 
 
 class RunForm:
     def __init__(self, job: Job, given: Mapping[str, Any], *, is_admin: bool) -> None:
         self.fields = list(_fields(job, is_admin))
         self.errors: dict[str, list[str]] = {}
-        self._texts = {field.name: plain_lines(given.get(field.name, "")) for field in self.fields}
+        self._texts = {field.name: field.submitted(given) for field in self.fields}
 
     def inputs(self) -> list[Input]:
         texts = self._texts
@@ -39,7 +40,7 @@ class RunForm:
         found: dict[str, Any] = {}
         for field in self.fields:
             try:
-                if (value := field.value_of(self._texts[field.name])) is not None:
+                if (value := _value_of(field, self._texts[field.name])) is not None:
                     for step in reversed(field.path[1:]):
                         value = {step: value}
                     if not isinstance(value, dict):
@@ -60,6 +61,10 @@ class RunForm:
                 message = _("This is required.") if problem.is_missing else re.sub(r"^\S+: ", "", message)
                 message = wording.sentence(message)
             self.errors.setdefault(name, []).append(message)
+
+
+def _value_of(field: Field, text: str) -> Any:
+    return "" if field.kind == "text" and text.strip() == _EMPTY_TEXT else field.value_of(text)
 
 
 def _merged(earlier: Any, value: Any) -> Any:
@@ -97,11 +102,14 @@ def _candidates(job: Job) -> list[Field]:
 
 def _with_default(field: Field, value: Any) -> Field:
     """Shows the job's own value as what an empty input stands for."""
-    if value is None:
+    if value is None and not field.default:
         return field
     text = field.text_of(value)
+    if field.kind == "text" and text:
+        field = replace(field, hint=f"{field.hint} {_('For no text, write %s.') % _EMPTY_TEXT}")
     if field.kind == "choice":
         return replace(
             field, choices=(("", _("Default (%s)") % dict(field.choices).get(text, text)), *field.choices[1:])
         )
-    return replace(field, placeholder=" ".join(text.split()), hint=field.hint.replace(_("Required."), "").strip())
+    hint = " ".join(field.hint.replace(_("Required."), "").split())
+    return replace(field, placeholder=" ".join(text.split()), hint=hint, default="")

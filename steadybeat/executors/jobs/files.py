@@ -1,7 +1,7 @@
 """Reads and validates job files, collecting every problem instead of stopping at the first."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,13 @@ from pydantic import BaseModel
 from steadybeat.executors.jobs.export import WITHHELD
 from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
-from steadybeat.executors.jobs.redaction import unrestored_fields, with_stored_secrets, with_stored_values
+from steadybeat.executors.jobs.restoring.exports import is_withheld, restore_export
 from steadybeat.executors.jobs.schema import NULLS, shape_of
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.jobs.steps import STEP_LIMIT, StepSpec
 from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.jobs.workflows import intake
 from steadybeat.executors.jobs.yaml_parser import Bare, Document, RepeatedKey, YamlError, read_documents
-from steadybeat.executors.registry import WORKFLOW
 from steadybeat.executors.settings_models import settings_model
 from steadybeat.executors.text import suggestion
 
@@ -121,8 +120,11 @@ class _Reader:
             errors.append(("name", f"name: given to more than one job, on {first} and on line {line}"))
         elif name:
             self.first_seen[name] = (file.path, line)
-        advice = "has no stored value to keep; give the value, or a ${secret:NAME} reference"
-        errors += [(key, f'{key} "{WITHHELD}": {advice}') for key in self._restore_secrets(name, data)]
+        if is_withheld([data.get("settings"), data.get("steps")]):
+            stored_steps = self.stored_steps(name) if "steps" in data else {}
+            advice = "give the value, or a ${secret:NAME} reference"
+            refused = restore_export(data, self.stored_settings(name) or {}, stored_steps)
+            errors += [(key, f'{key} "{WITHHELD}": {why}; {advice}') for key, why in refused.items()]
         try:
             spec = parse_job(data, default_timezone=self.default_timezone)
             if not errors:
@@ -131,27 +133,6 @@ class _Reader:
             errors += [(problem.field, problem.message) for problem in error.problems]
         for key, message in errors:
             file.add_problem(message, job=name, key=key, line=line)
-
-    def _restore_secrets(self, name: str, data: dict[str, Any]) -> Iterator[str]:
-        """Puts the stored secrets into the job and its steps, and yields the paths for which there is none."""
-        if _is_withheld(data):
-            yield from _restore(data, self.stored_settings(name), "settings")
-        graph = data["steps"] if isinstance(data.get("steps"), dict) else {}
-        if withheld := {key: step for key, step in graph.items() if isinstance(step, dict) and _is_withheld(step)}:
-            stored = {key: step.settings for key, step in self.stored_steps(name).items()}
-            for key, step in withheld.items():
-                yield from _restore(step, stored.get(key), f"steps.{key}.settings")
-
-
-def _is_withheld(data: dict[str, Any]) -> bool:
-    return any(unrestored_fields(data.get("settings"), None, WITHHELD))
-
-
-def _restore(data: dict[str, Any], stored: Any, path: str) -> Iterator[str]:
-    # An export made without the executor loaded replaces every value, not only the secret ones.
-    settings = with_stored_values(data["settings"], stored, WITHHELD)
-    data["settings"] = with_stored_secrets(str(data.get("executor", WORKFLOW)), settings, stored, WITHHELD)
-    return unrestored_fields(data["settings"], None, WITHHELD, path)
 
 
 def typed_definition(entry: dict[str, Any], model: type[BaseModel] = JobSpec) -> dict[str, Any]:

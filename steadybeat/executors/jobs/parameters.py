@@ -14,6 +14,7 @@ from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.redaction import mask_with_model
 from steadybeat.executors.jobs.schema import Shape, shape_of
 from steadybeat.executors.jobs.spec import JobSpec, storable_settings
+from steadybeat.executors.jobs.validation import plain_lists
 from steadybeat.executors.jobs.validation.parsing import settings_problems
 from steadybeat.executors.jobs.workflows import secrecy, sharing
 from steadybeat.executors.jobs.yaml_parser import Bare, YamlError, read_documents
@@ -200,6 +201,8 @@ def from_texts(
 
 def _value_of(text: str, shape: Shape) -> Any:
     """Only a list, a mapping or quoted text is read as YAML, so that ": " and " #" in other text mean nothing."""
+    if shape.is_list and (items := plain_lists.items_in(text, shape)):
+        return shape.typed(items)
     if _is_for_text(shape) or not text.lstrip().startswith(("[", "{", '"')):
         return shape.typed(Bare(text)) if text else text
     try:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import ErrorDetails
 
+from steadybeat.executors.jobs.wording import error_paths
 from steadybeat.executors.text import suggestion
 
 _NAMES_LISTED = 10
@@ -63,8 +64,7 @@ def problems_from(
     job: str, model: type[BaseModel], errors: Iterable[ErrorDetails], under: str = ""
 ) -> Iterator[Problem]:
     """Convert pydantic's errors to problems. Values under `settings` may be secret, so they are never quoted."""
-    for error in errors:
-        path = [step for step in error["loc"] if step != "[key]" or under]
+    for path, error in error_paths.one_for_each(model, errors):
         field = ".".join(map(str, [under, *path] if under else path))
         if error["type"] == "extra_forbidden" and not under and path[::2] in (["steps", "team"], ["steps", "tags"]):
             yield field_problem(job, field, f"a step has the {path[2]} of its workflow; set this on the job")
@@ -72,11 +72,14 @@ def problems_from(
             yield Problem(job, field, f'unknown key "{field}"{key_hint(model, path)}')
         elif error["type"] == "missing":
             yield Problem(job, field, f"{field} is required", is_missing=True)
-        elif error["type"] == "model_type":
-            keys = ", ".join(_keys_at(model, path))
+        elif error["type"] == "model_type" and (keys := ", ".join(_keys_at(model, path))):
             yield field_problem(job, field, f"must be a mapping with keys from: {keys}")
         else:
-            message = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+            message = error["msg"]
+            if error["type"] == "string_pattern_mismatch":
+                message += _about_form(model, path)
+            if under and error["loc"][-1:] == ("[key]",):
+                message = f"this key is not valid: {message}"
             secret = under == "settings" or "settings" in path
             yield field_problem(job, field, message, None if secret else error["input"])
 
@@ -97,6 +100,19 @@ def some_names(names: Sequence[str]) -> str:
     """The first few names in quotes, followed by the number of remaining ones."""
     more = f" and {len(names) - _NAMES_QUOTED:,} more" if len(names) > _NAMES_QUOTED else ""
     return ", ".join(f'"{name}"' for name in names[:_NAMES_QUOTED]) + more
+
+
+def _about_form(model: Any, path: Sequence[int | str]) -> str:
+    """What the field's author says of it. Its pattern would mean nothing to most readers."""
+    field = None
+    for step in path:
+        fields = {each.alias or name: each for name, each in getattr(model, "model_fields", {}).items()}
+        if step in fields:
+            field = fields[step]
+            model = _model_in(field.annotation)
+    if field and field.examples:
+        return f", such as {field.examples[0]}"
+    return f" ({field.description.rstrip('.')})" if field and field.description else ""
 
 
 def _keys_at(model: Any, path: Sequence[int | str]) -> list[str]:

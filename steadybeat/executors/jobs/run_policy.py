@@ -10,6 +10,7 @@ from steadybeat.executors.jobs.limits import Concurrency, Limit, Locks, Rate, re
 
 SHARD_LIMIT = 100_000
 COUNT_LIMIT = 1_000_000_000
+_QUEUE_FORM = "up to 200 letters, digits and the signs _ . : @ -"
 
 
 def count_or(word: str, minimum: int) -> BeforeValidator:
@@ -59,7 +60,7 @@ class RunPolicy(Section):
     rate: Annotated[Rate | None, BeforeValidator(read_rate)] = None
     locks: Locks = ()
     """Names, or names with their number of places. See `lock_sizes`."""
-    queue: str | None = Field(default=None, pattern=r"^[\w.:@-]{1,200}$")
+    queue: str | None = Field(default=None, pattern=r"^[\w.:@-]{1,200}$", description=_QUEUE_FORM)
 
     broadcast: bool = False
     shards: int | tuple[JsonValue, ...] | None = None

@@ -56,6 +56,7 @@ class Shape:
         self._keys = {key for choice in self._choices for key in choice.get("properties", ())}
         self._positions = max((len(choice.get("prefixItems", ())) for choice in self._choices), default=0)
         self._children: dict[str | int | None, Shape] = {}
+        self.is_union = sum(choice.get("type") != "null" for choice in self._choices) > 1
         self.is_secret = any(choice.get("writeOnly") for choice in self._choices)
         self.is_unknown = not self._choices
         """True if the model has no field at this path."""
@@ -69,8 +70,15 @@ class Shape:
             self._children[place] = Shape(schemas, self._definitions)
         return self._children[place]
 
+    def declares(self, key: str) -> bool:
+        return key in self._keys
+
     def allows(self, json_type: str) -> bool:
         return json_type in self._types or not self._types
+
+    @property
+    def is_list(self) -> bool:
+        return self._types - {"null"} == {"array"}
 
     def typed(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -92,7 +100,7 @@ class Shape:
             return _SWITCHES[word.lower()]
         if types & {"integer", "number"} and _PADDED_INTEGER.fullmatch(word):
             return int(word)
-        if types - {"null"} == {"array"} and word not in NULLS and "string" in self.child(0)._types:
+        if self.is_list and word not in NULLS and "string" in self.child(0)._types:
             return word  # Some list fields also accept a single item.
         return untyped_value(word)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import yaml
@@ -20,6 +21,7 @@ _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_TAG}str")
 _OPEN_TAGS = frozenset(_TAG + name for name in ("int", "float", "bool", "null", "timestamp", "map", "seq"))
 _PASTED_SPACE = re.compile("(^ *-?|:)\N{NO-BREAK SPACE}")
+_HASHED = re.compile(r" +(#[^\s#].*)")
 _UNQUOTED_SCHEDULE = re.compile(r"\bschedule:\s+([*@].*?)\s*(?:\s#|, +\w+:|}|$)")
 
 
@@ -48,10 +50,13 @@ class Document:
     """The line of each item of `jobs`, by its index."""
 
 
-def read_documents(content: bytes) -> list[Document]:
-    """Raises YamlError. An alias gives the same object as its anchor, so treat the values as read-only."""
+def read_documents(content: bytes, *, keeps_hashes: bool = False) -> list[Document]:
+    """Raises YamlError. An alias gives the same object as its anchor, so treat the values as read-only.
+
+    With `keeps_hashes`, `#ops` is text where it stands in place of a value. To YAML it is a comment.
+    """
     try:
-        return list(_Builder(len(content)).build(yaml.parse(content, Loader=yaml.CSafeLoader)))
+        return list(_Builder(content, keeps_hashes).build(yaml.parse(content, Loader=yaml.CSafeLoader)))
     except yaml.MarkedYAMLError as error:
         raise _explained(error, content) from None
     except yaml.reader.ReaderError as error:
@@ -76,8 +81,10 @@ class _Collection:
 
 
 class _Builder:
-    def __init__(self, size: int) -> None:
-        self._alias_budget = min(_ALIAS_ALLOWANCE + _ALIAS_FACTOR * size, _ALIAS_WEIGHT_LIMIT)
+    def __init__(self, content: bytes, keeps_hashes: bool) -> None:
+        self._content = content
+        self._keeps_hashes = keeps_hashes
+        self._alias_budget = min(_ALIAS_ALLOWANCE + _ALIAS_FACTOR * len(content), _ALIAS_WEIGHT_LIMIT)
         self._anchors: dict[str, _Node] = {}
         self._open: list[_Collection] = []
         self._document = Document()
@@ -92,6 +99,8 @@ class _Builder:
                 self._check_tag(event.tag)
                 is_bare = event.tag in _OPEN_TAGS or not (event.style or event.tag)
                 text = Bare(event.value) if is_bare else event.value
+                if is_bare and not text and self._open:
+                    text = self._commented_out(event.end_mark) or text
                 self._add(_Node(text, _VALUE_WEIGHT + len(text), 0), event.anchor)
             elif isinstance(event, yaml.CollectionStartEvent):
                 self._check_tag(event.tag)
@@ -104,6 +113,19 @@ class _Builder:
             elif isinstance(event, yaml.DocumentEndEvent):
                 yield self._document
                 self._document = Document()
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return re.split("\r\n|[\r\n\x85\u2028\u2029]", self._content.decode("utf-8-sig", "replace"))
+
+    def _commented_out(self, mark: Any) -> str:
+        """The text of an empty value that is followed by what looks like a channel or a colour."""
+        if not (self._keeps_hashes or isinstance(self._open[-1].value, list)):
+            return ""
+        found = _HASHED.match("".join(self._lines[mark.line : mark.line + 1]), mark.column)
+        if found and not self._keeps_hashes:
+            raise YamlError(self._line, "this item is empty, since # starts a comment; put it in quotes, or remove it")
+        return found[1].rstrip() if found else ""
 
     def _close(self, ended: _Collection) -> None:
         for defaults in ended.merged or ():

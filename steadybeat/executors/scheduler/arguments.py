@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 from steadybeat.executors.context import RunContext, is_run_annotation
 from steadybeat.executors.jobs.problems import InvalidJobError, problems_from
+from steadybeat.executors.jobs.validation import durations
 
 _Parameter = inspect.Parameter
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
@@ -79,7 +80,7 @@ class FunctionCall:
     def _values(self, run: RunContext, given: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters that the function takes, each as the type of its annotation."""
         try:
-            checked = self.model.model_validate(given)
+            checked = durations.validated(self.model.model_validate, given)
         except ValidationError as error:
             raise InvalidJobError(problems_from("", self.model, error.errors(), "settings")) from None
         fields = {field.alias: getattr(checked, key) for key, field in self.model.model_fields.items()}

@@ -153,7 +153,7 @@ jobs:
         'jobs.yaml, job "nightly": schedule "0 25 * * *": hour 25 is outside 0-23',
         'jobs.yaml, job "nightly": no executor "nop"; did you mean "noop"?',
         'jobs.yaml, job "twice": key "settings.count" is given twice, again on line 4',
-        'jobs.yaml, job "twice": settings.count: must be a valid integer, unable to parse string as an integer',
+        'jobs.yaml, job "twice": settings.count: must be a whole number',
         'jobs.yaml, job "twice": name: given to more than one job, on line 4 and on line 5',
         "jobs.yaml, line 6: name is required",
         "jobs.yaml, line 7: a job must be a mapping with a name, an executor and a schedule",

@@ -61,7 +61,7 @@ def test_policy_says_what_its_limits_count():
 @pytest.mark.parametrize(
     ("policies", "message"),
     [
-        ({"concurrency": 0}, 'concurrency "0": must be greater than or equal to 1'),
+        ({"concurrency": 0}, 'concurrency "0": must be at least 1'),
         ({"concurrency": True}, "must be a whole number"),
         ({"concurrency": {"per": "url"}}, "concurrency.limit is required"),
         ({"concurrency": {"limit": 1, "by": "url"}}, 'unknown key "concurrency.by"'),
@@ -71,7 +71,7 @@ def test_policy_says_what_its_limits_count():
         ({"rate": "1/fortnight"}, "must be a number of starts and a period"),
         ({"rate": {"limit": "0/s"}}, 'rate.limit "0/s": must allow from 1 to 1,000,000 starts'),
         ({"rate": "1/0s"}, "the period must be from 0.1s to 366 days"),
-        ({"locks": {"bank": 0}}, 'locks.bank "0": must be greater than or equal to 1'),
+        ({"locks": {"bank": 0}}, 'locks.bank "0": must be at least 1'),
         ({"locks": ["a\tb"]}, "must not hold line breaks"),
     ],
 )

@@ -3,7 +3,8 @@
 import pytest
 
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.redaction import mask_secrets, restore_secrets
+from steadybeat.executors.jobs.redaction import mask_secrets
+from steadybeat.executors.jobs.restoring.restorer import restore_secrets
 from steadybeat.executors.secrets import MASK
 
 

@@ -41,7 +41,7 @@ def test_only_a_manual_job_may_leave_required_settings_out(settings):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"settings": {"shop": "x"}}, "settings.shop: must be a valid integer"),
+        ({"settings": {"shop": "x"}}, "settings.shop: must be a whole number"),
         ({"settings": {"shops": 1}}, 'unknown key "settings.shops"'),
         ({"settings": {"login": {}}}, "settings.login.user is required"),
         ({"parameters": ["shops"]}, 'no such setting; did you mean "shop"'),

@@ -50,7 +50,7 @@ def test_parameters_lie_over_the_arguments_of_call(function, args, kwargs, given
     ("function", "given", "problem"),
     [
         (remind, {}, "settings.user is required"),
-        (remind, {"user": "seven"}, "settings.user: must be a valid integer"),
+        (remind, {"user": "seven"}, "settings.user: must be a whole number"),
         (remind, {"user": 7, "dai": None}, 'did you mean "day"'),
         (lone, {"usr": 7}, 'unknown key "settings.usr"'),
     ],

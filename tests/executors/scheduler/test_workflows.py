@@ -51,7 +51,7 @@ def test_every_method_sets_its_key():
         (lambda flow: flow.step("a").after(post), "for a callback use on_success"),
         (lambda flow: flow.step("a").after(flow.scheduler.workflow("b").step("c")), "belongs to another workflow"),
         (lambda flow: flow.step("a").call(post, book="b"), "steps.a.settings.month is required"),
-        (lambda flow: flow.settings(month="May").step("a").call(post, book="b"), "month: must be a valid integer"),
+        (lambda flow: flow.settings(month="May").step("a").call(post, book="b"), "month: must be a whole number"),
         (lambda flow: flow.approval("a", by="finance"), "steps.a.timeout: an approval needs one"),
         (lambda flow: flow.on_failure(post), r'add a last step with .run_if\("failed"\)'),
         (lambda flow: flow.scheduler.task("close"), 'two jobs are named "close"'),

@@ -118,7 +118,7 @@ def test_bad_input_names_its_cause_and_leaves_the_transaction_usable(db):
         "2001": {"schedule": "at 2001-01-01 09:00"},
         'did you mean "timeout"': {"timeuot": 5},
         "settings.tenant is required": {"executor": Report},
-        "settings: must be a valid dictionary": {"settings": [1]},
+        "settings: must be a mapping": {"settings": [1]},
         "settings: Unable to serialize": {"settings": {"a": object()}},
         "needs a type": {"executor": Executor},
         "invisible characters": {"name": "a\0b"},

@@ -201,7 +201,7 @@ def test_parameters_are_checked_against_the_steps_that_take_them(monkeypatch):
     }
     define(steps, origin=Origin.FILE)
     for given, message in [
-        ({"month": "May"}, 'settings.month: must be a valid integer.*for the step "a"'),
+        ({"month": "May"}, 'settings.month: must be a whole number.*for the step "a"'),
         ({"moth": 5}, 'settings.moth: no step takes this setting; did you mean "month"'),
         ({"env": {"PATH": "."}}, "settings.env: only steps that run code take this"),
         ({"note": SecretStr("hunter2")}, "settings.note: holds a secret that the console would show"),

@@ -85,7 +85,7 @@ def test_a_bad_option_is_named(db, options, message):
 def test_bad_settings_add_nothing_and_leave_the_transaction_usable(db):
     cases = [
         (Receipt, {}, "settings.order is required"),
-        (Receipt, {"order": "${secret:X}"}, "settings.order: must be a valid integer"),
+        (Receipt, {"order": "${secret:X}"}, "settings.order: must be a whole number"),
         (Receipt, {"order": 1, "nte": ""}, 'did you mean "note"'),
         (Receipt, {"order": 1, "note": "x" * 70_000}, "over the limit of 64 KB"),
         (Receipt, {"order": object()}, "Unable to serialize"),

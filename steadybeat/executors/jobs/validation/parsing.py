@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from itertools import filterfalse
 from typing import Any
 
@@ -20,7 +21,7 @@ from steadybeat.executors.jobs.problems import (
 )
 from steadybeat.executors.jobs.spec import JobSpec, as_json, storable_settings
 from steadybeat.executors.jobs.steps import StepSpec
-from steadybeat.executors.jobs.validation import unknown_keys
+from steadybeat.executors.jobs.validation import durations, unknown_keys
 from steadybeat.executors.jobs.workflows import checks, intake, raw_data, secrecy, sharing
 from steadybeat.executors.registry import CELERY_PREFIX, FUNCTION_PREFIX, WAIT, WORKFLOW, registry
 from steadybeat.executors.secrets import malformed_references, refers_to_secret
@@ -76,7 +77,7 @@ def settings_problems(
     if may_be_incomplete and not settings:
         return []
     try:
-        unknown_keys.validate(model, settings)
+        durations.validated(partial(unknown_keys.validate, model), settings)
     except ValidationError as error:
         return list(problems_from(job, model, filterfalse(is_checked_later, error.errors()), under="settings"))
     except Exception as error:  # Pydantic wraps only a validator's ValueError and AssertionError.

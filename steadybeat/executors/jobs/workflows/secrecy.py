@@ -1,12 +1,11 @@
-"""Masks and restores a workflow's secrets. One of its settings is secret if it is so to any step that takes it."""
+"""Masks a workflow's secrets. One of its settings is secret if it is so to any step that takes it."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from steadybeat.executors.jobs import redaction, steps
-from steadybeat.executors.jobs.problems import InvalidJobError, Problem, field_problem
+from steadybeat.executors.jobs.problems import Problem, field_problem
 from steadybeat.executors.jobs.steps import StepSpec
-from steadybeat.executors.jobs.workflows import intake
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.executors.secrets import MASK
 
@@ -50,50 +49,9 @@ def leaks(job: str, graph: Graph, settings: Mapping[str, Any]) -> Iterator[Probl
             yield field_problem(job, f"settings.{name}", message)
 
 
-def restored(data: Mapping[str, Any], stored_graph: Graph, stored_settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A workflow from the console or API, with the stored value in place of each mask. Raises InvalidJobError.
-
-    A secret is kept only if it reaches no other executor or server than it did.
-    """
-    data = dict(data)
-    graph = intake.as_written(data.get("steps"))
-    settings = data["settings"] if isinstance(data.get("settings"), dict) else {}
-
-    def is_contained(now: list[StepSpec], before: list[StepSpec]) -> bool:
-        return _reach(now, settings) <= _reach(before, stored_settings)
-
-    kept = {
-        name: value
-        for name, value in stored_settings.items()
-        if is_contained(_takers(graph, name), _takers(stored_graph, name))
-    }
-    if settings:
-        data["settings"] = redaction.restored(settings, shown_settings(stored_graph, kept), kept)
-    left = list(redaction.unrestored_fields(data.get("settings"), kept, MASK))
-    for name, step in graph.items():
-        before = stored_graph.get(name)
-        own = before.settings if before and is_contained([step], [before]) else {}
-        found = redaction.with_stored_secrets(step.executor, step.settings, own, MASK)
-        left += redaction.unrestored_fields(found, own, MASK, f"steps.{name}.settings")
-        if found:
-            data["steps"] = {**data["steps"], name: {**data["steps"][name], "settings": found}}
-    if left:
-        raise InvalidJobError(field_problem("", field, redaction.NOT_RESTORED) for field in left)
-    return data
-
-
-def _takers(graph: Graph, name: str) -> list[StepSpec]:
-    return [step for step in graph.values() if steps.settings_taken(step, [name])]
-
-
 def _executors_taking(graph: Graph, name: str) -> dict[str, str]:
     """Each with the name of one of its steps."""
     return {step.executor: key for key, step in graph.items() if steps.settings_taken(step, [name])}
-
-
-def _reach(takers: list[StepSpec], settings: Mapping[str, Any]) -> set[str]:
-    servers = redaction.servers_in([steps.settings_of(step, settings) for step in takers])
-    return servers | {step.executor for step in takers}
 
 
 def _shown_by(executor: str, name: str, value: Any, placeholder: str) -> Any:

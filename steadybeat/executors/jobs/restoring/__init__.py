@@ -1,0 +1,1 @@
+"""Puts the stored secrets back where edited settings still hold their placeholders."""

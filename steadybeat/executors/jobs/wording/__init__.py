@@ -1,0 +1,1 @@
+"""Puts pydantic's errors into plain words."""
