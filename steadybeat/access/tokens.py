@@ -37,8 +37,7 @@ def create(
 
     With teams or jobs, the role holds only for those. With both, a job must match both.
     """
-    if not (0 < len(name) <= NAME_LIMIT and name.isprintable() and name == name.strip()):
-        raise RefusedError(f"a token's name must have 1 to {NAME_LIMIT} visible characters")
+    check_token_name(name)
     for group in groups:
         check_name(group)
     if role is Role.METRICS and (teams or jobs or groups):
@@ -48,7 +47,7 @@ def create(
     lists = {
         "groups": sorted(set(groups)),
         "teams": sorted(set(map(parse_team, teams))),
-        "jobs": sorted(set(map(_parse_job_name, jobs))),
+        "jobs": sorted(set(map(parse_job_name, jobs))),
     }
     secret = PREFIX + secrets.token_urlsafe(32)
     try:
@@ -93,7 +92,12 @@ def verify(secret: str) -> Token | None:
     return token
 
 
-def _parse_job_name(text: str) -> str:
+def check_token_name(name: str) -> None:
+    if not (0 < len(name) <= NAME_LIMIT and name.isprintable() and name == name.strip()):
+        raise RefusedError(f"a token's name must have 1 to {NAME_LIMIT} visible characters")
+
+
+def parse_job_name(text: str) -> str:
     if not (0 < len(name := text.strip()) <= NAME_LIMIT and name.isprintable()):
         raise RefusedError(f"a job's name must have 1 to {NAME_LIMIT} visible characters")
     return name

@@ -20,6 +20,7 @@ from steadybeat.console.pages import (
     teams,
     workflow,
 )
+from steadybeat.console.people import urls as people
 from steadybeat.console.ui import links
 
 app_name = links.APP_NAME
@@ -62,6 +63,7 @@ urlpatterns = [
     path("workers/", platform.workers, name="workers"),
     path("executors/", platform.executors, name="executors"),
     path("activity/", platform.activity, name="activity"),
+    *people.patterns,
     path("login/", login.login, name="login"),
     path("logout/", login.logout, name="logout"),
     path("logged-out/", login.logged_out, name="logged-out"),

@@ -6,11 +6,15 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
+from django.contrib.auth import get_user_model
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import URLPattern
 from django.utils.translation import trans_real
 
+from steadybeat.access import accounts, tokens
+from steadybeat.access.models import Token
+from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.alerts.models import Alert, Delivery, Incident
 from steadybeat.console import urls
@@ -25,7 +29,7 @@ from tests.support.console import Page, account, client_for
 
 ROLES = [None, "viewer", "operator", "admin"]
 OPEN = {"login/", "logout/", "logged-out/", "htmx.js", "healthz", "readyz", "metrics"}
-FOR_ADMINS = re.compile(r"/(new|edit|delete|channels)/")
+FOR_ADMINS = re.compile(r"/(people|groups|tokens|new|edit|delete|channels)/")
 FOR_OPERATORS = re.compile(r"/(act|run|skip|backfill|mute|unmute|cancel|again|resolve|mark)/")
 MARKUP = "<img src=x>\"'"
 
@@ -50,7 +54,11 @@ def populate(name, text="it broke"):
     Delivery(alert=Alert.objects.latest("id"), channel=text, last_error=text, created_at=now).save()
     nodes.report_alive(Node(role=NodeKind.WORKER, name=name, queues=[text], concurrency=2))
     nodes.report_alive(Node(role=NodeKind.BEAT, name=name, queue_depths={text: 1}))
-    return SimpleNamespace(pk=job.pk, run_id=run.id, incident_id=Incident.objects.get(job=job).id, after=0)
+    member = get_user_model().objects.create(username=f"{name}+")
+    accounts.add_to_group(member.username, name, actor=text)
+    tokens.create(name, Role.VIEWER, actor=text, jobs=[name], groups=[name])
+    ids = {"user_id": member.pk, "group_id": member.groups.get().pk, "token_id": Token.objects.get(name=name).pk}
+    return SimpleNamespace(**ids, pk=job.pk, run_id=run.id, incident_id=Incident.objects.get(job=job).id, after=0)
 
 
 def paths(sample):

@@ -10,6 +10,7 @@ from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError, ValidationErrorContext
 from pydantic import BaseModel
 
+from steadybeat.console.people.acts import InvalidInputError
 from steadybeat.executors.jobs.problems import InvalidJobError, key_hint
 from steadybeat.executors.jobs.wording.messages import message_of
 from steadybeat.ledger.db import database
@@ -68,6 +69,8 @@ def _error_response(request: HttpRequest, error: Exception) -> HttpResponse:
             return failure(error.status_code, error.message)
         case NotAllowedError():
             return failure(403, str(error))
+        case InvalidInputError():
+            return _invalid([FieldError(field=error.field, message=f"{error.field}: {error}")])
         case RefusedError():
             return failure(404 if isinstance(error, NotFoundError) else 409, gettext(str(error)))
         case InvalidJobError():

@@ -57,12 +57,13 @@ def _check_year(instant: datetime) -> datetime:
 
 
 def _without_padding(name: str) -> str:
-    # Clients resolve "." and ".." in a URL, so these two job names are sent with a trailing space.
+    # Clients resolve "." and ".." in a URL, so these two names are sent with a trailing space.
     return name.rstrip() if name in (". ", ".. ") else name
 
 
 Text = Annotated[str, Field(max_length=255), AfterValidator(storable_text)]
-JobName = Annotated[Text, AfterValidator(_without_padding)]
+PathName = Annotated[Text, AfterValidator(_without_padding)]
+JobName = PathName
 Instant = Annotated[AwareDatetime, AfterValidator(_check_year)]
 IdempotencyKey = Annotated[
     str,

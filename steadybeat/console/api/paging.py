@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from django.core.exceptions import ValidationError
-from django.db.models import Model, QuerySet, TextField
+from django.db.models import CharField, Model, QuerySet, TextField
 from ninja import Schema
 from ninja.errors import HttpError
 from pydantic import Field
@@ -41,6 +41,8 @@ class Paging(Schema):
         return found, _encode_cursor(found[-1]) if start + self.limit < len(names) else None
 
     def _decode_cursor(self, field: Any) -> Any:
+        if isinstance(field, CharField):
+            field = TextField()  # A stored name need not pass the column's validators, as "sso:ann" does not.
         try:
             return field.clean(storable_text(urlsafe_b64decode(self.cursor + "==").decode()), None)
         except (ValueError, ValidationError):

@@ -1,5 +1,6 @@
 """Assembles the API and its URL patterns, which the console includes at `api/v1/`."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from django.views.decorators.csrf import csrf_exempt
 from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs, teams
 from steadybeat.console.api.failures import Api, add_error_handlers, failure
 from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson, body_length
+from steadybeat.console.api.people import groups, tokens, users
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.ui.links import url_of
 
@@ -21,7 +23,7 @@ View = Callable[..., HttpResponse]
 api = Api(
     title="Steadybeat",
     version="1",
-    description="Everything that the console can do. A job's name goes into a path percent-encoded.",
+    description="Everything that the console can do. A name goes into a path percent-encoded.",
     openapi_url=None,
     parser=StrictJson(),
 )
@@ -29,23 +31,26 @@ add_error_handlers(api)
 # Actions come before jobs, because a job's path accepts any name and would match an action's path too.
 for module in (actions, jobs, runs, incidents, changes, platform):
     api.add_router("", module.routes)
-api.add_router("", teams.routes)
+for module in (teams, users, groups, tokens):
+    api.add_router("", module.routes)
 api.add_router("", reference.routes_for(api))
 
 _patterns = [pattern for pattern in api.urls[0] if isinstance(pattern, URLPattern) and pattern.name != "api-root"]
-_JOB_ROUTE = "jobs/<path:name>"
+_NAMED_ROUTE = re.compile(r"(?P<route>(?:jobs|users|groups)/<path:(?P<key>\w+)>)(?P<action>/.+)")
 _views: dict[str, View] = {str(pattern.pattern): pattern.callback for pattern in _patterns}
 
 
-def _wrap_view(view: View, action: str = "") -> View:
+def _wrap_view(view: View, route: str = "") -> View:
+    named = _NAMED_ROUTE.fullmatch(route)
+
     def wrapper(request: HttpRequest, **arguments: str) -> HttpResponse:
         if (length := body_length(request, BODY_LIMIT)) is None:
             response = failure(411, "this server cannot read a chunked body; send a Content-Length")
         elif length > BODY_LIMIT:
             response = failure(413, f"the body is over the limit of {BODY_LIMIT:,} bytes")
-        elif action and request.method != "POST":
+        elif named and request.method != "POST":
             # Servers decode %2F, so only the method distinguishes the job "a/run" from running the job "a".
-            response = _views[_JOB_ROUTE](request, name=arguments["name"] + action)
+            response = _views[named["route"]](request, **{named["key"]: arguments[named["key"]] + named["action"]})
         else:
             if request.content_type == "multipart/form-data":
                 with suppress(RawPostDataException):
@@ -69,13 +74,9 @@ def _no_route(request: HttpRequest) -> HttpResponse:
     return failure(404, "the API has no such path; see docs or openapi.json")
 
 
-def _action_of(route: str) -> str:
-    return route.removeprefix(_JOB_ROUTE) if route.startswith(_JOB_ROUTE) else ""
-
-
 urlpatterns = [
     *(
-        path(str(each.pattern), _wrap_view(each.callback, _action_of(str(each.pattern))), name=f"api-{each.name}")
+        path(str(each.pattern), _wrap_view(each.callback, str(each.pattern)), name=f"api-{each.name}")
         for each in _patterns
     ),
     re_path("", _wrap_view(_no_route)),

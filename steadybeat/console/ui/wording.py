@@ -147,6 +147,8 @@ _WORDS = {
     "viewer": noop("Viewer"),
     "operator": noop("Operator"),
     "admin": noop("Admin"),
+    "metrics": noop("Metrics"),
+    "none": noop("No role"),
 }
 _UNITS = ((86400, noop("%dd")), (3600, noop("%dh")), (60, noop("%dm")), (1, noop("%ds")))
 

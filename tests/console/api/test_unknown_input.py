@@ -26,6 +26,13 @@ BODIES = {
     "create_job": {"name": "new", "executor": "noop", "schedule": "manual"},
     "replace_job": {"version": 1, "executor": "noop", "schedule": "manual"},
     "update_job": {"version": 1},
+    "create_user": {"name": "sam"},
+    "set_user_role": {"role": "viewer"},
+    "set_user_password": {},
+    "add_user_to_group": {"group": "finance"},
+    "remove_user_from_group": {"group": "finance"},
+    "set_group_role": {"role": "viewer"},
+    "create_token": {"name": "ci"},
     "preview_schedule": {"schedule": "@daily"},
 }
 
@@ -45,7 +52,15 @@ def refusal(response):
 def test_every_route_refuses_what_it_would_not_read(admin):
     changes = Change.objects.count()
     for template, operations in api.get_openapi_schema(path_prefix=ROOT)["paths"].items():
-        path = template.removeprefix(ROOT).format(name="job", team="a", run_id=uuid.uuid4(), incident_id=uuid.uuid4())
+        path = template.removeprefix(ROOT).format(
+            name="job",
+            username="sam",
+            group_name="finance",
+            token_name="ci",
+            team="a",
+            run_id=uuid.uuid4(),
+            incident_id=uuid.uuid4(),
+        )
         for method, operation in operations.items():
             method = method.upper()
             body = BODIES[operation["operationId"]] if "requestBody" in operation else None

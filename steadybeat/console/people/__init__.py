@@ -1,0 +1,1 @@
+"""Managing users, groups and tokens: the pages, and the rules that they share with the API."""
