@@ -18,6 +18,7 @@ from pydantic import BaseModel, Field, PlainSerializer, WithJsonSchema
 from steadybeat.ledger import models
 from steadybeat.ledger.models import Cause, Origin, Status, Trigger
 from steadybeat.ledger.queries import State
+from steadybeat.ledger.slots import stretches
 from steadybeat.ledger.workflows import graph
 from steadybeat.ledger.workload import COUNT_LIMIT, Workload
 
@@ -166,16 +167,29 @@ class Step(Shape):
     )
 
 
+class MadeUp(BaseModel):
+    slots: int
+    succeeded: int
+    under_way: int
+    failed: int
+
+
 class Graphs:
-    """What some runs have to do with workflows. It takes two queries at most, and none for other runs."""
+    """What some runs have to do with workflows and backfills. It takes a few queries, and none for other runs."""
 
     def __init__(self, runs: Sequence[models.Run]) -> None:
         self.steps = graph.outlines(runs) if any(run.steps_left is not None for run in runs) else {}
         self.memberships = graph.memberships(runs) if any(run.step_id for run in runs) else {}
+        self.made_up = stretches.made_up(runs)
 
 
 def _steps(run: models.Run, _job: models.Job, graphs: Graphs, *_: Any) -> list[dict[str, Any]]:
     return [Step.data(step) for step in graphs.steps.get(run.id, ())]
+
+
+def _made_up(run: models.Run, _job: models.Job, graphs: Graphs, *_: Any) -> dict[str, int] | None:
+    found = graphs.made_up.get(run.id)
+    return found._asdict() if found else None
 
 
 def _of_membership(key: str) -> Computed:
@@ -188,6 +202,9 @@ class Run(Work):
     scheduled_for: Annotated[Time | None, Computed(lambda run, *_: run.scheduled_for or run.requested_for)]
     slot_count: int = Field(description="A missed or skipped record may stand for a stretch of slots.")
     last_slot: Time | None
+    made_up: Annotated[MadeUp | None, Computed(_made_up)] = Field(
+        description="For a missed or skipped record: what has become of its slots since. Null if none was run."
+    )
     created_at: Time
     retried: bool
     progress: Progress | None

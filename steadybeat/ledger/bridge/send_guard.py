@@ -22,7 +22,7 @@ def may_send_row(row_id: int, *, is_one_off: bool) -> bool:
 def may_send_entry(name: str) -> bool:
     """Asked by a beat that does not fire the rows, about a `beat_schedule` entry.
 
-    False if the entry's job is paused, or if a Steadybeat beat fires it.
+    False if the entry's job is paused or on hold, or if a Steadybeat beat fires it.
     """
     with transaction() as txn:
         job = next(iter(txn.lock(Job, "name = %s AND retired_at IS NULL", [name])), None)
@@ -30,7 +30,7 @@ def may_send_entry(name: str) -> bool:
             return True
         if job.paused and not job.enabled:
             pauses.record_blocked_send(txn, job, is_last=False)
-        if job.paused:
+        if job.paused or (job.on_hold and job.is_in_force):
             return False
         # Steadybeat fires neither a flagged job nor one that it has left to another scheduler.
         return not job.is_in_force or (not nodes.live(NodeKind.BEAT, txn.now).exists() and _take_due_slots(txn, job))

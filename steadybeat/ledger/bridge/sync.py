@@ -189,7 +189,7 @@ class _Batch:
         job.executor = row.executor
         job.settings = row.settings
         job.schedule = row.schedule
-        job.timezone = row.timezone
+        job.set_timezone(row.timezone, txn.now)
         job.enabled = enabled
         job.set_problem(row.problem or job.policy_error)
         job.retired_at = None

@@ -8,6 +8,7 @@ from steadybeat.executors.jobs.policy import TIMING_FIELDS, Policy
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import revisions, signals, sql
 from steadybeat.ledger.enqueued import admission
+from steadybeat.ledger.holds import marking
 from steadybeat.ledger.models import Cause, Change, Job, Origin, Status
 from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json
 from steadybeat.ledger.runs import creation, finishing, gate, next_slot, places
@@ -49,6 +50,7 @@ def create(txn: Transaction, specs: Sequence[JobSpec], *, origin: Origin, owners
     txn.flush()
     by_name = {job.name: job for job in lock_by_name(txn, names)}
     following.link(txn, list(by_name.values()))
+    marking.on_saved(txn, list(by_name.values()))
     return [by_name[name] for name in names]
 
 
@@ -65,6 +67,7 @@ def lock_or_create(txn: Transaction, spec: JobSpec, origin: Origin) -> tuple[Job
         job.version = 1
         job.follows_deleted = bool(places.deleted_jobs_still_running([spec.name]))
         following.link(txn, [job])
+        marking.on_saved(txn, [job])
     return job, is_new
 
 
@@ -88,6 +91,7 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
         edits.record(txn, job)
     revisions.keep(txn, job, spec.executor, spec.settings, spec.steps)
     set_team(txn, job, spec.team)
+    job.set_timezone(spec.timezone, txn.now)
     for column in DEFINITION_COLUMNS:
         setattr(job, column, getattr(spec, column))
     set_policy(txn, job, spec)
@@ -114,6 +118,7 @@ def set_policy(txn: Transaction, job: Job, policy: Policy) -> None:
 
 def set_team(txn: Transaction, job: Job, team: str) -> None:
     """The job's audit trail moves with it."""
+    marking.on_saved(txn, [job])
     if job.team != team:
         txn.flush()
         Change.objects.filter(job_id=job.pk).update(team=team)

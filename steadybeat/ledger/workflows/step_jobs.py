@@ -27,7 +27,9 @@ def of_workflow(txn: Transaction, workflow: Job) -> dict[str, int]:
     ids = _ids([row["name"] for row in rows.values()])
     if new := sorted((row for row in rows.values() if row["name"] not in ids), key=lambda row: row["name"]):
         table = sql.table(Job)
-        table.insert([table.new(**row, created_at=txn.now, anchor=txn.now) for row in new], skip_duplicates=True)
+        # From the locked row, since the caller's copy may be older than a hold.
+        state = {"created_at": txn.now, "anchor": txn.now, "on_hold": (txn.lock_job(workflow.pk) or workflow).on_hold}
+        table.insert([table.new(**row, **state) for row in new], skip_duplicates=True)
         ids |= _ids([row["name"] for row in new])
     return {name: ids[row["name"]] for name, row in rows.items()}
 
