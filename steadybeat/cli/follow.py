@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 def warn_if_nothing_can_run(job: Job) -> None:
     now = database.now()
-    served = list(nodes.live(NodeKind.WORKER, now).values_list("queues", flat=True))
+    served = list(nodes.accepting_work(now).values_list("queues", flat=True))
     alive = {NodeKind.BEAT: nodes.live(NodeKind.BEAT, now).exists(), NodeKind.WORKER: bool(served)}
     if absent := [role for role in alive if not alive[role]]:
         warn(f'no {" and no ".join(absent)} is alive, so nothing runs for now; see "steadybeat up"')

@@ -12,6 +12,8 @@ import click
 
 from steadybeat.cli.terminal import coloured, escaped, local_time, print_table, rough_duration, say
 from steadybeat.cli.transcript import Entry
+from steadybeat.ledger.db import database
+from steadybeat.ledger.health.workerless import Workerless
 from steadybeat.ledger.models import Run, Stage, Status, Trigger
 from steadybeat.ledger.slots.stretches import MadeUp
 from steadybeat.ledger.workflows import failed_items
@@ -24,6 +26,10 @@ _UNREMARKABLE = (Status.SUCCEEDED, Status.SKIPPED, PENDING)
 
 def took(run: Run | Outline, now: datetime) -> str:
     return rough_duration((run.finished_at or now) - run.started_at) if run.started_at else ""
+
+
+def status_of(run: Run | Outline, workerless: Workerless) -> str:
+    return "worker gone" if workerless.since(run) else run.status
 
 
 def remarks(run: Run, zone: ZoneInfo, made_up: MadeUp | None = None) -> list[str]:
@@ -71,11 +77,11 @@ def print_steps(steps: Sequence[Outline], now: datetime) -> None:
     """Of a large graph, those that have failed or are under way are the last to be left out."""
     urgent_first = sorted(steps, key=lambda step: (step.status in _UNREMARKABLE, step.status == Status.QUEUED))
     shown = set(urgent_first[:STEPS_SHOWN])
-    rows = (
-        [step.name, step.status, str(step.id or "-"), took(step, now) or "-", _step_remarks(step)]
-        for step in steps
-        if step in shown
-    )
+    workerless = Workerless(now)
+    rows = []
+    for step in filter(shown.__contains__, steps):
+        lasted = took(step, workerless.end_of(step)) or "-"
+        rows.append([step.name, status_of(step, workerless), str(step.id or "-"), lasted, _step_remarks(step)])
     print_table(("step", "status", "run", "took"), rows)
     if rest := len(steps) - len(shown):
         say(f"... and {rest:,} more, which --json lists")
@@ -108,4 +114,5 @@ def print_outcome(run: Run) -> None:
     if run.error and run.error != run.reason:
         say(run.error.rstrip())
     duration = f" after {took(run, run.finished_at)}" if run.started_at and run.finished_at else ""
-    click.echo(coloured(run.status) + duration + (f": {escaped(failed_items.reason_of(run))}" if run.reason else ""))
+    status = status_of(run, Workerless(database.now())) if run.status == Status.RUNNING else run.status
+    click.echo(coloured(status) + duration + (f": {escaped(failed_items.reason_of(run))}" if run.reason else ""))

@@ -22,7 +22,7 @@ _COLOURS = (
     dict.fromkeys(("succeeded", "created", "ok"), "green")
     | dict.fromkeys(("queued", "running", "sent"), "cyan")
     | dict.fromkeys(("skipped", "missed", "cancelled", "paused", "disabled", "updated", "warning"), "yellow")
-    | dict.fromkeys(("failed", "lost", "invalid", "retired"), "red")
+    | dict.fromkeys(("failed", "lost", "invalid", "retired", "worker gone"), "red")
 )
 
 _ROWS_MEASURED = 1000

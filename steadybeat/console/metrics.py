@@ -57,7 +57,9 @@ class _LedgerCollector(Collector):
 
 def _runs() -> Iterator[Metric]:
     totals = rollups.totals()
-    runs = CounterMetricFamily("steadybeat_runs", "Runs that have ended.", labels=["status"])
+    runs = CounterMetricFamily(
+        "steadybeat_runs", "Runs that have ended, and slots that were missed or skipped.", labels=["status"]
+    )
     for status in Status:
         if status not in UNFINISHED:
             runs.add_metric([status], totals.outcomes.get(status, 0))
@@ -94,8 +96,9 @@ def _platform(now: datetime) -> Iterator[Metric]:
         f"Runs that have not ended. Waiting and delayed ones are counted up to {workload.COUNT_LIMIT}.",
         labels=["state"],
     )
-    for state, count in workload.total(EVERYTHING, now)._asdict().items():
-        unfinished.add_metric([state], count)
+    load = workload.total(EVERYTHING, now)
+    for state in ("running", "waiting", "delayed"):
+        unfinished.add_metric([state], getattr(load, state))
     yield unfinished
     yield GaugeMetricFamily(
         "steadybeat_open_incidents", "Incidents that are open.", incidents(EVERYTHING, only_open=True).count()

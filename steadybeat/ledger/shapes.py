@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, cached_property
 from types import NoneType
 from typing import Annotated, Any, ClassVar, Literal, get_args
 from uuid import UUID
@@ -16,6 +16,8 @@ from uuid import UUID
 from pydantic import BaseModel, Field, PlainSerializer, WithJsonSchema
 
 from steadybeat.ledger import models
+from steadybeat.ledger.db import database
+from steadybeat.ledger.health.workerless import Workerless
 from steadybeat.ledger.models import Cause, Origin, Status, Trigger
 from steadybeat.ledger.queries import State
 from steadybeat.ledger.slots import stretches
@@ -115,6 +117,9 @@ class Job(Shape):
         description="The sum of `running`, `waiting` and `delayed`."
     )
     running: Annotated[int, Computed(lambda job, now, load: load.running)]
+    worker_gone: Annotated[int, Computed(lambda job, now, load: load.worker_gone)] = Field(
+        description="Those of `running` whose worker is gone."
+    )
     waiting: Annotated[int, Computed(lambda job, now, load: load.waiting)] = Field(
         description=f"Queued runs, other than the delayed ones. Counted up to {COUNT_LIMIT:,}."
     )
@@ -182,6 +187,14 @@ class Graphs:
         self.memberships = graph.memberships(runs) if any(run.step_id for run in runs) else {}
         self.made_up = stretches.made_up(runs)
 
+    @cached_property
+    def workerless(self) -> Workerless:
+        return Workerless(database.now())
+
+
+def _worker_gone_since(run: models.Run, _job: models.Job, graphs: Graphs, *_: Any) -> datetime | None:
+    return graphs.workerless.since(run) if run.status == Status.RUNNING else None
+
 
 def _steps(run: models.Run, _job: models.Job, graphs: Graphs, *_: Any) -> list[dict[str, Any]]:
     return [Step.data(step) for step in graphs.steps.get(run.id, ())]
@@ -207,6 +220,9 @@ class Run(Work):
     )
     created_at: Time
     retried: bool
+    worker_gone_since: Annotated[Time | None, Computed(_worker_gone_since)] = Field(
+        description="Its worker's last report, if it is `running` only since nothing is alive to record it as lost."
+    )
     progress: Progress | None
     levels: Annotated[list[Level], Computed(lambda run, *_: run.levels or [])]
     ready_at: Time = Field(description="When it is or was due to start.")

@@ -10,6 +10,7 @@ from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import lines
+from steadybeat.ledger.health.workerless import Workerless
 from steadybeat.ledger.models import Job, Run, Scope, Stage, Status, Trigger
 
 COUNT_LIMIT = 10_000
@@ -24,14 +25,21 @@ class Workload(NamedTuple):
     """Runs that have not started, other than the delayed ones."""
     delayed: int = 0
     """Enqueued runs whose time has not come."""
+    worker_gone: int = 0
+    """Those of the running ones whose worker is gone."""
 
     @property
     def unfinished(self) -> int:
-        return sum(self)
+        return self.running + self.waiting + self.delayed
+
+    @property
+    def executing(self) -> int:
+        return max(self.running - self.worker_gone, 0)
 
     def in_words(self) -> str:
         """For the command line, such as "2 running, 10,000+ waiting"."""
-        counts = {"running": f"{self.running:,}", "waiting": capped(self.waiting), "delayed": capped(self.delayed)}
+        counts = {"running": f"{self.executing:,}", "whose worker is gone": f"{self.worker_gone:,}"}
+        counts |= {"waiting": capped(self.waiting), "delayed": capped(self.delayed)}
         return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count != "0")
 
 
@@ -40,7 +48,7 @@ def capped(count: int, write: Callable[[int], str] = "{:,}".format) -> str:
 
 
 def workloads(jobs: Sequence[Job], now: datetime) -> Mapping[int, Workload]:
-    """By job id, in the order given. A page of jobs takes four queries."""
+    """By job id, in the order given. A page of jobs takes five queries."""
     job_ids = {job.pk for job in jobs}
     counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for job_id, status, count in queries.admitted(job_ids).values_list("job_id", "status").annotate(count=Count("*")):
@@ -54,6 +62,9 @@ def workloads(jobs: Sequence[Job], now: datetime) -> Mapping[int, Workload]:
         backlogs += [(job_id, *each) for each in _due_and_not(queries.enqueued(job_id, Stage.DELAYED), now)]
     for (job_id, kind, _), count in zip(backlogs, _count([runs for _, _, runs in backlogs]), strict=True):
         counts[job_id][kind] += count
+    if any(of_job["running"] for of_job in counts.values()):
+        for job_id in Workerless(now).runs().values_list("job_id", flat=True):
+            counts[job_id]["worker_gone"] += 1
     return {job.pk: _workload(counts[job.pk]) for job in jobs}
 
 
@@ -72,7 +83,13 @@ def total(scope: Scope, now: datetime) -> Workload:
     backlogs = [*(("waiting", runs) for runs in _pending(scope)), *_delayed(scope, now)]
     for (kind, _), count in zip(backlogs, _count([runs for _, runs in backlogs]), strict=True):
         counts[kind] += count
+    if counts["running"]:
+        counts["worker_gone"] = count_workerless(scope, now)
     return _workload(counts)
+
+
+def count_workerless(scope: Scope, now: datetime) -> int:
+    return scope.sift(Workerless(now).runs().filter(queries.NOT_A_STEP)).count()
 
 
 def _pending(scope: Scope) -> list[QuerySet[Run]]:
@@ -132,4 +149,5 @@ def _count(backlogs: Sequence[QuerySet[Run]]) -> list[int]:
 
 
 def _workload(counts: Counter[str]) -> Workload:
-    return Workload(counts["running"], min(counts["waiting"], COUNT_LIMIT), min(counts["delayed"], COUNT_LIMIT))
+    waiting, delayed = (min(counts[kind], COUNT_LIMIT) for kind in ("waiting", "delayed"))
+    return Workload(counts["running"], waiting, delayed, counts["worker_gone"])

@@ -18,6 +18,7 @@ from steadybeat.console import authorization
 from steadybeat.console.ui import links, wording
 from steadybeat.executors.outcome import Cause
 from steadybeat.ledger import nodes, workload
+from steadybeat.ledger.health.workerless import Workerless
 from steadybeat.ledger.models import Job, Run, Stage, Work
 from steadybeat.ledger.slots import stretches
 
@@ -33,11 +34,12 @@ register.filter("instant", lambda text: datetime.fromisoformat(text))
 register.filter("words", lambda text: text.split())
 register.filter("level_name", lambda level: logging.getLevelName(level))
 
+WORKER_GONE = "worker-gone"
 _BADGE_ICONS = {
     "good": {"succeeded": "check", "recovered": "check", "active": "pulse", "delivered": "check"},
     "bad": {"failed": "cross", "failing": "cross", "lost": "alert", "invalid": "alert", "abandoned": "cross"},
     "warn": {"missed": "alert", "paused": "pause", "pending": "clock", "no channel": "mute", "reminder": "bell"}
-    | {"asking": "user", "approval": "user", "held": "pause"},
+    | {"stopping": "stop", "recovering": "clock", "asking": "user", "approval": "user", "held": "pause"},
     "busy": {"running": "spinner", "queued": "clock", "sending": "clock", "new": "clock", "stock": "calendar"}
     | {"waiting": "hourglass"},
     "quiet": {"skipped": "skip", "sent": "send", "muted": "mute", "finished": "check", "closed": "check"}
@@ -111,7 +113,28 @@ def clock(context: Context, instant: datetime) -> str:
 
 @register.simple_tag(takes_context=True)
 def took(context: Context, work: Work) -> str:
-    return between(context, work.started_at, work.finished_at) if work.started_at else "\N{EN DASH}"
+    return between(context, work.started_at, _workerless(context).end_of(work)) if work.started_at else "\N{EN DASH}"
+
+
+@register.simple_tag(takes_context=True)
+def worker_gone_since(context: Context, work: Work) -> datetime | None:
+    return _workerless(context).since(work)
+
+
+@register.simple_tag(takes_context=True)
+def badge_of(context: Context, work: Work, status: str) -> SafeString:
+    """The badge of its status, unless its worker is gone."""
+    return badge(WORKER_GONE if worker_gone_since(context, work) else status)
+
+
+def workerless_of(request: Any) -> Workerless:
+    """One for the whole page."""
+    found: Workerless = vars(request).setdefault("workerless", Workerless(request.now))
+    return found
+
+
+def _workerless(context: Context) -> Workerless:
+    return workerless_of(context["request"])
 
 
 @register.simple_tag(takes_context=True)

@@ -29,6 +29,7 @@ _WORDS = {
     "not-enqueued": noop("Not enqueued"),
     "after": noop("After a job"),
     "delayed": noop("Delayed"),
+    "worker-gone": noop("Worker gone"),
     # Steps
     "step": noop("Step"),
     "unreleased": noop("Pending"),
@@ -57,6 +58,7 @@ _WORDS = {
     "late": noop("Late"),
     "approval": noop("Approval"),
     "reminder": noop("Reminder"),
+    "recovering": noop("Recovering"),
     "recovered": noop("Recovered"),
     "closed": noop("Closed"),
     "no-beat": noop("No beat"),
@@ -141,6 +143,8 @@ _WORDS = {
     # Processes
     "beat": noop("Beat"),
     "worker": noop("Worker"),
+    "stopping": noop("Stopping"),
+    "platform": noop("Platform"),
     "stopped": noop("Stopped"),
     "silent": noop("Silent"),
     # Roles

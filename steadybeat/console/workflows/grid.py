@@ -13,7 +13,7 @@ from steadybeat.console.ui.guards import PageRequest
 from steadybeat.console.ui.links import run_urls
 from steadybeat.console.ui.paging import PAGE_SIZE, Page, page_of_list, parameter
 from steadybeat.console.ui.rendering import is_narrow
-from steadybeat.console.ui.tags import step_status, tone_and_icon
+from steadybeat.console.ui.tags import WORKER_GONE, step_status, tone_and_icon, workerless_of
 from steadybeat.executors.outcome import FAILURES
 from steadybeat.ledger import queries
 from steadybeat.ledger.models import Job, Run, Status, Step
@@ -75,13 +75,15 @@ def grid_of(request: PageRequest, job: Job, defined: list[str]) -> Grid | None:
     url_of = run_urls(request)
     columns = _columns(request, runs)
     when = {run.id: wording.absolute(run.shown_time, request.zone, request.now) for run in runs}
+    workerless = workerless_of(request)
     cells = {}
     of_run = (f"run__{name}" for name in ("status", "stage", "cause", "started_at", "finished_at"))
     found = steps.filter(name__in=page.rows).values_list("workflow_id", "name", "run_id", "is_carried", *of_run)
     for workflow_id, name, run_id, is_carried, stored, stage, cause, start, end in found:
-        status = step_status(stored, stage, cause)
+        gone_since = stored == Status.RUNNING and workerless.since(Run(id=run_id, status=stored, started_at=start))
+        status = WORKER_GONE if gone_since else step_status(stored, stage, cause)
         tone, icon = tone_and_icon(status)
-        took = wording.duration((end or request.now) - start) if start else ""
+        took = wording.duration((end or gone_since or request.now) - start) if start else ""
         facts = [name, when[workflow_id], wording.word(status), _("Carried over") if is_carried else took]
         title = " · ".join(filter(None, facts))
         is_faint = is_carried or not run_id
@@ -94,13 +96,15 @@ def grid_of(request: PageRequest, job: Job, defined: list[str]) -> Grid | None:
 
 def _columns(request: PageRequest, runs: list[Run]) -> list[Column]:
     url_of = run_urls(request)
-    lengths = [(run.finished_at or request.now) - run.started_at if run.started_at else timedelta() for run in runs]
+    workerless = workerless_of(request)
+    lengths = [workerless.end_of(run) - run.started_at if run.started_at else timedelta() for run in runs]
     longest = max(*lengths, timedelta(microseconds=1))
     columns = []
     for run, length in zip(runs, lengths, strict=True):
-        facts = [wording.absolute(run.shown_time, request.zone, request.now), wording.word(run.status)]
+        status = WORKER_GONE if workerless.since(run) else run.status
+        facts = [wording.absolute(run.shown_time, request.zone, request.now), wording.word(status)]
         facts += [wording.duration(length)] if run.started_at else []
         facts += [_("Attempt %(number)s") % {"number": run.attempt}] if run.attempt > 1 else []
-        cell = Cell(url_of(run.id), *tone_and_icon(run.status), " · ".join(facts))
+        cell = Cell(url_of(run.id), *tone_and_icon(status), " · ".join(facts))
         columns.append(Column(run, cell, min(100 - round(100 * length / longest), 95)))
     return columns

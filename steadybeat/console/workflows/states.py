@@ -9,15 +9,16 @@ from django.utils.translation import ngettext
 
 from steadybeat.console import lookups
 from steadybeat.console.ui import wording
-from steadybeat.console.ui.tags import step_status_of
+from steadybeat.console.ui.tags import WORKER_GONE, step_status_of
 from steadybeat.executors.jobs.steps import RunIf, Wait, in_order
 from steadybeat.executors.registry import WAIT
+from steadybeat.ledger.health.workerless import Workerless
 from steadybeat.ledger.models import Job, Run, Stage, Status, Step
 from steadybeat.ledger.workflows import graph
 
 UNRELEASED = "unreleased"
 ASKING = "asking"
-BY_URGENCY = (ASKING, "failed", "lost", "running", "waiting", "queued", "cancelled", "missed", UNRELEASED)
+BY_URGENCY = (ASKING, "failed", "lost", WORKER_GONE, "running", "waiting", "queued", "cancelled", "missed", UNRELEASED)
 """The statuses that someone would look for, most of all the first."""
 _NAMES_SHOWN = 3
 
@@ -41,7 +42,8 @@ class StepState:
 
 def of_run(workflow: Run, now: datetime) -> list[StepState]:
     steps = graph.steps_of(workflow, without=lookups.LARGE_COLUMNS)
-    return [_state(step, steps, now) for step in steps]
+    workerless = Workerless(now)
+    return [_state(step, steps, now, workerless) for step in steps]
 
 
 def of_definition(job: Job) -> list[StepState]:
@@ -69,9 +71,9 @@ def names_of(names: list[str]) -> str:
     return shown
 
 
-def _state(step: Step, steps: list[Step], now: datetime) -> StepState:
+def _state(step: Step, steps: list[Step], now: datetime, workerless: Workerless) -> StepState:
     run = step.run
-    status = step_status_of(run) if run else UNRELEASED
+    status = UNRELEASED if not run else WORKER_GONE if workerless.since(run) else step_status_of(run)
     state = StepState(step.position, step.name, tuple(step.parents), status, run=run, step=step)
     state.is_carried = step.is_carried
     state.rules = _rules(step.run_if, step.optional)
@@ -84,7 +86,7 @@ def _state(step: Step, steps: list[Step], now: datetime) -> StepState:
             state.note = _("Waits for %(steps)s") % {"steps": names_of(unfinished)}
     else:
         if run.started_at and status != ASKING:
-            facts.append(wording.duration((run.finished_at or now) - run.started_at))
+            facts.append(wording.duration(workerless.end_of(run) - run.started_at))
         progress, state.share_done = _progress(run)
         notes = [
             _("Attempt %(number)s") % {"number": run.attempt} if run.attempt > 1 else "",

@@ -57,6 +57,8 @@ def settings_of(run: Run, job: Job, *, with_arguments: bool = True) -> Settings:
 def wait_of(run: Run, job: Job, now: datetime) -> Wait | None:
     if run.status != Status.QUEUED:
         return None
+    if job.on_hold and run.stage != Stage.WAITING and run.ready_at <= now:
+        return Wait(gettext_noop("It cannot start until the hold on its job ends."))
     if run.stage == Stage.HELD:
         return Wait(gettext_noop("It waits for the job's earlier runs to end."))
     if run.stage == Stage.BLOCKED:
@@ -72,6 +74,8 @@ def wait_of(run: Run, job: Job, now: datetime) -> Wait | None:
         return _wait_in_line(run, job, now)
     if run.stage in (Stage.UNSENT, Stage.SENDING):
         return Wait(gettext_noop("It waits for a beat to put it on the broker."))
+    if run.queue not in nodes.served_queues(now) and nodes.live(NodeKind.WORKER, now).exists():
+        return Wait(gettext_noop("It is due, but no worker serves the queue “%(queue)s”."), {"queue": run.queue})
     return Wait(gettext_noop("It waits for a worker on the queue “%(queue)s”."), {"queue": run.queue})
 
 
@@ -98,6 +102,8 @@ def _wait_in_line(run: Run, job: Job, now: datetime) -> Wait:
     if job.is_plain_task or run.stage == Stage.DELAYED:
         return Wait(gettext_noop("It is due, and waits its turn."))
     served = nodes.served_queues(now)
+    if not served and nodes.live(NodeKind.WORKER, now).exists():
+        return Wait(gettext_noop("It is due, but every worker is stopping."))
     if not served:
         return Wait(gettext_noop("It is due, but no worker is alive."))
     if (queue := job.policy.queue) and queue not in served:
