@@ -8,7 +8,7 @@ from steadybeat.ledger.enqueued import sweeping
 from steadybeat.ledger.enqueued.pulling import Ended, Puller
 from steadybeat.ledger.enqueued.rotation import Position
 from steadybeat.ledger.jobs import definition, saving
-from steadybeat.ledger.models import Job, Node, NodeKind, Origin, Run, Step
+from steadybeat.ledger.models import Job, Node, NodeKind, Origin, Part, Run, Stage, Step
 from steadybeat.ledger.runs import claiming, finishing, outbox, postgres_fast_path
 from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import transaction
@@ -150,3 +150,9 @@ def stay_alive(clock, seconds, node=None):
         clock.advance(seconds=min(left, nodes.lease().total_seconds() / 4))
         nodes.report_alive(node)
     return node
+
+
+def renew_leases():
+    """As the workers of all running runs and parts would."""
+    for model in (Run, Part):
+        model.objects.filter(stage=Stage.RUNNING).update(due_at=database.now() + nodes.lease())

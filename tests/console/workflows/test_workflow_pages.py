@@ -65,6 +65,7 @@ def test_the_graph_says_how_each_step_is_and_leads_to_its_run(clock):
         levels=[{"name": "tenant", "total": 200, "succeeded": 136, "failed": 1}], attempt=2
     )
     clock.advance(seconds=90)
+    engine.renew_leases()
     page = show(client_for("viewer"), run)
     assert nodes(page) == {
         "load": ("Succeeded · 0ms", f"/runs/{engine.steps(run)['load'].id}/"),
