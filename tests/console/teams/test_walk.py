@@ -9,7 +9,7 @@ from steadybeat.access.roles import USER_ROLES, Role
 from steadybeat.console.executors import load_executors
 from steadybeat.ledger.models import Job, Run
 from tests.support.walk import addresses, worlds
-from tests.support.walk.addresses import API, Closed, asks
+from tests.support.walk.addresses import API, NOT_FOUND, Closed, asks
 from tests.support.walk.walkers import Walker, all_rows, comparable, planted_in, undone
 from tests.support.walk.worlds import OWN_JOBS, TEAM
 
@@ -63,7 +63,7 @@ def test_a_team_gets_the_same_answers_whether_or_not_other_jobs_exist(own, admin
             return found
         if "Location: /login/" in answer.text:
             return ""
-        if (ask.is_hidden or ask.route in closed) and answer.status < 400:
+        if (ask.is_hidden and answer.status < 400) or (ask.route in closed and answer.status not in (401, 403)):
             return "is not refused"
         if walker not in (admin, of_jobs, viewer):
             return ""
@@ -73,7 +73,7 @@ def test_a_team_gets_the_same_answers_whether_or_not_other_jobs_exist(own, admin
 
     # A walk that is refused everywhere would prove nothing.
     basic = [(ask, answer) for walker, ask, answer in visits if walker is admin and ask.is_basic and not ask.is_hidden]
-    assert {ask.route for ask, answer in basic if answer.status in (401, 403, 404, 422)} == {*closed, f"GET {API}"}
+    assert {ask.route for ask, answer in basic if answer.status in (401, 403, 404, 422)} == closed | NOT_FOUND
     for walker in walkers:
         seen = " ".join(answer.text for who, _, answer in visits if who is walker)
         assert set(re.findall(r"ours-[a-z]+", seen)) >= SHOWN_OF_A_JOB, walker.name
@@ -109,7 +109,7 @@ def test_a_global_viewer_changes_only_the_jobs_of_its_team(own, clock, monkeypat
 
 
 def test_jobs_that_wait_for_each_other_show_nothing_across_teams(own, admin, clock):
-    tangled = worlds.entangle(clock)
+    tangled = worlds.entangle(own, clock)
     rows = all_rows()
     others = Job.objects.filter(team=worlds.OTHER_TEAM)
     hidden_ids = [*(str(run.id) for run in Run.objects.filter(job__in=others)), *(f"/jobs/{job.pk}/" for job in others)]

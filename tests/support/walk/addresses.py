@@ -9,17 +9,22 @@ from urllib.parse import quote
 from django.test import Client
 from django.urls import URLResolver, get_resolver
 
+from tests.support.console import PASSWORD
 from tests.support.walk.worlds import OTHER_TEAM, TEAM
 
 API = "api/v1/"
 JOB = f"{API}jobs/<path:name>"
 _ARGUMENT = re.compile(r"<(?:\w+:)?(\w+)>")
+_ACTION = re.compile(r"(jobs|users|groups)/<path:\w+>/")
 _MAIN = re.compile(r"(pk|name|_id)>/?$")
 _FIXED_ARGUMENTS = {
     "after": ["0"],
     "asset": ["reference.js"],
 }
+_SLOW = (f"{API}openapi.json",)
 NEAR_MISS = "ush-payroll"
+NOT_FOUND = {f"GET {API}", "GET login/sso/", "GET login/sso/callback/"}
+"""The API's catch-all, and single sign-on, which is not set up here."""
 
 
 class Ask(NamedTuple):
@@ -31,7 +36,7 @@ class Ask(NamedTuple):
     is_hidden: bool
     """Whether the path names something that the team may not see."""
     is_basic: bool
-    """Whether it has the route's first data, and names the first thing of its world."""
+    """Whether every walker sends it. It has the route's first data, and names the first thing of its world."""
 
     def __str__(self):
         return f"{self.method} {self.path} {self.data or ''}"
@@ -112,8 +117,7 @@ def table(own, hidden):
         "GET activity/": [{}, *labels],
         **{f"GET {path}": once for path in ("login/", "logged-out/", "password/", "htmx.js", "healthz", "readyz")},
         **{f"POST {path}": once for path in ("login/", "logout/", "password/")},
-        # Single sign-on is not set up here.
-        **{f"GET {path}": Closed(once) for path in ("login/sso/", "login/sso/callback/")},
+        **dict.fromkeys(sorted(NOT_FOUND), once),
         "GET metrics": Closed(once),
         f"GET {API}jobs": [*job_filters, *_each("search", "ush", "description"), {"last_status": "failed", "limit": 1}],
         f"POST {API}jobs": [*(new | each for each in edits), *(new | {"executor": None, "steps": s} for s in steps)],
@@ -146,7 +150,28 @@ def table(own, hidden):
         **{f"GET {API}{path}": once for path in ("workers", "beats", "executors", "me")},
         **{f"GET {API}{path}": once for path in ("openapi.json", "docs", "docs/<asset>")},
         f"POST {API}preview": _each("schedule", "@daily", "after hush-payroll", f"after {NEAR_MISS}"),
-        f"GET {API}": once,
+        **{route: Closed([data]) for route, data in _managing_access().items()},
+    }
+
+
+def _managing_access():
+    user, group, token = (
+        API + each for each in ("users/<path:username>", "groups/<path:group_name>", "tokens/<path:token_name>")
+    )
+    forms = ["people/new/", "people/<str:user_id>/", "people/<str:user_id>/delete/", "groups/new/"]
+    forms += ["groups/<int:group_id>/", "tokens/new/", "tokens/<int:token_id>/revoke/"]
+    lists = ["people/", "groups/", "tokens/", f"{API}users", f"{API}groups", f"{API}tokens"]
+    role = {"role": "admin", "team": TEAM}
+    return {
+        **{f"GET {route}": {} for route in (*lists, *forms, user, group, token)},
+        **{f"POST {route}": role | {"name": "new", "act": "team"} for route in forms},
+        **{f"DELETE {route}": {} for route in (user, token)},
+        **{f"POST {route}/role": role for route in (user, group)},
+        **{f"POST {user}/{verb}": {"group": TEAM} for verb in ("add-to-group", "remove-from-group")},
+        f"POST {user}/password": {"password": PASSWORD},
+        f"POST {user}/unlock": {},
+        f"POST {API}users": role | {"name": "new"},
+        f"POST {API}tokens": {"name": "new", "role": "admin", "teams": [TEAM]},
     }
 
 
@@ -156,8 +181,8 @@ def served():
     for route in _routes(get_resolver()):
         path = "/" + _ARGUMENT.sub(lambda match: str(uuid.uuid4()) if "uuid" in match[0] else "1", route)
         allowed = Client(SERVER_NAME="localhost").trace(path).get("Allow", "GET")
-        # With any other method, the path of an action is that of a job with a slash in its name.
-        methods = {"POST"} if route.startswith(f"{JOB}/") else set(allowed.replace(",", " ").split()) - {"HEAD"}
+        # With any other method, the path of an action is that of a name with a slash in it.
+        methods = {"POST"} if _ACTION.search(route) else set(allowed.replace(",", " ").split()) - {"HEAD"}
         found |= {f"{method} {route}" for method in methods}
     return found
 
@@ -170,6 +195,7 @@ def asks(rows, world, *, is_hidden, in_turns=False):
         "team": [OTHER_TEAM if is_hidden else TEAM],
         "incident_id": [incident.id for incident in world.incidents],
     }
+    values |= {argument: [value] for argument, value in world.people.items()}
     for position, (key, variants) in enumerate(rows.items()):
         method, _, route = key.partition(" ")
         arguments = _ARGUMENT.findall(route)
@@ -184,7 +210,7 @@ def asks(rows, world, *, is_hidden, in_turns=False):
                 continue
             path = template.format(*(quote(str(value), safe="") for value in chosen))
             for index, data in enumerate(variants[:1] if nth or is_hidden else variants):
-                yield Ask(key, method, path, data, is_hidden, is_basic=not (nth or index))
+                yield Ask(key, method, path, data, is_hidden, is_basic=not (nth or index or route in _SLOW))
 
 
 def _each(key, *values):

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from steadybeat import Executor, enqueue
 from steadybeat.access import accounts, tokens
+from steadybeat.access.models import Token
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes, teams
 from steadybeat.alerts.models import Alert, Delivery, Incident, Rule
@@ -38,6 +39,8 @@ class World(NamedTuple):
     jobs: list[Job]
     runs: list[Run]
     incidents: list[Incident]
+    people: dict[str, object]
+    """The names and ids of a user, a group and a token, by their arguments in a path."""
 
 
 class KeptExecutor(Executor):
@@ -67,7 +70,7 @@ def own_world():
     runs = [*engine.runs("tickets"), flow, engine.steps(flow)["signoff"]]
     # A team is told that the platform has this kind of problem, and no more.
     Incident(id=flow.id, open_key="platform", rules=[Rule.BROKER_DOWN], opened_at=database.now()).save()
-    return World([tickets, refunds], runs, list(Incident.objects.filter(job=tickets)))
+    return World([tickets, refunds], runs, list(Incident.objects.filter(job=tickets)), _people("ours", TEAM))
 
 
 def hidden_world(clock, monkeypatch):
@@ -93,7 +96,6 @@ def hidden_world(clock, monkeypatch):
     enqueue("hush-backlog")
     enqueue("hush-backlog", delay="1h")
     close, flow = _hidden_workflow()
-    _hidden_people()
     _know_channels("ops", "hush-channel")
     teams.set_channels(OTHER_TEAM, ["hush-channel"], actor="hush-actor")
     monkeypatch.setattr(registry, "beat_entries", lambda: ["hush-entry"])
@@ -104,10 +106,11 @@ def hidden_world(clock, monkeypatch):
     step = engine.steps(flow)["hush-signoff"]
     runs = [*engine.runs(payroll.name), flow, step, engine.runs(teamless.name)[0], engine.runs(moved.name)[0]]
     jobs = [payroll, teamless, moved, lookalike, plain, close, step.job, deleted, retired]
-    return World(jobs, runs, list(Incident.objects.exclude(job__name__in=OWN_JOBS).order_by("-id")))
+    incidents = list(Incident.objects.exclude(job__name__in=OWN_JOBS).order_by("-id"))
+    return World(jobs, runs, incidents, _people("hush", OTHER_TEAM))
 
 
-def entangle(clock):
+def entangle(own, clock):
     """Jobs of the team that wait for hidden ones, and hidden ones that wait for the team's. Returns the team's side."""
     ours = {"team": TEAM, "origin": Origin.FILE}
     theirs = {"team": OTHER_TEAM, "origin": Origin.FILE}
@@ -147,11 +150,8 @@ def entangle(clock):
     engine.stay_alive(clock, 900)
     assert "overdue" in alerting.raised("waiter")
     jobs = [waiter, in_line, leader, follower, awaiter, heir]
-    return World(
-        jobs,
-        [*Run.objects.filter(job__in=jobs).order_by("id"), engine.steps(flow)["feed"]],
-        list(Incident.objects.filter(job__in=jobs)),
-    )
+    runs = [*Run.objects.filter(job__in=jobs).order_by("id"), engine.steps(flow)["feed"]]
+    return World(jobs, runs, list(Incident.objects.filter(job__in=jobs)), own.people)
 
 
 def _with_history(name, word, **fields):
@@ -193,11 +193,15 @@ def _hidden_workflow():
     return job, flow
 
 
-def _hidden_people():
-    account("hush-user", "viewer")
-    accounts.set_role("hush-user", Role.ADMIN, team=OTHER_TEAM, actor="hush-actor")
-    accounts.add_to_group("hush-user", "hush-group", actor="hush-actor")
-    tokens.create("hush-token", Role.OPERATOR, teams=[OTHER_TEAM, TEAM], actor="hush-actor")
+def _people(word, team):
+    user = account(f"{word}-user", "viewer")
+    accounts.set_role(user.username, Role.OPERATOR, team=team, actor=f"{word}-actor")
+    accounts.add_to_group(user.username, f"{word}-group", actor=f"{word}-actor")
+    tokens.create(f"{word}-token", Role.OPERATOR, teams=[team, TEAM], actor=f"{word}-actor")
+    token = Token.objects.get(name=f"{word}-token")
+    group = user.groups.get()
+    names = {"username": user.username, "group_name": group.name, "token_name": token.name}
+    return names | {"user_id": user.pk, "group_id": group.pk, "token_id": token.pk}
 
 
 def _know_channels(*names):
