@@ -32,6 +32,7 @@ nav:
       - how-to/sentry.md
       - how-to/metrics.md
       - how-to/console.md
+      - how-to/upcoming.md
       - how-to/access.md
       - how-to/teams.md
       - how-to/sso.md

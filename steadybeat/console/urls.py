@@ -22,6 +22,7 @@ from steadybeat.console.pages import (
 )
 from steadybeat.console.people import urls as people
 from steadybeat.console.ui import links
+from steadybeat.console.upcoming.page import upcoming
 
 app_name = links.APP_NAME
 urlpatterns = [
@@ -43,6 +44,7 @@ urlpatterns = [
     path("jobs/<int:pk>/backfill/", backfill.backfill, name="job-backfill"),
     path("jobs/<int:pk>/mute/", muting.mute, name="job-mute"),
     path("jobs/<int:pk>/unmute/", muting.unmute, name="job-unmute"),
+    path("upcoming/", upcoming, name="upcoming"),
     path("runs/", runs.runs, name="runs"),
     path("runs/<uuid:run_id>/", run.run, name="run"),
     path("runs/<uuid:run_id>/log/", run.log_file, name="run-log-file"),

@@ -1,15 +1,18 @@
 """A schedule combined with its bounds and constraints. It works in moments (see `wallclock`), before any spread."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from steadybeat.schedules.constraints import Constraints, parse_between
+from steadybeat.schedules.constraints import Constraints, Window, parse_between
+from steadybeat.schedules.cron.slots import Cron
 from steadybeat.schedules.day_rules import parse_day_rules
 from steadybeat.schedules.durations import duration_in_words, parse_duration
 from steadybeat.schedules.errors import ScheduleError, errors_for_field
 from steadybeat.schedules.instants import format_date_or_time, parse_instant, parse_zone
+from steadybeat.schedules.series import FixedInterval
 from steadybeat.schedules.solar import Solar
 from steadybeat.schedules.syntax import Kind, Schedule, parse_schedule
 from steadybeat.schedules.wallclock import (
@@ -94,6 +97,27 @@ class Plan:
             return 0
         windows = self.constraints.windows(first, last + 1) if self.constraints else [(first, last + 1)]
         return sum(series.count(start, end, self.origin(anchor)) for start, end in windows)
+
+    def open_windows(self, start: int, end: int, anchor: int) -> Iterable[Window]:
+        """Where bounds and constraints allow the job to fire, from `start`, included, to `end`, excluded."""
+        start = max(start, self.earliest(anchor))
+        end = min(end, self._stop())
+        return self.constraints.windows(start, end) if self.constraints else [(start, end)]
+
+    def ranges(self, start: int, end: int, anchor: int) -> Iterator[range]:
+        """The slots from `start`, included, to `end`, excluded."""
+        series = self.schedule.series
+        origin = self.origin(anchor)
+        for moment, stop in self.open_windows(start, end, anchor):
+            if isinstance(series, Cron):
+                yield from series.ranges(moment, stop)
+            elif isinstance(series, FixedInterval):
+                yield range(series.first_from(moment, origin), stop, series.period)
+            else:
+                slot = series.first_from(moment, origin) if series else None
+                while series and slot is not None and slot < stop:
+                    yield range(slot, slot + 1)
+                    slot = series.first_from(slot + 1, origin)
 
     def last_slot(self, known: int, until: int, anchor: int, *, before_anchor: bool = False) -> int:
         """The latest slot up to `until`, found by binary search from the slot `known`."""

@@ -15,6 +15,7 @@ from steadybeat.schedules.durations import duration_in_words, parse_duration
 from steadybeat.schedules.errors import ScheduleError, errors_for_field
 from steadybeat.schedules.plan import Plan, parse_plan
 from steadybeat.schedules.syntax import Kind
+from steadybeat.schedules.times import Times
 from steadybeat.schedules.viability import check_fires
 from steadybeat.schedules.wallclock import SECOND, micros, to_instant, to_moment
 
@@ -129,6 +130,21 @@ class Timetable:
             if slot is None or slot > last:
                 return
             yield self._instant(moment := slot)
+
+    def times(self, start: int, end: int, anchor: datetime) -> Times:
+        """The slots from the moment `start`, included, to `end`, excluded, without iterating over them."""
+        offset = self._offset or 0
+        found = Times(self._plan.ranges(start - offset, end - offset, to_moment(anchor)))
+        return found.shifted(offset) if offset else found
+
+    def cycles(self, start: int, end: int, anchor: datetime, length: int) -> Times:
+        """When a second-delay job starts between two moments, if it may at `start` and each run has this length."""
+        period = max(micros(self.delay or timedelta()) + length, _MILLISECOND)
+        ranges = []
+        for opening, closing in self._plan.open_windows(start, end, to_moment(anchor)):
+            ranges.append(cycles := range(max(start, opening), closing, period))
+            start = cycles[-1] + period if cycles else start
+        return Times(ranges)
 
     def latest(self, until: datetime, anchor: datetime) -> datetime | None:
         """The last slot up to and including `until`, even if that is before the anchor."""

@@ -11,7 +11,7 @@ from django.http.request import RawPostDataException
 from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
-from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs, teams
+from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs, teams, upcoming
 from steadybeat.console.api.failures import Api, add_error_handlers, failure
 from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson, body_length
 from steadybeat.console.api.people import groups, tokens, users
@@ -31,7 +31,7 @@ add_error_handlers(api)
 # Actions come before jobs, because a job's path accepts any name and would match an action's path too.
 for module in (actions, jobs, runs, incidents, changes, platform):
     api.add_router("", module.routes)
-for module in (teams, users, groups, tokens):
+for module in (upcoming, teams, users, groups, tokens):
     api.add_router("", module.routes)
 api.add_router("", reference.routes_for(api))
 

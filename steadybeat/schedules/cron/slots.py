@@ -1,10 +1,14 @@
 """Computes cron slots. `Pattern` works in wall time, and `Cron` applies a zone and its clock changes."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
 from zoneinfo import ZoneInfo
 
 from steadybeat.schedules.cron.days import CronDays, days_in_month
+from steadybeat.schedules.times import as_ranges, clipped, shifted
 from steadybeat.schedules.wallclock import (
     DAY,
     LAST_MONTH,
@@ -65,6 +69,12 @@ class Pattern:
                     total += self._times_before(end - day) - self._times_before(max(start - day, 0))
         return total
 
+    def ranges(self, start: int, end: int) -> Iterator[range]:
+        for day in range(start - start % DAY, end, DAY):
+            if date_of(day).day in self._days_in(month_of(day)):
+                for times in _times_of_day(self.hours, self.minutes, self.seconds):
+                    yield clipped(shifted(times, day), start, end)
+
     def _first_day_from(self, wall: int) -> int | None:
         this_month = month_of(wall)
         earliest = date_of(wall).day
@@ -99,6 +109,12 @@ class Pattern:
         return (self.hours[hour] * 3600 + self.minutes[minute] * 60 + self.seconds[second]) * SECOND
 
 
+@lru_cache(maxsize=2048)
+def _times_of_day(hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tuple[int, ...]) -> list[range]:
+    clocks = product(hours, minutes, seconds)
+    return as_ranges((hour * 3600 + minute * 60 + second) * SECOND for hour, minute, second in clocks)
+
+
 @dataclass(frozen=True, slots=True)
 class Cron:
     """A pattern in a zone. At a clock change, a fixed time runs once and a `*` hour or minute follows real time."""
@@ -130,6 +146,17 @@ class Cron:
                 total += self.pattern.count(first + span.offset, stop + span.offset)
             start = stop
         return total
+
+    def ranges(self, start: int, end: int) -> Iterator[range]:
+        """The slots that `count` counts."""
+        while start < end:
+            span = span_at(self.zone, start)
+            if start == span.start and self._makes_up_for_gap(span):
+                yield range(start, start + 1)
+            stop = min(end, span.end)
+            for walls in self.pattern.ranges(self._past_fold(start, span) + span.offset, stop + span.offset):
+                yield shifted(walls, -span.offset)
+            start = stop
 
     def _past_fold(self, moment: int, span: Span) -> int:
         return max(moment, span.start - span.jump) if span.jump < 0 and self.pattern.fixed_time else moment

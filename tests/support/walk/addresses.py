@@ -107,6 +107,7 @@ def table(own, hidden):
         "GET alerts/mute/": Closed(once),
         "POST alerts/mute/": Closed(once),
         "POST alerts/unmute/": Closed(once),
+        "GET upcoming/": [{}, {"from": "01:00", "to": "7d"}, *labels],
         "GET teams/": [{}, {"q": "ush"}],
         "GET teams/channels/": _each("team", TEAM, OTHER_TEAM),
         "POST teams/channels/": [
@@ -144,6 +145,7 @@ def table(own, hidden):
         f"GET {API}alerts": [*by_job, *labels, {"incident": hidden.incidents[0].id}],
         f"GET {API}mutes": [{}, *labels],
         f"GET {API}changes": [*by_job, *labels, {"job": "hush-moved"}],
+        f"GET {API}upcoming": [{}, {"to": "7d", "max_jobs": 2}, *labels],
         f"GET {API}teams": once,
         f"PUT {API}teams/<path:team>/channels": [{"channels": [name]} for name in channels],
         f"GET {API}overview": [{}, *labels],

@@ -1,0 +1,38 @@
+"""What runs tonight, or in any other coming window."""
+
+from typing import Any
+
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+
+from steadybeat.console.ui import wording
+from steadybeat.console.ui.filters import Labels
+from steadybeat.console.ui.guards import PageRequest, page
+from steadybeat.console.ui.paging import page_of_list, parameter
+from steadybeat.console.ui.rendering import render
+from steadybeat.console.upcoming.drawing import Drawing
+from steadybeat.ledger.upcoming.forecast import forecast
+from steadybeat.ledger.upcoming.window import InvalidWindowError, parse_window
+
+
+@page(scoped=True)
+def upcoming(request: PageRequest) -> HttpResponse:
+    labels = Labels.of(request)
+    since, until = (parameter(request, name)[:100] for name in ("from", "to"))
+    presets = [
+        (_("Next hour"), "", "1h"),
+        (_("Tonight"), "18:00", "08:00"),
+        (_("24 hours"), "", ""),
+        (_("7 days"), "", "7d"),
+    ]
+    context: dict[str, Any] = {"labels": labels, "since": since, "until": until, "presets": presets}
+    try:
+        window = parse_window(since, until, request.now, request.zone)
+    except InvalidWindowError as error:
+        context |= {"error": wording.sentence(error), "invalid": error.field}
+        return render(request, "upcoming", context, status=400)
+    found = forecast(labels.visible, labels.scope, window, request.now)
+    drawing = Drawing(found)
+    listed = page_of_list(request, found.entries)
+    context |= {"forecast": found, "drawing": drawing, "page": listed, "tracks": list(map(drawing.track, listed.rows))}
+    return render(request, "upcoming", context)

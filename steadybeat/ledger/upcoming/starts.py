@@ -1,0 +1,199 @@
+"""When each job's runs are expected to start. This follows `slots.firing` and `workflows.following`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from steadybeat.executors.jobs.policy import Misfire
+from steadybeat.ledger.models import Hold, Job
+from steadybeat.ledger.runs.overlap import WAITING_LIMIT
+from steadybeat.ledger.upcoming.reading import MeasuredJob
+from steadybeat.ledger.upcoming.window import Window
+from steadybeat.ledger.workflows import bindings
+from steadybeat.schedules.times import Times
+from steadybeat.schedules.wallclock import END_OF_TIME, SECOND, micros, to_instant, to_moment
+
+UNKNOWN_LENGTH = SECOND
+"""What a run is taken to last until its job has succeeded."""
+_LEAST_LENGTH = SECOND // 1000
+_NONE = Times()
+
+
+class Source(StrEnum):
+    """What starts an entry's runs."""
+
+    SCHEDULE = "schedule"
+    CYCLE = "cycle"
+    AFTER = "after"
+    ENQUEUED = "enqueued"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What one job is expected to do in the window. Its runs that are enqueued for later have an entry of their own."""
+
+    job: Job
+    usual: timedelta | None
+    source: Source
+    starts: Times
+    earlier: Times
+    """The starts before the window of runs that are expected to last into it."""
+    held: Times
+    """The times in the window that a hold keeps it from starting at."""
+    release: int
+    """The end of its holds: 0 without any, and END_OF_TIME if one lasts until it is released."""
+
+    @property
+    def length(self) -> int:
+        return _length(self.usual)
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether its times depend on how long runs take."""
+        return self.source in (Source.CYCLE, Source.AFTER)
+
+    @property
+    def held_until(self) -> datetime | None:
+        return to_instant(self.release) if 0 < self.release < END_OF_TIME else None
+
+    @property
+    def first(self) -> int:
+        return (self.starts or self.held or self.earlier).first
+
+
+@dataclass(frozen=True)
+class Planner:
+    window: Window
+    now: int
+    by_name: Mapping[str, MeasuredJob]
+    """With every job that one of them follows, as far as the viewer may see it."""
+    running: Mapping[int, Times]
+    delayed: Mapping[int, Times]
+    holds: Sequence[Hold]
+
+    def entries(self, job: Job, usual: timedelta | None) -> Iterator[Entry]:
+        start, end = self.window.moments
+        length = _length(usual)
+        release = self._release(job)
+        since = max(start - length + 1, self.now)
+        if job.follows:
+            source = Source.AFTER
+            planned = self._after_leaders(job, since, end)
+            starts = _put_off(planned, release)
+        else:
+            source = Source.CYCLE if job.is_second_delay else Source.SCHEDULE
+            planned = self._scheduled(job, usual, since, end)
+            starts = self._with_holds(job, usual, planned, since, end)
+        earlier = starts.between(since, start) + self._running(job, length).between(start - length, start)
+        parts = [(source, starts.between(start, end), earlier, planned.between(start, release))]
+        if due := self._delayed(job):
+            starts = _put_off(due, release).between(start, end)
+            parts.append((Source.ENQUEUED, starts, _NONE, due.between(start, release)))
+        return (Entry(job, usual, *part, release) for part in parts if any(part[1:]))
+
+    def follows_unseen_job(self, job: Job) -> bool:
+        """Directly, or through others. Nothing may be told of such a job, not even whether it exists."""
+        last = [job, *(leader.job for leader in self._leaders(job))][-1]
+        return bool(last.follows) and last.follows not in self.by_name
+
+    def _scheduled(self, job: Job, usual: timedelta | None, since: int, end: int) -> Times:
+        """Without regard to holds."""
+        if not job.is_schedulable:
+            return _NONE
+        try:
+            timetable = job.timetable
+        except ValueError:  # Beat will flag it, and start nothing.
+            return _NONE
+        if job.is_second_delay:
+            return self._cycles(job, usual, self.now, end).between(since, end)
+        if not job.next_run_at:
+            return _NONE
+        # Beat fires `next_run_at` as it is stored, which accounts for skipped slots, and goes on from there.
+        first = to_moment(job.next_run_at)
+        slots = timetable.times(max(first, since), end, job.anchor)
+        is_extra = since <= first < end and not (slots and slots.first == first)
+        return Times.of([first]) + slots if is_extra else slots
+
+    def _cycles(self, job: Job, usual: timedelta | None, since: int, end: int) -> Times:
+        length = 0 if usual is None else micros(usual)
+        if job.next_run_at:
+            first = to_moment(job.next_run_at)
+        elif job.unfinished:
+            started = self.running[job.pk].last if job.pk in self.running else self.now
+            first = max(started + length, self.now) + micros(job.timetable.delay or timedelta())
+        else:
+            return _NONE
+        return job.timetable.cycles(max(first, since), end, job.anchor, length)
+
+    def _with_holds(self, job: Job, usual: timedelta | None, scheduled: Times, since: int, end: int) -> Times:
+        release = self._release(job)
+        if not release or release >= end or job.policy_error or not job.is_schedulable:
+            return _NONE if release else scheduled
+        if job.is_second_delay:
+            return self._cycles(job, usual, release, end).between(since, end)
+        late = _late_starts(job, release) if release >= since else 0
+        return Times([range(release, release + late)]) + scheduled.between(release + bool(late), end)
+
+    def _after_leaders(self, job: Job, since: int, end: int) -> Times:
+        """Each leader's own runs lead to one of this job, as if all succeeded and took their usual time."""
+        found = _NONE
+        lag = 0
+        for leader, usual in self._leaders(job):
+            lag += _length(usual)
+            first = max(since - lag, self.now)
+            starts = self._with_holds(leader, usual, self._scheduled(leader, usual, first, end), first, end)
+            starts += self._running(leader, _length(usual)) + _put_off(self._delayed(leader), self._release(leader))
+            found += starts.shifted(lag).between(since, end)
+            if self._release(leader) >= end:
+                break
+        return found
+
+    def _leaders(self, job: Job) -> Iterator[MeasuredJob]:
+        """The job that it follows, the one which that follows, and so on, as far as a success is passed down."""
+        seen = {job.name}
+        while _can_start(job) and job.follows not in seen and (leader := self.by_name.get(job.follows)):
+            if not bindings.reaches(leader.job, job):
+                return
+            yield leader
+            job = leader.job
+            seen.add(job.name)
+
+    def _running(self, job: Job, length: int) -> Times:
+        """One that has taken longer than usual is about to end."""
+        starts = self.running.get(job.pk)
+        return Times.of(min(max(each, self.now - length + 1), self.now - 1) for each in starts) if starts else _NONE
+
+    def _delayed(self, job: Job) -> Times:
+        return self.delayed.get(job.pk, _NONE) if _can_start(job) else _NONE
+
+    def _release(self, job: Job) -> int:
+        if not job.on_hold:
+            return 0
+        ends = (to_moment(hold.until) if hold.until else END_OF_TIME for hold in self.holds if hold.covers(job))
+        return max([self.now, *ends])
+
+
+def _length(usual: timedelta | None) -> int:
+    return UNKNOWN_LENGTH if usual is None else max(micros(usual), _LEAST_LENGTH)
+
+
+def _can_start(job: Job) -> bool:
+    return job.enabled and not (job.paused or job.retired_at)
+
+
+def _put_off(starts: Times, release: int) -> Times:
+    """For runs that wait out a hold. They then start a microsecond apart, which keeps them in one range."""
+    if not release:
+        return starts
+    return Times([range(release, release + starts.between(0, release).count)]) + starts.between(release, END_OF_TIME)
+
+
+def _late_starts(job: Job, release: int) -> int:
+    """How many runs the job's misfire rule starts at the end of a hold, for the slots until then."""
+    if not job.next_run_at or to_moment(job.next_run_at) > release:
+        return 0
+    stretch = job.timetable.stretch(job.next_run_at, to_instant(release), job.anchor)
+    if job.policy.misfire is Misfire.ALL:
+        return min(stretch.count, WAITING_LIMIT)
+    return job.policy.misfire is Misfire.ONCE or to_instant(release) - stretch.last <= job.policy.misfire_grace
