@@ -44,7 +44,7 @@ def create_user(admin: Principal, name: str, password: str, role: Role | None, t
     """Returns the name as it is stored."""
     require_passwords(admin)
     model = directory.users().model
-    name = model.normalize_username(name)
+    name = str(model.normalize_username(name))
     with checking("name"):
         model._meta.get_field(model.USERNAME_FIELD).clean(name, None)
     _check_password(password, model(**{model.USERNAME_FIELD: name}))

@@ -95,7 +95,7 @@ def is_still_admin(request: PageRequest) -> bool:
 
 
 def _typed(request: PageRequest) -> dict[str, str]:
-    return {key: request.POST[key] for key in request.POST if key not in _NOT_SHOWN_AGAIN}  # type: ignore[misc]
+    return {key: request.POST[key] for key in request.POST if key not in _NOT_SHOWN_AGAIN}
 
 
 def _status(error: RefusedError | None) -> int:

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from django.views.decorators.debug import sensitive_variables
 from ninja import Query
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -65,6 +66,7 @@ def list_tokens(request: AuthenticatedRequest, query: Query[TokenFilter]) -> Any
 
 
 @routes.route("POST", "/tokens", Role.ADMIN, CreatedToken, status=201)
+@sensitive_variables()
 def create_token(request: AuthenticatedRequest, body: NewToken = BODY) -> Any:
     """Only this answer has the secret. A token that expires cannot create one that lasts longer."""
     secret = acts.create_token(

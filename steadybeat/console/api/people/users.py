@@ -3,6 +3,7 @@
 import secrets
 from typing import Any
 
+from django.views.decorators.debug import sensitive_variables
 from ninja import Query
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
@@ -84,6 +85,7 @@ def list_users(request: AuthenticatedRequest, query: Query[UserFilter]) -> Any:
 
 
 @routes.route("POST", "/users", Role.ADMIN, CreatedUser, status=201)
+@sensitive_variables()
 def create_user(request: AuthenticatedRequest, body: NewUser = BODY) -> Any:
     """Not in a host project, with passwords switched off, or with a token that expires."""
     password, shown = body.chosen()
@@ -99,6 +101,7 @@ def set_user_role(request: AuthenticatedRequest, username: PathName, body: roles
 
 
 @routes.route("POST", f"{USER_PATH}/password", Role.ADMIN, Password)
+@sensitive_variables()
 def set_user_password(request: AuthenticatedRequest, username: PathName, body: NewPassword = BODY) -> Any:
     """Also ends the user's sessions, and unlocks them. Not in a host project, or with a token that expires."""
     password, shown = body.chosen()
