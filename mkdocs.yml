@@ -35,6 +35,7 @@ nav:
       - how-to/upcoming.md
       - how-to/access.md
       - how-to/teams.md
+      - how-to/holds.md
       - how-to/sso.md
       - how-to/flower.md
       - how-to/deployment.md

@@ -21,8 +21,8 @@ _UNSAFE_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\u
 _COLOURS = (
     dict.fromkeys(("succeeded", "created", "ok"), "green")
     | dict.fromkeys(("queued", "running", "sent"), "cyan")
-    | dict.fromkeys(("skipped", "missed", "cancelled", "paused", "disabled", "updated", "warning"), "yellow")
     | dict.fromkeys(("failed", "lost", "invalid", "retired", "worker gone"), "red")
+    | dict.fromkeys(("skipped", "missed", "cancelled", "paused", "held", "disabled", "updated", "warning"), "yellow")
 )
 
 _ROWS_MEASURED = 1000

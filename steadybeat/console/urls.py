@@ -3,6 +3,7 @@
 from django.urls import include, path
 
 from steadybeat.console import health, metrics
+from steadybeat.console.holds import pages as hold_pages
 from steadybeat.console.pages import (
     assets,
     backfill,
@@ -60,6 +61,9 @@ urlpatterns = [
     path("alerts/", incidents.alerts, name="alerts"),
     path("alerts/mute/", muting.mute, name="mute"),
     path("alerts/unmute/", muting.unmute, name="unmute"),
+    path("holds/", hold_pages.holds, name="holds"),
+    path("holds/begin/", hold_pages.hold, name="holds-begin"),
+    path("holds/release/", hold_pages.release, name="holds-release"),
     path("teams/", teams.team_list, name="teams"),
     path("teams/channels/", teams.channels, name="team-channels"),
     path("workers/", platform.workers, name="workers"),

@@ -11,7 +11,7 @@ from steadybeat.tasks.project import celery_app
 def command() -> None:
     """Check options, modules, database, broker, jobs, their alert channels and their queues."""
     app = celery_app()
-    from steadybeat.cli.checks import broker, installation, jobs, queues, sign_on
+    from steadybeat.cli.checks import broker, holds, installation, jobs, queues, sign_on
 
     passed = {
         "options": _report("options", installation.options()),
@@ -24,6 +24,7 @@ def command() -> None:
         passed["sso"] = _report("sso", sign_on.findings())
     if passed["options"] and passed["modules"] and passed["database"]:
         passed["jobs"] = _report("jobs", jobs.definitions())
+        passed["holds"] = _report("holds", holds.findings())
         passed["channels"] = _report("channels", jobs.channels())
         if passed["broker"]:
             passed["queues"] = _report("queues", queues.findings(app))

@@ -13,6 +13,7 @@ from django.views.decorators.csrf import csrf_exempt
 
 from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs, teams, upcoming
 from steadybeat.console.api.failures import Api, add_error_handlers, failure
+from steadybeat.console.api.holds.routes import routes as hold_routes
 from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson, body_length
 from steadybeat.console.api.people import groups, tokens, users
 from steadybeat.console.transactions import outside_transactions
@@ -33,6 +34,7 @@ for module in (actions, jobs, runs, incidents, changes, platform):
     api.add_router("", module.routes)
 for module in (upcoming, teams, users, groups, tokens):
     api.add_router("", module.routes)
+api.add_router("", hold_routes)
 api.add_router("", reference.routes_for(api))
 
 _patterns = [pattern for pattern in api.urls[0] if isinstance(pattern, URLPattern) and pattern.name != "api-root"]

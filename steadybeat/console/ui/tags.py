@@ -13,14 +13,17 @@ from django.template import Context, Library
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from steadybeat.access.roles import Role
 from steadybeat.alerts.queries import incidents
 from steadybeat.console import authorization
 from steadybeat.console.ui import links, wording
 from steadybeat.executors.outcome import Cause
 from steadybeat.ledger import nodes, workload
 from steadybeat.ledger.health.workerless import Workerless
-from steadybeat.ledger.models import Job, Run, Stage, Work
+from steadybeat.ledger.holds import finding
+from steadybeat.ledger.models import Hold, Job, Run, Stage, Work
 from steadybeat.ledger.slots import stretches
+from steadybeat.tasks.bridge.states import States
 
 register = Library()
 register.filter("word", wording.word)
@@ -151,6 +154,18 @@ def once() -> str:
 @register.simple_tag(takes_context=True)
 def open_incident_count(context: Context) -> int:
     return incidents(context["request"].principal.scope, only_open=True).count()
+
+
+@register.simple_tag(takes_context=True)
+def holds_in_force(context: Context) -> list[tuple[Hold, int, bool]]:
+    """Each with the number of its jobs that the stock scheduler fires, and whether the viewer may end it."""
+    principal = context["request"].principal
+    operated = principal.scope_for(Role.OPERATOR)
+    states = States()
+    return [
+        (hold, states.count_unheld(hold, principal.scope), finding.may_manage(operated, hold.team))
+        for hold in finding.visible_in(principal.scope)
+    ]
 
 
 @register.simple_tag(takes_context=True)

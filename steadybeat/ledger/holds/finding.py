@@ -3,7 +3,7 @@
 from django.db.models import QuerySet
 
 from steadybeat.ledger import queries
-from steadybeat.ledger.models import Hold, Job, Scope
+from steadybeat.ledger.models import Hold, Job, Run, Scope, Status
 
 
 def in_force() -> QuerySet[Hold]:
@@ -30,6 +30,12 @@ def of_job(job: Job) -> list[Hold]:
 def jobs_of(hold: Hold, scope: Scope) -> QuerySet[Job]:
     """Those that are in the scope, and not retired."""
     return queries.jobs(scope.narrowed(team=hold.team, tag=hold.tag), state="current")
+
+
+def running(hold: Hold, scope: Scope) -> QuerySet[Run]:
+    """Its jobs' runs and steps that have work to finish. A workflow that only waits has none."""
+    runs = Run.objects.filter(status=Status.RUNNING, steps_left=None)
+    return scope.narrowed(team=hold.team, tag=hold.tag).sift(runs, with_steps=True)
 
 
 def may_manage(operated: Scope, team: str) -> bool:

@@ -9,7 +9,8 @@ from django.db.models import Q
 
 from steadybeat.ledger import shapes
 from steadybeat.ledger.bridge import entry_jobs, handover
-from steadybeat.ledger.models import Job, Origin
+from steadybeat.ledger.holds import finding
+from steadybeat.ledger.models import Hold, Job, Origin, Scope
 from steadybeat.ledger.workload import workloads
 from steadybeat.tasks.bridge import tenancy
 
@@ -49,6 +50,16 @@ class States:
             owners = Job.objects.filter(rows).values_list("owner", flat=True)
             rows &= ~Q(owner__in=[owner for owner in owners if int(owner) not in self._row_ids])
         return Q(enabled=False) & (rows | Q(origin=Origin.CODE, name__in=self._entry_names))
+
+    def count_unheld(self, hold: Hold, scope: Scope) -> int:
+        """How many of a hold's jobs the stock scheduler fires regardless."""
+        if not (self._row_ids or self._entry_names):
+            return 0
+        count = finding.jobs_of(hold, scope).filter(self.left_to_stock(), paused=False).count()
+        if hold.scope.is_everything and scope.is_everything:  # A new row may have no job yet.
+            with_job = Job.objects.filter(origin=Origin.BRIDGE, retired_at=None).values_list("owner", flat=True)
+            count += len(self._row_ids - set(map(int, with_job)))
+        return count
 
     @cached_property
     def _row_ids(self) -> set[int]:

@@ -19,6 +19,8 @@ BODIES = {
     "mute_everything": {"duration": "1h"},
     "set_policies": {"timeout": "1m"},
     "act_on_jobs": {"action": "run", "jobs": ["job"]},
+    "begin_hold": {},
+    "release_hold": {},
     "set_team_channels": {"channels": []},
     "send_event": {"name": "file"},
     "approve_step": {"step": "signoff"},

@@ -72,6 +72,7 @@ def table(own, hidden):
     ]
     posted_steps = [new | {"executor": "builtin:workflow", "steps": str(each)} for each in steps]
     version = {"version": own.jobs[0].version}
+    targets = [*labels, {}, *({"team": TEAM, "tag": tag} for tag in ("hush-tag", "ush-tag"))]
     channels = ["ops", "ush-channel", "x"]
     slots = {"start": "2026-05-31T20:00:00Z", "end": "2026-05-31T21:00:00Z"}
     ids = [job.pk for job in hidden.jobs]
@@ -108,6 +109,9 @@ def table(own, hidden):
         "POST alerts/mute/": Closed(once),
         "POST alerts/unmute/": Closed(once),
         "GET upcoming/": [{}, {"from": "01:00", "to": "7d"}, *labels],
+        "GET holds/": once,
+        "GET holds/begin/": once,
+        **{f"POST holds/{verb}/": targets for verb in ("begin", "release")},
         "GET teams/": [{}, {"q": "ush"}],
         "GET teams/channels/": _each("team", TEAM, OTHER_TEAM),
         "POST teams/channels/": [
@@ -146,6 +150,8 @@ def table(own, hidden):
         f"GET {API}mutes": [{}, *labels],
         f"GET {API}changes": [*by_job, *labels, {"job": "hush-moved"}],
         f"GET {API}upcoming": [{}, {"to": "7d", "max_jobs": 2}, *labels],
+        f"GET {API}holds": once,
+        **{f"POST {API}{path}": targets for path in ("holds", "holds/release")},
         f"GET {API}teams": once,
         f"PUT {API}teams/<path:team>/channels": [{"channels": [name]} for name in channels],
         f"GET {API}overview": [{}, *labels],

@@ -20,6 +20,7 @@ from steadybeat.config import ConfigError
 from steadybeat.executors.runtime.log_capture import capturing
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
+from steadybeat.ledger.holds import holding
 from steadybeat.ledger.models import Status
 from steadybeat.tasks.execution.active_run import ActiveRun
 from steadybeat.tasks.sentry import monitors, reporting
@@ -261,3 +262,11 @@ def test_a_step_that_fails_its_workflow_is_one_event_and_has_no_monitor(clock, s
     engine.execute(engine.steps(engine.start_workflow(engine.run_now()))["post"], status, reason="boom")
     assert [event["tags"]["job"] for event in sent("event")] == ["job/post" if status is Status.FAILED else "job"]
     assert [(each["monitor_slug"], each["status"]) for each in sent("check_in")] == [("job", "error")]
+
+
+def test_a_monitor_expects_nothing_during_a_hold(clock, sent):
+    engine.define(schedule="*/15 * * * *", alerts=MONITORED)
+    engine.tick_and_execute()
+    holding.hold(actor="test"), holding.release(actor="test")
+    told = [item["monitor_config"]["schedule"]["value"] for item in sent("check_in")]
+    assert told == ["*/15 * * * *", 10, "*/15 * * * *"]
