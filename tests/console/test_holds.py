@@ -36,7 +36,8 @@ def test_every_page_says_who_holds_why_and_until_when(clock):
     job = f"/jobs/{engine.job('pay').pk}/"
     for path in "/", "/jobs/", job, "/runs/", "/workers/", "/activity/", "/jobs/999/":
         text = Page(viewer.get(path), 404 if "999" in path else 200).text
-        assert "On hold: everything. Nothing new starts until 02:00:00 . By console:operator. <b>upgrade</b>" in text
+        assert "On hold: everything. Nothing new starts until Mon, Jun 1, 02:00:00 ." in text
+        assert "By console:operator. <b>upgrade</b>" in text
         assert not [words for words in ("Release", "All clear", "Overdue") if words in text], path
     assert "Held" in Page(viewer.get(job)).text
     clock.set("02:01")
