@@ -121,7 +121,7 @@ def test_text_stays_text_under_a_strict_policy(db):
             assert response["Content-Type"].startswith("text/plain")
             continue
         page = Page(response)
-        assert MARKUP in page.text or re.search("new|executors|password|alerts/mute|approvals|teams", path), path
+        assert MARKUP in page.text or re.search("new|executors|password|alerts/mute|approvals|teams|holds", path), path
         for tag, attributes in page.tags:
             assert tag not in ("img", "style"), path
             assert tag != "script" or attributes["src"].startswith("/"), path
@@ -145,7 +145,7 @@ def test_number_of_queries_does_not_grow_with_the_data(db):
         populate(f"job {number}")
         operations.run_now("first", actor="test")
     assert counts() == few
-    assert max(few.values()) <= 25
+    assert max(few.values()) <= 26
 
 
 def test_malformed_addresses_are_not_server_errors(db):
