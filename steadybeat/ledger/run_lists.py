@@ -1,7 +1,7 @@
 """The filtered lists of runs, at a cost that does not grow with any job's backlog or history."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,35 +13,76 @@ from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import lines
 from steadybeat.ledger.models import Job, Run, Scope, Stage, Trigger
-from steadybeat.ledger.paging import Unindexed, among_the_next, beyond
+from steadybeat.ledger.paging import Unindexed, among_the_next, beyond, read_page
+from steadybeat.ledger.search.positions import Found, Position
+from steadybeat.ledger.search.run_filter import NOT_ENQUEUED, RunFilter
+from steadybeat.ledger.search.scanning import Scan
 
 NEARBY = 5000
 """How many of the next runs are searched first. That fills the page if the wanted ones are common among them."""
 FEW = 30_000
 """Up to this many runs of a status are read, rather than looked up job by job."""
-NOT_ENQUEUED = "not-enqueued"
-"""Stands for all triggers but one."""
+SECONDS = 0.12
+"""How long one page is searched for, where no index has the wanted runs."""
 _ANY_JOB = 2**62
 """Stands for a job's id in a query that is compiled once for many jobs."""
 
 
-def listed(
-    scope: Scope, job: Job | None = None, status: str = "", trigger: str = "", *, without: Sequence[str] = ()
-) -> QuerySet[Run] | Unindexed[Run]:
-    """For `read_page`, in the order "-id". Only a job's list can be filtered by `trigger`. `without` names columns."""
-    if scope.is_empty or (job and not scope.includes(job)):
+def listed(wanted: RunFilter, *, without: Sequence[str] = ()) -> QuerySet[Run] | Unindexed[Run]:
+    """For `read_page`, in the order "-id", unless `wanted.is_by_end`. `without` names columns.
+
+    Only a job's list can be filtered by trigger.
+    """
+    if wanted.is_empty:
         return Run.objects.none()
-    if not job:
-        if scope.is_everything and not status:
+    if not (job := wanted.job):
+        if wanted.scope.is_everything and not wanted.statuses:
             return Run.objects.filter(queries.NOT_A_STEP).defer(*without)
-        return Unindexed(Run, partial(_of_many_jobs, scope, status, without))
+        return Unindexed(Run, partial(_of_many_jobs, wanted.scope, wanted.statuses, without))
+    trigger = wanted.trigger
     if trigger == Trigger.ENQUEUED and not (has_enqueued_runs(job) or queries.admitted([job.pk]).exists()):
         return Run.objects.none()
     if trigger and trigger != Trigger.ENQUEUED:
-        runs = queries.without_enqueued(job, [status] if status else ())
+        lists = [queries.without_enqueued(job, wanted.statuses)]
     else:
-        runs = queries.with_status(status, job.pk) if status else queries.runs_of(job)
-    return (runs.filter(trigger=trigger) if trigger not in ("", NOT_ENQUEUED) else runs).defer(*without)
+        lists = [queries.with_status(status, job.pk) for status in wanted.statuses] or [queries.runs_of(job)]
+    if trigger not in ("", NOT_ENQUEUED):
+        lists = [runs.filter(trigger=trigger) for runs in lists]
+    return Unindexed(Run, partial(_merged, lists, without)) if len(lists) > 1 else lists[0].defer(*without)
+
+
+def by_end(wanted: RunFilter, count: int, start: Position | None = None, *, without: Sequence[str] = ()) -> Found[Run]:
+    """Unfinished runs, and then the others by their end, latest first. It may time out before it has `count`."""
+    return Scan(wanted, lambda run: run, Run.objects.defer(*without)).find(count, SECONDS, start)
+
+
+def pages(wanted: RunFilter, *, size: int = 100, without: Sequence[str] = ()) -> Iterator[list[Run]]:
+    """All of the runs, in the order of their list, however long that takes. No page is empty."""
+    start: Any = None
+    has_more = True
+    while has_more:
+        if wanted.is_by_end:
+            found = by_end(wanted, size, start, without=without)
+            page = found.items
+            start = found.rest
+            has_more = start is not None
+        else:
+            page, has_more = read_page(listed(wanted, without=without), "-id", size, start=start)
+            start = page[-1].id if page else None
+        if page:
+            yield page
+
+
+def with_jobs(scope: Scope, runs: Sequence[Run]) -> list[Run]:
+    """Attaches each run's job, and drops the runs of deleted jobs.
+
+    This is a second query, because a join would keep the planner from stopping at the end of the page.
+    """
+    jobs = queries.jobs(scope).only("name", "timezone", "on_hold").in_bulk({run.job_id for run in runs})
+    shown = [run for run in runs if run.job_id in jobs]
+    for run in shown:
+        run.job = jobs[run.job_id]
+    return shown
 
 
 def has_enqueued_runs(job: Job) -> bool:
@@ -76,17 +117,24 @@ def _is_rare(scope: Scope, status: str) -> bool:
     return not queries.with_status(status).values("id")[most : most + 1]
 
 
+def _merged(
+    lists: Sequence[QuerySet[Run]], without: Sequence[str], start: Any, is_descending: bool, count: int
+) -> QuerySet[Run]:
+    ids = [run_id for runs in lists for run_id in _next_ids(runs, start, is_descending)[:count]]
+    return Run.objects.filter(pk__in=sorted(ids, reverse=is_descending)[:count]).defer(*without)
+
+
 def _of_many_jobs(
-    scope: Scope, status: str, without: Sequence[str], start: Any, is_descending: bool, count: int
+    scope: Scope, statuses: Sequence[str], without: Sequence[str], start: Any, is_descending: bool, count: int
 ) -> QuerySet[Run]:
     wanted = scope.sift(Run.objects.filter(queries.NOT_A_STEP))
-    if status:
+    if statuses:
         # Comparing an expression keeps the database off the index on status, whose matches it would have to sort.
-        wanted = wanted.alias(state=Lower("status")).filter(state=status)
+        wanted = wanted.alias(state=Lower("status")).filter(state__in=statuses)
     ids = among_the_next(wanted, NEARBY, start, is_descending, count)
     if ids is None:
-        ids = _job_by_job(scope, status, start, is_descending, count)
-    return Run.objects.filter(pk__in=ids).defer(*without)
+        ids = [pk for status in statuses or [""] for pk in _job_by_job(scope, status, start, is_descending, count)]
+    return Run.objects.filter(pk__in=sorted(ids, reverse=is_descending)[:count]).defer(*without)
 
 
 def _job_by_job(scope: Scope, status: str, start: Any, is_descending: bool, count: int) -> list[uuid.UUID]:

@@ -14,6 +14,7 @@ from steadybeat.console.ui import charts
 from steadybeat.ledger import nodes, queries, run_lists, sql, workload
 from steadybeat.ledger.models import EVERYTHING, Job, Run, Stage, Status
 from steadybeat.ledger.paging import read_page
+from steadybeat.ledger.search.run_filter import RunFilter
 from steadybeat.ledger.upkeep import pruning, reaping, rollups
 from tests.support import engine
 from tests.support.commands import steadybeat
@@ -85,7 +86,7 @@ def test_a_status_is_paged_in_order_behind_a_backlog(clock, small_limits, monkey
         drain()
         enqueue_many(name, [{}] * 2, delay="1h")
     expected = list(Run.objects.filter(status=Status.SUCCEEDED).order_by("-id"))
-    rows = run_lists.listed(EVERYTHING, None, Status.SUCCEEDED)
+    rows = run_lists.listed(RunFilter(EVERYTHING, statuses=(Status.SUCCEEDED,)))
     assert read_page(rows, "-id", 2) == (expected[:2], True)
     for at, run in enumerate(expected):
         assert read_page(rows, "-id", 2, start=run.id)[0] == expected[at + 1 : at + 3]

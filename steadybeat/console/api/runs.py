@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from ninja import Query, Schema
-from ninja.errors import HttpError
 from pydantic import BaseModel, Field
 
 from steadybeat.access.principal import AuthenticatedRequest
@@ -14,12 +13,13 @@ from steadybeat.access.roles import Role
 from steadybeat.console import lookups
 from steadybeat.console.api import outputs
 from steadybeat.console.api.inputs import IdempotencyKey, Input, Text
-from steadybeat.console.api.paging import OfJobs, Paging
+from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
+from steadybeat.console.api.search.run_filters import RunQuery, position_of
 from steadybeat.console.executors import load_executors
 from steadybeat.ledger import operations, queries, run_lists, shapes
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.models import Part, Run, Scope, Status, Trigger
+from steadybeat.ledger.models import Part, Run, Scope, Status
 from steadybeat.ledger.on_demand import marks, reruns
 from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
 from steadybeat.ledger.workflows import approvals
@@ -27,9 +27,8 @@ from steadybeat.ledger.workflows import approvals
 routes = Routes(tags=["Runs"])
 
 
-class RunFilter(OfJobs):
-    status: Status | None = None
-    trigger: Trigger | None = Field(None, description="Needs `job`.")
+class RunPaging(RunQuery, Paging):
+    pass
 
 
 class PartFilter(Paging):
@@ -67,13 +66,20 @@ class Log(BaseModel):
 
 
 @routes.route("GET", "/runs", Role.VIEWER, outputs.Page[shapes.Run], scoped=True)
-def list_runs(request: AuthenticatedRequest, query: Query[RunFilter]) -> Any:
-    """Newest first, with the records of skipped and missed slots. A workflow's steps are under its `steps`."""
-    if query.trigger and not query.job:
-        raise HttpError(400, '"trigger" filters only the runs of one job; give "job" too')
-    runs = run_lists.listed(*query.within(request.principal.scope), query.status or "", query.trigger or "")
-    found, cursor = query.take(runs, "-id")
-    return {"items": runs_data(request.principal.scope, found), "next_cursor": cursor}
+def list_runs(request: AuthenticatedRequest, query: Query[RunPaging]) -> Any:
+    """Newest first, with the records of skipped and missed slots. A workflow's steps are under its `steps`.
+
+    With `since`, `until`, `key` or `cause`, the order is that of the runs' ends, and a page of a long history may be
+    short or empty. The list has ended only when `next_cursor` is null.
+    """
+    wanted = query.wanted(request.principal.scope)
+    if wanted.is_by_end:
+        found = run_lists.by_end(wanted, query.limit, position_of(query.cursor))
+        runs = found.items
+        cursor = found.rest and str(found.rest)
+    else:
+        runs, cursor = query.take(run_lists.listed(wanted), "-id")
+    return {"items": runs_data(request.principal.scope, runs), "next_cursor": cursor}
 
 
 @routes.route("GET", "/runs/{run_id}", Role.VIEWER, RunDetail)
@@ -178,4 +184,4 @@ def _repeating() -> Iterator[None]:
 
 
 def runs_data(scope: Scope, runs: list[Run]) -> list[dict[str, Any]]:
-    return shapes.runs_data(lookups.with_jobs(scope, runs))
+    return shapes.runs_data(run_lists.with_jobs(scope, runs))

@@ -50,7 +50,7 @@ def summary(request: PageRequest, job: Job) -> HttpResponse:
 
 @page()
 def logs(request: PageRequest, job: Job) -> HttpResponse:
-    return _render_tab(request, job, "logs", runs.filtered(request, request.principal.scope, job))
+    return _render_tab(request, job, "logs", runs.filtered(request, job))
 
 
 @page()

@@ -1,6 +1,8 @@
 """One page of a list, with the links to the first, previous and next page."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from django.db.models import Model, QuerySet
@@ -10,6 +12,7 @@ from django.utils.translation import gettext as _
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.paging import InvalidKeyError, Unindexed, key_of, read_page
+from steadybeat.ledger.search.positions import Found, Position
 
 M = TypeVar("M", bound=Model)
 T = TypeVar("T")
@@ -22,6 +25,8 @@ class Page(Generic[T]):
     first_url: str
     previous_url: str
     next_url: str
+    timed_out: bool = False
+    searched_to: datetime | None = None
 
 
 def page_of(
@@ -42,6 +47,17 @@ def page_of(
         _url(request, before=key_of(rows[0], order)) if rows and has_previous else "",
         _url(request, after=key_of(rows[-1], order)) if rows and has_next else "",
     )
+
+
+def page_of_search(request: HttpRequest, search: Callable[[int, Position | None], Found[T]]) -> Page[T]:
+    """`search` takes a count and where to start. It goes only forward, so there is no link to the previous page."""
+    start = parameter(request, "after")
+    try:
+        found = search(PAGE_SIZE, Position.parse(start) if start else None)
+    except InvalidKeyError:
+        raise NotFoundError(_("this list has no such page")) from None
+    next_url = _url(request, after=found.rest) if found.rest else ""
+    return Page(found.items, _url(request) if start else "", "", next_url, found.timed_out, found.searched_to)
 
 
 def page_of_list(request: HttpRequest, found: list[T]) -> Page[T]:

@@ -8,6 +8,7 @@ from steadybeat.ledger import paging, run_lists, workload
 from steadybeat.ledger.models import EVERYTHING, NOTHING, Run, Scope, Status
 from steadybeat.ledger.models.rollup import TeamRollup
 from steadybeat.ledger.paging import read_page
+from steadybeat.ledger.search.run_filter import RunFilter
 from steadybeat.ledger.upkeep import rollups
 from tests.support import engine
 
@@ -31,12 +32,12 @@ def test_a_scopes_runs_are_paged_in_order_behind_those_of_other_teams(clock, mon
         end(name.lower(), Status.FAILED if name.isupper() else Status.SUCCEEDED)
     for scope, status in [(SUPPORT, ""), (SUPPORT, "failed"), (SUPPORT, "succeeded"), (Scope(tags={"daily"}), "")]:
         expected = [run for run in Run.objects.exclude(job__name="x").order_by("-id") if status in ("", run.status)]
-        rows = run_lists.listed(scope, status=status)
+        rows = run_lists.listed(RunFilter(scope, statuses=(status,) if status else ()))
         assert read_page(rows, "-id", 2) == (expected[:2], len(expected) > 2)
         for at, run in enumerate(expected):
             assert read_page(rows, "-id", 2, start=run.id)[0] == expected[at + 1 : at + 3]
             assert read_page(rows, "-id", 2, start=run.id, backward=True)[0] == expected[max(at - 2, 0) : at]
-    assert not run_lists.listed(SUPPORT, engine.job("x"))
+    assert not run_lists.listed(RunFilter(SUPPORT, engine.job("x")))
 
 
 def test_a_scopes_incidents_and_alerts_are_paged_in_order_behind_those_of_other_teams(clock, monkeypatch):

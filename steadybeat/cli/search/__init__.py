@@ -1,0 +1,1 @@
+"""Filters for runs, and the search in their logs."""

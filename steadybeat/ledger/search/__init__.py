@@ -1,0 +1,1 @@
+"""Finds runs by a filter, and jobs and runs by text."""

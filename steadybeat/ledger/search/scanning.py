@@ -1,0 +1,198 @@
+"""Reads the runs of a filter by when they ended, in windows of growing size, until enough are found or time is up.
+
+No index holds keys, causes or text, since every enqueued run would have to write to it. So a window is a stretch of the
+index on stage and `due_at`, unless the filter's statuses or jobs have so few runs that their index is the shorter way.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from django.db.models import BigIntegerField, ExpressionWrapper, F, Q, QuerySet
+from django.db.models.functions import Coalesce, Lower
+
+from steadybeat.executors.outcome import UNFINISHED
+from steadybeat.ledger import queries
+from steadybeat.ledger.db import database
+from steadybeat.ledger.enqueued import keys
+from steadybeat.ledger.models import Cause, Job, Run, Status, Trigger
+from steadybeat.ledger.search.positions import ENDED, GROUPS, Found, Group, Position
+from steadybeat.ledger.search.run_filter import NOT_ENQUEUED, RunFilter
+from steadybeat.ledger.search.time_limit import OutOfTimeError, reading_until
+
+T = TypeVar("T")
+FEW_RUNS = 30_000
+FEW_JOBS = 1000
+FIRST_WINDOW = 2000
+FIRST_COSTLY_WINDOW = 25
+"""A run's log may have a megabyte, and the first window is read to its end, so that every search gets further."""
+_GROWTH = 5
+_WINDOW_SECONDS = 0.25
+_CAUSES_OF_SUCCESS = (Cause.MARKED, Cause.POLLING, Cause.TASK_IGNORED, Cause.TASK_REPLACED)
+
+
+@dataclass
+class Scan(Generic[T]):
+    """For one use."""
+
+    wanted: RunFilter
+    pick: Callable[[Run], T | None]
+    """What to give for a run that the database has selected. None leaves it out."""
+    runs: QuerySet[Run]
+    costly: Q | None = None
+    """A further condition, whose cost for a run has no useful bound."""
+    with_steps: bool = False
+    _position: Position = field(default=Position(), init=False)
+    _deadline: float = field(default=0, init=False)
+    _has_advanced: bool = field(default=False, init=False)
+
+    def find(self, count: int, seconds: float, start: Position | None = None) -> Found[T]:
+        self._deadline = time.monotonic() + seconds
+        self._position = start or Position()
+        items: dict[Any, T] = {}  # A run that ends meanwhile comes twice.
+        try:
+            for position, item in self._hits(count + 1):
+                if len(items) == count:
+                    return Found(list(items.values()), self._position)
+                items[position.run_id] = item
+                self._advance(position)
+        except OutOfTimeError:
+            return Found(list(items.values()), self._position, timed_out=True)
+        return Found(list(items.values()), None)
+
+    def _hits(self, batch: int) -> Iterator[tuple[Position, T]]:
+        for group in GROUPS[GROUPS.index(self._position.group) :]:
+            if group != self._position.group:
+                self._position = Position(group)
+            if self._may_be_in(group):
+                yield from self._hits_in(group, batch)
+
+    def _hits_in(self, group: Group, batch: int) -> Iterator[tuple[Position, T]]:
+        size = FIRST_COSTLY_WINDOW if self.costly else FIRST_WINDOW
+        source = self._source(group, None)
+        is_first = True
+        while True:
+            started = time.monotonic()
+            times = self._beyond(source, self._position).values_list("time", flat=True)
+            edge: datetime | None = next(iter(self._read(times[size : size + 1])), None)
+            yield from self._hits_among(source.filter(time__gte=edge) if edge else source, batch)
+            if not edge:
+                return
+            self._advance(Position(group, edge))
+            now = time.monotonic()
+            if is_first and (shortcut := self._shortcut(group)):
+                source = self._source(group, shortcut)
+                if not self.costly:
+                    yield from self._hits_among(source, batch)
+                    return
+            is_first = False
+            if now >= self._deadline:
+                raise OutOfTimeError
+            affordable = min((self._deadline - now) * 0.8, _WINDOW_SECONDS) / max(now - started, 1e-6)
+            size = max(int(size * min(_GROWTH, affordable)), FIRST_COSTLY_WINDOW)
+
+    def _hits_among(self, window: QuerySet[Run], batch: int) -> Iterator[tuple[Position, T]]:
+        # Its own position, since that of a run which `pick` leaves out would give away that the run has matched.
+        position = self._position
+        matching = self._matching(window).order_by("-time", "-id")
+        while True:
+            runs = self._read(self._beyond(matching, position)[:batch])
+            for run in runs:
+                position = Position(position.group, getattr(run, position.group.column), run.id)
+                # MySQL compares text without regard to case.
+                has_key = not self.wanted.key or run.key == keys.as_stored(self.wanted.key)
+                if has_key and (item := self.pick(run)) is not None:
+                    yield position, item
+            if len(runs) < batch:
+                return
+
+    def _advance(self, position: Position) -> None:
+        self._position = position
+        self._has_advanced = True
+
+    def _read(self, rows: QuerySet[Run, Any]) -> Sequence[Any]:
+        with reading_until(self._deadline if self.costly and self._has_advanced else None):
+            return list(rows)
+
+    def _may_be_in(self, group: Group) -> bool:
+        wanted = self.wanted
+        if wanted.is_empty:
+            return False
+        if group == ENDED:
+            return bool(set(self._statuses) - set(UNFINISHED))
+        if not set(self._statuses) & set(UNFINISHED if group.stages == queries.ADMITTED else [Status.QUEUED]):
+            return False
+        return (wanted.since or self._now) <= self._now <= (wanted.until or self._now)
+
+    def _source(self, group: Group, shortcut: Q | None) -> QuerySet[Run]:
+        """The runs to make windows of. Each condition that must not choose the index compares an expression."""
+        if shortcut is None:
+            runs = self.runs.filter(stage__in=group.stages).annotate(time=F(group.column))
+        else:
+            runs = self.runs.alias(in_stage=Lower("stage")).filter(shortcut, in_stage__in=group.stages)
+            runs = runs.annotate(time=Coalesce(group.column, group.column))
+        if group == ENDED:
+            limits = {"time__gte": self.wanted.since, "time__lte": self.wanted.until}
+            runs = runs.filter(**{lookup: limit for lookup, limit in limits.items() if limit})
+        return runs.order_by("-time")
+
+    def _beyond(self, runs: QuerySet[Run], position: Position) -> QuerySet[Run]:
+        if position.time is None:
+            return runs
+        if position.run_id is None:
+            return runs.filter(Q(time__lt=position.time))
+        return runs.filter(Q(time__lte=position.time), ~Q(time=position.time, id__gte=position.run_id))
+
+    def _matching(self, runs: QuerySet[Run]) -> QuerySet[Run]:
+        wanted = self.wanted
+        if wanted.key:
+            runs = runs.filter(key=keys.as_stored(wanted.key))
+        if wanted.cause:
+            runs = runs.filter(cause=wanted.cause)
+        if len(self._statuses) < len(Status):
+            runs = runs.alias(state=Lower("status")).filter(state__in=self._statuses)
+        if wanted.trigger:
+            runs = runs.alias(why=Lower("trigger"))
+            runs = runs.filter(~Q(why=Trigger.ENQUEUED) if wanted.trigger == NOT_ENQUEUED else Q(why=wanted.trigger))
+        if not self.with_steps:
+            runs = runs.filter(queries.NOT_A_STEP)
+        if self._job_ids is None:
+            runs = wanted.scope.sift(runs, with_steps=self.with_steps)
+        else:
+            runs = runs.alias(of_job=ExpressionWrapper(F("job_id") + 0, BigIntegerField()))
+            runs = runs.filter(of_job__in=self._job_ids)
+        return runs.filter(self.costly) if self.costly else runs
+
+    @cached_property
+    def _now(self) -> datetime:
+        return database.now()
+
+    @cached_property
+    def _statuses(self) -> list[str]:
+        statuses = self.wanted.statuses or list(Status)
+        may_have_succeeded = self.wanted.cause in ("", *_CAUSES_OF_SUCCESS)
+        return [status for status in statuses if may_have_succeeded or status != Status.SUCCEEDED]
+
+    @cached_property
+    def _job_ids(self) -> list[int] | None:
+        """None if they are many, and no one job is wanted."""
+        job = self.wanted.job
+        scope = self.wanted.scope
+        if not job and (scope.is_everything or not scope.is_indexed):
+            return None
+        ids = [job.pk] if job else list(scope.jobs().values_list("pk", flat=True)[: FEW_JOBS + 1])
+        if self.with_steps:
+            ids += Job.objects.filter(workflow_id__in=ids).values_list("pk", flat=True)
+        return ids if job or len(ids) <= FEW_JOBS else None
+
+    def _shortcut(self, group: Group) -> Q | None:
+        """A condition that has an index, and that the group's wanted runs meet and few others."""
+        statuses = [status for status in self._statuses if (status in UNFINISHED) != (group == ENDED)]
+        of_statuses = Q(status__in=statuses) if len(self._statuses) < len(Status) else Q()
+        of_jobs = Q() if self._job_ids is None else Q(job_id__in=self._job_ids)
+        if not (condition := of_statuses & of_jobs):
+            return None
+        return None if self._read(Run.objects.filter(condition).values("id")[FEW_RUNS : FEW_RUNS + 1]) else condition
