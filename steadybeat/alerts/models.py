@@ -4,6 +4,7 @@ No foreign key has a database constraint: a job or run may not be inserted yet w
 be pruned before the alert is.
 """
 
+from datetime import datetime
 from enum import StrEnum
 
 from django.db import models
@@ -72,6 +73,9 @@ class Incident(Row):
     recover_at = models.DateTimeField(null=True, db_index=True)
     remind_at = models.DateTimeField(null=True, db_index=True)
 
+    muted_until: datetime | None = None
+    """Not stored: see `mutes.InForce`."""
+
     @property
     def rule(self) -> str:
         return str(self.rules[-1])
@@ -86,6 +90,15 @@ class Incident(Row):
     @property
     def is_open(self) -> bool:
         return self.closed_at is None
+
+    @property
+    def is_recovering(self) -> bool:
+        """Whether its trouble has ended, and it only waits to see that this lasts."""
+        return self.is_open and self.healthy_since is not None
+
+    @property
+    def successes_missing(self) -> int:
+        return max(self.successes_wanted - self.successes, 0)
 
     def reset_recovery(self) -> None:
         """Discard the progress towards a recovery."""
@@ -166,6 +179,7 @@ class TeamChannels(Row):
 class Mute(Row):
     key = models.CharField(max_length=30, primary_key=True)
     job = models.ForeignKey(Job, models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False)
+    subject = models.CharField(max_length=255, default="", help_text="That of the platform's incidents that it mutes.")
     until = models.DateTimeField()
     actor = models.CharField(max_length=255)
     reason = models.TextField(default="")

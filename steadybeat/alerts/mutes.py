@@ -1,11 +1,13 @@
-"""Silences a job, or everything, until a given time. Incidents are still recorded meanwhile."""
+"""Silences a job, a part of the platform or everything, until a given time. Incidents are still recorded meanwhile."""
 
+import hashlib
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 
 from steadybeat.alerts import platform
-from steadybeat.alerts.models import Alert, AlertState, Mute
+from steadybeat.alerts.models import Alert, AlertState, Incident, Mute
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger import queries
 from steadybeat.ledger.errors import RefusedError
@@ -16,54 +18,87 @@ MAX_DURATION = timedelta(days=366)
 GLOBAL_KEY = "all"
 
 
-def mute(name: str | None, until: datetime, *, actor: str, reason: str = "") -> Mute:
-    """Mute the named job, or with None the whole platform. Replaces any earlier mute of that target."""
+def mute(name: str | None, until: datetime, *, actor: str, reason: str = "", of_platform: bool = False) -> Mute:
+    """Mute the named job, or with None everything. Replaces any earlier mute of that target.
+
+    With `of_platform`, the name is the subject of a platform incident, such as "workers".
+    """
     with transaction() as txn:
-        job = _lock(txn, name)
+        job, subject = _lock(txn, name, of_platform=of_platform)
         if not txn.now < until <= txn.now + MAX_DURATION:
             raise RefusedError("a mute must end in the future, and within a year")
         reason = storable_text(reason)[:1000]
-        row = Mute(key=_key(job), job_id=job.pk if job else None, until=until, actor=actor[:255], reason=reason)
+        key = _key(job and job.pk, subject)
+        row = Mute(key=key, job_id=job and job.pk, subject=subject, until=until, actor=actor[:255], reason=reason)
         row.save()
         _reroute_muted_alerts(job, txn.now)
-        txn.audit(actor, "muted", job, until=until.isoformat(), reason=reason)
+        txn.audit(actor, "muted", job, **_named(subject), until=until.isoformat(), reason=reason)
         return row
 
 
-def unmute(name: str | None, *, actor: str) -> bool:
+def unmute(name: str | None, *, actor: str, of_platform: bool = False) -> bool:
     """End a mute early. False if there was none."""
     with transaction() as txn:
-        job = _lock(txn, name)
-        if not active(txn.now).filter(pk=_key(job)).delete()[0]:
+        job, subject = _lock(txn, name, of_platform=of_platform)
+        # The row stays until `delivery.mute_ends` has told of what is still open.
+        if not active(txn.now).filter(pk=_key(job and job.pk, subject)).update(until=txn.now):
             return False
         _reroute_muted_alerts(job, txn.now)
-        txn.audit(actor, "unmuted", job)
+        txn.audit(actor, "unmuted", job, **_named(subject))
         return True
 
 
 def forget(job: Job) -> None:
     """Delete the mute of a job that is being deleted. Without the job's row, it would look like a global mute."""
-    Mute.objects.filter(pk=_key(job)).delete()
+    Mute.objects.filter(pk=_key(job.pk)).delete()
 
 
 def active(now: datetime) -> QuerySet[Mute]:
-    """The mutes in force. A mute without a job is global."""
+    """The mutes in force. A mute with neither a job nor a subject is global."""
     return Mute.objects.filter(until__gt=now)
 
 
-def mute_of(job: Job | None, now: datetime) -> Mute | None:
-    """Whichever of the job's mute and the global mute ends later. With None, the global mute."""
-    return active(now).filter(pk__in=[GLOBAL_KEY, _key(job)]).order_by("until").last()
+def mute_of(job: Job | None, now: datetime, *, subject: str = "") -> Mute | None:
+    """Whichever of the global mute and that of the job, or else of the platform's subject, ends later."""
+    return active(now).filter(pk__in=[GLOBAL_KEY, _key(job and job.pk, subject)]).order_by("until").last()
 
 
-def _lock(txn: Transaction, name: str | None) -> Job | None:
-    job = None if name is None else txn.lock_job_named(queries.get_job(name).name)
+class InForce:
+    """The mutes at one time, for asking about many incidents or alerts."""
+
+    def __init__(self, now: datetime) -> None:
+        self._by_key = active(now).in_bulk()
+
+    def of(self, about: Incident | Alert) -> Mute | None:
+        """Of those that cover it, the one that ends last."""
+        covering = map(self._by_key.get, (GLOBAL_KEY, _key(about.job_id, about.subject)))
+        return max(filter(None, covering), key=lambda mute: mute.until, default=None)
+
+    def until(self, about: Incident | Alert) -> datetime | None:
+        return mute.until if (mute := self.of(about)) else None
+
+    def marked(self, incidents: Iterable[Incident]) -> list[Incident]:
+        """Sets `muted_until` of those that are open."""
+        found = list(incidents)
+        for incident in found:
+            incident.muted_until = self.until(incident) if incident.is_open else None
+        return found
+
+
+def _lock(txn: Transaction, name: str | None, *, of_platform: bool) -> tuple[Job | None, str]:
+    job = None if name is None or of_platform else txn.lock_job_named(queries.get_job(name).name)
     txn.lock_marker(platform.MARKER)
-    return job
+    return job, platform.get_subject(name or "") if of_platform else ""
 
 
-def _key(job: Job | None) -> str:
-    return f"job:{job.pk}" if job else GLOBAL_KEY
+def _key(job_id: int | None, subject: str = "") -> str:
+    if job_id:
+        return f"job:{job_id}"
+    return f"platform:{hashlib.sha256(subject.encode()).hexdigest()[:20]}" if subject else GLOBAL_KEY
+
+
+def _named(subject: str) -> dict[str, str]:
+    return {"platform": subject} if subject else {}
 
 
 def _reroute_muted_alerts(job: Job | None, now: datetime) -> None:

@@ -1,8 +1,8 @@
 """Looking up incidents, alerts, deliveries and mutes. Only a scope of everything has those of the platform."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from django.db.models import Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 
 from steadybeat.alerts import mutes
 from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, Incident, Mute, Rule
@@ -10,6 +10,7 @@ from steadybeat.ledger import queries
 from steadybeat.ledger.models import Job, Origin, Scope
 from steadybeat.ledger.paging import Unindexed, in_scope
 
+_LONGEST_WAIT = timedelta(minutes=5)
 _OUTAGES = (Rule.NO_BEAT, Rule.NO_WORKER, Rule.BROKER_DOWN, Rule.DATABASE_DOWN)
 
 
@@ -48,6 +49,13 @@ def alerts_of(incident: Incident) -> QuerySet[Alert]:
 def undelivered(scope: Scope) -> QuerySet[Delivery]:
     """Oldest first."""
     return scope.sift(Delivery.objects.filter(state__in=UNDELIVERED), job="alert__job").order_by("id")
+
+
+def stuck_deliveries(scope: Scope, now: datetime, job: Job | None = None) -> dict[str, int]:
+    """By channel, how many wait after a failed attempt, or for longer than any digest would hold them back."""
+    stuck = undelivered(scope).filter(~Q(last_error="") | Q(created_at__lt=now - _LONGEST_WAIT))
+    stuck = stuck.filter(alert__job_id=job.pk) if job else stuck
+    return dict(stuck.order_by("channel").values_list("channel").annotate(Count("pk")))
 
 
 def platform_problems(scope: Scope) -> list[str]:

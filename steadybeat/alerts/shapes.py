@@ -25,6 +25,11 @@ class Incident(Shape):
     opened_at: Time
     closed_at: Time | None
     resolution: str | None
+    recovering: Annotated[bool, Computed(lambda row: row.is_recovering)] = Field(
+        description="Its trouble has ended, and it closes if that lasts."
+    )
+    recover_at: Time | None = Field(description="When it closes if there is no more trouble.")
+    muted_until: Time | None = Field(description="Only while it is open.")
 
 
 class Delivery(Shape):
@@ -56,7 +61,10 @@ class Alert(Shape):
 
 class Mute(Shape):
     job: Annotated[str | None, Computed(lambda mute: mute.job.name if mute.job else None)] = Field(
-        description="Null for a mute of everything."
+        description="Null for a mute of everything, or of a part of the platform."
+    )
+    platform: Annotated[str | None, Computed(lambda mute: mute.subject)] = Field(
+        description="The subject of the platform's incidents that it mutes, such as `workers`."
     )
     until: Time
     actor: str

@@ -6,10 +6,9 @@ The sending process does this, so that a process that only records an outcome ne
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
 
 from steadybeat.alerts import mutes, platform, teams
-from steadybeat.alerts.delivery import messages
+from steadybeat.alerts.delivery import messages, mute_ends
 from steadybeat.alerts.delivery.channels import Channel, select
 from steadybeat.alerts.models import CLOSING_RULES, HARMLESS_RULES, Alert, AlertState, Delivery, Incident, Rule
 from steadybeat.ledger.db import database
@@ -23,10 +22,13 @@ BATCH = 500
 
 def route(channels: Sequence[Channel]) -> bool:
     """Create the deliveries of the alerts that are due, and log those alerts. True if there may be more."""
-    if not Alert.objects.filter(due_at__lte=database.now()).exists():
+    now = database.now()
+    if not (Alert.objects.filter(due_at__lte=now).exists() or mute_ends.have_come(now).exists()):
         return False
     with transaction() as txn:
         txn.lock_marker(platform.MARKER)
+        if mute_ends.remind(txn.now):
+            return True
         alerts = txn.lock(Alert, f"due_at <= {{now}} ORDER BY due_at, id LIMIT {BATCH}")
         alerts.sort(key=lambda alert: alert.pk)
         unlogged = [alert for alert in alerts if alert.state == AlertState.NEW]
@@ -43,7 +45,7 @@ class _Router:
     def __init__(self, txn: Transaction, channels: Sequence[Channel], alerts: Sequence[Alert]) -> None:
         self._txn = txn
         self._channels = channels
-        self._muted_until: dict[int | None, datetime] = dict(mutes.active(txn.now).values_list("job_id", "until"))
+        self._mutes = mutes.InForce(txn.now)
         incident_ids = {alert.incident_id for alert in alerts if alert.incident_id}
         self._open = set(Incident.objects.filter(pk__in=incident_ids, closed_at=None).values_list("pk", flat=True))
         asked = [alert.step_run_id for alert in alerts if alert.step_run_id and alert.rule == Rule.APPROVAL]
@@ -61,7 +63,7 @@ class _Router:
 
     def route(self, alert: Alert) -> None:
         alert.due_at = None
-        until = max(filter(None, map(self._muted_until.get, (None, alert.job_id))), default=None)
+        until = self._mutes.until(alert)
         is_open = alert.incident_id in self._open if alert.incident_id else alert.step_run_id in self._unanswered
         if alert.rule in CLOSING_RULES:
             # Channels that got the problem get its end even when muted. Otherwise a pager would keep paging.

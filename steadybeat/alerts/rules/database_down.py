@@ -84,7 +84,7 @@ class DatabaseWatch:
         self._relies_on_beat = bool(beats) and self._node.role == NodeKind.WORKER
         prefix, _, pid = beats[0].name.rpartition(":") if self._relies_on_beat else ("", "", "")
         self._local_beat_pid = int(pid) if prefix == f"beat@{socket.gethostname()}" else None
-        mute = mutes.mute_of(None, now)
+        mute = mutes.mute_of(None, now, subject=platform.DATABASE)
         self._muted_until = mute.until if mute else now
         outage = self._outage
         if outage and outage.is_over and all(send.result and send.result.done() for send in outage.sends):
@@ -104,7 +104,7 @@ class DatabaseWatch:
     def _start_outage(self) -> _Outage:
         now = datetime.now(UTC)
         summary = f"{self._node.name} has not reached the database for {incidents.roughly(self._since_heartbeat)}."
-        alert = Alert(subject="database", rule=Rule.DATABASE_DOWN, summary=summary, created_at=now)
+        alert = Alert(subject=platform.DATABASE, rule=Rule.DATABASE_DOWN, summary=summary, created_at=now)
         logger.warning("Alert: %s", messages.line(alert))
         sends = [_Send(channel) for channel in self._channels]
         return _Outage(ordered_id(now), now - self._since_heartbeat, alert, sends)

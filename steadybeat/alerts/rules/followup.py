@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 
 from steadybeat.alerts import incidents, platform
 from steadybeat.alerts.incidents import Event
-from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, DeliveryState, Incident, Mute, Rule
+from steadybeat.alerts.models import UNDELIVERED, Alert, Delivery, DeliveryState, Incident, Rule
 from steadybeat.alerts.rules import deadlines, overdue
 from steadybeat.alerts.settings import rules_of
 from steadybeat.ledger.db import database
@@ -62,9 +62,8 @@ def resolve(incident_id: uuid.UUID | str, *, actor: str) -> Incident:
 
 
 def prune(channel_names: Collection[str]) -> bool:
-    """Delete expired mutes and old incidents, and abandon deliveries to removed channels. True if there may be more."""
+    """Delete old incidents, and abandon deliveries to removed channels. True if there may be more."""
     now = database.now()
-    Mute.objects.filter(until__lte=now).delete()
     waiting = Delivery.objects.filter(state__in=UNDELIVERED, created_at__lt=now - ABANDON_AFTER)
     waiting.exclude(channel__in=channel_names).update(
         state=DeliveryState.ABANDONED, last_error="the channel is no longer configured"

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from steadybeat.cli import job_filter, project
+from steadybeat.cli.commands.mute import platform_option, target_in_words
 from steadybeat.cli.failures import Failure
 from steadybeat.cli.terminal import counted, json_option, local_time, print_json, print_table, say
 from steadybeat.schedules import parse_zone
@@ -35,18 +36,21 @@ def command(
     scope = job_filter.scope(team, tags)
     incidents = queries.incidents(scope, job, only_open=True)
     alerts = queries.alerts(scope, job)[:limit]
-    muted = mutes.active(database.now()).select_related("job").order_by("until")
+    now = database.now()
+    in_force = mutes.InForce(now)
+    muted = mutes.active(now).select_related("job").order_by("until")
     relevant = [mute for mute in muted if not mute.job or (job in (None, mute.job) and scope.includes(mute.job))]
+    relevant = [mute for mute in relevant if not mute.subject or (scope.is_everything and not job)]
     if as_json:
         print_json(
             {
-                "incidents": [shapes.Incident.data(incident) for incident in incidents],
+                "incidents": [shapes.Incident.data(incident) for incident in in_force.marked(incidents)],
                 "mutes": [shapes.Mute.data(mute) for mute in relevant],
                 "alerts": [shapes.Alert.data(alert) for alert in alerts],
             }
         )
         return
-    _print_incidents(list(incidents[:limit]), incidents.count())
+    _print_incidents(in_force.marked(incidents[:limit]), incidents.count())
     _print_mutes(relevant)
     _print_alerts(alerts)
     if waiting := queries.undelivered(scope).count():
@@ -75,15 +79,20 @@ def test(names: tuple[str, ...]) -> None:
 
 
 @command.command()
-@click.argument("subject", metavar="JOB")
-def resolve(subject: str) -> None:
-    """Close a job's open incident by hand."""
+@click.argument("subject", metavar="NAME")
+@platform_option
+def resolve(subject: str, of_platform: bool) -> None:
+    """Close the open incident of a job, or of a part of the platform, by hand."""
     project.open_ledger()
     from steadybeat.alerts import queries
     from steadybeat.alerts.rules import followup
     from steadybeat.ledger.models import EVERYTHING
 
     found = queries.incidents(EVERYTHING, only_open=True).filter(subject=subject)
+    if of_platform or not found.filter(job_id__isnull=False).exists():
+        found = found.filter(job_id__isnull=True)
+    else:
+        found = found.filter(job_id__isnull=False)
     # Compared again in Python, since MySQL's comparison ignores case.
     if not (incident := next((incident for incident in found if incident.subject == subject), None)):
         raise Failure(f'"{subject}" has no open incident')
@@ -99,7 +108,9 @@ def _print_incidents(incidents: Sequence["Incident"], total: int) -> None:
     rows = []
     for item in incidents:
         team = [team_of.get(item.job_id, "-")] if team_of else []
-        rows.append([item.subject, *team, ", ".join(item.rules), _time(item.opened_at), item.description])
+        notes = ["muted"] * bool(item.muted_until) + ["recovering"] * item.is_recovering
+        rules = ", ".join(item.rules) + (f" ({', '.join(notes)})" if notes else "")
+        rows.append([item.subject, *team, rules, _time(item.opened_at), item.description])
     shown = print_table(("open incident", *["team"] * bool(team_of), "rules", "since"), rows)
     if not total:
         say("No open incidents.")
@@ -109,7 +120,7 @@ def _print_incidents(incidents: Sequence["Incident"], total: int) -> None:
 
 def _print_mutes(mutes: Iterable["Mute"]) -> None:
     for mute in mutes:
-        subject = f'"{mute.job.name}"' if mute.job else "Everything"
+        subject = target_in_words(mute.job.name if mute.job else mute.subject or None, of_platform=bool(mute.subject))
         say(f"{subject} is muted until {_time(mute.until)}, by {mute.actor}" + (mute.reason and f": {mute.reason}"))
 
 

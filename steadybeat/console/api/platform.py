@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from steadybeat.access.principal import AuthenticatedRequest, Principal
 from steadybeat.access.roles import Role
+from steadybeat.alerts import mutes
 from steadybeat.alerts.queries import incidents, platform_problems
 from steadybeat.alerts.shapes import Incident
 from steadybeat.console import lookups, queues
@@ -122,7 +123,7 @@ def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1
         "now": now,
         "platform": _platform(Vitals.at(scope, now), platform_problems(scope)),
         "open_incident_count": open_incidents.count(),
-        "open_incidents": [Incident.data(incident) for incident in open_incidents[:SHOWN]],
+        "open_incidents": [Incident.data(incident) for incident in mutes.InForce(now).marked(open_incidents[:SHOWN])],
         "hours": outcomes and [{"start": start, "outcomes": counts} for start, counts in outcomes],
         "running_count": load.running,
         "waiting_count": load.waiting,

@@ -3,7 +3,7 @@
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from steadybeat.alerts import queries
+from steadybeat.alerts import mutes, queries
 from steadybeat.alerts.models import Incident
 from steadybeat.alerts.rules import followup
 from steadybeat.console.ui import notices
@@ -23,10 +23,12 @@ def incidents(request: PageRequest) -> HttpResponse:
     visible = request.principal.scope
     state = choice(request, "state", ["open"])
     muted = queries.active_mutes(labels.scope, request.now).order_by("key")[:MUTES_SHOWN]
+    listed = page_of(request, queries.incident_list(labels.scope, is_open=True if state else None))
+    mutes.InForce(request.now).marked(listed.rows)
     context = {
         "labels": labels,
         "state": state,
-        "page": page_of(request, queries.incident_list(labels.scope, is_open=True if state else None)),
+        "page": listed,
         "platform_problems": [] if labels.scope.is_everything else queries.platform_problems(labels.scope),
         "mutes": [queries.as_shown(visible, mute) for mute in muted],
         "undelivered": queries.undelivered(labels.scope).count(),
@@ -43,7 +45,13 @@ def alerts(request: PageRequest) -> HttpResponse:
 
 @page()
 def incident(request: PageRequest, incident: Incident) -> HttpResponse:
-    return render(request, "incident", {"incident": incident, "page": page_of(request, queries.alerts_of(incident))})
+    mute = incident.is_open and mutes.InForce(request.now).of(incident)
+    context = {
+        "incident": incident,
+        "mute": mute and queries.as_shown(request.principal.scope, mute),
+        "page": page_of(request, queries.alerts_of(incident)),
+    }
+    return render(request, "incident", context)
 
 
 @action()
