@@ -20,11 +20,15 @@ from steadybeat.access import authentication
 from steadybeat.access.roles import Role
 from steadybeat.alerts.queries import incidents
 from steadybeat.config import web
+from steadybeat.console.executors import load_executors
+from steadybeat.console.status import verdict
+from steadybeat.console.status.problems import Kind
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import UNFINISHED
 from steadybeat.ledger import queries, workload
 from steadybeat.ledger.db import database
+from steadybeat.ledger.holds import finding
 from steadybeat.ledger.models import EVERYTHING, Node, NodeKind, Status
 from steadybeat.ledger.upkeep import rollups
 
@@ -51,7 +55,11 @@ def metrics(request: HttpRequest) -> HttpResponse:
 class _LedgerCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _runs()
-        yield from _platform(database.now())
+        load_executors()
+        now = database.now()
+        found = verdict.of_scope(EVERYTHING, now)
+        yield from _verdict(found)
+        yield from _platform(found.vitals, now)
         yield from _jobs()
 
 
@@ -73,12 +81,25 @@ def _runs() -> Iterator[Metric]:
     )
 
 
-def _platform(now: datetime) -> Iterator[Metric]:
-    vitals = Vitals.at(EVERYTHING, now)
+def _verdict(found: verdict.Verdict) -> Iterator[Metric]:
+    yield GaugeMetricFamily("steadybeat_all_clear", 'Whether the overview says "All clear".', found.is_all_clear)
+    problems = GaugeMetricFamily("steadybeat_problems", "The reasons why not all is clear.", labels=["kind"])
+    for kind in Kind:
+        problems.add_metric([kind], sum(problem.amount for problem in found.problems if problem.kind is kind))
+    yield problems
+    yield GaugeMetricFamily("steadybeat_holds", "Holds that are in force.", finding.in_force().count())
+    held = queries.jobs(EVERYTHING, state="current").filter(on_hold__in=[True])
+    yield GaugeMetricFamily("steadybeat_held_jobs", "Jobs that a hold covers.", held.count())
+
+
+def _platform(vitals: Vitals, now: datetime) -> Iterator[Metric]:
     live = GaugeMetricFamily("steadybeat_live_nodes", "Beats and workers that are alive.", labels=["role"])
     live.add_metric([NodeKind.BEAT], len(vitals.beats))
     live.add_metric([NodeKind.WORKER], len(vitals.workers))
     yield live
+    yield GaugeMetricFamily(
+        "steadybeat_worker_capacity", "Runs at a time, on the workers that are not stopping.", vitals.capacity
+    )
     # Includes dead beats, or the age would stop growing when all beats are down.
     last_tick = Node.objects.filter(role=NodeKind.BEAT).aggregate(last=Max("seen_at"))["last"]
     yield GaugeMetricFamily(

@@ -24,8 +24,17 @@ class Vitals:
         return max((beat.seen_at for beat in self.beats), default=None)
 
     @property
+    def accepting(self) -> list[Node]:
+        return [worker for worker in self.workers if not worker.stopping_since]
+
+    @property
+    def stopping(self) -> list[Node]:
+        """They end their runs, and take no more."""
+        return [worker for worker in self.workers if worker.stopping_since]
+
+    @property
     def capacity(self) -> int:
-        return sum(worker.concurrency for worker in self.workers)
+        return sum(worker.concurrency for worker in self.accepting)
 
     @property
     def broker_down_since(self) -> datetime | None:
@@ -48,7 +57,3 @@ class Vitals:
     @property
     def waiting(self) -> int:
         return sum(self.queue_depths.values())
-
-    @property
-    def can_run_jobs(self) -> bool:
-        return bool(self.workers and self.broker_up)

@@ -45,7 +45,7 @@ def test_overview_says_all_clear_only_while_all_is(client, clock):
     assert "Jobs cannot run" in read(client, "/").text
     beat = Node(role=NodeKind.BEAT, name="beat")
     nodes.report_alive(beat)
-    nodes.report_alive(Node(role=NodeKind.WORKER, name="worker", concurrency=4))
+    nodes.report_alive(Node(role=NodeKind.WORKER, name="worker", concurrency=4, **engine.offers()))
     text = read(client, "/").text
     assert "All clear" in text
     assert "Next up nightly At 02:00 in 2h" in text

@@ -2,6 +2,7 @@
 
 from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.outcome import Outcome, Status
+from steadybeat.executors.registry import registry
 from steadybeat.ledger import nodes, operations, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import sweeping
@@ -14,6 +15,8 @@ from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.upkeep import edits
 from steadybeat.ledger.workflows import starting
+from steadybeat.tasks.broker import messages
+from steadybeat.tasks.project import celery_app
 
 _claim = claiming.claim_run
 
@@ -156,3 +159,8 @@ def renew_leases():
     """As the workers of all running runs and parts would."""
     for model in (Run, Part):
         model.objects.filter(stage=Stage.RUNNING).update(due_at=database.now() + nodes.lease())
+
+
+def offers(*queues):
+    """The columns of a worker that has every executor, and serves these queues or else the default one."""
+    return {"queues": list(queues or [messages.default_queue(celery_app())]), "executors": sorted(registry.executors)}

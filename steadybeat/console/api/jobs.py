@@ -16,6 +16,8 @@ from steadybeat.console.api.paging import Paging
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.authors import author_of
 from steadybeat.console.executors import load_executors
+from steadybeat.console.status import verdict
+from steadybeat.console.status.shapes import Problem
 from steadybeat.executors.jobs import task_arguments
 from steadybeat.executors.jobs.problems import InvalidJobError, field_problem
 from steadybeat.executors.jobs.restoring.restorer import restore_secrets
@@ -123,6 +125,7 @@ def job_detail(request: AuthenticatedRequest, name: str) -> dict[str, Any]:
         "schedule_in_words": _in_words(job),
         "next_slots": lookups.next_slots(job),
         "mute": mute and Mute.data(mute),
+        "problems": list(map(Problem.data, verdict.of_job(request.principal.scope, job, now))),
     }
 
 

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, Field
 
 from steadybeat.alerts.shapes import Mute
+from steadybeat.console.status.shapes import Problem
 from steadybeat.ledger.shapes import Job, Time
 
 T = TypeVar("T")
@@ -25,3 +26,4 @@ class JobDetail(Job):
     schedule_in_words: str | None
     next_slots: list[Time]
     mute: Mute | None
+    problems: list[Problem] = Field(description="What it lacks to run, and its alerts that cannot be delivered.")

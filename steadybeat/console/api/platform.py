@@ -21,6 +21,9 @@ from steadybeat.console.api.runs import runs_data
 from steadybeat.console.authorization import team_roles
 from steadybeat.console.editing.preview import preview_draft
 from steadybeat.console.executors import available_executors, load_executors
+from steadybeat.console.status import verdict
+from steadybeat.console.status.queue_list import queues_of
+from steadybeat.console.status.shapes import Problem, Queue
 from steadybeat.console.vitals import Vitals
 from steadybeat.executors.jobs import redaction
 from steadybeat.executors.jobs.policy import Policy
@@ -45,7 +48,9 @@ class Hour(BaseModel):
 
 class Platform(BaseModel):
     beats: int
-    workers: int
+    workers: int = Field(description="Those that are alive, the stopping ones included.")
+    stopping_workers: int
+    capacity: int = Field(description="Runs at a time, on the workers that are not stopping.")
     last_tick_at: shapes.Time | None
     broker_up: bool | None = Field(description="Null while no beat is alive to look.")
     queue_depths: dict[str, int] = Field(description="Empty without a global role.")
@@ -54,6 +59,8 @@ class Platform(BaseModel):
 
 class Overview(BaseModel):
     now: shapes.Time
+    all_clear: bool
+    problems: list[Problem] = Field(description="Every reason why not all is clear, the gravest first.")
     platform: Platform
     open_incident_count: int
     open_incidents: list[Incident]
@@ -75,6 +82,7 @@ class Node(BaseModel):
     concurrency: int
     started_at: shapes.Time
     seen_at: shapes.Time
+    stopping_since: shapes.Time | None = Field(description="From then on a worker takes no new run.")
     stopped_at: shapes.Time | None
 
 
@@ -112,16 +120,20 @@ class Identity(BaseModel):
 
 @routes.route("GET", "/overview", Role.VIEWER, Overview, scoped=True)
 def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1, le=rollups.HOURS_KEPT)] = 24) -> Any:
-    """Its lists hold 20 entries at most."""
+    """Its lists of incidents, runs and jobs hold 20 entries at most."""
     now = database.now()
     scope = request.principal.scope
+    load_executors()
+    found = verdict.of_scope(scope, now)
     load = workload.total(scope, now)
     open_incidents = incidents(scope, only_open=True)
     next_up = lookups.next_up(scope).defer("settings", "policy_json")
     outcomes = rollups.outcomes_by_hour(scope, now, hours) if rollups.is_counted(scope) else None
     return {
         "now": now,
-        "platform": _platform(Vitals.at(scope, now), platform_problems(scope)),
+        "all_clear": found.is_all_clear,
+        "problems": list(map(Problem.data, found.problems)),
+        "platform": _platform(found.vitals, platform_problems(scope)),
         "open_incident_count": open_incidents.count(),
         "open_incidents": [Incident.data(incident) for incident in mutes.InForce(now).marked(open_incidents[:SHOWN])],
         "hours": outcomes and [{"start": start, "outcomes": counts} for start, counts in outcomes],
@@ -143,6 +155,13 @@ def list_workers(request: AuthenticatedRequest, query: Query[Paging]) -> Any:
 def list_beats(request: AuthenticatedRequest, query: Query[Paging]) -> Any:
     """Those that have gone stay listed for up to a day."""
     return _nodes(request.principal, models.NodeKind.BEAT, query)
+
+
+@routes.route("GET", "/queues", Role.VIEWER, list[Queue], scoped=True)
+def list_queues(request: AuthenticatedRequest) -> Any:
+    """Those that workers serve, or that jobs, steps or waiting runs use. Any that needs a worker comes first."""
+    scope = request.principal.scope
+    return list(map(Queue.data, queues_of(scope, Vitals.at(scope, database.now()))))
 
 
 @routes.route("GET", "/executors", Role.VIEWER, list[Executor], scoped=True)
@@ -190,6 +209,8 @@ def _platform(vitals: Vitals, problems: list[str]) -> Platform:
     return Platform(
         beats=len(vitals.beats),
         workers=len(vitals.workers),
+        stopping_workers=len(vitals.stopping),
+        capacity=vitals.capacity,
         last_tick_at=vitals.last_tick,
         broker_up=vitals.broker_up,
         queue_depths=vitals.queue_depths,

@@ -10,6 +10,7 @@ from steadybeat.access.roles import Role
 from steadybeat.alerts.queries import alerts, incidents, mute_of
 from steadybeat.console import lookups
 from steadybeat.console.pages import runs, workflow
+from steadybeat.console.status import display, verdict
 from steadybeat.console.ui import charts, wording
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of
@@ -87,6 +88,7 @@ def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any
         "followed": job.follows and queries.jobs(scope).filter(name=job.follows).only("name").first(),
         "where_to_edit": "" if job.origin == Origin.CONSOLE else definition.where_to_edit(job),
         "incident": incidents(scope, job, only_open=True).first(),
+        "problems": display.listing(request, verdict.of_job(scope, job, request.now), job),
         "mute": mute_of(scope, job, request.now),
         "has_slots": job.has_slots,
     }

@@ -2,17 +2,18 @@
 
 from collections import Counter
 
-from django.db.models import Count
 from django.http import HttpResponse
 
-from steadybeat.alerts.queries import incidents, mute_of, platform_problems
+from steadybeat.alerts import mutes
+from steadybeat.alerts.queries import incidents, mute_of
 from steadybeat.console import lookups
+from steadybeat.console.status import display, verdict
+from steadybeat.console.status.problems import Kind
 from steadybeat.console.ui import charts
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.rendering import render
-from steadybeat.console.vitals import Vitals
 from steadybeat.executors.outcome import FAILURES
-from steadybeat.ledger import queries, run_lists, workload
+from steadybeat.ledger import run_lists, workload
 from steadybeat.ledger.models import Run, Scope, Status
 from steadybeat.ledger.upkeep import rollups
 
@@ -25,14 +26,17 @@ def overview(request: PageRequest) -> HttpResponse:
     hours = rollups.outcomes_by_hour(scope, request.now)
     totals = sum((Counter(counts) for _start, counts in hours), Counter[str]())
     running = lookups.running(scope).defer(*lookups.LARGE_COLUMNS)
-    counts = {state: Count("pk", filter=queries.IN_STATE[state]) for state in ("current", "failing", "paused")}
+    found = verdict.of_scope(scope, request.now)
     context = {
-        "incidents": list(incidents(scope, only_open=True)[:SHOWN]),
-        "platform_problems": [] if scope.is_everything else platform_problems(scope),
+        "incidents": mutes.InForce(request.now).marked(incidents(scope, only_open=True)[:SHOWN]),
+        "platform_problems": [problem.subject for problem in found.problems if problem.kind is Kind.PLATFORM_INCIDENT],
         "waiting": lookups.with_steps(list(lookups.waiting_approvals(scope).order_by("due_at")[:SHOWN])),
         "mute": mute_of(scope, None, request.now),
-        "vitals": Vitals.at(scope, request.now),
-        "jobs": queries.jobs(scope).aggregate(**{f"{name}_count": count for name, count in counts.items()}),
+        "is_all_clear": found.is_all_clear,
+        "is_on_hold": any(problem.kind is Kind.HOLD for problem in found.problems),
+        "problems": display.listing(request, found.problems),
+        "vitals": found.vitals,
+        "jobs": found.jobs,
         "chart": charts.outcome_chart(hours, request.zone),
         "totals": [
             (status, totals[status])

@@ -7,6 +7,7 @@ from django.http import HttpResponse
 
 from steadybeat.console import lookups, queues
 from steadybeat.console.executors import available_executors
+from steadybeat.console.status.queue_list import queues_of
 from steadybeat.console.ui.filters import Labels
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of
@@ -25,11 +26,11 @@ def workers(request: PageRequest) -> HttpResponse:
     vitals = Vitals.at(scope, request.now)
     busy: Counter[str] = Counter()
     for model, path in ((Run, "job"), (Part, "run__job")):
-        running = scope.sift(model.objects.filter(stage=Stage.RUNNING), with_steps=True, job=path)
+        # A worker may have the name of one that died, but the leases of that one have run out.
+        running = scope.sift(
+            model.objects.filter(stage=Stage.RUNNING, due_at__gt=request.now), with_steps=True, job=path
+        )
         busy.update(dict(running.values_list("worker").annotate(count=Count("*"))))
-    served = Counter(queue for worker in vitals.workers for queue in worker.queues)
-    depths = vitals.queue_depths
-    watched = [queue for beat in vitals.beats if not beat.broker_down_since for queue in beat.queue_depths]
     is_known = queues.known_to(scope)
 
     def shown(names: list[str]) -> list[str]:
@@ -40,7 +41,7 @@ def workers(request: PageRequest) -> HttpResponse:
     context = {
         "vitals": vitals,
         "workers": [(worker, busy[worker.name], shown(worker.queues)) for worker in vitals.workers],
-        "queues": [(name, depths.get(name), served[name]) for name in shown([*served, *watched])],
+        "queues": queues_of(scope, vitals),
         "gone": list(Node.objects.exclude(pk__in=alive).order_by("-seen_at")[:GONE_SHOWN]),
     }
     return render(request, "workers", context)
@@ -50,7 +51,7 @@ def workers(request: PageRequest) -> HttpResponse:
 def executors(request: PageRequest) -> HttpResponse:
     scope = request.principal.scope
     jobs: dict[str, int] = dict(queries.jobs(scope, state="current").values_list("executor").annotate(Count("pk")))
-    offering = Counter(name for worker in Vitals.at(scope, request.now).workers for name in worker.executors)
+    offering = Counter(name for worker in Vitals.at(scope, request.now).accepting for name in worker.executors)
     rows = [(entry, jobs.get(entry.key, 0), offering[entry.key]) for entry in available_executors(request.principal)]
     context = {
         "executors": [row for row in rows if not row[0].is_task],

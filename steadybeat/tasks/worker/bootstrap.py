@@ -10,7 +10,7 @@ from celery import signals as celery_signals
 from django import db
 
 from steadybeat.executors.pools import pool
-from steadybeat.executors.registry import registry
+from steadybeat.executors.registry import CELERY_PREFIX, registry
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import connection_pool, database, fork_guard
 from steadybeat.ledger.models import Node, NodeKind
@@ -65,7 +65,8 @@ class WorkerServices:
         self.ready = threading.Event()
         """Set once the worker has connected to the broker."""
         self._worker = worker
-        self._node = Node(role=NodeKind.WORKER, name=worker.hostname, executors=sorted(registry.executors))
+        tasks = (CELERY_PREFIX + name for name in worker.app.tasks if not name.startswith("steadybeat."))
+        self._node = Node(role=NodeKind.WORKER, name=worker.hostname, executors=sorted([*registry.executors, *tasks]))
         self._upkeep = Upkeep()
         self._heartbeat = Heartbeat(worker, self._node)
         self._killed_tasks = KilledTasks(worker.hostname, self._heartbeat.executing)

@@ -51,7 +51,7 @@ def ran(name, status=Status.FAILED, **fields):
 
 def start_platform(**worker):
     nodes.report_alive(Node(role=NodeKind.BEAT, name="beat", queue_depths={"help": 7, "vault": 9}))
-    nodes.report_alive(Node(role=NodeKind.WORKER, name="worker", concurrency=4, **worker))
+    nodes.report_alive(Node(role=NodeKind.WORKER, name="worker", concurrency=4, **engine.offers() | worker))
 
 
 @pytest.mark.every_database

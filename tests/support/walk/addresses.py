@@ -157,7 +157,7 @@ def table(own, hidden):
         f"GET {API}teams": once,
         f"PUT {API}teams/<path:team>/channels": [{"channels": [name]} for name in channels],
         f"GET {API}overview": [{}, *labels],
-        **{f"GET {API}{path}": once for path in ("workers", "beats", "executors", "me")},
+        **{f"GET {API}{path}": once for path in ("workers", "beats", "queues", "executors", "me")},
         **{f"GET {API}{path}": once for path in ("openapi.json", "docs", "docs/<asset>")},
         f"POST {API}preview": _each("schedule", "@daily", "after hush-payroll", f"after {NEAR_MISS}"),
         **{route: Closed([data]) for route, data in _managing_access().items()},

@@ -1,0 +1,1 @@
+"""Whether all is clear. Pages, the API, metrics and `steadybeat status` give the same verdict."""

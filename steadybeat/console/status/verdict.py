@@ -1,0 +1,96 @@
+"""Finds everything that keeps a scope from being all clear, whether or not it has alerted yet."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Count, Q
+from django.utils.translation import gettext as _
+
+from steadybeat.alerts import mutes, platform
+from steadybeat.alerts.models import Rule
+from steadybeat.alerts.queries import incidents, platform_problems, stuck_deliveries
+from steadybeat.console.status import coverage, problems
+from steadybeat.console.status.problems import Kind, Problem
+from steadybeat.console.ui import wording
+from steadybeat.console.vitals import Vitals
+from steadybeat.ledger import nodes, queries, workload
+from steadybeat.ledger.holds import finding
+from steadybeat.ledger.models import Job, Scope
+
+_GRAVITY = {kind: index for index, kind in enumerate(Kind)}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    problems: list[Problem]
+    """The gravest first."""
+    vitals: Vitals
+    jobs: dict[str, int]
+    """How many are `current`, `failing`, `paused` and `invalid`."""
+
+    @property
+    def is_all_clear(self) -> bool:
+        return not self.problems
+
+
+def of_scope(scope: Scope, now: datetime) -> Verdict:
+    vitals = Vitals.at(scope, now)
+    covered = coverage.of_scope(scope, vitals.accepting)
+    jobs = _count_jobs(scope)
+    open_incidents = incidents(scope, only_open=True)
+    with_incident = queries.jobs(scope, state="failing").filter(problem="", pk__in=open_incidents.values("job_id"))
+    failing = jobs["failing"] - jobs["invalid"]
+    counts = {
+        Kind.WORKER_GONE: workload.count_workerless(scope, now),
+        Kind.OVERDUE: _count_overdue(scope, now),
+        Kind.INVALID: jobs["invalid"],
+        Kind.INCIDENT: open_incidents.count(),
+        Kind.FAILING: failing and max(failing - with_incident.count(), 0),
+    }
+    found = [
+        *problems.outages(vitals, needs_workers=bool(covered.unserved) or not platform.is_ignored(Rule.NO_WORKER)),
+        *problems.of_coverage(covered, vitals),
+        *problems.of_counts(counts),
+        *problems.of_deliveries(stuck_deliveries(scope, now)),
+        *_of_platform(scope, now),
+    ]
+    return Verdict(sorted(found, key=lambda problem: _GRAVITY[problem.kind]), vitals, jobs)
+
+
+def of_job(scope: Scope, job: Job, now: datetime) -> list[Problem]:
+    """What its own state and its incident do not show: what it lacks to run, and its alerts that are stuck."""
+    found = list(problems.of_deliveries(stuck_deliveries(scope, now, job)))
+    if job.retired_at or not job.enabled:
+        return found
+    vitals = Vitals.at(scope, now)
+    covered = coverage.of_job(job, vitals.accepting)
+    outages = problems.outages(vitals, needs_workers=bool(covered.unserved))
+    return [*outages, *problems.of_coverage(covered, vitals, with_users=False), *found]
+
+
+def _count_jobs(scope: Scope) -> dict[str, int]:
+    states = ("current", "failing", "paused", "invalid")
+    # An aggregate may not have the name of a column.
+    counts = queries.jobs(scope).aggregate(
+        **{f"is_{state}": Count("pk", filter=queries.IN_STATE[state]) for state in states}
+    )
+    return {state: counts[f"is_{state}"] for state in states}
+
+
+def _count_overdue(scope: Scope, now: datetime) -> int:
+    """The jobs whose slot has passed without any beat firing it."""
+    since = now - nodes.lease()
+    due = queries.jobs(scope).filter(on_hold__in=[False], next_run_at__lt=since)
+    return due.filter(Q(released_at=None) | Q(released_at__lt=since)).count()
+
+
+def _of_platform(scope: Scope, now: datetime) -> Iterator[Problem]:
+    # A scope of everything has the platform's incidents among its own.
+    for rule in [] if scope.is_everything else platform_problems(scope):
+        text = _("The platform has an open incident: %(rule)s.") % {"rule": wording.word(rule)}
+        yield Problem(Kind.PLATFORM_INCIDENT, text, rule)
+    if mutes.mute_of(None, now):
+        yield Problem(Kind.MUTED, _("All alerts are muted."))
+    for hold in finding.visible_in(scope):
+        yield Problem(Kind.HOLD, _("There is a hold on %(subject)s.") % {"subject": hold.subject})

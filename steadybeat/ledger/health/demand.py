@@ -1,0 +1,97 @@
+"""What jobs and waiting runs ask of workers. The database groups the jobs, so that only one of each kind is read."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from django.db.models import Case, Count, F, Func, Min, Q, QuerySet, TextField, Value, When
+from django.db.models.functions import MD5, Left, StrIndex, Substr
+
+from steadybeat.executors.registry import CELERY_PREFIX, WAIT, WORKFLOW
+from steadybeat.ledger import queries
+from steadybeat.ledger.db import database
+from steadybeat.ledger.enqueued import lines
+from steadybeat.ledger.models import Job, Part, Run, Scope
+from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
+from steadybeat.ledger.models.run import CLAIMABLE
+
+_QUEUE_KEY = '"queue":"'
+
+
+class Body(NamedTuple):
+    """What a job or a step needs a worker for."""
+
+    executor: str
+    queue: str
+    """Empty if it is left to the default or, for a plain task, to its `settings` and Celery's routes."""
+    settings: dict[str, Any]
+
+
+class Kind(NamedTuple):
+    """Jobs that have the same executors and queues."""
+
+    example: Job
+    """Only its id and its name are set."""
+    jobs: int
+    bodies: list[Body]
+
+
+def kinds_in(scope: Scope) -> list[Kind]:
+    """Of the jobs that may start a run: not those that are paused, disabled, invalid, on hold or finished."""
+    wanted = queries.IN_STATE["active"]
+    if with_backlog := {lines.job_id_of(group) for group in lines.groups()}:
+        wanted |= Q(pk__in=with_backlog, on_hold=False) & queries.IN_STATE["finished"]
+    counts = dict(_grouped(queries.jobs(scope).filter(wanted)))
+    examples = Job.objects.filter(pk__in=counts).order_by("name")
+    return [
+        Kind(Job(pk=pk, name=name), counts[pk], list(_bodies(*definition)))
+        for pk, name, *definition in examples.values_list("pk", "name", "executor", "policy_json", "settings")
+    ]
+
+
+def kind_of(job: Job) -> Kind:
+    return Kind(job, 1, list(_bodies(job.executor, job.policy_json, job.settings)))
+
+
+def waiting_runs(scope: Scope, *, besides: Collection[str]) -> Counter[str]:
+    """By queue, the runs that have a message there, or whose parts have. Their jobs may have moved on since."""
+    counts = Counter[str]()
+    for model, run, job in ((Run, "id", "job"), (Part, "run_id", "run__job")):
+        sent = model.objects.filter(stage__in=CLAIMABLE).exclude(queue__in=["", *besides])
+        shared = scope.sift(sent.exclude(queue__startswith=OWN_QUEUE_PREFIX), with_steps=True, job=job)
+        wanted = shared.exclude(job__on_hold=True) if model is Run else shared
+        counts.update(dict(wanted.order_by().values_list("queue").annotate(count=Count(run, distinct=True))))
+    return counts
+
+
+def _grouped(jobs: QuerySet[Job]) -> QuerySet[Job, tuple[int, int]]:
+    """The first id and the size of each group. It searches the JSON as text, since parsing it would take far longer."""
+    is_plain = Q(executor__startswith=CELERY_PREFIX)
+    queues = Case(
+        When(executor=WORKFLOW, then=F("policy_json")),
+        When(policy_json__contains=_QUEUE_KEY, then=_queue_in("policy_json")),
+        When(is_plain & Q(settings__contains=Value(_QUEUE_KEY)), then=_queue_in("settings")),
+        default=Value(""),
+        output_field=TextField(),
+    )
+    # MySQL would group texts by their first kilobyte, and without regard to case.
+    keys = jobs.order_by().values("executor", queues=MD5(queues) if database.connection().vendor == "mysql" else queues)
+    return keys.annotate(first=Min("pk"), size=Count("*")).values_list("first", "size")
+
+
+def _queue_in(column: str) -> Func:
+    rest = Substr(column, StrIndex(column, Value(_QUEUE_KEY)) + len(_QUEUE_KEY), output_field=TextField())
+    return Left(rest, StrIndex(rest, Value('"')))
+
+
+def _bodies(executor: str, policy_json: str, settings: dict[str, Any]) -> Iterator[Body]:
+    try:
+        policy = json.loads(policy_json)
+        queue = policy.get("queue") or ""
+        yield Body(executor, queue, settings)
+        for step in policy.get("steps", {}).values():
+            if step.get("executor", WAIT) != WAIT:
+                yield Body(step["executor"], step.get("queue") or queue, step.get("settings", {}))
+    except (ValueError, AttributeError):
+        return  # Beat flags a job whose policy cannot be read.
