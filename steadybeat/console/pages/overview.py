@@ -38,17 +38,20 @@ def overview(request: PageRequest) -> HttpResponse:
         "vitals": found.vitals,
         "jobs": found.jobs,
         "chart": charts.outcome_chart(hours, request.zone),
-        "totals": [
-            (status, totals[status])
-            for status in charts.STACKED
-            if totals[status] or status in (Status.SUCCEEDED, Status.FAILED)
-        ],
+        "totals": _legend(totals),
         "running": lookups.with_jobs(scope, list(running[:SHOWN])),
         "load": workload.total(scope, request.now),
         "next_up": list(lookups.next_up(scope)[: SHOWN + 2]),
         "failures": lookups.with_jobs(scope, _latest_failures(scope)),
     }
     return render(request, "overview", context)
+
+
+def _legend(totals: Counter[str]) -> list[tuple[str, int]]:
+    """The failed runs include the lost ones."""
+    counts = {**totals, Status.FAILED: sum(totals[status] for status in FAILURES)}
+    always = (Status.SUCCEEDED, Status.FAILED)
+    return [(status, counts.get(status, 0)) for status in charts.STACKED if totals[status] or status in always]
 
 
 def _latest_failures(scope: Scope) -> list[Run]:

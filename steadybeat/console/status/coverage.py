@@ -97,7 +97,7 @@ class _Offers:
         return {name for names in Node.objects.values_list("executors", flat=True).distinct() for name in names}
 
     def _lacks(self, executor: str, queue: str) -> bool:
-        if executor in (self.by_queue[queue] if queue in self.by_queue else self._ever_offered):
+        if executor in (self.by_queue.get(queue) or self._ever_offered):
             return False
         if executor.startswith(CELERY_PREFIX):
             return queue in self.by_queue

@@ -67,7 +67,7 @@ def test_a_stopping_worker_has_no_capacity(client, worker):
     assert "Workers 1 stopping No capacity" in read(client)
     assert "worker Stopping" in read(client, "/workers/")
     assert client.get("/api/v1/workers").json()["items"][0]["stopping_since"]
-    _, secret = tokens.create("prometheus", Role.METRICS, actor="test")
+    secret = tokens.create("prometheus", Role.METRICS, actor="test")
     metrics = client.get("/metrics", headers={"Authorization": f"Bearer {secret}"}).text
     for line in ("all_clear 0.0", "worker_capacity 0.0", 'problems{kind="no-worker"} 1.0', "held_jobs 0.0"):
         assert f"steadybeat_{line}" in metrics
@@ -226,7 +226,7 @@ def test_a_muted_or_recovering_incident_and_stuck_alerts_show(client, clock, wor
     ],
 )
 def test_what_else_is_not_all_clear(client, clock, worker, kind, spoil):
-    engine.define(schedule="@daily", alerts={"enabled": False})
+    engine.define(schedule="0 9 * * *", alerts={"enabled": False})
     spoil(clock.now)
     assert problems(client) == [kind]
 
