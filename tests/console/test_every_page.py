@@ -145,7 +145,9 @@ def test_number_of_queries_does_not_grow_with_the_data(db):
         populate(f"job {number}")
         operations.run_now("first", actor="test")
     assert counts() == few
-    assert max(few.values()) <= 26
+    # The overview and a job's summary also look for every reason why not all is clear.
+    overview, summary, *others = sorted(few.values(), reverse=True)
+    assert (few["/"], overview <= 45, summary <= 32, max(others) <= 25) == (overview, True, True, True), few
 
 
 def test_malformed_addresses_are_not_server_errors(db):

@@ -48,7 +48,7 @@ def test_overview_says_all_clear_only_while_all_is(client, clock):
     nodes.report_alive(Node(role=NodeKind.WORKER, name="worker", concurrency=4, **engine.offers()))
     text = read(client, "/").text
     assert "All clear" in text
-    assert "Next up nightly At 02:00 in 2h" in text
+    assert "Next up View all nightly At 02:00 in 2h" in text
     nodes.report_alive(beat, broker_down_since=clock.now)
     assert "Broker Unreachable" in read(client, "/").text
     clock.set("02:00:50")

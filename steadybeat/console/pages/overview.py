@@ -48,10 +48,13 @@ def overview(request: PageRequest) -> HttpResponse:
 
 
 def _legend(totals: Counter[str]) -> list[tuple[str, int]]:
-    """The failed runs include the lost ones."""
-    counts = {**totals, Status.FAILED: sum(totals[status] for status in FAILURES)}
-    always = (Status.SUCCEEDED, Status.FAILED)
-    return [(status, counts.get(status, 0)) for status in charts.STACKED if totals[status] or status in always]
+    """The failed runs include the lost ones, whose own count follows."""
+    others = [status for status in charts.STACKED if status not in FAILURES]
+    return [
+        *((status, totals[status]) for status in others if totals[status] or status == Status.SUCCEEDED),
+        (Status.FAILED, sum(totals[status] for status in FAILURES)),
+        *([(Status.LOST, totals[Status.LOST])] if totals[Status.LOST] else []),
+    ]
 
 
 def _latest_failures(scope: Scope) -> list[Run]:
