@@ -21,6 +21,7 @@ EARLY = "4: never early"
 STALL = "4: never stalls"
 ALERT = "5: a due alert is delivered"
 CHANGE = "6: changes count from now"
+HOLD = "nothing starts during a hold"
 TRUTH = "the ledger tells the truth"
 COUNTS = "the daily counts are right"
 MISHAP = "processes and operators carry on"
@@ -31,7 +32,7 @@ SHORTEST_GRACE = 1
 
 def violations(evidence):
     checks = (slots, skips, attempts, agreement, endings, losses, overlaps, cycles, alerts, deliveries, counts)
-    checks += (harm, waits, calls, limits, flows)
+    checks += (holds, harm, waits, calls, limits, flows)
     found = [Violation(*violation) for check in checks for violation in check(evidence)]
     return found + [Violation(MISHAP, mishap) for mishap in evidence.mishaps]
 
@@ -247,6 +248,16 @@ def cycles(evidence):
                     yield STALL, f"{job.name} stood still for {calm:.1f} s of calm after {before:.3f}"
 
 
+def holds(evidence):
+    for fault in evidence.faults:
+        since, until = fault.held_between
+        for run in evidence.runs if fault.held_jobs else ():
+            # A step that only waits starts no work. A claim that was under way may be recorded a moment late.
+            is_work = evidence.bodies_of[run.id] or evidence.job_by_name[run.job].is_workflow
+            if is_work and run.job.partition("/")[0] in fault.held_jobs and since + 0.1 < (run.started or 0) < until:
+                yield HOLD, f"{run} started {run.started - since:.3f} s into a hold"
+
+
 def alerts(evidence):
     def is_told(subject, start, end, rules):
         return any(
@@ -260,7 +271,7 @@ def alerts(evidence):
         # An attempt that a late message opened was not foreseen, and excuses nothing.
         follows = created.get((_series(run), run.attempt + 1), math.inf)
         is_failure = run.status in ("failed", "lost") and not (run.retried and follows < run.finished + SLACK_SECONDS)
-        is_miss = run.status == "missed" and not run.reason.endswith("the job was paused")
+        is_miss = run.status == "missed" and not run.reason.endswith(("the job was paused", "the job was on hold"))
         if (is_failure or is_miss) and run.finished < run.job_deleted and not run.workflow:
             rules = {"failed", "failing"} if is_failure else {"overdue"}
             if not is_told(run.job, run.finished, _freed(evidence, run) + SLACK_SECONDS, rules):

@@ -194,6 +194,9 @@ class Fault:
     """Whether it keeps processes from the database."""
     unheard: str = ""
     """The platform alert that it called for, if that did not reach the channel while the fault lasted."""
+    held_jobs: frozenset = frozenset()
+    held_between: tuple = (0, 0)
+    """From when the operator was told that they are held, until the release was asked for."""
 
 
 class Incident(NamedTuple):

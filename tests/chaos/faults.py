@@ -15,8 +15,10 @@ from django import db
 
 from steadybeat.alerts.models import Alert
 from steadybeat.ledger.db import database
+from steadybeat.ledger.holds import holding
 from steadybeat.ledger.models import Run
 from tests.chaos import gathering, witness, workload
+from tests.chaos.edits import insist
 from tests.chaos.evidence import alerts_in
 from tests.chaos.patience import came_true
 from tests.support import postgres
@@ -247,6 +249,15 @@ def _is_heard(rig, rule, subject):
         db.connection.close()
 
 
+def hold(rig, dice, seconds, *, kind):
+    with rig.fault(kind, "hold", held_jobs=workload.HELD) as fault:
+        insist(lambda: holding.hold(actor="test", tag="held"))
+        since = time.time()
+        time.sleep(seconds)
+        fault.held_between = (since, time.time())
+        insist(lambda: holding.release(actor="test", tag="held"))
+
+
 KILLS = {
     "beat killed": partial(kill, "beats"),
     "worker killed": partial(kill, "workers"),
@@ -271,6 +282,7 @@ COMMON = KILLS | {
     "database drops connections": drop_connections,
     "database's answers lost": lose_answers,
     "alert channel down": refuse_alerts,
+    "jobs on hold": hold,
 }
 SLOW = {
     "beat's clock a minute off": partial(skew_clock, "beats"),

@@ -216,7 +216,14 @@ TWO = Limit("concurrency", 2)
 ONE_FOR_A_TENANT = Limit("concurrency", 1, "tenant")
 ONE_FOR_A_KEY = Limit("key", 1, "key")
 TWO_IN_FIVE_SECONDS = Limit("rate", 2, period=5)
+
+
+def hold(story, job):
+    story.evidence.faults.append(Fault("jobs on hold", "hold", 15, 22, held_jobs={job}, held_between=(16, 21)))
+
+
 FAULTY = {
+    "a start during a hold": (checker.HOLD, lambda s: hold(s, "cron")),
     "a slot without a record": (checker.SLOT, lambda s: (s.runs.pop(1), s.bodies.pop(1))),
     "a slot with two records": (checker.SLOT, lambda s: (s.skip(), change(s.runs[0], last_slot=20, slot_count=2))),
     "a stretch with a wrong count": (checker.SLOT, lambda s: (s.miss(at=23), change(s.runs[1], slot_count=2))),
@@ -386,6 +393,7 @@ FAULTY = {
 }
 SOUND = {
     "no fault": lambda s: None,
+    "a start while other jobs are held": lambda s: hold(s, "delay"),
     "a skip while the job was busy": Story.skip,
     "a miss that is told": lambda s: s.miss(at=23),
     "a loss in time": lambda s: s.lose(1, at=27),

@@ -138,6 +138,9 @@ JOBS |= {
     "neighbour": job("delay 2s", "watched-map", seconds=0, queue=SECOND_QUEUE, parts={"retry": PART_RETRY}),
     "lined-up": job("manual", seconds=0, overlap="allow", queue=SECOND_QUEUE, locks=["turnstile"]),
 }
+HELD = JOBS.keys() - {"too-slow"}
+"""The jobs with the tag that is held. The other must time out on time, which a hold would put off."""
+JOBS |= {name: JOBS[name] | {"tags": ["held"]} for name in HELD}
 EXECUTORS_OF_CHANGING = [
     JOBS["changing"],
     job("delay 0.5s", seconds=0.5, parts=None),

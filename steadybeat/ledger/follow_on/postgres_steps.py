@@ -27,6 +27,8 @@ from steadybeat.ledger.runs.stages import Transition
 
 _OF_STEPS = "step_id workflow_key requested_for in_job_counts"
 """The columns that a step's run has set, beyond those that any run may."""
+_SNAPSHOT_TRUSTED_FOR = "50 milliseconds"
+"""After a longer wait for its locks, the statement might not see a hold that has begun meanwhile."""
 _as_json = lru_cache(8)(json.dumps)
 
 
@@ -145,6 +147,7 @@ def _statement(clock: str) -> str:
         go AS MATERIALIZED (
             SELECT now FROM timed
             WHERE (deadline <= now) IS NOT TRUE AND NOT EXISTS (SELECT FROM follower WHERE is_special IS NOT FALSE)
+                AND now < {clock} + INTERVAL '{_SNAPSHOT_TRUSTED_FOR}'
         ),
         ended AS (
             UPDATE {run} SET {assignments_of(ending)}, progress = COALESCE(%(progress)s, progress)
