@@ -27,13 +27,13 @@ class Times:
 
     def between(self, start: int, end: int) -> "Times":
         """`start` is included, and `end` is not."""
-        return Times(clipped(each, start, end) for each in self.ranges) if self.count else self
+        return Times([clipped(each, start, end) for each in self.ranges]) if self.count and start < end else NEVER
 
     def shifted(self, by: int) -> "Times":
         return Times(shifted(each, by) for each in self.ranges)
 
     def __add__(self, other: "Times") -> "Times":
-        return Times(self.ranges + other.ranges) if other.count else self
+        return Times(self.ranges + other.ranges) if self.count and other.count else self or other
 
     def __bool__(self) -> bool:
         return bool(self.count)
@@ -42,16 +42,22 @@ class Times:
         return iter(sorted(chain.from_iterable(self.ranges)))
 
 
+NEVER = Times()
+
+
 def as_ranges(ascending: Iterable[int]) -> list[range]:
+    return joined(range(moment, moment + 1) for moment in ascending)
+
+
+def joined(ascending: Iterable[range]) -> list[range]:
+    """The same moments, with one range for each series of ranges that keep to one step."""
     ranges: list[range] = []
-    for moment in ascending:
-        last = ranges[-1] if ranges else range(0)
-        if len(last) == 1 and moment > last.start:
-            ranges[-1] = range(last.start, moment + 1, moment - last.start)
-        elif last and moment == last[-1] + last.step:
-            ranges[-1] = range(last.start, moment + 1, last.step)
+    for each in filter(None, ascending):
+        step = each.start - ranges[-1][-1] if ranges else 0
+        if step > 0 and (len(each) == 1 or each.step == step) and (len(ranges[-1]) == 1 or ranges[-1].step == step):
+            ranges[-1] = range(ranges[-1].start, each[-1] + 1, step)
         else:
-            ranges.append(range(moment, moment + 1))
+            ranges.append(each)
     return ranges
 
 

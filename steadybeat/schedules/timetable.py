@@ -15,7 +15,7 @@ from steadybeat.schedules.durations import duration_in_words, parse_duration
 from steadybeat.schedules.errors import ScheduleError, errors_for_field
 from steadybeat.schedules.plan import Plan, parse_plan
 from steadybeat.schedules.syntax import Kind
-from steadybeat.schedules.times import Times
+from steadybeat.schedules.times import Times, joined
 from steadybeat.schedules.viability import check_fires
 from steadybeat.schedules.wallclock import SECOND, micros, to_instant, to_moment
 
@@ -134,7 +134,7 @@ class Timetable:
     def times(self, start: int, end: int, anchor: datetime) -> Times:
         """The slots from the moment `start`, included, to `end`, excluded, without iterating over them."""
         offset = self._offset or 0
-        found = Times(self._plan.ranges(start - offset, end - offset, to_moment(anchor)))
+        found = Times(joined(self._plan.ranges(start - offset, end - offset, to_moment(anchor))))
         return found.shifted(offset) if offset else found
 
     def cycles(self, start: int, end: int, anchor: datetime, length: int) -> Times:

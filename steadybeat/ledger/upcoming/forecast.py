@@ -16,7 +16,7 @@ from steadybeat.schedules.wallclock import to_moment
 
 JOB_LIMIT = 1000
 """As many as a page has the time for."""
-_RANGES_FOR_EACH_JOB = 10
+_STEPS_FOR_EACH_JOB = 10
 _STARTS_FOR_EACH_JOB = 50
 _MOST_STARTS = 5_000_000
 
@@ -67,14 +67,16 @@ def forecast(visible: Scope, shown: Scope, window: Window, now: datetime, *, lim
     planner = Planner(window, to_moment(now), _with_leaders(visible, jobs), running.by_job, delayed.by_job, holds)
 
     entries: list[Entry] = []
-    ranges_left = limit * _RANGES_FOR_EACH_JOB if limit else math.inf
+    # A cron schedule is worked out day by day, and each range of its slots is then handled separately.
+    days = (window.end - window.start).days
+    steps_left = limit * _STEPS_FOR_EACH_JOB if limit else math.inf
     for position, (job, usual) in enumerate(jobs):
-        if ranges_left < 0:
+        if steps_left < 0:
             left_out += len(jobs) - position
             break
         for entry in planner.entries(job, usual):
             entries.append(entry)
-            ranges_left -= len(entry.starts.ranges) + len(entry.held.ranges)
+            steps_left -= days + len(entry.starts.ranges) + len(entry.held.ranges)
     entries.sort(key=lambda entry: (entry.first, entry.job.name, entry.source is Source.ENQUEUED))
     return Forecast(
         window=window,

@@ -82,10 +82,12 @@ def _as_admitted(entry: Entry) -> list[range]:
     times = entry.earlier + entry.starts
     places = _places(entry)
     ranges = times.ranges
+    if times.count <= places:
+        return ranges
     is_spaced = all(each.step >= entry.length or len(each) == 1 for each in ranges) and all(
         later.start - each[-1] >= entry.length for each, later in pairwise(ranges)
     )
-    if is_spaced or times.count <= places:
+    if is_spaced:
         return ranges
     policy = entry.job.policy
     catches_up = entry.release and policy.misfire is Misfire.ALL

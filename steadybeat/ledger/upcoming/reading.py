@@ -39,12 +39,13 @@ def candidates(scope: Scope, window: Window, limit: int | None) -> tuple[list[in
     """The ids of the jobs that may run in the window, and how many more there are than the limit."""
     jobs = scope.jobs()
     free = jobs.filter(on_hold__in=[False]).order_by("next_run_at")
-    without_next_slot = Q(awaits__isnull=False) | Q(unfinished__gt=0, schedule__startswith="delay ")
+    unplanned = jobs.filter(on_hold__in=[False, True], next_run_at=None)  # The index starts with `on_hold`.
+    follows_or_cycles = Q(awaits__isnull=False) | Q(unfinished__gt=0, schedule__startswith="delay ")
     kinds = [
         free.filter(next_run_at__range=(window.start, window.end)),
         free.filter(next_run_at__lt=window.start),
         jobs.filter(on_hold__in=[True], next_run_at__lte=window.end).order_by("next_run_at"),
-        jobs.filter(without_next_slot, next_run_at=None, workflow_id=None, retired_at=None, enabled=True, paused=False),
+        unplanned.filter(follows_or_cycles, workflow_id=None, retired_at=None, enabled=True, paused=False),
     ]
     found = [list(kind.values_list("pk", flat=True)[:limit]) for kind in kinds]
     # Each kind gets its share of the limit. A job that fired between two queries may be in both.

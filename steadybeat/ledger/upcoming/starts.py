@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from functools import cached_property
 
 from steadybeat.executors.jobs.policy import Misfire
 from steadybeat.ledger.models import Hold, Job
@@ -11,13 +12,12 @@ from steadybeat.ledger.runs.overlap import WAITING_LIMIT
 from steadybeat.ledger.upcoming.reading import MeasuredJob
 from steadybeat.ledger.upcoming.window import Window
 from steadybeat.ledger.workflows import bindings
-from steadybeat.schedules.times import Times
+from steadybeat.schedules.times import NEVER, Times
 from steadybeat.schedules.wallclock import END_OF_TIME, SECOND, micros, to_instant, to_moment
 
 UNKNOWN_LENGTH = SECOND
 """What a run is taken to last until its job has succeeded."""
 _LEAST_LENGTH = SECOND // 1000
-_NONE = Times()
 
 
 class Source(StrEnum):
@@ -44,7 +44,7 @@ class Entry:
     release: int
     """The end of its holds: 0 without any, and END_OF_TIME if one lasts until it is released."""
 
-    @property
+    @cached_property
     def length(self) -> int:
         return _length(self.usual)
 
@@ -89,7 +89,7 @@ class Planner:
         parts = [(source, starts.between(start, end), earlier, planned.between(start, release))]
         if due := self._delayed(job):
             starts = _put_off(due, release).between(start, end)
-            parts.append((Source.ENQUEUED, starts, _NONE, due.between(start, release)))
+            parts.append((Source.ENQUEUED, starts, NEVER, due.between(start, release)))
         return (Entry(job, usual, *part, release) for part in parts if any(part[1:]))
 
     def follows_unseen_job(self, job: Job) -> bool:
@@ -100,15 +100,15 @@ class Planner:
     def _scheduled(self, job: Job, usual: timedelta | None, since: int, end: int) -> Times:
         """Without regard to holds."""
         if not job.is_schedulable:
-            return _NONE
+            return NEVER
         try:
             timetable = job.timetable
         except ValueError:  # Beat will flag it, and start nothing.
-            return _NONE
+            return NEVER
         if job.is_second_delay:
             return self._cycles(job, usual, self.now, end).between(since, end)
         if not job.next_run_at:
-            return _NONE
+            return NEVER
         # Beat fires `next_run_at` as it is stored, which accounts for skipped slots, and goes on from there.
         first = to_moment(job.next_run_at)
         slots = timetable.times(max(first, since), end, job.anchor)
@@ -123,13 +123,13 @@ class Planner:
             started = self.running[job.pk].last if job.pk in self.running else self.now
             first = max(started + length, self.now) + micros(job.timetable.delay or timedelta())
         else:
-            return _NONE
+            return NEVER
         return job.timetable.cycles(max(first, since), end, job.anchor, length)
 
     def _with_holds(self, job: Job, usual: timedelta | None, scheduled: Times, since: int, end: int) -> Times:
         release = self._release(job)
         if not release or release >= end or job.policy_error or not job.is_schedulable:
-            return _NONE if release else scheduled
+            return NEVER if release else scheduled
         if job.is_second_delay:
             return self._cycles(job, usual, release, end).between(since, end)
         late = _late_starts(job, release) if release >= since else 0
@@ -137,7 +137,7 @@ class Planner:
 
     def _after_leaders(self, job: Job, since: int, end: int) -> Times:
         """Each leader's own runs lead to one of this job, as if all succeeded and took their usual time."""
-        found = _NONE
+        found = NEVER
         lag = 0
         for leader, usual in self._leaders(job):
             lag += _length(usual)
@@ -162,10 +162,10 @@ class Planner:
     def _running(self, job: Job, length: int) -> Times:
         """One that has taken longer than usual is about to end."""
         starts = self.running.get(job.pk)
-        return Times.of(min(max(each, self.now - length + 1), self.now - 1) for each in starts) if starts else _NONE
+        return Times.of(min(max(each, self.now - length + 1), self.now - 1) for each in starts) if starts else NEVER
 
     def _delayed(self, job: Job) -> Times:
-        return self.delayed.get(job.pk, _NONE) if _can_start(job) else _NONE
+        return self.delayed.get(job.pk, NEVER) if _can_start(job) else NEVER
 
     def _release(self, job: Job) -> int:
         if not job.on_hold:
