@@ -7,7 +7,6 @@ import pytest
 
 from steadybeat.ledger import nodes
 from steadybeat.ledger.models import Node, NodeKind, Run
-from steadybeat.ledger.upcoming.forecast import forecast
 from tests.support import engine
 from tests.support.api import Api, as_a_host
 from tests.support.commands import steadybeat
@@ -49,7 +48,8 @@ def test_the_page_reads_times_in_the_viewers_zone_and_names_a_bad_one(night):
 
 
 def test_the_page_says_what_it_leaves_out(night, monkeypatch):
-    monkeypatch.setitem(forecast.__kwdefaults__, "limit", 2)
+    monkeypatch.setattr("steadybeat.console.upcoming.page.JOB_LIMIT", 3)
+    monkeypatch.setattr("steadybeat.console.upcoming.page.SAMPLE", 2)
     text = Page(client_for("viewer").get("/upcoming/")).text
     assert "This is not everything. 2 more jobs may run in this window, and were not looked at." in text
 

@@ -11,8 +11,11 @@ from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of_list, parameter
 from steadybeat.console.ui.rendering import render
 from steadybeat.console.upcoming.drawing import Drawing
-from steadybeat.ledger.upcoming.forecast import forecast
+from steadybeat.ledger.upcoming.forecast import JOB_LIMIT, forecast
 from steadybeat.ledger.upcoming.window import InvalidWindowError, parse_window
+
+SAMPLE = 400
+"""The jobs that are looked at if there are too many. Finding and counting them then takes much of the page's time."""
 
 
 @page(scoped=True)
@@ -31,7 +34,7 @@ def upcoming(request: PageRequest) -> HttpResponse:
     except InvalidWindowError as error:
         context |= {"error": wording.sentence(error), "invalid": error.field}
         return render(request, "upcoming", context, status=400)
-    found = forecast(labels.visible, labels.scope, window, request.now)
+    found = forecast(labels.visible, labels.scope, window, request.now, limit=JOB_LIMIT, sample=SAMPLE)
     drawing = Drawing(found)
     listed = page_of_list(request, found.entries)
     context |= {"forecast": found, "drawing": drawing, "page": listed, "tracks": list(map(drawing.track, listed.rows))}

@@ -55,9 +55,17 @@ class Forecast:
         return self.has_all_runs and not self.jobs_left_out
 
 
-def forecast(visible: Scope, shown: Scope, window: Window, now: datetime, *, limit: int | None = JOB_LIMIT) -> Forecast:
-    """Of the jobs in `shown`, which may follow others that are `visible`. It looks at about `limit` jobs at most."""
+def forecast(
+    visible: Scope, shown: Scope, window: Window, now: datetime, *, limit: int | None, sample: int | None = None
+) -> Forecast:
+    """Of the jobs in `shown`, which may follow others that are `visible`.
+
+    It looks at `limit` jobs at most. If there are more, it cannot be complete anyway, and `sample` lowers the limit.
+    """
     job_ids, left_out = reading.candidates(shown, window, limit)
+    if left_out and sample:
+        left_out += len(job_ids[sample:])
+        job_ids = job_ids[:sample]
     running = reading.running(visible, limit)
     delayed = reading.delayed(shown, window, limit)
     wanted = dict.fromkeys([*delayed.by_job, *running.by_job, *job_ids])

@@ -16,9 +16,9 @@ from tests.support import engine
 from tests.support.clock import at
 
 
-def look(since="", until="", visible=EVERYTHING, shown=None, **options):
+def look(since="", until="", visible=EVERYTHING, shown=None, limit=100):
     now = database.now()
-    return forecast(visible, shown or visible, parse_window(since, until, now, ZoneInfo("UTC")), now, **options)
+    return forecast(visible, shown or visible, parse_window(since, until, now, ZoneInfo("UTC")), now, limit=limit)
 
 
 def starts(found):
