@@ -1,6 +1,6 @@
 """Bar charts as SVG geometry, in percent, so that they stretch with the page and need no inline style."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count
@@ -68,7 +68,7 @@ def time_chart(measured: Sequence[tuple[Run, timedelta]], zone: ZoneInfo, now: d
 
 def round_count(highest: int) -> int:
     """The top of a scale. Half of it is a whole number too."""
-    tops = (step * 10**power for power in count() for step in (2, 4, 6, 8, 10, 12, 16))
+    tops: Iterator[int] = (step * 10**power for power in count() for step in (2, 4, 6, 8, 10, 12, 16))
     return next(top for top in tops if top >= highest)
 
 

@@ -19,6 +19,7 @@ WIDTH = 1000
 """Of a track's `viewBox`, which is stretched to the page."""
 TIMES_NAMED = 4
 _TICKS = 8
+_ROUNDING_UP = timedelta(microseconds=999_999)
 _LEAST_GAP = 7
 """Starts that are closer together make a band."""
 
@@ -102,7 +103,7 @@ class Drawing:
 
     def _when(self, starts: Times) -> str:
         if starts.count <= TIMES_NAMED:
-            return ", ".join(self.time(to_instant(each)) for each in starts)
+            return " · ".join(self.time(to_instant(each)) for each in starts)
         first, last = (self.time(to_instant(each)) for each in (starts.first, starts.last))
         values = {"count": wording.number(starts.count), "first": first, "last": last}
         return _("%(count)s runs, %(first)s to %(last)s") % values
@@ -114,7 +115,7 @@ class Drawing:
         title = _("%(time)s: %(count)s at once") % {"time": self.time(column.at), "count": wording.number(column.runs)}
         width = (right - left) * charts.BAR_SHARE
         place = map(charts.percent, ((left + right - width) / 2, width))
-        bounds = (_as_typed(each, self.window) for each in (column.start, column.end))
+        bounds = (_as_typed(each, self.window) for each in (column.start, column.end + _ROUNDING_UP))
         return LoadBar(next(place), next(place), charts.stack(amounts, self._top), title, next(bounds), next(bounds))
 
     def _marks(self, starts: Times, length: int, kind: str) -> Iterator[tuple[str, str]]:

@@ -54,7 +54,7 @@ def extend(txn: Transaction, record: Run, count: int, last: datetime | None) -> 
 def made_up(runs: Iterable[Run]) -> dict[uuid.UUID, MadeUp]:
     """By id, for those of the runs that are records with a slot that was run later. A page takes one query at most."""
     records = [run for run in runs if run.status in _NOT_RUN and run.scheduled_for]
-    results = {}
+    results: dict[uuid.UUID, MadeUp] = {}
     for at in range(0, len(records), _RECORDS_AT_ONCE):
         batch = records[at : at + _RECORDS_AT_ONCE]
         results |= {batch[position].id: _result(batch[position], *row) for position, row in _counts(batch).items()}
@@ -65,13 +65,13 @@ def remember(job: Job, pruned: Sequence[Run]) -> None:
     """Call with the job locked, before runs are deleted: the records whose slots they made up must still say so."""
     made_later = Run.objects.filter(pk__in=[run.id for run in pruned if run.status in _SUCCESSES and run.scheduled_for])
     made_later = made_later.filter(Q(trigger=Trigger.BACKFILL) | Q(attempt__gt=1))
-    slots: set[datetime] = set(made_later.values_list("scheduled_for", flat=True))
+    slots = set(filter(None, made_later.values_list("scheduled_for", flat=True)))
     if not slots:
         return
     records = Run.objects.filter(status__in=_NOT_RUN, job_id=job.pk, scheduled_for__lte=max(slots))
     reaching = records.annotate(last=Coalesce("last_slot", "scheduled_for")).filter(last__gte=min(slots))
     for pk, first, last in list(reaching.values_list("pk", "scheduled_for", "last")):
-        if count := sum(first <= slot <= last for slot in slots):
+        if first and (count := sum(first <= slot <= last for slot in slots)):
             Run.objects.filter(pk=pk).update(made_up=Coalesce(F("made_up"), 0) + count)
 
 

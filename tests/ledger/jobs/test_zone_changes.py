@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import engine
+from tests.support import engine, periodic
 
 
 @pytest.mark.parametrize(
@@ -30,3 +30,13 @@ def test_a_change_of_zone_keeps_the_counts_of_today_and_yesterday(clock, time, o
     assert successes() == [3, 1]
     clock.advance(days=1)
     assert successes() == [0, 3]
+
+
+def test_so_does_a_change_of_a_periodic_tasks_zone(clock):
+    clock.set("22:59")
+    periodic.switch()
+    periodic.create(**periodic.cron("0 * * * *"))
+    clock.set("23:00")
+    engine.tick()
+    periodic.edit(**periodic.cron("0 * * * *", "Asia/Tokyo"))
+    assert (engine.job().timezone, engine.job().tally(clock.now).triggered) == ("Asia/Tokyo", 1)

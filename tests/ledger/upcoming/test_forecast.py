@@ -12,7 +12,7 @@ from steadybeat.ledger.upcoming import reading
 from steadybeat.ledger.upcoming.forecast import forecast
 from steadybeat.ledger.upcoming.window import parse_window
 from steadybeat.schedules.wallclock import to_instant
-from tests.support import engine
+from tests.support import engine, periodic
 from tests.support.clock import at
 
 
@@ -78,6 +78,20 @@ def test_it_lists_exactly_what_beat_then_fires(clock):
     assert len(expected) == 9
     assert expected["skipped"] == times("2026-10-25 00:00", "2026-10-25 02:00", "2026-10-25 04:00")
     assert [entry.job.name for entry in found.entries if entry.is_approximate] == ["cycle"]
+
+
+def test_periodic_tasks_are_listed_with_their_own_phase_and_end(clock):
+    periodic.switch()
+    periodic.create("phased", **periodic.every(40), start_time=at("00:55"), expires=at("02:30"))
+    periodic.create("one-off", **periodic.cron("0 * * * *"), one_off=True)
+    periodic.create("clocked", **periodic.clocked("02:02"))
+    periodic.create("zoned", **periodic.cron("30 10 * * *", "Asia/Tokyo"))
+    assert starts(look("00:00", "03:00")) == {
+        "phased": times("00:55", "01:35", "02:15"),
+        "one-off": times("00:00"),
+        "clocked": times("02:02"),
+        "zoned": times("01:30"),
+    }
 
 
 def test_held_jobs_start_as_their_misfire_rule_says_when_the_hold_ends(clock):
