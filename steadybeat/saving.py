@@ -110,6 +110,7 @@ class JobKeys(_RunKeys, total=False):
     overlap: Literal["skip", "queue", "replace", "allow"] | None
     misfire: Literal["once", "skip", "all"] | None
     misfire_grace: Duration | None
+    pause_after: int | None
     per_process: int | None
     keep_runs: int | Literal["all"] | None
     keep_for: Duration | None

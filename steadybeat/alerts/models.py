@@ -29,6 +29,7 @@ __all__ = [
 class Rule(StrEnum):
     FAILED = "failed"
     FAILING = "failing"
+    PAUSED = "paused"
     OVERDUE = "overdue"
     SLOW = "slow"
     STALE = "stale"

@@ -17,7 +17,7 @@ from steadybeat.ledger.errors import NotFoundError, RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Cause, Job, Origin, Run, RunRequest, Stage, Status, Trigger
 from steadybeat.ledger.runs import finishing, next_slot, overlap
-from steadybeat.ledger.slots import firing, pauses
+from steadybeat.ledger.slots import failure_pauses, firing, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits, unreadable, workflows
 from steadybeat.schedules import Kind
@@ -25,6 +25,10 @@ from steadybeat.schedules import Kind
 
 class SlotChangedError(RefusedError):
     """The slot that the caller wants to skip is no longer the job's next slot."""
+
+
+class UnchangedError(RefusedError):
+    """The job was paused already, or was not paused. Only raised for a caller who asks for it."""
 
 
 def run_now(
@@ -100,7 +104,7 @@ def start_manual_run(txn: Transaction, job: Job, **values: Any) -> Run:
         unreadable.update_flag(txn, job)  # The job may have been fixed since beat flagged it.
     if problem := job.problem or job.policy_error:
         raise RefusedError(f'"{job.name}" cannot run: {problem}')
-    if not job.is_second_delay:
+    if not (job.is_second_delay or job.on_hold):
         firing.account_for_due_slots(txn, job)
     run = overlap.admit(txn, job, Trigger.MANUAL, None)
     vars(run).update(values)
@@ -131,7 +135,7 @@ def requested_earlier(
     return run
 
 
-def pause(name: str, *, actor: str) -> Job:
+def pause(name: str, *, actor: str, must_change: bool = False) -> Job:
     """Stop firing new slots. Existing runs continue."""
     with transaction() as txn:
         job = _lock_unretired(txn, name)
@@ -143,10 +147,12 @@ def pause(name: str, *, actor: str) -> Job:
             job.paused = True
             next_slot.set_next_slot(job, job.next_run_at)
             _record(txn, job, actor, "paused")
+        elif must_change:
+            raise UnchangedError(f'"{name}" was paused already')
         return job
 
 
-def resume(name: str, *, actor: str) -> Job:
+def resume(name: str, *, actor: str, must_change: bool = False) -> Job:
     """Fire again from now on, skipping the slots of the pause. Also clears a job's `problem`, to try it again."""
     with transaction() as txn:
         job = _lock_unretired(txn, name)
@@ -159,11 +165,15 @@ def resume(name: str, *, actor: str) -> Job:
             pauses.account_for_pause(txn, job)
             job.paused = False
             job.pause_record = None
+            job.paused_after = None
+            failure_pauses.start_afresh(job)
             if job.origin != Origin.BRIDGE:
                 job.set_problem("")
                 edits.record(txn, job)
             next_slot.plan_from_now(txn, job)
             _record(txn, job, actor, "resumed")
+        elif must_change:
+            raise UnchangedError(f'"{name}" was not paused')
         return job
 
 

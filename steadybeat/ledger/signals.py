@@ -18,7 +18,10 @@ run_requested = Signal()
 """With `run`, a manual run that is ready to be published."""
 
 job_changed = Signal()
-"""With `action`: created, updated, paused, resumed, retired, deleted or flagged."""
+"""With `action`: created, updated, paused, resumed, retired, deleted or flagged.
+
+A pause under `pause_after` also has the `failed_run`.
+"""
 
 hold_changed = Signal()
 """A job was put on hold, or freed. It may be left out for one that has no `alert_state`."""

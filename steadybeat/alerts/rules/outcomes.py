@@ -1,5 +1,6 @@
 """Rules that react to a finished run or a changed job. They run in the ledger's transactions, and only write rows."""
 
+import shlex
 import uuid
 from datetime import datetime, timedelta
 from typing import Any
@@ -38,7 +39,7 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
     if run.started_at and job.alert_state:
         update_alert_state(job, unstarted_since=None, unstarted_told=None)
     if run.status in (Status.SUCCEEDED, Status.SENT):
-        if not run.is_before_failed_slot(job):
+        if not (run.is_before_failed_slot(job) or job.paused_after):
             incidents.record_success(job, now)
         if rules.on_success and run.status == Status.SUCCEEDED:
             _report_success(job, run, now)
@@ -55,12 +56,13 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
 def on_successes_counted(job: Job, run_id: uuid.UUID, count: int, now: datetime, **_: Any) -> None:
     rules = rules_of(job)
     if rules.enabled and not job.retired_at:
-        incidents.record_success(job, now, count)
+        if not job.paused_after:
+            incidents.record_success(job, now, count)
         if rules.on_success and (run := Run.objects.filter(pk=run_id).first()):
             _report_success(job, run, now)
 
 
-def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
+def on_job_changed(job: Job, action: str, now: datetime, failed_run: Run | None = None, **_: Any) -> None:
     rules = rules_of(job)
     stale.reschedule_check(job, rules, now)
     deadlines.reschedule_check(job, rules, now)
@@ -70,7 +72,12 @@ def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
         if incident := incidents.open_incident_of(job):
             why = f"the job was {action}" if job.retired_at else "its alerts were switched off"
             incidents.close(incident, job, why, now)
-    elif job.problem:
+        return
+    if failed_run:
+        _report_pause(job, failed_run, now)
+    elif action == "resumed":
+        _resolve_pause(job, now)
+    if job.problem:
         _report_flag(job, now)
     elif job.alert_state:
         update_alert_state(job, never_valid=None, unstarted_since=None, unstarted_told=None)
@@ -79,11 +86,39 @@ def on_job_changed(job: Job, action: str, now: datetime, **_: Any) -> None:
 
 def _report_failure(job: Job, run: Run, rules: Rules, now: datetime) -> None:
     is_failing = job.failure_streak > rules.consecutive_failures
-    error = f"lost: {run.reason}" if run.status == Status.LOST else run.reason or "no reason was given"
-    event = Event.for_run(Rule.FAILING if is_failing else Rule.FAILED, error, run)
+    event = Event.for_run(Rule.FAILING if is_failing else Rule.FAILED, _error_of(run), run)
     if step := graph.first_failure(run):
         event = workflows.with_failed_step(event, step)
     incidents.report(job, event, now, is_failure=True, notify=is_failing or rules.failed)
+
+
+def _error_of(run: Run) -> str:
+    return f"lost: {run.reason}" if run.status == Status.LOST else run.reason or "no reason was given"
+
+
+def _report_pause(job: Job, run: Run, now: datetime) -> None:
+    """The incident stays open until the job is resumed, even if a manual run succeeds before that."""
+    name = shlex.quote(job.name)
+    failures = "1 failure" if job.paused_after == 1 else f"{job.paused_after:,} failures in a row"
+    sentences = [f"It was paused after {failures}. Resume it on its page, or with: steadybeat resume {name}."]
+    if job.held and run.trigger != Trigger.ENQUEUED:
+        sentences.append(f"Runs that wait for their turn go on, unless you run: steadybeat cancel --job {name}.")
+    summary = " ".join([*sentences, f"Last error: {_error_of(run)}"])
+    # If no earlier rule has opened an incident, none has counted the failures.
+    is_first = not incidents.open_incident_of(job)
+    incidents.report(job, Event.for_run(Rule.PAUSED, summary, run), now, is_failure=is_first)
+
+
+def _resolve_pause(job: Job, now: datetime) -> None:
+    """The rule leaves the incident, so that another pause alerts again."""
+    incident = incidents.open_incident_of(job)
+    if not (incident and Rule.PAUSED in incident.rules):
+        return
+    incident.rules = [rule for rule in incident.rules if rule != Rule.PAUSED] or [Rule.FAILED]
+    incident.summary = "It was resumed after its failures had paused it."
+    incident.save()
+    if not job.failure_streak:
+        incidents.record_success(job, now)
 
 
 def _report_success(job: Job, run: Run, now: datetime) -> None:

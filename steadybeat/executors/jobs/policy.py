@@ -17,7 +17,7 @@ from steadybeat.executors.jobs.fields import (
     listed,
     lowered,
 )
-from steadybeat.executors.jobs.run_policy import RunPolicy, count_or
+from steadybeat.executors.jobs.run_policy import COUNT_LIMIT, RunPolicy, count_or
 from steadybeat.executors.jobs.steps import StepSpec
 from steadybeat.schedules import Timetable
 
@@ -83,6 +83,8 @@ class Policy(RunPolicy):
     overlap: Annotated[Overlap, BeforeValidator(lowered)] = Overlap.SKIP
     misfire: Annotated[Misfire, BeforeValidator(lowered)] = Misfire.ONCE
     misfire_grace: PositiveDuration = timedelta(seconds=60)
+    pause_after: int | None = Field(default=None, ge=1, le=COUNT_LIMIT)
+    """How many failures in a row pause the job."""
     per_process: int = Field(default=1, ge=1, le=10_000)
     keep_runs: Annotated[int | Literal["all"], count_or("all", 0)] = 300
     keep_for: PositiveDuration | None = None
@@ -95,6 +97,13 @@ class Policy(RunPolicy):
     @classmethod
     def _instant_as_text(cls, value: Any) -> Any:
         return value.isoformat() if isinstance(value, date) else value
+
+    @field_validator("pause_after", mode="before")
+    @classmethod
+    def _count_is_no_switch(cls, value: Any) -> Any:
+        if isinstance(value, bool):  # It would be read as 1 or 0.
+            raise ValueError("must be a number of failures in a row, such as 5; leave it out never to pause")
+        return value
 
     @field_validator("between", mode="before")
     @classmethod

@@ -365,6 +365,10 @@ class TaskBuilder(RunBuilder):
         """Set how many successful runs, and how many failed ones, the history keeps. Default: 300."""
         return self._set(keep_runs=count)
 
+    def pause_after(self, failures: int) -> Self:
+        """Pause the job once this many of its runs have failed in a row."""
+        return self._set(pause_after=failures)
+
     def keep_for(self, length: Length) -> Self:
         """Keep finished runs in the history for this long."""
         return self._set(keep_for=length)

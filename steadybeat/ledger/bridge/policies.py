@@ -27,6 +27,7 @@ from steadybeat.ledger.upkeep import edits, line_edits, unreadable
 SETTABLE = (
     *("overlap", "misfire", "misfire_grace", "retry", "timeout", "cancel_grace", "expires", "queue"),
     *("concurrency", "rate", "locks", "per_process", "keep_runs", "keep_for", "parameters", "alerts"),
+    "pause_after",
 )
 _IN_PERIODIC_TASK = ("expires", "queue")
 DEFAULTS = Policy(overlap=Overlap.ALLOW)

@@ -68,6 +68,7 @@ class Job(Row):
     is_followed = models.BooleanField(default=False, help_text="Another job, or a step, awaits its successes.")
 
     paused = models.BooleanField(default=False)
+    paused_after = models.IntegerField(null=True, help_text="If `pause_after` paused it: after how many failures.")
     on_hold = models.BooleanField(default=False, help_text="A hold covers it, or the workflow that it is a step of.")
     released_at = models.DateTimeField(null=True, help_text="When it was last freed from a hold.")
     retired_at = models.DateTimeField(null=True)
@@ -93,6 +94,7 @@ class Job(Row):
     last_finished_at = models.DateTimeField(null=True)
     last_success_at = models.DateTimeField(null=True)
     failure_streak = models.IntegerField(default=0)
+    failures_forgiven = models.IntegerField(default=0, help_text="Those of its streak that `pause_after` ignores.")
     failed_slot = models.DateTimeField(null=True, help_text="The latest slot in its streak of failures.")
     total_triggered = models.BigIntegerField(default=0)
     total_succeeded = models.BigIntegerField(default=0)
@@ -261,6 +263,7 @@ class Job(Row):
 
     def end_failure_streak(self) -> None:
         self.failure_streak = 0
+        self.failures_forgiven = 0
         self.failed_slot = None
 
     def count(self, now: datetime, *, triggered: int = 0, succeeded: int = 0, failed: int = 0) -> None:

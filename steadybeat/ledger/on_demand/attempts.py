@@ -3,12 +3,13 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, NotRequired, TypedDict
 
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
 from steadybeat.ledger import queries
-from steadybeat.ledger.models import Run
+from steadybeat.ledger.models import Run, Status
 from steadybeat.ledger.models.run import LATER_ATTEMPT
 
 HAS_PROGRESS = Q(steps_left__isnull=False) | Q(mapping__isnull=False)
@@ -50,20 +51,45 @@ def requests_since(attempts: QuerySet[Run], last: Run) -> list[Request]:
     return list(later.order_by("attempt").values_list("redo", flat=True))
 
 
+def of_all(runs: Sequence[Run]) -> list[QuerySet[Run]]:
+    """The attempts of several runs of one job, as one query for each index that finds some."""
+    slots = {run.scheduled_for for run in runs if run.scheduled_for}
+    series = {run.series for run in runs if not run.scheduled_for}
+    conditions = (
+        Q(job_id=runs[0].job_id, scheduled_for__in=slots),
+        Q(pk__in=series),
+        Q(LATER_ATTEMPT, series__in=series),
+    )
+    return [Run.objects.filter(condition) for condition in conditions]
+
+
+def work_of(run: Run) -> datetime | uuid.UUID:
+    """The same for all attempts at one slot or request of a job."""
+    return run.scheduled_for or run.series
+
+
+def remember_successes(pruned: Sequence[Run]) -> None:
+    """Mark the earlier attempts of successes that are being deleted, so that nobody runs those again by mistake."""
+    successes = [run for run in pruned if run.attempt > 1 and run.status in (Status.SUCCEEDED, Status.SENT)]
+    if not successes:
+        return
+    succeeded_at = {work_of(run): run.attempt for run in sorted(successes, key=lambda run: run.attempt)}
+    # `stretches` keeps the count of a slot's missed or skipped record.
+    is_record = Q(status__in=[Status.MISSED, Status.SKIPPED], scheduled_for__isnull=False)
+    for found in of_all(successes):
+        others = found.exclude(is_record).only("scheduled_for", "series", "attempt")
+        earlier = [run.id for run in others if run.attempt < succeeded_at.get(work_of(run), 0)]
+        Run.objects.filter(pk__in=earlier).update(made_up=1)
+
+
 def still_needed(runs: Sequence[Run]) -> set[uuid.UUID]:
     """Those of one job's runs that the next attempt would go on from, if one of their other attempts were repeated."""
     if not runs:
         return set()
-    slots = {run.scheduled_for for run in runs if run.scheduled_for}
-    series = {run.series for run in runs if not run.scheduled_for}
-    found = Run.objects.annotate(has_progress=ExpressionWrapper(HAS_PROGRESS, BooleanField()))
     groups: defaultdict[object, list[tuple[int, uuid.UUID, bool]]] = defaultdict(list)
-    for among in (
-        Q(job_id=runs[0].job_id, scheduled_for__in=slots),
-        Q(pk__in=series),
-        Q(LATER_ATTEMPT, series__in=series),
-    ):
-        rows = found.filter(among).values_list("scheduled_for", "series", "attempt", "id", "has_progress")
+    for among in of_all(runs):
+        found = among.annotate(has_progress=ExpressionWrapper(HAS_PROGRESS, BooleanField()))
+        rows = found.values_list("scheduled_for", "series", "attempt", "id", "has_progress")
         for slot, first, attempt, pk, is_with_progress in rows:
             groups[slot or first].append((attempt, pk, is_with_progress))
     last = (max(group, key=lambda each: (each[2], each)) for group in groups.values() if len(group) > 1)

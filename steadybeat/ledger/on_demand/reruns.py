@@ -24,12 +24,15 @@ from steadybeat.ledger.on_demand import attempts, kept_parts, parameter_rules
 from steadybeat.ledger.on_demand.attempts import Request
 from steadybeat.ledger.runs import creation
 from steadybeat.ledger.runs.stages import Transition
-from steadybeat.ledger.slots import backfills
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.workflows import graph
 
 _SUCCESSES = (Status.SUCCEEDED, Status.SENT)
-_NOT_A_PAST_SLOT = gettext_noop("this time is not a past slot of the job's schedule")
+# The console and the API translate these when they show them.
+NOT_YET_DUE = gettext_noop("this slot's time has not come yet")
+MADE_UP = gettext_noop("a later attempt has been pruned, and may have succeeded")
+_SLOT_IS_DONE = gettext_noop("this slot has since succeeded or is under way")
+_RUN_IS_DONE = gettext_noop("another attempt of this run has succeeded or is under way")
 
 
 class JobChangedError(RefusedError):
@@ -40,6 +43,7 @@ class _Asker(NamedTuple):
     actor: str
     idempotency_key: str
     on_start: Callable[[Transaction, Run], None] | None
+    in_turn: bool
 
 
 def run_again(
@@ -73,8 +77,12 @@ def repeat(
     idempotency_key: str = "",
     even_if_changed: bool = False,
     on_start: Callable[[Transaction, Run], None] | None = None,
+    in_turn: bool = False,
 ) -> Run:
-    """`on_start` is called in the transaction that creates the attempt for a `request`."""
+    """`on_start` is called in the transaction that creates the new run, and not if it was asked for before.
+
+    With `in_turn`, even a manual run waits for the job's other runs, in place of being skipped or replacing them.
+    """
     while True:
         job = _present_job(run)
         if earlier := _earlier_repeat(job, run, request, idempotency_key):
@@ -88,7 +96,7 @@ def repeat(
         if run.parameters and Revision.objects.filter(job_id=job.pk, replaced_at__gt=time_of_id(run.series)).exists():
             parameter_rules.check_safe(job, run.parameters)  # They were given for another definition.
         with suppress(StaleEditError):
-            return _repeat(job, run, request, _Asker(actor, idempotency_key, on_start))
+            return _repeat(job, run, request, _Asker(actor, idempotency_key, on_start, in_turn))
 
 
 def workflow_or_self(run: Run) -> Run:
@@ -155,16 +163,15 @@ def _repeat(job: Job, run: Run, request: Request | None, asker: _Asker) -> Run:
             job = operations.lock_as_read(txn, job)
         if earlier := _earlier_repeat(job, run, request, asker.idempotency_key):
             return earlier
-        queries.get_run(run.id)  # Pruning takes the same locks, and from now on spares what the attempt needs.
+        # Pruning takes the same locks, and from now on spares what the attempt needs.
+        run.made_up = queries.get_run(run.id).made_up
         goes_on = bool(request) or _goes_on(run)
-        if repeats_slot(run) and not goes_on:
-            return _backfill(job, run, asker.actor)
         values = {"parameters": run.parameters, "follows": run.follows, "requested_for": _followed_time(run)}
         if goes_on or is_new_attempt(run):
-            values |= _next_attempt(job, run, request)
+            values |= _next_attempt(job, run, request, txn.now)
         if is_enqueued:
             new = _enqueue(txn, job, run, values)
-        elif goes_on:
+        elif goes_on or asker.in_turn or repeats_slot(run):
             new = _wait_for_turn(txn, job, run, values)
         else:
             new = operations.start_manual_run(txn, job, **values)
@@ -198,15 +205,19 @@ def _without_reason(request: Request) -> dict[str, object]:
     return {**request, "reason": None}
 
 
-def _next_attempt(job: Job, run: Run, request: Request | None) -> dict[str, Any]:
+def _next_attempt(job: Job, run: Run, request: Request | None, now: datetime) -> dict[str, Any]:
+    """The run itself shows that its time was a slot, whatever the schedule is now and whatever else was pruned."""
+    if run.scheduled_for and run.scheduled_for > now:
+        raise RefusedError(NOT_YET_DUE)
     others = attempts.of(run)
     last = others.aggregate(last=Max("attempt"), asked=Max("attempt", filter=Q(redo__isnull=False)))
     in_the_way = Q(status__in=UNFINISHED)
     if not request:  # A success does not count once an operator has asked to repeat it.
         in_the_way |= Q(status__in=_SUCCESSES, attempt__gte=last["asked"] or 0)
     if others.filter(in_the_way).exists():
-        # The console and the API translate these when they show them.
-        raise RefusedError(gettext_noop("another attempt of this run has succeeded or is under way"))
+        raise RefusedError(_SLOT_IS_DONE if repeats_slot(run) and not attempts.has_progress(run) else _RUN_IS_DONE)
+    if not request and (run.made_up or (run.retried and last["last"] == run.attempt)):
+        raise RefusedError(MADE_UP)
     if request and "marked_step" in request and (latest := attempts.last_with_progress(others)) and latest != run:
         raise RefusedError(f"run {run.id} has a later attempt; mark the step in that one, which is run {latest.id}")
     values = {name: value for name in ("series", "scheduled_for", "requested_for") if (value := getattr(run, name))}
@@ -221,8 +232,6 @@ def _wait_for_turn(txn: Transaction, job: Job, run: Run, values: dict[str, Any])
         raise RefusedError(f'"{job.name}" cannot run: {problem}')
     slot = values.pop("scheduled_for", None)
     is_replay = slot and job.has_slots
-    if is_replay and slot > txn.now:
-        raise RefusedError(_NOT_A_PAST_SLOT)
     is_held = bool(is_replay or (job.unfinished and not job.policy.runs_side_by_side))
     trigger = Trigger.BACKFILL if is_replay else Trigger.AFTER if run.trigger == Trigger.AFTER else Trigger.MANUAL
     new = creation.open_run(txn, job, trigger, slot, held=is_held, ready_at=txn.now, **values)
@@ -230,16 +239,6 @@ def _wait_for_turn(txn: Transaction, job: Job, run: Run, values: dict[str, Any])
     if new.stage == Stage.UNSENT:
         txn.send_signal(signals.run_requested, job, run=new)
     return new
-
-
-def _backfill(job: Job, run: Run, actor: str) -> Run:
-    assert run.scheduled_for
-    plan = backfills.backfill(job.name, run.scheduled_for, run.scheduled_for, actor=actor)
-    if plan.left_out:
-        raise RefusedError(gettext_noop("this slot has since succeeded or is under way"))
-    if not plan.runs:
-        raise RefusedError(_NOT_A_PAST_SLOT)
-    return plan.runs[0]
 
 
 def _enqueue(txn: Transaction, job: Job, run: Run, values: dict[str, Any]) -> Run:

@@ -33,7 +33,7 @@ from steadybeat.ledger.transaction import Transaction
 
 ALLOWED_POLICY_KEYS = frozenset(
     {*TIMING_FIELDS, "overlap", "misfire", "misfire_grace", "retry", "cancel_grace", "queue", "keep_runs", "alerts"}
-    | {"broadcast", "shards", "parts", "per_process", "keep_for", "parameters"}
+    | {"broadcast", "shards", "parts", "per_process", "keep_for", "parameters", "pause_after"}
 )
 KEYS_WITH_TIMEOUT = ALLOWED_POLICY_KEYS | {"timeout"}
 """For statements that know the policy beforehand."""
@@ -47,6 +47,7 @@ ALLOWED_COLUMNS: dict[type[Row], str] = {
         paused anchor next_run_at last_slot skip_at pause_record unfinished held replays last_status last_run_at
         last_finished_at last_success_at failure_streak total_triggered total_succeeded total_failed tallies
         failed_slot alert_state finished_kept prune_at pruned_through team tags bound_jobs released_at
+        paused_after failures_forgiven
     """,
     Step: "id workflow_id position name key job_id parents followers ancestors run_if optional parents_left",
 }

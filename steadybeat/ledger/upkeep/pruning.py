@@ -22,6 +22,7 @@ from steadybeat.ledger.models import (
 )
 from steadybeat.ledger.on_demand import attempts
 from steadybeat.ledger.retention import ALWAYS_KEPT, KEPT_FOR_WAITERS
+from steadybeat.ledger.slots import stretches
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import edits, rollups, sweeps, unreadable
 from steadybeat.ledger.upkeep.sweeps import BATCH, delete_some
@@ -39,7 +40,7 @@ CHANGES_KEPT_FOR = timedelta(days=400)
 # Each kind has its own quota, so that a frequent job's successes cannot push out last night's error.
 _SUCCESSES = (Status.SUCCEEDED, Status.SENT)
 _OTHERS = (Status.SKIPPED, Status.MISSED, Status.CANCELLED)
-_COLUMNS = ("status", "due_at", "scheduled_for", "log_size", "levels", "job_id", "series", "steps_left")
+_COLUMNS = ("status", "due_at", "scheduled_for", "log_size", "levels", "job_id", "series", "attempt", "steps_left")
 
 
 class Sparing:
@@ -109,6 +110,8 @@ def _prune_job(job: Job, now: datetime, watermark: datetime) -> None:
             return
         is_unchanged = (locked.finished_kept, locked.version) == (job.finished_kept, job.version)
         gone = _plan_sweeps(txn, locked, prunable)
+        stretches.remember(locked, gone)
+        attempts.remember_successes(gone)
         locked.finished_kept -= _delete_finished([run.id for run in gone])
         slots = [run.scheduled_for for run in gone if run.status in _SUCCESSES or run.steps_left is not None]
         locked.pruned_through = max(filter(None, [locked.pruned_through, *slots]), default=None)
