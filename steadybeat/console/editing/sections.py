@@ -98,6 +98,7 @@ def _running() -> list[Field]:
         _policy("overlap", _("If the last run has not ended"), kind="choice", choices=overlaps),
         _policy("misfire", _("If slots were missed"), kind="choice", choices=misfires),
         _policy("timeout", _("Timeout"), _("Such as 90s, 10m or 2h.")),
+        _policy("pause_after", _("Pause after"), _("This many failures in a row, after retries.")),
         _policy("misfire_grace", _("A slot is missed after")),
         _policy("expires", _("Expires after"), _("A run that has not started by then is recorded as missed.")),
         _policy("cancel_grace", _("Time to stop"), _("After a cancel, before the run is killed.")),
