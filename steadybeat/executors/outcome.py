@@ -70,6 +70,7 @@ class Cause(StrEnum):
     CRON_DEADLINE = "cron-deadline"
     INVALID_SCHEDULE = "invalid-schedule"
     PREVIOUS_SCHEDULER = "previous-scheduler"
+    LEADER_GONE = "leader-gone"
 
     # It failed, or was lost.
     ERROR = "error"

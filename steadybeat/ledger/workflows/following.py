@@ -12,7 +12,7 @@ from steadybeat.ledger.models import Job, Trigger, Wakeup
 from steadybeat.ledger.models.run import time_of_id
 from steadybeat.ledger.runs import creation, finishing
 from steadybeat.ledger.transaction import Transaction, transaction
-from steadybeat.ledger.workflows import bindings
+from steadybeat.ledger.workflows import bindings, orphans
 from steadybeat.ledger.workflows.waits import wakeups
 
 _NAMES_AT_ONCE = 500
@@ -35,7 +35,7 @@ def start_followers(txn: Transaction, wakeup: Wakeup) -> None:
         if job.awaits != wakeup.subject or job.retired_at or not job.enabled or job.anchor > time_of_id(wakeup.id):
             continue
         if job.bound_jobs and not _is_meant_for(job, wakeup):
-            continue
+            continue  # `orphans` tells it. A record here would show when the hidden job succeeds.
         if job.paused:
             finishing.record_without_running(txn, job, Trigger.AFTER, None, _PAUSED, **values)
         else:
@@ -51,7 +51,10 @@ def watch(name: str) -> None:
 
 
 def review() -> None:
-    """Stop announcing what nothing follows any more. Also links two jobs that were saved without seeing each other."""
+    """Stop announcing what nothing follows any more. Also links two jobs that were saved without seeing each other.
+
+    Then tells the followers whose leader is gone.
+    """
     subjects = Job.objects.filter(awaits__isnull=False, retired_at=None).values_list("awaits", flat=True)
     awaited = {each.removeprefix(wakeups.JOB) for each in subjects if each and each.startswith(wakeups.JOB)}
     watched = dict(Job.objects.filter(is_followed=True).values_list("name", "pk"))
@@ -61,6 +64,7 @@ def review() -> None:
         with transaction() as txn:
             if (job := txn.lock_job(watched[name])) and not _awaited_names([wakeups.JOB + name]):
                 job.is_followed = False
+    orphans.review()
 
 
 def _is_meant_for(follower: Job, wakeup: Wakeup) -> bool:

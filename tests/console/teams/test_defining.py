@@ -18,6 +18,7 @@ from steadybeat.ledger.errors import NotAllowedError, NotFoundError
 from steadybeat.ledger.jobs import channel_names
 from steadybeat.ledger.models import Job, Origin, Scope
 from steadybeat.ledger.models.job import BEAT_SCHEDULE
+from steadybeat.ledger.workflows import following
 from tests.support import engine, waits
 from tests.support.api import Api, as_a_host
 from tests.support.console import Page, account, client_for
@@ -206,7 +207,7 @@ def test_a_link_to_a_hidden_job_survives_edits_and_a_loop_does_not_name_it(suppo
 
 
 @pytest.mark.every_database
-def test_outputs_do_not_reach_a_team_from_another_job_that_takes_a_name_it_awaits(support):
+def test_outputs_do_not_reach_a_team_from_another_job_that_takes_a_name_it_awaits(clock, support):
     create(support)
     create(support, "follower", schedule="after job")
     create(support, "flow", steps=waiting_for(job="job"))
@@ -218,9 +219,14 @@ def test_outputs_do_not_reach_a_team_from_another_job_that_takes_a_name_it_await
     engine.execute(engine.run_now(), output="salaries")
     waits.reap()
     assert (engine.runs("follower"), waits.step(run).status) == ([], "queued")
+    clock.advance(minutes=1)
+    for _ in range(2):
+        following.review()
+        engine.execute(engine.run_now(), output="salaries")
+    assert [(run.cause, run.follows) for run in engine.runs("follower")] == [("leader-gone", None)]
     patch(Api("admin"), "follower")
     engine.execute(engine.run_now(), output="shared")
-    assert [run.follows["output"] for run in engine.runs("follower")] == ["shared"]
+    assert [run.follows["output"] for run in engine.runs("follower")[1:]] == ["shared"]
 
 
 def test_a_wait_for_another_teams_job_does_not_tell_its_schedule():

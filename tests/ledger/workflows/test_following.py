@@ -10,7 +10,7 @@ from steadybeat.ledger.enqueued.pulling import Ended
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.runs import postgres_fast_path
 from steadybeat.ledger.workflows import following
-from tests.support import engine, periodic, waits
+from tests.support import alerting, engine, periodic, waits
 from tests.support.clock import at
 
 
@@ -109,3 +109,24 @@ def test_a_periodic_task_that_takes_the_name_is_followed(db):
     periodic.create(**periodic.every(1))
     engine.execute(engine.run_now())
     assert len(engine.runs("next")) == 1
+
+
+@pytest.mark.every_database
+@pytest.mark.parametrize("remove", [engine.retire, lambda name: operations.delete(name, actor="me")])
+def test_a_follower_is_told_once_that_its_leader_is_gone(clock, remove):
+    engine.define()
+    follow()
+    engine.define("hopeful", "after noop")
+    remove("job")
+    following.review()
+    assert engine.runs("next") == []
+    clock.advance(minutes=1)
+    following.review()
+    following.review()
+    [record] = engine.runs("next")
+    assert (record.status, record.cause, alerting.raised()) == ("missed", "leader-gone", ["overdue"])
+    assert alerting.last_summary().startswith('the job "job", which it followed, is gone')
+    engine.define()
+    engine.execute(engine.run_now())
+    following.review()
+    assert engine.statuses("next") == ["missed", "queued"]
