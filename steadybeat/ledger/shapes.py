@@ -15,6 +15,7 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field, PlainSerializer, WithJsonSchema
 
+from steadybeat.executors.runtime.failed_parts import shown_item
 from steadybeat.ledger import models
 from steadybeat.ledger.db import database
 from steadybeat.ledger.health.workerless import Workerless
@@ -244,7 +245,7 @@ class Run(Work):
 
 class Part(Work):
     level: str
-    item: Any
+    item: Annotated[Any, Computed(lambda part, *_: shown_item(part.item))] = Field(description="With secrets masked.")
 
 
 class LogLine(Shape):

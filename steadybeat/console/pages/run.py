@@ -10,11 +10,12 @@ from django.utils.translation import gettext as _
 from steadybeat.access.roles import Role
 from steadybeat.console import lookups
 from steadybeat.console.pages import workflow
-from steadybeat.console.ui import notices, wording
+from steadybeat.console.ui import notices, pruned_runs, wording
 from steadybeat.console.ui.guards import PageRequest, action, page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render, with_security_headers
+from steadybeat.console.ui.run_filters import meant_by
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, queries, revisions
 from steadybeat.ledger.errors import NotFoundError, RefusedError
@@ -28,10 +29,11 @@ PARTS_SHOWN = 25
 _PART_STATUSES = (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED)
 
 
+@pruned_runs.explained
 @page()
 def run(request: PageRequest, run: Run) -> HttpResponse:
     status = parameter(request, "status")
-    parts = Part.objects.filter(run_id=run.id, **({"status": status} if status else {}))
+    parts = Part.objects.filter(run_id=run.id, **({"status__in": meant_by(status)} if status else {}))
     parent = graph.workflow_of(run)
     repeating = _repeating(request, parent or run)
     context = repeating | {
@@ -61,6 +63,7 @@ def log(request: PageRequest, run: Run, after: int) -> HttpResponse:
     return render(request, "parts/log_lines", context)
 
 
+@pruned_runs.explained
 @page()
 def log_file(request: PageRequest, run: Run) -> HttpResponse:
     lines = queries.log_of(run).values_list("at", "level", "text")

@@ -11,6 +11,7 @@ from steadybeat.executors.context import Level
 from steadybeat.executors.contract import Executor, class_path
 from steadybeat.executors.outcome import Cause, Outcome, Status, storable_value
 from steadybeat.executors.ownership import active_run
+from steadybeat.executors.runtime.failed_parts import FailedPart
 
 ITEM_LIMIT = 64 * 1024
 PART_LIMIT = 1_000_000
@@ -48,6 +49,8 @@ class EndedParts:
     """Describes the first part that failed. Empty if none did."""
     body_output: Any
     """Remains the run's output, unless the run has shards or a `reduce` method."""
+    failed: Sequence[FailedPart] = ()
+    """The first few, which the run's reason names."""
 
 
 def level_name(executor: type[Executor], level: Level) -> str:

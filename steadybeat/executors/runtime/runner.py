@@ -9,7 +9,7 @@ The steps are coroutines only so that runs which share an event loop can await `
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -23,7 +23,7 @@ from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import InvalidJobError, problems_from
 from steadybeat.executors.jobs.validation import durations
 from steadybeat.executors.outcome import SUCCESS, Cause, Outcome, Status
-from steadybeat.executors.runtime import polling, shards
+from steadybeat.executors.runtime import failed_parts, polling, shards
 from steadybeat.executors.runtime.exits import CleanExit, StoppedIterationError
 from steadybeat.executors.runtime.host import RunnerHost
 from steadybeat.executors.runtime.log_capture import capturing
@@ -182,7 +182,10 @@ class Runner:
             return shards.outputs(policy, parts.results) if shards.are_used_by(policy) else parts.body_output
 
         reduced = await self._prepare(executor) or await self._call(reduce)
-        return combined_outcome(reduced, parts.levels, parts.first_error).storable()
+        outcome = combined_outcome(reduced, parts.levels, parts.first_error)
+        count = sum(level["failed"] for level in parts.levels)
+        reason = failed_parts.named_in(outcome.reason, parts.failed, count, self.run.mask)
+        return replace(outcome, reason=reason).storable()
 
     async def _mapping_into(self, buffer: PartBuffer, body: Awaitable[Outcome]) -> Outcome:
         """Execute a body, and let it use `run.map` for that long."""

@@ -1,38 +1,31 @@
-"""Names the first items that failed in a mapped step, for alerts, commands and the console."""
+"""Finds the first items that failed in a mapped run or step, for its reason, alerts, commands and the console."""
 
-import json
-from typing import Any
-
-from steadybeat.executors.jobs.redaction import mask_with_model
 from steadybeat.executors.outcome import FAILURES
+from steadybeat.executors.runtime import failed_parts
+from steadybeat.executors.runtime.failed_parts import FailedPart
 from steadybeat.ledger.models import Part, Run, Stage
 from steadybeat.ledger.workflows import graph
 
-NAMED = 3
-ITEM_LENGTH = 80
+
+def first_of(run: Run) -> list[FailedPart]:
+    """Makes no query unless a part has failed."""
+    if not (count := _count(run)):
+        return []
+    failed = Part.objects.filter(run_id=run.id, stage=Stage.DONE, status__in=FAILURES).order_by("id")
+    return [FailedPart(*row) for row in failed.values_list("item", "reason")[: min(count, failed_parts.NAMED)]]
 
 
 def reason_of(run: Run) -> str:
-    """Any run's reason. That of a failed step or workflow is followed by the failed items."""
-    if run.status in FAILURES and (step_run := run if run.step_id else graph.first_failure(run)):
-        return added_to(run.reason, step_run)
+    """Any run's reason. That of a failure is followed by its failed items, or those of its failed step."""
+    if run.status in FAILURES and (mapped := run if run.levels else graph.first_failure(run)):
+        return added_to(run.reason, mapped)
     return run.reason
 
 
-def added_to(text: str, step_run: Run) -> str:
-    if not (count := sum(level["failed"] for level in step_run.levels or ())):
-        return text
-    failed = Part.objects.filter(run_id=step_run.id, stage=Stage.DONE, status__in=FAILURES).order_by("id")
-    if not (parts := list(failed.values_list("item", "reason")[: min(count, NAMED)])):
-        return text
-    items = "; ".join(f"{_item_as_text(item)} ({_cut(reason, 2 * ITEM_LENGTH)})" for item, reason in parts)
-    more = f"; and {count - len(parts):,} more" if count > len(parts) else ""
-    return f"{text}. Failed items: {items}{more}"
+def added_to(text: str, mapped: Run) -> str:
+    """A run's reduce step names them in its reason, so this is for a run that ended before that, as by a timeout."""
+    return text if failed_parts.LEAD in text else failed_parts.named_in(text, first_of(mapped), _count(mapped))
 
 
-def _item_as_text(item: Any) -> str:
-    return _cut(json.dumps(mask_with_model(None, {"item": item})["item"], ensure_ascii=False), ITEM_LENGTH)
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 3]}..."
+def _count(run: Run) -> int:
+    return sum(level["failed"] for level in run.levels or ())
