@@ -12,22 +12,12 @@ from django_celery_results.models import TaskResult
 from steadybeat.executors.registry import CELERY_PREFIX
 from steadybeat.ledger.models import Run, Status
 from steadybeat.tasks.broker import messages
+from steadybeat.tasks.broker.task_states import STATES
 from steadybeat.tasks.compat import celery
 from steadybeat.tasks.execution.executor_run import RunFailed
 from steadybeat.tasks.plain import identity
 
 PROGRESS = "PROGRESS"
-_STATES = {
-    Status.QUEUED: states.PENDING,
-    Status.SENT: states.PENDING,
-    Status.RUNNING: states.STARTED,
-    Status.SUCCEEDED: states.SUCCESS,
-    Status.FAILED: states.FAILURE,
-    Status.LOST: states.FAILURE,
-    Status.CANCELLED: states.REVOKED,
-    Status.SKIPPED: states.REVOKED,
-    Status.MISSED: states.REVOKED,
-}
 
 
 class LedgerBackend(celery.result_backend(DatabaseBackend)):  # type: ignore[misc]
@@ -96,7 +86,7 @@ def _run_of(run_id: uuid.UUID) -> Run | None:
 
 
 def _state_and_result(run: Run) -> tuple[str, Any]:
-    state = _STATES[Status(run.status)]
+    state = STATES[Status(run.status)]
     if state == states.STARTED and run.progress:
         return PROGRESS, run.progress
     if state == states.PENDING and run.task_id != run.id:

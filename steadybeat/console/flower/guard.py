@@ -1,4 +1,4 @@
-"""Makes each of Flower's handlers require a login and a global role, and audits those that act."""
+"""Makes each of Flower's handlers require a login and a global role and keep to the ledger, and audits what acts."""
 
 import asyncio
 import inspect
@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlsplit
 
+from celery import states
 from django import db
 from tornado.web import Application, Finish, RequestHandler
 
@@ -15,8 +16,11 @@ from steadybeat.access.authentication import LockedOutError
 from steadybeat.access.principal import Principal
 from steadybeat.access.roles import Role
 from steadybeat.console.flower import acts, console_login, redaction
+from steadybeat.console.flower.corrections import Corrections
 from steadybeat.console.flower.login import Logins
+from steadybeat.console.flower.verdicts import Verdict
 from steadybeat.ledger.db import database
+from steadybeat.ledger.models import Part
 from steadybeat.tasks.compat import flower
 
 logger = logging.getLogger(__name__)
@@ -33,13 +37,17 @@ _ROLE_TO_ACT = {
 _NO_GLOBAL_ROLE = "Flower shows the tasks of all jobs, so it needs a role for the whole installation."
 
 
-def guard(application: Application, logins: Logins) -> None:
+def guard(application: Application, logins: Logins) -> Corrections:
+    """The caller has to keep the corrections going."""
+    as_viewers_see_it = flower.filtered_copy(application, redaction.task_for_viewers, redaction.reply_for_viewers)
+    corrections = Corrections(application, as_viewers_see_it)
     shared = {
+        "corrections": corrections,
         "logins": logins,
         # The database gets its own threads, because all of Flower's may be blocked on the broker.
         "login_threads": ThreadPoolExecutor(2, "steadybeat-login"),
         "audit_threads": ThreadPoolExecutor(2, "steadybeat-audit"),
-        "as_viewers_see_it": flower.filtered_copy(application, redaction.task_for_viewers, redaction.reply_for_viewers),
+        "as_viewers_see_it": as_viewers_see_it,
     }
     tables: dict[str, dict[str, Any]] = {"role_to_read": _ROLE_TO_READ, "role_to_act": _ROLE_TO_ACT, "act": acts.ACTS}
     application.settings["xsrf_cookies"] = True  # Makes Tornado call `check_xsrf_cookie` before any change.
@@ -48,12 +56,13 @@ def guard(application: Application, logins: Logins) -> None:
             rule.target = flower.handler("not found")
         if (purpose := flower.purpose_of(rule.target)) not in ("health", "static"):
             own = {name: table[purpose] for name, table in tables.items() if purpose in table}
-            rule.target = type(
-                rule.target.__name__, (_Audited if "act" in own else _Guarded, rule.target), shared | own
-            )
+            base = _BASES.get(purpose, _Audited if "act" in own else _Guarded)
+            rule.target = type(rule.target.__name__, (base, rule.target), shared | own)
+    return corrections
 
 
 class _Guarded(RequestHandler):
+    corrections: Corrections
     logins: Logins
     login_threads: ThreadPoolExecutor
     as_viewers_see_it: Application
@@ -113,6 +122,12 @@ class _Guarded(RequestHandler):
             self.set_header("WWW-Authenticate", 'Basic realm="Steadybeat", charset="UTF-8"')
         raise self._refusal(401, self.logins.advice)
 
+    async def _catch_up(self, task_id: str = "") -> Verdict | None:
+        try:
+            return await self.corrections.catch_up(task_id)
+        except database.OUTAGES:
+            raise self._refusal(503, "The database is unavailable, so the states of runs are not known.") from None
+
     def _redirection(self, address: str) -> Finish:
         self.set_header("Location", address)
         return self._refusal(302, address)
@@ -121,6 +136,26 @@ class _Guarded(RequestHandler):
         self.set_status(status)
         self.set_header("Content-Type", "text/plain; charset=utf-8")
         return Finish(text + "\n")
+
+
+class _ShowingTasks(_Guarded):
+    async def prepare(self) -> None:
+        await super().prepare()
+        task_id = next(iter(self.path_args), "")
+        if (verdict := await self._catch_up(task_id)) and not flower.task_of(self.application, task_id):
+            fields = verdict.fields | {"name": verdict.name}
+            self.application = flower.with_task(self.application, task_id, verdict.work.worker, fields)
+
+
+class _ShowingResult(_Guarded):
+    async def prepare(self) -> None:
+        """A project's own result backend does not hear of a run that is cancelled or lost."""
+        await super().prepare()
+        [task_id] = self.path_args
+        if (verdict := await self._catch_up(task_id)) and verdict.state in states.PROPAGATE_STATES:
+            fields = verdict.fields
+            outcome = {"state": verdict.state, "result": fields["exception"], "traceback": fields["traceback"]}
+            raise Finish({"task-id": task_id} | outcome)
 
 
 class _Audited(_Guarded):
@@ -160,3 +195,30 @@ class _Audited(_Guarded):
                 db.connections.close_all()
 
         return self.audit_threads.submit(write_and_close)
+
+
+class _Aborting(_Audited):
+    """To abort a run is to cancel it. What an abort would not stop is refused."""
+
+    async def post(self, subject: str) -> None:
+        verdict = await self._catch_up(subject)
+        if verdict and verdict.work.is_finished and verdict.state:
+            raise self._refusal(409, f"It has already ended: {verdict.work.status}.")
+        if verdict and isinstance(verdict.work, Part):
+            raise self._refusal(409, f"This is a part, which cannot be aborted. Abort its run, {verdict.work.run_id}.")
+        await super().post(subject)
+
+    async def _cancel_runs(self, task_id: str) -> None:
+        await super()._cancel_runs(task_id)
+        ignores_it = flower.ignores_abort(self.application, task_id)
+        if self._is_recorded and (ignores_it or not flower.can_abort(self, task_id)):
+            raise Finish({"message": f"Aborted '{task_id}'"})
+        if ignores_it:
+            raise self._refusal(409, "This task is no AbortableTask, so an abort would not stop it. Terminate it.")
+
+
+_BASES = {
+    **dict.fromkeys(("task", "task info", "task list", "task search"), _ShowingTasks),
+    "task result": _ShowingResult,
+    "abort": _Aborting,
+}

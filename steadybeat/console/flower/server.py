@@ -46,7 +46,7 @@ def serve(app: Celery, *, host: str, port: int, prefix: str, by_password: bool, 
         basic_auth=[f"nobody:{secrets.token_urlsafe()}"],  # Locks any handler that the guard might miss.
     )
     flower.filter_replies(application, redaction.reply_for_all)
-    guard(application, Logins(by_password=by_password))
+    corrections = guard(application, Logins(by_password=by_password))
     try:
         flower.listen(application)
     except (OSError, UnicodeError) as error:
@@ -56,7 +56,10 @@ def serve(app: Celery, *, host: str, port: int, prefix: str, by_password: bool, 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, application.stop)
     on_ready()
+    correcting = loop.create_task(corrections.keep_up())
     flower.run(application)
+    correcting.cancel()
+    loop.run_until_complete(asyncio.wait([correcting]))
 
 
 class _Queues:

@@ -29,6 +29,9 @@ _HANDLERS = {
     "shut down": "flower.api.control:WorkerShutDown",
     "static": "flower.urls:StaticFileHandler",
     "task": "flower.views.tasks:TaskView",
+    "task info": "flower.api.tasks:TaskInfo",
+    "task list": "flower.api.tasks:ListTasks",
+    "task result": "flower.api.tasks:TaskResult",
     "task search": "flower.views.tasks:TasksDataTable",
     "time limit": "flower.api.control:TaskTimout",
     "worker": "flower.views.workers:WorkerView",
@@ -130,6 +133,43 @@ def filtered_copy(flower: Any, clean_event: Callable[[Any], Any], clean_reply: C
     return Filtered(flower, events=_Overlay(flower.events, state=copy))
 
 
+def intercept_events(flower: Any, receive: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Give each event to `receive`. Returns the function that stores one."""
+    store: Callable[[Any], None] = flower.events.state.event
+    flower.events.state.event = receive
+    return store
+
+
+def task_of(flower: Any, task_id: str) -> Any:
+    """None if Flower has not heard of it, or has forgotten it. Asking does not make Flower keep it longer."""
+    return flower.events.state.tasks.data.get(task_id)
+
+
+def update_task(flower: Any, task: Any, fields: dict[str, Any]) -> None:
+    if any(getattr(task, name) != value for name, value in fields.items()):
+        vars(task).update(fields)
+        if (index := getattr(flower.events.state, "search_engine", None)) is not None:  # From 2.1.
+            index.upsert(task)
+
+
+def with_task(flower: Any, task_id: str, worker: str, fields: dict[str, Any]) -> Any:
+    """A stand-in for a handler's `application`, which knows only this task. A worker that has gone is left out."""
+    state = flower.events.state
+    task = state.Task(task_id, worker=state.workers.get(worker), **fields)
+    return _Overlay(flower, events=_Overlay(flower.events, state=_Overlay(state, tasks={task_id: task})))
+
+
+def ignores_abort(flower: Any, task_id: str) -> bool:
+    """Whether the task is known to be no `AbortableTask`. An abort only leaves a note for those."""
+    code = flower.capp.tasks.get(getattr(task_of(flower, task_id), "name", None))
+    return code is not None and not hasattr(code, "is_aborted")
+
+
+def can_abort(page: Any, task_id: str) -> bool:
+    """Flower answers 503 if there is no result backend to leave the note in."""
+    return bool(page.backend_configured(page.capp.AsyncResult(task_id)))
+
+
 def watch_commands(page: Any, on_sent: Callable[[dict[str, str]], None]) -> None:
     """Report each task and command that a handler has sent, unless the worker refused it. Any thread may report."""
 
@@ -190,8 +230,9 @@ def check() -> None:
     require("flower", "flower.command:flower.make_context", "flower.inspector:Inspector._on_update")
     require_members("flower", "flower.app:Flower", "events", "inspector", "io_loop", "start", "stop", "update_workers")
     require_members("flower", "flower.app:Flower", "capp", "workers")
-    require_members("flower", "flower.events:EventsState", "event", "metrics", "max_tasks_in_memory")
+    require_members("flower", "flower.events:EventsState", "event", "metrics", "max_tasks_in_memory", "Task")
     require_members("flower", "flower.views:BaseHandler", "capp", "get_argument")
+    require_members("flower", _HANDLERS["abort"], "backend_configured")
     require_of("flower", import_module("flower.options").options, *_OPTIONS)
 
 

@@ -14,6 +14,7 @@ from packaging.version import Version
 from playwright.sync_api import expect
 from tornado.web import RequestHandler
 
+import steadybeat
 from steadybeat.access import accounts, tokens
 from steadybeat.access.authentication import LockedOutError
 from steadybeat.access.principal import Principal
@@ -22,10 +23,10 @@ from steadybeat.console.flower import acts
 from steadybeat.console.flower.login import Logins
 from steadybeat.console.flower.redaction import reply_for_all, reply_for_viewers
 from steadybeat.ledger import operations
-from steadybeat.ledger.models import Change, Origin
+from steadybeat.ledger.models import Change, Origin, Part
 from steadybeat.ledger.models.run import ordered_id
 from steadybeat.tasks.compat.flower import purpose_of
-from tests.projects import plain_bodies
+from tests.projects import bodies, plain_bodies
 from tests.support import engine, servers
 from tests.support.browser import browser_page, follow
 from tests.support.own_servers import OwnRedis
@@ -50,6 +51,7 @@ def flower(broker, cluster, stack):
         cluster.env["STEADYBEAT_BROKER_URL"] = broker.url
     cluster.env["STEADYBEAT_MODULES"] += ",tests.deployment.secretive"
     cluster.load(plain_bodies)
+    cluster.load(bodies)
     address = f"http://127.0.0.1:{(port := servers.free_port())}/flower"
     process = cluster.spawn("-m", "steadybeat", "flower", f"--port={port}", "--url-prefix=/flower/", label="flower")
     cluster.spawn("-m", "steadybeat", "worker", "--concurrency=1", "--name=w@test", "--without-mingle", "--task-events")
@@ -255,6 +257,52 @@ def test_what_is_carried_out_is_audited_and_what_is_refused_is_not(cluster, flow
     activity = reader.get("/activity/", SERVER_NAME="localhost").text
     for shown in ("Task terminated", "Task sent", "Rate limit set", "5/m", "Consumer added", f"/runs/{running.id}/"):
         assert shown in activity
+
+
+def test_flower_says_of_each_run_what_the_ledger_does(cluster, flower):
+    viewer, operator, _ = map(bearer, USER_ROLES)
+    (running,) = engine.runs("monthly-invoices")
+
+    def state(work, headers=viewer):
+        assert requests.get(f"{flower}/task/{work.id}", headers=headers).status_code == 200
+        return requests.get(f"{flower}/api/task/info/{work.id}", headers=headers).json()["state"]
+
+    def abort(work):
+        return requests.post(f"{flower}/api/task/abort/{work.id}", headers=operator)
+
+    def start(name, executor, **fields):
+        engine.define(name, executor=executor, origin=Origin.FILE, **fields)
+        return engine.run_now(name)
+
+    skipped = engine.run_now("monthly-invoices")
+    engine.define("pulled", overlap="allow")
+    steadybeat.enqueue("pulled")
+    (pulled,) = engine.runs("pulled")
+    assert [state(each) for each in (running, skipped, pulled)] == ["STARTED", "REVOKED", "PENDING"]
+    assert abort(running).json() == {"message": f"Aborted '{running.id}'"}
+    assert cluster.wait_for_end(running).status == "cancelled"
+
+    mapped = start("mapped", "tree", settings={"width": 1, "fail": [0, 0, 0]})
+    flow = start("flow", None, steps={"only": {"executor": "probe", "settings": {"fail": True}}})
+    late = start("late", "probe", settings={"gate": "never"}, timeout="1s")
+    plain = start("plain", "celery:plain.failing")
+    *_, ended = map(cluster.wait_for_end, (flow, late, plain, pulled, mapped))
+    failed = [mapped, flow, late, plain, Part.objects.get(status="failed")]
+    for headers in (viewer, operator):
+        assert [state(each, headers) for each in (running, pulled, *failed)] == ["REVOKED", "SUCCESS"] + ["FAILURE"] * 5
+        listed = requests.get(f"{flower}/api/tasks?state=SUCCESS", headers=headers).json()
+        assert not listed.keys() & {str(each.id) for each in (running, *failed)}
+        listed = requests.get(f"{flower}/api/tasks?state=FAILURE", headers=headers).json()
+        assert listed[str(mapped.id)]["exception"] == f"failed: {ended.reason}"
+    assert requests.get(f"{flower}/api/task/result/{flow.id}", headers=viewer).json()["state"] == "FAILURE"
+    assert (abort(mapped).status_code, abort(mapped).text) == (409, "It has already ended: failed.\n")
+
+    spread = start("spread", "tree", settings={"width": 1, "hang": "all"})
+    wait_for(lambda: cluster.witnessed("leaf", job="spread"))
+    assert state(spread) == "STARTED"
+    assert abort(Part.objects.get(status="running")).status_code == 409
+    assert abort(spread).status_code == 200
+    assert (cluster.wait_for_end(spread).status, state(spread)) == ("cancelled", "REVOKED")
 
 
 def test_every_handler_that_takes_a_post_is_audited():
