@@ -81,14 +81,18 @@ def _print_changes(changes: Sequence[JobChange], *, dry_run: bool) -> None:
             move = f' (its owner was "{previous_owner}")' if previous_owner else ""
             click.echo(coloured(action, 11) + escaped(change.name + move))
         for key, (old, new) in differences.items():
-            click.echo(escaped(f"{'':13}{key}: {_format_difference(old, new)}"))
+            # The output often goes to a CI log, which people without a role may read.
+            describe = _kind_of_change if key in change.differences.of_settings else _format_difference
+            click.echo(escaped(f"{'':13}{key}: {describe(old, new)}"))
     summary = ", ".join(f"{counts[action]:,} {action}" for action in _ACTIONS if counts[action])
     click.echo((summary or "no jobs") + (" (dry run: nothing was saved)" if dry_run else ""))
 
 
+def _kind_of_change(old: Any, new: Any) -> str:
+    return "added" if old is None else "removed" if new is None else "changed"
+
+
 def _format_difference(old: Any, new: Any) -> str:
-    if definition.HIDDEN in (old, new):
-        return "added" if old is None else "removed" if new is None else "changed"
     return f"{_format_value(old)} -> {_format_value(new)}"
 
 

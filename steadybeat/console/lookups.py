@@ -53,8 +53,17 @@ def changes(
     if team.strip():  # By the record's team, which outlives a deleted job.
         found = found.filter(team__in=wanted.teams or ())
     if job:
-        found = found.filter(job_name=job)
+        found = _of_job_named(principal.scope, found, job)
     return in_scope(wanted, found) if tag.strip() else found
+
+
+def _of_job_named(scope: Scope, visible: QuerySet[Change], name: str) -> QuerySet[Change]:
+    """The job that has the name or, if it was deleted or renamed, that had it last."""
+    under_name = visible.filter(job_name=name)
+    current = queries.jobs(scope).filter(name=name).values_list("pk", flat=True).first()
+    job_id = current or under_name.order_by("id").values_list("job_id", flat=True).last()
+    # The records of a job that was deleted before they had ids can be told only by the name.
+    return visible.filter(job_id=job_id) if job_id else under_name
 
 
 def next_slots(job: Job) -> list[datetime]:

@@ -8,7 +8,7 @@ from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import queries
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.jobs import definition, first_use, saving
+from steadybeat.ledger.jobs import differences, first_use, saving
 from steadybeat.ledger.models import EVERYTHING, Job, Origin
 
 
@@ -36,7 +36,7 @@ def job_on_queue(own: Job, queue_name: str, default_queue: str) -> str:
     job = queries.jobs(EVERYTHING).filter(name=name, retired_at=None).first() or first_use.create(spec)
     if job.executor != own.executor:
         raise RefusedError(f'the job "{name}" has the executor "{job.executor}", not "{own.executor}"; rename that job')
-    if job.is_as_first_made and definition.differences(job, spec):
+    if job.is_as_first_made and differences.of_job(job, spec):
         with suppress(InvalidJobError, RefusedError):  # Someone has just defined or deleted it.
             saving.save_jobs([spec], origin=Origin.FIRST_USE, actor="enqueue")
     return name

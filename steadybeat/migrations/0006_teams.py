@@ -12,6 +12,15 @@ def link_changes_to_jobs(apps: Any, schema_editor: Any) -> None:
     )
     its_job = jobs.filter(name=models.OuterRef("job_name"), created_at__lte=models.OuterRef("at"))
     changes.exclude(job_name="").update(job_id=models.Subquery(its_job.values("pk")))
+    # A renamed row's earlier records are under its earlier names.
+    for pk in list(changes.filter(action="renamed").order_by("-id").values_list("pk", flat=True)):
+        rename = changes.get(pk=pk)
+        if job := jobs.filter(pk=rename.job_id).first():
+            earlier = changes.filter(at__lt=rename.at)
+            earlier.filter(job_id=job.pk).update(job_id=None)
+            earlier.filter(job_name=rename.detail["differences"]["name"][0], at__gte=job.created_at).update(
+                job_id=job.pk
+            )
 
 
 class Migration(migrations.Migration):

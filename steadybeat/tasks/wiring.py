@@ -12,6 +12,7 @@ from django.core.checks import Tags, register
 from steadybeat.alerts.rules import outcomes, workflows
 from steadybeat.executors.registry import registry
 from steadybeat.ledger import signals as ledger_signals
+from steadybeat.ledger.bridge import admin_log
 from steadybeat.ledger.db import migrate
 from steadybeat.ledger.upkeep import wakeups
 from steadybeat.ledger.workflows.waits.wakeups import committed as wakeups_committed
@@ -63,6 +64,7 @@ def _hook_into_django() -> None:
         from steadybeat.tasks.bridge import on_save  # It imports that app's models.
 
         on_save.install()
+        admin_log.install()
 
 
 def _hook_into_celery() -> None:

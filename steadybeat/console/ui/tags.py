@@ -13,11 +13,13 @@ from django.template import Context, Library
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from steadybeat.access.changes import visible_detail
 from steadybeat.access.roles import Role
 from steadybeat.alerts.queries import incidents
 from steadybeat.console import authorization
 from steadybeat.console.ui import links, wording
 from steadybeat.executors.outcome import Cause
+from steadybeat.executors.runtime.failed_parts import shown_item
 from steadybeat.ledger import nodes, workload
 from steadybeat.ledger.health.workerless import Workerless
 from steadybeat.ledger.holds import finding
@@ -27,6 +29,8 @@ from steadybeat.tasks.bridge.states import States
 
 register = Library()
 register.filter("word", wording.word)
+register.filter("visible_detail", visible_detail)
+register.filter("shown_item", shown_item)
 register.filter("may_operate", authorization.may_operate)
 register.filter("team_roles", lambda principal: list(authorization.team_roles(principal).items()))
 register.filter("number", wording.number)

@@ -13,13 +13,13 @@ from steadybeat.ledger.errors import NotAllowedError
 from steadybeat.ledger.jobs import console_restrictions, definition, saving, takeover
 from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.jobs.diff import name_is_taken
-from steadybeat.ledger.models import Job
+from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.workflows import bindings
 
 
 def create(author: Author, spec: JobSpec) -> None:
-    """It may also bring back a retired job of its team, or take over one that was made on first use."""
+    """It may take the name of a retired job of its team, or take over a job that was made on first use."""
     if author.is_held_to_names:  # It could otherwise move a job, by deleting it and creating it in another team.
         raise NotAllowedError("a token that is held to named jobs cannot create jobs")
     with transaction() as txn:
@@ -30,7 +30,7 @@ def create(author: Author, spec: JobSpec) -> None:
         if not current and (problem := names.problem(author, spec)):
             raise InvalidJobError([problem, *teams.problems(author, spec, None)])
         if stored:
-            takeover.make_way(txn, [spec], actor=author.actor)
+            takeover.make_way(txn, {"": [spec]}, Origin.CONSOLE, actor=author.actor)
         job = _save(author, spec, current, version=None)
         if not (stored or author.is_global) and job.version > 1:  # Another's job has appeared since the look above.
             raise InvalidJobError([name_is_taken(spec.name)])

@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable, Collection
 from typing import Any
 
+from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import revisions, signals, sql
-from steadybeat.ledger.bridge import next_slot, run_counts, sync_context
+from steadybeat.ledger.bridge import admin_log, next_slot, run_counts, sync_context
 from steadybeat.ledger.bridge.next_slot import RowImage
 from steadybeat.ledger.bridge.policies import DEFAULTS
 from steadybeat.ledger.bridge.run_counts import Correction
 from steadybeat.ledger.bridge.sync_context import Context
-from steadybeat.ledger.jobs import definition, takeover
+from steadybeat.ledger.jobs import definition, differences, takeover
 from steadybeat.ledger.models import Cause, Job, Origin
 from steadybeat.ledger.models.job import BEAT_SCHEDULE, policy_json
 from steadybeat.ledger.models.periodic_task import STALE, Mirror
@@ -44,6 +45,7 @@ class _Batch:
     def __init__(self, txn: Transaction, read_rows: RowReader) -> None:
         self._txn = txn
         self._read_rows = read_rows
+        self._actor = admin_log.actor() or ACTOR
         self._mirrors: dict[int, Mirror] = {}
         self._rows: dict[int, RowImage] = {}
         self._jobs: dict[int, Job] = {}
@@ -111,7 +113,7 @@ class _Batch:
         job.next_run_at = None
         job.version += 1
         Mirror.objects.filter(pk=mirror.pk).delete()
-        txn.audit(ACTOR, "retired", job)
+        txn.audit(self._actor, "retired", job)
         txn.send_signal(signals.job_changed, job, action="retired")
 
     def _name_jobs(self, rows: list[RowImage], job_of: dict[int, Job]) -> set[int]:
@@ -135,11 +137,11 @@ class _Batch:
                 where = definition.where_to_edit(holder)
                 logger.warning('The name "%s" is taken in %s, so its periodic task runs as "%s"', row.name, where, name)
             elif holder and row.id in job_of:
-                holder.name = takeover.name_when_set_aside(holder)
                 holder.retired_at = holder.retired_at or txn.now
                 holder.next_run_at = None
-            elif holder and takeover.is_other_work(holder, row.executor):
-                takeover.set_aside(txn, holder, actor=ACTOR)
+                takeover.set_aside(txn, holder, actor=self._actor)
+            elif holder and not takeover.continues_as_row(holder, row.executor):
+                takeover.set_aside(txn, holder, actor=self._actor)
             elif holder:
                 job_of[row.id] = holder
             names[row.id] = name
@@ -148,7 +150,7 @@ class _Batch:
         for row_id, old_name in old_names.items():
             job_of[row_id].name = names[row_id]
             if old_name != names[row_id]:
-                txn.audit(ACTOR, "renamed", job_of[row_id], differences={"name": (old_name, names[row_id])})
+                txn.audit(self._actor, "renamed", job_of[row_id], differences={"name": (old_name, names[row_id])})
         new = {names[row.id]: row.id for row in unnamed if row.id not in job_of}
         if new and old_names:  # A new job may take a name that another has just given up.
             txn.flush()
@@ -173,6 +175,8 @@ class _Batch:
         mirror = self._mirrors.get(row.id) or self._create_mirror(job, row)
         enabled = row.enabled and handover.since is not None
         action = "created" if is_new or job.retired_at else "updated"
+        before = None if is_new else job.spec
+        old_problem = job.problem
         is_switching = next_slot.is_switching(row, mirror, handover)
         must_plan = is_switching or (mirror.timing, job.enabled, job.problem) != (row.timing, enabled, row.problem)
         if must_plan and handover.since and not is_switching:
@@ -201,7 +205,7 @@ class _Batch:
             self._plan(job, mirror, row)
         # The switch is not audited: it is not an edit, and would write one record for every row.
         if mirror.digest != row.digest and handover.is_settled:
-            txn.audit(ACTOR, action, job)
+            txn.audit(self._actor, action, job, **(_detail(before, old_problem, job, mirror, row) if before else {}))
         mirror.digest = row.digest
         mirror.timing = row.timing
         mirror.armed = handover.since is not None
@@ -226,6 +230,17 @@ class _Batch:
             triggered_seen=job.total_triggered,
             uncounted_from=run_counts.lowest_id_at(self._txn.now),
         )
+
+
+def _detail(before: JobSpec, old_problem: str, job: Job, mirror: Mirror, row: RowImage) -> dict[str, Any]:
+    """Call after the job has been updated, and before its mirror is."""
+    found = differences.between(before, job.spec)
+    found.pop("settings.options.headers.periodic_task_name", None)  # A rename has its own record.
+    if mirror.timing and mirror.timing[-1] != row.one_off:
+        found["one_off"] = (not row.one_off, row.one_off)
+    if old_problem != job.problem:
+        found["problem"] = (old_problem or "none", job.problem or "none")
+    return differences.as_detail(found) if found else {}
 
 
 def mark_stale(*, flagged: bool = False, names: Collection[str] = ()) -> None:

@@ -18,7 +18,6 @@ from steadybeat.ledger.upkeep import edits, line_edits
 from steadybeat.ledger.workflows import following
 from steadybeat.schedules import ScheduleError, parse_zone
 
-HIDDEN = "(not shown)"
 CONSOLE = "the console or API"
 
 
@@ -158,44 +157,6 @@ def is_adopted_by(job: Job, spec: JobSpec) -> bool:
 def is_retimed(job: Job, spec: JobSpec) -> bool:
     fields = ("schedule", "timezone", *TIMING_FIELDS)
     return _timing(job.spec, fields) != _timing(spec, fields)
-
-
-def differences(job: Job, spec: JobSpec) -> dict[str, tuple[Any, Any]]:
-    """The old and new value of each field that differs. Settings may be secret, so their values are hidden."""
-    if job.policy_json == policy_json(spec) and all(
-        getattr(job, name) == getattr(spec, name) for name in DEFINITION_COLUMNS
-    ):
-        return {}
-    found = _differences(job.spec.as_data(), spec.as_data())
-    if job.policy_error:
-        found["policy"] = ("(unreadable)", "(replaced)")
-    for name, step in spec.steps.items():
-        before = job.policy.steps.get(name)
-        if before and before.executor == step.executor and before.intake != step.intake:  # Its code has changed.
-            found[f"steps.{name} takes"] = (before.intake.describe(), step.intake.describe())
-    return found
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """Of a job or a step."""
-    found: dict[str, tuple[Any, Any]] = {
-        key: (old.get(key), new.get(key))
-        for key in old | new
-        if key not in ("settings", "steps") and old.get(key) != new.get(key)
-    }
-    before = old.get("settings", {})
-    after = new.get("settings", {})
-    for key in before | after:
-        if before.get(key, ...) != after.get(key, ...):
-            found[f"settings.{key}"] = (HIDDEN if key in before else None, HIDDEN if key in after else None)
-    before = old.get("steps", {})
-    after = new.get("steps", {})
-    for name in before | after:
-        if name in before and name in after:
-            found |= {f"steps.{name}.{key}": pair for key, pair in _differences(before[name], after[name]).items()}
-        else:
-            found[f"steps.{name}"] = (HIDDEN, None) if name in before else (None, HIDDEN)
-    return found
 
 
 def _new_row(txn: Transaction, spec: JobSpec, origin: Origin) -> dict[str, Any]:

@@ -5,14 +5,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.executors.jobs.validation.parsing import timing_problem
 from steadybeat.ledger.db import database
-from steadybeat.ledger.jobs import definition
+from steadybeat.ledger.jobs import definition, differences
 from steadybeat.ledger.jobs.channel_names import KnownChannels
+from steadybeat.ledger.jobs.differences import Differences
 from steadybeat.ledger.jobs.references import KnownJobs
 from steadybeat.ledger.models import EVERYTHING, Job, Origin, Scope
 from steadybeat.schedules import ScheduleError
@@ -24,8 +25,7 @@ CHUNK = 500
 class JobChange:
     name: str
     action: Literal["created", "updated", "unchanged", "retired"]
-    differences: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-    """Old and new value by field; None stands for the default. Settings may be secret, so only their keys show."""
+    differences: Differences = field(default_factory=Differences)
 
 
 class Write(NamedTuple):
@@ -116,17 +116,17 @@ class Comparison:
     def change_of(self, job: Job | None, spec: JobSpec, owner: str) -> JobChange:
         if not job:
             return JobChange(spec.name, "created")
-        differences = definition.differences(job, spec)
+        found = differences.of_job(job, spec)
         has_moved = (job.origin, job.owner) != (self.origin, owner)
         # A file may hold an exact copy of a job from elsewhere, as an export does. That job stays where it is.
         is_copy = job.origin not in (self.origin, Origin.FIRST_USE) and self.origin != Origin.APPLICATION
-        if not (job.retired_at or job.problem or (has_moved and not is_copy) or differences):
+        if not (job.retired_at or job.problem or (has_moved and not is_copy) or found):
             return JobChange(spec.name, "unchanged")
         if job.origin == Origin.FIRST_USE != self.origin:
-            differences["origin"] = (job.origin, self.origin.value)
+            found["origin"] = (job.origin, self.origin.value)
         if job.owner != owner:
-            differences["owner"] = (job.owner, owner)
-        return JobChange(spec.name, "created" if job.retired_at else "updated", differences)
+            found["owner"] = (job.owner, owner)
+        return JobChange(spec.name, "created" if job.retired_at else "updated", found)
 
 
 def name_is_taken(name: str) -> Problem:

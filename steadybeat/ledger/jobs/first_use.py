@@ -8,13 +8,13 @@ from steadybeat.ledger.transaction import transaction
 
 
 def create(spec: JobSpec) -> Job:
-    """In the caller's transaction. A retired job of this name comes back, with its history and team.
+    """In the caller's transaction. A retired job of this name and executor comes back, with its history and team.
 
     If another transaction has just made or defined the job, this waits for its commit, and returns that job.
     """
     with transaction() as txn:
         job, is_new = definition.lock_or_create(txn, spec, Origin.FIRST_USE)
-        if takeover.is_other_work(job, spec.executor) or takeover.is_of_another_team(job, spec.team):
+        if job.retired_at and not takeover.comes_back(job, spec, Origin.FIRST_USE):
             takeover.set_aside(txn, job, actor="enqueue")
             job, is_new = definition.lock_or_create(txn, spec, Origin.FIRST_USE)
         if is_new or job.retired_at:

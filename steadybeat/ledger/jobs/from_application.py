@@ -20,7 +20,7 @@ def save(spec: JobSpec) -> Literal["created", "updated", "unchanged"]:
     comparison.raise_problems()
     with transaction() as txn:
         if stored and stored.retired_at:
-            takeover.make_way(txn, [spec], actor="save_job")
+            takeover.make_way(txn, {"": [spec]}, Origin.APPLICATION, actor="save_job")
         found = definition.lock_by_name(txn, [spec.name]) if stored else []
         job, is_new = (found[0], False) if found else definition.lock_or_create(txn, spec, Origin.APPLICATION)
         action = saving.save_locked(txn, comparison, job, spec, is_new=is_new, actor="save_job").action

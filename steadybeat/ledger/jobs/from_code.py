@@ -105,10 +105,9 @@ class DeclaredJobs:
             unresolved = _unresolved([spec for spec in mine if spec.name not in clashes])
             held_back = {*clashes, *refusals, *unresolved}
             saved = [spec for spec in mine if spec.name not in held_back]
+            takeover.make_way(txn, {self.owner: saved}, Origin.CODE, actor=self.node.name)
             if self.owner == BEAT_SCHEDULE:
-                saved = takeover.with_stored_labels(txn, saved, actor=self.node.name)
-            else:
-                takeover.make_way(txn, saved, actor=self.node.name)
+                saved = takeover.with_stored_labels(txn, saved)
             changes = saving.save_jobs(
                 saved,
                 origin=Origin.CODE,

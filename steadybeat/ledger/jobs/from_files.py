@@ -13,7 +13,7 @@ from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.jobs import file_owners, saving, takeover
 from steadybeat.ledger.jobs.diff import Comparison, JobChange
 from steadybeat.ledger.jobs.file_owners import Ambiguity, OwnerIndex, Ownership
-from steadybeat.ledger.models import Origin
+from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.transaction import transaction
 
 
@@ -46,17 +46,13 @@ def apply(
     suggests.
     """
     ownership, comparison = _compare(files, pruning, owner, modules)
-    written = [each.spec for each in comparison.writes]
-    in_the_way = takeover.in_the_way(written)
+    in_the_way = takeover.in_the_way(_written(comparison), Origin.FILE)
     if not dry_run and (comparison.writes or comparison.to_retire or ownership.updated_index() != ownership.before):
         with transaction() as txn:
             marker = txn.lock_marker(file_owners.MARKER)
-            was_overtaken = OwnerIndex.model_validate(marker.value or {}).revision != ownership.before.revision
-            if was_overtaken:  # Another apply came in between.
-                written = [spec for file in files for spec in file.specs]
-                in_the_way = takeover.in_the_way(written)
-            if was_overtaken or in_the_way:
-                takeover.make_way(txn, written, actor=actor)
+            if OwnerIndex.model_validate(marker.value or {}).revision != ownership.before.revision:
+                ownership, comparison = _compare(files, pruning, owner, modules)  # Another apply came in between.
+            if in_the_way := takeover.make_way(txn, _written(comparison), Origin.FILE, actor=actor):
                 ownership, comparison = _compare(files, pruning, owner, modules)
             marker.value = ownership.updated_index().model_dump() | {"revision": ownership.before.revision + 1}
             try:
@@ -68,11 +64,7 @@ def apply(
         f"{ambiguity}, so nothing of that owner is retired. {_advice(ambiguity, modules, has_named_owner=bool(owner))}"
         for ambiguity in ambiguities
     ]
-    warnings += [
-        f'"{job.name}" is the name of a retired job of the team "{job.team}", which keeps its history under the name '
-        f'"{takeover.name_when_set_aside(job)}"'
-        for job in in_the_way
-    ]
+    warnings += map(_name_was_taken, in_the_way)
     changes = comparison.changes | {job.name: JobChange(job.name, "created") for job in in_the_way}
     return Applied(list(changes.values()), warnings + _unknown_channel_warnings(files, comparison))
 
@@ -95,6 +87,21 @@ def _compare(
         refusals = (f"{each}, so nothing was saved. {_advice(each, modules)}" for each in ownership.ambiguities)
         raise RefusedError("\n".join(refusals))
     return ownership, comparison
+
+
+def _written(comparison: Comparison) -> dict[str, list[JobSpec]]:
+    by_owner = defaultdict(list)
+    for spec, owner, _ in comparison.writes:
+        by_owner[owner].append(spec)
+    return by_owner
+
+
+def _name_was_taken(retired: Job) -> str:
+    whose = f' of the team "{retired.team}"' if retired.team else ""
+    return (
+        f'"{retired.name}" is the name of a retired job{whose}, which keeps its history under the name '
+        f'"{takeover.name_when_set_aside(retired)}"'
+    )
 
 
 def _advice(ambiguity: Ambiguity, modules: Sequence[str], *, has_named_owner: bool = False) -> str:

@@ -8,7 +8,7 @@ from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import signals
 from steadybeat.ledger.errors import RefusedError, StaleEditError
-from steadybeat.ledger.jobs import console_restrictions, definition
+from steadybeat.ledger.jobs import console_restrictions, definition, differences
 from steadybeat.ledger.jobs.diff import CHUNK, Comparison, JobChange, Write, other_jobs
 from steadybeat.ledger.models import EVERYTHING, Job, Origin, Scope
 from steadybeat.ledger.runs import next_slot
@@ -132,7 +132,7 @@ def _redefine(txn: Transaction, comparison: Comparison, job: Job, spec: JobSpec,
     definition.redefine(txn, job, spec)
     if not job.next_run_at:
         comparison.check_fires(spec, txn.now)
-    txn.audit(actor, change.action, job, differences=change.differences)
+    txn.audit(actor, change.action, job, **differences.as_detail(change.differences))
 
 
 def _retire(txn: Transaction, names: Sequence[str], origin: Origin, owner: str, actor: str) -> list[str]:

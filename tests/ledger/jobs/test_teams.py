@@ -178,7 +178,10 @@ def test_history_stays_with_its_team_when_others_take_the_name(retired, define):
 
 
 @pytest.mark.parametrize("define", [by_file, by_scheduler, by_save_job])
-def test_a_team_gets_its_own_retired_job_back(retired, define):
+def test_a_team_gets_its_own_retired_job_back(define):
+    define("finance")
+    retired = engine.job("noop")
+    engine.retire("noop")
     define("finance")
     assert (Job.objects.get().pk, engine.job("noop").retired_at) == (retired.pk, None)
 
