@@ -1,6 +1,7 @@
 """One run, with its log, attempts and parts."""
 
 import logging
+import uuid
 from datetime import datetime
 from typing import Any
 
@@ -48,6 +49,7 @@ def run(request: PageRequest, run: Run) -> HttpResponse:
         "waiting_for": _waiting_for(request, run),
         "repeats_slot": reruns.repeats_slot(run),
         "settings": run_details.settings_of(run, run.job, with_arguments=request.role >= Role.OPERATOR),
+        "task_in_flower": _task_in_flower(run),
         "sees_followed_run": _sees_followed_run(request.principal.scope, run),
     }
     context |= workflow.of_step(request, run, parent) if parent else workflow.of_run(request, run)
@@ -121,6 +123,13 @@ def _repeating(request: PageRequest, whole: Run) -> dict[str, Any]:
         "may_repeat": may_act and whole.is_finished,
         "resumes": reruns.is_new_attempt(whole),
     }
+
+
+def _task_in_flower(found: Run) -> uuid.UUID | None:
+    """A plain task's attempts share one page there, which shows the latest."""
+    if found.job.is_plain_task:
+        return None if found.retried else found.task_id
+    return None if found.job.is_wait else found.id
 
 
 def _sees_followed_run(scope: Scope, found: Run) -> bool:

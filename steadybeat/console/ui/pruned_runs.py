@@ -61,6 +61,6 @@ def _job_id_of(run_id: uuid.UUID) -> int | None:
         Change.objects.filter(at__range=span, detail__contains=Value(f'"{run_id}"')),
     )
     for rows in mentions:
-        for job_id in rows.values_list("job_id", flat=True)[:1]:
+        if job_id := next(iter(rows.values_list("job_id", flat=True)[:1]), None):
             return Job.objects.filter(pk=job_id).values_list("workflow_id", flat=True).first() or job_id
     return None
