@@ -18,6 +18,7 @@ from steadybeat.ledger.models import Job, Run, Stage, Trigger, Work
 from steadybeat.ledger.on_demand import kept_parts
 from steadybeat.ledger.runs import creation, logs, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
+from steadybeat.ledger.slots import failure_pauses
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.workflows import advancing, results
 from steadybeat.ledger.workflows.waits import polling, wakeups
@@ -218,11 +219,13 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
         job.last_success_at = txn.now
         if not is_outdated:
             job.end_failure_streak()
+        elif job.policy.pause_after:  # Its failures are no longer in a row.
+            failure_pauses.start_afresh(job)
         if job.is_followed:
             wakeups.for_success(txn, job, run)
     elif outcome.status in FAILURES:
         job.count(txn.now, failed=1)
-        if may_retry and not (run.retried or run.cancel_at or job.retired_at):
+        if may_retry and not (run.retried or run.cancel_at or job.retired_at or failure_pauses.ends_retries(job, run)):
             _retry(txn, job, run)
         if counts_as_failure(job, run):
             job.failure_streak += 1
@@ -231,6 +234,8 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
     if not (outcome.status is Status.SKIPPED or is_outdated):
         job.last_status = run.status
     txn.send_signal(signals.run_finished, job, run=run)
+    if counts_as_failure(job, run):
+        failure_pauses.pause_if_due(txn, job, run)
     if run.step_id and (workflow := advancing.on_attempt_ended(txn, job, run)):
         end_workflow_if_due(workflow)
 

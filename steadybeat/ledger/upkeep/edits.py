@@ -66,7 +66,7 @@ def _has_unfinished_runs(job: Job) -> bool:
 def _finish_withdrawing(job: Job) -> bool:
     if not job.withdrawn_at:
         return False
-    if withdrawing.cancel_batch(job):
+    if withdrawing.cancel_batch(job, job.withdrawn_at, *gate.why_withdrawn(job)):
         return True
     with transaction() as txn:
         locked = txn.lock_job(job.pk)
