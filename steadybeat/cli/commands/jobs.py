@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
-from steadybeat.cli import job_filter, project
+from steadybeat.cli import holds, job_filter, project
 from steadybeat.cli.terminal import counted, json_option, print_json_list, print_table, say
 
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ def command(
         say("No job matches.")
     else:
         say('No jobs yet. Add some with "steadybeat apply FILE".')
+    holds.print_in_force(scope)
 
 
 def _cells(job: "Job", state: str, load: "Workload", now: datetime) -> list[str]:
@@ -68,6 +69,8 @@ def _next_run(job: "Job", now: datetime) -> str:
     """Short, so that the table has a chance in 80 columns."""
     if not job.next_run_at:
         return "-"
+    if job.on_hold:
+        return "after the hold"
     slot = job.next_run_at.astimezone(job.zone)
     return (
         f"today {slot:%H:%M:%S %Z}" if slot.date() == now.astimezone(job.zone).date() else f"{slot:%Y-%m-%d %H:%M %Z}"

@@ -54,7 +54,8 @@ def _print(job: "Job", pages: Iterable[list["Run"]]) -> None:
     from steadybeat.tasks.bridge.states import States
 
     now = database.now()
-    next_run = f"next run {local_time(job.next_run_at, job.zone)}" if job.next_run_at else States().in_words(job)
+    slot = None if job.on_hold else job.next_run_at
+    next_run = f"next run {local_time(slot, job.zone)}" if slot else States().in_words(job)
     say(f"{job.name}: {job.schedule}, {next_run}" + (f" ({job.problem})" if job.problem else ""))
     for days_ago, day in enumerate(("today", "yesterday")):
         counts = job.tally(now, days_ago=days_ago)._asdict()

@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 def print_in_force(scope: "Scope") -> None:
     from steadybeat.ledger.holds import finding
 
-    for hold in finding.visible_in(scope):
-        say(described(hold))
+    for hold in finding.in_force():
+        if scope.is_everything or finding.jobs_of(hold, scope).exists():
+            say(described(hold))
 
 
 def described(hold: "Hold") -> str:

@@ -15,7 +15,7 @@ from steadybeat.ledger import queries, workload
 from steadybeat.ledger.models import Origin
 from steadybeat.tasks.bridge.states import States
 
-STATE_BUTTONS = ("", "failing", "running", "paused", "disabled", "retired")
+STATE_BUTTONS = ("", "failing", "running", "paused", "held", "disabled", "retired")
 """Any other state gets a button only while the address asks for it."""
 
 

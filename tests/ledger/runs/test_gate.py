@@ -143,7 +143,7 @@ def test_a_job_made_again_waits_for_the_run_of_its_deleted_namesake(clock, endin
         operations.delete("job", actor="test")
         define()
         blocked("job")
-    assert "deleted job" in runs()[0].reason
+    assert "an earlier run under this name" in runs()[0].reason
     if ending == "reports":
         report(old)
     else:
