@@ -15,6 +15,7 @@ from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import transaction
 from steadybeat.ledger.upkeep import edits
 from steadybeat.ledger.workflows import starting
+from steadybeat.tasks import discovery
 from steadybeat.tasks.broker import messages
 from steadybeat.tasks.project import celery_app
 
@@ -163,4 +164,5 @@ def renew_leases():
 
 def offers(*queues):
     """The columns of a worker that has every executor, and serves these queues or else the default one."""
+    discovery.load_once(celery_app())
     return {"queues": list(queues or [messages.default_queue(celery_app())]), "executors": sorted(registry.executors)}
