@@ -28,8 +28,10 @@ def mute(name: str | None, until: datetime, *, actor: str, reason: str = "", of_
         if not txn.now < until <= txn.now + MAX_DURATION:
             raise RefusedError("a mute must end in the future, and within a year")
         reason = storable_text(reason)[:1000]
-        key = _key(job and job.pk, subject)
-        row = Mute(key=key, job_id=job and job.pk, subject=subject, until=until, actor=actor[:255], reason=reason)
+        key = _key(job.pk if job else None, subject)
+        row = Mute(
+            key=key, job_id=job.pk if job else None, subject=subject, until=until, actor=actor[:255], reason=reason
+        )
         row.save()
         _reroute_muted_alerts(job, txn.now)
         txn.audit(actor, "muted", job, **_named(subject), until=until.isoformat(), reason=reason)
@@ -41,7 +43,7 @@ def unmute(name: str | None, *, actor: str, of_platform: bool = False) -> bool:
     with transaction() as txn:
         job, subject = _lock(txn, name, of_platform=of_platform)
         # The row stays until `delivery.mute_ends` has told of what is still open.
-        if not active(txn.now).filter(pk=_key(job and job.pk, subject)).update(until=txn.now):
+        if not active(txn.now).filter(pk=_key(job.pk if job else None, subject)).update(until=txn.now):
             return False
         _reroute_muted_alerts(job, txn.now)
         txn.audit(actor, "unmuted", job, **_named(subject))
@@ -60,7 +62,7 @@ def active(now: datetime) -> QuerySet[Mute]:
 
 def mute_of(job: Job | None, now: datetime, *, subject: str = "") -> Mute | None:
     """Whichever of the global mute and that of the job, or else of the platform's subject, ends later."""
-    return active(now).filter(pk__in=[GLOBAL_KEY, _key(job and job.pk, subject)]).order_by("until").last()
+    return active(now).filter(pk__in=[GLOBAL_KEY, _key(job.pk if job else None, subject)]).order_by("until").last()
 
 
 class InForce:
@@ -71,11 +73,11 @@ class InForce:
 
     def of(self, about: Incident | Alert) -> Mute | None:
         """Of those that cover it, the one that ends last."""
-        covering = map(self._by_key.get, (GLOBAL_KEY, _key(about.job_id, about.subject)))
-        return max(filter(None, covering), key=lambda mute: mute.until, default=None)
+        keys = {GLOBAL_KEY, _key(about.job_id, about.subject)} & self._by_key.keys()
+        return max((self._by_key[key] for key in keys), key=lambda row: row.until, default=None)
 
     def until(self, about: Incident | Alert) -> datetime | None:
-        return mute.until if (mute := self.of(about)) else None
+        return row.until if (row := self.of(about)) else None
 
     def marked(self, incidents: Iterable[Incident]) -> list[Incident]:
         """Sets `muted_until` of those that are open."""

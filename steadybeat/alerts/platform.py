@@ -134,9 +134,9 @@ def _problems(observer: Node, live: nodes.Snapshot, others: OtherSchedulers) -> 
     down_since = [beat.broker_down_since for beat in beats if beat.broker_down_since]
     if len(down_since) < len(beats):
         yield _Problem("broker")
-    elif beats and now - (since := max(down_since)) >= grace_period():
-        summary = f"The broker has been unreachable for {roughly(now - since)}. Runs wait in the outbox."
-        yield _Problem("broker", summary, since)
+    elif beats and (down_for := now - max(down_since)) >= grace_period():
+        summary = f"The broker has been unreachable for {roughly(down_for)}. Runs wait in the outbox."
+        yield _Problem("broker", summary, max(down_since))
 
 
 def _without_workers(downtime: str, stopping: list[Node]) -> str:

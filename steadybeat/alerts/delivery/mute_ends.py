@@ -46,8 +46,8 @@ def _untold(mute: Mute, now: datetime) -> QuerySet[Incident]:
     others = mutes.active(now)
     if others.filter(pk=mutes.GLOBAL_KEY).exists():
         return found.none()
-    found = found.exclude(job_id__in=others.exclude(job_id=None).values("job_id"))
-    found = found.exclude(job_id=None, subject__in=others.values("subject"))
+    found = found.exclude(job_id__in=others.filter(job_id__isnull=False).values("job_id"))
+    found = found.exclude(job_id__isnull=True, subject__in=others.values("subject"))
     telling = Alert.objects.filter(Q(due_at__isnull=False) | Q(created_at__gt=mute.until), incident_id__isnull=False)
     return found.exclude(pk__in=telling.values("incident_id"))
 

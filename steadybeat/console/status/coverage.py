@@ -26,13 +26,13 @@ class Use:
     """Of a queue or an executor."""
 
     jobs: int = 0
-    example: Job | None = None
+    first: demand.Kind | None = None
     waiting: int = 0
     """Runs with a message. They are counted only for a queue without a worker."""
 
     def add(self, kind: demand.Kind) -> None:
         self.jobs += kind.jobs
-        self.example = self.example or kind.example
+        self.first = self.first or kind
 
 
 @dataclass
@@ -43,9 +43,9 @@ class Coverage:
     missing_executors: defaultdict[str, Use] = field(default_factory=lambda: defaultdict(Use))
 
 
-def of_scope(scope: Scope, workers: Sequence[Node]) -> Coverage:
+def of_scope(scope: Scope, kinds: Sequence[demand.Kind], workers: Sequence[Node]) -> Coverage:
     offers = _Offers(workers)
-    coverage = offers.compare(demand.kinds_in(scope))
+    coverage = offers.compare(kinds)
     for queue, count in demand.waiting_runs(scope, besides=offers.by_queue).items():
         coverage.queues[queue].waiting = count
         coverage.unserved.add(queue)

@@ -67,7 +67,7 @@ def of_coverage(coverage: Coverage, vitals: Vitals, *, with_users: bool = True) 
     for executor, use in sorted(coverage.missing_executors.items()):
         text = _("The executor “%(name)s” is not loaded by any worker that could run it.") % {"name": executor}
         text = f"{text} {_users(use)}" if with_users else text
-        yield Problem(Kind.MISSING_EXECUTOR, text, executor, use.jobs, use.example.pk if use.example else None)
+        yield Problem(Kind.MISSING_EXECUTOR, text, executor, use.jobs, use.first.example_id if use.first else None)
 
 
 def of_deliveries(stuck: Mapping[str, int]) -> Iterator[Problem]:
@@ -106,14 +106,14 @@ def _counted(kind: Kind, count: int) -> str:
 
 def _users(use: Use) -> str:
     sentences = []
-    if use.example:
+    if use.first:
         others = use.jobs - 1
         text = _("“%(job)s” needs it.")
         if others:
             text = ngettext(
                 "“%(job)s” and %(count)s more job need it.", "“%(job)s” and %(count)s more jobs need it.", others
             )
-        sentences.append(text % {"job": use.example.name, "count": number(others)})
+        sentences.append(text % {"job": use.first.example_name, "count": number(others)})
     if use.waiting:
         text = ngettext("%(count)s run waits in it.", "%(count)s runs wait in it.", use.waiting)
         sentences.append(text % {"count": number(use.waiting)})

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from steadybeat.console import queues
 from steadybeat.console.status import coverage
 from steadybeat.console.vitals import Vitals
+from steadybeat.ledger.health import demand
 from steadybeat.ledger.models import Scope
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 
@@ -21,7 +22,7 @@ class Queue(NamedTuple):
 
 def queues_of(scope: Scope, vitals: Vitals) -> list[Queue]:
     """Those that need a worker come first. Each worker's own queue for broadcasts is left out."""
-    covered = coverage.of_scope(scope, vitals.accepting)
+    covered = coverage.of_scope(scope, demand.census(scope).kinds, vitals.accepting)
     accepting, stopping = (
         Counter(queue for worker in workers for queue in worker.queues)
         for workers in (vitals.accepting, vitals.stopping)

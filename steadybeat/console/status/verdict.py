@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Count, Q
+from django.db.models import Q
 from django.utils.translation import gettext as _
 
 from steadybeat.alerts import mutes, platform
@@ -15,6 +15,7 @@ from steadybeat.console.status.problems import Kind, Problem
 from steadybeat.console.ui import wording
 from steadybeat.console.vitals import Vitals
 from steadybeat.ledger import nodes, queries, workload
+from steadybeat.ledger.health import demand
 from steadybeat.ledger.holds import finding
 from steadybeat.ledger.models import Job, Scope
 
@@ -36,8 +37,8 @@ class Verdict:
 
 def of_scope(scope: Scope, now: datetime) -> Verdict:
     vitals = Vitals.at(scope, now)
-    covered = coverage.of_scope(scope, vitals.accepting)
-    jobs = _count_jobs(scope)
+    kinds, jobs = demand.census(scope)
+    covered = coverage.of_scope(scope, kinds, vitals.accepting)
     open_incidents = incidents(scope, only_open=True)
     with_incident = queries.jobs(scope, state="failing").filter(problem="", pk__in=open_incidents.values("job_id"))
     failing = jobs["failing"] - jobs["invalid"]
@@ -67,15 +68,6 @@ def of_job(scope: Scope, job: Job, now: datetime) -> list[Problem]:
     covered = coverage.of_job(job, vitals.accepting)
     outages = problems.outages(vitals, needs_workers=bool(covered.unserved))
     return [*outages, *problems.of_coverage(covered, vitals, with_users=False), *found]
-
-
-def _count_jobs(scope: Scope) -> dict[str, int]:
-    states = ("current", "failing", "paused", "invalid")
-    # An aggregate may not have the name of a column.
-    counts = queries.jobs(scope).aggregate(
-        **{f"is_{state}": Count("pk", filter=queries.IN_STATE[state]) for state in states}
-    )
-    return {state: counts[f"is_{state}"] for state in states}
 
 
 def _count_overdue(scope: Scope, now: datetime) -> int:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from django.db.models import Case, Count, F, Func, Min, Q, QuerySet, TextField, Value, When
+from django.db.models import Case, Count, Expression, F, Func, Min, Q, QuerySet, TextField, Value, When
 from django.db.models.functions import MD5, Left, StrIndex, Substr
 
 from steadybeat.executors.registry import CELERY_PREFIX, WAIT, WORKFLOW
@@ -16,6 +16,8 @@ from steadybeat.ledger.models import Job, Part, Run, Scope
 from steadybeat.ledger.models.node import OWN_QUEUE_PREFIX
 from steadybeat.ledger.models.run import CLAIMABLE
 
+_COUNTED = ("failing", "paused", "invalid")
+_READ = ("pk", "name", "executor", "policy_json", "settings")
 _QUEUE_KEY = '"queue":"'
 
 
@@ -31,42 +33,56 @@ class Body(NamedTuple):
 class Kind(NamedTuple):
     """Jobs that have the same executors and queues."""
 
-    example: Job
-    """Only its id and its name are set."""
+    example_id: int
+    example_name: str
     jobs: int
     bodies: list[Body]
 
 
-def kinds_in(scope: Scope) -> list[Kind]:
+class Census(NamedTuple):
+    kinds: list[Kind]
     """Of the jobs that may start a run: not those that are paused, disabled, invalid, on hold or finished."""
-    wanted = queries.IN_STATE["active"]
+    counts: dict[str, int]
+    """How many jobs are `current`, `failing`, `paused` and `invalid`. They come from the same pass over the table."""
+
+
+def census(scope: Scope) -> Census:
+    may_start = queries.IN_STATE["active"]
     if with_backlog := {lines.job_id_of(group) for group in lines.groups()}:
-        wanted |= Q(pk__in=with_backlog, on_hold=False) & queries.IN_STATE["finished"]
-    counts = dict(_grouped(queries.jobs(scope).filter(wanted)))
-    examples = Job.objects.filter(pk__in=counts).order_by("name")
-    return [
-        Kind(Job(pk=pk, name=name), counts[pk], list(_bodies(*definition)))
-        for pk, name, *definition in examples.values_list("pk", "name", "executor", "policy_json", "settings")
+        may_start |= Q(pk__in=with_backlog, on_hold=False) & queries.IN_STATE["finished"]
+    keys = {"queues": _queues(), "may_start": Case(When(may_start, then=1), default=0)}
+    states = {f"{state}_jobs": Count("pk", filter=queries.IN_STATE[state]) for state in _COUNTED}
+    jobs = queries.jobs(scope, state="current").order_by()
+    groups: list[Any] = list(
+        jobs.values("executor", **keys).annotate(first=Min("pk"), current_jobs=Count("*"), **states)
+    )
+    sizes = {group["first"]: group["current_jobs"] for group in groups if group["may_start"]}
+    examples = Job.objects.filter(pk__in=sizes).order_by("name")
+    kinds = [
+        Kind(pk, name, sizes[pk], list(_bodies(executor, policy, settings)))
+        for pk, name, executor, policy, settings in examples.values_list(*_READ)
     ]
+    return Census(kinds, {state: sum(group[f"{state}_jobs"] for group in groups) for state in ("current", *_COUNTED)})
 
 
 def kind_of(job: Job) -> Kind:
-    return Kind(job, 1, list(_bodies(job.executor, job.policy_json, job.settings)))
+    return Kind(job.pk, job.name, 1, list(_bodies(job.executor, job.policy_json, job.settings)))
 
 
 def waiting_runs(scope: Scope, *, besides: Collection[str]) -> Counter[str]:
     """By queue, the runs that have a message there, or whose parts have. Their jobs may have moved on since."""
     counts = Counter[str]()
-    for model, run, job in ((Run, "id", "job"), (Part, "run_id", "run__job")):
-        sent = model.objects.filter(stage__in=CLAIMABLE).exclude(queue__in=["", *besides])
+    # The parts of a run that has started go on through a hold.
+    runs = Run.objects.exclude(job__on_hold=True)
+    for work, run, job in ((runs, "id", "job"), (Part.objects.all(), "run_id", "run__job")):
+        sent: QuerySet[Any] = work.filter(stage__in=CLAIMABLE).exclude(queue__in=["", *besides])
         shared = scope.sift(sent.exclude(queue__startswith=OWN_QUEUE_PREFIX), with_steps=True, job=job)
-        wanted = shared.exclude(job__on_hold=True) if model is Run else shared
-        counts.update(dict(wanted.order_by().values_list("queue").annotate(count=Count(run, distinct=True))))
+        counts.update(dict(shared.order_by().values_list("queue").annotate(count=Count(run, distinct=True))))
     return counts
 
 
-def _grouped(jobs: QuerySet[Job]) -> QuerySet[Job, tuple[int, int]]:
-    """The first id and the size of each group. It searches the JSON as text, since parsing it would take far longer."""
+def _queues() -> Expression:
+    """Differs between jobs whose queues may differ. It searches the JSON as text, since parsing takes far longer."""
     is_plain = Q(executor__startswith=CELERY_PREFIX)
     queues = Case(
         When(executor=WORKFLOW, then=F("policy_json")),
@@ -76,8 +92,7 @@ def _grouped(jobs: QuerySet[Job]) -> QuerySet[Job, tuple[int, int]]:
         output_field=TextField(),
     )
     # MySQL would group texts by their first kilobyte, and without regard to case.
-    keys = jobs.order_by().values("executor", queues=MD5(queues) if database.connection().vendor == "mysql" else queues)
-    return keys.annotate(first=Min("pk"), size=Count("*")).values_list("first", "size")
+    return MD5(queues) if database.connection().vendor == "mysql" else queues
 
 
 def _queue_in(column: str) -> Func:
