@@ -42,7 +42,6 @@ MIDDLEWARE = [
     "django.middleware.locale.LocaleMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "steadybeat.console.standalone.unsent_forms.middleware",
     "axes.middleware.AxesMiddleware",
 ]
 

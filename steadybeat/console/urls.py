@@ -73,6 +73,7 @@ urlpatterns = [
     path("login/", login.login, name="login"),
     path("logout/", login.logout, name="logout"),
     path("logged-out/", login.logged_out, name="logged-out"),
+    path("session/", login.session, name="session"),
     path("htmx.js", assets.htmx, name="htmx"),
     path("api/v1/", include("steadybeat.console.api.urls")),
     path("healthz", health.healthz, name="healthz"),

@@ -69,7 +69,11 @@ def paths(sample):
 
 def shown_pages(client, sample):
     responses = {path: client.get(path) for path in paths(sample)}
-    return {path: response for path, response in responses.items() if response.status_code not in (302, 405)}
+    return {
+        path: response
+        for path, response in responses.items()
+        if response.status_code not in (302, 405) and response.content
+    }
 
 
 @pytest.mark.parametrize("role", ROLES)

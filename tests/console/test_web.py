@@ -32,7 +32,8 @@ def test_web_behind_a_proxy_that_ends_tls_under_a_prefix(cluster):
     assert [send("GET", path).headers["Location"] for path in ("/", "/ops/")] == ["/ops/", "/ops/login/?next=/ops/"]
     login = send("GET", "/ops/login/")
     files = re.findall(r'(?:src|href)="(/ops/[^"]+\.\w+)"', login.text)
-    assert [send("GET", file).status_code for file in files] == [200] * 8
+    assert [send("GET", file).status_code for file in files] == [200] * len(files)
+    assert len(files) >= 8
     token = login.cookies["steadybeat_csrf"]
     form = {"username": "ann", "password": PASSWORD, "csrfmiddlewaretoken": token}
     cookies = send("POST", "/ops/login/", data=form, cookies={"steadybeat_csrf": token}).cookies

@@ -10,6 +10,7 @@ from django.contrib import auth
 from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.middleware.csrf import get_token
 from django.urls import reverse
 from django.utils.encoding import iri_to_uri
 from django.utils.translation import gettext as _
@@ -17,9 +18,9 @@ from django.views.decorators.debug import sensitive_post_parameters
 
 from steadybeat.config import sso, text_option, web
 from steadybeat.console.ui.expired_forms import if_expired
-from steadybeat.console.ui.guards import host_login_url, next_url, public_page
+from steadybeat.console.ui.guards import host_login_url, next_url, page, public_page
 from steadybeat.console.ui.links import redirect
-from steadybeat.console.ui.rendering import render
+from steadybeat.console.ui.rendering import render, with_security_headers
 
 RETURNING_COOKIE = "steadybeat_sso"
 """Marks a browser whose last login was through the provider, until its user logs out."""
@@ -76,6 +77,12 @@ def logged_out(request: HttpRequest) -> HttpResponse:
     return render(request, "problem", {"title": _("You are logged out")})
 
 
+@page(scoped=True)
+def session(request: HttpRequest) -> HttpResponse:
+    """The script asks here before it sends a form. An answer shows that the session and the database are there."""
+    return with_security_headers(HttpResponse(headers={"X-CSRFToken": get_token(request)}))
+
+
 def login_page(
     request: HttpRequest, *, errors: Iterable[str] = (), status: int = 200, wanted: str = ""
 ) -> HttpResponse:
@@ -125,9 +132,9 @@ def _after_logout(request: HttpRequest) -> HttpResponse:
 
 def _go_on(request: HttpRequest, url: str) -> HttpResponse:
     """Not a redirect: after a form, the policy `form-action 'self'` lets no redirect leave the site."""
-    page = render(request, "going_on", {"url": url})
-    page["Refresh"] = f"0; url={iri_to_uri(url)}"
-    return page
+    response = render(request, "going_on", {"url": url})
+    response["Refresh"] = f"0; url={iri_to_uri(url)}"
+    return response
 
 
 def _sso_url(wanted: str) -> str:

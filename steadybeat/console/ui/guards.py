@@ -26,8 +26,9 @@ from steadybeat.access.principal import AuthenticatedRequest, set_principal
 from steadybeat.access.roles import Role
 from steadybeat.console.authorization import Subject, authorize
 from steadybeat.console.executors import load_executors
+from steadybeat.console.submissions import repeats, unsent
 from steadybeat.console.transactions import outside_transactions
-from steadybeat.console.ui import wording
+from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.links import url_of
 from steadybeat.console.ui.rendering import problem_page, render, viewer_zone
 from steadybeat.ledger.db import database
@@ -45,6 +46,8 @@ class PageRequest(AuthenticatedRequest):
     user: Any
     now: datetime
     zone: ZoneInfo
+    has_begun: bool
+    """Whether the view was called, and so may have changed something."""
 
 
 def public_page(*methods: str) -> Callable[[View], View]:
@@ -64,7 +67,7 @@ def public_page(*methods: str) -> Callable[[View], View]:
             except database.OUTAGES as error:
                 logger.warning("The console cannot reach the database: %s", database.describe(error))
                 set_principal(request, None)  # Leaves out the sidebar, which needs the database too.
-                return problem_page(request, 503, _("The database does not answer"), _("Try again in a moment."))
+                return unsent.database_down(request, has_begun=vars(request).get("has_begun", False))
 
         allowed = [*methods, "HEAD"] if "GET" in methods else list(methods)
         return outside_transactions(login_not_required(require_http_methods(allowed)(csrf_protect(wrapper))))
@@ -83,6 +86,15 @@ def page(
     def decorate(view: View) -> View:
         rows = {name: key for name, key in _ID_OF.items() if name in inspect.signature(view).parameters}
 
+        def call_view(request: PageRequest, arguments: dict[str, Any]) -> HttpResponse:
+            subject = Subject(request.principal.scope, arguments)
+            request.role = authorize(request.principal, needed, subject, is_scoped=scoped)
+            load_executors()
+            others = {key: value for key, value in arguments.items() if key not in rows.values()}
+            named = {name: getattr(subject, name) for name in rows}
+            request.has_begun = True
+            return view(request, **others, **named)
+
         @public_page(*methods)
         @wraps(view)
         def wrapper(request: PageRequest, **arguments: Any) -> HttpResponse:
@@ -95,11 +107,8 @@ def page(
                 )
             request.now = database.now()
             request.zone = viewer_zone(request)
-            subject = Subject(principal.scope, arguments)
-            request.role = authorize(principal, needed, subject, is_scoped=scoped)
-            load_executors()
-            others = {key: value for key, value in arguments.items() if key not in rows.values()}
-            return view(request, **others, **{name: getattr(subject, name) for name in rows})
+            # Before the address is looked up: the first of two submissions may have deleted what it names.
+            return repeats.act_once(request, lambda: call_view(request, arguments))
 
         return wrapper
 
@@ -134,6 +143,10 @@ def _login_redirect(request: HttpRequest) -> HttpResponse:
     if "HX-Request" in request.headers:
         # Have htmx reload the whole page, so that the login returns to the page and not to a fragment.
         return HttpResponse(status=401, headers={"HX-Refresh": "true"})
+    if unsent.KEY_FIELD in request.POST:
+        return unsent.session_ended(request)
+    if request.method == "POST":  # A login keeps what the session holds, so the page after it says this.
+        notices.add(request, _("Your session had ended, so your last action was not done."), tone="bad")
     back = request.get_full_path() if request.method != "POST" else next_url(request)
     url = host_login_url(request) or url_of(request, "login")
     return redirect_to_login(request.build_absolute_uri(back) if urlsplit(url).netloc else back, url)

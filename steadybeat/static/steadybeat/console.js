@@ -18,6 +18,10 @@ let timer;
 let requestedAt = 0;
 let logWasAtEnd = false;
 
+const refreshSeconds = () => Number(byId("live").dataset.every);
+// An update must not change a form that is on its way.
+const isSending = () => root.classList.contains("sending");
+
 function isSelecting() {
   const selection = getSelection();
   // The log only grows, so a selection in it is safe.
@@ -26,13 +30,13 @@ function isSelecting() {
 
 function scheduleRefresh(took = 0) {
   clearTimeout(timer);
-  const seconds = Number(byId("live").dataset.every);
+  const seconds = refreshSeconds();
   // Poll a slow server less often.
   if (seconds) timer = setTimeout(refresh, Math.max(seconds * 1000, Math.min(took * 10, 15000)));
 }
 
 function refresh() {
-  if (document.hidden || isSelecting() || !Number(byId("live").dataset.every)) return scheduleRefresh();
+  if (document.hidden || isSelecting() || isSending() || !refreshSeconds()) return scheduleRefresh();
   byId("live").dispatchEvent(new Event("refresh"));
 }
 
@@ -52,16 +56,13 @@ on("htmx:configRequest", ({ target, detail }) => {
 on("htmx:beforeSwap", ({ detail }) => {
   const { status } = detail.xhr;
   const source = detail.requestConfig.elt;
-  byId("offline").hidden = status < 500;
-  const isUnusable = status === 204 || status >= 500 || (status >= 400 && !updatesWholePage(source));
-  detail.shouldSwap = !(isUnusable || (source.id === "live" && isSelecting()));
+  const isUnusable = status === 204 || (status >= 400 && !updatesWholePage(source));
+  detail.shouldSwap = !(isUnusable || (source.id === "live" && (isSelecting() || isSending())));
   if (!detail.shouldSwap) return;
   if (source.id === "jobs") all(".tick input").forEach((box) => (box.checked = false));
   const log = byId("log");
   logWasAtEnd = log && log.scrollHeight - log.scrollTop - log.clientHeight < 30;
 });
-
-for (const failure of ["htmx:sendError", "htmx:timeout"]) on(failure, () => (byId("offline").hidden = false));
 
 on("htmx:afterSwap", () => {
   if (logWasAtEnd && getSelection().isCollapsed) byId("log")?.scrollTo(0, byId("log").scrollHeight);
@@ -72,11 +73,11 @@ on("htmx:afterRequest", ({ detail }) => {
   if (!updatesWholePage(source)) return;
   if (byId("filters")) history.replaceState(null, "", byId("live").getAttribute("hx-get"));
   countSelected();
-  scheduleRefresh(source.id === "live" ? performance.now() - requestedAt : 0);
+  scheduleRefresh(source.id === "live" && detail.successful ? performance.now() - requestedAt : 0);
 });
 
 on("visibilitychange", refresh);
-on("selectionchange", () => (byId("held").hidden = !(isSelecting() && Number(byId("live").dataset.every))));
+on("selectionchange", () => (byId("held").hidden = !(isSelecting() && refreshSeconds())));
 
 // Controls
 
@@ -112,6 +113,10 @@ on("click", (event) => {
 on("focusin", ({ target }) => target.matches(".is-secret") && target.select());
 
 on("keydown", (event) => {
+  if (event.key === "Enter" && !event.shiftKey && !event.isComposing && event.target.matches(".is-secret")) {
+    event.preventDefault();
+    event.target.form.requestSubmit();
+  }
   const search = document.querySelector("[type=search]");
   if (event.key === "/" && search && event.target !== search) {
     event.preventDefault();

@@ -1,15 +1,5 @@
 "use strict";
 
-// A second click would discard the answer to the first, which may be the only one with a token's secret.
-for (const form of document.querySelectorAll("form[data-once]")) {
-  let sentAt = -Infinity;
-  form.addEventListener("submit", (event) => {
-    if (event.timeStamp - sentAt < 10000) event.preventDefault();
-    else sentAt = event.timeStamp;
-  });
-  addEventListener("pageshow", () => (sentAt = -Infinity));
-}
-
 if (document.getElementById("secret")) {
   const secret = document.getElementById("secret");
   const copy = document.getElementById("copy");

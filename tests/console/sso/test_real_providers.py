@@ -177,11 +177,12 @@ def test_node_oidc_provider_without_passwords(cluster, ports, console, node_prov
         with page.expect_response(lambda response: response.status == 401):
             page.locator("[name=name]").fill("typed-late")
         page.locator("[name=schedule]").fill("@daily")
-        follow(page.get_by_role("button", name="Create"))
+        page.get_by_role("button", name="Create").click()
+        expect(page.locator("#notices")).to_contain_text("That was not done")
         with page.expect_popup() as opened:
-            page.get_by_role("link", name="Log in again").click()
+            page.get_by_role("link", name="Log in in a new tab").click()
         expect_console(other := opened.value, f"{console}/")
-        page.reload()
+        follow(page.get_by_role("button", name="Create"))
         expect(page.get_by_role("heading", level=1)).to_contain_text("typed-late")
         assert Job.objects.filter(name="typed-late").exists()
 

@@ -120,6 +120,7 @@ def table(own, hidden):
         "GET workers/": once,
         "GET executors/": once,
         "GET activity/": [{}, *labels],
+        "GET session/": once,
         **{f"GET {path}": once for path in ("login/", "logged-out/", "password/", "htmx.js", "healthz", "readyz")},
         **{f"POST {path}": once for path in ("login/", "logout/", "password/")},
         **dict.fromkeys(sorted(NOT_FOUND), once),
