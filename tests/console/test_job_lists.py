@@ -7,6 +7,7 @@ import pytest
 
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.bridge import handover
+from steadybeat.ledger.holds import holding
 from steadybeat.ledger.models import Job, Status
 from tests.support import engine, periodic
 from tests.support.commands import steadybeat
@@ -14,6 +15,7 @@ from tests.support.console import Page, client_for
 
 IN_STATE = {
     "active": {"Active 100%", "cycling", "failed"},
+    "held": {"held"},
     "paused": {"paused", "paused-disabled"},
     "disabled": {"disabled"},
     "invalid": {"invalid", "paused-invalid"},
@@ -41,6 +43,8 @@ def define_a_job_in_each_state(clock):
         engine.define(name)
     engine.define("disabled", enabled=False, description="Billing, monthly")
     engine.define("paused-disabled", enabled=False, description="Billing")
+    engine.define("held", tags=["held"])
+    holding.hold(actor="test", tag="held")
     engine.define("cycling", "delay 1s")
     engine.define("finished", "at 2026-06-01 00:01")
     engine.execute(operations.run_now("failed", actor="test"), Status.FAILED)
@@ -79,6 +83,6 @@ def test_page_api_and_command_agree_on_every_state_and_search(clock):
 
 
 def test_command_explains_a_filter_that_is_wrong_or_matches_nothing(db):
-    assert "is not one of active, paused" in steadybeat("jobs", "--state=pasued", status=2).stderr
+    assert "is not one of active, held, paused" in steadybeat("jobs", "--state=pasued", status=2).stderr
     assert "either --all or --state" in steadybeat("jobs", "--all", "--state=paused", status=2).stderr
     assert "No job matches" in steadybeat("jobs", "--search=x").stdout
