@@ -67,8 +67,8 @@ def _of_job_named(scope: Scope, visible: QuerySet[Change], name: str) -> QuerySe
 
 
 def next_slots(job: Job) -> list[datetime]:
-    """In the job's zone."""
-    if not (first := job.next_run_at):
+    """In the job's zone. A job that is on hold has none."""
+    if not (first := job.next_run_at) or job.on_hold:
         return []
     try:
         return Preview.of(job.timetable, first, NEXT_SLOTS, anchor=job.anchor, next_slot=first).slots

@@ -108,6 +108,7 @@ class Job(Shape):
         description="`stock` while the stock scheduler fires it, and Steadybeat does not."
     )
     paused: bool
+    paused_after: int | None = Field(description="If `pause_after` has paused it: after how many failures in a row.")
     enabled: bool
     problem: str | None
     next_run_at: Time | None
