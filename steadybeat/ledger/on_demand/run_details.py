@@ -11,7 +11,7 @@ from steadybeat.executors.jobs.workflows import secrecy
 from steadybeat.executors.registry import WORKFLOW
 from steadybeat.ledger import nodes, revisions, shapes
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Job, NodeKind, Run, Stage, Status
+from steadybeat.ledger.models import Job, NodeKind, Revision, Run, Stage, Status
 from steadybeat.ledger.shapes import Computed
 
 
@@ -35,23 +35,28 @@ def settings_of(run: Run, job: Job, *, with_arguments: bool = True) -> Settings:
     """Without `with_arguments`, a plain task's positional arguments are masked too."""
     will_start = run.status == Status.QUEUED and run.job_version is None
     revision = revisions.of_run(run)
+    given = parameters_of(run, job, revision, with_arguments=with_arguments)
+    if revision and not will_start:
+        used = revision.executor
+        own = revision.settings
+    else:
+        used = job.executor
+        own = job.spec.shown_settings()
+    if not with_arguments:
+        own = task_arguments.hidden(used, own)
+    whole = parameters.overlaid(used, own, given)
+    return Settings(given, whole if will_start or run.job_version else None, bool(revision))
+
+
+def parameters_of(run: Run, job: Job, revision: Revision | None, *, with_arguments: bool) -> dict[str, Any]:
+    """With secrets masked. It makes no query."""
     executor = (revision or job).executor
     if executor == WORKFLOW:
         graph = revisions.steps_of(revision) if revision else job.policy.steps
         given = secrecy.shown_settings(graph, run.parameters or {})
     else:
         given = parameters.masked(executor, run.parameters or {})
-    if revision and not will_start:
-        used = executor
-        own = revision.settings
-    else:
-        used = job.executor
-        own = job.spec.shown_settings()
-    if not with_arguments:
-        given = task_arguments.hidden(executor, given)
-        own = task_arguments.hidden(used, own)
-    whole = parameters.overlaid(used, own, given)
-    return Settings(given, whole if will_start or run.job_version else None, bool(revision))
+    return given if with_arguments else task_arguments.hidden(executor, given)
 
 
 def wait_of(run: Run, job: Job, now: datetime) -> Wait | None:

@@ -308,5 +308,6 @@ def test_the_number_of_queries_does_not_grow_with_the_data(api, clock):
     for number in range(2, 12):
         add(str(number))
     assert dict(counts()) == few
-    assert max(few["jobs"], few["jobs/0"]) <= 7  # Three of them count the running, waiting and delayed runs.
+    assert few["jobs"] <= 7  # Three of them count the running, waiting and delayed runs.
+    assert few["jobs/0"] <= 11  # Four more find its problems.
     assert max(count for path, count in few.items() if path not in ("overview", "jobs", "jobs/0")) <= 4

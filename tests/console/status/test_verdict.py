@@ -156,6 +156,7 @@ def test_an_executor_must_be_loaded_by_a_worker_of_its_queue(client, worker):
     assert problems(client) == ["missing-executor celery:dropped", "missing-executor noop"]
     assert "The executor “noop” is not loaded" in read(client, f"/jobs/{job.pk}/logs/")
     assert [each["kind"] for each in client.get("/api/v1/jobs/job").json()["problems"]] == ["missing-executor"]
+    assert command("status job").stdout.startswith("The executor “noop” is not loaded by any worker that could run it.")
 
 
 @pytest.mark.every_database
@@ -176,6 +177,7 @@ def test_a_run_whose_worker_is_gone_says_so_and_its_timer_stops(client, clock, w
     assert client.get(f"/api/v1/runs/{run.id}").json()["worker_gone_since"] == last_report.isoformat()
     assert client.get("/api/v1/jobs/job").json()["worker_gone"] == 1
     assert "worker gone" in command(f"logs {run.id}").stdout
+    assert "1 whose worker is gone" in command("runs job").stdout
 
 
 def test_a_workflow_has_lost_its_worker_once_all_of_its_running_work_has(client, clock):
