@@ -95,7 +95,8 @@ def _remind(incident: Incident, job: Job | None, now: datetime) -> None:
     # Among enqueued runs a recovery is nearly always pending, so waiting for it could put the reminder off forever.
     if incident.recover_at and not (incident.runs and incident.failures > 1):
         incident.remind_at = incident.recover_at
-    elif job and (job.paused or not job.enabled):  # An operator has stopped the job, so postpone the reminder.
+    elif job and ((job.paused and not job.paused_after) or not job.enabled):
+        # An operator has stopped the job, so postpone the reminder. Nobody chose a pause under `pause_after`.
         incident.remind_at = now + max(rules_of(job).remind_after, timedelta(hours=1))
     else:
         incident.remind_at = None

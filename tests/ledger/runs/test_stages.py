@@ -217,8 +217,8 @@ def assignments(source):
                 yield node.lineno
             case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name), args=args, keywords=keywords):
                 writes = name in ("update", "create", "add", "new", "new_run", "open_run")
-                is_sweep = args and getattr(args[0], "id", "") == "PartSweep"
-                if writes and not is_sweep and {keyword.arg for keyword in keywords} & {"stage", "status"}:
+                is_no_run = args and getattr(args[0], "id", "") in ("PartSweep", "AddedSlots")
+                if writes and not is_no_run and {keyword.arg for keyword in keywords} & {"stage", "status"}:
                     yield node.lineno
             case ast.JoinedStr() | ast.Constant(value=str()):
                 if re.search(r"\bSET\b((?!WHERE).)*\b(stage|status) = ", ast.unparse(node)):
