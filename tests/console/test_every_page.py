@@ -69,11 +69,7 @@ def paths(sample):
 
 def shown_pages(client, sample):
     responses = {path: client.get(path) for path in paths(sample)}
-    return {
-        path: response
-        for path, response in responses.items()
-        if response.status_code not in (302, 405) and response.content
-    }
+    return {path: each for path, each in responses.items() if each.status_code not in (302, 405) and each.content}
 
 
 @pytest.mark.parametrize("role", ROLES)

@@ -79,7 +79,9 @@ on("htmx:afterRequest", ({ detail }) => {
   forbidRestoring();
   if (!requestConfig.elt.matches("form[hx-post]")) return;
   setSending(false);
-  if (kind) sayNotDone(kind === "session" || xhr.getResponseHeader("X-Database-Down") === "before" ? kind : "unknown");
+  // After a redirect, the trouble is that of the page that follows the act.
+  const wasTurnedAway = kind === "session" || xhr.getResponseHeader("X-Database-Down") === "before";
+  if (kind) sayNotDone(wasTurnedAway && xhr.responseURL.endsWith(requestConfig.path) ? kind : "unknown");
 });
 
 window.navigation?.addEventListener("navigateerror", () => setSending(false));
