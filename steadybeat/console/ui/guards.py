@@ -26,11 +26,11 @@ from steadybeat.access.principal import AuthenticatedRequest, set_principal
 from steadybeat.access.roles import Role
 from steadybeat.console.authorization import Subject, authorize
 from steadybeat.console.executors import load_executors
-from steadybeat.console.submissions import repeats, unsent
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.links import url_of
 from steadybeat.console.ui.rendering import problem_page, render, viewer_zone
+from steadybeat.console.ui.submissions import repeats, unsent
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotAllowedError, NotFoundError
 

@@ -53,6 +53,7 @@ def open_tab(page, path):
 
 def lose_the_database(overview, editor, postgres):
     jobs = open_tab(overview, "/jobs/")
+    expect(jobs.get_by_role("button", name="Pause")).to_be_visible()
     expect(overview.get_by_text("All clear")).to_be_visible()
     connections.close_all()
     postgres.stop()

@@ -7,7 +7,7 @@ import pytest
 from django.contrib.sessions.models import Session
 from django.db import OperationalError, connections
 
-from steadybeat.console.submissions import repeats
+from steadybeat.console.ui.submissions import repeats
 from steadybeat.ledger import operations
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Marker

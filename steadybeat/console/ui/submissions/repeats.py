@@ -15,9 +15,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.crypto import salted_hmac
 from django.views.decorators.debug import sensitive_variables
 
-from steadybeat.console.submissions import unsent
 from steadybeat.console.ui import notices
 from steadybeat.console.ui.rendering import is_refresh
+from steadybeat.console.ui.submissions import unsent
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Marker
 
