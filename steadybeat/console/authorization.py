@@ -1,6 +1,6 @@
 """Decides whether a principal may call a page or an API route, before its view runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -62,6 +62,11 @@ def may_operate(principal: Principal, job: Job | None) -> bool:
     """That job or, with None, the whole installation."""
     role = principal.role_on(job) if job else principal.role
     return role is not None and role >= Role.OPERATOR
+
+
+def operator_check(principal: Principal) -> Callable[[Job], Role]:
+    """For an action on many jobs: a function that raises NotAllowedError for a job that it may not operate."""
+    return lambda job: require(principal.role_on(job), Role.OPERATOR, _("for “%(job)s”") % {"job": job.label})
 
 
 def team_roles(principal: Principal) -> dict[str, Role]:

@@ -3,6 +3,7 @@
 from django.urls import include, path
 
 from steadybeat.console import health, metrics
+from steadybeat.console.bulk import cancelling, repeating
 from steadybeat.console.holds import pages as hold_pages
 from steadybeat.console.pages import (
     assets,
@@ -43,15 +44,20 @@ urlpatterns = [
     path("jobs/<int:pk>/skip/", job_actions.skip, name="job-skip"),
     path("jobs/<int:pk>/delete/", job_actions.delete, name="job-delete"),
     path("jobs/<int:pk>/backfill/", backfill.backfill, name="job-backfill"),
+    path("jobs/<int:pk>/cancel/", cancelling.cancel_waiting, name="job-cancel"),
+    path("jobs/<int:pk>/again/", repeating.of_one_job, name="job-again"),
     path("jobs/<int:pk>/mute/", muting.mute, name="job-mute"),
     path("jobs/<int:pk>/unmute/", muting.unmute, name="job-unmute"),
     path("upcoming/", upcoming, name="upcoming"),
     path("runs/", runs.runs, name="runs"),
+    path("runs/again/", repeating.of_all_jobs, name="runs-again"),
     path("runs/<uuid:run_id>/", run.run, name="run"),
     path("runs/<uuid:run_id>/log/", run.log_file, name="run-log-file"),
     path("runs/<uuid:run_id>/log/<int:after>/", run.log, name="run-log"),
     path("runs/<uuid:run_id>/cancel/", run.cancel, name="run-cancel"),
     path("runs/<uuid:run_id>/again/", run.again, name="run-again"),
+    path("runs/<uuid:run_id>/retry/", job_actions.retry_now, name="run-retry"),
+    path("runs/<uuid:run_id>/backfill/cancel/", cancelling.cancel_backfill, name="run-cancel-backfill"),
     path("runs/<uuid:run_id>/answer/", workflow.answer, name="run-answer"),
     path("runs/<uuid:run_id>/mark/", workflow.mark, name="run-mark"),
     path("approvals/", workflow.approval_list, name="approvals"),

@@ -30,7 +30,7 @@ from tests.support.console import Page, account, client_for
 ROLES = [None, "viewer", "operator", "admin"]
 OPEN = {"login/", "logout/", "logged-out/", "htmx.js", "healthz", "readyz", "metrics"}
 FOR_ADMINS = re.compile(r"/(people|groups|tokens|new|edit|delete|channels)/")
-FOR_OPERATORS = re.compile(r"/(act|run|skip|backfill|mute|unmute|begin|release|cancel|again|resolve|mark)/")
+FOR_OPERATORS = re.compile(r"/(act|run|skip|backfill|mute|unmute|begin|release|cancel|again|retry|resolve|mark)/")
 MARKUP = "<img src=x>\"'"
 
 

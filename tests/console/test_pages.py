@@ -128,7 +128,7 @@ def test_bulk_actions_go_on_past_a_job_that_refuses(client):
     assert [engine.job(name).paused for name in "abc"] == [True, False, True]
     text = act(client, "/jobs/act/", resume="", job=ids).text
     assert '"b" is switched off' in text
-    assert "Resumed 2 jobs" in text
+    assert "Resumed 2; 1 was refused." in text
     assert "Queued “a”" in act(client, "/jobs/act/", run=ids[0], job=ids).text
     assert Run.objects.count() == 1
     assert Change.objects.latest("id").actor == "console:admin"

@@ -39,8 +39,10 @@ def command(name: str, start: str, end: str, dry_run: bool, force: bool, concurr
     say(f'{"Would run" if dry_run else "Queued"} {counted(len(plan.slots), "slot")} of "{job.name}"{left_out}')
     if plan.runs:
         follow.warn_if_nothing_can_run(job)
+        if job.on_hold:
+            say("They wait until the hold on their job ends")
     if plan.runs and not no_wait:
-        with follow.watching('the backfill goes on, as "steadybeat runs" shows'):
+        with follow.watching(f'the backfill goes on; "steadybeat cancel {plan.runs[0].id} --backfill" ends it'):
             succeeded = follow.wait_for_slots(job, plan.runs)
         if failed := len(plan.runs) - succeeded:
             raise Failure(f"{failed:,} of {counted(len(plan.runs), 'slot')} did not succeed")

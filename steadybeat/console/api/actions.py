@@ -1,5 +1,7 @@
 """Operator actions on jobs: run, pause, resume, skip, backfill and mute. Also the events that workflows wait for."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +15,7 @@ from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
 from steadybeat.alerts import mutes
 from steadybeat.alerts.shapes import Mute
+from steadybeat.console import lookups
 from steadybeat.console.api import outputs
 from steadybeat.console.api.failures import FieldError, UnknownInputError
 from steadybeat.console.api.inputs import BODY, IdempotencyKey, Input, Instant, JobName, Text
@@ -22,15 +25,15 @@ from steadybeat.console.authorization import require
 from steadybeat.console.authors import author_of
 from steadybeat.console.executors import load_executors
 from steadybeat.executors.jobs.fields import PositiveDuration
-from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import operations, queries, shapes
 from steadybeat.ledger.authoring import editing
 from steadybeat.ledger.bridge import policies
+from steadybeat.ledger.bulk.jobs import act_on_each
 from steadybeat.ledger.db import database
-from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.models import Job, Run
-from steadybeat.ledger.on_demand import parameter_rules
+from steadybeat.ledger.errors import NotFoundError
+from steadybeat.ledger.models import Job, Run, Status
+from steadybeat.ledger.on_demand import delays, parameter_rules
 from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
 from steadybeat.ledger.slots import backfills
 from steadybeat.ledger.workflows import events
@@ -119,7 +122,12 @@ class BulkRequest(Input):
 class BulkResult(BaseModel):
     job: str
     error: str | None = Field(None, description="Null where the action was taken.")
+    changed: bool = Field(description="False if it was refused, was paused already, was not paused, or was skipped.")
     run: shapes.Run | None = None
+
+
+class SwitchedJob(outputs.JobDetail):
+    changed: bool = Field(description="False if it was paused already, or was not paused.")
 
 
 @routes.route("POST", f"{JOB_PATH}/run", Role.OPERATOR, RunDetail)
@@ -131,16 +139,16 @@ def run_job(
     return run_detail(_start_run(request, job, key, body), job)
 
 
-@routes.route("POST", f"{JOB_PATH}/pause", Role.OPERATOR, outputs.JobDetail)
+@routes.route("POST", f"{JOB_PATH}/pause", Role.OPERATOR, SwitchedJob)
 def pause_job(request: AuthenticatedRequest, name: JobName) -> Any:
     """Runs that exist already go on."""
-    return job_detail(request, operations.pause(name, actor=request.principal.actor).name)
+    return _switch(request, name, operations.pause)
 
 
-@routes.route("POST", f"{JOB_PATH}/resume", Role.OPERATOR, outputs.JobDetail)
+@routes.route("POST", f"{JOB_PATH}/resume", Role.OPERATOR, SwitchedJob)
 def resume_job(request: AuthenticatedRequest, name: JobName) -> Any:
     """The slots of the pause are not made up."""
-    return job_detail(request, operations.resume(name, actor=request.principal.actor).name)
+    return _switch(request, name, operations.resume)
 
 
 @routes.route("POST", f"{JOB_PATH}/skip", Role.OPERATOR, shapes.Run)
@@ -155,6 +163,14 @@ def backfill_job(request: AuthenticatedRequest, name: JobName, body: BackfillReq
     """Queues the slots from `start` to `end`, both included."""
     done = backfills.backfill(name, actor=request.principal.actor, **dict(body))
     return {"slots": done.slots, "left_out": done.left_out, "runs": [run.id for run in done.runs]}
+
+
+@routes.route("POST", "/runs/{run_id}/retry", Role.OPERATOR, RunDetail)
+def retry_now(request: AuthenticatedRequest, run_id: UUID) -> Any:
+    """Ends the delay of a retry or of an enqueued run, and answers with that run. A failed run stands for its retry."""
+    load_executors()
+    run = delays.retry_now(lookups.run_by_id(request.principal.scope, run_id).id, actor=request.principal.actor)
+    return run_detail(run, run.job)
 
 
 @routes.route("POST", f"{JOB_PATH}/mute", Role.OPERATOR, Mute)
@@ -194,21 +210,26 @@ def act_on_jobs(request: AuthenticatedRequest, body: BulkRequest, key: Idempoten
     """Each job stands alone: one that refuses does not stop the others."""
     found = queries.jobs(request.principal.scope).filter(name__in=body.jobs).only("name", "team", "tags", "workflow_id")
     jobs = {job.name: job for job in found}
-    results: list[dict[str, Any]] = []
-    for name in dict.fromkeys(body.jobs):
-        results.append({"job": name})
-        try:
-            if name not in jobs:
-                raise NotFoundError(f'no job named "{name}"')
-            require(request.principal.role_on(jobs[name]), Role.OPERATOR, _("for this job"))
-            if body.action == "run":
-                results[-1]["run"] = shapes.run_data(_start_run(request, jobs[name], key), jobs[name])
-            else:
-                act = operations.pause if body.action == "pause" else operations.resume
-                act(name, actor=request.principal.actor)
-        except (RefusedError, InvalidJobError) as error:
-            results[-1]["error"] = str(error)
-    return results
+
+    def act(name: str) -> dict[str, Any]:
+        if name not in jobs:
+            raise NotFoundError(f'no job named "{name}"')
+        require(request.principal.role_on(jobs[name]), Role.OPERATOR, _("for this job"))
+        if body.action == "run":
+            run = _start_run(request, jobs[name], key)
+            return {
+                "changed": run.status not in (Status.SKIPPED, Status.MISSED),
+                "run": shapes.run_data(run, jobs[name]),
+            }
+        switch = operations.pause if body.action == "pause" else operations.resume
+        switch(name, actor=request.principal.actor, must_change=True)
+        return {"changed": True}
+
+    report = act_on_each(body.jobs, act)
+    return [
+        {"job": name, "error": report.refused.get(name), "changed": False} | report.done.get(name, {})
+        for name in dict.fromkeys(body.jobs)
+    ]
 
 
 @routes.route("POST", "/events", Role.OPERATOR, Event, status=201)
@@ -219,6 +240,14 @@ def send_event(request: AuthenticatedRequest, body: NewEvent, key: EventKey = ""
     except events.InvalidEventError as error:
         raise UnknownInputError([FieldError(field=error.field, message=str(error))]) from None
     return {"id": event.id, "name": event.name, "at": event.at}
+
+
+def _switch(request: AuthenticatedRequest, name: str, act: Callable[..., Job]) -> dict[str, Any]:
+    changed = False
+    with suppress(operations.UnchangedError):
+        act(name, actor=request.principal.actor, must_change=True)
+        changed = True
+    return job_detail(request, name) | {"changed": changed}
 
 
 def _start_run(request: AuthenticatedRequest, job: Job, key: str, body: RunRequest | None = None) -> Run:

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
@@ -26,7 +27,9 @@ def backfill(request: PageRequest, job: Job) -> HttpResponse:
     values = {name: given.get(name, "") for name in ("start", "end", "concurrency", "force")}
     errors: dict[str, str] = {}
     context: dict[str, Any] = {"job": job, "values": values, "errors": errors}
+    context["today"] = request.now.astimezone(job.zone).date().isoformat()
     if request.method != "POST":
+        values |= {name: _in_zone(values[name], job.zone) for name in ("start", "end")}
         return render(request, "backfill", context)
     start, end = (_instant(job, name, values[name], errors) for name in ("start", "end"))
     if not ((concurrency := values["concurrency"] or "1").isdecimal() and len(concurrency) < 5):
@@ -43,11 +46,25 @@ def backfill(request: PageRequest, job: Job) -> HttpResponse:
         else:
             if plan.runs:
                 notices.add(request, ngettext("Queued %d slot.", "Queued %d slots.", len(plan.runs)) % len(plan.runs))
+                if job.on_hold:
+                    notices.add(request, _("“%s” waits until its hold ends.") % job.name, tone="warn")
                 return redirect(request, "job-logs", job.pk)
             context |= {"plan": plan, "shown": plan.slots[:SLOTS_SHOWN], "more": len(plan.slots[SLOTS_SHOWN:])}
             # A bare date or a range that reaches into the future must not gain slots before the user confirms.
             context["last"] = plan.slots[-1].isoformat() if plan.slots else ""
     return render(request, "backfill", context, status=400 if errors else 200)
+
+
+def _in_zone(text: str, zone: ZoneInfo) -> str:
+    """A time with an offset, as the zone's clocks show it. One that they show twice keeps an offset."""
+    try:
+        if not datetime.fromisoformat(text).tzinfo:
+            return text
+        local = parse_instant(text, zone).astimezone(zone)
+    except (ValueError, ScheduleError):
+        return text
+    is_ambiguous = local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
+    return (local if is_ambiguous else local.replace(tzinfo=None)).isoformat(" ")
 
 
 def _instant(job: Job, name: str, text: str, errors: dict[str, str]) -> datetime | None:

@@ -7,11 +7,11 @@ from typing import Any
 
 from django.http import HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
-from django.utils.translation import ngettext
 
 from steadybeat.access.roles import Role
-from steadybeat.console.authorization import require
+from steadybeat.console.authorization import operator_check
 from steadybeat.console.authors import author_of
+from steadybeat.console.bulk import job_reports
 from steadybeat.console.editing.run_form import RunForm
 from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, action, next_url, page
@@ -21,10 +21,11 @@ from steadybeat.console.ui.rendering import render
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations, queries
 from steadybeat.ledger.authoring import calls, editing
+from steadybeat.ledger.bulk.jobs import Report, act_on_each
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Run, Status
-from steadybeat.ledger.on_demand import parameter_rules
+from steadybeat.ledger.on_demand import delays, parameter_rules
 
 
 def _run_once(request: PageRequest, job: Job, settings: dict[str, Any] | None = None) -> Run:
@@ -38,15 +39,23 @@ def _run_once(request: PageRequest, job: Job, settings: dict[str, Any] | None = 
     )
 
 
-def _run(request: PageRequest, job: Job) -> None:
-    if (started := _run_once(request, job)).status == Status.SKIPPED:
+def _run(request: PageRequest, job: Job) -> Job:
+    if (started := _run_once(request, job)).status in (Status.SKIPPED, Status.MISSED):
         raise RefusedError(_("“%(job)s” was skipped: %(reason)s") % {"job": job.name, "reason": started.reason})
+    return job
 
 
-_BULK_ACTIONS: dict[str, Callable[[PageRequest, Job], object]] = {
+def _resume(request: PageRequest, job: Job) -> Job:
+    resumed = operations.resume(job.name, actor=request.principal.actor, must_change=True)
+    if resumed.problem and not job.paused:
+        raise RefusedError(_("“%(job)s” still cannot run: %(reason)s") % {"job": job.name, "reason": resumed.problem})
+    return resumed
+
+
+_BULK_ACTIONS: dict[str, Callable[[PageRequest, Job], Job]] = {
     "run": _run,
-    "pause": lambda request, job: operations.pause(job.name, actor=request.principal.actor),
-    "resume": lambda request, job: operations.resume(job.name, actor=request.principal.actor),
+    "pause": lambda request, job: operations.pause(job.name, actor=request.principal.actor, must_change=True),
+    "resume": _resume,
 }
 
 
@@ -63,11 +72,19 @@ def bulk(request: PageRequest) -> HttpResponse:
     )
     if verb == "run" and len(jobs) == 1 and request.POST[verb] and _needs_parameters(request, jobs[0]):
         return redirect(request, "job-run", jobs[0].pk)
-    if not jobs:
+    if jobs:
+        by_name = {job.name: job for job in jobs}
+        permit = operator_check(request.principal)
+
+        def act(name: str) -> Job:
+            permit(by_name[name])
+            return _BULK_ACTIONS[verb](request, by_name[name])
+
+        job_reports.announce(request, verb, act_on_each(by_name, act), not_found=len(set(ids)) - len(jobs))
+    elif verb and 0 < len(ids) <= PAGE_SIZE:
+        job_reports.announce(request, verb, Report(), not_found=len(set(ids)))
+    else:
         notices.add(request, _("Choose from 1 to %(most)d jobs first.") % {"most": PAGE_SIZE}, tone="bad")
-    done = [job for job in jobs if _attempt(request, _BULK_ACTIONS[verb], job)]
-    if done:
-        notices.add(request, _success_message(verb, done))
     return HttpResponseRedirect(next_url(request, url_of(request, "jobs")))
 
 
@@ -95,6 +112,17 @@ def run(request: PageRequest, job: Job) -> HttpResponse:
 def skip(request: PageRequest, job: Job) -> HttpResponse:
     _attempt(request, _skip, job)
     return redirect(request, "job", job.pk)
+
+
+@action()
+def retry_now(request: PageRequest, run: Run) -> HttpResponse:
+    try:
+        due = delays.retry_now(run.id, actor=request.principal.actor)
+    except RefusedError as error:
+        notices.add_refusal(request, error)
+        return redirect(request, "run", run.id)
+    notices.add(request, _("The run is due now."))
+    return redirect(request, "run", due.id)
 
 
 @page(Role.ADMIN, methods=("GET", "POST"))
@@ -137,15 +165,8 @@ def _skip(request: PageRequest, job: Job) -> None:
 
 def _attempt(request: PageRequest, act: Callable[[PageRequest, Job], object], job: Job) -> bool:
     try:
-        require(request.principal.role_on(job), Role.OPERATOR, _("for “%(job)s”") % {"job": job.name})
         act(request, job)
     except (RefusedError, InvalidJobError) as error:
         notices.add_refusal(request, RefusedError(error))
         return False
     return True
-
-
-def _success_message(verb: str, jobs: list[Job]) -> str:
-    count = len(jobs)
-    what = f"“{jobs[0].name}”" if count == 1 else ngettext("%d job", "%d jobs", count) % count
-    return {"run": _("Queued %s."), "pause": _("Paused %s."), "resume": _("Resumed %s.")}[verb] % what

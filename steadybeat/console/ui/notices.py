@@ -1,5 +1,7 @@
 """Flash messages for the next page. Not Django's messages framework, which a host project may lack."""
 
+from collections.abc import Iterable
+
 from django.http import HttpRequest
 from django.utils.translation import gettext
 
@@ -12,6 +14,12 @@ _MAX_NOTICES = 5
 
 def add(request: HttpRequest, text: str, *, tone: str = "good") -> None:
     request.session[_KEY] = [*request.session.get(_KEY, []), {"text": text, "tone": tone}][-_MAX_NOTICES:]
+
+
+def add_lines(request: HttpRequest, lines: Iterable[str], *, tone: str) -> None:
+    """One notice for all of them, so that none is pushed out by the others."""
+    if text := "\n".join(lines):
+        add(request, text, tone=tone)
 
 
 def add_refusal(request: HttpRequest, error: RefusedError) -> None:

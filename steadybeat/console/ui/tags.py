@@ -21,9 +21,12 @@ from steadybeat.console.ui import links, wording
 from steadybeat.executors.outcome import Cause
 from steadybeat.executors.runtime.failed_parts import shown_item
 from steadybeat.ledger import nodes, workload
+from steadybeat.ledger.bulk import repeating
 from steadybeat.ledger.health.workerless import Workerless
 from steadybeat.ledger.holds import finding
 from steadybeat.ledger.models import Hold, Job, Run, Stage, Work
+from steadybeat.ledger.on_demand import delays
+from steadybeat.ledger.search.run_filter import RunFilter
 from steadybeat.ledger.slots import stretches
 from steadybeat.tasks.bridge.states import States
 
@@ -215,6 +218,16 @@ def with_made_up(runs: list[Run]) -> list[tuple[Run, stretches.MadeUp | None]]:
 @register.filter
 def made_up_of(run: Run) -> stretches.MadeUp | None:
     return stretches.made_up([run]).get(run.id)
+
+
+@register.filter
+def is_delayed(run: Run, now: datetime) -> bool:
+    return delays.is_delayed(run, now)
+
+
+@register.filter
+def may_repeat_all(wanted: RunFilter) -> bool:
+    return bool(repeating.statuses_in(wanted))
 
 
 @register.filter

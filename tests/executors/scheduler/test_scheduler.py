@@ -359,10 +359,11 @@ def test_callback_that_names_only_the_error_gets_the_error():
 def test_limits_and_other_policies_give_the_definition_that_a_job_file_would(task):
     async def sync(shop=1): ...
 
-    task.call(sync).manual().concurrency(2, per="shop").rate("100/m").per_process(10).keep_for("30d")
+    task.call(sync).manual().concurrency(2, per="shop").rate("100/m").per_process(10).keep_for("30d").pause_after(3)
     task.parameters("shop").locks("books", bank=5).locks({"mail": 2}, ["disk"])
     spec = task.spec()
     assert (spec.concurrency.limit, spec.limited_per, spec.per_process) == (2, ("shop",), 10)
+    assert spec.pause_after == 3
     assert (spec.as_data()["rate"], spec.keep_for, spec.parameters) == ("100/m", timedelta(days=30), ("shop",))
     assert spec.lock_sizes == {"books": 1, "bank": 5, "mail": 2, "disk": 1}
 

@@ -76,6 +76,7 @@ def table(own, hidden):
     channels = ["ops", "ush-channel", "x"]
     slots = {"start": "2026-05-31T20:00:00Z", "end": "2026-05-31T21:00:00Z"}
     ids = [job.pk for job in hidden.jobs]
+    run_ids = [str(run.id) for run in (*own.runs[:1], *hidden.runs)]
     return {
         "GET ": once,
         "GET jobs/": [*job_filters, *_each("q", "ush", "description"), {"after": "a"}, {"before": "z"}],
@@ -97,6 +98,11 @@ def table(own, hidden):
         "GET runs/": [*run_filters, {"before": hidden.runs[0].id}, {"after": hidden.runs[-1].id}],
         **{f"GET runs/<uuid:run_id>/{rest}": once for rest in ("", "log/", "log/<int:after>/")},
         **{f"POST runs/<uuid:run_id>/{verb}/": once for verb in ("cancel", "again")},
+        "POST runs/<uuid:run_id>/retry/": once,
+        **{f"{method} runs/<uuid:run_id>/backfill/cancel/": once for method in ("GET", "POST")},
+        **{f"{method} jobs/<int:pk>/cancel/": once for method in ("GET", "POST")},
+        **{f"GET {path}/again/": [{}, *labels] for path in ("runs", "jobs/<int:pk>")},
+        **{f"POST {path}/again/": [{"runs": " ".join(run_ids)}] for path in ("runs", "jobs/<int:pk>")},
         "POST runs/<uuid:run_id>/answer/": [{"step": "signoff", "answer": "approve"}],
         "GET runs/<uuid:run_id>/mark/": [{"step": "nap"}],
         "POST runs/<uuid:run_id>/mark/": [{"?": {"step": "nap"}, "note": "done"}],
@@ -138,6 +144,10 @@ def table(own, hidden):
         f"POST {API}mute": Closed([{"duration": "1h"}]),
         f"POST {API}unmute": Closed(once),
         f"POST {API}bulk": [{"action": verb, "jobs": names} for verb in ("pause", "resume", "run")],
+        f"GET {API}bulk/again": [*by_job, *labels],
+        f"POST {API}bulk/again": [{"runs": run_ids}],
+        f"POST {JOB}/cancel": [{}, {"running": True}],
+        **{f"POST {API}runs/<run_id>/{verb}": once for verb in ("retry", "cancel-backfill")},
         f"POST {API}events": Closed([{"name": "hush-awaited"}]),
         f"GET {API}runs": [*run_filters, *by_job[1:], {"limit": 1}, {"job": "hush-backlog", "trigger": "enqueued"}],
         **{f"GET {API}runs/<run_id>{rest}": once for rest in ("", "/log", "/attempts", "/parts")},

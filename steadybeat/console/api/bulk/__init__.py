@@ -1,0 +1,1 @@
+"""The API's actions on many runs at once."""

@@ -1,0 +1,1 @@
+"""The console's actions on many jobs or runs at once."""
