@@ -34,6 +34,7 @@ nav:
       - how-to/metrics.md
       - how-to/console.md
       - how-to/upcoming.md
+      - how-to/many-runs.md
       - how-to/access.md
       - how-to/teams.md
       - how-to/holds.md

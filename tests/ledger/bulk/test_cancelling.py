@@ -18,7 +18,8 @@ from tests.support.engine import define, job
 
 
 @pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
+def small_batches(monkeypatch, clock):
+    clock.set("00:10")
     monkeypatch.setattr(withdrawing, "BATCH", 3)
     monkeypatch.setattr(finishing, "CANCELS_AT_ONCE", 2)
 

@@ -13,6 +13,7 @@ from tests.support.engine import define
 @pytest.fixture
 def jobs(clock):
     """Of 14, four are paused."""
+    clock.set("00:10")
     jobs = [define(f"job-{number:02}", "@daily") for number in range(14)]
     for job in jobs[:4]:
         operations.pause(job.name, actor="test")

@@ -111,6 +111,7 @@ def test_a_workflow_counts_once_however_many_steps_fail(clock):
 
 
 def test_a_backfill_counts_and_the_alert_says_how_to_end_it(clock):
+    clock.set("00:10")
     define(schedule="0 * * * *", pause_after=2)
     backfills.backfill("job", at("2026-05-31 01:00"), at("2026-05-31 05:00"), actor="ann")
     engine.tick_and_execute(Status.FAILED), engine.tick_and_execute(Status.FAILED)
