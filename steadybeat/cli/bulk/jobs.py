@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import click
-
 from steadybeat.cli.failures import Failure
 from steadybeat.cli.terminal import say
 from steadybeat.ledger.bulk.jobs import Report
@@ -11,8 +9,6 @@ from steadybeat.ledger.models import Job
 
 
 def conclude(report: Report[Job], names: Sequence[str], *, verb: str, unchanged: str) -> None:
-    for reason in report.refused.values():
-        Failure(reason).show()
     if len(set(names)) > 1:
         clauses = [f"{verb} {len(report.done):,}"]
         for count, what in ((len(report.unchanged), unchanged), (len(report.refused), "refused")):
@@ -20,4 +16,4 @@ def conclude(report: Report[Job], names: Sequence[str], *, verb: str, unchanged:
                 clauses.append(f"{count:,} {'was' if count == 1 else 'were'} {what}")
         say("; ".join(clauses))
     if report.refused:
-        click.get_current_context().exit(1)
+        raise Failure("\n".join(report.refused.values()))

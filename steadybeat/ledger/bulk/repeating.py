@@ -28,6 +28,7 @@ STATUSES = (*FAILURES, Status.CANCELLED, Status.MISSED, Status.SKIPPED)
 JOB_CHANGED = gettext_noop("its job's executor or settings have changed since")
 _NOT_REPEATABLE = gettext_noop("only runs that have ended without success can be run again at once")
 _PAGE = 500
+_OF_AN_ATTEMPT = ("job_id", "scheduled_for", "series", "attempt", "id")
 _UNREAD = ("output", "error", "arguments", "parameters", "reason", "mapping", "follows", "progress")
 
 Permit = Callable[[Job], object]
@@ -81,21 +82,22 @@ def statuses_in(wanted: RunFilter) -> tuple[str, ...]:
 
 
 def plan(wanted: RunFilter, *, permit: Permit | None = None, even_if_changed: bool = False) -> Plan:
-    by_job = _matches(wanted)
-    jobs = queries.jobs(wanted.scope).defer("settings", "description").in_bulk(by_job)
+    matches = _matches(wanted)
+    jobs = queries.jobs(wanted.scope).defer("settings", "description").in_bulk({run.job_id for run in matches})
+    matches = [run for run in matches if run.job_id in jobs]
+    latest = _latest_attempts(matches)
+    changed = set() if even_if_changed else _with_changed_jobs(latest)
     now = database.now()
-    found = Plan()
-    for job_id, job in jobs.items():
-        latest = _latest_attempts(by_job[job_id])
-        found.superseded += len(by_job[job_id]) - len(latest)
-        may_have_changed = not even_if_changed and Revision.objects.filter(job_id=job_id).exists()
-        for run in latest:
-            run.job = job
-            try:
-                _check(run, now, permit, may_have_changed=may_have_changed)
-                found.runs.append(run)
-            except RefusedError as error:
-                found.refused.add(run.id, job.name, error)
+    found = Plan(superseded=len(matches) - len(latest))
+    for run in latest:
+        run.job = jobs[run.job_id]
+        try:
+            _check(run, now, permit)
+            if run.id in changed:
+                raise RefusedError(JOB_CHANGED)
+            found.runs.append(run)
+        except RefusedError as error:
+            found.refused.add(run.id, run.job.name, error)
     found.runs.sort(key=lambda run: (run.shown_time, run.id))
     return replace(found, runs=found.runs[:LIMIT], beyond_limit=len(found.runs[LIMIT:]))
 
@@ -117,8 +119,10 @@ def repeat(
         try:
             run = queries.get_run(run_id, scope)
             job_name = run.job.label
-            _check(run, now, permit, may_have_changed=not even_if_changed)
+            _check(run, now, permit)
             _repeat(run, done, actor, even_if_changed=even_if_changed)
+        except reruns.JobChangedError:
+            done.refused.add(run_id, job_name, RefusedError(JOB_CHANGED))
         except (RefusedError, InvalidJobError) as error:
             done.refused.add(run_id, job_name, error)
     return done
@@ -141,37 +145,44 @@ def _repeat(run: Run, done: Repeated, actor: str, *, even_if_changed: bool) -> N
         done.already += 1
 
 
-def _matches(wanted: RunFilter) -> dict[int, list[Run]]:
-    """By job."""
+def _matches(wanted: RunFilter) -> list[Run]:
+    """Sorted by job, so that a batch of them has few jobs."""
     if not (statuses := statuses_in(wanted)):
         raise RefusedError(_NOT_REPEATABLE)
-    by_job = defaultdict(list)
-    count = 0
+    runs: list[Run] = []
     for page in run_lists.pages(replace(wanted, statuses=statuses), size=_PAGE, without=_UNREAD):
-        if (count := count + len(page)) > MATCH_LIMIT:
+        runs += page
+        if len(runs) > MATCH_LIMIT:
             raise RefusedError(f"the filter shows more than {MATCH_LIMIT:,} runs that did not succeed; narrow it")
-        for run in page:
-            by_job[run.job_id].append(run)
-    return by_job
+    return sorted(runs, key=lambda run: run.job_id)
 
 
 def _latest_attempts(runs: Sequence[Run]) -> list[Run]:
-    """Those of one job's runs that have no later attempt, whether the filter shows that one or not."""
+    """Those that have no later attempt, whether the filter shows that one or not."""
     last: dict[object, tuple[int, uuid.UUID]] = {}
     for at in range(0, len(runs), _PAGE):
         for among in attempts.of_all(runs[at : at + _PAGE]):
-            for slot, series, attempt, pk in among.values_list("scheduled_for", "series", "attempt", "id"):
-                last[slot or series] = max((attempt, pk), last.get(slot or series, (attempt, pk)))
-    return [run for run in runs if last.get(attempts.work_of(run)) == (run.attempt, run.id)]
+            for job_id, slot, series, attempt, pk in among.values_list(*_OF_AN_ATTEMPT):
+                work = (job_id, slot or series)
+                last[work] = max((attempt, pk), last.get(work, (attempt, pk)))
+    return [run for run in runs if last.get((run.job_id, attempts.work_of(run))) == (run.attempt, run.id)]
 
 
-def _check(run: Run, now: datetime, permit: Permit | None, *, may_have_changed: bool) -> None:
+def _with_changed_jobs(runs: Sequence[Run]) -> set[uuid.UUID]:
+    """Runs that began under one version of their job have the same answer, so only one of them is looked up."""
+    edited = set(Revision.objects.values_list("job_id", flat=True).distinct())
+    alike = defaultdict(list)
+    for run in runs:
+        if run.job_id in edited:
+            alike[run.job_id, run.job_version or run.created_at].append(run)
+    return {run.id for group in alike.values() if revisions.of_run(group[0]) for run in group}
+
+
+def _check(run: Run, now: datetime, permit: Permit | None) -> None:
     if permit:
         permit(run.job)
     if reason := _why_not(run, now):
         raise RefusedError(reason)
-    if may_have_changed and revisions.of_run(run):
-        raise RefusedError(JOB_CHANGED)
 
 
 def _why_not(run: Run, now: datetime) -> str:

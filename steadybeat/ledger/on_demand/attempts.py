@@ -52,11 +52,11 @@ def requests_since(attempts: QuerySet[Run], last: Run) -> list[Request]:
 
 
 def of_all(runs: Sequence[Run]) -> list[QuerySet[Run]]:
-    """The attempts of several runs of one job, as one query for each index that finds some."""
+    """The attempts of these runs, as one query for each index. For runs of several jobs, it finds some others too."""
     slots = {run.scheduled_for for run in runs if run.scheduled_for}
     series = {run.series for run in runs if not run.scheduled_for}
     conditions = (
-        Q(job_id=runs[0].job_id, scheduled_for__in=slots),
+        Q(job_id__in={run.job_id for run in runs}, scheduled_for__in=slots),
         Q(pk__in=series),
         Q(LATER_ATTEMPT, series__in=series),
     )

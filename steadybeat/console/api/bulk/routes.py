@@ -111,11 +111,9 @@ def run_all_again(request: AuthenticatedRequest, body: AgainRuns) -> Any:
 
 def _cancel(request: AuthenticatedRequest, selection: cancelling.Selection, body: CancelBackfillRequest) -> Any:
     if body.dry_run:
-        return cancelling.Cancelled(
-            still_waiting=selection.waiting().count(), still_running=selection.running().count()
-        )
-    actor = request.principal.actor
-    return cancelling.cancel(selection, actor=actor, running=body.running, seconds=cancelling.SECONDS_IN_A_REQUEST)
+        return vars(cancelling.Cancelled(0, 0, selection.waiting().count(), selection.running().count()))
+    seconds = cancelling.SECONDS_IN_A_REQUEST
+    return vars(cancelling.cancel(selection, actor=request.principal.actor, running=body.running, seconds=seconds))
 
 
 def _as_data(refusals: repeating.Refusals) -> list[dict[str, Any]]:
