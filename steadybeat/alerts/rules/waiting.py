@@ -97,7 +97,7 @@ def lock_was_held_up(run: Run, since: datetime) -> bool:
 
 def was_resumed_since(job: Job, instant: datetime) -> bool:
     """Whether it was resumed or enabled. Until then its enqueued runs were meant to wait."""
-    changes = Change.objects.filter(job_name=job.name, at__gt=instant).values_list("action", "detail")
+    changes = Change.objects.filter(job_id=job.pk, at__gt=instant).values_list("action", "detail")
     return any(action == "resumed" or "enabled" in detail.get("differences", ()) for action, detail in changes)
 
 

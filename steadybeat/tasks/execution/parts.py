@@ -19,6 +19,7 @@ from steadybeat.ledger.models import Job, Node, Part
 from steadybeat.ledger.on_demand import kept_parts
 from steadybeat.ledger.runs.claiming import Claim
 from steadybeat.ledger.runs.parts import NewPart, read_ended_parts, store_new_parts
+from steadybeat.ledger.workflows import failed_items
 from steadybeat.tasks.execution import ledger_calls
 
 BATCH = 500
@@ -129,7 +130,8 @@ def _claiming_worker(claim: Claim) -> Node:
 def ended_parts(claim: Claim) -> EndedParts:
     """The input of the claimed run's reduce step."""
     run = claim.run
-    return EndedParts(PartResults(run.id), run.levels or [], run.error, run.output)
+    failed = ledger_calls.call(partial(failed_items.first_of, run), purpose="read results") if run.error else []
+    return EndedParts(PartResults(run.id), run.levels or [], run.error, run.output, failed)
 
 
 class PartResults:

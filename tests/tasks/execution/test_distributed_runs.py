@@ -42,7 +42,8 @@ def test_three_levels_finish_on_one_process(cluster):
     assert counts(whole) == {"branches": (5, 5, 0), "twigs": (10, 10, 0), "leaves": (20, 20, 0)}
     assert len(cluster.witnessed("leaf", job="whole")) == 20
     assert (empty.status, empty.output, counts(empty)) == ("succeeded", 0, {"branches": (0, 0, 0)})
-    assert (partly.status, partly.output, partly.reason) == ("failed", 7, "1 of 14 parts failed")
+    assert (partly.status, partly.output) == ("failed", 7)
+    assert partly.reason == "1 of 14 parts failed. Failed items: [1, 0, 1] (RuntimeError: a bad leaf)"
     assert counts(partly)["leaves"] == (8, 7, 1)
     assert "a bad leaf" in partly.error
     assert (retried.status, counts(retried)["leaves"]) == ("succeeded", (4, 4, 0))
