@@ -10,7 +10,7 @@ from steadybeat.executors.secrets import MASK, REFERENCE
 from steadybeat.ledger.models import Job
 from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json
 
-VALUE_LENGTH = 500
+VALUE_LENGTH = 250
 FIELDS_KEPT = 50
 _LEAD = 60
 """How much of two long values is kept before the place where they begin to differ."""

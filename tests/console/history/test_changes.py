@@ -64,7 +64,7 @@ def test_a_long_value_is_cut_to_where_it_differs_and_many_are_counted(db):
     call(kwargs={"text": "a" * 5000 + "new" + "z" * 5000} | {f"n{number}": number for number in range(60)})
     detail = latest(Api("viewer"))
     assert detail["differences"]["settings.kwargs.text"] == [
-        f"…{'a' * 60}{word}{'z' * 437}…" for word in ("old", "new")
+        f"…{'a' * 60}{word}{'z' * 187}…" for word in ("old", "new")
     ]
     assert (len(detail["differences"]), detail["more"]) == (50, 11)
 
