@@ -110,5 +110,6 @@ class _Offers:
 
 def _is_left_to_others(executor: str, queue: str) -> bool:
     """Any Celery worker can run a plain task, and one without Steadybeat leaves no trace in the ledger."""
-    is_outside = queue in list_option("OUTSIDE_QUEUES") or platform.is_ignored(Rule.NO_WORKER)
-    return is_outside and executor.startswith(CELERY_PREFIX)
+    if not executor.startswith(CELERY_PREFIX):
+        return False
+    return queue in list_option("OUTSIDE_QUEUES") or platform.is_ignored(Rule.NO_WORKER)

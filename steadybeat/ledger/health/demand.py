@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from django.db.models import Case, Count, Expression, F, Func, Min, Q, QuerySet, TextField, Value, When
+from django.db.models import Case, Count, Expression, F, Func, Q, QuerySet, TextField, Value, When
 from django.db.models.functions import MD5, Left, StrIndex, Substr
 
 from steadybeat.executors.registry import CELERY_PREFIX, WAIT, WORKFLOW
@@ -50,19 +50,15 @@ def census(scope: Scope) -> Census:
     may_start = queries.IN_STATE["active"]
     if with_backlog := {lines.job_id_of(group) for group in lines.groups()}:
         may_start |= Q(pk__in=with_backlog, on_hold=False) & queries.IN_STATE["finished"]
-    keys = {"queues": _queues(), "may_start": Case(When(may_start, then=1), default=0)}
-    states = {f"{state}_jobs": Count("pk", filter=queries.IN_STATE[state]) for state in _COUNTED}
-    jobs = queries.jobs(scope, state="current").order_by()
-    groups: list[Any] = list(
-        jobs.values("executor", **keys).annotate(first=Min("pk"), current_jobs=Count("*"), **states)
-    )
-    sizes = {group["first"]: group["current_jobs"] for group in groups if group["may_start"]}
+    groups = _groups(queries.jobs(scope, state="current"), may_start)
+    sizes = {first: size for first, can_start, size, *_ in groups if can_start}
     examples = Job.objects.filter(pk__in=sizes).order_by("name")
     kinds = [
         Kind(pk, name, sizes[pk], list(_bodies(executor, policy, settings)))
         for pk, name, executor, policy, settings in examples.values_list(*_READ)
     ]
-    return Census(kinds, {state: sum(group[f"{state}_jobs"] for group in groups) for state in ("current", *_COUNTED)})
+    counts = {state: sum(int(group[at]) for group in groups) for at, state in enumerate(("current", *_COUNTED), 2)}
+    return Census(kinds, counts)
 
 
 def kind_of(job: Job) -> Kind:
@@ -81,6 +77,21 @@ def waiting_runs(scope: Scope, *, besides: Collection[str]) -> Counter[str]:
     return counts
 
 
+def _groups(jobs: QuerySet[Job], may_start: Q) -> list[tuple[Any, ...]]:
+    """For each: its first id, whether its jobs may start, its size, and its count of each state in `_COUNTED`."""
+    conditions = {"may_start": may_start} | {f"is_{state}": queries.IN_STATE[state] for state in _COUNTED}
+    flags = {name: Case(When(condition, then=1), default=0) for name, condition in conditions.items()}
+    rows: QuerySet[Job, Any] = jobs.order_by().values("id", "executor", queues=_queues(), **flags)
+    if database.connection().vendor == "postgresql":
+        # The limit hides how many policies differ. The planner would expect as many groups, and sort every job.
+        rows = rows[: 2**31]
+    inner, values = rows.query.get_compiler(rows.db).as_sql()
+    columns = ", ".join(["MIN(id)", "may_start", "COUNT(*)", *(f"SUM(is_{state})" for state in _COUNTED)])
+    with database.connection().cursor() as cursor:
+        cursor.execute(f"SELECT {columns} FROM ({inner}) jobs GROUP BY executor, queues, may_start", values)
+        return list(cursor.fetchall())
+
+
 def _queues() -> Expression:
     """Differs between jobs whose queues may differ. It searches the JSON as text, since parsing takes far longer."""
     is_plain = Q(executor__startswith=CELERY_PREFIX)
@@ -96,6 +107,9 @@ def _queues() -> Expression:
 
 
 def _queue_in(column: str) -> Func:
+    if database.connection().vendor == "postgresql":  # Its positions count characters, which is slower.
+        after = Func(F(column), Value(_QUEUE_KEY), 2, function="split_part", output_field=TextField())
+        return Func(after, Value('"'), 1, function="split_part", output_field=TextField())
     rest = Substr(column, StrIndex(column, Value(_QUEUE_KEY)) + len(_QUEUE_KEY), output_field=TextField())
     return Left(rest, StrIndex(rest, Value('"')))
 
