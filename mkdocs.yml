@@ -35,6 +35,7 @@ nav:
       - how-to/console.md
       - how-to/upcoming.md
       - how-to/many-runs.md
+      - how-to/searching.md
       - how-to/access.md
       - how-to/teams.md
       - how-to/holds.md

@@ -19,6 +19,7 @@ from steadybeat.access import directory, lockouts, tokens
 from steadybeat.access.lockouts import LockedOutError as LockedOutError
 from steadybeat.access.principal import Principal, set_principal
 from steadybeat.config import sso
+from steadybeat.executors.names import is_readable
 
 _REMEMBERED_REFUSALS = 10_000
 
@@ -56,7 +57,7 @@ class PasswordAuthenticator:
     def by_password(self, request: HttpRequest) -> Principal | None:
         """Raises LockedOutError after too many wrong passwords."""
         name, password = _basic_credentials(request)
-        if not (sso.allows_passwords() and password and 0 < len(name) <= lockouts.NAME_LIMIT and name.isprintable()):
+        if not (sso.allows_passwords() and password and 0 < len(name) <= lockouts.NAME_LIMIT and is_readable(name)):
             return None
         user = self._authenticate(request, name, password)
         return set_principal(request, Principal.for_user(user)) if user else None

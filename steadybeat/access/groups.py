@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 
 from steadybeat.access import teams
 from steadybeat.access.models import Token
+from steadybeat.executors.names import is_readable
 from steadybeat.ledger.errors import RefusedError
 
 NAME_LIMIT = 150
@@ -43,5 +44,5 @@ def get_or_create(name: str) -> tuple[Group, bool]:
 
 
 def check_name(name: str) -> None:
-    if not (0 < len(name) <= NAME_LIMIT and name.isprintable() and name == name.strip()):
+    if not (0 < len(name) <= NAME_LIMIT and is_readable(name) and name == name.strip()):
         raise RefusedError(f"a group's name must have 1 to {NAME_LIMIT} visible characters")

@@ -13,6 +13,7 @@ from steadybeat.access.models import Token
 from steadybeat.access.roles import Role
 from steadybeat.access.teams import parse_team
 from steadybeat.executors.jobs.fields import NAME_LIMIT
+from steadybeat.executors.names import is_readable
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
@@ -93,12 +94,12 @@ def verify(secret: str) -> Token | None:
 
 
 def check_token_name(name: str) -> None:
-    if not (0 < len(name) <= NAME_LIMIT and name.isprintable() and name == name.strip()):
+    if not (0 < len(name) <= NAME_LIMIT and is_readable(name) and name == name.strip()):
         raise RefusedError(f"a token's name must have 1 to {NAME_LIMIT} visible characters")
 
 
 def parse_job_name(text: str) -> str:
-    if not (0 < len(name := text.strip()) <= NAME_LIMIT and name.isprintable()):
+    if not (0 < len(name := text.strip()) <= NAME_LIMIT and is_readable(name)):
         raise RefusedError(f"a job's name must have 1 to {NAME_LIMIT} visible characters")
     return name
 

@@ -8,6 +8,7 @@ from django.utils.translation import gettext
 
 from steadybeat.alerts.models import TeamChannels
 from steadybeat.executors.jobs.fields import NAME_LIMIT, parse_label
+from steadybeat.executors.names import is_readable
 from steadybeat.executors.text import shortened
 from steadybeat.ledger import queries
 from steadybeat.ledger.errors import NotAllowedError, RefusedError
@@ -84,7 +85,7 @@ def set_channels(team: str, channels: Sequence[str], *, actor: str, administered
     for name in wanted:
         if "://" in name:  # It is not quoted, since a URL is a secret.
             raise InvalidChannelsError("give a channel's name in STEADYBEAT_ALERT_URLS, not its URL")
-        if len(name) > NAME_LIMIT or not name.isprintable() or "," in name:
+        if len(name) > NAME_LIMIT or not is_readable(name) or "," in name:
             raise InvalidChannelsError(f"{shortened(name, 80)!r} cannot be the name of a channel")
     known = KnownChannels(with_hints=administered.is_everything)
     with transaction() as txn:

@@ -14,6 +14,7 @@ from steadybeat.cli import project
 from steadybeat.cli.terminal import coloured, escaped
 from steadybeat.executors.jobs.files import JobFile, read_job_files
 from steadybeat.executors.jobs.steps import StepSpec
+from steadybeat.executors.names import is_readable
 from steadybeat.ledger import queries
 from steadybeat.ledger.jobs import definition, from_files
 from steadybeat.ledger.jobs.diff import JobChange
@@ -59,13 +60,13 @@ def _unknown_group_warnings(files: Sequence[JobFile]) -> list[str]:
 def _stored_settings(name: str) -> Any:
     return (
         queries.jobs(EVERYTHING).filter(name=name).values_list("settings", flat=True).first()
-        if name.isprintable()
+        if is_readable(name)
         else None
     )
 
 
 def _stored_steps(name: str) -> dict[str, StepSpec]:
-    job = queries.jobs(EVERYTHING).filter(name=name).only("policy_json").first() if name.isprintable() else None
+    job = queries.jobs(EVERYTHING).filter(name=name).only("policy_json").first() if is_readable(name) else None
     return job.policy.steps if job else {}
 
 

@@ -2,6 +2,8 @@
 
 import unicodedata
 
+from steadybeat.executors.names import is_readable
+
 LABEL_LIMIT = 64
 
 
@@ -10,6 +12,6 @@ def parse_label(text: str) -> str:
     text = unicodedata.normalize("NFC", text.strip())
     if not 0 < len(text) <= LABEL_LIMIT:
         raise ValueError(f"must have 1 to {LABEL_LIMIT} characters")
-    if not text.isprintable() or any(sign in text for sign in ',"\\'):
+    if not is_readable(text) or any(sign in text for sign in ',"\\'):
         raise ValueError("must not hold commas, double quotes, backslashes, line breaks or invisible characters")
     return text

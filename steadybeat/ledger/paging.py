@@ -62,12 +62,28 @@ def in_scope(scope: Scope, rows: QuerySet[M]) -> QuerySet[M] | Unindexed[M]:
     return rows if scope.is_everything else Unindexed(rows.model, candidates)
 
 
-def among_the_next(wanted: QuerySet[M], nearby: int, start: Any, is_descending: bool, count: int) -> list[Any] | None:
+def searched(rows: QuerySet[M], key: str) -> Unindexed[M]:
+    """For paging through rows that may be rare. To read a whole table in an index's order takes far longer."""
+
+    def candidates(start: Any, is_descending: bool, count: int) -> QuerySet[M]:
+        ids = among_the_next(rows, NEARBY, start, is_descending, count, key)
+        if ids is None:
+            # An expression keeps the database off the index.
+            further = beyond(rows.alias(place=Coalesce(key, key)), "place", start, is_descending)
+            ids = list(further.order_by("-place" if is_descending else "place").values_list("id", flat=True)[:count])
+        return rows.filter(pk__in=ids)
+
+    return Unindexed(rows.model, candidates)
+
+
+def among_the_next(
+    wanted: QuerySet[M], nearby: int, start: Any, is_descending: bool, count: int, key: str = "id"
+) -> list[Any] | None:
     """The next `count` ids of `wanted`, or None if they are not all among the table's next `nearby` rows."""
-    order = "-id" if is_descending else "id"
-    every_row = beyond(wanted.model._base_manager.order_by(order), "id", start, is_descending)
-    end = next(iter(every_row.values_list("id", flat=True)[nearby : nearby + 1]), None)
-    found = beyond(beyond(wanted, "id", start, is_descending), "id", end, not is_descending)
+    order = f"-{key}" if is_descending else key
+    every_row = beyond(wanted.model._base_manager.order_by(order), key, start, is_descending)
+    end = next(iter(every_row.values_list(key, flat=True)[nearby : nearby + 1]), None)
+    found = beyond(beyond(wanted, key, start, is_descending), key, end, not is_descending)
     ids = list(found.order_by(order).values_list("id", flat=True)[:count])
     return ids if len(ids) == count or end is None else None
 

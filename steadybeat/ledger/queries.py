@@ -4,15 +4,14 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Literal
 
-from django.db.models import F, OuterRef, Q, QuerySet, Value
-from django.db.models.functions import Lower
-from django.db.models.lookups import Contains
+from django.db.models import F, OuterRef, Q, QuerySet
 
 from steadybeat.executors.text import storable_text, suggestion
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import EVERYTHING, Job, LogLine, Run, Scope, Stage, Status, Trigger
 from steadybeat.ledger.models.run import CLAIMABLE, LATER_ATTEMPT, NOT_ENQUEUED
+from steadybeat.ledger.search.phrases import Phrase
 
 RESULTS = (Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED, Status.SENT)
 """The statuses of runs that were dispatched and have ended, unlike the records of skipped and missed slots."""
@@ -71,10 +70,8 @@ def jobs(
         if not left_to_stock:
             raise TypeError(f'the state "{state}" needs left_to_stock')
         found = found.filter(left_to_stock() if state == "stock" else ~left_to_stock())
-    for word in storable_text(search[:_SEARCH_LENGTH]).split():
-        # Not `icontains`: on MySQL, the name column's collation is case-sensitive.
-        in_name = Contains(Lower("name"), Lower(Value(word)))
-        found = found.filter(Q(in_name) | Q(description__icontains=word))
+    for word in map(Phrase, dict.fromkeys(search[:_SEARCH_LENGTH].split())):
+        found = found.filter(word.in_column("name") | word.in_column("description"))
     return found
 
 

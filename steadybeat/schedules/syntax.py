@@ -1,6 +1,7 @@
 """Parses schedule text into its kind, its canonical form and its series of slots."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
@@ -116,7 +117,7 @@ def _delay(delay: timedelta) -> Schedule:
 
 def _after(name: str) -> Schedule:
     """The job's name keeps its case and its spaces."""
-    if not (name and name.isprintable()):
+    if not name or any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in name):
         raise ScheduleError('"after" takes the name of a job, as in "after nightly"')
     return Schedule(Kind.AFTER, f"after {name}", f"After each success of {name}", follows=name)
 

@@ -68,7 +68,7 @@ def paths(sample):
 
 
 def shown_pages(client, sample):
-    responses = {path: client.get(path) for path in paths(sample)}
+    responses = {path: client.get(path, {"q": "img"} if "search" in path else {}) for path in paths(sample)}
     return {path: each for path, each in responses.items() if each.status_code not in (302, 405) and each.content}
 
 
@@ -153,9 +153,9 @@ def test_number_of_queries_does_not_grow_with_the_data(db):
 def test_malformed_addresses_are_not_server_errors(db):
     sample = populate("job")
     client = client_for("viewer")
-    lists = ["/jobs/", "/runs/", "/incidents/", "/alerts/", "/activity/", f"/runs/{sample.run_id}/"]
+    lists = ["/jobs/", "/runs/", "/runs/search/", "/incidents/", "/alerts/", "/activity/", f"/runs/{sample.run_id}/"]
     for path in lists:
-        for name in ("after", "before", "status", "state", "q"):
+        for name in ("after", "before", "status", "state", "q", "since", "key", "cause"):
             for value in ("\0", "9" * 40):
                 assert client.get(path, {name: value}).status_code in (200, 404), (path, name)
     assert "no such job" in Page(client.get(f"/jobs/{'9' * 40}/"), 404).text

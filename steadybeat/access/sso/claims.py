@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from steadybeat.executors.names import is_ordinary
+
 
 @dataclass(frozen=True)
 class Person:
@@ -54,5 +56,5 @@ def _texts(value: Any) -> list[str] | None:
 
 
 def _first_text(claims: Mapping[str, Any], *names: str) -> str:
-    texts = ("".join(filter(str.isprintable, claims[name])) for name in names if isinstance(claims.get(name), str))
+    texts = ("".join(filter(is_ordinary, claims[name])) for name in names if isinstance(claims.get(name), str))
     return next(filter(None, map(str.strip, texts)), "")

@@ -4,6 +4,7 @@ import click
 
 from steadybeat.cli import project
 from steadybeat.cli.terminal import warn
+from steadybeat.executors.names import is_readable
 
 
 @click.command()
@@ -19,7 +20,7 @@ def command(files: tuple[Path, ...], dry_run: bool, prune: bool, owner: str | No
     modules = [str(file) for file in files if file.suffix == ".py"]
     if not (job_files := [file for file in files if file.suffix != ".py"]):
         raise click.UsageError("name a job file too, such as jobs.yaml")
-    if owner is not None and not (owner.strip() and owner.isprintable() and len(owner) <= 255):
+    if owner is not None and not (is_readable(owner) and len(owner) <= 255):
         raise click.UsageError("--owner takes a name of 1 to 255 printable characters")
     project.open_ledger(modules=True)
     from steadybeat.cli.apply import apply_files

@@ -60,6 +60,8 @@ def command(
 def _cells(job: "Job", state: str, load: "Workload", now: datetime) -> list[str]:
     tallies = ["/".join(map(str, job.tally(now, days_ago=days))) for days in (0, 1)]
     remark = job.problem or load.in_words()
+    if job.paused_after and not job.problem:
+        remark = f"paused after {counted(job.paused_after, 'failure')} in a row"
     if state == "stock" and not remark:
         remark = "the stock scheduler fires it"
     return [job.schedule, state, _next_run(job, now), job.last_status or "-", *tallies, remark]

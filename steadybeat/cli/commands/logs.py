@@ -1,11 +1,12 @@
 import uuid
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from steadybeat.cli import project
 from steadybeat.cli.failures import Failure
+from steadybeat.cli.search import run_filter
 from steadybeat.cli.terminal import json_option, local_time, print_json, say
 
 if TYPE_CHECKING:
@@ -13,14 +14,49 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("run_id", metavar="RUN")
+@click.argument("run_id", metavar="[RUN]", required=False)
 @click.option("--follow", "-f", "keep_following", is_flag=True, help="Go on until the run ends.")
+@click.option("--grep", "text", metavar="TEXT", help="Find the runs whose log, error or parameters hold this text.")
+@run_filter.options
+@click.option("--limit", "-n", type=click.IntRange(1, 10_000), metavar="N", help="Find at most N runs. Default: 50.")
+@click.option("--time-limit", default="", metavar="DURATION", help="Search for at most this long. Default: 1.5s.")
+@click.option("--cursor", default="", metavar="CURSOR", help="Go on where an earlier search ended.")
 @json_option
-def command(run_id: str, keep_following: bool, as_json: bool) -> None:
+def command(
+    run_id: str | None,
+    keep_following: bool,
+    text: str | None,
+    limit: int | None,
+    time_limit: str,
+    cursor: str,
+    as_json: bool,
+    **filters: Any,
+) -> None:
     """Show a run's log, then its output or error. A workflow's log has its steps' too.
 
     RUN is a run's id, or a job's name for its latest run that has started.
+
+    With --grep, list the runs that match, latest first. RUN is then a job's name, and optional. The other filters need
+    --grep.
     """
+    if text is None:
+        if limit or time_limit or cursor or any(filters.values()):
+            raise click.UsageError("filters and limits are for a search; give --grep TEXT too")
+        if run_id is None:
+            raise click.UsageError("name a RUN, or search with --grep TEXT")
+        _show(run_id, keep_following, as_json)
+        return
+    if keep_following:
+        raise click.UsageError("give either --grep or --follow")
+    app = project.open_ledger()
+    from steadybeat.cli.search.grep import grep
+
+    wanted = run_filter.wanted(run_id, **filters)
+    project.load_modules_if_possible(app)  # Executors say which settings are secret.
+    grep(wanted, text, limit=limit, time_limit=time_limit, cursor=cursor, as_json=as_json)
+
+
+def _show(run_id: str, keep_following: bool, as_json: bool) -> None:
     app = project.open_ledger()
     from steadybeat.cli import follow, run_report
     from steadybeat.cli.transcript import Entry, Transcript

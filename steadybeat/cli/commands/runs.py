@@ -1,40 +1,65 @@
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import TYPE_CHECKING
+from datetime import datetime
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from steadybeat.cli import project
+from steadybeat.cli.search import run_filter
 from steadybeat.cli.terminal import json_option, local_time, print_json_list, print_table, say
 
 if TYPE_CHECKING:
     from steadybeat.ledger.models import Job, Run
+    from steadybeat.ledger.search.run_filter import RunFilter
 
 _RESULTS_SHOWN = 10
+_UNFILTERED_SHOWN = 50
 _PAGE = 100  # A run may hold hundreds of kilobytes.
 
 
 @click.command()
-@click.argument("name", metavar="JOB")
-@click.option("--limit", "-n", type=click.IntRange(1, 10**9), metavar="N", help="Show the N newest runs of any status.")
+@click.argument("name", metavar="[JOB]", required=False)
+@run_filter.options
+@click.option("--limit", "-n", type=click.IntRange(1, 10**9), metavar="N", help="Show only the N newest runs.")
 @json_option
-def command(name: str, limit: int | None, as_json: bool) -> None:
-    """Show a job's last ten results, newest first.
+def command(name: str | None, limit: int | None, as_json: bool, **filters: Any) -> None:
+    """List runs, newest first: all that the filters select, or else a job's last ten results or the latest 50 runs.
 
-    Runs that are under way, and slots that were skipped or missed since, show among them. For a workflow, the steps of
-    its newest run follow.
+    Times refer to when a run ended, and one that has not ended counts as now. Among a job's last results are the runs
+    that are under way, and slots that were skipped or missed since. For a workflow, the steps of its newest run follow.
     """
     project.open_ledger()
-    from steadybeat.cli.paging import in_pages
-    from steadybeat.ledger import queries, shapes
+    from steadybeat.ledger import shapes
+    from steadybeat.ledger.db import database
 
-    job = queries.get_job(name)
-    runs = islice(in_pages(queries.runs_of(job), "-id", size=min(limit, _PAGE)), limit) if limit else iter(_recent(job))
+    wanted = run_filter.wanted(name, **filters)
+    is_filtered = any(filters.values())
+    if wanted.job and not (limit or is_filtered):
+        runs = iter(_recent(wanted.job))
+    else:
+        runs = _matching(wanted, limit or (None if is_filtered else _UNFILTERED_SHOWN))
     pages = iter(lambda: list(islice(runs, _PAGE)), [])
     if as_json:
-        print_json_list(data for page in pages for data in shapes.runs_data(page, job))
+        print_json_list(data for page in pages for data in shapes.runs_data(page, wanted.job))
+        return
+    now = database.now()
+    if wanted.job:
+        _print_heading(wanted.job, now)
+    if _print_runs(wanted, pages, now):
+        return
+    if is_filtered:
+        say("No kept run matches.")
     else:
-        _print(job, pages)
+        say("No runs yet." if wanted.job and not wanted.job.last_status else "No run is kept.")
+
+
+def _matching(wanted: "RunFilter", limit: int | None) -> Iterator["Run"]:
+    from steadybeat.ledger import run_lists
+
+    pages = run_lists.pages(wanted, size=min(limit or _PAGE, _PAGE))
+    shown = (page if wanted.job else run_lists.with_jobs(wanted.scope, page) for page in pages)
+    return islice(chain.from_iterable(shown), limit)
 
 
 def _recent(job: "Job") -> list["Run"]:
@@ -46,14 +71,10 @@ def _recent(job: "Job") -> list["Run"]:
     return sorted({run.id: run for run in newest + results}.values(), key=lambda run: run.id, reverse=True)
 
 
-def _print(job: "Job", pages: Iterable[list["Run"]]) -> None:
-    from steadybeat.cli.run_report import print_steps, remarks, step_counts, took
-    from steadybeat.ledger.db import database
-    from steadybeat.ledger.workflows import graph
+def _print_heading(job: "Job", now: datetime) -> None:
     from steadybeat.ledger.workload import workload_of
     from steadybeat.tasks.bridge.states import States
 
-    now = database.now()
     slot = None if job.on_hold else job.next_run_at
     next_run = f"next run {local_time(slot, job.zone)}" if slot else States().in_words(job)
     say(f"{job.name}: {job.schedule}, {next_run}" + (f" ({job.problem})" if job.problem else ""))
@@ -63,19 +84,40 @@ def _print(job: "Job", pages: Iterable[list["Run"]]) -> None:
     if unfinished := workload_of(job, now).in_words():
         say(f"{'now':<11}{unfinished}")
     say("")
+
+
+def _print_runs(wanted: "RunFilter", pages: Iterable[list["Run"]], now: datetime) -> int:
+    """Returns their number."""
+    from steadybeat.cli.run_report import print_steps, remarks, status_of, step_counts, took
+    from steadybeat.ledger.health.workerless import Workerless
+    from steadybeat.ledger.slots import stretches
+    from steadybeat.ledger.workflows import graph
+
+    headings = ["run", *["job"] * (not wanted.job), "status", "for", *["ended"] * wanted.is_by_end, "took"]
+    workerless = Workerless(now)
     with_steps: list[tuple[Run, list[graph.Outline]]] = []
 
     def rows() -> Iterator[list[str]]:
         for page in pages:
             outlines = graph.outlines(page)
+            made_up = stretches.made_up(page)
             for run in page:
-                if (steps := outlines.get(run.id, [])) and not with_steps:
+                if (steps := outlines.get(run.id, [])) and wanted.job and not with_steps:
                     with_steps.append((run, steps))
-                notes = "; ".join(filter(None, [*remarks(run, job.zone), step_counts(steps)]))
-                yield [str(run.id), run.status, local_time(run.shown_time, job.zone), took(run, now) or "-", notes]
+                job = wanted.job or run.job
+                cells = {
+                    "run": str(run.id),
+                    "job": job.name,
+                    "status": status_of(run, workerless),
+                    "for": local_time(run.shown_time, job.zone),
+                    "ended": local_time(run.finished_at, job.zone) if run.finished_at else "-",
+                    "took": took(run, workerless.end_of(run)) or "-",
+                }
+                notes = [*remarks(run, job.zone, made_up.get(run.id)), step_counts(steps)]
+                yield [*(cells[heading] for heading in headings), "; ".join(filter(None, notes))]
 
-    if not print_table(("run", "status", "for", "took"), rows()):
-        say("No run is kept." if job.last_status else "No runs yet.")
+    count = print_table(headings, rows())
     for run, steps in with_steps:
         say(f"\nThe steps of run {run.id}:")
         print_steps(steps, now)
+    return count

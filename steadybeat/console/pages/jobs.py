@@ -11,7 +11,7 @@ from steadybeat.console.ui.filters import Labels, choice
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of, parameter
 from steadybeat.console.ui.rendering import render
-from steadybeat.ledger import queries, workload
+from steadybeat.ledger import paging, queries, workload
 from steadybeat.ledger.models import Origin
 from steadybeat.tasks.bridge.states import States
 
@@ -31,7 +31,8 @@ def jobs(request: PageRequest) -> HttpResponse:
     found = queries.jobs(
         labels.scope, state=state or "current", search=filters["q"], left_to_stock=states.left_to_stock
     )
-    listed = page_of(request, found.filter(**exact).defer("settings"), "name")
+    found = found.filter(**exact).defer("settings")
+    listed = page_of(request, paging.searched(found, "name") if filters["q"] else found, "name")
     strips = lookups.recent_statuses(listed.rows)
     loads = workload.workloads(listed.rows, request.now)
     muted = set(mutes.active(request.now).filter(job_id__in=[job.pk for job in listed.rows]).values_list("job_id"))

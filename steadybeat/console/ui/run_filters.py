@@ -12,7 +12,7 @@ from steadybeat.console.ui.paging import parameter
 from steadybeat.executors.outcome import FAILURES
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger.errors import NotFoundError
-from steadybeat.ledger.models import NOTHING, Cause, Job, Status, Trigger
+from steadybeat.ledger.models import NOTHING, Job, Status, Trigger
 from steadybeat.ledger.search.run_filter import NOT_ENQUEUED, InvalidFilterError, RunFilter, parse_range, parse_statuses
 
 TRIGGERS = [Trigger.ENQUEUED, NOT_ENQUEUED]
@@ -25,7 +25,7 @@ class RunChoices:
     typed: dict[str, str]
     """The parameters of the address that make up the filter."""
     error: str = ""
-    """What is wrong with a typed time. The filter then selects nothing."""
+    """What is wrong with a typed time or cause. The filter then selects nothing."""
 
     @classmethod
     def of(cls, request: PageRequest, job: Job | None = None) -> Self:
@@ -39,13 +39,13 @@ class RunChoices:
             "since": parameter(request, "since"),
             "until": parameter(request, "until"),
             "key": storable_text(request.GET.get("key", "")),
-            "cause": choice(request, "cause", list(Cause)),
+            "cause": parameter(request, "cause"),
         }
         key = request.GET.get("key", "")
-        wanted = RunFilter(labels.scope, job, statuses, key=key, cause=typed["cause"], trigger=typed["trigger"])
+        wanted = RunFilter(labels.scope, job, statuses, key=key, trigger=typed["trigger"])
         try:
             since, until = parse_range(typed["since"], typed["until"], request.now, request.zone)
-            return cls(replace(wanted, since=since, until=until), labels, typed)
+            return cls(replace(wanted, since=since, until=until, cause=typed["cause"]), labels, typed)
         except InvalidFilterError as error:
             return cls(replace(wanted, scope=NOTHING), labels, typed, str(error))
 

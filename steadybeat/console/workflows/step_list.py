@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from steadybeat.console.ui.guards import PageRequest
 from steadybeat.console.ui.paging import Page, page_of_list, parameter
+from steadybeat.console.ui.run_filters import meant_by
 from steadybeat.console.workflows.states import StepState, names_of
-from steadybeat.ledger.models import Run
+from steadybeat.ledger.models import Run, Status
 from steadybeat.ledger.on_demand import marks
 
 _LEAST_WIDTH = 1.5
@@ -36,13 +37,15 @@ class StepList(NamedTuple):
 
 def list_of(request: PageRequest, workflow: Run, states: list[StepState]) -> StepList:
     status = parameter(request, "status")
-    page = page_of_list(request, [state for state in states if status in ("", state.status)])
+    page = page_of_list(request, [state for state in states if not status or state.status in meant_by(status)])
     rows = []
     for state in page.rows:
         after = names_of([states[parent].name for parent in state.parents])
         can_be_marked = bool(state.step and not marks.why_not(workflow, state.step))
         rows.append(Row(state, after, _span(state, workflow, request.now), can_be_marked))
     counts = Counter(state.status for state in states)
+    if counts[Status.LOST]:
+        counts[Status.FAILED] += counts[Status.LOST]
     return StepList(rows, page, status, sorted(counts.items()))
 
 

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Pla
 
 from steadybeat.executors.labels import LABEL_LIMIT as LABEL_LIMIT
 from steadybeat.executors.labels import parse_label as parse_label
+from steadybeat.executors.names import is_readable
 from steadybeat.schedules import format_duration, parse_duration, parse_time_of_day
 
 NAME_LIMIT = 200
@@ -45,7 +46,7 @@ def _name(text: str) -> str:
     text = text.strip()
     if not 0 < len(text) <= NAME_LIMIT:
         raise ValueError(f"must have 1 to {NAME_LIMIT} characters")
-    if not text.isprintable():
+    if not is_readable(text):
         raise ValueError("must not hold line breaks, tabs or invisible characters")
     return text
 

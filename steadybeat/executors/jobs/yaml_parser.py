@@ -1,5 +1,6 @@
 """Parses YAML into dicts, lists and strings, with limits on size and depth. Unquoted scalars are left untyped."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_TAG}str")
 _OPEN_TAGS = frozenset(_TAG + name for name in ("int", "float", "bool", "null", "timestamp", "map", "seq"))
 _PASTED_SPACE = re.compile("(^ *-?|:)\N{NO-BREAK SPACE}")
+_SURROGATE_PAIR = re.compile(rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 _HASHED = re.compile(r" +(#[^\s#].*)")
 _UNQUOTED_SCHEDULE = re.compile(r"\bschedule:\s+([*@].*?)\s*(?:\s#|, +\w+:|}|$)")
 
@@ -55,6 +57,7 @@ def read_documents(content: bytes, *, keeps_hashes: bool = False) -> list[Docume
 
     With `keeps_hashes`, `#ops` is text where it stands in place of a value. To YAML it is a comment.
     """
+    content = _with_pairs_joined(content)
     try:
         return list(_Builder(content, keeps_hashes).build(yaml.parse(content, Loader=yaml.CSafeLoader)))
     except yaml.MarkedYAMLError as error:
@@ -62,6 +65,21 @@ def read_documents(content: bytes, *, keeps_hashes: bool = False) -> list[Docume
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise YamlError(line, f"{error.reason}; save the file as UTF-8 text") from None
+
+
+def _with_pairs_joined(content: bytes) -> bytes:
+    """JSON escapes an emoji or a rare ideograph as two surrogates, which YAML refuses."""
+    if not _SURROGATE_PAIR.search(content):
+        return content
+    try:
+        json.loads(content)
+    except (ValueError, RecursionError):
+        return content
+
+    def joined(found: re.Match[bytes]) -> bytes:
+        return b"\\U%08x" % ord(json.loads(b'"%s"' % found[0])) if found[1] else found[0]
+
+    return re.sub(rb"\\\\|(%s)" % _SURROGATE_PAIR.pattern, joined, content)
 
 
 class _Node(NamedTuple):

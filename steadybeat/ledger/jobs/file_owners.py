@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.jobs.files import JobFile
 from steadybeat.executors.jobs.problems import some_names
+from steadybeat.executors.names import is_ordinary
 from steadybeat.executors.text import storable_text
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Marker, Origin
@@ -216,4 +217,4 @@ def _free_name(path: Path, taken: Collection[str]) -> str:
 
 
 def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text).strip()
+    return "".join(char if is_ordinary(char) else ascii(char)[1:-1] for char in text).strip()

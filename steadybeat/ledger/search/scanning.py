@@ -24,12 +24,16 @@ from steadybeat.ledger.search.run_filter import NOT_ENQUEUED, RunFilter
 from steadybeat.ledger.search.time_limit import OutOfTimeError, reading_until
 
 T = TypeVar("T")
+Window = tuple[QuerySet[Run], Position | None]
+"""Runs, and down to where they are to be read. None stands for the end of their group."""
 FEW_RUNS = 30_000
 FEW_JOBS = 1000
 FIRST_WINDOW = 2000
 FIRST_COSTLY_WINDOW = 25
 """A run's log may have a megabyte, and the first window is read to its end, so that every search gets further."""
 _GROWTH = 5
+_IDS_AT_ONCE = 5000
+_LARGEST_BATCH = 500
 _WINDOW_SECONDS = 0.25
 _CAUSES_OF_SUCCESS = (Cause.MARKED, Cause.POLLING, Cause.TASK_IGNORED, Cause.TASK_REPLACED)
 
@@ -46,13 +50,15 @@ class Scan(Generic[T]):
     """A further condition, whose cost for a run has no useful bound."""
     with_steps: bool = False
     _position: Position = field(default=Position(), init=False)
+    _found: dict[Any, T] = field(default_factory=dict, init=False)
+    """By id, since a run that ends meanwhile comes twice."""
     _deadline: float = field(default=0, init=False)
     _has_advanced: bool = field(default=False, init=False)
 
     def find(self, count: int, seconds: float, start: Position | None = None) -> Found[T]:
         self._deadline = time.monotonic() + seconds
         self._position = start or Position()
-        items: dict[Any, T] = {}  # A run that ends meanwhile comes twice.
+        items = self._found
         try:
             for position, item in self._hits(count + 1):
                 if len(items) == count:
@@ -67,39 +73,57 @@ class Scan(Generic[T]):
         for group in GROUPS[GROUPS.index(self._position.group) :]:
             if group != self._position.group:
                 self._position = Position(group)
-            if self._may_be_in(group):
-                yield from self._hits_in(group, batch)
+            for runs, end in self._windows(group, batch) if self._may_be_in(group) else ():
+                yield from self._hits_among(runs, end and end.time, batch)
+                if end:
+                    self._advance(end)
 
-    def _hits_in(self, group: Group, batch: int) -> Iterator[tuple[Position, T]]:
-        size = FIRST_COSTLY_WINDOW if self.costly else FIRST_WINDOW
+    def _windows(self, group: Group, batch: int) -> Iterator[Window]:
         source = self._source(group, None)
-        is_first = True
+        may_take_shortcut = True
+        for size in self._sizes():
+            times = self._beyond(source, self._position).values_list("time", flat=True)
+            if not (edge := self._read(times[size : size + 1])):
+                yield source, None
+                return
+            yield source, Position(group, edge[0])
+            # Otherwise the next window is likely to fill the page.
+            if may_take_shortcut and len(self._found) * _GROWTH < batch:
+                may_take_shortcut = False
+                if shortcut := self._shortcut(group):
+                    yield from self._windows_of_few(group, self._source(group, shortcut))
+                    return
+
+    def _windows_of_few(self, group: Group, source: QuerySet[Run]) -> Iterator[Window]:
+        if not self.costly:
+            yield source, None
+            return
+        wanted = self._beyond(self._matching(source), self._position).order_by("-time", "-id")
+        left = self._read(wanted.values_list(group.column, "id"))
+        sizes = self._sizes()
+        while left:
+            size = min(next(sizes), _IDS_AT_ONCE)
+            window = self._source(group, Q(pk__in=[run_id for _, run_id in left[:size]]))
+            yield window, Position(group, *left[:size][-1])
+            left = left[size:]
+
+    def _sizes(self) -> Iterator[int]:
+        """Each follows from how long the window before it took. Raises OutOfTimeError."""
+        size = FIRST_COSTLY_WINDOW if self.costly else FIRST_WINDOW
         while True:
             started = time.monotonic()
-            times = self._beyond(source, self._position).values_list("time", flat=True)
-            edge: datetime | None = next(iter(self._read(times[size : size + 1])), None)
-            yield from self._hits_among(source.filter(time__gte=edge) if edge else source, batch)
-            if not edge:
-                return
-            self._advance(Position(group, edge))
-            now = time.monotonic()
-            if is_first and (shortcut := self._shortcut(group)):
-                source = self._source(group, shortcut)
-                if not self.costly:
-                    yield from self._hits_among(source, batch)
-                    return
-            is_first = False
-            if now >= self._deadline:
+            yield size
+            if (now := time.monotonic()) >= self._deadline:
                 raise OutOfTimeError
             affordable = min((self._deadline - now) * 0.8, _WINDOW_SECONDS) / max(now - started, 1e-6)
             size = max(int(size * min(_GROWTH, affordable)), FIRST_COSTLY_WINDOW)
 
-    def _hits_among(self, window: QuerySet[Run], batch: int) -> Iterator[tuple[Position, T]]:
+    def _hits_among(self, window: QuerySet[Run], edge: datetime | None, batch: int) -> Iterator[tuple[Position, T]]:
         # Its own position, since that of a run which `pick` leaves out would give away that the run has matched.
         position = self._position
-        matching = self._matching(window).order_by("-time", "-id")
+        matching = self._matching(window).filter(self.costly or Q()).order_by("-time", "-id")
         while True:
-            runs = self._read(self._beyond(matching, position)[:batch])
+            runs = self._read(self._beyond(matching, position, edge)[:batch])
             for run in runs:
                 position = Position(position.group, getattr(run, position.group.column), run.id)
                 # MySQL compares text without regard to case.
@@ -108,6 +132,7 @@ class Scan(Generic[T]):
                     yield position, item
             if len(runs) < batch:
                 return
+            batch = max(batch, min(batch * _GROWTH, _LARGEST_BATCH))  # Many were left out.
 
     def _advance(self, position: Position) -> None:
         self._position = position
@@ -134,14 +159,15 @@ class Scan(Generic[T]):
         else:
             runs = self.runs.alias(in_stage=Lower("stage")).filter(shortcut, in_stage__in=group.stages)
             runs = runs.annotate(time=Coalesce(group.column, group.column))
-        if group == ENDED:
-            limits = {"time__gte": self.wanted.since, "time__lte": self.wanted.until}
-            runs = runs.filter(**{lookup: limit for lookup, limit in limits.items() if limit})
         return runs.order_by("-time")
 
-    def _beyond(self, runs: QuerySet[Run], position: Position) -> QuerySet[Run]:
-        if position.time is None:
-            return runs
+    def _beyond(self, runs: QuerySet[Run], position: Position, edge: datetime | None = None) -> QuerySet[Run]:
+        """Down to `edge`, or as far as is wanted. Of two limits on one side, SQLite might start from the wider."""
+        since, until = (self.wanted.since, self.wanted.until) if position.group == ENDED else (None, None)
+        if earliest := edge or since:
+            runs = runs.filter(Q(time__gte=earliest))
+        if position.time is None or (until and until < position.time):
+            return runs.filter(Q(time__lte=until)) if until else runs
         if position.run_id is None:
             return runs.filter(Q(time__lt=position.time))
         return runs.filter(Q(time__lte=position.time), ~Q(time=position.time, id__gte=position.run_id))
@@ -164,7 +190,7 @@ class Scan(Generic[T]):
         else:
             runs = runs.alias(of_job=ExpressionWrapper(F("job_id") + 0, BigIntegerField()))
             runs = runs.filter(of_job__in=self._job_ids)
-        return runs.filter(self.costly) if self.costly else runs
+        return runs
 
     @cached_property
     def _now(self) -> datetime:
@@ -195,4 +221,6 @@ class Scan(Generic[T]):
         of_jobs = Q() if self._job_ids is None else Q(job_id__in=self._job_ids)
         if not (condition := of_statuses & of_jobs):
             return None
-        return None if self._read(Run.objects.filter(condition).values("id")[FEW_RUNS : FEW_RUNS + 1]) else condition
+        # MySQL finds each row through the primary key, which takes several times as long.
+        most = FEW_RUNS // 4 if database.connection().vendor == "mysql" else FEW_RUNS
+        return None if self._read(Run.objects.filter(condition).values("id")[most : most + 1]) else condition

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from steadybeat.executors.names import is_readable
 from steadybeat.executors.outcome import Status, is_cut
 from steadybeat.executors.outputs import IncompleteOutputError
 from steadybeat.executors.text import suggestion
@@ -25,7 +26,7 @@ class StoredOutputs:
         """For each name its output, or else the exception that asking for it raises."""
         found = {}
         if self._run.step_id:
-            named = self._steps().filter(name__in=[name for name in names if name.isprintable()])
+            named = self._steps().filter(name__in=[name for name in names if is_readable(name)])
             for position, name, status, output in named.values_list("position", "name", "run__status", "run__output"):
                 if self._step.has_ancestor(position):
                     found[name] = _if_whole(name, output) if status == Status.SUCCEEDED else _missing(name, status)
@@ -59,7 +60,7 @@ class StoredOutputs:
             what = "".join(f'follows only "{job}"' for job in self._followed) or "is no step, and follows no run"
             return KeyError(f'no output "{name}": this run {what}')
         step = self._step
-        if name.isprintable() and name != step.name and self._steps().filter(name=name).exists():
+        if is_readable(name) and name != step.name and self._steps().filter(name=name).exists():
             return KeyError(f'the step "{step.name}" does not come after "{name}"; add that to its after')
         hint = suggestion(name, [*self._ancestors(), *self._followed])
         return KeyError(f'no step "{name}" comes before "{step.name}"{hint}')

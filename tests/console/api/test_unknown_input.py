@@ -69,7 +69,7 @@ def test_every_route_refuses_what_it_would_not_read(admin):
         for method, operation in operations.items():
             method = method.upper()
             body = BODIES[operation["operationId"]] if "requestBody" in operation else None
-            assert "since: unknown query parameter" in refusal(admin.send(method, path, body, since="1"))
+            assert "zzz: unknown query parameter" in refusal(admin.send(method, path, body, zzz="1"))
             for value in (1, None):
                 assert "surplus" in refusal(admin.send(method, path, (body or {}) | {"surplus": value}))
             if body is None:
@@ -86,8 +86,8 @@ def test_a_refusal_names_the_input_and_suggests_the_nearest_name(admin):
     assert refusal(misspelt) == 'dryrun: unknown key; did you mean "dry_run"?'
     nested = admin.send("POST", "/preview", {"schedule": "@daily", "retry": {"atempts": 2}})
     assert refusal(nested) == 'retry.atempts: unknown key; did you mean "attempts"?'
-    assert refusal(admin.send("GET", "/runs", since="1")).endswith(
-        "the parameters are: limit, cursor, job, team, tag, status, trigger"
+    assert refusal(admin.send("GET", "/runs", zzz="1")).endswith(
+        "the parameters are: limit, cursor, job, team, tag, status, since, until, key, cause, trigger"
     )
     assert "status: given 2 times" in refusal(admin.send("GET", "/runs", status=["failed", "lost"]))
     twice = admin.send("POST", "/bulk", b'{"action": "pause", "jobs": ["job"], "action": "run"}')

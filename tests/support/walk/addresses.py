@@ -54,6 +54,7 @@ def table(own, hidden):
     states = _each("state", "failing", "running", "paused", "retired")
     job_filters = [{}, *labels, *states, {"executor": "hush-executor"}, {"origin": "file"}]
     run_filters = [{}, *labels, *_each("status", "failed", "running", "queued")]
+    run_filters += [{"since": "30d"}, {"since": "30d", "team": OTHER_TEAM}, {"cause": "error"}]
     by_job = [{}, *_each("job", *names)]
     new = {"name": "new", "executor": "noop", "schedule": "manual", "team": TEAM}
     edits = [
@@ -77,6 +78,10 @@ def table(own, hidden):
     slots = {"start": "2026-05-31T20:00:00Z", "end": "2026-05-31T21:00:00Z"}
     ids = [job.pk for job in hidden.jobs]
     run_ids = [str(run.id) for run in (*own.runs[:1], *hidden.runs)]
+
+    def searches(name):
+        return [{name: "e"}, {name: "ush"}, {name: "e", "team": OTHER_TEAM}, {name: "e", "tag": "hush-tag"}]
+
     return {
         "GET ": once,
         "GET jobs/": [*job_filters, *_each("q", "ush", "description"), {"after": "a"}, {"before": "z"}],
@@ -106,6 +111,8 @@ def table(own, hidden):
         "POST runs/<uuid:run_id>/answer/": [{"step": "signoff", "answer": "approve"}],
         "GET runs/<uuid:run_id>/mark/": [{"step": "nap"}],
         "POST runs/<uuid:run_id>/mark/": [{"?": {"step": "nap"}, "note": "done"}],
+        "GET runs/search/": searches("q"),
+        "GET jobs/<int:pk>/logs/search/": [{"q": "e"}],
         "GET approvals/": [{}, *labels],
         "GET incidents/": [{}, {"state": "open"}, *labels],
         "GET incidents/<uuid:incident_id>/": once,
@@ -149,6 +156,7 @@ def table(own, hidden):
         f"POST {JOB}/cancel": [{}, {"running": True}],
         **{f"POST {API}runs/<run_id>/{verb}": once for verb in ("retry", "cancel-backfill")},
         f"POST {API}events": Closed([{"name": "hush-awaited"}]),
+        f"GET {API}logs": [*searches("grep"), *({"grep": "e", "job": name} for name in names)],
         f"GET {API}runs": [*run_filters, *by_job[1:], {"limit": 1}, {"job": "hush-backlog", "trigger": "enqueued"}],
         **{f"GET {API}runs/<run_id>{rest}": once for rest in ("", "/log", "/attempts", "/parts")},
         **{f"POST {API}runs/<run_id>/{verb}": once for verb in ("cancel", "again")},

@@ -23,6 +23,7 @@ from steadybeat.executors.jobs.spec import JobSpec, as_json, storable_settings
 from steadybeat.executors.jobs.steps import StepSpec
 from steadybeat.executors.jobs.validation import durations, unknown_keys
 from steadybeat.executors.jobs.workflows import checks, intake, raw_data, secrecy, sharing
+from steadybeat.executors.names import is_readable
 from steadybeat.executors.registry import CELERY_PREFIX, FUNCTION_PREFIX, WAIT, WORKFLOW, registry
 from steadybeat.executors.secrets import malformed_references, refers_to_secret
 from steadybeat.executors.settings_models import TaskCall, model_of, settings_model
@@ -118,6 +119,8 @@ def _check_timing(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]
         only_on=timetable.only_on,
         between=timetable.between,
     )
+    if timetable.follows and not is_readable(timetable.follows):
+        yield field_problem(spec.name, "schedule", "the name of a job cannot hold invisible characters")
     if timetable.follows == spec.name:
         yield field_problem(spec.name, "schedule", 'a job cannot follow itself; to repeat it, write "delay 0s"')
     if timetable.kind is Kind.AFTER:
