@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from django.db.models import OuterRef, Q, Subquery
 from django.db.models.lookups import IsNull
@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field
 
 from steadybeat.executors.jobs.redaction import children, mask_with_model
 from steadybeat.executors.secrets import MASK
-from steadybeat.ledger import queries
-from steadybeat.ledger.models import Job, LogLine, Part, Run, Status
-from steadybeat.ledger.on_demand import run_details
+from steadybeat.ledger import queries, revisions
+from steadybeat.ledger.models import Job, LogLine, Part, Revision, Run, Status
+from steadybeat.ledger.on_demand.run_details import parameters_of
 from steadybeat.ledger.search.phrases import Phrase
 from steadybeat.ledger.search.positions import Found, Position
 from steadybeat.ledger.search.run_filter import InvalidFilterError, RunFilter
@@ -50,6 +50,12 @@ class Match:
         return self.before + self.text + self.after
 
 
+class _Jobs(NamedTuple):
+    own: Job
+    whole: Job
+    was_edited: bool
+
+
 class MatchData(BaseModel):
     run: str
     job: str = Field(description="For a step, its workflow.")
@@ -81,42 +87,64 @@ def search(
     """In the order of `run_lists.by_end`, with steps. Load the executors first, or their parameters are all masked."""
     if not 0 < len(text := text.strip()) <= PHRASE_LIMIT:
         raise InvalidFilterError("grep", f"must have 1 to {PHRASE_LIMIT} characters")
-    phrase = Phrase(text)
-    in_log = phrase.in_column("text")
-    in_error = phrase.in_column("error") | phrase.in_column("reason")
-    in_part = in_error | phrase.in_json("item")
+    matcher = _Matcher(Phrase(text), sees_arguments)
+    runs = Run.objects.defer("output", "arguments").annotate(is_in_log=matcher.has_line)
+    scan = Scan(wanted, matcher.match, runs, matcher.condition, with_steps=True)
+    return scan.find(count, SECONDS if seconds is None else seconds, start)
 
-    @cache
-    def jobs_of(job_id: int) -> tuple[Job, Job] | None:
-        job = Job.objects.filter(pk=job_id).first()
-        return None if not job or (whole := job.whole).deleted or whole.workflow_id else (job, whole)
 
-    def lines_of(run: Run, whole: Job) -> Iterator[tuple[Place, str, datetime | None]]:
-        """The database has matched what is stored. These are as they are shown, so a secret matches nothing."""
-        for line in queries.log_of(run).filter(in_log)[:1]:
-            yield "log", line.text, line.at
-        yield from (("error", each, None) for each in (run.reason, run.error))
-        if run.parameters:
-            shown = run_details.settings_of(run, run.job, with_arguments=sees_arguments(whole)).parameters
-            yield from (("parameters", each, None) for each in _matching_settings(phrase, shown))
-        for part in _parts_of(run, in_part) if run.levels else ():
-            item = mask_with_model(None, {"item": part.item})
-            texts = (part.reason, part.error, *_matching_settings(phrase, item["item"], "item"))
-            yield from (("part", each, part.finished_at) for each in texts)
+class _Matcher:
+    """The database matches what is stored. This matches it again as it is shown, so that a secret matches nothing.
 
-    def pick(run: Run) -> Match | None:
-        if not (jobs := jobs_of(run.job_id)):
+    To leave out such runs takes no query for each, so that the search is hardly slower for them.
+    """
+
+    def __init__(self, phrase: Phrase, sees_arguments: Callable[[Job], bool]) -> None:
+        self._phrase = phrase
+        self._sees_arguments = sees_arguments
+        self._in_log = phrase.in_column("text")
+        in_error = phrase.in_column("error") | phrase.in_column("reason")
+        self._in_part = in_error | phrase.in_json("item")
+        self.has_line = _has(LogLine, self._in_log)
+        has_part = Q(levels__isnull=False) & Q(_has(Part, self._in_part))
+        self.condition = in_error | phrase.in_json("parameters") | Q(self.has_line) | has_part
+        self._jobs_of = cache(_jobs_of)
+        self._revisions: dict[tuple[int, int | datetime], Revision | None] = {}
+
+    def match(self, run: Run) -> Match | None:
+        if not (jobs := self._jobs_of(run.job_id)):
             return None
-        run.job, whole = jobs
-        for place, line, at in lines_of(run, whole):
-            if found := phrase.search(line):
-                return Match(run, whole, place, *_around(found), at or run.finished_at or run.created_at)
+        run.job = jobs.own
+        for place, line, at in self._lines_of(run, jobs):
+            if found := self._phrase.search(line):
+                return Match(run, jobs.whole, place, *_around(found), at or run.finished_at or run.created_at)
         return None
 
-    condition = in_error | phrase.in_json("parameters") | _has(LogLine, in_log)
-    condition |= Q(levels__isnull=False) & _has(Part, in_part)
-    scan = Scan(wanted, pick, Run.objects.defer("output", "arguments"), condition, with_steps=True)
-    return scan.find(count, SECONDS if seconds is None else seconds, start)
+    def _lines_of(self, run: Run, jobs: _Jobs) -> Iterator[tuple[Place, str, datetime | None]]:
+        if vars(run)["is_in_log"]:
+            yield from (("log", line.text, line.at) for line in queries.log_of(run).filter(self._in_log)[:1])
+        yield from (("error", each, None) for each in (run.reason, run.error))
+        if run.parameters:
+            revision = self._revision_of(run) if jobs.was_edited else None
+            shown = parameters_of(run, run.job, revision, with_arguments=self._sees_arguments(jobs.whole))
+            yield from (("parameters", each, None) for each in _matching_settings(self._phrase, shown))
+        for part in _parts_of(run, self._in_part) if run.levels else ():
+            item = mask_with_model(None, {"item": part.item})["item"]
+            texts = (part.reason, part.error, *_matching_settings(self._phrase, item, "item"))
+            yield from (("part", each, part.finished_at) for each in texts)
+
+    def _revision_of(self, run: Run) -> Revision | None:
+        if (key := (run.job_id, run.job_version or run.created_at)) not in self._revisions:
+            self._revisions[key] = revisions.of_run(run)
+        return self._revisions[key]
+
+
+def _jobs_of(job_id: int) -> _Jobs | None:
+    """None if it is deleted."""
+    job = Job.objects.filter(pk=job_id).first()
+    if not job or (whole := job.whole).deleted or whole.workflow_id:
+        return None
+    return _Jobs(job, whole, Revision.objects.filter(job_id=job_id).exists())
 
 
 def results_data(found: Found[Match]) -> dict[str, Any]:
@@ -141,10 +169,10 @@ def results_data(found: Found[Match]) -> dict[str, Any]:
     }
 
 
-def _has(model: type[LogLine | Part], condition: Q) -> Q:
+def _has(model: type[LogLine | Part], condition: Q) -> IsNull:
     # Not `Exists`, for which a database may search the whole table once for each window.
     first = model.objects.filter(condition, run_id=OuterRef("pk")).values("run_id")[:1]
-    return Q(IsNull(Subquery(first), False))
+    return IsNull(Subquery(first), False)
 
 
 def _parts_of(run: Run, condition: Q) -> Iterator[Part]:

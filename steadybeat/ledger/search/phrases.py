@@ -77,7 +77,7 @@ class Phrase:
         return glob.removesuffix("*") + "*"
 
 
-class _Matches(Lookup):  # type: ignore[type-arg]
+class _Matches(Lookup):
     prepare_rhs = False
 
     def __init__(self, column: F, pattern: str, glob: str) -> None:

@@ -24,7 +24,9 @@ from steadybeat.ledger.search.run_filter import NOT_ENQUEUED, RunFilter
 from steadybeat.ledger.search.time_limit import OutOfTimeError, reading_until
 
 T = TypeVar("T")
-Window = tuple[QuerySet[Run], Position | None]
+Runs = QuerySet[Any]
+"""Runs with the annotation `time`, by which they are read."""
+Window = tuple[Runs, Position | None]
 """Runs, and down to where they are to be read. None stands for the end of their group."""
 FEW_RUNS = 30_000
 FEW_JOBS = 1000
@@ -94,7 +96,7 @@ class Scan(Generic[T]):
                     yield from self._windows_of_few(group, self._source(group, shortcut))
                     return
 
-    def _windows_of_few(self, group: Group, source: QuerySet[Run]) -> Iterator[Window]:
+    def _windows_of_few(self, group: Group, source: Runs) -> Iterator[Window]:
         if not self.costly:
             yield source, None
             return
@@ -118,7 +120,7 @@ class Scan(Generic[T]):
             affordable = min((self._deadline - now) * 0.8, _WINDOW_SECONDS) / max(now - started, 1e-6)
             size = max(int(size * min(_GROWTH, affordable)), FIRST_COSTLY_WINDOW)
 
-    def _hits_among(self, window: QuerySet[Run], edge: datetime | None, batch: int) -> Iterator[tuple[Position, T]]:
+    def _hits_among(self, window: Runs, edge: datetime | None, batch: int) -> Iterator[tuple[Position, T]]:
         # Its own position, since that of a run which `pick` leaves out would give away that the run has matched.
         position = self._position
         matching = self._matching(window).filter(self.costly or Q()).order_by("-time", "-id")
@@ -138,7 +140,7 @@ class Scan(Generic[T]):
         self._position = position
         self._has_advanced = True
 
-    def _read(self, rows: QuerySet[Run, Any]) -> Sequence[Any]:
+    def _read(self, rows: QuerySet[Any, Any]) -> Sequence[Any]:
         with reading_until(self._deadline if self.costly and self._has_advanced else None):
             return list(rows)
 
@@ -152,16 +154,14 @@ class Scan(Generic[T]):
             return False
         return (wanted.since or self._now) <= self._now <= (wanted.until or self._now)
 
-    def _source(self, group: Group, shortcut: Q | None) -> QuerySet[Run]:
+    def _source(self, group: Group, shortcut: Q | None) -> Runs:
         """The runs to make windows of. Each condition that must not choose the index compares an expression."""
         if shortcut is None:
-            runs = self.runs.filter(stage__in=group.stages).annotate(time=F(group.column))
-        else:
-            runs = self.runs.alias(in_stage=Lower("stage")).filter(shortcut, in_stage__in=group.stages)
-            runs = runs.annotate(time=Coalesce(group.column, group.column))
-        return runs.order_by("-time")
+            return self.runs.filter(stage__in=group.stages).annotate(time=F(group.column)).order_by("-time")
+        runs = self.runs.alias(in_stage=Lower("stage")).filter(shortcut, in_stage__in=group.stages)
+        return runs.annotate(time=Coalesce(group.column, group.column)).order_by("-time")
 
-    def _beyond(self, runs: QuerySet[Run], position: Position, edge: datetime | None = None) -> QuerySet[Run]:
+    def _beyond(self, runs: Runs, position: Position, edge: datetime | None = None) -> Runs:
         """Down to `edge`, or as far as is wanted. Of two limits on one side, SQLite might start from the wider."""
         since, until = (self.wanted.since, self.wanted.until) if position.group == ENDED else (None, None)
         if earliest := edge or since:
@@ -172,7 +172,7 @@ class Scan(Generic[T]):
             return runs.filter(Q(time__lt=position.time))
         return runs.filter(Q(time__lte=position.time), ~Q(time=position.time, id__gte=position.run_id))
 
-    def _matching(self, runs: QuerySet[Run]) -> QuerySet[Run]:
+    def _matching(self, runs: Runs) -> Runs:
         wanted = self.wanted
         if wanted.key:
             runs = runs.filter(key=keys.as_stored(wanted.key))

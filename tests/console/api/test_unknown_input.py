@@ -1,6 +1,7 @@
 """No route ignores a part of its request."""
 
 import uuid
+from functools import partial
 
 import pytest
 from django.conf import settings
@@ -12,6 +13,7 @@ from tests.support.api import ROOT, Api, as_a_host
 from tests.support.console import account
 
 PERIOD = {"start": "2026-01-01T00:00:00Z", "end": "2026-01-02T00:00:00Z"}
+QUERIES = {"search_logs": {"grep": "4711"}}
 BODIES = {
     "run_job": {},
     "backfill_job": PERIOD,
@@ -69,15 +71,16 @@ def test_every_route_refuses_what_it_would_not_read(admin):
         for method, operation in operations.items():
             method = method.upper()
             body = BODIES[operation["operationId"]] if "requestBody" in operation else None
-            assert "zzz: unknown query parameter" in refusal(admin.send(method, path, body, zzz="1"))
+            send = partial(admin.send, method, path, **QUERIES.get(operation["operationId"], {}))
+            assert "zzz: unknown query parameter" in refusal(send(body, zzz="1"))
             for value in (1, None):
-                assert "surplus" in refusal(admin.send(method, path, (body or {}) | {"surplus": value}))
+                assert "surplus" in refusal(send((body or {}) | {"surplus": value}))
             if body is None:
                 for other in (b"wait=1", b"[1]", b"\xff"):
-                    assert "takes no body" in refusal(admin.send(method, path, other))
+                    assert "takes no body" in refusal(send(other))
             for name in (each["name"] for each in operation["parameters"] if each["in"] == "query"):
-                assert f'did you mean "{name}"?' in refusal(admin.send(method, path, **{name + "x": "1"}))
-                assert refusal(admin.send(method, path, **{name: ["1", "1"]})).startswith(f"{name}: ")
+                assert f'did you mean "{name}"?' in refusal(send(**{name + "x": "1"}))
+                assert refusal(send(**{name: ["1", "1"]})).startswith(f"{name}: ")
     assert (Change.objects.count(), Run.objects.count()) == (changes, 0)
 
 
@@ -86,8 +89,8 @@ def test_a_refusal_names_the_input_and_suggests_the_nearest_name(admin):
     assert refusal(misspelt) == 'dryrun: unknown key; did you mean "dry_run"?'
     nested = admin.send("POST", "/preview", {"schedule": "@daily", "retry": {"atempts": 2}})
     assert refusal(nested) == 'retry.atempts: unknown key; did you mean "attempts"?'
-    assert refusal(admin.send("GET", "/runs", zzz="1")).endswith(
-        "the parameters are: limit, cursor, job, team, tag, status, since, until, key, cause, trigger"
+    assert refusal(admin.send("GET", f"/runs/{uuid.uuid4()}/parts", zzz="1")).endswith(
+        "the parameters are: limit, cursor, level, status"
     )
     assert "status: given 2 times" in refusal(admin.send("GET", "/runs", status=["failed", "lost"]))
     twice = admin.send("POST", "/bulk", b'{"action": "pause", "jobs": ["job"], "action": "run"}')

@@ -6,6 +6,7 @@ import json
 import time
 
 import pytest
+from django.test.utils import CaptureQueriesContext
 
 import steadybeat as library
 from steadybeat.executors.outcome import SUCCESS
@@ -96,6 +97,15 @@ def test_what_is_masked_cannot_be_found():
         viewer = Api("viewer")
         assert viewer.get("/logs", grep="card-4", limit=1) == viewer.get("/logs", grep="card-5", limit=1)
         assert len(Api("operator").get("/logs", grep="card-4")["items"]) == 1
+
+
+@pytest.mark.usefixtures("bill")
+def test_runs_that_match_only_in_a_secret_take_no_query_each():
+    engine.define("billing", executor="bill", settings={"customer": 1})
+    library.enqueue_many("billing", [{"pin": "hush"}] * 20)
+    with CaptureQueriesContext(database.connection()) as made:
+        assert found("hush") == []
+    assert len(made) < 15
 
 
 def test_a_search_that_runs_out_of_time_says_how_far_it_got_and_can_go_on(clock, monkeypatch):
