@@ -38,12 +38,12 @@ class Workerless:
         if not due.any_of(*(due.is_due(model, stage=Stage.RUNNING) for model in (Run, Part))):
             return {}
         parts = Part.objects.filter(stage=Stage.RUNNING)
-        ends = dict(parts.values_list("run_id").annotate(Max("due_at")))
+        ends: dict[uuid.UUID, datetime] = dict(parts.values_list("run_id").annotate(Max("due_at")))
         ends |= dict(Run.objects.filter(stage=Stage.RUNNING).values_list("id", "due_at"))
         under_way = Run.objects.filter(stage__in=[Stage.RUNNING, Stage.SPREAD])
         steps = Step.objects.filter(pk__in=under_way.exclude(step_id=None).values("step_id"))
         for workflow_id, run_id in steps.values_list("workflow_id", "run_id"):
-            if end := ends.get(run_id):
+            if run_id and (end := ends.get(run_id)):
                 ends[workflow_id] = max(end, ends.get(workflow_id, end))
         ends |= dict(parts.values_list("id", "due_at"))
         return {pk: end for pk, end in ends.items() if end <= self._now}
