@@ -100,9 +100,9 @@ def _report_pause(job: Job, run: Run, now: datetime) -> None:
     """The incident stays open until the job is resumed, even if a manual run succeeds before that."""
     name = shlex.quote(job.name)
     failures = "1 failure" if job.paused_after == 1 else f"{job.paused_after:,} failures in a row"
-    sentences = [f"It was paused after {failures}. Resume it on its page, or with: steadybeat resume {name}."]
+    sentences = [f'It was paused after {failures}. Resume it on its page, or with "steadybeat resume {name}".']
     if job.held and run.trigger != Trigger.ENQUEUED:
-        sentences.append(f"Runs that wait for their turn go on, unless you run: steadybeat cancel --job {name}.")
+        sentences.append(f'Runs that wait for their turn go on; "steadybeat cancel --job {name}" ends them.')
     summary = " ".join([*sentences, f"Last error: {_error_of(run)}"])
     # If no earlier rule has opened an incident, none has counted the failures.
     is_first = not incidents.open_incident_of(job)

@@ -47,7 +47,7 @@ def test_each_resume_gives_fresh_tries_and_each_pause_alerts(clock):
     assert not job("my job").paused
     fail("my job")
     assert last_summary() == (
-        "It was paused after 2 failures in a row. Resume it on its page, or with: steadybeat resume 'my job'. "
+        "It was paused after 2 failures in a row. Resume it on its page, or with \"steadybeat resume 'my job'\". "
         "Last error: boom"
     )
     client = client_for("viewer")
