@@ -18,6 +18,7 @@ BODIES = {
     "run_job": {},
     "backfill_job": PERIOD,
     "mute_job": {"duration": "1h"},
+    "mute_incident": {"duration": "1h"},
     "mute_everything": {"duration": "1h"},
     "set_policies": {"timeout": "1m"},
     "act_on_jobs": {"action": "run", "jobs": ["job"]},

@@ -75,7 +75,7 @@ def test_lists_keep_to_the_scope_and_filter_by_team_and_tag(clock):
             assert words & {"tickets", "digest", "ledger", "teamless"} == expected, (path, query)
         for path in ("/runs", "/incidents", "/alerts", "/changes"):
             assert {item["job"] for item in api(client, path, **query)["items"]} == expected, (path, query)
-    assert "Incidents 2 Workers" in read(sam, "/jobs/").text
+    assert "Incidents 2 Holds" in read(sam, "/jobs/").text
     for path in ("/runs", "/incidents", "/alerts"):
         assert sam.get(f"/api/v1{path}", {"job": "teamless"}).json()["detail"] == 'no job named "teamless"'
         assert api(sam, path, job="digest", tag="daily")["items"] == []
