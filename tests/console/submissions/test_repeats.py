@@ -44,13 +44,13 @@ def test_create_save_and_delete_act_once_with_one_message(admin):
 def test_repeat_waits_for_the_first_answer(admin, monkeypatch):
     job = engine.define()
     has_begun, is_waiting, calls = threading.Event(), threading.Event(), []
-    claim = repeats._claim
+    claim, real_pause = repeats._claim, operations.pause
 
-    def pause(name, actor):
+    def pause(name, **options):
         calls.append(name)
         has_begun.set()
         assert is_waiting.wait(60)
-        return True
+        return real_pause(name, **options)
 
     def send():
         try:
