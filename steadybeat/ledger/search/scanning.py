@@ -5,6 +5,7 @@ index on stage and `due_at`, unless the filter's statuses or jobs have so few ru
 """
 
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -92,16 +93,23 @@ class Scan(Generic[T]):
             # Otherwise the next window is likely to fill the page.
             if may_take_shortcut and len(self._found) * _GROWTH < batch:
                 may_take_shortcut = False
-                if shortcut := self._shortcut(group):
-                    yield from self._windows_of_few(group, self._source(group, shortcut))
+                if (shortcut := self._shortcut(group)) and not self.costly:
+                    yield self._source(group, shortcut), None
+                    return
+                if shortcut and (left := self._list_of_few(group, shortcut)) is not None:
+                    yield from self._windows_of_few(group, left)
                     return
 
-    def _windows_of_few(self, group: Group, source: Runs) -> Iterator[Window]:
-        if not self.costly:
-            yield source, None
-            return
-        wanted = self._beyond(self._matching(source), self._position).order_by("-time", "-id")
-        left = self._read(wanted.values_list(group.column, "id"))
+    def _list_of_few(self, group: Group, shortcut: Q) -> Sequence[tuple[datetime, uuid.UUID]] | None:
+        """None if that takes over a third of the time that is left, since the search might then never get further."""
+        wanted = self._beyond(self._matching(self._source(group, shortcut)), self._position).order_by("-time", "-id")
+        try:
+            with reading_until((2 * time.monotonic() + self._deadline) / 3):
+                return list(wanted.values_list(group.column, "id"))
+        except OutOfTimeError:
+            return None
+
+    def _windows_of_few(self, group: Group, left: Sequence[tuple[datetime, uuid.UUID]]) -> Iterator[Window]:
         sizes = self._sizes()
         while left:
             size = min(next(sizes), _IDS_AT_ONCE)
