@@ -99,18 +99,6 @@ def with_steps(runs: Sequence[Run]) -> list[Step]:
     return [step for step, _run in shown]
 
 
-def with_jobs(scope: Scope, runs: Sequence[Run]) -> list[Run]:
-    """Attaches each run's job, and drops the runs of deleted jobs.
-
-    This is a second query, because a join would keep the planner from stopping at the end of the page.
-    """
-    jobs = queries.jobs(scope).only("name", "timezone").in_bulk({run.job_id for run in runs})
-    shown = [run for run in runs if run.job_id in jobs]
-    for run in shown:
-        run.job = jobs[run.job_id]
-    return shown
-
-
 def recent_statuses(jobs: Sequence[Job]) -> dict[int, list[str]]:
     """The statuses of each job's latest runs by job id, oldest first, in one query that reads no other runs."""
     statuses: dict[int, list[str]] = defaultdict(list)

@@ -39,10 +39,10 @@ def overview(request: PageRequest) -> HttpResponse:
         "jobs": found.jobs,
         "chart": charts.outcome_chart(hours, request.zone),
         "totals": _legend(totals),
-        "running": lookups.with_jobs(scope, list(running[:SHOWN])),
+        "running": run_lists.with_jobs(scope, list(running[:SHOWN])),
         "load": workload.total(scope, request.now),
         "next_up": list(lookups.next_up(scope)[: SHOWN + 2]),
-        "failures": lookups.with_jobs(scope, _latest_failures(scope)),
+        "failures": run_lists.with_jobs(scope, _latest_failures(scope)),
     }
     return render(request, "overview", context)
 
