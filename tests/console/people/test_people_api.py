@@ -9,10 +9,9 @@ from django.contrib.auth.models import Group, User
 from steadybeat.access import tokens
 from steadybeat.access.models import Token
 from steadybeat.access.roles import Role
-from steadybeat.console.api.urls import api
 from steadybeat.ledger.models import Change
 from tests.support.access import stop_being_standalone
-from tests.support.api import Api, as_a_host
+from tests.support.api import ROOT, Api, as_a_host
 from tests.support.console import PASSWORD, account
 
 
@@ -32,14 +31,12 @@ def bearer(secret):
 
 @pytest.mark.every_database
 def test_the_samples_of_the_reference_work_as_they_stand(admin):
-    schema = api.get_openapi_schema(path_prefix="")
+    schema = admin.get("/openapi.json")
     answers = {}
-    for path, methods in schema["paths"].items():
+    for address, methods in schema["paths"].items():
+        path = address.removeprefix(ROOT)
         if path.startswith(("/users", "/groups", "/tokens")) and (post := methods.get("post")):
-            body = None
-            if "requestBody" in post:
-                name = post["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
-                [body] = schema["components"]["schemas"][name]["examples"]
+            body = post["requestBody"]["content"]["application/json"]["example"] if "requestBody" in post else None
             if not path.endswith("unlock"):  # These settings have no throttling.
                 answer = admin.send("POST", path.format(username="sam", group_name="finance"), body)
                 assert answer.status_code in (200, 201), (path, answer.content)

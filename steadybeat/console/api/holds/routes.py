@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ninja import Schema
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
@@ -40,15 +40,11 @@ class Release(Schema):
 
 
 class Target(Input):
-    model_config = ConfigDict(json_schema_extra={"examples": [{}]})
-
     team: str | None = Field(None, description="Without it, the role is needed for the whole installation.")
     tag: str | None = None
 
 
 class NewHold(Target):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"duration": "1h", "reason": "database upgrade"}]})
-
     duration: str | None = Field(None, description="Such as `1h`. Without it, the hold lasts until its release.")
     reason: str = ""
 

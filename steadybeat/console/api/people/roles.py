@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from steadybeat.access import teams
 from steadybeat.access.roles import Role, Roles
@@ -12,8 +12,6 @@ RoleWord = Literal["viewer", "operator", "admin"]
 
 
 class RoleChange(Input):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"role": "operator", "team": "support"}]})
-
     role: RoleWord | None = Field(description="Null takes the role away.")
     team: Text | None = Field(None, description="Without it, the role is the global one.")
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from django.views.decorators.debug import sensitive_variables
 from ninja import Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from steadybeat.access import models, teams, tokens
 from steadybeat.access.principal import AuthenticatedRequest
@@ -42,10 +42,6 @@ class CreatedToken(Token, roles.Warned):
 
 
 class NewToken(Input):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"name": "ci", "role": "operator", "teams": ["support"], "expires_in": "90d"}]}
-    )
-
     name: Text
     role: TokenRole = "viewer"
     # An empty list is refused: a script that found no teams must not get a token for all of them.

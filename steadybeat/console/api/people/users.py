@@ -5,7 +5,7 @@ from typing import Any
 
 from django.views.decorators.debug import sensitive_variables
 from ninja import Query
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
 from steadybeat.access import directory
 from steadybeat.access.directory import Account
@@ -52,8 +52,6 @@ class UserFilter(Paging):
 
 
 class NewPassword(Input):
-    model_config = ConfigDict(json_schema_extra={"examples": [{}]})
-
     password: SecretStr | None = Field(None, max_length=1000, description="Without it, one is generated.")
 
     def chosen(self) -> tuple[str, dict[str, str | None]]:
@@ -65,15 +63,11 @@ class NewPassword(Input):
 
 
 class NewUser(NewPassword, roles.RoleChange):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"name": "sam", "role": "operator", "team": "support"}]})
-
     name: Text
     role: roles.RoleWord | None = Field("viewer", description="Null for none.")
 
 
 class Membership(Input):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"group": "finance"}]})
-
     group: Text
 
 

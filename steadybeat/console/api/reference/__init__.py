@@ -11,7 +11,9 @@ from ninja.responses import Response
 
 from steadybeat.access.principal import AuthenticatedRequest
 from steadybeat.access.roles import Role
+from steadybeat.console.api.reference.samples import add_samples
 from steadybeat.console.api.routing import Routes
+from steadybeat.ledger.db import database
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
@@ -28,7 +30,9 @@ def routes_for(api: ninja.NinjaAPI) -> Routes:
 
     @routes.route("GET", "/openapi.json", Role.VIEWER, None, listed=False, scoped=True)
     def get_schema(request: AuthenticatedRequest) -> Any:
-        return Response(api.get_openapi_schema(path_prefix=request.path.removesuffix("openapi.json")))
+        document = api.get_openapi_schema(path_prefix=request.path.removesuffix("openapi.json"))
+        add_samples(document, request.principal, database.now())
+        return Response(document)
 
     routes.route("GET", "/docs", Role.VIEWER, None, listed=False, scoped=True)(get_docs)
     routes.route("GET", "/docs/{asset}", Role.VIEWER, None, listed=False, scoped=True)(get_asset)
