@@ -163,12 +163,21 @@ def _by_hour(runs: QuerySet[Run]) -> QuerySet[Any]:
     return runs.filter(queries.NOT_A_STEP).annotate(hour=TruncHour("due_at", tzinfo=UTC))
 
 
+def _could_start() -> Case:
+    """Waiting for a hold to end is not lateness. Only a late run pays for the look at its job."""
+    released = Job.objects.filter(
+        pk=OuterRef("job_id"), released_at__range=(OuterRef("ready_at"), OuterRef("started_at"))
+    )
+    since = Coalesce(Subquery(released.values("released_at")), "ready_at")
+    return Case(When(started_at__gt=F("ready_at") + timedelta(seconds=1), then=since), default="ready_at")
+
+
 def _add(rollup: Rollup, runs: QuerySet[Run], added: QuerySet[AddedSlots]) -> Rollup:
     outcomes = Counter[str](rollup.outcomes)
     lateness = Counter[str](rollup.lateness)
     hours = defaultdict(Counter, {hour: Counter(counts) for hour, counts in rollup.hours.items()})
     # The database does the counting, since a busy cluster ends a hundred thousand runs within the commit margin.
-    late = Greatest(_Microseconds(F("started_at") - F("ready_at")), 0)
+    late = Greatest(_Microseconds(F("started_at") - _could_start()), 0)
     steps = Least(Ceil(late / float(_STEP_MICROSECONDS)), float(_BOUNDS_IN_STEPS[-1] + 1))
     groups = _by_hour(runs).annotate(steps=steps).values_list("status", "hour", "steps")
     counted = groups.annotate(count=_slots(), started=Count("started_at"), total=Sum(late))
