@@ -64,3 +64,8 @@ def data_of(found):
 
 def variables_of(container):
     return {entry["name"]: entry.get("value", entry.get("valueFrom")) for entry in container["env"]}
+
+
+def alert_rules():
+    """As a rule file of Prometheus. They select the service "steadybeat-web" in the namespace "jobs"."""
+    return Release(TRIAL | {"monitoring": {"rules": {"enabled": True}}}).get("PrometheusRule", "alerts")["spec"]

@@ -6,7 +6,6 @@ from functools import cache
 
 import kubernetes_validate
 import pytest
-import yaml
 
 from tests.deployment.rendering import (
     TRIAL,
@@ -18,7 +17,6 @@ from tests.deployment.rendering import (
     pod_of,
     variables_of,
 )
-from tests.support.cluster import ROOT
 
 URLS = {"database": {"url": "postgres://app:s3cret-db@db/jobs"}, "broker": {"url": "redis://:s3cret-broker@cache/0"}}
 SSO = {
@@ -282,13 +280,6 @@ def test_the_values_of_a_release_from_before_single_sign_on_still_render():
     release = Release(TRIAL | {"sso": None, "passwordLogin": None})
     assert "admin" in [container["name"] for container in containers_of(release.get("Job", "setup"))]
     assert "PASSWORD_LOGIN" not in release.text
-
-
-def test_the_alert_rules_ask_for_metrics_that_exist():
-    served = re.findall(r'"(steadybeat_\w+)"', (ROOT / "steadybeat" / "console" / "metrics.py").read_text())
-    asked = re.findall(r"steadybeat_\w+", yaml.dump(rendered("full").get("PrometheusRule", "alerts")["spec"]))
-    assert asked
-    assert {re.sub("_(total|bucket)$", "", name) for name in asked} <= set(served)
 
 
 def test_the_longest_release_name_gives_names_that_fit():

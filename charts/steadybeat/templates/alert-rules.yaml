@@ -23,11 +23,11 @@ spec:
           annotations:
             summary: No beat has ticked for a minute, so no job is being started.
         - alert: SteadybeatNoWorker
-          expr: max by (namespace, service) (steadybeat_live_nodes{ {{- $ours -}} , role="worker"}) == 0
+          expr: max by (namespace, service) (steadybeat_worker_capacity{ {{- $ours -}} }) == 0
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: No worker is alive, so no run is being executed.
+            summary: No worker takes runs. All have gone or are stopping.
         - alert: SteadybeatBrokerDown
           expr: max by (namespace, service) (steadybeat_broker_up{ {{- $ours -}} }) == 0
           for: 2m
