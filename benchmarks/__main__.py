@@ -13,7 +13,7 @@ import django
 def arguments():
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("names", metavar="CASE", nargs="*", help="by default, all of them")
-    parser.add_argument("--scale", type=float, default=1, help="shrinks team_lists and the enqueued runs, as in 0.1")
+    parser.add_argument("--scale", type=float, default=1, help="shrinks the console's and the enqueued runs' cases")
     queues = parser.add_argument_group("for the cases of enqueued runs")
     queues.add_argument("--no-peers", dest="with_peers", action="store_false", help="measure only Steadybeat")
     return vars(parser.parse_args())
@@ -45,7 +45,7 @@ def main(names, **options):
         soak.soak,
     ]
     cases = {case.__name__: case for case in every_case}
-    cases["team_lists"] = partial(teams.team_lists, options["scale"])
+    cases |= {case.__name__: partial(case, options["scale"]) for case in (console.console_pages, teams.team_lists)}
     cases |= {case.__name__: partial(case, queues.Options(**options)) for case in queues.CASES}
     if unknown := set(names) - set(cases):
         sys.exit(f"no case {', '.join(unknown)}; choose from {', '.join(cases)}")

@@ -35,11 +35,11 @@ def add_idle_jobs(count=IDLE_JOBS):
     vacuum()
 
 
-def add_past_runs(**expressions):
-    """A million copies of the first run."""
+def add_past_runs(count=RUNS, **expressions):
+    """Copies of the first run, a second apart. A million of them end a minute ago."""
     ids = dict.fromkeys(("id", "task_id", "series"), NTH_ID)
     times = dict.fromkeys(("scheduled_for", "created_at", "ready_at", "started_at", "finished_at", "due_at"), NTH_TIME)
-    copy_rows(Run, RUNS, **ids, **times, **expressions)
+    copy_rows(Run, count, **ids, **times, **expressions)
 
 
 def add_enqueued_runs(name, *, finished=RUNS, pending=RUNS, delayed=RUNS // 5):

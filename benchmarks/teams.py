@@ -73,7 +73,8 @@ def _paths(team):
     lists = {
         **dict.fromkeys(("", "workers/", "executors/", "approvals/", "alerts/", "activity/", "teams/"), ()),
         "jobs/": [*labels, *states, "q=job-7", "q=nothing", "after=job-f", "executor=probe"],
-        "runs/": [*labels, *statuses, f"team={team}&status=lost"],
+        "runs/": [*labels, *statuses, f"team={team}&status=lost", "status=failed,lost&since=7d"],
+        **dict.fromkeys(("upcoming/", "holds/"), ()),
         "incidents/": [*labels, "state=open"],
         **{f"api/v1/{name}": () for name in ("overview", "executors", "mutes", "alerts", "changes", "teams")},
         "api/v1/jobs": [*labels, *states, "search=nothing", "last_status=lost"],
