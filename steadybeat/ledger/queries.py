@@ -179,3 +179,7 @@ def latest_attempt(run: Run) -> Run:
 
 def log_of(run: Run, *, after: int = 0) -> QuerySet[LogLine]:
     return LogLine.objects.filter(run_id=run.id, id__gt=after).order_by("id")
+
+
+def tags_of(found: QuerySet[Job]) -> set[str]:
+    return {tag for tags in found.order_by().values_list("tags", flat=True).distinct() for tag in tags or ()}

@@ -85,6 +85,38 @@ def test_a_team_holds_only_itself_and_sees_only_what_concerns_it():
     assert ("finance", "") in targets()
 
 
+def test_a_hold_placed_with_a_global_role_needs_one_to_end_or_change():
+    member = Walker.user("sam", Role.VIEWER, finance=Role.ADMIN).client
+    script = Walker.token("ci", Role.OPERATOR, teams=["finance"]).client
+    target = {"team": "finance"}
+    member.post("/holds/begin/", target)
+    assert script.post("/api/v1/holds/release", target, "application/json").json()["released"]
+    member.post("/holds/begin/", target)
+    client_for("operator").post("/holds/begin/", target | {"length": ""})
+    for verb in "begin", "release":
+        assert (
+            "placed with a global role, by console:operator" in Page(member.post(f"/holds/{verb}/", target), 403).text
+        )
+    for path, body in ("/holds", target | {"duration": "1s"}), ("/holds/release", target):
+        assert script.post(f"/api/v1{path}", body, "application/json").status_code == 403
+    assert [(hold.actor, hold.until) for hold in finding.in_force()] == [("console:operator", None)]
+    page = Page(member.get("/"))
+    assert ("/holds/release/" in page.html, "Releasing it needs a global role." in page.text) == (False, True)
+    assert member.post("/holds/begin/", target | {"tag": "bank"}).status_code == 302
+
+
+def test_whoever_holds_is_told_who_reads_the_reason():
+    for text in Page(client_for("operator").get("/holds/begin/")).text, steadybeat("hold", "--help").output:
+        assert "Everyone whose jobs are held reads" in " ".join(text.split())
+
+
+def test_a_held_job_lists_no_next_times(clock):
+    holding.hold(actor="ann")
+    clock.set("03:00")
+    text = Page(client_for("viewer").get(f"/jobs/{engine.job('pay').pk}/")).text
+    assert "Next times UTC Held" in text
+
+
 def test_the_api_begins_lists_and_ends_holds():
     with as_a_host():
         api = Api("operator")
@@ -94,6 +126,7 @@ def test_the_api_begins_lists_and_ends_holds():
             "team": "finance",
             "tag": None,
             "actor": "token:operator",
+            "by_global_role": True,
             "reason": "audit",
             "since": "2026-06-01T00:00:00+00:00",
             "until": "2026-06-01T01:00:00+00:00",

@@ -10,7 +10,7 @@ from steadybeat.schedules import parse_duration
 @click.command()
 @click.option("--for", "length", metavar="DURATION", help="How long, such as 1h. Without it, until `release`.")
 @options.team_and_tag
-@click.option("--reason", default="", metavar="TEXT", help="Shown on every page of the console.")
+@click.option("--reason", default="", metavar="TEXT", help="Everyone whose jobs are held reads it, in every team.")
 def command(length: str | None, team: str | None, tag: str | None, reason: str) -> None:
     """Start nothing new for a while. What is running ends, and then each job follows its misfire policy."""
     duration = None if length is None else parsed("--for", length, parse_duration)

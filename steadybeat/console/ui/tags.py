@@ -170,7 +170,7 @@ def holds_in_force(context: Context) -> list[tuple[Hold, int, bool]]:
     operated = principal.scope_for(Role.OPERATOR)
     states = States()
     return [
-        (hold, states.count_unheld(hold, principal.scope), finding.may_manage(operated, hold.team))
+        (hold, states.count_unheld(hold, principal.scope), finding.may_change(operated, hold))
         for hold in finding.visible_in(principal.scope)
     ]
 

@@ -18,7 +18,7 @@ def visible_in(scope: Scope) -> list[Hold]:
         for hold in in_force()
         if scope.is_everything
         or (not scope.is_empty and hold.scope.is_everything)
-        or may_manage(scope, hold.team)
+        or may_begin(scope, hold.team)
         or jobs_of(hold, scope).exists()
     ]
 
@@ -38,6 +38,11 @@ def running(hold: Hold, scope: Scope) -> QuerySet[Run]:
     return scope.narrowed(team=hold.team, tag=hold.tag).sift(runs, with_steps=True)
 
 
-def may_manage(operated: Scope, team: str) -> bool:
-    """Whether an operator of these jobs may begin and end the holds within a team or, with "", those across teams."""
+def may_begin(operated: Scope, team: str) -> bool:
+    """Whether an operator of these jobs may begin a hold within a team or, with "", one across teams."""
     return operated.names is None and (operated.teams is None or team in operated.teams)
+
+
+def may_change(operated: Scope, hold: Hold) -> bool:
+    """Whether an operator of these jobs may end or replace it."""
+    return operated.is_everything if hold.by_global_role else may_begin(operated, hold.team)

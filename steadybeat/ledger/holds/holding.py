@@ -5,8 +5,8 @@ from typing import Any
 
 from django.utils.translation import gettext
 
-from steadybeat.executors.labels import parse_label
-from steadybeat.executors.text import storable_text, suggestion
+from steadybeat.executors.labels import nearest, parse_label
+from steadybeat.executors.text import storable_text
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotAllowedError, RefusedError
@@ -44,10 +44,11 @@ def hold(
         raise InvalidHoldError("reason", f"the reason must have at most {REASON_LIMIT:,} characters")
     with transaction() as txn:
         txn.lock_marker(marking.MUTEX)
-        row = finding.in_force().filter(team=wanted.team, tag=wanted.tag).first() or wanted
+        row = _to_change(wanted, operated) or wanted
         row.since = row.since or txn.now
         row.until = txn.now + length if length else None
         row.actor = actor[:255]
+        row.by_global_role = operated.is_everything
         row.reason = reason
         row.save()
         _audit(txn, actor, "held", row, until=row.until and row.until.isoformat(), reason=reason)
@@ -63,7 +64,7 @@ def release(
     wanted = _target(team, tag, operated)
     with transaction() as txn:
         txn.lock_marker(marking.MUTEX)
-        if row := finding.in_force().filter(team=wanted.team, tag=wanted.tag).first():
+        if row := _to_change(wanted, operated):
             _end(txn, row, actor)
     if row:
         marking.mark_all()
@@ -99,13 +100,25 @@ def mark_overlooked() -> bool:
 def _target(team: str | None, tag: str | None, operated: Scope) -> Hold:
     """Only None stands for any. A blank name, as from a script's empty variable, must not select everything."""
     target = Hold(team=_label("team", team), tag=_label("tag", tag))
-    if not finding.may_manage(operated, target.team):
+    if not finding.may_begin(operated, target.team):
         raise NotAllowedError(
             gettext("this needs the role operator in this team")
             if target.team
             else gettext("this needs the role operator for the whole installation, unless it names your team")
         )
     return target
+
+
+def _to_change(target: Hold, operated: Scope) -> Hold | None:
+    """The hold in force with that team and tag. Call it under the mutex."""
+    row = finding.in_force().filter(team=target.team, tag=target.tag).first()
+    if row and not finding.may_change(operated, row):
+        refusal = gettext(
+            "this hold was placed with a global role, by %(actor)s, so ending or changing it needs the role operator "
+            "for the whole installation"
+        )
+        raise NotAllowedError(refusal % {"actor": row.actor})
+    return row
 
 
 def _label(field: str, text: str | None) -> str:
@@ -121,10 +134,9 @@ def _require_jobs(target: Hold, operated: Scope) -> None:
         return
     jobs = queries.jobs(operated, state="current")
     if target.team and not jobs.filter(team=target.team).exists():
-        close = suggestion(target.team, jobs.exclude(team="").values_list("team", flat=True).distinct())
+        close = nearest(target.team, jobs.exclude(team="").values_list("team", flat=True).distinct())
         raise InvalidHoldError("team", f'no job has the team "{target.team}", so nothing was held{close}')
-    tags = {tag for of_job in jobs.values_list("tags", flat=True).distinct() for tag in of_job or ()}
-    close = suggestion(target.tag, tags - {target.tag})
+    close = nearest(target.tag, queries.tags_of(jobs) - {target.tag})
     raise InvalidHoldError("tag", f"no job has {target.subject}, so nothing was held{close}")
 
 

@@ -15,6 +15,7 @@ class Hold(Row):
     team = ExactName(max_length=LABEL_LIMIT, default="")
     tag = ExactName(max_length=LABEL_LIMIT, default="")
     actor = models.CharField(max_length=255)
+    by_global_role = models.BooleanField(default=True, help_text="If so, a team's operator cannot end or replace it.")
     reason = models.TextField(default="")
     since = models.DateTimeField()
     until = models.DateTimeField(null=True, help_text="When beat ends it. Without this, it lasts until its release.")

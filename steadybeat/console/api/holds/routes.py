@@ -27,6 +27,7 @@ class Hold(Schema):
     team: str | None
     tag: str | None = Field(description="With neither a team nor a tag, it covers everything.")
     actor: str
+    by_global_role: bool = Field(description="If so, ending or replacing it needs a global role too.")
     reason: str
     since: Time
     until: Time | None = Field(description="Null if it lasts until its release.")
@@ -46,7 +47,7 @@ class Target(Input):
 
 class NewHold(Target):
     duration: str | None = Field(None, description="Such as `1h`. Without it, the hold lasts until its release.")
-    reason: str = ""
+    reason: str = Field("", description="Everyone whose jobs are held reads it, in every team.")
 
 
 @routes.route("GET", "/holds", Role.VIEWER, outputs.Page[Hold], scoped=True)
@@ -79,7 +80,7 @@ def _common(request: AuthenticatedRequest, body: Target) -> dict[str, Any]:
 
 def _data(request: AuthenticatedRequest, hold: models.Hold) -> dict[str, Any]:
     scope = request.principal.scope
-    return {name: getattr(hold, name) for name in ("actor", "reason", "since", "until")} | {
+    return {name: getattr(hold, name) for name in ("actor", "by_global_role", "reason", "since", "until")} | {
         "team": hold.team or None,
         "tag": hold.tag or None,
         "running": finding.running(hold, scope).count(),
