@@ -15,6 +15,8 @@ from steadybeat.ledger import queries
 from steadybeat.ledger.errors import NotAllowedError
 from steadybeat.ledger.models import Job, Run, Scope
 
+_SUBJECT_ARGUMENTS = frozenset(["pk", "name", "run_id", "incident_id"])
+
 
 @dataclass
 class Subject:
@@ -50,12 +52,32 @@ def authorize(principal: Principal, needed: Role, subject: Subject, *, is_scoped
     If the address names a job, a run or an incident, the role is needed for that job. Otherwise it is needed
     everywhere, so a new view is closed to teams until it says, with `is_scoped`, that it keeps to their scope.
     """
-    highest = require(principal.highest_role, needed)
+    highest = require_somewhere(principal, needed, subject.arguments, is_scoped=is_scoped)
     if not principal.grants:
         return highest
     if subject.job:
         return require(principal.role_on(subject.job), needed, _("for this job"))
-    return highest if is_scoped else require(principal.role, needed, _("for the whole installation"))
+    return highest if is_scoped else _require_globally(principal, needed)
+
+
+def require_somewhere(principal: Principal, needed: Role, arguments: Mapping[str, Any], *, is_scoped: bool) -> Role:
+    """Refuses whoever has the role for no job, without looking anything up. Returns their highest role."""
+    highest = principal.highest_role
+    is_global = not is_scoped and _SUBJECT_ARGUMENTS.isdisjoint(arguments)
+    if is_global and principal.grants and highest and highest < needed:
+        return _require_globally(principal, needed)
+    return require(highest, needed)
+
+
+def _require_globally(principal: Principal, needed: Role) -> Role:
+    held = principal.role
+    highest = principal.highest_role
+    if (held and held >= needed) or not highest or highest == held:
+        return require(held, needed, _("for the whole installation"))
+    is_for_jobs = any(scope.names is not None for _role, scope in principal.grants)
+    where = _("for some jobs") if is_for_jobs else _("in your teams")
+    text = _("this needs the role %(needed)s for the whole installation; your role %(held)s holds only %(where)s")
+    raise NotAllowedError(text % {"needed": _(needed.word), "held": _(highest.word), "where": where})
 
 
 def may_operate(principal: Principal, job: Job | None) -> bool:

@@ -47,7 +47,7 @@ class Routes(ninja.Router):
                 path,
                 [method],
                 checked,
-                auth=[BearerToken(needed), ConsoleSession(needed)],
+                auth=[BearerToken(needed, is_scoped=scoped), ConsoleSession(needed, is_scoped=scoped)],
                 response={status: response, STATUSES: Failure},
                 operation_id=view.__name__,
                 summary=view.__name__.replace("_", " ").capitalize(),

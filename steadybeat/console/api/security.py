@@ -9,18 +9,20 @@ from ninja.utils import check_csrf
 from steadybeat.access import authentication
 from steadybeat.access.principal import Principal
 from steadybeat.access.roles import Role
-from steadybeat.console.authorization import require
+from steadybeat.console.authorization import require_somewhere
 
 
 class _Scheme(AuthBase):
     """Refuses whoever has the role nowhere, since ninja runs this before it validates: a 403 must precede a 422."""
 
-    def __init__(self, needed: Role) -> None:
+    def __init__(self, needed: Role, *, is_scoped: bool) -> None:
         super().__init__()
         self._needed = needed
+        self._is_scoped = is_scoped
 
-    def _authorize(self, principal: Principal) -> Principal:
-        require(principal.highest_role, self._needed)
+    def _authorize(self, request: HttpRequest, principal: Principal) -> Principal:
+        arguments = request.resolver_match.kwargs if request.resolver_match else {}
+        require_somewhere(principal, self._needed, arguments, is_scoped=self._is_scoped)
         return principal
 
 
@@ -31,7 +33,7 @@ class BearerToken(_Scheme):
 
     def __call__(self, request: HttpRequest) -> Principal | None:
         if principal := authentication.by_token(request):
-            return self._authorize(principal)
+            return self._authorize(request, principal)
         # A script with a revoked token must not fall back to the session of whoever is logged in.
         if request.headers.get("Authorization", "").lower().startswith("bearer"):
             raise HttpError(401, "the token is unknown, revoked or expired")
@@ -49,4 +51,4 @@ class ConsoleSession(_Scheme):
             raise HttpError(401, "send a token from `steadybeat token create` as: Authorization: Bearer TOKEN")
         if check_csrf(request):
             raise HttpError(403, "the CSRF check failed; with a session, send the header X-CSRFToken")
-        return self._authorize(principal)
+        return self._authorize(request, principal)

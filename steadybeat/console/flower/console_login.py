@@ -1,7 +1,8 @@
-"""With single sign-on, sends a browser without a session to the console's login, which sends it back."""
+"""Leads a browser to the console: to its single sign-on, which sends it back, or after a refusal."""
 
 from urllib.parse import urlencode
 
+from django.utils.html import format_html
 from tornado.httputil import HTTPServerRequest
 
 from steadybeat.config import sso, web
@@ -27,6 +28,15 @@ def without_marker(request: HTTPServerRequest) -> str | None:
     if not (_is_navigation(request) and _has_marker(request)) or request.path.startswith(("//", "/\\")):
         return None
     return f"{request.path}?{request.query.removesuffix(MARKER)}".rstrip("?&")
+
+
+def page_with_way_back(request: HTTPServerRequest, text: str) -> str | None:
+    """A refusal as a page that links to the console. None for a script, or if the console's address is not known."""
+    console = web.public_address()
+    if not (console.origin and _is_navigation(request)):
+        return None
+    page = '<!doctype html><title>Not allowed</title><p>{}</p><p><a href="{}{}/">Back to the console</a></p>\n'
+    return format_html(page, text, console.origin, console.path)
 
 
 def wants_dialog(request: HTTPServerRequest) -> bool:

@@ -87,9 +87,10 @@ class _Guarded(RequestHandler):
         reads = self.request.method in ("GET", "HEAD", "OPTIONS")
         needed = self.role_to_read if reads else self.role_to_act
         if principal.role is None:
-            raise self._refusal(403, _NO_GLOBAL_ROLE)
+            raise self._lacking_role(_NO_GLOBAL_ROLE)
         if not principal.has_role(needed):
-            raise self._refusal(403, f"This needs the role {needed.word}.")
+            where = " for the whole installation" if principal.grants else ""
+            raise self._lacking_role(f"This needs the role {needed.word}{where}.")
         if needed > Role.VIEWER:
             logger.info("Flower: %s asks for %s", principal.name, self.request.path)
         if not principal.has_role(Role.OPERATOR):
@@ -131,6 +132,13 @@ class _Guarded(RequestHandler):
     def _redirection(self, address: str) -> Finish:
         self.set_header("Location", address)
         return self._refusal(302, address)
+
+    def _lacking_role(self, text: str) -> Finish:
+        if not (page := console_login.page_with_way_back(self.request, text)):
+            return self._refusal(403, text)
+        self.set_status(403)
+        self.set_header("Content-Type", "text/html; charset=utf-8")
+        return Finish(page)
 
     def _refusal(self, status: int, text: str) -> Finish:
         self.set_status(status)

@@ -46,6 +46,7 @@ def broker(stack):
 
 @pytest.fixture
 def flower(broker, cluster, stack):
+    cluster.env["STEADYBEAT_CONSOLE_URL"] = "http://localhost:8000/jobs"
     """Its address, once it knows a worker that is blocked in a run of the job "monthly-invoices"."""
     if broker:
         cluster.env["STEADYBEAT_BROKER_URL"] = broker.url
@@ -79,7 +80,7 @@ def bearer(role, name=None, **held_to):
 
 def session_of(user):
     (client := Client()).force_login(user, backend="django.contrib.auth.backends.ModelBackend")
-    return {"Cookie": client.cookies.output(attrs=[], header="", sep=";")}
+    return {"Cookie": client.cookies.output(attrs=[], header="", sep=";").strip()}
 
 
 def audit_trail():
@@ -121,6 +122,7 @@ def test_every_route_needs_a_login_and_its_role_and_shows_no_secret(cluster, flo
     def ask(method, path, headers=None, **options):
         return requests.request(method, flower + path, headers=headers, allow_redirects=False, **options)
 
+    member = accounts.create_user("sam", PASSWORD, Role.ADMIN, team="billing")
     scraper = bearer(Role.METRICS)
     held = [bearer(Role.ADMIN, "team", teams=["billing"]), bearer(Role.ADMIN, "job", jobs=["monthly-invoices"])]
     routes = {route[0] if isinstance(route, tuple) else route.regex.pattern for route in handlers}
@@ -132,6 +134,9 @@ def test_every_route_needs_a_login_and_its_role_and_shows_no_secret(cluster, flo
                 assert (refused.status_code, "for the whole installation" in refused.text) == (403, True), path
             assert ask(method, path, scraper).status_code == (200 if (method, path) == ("GET", "/metrics") else 403)
     assert ask("GET", "/healthcheck").status_code == 200
+    in_browser = ask("GET", "/", session_of(member) | {"Accept": "text/html"})
+    assert (in_browser.status_code, in_browser.headers["Content-Type"]) == (403, "text/html; charset=utf-8")
+    assert '<a href="http://localhost:8000/jobs/">Back to the console</a>' in in_browser.text
 
     assert ask("GET", f"/api/task/info/{run.task_id}", viewer).json()["name"] == "monthly-invoices"
     assert ask("GET", f"/api/task/result/{run.task_id}", viewer).json()["state"] == "STARTED"
@@ -374,7 +379,7 @@ def test_a_host_project_admits_its_sessions_and_tokens_but_no_password(account):
     secret = tokens.create("scraper", Role.VIEWER, actor="test")
     assert authenticate(basic("", secret)) == Principal("token:scraper", "token:scraper", Role.VIEWER)
     (client := Client()).force_login(account, backend="django.contrib.auth.backends.ModelBackend")
-    cookie = {"Cookie": client.cookies.output(attrs=[], header="", sep=";")}
+    cookie = {"Cookie": client.cookies.output(attrs=[], header="", sep=";").strip()}
     assert authenticate(cookie) == VERA
     with modify_settings(INSTALLED_APPS={"remove": "django.contrib.sessions"}):
         assert authenticate(cookie) is None
