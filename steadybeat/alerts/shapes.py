@@ -1,20 +1,26 @@
 """Incidents, alerts and mutes as JSON. See `ledger.shapes` for how a shape works."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Any
 from uuid import UUID
 
 from pydantic import Field
 
+from steadybeat.alerts import models
 from steadybeat.alerts.models import AlertState, DeliveryState
+from steadybeat.ledger.models import Job
 from steadybeat.ledger.shapes import Computed, Shape, Time
 
-_JobName = Annotated[str | None, Computed(lambda row: row.subject if row.job_id else None)]
-_RunId = Annotated[UUID | None, Computed(lambda row: row.run_id)]
+_JobName = Annotated[str | None, Computed(lambda row, *_: row.subject if row.job_id else None)]
+_RunId = Annotated[UUID | None, Computed(lambda row, *_: row.run_id)]
 
 
 class Incident(Shape):
     id: UUID
     job: _JobName
+    team: Annotated[str | None, Computed(lambda row, teams: teams.get(row.job_id))] = Field(
+        description="That of its job now."
+    )
     subject: str
     rule: str
     rules: list[str]
@@ -25,11 +31,17 @@ class Incident(Shape):
     opened_at: Time
     closed_at: Time | None
     resolution: str | None
-    recovering: Annotated[bool, Computed(lambda row: row.is_recovering)] = Field(
+    recovering: Annotated[bool, Computed(lambda row, *_: row.is_recovering)] = Field(
         description="Its trouble has ended, and it closes if that lasts."
     )
     recover_at: Time | None = Field(description="When it closes if there is no more trouble.")
     muted_until: Time | None = Field(description="Only while it is open.")
+
+    @classmethod
+    def listing(cls, incidents: Sequence[models.Incident]) -> list[dict[str, Any]]:
+        jobs = Job.objects.filter(pk__in={incident.job_id for incident in incidents if incident.job_id})
+        teams = dict(jobs.values_list("pk", "team"))
+        return [cls.data(incident, teams) for incident in incidents]
 
 
 class Delivery(Shape):

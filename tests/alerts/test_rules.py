@@ -34,7 +34,7 @@ def test_a_broken_job_alerts_at_its_first_and_eleventh_failure_and_on_recovery(c
     assert raised() == raised() == ["failed", "failing", "recovered"]
 
     assert [alert.count for alert in Alert.objects.order_by("id")] == [1, 11, 0]
-    incident = shapes.Incident.data(queries.incidents(EVERYTHING, engine.job()).get())
+    [incident] = shapes.Incident.listing(list(queries.incidents(EVERYTHING, engine.job())))
     assert incident.items() >= {"rules": ["failed", "failing"], "failures": 13, "resolution": "recovered"}.items()
 
 

@@ -44,7 +44,7 @@ def command(
     if as_json:
         print_json(
             {
-                "incidents": [shapes.Incident.data(incident) for incident in in_force.marked(incidents)],
+                "incidents": shapes.Incident.listing(in_force.marked(incidents)),
                 "mutes": [shapes.Mute.data(mute) for mute in relevant],
                 "alerts": [shapes.Alert.data(alert) for alert in alerts],
             }

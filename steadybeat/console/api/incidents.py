@@ -40,8 +40,8 @@ class AlertFilter(OfJobs):
 def list_incidents(request: AuthenticatedRequest, query: Query[IncidentFilter]) -> Any:
     """Newest first."""
     found = incident_list(*query.within(request.principal.scope), is_open=query.open)
-    in_force = mutes.InForce(database.now())
-    return query.page(found, "-id", lambda incident: Incident.data(*in_force.marked([incident])))
+    rows, cursor = query.take(found, "-id")
+    return {"items": Incident.listing(mutes.InForce(database.now()).marked(rows)), "next_cursor": cursor}
 
 
 @routes.route("GET", "/incidents/{incident_id}", Role.VIEWER, IncidentDetail)
@@ -49,7 +49,7 @@ def get_incident(request: AuthenticatedRequest, incident_id: UUID) -> Any:
     """With its alerts and their deliveries."""
     [incident] = mutes.InForce(database.now()).marked([lookups.incident_by_id(request.principal.scope, incident_id)])
     found = alerts_of(incident)[:ALERTS_SHOWN]
-    return Incident.data(incident) | {"alerts": [Alert.data(alert) for alert in found]}
+    return Incident.listing([incident])[0] | {"alerts": [Alert.data(alert) for alert in found]}
 
 
 @routes.route("POST", "/incidents/{incident_id}/resolve", Role.OPERATOR, IncidentDetail)

@@ -135,7 +135,7 @@ def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1
         "problems": list(map(Problem.data, found.problems)),
         "platform": _platform(found.vitals, platform_problems(scope)),
         "open_incident_count": open_incidents.count(),
-        "open_incidents": [Incident.data(incident) for incident in mutes.InForce(now).marked(open_incidents[:SHOWN])],
+        "open_incidents": Incident.listing(mutes.InForce(now).marked(open_incidents[:SHOWN])),
         "hours": outcomes and [{"start": start, "outcomes": counts} for start, counts in outcomes],
         "running_count": load.running,
         "waiting_count": load.waiting,
