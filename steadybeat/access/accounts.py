@@ -46,15 +46,18 @@ def create_user(
     return user
 
 
-def set_role(name: str, role: Role | None, *, actor: str, team: str | None = None, force: bool = False) -> None:
+def set_role(name: str, role: Role | None, *, actor: str, team: str | None = None, force: bool = False) -> bool:
+    """Returns whether that has changed anything."""
     team = team if team is None else parse_team(team)
     with changing() as txn, keeping_an_admin(force=force or team is not None):
-        _grant(_get_local(name), role, team)
+        is_changed = _grant(_get_local(name), role, team)
         if (held := roles_of(get_user(name)).held(team)) and held > (role or 0):
             where = ", as a superuser," if team is None else f' in the team "{team}",'
             how = "through a group or by the project's own permissions"
             raise RefusedError(f'"{name}" would stay {held.word}{where} {how}; change that first')
-        txn.audit(actor, "user role set", None, user=name, **role_detail(role, team))
+        if is_changed:
+            txn.audit(actor, "user role set", None, user=name, **role_detail(role, team))
+    return is_changed
 
 
 def replace_access(name: str, roles: Roles, group_names: Collection[str], *, actor: str) -> None:
@@ -94,10 +97,12 @@ def unlock(name: str, *, actor: str) -> None:
         txn.audit(actor, "user unlocked", user=name)
 
 
-def add_to_group(name: str, group_name: str, *, actor: str) -> None:
-    """Creates the group if need be."""
+def add_to_group(name: str, group_name: str, *, actor: str) -> list[str]:
+    """Creates the group if need be, and then returns a warning, since its name may be mistyped."""
     with changing() as txn:
-        _join(txn, _get_local(name), group_name, actor)
+        user = _get_local(name)
+        is_new = group_name not in groups.names_of(user) and _join(txn, user, group_name, actor)
+    return [f'the group "{group_name}" is new, and has no role{groups.hint_for(group_name)}'] if is_new else []
 
 
 def remove_from_group(name: str, group_name: str, *, actor: str, force: bool = False) -> None:
@@ -132,11 +137,14 @@ def _get_local(name: str) -> Any:
     return user
 
 
-def _join(txn: Transaction, user: Any, group_name: str, actor: str) -> None:
+def _join(txn: Transaction, user: Any, group_name: str, actor: str) -> bool:
+    """Returns whether it has created the group."""
     if not hasattr(user, "groups"):
         raise RefusedError("this project's users have no groups")
-    user.groups.add(groups.get_or_create(group_name)[0])
+    group, is_new = groups.get_or_create(group_name)
+    user.groups.add(group)
     txn.audit(actor, "user added to group", user=str(user.get_username()), group=group_name)
+    return is_new
 
 
 def _leave(txn: Transaction, user: Any, group_name: str, actor: str) -> None:
@@ -159,7 +167,7 @@ def _save_with_password(user: Any, password: str) -> None:
     lockouts.clear(user.get_username())
 
 
-def _grant(user: Any, role: Role | None, team: str | None) -> None:
-    holder = _permissions(user)
-    granting.store_roles(holder, granting.stored_roles(holder).replacing(team, role))
+def _grant(user: Any, role: Role | None, team: str | None) -> bool:
+    is_changed = granting.store_role(_permissions(user), role, team)
     granting.check_effective(users().filter(pk=user.pk), role, team)
+    return is_changed

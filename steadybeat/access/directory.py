@@ -97,12 +97,12 @@ def get_account(name: str) -> Account:
     return describe([get_user(name)])[0]
 
 
-def has_admin() -> bool:
-    """Whether any global admin is active and has a way to log in."""
+def has_admin(*, besides: str | None = None) -> bool:
+    """Whether any global admin is active and has a way to log in. `besides` names a user who does not count."""
 
     def any_among(found: Any) -> bool:
         admins = (user for user, roles, _ in _with_roles(found.iterator()) if roles.everywhere is Role.ADMIN)
-        return any(map(_can_log_in, admins))
+        return any(_can_log_in(user) for user in admins if user.get_username() != besides)
 
     admin = role_permissions().filter(codename=Role.ADMIN.word)
     # Nearly always, the first query has the answer.

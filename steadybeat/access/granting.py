@@ -1,7 +1,7 @@
 """What the changes to users and to groups share: the transaction, storing roles, and keeping an admin."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.contrib.auth.models import Permission
@@ -21,6 +21,13 @@ _USERS_CHECKED = 20
 class LastAdminError(RefusedError):
     """The change would leave no active global admin."""
 
+    def __init__(self) -> None:
+        super().__init__("that would remove the last admin; make someone else an admin first")
+
+
+class _UndoError(Exception):
+    pass
+
 
 @contextmanager
 def changing() -> Iterator[Transaction]:
@@ -34,12 +41,20 @@ def changing() -> Iterator[Transaction]:
 
 
 @contextmanager
+def rehearsing() -> Iterator[None]:
+    """Undoes the changes made in it, so that only their refusals remain."""
+    with suppress(_UndoError), changing():
+        yield
+        raise _UndoError
+
+
+@contextmanager
 def keeping_an_admin(*, force: bool) -> Iterator[None]:
     """Use it inside `changing`, which undoes the refused change."""
     must_keep = not force and directory.has_admin()
     yield
     if must_keep and not directory.has_admin():
-        raise LastAdminError("that would remove the last admin; make someone else an admin first")
+        raise LastAdminError
 
 
 def role_detail(role: Role | None, team: str | None) -> dict[str, str]:
@@ -60,6 +75,13 @@ def store_roles(holder: Any, roles: Roles) -> None:
     held = {permission: parse_codename(permission.codename) for permission in _held(holder)}
     holder.remove(*(permission for permission, grant in held.items() if grant not in wanted))
     holder.add(*(_permission(role, team) for team, role in sorted(wanted) if (team, role) not in held.values()))
+
+
+def store_role(holder: Any, role: Role | None, team: str | None) -> bool:
+    """Leaves the holder's other roles alone. Returns whether this one was different."""
+    before = stored_roles(holder)
+    store_roles(holder, before.replacing(team, role))
+    return before.held(team) != role
 
 
 def check_effective(holders: Any, role: Role | None, team: str | None) -> None:

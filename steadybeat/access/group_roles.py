@@ -10,7 +10,7 @@ from django.db.models import Count, QuerySet
 from steadybeat.access import directory, granting, groups
 from steadybeat.access.roles import Role, Roles
 from steadybeat.access.teams import parse_team, role_permissions
-from steadybeat.executors.text import storable_text, suggestion
+from steadybeat.executors.text import storable_text
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 
 
@@ -18,6 +18,11 @@ class GroupSummary(NamedTuple):
     name: str
     roles: Roles
     member_count: int
+
+
+class RoleSet(NamedTuple):
+    is_new_group: bool
+    is_changed: bool
 
 
 def listed(search: str = "") -> QuerySet[Group]:
@@ -37,20 +42,20 @@ def describe(found: Iterable[Group]) -> list[GroupSummary]:
     return [GroupSummary(name, Roles.from_codenames(codenames[key]), counts.get(key, 0)) for key, name in names.items()]
 
 
-def set_role(name: str, role: Role | None, *, actor: str, team: str | None = None, force: bool = False) -> bool:
-    """A `team` of None means everywhere. Creates the group if need be, and returns whether it did."""
+def set_role(name: str, role: Role | None, *, actor: str, team: str | None = None, force: bool = False) -> RoleSet:
+    """A `team` of None means everywhere. Creates the group if need be."""
     team = team if team is None else parse_team(team)
     if not _users_have_groups():
         raise RefusedError("this project's users have no groups")
     with granting.changing() as txn, granting.keeping_an_admin(force=force or team is not None):
         group, is_new = groups.get_or_create(name)
         if is_new and role is None:
-            others = listed().exclude(pk=group.pk).values_list("name", flat=True)
-            raise NotFoundError(f'no group named "{name}"' + suggestion(name, others))
-        granting.store_roles(group.permissions, granting.stored_roles(group.permissions).replacing(team, role))
+            raise NotFoundError(f'no group named "{name}"' + groups.hint_for(name))
+        is_changed = granting.store_role(group.permissions, role, team)
         granting.check_effective(directory.users().filter(groups=group), role, team)
-        txn.audit(actor, "group role set", None, group=name, **granting.role_detail(role, team))
-    return is_new
+        if is_changed:
+            txn.audit(actor, "group role set", None, group=name, **granting.role_detail(role, team))
+    return RoleSet(is_new, is_changed)
 
 
 def _users_have_groups() -> bool:

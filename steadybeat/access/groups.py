@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 
 from steadybeat.access import teams
 from steadybeat.access.models import Token
+from steadybeat.executors.labels import nearest
 from steadybeat.executors.names import is_readable
 from steadybeat.ledger.errors import RefusedError
 
@@ -41,6 +42,11 @@ def get_or_create(name: str) -> tuple[Group, bool]:
     if group.name != name:  # MySQL ignores case and accents here, but approvals do not.
         raise RefusedError(f'there is a group "{group.name}" already; write its name exactly')
     return group, is_new
+
+
+def hint_for(name: str) -> str:
+    """A "did you mean" suffix with the nearest other group, or ""."""
+    return nearest(name, (each for each in stored().values_list("name", flat=True) if each != name))
 
 
 def check_name(name: str) -> None:

@@ -10,7 +10,7 @@ from steadybeat.access.models import Token
 from steadybeat.access.permissions import APP
 from steadybeat.access.roles import USER_ROLES, Roles
 from steadybeat.executors.jobs.fields import parse_label
-from steadybeat.executors.text import suggestion
+from steadybeat.executors.labels import nearest
 from steadybeat.ledger import queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import EVERYTHING, Scope
@@ -47,12 +47,12 @@ def warnings(teams: Collection[str] = (), jobs: Collection[str] = ()) -> list[st
     wanted = frozenset(map(parse_team, teams))
     names = frozenset(name.strip() for name in jobs)
     known = with_jobs() if wanted else []
-    found = [f'no job has the team "{team}" yet' + _hint(team, known) for team in sorted(wanted.difference(known))]
+    found = [f'no job has the team "{team}" yet' + nearest(team, known) for team in sorted(wanted.difference(known))]
     team_of = dict(queries.jobs(Scope(names=names)).values_list("name", "team"))
     for name in sorted(names):
         if name not in team_of:
             others = queries.jobs(EVERYTHING).values_list("name", flat=True)[:_SUGGESTION_CANDIDATES]
-            found.append(f'no job is named "{name}" yet' + _hint(name, others))
+            found.append(f'no job is named "{name}" yet' + nearest(name, others))
         elif wanted and team_of[name] not in wanted:
             found.append(f'the job "{name}" is in none of these teams, so the role does not hold for it')
     return found
@@ -64,8 +64,3 @@ def role_permissions() -> QuerySet[Permission]:
     for role in USER_ROLES:
         is_role |= Q(codename__startswith=f"{role.word}:")
     return Permission.objects.using(router.db_for_write(Permission)).filter(is_role, content_type__app_label=APP)
-
-
-def _hint(name: str, choices: Collection[str]) -> str:
-    in_other_case = next((each for each in choices if each.casefold() == name.casefold()), None)
-    return f'; did you mean "{in_other_case}"?' if in_other_case else suggestion(name, choices)

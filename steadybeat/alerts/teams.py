@@ -8,6 +8,7 @@ from django.utils.translation import gettext
 
 from steadybeat.alerts.models import TeamChannels
 from steadybeat.executors.jobs.fields import NAME_LIMIT, parse_label
+from steadybeat.executors.labels import nearest
 from steadybeat.executors.names import is_readable
 from steadybeat.executors.text import shortened
 from steadybeat.ledger import queries
@@ -99,3 +100,15 @@ def set_channels(team: str, channels: Sequence[str], *, actor: str, administered
             detail = {"team": team, "differences": {"channels": (before or None, row.channels)}}
             txn.add(Change, at=txn.now, actor=actor[:255], action="channels set", team=team, detail=detail)
     return wanted
+
+
+def warnings(team: str, channels: Sequence[str], visible: Scope = EVERYTHING) -> list[str]:
+    """What may be mistyped in channels that `set_channels` has accepted, and in the team's name."""
+    found = []
+    if missing := KnownChannels().missing(channels):
+        text = gettext("no alert reaches %(channels)s, which STEADYBEAT_ALERT_URLS lacks here and on the beats")
+        found.append(text % {"channels": ", ".join(f'"{name}"' for name in missing)})
+    if not queries.jobs(visible).filter(team=team).exists():
+        others = [name for name in names(visible) if name != team]
+        found.append(gettext('no job has the team "%(team)s" yet') % {"team": team} + nearest(team, others))
+    return found

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from steadybeat.cli.terminal import warn
+
 if TYPE_CHECKING:
     from steadybeat.ledger.models import Scope
 
@@ -18,11 +20,27 @@ def options(command: F) -> F:
 
 
 def scope(team: str | None, tags: Sequence[str]) -> "Scope":
-    """Call `open_ledger` first."""
+    """Warns of a team or a tag that no job has. Call `open_ledger` first."""
     from steadybeat.ledger.models import Scope
 
     teams = None if team is None else frozenset([_label("--team", team)])
-    return Scope(teams=teams, tags=frozenset(_label("--tag", tag) for tag in tags))
+    wanted = Scope(teams=teams, tags=frozenset(_label("--tag", tag) for tag in tags))
+    if not (wanted.is_everything or wanted.jobs().exists()):
+        _warn_of_unknown(wanted)
+    return wanted
+
+
+def _warn_of_unknown(wanted: "Scope") -> None:
+    from steadybeat.access import teams
+    from steadybeat.executors.labels import nearest
+    from steadybeat.ledger import queries
+    from steadybeat.ledger.models import EVERYTHING
+
+    for text in teams.warnings(wanted.teams or ()):
+        warn(text)
+    known = queries.tags_of(queries.jobs(EVERYTHING)) if wanted.tags else set()
+    for tag in sorted(wanted.tags - known):
+        warn(f'no job has the tag "{tag}" yet{nearest(tag, known)}')
 
 
 def _label(option: str, text: str) -> str:

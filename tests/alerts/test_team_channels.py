@@ -146,6 +146,7 @@ def test_the_commands_filter_by_team_and_tag():
         ["mail"],
         ["support"],
     )
+    assert [each["team"] for each in found["incidents"]] == ["support"]
     assert steadybeat("alerts", "--tag", "daily").stdout.splitlines()[1].split()[:2] == ["close", "finance"]
 
 
@@ -164,7 +165,8 @@ def test_the_api_lists_a_callers_teams_and_lets_only_their_admins_set_channels()
         assert [(team["name"], team["jobs"]) for team in everyone] == [("Zürich", 1), ("finance", 2), ("help/desk", 1)]
         desk = api_for("desk", Role.ADMIN, teams=["help/desk"])
         body = {"channels": ["help"]}
-        assert desk.call("PUT", "/teams/help%2Fdesk/channels", body) == {"name": "help/desk", "jobs": 1} | body
+        changed = desk.call("PUT", "/teams/help%2Fdesk/channels", body)
+        assert changed == {"name": "help/desk", "jobs": 1, "warnings": []} | body
         assert desk.everything("/teams") == [{"name": "help/desk", "jobs": 1} | body]
         refusal = desk.call("PUT", "/teams/help%2Fdesk/channels", {"channels": ["mony"]}, expect=422)
         assert refusal["detail"].endswith('has no channel "mony"')

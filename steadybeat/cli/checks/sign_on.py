@@ -19,6 +19,17 @@ def findings() -> Iterator[Finding]:
         yield from _provider()
 
 
+def teams_of_groups() -> Iterator[Finding]:
+    """Needs the database too."""
+    from steadybeat.access import teams
+    from steadybeat.access.sso import mapping
+
+    entries = mapping.parse(sso.options().groups) if sso.is_enabled() else {}
+    for group in entries:
+        for text in teams.warnings([team for team in mapping.rights_of([group], entries).roles if team]):
+            yield Finding("warning", f'STEADYBEAT_SSO_GROUPS, group "{group}": {text}')
+
+
 def _provider() -> Iterator[Finding]:
     from steadybeat.access.sso import provider  # It needs the extra.
 

@@ -24,6 +24,7 @@ def command() -> None:
         passed["sso"] = _report("sso", sign_on.findings())
     if passed["options"] and passed["modules"] and passed["database"]:
         passed["jobs"] = _report("jobs", jobs.definitions())
+        passed["teams"] = _report("teams", sign_on.teams_of_groups())
         passed["holds"] = _report("holds", holds.findings())
         passed["channels"] = _report("channels", jobs.channels())
         if passed["broker"]:

@@ -2,7 +2,7 @@ import click
 
 from steadybeat.cli import project
 from steadybeat.cli.commands import user
-from steadybeat.cli.terminal import json_option, print_json, print_table, say
+from steadybeat.cli.terminal import json_option, print_json, print_table, say, warn
 
 
 @click.group()
@@ -35,9 +35,13 @@ def list_groups(as_json: bool) -> None:
 def set_role(name: str, role: str, team: str | None, force: bool) -> None:
     """Give a group another role, or take it away. Creates the group if need be."""
     project.open_ledger()
-    from steadybeat.access import group_roles
+    from steadybeat.access import group_roles, groups
 
     with user.offering_force():
-        is_new = group_roles.set_role(name, user.parse_role(role), actor=project.actor(), team=team, force=force)
-    say(f'The role of the {"new " * is_new}group "{name}"{user.in_team(team)} is now {role}.')
+        is_new, is_changed = group_roles.set_role(
+            name, user.parse_role(role), actor=project.actor(), team=team, force=force
+        )
+    user.say_role(f'the {"new " * is_new}group "{name}"', role, team, is_changed=is_changed)
+    if is_new and (hint := groups.hint_for(name)):
+        warn(f'there was no group "{name}"{hint}')
     user.warn_of_unknown_team(team, role)

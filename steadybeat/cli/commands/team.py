@@ -4,7 +4,6 @@ import click
 
 from steadybeat.cli import project
 from steadybeat.cli.terminal import json_option, print_json, print_table, say, warn
-from steadybeat.executors.text import suggestion
 
 
 @click.group()
@@ -38,11 +37,11 @@ def set_channels(team: str, channels: str) -> None:
     """
     project.open_ledger()
     from steadybeat.alerts import teams
-    from steadybeat.ledger.models import EVERYTHING
 
     team = teams.parse_name(team)
-    known = teams.names(EVERYTHING)
     stored = teams.set_channels(team, channels.split(","), actor=project.actor())
-    say(f'Alerts of the team "{team}" go to {", ".join(stored) or "the default channels"}.')
-    if team not in known:
-        warn(f'no job has the team "{team}" yet{suggestion(team, known)}')
+    warnings = teams.warnings(team, stored)
+    verb = "are set to go" if warnings else "go"
+    say(f'Alerts of the team "{team}" {verb} to {", ".join(stored) or "the default channels"}.')
+    for text in warnings:
+        warn(text)

@@ -103,13 +103,13 @@ def set_role(name: str, role: str, team: str | None, force: bool) -> None:
     from steadybeat.access import accounts, directory
 
     with offering_force():
-        accounts.set_role(name, parse_role(role), actor=project.actor(), team=team, force=force)
-    say(f'The role of "{name}"{in_team(team)} is now {role}.')
+        is_changed = accounts.set_role(name, parse_role(role), actor=project.actor(), team=team, force=force)
+    say_role(f'"{name}"', role, team, is_changed=is_changed)
     held = directory.get_account(name).roles
     if team is not None and held.everywhere:
         say(f"They are also {held.everywhere.word} everywhere.")
-    elif team is None and held.teams:
-        say(f"Their roles in teams stay: {role_cells(held)[1]}.")
+    if (others := held.replacing(team, None)).teams:
+        say(f"Their roles in {'teams' if team is None else 'other teams'} stay: {role_cells(others)[1]}.")
     warn_of_unknown_team(team, role)
 
 
@@ -121,8 +121,10 @@ def add_to_group(name: str, group: str) -> None:
     project.open_ledger()
     from steadybeat.access import accounts
 
-    accounts.add_to_group(name, group, actor=project.actor())
+    warnings = accounts.add_to_group(name, group, actor=project.actor())
     say(f'"{name}" is in the group "{group}".')
+    for text in warnings:
+        warn(text)
 
 
 @command.command("remove-from-group")
@@ -180,6 +182,13 @@ def parse_role(word: str) -> "Role | None":
     from steadybeat.access.roles import Role
 
     return None if word == "none" else Role[word.upper()]
+
+
+def say_role(holder: str, role: str, team: str | None, *, is_changed: bool) -> None:
+    if is_changed:
+        say(f"The role of {holder}{in_team(team)} is now {role}.")
+    else:
+        say(f"Nothing changed: the {'global ' * (team is None)}role of {holder}{in_team(team)} was {role} already.")
 
 
 def in_team(team: str | None) -> str:

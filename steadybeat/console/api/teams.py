@@ -1,5 +1,6 @@
 """Teams and their default alert channels."""
 
+from dataclasses import asdict
 from typing import Any
 
 from ninja import Query, Schema
@@ -23,6 +24,10 @@ class Team(Schema):
     channels: list[str] = Field(description="For the alerts of its jobs that name none.")
 
 
+class ChangedTeam(Team):
+    warnings: list[str] = Field(description="Channels that are not set up, and a team without jobs: may be mistyped.")
+
+
 class TeamChannels(Input):
     channels: list[str] = Field(description="With none, the project's default applies.")
 
@@ -35,7 +40,7 @@ def list_teams(request: AuthenticatedRequest, query: Query[Paging]) -> Any:
     return {"items": teams.described(scope, names), "next_cursor": cursor}
 
 
-@routes.route("PUT", "/teams/{path:team}/channels", Role.ADMIN, Team, scoped=True)
+@routes.route("PUT", "/teams/{path:team}/channels", Role.ADMIN, ChangedTeam, scoped=True)
 def set_team_channels(request: AuthenticatedRequest, team: str, body: TeamChannels) -> Any:
     """The role is needed in that team."""
     principal = request.principal
@@ -43,4 +48,5 @@ def set_team_channels(request: AuthenticatedRequest, team: str, body: TeamChanne
         teams.set_channels(team, body.channels, actor=principal.actor, administered=principal.scope_for(Role.ADMIN))
     except teams.InvalidChannelsError as error:
         raise HttpError(422, str(error)) from None
-    return teams.described(principal.scope, [teams.parse_name(team)])[0]
+    [changed] = teams.described(principal.scope, [teams.parse_name(team)])
+    return asdict(changed) | {"warnings": teams.warnings(changed.name, changed.channels, principal.scope)}

@@ -37,6 +37,7 @@ def overview(request: PageRequest) -> HttpResponse:
         "problems": display.listing(request, found.problems),
         "vitals": found.vitals,
         "jobs": found.jobs,
+        "own_teams": sorted(scope.teams or ()),
         "chart": charts.outcome_chart(hours, request.zone),
         "totals": _legend(totals),
         "running": run_lists.with_jobs(scope, list(running[:SHOWN])),

@@ -22,10 +22,15 @@ def team_list(request: PageRequest) -> HttpResponse:
     listed = page_of_list(request, [name for name in names if search.casefold() in name.casefold()])
     known = KnownChannels()
     rows = [
-        (team, known.unknown(team.channels), teams.is_whole_in(principal.scope_for(Role.ADMIN), team.name))
+        (
+            team,
+            [name for name in team.channels if name in known.names],
+            known.missing(team.channels),
+            teams.is_whole_in(principal.scope_for(Role.ADMIN), team.name),
+        )
         for team in teams.described(principal.scope, listed.rows)
     ]
-    return render(request, "teams", {"page": listed, "rows": rows, "search": search})
+    return render(request, "teams", {"page": listed, "rows": rows, "search": search, "known": known})
 
 
 @page(Role.ADMIN, methods=("GET", "POST"), scoped=True)
@@ -47,8 +52,10 @@ def channels(request: PageRequest) -> HttpResponse:
     if request.method != "POST":
         return render(request, "team_channels", context)
     try:
-        teams.set_channels(team, text.split(","), actor=request.principal.actor, administered=administered)
+        saved = teams.set_channels(team, text.split(","), actor=request.principal.actor, administered=administered)
     except teams.InvalidChannelsError as error:
         return render(request, "team_channels", context | {"error": wording.sentence(error)}, status=400)
     notices.add(request, _("The channels of “%(team)s” are saved.") % {"team": team})
+    for warning in teams.warnings(team, saved, request.principal.scope):
+        notices.add(request, wording.sentence(warning), tone="warn")
     return redirect(request, "teams")

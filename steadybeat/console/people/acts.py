@@ -64,21 +64,23 @@ def set_password(admin: Principal, name: str, password: str) -> None:
     accounts.set_password(user.get_username(), password, actor=admin.actor)
 
 
-def set_role(admin: Principal, name: str, role: Role | None, team: str | None) -> None:
+def set_role(admin: Principal, name: str, role: Role | None, team: str | None) -> bool:
+    """Returns whether that has changed anything."""
     team = _team(team)
     if role is None:
         lookups.account_named(name)
     elif not (is_standalone() or getattr(directory.find_user(name), "is_active", False)):
         # An inactive user is not listed, so nobody would see the role until the project brought the user back.
         raise NotFoundError(_('this project has no active user named "%s"') % name)
-    accounts.set_role(name, role, actor=admin.actor, team=team)
+    return accounts.set_role(name, role, actor=admin.actor, team=team)
 
 
-def add_to_group(admin: Principal, name: str, group: str) -> None:
+def add_to_group(admin: Principal, name: str, group: str) -> list[str]:
+    """Returns warnings."""
     require_standalone()
     with checking("group"):
         groups.check_name(group)
-    accounts.add_to_group(name, group, actor=admin.actor)
+    return accounts.add_to_group(name, group, actor=admin.actor)
 
 
 def remove_from_group(admin: Principal, name: str, group: str) -> None:
@@ -96,8 +98,8 @@ def delete_user(admin: Principal, name: str) -> None:
     accounts.delete_user(name, actor=admin.actor)
 
 
-def set_group_role(admin: Principal, name: str, role: Role | None, team: str | None) -> None:
-    """In the standalone app, it creates the group if need be."""
+def set_group_role(admin: Principal, name: str, role: Role | None, team: str | None) -> bool:
+    """In the standalone app, it creates the group if need be. Returns whether anything has changed."""
     team = _team(team)
     with checking("name"):
         groups.check_name(name)
@@ -105,7 +107,7 @@ def set_group_role(admin: Principal, name: str, role: Role | None, team: str | N
         lookups.group_named(name)
     elif not (is_standalone() or groups.stored().filter(name=name).exists()):
         raise NotFoundError(_('this project has no group named "%s"') % name)
-    group_roles.set_role(name, role, actor=admin.actor, team=team)
+    return group_roles.set_role(name, role, actor=admin.actor, team=team).is_changed
 
 
 @sensitive_variables()

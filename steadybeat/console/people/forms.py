@@ -1,11 +1,12 @@
 """What the pages for users, groups and tokens share: reading their forms, and answering a refusal."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from steadybeat.access import directory, group_roles, groups, teams
+from steadybeat.access import directory, granting, group_roles, groups, teams
 from steadybeat.access.roles import USER_ROLES, Role, Roles, role_of
 from steadybeat.config.mode import is_standalone
 from steadybeat.console.people import acts
@@ -59,8 +60,10 @@ def role_rows(own: Roles, effective: Roles) -> list[dict[str, Any]]:
     return rows
 
 
-def add_role_notice(request: PageRequest, name: str, given: Role | None, team: str | None) -> None:
-    if team is None:
+def add_role_notice(request: PageRequest, name: str, given: Role | None, team: str | None, *, is_changed: bool) -> None:
+    if not is_changed:
+        said = _("Nothing changed.")
+    elif team is None:
         said = _("The global role of %(name)s is now: %(role)s.")
     else:
         said = _("The role of %(name)s in %(team)s is now: %(role)s.")
@@ -85,8 +88,10 @@ def must_confirm(request: PageRequest, *, without_group: str | None = None) -> b
     return sources == {without_group} and not own.is_superuser
 
 
-def confirmation(request: PageRequest) -> HttpResponse:
-    """Sends the same form again, once it is confirmed."""
+def confirmation(request: PageRequest, change: Callable[[], object]) -> HttpResponse:
+    """Sends the same form again, once it is confirmed. If the change would be refused, it raises that first."""
+    with granting.rehearsing():
+        change()
     return show(request, "step_down", {})
 
 

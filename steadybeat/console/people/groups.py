@@ -1,5 +1,7 @@
 """The list of groups, and each group's roles."""
 
+from functools import partial
+
 from django.http import HttpResponse
 
 from steadybeat.access import group_roles
@@ -44,10 +46,10 @@ def group(request: PageRequest, group_id: int) -> HttpResponse:
 
 def _set_role(request: PageRequest, name: str, team: str | None) -> HttpResponse:
     role = forms.role_or_none(request)
+    change = partial(acts.set_group_role, request.principal, name, role, team)
     if team is None and role is not Role.ADMIN and forms.must_confirm(request, without_group=name):
-        return forms.confirmation(request)
-    acts.set_group_role(request.principal, name, role, team)
-    forms.add_role_notice(request, name, role, team)
+        return forms.confirmation(request, change)
+    forms.add_role_notice(request, name, role, team, is_changed=change())
     if not forms.is_still_admin(request):
         return redirect(request, "overview")
     listed = lookups.find_group(name)

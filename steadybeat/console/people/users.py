@@ -1,5 +1,7 @@
 """The list of people, and each person's page."""
 
+from functools import partial
+
 from django.contrib import auth
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
@@ -7,10 +9,11 @@ from django.views.decorators.debug import sensitive_post_parameters
 
 from steadybeat.access import directory
 from steadybeat.access.directory import Account
+from steadybeat.access.granting import LastAdminError
 from steadybeat.access.roles import Role
 from steadybeat.config.mode import is_standalone
 from steadybeat.console.people import acts, forms, lookups
-from steadybeat.console.ui import notices
+from steadybeat.console.ui import notices, wording
 from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.links import redirect
 from steadybeat.console.ui.paging import page_of, parameter
@@ -77,6 +80,8 @@ def delete(request: PageRequest, user_id: str) -> HttpResponse:
     made = lookups.tokens_made_by(f"console:{account.name}")
     context = {"account": account, "user_id": user_id, "is_own": is_own, "made_tokens": made}
     if request.method != "POST":
+        if is_own and not directory.has_admin(besides=account.name):
+            context |= {"error": wording.sentence(LastAdminError()), "is_last_admin": True}
         return forms.show(request, "person_delete", context)
     try:
         acts.delete_user(request.principal, account.name)
@@ -98,12 +103,15 @@ def _act(request: PageRequest, account: Account) -> HttpResponse:
         case "team" | "new-team":
             return _set_role(request, account.name, forms.role_or_none(request), forms.text(request, "team"))
         case "join":
-            acts.add_to_group(admin, account.name, names["group"])
+            warnings = acts.add_to_group(admin, account.name, names["group"])
             notices.add(request, _("%(name)s is in the group %(group)s.") % names)
+            for warning in warnings:
+                notices.add(request, wording.sentence(warning), tone="warn")
         case "leave":
+            leave = partial(acts.remove_from_group, admin, account.name, names["group"])
             if acts.is_own(admin, account.name) and forms.must_confirm(request, without_group=names["group"]):
-                return forms.confirmation(request)
-            acts.remove_from_group(admin, account.name, names["group"])
+                return forms.confirmation(request, leave)
+            leave()
             notices.add(request, _("%(name)s is no longer in the group %(group)s.") % names)
         case "password":
             acts.set_password(admin, account.name, request.POST.get("password", ""))
@@ -118,10 +126,13 @@ def _act(request: PageRequest, account: Account) -> HttpResponse:
 
 def _set_role(request: PageRequest, name: str, role: Role | None, team: str | None) -> HttpResponse:
     is_own = directory.find_user(name) == request.user
+    change = partial(acts.set_role, request.principal, name, role, team)
     if is_own and team is None and role is not Role.ADMIN and forms.must_confirm(request):
-        return forms.confirmation(request)
-    acts.set_role(request.principal, name, role, team)
-    forms.add_role_notice(request, name, role, team)
+        return forms.confirmation(request, change)
+    forms.add_role_notice(request, name, role, team, is_changed=change())
+    if role is None and team is None and (kept := directory.get_account(name).roles.team_words):
+        roles = ", ".join(_("%(role)s in %(team)s") % {"role": _(word), "team": each} for each, word in kept.items())
+        notices.add(request, _("Their roles in teams stay: %s.") % roles, tone="warn")
     return _back_to(request, name)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from django.core.exceptions import EmptyResultSet
 from django.db.models import Case, Count, Expression, F, Func, Q, QuerySet, TextField, Value, When
 from django.db.models.functions import MD5, Left, StrIndex, Substr
 
@@ -85,7 +86,10 @@ def _groups(jobs: QuerySet[Job], may_start: Q) -> list[tuple[Any, ...]]:
     if database.connection().vendor == "postgresql":
         # The limit hides how many policies differ. The planner would expect as many groups, and sort every job.
         rows = rows[: 2**31]
-    inner, values = rows.query.get_compiler(rows.db).as_sql()
+    try:
+        inner, values = rows.query.get_compiler(rows.db).as_sql()
+    except EmptyResultSet:  # Django can tell that no job matches, as for a tag that none has.
+        return []
     columns = ", ".join(["MIN(id)", "may_start", "COUNT(*)", *(f"SUM(is_{state})" for state in _COUNTED)])
     with database.connection().cursor() as cursor:
         cursor.execute(f"SELECT {columns} FROM ({inner}) jobs GROUP BY executor, queues, may_start", values)

@@ -45,7 +45,11 @@ class KnownChannels:
         ]
 
     def unknown(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if self.names and name not in self.names]
+        """Those to refuse: none while no channel is known at all."""
+        return [name for name in self.missing(names) if self.names]
+
+    def missing(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name not in self.names]
 
     def error_for(self, name: str) -> str:
         hint = name_hint(name, self.names, "channels") if self._with_hints else ""

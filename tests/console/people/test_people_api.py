@@ -55,7 +55,7 @@ def test_the_samples_of_the_reference_work_as_they_stand(admin):
     for path in ("/tokens/ci", "/users/sam"):
         admin.call("DELETE", path, expect=204)
         admin.call("DELETE", path, expect=404)
-    assert len(trail()) == len(answers) + 2
+    assert len(trail()) == len(answers) - 1 + 2  # The sample gives sam the role that they were created with.
 
 
 @pytest.mark.every_database

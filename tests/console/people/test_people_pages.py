@@ -55,16 +55,25 @@ def test_the_life_of_a_user(admin):
 
 def test_stepping_down_is_confirmed_and_leaves_an_admin(admin):
     own = page_of("admin")
-    asked = send(admin, own, act="role", role="viewer")
-    assert "Give up your admin role?" in asked.text
-    assert "last admin" in send(admin, own, 409, **asked.form).text
+    for confirmed in {}, {"confirmed": "yes"}:
+        assert "last admin" in send(admin, own, 409, act="role", role="viewer", **confirmed).text
+    assert "last admin" in Page(admin.get(f"{own}delete/")).text
+    bob = account("bob", "admin")
+    records = Change.objects.count()
+    assert "Give up your admin role?" in send(admin, own, act="role", role="viewer").text
+    assert (directory.get_account("admin").roles, Change.objects.count()) == (Roles(Role.ADMIN), records)
+    assert "last admin" not in Page(admin.get(f"{own}delete/")).text
+    bob.delete()
     assert "last admin" in send(admin, f"{own}delete/", 409).text
     assert "old one" in send(admin, own, 409, act="password", password="another long password").text
     group_roles.set_role("ops", Role.ADMIN, actor="test")
     accounts.add_to_group("admin", "ops", actor="test")
     Group.objects.get().user_set.get().user_permissions.clear()
+    steps_down = [(own, {"act": "leave", "group": "ops"}), ("/groups/new/", {"name": "ops", "role": "viewer"})]
+    for path, form in steps_down:
+        assert "last admin" in send(admin, path, 409, **form).text
     account("ann", "admin")
-    for path, form in [(own, {"act": "leave", "group": "ops"}), ("/groups/new/", {"name": "ops", "role": "viewer"})]:
+    for path, form in steps_down:
         asked = send(admin, path, **form)
         assert "Give up your admin role?" in asked.text
     assert "Tokens" not in send(admin, "/groups/new/", **asked.form).text

@@ -12,7 +12,7 @@ from steadybeat.access.roles import Role
 from steadybeat.access.sso import setup
 from steadybeat.cli.checks import sign_on
 from steadybeat.config import ConfigError, mode, sso
-from tests.support import identity_provider, servers
+from tests.support import engine, identity_provider, servers
 from tests.support.commands import steadybeat
 from tests.support.console import PASSWORD, account, client_for
 from tests.support.up import wait_for_line
@@ -90,6 +90,14 @@ def test_check_asks_the_provider_and_only_warns(provider, monkeypatch):
     provider.keys = []
     monkeypatch.setenv("STEADYBEAT_FLOWER_URL", "http://flower.localhost")
     assert re.search("warning +sso .*has no keys\nwarning +sso .*does not reach Flower", steadybeat("check").output)
+
+
+def test_check_warns_of_a_mapped_team_that_no_job_has(provider, monkeypatch):
+    engine.define(team="support")
+    monkeypatch.setenv("STEADYBEAT_SSO_GROUPS", '{"desk": ["viewer", "operator:suport"], "leads": "admin:support"}')
+    assert re.findall("warning +teams +(.*)", steadybeat("check").output) == [
+        'STEADYBEAT_SSO_GROUPS, group "desk": no job has the team "suport" yet; did you mean "support"?'
+    ]
 
 
 def test_beat_and_workers_need_neither_the_secret_nor_authlib(cluster):

@@ -26,7 +26,7 @@ class Holder(BaseModel):
 
 
 class Warned(BaseModel):
-    warnings: list[str] = Field(description="Teams and jobs that match no job yet, and so may be mistyped.")
+    warnings: list[str] = Field(description="What may be mistyped: new groups, and teams and jobs that match no job.")
 
 
 def role_named(word: str | None) -> Role | None:

@@ -110,11 +110,11 @@ def unlock_user(request: AuthenticatedRequest, username: PathName) -> Any:
     return _current(username)
 
 
-@routes.route("POST", f"{USER_PATH}/add-to-group", Role.ADMIN, User)
+@routes.route("POST", f"{USER_PATH}/add-to-group", Role.ADMIN, ChangedUser)
 def add_user_to_group(request: AuthenticatedRequest, username: PathName, body: Membership = BODY) -> Any:
     """Gives the user the group's roles and approvals, and creates the group if need be. Not in a host project."""
-    acts.add_to_group(request.principal, username, body.group)
-    return _current(username)
+    warnings = acts.add_to_group(request.principal, username, body.group)
+    return _current(username) | {"warnings": warnings}
 
 
 @routes.route("POST", f"{USER_PATH}/remove-from-group", Role.ADMIN, User)
