@@ -80,7 +80,7 @@ def bearer(role, name=None, **held_to):
 
 def session_of(user):
     (client := Client()).force_login(user, backend="django.contrib.auth.backends.ModelBackend")
-    return {"Cookie": client.cookies.output(attrs=[], header="", sep=";").strip()}
+    return {"Cookie": client.cookies.output(attrs=[], header="", sep=";")}
 
 
 def audit_trail():
@@ -122,7 +122,7 @@ def test_every_route_needs_a_login_and_its_role_and_shows_no_secret(cluster, flo
     def ask(method, path, headers=None, **options):
         return requests.request(method, flower + path, headers=headers, allow_redirects=False, **options)
 
-    member = accounts.create_user("sam", PASSWORD, Role.ADMIN, team="billing")
+    accounts.create_user("sam", PASSWORD, Role.ADMIN, team="billing")
     scraper = bearer(Role.METRICS)
     held = [bearer(Role.ADMIN, "team", teams=["billing"]), bearer(Role.ADMIN, "job", jobs=["monthly-invoices"])]
     routes = {route[0] if isinstance(route, tuple) else route.regex.pattern for route in handlers}
@@ -134,7 +134,7 @@ def test_every_route_needs_a_login_and_its_role_and_shows_no_secret(cluster, flo
                 assert (refused.status_code, "for the whole installation" in refused.text) == (403, True), path
             assert ask(method, path, scraper).status_code == (200 if (method, path) == ("GET", "/metrics") else 403)
     assert ask("GET", "/healthcheck").status_code == 200
-    in_browser = ask("GET", "/", session_of(member) | {"Accept": "text/html"})
+    in_browser = ask("GET", "/", basic("sam", PASSWORD) | {"Accept": "text/html"})
     assert (in_browser.status_code, in_browser.headers["Content-Type"]) == (403, "text/html; charset=utf-8")
     assert '<a href="http://localhost:8000/jobs/">Back to the console</a>' in in_browser.text
 
@@ -379,7 +379,7 @@ def test_a_host_project_admits_its_sessions_and_tokens_but_no_password(account):
     secret = tokens.create("scraper", Role.VIEWER, actor="test")
     assert authenticate(basic("", secret)) == Principal("token:scraper", "token:scraper", Role.VIEWER)
     (client := Client()).force_login(account, backend="django.contrib.auth.backends.ModelBackend")
-    cookie = {"Cookie": client.cookies.output(attrs=[], header="", sep=";").strip()}
+    cookie = {"Cookie": client.cookies.output(attrs=[], header="", sep=";")}
     assert authenticate(cookie) == VERA
     with modify_settings(INSTALLED_APPS={"remove": "django.contrib.sessions"}):
         assert authenticate(cookie) is None
