@@ -15,7 +15,7 @@ def test_only_the_tenant_that_failed_is_posted_again(tmp_path):
     file = Path(__file__).with_name("jobs.yaml")
     given = {"folder": tmp_path}
     with start_workflow(file, "close", executors=[jobs], parameters=given, scheduled_for="2026-12-31") as close:
-        assert close.steps["post"].reason == "1 of 2 parts failed"
+        assert close.steps["post"].reason.startswith('1 of 2 parts failed. Failed items: "globex"')
         assert not (december / "locked").exists()
 
         (december / "globex.frozen").unlink()

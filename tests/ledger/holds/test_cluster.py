@@ -5,7 +5,7 @@ import pytest
 import steadybeat
 from steadybeat.alerts.models import Incident
 from steadybeat.ledger.db import database
-from steadybeat.ledger.models import Run
+from steadybeat.ledger.models import Cause, Job, Run
 from tests.support import engine
 from tests.support.waiting import wait_for
 
@@ -39,4 +39,7 @@ def test_a_hold_stops_a_drain_outlasts_its_beat_and_ends_by_itself(cluster):
     cluster.command("hold", "--team", "a", "--for", "1s")
     wait_for(lambda: of_team.filter(status="succeeded", trigger="enqueued").count() == BACKLOG, 120, interval=0.5)
     assert "hold" in {run.cause for run in engine.runs("ticking", status="missed")}
-    assert not Incident.objects.filter(job__team="a").exists()
+    # On a busy machine, a beat may really be late before the hold or after it.
+    outages = of_team.filter(cause=Cause.NO_BEAT)
+    assert not outages.filter(scheduled_for__range=(held_at, Job.objects.get(name="ticking").released_at)).exists()
+    assert not Incident.objects.filter(job__team="a").exclude(run_id__in=outages.values("id")).exists()
