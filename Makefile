@@ -15,7 +15,7 @@ NEWEST_PYTHON ?= $(or $(shell command -v python$(NEWEST_VERSION)),.tools/python$
 # Tests start hundreds of processes, each of which would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: up test test-faults test-sso test-oldest test-newest chaos bench lint format docs requirements
+.PHONY: up test test-console test-faults test-sso test-oldest test-newest chaos bench lint format docs requirements
 
 up: $(VENV)/base.installed
 	exec $(BIN)/steadybeat up examples/jobs.py examples/jobs.yaml $(ARGS)
@@ -28,8 +28,14 @@ ELSEWHERE := tests/hosts tests/acceptance/test_django_project.py tests/console/t
 	tests/console/sso/test_real_providers.py tests/console/sso/test_setup.py
 
 # The tests mostly wait for processes, so four at once pay even on two cores.
+PYTEST := $(BIN)/pytest -n 4 --dist worksteal $(addprefix --ignore ,$(ELSEWHERE))
+CONSOLE := tests/console tests/access tests/deployment
 test: $(VENV)/dev.installed
-	$(BIN)/pytest -n 4 --dist worksteal $(addprefix --ignore ,$(ELSEWHERE)) $(ARGS)
+	$(PYTEST) $(addprefix --ignore ,$(CONSOLE)) $(ARGS)
+
+# Pages, the API and access, also in a browser and behind a proxy, and the chart.
+test-console: $(VENV)/dev.installed
+	$(PYTEST) $(CONSOLE) $(ARGS)
 
 # A short run of the fault suite. It has the machine to itself, since it starts dozens of processes.
 test-faults: $(VENV)/dev.installed

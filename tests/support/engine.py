@@ -104,7 +104,10 @@ def pull(room=1, queue="default"):
     """Claim enqueued runs as a worker would, after beat has lined up those that are due."""
     while sweeping.line_up_due_runs():
         pass
-    return puller(queue).exchange([], claimant(), room).claims
+    process, claims = puller(queue), []
+    while len(claims) < room and not process.is_drained:  # An exchange stops searching after a tenth of a second.
+        claims += process.exchange([], claimant(), room - len(claims)).claims
+    return claims
 
 
 def end_pulled(claims, status=Status.SUCCEEDED):
