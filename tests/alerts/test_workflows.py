@@ -65,7 +65,7 @@ def test_a_failure_is_one_incident_with_the_step_and_its_items_until_again_succe
     [payload] = hook.payloads
     _, error, count, step_link, run_link = payload["message"].splitlines()
     assert error.startswith('Error: the step "post" failed: 4 of 5 parts failed. Failed items: 137 (no ledger); {"id"')
-    assert error.endswith("xxx... (no ledger); and 1 more")
+    assert error.endswith(f'xxx...{"x" * 38}" (no ledger); and 1 more')
     assert not any(text in error for text in ("hunter2", "<!channel>"))
     assert step_link == f"Step: https://jobs.example.com/runs/{post.id}/"
     assert run_link == f"Run: https://jobs.example.com/runs/{run.id}/"

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Secret, SecretStr
 
 from steadybeat import Executor
 from tests.support import engine
@@ -22,6 +22,8 @@ class Mailing(Executor):
         to: list[str] = []
         wait: timedelta = timedelta(seconds=90)
         key: SecretStr | None = None
+        ports: list[int] = []
+        pins: list[Secret[int]] = []
         accounts: list[Account] = []
 
     def execute(self, run): ...

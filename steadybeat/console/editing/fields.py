@@ -115,7 +115,7 @@ def plain_lines(text: str) -> str:
 
 def _read_yaml(text: str) -> Any:
     try:
-        documents = read_documents(text.encode(), keeps_hashes=True)
+        documents = read_documents(text.encode(), from_form=True)
     except YamlError as error:
         raise ValueError(_("line %(line)d: %(fault)s") % {"line": error.line, "fault": error}) from None
     if len(documents) > 1:

@@ -1,14 +1,11 @@
 """The job form: turns a definition into the texts of its inputs, and validates and saves the submitted texts."""
 
 import copy
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from django.utils.translation import gettext as _
-
 from steadybeat.console import lookups
-from steadybeat.console.editing import merging, sections
+from steadybeat.console.editing import merging, messages, sections
 from steadybeat.console.editing.fields import Field
 from steadybeat.console.editing.settings_fields import settings_fields
 from steadybeat.console.ui import wording
@@ -179,10 +176,12 @@ class JobForm:
 
     def _add_errors(self, problems: Iterable[Problem]) -> None:
         unreadable = set(self.errors)
+        fields = {field.name: field for field in self._fields()}
         for problem in problems:
             owners = (name for name in self.texts if f"{problem.field}.".startswith(f"{name}."))
             if (name := next(owners, "")) not in unreadable:
-                self.errors.setdefault(name, []).append(_field_message(problem, name))
+                message = messages.beside(fields[name], self.texts[name], problem) if name else _general(problem)
+                self.errors.setdefault(name, []).append(message)
 
 
 def _set_path(data: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
@@ -195,10 +194,5 @@ def _set_path(data: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
         data[path[-1]] = value
 
 
-def _field_message(problem: Problem, beside: str) -> str:
-    """Drops the field's name and value from a message that is shown beside that field."""
-    if problem.field != beside:
-        return problem.message
-    if problem.is_missing:
-        return _("This is required.")
-    return wording.sentence(re.sub(rf'(?s)^{re.escape(beside)}( ".*?")?: ', "", problem.message))
+def _general(problem: Problem) -> str:
+    return problem.message if problem.field else wording.sentence(problem.message)

@@ -1,12 +1,12 @@
 """The Run-now form: an input for each setting that the user may give for one run. An empty one keeps the job's."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from django.utils.translation import gettext as _
 
+from steadybeat.console.editing import messages
 from steadybeat.console.editing.fields import Field
 from steadybeat.console.editing.form import Input
 from steadybeat.console.editing.settings_fields import settings_fields
@@ -55,12 +55,9 @@ class RunForm:
             self.errors[""] = [wording.sentence(error)]
             return
         for problem in error.problems:
-            owners = (name for name in self._texts if f"{problem.field}.".startswith(f"{name}."))
-            message = problem.message
-            if (name := next(owners, "")) == problem.field:
-                message = _("This is required.") if problem.is_missing else re.sub(r"^\S+: ", "", message)
-                message = wording.sentence(message)
-            self.errors.setdefault(name, []).append(message)
+            field = next((each for each in self.fields if f"{problem.field}.".startswith(f"{each.name}.")), None)
+            message = messages.beside(field, self._texts[field.name], problem) if field else problem.message
+            self.errors.setdefault(field.name if field else "", []).append(message)
 
 
 def _value_of(field: Field, text: str) -> Any:

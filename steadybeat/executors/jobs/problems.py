@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import ErrorDetails
 
+from steadybeat.executors.jobs.schema import shape_of
 from steadybeat.executors.jobs.wording import error_paths
 from steadybeat.executors.text import suggestion
 
@@ -77,7 +78,7 @@ def problems_from(
         else:
             message = error["msg"]
             if error["type"] == "string_pattern_mismatch":
-                message += _about_form(model, path)
+                message += _about_form(model, path, error.get("ctx", {}).get("pattern"))
             if under and error["loc"][-1:] == ("[key]",):
                 message = f"this key is not valid: {message}"
             secret = under == "settings" or "settings" in path
@@ -102,17 +103,21 @@ def some_names(names: Sequence[str]) -> str:
     return ", ".join(f'"{name}"' for name in names[:_NAMES_QUOTED]) + more
 
 
-def _about_form(model: Any, path: Sequence[int | str]) -> str:
-    """What the field's author says of it. Its pattern would mean nothing to most readers."""
+def _about_form(model: Any, path: Sequence[int | str], pattern: str | None) -> str:
+    """What the author says of the value or of its field. The pattern comes last: it means little to most readers."""
     field = None
+    shape = shape_of(model)
     for step in path:
+        shape = shape.child(step)
         fields = {each.alias or name: each for name, each in getattr(model, "model_fields", {}).items()}
         if step in fields:
             field = fields[step]
             model = _model_in(field.annotation)
-    if field and field.examples:
-        return f", such as {field.examples[0]}"
-    return f" ({field.description.rstrip('.')})" if field and field.description else ""
+    if examples := shape.said("examples") or (field and field.examples):
+        return f", such as {examples[0]}"
+    if description := shape.said("description") or (field and field.description):
+        return f" ({description.rstrip('.')})"
+    return f" (it must match the pattern {pattern})" if pattern else ""
 
 
 def _keys_at(model: Any, path: Sequence[int | str]) -> list[str]:

@@ -70,6 +70,10 @@ class Shape:
             self._children[place] = Shape(schemas, self._definitions)
         return self._children[place]
 
+    def said(self, keyword: str) -> Any:
+        """What the schema says under a keyword such as `examples`, or None."""
+        return next((choice[keyword] for choice in self._choices if choice.get(keyword)), None)
+
     def declares(self, key: str) -> bool:
         return key in self._keys
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from steadybeat.executors.secrets import MASK
+
 DEPTH_LIMIT = 50
 _TOO_DEEP = f"nested more than {DEPTH_LIMIT} levels deep"
 # A value's weight is its length plus this overhead, since many small values cost as much as one long one.
@@ -24,6 +26,8 @@ _OPEN_TAGS = frozenset(_TAG + name for name in ("int", "float", "bool", "null", 
 _PASTED_SPACE = re.compile("(^ *-?|:)\N{NO-BREAK SPACE}")
 _SURROGATE_PAIR = re.compile(rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 _HASHED = re.compile(r" +(#[^\s#].*)")
+_LAST_MASK = re.compile(rb"(?<!\*)%s(?=[ \t]*(?:[,\]}\r\n]|$)| +#)" % re.escape(MASK.encode()))
+_MASK_STAND_IN = "\ue000" * len(MASK)  # Of Unicode's private characters, which mean nothing to YAML.
 _UNQUOTED_SCHEDULE = re.compile(r"\bschedule:\s+([*@].*?)\s*(?:\s#|, +\w+:|}|$)")
 
 
@@ -52,14 +56,17 @@ class Document:
     """The line of each item of `jobs`, by its index."""
 
 
-def read_documents(content: bytes, *, keeps_hashes: bool = False) -> list[Document]:
+def read_documents(content: bytes, *, from_form: bool = False) -> list[Document]:
     """Raises YamlError. An alias gives the same object as its anchor, so treat the values as read-only.
 
-    With `keeps_hashes`, `#ops` is text where it stands in place of a value. To YAML it is a comment.
+    With `from_form`, `#ops` is text where it stands in place of a value. To YAML it is a comment.
+    The mask of a secret is text too, though to YAML it is a broken alias.
     """
     content = _with_pairs_joined(content)
+    if from_form:
+        content = _LAST_MASK.sub(_MASK_STAND_IN.encode(), content)
     try:
-        return list(_Builder(content, keeps_hashes).build(yaml.parse(content, Loader=yaml.CSafeLoader)))
+        return list(_Builder(content, from_form).build(yaml.parse(content, Loader=yaml.CSafeLoader)))
     except yaml.MarkedYAMLError as error:
         raise _explained(error, content) from None
     except yaml.reader.ReaderError as error:
@@ -99,9 +106,9 @@ class _Collection:
 
 
 class _Builder:
-    def __init__(self, content: bytes, keeps_hashes: bool) -> None:
+    def __init__(self, content: bytes, from_form: bool) -> None:
         self._content = content
-        self._keeps_hashes = keeps_hashes
+        self._from_form = from_form
         self._alias_budget = min(_ALIAS_ALLOWANCE + _ALIAS_FACTOR * len(content), _ALIAS_WEIGHT_LIMIT)
         self._anchors: dict[str, _Node] = {}
         self._open: list[_Collection] = []
@@ -119,6 +126,8 @@ class _Builder:
                 text = Bare(event.value) if is_bare else event.value
                 if is_bare and not text and self._open:
                     text = self._commented_out(event.end_mark) or text
+                if self._from_form and _MASK_STAND_IN in text:
+                    text = text.replace(_MASK_STAND_IN, MASK)
                 self._add(_Node(text, _VALUE_WEIGHT + len(text), 0), event.anchor)
             elif isinstance(event, yaml.CollectionStartEvent):
                 self._check_tag(event.tag)
@@ -138,10 +147,10 @@ class _Builder:
 
     def _commented_out(self, mark: Any) -> str:
         """The text of an empty value that is followed by what looks like a channel or a colour."""
-        if not (self._keeps_hashes or isinstance(self._open[-1].value, list)):
+        if not (self._from_form or isinstance(self._open[-1].value, list)):
             return ""
         found = _HASHED.match("".join(self._lines[mark.line : mark.line + 1]), mark.column)
-        if found and not self._keeps_hashes:
+        if found and not self._from_form:
             raise YamlError(self._line, "this item is empty, since # starts a comment; put it in quotes, or remove it")
         return found[1].rstrip() if found else ""
 

@@ -40,4 +40,6 @@ def _name(part: FailedPart, mask: Callable[[str], str]) -> str:
 
 
 def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 3]}..."
+    """In the middle, since paths and addresses tend to differ at their ends."""
+    start = (length - 3) // 2
+    return text if len(text) <= length else f"{text[:start]}...{text[start + 3 - length :]}"

@@ -71,17 +71,18 @@ on("htmx:beforeSend", ({ target }) => {
 on("htmx:beforeOnLoad", (event) => {
   const { xhr, requestConfig } = event.detail;
   const kind = troubleOfRequest(event.detail);
-  if (kind || updatesWholePage(requestConfig.elt) || !refreshSeconds()) setTrouble(kind);
+  // A fragment's answer ends no trouble: it may be older than the trouble, or the refusal of a lost CSRF cookie.
+  if (kind || updatesWholePage(requestConfig.elt)) setTrouble(kind);
   // With nothing to lose, htmx reloads the page, which leads to the login.
   if (kind && (xhr.status !== 401 || hasUnsentInput())) event.preventDefault();
 });
 
 for (const failure of ["htmx:sendError", "htmx:timeout"]) on(failure, () => setTrouble("console"));
 
-on("htmx:afterRequest", ({ detail: { xhr, requestConfig } }) => {
+on("htmx:afterRequest", ({ detail: { xhr, requestConfig, successful } }) => {
   if (requestConfig.elt.id === "live") clearTimeout(slowTimer);
-  if (!requestConfig.elt.matches("select") || !(trouble || xhr.status === 403)) return;
-  unansweredChoice = requestConfig.elt;
+  if (successful || updatesWholePage(requestConfig.elt) || !(trouble || xhr.status === 403)) return;
+  if (requestConfig.elt.matches("select")) unansweredChoice = requestConfig.elt;
   if (!trouble) recheckTimer = setTimeout(checkConnection, 1000);
 });
 

@@ -52,3 +52,29 @@ def test_password_stays_with_its_account(client):
     assert (page.marked_fields(), "cannot be told which" in page.text) == ({"settings.accounts"}, True)
     save(client, edit_path(), {"settings.accounts": json.dumps([shown[1], carol])})
     assert engine.job().settings == {"accounts": [bob, carol]}
+
+
+def test_item_with_a_comma_and_secret_behind_an_unquoted_mask_survive_an_edit(client):
+    settings = {"to": ["Doe, Jo", "b"], "accounts": [{"user": "ann", "password": "old"}]}
+    engine.define(executor="mailing", settings=settings)
+    for typed in "- user: ann\r\n  password: ********", "[{password: ********, user: ann}]":
+        save(client, edit_path(), {"settings.accounts": typed, "settings.subject": "Hi"})
+        assert engine.job().settings == settings | {"subject": "Hi"}
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "message"),
+    [
+        ("ports", "80, x", "Item 2, “x”: must be a whole number."),
+        ("pins", "80, x", "Item 2: must be a whole number."),
+        ("accounts", "- user: ann", "Item 1: “password” is required."),
+        ("accounts", "- ann:hunter2", "Item 1: must be a mapping"),
+        ("accounts", "- {user: [], password: b}", "Item 1, “user”: must be text."),
+        ("accounts", "- {user: a, password: b, usr: c}", "Item 1: unknown key “usr”; did you mean"),
+    ],
+)
+def test_error_names_the_item_in_words(client, name, typed, message):
+    job = engine.define(executor="mailing")
+    given = {f"settings.{name}": typed}
+    assert message in save(client, edit_path(), given, status=400).text
+    assert message in Page(client.post(f"/jobs/{job.pk}/run/", given), 400).text

@@ -15,7 +15,7 @@ from django.urls import include, path
 from playwright.sync_api import expect
 
 from steadybeat.ledger import operations
-from steadybeat.ledger.models import Job, Status
+from steadybeat.ledger.models import Job, Run, Status
 from tests.support import engine
 from tests.support.browser import browser_page, follow, log_in, served_in_process
 from tests.support.console import PASSWORD, account, quick_hashing
@@ -160,6 +160,29 @@ def test_typed_form_outlasts_the_session(page, site):
         assert not Job.objects.exists()
         follow(page.get_by_role("button", name="Create job"))
     assert engine.job("report").schedule == "0 2 * * *"
+
+
+def test_late_preview_does_not_take_away_the_link_to_the_login(page):
+    page.goto("/jobs/new/?executor=noop")
+    page.context.clear_cookies()
+    previews = []
+    page.route("**/preview/", lambda route: previews.append(route))
+    with page.expect_request("**/preview/"):
+        page.get_by_label("Name", exact=True).fill("report")
+    page.get_by_role("button", name="Create job").click()
+    expect(page.locator("#notices")).to_contain_text("your session had ended")
+    page.evaluate("() => on('htmx:afterRequest', ({ detail }) => (root.dataset.answer = detail.xhr.status))")
+    previews[0].continue_()
+    expect(page.locator("html")).to_have_attribute("data-answer", "403")
+    assert page.get_by_role("link", name="Log in in a new tab").is_visible()
+
+
+def test_long_reason_takes_three_lines_of_the_list_of_runs(page):
+    engine.define()
+    Run.objects.filter(id=operations.run_now("job", actor="test").id).update(reason="a long reason " * 30)
+    page.goto("/runs/")
+    lines = "reason => reason.clientHeight / parseFloat(getComputedStyle(reason).lineHeight)"
+    assert round(page.locator(".reason").evaluate(lines)) == 3
 
 
 def test_cancel_after_the_session_says_that_it_was_not_done(page):

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from steadybeat.access import accounts
 from steadybeat.access.roles import Role
 from tests.support import databases, engine, servers
-from tests.support.browser import browser_page, follow, log_in
+from tests.support.browser import PATIENCE_MS, browser_page, follow, log_in
 from tests.support.cluster import Cluster
 from tests.support.console import PASSWORD
 from tests.support.own_servers import OwnPostgres, OwnRedis
@@ -47,7 +47,9 @@ def test_pages_tell_of_outages_and_recover_without_a_reload(platform):
 def open_tab(page, path):
     with page.expect_popup() as opened:
         page.evaluate("path => { open(path) }", path)
-    opened.value.wait_for_load_state()
+    # Until this very page has loaded: its controls show before its scripts have run.
+    opened.value.wait_for_url(lambda url: url.endswith(path))
+    opened.value.set_default_timeout(PATIENCE_MS)
     return opened.value
 
 

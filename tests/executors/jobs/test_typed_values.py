@@ -34,6 +34,8 @@ class Digest(Executor):
         ids: set[int] = set()
         size: int | list[int] | Literal["all"] = 1
         code: str = Field("AB", pattern=r"^[A-Z]{2}$", examples=["DE"])
+        codes: list[Annotated[str, Field(pattern="^[A-Z]+$", description="Capitals.")]] = []
+        zip: str = Field("1", pattern="^[0-9]+$")
         day: date | None = None
         page: HttpUrl | None = None
         key: SecretStr | None = Field(None, min_length=8)
@@ -66,7 +68,9 @@ def test_timedelta_takes_a_duration_at_any_depth(tmp_path):
     [
         ("to", "a@x, b@x", ["a@x", "b@x"]),
         ("to", "a@x", ["a@x"]),
-        ("to", "Doe, Jo\n\n007\n", ["Doe, Jo", "007"]),
+        ("to", '"Doe, Jo",\n\n007\n', ["Doe, Jo", "007"]),
+        ("to", "a@x, b@x\n#ops", ["a@x", "b@x", "#ops"]),
+        ("to", "- Doe, Jo\n- b", ["Doe, Jo", "b"]),
         ("to", '"Doe, Jo", it\'s, #ops', ["Doe, Jo", "it's", "#ops"]),
         ("to", "- #ops\n- 'a: b'\n- c: d\n- @e", ["#ops", "a: b", "c: d", "@e"]),
         ("to", '["a,b"]', ["a,b"]),
@@ -94,6 +98,8 @@ def test_item_that_yaml_takes_for_a_comment_is_not_saved_as_an_empty_text(tmp_pa
         ({"windows": [{"kind": "window", "length": []}]}, "windows.0.length: must be a duration"),
         ({"windows": [{"kind": "x"}]}, "windows.0: its 'kind' must be one of 'window', 'point'"),
         ({"code": "x"}, "code: is not in the form that is expected here, such as DE"),
+        ({"codes": ["x"]}, "codes.0: is not in the form that is expected here (Capitals)"),
+        ({"zip": "x"}, "zip: is not in the form that is expected here (it must match the pattern ^[0-9]+$)"),
         ({"day": "May"}, "day: must be a date, such as 2030-01-31"),
         ({"page": "x"}, "page: must be a URL, such as https://example.com/path"),
         ({"key": "short"}, "key: must have at least 8 characters"),

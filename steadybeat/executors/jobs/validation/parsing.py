@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
 from typing import Any
@@ -51,7 +52,7 @@ def parse_job(data: Mapping[str, Any], *, default_timezone: str = "UTC") -> JobS
         spec = JobSpec.model_validate({"name": "?", "executor": "", "schedule": "@startup"} | valid)
     canonical: dict[str, Any] = {}
     further = [*_check_timing(spec, canonical), *(_check_workflow if spec.steps else _check_job)(spec, canonical)]
-    problems += [Problem(name, p.field, p.message) for p in raw_data.unrelated(further, problems)]
+    problems += [replace(p, job=name) for p in raw_data.unrelated(further, problems)]
     if problems:
         raise InvalidJobError(problems)
     return spec.model_copy(update=canonical)

@@ -1,4 +1,4 @@
-"""Reads a list as people type one into a form or a command: with commas, or one item a line."""
+"""Reads a list as people type one into a form or a command: with commas or line breaks between its items."""
 
 import re
 
@@ -25,10 +25,8 @@ def items_in(text: str, shape: Shape) -> list[str] | None:
         if item.allows("object") or item.allows("array") or re.search(r"^\s*- +[|>][-+]?$", text, re.MULTILINE):
             return None
         lines = [line[dash.end() :] if (dash := _DASH.match(line)) else line for line in lines if line[:2] != "# "]
-    elif len(lines) == 1:
-        lines = _ITEM.findall(lines[0])
     else:
-        lines = [line.removesuffix(",") for line in lines]
+        lines = [word for line in lines for word in _ITEM.findall(line)]
     return [_unquoted(word) for line in lines if (word := line.strip())]
 
 
