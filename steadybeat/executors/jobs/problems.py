@@ -78,7 +78,7 @@ def problems_from(
         else:
             message = error["msg"]
             if error["type"] == "string_pattern_mismatch":
-                message += _about_form(model, path, error.get("ctx", {}).get("pattern"))
+                message += _about_form(model, path)
             if under and error["loc"][-1:] == ("[key]",):
                 message = f"this key is not valid: {message}"
             secret = under == "settings" or "settings" in path
@@ -103,8 +103,8 @@ def some_names(names: Sequence[str]) -> str:
     return ", ".join(f'"{name}"' for name in names[:_NAMES_QUOTED]) + more
 
 
-def _about_form(model: Any, path: Sequence[int | str], pattern: str | None) -> str:
-    """What the author says of the value or of its field. The pattern comes last: it means little to most readers."""
+def _about_form(model: Any, path: Sequence[int | str]) -> str:
+    """What the author says of the value or of its field. Its pattern would mean nothing to most readers."""
     field = None
     shape = shape_of(model)
     for step in path:
@@ -117,7 +117,7 @@ def _about_form(model: Any, path: Sequence[int | str], pattern: str | None) -> s
         return f", such as {examples[0]}"
     if description := shape.said("description") or (field and field.description):
         return f" ({description.rstrip('.')})"
-    return f" (it must match the pattern {pattern})" if pattern else ""
+    return ""
 
 
 def _keys_at(model: Any, path: Sequence[int | str]) -> list[str]:

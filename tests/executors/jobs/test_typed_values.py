@@ -99,7 +99,7 @@ def test_item_that_yaml_takes_for_a_comment_is_not_saved_as_an_empty_text(tmp_pa
         ({"windows": [{"kind": "x"}]}, "windows.0: its 'kind' must be one of 'window', 'point'"),
         ({"code": "x"}, "code: is not in the form that is expected here, such as DE"),
         ({"codes": ["x"]}, "codes.0: is not in the form that is expected here (Capitals)"),
-        ({"zip": "x"}, "zip: is not in the form that is expected here (it must match the pattern ^[0-9]+$)"),
+        ({"zip": "x"}, "zip: is not in the form that is expected here"),
         ({"day": "May"}, "day: must be a date, such as 2030-01-31"),
         ({"page": "x"}, "page: must be a URL, such as https://example.com/path"),
         ({"key": "short"}, "key: must have at least 8 characters"),

@@ -117,7 +117,7 @@ def test_zone_comes_from_the_task_then_the_scheduler_then_the_project(monkeypatc
 
 
 def test_every_key_of_the_job_model_has_a_method(task):
-    task.concurrency(2).rate("1/s").keep_for("1d").parameters("who")
+    task.concurrency(2).rate("1/s").keep_for("1d").parameters("who").team("ops").tags("nightly").pause_after(3)
     task.call(Echo, who="ops").daily_at("18:00").in_timezone("Europe/Berlin").description("Closes").disable()
     task.start_on("2027-01-01").end_on("2099-01-01").with_delay("1m").between("17:00", "19:00").spread("5m")
     task.on_business_days().calendar("DE-BY").days_off(date(2027, 12, 24))
