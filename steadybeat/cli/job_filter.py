@@ -30,6 +30,15 @@ def scope(team: str | None, tags: Sequence[str]) -> "Scope":
     return wanted
 
 
+def known_scope(team: str | None, tags: Sequence[str]) -> "Scope":
+    """For a command that judges or acts: refuses a filter that selects no job. Call `open_ledger` first."""
+    from steadybeat.ledger.models import EVERYTHING
+    from steadybeat.ledger.search import labels
+
+    team = "" if team is None else _label("--team", team)
+    return labels.narrowed(EVERYTHING, team, *(_label("--tag", tag) for tag in tags))
+
+
 def _warn_of_unknown(wanted: "Scope") -> None:
     from steadybeat.access import teams
     from steadybeat.executors.labels import nearest

@@ -10,7 +10,7 @@ from steadybeat.executors.text import storable_text, suggestion
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError
 from steadybeat.ledger.models import EVERYTHING, Job, LogLine, Run, Scope, Stage, Status, Trigger
-from steadybeat.ledger.models.run import CLAIMABLE, LATER_ATTEMPT, NOT_ENQUEUED
+from steadybeat.ledger.models.run import CLAIMABLE, LATER_ATTEMPT, NOT_ENQUEUED, could_have_existed
 from steadybeat.ledger.search.phrases import Phrase
 
 RESULTS = (Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED, Status.SENT)
@@ -86,11 +86,13 @@ def get_job(name: str, scope: Scope = EVERYTHING) -> Job:
 
 def get_run(run_id: uuid.UUID | str, scope: Scope = EVERYTHING) -> Run:
     try:
-        run = Run.objects.select_related("job").filter(pk=uuid.UUID(str(run_id).strip())).first()
+        pk = uuid.UUID(str(run_id).strip())
     except ValueError:
         raise NotFoundError(f'"{run_id}" is not a run id') from None
+    run = Run.objects.select_related("job").filter(pk=pk).first()
     if not (run and scope.includes(run.job)):
-        raise NotFoundError(f"no run {run_id}; it may have been pruned")
+        hint = "it may have been pruned" if could_have_existed(pk, database.now()) else "check the id"
+        raise NotFoundError(f"no run {run_id}; {hint}")
     return run
 
 

@@ -7,9 +7,12 @@ import pytest
 
 from steadybeat.access import tokens
 from steadybeat.access.roles import Role
+from steadybeat.executors.jobs.problems import InvalidJobError
+from steadybeat.ledger.authoring import editing
+from steadybeat.ledger.authoring.author import Author
 from steadybeat.ledger.bridge import handover
 from steadybeat.ledger.holds import finding, holding
-from steadybeat.ledger.models import Change
+from steadybeat.ledger.models import Change, Scope
 from tests.support import engine, periodic
 from tests.support.api import Api, as_a_host
 from tests.support.commands import steadybeat
@@ -169,3 +172,24 @@ def test_rows_that_the_stock_scheduler_fires_are_never_called_held():
     assert "still fires 1 job, which is not held" in Page(client_for("viewer").get("/")).text
     holding.hold(actor="ann", team="finance", length=timedelta(hours=1))
     assert Page(client_for("operator").get("/")).text.count("not held") == 1
+
+
+@pytest.mark.parametrize(
+    ("target", "edit"), [({"tag": "bank"}, {"tags": ()}), ({"team": "finance"}, {"team": "support"})]
+)
+def test_a_teams_admin_cannot_edit_a_job_out_of_a_global_hold(target, edit):
+    teams = Scope(frozenset(["finance", "support"]))
+
+    def save(changes):
+        job = engine.job("pay")
+        editing.replace(Author("sam", teams, teams), job.spec.model_copy(update=changes), version=job.version)
+
+    holding.hold(actor="ann", **target)
+    with pytest.raises(InvalidJobError, match="would free the job from the hold on the"):
+        save(edit)
+    save({"description": "Pays"})
+    assert engine.job("pay").on_hold
+    holding.release(actor="ann", **target)
+    holding.hold(actor="sam", team="finance", tag="bank", operated=teams)
+    save(edit)
+    assert not engine.job("pay").on_hold

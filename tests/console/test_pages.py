@@ -246,7 +246,7 @@ def test_run_links_to_its_task_in_flower(client, monkeypatch):
     engine.define()
     run = operations.run_now("job", actor="test")
     assert f'href="https://example.test/flower/task/{run.task_id}"' in read(client, f"/runs/{run.id}/").html
-    assert "may have been pruned" in Page(client.get(f"/runs/{uuid.uuid4()}/"), 404).text
+    assert "check the id" in Page(client.get(f"/runs/{uuid.uuid4()}/"), 404).text
 
 
 @pytest.mark.parametrize("lacking", ["", "django.contrib.auth.middleware.AuthenticationMiddleware"])

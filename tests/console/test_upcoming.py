@@ -83,3 +83,17 @@ def test_the_command_gives_a_frequent_job_one_line(night):
     assert lines[8] == "Most at once: 3, at 2026-06-02 02:10:00 UTC. The workers take 2."
     assert "Nothing is expected to run." in steadybeat("upcoming", "--team", "noon", "--to", "10m").stdout
     assert '--to "3": write a time of day' in steadybeat("upcoming", "--to", "3", status=1).stderr
+
+
+def test_a_running_run_has_its_true_start_and_no_made_up_end_until_its_worker_is_gone(clock):
+    engine.define()
+    engine.claim(engine.run_now())
+    clock.advance(seconds=7)
+    [line] = [line for line in steadybeat("upcoming", "--to", "30s").stdout.splitlines() if "running" in line]
+    assert ("00:00:00" in line, line.endswith("still running")) == (True, True)
+    found = json.loads(steadybeat("upcoming", "--json").stdout)["still_running"]
+    assert found == [{"job": "job", "since": "2026-06-01T00:00:00+00:00", "until": None}]
+    text = Page(client_for("viewer").get("/upcoming/")).text
+    assert ("job Still running" in text, "until about" in text) == (True, False)
+    clock.advance(minutes=10)
+    assert "running" not in steadybeat("upcoming", "--to", "30s").stdout

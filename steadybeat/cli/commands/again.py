@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from steadybeat.cli import project, repeats
+from steadybeat.cli import job_filter, project, repeats
 from steadybeat.cli.failures import Failure
 from steadybeat.cli.search import run_filter
 
@@ -41,6 +41,7 @@ def command(
     project.load_modules_if_possible(project.open_ledger())
     from steadybeat.cli.bulk.repeating import run_all_again
 
+    job_filter.known_scope(filters["team"], filters["tags"])
     wanted = run_filter.wanted(name, **filters)
     run_all_again(wanted, even_if_changed=even_if_changed, dry_run=dry_run, is_confirmed=yes)
 

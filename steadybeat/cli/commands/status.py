@@ -18,7 +18,7 @@ def command(ctx: click.Context, name: str | None, team: str | None, tags: tuple[
     from steadybeat.ledger.db import database
     from steadybeat.ledger.queries import get_job
 
-    scope = job_filter.scope(team, tags)
+    scope = job_filter.known_scope(team, tags)
     if name is not None:
         scope = replace(scope, names=frozenset([get_job(name, scope).name]))
     found = verdict.of_scope(scope, database.now())

@@ -46,7 +46,7 @@ def command(
         window = parse_window(since, until, now, parsed("--timezone", timezone or default_timezone(), parse_zone))
     except InvalidWindowError as error:
         raise Failure(f'--{error.field} "{since if error.field == "from" else until}": {error}') from None
-    found = forecast(EVERYTHING, job_filter.scope(team, tags), window, now, limit=None)
+    found = forecast(EVERYTHING, job_filter.known_scope(team, tags), window, now, limit=None)
     if as_json:
         print_json(Upcoming.data(found))
     else:
@@ -91,7 +91,8 @@ def _lines(entry: "Entry", zone: ZoneInfo) -> Iterator[tuple[int, str]]:
     source = "enqueued" if entry.source is Source.ENQUEUED else entry.job.schedule
     what = f"{source}; approximate" if entry.is_approximate else source
     if entry.earlier:
-        yield entry.earlier.last, f"still running until about {_time(entry.earlier.last + entry.length, zone)}"
+        until = f" until about {local_time(entry.running_until, zone)}" if entry.running_until else ""
+        yield entry.running_since, f"still running{until}"
     if entry.held:
         until = local_time(entry.held_until, zone) if entry.held_until else "it is released"
         yield entry.held.first, f"on hold until {until}; {counted(entry.held.count, 'run')} will not start on time"

@@ -18,7 +18,7 @@ from steadybeat.alerts.shapes import Mute
 from steadybeat.console import lookups
 from steadybeat.console.api import outputs
 from steadybeat.console.api.failures import FieldError, UnknownInputError
-from steadybeat.console.api.inputs import BODY, IdempotencyKey, Input, Instant, JobName, Text
+from steadybeat.console.api.inputs import BODY, DayOrInstant, IdempotencyKey, Input, Instant, JobName, Text
 from steadybeat.console.api.jobs import JOB_PATH, Data, described_by, job_detail, take_version
 from steadybeat.console.api.routing import Routes
 from steadybeat.console.authorization import require
@@ -37,6 +37,7 @@ from steadybeat.ledger.on_demand import delays, parameter_rules
 from steadybeat.ledger.on_demand.run_details import RunDetail, run_detail
 from steadybeat.ledger.slots import backfills
 from steadybeat.ledger.workflows import events
+from steadybeat.schedules import parse_instant
 
 routes = Routes(tags=["Actions"])
 
@@ -59,8 +60,8 @@ class SkipRequest(Schema):
 
 
 class BackfillRequest(Input):
-    start: Instant
-    end: Instant
+    start: DayOrInstant
+    end: DayOrInstant
     concurrency: int = Field(1, ge=1, le=100)
     force: bool = Field(False, description="Run slots whose history is pruned, though they may have succeeded.")
     dry_run: bool = False
@@ -160,8 +161,13 @@ def skip_next_slot(request: AuthenticatedRequest, name: JobName, query: Query[Sk
 
 @routes.route("POST", f"{JOB_PATH}/backfill", Role.OPERATOR, Backfill)
 def backfill_job(request: AuthenticatedRequest, name: JobName, body: BackfillRequest) -> Any:
-    """Queues the slots from `start` to `end`, both included."""
-    done = backfills.backfill(name, actor=request.principal.actor, **dict(body))
+    """Queues the slots from `start` to `end`, both included. A date stands for that whole day in the job's zone."""
+    zone = queries.get_job(name, request.principal.scope).zone
+    period: dict[str, Any] = {
+        "start": parse_instant(body.start, zone),
+        "end": parse_instant(body.end, zone, end_of_day=True),
+    }
+    done = backfills.backfill(name, actor=request.principal.actor, **dict(body) | period)
     return {"slots": done.slots, "left_out": done.left_out, "runs": [run.id for run in done.runs]}
 
 

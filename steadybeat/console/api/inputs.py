@@ -1,6 +1,8 @@
 """Reading a request's body, and the input types that several routes share."""
 
-from datetime import datetime
+import re
+from collections.abc import Callable
+from datetime import date
 from io import BytesIO
 from typing import Annotated, Any
 
@@ -8,10 +10,11 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpRequest
 from ninja import Body, Header
 from ninja.parser import Parser
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, WithJsonSchema, WrapValidator
 from pydantic_core import from_json
 
 from steadybeat.executors.text import storable_text
+from steadybeat.schedules.instants import read_date_or_time
 
 BODY: Any = Body(...)  # type: ignore[type-arg]
 """Use it as a parameter's default: older releases of ninja overlook `Body` among several annotations."""
@@ -50,10 +53,16 @@ class Input(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def _check_year(instant: datetime) -> datetime:
+def _check_year(instant: date) -> date:
     if not 1971 <= instant.year <= 2999:
         raise ValueError("must be in the years 1971 to 2999")
     return instant
+
+
+def _day_or(value: Any, read_instant: Callable[[Any], date]) -> date:
+    # Not a union with `date`, which would take a midnight without an offset for a whole day.
+    is_day = isinstance(value, str) and re.fullmatch(r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}", value)
+    return _check_year(read_date_or_time(value)) if is_day else read_instant(value)
 
 
 def _without_padding(name: str) -> str:
@@ -65,6 +74,12 @@ Text = Annotated[str, Field(max_length=255), AfterValidator(storable_text)]
 PathName = Annotated[Text, AfterValidator(_without_padding)]
 JobName = PathName
 Instant = Annotated[AwareDatetime, AfterValidator(_check_year)]
+DayOrInstant = Annotated[
+    Instant,
+    WrapValidator(_day_or),
+    WithJsonSchema({"anyOf": [{"type": "string", "format": "date-time"}, {"type": "string", "format": "date"}]}),
+]
+"""For `parse_instant`, since it may be a `date`."""
 IdempotencyKey = Annotated[
     str,
     Header(

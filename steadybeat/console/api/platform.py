@@ -1,10 +1,11 @@
 """The overview, beats and workers, executors, the schedule preview and the caller's identity."""
 
 from functools import cache
-from typing import Annotated, Any
+from typing import Any
 from uuid import UUID
 
-from ninja import Query
+from ninja import Query, Schema
+from ninja.errors import ValidationError
 from pydantic import BaseModel, Field
 
 from steadybeat.access.principal import AuthenticatedRequest, Principal
@@ -32,6 +33,7 @@ from steadybeat.executors.jobs.schema import Shape, schema_of
 from steadybeat.executors.settings_models import settings_model
 from steadybeat.ledger import models, nodes, shapes, workload
 from steadybeat.ledger.db import database
+from steadybeat.ledger.search import labels
 from steadybeat.ledger.upkeep import rollups
 from steadybeat.schedules import ScheduleError
 from steadybeat.tasks.bridge.states import States
@@ -53,8 +55,14 @@ class Platform(BaseModel):
     capacity: int = Field(description="Runs at a time, on the workers that are not stopping.")
     last_tick_at: shapes.Time | None
     broker_up: bool | None = Field(description="Null while no beat is alive to look.")
-    queue_depths: dict[str, int] = Field(description="Empty without a global role.")
+    queue_depths: dict[str, int] = Field(description="Empty without a global role, and with `team` or `tag`.")
     problems: list[str] = Field(description="The rules of the open incidents of the platform, such as `no-beat`.")
+
+
+class OverviewQuery(Schema):
+    hours: int = Field(24, ge=1, le=rollups.HOURS_KEPT)
+    team: Text = Field("", description="Only this team's jobs. If you see none, 422.")
+    tag: Text = Field("", description="Only the jobs that have this tag. If you see none, 422.")
 
 
 class Overview(BaseModel):
@@ -64,7 +72,7 @@ class Overview(BaseModel):
     platform: Platform
     open_incident_count: int
     open_incidents: list[Incident]
-    hours: list[Hour] | None = Field(description="Null for a token that is held to named jobs.")
+    hours: list[Hour] | None = Field(description="Null with `tag`, and for a token that is held to named jobs.")
     running_count: int
     waiting_count: int = Field(description=shapes.Job.model_fields["waiting"].description)
     delayed_count: int = Field(description=shapes.Job.model_fields["delayed"].description)
@@ -119,16 +127,19 @@ class Identity(BaseModel):
 
 
 @routes.route("GET", "/overview", Role.VIEWER, Overview, scoped=True)
-def get_overview(request: AuthenticatedRequest, hours: Annotated[int, Query(ge=1, le=rollups.HOURS_KEPT)] = 24) -> Any:
+def get_overview(request: AuthenticatedRequest, query: Query[OverviewQuery]) -> Any:
     """Its lists of incidents, runs and jobs hold 20 entries at most."""
     now = database.now()
-    scope = request.principal.scope
+    try:
+        scope = labels.narrowed(request.principal.scope, query.team, query.tag)
+    except labels.UnknownLabelError as error:
+        raise ValidationError([{"loc": ("query", error.field), "msg": str(error)}]) from None
     load_executors()
     found = verdict.of_scope(scope, now)
     load = workload.total(scope, now)
     open_incidents = incidents(scope, only_open=True)
     next_up = lookups.next_up(scope).defer("settings", "policy_json")
-    outcomes = rollups.outcomes_by_hour(scope, now, hours) if rollups.is_counted(scope) else None
+    outcomes = rollups.outcomes_by_hour(scope, now, query.hours) if rollups.is_counted(scope) else None
     return {
         "now": now,
         "all_clear": found.is_all_clear,

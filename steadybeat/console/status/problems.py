@@ -80,6 +80,15 @@ def of_deliveries(stuck: Mapping[str, int]) -> Iterator[Problem]:
         yield Problem(Kind.UNDELIVERED, text % {"count": number(count), "name": channel}, channel, count)
 
 
+def overdue(first: str, count: int) -> Problem:
+    text = _("“%(job)s” is overdue.")
+    if others := count - 1:
+        text = ngettext(
+            "“%(job)s” and %(count)s more job are overdue.", "“%(job)s” and %(count)s more jobs are overdue.", others
+        )
+    return Problem(Kind.OVERDUE, text % {"job": first, "count": number(others)}, amount=count)
+
+
 def of_counts(counts: Mapping[Kind, int]) -> Iterator[Problem]:
     for kind, count in counts.items():
         if count:
@@ -90,8 +99,6 @@ def _counted(kind: Kind, count: int) -> str:
     match kind:
         case Kind.WORKER_GONE:
             return ngettext("The worker of %(count)s run is gone.", "The workers of %(count)s runs are gone.", count)
-        case Kind.OVERDUE:
-            return ngettext("%(count)s job is overdue.", "%(count)s jobs are overdue.", count)
         case Kind.INVALID:
             return ngettext("%(count)s job is invalid.", "%(count)s jobs are invalid.", count)
         case Kind.INCIDENT:

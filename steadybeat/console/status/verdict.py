@@ -44,7 +44,6 @@ def of_scope(scope: Scope, now: datetime) -> Verdict:
     failing = jobs["failing"] - jobs["invalid"]
     counts = {
         Kind.WORKER_GONE: workload.count_workerless(scope, now),
-        Kind.OVERDUE: _count_overdue(scope, now),
         Kind.INVALID: jobs["invalid"],
         Kind.INCIDENT: open_incidents.count(),
         Kind.FAILING: failing and max(failing - with_incident.count(), 0),
@@ -52,6 +51,7 @@ def of_scope(scope: Scope, now: datetime) -> Verdict:
     found = [
         *problems.outages(vitals, needs_workers=bool(covered.unserved) or not platform.is_ignored(Rule.NO_WORKER)),
         *problems.of_coverage(covered, vitals),
+        *_overdue(scope, now),
         *problems.of_counts(counts),
         *problems.of_deliveries(stuck_deliveries(scope, now)),
         *_of_platform(scope, now),
@@ -70,11 +70,13 @@ def of_job(scope: Scope, job: Job, now: datetime) -> list[Problem]:
     return [*outages, *problems.of_coverage(covered, vitals, with_users=False), *found]
 
 
-def _count_overdue(scope: Scope, now: datetime) -> int:
+def _overdue(scope: Scope, now: datetime) -> Iterator[Problem]:
     """The jobs whose slot has passed without any beat firing it."""
     since = now - nodes.lease()
     due = queries.jobs(scope).filter(on_hold__in=[False], next_run_at__lt=since)
-    return due.filter(Q(released_at=None) | Q(released_at__lt=since)).count()
+    due = due.filter(Q(released_at=None) | Q(released_at__lt=since))
+    if (count := due.count()) and (first := due.order_by("next_run_at", "pk").values_list("name", flat=True).first()):
+        yield problems.overdue(first, count)
 
 
 def _of_platform(scope: Scope, now: datetime) -> Iterator[Problem]:

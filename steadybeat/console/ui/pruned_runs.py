@@ -1,7 +1,7 @@
 """The page for a link to a run that is no longer kept. Its id tells its time, and an alert or a record its job."""
 
 import uuid
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import wraps
 from typing import Any
 
@@ -13,11 +13,10 @@ from steadybeat.console.ui.guards import PageRequest, View, public_page
 from steadybeat.console.ui.rendering import render
 from steadybeat.ledger import queries
 from steadybeat.ledger.models import Change, Job, Run
-from steadybeat.ledger.models.run import first_id_at, time_of_id
+from steadybeat.ledger.models.run import could_have_existed, time_of_id
 
 _SEARCHED = timedelta(days=31)
 """No index leads from a run to what mentions it, so only what was written this soon after it is read."""
-_EARLIEST = datetime.fromisoformat("2020-01-01T00:00Z")
 
 
 def explained(view: View) -> View:
@@ -26,7 +25,7 @@ def explained(view: View) -> View:
     @wraps(view)
     def wrapper(request: PageRequest, run_id: uuid.UUID, **arguments: Any) -> HttpResponse:
         response = view(request, run_id=run_id, **arguments)
-        is_gone = response.status_code == 404 and _could_have_existed(run_id, request.now)
+        is_gone = response.status_code == 404 and could_have_existed(run_id, request.now)
         return _page(request, run_id=run_id) if is_gone else response
 
     return wrapper
@@ -44,10 +43,6 @@ def _page(request: PageRequest, run_id: uuid.UUID) -> HttpResponse:
         "may_be_hidden": not (job or scope.is_everything),
     }
     return render(request, "pruned_run", context, status=404)
-
-
-def _could_have_existed(run_id: uuid.UUID, now: datetime) -> bool:
-    return run_id.version == 7 and first_id_at(_EARLIEST) < run_id < first_id_at(now + timedelta(minutes=1))
 
 
 def _job_id_of(run_id: uuid.UUID) -> int | None:

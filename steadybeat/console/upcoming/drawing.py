@@ -78,7 +78,7 @@ class Drawing:
     def track(self, entry: Entry) -> Track:
         marks = [*self._marks(entry.earlier, entry.length, "earlier"), *self._marks(entry.held, entry.length, "held")]
         marks += self._marks(entry.starts, entry.length, "approximate" if entry.is_approximate else "")
-        until = self.time(to_instant(entry.earlier.last + entry.length)) if entry.earlier else ""
+        until = self.time(entry.running_until) if entry.running_until else ""
         return Track(entry, marks, self._when(entry.starts), until)
 
     def time(self, instant: datetime) -> str:

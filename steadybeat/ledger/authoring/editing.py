@@ -6,7 +6,7 @@ from typing import Any
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
 from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import operations, queries
-from steadybeat.ledger.authoring import calls, names, sharing, teams
+from steadybeat.ledger.authoring import calls, holds, names, sharing, teams
 from steadybeat.ledger.authoring.author import Author
 from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.errors import NotAllowedError
@@ -79,7 +79,7 @@ def _save(author: Author, spec: JobSpec, stored: Job | None, *, version: int | N
 
 def _problems(author: Author, spec: JobSpec, stored: Job | None) -> list[Problem]:
     before = stored.spec if stored else None
-    misplaced = list(teams.problems(author, spec, stored))
+    misplaced = list(teams.problems(author, spec, stored)) or list(holds.problems(author, spec, stored))
     # What a job may call depends on its team.
     return misplaced or [*calls.problems(author, spec, before), *sharing.problems(author, spec, before)]
 

@@ -16,6 +16,7 @@ from steadybeat.ledger.models.fields import JsonText, PartialIndex, SparseIndex,
 from steadybeat.ledger.models.job import Job, policy_json
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EARLIEST = datetime.fromisoformat("2020-01-01T00:00Z")
 _MICROSECOND = timedelta(microseconds=1)
 _sequence = itertools.count()
 
@@ -79,6 +80,10 @@ def first_id_at(time: datetime) -> uuid.UUID:
 def time_of_id(ordered: uuid.UUID) -> datetime:
     time_bits = ordered.int >> 64
     return _EPOCH + _MICROSECOND * ((time_bits >> 16) * 1000 + (time_bits & 0xFFF))
+
+
+def could_have_existed(run_id: uuid.UUID, now: datetime) -> bool:
+    return run_id.version == 7 and first_id_at(_EARLIEST) < run_id < first_id_at(now + timedelta(minutes=1))
 
 
 class Work(Row):

@@ -66,7 +66,7 @@ def forecast(
     if left_out and sample:
         left_out += len(job_ids[sample:])
         job_ids = job_ids[:sample]
-    running = reading.running(visible, limit)
+    running = reading.running(visible, now, limit)
     delayed = reading.delayed(shown, window, limit)
     wanted = dict.fromkeys([*delayed.by_job, *running.by_job, *job_ids])
     by_id = {each.job.pk: each for each in reading.measured(Job.objects.all(), "pk", wanted)}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from django.db.models import F, OuterRef, Q, QuerySet, Subquery
 
 from steadybeat.ledger import queries, workload
+from steadybeat.ledger.health.workerless import Workerless
 from steadybeat.ledger.models import Job, Run, Scope, Stage, Status, Trigger
 from steadybeat.ledger.upcoming.window import Window
 from steadybeat.schedules.times import Times
@@ -66,9 +67,10 @@ def measured(jobs: QuerySet[Job], column: str, values: Collection[Any]) -> Itera
             yield MeasuredJob(job, max(statistics.median_high(known), timedelta()) if known else None)
 
 
-def running(scope: Scope, limit: int | None) -> RunTimes:
-    """When each run that is under way started."""
+def running(scope: Scope, now: datetime, limit: int | None) -> RunTimes:
+    """When each run that is under way started. One whose worker is gone is not."""
     runs = Run.objects.filter(queries.NOT_A_STEP, stage__in=queries.ADMITTED, status=Status.RUNNING)
+    runs = runs.exclude(pk__in=list(Workerless(now).runs().values_list("pk", flat=True)))
     return _by_job(scope.sift(runs.exclude(started_at=None)), "started_at", limit)
 
 

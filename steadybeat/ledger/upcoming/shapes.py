@@ -1,6 +1,5 @@
 """A forecast as JSON, for the API and for `--json`. See `ledger.shapes` for how a shape works."""
 
-from datetime import datetime
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -15,10 +14,6 @@ STARTS_LISTED = 100
 
 def _starts(entry: Entry) -> list[str] | None:
     return [to_instant(each).isoformat() for each in entry.starts] if entry.starts.count <= STARTS_LISTED else None
-
-
-def _until(entry: Entry) -> datetime:
-    return to_instant(entry.earlier.last + entry.length)
 
 
 class UpcomingJob(Shape):
@@ -45,7 +40,10 @@ class UpcomingJob(Shape):
 
 class StillRunning(Shape):
     job: Annotated[str, Computed(lambda entry: entry.job.name)]
-    until: Annotated[Time, Computed(_until)] = Field(description="When it is expected to end.")
+    since: Annotated[Time, Computed(lambda entry: to_instant(entry.running_since))]
+    until: Annotated[Time | None, Computed(lambda entry: entry.running_until)] = Field(
+        description="When it is expected to end. Null without a usual duration, or if it has outlasted that."
+    )
 
 
 class UpcomingLoad(Shape):

@@ -43,6 +43,8 @@ class Entry:
     """The times in the window that a hold keeps it from starting at."""
     release: int
     """The end of its holds: 0 without any, and END_OF_TIME if one lasts until it is released."""
+    running_since: int = 0
+    """When the last of the `earlier` runs starts. For those under way, `earlier` has a time that suits the load."""
 
     @cached_property
     def length(self) -> int:
@@ -56,6 +58,13 @@ class Entry:
     @property
     def held_until(self) -> datetime | None:
         return to_instant(self.release) if 0 < self.release < END_OF_TIME else None
+
+    @property
+    def running_until(self) -> datetime | None:
+        """When the `earlier` runs should end. None without a usual duration, or if they have outlasted it."""
+        if not self.earlier or self.usual is None or self.running_since < self.earlier.last:
+            return None
+        return to_instant(self.running_since + self.length)
 
     @property
     def first(self) -> int:
@@ -85,12 +94,14 @@ class Planner:
             source = Source.CYCLE if job.is_second_delay else Source.SCHEDULE
             planned = self._scheduled(job, usual, since, end)
             starts = self._with_holds(job, usual, planned, since, end)
-        earlier = starts.between(since, start) + self._running(job, length).between(start - length, start)
+        expected = starts.between(since, start)
+        earlier = expected + self._running(job, length).between(start - length, start)
+        running_since = (expected or self.running[job.pk]).last if earlier else 0
         parts = [(source, starts.between(start, end), earlier, planned.between(start, release))]
         if due := self._delayed(job):
             starts = _put_off(due, release).between(start, end)
             parts.append((Source.ENQUEUED, starts, NEVER, due.between(start, release)))
-        return (Entry(job, usual, *part, release) for part in parts if any(part[1:]))
+        return (Entry(job, usual, *part, release, running_since) for part in parts if any(part[1:]))
 
     def follows_unseen_job(self, job: Job) -> bool:
         """Directly, or through others. Nothing may be told of such a job, not even whether it exists."""

@@ -1,7 +1,7 @@
 """What each route of the API does."""
 
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from django.db import OperationalError, connection
@@ -184,6 +184,17 @@ def test_a_skip_that_names_its_slot_is_safe_to_repeat(api, clock):
     for malformed in ("", "soon", slot.removesuffix("+00:00")):
         assert fields(api.post("/jobs/job/skip", slot=malformed, expect=422)) == ["slot"]
     assert engine.statuses() == ["skipped"]
+
+
+def test_a_date_is_a_whole_day_of_a_backfill_in_the_jobs_zone(api):
+    define(schedule="0 0,23 * * *", timezone="Asia/Tokyo")
+    day = {"start": "2026-05-30", "end": "2026-05-30", "dry_run": True}
+    slots = api.post("/jobs/job/backfill", day)["slots"]
+    assert [datetime.fromisoformat(slot) for slot in slots] == [
+        datetime.fromisoformat(f"2026-05-30T{hour}:00+09:00") for hour in ("00", "23")
+    ]
+    for wrong in "2026-02-30", "0001-01-01", "2026-05-30T00:00:00":
+        assert fields(api.post("/jobs/job/backfill", day | {"end": wrong}, expect=422)) == ["end"]
 
 
 def test_backfill_and_preview(api):

@@ -40,9 +40,12 @@ def test_a_link_to_a_pruned_run_tells_its_time_and_leads_to_its_job(clock):
         (unmentioned, None),
     ):
         page = Page(client.get(f"/ops/jobs/runs/{run.id}/"), 404)
-        assert "This run has been pruned It was from" in page.text
+        assert ("This run has been pruned It was from" if link else "link may be wrong. The id is from") in page.text
+        assert ("has been pruned" in page.text) == bool(link)
         assert "3d ago" in page.text
         assert page.link(id="its-job") == link
     operations.delete("job", actor="ann")
     assert "deleted with its job" in Page(client.get(f"/ops/jobs/runs/{alerted.id}/"), 404).text
-    assert "It was from" not in Page(client.get(f"/ops/jobs/runs/{uuid.uuid4()}/"), 404).text
+    for impossible in uuid.uuid4(), "0fffffff-0000-7000-8000-000000000000":
+        text = Page(client.get(f"/ops/jobs/runs/{impossible}/"), 404).text
+        assert ("check the id" in text, "pruned" in text, "It was from" in text) == (True, False, False)

@@ -19,6 +19,7 @@ from steadybeat.ledger.models import EVERYTHING, Hold, Job, Node, NodeKind, Orig
 from tests.support import engine
 from tests.support.alerting import check_platform, fail, last_summary, raised, succeed
 from tests.support.console import PASSWORD, Page, client_for, quick_hashing
+from tests.support.walk.walkers import Walker
 
 
 @pytest.fixture
@@ -260,3 +261,52 @@ def test_a_platform_incident_is_muted_and_resolved_everywhere(client, clock):
     engine.define("workers")
     assert "had no mute" in command("unmute workers").stdout
     assert "no longer muted" in command("unmute workers --platform").stdout
+
+
+@pytest.mark.parametrize("name", ["status", "upcoming", "again --yes"])
+def test_a_filter_that_selects_no_job_is_refused(worker, name):
+    engine.define("pay", team="finance")
+    engine.define("mail", tags=["smtp"])
+    for options, refusal in (
+        ("--team finanse", 'no job has the team "finanse"; did you mean "finance"?'),
+        ("--tag smtp --tag smpt", 'no job has the tag "smpt"; did you mean "smtp"?'),
+        ("--team finance --tag smtp", 'no job has the tag "smtp" in the team "finance"'),
+    ):
+        result = command(f"{name} {options}")
+        assert (result.exit_code, result.stdout, refusal in result.stderr) == (1, "", True)
+
+
+def test_the_overview_of_a_team_or_a_tag_tells_nothing_of_hidden_ones(client, worker):
+    engine.define("mail", team="support", tags=["smtp"])
+    member = Walker.user("sam", support=Role.VIEWER).client
+    filters = ("team=finance", "tag=bank", "team=a,b")
+    unknown = [member.get(f"/api/v1/overview?{each}") for each in filters]
+    assert [answer.status_code for answer in unknown] == [422] * 3
+    engine.define("pay", team="finance", tags=["bank"])
+    fail("pay")
+    assert [member.get(f"/api/v1/overview?{each}").json() for each in filters] == [each.json() for each in unknown]
+    for query, is_clear in ("team=finance", False), ("tag=bank", False), ("team=support&tag=smtp", True):
+        assert client.get(f"/api/v1/overview?{query}").json()["all_clear"] is is_clear
+
+
+def test_the_job_that_is_overdue_longest_is_named(clock):
+    engine.define("later", "30 * * * *")
+    engine.define("first", "10 * * * *")
+    for time, text in ("00:20", "“first” is overdue."), ("00:40", "“first” and 1 more job are overdue."):
+        clock.set(time)
+        assert text in command("status").stdout
+
+
+def test_an_incident_of_the_platform_counts_no_failures(client, clock):
+    engine.define()
+    fail()
+    incident = Incident.objects.get()
+    assert "Failures 1" in read(client, f"/incidents/{incident.pk}/")
+    Incident.objects.update(job_id=None, failures=0)
+    assert "Failures 0" not in read(client, f"/incidents/{incident.pk}/")
+
+
+def test_changes_call_an_empty_description_empty(client):
+    engine.define()
+    engine.define(description="Pays")
+    assert "description empty Pays" in read(client, "/activity/")

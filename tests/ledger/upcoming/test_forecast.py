@@ -172,6 +172,7 @@ def test_followers_start_when_their_leader_usually_ends(clock):
     clock.set("00:30")
     engine.claim(*engine.tick())
     clock.set("00:45")
+    engine.renew_leases()
     assert starts(look(until="03:00")) == {"thank": times("01:10"), "archive": times("01:15")}
     operations.pause("thank", actor="test")
     assert starts(look(until="03:00")) == {}
@@ -184,6 +185,7 @@ def test_a_running_cycle_is_followed_by_the_next_after_its_usual_time(clock):
     clock.set("00:10")
     engine.claim(*engine.tick())
     clock.set("00:15")
+    engine.renew_leases()
     [entry] = look(until="01:30").entries
     assert list(map(to_instant, [*entry.earlier, *entry.starts])) == times("00:10", "00:40", "01:10")
 
