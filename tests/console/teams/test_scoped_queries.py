@@ -65,7 +65,7 @@ def test_a_scopes_workload_leaves_out_the_backlogs_of_others(clock, monkeypatch)
     for sifted in (1000, 1):
         monkeypatch.setattr(workload, "_SIFTED", sifted)
         totals = [workload.total(scope, clock.now) for scope in (SUPPORT, EVERYTHING, NOTHING)]
-        assert totals == [(1, 3, 4), (2, 6, 8), (0, 0, 0)]
+        assert totals == [(1, 3, 4, 0), (2, 6, 8, 0), (0, 0, 0, 0)]
 
 
 def test_a_teams_outcomes_outlive_its_runs_for_a_week(clock):

@@ -83,4 +83,5 @@ def test_the_worker_and_the_testing_kit_agree(db, monkeypatch, case, policy, ste
     run = in_a_worker(job, monkeypatch)
 
     assert [line.text for line in queries.log_of(run)] == kit.notes == steps.split()
-    assert (run.status, run.output, run.reason, run.levels or []) == (kit.status, kit.output, kit.reason, kit.levels)
+    reason = run.reason.partition(". Failed items: ")[0]  # The kit's reason ends at the count.
+    assert (run.status, run.output, reason, run.levels or []) == (kit.status, kit.output, kit.reason, kit.levels)
