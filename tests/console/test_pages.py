@@ -114,7 +114,8 @@ def test_logs_give_reasons_and_history_gives_counts(client, clock):
     operations.skip_next("job", actor="ann")
     kept = read(client, f"/jobs/{job.pk}/logs/").text
     assert "skipped by ann" in kept
-    assert f"23 slots {engine.runs(status=Status.MISSED)[0].reason}" in kept
+    assert "23 slots missed: no beat was firing" in kept
+    assert "23 slots 23 slots" not in kept
     assert "skipped by ann" not in read(client, f"/jobs/{job.pk}/logs/", status="missed").text
     history = read(client, f"/jobs/{job.pk}/history/").text
     assert "Today UTC Triggered 1 Succeeded 0 Failed 1 Yesterday UTC Triggered 1 Succeeded 1 Failed 0" in history
