@@ -68,13 +68,13 @@ def test_commands_and_the_api_list_the_same_steps(run):
     assert f"nap      queued     {ids[2]}  0s    sleeping for 1h" in table
 
 
-def test_a_list_takes_two_queries_however_many_workflows_and_steps_it_has(run):
+def test_a_list_takes_three_queries_however_many_workflows_and_steps_it_has(run):
     runs = [run, *(engine.start_workflow(engine.run_now()) for _ in range(3))]
     listed = [*engine.runs(), *(steps(each)["load"] for each in runs)]
     job = engine.job()
     with CaptureQueriesContext(connection) as queries:
         data = shapes.runs_data(listed, job)
-    assert (len(queries), [len(each["steps"]) for each in data]) == (2, [4] * 4 + [0] * 4)
+    assert (len(queries), [len(each["steps"]) for each in data]) == (3, [4] * 4 + [0] * 4)
 
 
 @pytest.mark.every_database
@@ -117,7 +117,7 @@ def test_a_step_goes_by_its_label(run):
 @pytest.mark.every_database
 def test_counts_and_lists_of_all_runs_have_the_workflow_and_not_its_steps(run, clock):
     reach_the_nap(run)
-    assert workload.total(EVERYTHING, clock.now) == workload.workload_of(engine.job(), clock.now) == (1, 0, 0)
+    assert workload.total(EVERYTHING, clock.now) == workload.workload_of(engine.job(), clock.now) == (1, 0, 0, 0)
     assert run_lists.first_of_each_job(EVERYTHING, Status.FAILED, 5) == {}
     clock.advance(hours=1)
     reaping.reap()

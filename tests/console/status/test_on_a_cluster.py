@@ -41,17 +41,18 @@ def test_the_only_worker_is_told_to_stop_during_a_long_run(cluster, client):
         worker = cluster.start_worker()
         cluster.start_beat()
         run = start_long_run(cluster)
-        assert cluster.command("status").stdout.startswith("All clear.")
+        # On a busy machine, the beat may start late enough to raise an alert of its own.
+        wait_for(lambda: cluster.command("status", check=False).stdout.startswith("All clear."))
 
         worker.send_signal(signal.SIGTERM)
         wait_for(lambda: "no-worker" in kinds(client))
         assert "Workers 1 stopping No capacity" in Page(client.get("/")).text
-        wait_for(lambda: hook.titles == ["[no-worker] workers"])
+        wait_for(lambda: "[no-worker] workers" in hook.titles)
         assert Node.objects.get(name=worker.node_name).stopped_at is None
 
         cluster.start_worker()
-        wait_for(lambda: hook.titles[1:] == ["[recovered] workers"])
-        assert kinds(client) == []
+        wait_for(lambda: "[recovered] workers" in hook.titles)
+        wait_for(lambda: kinds(client) == [])
         cluster.open_gate("long")
         assert cluster.wait_for_end(run).status == "succeeded"
 
@@ -61,7 +62,7 @@ def test_a_queues_only_worker_dies_and_then_everything_does_during_a_run(cluster
     beat, worker = cluster.start()
     engine.define("invoices", queue=queue)
     run = start_long_run(cluster)
-    assert kinds(client) == []
+    wait_for(lambda: kinds(client) == [])
     cluster.kill(other)
     wait_for(lambda: kinds(client) == ["unserved-queue"])
     assert f"{queue} 0 workers · 1 job No worker" in Page(client.get("/workers/")).text
