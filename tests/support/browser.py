@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from django.core.wsgi import get_wsgi_application
+from django.db import connections
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import servers
@@ -27,9 +28,12 @@ def browser_page(base_url, **options):
     """A page that accepts confirmations. An error in a script, or a breach of the page's policy, fails the test."""
     executable = shutil.which("chromium") or servers.missing("chromium on PATH")
     faults = []
+    connection = connections["default"]
     with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
         # Playwright keeps an event loop running in this thread, which Django takes for async code.
         patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+        # Async code has connections of its own, and that of an earlier test may lead to another database.
+        connections["default"] = connection
         browser = playwright.chromium.launch(executable_path=executable, args=_QUIET)
         page = browser.new_page(base_url=base_url, reduced_motion="reduce", **options)
         page.set_default_timeout(PATIENCE_MS)
