@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from django.core.exceptions import EmptyResultSet
 from django.db.models import BigIntegerField, ExpressionWrapper, F, OuterRef, QuerySet, Subquery, UUIDField
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Lower
@@ -96,10 +97,7 @@ def first_of_each_job(
 ) -> dict[int, uuid.UUID]:
     """The id of each job's newest run, for the `count` jobs where that is newest. Or the oldest. "" is any status."""
     if status and _is_rare(scope, status):
-        of_status = scope.sift(queries.with_status(status).filter(queries.NOT_A_STEP))
-        rows = beyond(of_status, "id", start, is_descending).values_list("job_id", "id")
-        firsts = dict(rows.reverse() if is_descending else rows)
-        return dict(sorted(firsts.items(), key=lambda pair: pair[1], reverse=is_descending)[:count])
+        return _firsts_among_few(scope, status, count, start, is_descending)
     # No step's job is in a narrower scope.
     jobs = scope.jobs().filter(workflow_id=None) if scope.is_everything else scope.jobs()
     order = F("first").desc(nulls_last=True) if is_descending else F("first").asc(nulls_last=True)
@@ -109,6 +107,29 @@ def first_of_each_job(
         .values_list("pk", "first")[:count]
     )
     return {job_id: first for job_id, first in found if first}
+
+
+def _firsts_among_few(scope: Scope, status: str, count: int, start: Any, is_descending: bool) -> dict[int, uuid.UUID]:
+    """Steps are left out by their jobs, so that the index on status has all that is needed of a run."""
+    step_jobs = Job.objects.filter(workflow_id__isnull=False).values("pk")
+    runs = beyond(scope.sift(queries.with_status(status).exclude(job_id__in=step_jobs)), "id", start, is_descending)
+    try:  # The inner limit keeps the database on that index.
+        text, values = runs.values_list("job_id", "id")[: 2 * FEW].query.get_compiler(runs.db).as_sql()
+    except EmptyResultSet:  # The scope has no jobs.
+        return {}
+    firsts: dict[int, uuid.UUID] = {}
+    for limit in (10 * count, 2 * FEW):  # The first is too few if some job has most of the runs.
+        with database.connection().cursor() as cursor:
+            cursor.execute(
+                f"SELECT * FROM ({text}) runs ORDER BY 2 {'DESC' if is_descending else 'ASC'} LIMIT {limit}", values
+            )
+            rows = cursor.fetchall()
+        for job_id, run_id in rows:
+            if job_id not in firsts and len(firsts) < count:
+                firsts[job_id] = uuid.UUID(str(run_id))
+        if len(firsts) == count or len(rows) < limit:
+            break
+    return firsts
 
 
 def _is_rare(scope: Scope, status: str) -> bool:

@@ -150,7 +150,7 @@ def _matches(wanted: RunFilter) -> list[Run]:
     if not (statuses := statuses_in(wanted)):
         raise RefusedError(_NOT_REPEATABLE)
     runs: list[Run] = []
-    for page in run_lists.pages(replace(wanted, statuses=statuses), size=_PAGE, without=_UNREAD):
+    for page in run_lists.pages(replace(wanted, statuses=statuses), size=10 * _PAGE, without=_UNREAD):
         runs += page
         if len(runs) > MATCH_LIMIT:
             raise RefusedError(f"the filter shows more than {MATCH_LIMIT:,} runs that did not succeed; narrow it")
