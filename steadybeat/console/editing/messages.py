@@ -41,7 +41,8 @@ def _place(field: Field, shape: Shape, text: str, steps: list[str]) -> list[str]
     for step in steps:
         key = int(step) if step.isdecimal() and (isinstance(value, list) or shape.is_list) else step
         words.append(_("item %d") % (key + 1) if isinstance(key, int) else f"“{step}”")
-        value, shape = children(value).get(key), shape.child(key)
+        value = children(value).get(key)
+        shape = shape.child(key)
     # A word in place of a mapping may be a secret that has lost its key.
     if may_quote and isinstance(key, int) and isinstance(value, str | int | float) and not shape.allows("object"):
         words.append(f"“{str(value)[:_QUOTED_LENGTH]}”")
