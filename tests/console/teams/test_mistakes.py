@@ -28,7 +28,7 @@ def test_a_member_whose_teams_have_no_jobs_is_not_told_all_clear():
 
 @pytest.mark.parametrize("command", ["jobs", "runs", "status", "alerts", "upcoming", "hold"])
 def test_commands_suggest_the_nearest_team_and_tag(command):
-    status = int(command in ("hold", "status"))
+    status = int(command in ("hold", "status", "upcoming"))
     for option, typed, meant in ("--team", "suport", "support"), ("--tag", "smpt", "SMTP"):
         assert f'did you mean "{meant}"?' in steadybeat(command, option, typed, status=status).stderr
     assert not steadybeat("jobs", "--team", "support", "--tag", "SMTP").stderr
