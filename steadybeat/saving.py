@@ -42,6 +42,7 @@ class AlertKeys(TypedDict, total=False):
     stale_after: Duration | None
     finish_by: str | time | None
     on_success: bool | None
+    on_output: bool | None
     sentry_monitor: bool | None
 
 

@@ -67,6 +67,8 @@ class AlertRules(Section):
     finish_by: TimeOfDay | None = None
     """The time of day, in the job's zone, by which a run must have ended."""
     on_success: bool | None = None
+    on_output: bool | None = None
+    """Notify of each run that printed something, as cron mails it."""
     sentry_monitor: bool | None = None
 
 
