@@ -193,3 +193,34 @@ def test_a_teams_admin_cannot_edit_a_job_out_of_a_global_hold(target, edit):
     holding.hold(actor="sam", team="finance", tag="bank", operated=teams)
     save(edit)
     assert not engine.job("pay").on_hold
+
+
+@pytest.mark.parametrize("target", [{"tag": "bank"}, {"team": "finance"}])
+def test_a_teams_admin_cannot_delete_a_job_out_of_a_global_hold(target):
+    member = Walker.user("sam", finance=Role.ADMIN).client
+    script = Walker.token("ci", Role.ADMIN, teams=["finance"]).client
+    holding.hold(actor="ann", **target)
+    refusal = "would free it from the hold on the"
+    assert refusal in Page(member.post(f"/jobs/{engine.job('pay').pk}/delete/", follow=True)).text
+    assert refusal in script.delete("/api/v1/jobs/pay").content.decode()
+    assert engine.job("pay").on_hold
+    holding.release(actor="ann", **target)
+    holding.hold(actor="ann")
+    member.post("/holds/begin/", {"team": "finance", "tag": "bank"})
+    assert script.delete("/api/v1/jobs/pay").status_code == 204
+
+
+@pytest.mark.parametrize("executor", ["noop", "http"])
+def test_a_teams_admin_cannot_bring_a_retired_job_back_without_its_held_tag(executor):
+    finance = Scope(frozenset(["finance"]))
+    author = Author("sam", finance, finance)
+    holding.hold(actor="ann", tag="bank")
+    engine.retire("pay")
+    retired = engine.job("pay")
+    untagged = retired.spec.model_copy(update={"tags": (), "executor": executor})
+    with pytest.raises(InvalidJobError, match="would free the job"):
+        editing.create(author, untagged)
+    with pytest.raises(InvalidJobError, match="would free the job"):
+        editing.replace(author, untagged, version=retired.version)
+    editing.create(author, retired.spec)
+    assert engine.job("pay").state() == "held"

@@ -30,6 +30,7 @@ def create(author: Author, spec: JobSpec) -> None:
         if not current and (problem := names.problem(author, spec)):
             raise InvalidJobError([problem, *teams.problems(author, spec, None)])
         if stored:
+            _refuse(holds.problems(author, spec, stored))
             takeover.make_way(txn, {"": [spec]}, Origin.CONSOLE, actor=author.actor)
         job = _save(author, spec, current, version=None)
         if not (stored or author.is_global) and job.version > 1:  # Another's job has appeared since the look above.
@@ -41,6 +42,8 @@ def replace(author: Author, spec: JobSpec, *, version: int) -> None:
     with transaction() as txn:
         job = _lock(txn, author, spec.name)
         saving.check_version(job, version)
+        if job.retired_at:
+            _refuse(holds.problems(author, spec, job))
         _save(author, spec, None if job.retired_at else job, version=version)
 
 
@@ -56,7 +59,9 @@ def set_policies(author: Author, name: str, values: Mapping[str, Any], *, versio
 
 def delete(author: Author, name: str) -> None:
     with transaction() as txn:
-        operations.delete(_lock(txn, author, name).name, actor=author.actor)
+        job = _lock(txn, author, name)
+        holds.check_deletion(author, job)
+        operations.delete(job.name, actor=author.actor)
 
 
 def _lock(txn: Transaction, author: Author, name: str) -> Job:
