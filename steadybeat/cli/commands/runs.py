@@ -29,7 +29,7 @@ def command(name: str | None, limit: int | None, as_json: bool, **filters: Any) 
     Times refer to when a run ended, and one that has not ended counts as now. Among a job's last results are the runs
     that are under way, and slots that were skipped or missed since. For a workflow, the steps of its newest run follow.
     """
-    project.open_ledger()
+    app = project.open_ledger()
     from steadybeat.ledger import shapes
     from steadybeat.ledger.db import database
 
@@ -45,6 +45,7 @@ def command(name: str | None, limit: int | None, as_json: bool, **filters: Any) 
         return
     now = database.now()
     if wanted.job:
+        project.load_modules_if_possible(app)
         _print_heading(wanted.job, now)
     if _print_runs(wanted, pages, now):
         return
@@ -72,6 +73,8 @@ def _recent(job: "Job") -> list["Run"]:
 
 
 def _print_heading(job: "Job", now: datetime) -> None:
+    from steadybeat.console.status import verdict
+    from steadybeat.ledger.models import EVERYTHING
     from steadybeat.ledger.workload import workload_of
     from steadybeat.tasks.bridge.states import States
 
@@ -83,6 +86,8 @@ def _print_heading(job: "Job", now: datetime) -> None:
         say(f"{day:<11}" + ", ".join(f"{count:,} {word}" for word, count in counts.items()))
     if unfinished := workload_of(job, now).in_words():
         say(f"{'now':<11}{unfinished}")
+    for problem in verdict.of_job(EVERYTHING, job, now):
+        say(f"{'problem':<11}{problem.text}")
     say("")
 
 

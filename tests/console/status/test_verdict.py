@@ -310,3 +310,12 @@ def test_changes_call_an_empty_description_empty(client):
     engine.define()
     engine.define(description="Pays")
     assert "description empty Pays" in read(client, "/activity/")
+
+
+def test_runs_names_the_problems_that_the_jobs_page_does(client, worker):
+    engine.define("fine")
+    stranded = engine.define("stranded", queue="mail")
+    problem = "No worker serves the queue “mail”."
+    assert problem in read(client, f"/jobs/{stranded.pk}/")
+    assert f"problem    {problem}" in command("runs stranded").stdout
+    assert "problem" not in command("runs fine").stdout
