@@ -64,6 +64,12 @@ def between(old: JobSpec, new: JobSpec) -> Differences:
     return found
 
 
+def is_empty_by_default(field: str) -> bool:
+    """Whether None, among this field's differences, is better called empty than the default."""
+    is_of_step = field.startswith("steps.") and ".settings." not in field
+    return (field.rpartition(".")[2] if is_of_step else field) in ("description", "team", "tags")
+
+
 def as_detail(found: Differences) -> dict[str, Any]:
     """For an audit record. Settings come last, so that many of them cannot crowd out a change of the schedule."""
     fields = sorted(found, key=lambda field: field in found.of_settings)
