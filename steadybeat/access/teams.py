@@ -14,6 +14,7 @@ from steadybeat.executors.labels import nearest
 from steadybeat.ledger import queries
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import EVERYTHING, Scope
+from steadybeat.ledger.search import labels
 
 _SUGGESTION_CANDIDATES = 5000
 
@@ -27,8 +28,7 @@ def parse_team(text: str) -> str:
 
 
 def with_jobs() -> list[str]:
-    teams = queries.jobs(EVERYTHING).exclude(team="").order_by("team")
-    return list(teams.values_list("team", flat=True).distinct())
+    return labels.teams_of(queries.jobs(EVERYTHING))
 
 
 def unknown(names: Collection[str]) -> list[str]:
@@ -46,8 +46,7 @@ def warnings(teams: Collection[str] = (), jobs: Collection[str] = ()) -> list[st
     """For a role that was given for teams or jobs, says which of them match no job yet, and so may be mistyped."""
     wanted = frozenset(map(parse_team, teams))
     names = frozenset(name.strip() for name in jobs)
-    known = with_jobs() if wanted else []
-    found = [f'no job has the team "{team}" yet' + nearest(team, known) for team in sorted(wanted.difference(known))]
+    found = labels.warnings(EVERYTHING, wanted)
     team_of = dict(queries.jobs(Scope(names=names)).values_list("name", "team"))
     for name in sorted(names):
         if name not in team_of:

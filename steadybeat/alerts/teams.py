@@ -8,13 +8,13 @@ from django.utils.translation import gettext
 
 from steadybeat.alerts.models import TeamChannels
 from steadybeat.executors.jobs.fields import NAME_LIMIT, parse_label
-from steadybeat.executors.labels import nearest
 from steadybeat.executors.names import is_readable
 from steadybeat.executors.text import shortened
 from steadybeat.ledger import queries
 from steadybeat.ledger.errors import NotAllowedError, RefusedError
 from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.models import EVERYTHING, Change, Scope
+from steadybeat.ledger.search import labels
 from steadybeat.ledger.transaction import transaction
 
 CHANNEL_LIMIT = 50
@@ -108,7 +108,4 @@ def warnings(team: str, channels: Sequence[str], visible: Scope = EVERYTHING) ->
     if missing := KnownChannels().missing(channels):
         text = gettext("no alert reaches %(channels)s, which STEADYBEAT_ALERT_URLS lacks here and on the beats")
         found.append(text % {"channels": ", ".join(f'"{name}"' for name in missing)})
-    if not queries.jobs(visible).filter(team=team).exists():
-        others = [name for name in names(visible) if name != team]
-        found.append(gettext('no job has the team "%(team)s" yet') % {"team": team} + nearest(team, others))
-    return found
+    return found + labels.warnings(visible, [team])

@@ -21,12 +21,14 @@ def options(command: F) -> F:
 
 def scope(team: str | None, tags: Sequence[str]) -> "Scope":
     """Warns of a team or a tag that no job has. Call `open_ledger` first."""
-    from steadybeat.ledger.models import Scope
+    from steadybeat.ledger.models import EVERYTHING, Scope
+    from steadybeat.ledger.search import labels
 
     teams = None if team is None else frozenset([_label("--team", team)])
     wanted = Scope(teams=teams, tags=frozenset(_label("--tag", tag) for tag in tags))
     if not (wanted.is_everything or wanted.jobs().exists()):
-        _warn_of_unknown(wanted)
+        for text in labels.warnings(EVERYTHING, teams or (), wanted.tags):
+            warn(text)
     return wanted
 
 
@@ -37,19 +39,6 @@ def known_scope(team: str | None, tags: Sequence[str]) -> "Scope":
 
     team = "" if team is None else _label("--team", team)
     return labels.narrowed(EVERYTHING, team, *(_label("--tag", tag) for tag in tags))
-
-
-def _warn_of_unknown(wanted: "Scope") -> None:
-    from steadybeat.access import teams
-    from steadybeat.executors.labels import nearest
-    from steadybeat.ledger import queries
-    from steadybeat.ledger.models import EVERYTHING
-
-    for text in teams.warnings(wanted.teams or ()):
-        warn(text)
-    known = queries.tags_of(queries.jobs(EVERYTHING)) if wanted.tags else set()
-    for tag in sorted(wanted.tags - known):
-        warn(f'no job has the tag "{tag}" yet{nearest(tag, known)}')
 
 
 def _label(option: str, text: str) -> str:

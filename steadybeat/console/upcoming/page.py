@@ -11,6 +11,7 @@ from steadybeat.console.ui.guards import PageRequest, page
 from steadybeat.console.ui.paging import page_of_list, parameter
 from steadybeat.console.ui.rendering import render
 from steadybeat.console.upcoming.drawing import Drawing
+from steadybeat.ledger.search.labels import UnknownLabelError, narrowed
 from steadybeat.ledger.upcoming.forecast import JOB_LIMIT, forecast
 from steadybeat.ledger.upcoming.window import InvalidWindowError, parse_window
 
@@ -31,10 +32,11 @@ def upcoming(request: PageRequest) -> HttpResponse:
     context: dict[str, Any] = {"labels": labels, "since": since, "until": until, "presets": presets}
     try:
         window = parse_window(since, until, request.now, request.zone)
-    except InvalidWindowError as error:
+        shown = narrowed(labels.visible, labels.team, labels.tag)
+    except (InvalidWindowError, UnknownLabelError) as error:
         context |= {"error": wording.sentence(error), "invalid": error.field}
         return render(request, "upcoming", context, status=400)
-    found = forecast(labels.visible, labels.scope, window, request.now, limit=JOB_LIMIT, sample=SAMPLE)
+    found = forecast(labels.visible, shown, window, request.now, limit=JOB_LIMIT, sample=SAMPLE)
     drawing = Drawing(found)
     listed = page_of_list(request, found.entries)
     context |= {"forecast": found, "drawing": drawing, "page": listed, "tracks": list(map(drawing.track, listed.rows))}

@@ -5,13 +5,13 @@ from typing import Any
 
 from django.utils.translation import gettext
 
-from steadybeat.executors.labels import nearest, parse_label
+from steadybeat.executors.labels import parse_label
 from steadybeat.executors.text import storable_text
-from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotAllowedError, RefusedError
 from steadybeat.ledger.holds import finding, marking, timeouts
 from steadybeat.ledger.models import EVERYTHING, Change, Hold, Job, Scope
+from steadybeat.ledger.search import labels
 from steadybeat.ledger.transaction import Transaction, transaction
 
 LONGEST = timedelta(days=366)
@@ -130,14 +130,10 @@ def _label(field: str, text: str | None) -> str:
 
 def _require_jobs(target: Hold, operated: Scope) -> None:
     """After a typing error, the operator would believe that jobs are held which are not."""
-    if target.scope.is_everything or finding.jobs_of(target, operated).exists():
-        return
-    jobs = queries.jobs(operated, state="current")
-    if target.team and not jobs.filter(team=target.team).exists():
-        close = nearest(target.team, jobs.exclude(team="").values_list("team", flat=True).distinct())
-        raise InvalidHoldError("team", f'no job has the team "{target.team}", so nothing was held{close}')
-    close = nearest(target.tag, queries.tags_of(jobs) - {target.tag})
-    raise InvalidHoldError("tag", f"no job has {target.subject}, so nothing was held{close}")
+    try:
+        labels.narrowed(operated, target.team, target.tag, consequence=", so nothing was held")
+    except labels.UnknownLabelError as error:
+        raise InvalidHoldError(error.field, str(error)) from None
 
 
 def _end(txn: Transaction, row: Hold, actor: str) -> None:

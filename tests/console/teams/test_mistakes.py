@@ -93,3 +93,19 @@ def test_an_incident_names_the_team_of_its_job():
     listed = script.get("/api/v1/incidents").json()["items"]
     assert {each["job"]: each["team"] for each in listed} == {"mail": "support", "plain": None}
     assert {script.get(f"/api/v1/incidents/{each['id']}").json()["team"] for each in listed} == {"support", None}
+
+
+@pytest.mark.parametrize(("field", "typed", "meant"), [("team", "suport", "support"), ("tag", "smpt", "SMTP")])
+def test_upcoming_refuses_an_unknown_label_and_suggests_no_hidden_one(field, typed, meant):
+    def refusal(client, name):
+        [fault] = client.get("/api/v1/upcoming", {field: name}).json()["errors"]
+        message = fault["message"].removeprefix(f"{field}: ")
+        assert fault["field"] == field
+        assert message[1:] in Page(client.get("/upcoming/", {field: name}), 400).text
+        return message
+
+    assert refusal(client_for("viewer"), typed) in steadybeat("upcoming", f"--{field}", typed, status=1).stderr
+    engine.define("pay", team="finance")
+    outsider = Walker.user("sam", finance=Role.VIEWER).client
+    for name in typed, meant, "100%s":
+        assert refusal(outsider, name) == f'no job has the {field} "{name}"'

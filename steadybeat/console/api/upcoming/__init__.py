@@ -12,6 +12,7 @@ from steadybeat.console.api.inputs import Text
 from steadybeat.console.api.routing import Routes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs.definition import default_timezone
+from steadybeat.ledger.search import labels
 from steadybeat.ledger.upcoming.forecast import JOB_LIMIT, forecast
 from steadybeat.ledger.upcoming.shapes import Upcoming
 from steadybeat.ledger.upcoming.window import InvalidWindowError, parse_window
@@ -33,10 +34,10 @@ class UpcomingQuery(Schema):
 def get_upcoming(request: AuthenticatedRequest, query: Query[UpcomingQuery]) -> Any:
     """What is expected to run in a window of time, and how much of it at once."""
     now = database.now()
+    visible = request.principal.scope
     try:
         window = parse_window(query.since, query.to, now, parse_zone(query.timezone or default_timezone()))
-    except (InvalidWindowError, ScheduleError) as error:
+        shown = labels.narrowed(visible, query.team, query.tag)
+    except (InvalidWindowError, ScheduleError, labels.UnknownLabelError) as error:
         raise ValidationError([{"loc": ("query", error.field), "msg": str(error)}]) from None
-    visible = request.principal.scope
-    shown = visible.narrowed(team=query.team, tag=query.tag)
     return Upcoming.data(forecast(visible, shown, window, now, limit=query.max_jobs))
