@@ -43,7 +43,8 @@ class Host(Protocol):
     @property
     def history(self) -> History: ...
 
-    def note(self, text: str, level: int) -> None: ...
+    def note(self, text: str, level: int, *, is_printed: bool = False) -> None:
+        """`is_printed` marks text from stdout or stderr, which the alert rule `on_output` sends."""
 
     def progress(self, done: float, total: float | None, message: str) -> None: ...
 

@@ -63,8 +63,9 @@ def _allow_root(**_: Any) -> None:
 
 
 def _redirect_prints(**_: Any) -> None:
-    sys.stdout = PrintLog(partial(logging.getLogger("celery.redirected").info, "%s"))
-    sys.stderr = sys.stdout
+    redirected = logging.getLogger("celery.redirected")
+    sys.stdout = PrintLog(partial(redirected.info, "%s"))
+    sys.stderr = PrintLog(partial(redirected.warning, "%s"), logging.WARNING)
 
 
 def _announce_worker(sender: Any, **_: Any) -> None:

@@ -13,7 +13,7 @@ class Notes(list):
     idempotency_key = "key"
     history = GivenHistory()
 
-    def note(self, text, level):
+    def note(self, text, level, is_printed=False):
         self.append(text)
 
 

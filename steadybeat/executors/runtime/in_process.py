@@ -157,7 +157,7 @@ class _Host(RunnerHost):
     def is_step(self) -> bool:
         return self.run.is_step
 
-    def note(self, text: str, level: int) -> None:
+    def note(self, text: str, level: int, *, is_printed: bool = False) -> None:
         self.run.log.append((level, storable_text(text)))
 
     def interruptible(self) -> AbstractContextManager[object]:

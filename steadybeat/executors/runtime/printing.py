@@ -17,6 +17,8 @@ from steadybeat.executors.runtime import log_capture
 UNFINISHED_LIMIT = 1024 * 1024
 BURST_LINES = 100
 """More lines at once become one record in the worker's log. A record for each would slow a subprocess down."""
+_LEVELS = {1: logging.INFO, 2: logging.WARNING}
+"""In the run's log, by file descriptor. Celery's own redirection gives both streams one level, WARNING by default."""
 
 _forwarding: set[int] = set()
 """The threads that are inside a log handler now. A handler that writes to these streams would recurse."""
@@ -58,7 +60,7 @@ class Lines:
         notes = [note.removesuffix("\r") for note in (text.split("\n") if line_by_line else [text]) if note.strip()]
         if self._run:
             for note in notes:
-                self._run.host.note(note, self._level)
+                self._run.host.note(note, self._level, is_printed=True)
         _forwarding.add(threading.get_ident())
         try:
             with ownership.attributed_to(self._run), log_capture.already_noted(), suppress(OSError):
@@ -149,7 +151,7 @@ class _HostStream(PrintLog):
     """Wraps a host project's stream, which still receives all output. Output from outside runs is not line-buffered."""
 
     def __init__(self, stream: Any, descriptor: int) -> None:
-        super().__init__(lambda text: stream.write(f"{text}\n"), getattr(stream, "loglevel", logging.INFO))
+        super().__init__(lambda text: stream.write(f"{text}\n"), _LEVELS[descriptor])
         self._stream = stream
         self._descriptor = descriptor
 

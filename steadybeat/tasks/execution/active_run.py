@@ -139,7 +139,7 @@ class ActiveRun(RunnerHost):
     def history(self) -> LedgerHistory:
         return LedgerHistory(self.claim)
 
-    def note(self, text: str, level: int) -> None:
+    def note(self, text: str, level: int, *, is_printed: bool = False) -> None:
         if os.getpid() != self._pid:
             # In a forked child. The parent captures stdout into the run's log, except in the threads pool.
             os.write(1, f"{text}\n".encode(errors="backslashreplace"))

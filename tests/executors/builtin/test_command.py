@@ -102,7 +102,7 @@ def test_an_endless_binary_line_takes_little_memory():
     class Counted(Notes):
         characters = 0
 
-        def note(self, text, level):
+        def note(self, text, level, is_printed=False):
             self.characters += len(text)
 
     tracemalloc.start()
