@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from steadybeat.cli import commands
-from steadybeat.cli.failures import errors_as_failures
 
 
 class _Commands(click.Group):
@@ -33,8 +32,13 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with errors_as_failures():
+        try:
             return super().invoke(ctx)
+        except Exception:
+            from steadybeat.cli.failures import errors_as_failures  # It imports Django, which `exec` does without.
+
+            with errors_as_failures():
+                raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
