@@ -13,12 +13,15 @@ from steadybeat.executors.jobs.problems import some_names
 from steadybeat.executors.jobs.steps import label_of
 from steadybeat.executors.registry import CELERY_PREFIX, WORKFLOW, registry
 from steadybeat.executors.scheduler.service import schedulers
+from steadybeat.executors.secrets import refers_to_secret
 from steadybeat.executors.text import suggestion
 from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.jobs.references import KnownJobs
 from steadybeat.ledger.models import EVERYTHING, Job, NodeKind
+from steadybeat.tasks.manage import command_line
+from steadybeat.tasks.manage.executor import Manage
 
 
 def definitions() -> Iterator[Finding]:
@@ -37,6 +40,7 @@ def definitions() -> Iterator[Finding]:
             errors.append(f"job {some_names(list(job_names))}: {error}")
     errors += _errors_in_steps(enabled, on_workers)
     errors += _unknown_jobs(enabled)
+    errors += _errors_in_management_commands(enabled)
     yield from (Finding("failed", error) for error in errors)
     if not errors:
         yield Finding("ok", f"{counted(current.count(), 'job')}, none flagged or without its executor")
@@ -51,6 +55,23 @@ def _errors_in_steps(jobs: QuerySet[Job], on_workers: set[str]) -> Iterator[str]
     for executor, names in sorted(labels.items()):
         if error := _missing_executor_error(executor):
             yield f"step {some_names(names)}: {error}"
+
+
+def _errors_in_management_commands(jobs: QuerySet[Job]) -> Iterator[str]:
+    """A deploy may have removed a command, or one of its options, since the job was saved."""
+    if registry.executors.get(Manage.type) is not Manage:
+        return
+    uses = [(f'job "{job.name}"', job.settings) for job in in_pages(jobs.filter(executor=Manage.type), "name")]
+    for job in in_pages(jobs.filter(executor=WORKFLOW), "name"):
+        steps = [(name, step) for name, step in job.policy.steps.items() if step.executor == Manage.type]
+        uses += [(f'step "{label_of(job.name, name)}"', job.settings | step.settings) for name, step in steps]
+    for user, settings in uses:
+        try:
+            if (name := settings.get("command")) and not refers_to_secret(name):
+                command_line.check_name(name)
+                command_line.check_arguments(name, list(map(str, settings.get("args", ()))))
+        except ValueError as error:
+            yield f"{user}: {error}"
 
 
 def _unknown_jobs(jobs: QuerySet[Job]) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""An app with a management command, and a host project around it."""
