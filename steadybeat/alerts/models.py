@@ -123,6 +123,7 @@ class Alert(Row):
     subject = models.CharField(max_length=255)
     rule = models.CharField(max_length=50)
     summary = models.TextField()
+    printed = models.TextField(null=True, help_text="What its run printed.")  # noqa: DJ001 - added without a default
     run_id = models.UUIDField(null=True)
     step_run_id = models.UUIDField(null=True, help_text="The run of the step that it is about, in that workflow's run.")
     slot = models.DateTimeField(null=True)

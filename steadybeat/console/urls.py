@@ -5,6 +5,7 @@ from django.urls import include, path
 from steadybeat.console import health, metrics
 from steadybeat.console.bulk import cancelling, repeating
 from steadybeat.console.holds import pages as hold_pages
+from steadybeat.console.outside import key_page, pings
 from steadybeat.console.pages import (
     assets,
     backfill,
@@ -49,6 +50,8 @@ urlpatterns = [
     path("jobs/<int:pk>/again/", repeating.of_one_job, name="job-again"),
     path("jobs/<int:pk>/mute/", muting.mute, name="job-mute"),
     path("jobs/<int:pk>/unmute/", muting.unmute, name="job-unmute"),
+    path("jobs/<int:pk>/ping-url/", key_page.ping_url, name="job-ping-url"),
+    path("ping/<path:path>", pings.ping, name="ping"),
     path("upcoming/", upcoming, name="upcoming"),
     path("runs/", runs.runs, name="runs"),
     path("runs/again/", repeating.of_all_jobs, name="runs-again"),

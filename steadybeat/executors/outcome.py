@@ -91,6 +91,11 @@ class Cause(StrEnum):
     WORKFLOW_STOPPED = "workflow-stopped"
     STEP_FAILED = "step-failed"
 
+    # Only for outside jobs.
+    WAITING_FOR_REPORT = "waiting-for-report"
+    NO_REPORT = "no-report"
+    EXECUTOR_CHANGED = "executor-changed"
+
     # Only for plain Celery tasks.
     ALREADY_QUEUED = "already-queued"
     TASK_REPLACED = "task-replaced"

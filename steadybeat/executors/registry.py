@@ -17,6 +17,8 @@ WORKFLOW = "builtin:workflow"
 """The executor of a job that has `steps`."""
 WAIT = "builtin:wait"
 """Stands for the executor of a step that has no body."""
+EXTERNAL = "external"
+"""The executor of an outside job, which something else runs and reports."""
 
 _temporary: ContextVar[dict[str, type[Executor]] | None] = ContextVar("steadybeat_temporary_executors", default=None)
 _is_known: ContextVar[Callable[[str], bool] | None] = ContextVar("steadybeat_known_executors", default=None)

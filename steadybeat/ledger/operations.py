@@ -16,6 +16,7 @@ from steadybeat.ledger.bridge import entry_jobs, handover
 from steadybeat.ledger.errors import NotFoundError, RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Cause, Job, Origin, Run, RunRequest, Stage, Status, Trigger
+from steadybeat.ledger.outside.refusals import refuse_to_run
 from steadybeat.ledger.runs import finishing, next_slot, overlap
 from steadybeat.ledger.slots import failure_pauses, firing, pauses
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -46,6 +47,7 @@ def run_now(
     """
     while True:
         job = queries.get_job(name)
+        refuse_to_run(job)
         given = parameters.as_json(job.name, job.executor, settings) or None
         if earlier := requested_earlier(job, idempotency_key, given, scheduled_for):
             return earlier

@@ -15,7 +15,7 @@ from steadybeat.ledger.search.phrases import Phrase
 
 RESULTS = (Status.SUCCEEDED, Status.FAILED, Status.LOST, Status.CANCELLED, Status.SENT)
 """The statuses of runs that were dispatched and have ended, unlike the records of skipped and missed slots."""
-ADMITTED = (Stage.HELD, Stage.BLOCKED, *CLAIMABLE, Stage.RUNNING, Stage.SPREAD, Stage.WAITING)
+ADMITTED = (Stage.HELD, Stage.BLOCKED, *CLAIMABLE, Stage.RUNNING, Stage.SPREAD, Stage.WAITING, Stage.OUTSIDE)
 """The stages of all unfinished runs but the enqueued ones that are delayed or in a line, which may be millions."""
 NOT_A_STEP = ~Q(trigger=Trigger.STEP)
 """Lists and counts of all runs have a workflow's run once, and none of its steps."""

@@ -6,7 +6,10 @@ Every signal carries `job`, which is locked, and `now`. A receiver may assign `j
 from django.dispatch import Signal
 
 run_finished = Signal()
-"""With `run`, in any final status. `run.retried` says whether another attempt follows."""
+"""With `run`, in any final status. `run.retried` says whether another attempt follows.
+
+`new_lines`, if given, are the log lines of any run that this transaction has yet to insert.
+"""
 
 successes_counted = Signal()
 """Instead of `run_finished`, for enqueued runs that succeeded without locking their job.

@@ -64,6 +64,10 @@ class Migration(migrations.Migration):
                     "ended_at",
                     models.DateTimeField(help_text="The row stays until all of its jobs are free.", null=True),
                 ),
+                (
+                    "by_global_role",
+                    models.BooleanField(default=True, help_text="If so, a team's operator cannot end or replace it."),
+                ),
             ],
             options={
                 "abstract": False,

@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy
 from steadybeat.config import flag_option, list_option
 from steadybeat.executors import loading
 from steadybeat.executors.builtin import Command, Http
+from steadybeat.executors.builtin.external import External
 from steadybeat.executors.builtin.workflow import Workflow
 from steadybeat.executors.registry import registry
 from steadybeat.executors.scheduler.service import schedulers
@@ -67,8 +68,9 @@ def _register_built_ins() -> None:
     Http.allows_link_local = flag_option("HTTP_ALLOW_LINK_LOCAL")
     Command.name = gettext_lazy("Run a command")
     Http.name = gettext_lazy("Send an HTTP request")
+    External.name = gettext_lazy("Watch an outside job")
     Workflow.name = gettext_lazy("Workflow")
-    loading.register_executors([Command, Http, Workflow])
+    loading.register_executors([Command, External, Http, Workflow])
 
 
 def _beat_entries(app: Celery) -> list[str]:

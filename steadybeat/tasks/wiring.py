@@ -21,6 +21,7 @@ from steadybeat.tasks.bridge.checks import check_schedules
 from steadybeat.tasks.bridge.other_beats import stock_beat
 from steadybeat.tasks.enqueuing import hints, targets
 from steadybeat.tasks.execution import executor_run, pulling
+from steadybeat.tasks.outside import key_masking
 from steadybeat.tasks.plain import attempt, identity, replacements, shown_arguments
 from steadybeat.tasks.sentry import reporting
 from steadybeat.tasks.worker import bootstrap
@@ -60,6 +61,7 @@ def _register_system_checks() -> None:
 
 def _hook_into_django() -> None:
     migrate.install()
+    key_masking.install()
     if apps.is_installed("django_celery_beat"):
         from steadybeat.tasks.bridge import on_save  # It imports that app's models.
 

@@ -28,8 +28,8 @@ from tests.support import engine
 from tests.support.console import Page, account, client_for
 
 ROLES = [None, "viewer", "operator", "admin"]
-OPEN = {"login/", "logout/", "logged-out/", "htmx.js", "healthz", "readyz", "metrics"}
-FOR_ADMINS = re.compile(r"/(people|groups|tokens|new|edit|delete|channels)/")
+OPEN = {"login/", "logout/", "logged-out/", "htmx.js", "healthz", "readyz", "metrics", "ping/<path:path>"}
+FOR_ADMINS = re.compile(r"/(people|groups|tokens|new|edit|delete|channels|ping-url)/")
 FOR_OPERATORS = re.compile(r"/(act|run|skip|backfill|mute|unmute|begin|release|cancel|again|retry|resolve|mark)/")
 MARKUP = "<img src=x>\"'"
 
@@ -63,8 +63,10 @@ def populate(name, text="it broke"):
 
 def paths(sample):
     routes = [str(each.pattern) for each in urls.urlpatterns if isinstance(each, URLPattern)]
-    filled = (re.sub(r"<\w+:(\w+)>", lambda key: str(getattr(sample, key[1])), route) for route in routes)
-    return [f"/{path}" for path in [*filled, "password/"] if path not in OPEN]
+    filled = (
+        re.sub(r"<\w+:(\w+)>", lambda key: str(getattr(sample, key[1])), route) for route in routes if route not in OPEN
+    )
+    return [f"/{path}" for path in [*filled, "password/"]]
 
 
 def shown_pages(client, sample):

@@ -28,7 +28,8 @@ def check_run(job: Job, run: Run, reasons: WaitReasons, now: datetime) -> Iterat
     rules = rules_of(job)
     if not rules.enabled or job.retired_at or run.stage in (Stage.HELD, Stage.DONE) or run.steps_left is not None:
         return
-    if summary := rules.overdue and (_late_start(job, run, rules, reasons, now) or _hang(job, run, rules, now)):
+    may_be_overdue = rules.overdue and run.stage != Stage.OUTSIDE  # That has its grace, and blocks no slot.
+    if summary := may_be_overdue and (_late_start(job, run, rules, reasons, now) or _hang(job, run, rules, now)):
         yield Event.for_run(Rule.OVERDUE, summary, run)
         if rules.slow_after is None:
             return  # The default `slow` limit is only for hangs that `overdue` does not report.

@@ -27,12 +27,14 @@ from steadybeat.ledger import nodes, queries, sql, workload
 from steadybeat.ledger.enqueued import lines
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
 from steadybeat.ledger.models.run import CLAIMABLE, REPLAYS
+from steadybeat.ledger.outside import expecting
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.ledger.upkeep import due
 
 BATCH = 50
 
 _ACTIVE = (*CLAIMABLE, Stage.BLOCKED, Stage.RUNNING)
+_WATCHED = (*_ACTIVE, Stage.OUTSIDE)
 _AT_A_LIMIT = Q(stage=Stage.BLOCKED) & ~Q(cause__in=PAGING_CAUSES)
 _ALERTS_KEY = '"alerts"'
 _LARGE_COLUMNS = ("output", "error", "arguments", "progress", "levels", "definition", "parameters")
@@ -46,7 +48,7 @@ class Finding(NamedTuple):
 
 def sweep(live: nodes.Snapshot, default_queue: str = "") -> None:
     """Report what has become overdue or slow. `default_queue` is that of the jobs that name none."""
-    unfinished = [due.has_rows(Run, "line"), *(due.has_stage(Run, stage) for stage in (*_ACTIVE, Stage.HELD))]
+    unfinished = [due.has_rows(Run, "line"), *(due.has_stage(Run, stage) for stage in (*_WATCHED, Stage.HELD))]
     if live.beats and not due.any_of(*unfinished, *_parts_under_way()):
         return
     ongoing = Incident.objects.filter(closed_at=None, successes=0, job_id__isnull=False)
@@ -135,7 +137,7 @@ def _find_late_runs(runs: QuerySet[Run], reasons: WaitReasons, now: datetime) ->
     group: list[Any] = [owner, "status", Case(When(retries__gt=0, then=1), default=0)]
     rank = Window(RowNumber(), partition_by=group, order_by=Coalesce("started_at", Greatest("ready_at", "created_at")))
     # Any number of workflows may be spread too, so that stage is read only while some run waits for parts.
-    stages = (*_ACTIVE, Stage.SPREAD) if due.any_of(*_parts_under_way()) else _ACTIVE
+    stages = (*_WATCHED, Stage.SPREAD) if due.any_of(*_parts_under_way()) else _WATCHED
     oldest = (
         runs.filter(may_be_late, ~_AT_A_LIMIT, stage__in=stages, steps_left=None).annotate(rank=rank).filter(rank=1)
     )
@@ -180,6 +182,8 @@ def _find_unfired_slots(jobs: QuerySet[Job], reasons: WaitReasons, now: datetime
     if defaults.enabled and defaults.overdue:
         may_be_late |= Q(next_run_at__lt=now - defaults.overdue_after)
     for job in jobs.filter(may_be_late, on_hold__in=[False], next_run_at__lt=now).iterator():
+        if job.is_outside and job.next_run_at and now < job.next_run_at + expecting.grace_of(job):
+            continue  # Its report needs no beat.
         if job.next_run_at and _is_past_grace(job, job.next_run_at, now):
             since = free_since(job, job.next_run_at, now)
             summary = f"Not started after {roughly(now - since)}: no beat is ticking"

@@ -173,7 +173,7 @@ def backfill_job(request: AuthenticatedRequest, name: JobName, body: BackfillReq
 
 @routes.route("POST", "/runs/{run_id}/retry", Role.OPERATOR, RunDetail)
 def retry_now(request: AuthenticatedRequest, run_id: UUID) -> Any:
-    """Ends the delay of a retry or of an enqueued run, and answers with that run. A failed run stands for its retry."""
+    """Ends the delay of a retry, an enqueued run, or a run's parts and steps. A failed run stands for its retry."""
     load_executors()
     run = delays.retry_now(lookups.run_by_id(request.principal.scope, run_id).id, actor=request.principal.actor)
     return run_detail(run, run.job)

@@ -18,6 +18,7 @@ from steadybeat.console.api.holds.routes import routes as hold_routes
 from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson, body_length
 from steadybeat.console.api.people import groups, tokens, users
 from steadybeat.console.api.search import logs
+from steadybeat.console.outside.routes import routes as outside_routes
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.ui.links import url_of
 
@@ -33,6 +34,7 @@ api = Api(
 add_error_handlers(api)
 # Actions come before jobs, because a job's path accepts any name and would match an action's path too.
 api.add_router("", bulk_routes)
+api.add_router("", outside_routes)
 for module in (actions, jobs, runs, logs, incidents, changes, platform):
     api.add_router("", module.routes)
 for module in (upcoming, teams, users, groups, tokens):

@@ -22,6 +22,7 @@ from steadybeat.executors.registry import registry
 from steadybeat.ledger import queries, retention, run_lists, workload
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Change, Job, Origin, Run, Tally
+from steadybeat.ledger.outside import keys
 from steadybeat.tasks.bridge.states import States
 
 RESULTS_SHOWN = 10
@@ -90,6 +91,8 @@ def _render_tab(request: PageRequest, job: Job, tab: str, context: dict[str, Any
         "incident": incidents(scope, job, only_open=True).first(),
         "problems": display.listing(request, verdict.of_job(scope, job, request.now), job),
         "mute": mute_of(scope, job, request.now),
+        "ping_key": job.is_outside and keys.of_job(job),
+        "may_administer": request.role >= Role.ADMIN,
         "has_slots": job.has_slots,
     }
     return render(request, f"job_{tab}", shared | context)

@@ -121,7 +121,7 @@ def retry_now(request: PageRequest, run: Run) -> HttpResponse:
     except RefusedError as error:
         notices.add_refusal(request, error)
         return redirect(request, "run", run.id)
-    notices.add(request, _("The run is due now."))
+    notices.add(request, _("The retries are due now.") if due.levels or due.steps_left else _("The run is due now."))
     return redirect(request, "run", due.id)
 
 

@@ -65,7 +65,7 @@ def tone_and_icon(key: str) -> tuple[str, str]:
 
 def step_status(status: str | None, stage: str | None, cause: str | None) -> str:
     """From these columns of a step's run, if it has one."""
-    if stage == Stage.WAITING:
+    if stage == Stage.WAITING or cause == Cause.WAITING_FOR_REPORT:
         return "asking" if cause == Cause.WAITING_FOR_APPROVAL else "waiting"
     return status or "unreleased"
 

@@ -1,5 +1,7 @@
 """Moves an enqueued run from its line to the stages that all runs share, and back."""
 
+from steadybeat.config import raw_option
+from steadybeat.executors.jobs.policy import AlertRules
 from steadybeat.ledger.models import Job, Run, Stage, Status
 from steadybeat.ledger.models.run import CLAIMABLE
 from steadybeat.ledger.runs import creation, places
@@ -9,7 +11,15 @@ from steadybeat.ledger.transaction import Transaction
 
 def needs_job_lock(job: Job) -> bool:
     """Whether the job's enqueued runs are counted in its row, from leaving their line until they end."""
-    return job.is_plain_task or job.is_followed or not job.policy.runs_side_by_side
+    return job.is_plain_task or job.is_followed or not job.policy.runs_side_by_side or _alerts_on_output(job)
+
+
+def _alerts_on_output(job: Job) -> bool:
+    """That rule looks at each run's end, and a run that ends without its job's lock sends no signal of its own."""
+    is_on = job.policy.alerts.on_output
+    if is_on is None and (default := raw_option("ALERT_ON_OUTPUT")):
+        is_on = AlertRules(on_output=default).on_output
+    return bool(is_on)
 
 
 def admit(txn: Transaction, job: Job, run: Run) -> None:

@@ -81,8 +81,9 @@ def ending(clock: str, ids: str, condition: str, reported: Reported) -> str:
     """
     logging = f""",
         logged AS (
-            INSERT INTO {LogLine._meta.db_table} (run_id, at, level, text)
-            SELECT * FROM json_to_recordset(%(lines)s) lines (run_id uuid, at timestamptz, level smallint, text text)
+            INSERT INTO {LogLine._meta.db_table} (run_id, at, level, text, is_printed)
+            SELECT * FROM json_to_recordset(%(lines)s)
+                lines (run_id uuid, at timestamptz, level smallint, text text, is_printed boolean)
             WHERE (SELECT ids FROM tally) @> ARRAY[run_id]
         )
     """

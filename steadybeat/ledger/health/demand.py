@@ -9,7 +9,7 @@ from django.core.exceptions import EmptyResultSet
 from django.db.models import Case, Count, Expression, F, Func, Q, QuerySet, TextField, Value, When
 from django.db.models.functions import MD5, Left, StrIndex, Substr
 
-from steadybeat.executors.registry import CELERY_PREFIX, WAIT, WORKFLOW
+from steadybeat.executors.registry import CELERY_PREFIX, EXTERNAL, WAIT, WORKFLOW
 from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import lines
@@ -119,6 +119,8 @@ def _queue_in(column: str) -> Func:
 
 
 def _bodies(executor: str, policy_json: str, settings: dict[str, Any]) -> Iterator[Body]:
+    if executor == EXTERNAL:
+        return
     try:
         policy = json.loads(policy_json)
         queue = policy.get("queue") or ""

@@ -9,8 +9,9 @@ from steadybeat.executors.jobs.spec import JobSpec
 from steadybeat.ledger import revisions, signals, sql
 from steadybeat.ledger.enqueued import admission
 from steadybeat.ledger.holds import marking
-from steadybeat.ledger.models import Cause, Change, Job, Origin, Status
+from steadybeat.ledger.models import Cause, Change, Job, Origin, PingKey, Status
 from steadybeat.ledger.models.job import DEFINITION_COLUMNS, policy_json
+from steadybeat.ledger.outside import expecting
 from steadybeat.ledger.runs import creation, finishing, gate, next_slot, places
 from steadybeat.ledger.slots import firing
 from steadybeat.ledger.transaction import Transaction
@@ -78,8 +79,9 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     """Give a locked job a new definition. Only a change of timing moves its next run."""
     retimed = is_retimed(job, spec)
     was_schedulable = job.is_schedulable
+    was_outside = job.is_outside
     old_basis = line_edits.basis_of(job)
-    if retimed or job.paused or not spec.enabled:
+    if retimed or job.paused or was_outside or not spec.enabled:
         firing.account_for_due_slots(txn, job, missed_because=None if spec.enabled else Cause.DISABLED)
     if (
         _timing(job.spec, ("schedule", "initial_delay")) != _timing(spec, ("schedule", "initial_delay"))
@@ -89,7 +91,8 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
     if (job.executor, job.settings, job.policy_json) != (spec.executor, spec.settings, policy_json(spec)):
         edits.record(txn, job)
     revisions.keep(txn, job, spec.executor, spec.settings, spec.steps)
-    set_team(txn, job, spec.team)
+    if (job.team, job.tags) != (spec.team, spec.tags):
+        set_team(txn, job, spec.team)
     job.set_timezone(spec.timezone, txn.now)
     for column in DEFINITION_COLUMNS:
         setattr(job, column, getattr(spec, column))
@@ -103,6 +106,10 @@ def redefine(txn: Transaction, job: Job, spec: JobSpec) -> None:
         job.pause_record = None
     if retimed or job.paused or was_schedulable != job.is_schedulable:
         next_slot.plan_from_now(txn, job)
+    if was_outside:
+        expecting.apply_edit(txn, job, is_retimed=retimed)
+    elif job.is_outside:
+        edits.withdraw_queued_runs(txn, job)
     creation.give_turns(txn, job)
     txn.send_signal(signals.job_changed, job, action="updated")
 
@@ -130,6 +137,7 @@ def retire(txn: Transaction, job: Job, *, actor: str) -> None:
     job.retired_at = txn.now
     job.next_run_at = None
     job.version += 1
+    expecting.stop_watching(txn, job, *gate.why_withdrawn(job))
     edits.withdraw_queued_runs(txn, job)
     txn.audit(actor, "retired", job)
     txn.send_signal(signals.job_changed, job, action="retired")
@@ -140,6 +148,8 @@ def delete(txn: Transaction, job: Job, *, actor: str) -> None:
     job.retired_at = txn.now
     job.next_run_at = None
     job.deleted = True
+    PingKey.objects.filter(job_id=job.pk).delete()
+    expecting.stop_watching(txn, job, *gate.why_withdrawn(job))
     edits.withdraw_queued_runs(txn, job)
     for run in finishing.cancel_all(txn, job, *gate.why_withdrawn(job), Status.RUNNING):
         places.force_grant(txn, run, places.of_deleted_job(job.name))

@@ -3,7 +3,7 @@ from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.checkpoint import Checkpoint
 from steadybeat.ledger.models.event import Event, EventUse, Wakeup
 from steadybeat.ledger.models.hold import Hold
-from steadybeat.ledger.models.job import Change, CountDelta, Job, Origin, Tally
+from steadybeat.ledger.models.job import Change, CountDelta, Job, Origin, PingKey, Tally
 from steadybeat.ledger.models.node import Marker, Node, NodeKind
 from steadybeat.ledger.models.revision import Revision
 from steadybeat.ledger.models.run import LogLine, Part, PartSweep, Run, RunRequest, Stage, Trigger, Work
@@ -30,6 +30,7 @@ __all__ = [
     "Origin",
     "Part",
     "PartSweep",
+    "PingKey",
     "Place",
     "PlaceGuard",
     "Revision",

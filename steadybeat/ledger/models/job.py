@@ -14,7 +14,7 @@ from steadybeat.executors.jobs.fields import LABEL_LIMIT
 from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.spec import JobSpec, followed_in
 from steadybeat.executors.outcome import Cause
-from steadybeat.executors.registry import CELERY_PREFIX, WAIT, WORKFLOW
+from steadybeat.executors.registry import CELERY_PREFIX, EXTERNAL, WAIT, WORKFLOW
 from steadybeat.executors.scheduler.scheduler import RESERVED_NAME
 from steadybeat.ledger.models.base import Row
 from steadybeat.ledger.models.fields import ExactName, JsonText, SparseIndex, TextTuple
@@ -137,6 +137,11 @@ class Job(Row):
     @property
     def is_wait(self) -> bool:
         return self.executor == WAIT
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether something else runs it, and reports to its ping URL."""
+        return self.executor == EXTERNAL
 
     @property
     def has_hooks(self) -> bool:
@@ -311,6 +316,17 @@ class CountDelta(Row):
     succeeded = models.IntegerField(default=0)
     cancelled = models.IntegerField(default=0)
     run_id = models.UUIDField(help_text="One of these runs.")
+
+
+class PingKey(Row):
+    """Lets its holder report the runs of one outside job, and nothing else."""
+
+    job = models.OneToOneField(Job, models.DO_NOTHING, related_name="+", db_constraint=False)
+    digest = models.CharField(max_length=64, unique=True)
+    created_at = models.DateTimeField()
+    created_by = models.CharField(max_length=255)
+    last_used_at = models.DateTimeField(null=True)
+    busy_until = models.DateTimeField(help_text="Each report moves it ahead: see `ledger.outside.rate_limit`.")
 
 
 class Change(Row):

@@ -51,6 +51,7 @@ class Stage(StrEnum):
     RUNNING = "running"  # claimed by a worker, under a lease
     SPREAD = "spread"  # waits for its parts or its steps
     WAITING = "waiting"  # a step that waits for a time, a job, an event or an approval
+    OUTSIDE = "outside"  # of an outside job: it waits for the report of its start or of its end
     DONE = "done"
 
 
@@ -181,7 +182,8 @@ class Run(Work):
                 fields=["job", "scheduled_for", "attempt"], name="steadybeat_run_slot", unless_null="scheduled_for"
             ),
             models.Index(fields=["job", "id"], name="steadybeat_run_history"),
-            models.Index(fields=["status", "job", "id"], name="steadybeat_run_status"),
+            # due_at lets a search by end pass over a status's runs without reading them.
+            models.Index(fields=["status", "job", "id", "due_at"], name="steadybeat_run_status"),
             models.Index(fields=["stage", "due_at"], name="steadybeat_run_due"),
             models.Index(fields=["task_id"], name="steadybeat_run_task"),
             SparseIndex(fields=["line", "id"], name="steadybeat_run_line"),
@@ -288,6 +290,7 @@ class LogLine(Row):
     at = models.DateTimeField()
     level = models.SmallIntegerField()
     text = models.TextField()
+    is_printed = models.BooleanField(null=True, help_text="Whether it came from stdout or stderr. NULL counts as no.")
 
     class Meta(Row.Meta):
         indexes = [models.Index(fields=["run", "id"], name="steadybeat_log_run")]

@@ -22,6 +22,7 @@ from steadybeat.ledger.models import Job, Revision, Run, Stage, Status, Step, Tr
 from steadybeat.ledger.models.run import time_of_id
 from steadybeat.ledger.on_demand import attempts, kept_parts, parameter_rules
 from steadybeat.ledger.on_demand.attempts import Request
+from steadybeat.ledger.outside.refusals import refuse_to_run
 from steadybeat.ledger.runs import creation
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction, transaction
@@ -85,6 +86,7 @@ def repeat(
     """
     while True:
         job = _present_job(run)
+        refuse_to_run(job)
         if earlier := _earlier_repeat(job, run, request, idempotency_key):
             return earlier
         _check_step_names(job, request)

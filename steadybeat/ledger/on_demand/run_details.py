@@ -62,6 +62,8 @@ def parameters_of(run: Run, job: Job, revision: Revision | None, *, with_argumen
 def wait_of(run: Run, job: Job, now: datetime) -> Wait | None:
     if run.status != Status.QUEUED:
         return None
+    if run.stage == Stage.OUTSIDE:
+        return Wait(gettext_noop("It waits for a report, and without one is missed %(when)s."), {"when": run.due_at})
     if job.on_hold and run.stage != Stage.WAITING and run.ready_at <= now:
         return Wait(gettext_noop("It cannot start until the hold on its job ends."))
     if run.stage == Stage.HELD:

@@ -14,7 +14,7 @@ from steadybeat.executors.outcome import FAILURES, Cause, Outcome, Status
 from steadybeat.ledger import retention, signals, sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.enqueued import counts
-from steadybeat.ledger.models import Job, Run, Stage, Trigger, Work
+from steadybeat.ledger.models import Job, LogLine, Run, Stage, Trigger, Work
 from steadybeat.ledger.on_demand import kept_parts
 from steadybeat.ledger.runs import creation, logs, next_slot, places
 from steadybeat.ledger.runs.stages import Transition
@@ -191,7 +191,7 @@ def timed_out(timeout: timedelta) -> Outcome:
 
 
 def _cancel(txn: Transaction, job: Job, run: Run, cause: Cause, reason: str) -> None:
-    if run.status == Status.QUEUED:
+    if run.status == Status.QUEUED or run.stage == Stage.OUTSIDE:  # Neither has a worker to stop.
         _end(txn, job, run, Outcome(Status.CANCELLED, reason=reason, cause=cause))
     elif run.status == Status.RUNNING and not run.cancel_at:
         run.cancel_at = txn.now + job.policy.cancel_grace
@@ -233,7 +233,7 @@ def _end(txn: Transaction, job: Job, run: Run, outcome: Outcome, *, may_retry: b
                 job.failed_slot = min(slot, txn.now)
     if not (outcome.status is Status.SKIPPED or is_outdated):
         job.last_status = run.status
-    txn.send_signal(signals.run_finished, job, run=run)
+    txn.send_signal(signals.run_finished, job, run=run, new_lines=txn.added(LogLine))
     if counts_as_failure(job, run):
         failure_pauses.pause_if_due(txn, job, run)
     if run.step_id and (workflow := advancing.on_attempt_ended(txn, job, run)):

@@ -153,6 +153,8 @@ def expire(txn: Transaction, job: Job, run: Run) -> None:
 
 
 def why_withdrawn(job: Job) -> tuple[Cause, str]:
+    if not job.retired_at and job.is_outside:
+        return Cause.EXECUTOR_CHANGED, "the job became an outside job"
     return (Cause.DELETED, "the job was deleted") if job.deleted else (Cause.RETIRED, "the job was retired")
 
 

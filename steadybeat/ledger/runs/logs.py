@@ -20,6 +20,7 @@ class Line(NamedTuple):
     at: datetime
     level: int
     text: str
+    is_printed: bool = False
 
 
 class Notes(NamedTuple):
@@ -56,4 +57,4 @@ def append(txn: Transaction, run: Run, lines: Sequence[Line]) -> None:
             return
         run.log_size += size_of([line])
         stored = Line(line.at, logging.WARNING, CUT_MARK) if run.log_size > LOG_LIMIT else line
-        txn.add(LogLine, run_id=run.id, at=stored.at, level=stored.level, text=stored.text)
+        txn.add(LogLine, run_id=run.id, **stored._asdict())

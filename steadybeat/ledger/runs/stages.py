@@ -27,6 +27,7 @@ SUSPECT = Stage.SUSPECT
 RUNNING = Stage.RUNNING
 SPREAD = Stage.SPREAD
 WAITING = Stage.WAITING
+OUTSIDE = Stage.OUTSIDE
 DONE = Stage.DONE
 
 
@@ -67,7 +68,7 @@ class Transition(Enum):
     # A worker has its message.
     DECLINE = CLAIMABLE, UNSENT, "when to publish it again, for a worker that has its code"
     CLAIM = CLAIMABLE, RUNNING, "when its lease expires", Status.RUNNING
-    FINISH = (DELAYED, PENDING, HELD, BLOCKED, *CLAIMABLE, RUNNING, SPREAD, WAITING), DONE, "when it ended"
+    FINISH = (DELAYED, PENDING, HELD, BLOCKED, *CLAIMABLE, RUNNING, SPREAD, WAITING, OUTSIDE), DONE, "when it ended"
 
     # A run is split into parts. The run itself keeps the status `running` until its reduce step has ended.
     ADD_PART = (NEW,), HELD, "nothing: it is released when its run has room for it"
@@ -89,6 +90,10 @@ class Transition(Enum):
     WAIT = (NEW,), WAITING, "when its sleep ends, or it times out"
     PAUSE_POLL = (RUNNING,), WAITING, "when to call its body again, or it times out", Status.QUEUED
     POLL_AGAIN = (WAITING,), UNSENT, "when to publish it"
+
+    # Something else runs an outside job. Its runs have no message and no lease.
+    AWAIT_REPORT = (NEW, OUTSIDE), OUTSIDE, "when it is missed, unless a report has come"
+    AWAIT_END = (OUTSIDE,), OUTSIDE, "when it times out, unless its end is reported", Status.RUNNING
 
     # A plain Celery task has sent a message itself, or reaches a worker after it was recorded as `sent`.
     AWAIT_RETRY = (UNSENT,), SENT, "when its countdown is over, and its message may be checked for loss"

@@ -10,6 +10,7 @@ from steadybeat.ledger import queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job, Run, Status, Trigger
+from steadybeat.ledger.outside.refusals import refuse_to_run
 from steadybeat.ledger.runs import creation
 from steadybeat.ledger.slots import pauses
 from steadybeat.ledger.transaction import transaction
@@ -90,6 +91,7 @@ def _plan(job: Job, start: datetime, end: datetime, now: datetime, concurrency: 
 
 
 def _check(job: Job, start: datetime, end: datetime, concurrency: int) -> None:
+    refuse_to_run(job)
     if job.retired_at or job.problem:
         raise RefusedError(f'"{job.name}" is {job.state()}')
     if not job.has_slots:

@@ -12,6 +12,7 @@ from steadybeat.executors.outcome import Cause, Outcome
 from steadybeat.ledger import sql
 from steadybeat.ledger.db import database
 from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
+from steadybeat.ledger.outside import expecting
 from steadybeat.ledger.runs import creation, finishing, next_slot, overlap
 from steadybeat.ledger.runs.outbox import Outgoing, reserve
 from steadybeat.ledger.slots import cron_deadline, pauses
@@ -84,6 +85,9 @@ def account_for_due_slots(txn: Transaction, job: Job, *, missed_because: Cause |
         if timetable.kind is Kind.DELAY:
             if not missed_because:
                 _fire_cycle(txn, job, timetable, first)
+            return
+        if job.is_outside and not missed_because:
+            expecting.expect_due_slots(txn, job, first)
             return
         job.next_run_at = timetable.next_after(first, job.anchor)
         if job.next_run_at and job.next_run_at <= txn.now:

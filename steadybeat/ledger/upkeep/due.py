@@ -12,7 +12,7 @@ def has_blocked_runs() -> bool:
 
 def may_need_reaping() -> bool:
     waiting = [has_stage(Run, stage) for stage in (Stage.HELD, Stage.BLOCKED, *CLAIMABLE)]
-    lapsed = [is_due(Run, stage=stage) for stage in (Stage.RUNNING, Stage.SPREAD, Stage.WAITING)]
+    lapsed = [is_due(Run, stage=stage) for stage in (Stage.RUNNING, Stage.SPREAD, Stage.WAITING, Stage.OUTSIDE)]
     lapsed += [is_due(Part, stage=Stage.RUNNING), is_due(Wakeup)]
     return any_of(*waiting, *lapsed, *(has_stage(Part, stage) for stage in (Stage.BLOCKED, *CLAIMABLE)))
 

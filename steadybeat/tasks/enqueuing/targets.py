@@ -17,6 +17,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
 from steadybeat.ledger.jobs import definition, first_use
 from steadybeat.ledger.models import Job
+from steadybeat.ledger.outside.refusals import refuse_to_run
 from steadybeat.tasks import discovery
 
 JOBS_KEPT = 1000
@@ -90,6 +91,7 @@ class Target(NamedTuple):
             job = self._checked_executor(self._create_job())
         if job.retired_at:
             raise RefusedError(f'"{job.name}" is retired: it was removed from {definition.where_to_edit(job)}')
+        refuse_to_run(job)
         if job.is_second_delay:
             raise RefusedError(f'"{job.name}" is a second-delay job, so its runs cannot be enqueued')
         if len(_known_jobs) >= JOBS_KEPT:

@@ -75,7 +75,7 @@ def _filter_event(event: Any, hint: Any) -> Any:
     if any((error.get("mechanism") or {}).get("type") == "celery" for error in errors):
         return None  # The task's own failure, which is reported when it is recorded.
     event.setdefault("tags", {}).update(job=run.job_name, run=run.id)
-    return _scrubbed(event, run.mask)
+    return scrubbed(event, run.mask)
 
 
 def _without_our_frames(event: Any) -> Any:
@@ -93,10 +93,10 @@ def _finalize_event(job_name: str, mask: Mask, event: Any, hint: Any) -> Any:
     event.update(fingerprint=["steadybeat", job_name], transaction=job_name)
     for key in ("sys.argv", "celery-job"):
         event.get("extra", {}).pop(key, None)
-    return _scrubbed(event, mask)
+    return scrubbed(event, mask)
 
 
-def _scrubbed(event: Any, mask: Mask) -> Any:
+def scrubbed(event: Any, mask: Mask) -> Any:
     event.pop("breadcrumbs", None)
     if "exception" not in event and event.get("type") != "transaction":
         # Otherwise the SDK adds a stack, with its variables, after all processors have run.

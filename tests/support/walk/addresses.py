@@ -20,11 +20,13 @@ _MAIN = re.compile(r"(pk|name|_id)>/?$")
 _FIXED_ARGUMENTS = {
     "after": ["0"],
     "asset": ["reference.js"],
+    "path": [str(uuid.UUID(int=0))],
 }
 _SLOW = (f"{API}openapi.json",)
 NEAR_MISS = "ush-payroll"
 NOT_FOUND = {f"GET {API}", "GET login/sso/", "GET login/sso/callback/"}
-"""The API's catch-all, and single sign-on, which is not set up here."""
+NOT_FOUND |= {f"{method} ping/<path:path>" for method in ("GET", "POST", "PUT")}
+"""The API's catch-all, a key that nobody has, and single sign-on, which is not set up here."""
 
 
 class Ask(NamedTuple):
@@ -98,6 +100,8 @@ def table(own, hidden):
         **{f"GET jobs/<int:pk>/{tab}": once for tab in ("", "logs/", "history/", "alerts/", "changes/")},
         **{f"GET jobs/<int:pk>/{form}/": once for form in ("run", "delete", "backfill", "mute")},
         **{f"POST jobs/<int:pk>/{form}/": once for form in ("run", "delete", "mute", "unmute")},
+        **{f"{method} jobs/<int:pk>/ping-url/": once for method in ("GET", "POST")},
+        **{f"POST {JOB}/{verb}ping-url": once for verb in ("", "rotate-", "revoke-")},
         "POST jobs/<int:pk>/skip/": [{"slot": "2026-06-01T01:00:00+00:00"}],
         "POST jobs/<int:pk>/backfill/": [slots | {"confirm": "yes"}],
         "GET runs/": [*run_filters, {"before": hidden.runs[0].id}, {"after": hidden.runs[-1].id}],

@@ -13,6 +13,7 @@ from steadybeat.ledger.models.run import first_id_at
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.ledger.workflows import bindings
 from steadybeat.ledger.workflows.waits import wakeups
+from steadybeat.schedules import Kind
 
 _INSTANT = timedelta(microseconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -121,7 +122,9 @@ def _source_of_slots(job: Job) -> Job | None:
 
 def _latest_slot(job: Job, time: datetime) -> datetime | None:
     slot = job.timetable.latest(time, job.anchor)
-    if job.created_at <= time and not (slot and slot >= job.anchor):
+    # An outside job's interval counts from its latest report, and the time of that is no slot.
+    first = job.anchor + _INSTANT if job.is_outside and job.timetable.kind is Kind.INTERVAL else job.anchor
+    if job.created_at <= time and not (slot and slot >= first):
         # Another schedule was in force, whose slots only the history knows.
         recorded = _last_record(job, time)
         if recorded and recorded.scheduled_for and recorded.scheduled_for >= (job.pruned_through or _EPOCH):

@@ -1,0 +1,1 @@
+"""Outside jobs: something else runs them and reports, and the ledger only keeps their runs."""
