@@ -20,6 +20,7 @@ from benchmarks.bulk_data import (
 )
 from benchmarks.report import Figure
 from benchmarks.rig import execute, rig, vacuum
+from steadybeat import enqueue_many
 from steadybeat.access import accounts, roles
 from steadybeat.alerts.models import Alert, Delivery, Incident
 from steadybeat.config import web
@@ -113,7 +114,7 @@ def _paths(busy, old, quiet, crowded, run, incident):
     searches = ["?q=job-7", "?q=nothing", "?origin=code", "?executor=probe"]
     searches += [f"?q={quote(words)}" for words in ("отчёт", "école", "нигде")]
     lists += ["?status=failed,lost", "?status=failed,lost&since=7d", "?since=7d&until=6d", "?key=a", "?cause=timeout"]
-    lists += ["?team=support", "?tag=nightly&status=failed,lost&since=7d"]
+    lists += ["?team=support", "?tag=nightly&status=succeeded", "?tag=nightly&status=failed,lost&since=7d"]
     job_tabs = [
         "",
         "logs/",
@@ -124,11 +125,12 @@ def _paths(busy, old, quiet, crowded, run, incident):
         "alerts/",
         "changes/",
         "edit/",
+        "cancel/",
     ]
     patterns = [
         *_OF_PLATFORM,
         *_UPCOMING,
-        "runs/again/?status=failed,lost&since=1d",
+        *(f"runs/again/?status=failed,lost&since={since}" for since in ("1d", "7d")),
         *["incidents/", "incidents/?state=open", "incidents/{incident}/", "alerts/"],
         *["executors/", "activity/", "jobs/new/"],
         *(f"jobs/{query}" for query in ["", "?after=job-f", "?q=busy", "?q=old", "?q=crowded", *searches]),
@@ -190,6 +192,7 @@ def _fill(scale):
     Delivery(alert=Alert.objects.earliest("id"), channel="ops", state="sent", created_at=run.due_at).save()
     copy_rows(Delivery, jobs, alert_id="alert_id + n")
     crowded = add_enqueued_runs("crowded", finished=crowd, pending=crowd, delayed=crowd)
+    enqueue_many("crowded", [{"n": 1}] * (crowd // 10))  # These are newer than every run that has ended.
     _add_nodes()
     catch_up_on_history()
     return busy.pk, old.pk, old.pk + 1, crowded.pk, run.id, incident.id

@@ -88,7 +88,8 @@ def may_operate(principal: Principal, job: Job | None) -> bool:
 
 def operator_check(principal: Principal) -> Callable[[Job], Role]:
     """For an action on many jobs: a function that raises NotAllowedError for a job that it may not operate."""
-    return lambda job: require(principal.role_on(job), Role.OPERATOR, _("for “%(job)s”") % {"job": job.label})
+    where = _("for “%(job)s”")
+    return lambda job: require(principal.role_on(job), Role.OPERATOR, where % {"job": job.label})
 
 
 def team_roles(principal: Principal) -> dict[str, Role]:

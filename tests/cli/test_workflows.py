@@ -10,9 +10,10 @@ from django.test.utils import CaptureQueriesContext
 
 from steadybeat.cli import follow
 from steadybeat.executors.outcome import Status
-from steadybeat.ledger import run_lists, shapes, workload
+from steadybeat.ledger import shapes, workload
 from steadybeat.ledger.models import EVERYTHING, Change
 from steadybeat.ledger.runs import logs
+from steadybeat.ledger.search.across_jobs import AcrossJobs
 from steadybeat.ledger.upkeep import reaping, rollups
 from tests.support import engine
 from tests.support.api import Api, as_a_host
@@ -118,7 +119,7 @@ def test_a_step_goes_by_its_label(run):
 def test_counts_and_lists_of_all_runs_have_the_workflow_and_not_its_steps(run, clock):
     reach_the_nap(run)
     assert workload.total(EVERYTHING, clock.now) == workload.workload_of(engine.job(), clock.now) == (1, 0, 0, 0)
-    assert run_lists.first_of_each_job(EVERYTHING, Status.FAILED, 5) == {}
+    assert AcrossJobs(EVERYTHING).first_of_each_job(Status.FAILED, 5) == {}
     clock.advance(hours=1)
     reaping.reap()
     execute(steps(run)["publish"])

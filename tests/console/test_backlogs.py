@@ -14,6 +14,7 @@ from steadybeat.console.ui import charts
 from steadybeat.ledger import nodes, queries, run_lists, sql, workload
 from steadybeat.ledger.models import EVERYTHING, Job, Run, Stage, Status
 from steadybeat.ledger.paging import read_page
+from steadybeat.ledger.search import across_jobs
 from steadybeat.ledger.search.run_filter import RunFilter
 from steadybeat.ledger.upkeep import pruning, reaping, rollups
 from tests.support import engine
@@ -27,8 +28,8 @@ CROWD = 1500
 @pytest.fixture
 def small_limits(monkeypatch):
     monkeypatch.setattr(workload, "COUNT_LIMIT", 5)
-    monkeypatch.setattr(run_lists, "NEARBY", 5)
-    monkeypatch.setattr(run_lists, "FEW", 5)
+    monkeypatch.setattr(across_jobs, "NEARBY", 5)
+    monkeypatch.setattr(across_jobs, "RUNS_A_LOOKUP", 1)
     monkeypatch.setattr(charts, "RUN_COLUMNS", 5)
 
 
@@ -76,15 +77,17 @@ def test_commands_count_enqueued_runs(clock, small_limits):
 
 
 @pytest.mark.every_database
-@pytest.mark.parametrize("few", [5, 1000])
-def test_a_status_is_paged_in_order_behind_a_backlog(clock, small_limits, monkeypatch, few):
-    monkeypatch.setattr(run_lists, "FEW", few)
+@pytest.mark.parametrize("limits", [{}, {"RUNS_A_LOOKUP": 1000}, {"MANY_JOBS": 0}])
+def test_a_status_is_paged_in_order_behind_a_backlog(clock, small_limits, monkeypatch, limits):
+    for name, value in limits.items():
+        monkeypatch.setattr(across_jobs, name, value)
     for name in "abcd":
         define(name, overlap="allow")
     for name in "abacaddbaac":
         enqueue(name)
         drain()
         enqueue_many(name, [{}] * 2, delay="1h")
+        clock.advance(seconds=1)
     expected = list(Run.objects.filter(status=Status.SUCCEEDED).order_by("-id"))
     rows = run_lists.listed(RunFilter(EVERYTHING, statuses=(Status.SUCCEEDED,)))
     assert read_page(rows, "-id", 2) == (expected[:2], True)

@@ -75,7 +75,7 @@ def list_jobs(request: AuthenticatedRequest, query: Query[JobFilter]) -> Any:
     found = queries.jobs(scope, state=query.state or "current", search=query.search, left_to_stock=states.left_to_stock)
     jobs = found.filter(**exact).defer("settings", "policy_json")
     now = database.now()
-    taken, cursor = query.take(searched(jobs, "name") if query.search else jobs, "name")
+    taken, cursor = query.take(searched(jobs, "name") if query.search or query.state or exact else jobs, "name")
     return {"items": states.listing(taken, now), "next_cursor": cursor}
 
 

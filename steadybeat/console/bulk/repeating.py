@@ -18,6 +18,8 @@ from steadybeat.ledger.bulk import repeating
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job
 
+JOBS_NAMED = 100
+
 
 @page(Role.OPERATOR, methods=("GET", "POST"), scoped=True)
 def of_all_jobs(request: PageRequest) -> HttpResponse:
@@ -48,10 +50,12 @@ def _confirm_or_repeat(request: PageRequest, job: Job | None) -> HttpResponse:
         plan = repeating.plan(choices.wanted, **options)
     except RefusedError as error:
         return render(request, "bulk/again", context | {"error": wording.sentence(_(str(error)))}, status=400)
+    by_job = Counter(run.job.name for run in plan.runs)
     planned = {
         "plan": plan,
         "ids": " ".join(run.id.hex for run in plan.runs),
-        "by_job": sorted(Counter(run.job.name for run in plan.runs).items()),
+        "by_job": sorted(by_job.most_common(JOBS_NAMED)),
+        "more_jobs": max(len(by_job) - JOBS_NAMED, 0),
         "with_changed": choices.query_with(even_if_changed="yes"),
     }
     return render(request, "bulk/again", context | planned | _refusals(plan.refused))

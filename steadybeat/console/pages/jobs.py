@@ -32,7 +32,7 @@ def jobs(request: PageRequest) -> HttpResponse:
         labels.scope, state=state or "current", search=filters["q"], left_to_stock=states.left_to_stock
     )
     found = found.filter(**exact).defer("settings")
-    listed = page_of(request, paging.searched(found, "name") if filters["q"] else found, "name")
+    listed = page_of(request, paging.searched(found, "name") if any(filters.values()) else found, "name")
     strips = lookups.recent_statuses(listed.rows)
     loads = workload.workloads(listed.rows, request.now)
     muted = set(mutes.active(request.now).filter(job_id__in=[job.pk for job in listed.rows]).values_list("job_id"))

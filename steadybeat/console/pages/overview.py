@@ -15,6 +15,7 @@ from steadybeat.console.ui.rendering import render
 from steadybeat.executors.outcome import FAILURES
 from steadybeat.ledger import run_lists, workload
 from steadybeat.ledger.models import Run, Scope, Status
+from steadybeat.ledger.search.across_jobs import AcrossJobs
 from steadybeat.ledger.upkeep import rollups
 
 SHOWN = 6
@@ -60,7 +61,8 @@ def _legend(totals: Counter[str]) -> list[tuple[str, int]]:
 
 def _latest_failures(scope: Scope) -> list[Run]:
     """One for each job, so that a job that fails every second does not crowd out the one that failed last night."""
-    found = [pair for status in FAILURES for pair in run_lists.first_of_each_job(scope, status, SHOWN).items()]
+    runs = AcrossJobs(scope)
+    found = [pair for status in FAILURES for pair in runs.first_of_each_job(status, SHOWN).items()]
     latest = dict(sorted(found))
     return list(
         Run.objects.filter(pk__in=sorted(latest.values())[-SHOWN:]).defer(*lookups.LARGE_COLUMNS).order_by("-id")

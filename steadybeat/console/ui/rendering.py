@@ -86,7 +86,7 @@ def is_narrow(request: HttpRequest) -> bool:
 
 def viewer_zone(request: HttpRequest) -> ZoneInfo:
     try:
-        return parse_zone(unquote(request.COOKIES.get(ZONE_COOKIE, "")))
+        return parse_zone(unquote(request.COOKIES.get(ZONE_COOKIE, "")) or definition.default_timezone())
     except ScheduleError:
         return parse_zone(definition.default_timezone())
 

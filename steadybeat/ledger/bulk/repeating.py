@@ -19,6 +19,7 @@ from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job, Revision, Run, Scope, Status, Trigger
 from steadybeat.ledger.on_demand import attempts, reruns
 from steadybeat.ledger.search.run_filter import RunFilter
+from steadybeat.ledger.search.scanning import Scan
 
 LIMIT = 1000
 """How many runs are started at once."""
@@ -27,9 +28,11 @@ MATCH_LIMIT = 50_000
 STATUSES = (*FAILURES, Status.CANCELLED, Status.MISSED, Status.SKIPPED)
 JOB_CHANGED = gettext_noop("its job's executor or settings have changed since")
 _NOT_REPEATABLE = gettext_noop("only runs that have ended without success can be run again at once")
-_PAGE = 500
-_OF_AN_ATTEMPT = ("job_id", "scheduled_for", "series", "attempt", "id")
-_UNREAD = ("output", "error", "arguments", "parameters", "reason", "mapping", "follows", "progress")
+_OF_A_RUN = (
+    *("job_id", "job_version", "status", "trigger", "step_id", "slot_count", "made_up"),
+    *("scheduled_for", "requested_for", "created_at", "ready_at"),
+)
+_OF_A_JOB = ("team", "tags", "workflow_id", "retired_at", "problem", "policy_json")
 
 Permit = Callable[[Job], object]
 """Raises if the caller may not run this job."""
@@ -60,6 +63,7 @@ class Plan:
     runs: list[Run] = field(default_factory=list)
     """Oldest first, with their jobs."""
     beyond_limit: int = 0
+    """Left for another round, which may yet refuse some or find that they have a later attempt."""
     superseded: int = 0
     """Those that have a later attempt."""
     refused: Refusals = field(default_factory=Refusals)
@@ -82,24 +86,25 @@ def statuses_in(wanted: RunFilter) -> tuple[str, ...]:
 
 
 def plan(wanted: RunFilter, *, permit: Permit | None = None, even_if_changed: bool = False) -> Plan:
-    matches = _matches(wanted)
-    jobs = queries.jobs(wanted.scope).defer("settings", "description").in_bulk({run.job_id for run in matches})
-    matches = [run for run in matches if run.job_id in jobs]
-    latest = _latest_attempts(matches)
-    changed = set() if even_if_changed else _with_changed_jobs(latest)
+    ids = _matches(wanted)
     now = database.now()
-    found = Plan(superseded=len(matches) - len(latest))
-    for run in latest:
-        run.job = jobs[run.job_id]
-        try:
-            _check(run, now, permit)
-            if run.id in changed:
-                raise RefusedError(JOB_CHANGED)
-            found.runs.append(run)
-        except RefusedError as error:
-            found.refused.add(run.id, run.job.name, error)
-    found.runs.sort(key=lambda run: (run.shown_time, run.id))
-    return replace(found, runs=found.runs[:LIMIT], beyond_limit=len(found.runs[LIMIT:]))
+    found = Plan()
+    while ids and len(found.runs) < LIMIT:
+        batch = ids[: max(LIMIT - len(found.runs), LIMIT // 2)]
+        del ids[: len(batch)]
+        latest = list(Run.objects.filter(~attempts.has_later_one(), pk__in=batch).only(*_OF_A_RUN))
+        runs = sorted(run_lists.with_jobs(wanted.scope, latest, _OF_A_JOB), key=lambda run: (run.shown_time, run.id))
+        found.superseded += len(batch) - len(latest)
+        changed = set() if even_if_changed else _with_changed_jobs(runs)
+        for run in runs:
+            try:
+                _check(run, now, permit)
+                if run.id in changed:
+                    raise RefusedError(JOB_CHANGED)
+                found.runs.append(run)
+            except RefusedError as error:
+                found.refused.add(run.id, run.job.name, error)
+    return replace(found, runs=found.runs[:LIMIT], beyond_limit=len(found.runs[LIMIT:]) + len(ids))
 
 
 def repeat(
@@ -145,27 +150,13 @@ def _repeat(run: Run, done: Repeated, actor: str, *, even_if_changed: bool) -> N
         done.already += 1
 
 
-def _matches(wanted: RunFilter) -> list[Run]:
-    """Sorted by job, so that a batch of them has few jobs."""
+def _matches(wanted: RunFilter) -> list[uuid.UUID]:
     if not (statuses := statuses_in(wanted)):
         raise RefusedError(_NOT_REPEATABLE)
-    runs: list[Run] = []
-    for page in run_lists.pages(replace(wanted, statuses=statuses), size=10 * _PAGE, without=_UNREAD):
-        runs += page
-        if len(runs) > MATCH_LIMIT:
-            raise RefusedError(f"the filter shows more than {MATCH_LIMIT:,} runs that did not succeed; narrow it")
-    return sorted(runs, key=lambda run: run.job_id)
-
-
-def _latest_attempts(runs: Sequence[Run]) -> list[Run]:
-    """Those that have no later attempt, whether the filter shows that one or not."""
-    last: dict[object, tuple[int, uuid.UUID]] = {}
-    for at in range(0, len(runs), _PAGE):
-        for among in attempts.of_all(runs[at : at + _PAGE]):
-            for job_id, slot, series, attempt, pk in among.values_list(*_OF_AN_ATTEMPT):
-                work = (job_id, slot or series)
-                last[work] = max((attempt, pk), last.get(work, (attempt, pk)))
-    return [run for run in runs if last.get((run.job_id, attempts.work_of(run))) == (run.attempt, run.id)]
+    ids = Scan(replace(wanted, statuses=statuses), lambda run: run, Run.objects.all()).ended_ids(MATCH_LIMIT + 1)
+    if len(ids) > MATCH_LIMIT:
+        raise RefusedError(f"the filter shows more than {MATCH_LIMIT:,} runs that did not succeed; narrow it")
+    return ids
 
 
 def _with_changed_jobs(runs: Sequence[Run]) -> set[uuid.UUID]:

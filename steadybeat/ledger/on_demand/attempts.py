@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NotRequired, TypedDict
 
-from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
+from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, Q, QuerySet
 
 from steadybeat.ledger import queries
 from steadybeat.ledger.models import Run, Status
@@ -34,6 +34,15 @@ def of(run: Run) -> QuerySet[Run]:
     if run.scheduled_for:
         return Run.objects.filter(job_id=run.job_id, scheduled_for=run.scheduled_for)
     return queries.attempts_of(run)
+
+
+def has_later_one() -> Q:
+    """A condition on runs: that there is a later attempt."""
+    attempt = OuterRef("attempt")
+    at_slot = Run.objects.filter(job_id=OuterRef("job_id"), scheduled_for=OuterRef("scheduled_for"))
+    in_series = Run.objects.filter(LATER_ATTEMPT, series=OuterRef("series"))
+    is_later = Q(attempt__gt=attempt) | Q(attempt=attempt, id__gt=OuterRef("id"))
+    return Q(Exists(at_slot.filter(attempt__gt=attempt))) | Q(Exists(in_series.filter(is_later)), scheduled_for=None)
 
 
 def has_progress(run: Run) -> bool:

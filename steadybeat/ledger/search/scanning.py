@@ -72,6 +72,19 @@ class Scan(Generic[T]):
             return Found(list(items.values()), self._position, timed_out=True)
         return Found(list(items.values()), None)
 
+    def ended_ids(self, limit: int) -> list[uuid.UUID]:
+        """Of the matching runs that have ended, however long that takes, by the time that each is for."""
+        if not self._may_be_in(ENDED):
+            return []
+        runs = self._beyond(self._matching(self._source(ENDED, self._shortcut(ENDED))), Position(ENDED))
+        runs = runs.order_by(Coalesce("scheduled_for", "requested_for", "ready_at"), "id")
+        found = self._read(runs.values_list("id", "key", named=True)[:limit])
+        return [run.id for run in found if self._has_the_key(run)]
+
+    def _has_the_key(self, run: Any) -> bool:
+        """MySQL compares text without regard to case."""
+        return not self.wanted.key or run.key == keys.as_stored(self.wanted.key)
+
     def _hits(self, batch: int) -> Iterator[tuple[Position, T]]:
         for group in GROUPS[GROUPS.index(self._position.group) :]:
             if group != self._position.group:
@@ -85,20 +98,33 @@ class Scan(Generic[T]):
         source = self._source(group, None)
         may_take_shortcut = True
         for size in self._sizes():
-            times = self._beyond(source, self._position).values_list("time", flat=True)
-            if not (edge := self._read(times[size : size + 1])):
-                yield source, None
+            edge = self._edge(source, size)
+            yield source, edge
+            if not edge:
                 return
-            yield source, Position(group, edge[0])
             # Otherwise the next window is likely to fill the page.
             if may_take_shortcut and len(self._found) * _GROWTH < batch:
                 may_take_shortcut = False
                 if (shortcut := self._shortcut(group)) and not self.costly:
-                    yield self._source(group, shortcut), None
+                    yield from self._windows_by_shortcut(group, shortcut)
                     return
                 if shortcut and (left := self._list_of_few(group, shortcut)) is not None:
                     yield from self._windows_of_few(group, left)
                     return
+
+    def _edge(self, runs: Runs, size: int) -> Position | None:
+        """Where a window of that size ends. None if fewer are left."""
+        times = self._read(self._beyond(runs, self._position).values_list("time", flat=True)[size : size + 1])
+        return Position(self._position.group, times[0]) if times else None
+
+    def _windows_by_shortcut(self, group: Group, shortcut: Q) -> Iterator[Window]:
+        source = self._source(group, shortcut)
+        # The index on status has the runs' ends, so the latest are found without reading the others.
+        if group == ENDED and len(self._statuses) < len(Status):
+            indexed = Run.objects.filter(shortcut).annotate(time=F(group.column)).order_by("-time")
+            if edge := self._edge(indexed, FIRST_WINDOW):
+                yield source, edge
+        yield source, None
 
     def _list_of_few(self, group: Group, shortcut: Q) -> Sequence[tuple[datetime, uuid.UUID]] | None:
         """None if that takes over a third of the time that is left, since the search might then never get further."""
@@ -136,9 +162,7 @@ class Scan(Generic[T]):
             runs = self._read(self._beyond(matching, position, edge)[:batch])
             for run in runs:
                 position = Position(position.group, getattr(run, position.group.column), run.id)
-                # MySQL compares text without regard to case.
-                has_key = not self.wanted.key or run.key == keys.as_stored(self.wanted.key)
-                if has_key and (item := self.pick(run)) is not None:
+                if self._has_the_key(run) and (item := self.pick(run)) is not None:
                     yield position, item
             if len(runs) < batch:
                 return
@@ -167,7 +191,7 @@ class Scan(Generic[T]):
         if shortcut is None:
             return self.runs.filter(stage__in=group.stages).annotate(time=F(group.column)).order_by("-time")
         runs = self.runs.alias(in_stage=Lower("stage")).filter(shortcut, in_stage__in=group.stages)
-        return runs.annotate(time=Coalesce(group.column, group.column)).order_by("-time")
+        return runs.annotate(time=F(group.column)).order_by("-time")
 
     def _beyond(self, runs: Runs, position: Position, edge: datetime | None = None) -> Runs:
         """Down to `edge`, or as far as is wanted. Of two limits on one side, SQLite might start from the wider."""

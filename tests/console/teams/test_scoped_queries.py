@@ -8,6 +8,7 @@ from steadybeat.ledger import paging, run_lists, workload
 from steadybeat.ledger.models import EVERYTHING, NOTHING, Run, Scope, Status
 from steadybeat.ledger.models.rollup import TeamRollup
 from steadybeat.ledger.paging import read_page
+from steadybeat.ledger.search import across_jobs
 from steadybeat.ledger.search.run_filter import RunFilter
 from steadybeat.ledger.upkeep import rollups
 from tests.support import engine
@@ -23,7 +24,7 @@ def end(name, status=Status.SUCCEEDED):
 
 @pytest.mark.parametrize("nearby", [3, 1000])
 def test_a_scopes_runs_are_paged_in_order_behind_those_of_other_teams(clock, monkeypatch, nearby):
-    monkeypatch.setattr(run_lists, "NEARBY", nearby)
+    monkeypatch.setattr(across_jobs, "NEARBY", nearby)
     monkeypatch.setattr("steadybeat.ledger.models.scope._FEW_JOBS", nearby - 1)
     for name in "abc":
         engine.define(name, team="support", tags=["daily"])

@@ -9,7 +9,7 @@ import pytest
 import steadybeat as library
 from steadybeat.ledger import run_lists
 from steadybeat.ledger.models import EVERYTHING, Run, Scope, Status
-from steadybeat.ledger.search import scanning
+from steadybeat.ledger.search import across_jobs, scanning
 from steadybeat.ledger.search.run_filter import InvalidFilterError, RunFilter, parse_range
 from tests.support import engine
 from tests.support.api import Api, as_a_host
@@ -85,7 +85,7 @@ def test_every_way_through_the_runs_gives_each_once(clock, monkeypatch):
         engine.execute(run, (Status.SUCCEEDED, Status.FAILED, Status.LOST)[number % 4 % 3])
     runs = sorted(Run.objects.all(), key=lambda run: (run.finished_at or at("23:00"), run.id), reverse=True)
     monkeypatch.setattr(scanning, "FIRST_WINDOW", 1)
-    monkeypatch.setattr(run_lists, "NEARBY", 1)
+    monkeypatch.setattr(across_jobs, "NEARBY", 1)
     monkeypatch.setattr(run_lists, "SECONDS", 0)
     for few in (0, 100):
         monkeypatch.setattr(scanning, "FEW_RUNS", few)

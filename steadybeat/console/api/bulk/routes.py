@@ -58,7 +58,7 @@ class RefusedRuns(BaseModel):
 
 class AgainPlan(BaseModel):
     runs: list[UUID] = Field(description=f"Those that would be run again: the oldest {repeating.LIMIT:,} at most.")
-    beyond_limit: int = Field(description="Ask again for these, once you have sent the others.")
+    beyond_limit: int = Field(description="Not yet checked. Ask again, once you have sent the others.")
     superseded: int = Field(description="Left out, since they have a later attempt.")
     refused: list[RefusedRuns]
 
