@@ -36,7 +36,11 @@ def load_modules_if_possible(app: "Celery") -> None:
 
 def actor() -> str:
     """The current user's name in the audit trail."""
+    return f"cli:{user_name()}"
+
+
+def user_name() -> str:
     try:
-        return f"cli:{getpass.getuser()}"
+        return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
-        return f"cli:uid {os.getuid()}"
+        return f"uid {os.getuid()}"

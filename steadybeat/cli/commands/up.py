@@ -4,7 +4,8 @@ import os
 import secrets
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -15,6 +16,7 @@ from steadybeat.cli import ports, project, services
 from steadybeat.cli.commands.migrate import apply_migrations
 from steadybeat.cli.supervisor import Child, Supervisor
 from steadybeat.config import ConfigError, list_option, logs, mode, number_option, servers, sso, web
+from steadybeat.executors.crontab import syntax as crontab
 from steadybeat.tasks.project import celery_app
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
     Ctrl-C stops every process. Runs in progress get 20 seconds to finish, or STEADYBEAT_STOP_SECONDS.
     """
     files = [source for source in sources if source.lower().endswith(JOB_FILE_SUFFIXES)]
+    _refuse_crontabs(sources)
     app = celery_app()
     logger = services.console_logger()
     grace = number_option("STOP_SECONDS", 20, least=0)
@@ -58,6 +61,14 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
         _create_first_administrator()
     db.connections.close_all()
     Supervisor(_children(console_port, flower_port), environment=environment, grace=grace, logger=logger).run()
+
+
+def _refuse_crontabs(sources: Sequence[str]) -> None:
+    """A crontab has no suffix to know it by, and would be taken for a module."""
+    for path in [Path(source) for source in sources if os.path.isfile(source) and not source.endswith(".py")]:
+        with suppress(OSError), path.open("rb") as stream:
+            if advice := crontab.advice_if_crontab(path, stream.read(crontab.SIZE_LIMIT)):
+                raise ConfigError(f"{path}: {advice}")
 
 
 def _children(console_port: int, flower_port: int) -> list[Child]:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import pwd
 import re
 import shutil
 import signal
@@ -10,7 +11,7 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -19,7 +20,8 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from steadybeat.executors.builtin import process_group, scripts
 from steadybeat.executors.builtin.command_files import BadResultError, CommandFiles, command_files
 from steadybeat.executors.builtin.process_group import ProcessGroup
-from steadybeat.executors.builtin.scripts.references import UnsafeReferenceError, variable_for
+from steadybeat.executors.builtin.scripts.interpreters import reader_of_code
+from steadybeat.executors.builtin.scripts.references import UnsafeReferenceError, refuse_references, variable_for
 from steadybeat.executors.context import RunContext
 from steadybeat.executors.contract import Executor
 from steadybeat.executors.jobs.fields import Section
@@ -27,6 +29,7 @@ from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.executors.secrets import secret_value
 
 POLL_SECONDS = 0.05
+_BACKGROUND_POLL_SECONDS = 0.5  # Each of these polls lists all processes.
 LINE_LIMIT = 8 * 1024
 TAIL_LINES = 20
 _LINE_ENDS = re.compile(r"[\r\n]+")
@@ -35,6 +38,7 @@ _INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|TZ|TMPDIR|LANG|LANGUAGE|LC_\w+|VIRTUAL_ENV|PYTHONPATH|LD_LIBRARY_PATH"
     r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|STEADYBEAT_TASK_ID"
 )
+_INHERITED_WHEN_CLEAN = re.compile(r"HOME|LOGNAME|LANG|LANGUAGE|LC_\w+|STEADYBEAT_TASK_ID")
 
 
 def _variable_name(name: str) -> str:
@@ -65,13 +69,19 @@ class CommandSettings(Section):
     args: list[Text] = Field(default=[], description="The program and its arguments, or a script's arguments")
     shell: Text | None = Field(default=None, description="A script for sh -e, or for what its #! line names")
     python: Text | None = Field(default=None, description="A script for the worker's own Python")
-    cwd: Text | None = Field(default=None, description="The folder to run in; by default the worker's")
+    stdin: Text | None = Field(default=None, description="Text for standard input")
+    cwd: Text | None = Field(default=None, description="The folder to run in; ~ is HOME. By default the worker's")
     env: dict[VariableName, Text] = Field(default={}, description="Variables to set")
     pass_env: list[Annotated[VariableName, AfterValidator(_not_reserved)]] = Field(
         default=[], description="Names of further variables to take from the worker"
     )
+    clean_env: bool = Field(default=False, description="Take only HOME, LOGNAME and the locale from the worker")
     success_codes: list[Annotated[int, Field(ge=0, le=255)]] = Field(
         default=[0], min_length=1, description="The exit codes that count as success"
+    )
+    quiet_success: bool = Field(default=False, description="Any exit code is a success if nothing was printed")
+    wait_for_background: bool = Field(
+        default=False, description="Wait for the processes that were started with &"
     )
 
     @model_validator(mode="after")
@@ -82,6 +92,8 @@ class CommandSettings(Section):
             raise ValueError("give args, shell or python")
         # When a job is saved its references are still unresolved, so this rejects those that cannot be passed as data.
         scripts.with_references_as_variables(self.shell, self.python, self.args)
+        if self.stdin and not (self.shell or self.python) and (program := reader_of_code(self.args)):
+            refuse_references(self.stdin, f"in code for {program}")
         return self
 
 
@@ -130,13 +142,20 @@ class Transcript:
 
 def _execute(run: RunContext, settings: CommandSettings, files: CommandFiles) -> Outcome:
     env = files.variables | _environment(run, settings)
-    cwd = settings.cwd or None
-    with _invocation(settings) as (arguments, script_fds), closing(Transcript(run)) as transcript:
+    cwd = _folder(settings.cwd, env)
+    with (
+        _invocation(settings) as (arguments, script_fds),
+        _unnamed_file(settings.stdin) if settings.stdin else nullcontext() as stdin,
+        closing(Transcript(run)) as transcript,
+    ):
         if problem := _why_it_cannot_start(arguments[0], cwd, env):
             return Outcome.of_error(problem)
-        with process_group.started(arguments, env=env, cwd=cwd, pass_fds=script_fds, folder=files.folder) as group:
-            code = _wait_for_exit(run, group, transcript)
-    if code not in settings.success_codes:
+        with process_group.started(
+            arguments, env=env, cwd=cwd, pass_fds=script_fds, stdin=stdin, folder=files.folder
+        ) as group:
+            code = _wait_for_exit(run, group, transcript, with_background=settings.wait_for_background)
+    is_quiet_success = settings.quiet_success and code >= 0 and not transcript.tail
+    if code not in settings.success_codes and not is_quiet_success:
         return _failure(code, list(transcript.tail))
     try:
         return Outcome(Status.SUCCEEDED, files.result({"exit_code": code}))
@@ -166,15 +185,15 @@ def _with_secrets_as_data(run: RunContext) -> CommandSettings:
     )
 
 
-def _wait_for_exit(run: RunContext, group: ProcessGroup, transcript: Transcript) -> int:
+def _wait_for_exit(run: RunContext, group: ProcessGroup, transcript: Transcript, *, with_background: bool) -> int:
     # Poll, because a body in the threads pool cannot be interrupted while it blocks.
     is_stopping = False
     # After a cancel, wait for the whole process group even if the shell exits at once. The interruption at the end of
     # the grace period ends the wait.
-    while (code := group.exit_code) is None or (is_stopping and group.has_members()):
+    while (code := group.exit_code) is None or ((is_stopping or with_background) and group.has_members()):
         if not is_stopping and (is_stopping := run.cancelled):
             group.send(signal.SIGTERM)
-        transcript.write(group.read(POLL_SECONDS))
+        transcript.write(group.read(POLL_SECONDS if code is None or is_stopping else _BACKGROUND_POLL_SECONDS))
     group.send(signal.SIGKILL)
     for chunk in group.unread():
         transcript.write(chunk)
@@ -193,16 +212,35 @@ def _invocation(settings: CommandSettings) -> Iterator[tuple[list[str], list[int
         interpreter = [sys.executable, "-P"]
     else:
         interpreter = scripts.named_interpreter(script) or [process_group.SHELL, "-e"]
-    # A script may be confidential. An unnamed file keeps it off the command line, and is not left behind by a crash.
+    with _unnamed_file(script) as descriptor:
+        yield [*interpreter, f"/dev/fd/{descriptor}", *settings.args], [descriptor]
+
+
+@contextmanager
+def _unnamed_file(text: str) -> Iterator[int]:
+    """The text may be confidential. This keeps it off the command line, and leaves nothing behind after a crash."""
     with tempfile.TemporaryFile(buffering=0) as file:
-        file.write(script.encode(errors="surrogateescape"))
+        file.write(text.encode(errors="surrogateescape"))
         file.seek(0)
-        yield [*interpreter, f"/dev/fd/{file.fileno()}", *settings.args], [file.fileno()]
+        yield file.fileno()
+
+
+def _folder(cwd: str | None, env: dict[str, str]) -> str | None:
+    if cwd and cwd.partition("/")[0] == "~":
+        return env.get("HOME", "~") + cwd[1:]
+    return cwd or None
 
 
 def _environment(run: RunContext, settings: CommandSettings) -> dict[str, str]:
-    env = {"PATH": os.defpath, "PYTHONUNBUFFERED": "1", "STEADYBEAT_TASK_ID": run.id}
-    env |= {name: text for name, text in os.environ.items() if _INHERITED.fullmatch(name) or name in settings.pass_env}
+    env = {"PATH": os.defpath, "STEADYBEAT_TASK_ID": run.id}
+    if not settings.clean_env:
+        env["PYTHONUNBUFFERED"] = "1"
+    # A service manager may start the worker without these. A container's user may have no account.
+    with suppress(KeyError):
+        account = pwd.getpwuid(os.getuid())
+        env |= {"HOME": account.pw_dir, "LOGNAME": account.pw_name}
+    inherited = _INHERITED_WHEN_CLEAN if settings.clean_env else _INHERITED
+    env |= {name: text for name, text in os.environ.items() if inherited.fullmatch(name) or name in settings.pass_env}
     env |= {
         "JOB_NAME": run.job_name,
         "JOB_RUN_ID": run.id,

@@ -17,7 +17,7 @@ _READS_TO_EMPTY_A_PIPE = 16
 # that and then kills the group and removes its files.
 _GUARD = 'read group || exit; read _; kill -s KILL -- "-$group"; [ -z "$1" ] || rm -rf -- "$1"'
 # The launcher sends its group id to the guard before it executes the command, so the command is never unguarded.
-_LAUNCHER = 'echo $$ >&0 && exec "$@" </dev/null'
+_LAUNCHER = 'echo $$ >&0 && exec "$@"'
 
 
 class ProcessGroup:
@@ -65,12 +65,19 @@ class ProcessGroup:
 
 @contextmanager
 def started(
-    arguments: Sequence[str], *, env: Mapping[str, str], cwd: str | None, pass_fds: Sequence[int], folder: str = ""
+    arguments: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    cwd: str | None,
+    pass_fds: Sequence[int],
+    stdin: int | None = None,
+    folder: str = "",
 ) -> Iterator[ProcessGroup]:
     """Start the command. Any process still in its group is killed when the block exits.
 
-    `folder` is removed if this process dies within the block.
+    `stdin` is a file's descriptor. `folder` is removed if this process dies within the block.
     """
+    source = os.devnull if stdin is None else f"/dev/fd/{stdin}"
     with ExitStack() as stack:
         guard = subprocess.Popen(
             [SHELL, "-c", _GUARD, "steadybeat-guard", folder],
@@ -83,13 +90,13 @@ def started(
         stack.enter_context(guard)
         selector = stack.enter_context(selectors.DefaultSelector())
         leader = subprocess.Popen(
-            [SHELL, "-c", _LAUNCHER, "steadybeat", *arguments],
+            [SHELL, "-c", f"{_LAUNCHER} <{source}", "steadybeat", *arguments],
             stdin=guard.stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=env,
             cwd=cwd,
-            pass_fds=pass_fds,
+            pass_fds=pass_fds if stdin is None else [*pass_fds, stdin],
             start_new_session=True,
         )
         group = ProcessGroup(leader, selector)

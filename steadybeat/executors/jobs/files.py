@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from steadybeat.executors.crontab.syntax import advice_if_crontab
 from steadybeat.executors.jobs.export import WITHHELD
 from steadybeat.executors.jobs.fields import NAME_LIMIT
 from steadybeat.executors.jobs.problems import InvalidJobError, Problem
@@ -75,6 +76,9 @@ class _Reader:
                 content = stream.read(SIZE_LIMIT + 1)
             if len(content) > SIZE_LIMIT:
                 file.add_problem("larger than the limit of 50 MB; split it into several files")
+                return file
+            if advice := advice_if_crontab(path, content):
+                file.add_problem(advice)
                 return file
             documents = [document for document in read_documents(content) if document.value != ""]
         except OSError as error:

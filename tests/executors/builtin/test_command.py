@@ -125,3 +125,22 @@ def test_a_secret_is_masked_wherever_a_read_or_a_long_line_is_cut(cut):
     transcript.write(secret[cut:])
     transcript.close()
     assert "".join(notes).lstrip(".") == "********"
+
+
+@pytest.mark.parametrize(
+    ("script", "status"), [("exit 3", "succeeded"), ("echo broken; exit 3", "failed"), ("kill -9 $$", "failed")]
+)
+def test_quiet_success_excuses_only_a_silent_exit(script, status):
+    assert command(shell=script, quiet_success=True).status == status
+
+
+def test_a_script_reads_stdin_in_a_folder_under_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("STEADYBEAT_SECRET_X", "hunter2")
+    (tmp_path / "in").mkdir()
+    command(shell="cat > out", stdin="a ${secret:X}", cwd="~/in", env={"HOME": str(tmp_path)})
+    assert (tmp_path / "in/out").read_text() == "a hunter2"
+
+
+def test_a_secret_is_refused_in_stdin_that_is_run_as_code():
+    with pytest.raises(ValueError, match="in code for sh"):
+        Command.Settings(args=["sh"], stdin="echo ${secret:X}")

@@ -1,0 +1,1 @@
+"""Turns a crontab into a job file."""
