@@ -17,6 +17,7 @@ nav:
   - Getting started:
       - getting-started/tutorial.md
       - getting-started/django-celery-beat.md
+      - getting-started/cron.md
   - How-to:
       - how-to/executors.md
       - how-to/schedulers.md

@@ -18,6 +18,7 @@ from steadybeat.executors.names import is_readable
 from steadybeat.ledger import queries
 from steadybeat.ledger.jobs import definition, from_files
 from steadybeat.ledger.jobs.diff import JobChange
+from steadybeat.ledger.jobs.differences import is_empty_by_default
 from steadybeat.ledger.jobs.from_files import Pruning
 from steadybeat.ledger.models import EVERYTHING
 
@@ -81,7 +82,9 @@ def _print_changes(changes: Sequence[JobChange], *, dry_run: bool) -> None:
         if change.action != "unchanged":
             move = f' (its owner was "{previous_owner}")' if previous_owner else ""
             click.echo(coloured(action, 11) + escaped(change.name + move))
-        for key, (old, new) in differences.items():
+        for key, pair in differences.items():
+            empty = "(empty)" if is_empty_by_default(key) else None
+            old, new = (empty if value is None else value for value in pair)
             # The output often goes to a CI log, which people without a role may read.
             describe = _kind_of_change if key in change.differences.of_settings else _format_difference
             click.echo(escaped(f"{'':13}{key}: {describe(old, new)}"))

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from steadybeat.cli.crontab.conversion import Conversion
-from steadybeat.executors.crontab.syntax import LINE_LIMIT, SIZE_LIMIT
 from steadybeat.cli.crontab.writing import job_file
+from steadybeat.executors.crontab.syntax import LINE_LIMIT, SIZE_LIMIT
 from steadybeat.executors.jobs.files import read_job_files, typed_definition
 from steadybeat.executors.jobs.yaml_parser import read_documents
 from tests.docs.pages import blocks_of

@@ -4,11 +4,11 @@ import click
 import tzlocal
 
 from steadybeat.cli import project
+from steadybeat.cli.crontab import writing
+from steadybeat.cli.crontab.conversion import Conversion, TooLargeError, Verdict
 from steadybeat.cli.failures import Failure, parsed
 from steadybeat.cli.terminal import counted, escaped
-from steadybeat.cli.crontab import writing
 from steadybeat.executors.crontab import syntax
-from steadybeat.cli.crontab.conversion import Conversion, TooLargeError, Verdict
 from steadybeat.executors.names import is_readable
 from steadybeat.schedules import ScheduleError, parse_zone
 

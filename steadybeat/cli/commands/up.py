@@ -65,10 +65,13 @@ def command(sources: tuple[str, ...], port: int | None, with_flower: bool) -> No
 
 def _refuse_crontabs(sources: Sequence[str]) -> None:
     """A crontab has no suffix to know it by, and would be taken for a module."""
-    for path in [Path(source) for source in sources if os.path.isfile(source) and not source.endswith(".py")]:
-        with suppress(OSError), path.open("rb") as stream:
-            if advice := crontab.advice_if_crontab(path, stream.read(crontab.SIZE_LIMIT)):
-                raise ConfigError(f"{path}: {advice}")
+    for path in map(Path, sources):
+        with suppress(OSError):
+            if path.suffix == ".py" or not path.is_file():
+                continue
+            with path.open("rb") as stream:
+                if advice := crontab.advice_if_crontab(path, stream.read(crontab.SIZE_LIMIT)):
+                    raise ConfigError(f"{path}: {advice}")
 
 
 def _children(console_port: int, flower_port: int) -> list[Child]:

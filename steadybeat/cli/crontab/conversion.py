@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from steadybeat.executors.builtin.command import Command, CommandSettings
 from steadybeat.cli.crontab import naming, times
+from steadybeat.executors.builtin.command import Command, CommandSettings
 from steadybeat.executors.crontab import syntax
 from steadybeat.executors.crontab.syntax import Comment, Entry, Unreadable, Variable
 from steadybeat.executors.jobs.problems import InvalidJobError

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from steadybeat.cli.crontab.conversion import SHARED_POLICY, SHARED_SETTINGS, Conversion, ImportedJob
+from steadybeat.cli.terminal import escaped
 
 _EXPLANATIONS = {
     "misfire": "slots that pass during an outage are not made up",
@@ -20,7 +21,7 @@ def job_file(conversion: Conversion, *, origin_of_zone: str) -> str:
         return "jobs: []\n"
     policies = _anchors("cron", [job.policy for job in jobs])
     shells = _anchors("sh", [job.env for job in jobs])
-    owner = _one_line(conversion.user) if conversion.system else "the crontab's owner"
+    owner = escaped(conversion.user) if conversion.system else "the crontab's owner"
     lines = [
         f"# Imported from a crontab. The workers must run as {owner}, on a machine that has these programs.",
         f"# Where no CRON_TZ was set, cron used its machine's zone. This file takes that to be {conversion.timezone},",
@@ -71,7 +72,7 @@ def _job(job: ImportedJob, policy: str, shell: str) -> Iterator[str]:
     if job.description:
         yield f"    description: {_flow(job.description)}"
     if job.why_disabled:
-        yield f"    enabled: false  # {_one_line(job.why_disabled)}"
+        yield f"    enabled: false  # {escaped(job.why_disabled)}"
     yield f"    schedule: {_flow(job.schedule)}"
     yield f"    settings: {_merged(shell, job.settings)}"
 
@@ -107,7 +108,3 @@ def _flow(value: Any) -> str:
     in_list = yaml.SequenceNode("tag:yaml.org,2002:seq", [item], flow_style=True)
     text: str = yaml.serialize(in_list, Dumper=yaml.CSafeDumper, allow_unicode=value.isprintable(), width=2**30)
     return text.strip()[1:-1]
-
-
-def _one_line(text: str) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in text)

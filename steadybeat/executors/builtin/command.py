@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import logging
 import os
 import pwd
 import re
@@ -80,9 +81,7 @@ class CommandSettings(Section):
         default=[0], min_length=1, description="The exit codes that count as success"
     )
     quiet_success: bool = Field(default=False, description="Any exit code is a success if nothing was printed")
-    wait_for_background: bool = Field(
-        default=False, description="Wait for the processes that were started with &"
-    )
+    wait_for_background: bool = Field(default=False, description="Wait for the processes that were started with &")
 
     @model_validator(mode="after")
     def _has_one_thing_to_run(self) -> Self:
@@ -137,7 +136,7 @@ class Transcript:
     def _note(self, line: str) -> None:
         for at in range(0, len(line), LINE_LIMIT):
             self.tail.append(line[at : at + LINE_LIMIT])
-            self._run.note(self.tail[-1])
+            self._run.host.note(self._run.mask(self.tail[-1]), logging.INFO, is_printed=True)
 
 
 def _execute(run: RunContext, settings: CommandSettings, files: CommandFiles) -> Outcome:
