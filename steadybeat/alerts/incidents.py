@@ -35,6 +35,8 @@ class Event(NamedTuple):
     since: datetime | None = None
     """When the trouble began, if that was before now. After an outage, nothing was running that could notice it."""
     missed_slots: int = 0
+    printed: str = ""
+    """What the run printed, under the rule `on_output`."""
 
     @classmethod
     def for_run(cls, rule: str, summary: str, run: Run) -> "Event":
@@ -69,10 +71,10 @@ def open_incident_of(job: Job) -> Incident | None:
     return next(iter(sql.select(Incident, "id", [uuid.UUID(incident_id)])), None) if incident_id else None
 
 
-def report(job: Job, event: Event, now: datetime, *, is_failure: bool = False, notify: bool = True) -> None:
+def report(job: Job, event: Event, now: datetime, *, is_failure: bool = False, notify: bool = True) -> bool:
     """Record a problem in the job's incident, opening one if needed. Each rule alerts once per incident.
 
-    Without `notify`, it only updates an incident that is already open, and sends no alert.
+    Without `notify`, it only updates an incident that is already open, and sends no alert. Returns whether it sent one.
     """
     if incident := open_incident_of(job):
         # Once an incident is "failing", a brief success and another failure must not send the milder "failed".
@@ -104,6 +106,7 @@ def report(job: Job, event: Event, now: datetime, *, is_failure: bool = False, n
         update_alert_state(job, incident=str(incident.id), recovered=None)
     if should_alert:
         enqueue_alert(incident, job, event, now)
+    return should_alert
 
 
 def record_success(job: Job, now: datetime, count: int = 1) -> None:
@@ -179,6 +182,7 @@ def enqueue_alert(incident: Incident | None, job: Job | None, event: Event, now:
         due_at=now,
         rule=event.rule,
         summary=event.summary,
+        printed=event.printed or None,
         run_id=event.run_id,
         step_run_id=event.step_run_id,
         slot=event.slot,

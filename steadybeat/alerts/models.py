@@ -39,6 +39,7 @@ class Rule(StrEnum):
     RECOVERED = "recovered"
     CLOSED = "closed"
     SUCCEEDED = "succeeded"
+    OUTPUT = "output"
     APPROVAL = "approval"
     NO_BEAT = "no-beat"
     NO_WORKER = "no-worker"
@@ -48,7 +49,7 @@ class Rule(StrEnum):
 
 CLOSING_RULES = (Rule.RECOVERED, Rule.CLOSED)
 SUCCESS_RULES = (*CLOSING_RULES, Rule.SUCCEEDED)
-HARMLESS_RULES = (*SUCCESS_RULES, Rule.APPROVAL)
+HARMLESS_RULES = (*SUCCESS_RULES, Rule.OUTPUT, Rule.APPROVAL)
 
 
 class Incident(Row):

@@ -33,6 +33,7 @@ class Rules:
     stale_after: timedelta = timedelta()
     finish_by: time | None = None
     on_success: bool = False
+    on_output: bool = False
     sentry_monitor: bool = False
 
     def overridden_by(self, given: AlertRules) -> "Rules":

@@ -5,6 +5,7 @@ from logging import INFO, WARNING
 import pytest
 from django.core import checks, management
 
+from steadybeat.alerts.models import Alert
 from steadybeat.cli.checks import jobs as job_checks
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.executors.loading import register_executors
@@ -100,7 +101,7 @@ def test_on_a_worker_that_redirects_its_streams(cluster):
     cluster.start_worker(app="tests.projects.stock_host", concurrency=3, wait=False)
     define("slow", args=["well", "--gate=never", "--skip-checks"], timeout=AMPLE_SECONDS)
     define("cancelled", args=["well", "--gate=never", "--skip-checks"], cancel_grace=0)
-    define("managed")
+    define("managed", alerts={"on_output": True})
     engine.define("executor", executor="calling")
     engine.define("plain", executor="celery:managed.tidy")
     names = ("slow", "cancelled", "managed", "executor", "plain")
@@ -111,5 +112,6 @@ def test_on_a_worker_that_redirects_its_streams(cluster):
 
     assert [cluster.wait_for_end(run).status for run in others] == ["succeeded"] * 3
     assert [log_of(run) for run in others] == [LOG] * 3
+    assert Alert.objects.get(rule="output").printed.splitlines() == [text for _, text in LOG]
     assert cluster.wait_for_end(cancelled).status == "cancelled"
     assert cluster.wait_for_end(slow).cause == "timeout"

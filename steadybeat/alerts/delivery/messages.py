@@ -12,7 +12,11 @@ from steadybeat.executors.text import shortened
 from steadybeat.schedules import parse_zone
 
 DIGEST_LINES = 15
+DIGEST_OUTPUTS = 100
+DIGEST_OUTPUT_CHARACTERS = 50_000
+"""Shared equally by the outputs in a digest."""
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 # Slack's <!channel>, Feishu's and Teams's <at>, Google Chat's <users/all>, and the common @name.
 # For Slack, version 1 of Apprise also makes a mention of `!channel>` and `@U123>`.
 _MENTIONS = re.compile(
@@ -29,14 +33,15 @@ class Message(NamedTuple):
     page: uuid.UUID | None = None
     """The pager's incident that this message opens or, with `is_success`, resolves."""
     link: str = ""
-    """Where to read more. It is also the last line of the body."""
+    """Where to read more. It is also in the body, where only what runs printed follows it."""
 
 
 def compose(alerts: Sequence[Alert], page: uuid.UUID | None = None) -> Message:
     title, lines = _single(alerts[0]) if len(alerts) == 1 else _digest(alerts)
     link = _link(alerts[0] if len(alerts) == 1 else None)
     is_success = all(alert.rule in SUCCESS_RULES for alert in alerts)
-    return Message(_escape_mentions(title), "\n".join([*lines, link]), is_success, page, link)
+    # The output goes last, since a service may cut a long message short.
+    return Message(_escape_mentions(title), "\n".join([*lines, link, *_outputs(alerts)]), is_success, page, link)
 
 
 def without_details(message: Message) -> Message:
@@ -73,12 +78,25 @@ def _single(alert: Alert) -> tuple[str, list[str]]:
 
 
 def _digest(alerts: Sequence[Alert]) -> tuple[str, list[str]]:
-    ordered = sorted(alerts, key=lambda alert: (alert.rule in SUCCESS_RULES, alert.job_id is not None))
+    ordered = sorted(alerts, key=lambda alert: (alert.rule in (*SUCCESS_RULES, Rule.OUTPUT), alert.job_id is not None))
     counts = ", ".join(f"{count:,} {rule}" for rule, count in Counter(alert.rule for alert in ordered).items())
     lines = [_escape_mentions(shortened(line(alert), 250)) for alert in ordered[:DIGEST_LINES]]
     if rest := len(ordered) - len(lines):
         lines.append(f"... and {rest:,} more")
     return f"[digest] {len(alerts):,} alerts: {counts}", lines
+
+
+def _outputs(alerts: Sequence[Alert]) -> list[str]:
+    printing = [alert for alert in alerts if alert.printed]
+    shown = printing[:DIGEST_OUTPUTS]
+    lines = []
+    for alert in shown:
+        text = shortened(alert.printed or "", DIGEST_OUTPUT_CHARACTERS // len(shown))
+        heading = "Output:" if len(alerts) == 1 else f"Output of {_escape_mentions(alert.subject)} ({_link(alert)}):"
+        lines += ["", heading, *(_escape_mentions(_COLOURS.sub("", each).expandtabs()) for each in text.split("\n"))]
+    if rest := len(printing) - len(shown):
+        lines += ["", f"The output of {rest:,} more runs is in their logs."]
+    return lines
 
 
 def _link(alert: Alert | None) -> str:

@@ -2,16 +2,17 @@
 
 import shlex
 import uuid
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
 from steadybeat.alerts import incidents, mutes
 from steadybeat.alerts.incidents import Event, get_alert_state, update_alert_state
 from steadybeat.alerts.models import Rule
-from steadybeat.alerts.rules import deadlines, stale, workflows
+from steadybeat.alerts.rules import deadlines, output, stale, workflows
 from steadybeat.alerts.rules.waiting import WaitReasons
 from steadybeat.alerts.settings import Rules, rules_of
-from steadybeat.ledger.models import Cause, Job, Origin, Run, Status, Trigger
+from steadybeat.ledger.models import Cause, Job, LogLine, Origin, Run, Status, Trigger
 from steadybeat.ledger.runs import finishing
 from steadybeat.ledger.slots import pauses
 from steadybeat.ledger.workflows import graph
@@ -28,8 +29,8 @@ _EXPECTED_MISSES = (
 """Missed slots that are not `overdue`. An invalid schedule has the rule `invalid` instead."""
 
 
-def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
-    """For the success of a healthy job this makes no query."""
+def on_run_finished(job: Job, run: Run, now: datetime, new_lines: Sequence[LogLine] = (), **_: Any) -> None:
+    """For the success of a healthy job this makes no query, unless the job has `on_output`."""
     if job.workflow_id:
         workflows.on_step_finished(job, run, now)
         return
@@ -38,19 +39,23 @@ def on_run_finished(job: Job, run: Run, now: datetime, **_: Any) -> None:
         return
     if run.started_at and job.alert_state:
         update_alert_state(job, unstarted_since=None, unstarted_told=None)
+    printed = output.printed_by(job, run, new_lines) if rules.on_output else ""
+    has_alerted = False
     if run.status in (Status.SUCCEEDED, Status.SENT):
         if not (run.is_before_failed_slot(job) or job.paused_after):
             incidents.record_success(job, now)
         if rules.on_success and run.status == Status.SUCCEEDED:
-            _report_success(job, run, now)
+            has_alerted = _report_success(job, run, now, printed)
     elif finishing.counts_as_failure(job, run):
-        _report_failure(job, run, rules, now)
+        has_alerted = _report_failure(job, run, rules, now, printed)
     elif rules.overdue and run.status == Status.MISSED and run.cause not in _EXPECTED_MISSES:
         incidents.report(job, Event.for_run(Rule.OVERDUE, run.reason, run), now)
     elif rules.overdue and pauses.skipped_the_last_slot(job, run):
         incidents.report(job, Event.for_run(Rule.OVERDUE, f"{run.reason}, and has no later one", run), now)
     elif rules.overdue and run.cause == Cause.REPLACED and not run.started_at:
         _report_replacement(job, run, rules, now)
+    if printed and not has_alerted:
+        _report_output(job, run, now, printed)
 
 
 def on_successes_counted(job: Job, run_id: uuid.UUID, count: int, now: datetime, **_: Any) -> None:
@@ -84,12 +89,21 @@ def on_job_changed(job: Job, action: str, now: datetime, failed_run: Run | None 
         _resolve_invalid(job, now)
 
 
-def _report_failure(job: Job, run: Run, rules: Rules, now: datetime) -> None:
+def _report_failure(job: Job, run: Run, rules: Rules, now: datetime, printed: str) -> bool:
+    """Returns whether it sent an alert."""
     is_failing = job.failure_streak > rules.consecutive_failures
-    event = Event.for_run(Rule.FAILING if is_failing else Rule.FAILED, _error_of(run), run)
+    event = Event.for_run(Rule.FAILING if is_failing else Rule.FAILED, _error_of(run), run)._replace(printed=printed)
     if step := graph.first_failure(run):
         event = workflows.with_failed_step(event, step)
-    incidents.report(job, event, now, is_failure=True, notify=is_failing or rules.failed)
+    return incidents.report(job, event, now, is_failure=True, notify=is_failing or rules.failed)
+
+
+def _report_output(job: Job, run: Run, now: datetime, printed: str) -> None:
+    """A notice without an incident, so it reaches no pager."""
+    ending = run.status if run.status in (Status.SUCCEEDED, Status.FAILED) else f"was {run.status}"
+    retry = " and will be retried" if run.retried else ""
+    summary = f"A run printed something. It {ending}{retry}{f': {run.reason}' if run.reason else '.'}"
+    incidents.enqueue_alert(None, job, Event.for_run(Rule.OUTPUT, summary, run)._replace(printed=printed), now)
 
 
 def _error_of(run: Run) -> str:
@@ -121,13 +135,17 @@ def _resolve_pause(job: Job, now: datetime) -> None:
         incidents.record_success(job, now)
 
 
-def _report_success(job: Job, run: Run, now: datetime) -> None:
+def _report_success(job: Job, run: Run, now: datetime, printed: str = "") -> bool:
+    """Returns whether it sent an alert."""
     # Measured between slots, so that a job that runs each minute gets each notice, however its run times vary.
     moment = (now if run.trigger == Trigger.ENQUEUED else run.ready_at).timestamp()
-    if abs(moment - (get_alert_state(job, "noticed") or 0)) >= SUCCESS_NOTICE_GAP.total_seconds():
-        update_alert_state(job, noticed=moment)
-        took = incidents.roughly(now - (run.started_at or now))
-        incidents.enqueue_alert(None, job, Event.for_run(Rule.SUCCEEDED, f"It took {took}.", run), now)
+    if abs(moment - (get_alert_state(job, "noticed") or 0)) < SUCCESS_NOTICE_GAP.total_seconds():
+        return False
+    update_alert_state(job, noticed=moment)
+    took = incidents.roughly(now - (run.started_at or now))
+    event = Event.for_run(Rule.SUCCEEDED, f"It took {took}.", run)
+    incidents.enqueue_alert(None, job, event._replace(printed=printed), now)
+    return True
 
 
 def _report_replacement(job: Job, run: Run, rules: Rules, now: datetime) -> None:

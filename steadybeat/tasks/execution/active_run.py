@@ -145,7 +145,7 @@ class ActiveRun(RunnerHost):
             os.write(1, f"{text}\n".encode(errors="backslashreplace"))
         elif self._log_space_left >= 0:
             at = self.claim.at + timedelta(seconds=time.monotonic() - self.began)
-            line = logs.Line(at, min(level, 100), shortened(storable_text(text), logs.LINE_LIMIT))
+            line = logs.Line(at, min(level, 100), shortened(storable_text(text), logs.LINE_LIMIT), is_printed)
             self._log_space_left -= len(line.text) + logs.LINE_COST
             self._lines.append(line)
 
