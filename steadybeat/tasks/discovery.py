@@ -17,6 +17,7 @@ from steadybeat.executors.builtin.external import External
 from steadybeat.executors.builtin.workflow import Workflow
 from steadybeat.executors.registry import registry
 from steadybeat.executors.scheduler.service import schedulers
+from steadybeat.tasks.manage.executor import Manage
 
 _loaded_app: Celery | None = None
 _loading = threading.RLock()
@@ -31,6 +32,8 @@ def load_modules(app: Celery) -> None:
     registry.beat_entries = lambda: _beat_entries(app)
     _register_built_ins()
     loading.register_executors(sources)
+    if Manage.type not in registry.executors:  # A project's own executor may have had this type first.
+        registry.register(Manage)
     if _runs_django_tasks():
         from steadybeat.django_tasks import finding  # It needs Django 6 or the backport.
 

@@ -1,3 +1,5 @@
+import sys
+
 import click
 
 from steadybeat.cli import project
@@ -23,7 +25,7 @@ def command(name: str, rotate: bool, revoke: bool, key: str | None) -> None:
         say(f'Revoked the ping URL of "{name}"' if had_key else f'"{name}" has no ping URL')
         return
     if key == "-":
-        key = click.get_binary_stream("stdin").readline(1000).decode("utf-8-sig", errors="replace")
+        key = sys.stdin.buffer.readline(1000).decode("utf-8-sig", errors="replace")
     try:
         made = keys.create(name, actor=project.actor(), rotate=rotate, key=key and key.strip())
     except keys.KeyExistsError as error:

@@ -11,14 +11,24 @@ from django.http.request import RawPostDataException
 from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
-from steadybeat.console.api import actions, changes, incidents, jobs, platform, reference, runs, teams, upcoming
+from steadybeat.console.api import (
+    actions,
+    changes,
+    incidents,
+    jobs,
+    outside,
+    platform,
+    reference,
+    runs,
+    teams,
+    upcoming,
+)
 from steadybeat.console.api.bulk.routes import routes as bulk_routes
 from steadybeat.console.api.failures import Api, add_error_handlers, failure
 from steadybeat.console.api.holds.routes import routes as hold_routes
 from steadybeat.console.api.inputs import BODY_LIMIT, StrictJson, body_length
 from steadybeat.console.api.people import groups, tokens, users
 from steadybeat.console.api.search import logs
-from steadybeat.console.outside.routes import routes as outside_routes
 from steadybeat.console.transactions import outside_transactions
 from steadybeat.console.ui.links import url_of
 
@@ -34,7 +44,7 @@ api = Api(
 add_error_handlers(api)
 # Actions come before jobs, because a job's path accepts any name and would match an action's path too.
 api.add_router("", bulk_routes)
-api.add_router("", outside_routes)
+api.add_router("", outside.routes)
 for module in (actions, jobs, runs, logs, incidents, changes, platform):
     api.add_router("", module.routes)
 for module in (upcoming, teams, users, groups, tokens):

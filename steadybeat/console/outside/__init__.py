@@ -1,1 +1,1 @@
-"""Outside jobs: the addresses that they report to, and the page and API routes for their keys."""
+"""Outside jobs: the addresses that they report to, and the page for their keys."""

@@ -118,7 +118,7 @@ def test_deleting_ends_its_runs_and_its_key(script):
     with pytest.raises(NotFoundError):
         script.report()
     assert [run.status for run in Run.objects.all()] == ["cancelled"]
-    assert not (PingKey.objects.exists() or Place.objects.exists())
+    assert (PingKey.objects.count(), Place.objects.count()) == (0, 0)
 
 
 @pytest.mark.parametrize("change", [lambda: engine.retire("job"), lambda: engine.define(schedule="0 * * * *")])
