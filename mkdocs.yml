@@ -29,6 +29,7 @@ nav:
       - how-to/distributed-runs.md
       - how-to/workflows.md
       - how-to/pools.md
+      - how-to/outside-jobs.md
       - how-to/status.md
       - how-to/alerts.md
       - how-to/sentry.md

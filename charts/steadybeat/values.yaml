@@ -129,7 +129,7 @@ ingress:
   enabled: false
   host: ""
   className: ""
-  annotations: {}
+  annotations: {} # If these add a login, outside jobs need /ping/ exempted from it.
   tls: true # Whether browsers use https.
   tlsSecret: "" # Empty for the controller's own certificate.
 

@@ -20,7 +20,7 @@ LOGGING = {
 }
 urlpatterns = []
 
-sentry_sdk.init(os.environ["HOST_DSN"], traces_sample_rate=1, send_default_pii=True)
+sentry_sdk.init(os.environ["HOST_DSN"], traces_sample_rate=1)
 
 
 def failing_on_request(get_response):

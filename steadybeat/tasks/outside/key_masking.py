@@ -51,10 +51,15 @@ def _mask_record(record: logging.LogRecord) -> bool:
 def _mask_sentry_events(environ: Any = None, scope: Any = None, **_: Any) -> None:
     """Sentry's middleware has copied the address by now, and has made a scope that lasts for this request."""
     path = (environ or {}).get("PATH_INFO") or (scope or {}).get("path", "")
-    if (found := _KEY_IN_PATH.search(path)) and client.has_client():
-        sdk = sys.modules["sentry_sdk"]
-        if "django" in sdk.get_client().integrations:
-            sdk.get_isolation_scope().add_event_processor(partial(_without_key, found[0]))
+    if not ((found := _KEY_IN_PATH.search(path)) and client.has_client()):
+        return
+    sdk = sys.modules["sentry_sdk"]
+    if "django" in sdk.get_client().integrations:
+        sdk.get_isolation_scope().add_event_processor(partial(_without_key, found[0]))
+        # Release 3 of the SDK sends spans on their own, past the processors of events.
+        if hasattr(span := sdk.get_current_span(), "get_attributes"):
+            span.name = _masked(span.name)
+            span.set_attributes({name: _masked(value) for name, value in span.get_attributes().items()})
 
 
 def _without_key(key: str, event: Any, hint: Any) -> Any:

@@ -57,20 +57,21 @@ def test_a_script_reports_to_the_console_and_silence_is_noticed_without_a_worker
     assert url.rpartition("/")[2] not in cluster.logs()
 
 
-def test_a_host_keeps_the_key_out_of_its_logs_and_sentry(cluster, db):
+def test_a_host_keeps_the_key_out_of_its_logs_and_sentry(cluster, db, tmp_path):
     outside.define("manual")
     key = keys.create("job", actor="test")
     port = servers.free_port()
     url = f"http://127.0.0.1:{port}/ops/ping/{key}"
     with SentryReceiver() as sentry:
         env = {"DJANGO_SETTINGS_MODULE": HOST, "HOST_DSN": sentry.dsn, "HOST_DATABASE": db.removeprefix("sqlite://")}
+        env["HOME"] = str(tmp_path)  # For gunicorn's control socket.
         options = [f"--bind=127.0.0.1:{port}", "--access-logfile=-", f"{HOST}:application()"]
         server = cluster.spawn("-m", "gunicorn", *options, env=env)
         wait_for_line(server, "Booting worker")
         assert [curl(url + ending)[0] for ending in ("?early", "", "/256", "/end")] == [500, 200, 400, 404]
         status, page = curl(f"{url}?late", "--data-raw", f"trace={url}")
         assert (status, key in page) == (500, False)
-        wait_for(lambda: "after the view" in sentry.everything and len(sentry.items("transaction")) >= 2)
+        wait_for(lambda: "after the view" in sentry.everything and sentry.everything.count("http.server") >= 5)
         wait_for_line(server, r'"POST /ops/ping/\*+\?late')
         assert "/ping/********" in sentry.everything
         assert key not in sentry.everything
