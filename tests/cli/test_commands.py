@@ -362,3 +362,19 @@ def test_call_command_offers_the_commands():
     assert json.loads(output.getvalue())[0]["name"] == "job"
     with pytest.raises(CommandError, match='no job named "other"'):
         call_command("steadybeat", "pause", "other")
+
+
+def test_apply_calls_an_emptied_description_empty_and_a_dropped_policy_the_default():
+    def apply(described, **fields):
+        steps = {"one": {"executor": "noop", **described}}
+        job = {"name": "job", "schedule": "manual", "steps": steps, **described, **fields}
+        Path("a.yaml").write_text(json.dumps({"jobs": [job]}))
+        return {line.strip() for line in steadybeat("apply", "a.yaml").stdout.splitlines()}
+
+    apply({"description": "Pays"}, team="finance", overlap="queue")
+    assert apply({}) >= {
+        "description: Pays -> (empty)",
+        "steps.one.description: Pays -> (empty)",
+        "team: finance -> (empty)",
+        "overlap: queue -> (default)",
+    }

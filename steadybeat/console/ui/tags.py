@@ -24,6 +24,7 @@ from steadybeat.ledger import nodes, workload
 from steadybeat.ledger.bulk import repeating
 from steadybeat.ledger.health.workerless import Workerless
 from steadybeat.ledger.holds import finding
+from steadybeat.ledger.jobs.differences import is_empty_by_default
 from steadybeat.ledger.models import Hold, Job, Run, Stage, Work
 from steadybeat.ledger.on_demand import delays
 from steadybeat.ledger.search.run_filter import RunFilter
@@ -34,6 +35,7 @@ register = Library()
 register.filter("word", wording.word)
 register.filter("visible_detail", visible_detail)
 register.filter("shown_item", shown_item)
+register.filter("is_empty_by_default", is_empty_by_default)
 register.filter("may_operate", authorization.may_operate)
 register.filter("team_roles", lambda principal: list(authorization.team_roles(principal).items()))
 register.filter("number", wording.number)

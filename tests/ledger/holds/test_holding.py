@@ -321,3 +321,10 @@ def test_firing_and_claiming_never_read_the_holds(clock):
     with CaptureQueriesContext(connection) as queries:
         assert len(engine.tick_and_execute()) == 1
     assert not [query for query in queries if "steadybeat_hold" in query["sql"]]
+
+
+def test_an_edit_reads_the_holds_only_if_it_changes_the_team_or_tags(clock):
+    engine.define(tags=["bank"])
+    with CaptureQueriesContext(connection) as queries:
+        engine.define(tags=["bank"], description="Pays")
+    assert not [query for query in queries if "steadybeat_hold" in query["sql"]]

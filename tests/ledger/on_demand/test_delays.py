@@ -38,7 +38,7 @@ def test_the_command_the_page_and_the_api_retry_only_the_parts_that_wait():
     first, *others = spread(run := engine.run_now())
     operator = client_for("operator")
     assert "none of its parts waits to be retried" in refusal(run)
-    assert 'id="retry"' not in Page(operator.get(f"/runs/{run.id}/")).html
+    assert "Retry now" not in Page(operator.get(f"/runs/{run.id}/")).text
     end([first], Status.SUCCEEDED)
 
     def by_api():
@@ -48,7 +48,7 @@ def test_the_command_the_page_and_the_api_retry_only_the_parts_that_wait():
     for retry in lambda: steadybeat("retry", run.id), lambda: operator.post(f"/runs/{run.id}/retry/"), by_api:
         end(others)
         assert engine.tick() == []
-        assert 'id="retry"' in Page(operator.get(f"/runs/{run.id}/")).html
+        assert "Retry now" in Page(operator.get(f"/runs/{run.id}/")).text
         retry()
         assert "none of its parts" in refusal(run)
         assert set(engine.tick()) == set(others)
