@@ -46,6 +46,11 @@ class AlertKeys(TypedDict, total=False):
     sentry_monitor: bool | None
 
 
+class ClockChangeKeys(TypedDict, total=False):
+    gap: Literal["run", "skip"] | None
+    fold: Literal["first", "second", "both"] | None
+
+
 class ConcurrencyKeys(TypedDict, total=False):
     limit: Required[int]
     per: str | None
@@ -107,6 +112,7 @@ class JobKeys(_RunKeys, total=False):
     calendar: str | None
     days_off: str | date | Sequence[str | date] | None
     spread: Duration | None
+    clock_change: ClockChangeKeys | None
 
     overlap: Literal["skip", "queue", "replace", "allow"] | None
     misfire: Literal["once", "skip", "all"] | None

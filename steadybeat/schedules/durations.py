@@ -13,6 +13,7 @@ _SECONDS_IN = {
     for seconds, names in {
         "0.001": "ms msec millisecond milliseconds",
         "0.000001": "us microsecond microseconds",
+        "0.000000001": "ns",
         "1": "s sec secs second seconds",
         "60": "m min mins minute minutes",
         "3600": "h hr hrs hour hours",

@@ -17,6 +17,10 @@ class NoMatchingDayError(ScheduleError):
     """The schedule has slots, but `only_on` rules out the day of each one."""
 
 
+class ForeignSyntaxError(ScheduleError):
+    """The text is in another scheduler's syntax, and the message says what to write instead."""
+
+
 @contextmanager
 def errors_for_field(field: str) -> Iterator[None]:
     """Set `field` on any ScheduleError raised in the block, for parsers that are used for several fields."""

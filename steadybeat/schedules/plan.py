@@ -10,16 +10,20 @@ from steadybeat.schedules.constraints import Constraints, Window, parse_between
 from steadybeat.schedules.cron.slots import Cron
 from steadybeat.schedules.day_rules import parse_day_rules
 from steadybeat.schedules.durations import duration_in_words, parse_duration
-from steadybeat.schedules.errors import ScheduleError, errors_for_field
-from steadybeat.schedules.instants import format_date_or_time, parse_instant, parse_zone
-from steadybeat.schedules.series import FixedInterval
+from steadybeat.schedules.errors import ForeignSyntaxError, ScheduleError, errors_for_field
+from steadybeat.schedules.foreign.advice import advice_on
+from steadybeat.schedules.foreign.zone_prefix import split_zone, zone_named_in
+from steadybeat.schedules.instants import format_date_or_time, parse_instant
+from steadybeat.schedules.series import FixedInterval, MonthInterval, Once
 from steadybeat.schedules.solar import Solar
 from steadybeat.schedules.syntax import Kind, Schedule, parse_schedule
 from steadybeat.schedules.wallclock import (
     DAY,
     END_OF_TIME,
     START_OF_TIME,
+    USUAL_RULE,
     YEAR,
+    ClockRule,
     date_of,
     micros,
     to_instant,
@@ -27,6 +31,7 @@ from steadybeat.schedules.wallclock import (
     wall_at,
 )
 
+LONGEST_TEXT = 1000
 # Constraints that allow no slot during a whole cycle of weekdays and leap years will never allow one.
 _SEARCH_LIMIT = 41 * YEAR
 # Solar events are slow to compute, and repeat from year to year.
@@ -41,6 +46,7 @@ class Plan:
     end: int | None  # Included.
     initial_delay: int | None
     constraints: Constraints | None
+    clock_rule: ClockRule
 
     def origin(self, anchor: int) -> int:
         """The moment that an interval counts from."""
@@ -156,7 +162,7 @@ class Plan:
 
 def parse_plan(
     schedule: str,
-    timezone: str,
+    timezone: str | None,
     start: str | None,
     end: str | None,
     initial_delay: timedelta | None,
@@ -164,9 +170,13 @@ def parse_plan(
     only_on: tuple[str, ...],
     calendar: str | None,
     days_off: tuple[date, ...],
+    clock_rule: ClockRule,
+    name: str,
 ) -> Plan:
-    zone = parse_zone(timezone)
-    parsed = parse_schedule(schedule, zone)
+    parsed, zone = _read_schedule(schedule, timezone, clock_rule, name)
+    is_on_the_clock = isinstance(parsed.series, Cron | MonthInterval | Once)
+    if clock_rule != USUAL_RULE and not is_on_the_clock and parsed.kind is not Kind.MANUAL:
+        raise ScheduleError("clock changes do not affect this schedule; remove this key, or use cron", "clock_change")
     with errors_for_field("start"):
         first = None if start is None else to_moment(parse_instant(start, zone))
     with errors_for_field("end"):
@@ -178,4 +188,16 @@ def parse_plan(
     hours = parse_between(between)
     days = parse_day_rules(only_on, calendar, days_off)
     constraints = Constraints(zone, hours, days) if hours.between or days else None
-    return Plan(parsed, zone, first, last, wait, constraints)
+    return Plan(parsed, zone, first, last, wait, constraints, clock_rule)
+
+
+def _read_schedule(schedule: str, timezone: str | None, rule: ClockRule, name: str) -> tuple[Schedule, ZoneInfo]:
+    if len(schedule) > LONGEST_TEXT:
+        raise ScheduleError(f"a schedule cannot be longer than {LONGEST_TEXT} characters")
+    text, zone = split_zone(schedule, timezone)
+    try:
+        return parse_schedule(text, zone, rule, name), zone
+    except ScheduleError:
+        if advice := advice_on(text, zone_named_in(schedule)):
+            raise ForeignSyntaxError(advice) from None
+        raise

@@ -1,11 +1,23 @@
 """The `Series` protocol for slots before bounds and constraints, and the series for intervals and single instants."""
 
 from calendar import monthrange
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Protocol
 from zoneinfo import ZoneInfo
 
-from steadybeat.schedules.wallclock import DAY, LAST_MONTH, date_of, first_of, midnight, moment_of, month_of, wall_at
+from steadybeat.schedules.wallclock import (
+    DAY,
+    LAST_MONTH,
+    ClockRule,
+    date_of,
+    first_of,
+    midnight,
+    moments_of,
+    month_of,
+    wall_at,
+)
 
 
 class Series(Protocol):
@@ -33,35 +45,33 @@ class FixedInterval:
 class MonthInterval:
     months: int
     zone: ZoneInfo
+    rule: ClockRule
 
-    def first_from(self, moment: int, origin: int) -> int:
-        return self._slot(self._steps_to(moment, origin), origin)
+    def first_from(self, moment: int, origin: int) -> int | None:
+        return next(self._slots_from(moment, origin), None)
 
     def count(self, start: int, end: int, origin: int) -> int:
-        return self._steps_to(end, origin) - self._steps_to(start, origin)
+        return sum(1 for _ in takewhile(lambda slot: slot < end, self._slots_from(start, origin)))
 
-    def _steps_to(self, moment: int, origin: int) -> int:
-        steps = (month_of(moment) - month_of(origin) - 1) // self.months
-        while self._slot(steps, origin) < moment:
-            steps += 1
-        return steps
-
-    def _slot(self, steps: int, origin: int) -> int:
-        if steps == 0:  # The origin may be in the second pass of a fold, which a wall time cannot express.
-            return origin
+    def _slots_from(self, moment: int, origin: int) -> Iterator[int]:
         # Always counted from the origin, so that a short month does not pull later slots forward.
         wall = wall_at(self.zone, origin)
-        month = first_of(min(max(month_of(wall) + steps * self.months, 12), LAST_MONTH + 1))
-        day = min(date_of(wall).day, monthrange(month.year, month.month)[1])
-        return moment_of(self.zone, midnight(month.replace(day=day)) + wall % DAY)
+        first_month = month_of(wall)
+        earlier_steps = (month_of(moment) - first_month - 1) // self.months
+        for number in range(first_month + earlier_steps * self.months, LAST_MONTH + 1, self.months):
+            month = first_of(max(number, 12))
+            day = month.replace(day=min(date_of(wall).day, monthrange(month.year, month.month)[1]))
+            # The origin may be in the second pass of a fold, which a wall time cannot express.
+            slots = (origin,) if number == first_month else moments_of(self.zone, midnight(day) + wall % DAY, self.rule)
+            yield from (slot for slot in slots if slot >= moment)
 
 
 @dataclass(frozen=True, slots=True)
 class Once:
-    at: int
+    moments: tuple[int, ...]  # A clock change can make it none, or two.
 
     def first_from(self, moment: int, origin: int) -> int | None:
-        return self.at if moment <= self.at else None
+        return next((at for at in self.moments if moment <= at), None)
 
     def count(self, start: int, end: int, origin: int) -> int:
-        return int(start <= self.at < end)
+        return sum(start <= at < end for at in self.moments)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import lru_cache
-from hashlib import sha256
 from itertools import islice
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from steadybeat.schedules.cron.hashing import has_hash, stable_hash
 from steadybeat.schedules.cron.slots import Cron
 from steadybeat.schedules.cron.wording import plain_crontab
 from steadybeat.schedules.durations import duration_in_words, parse_duration
@@ -17,7 +17,7 @@ from steadybeat.schedules.plan import Plan, parse_plan
 from steadybeat.schedules.syntax import Kind
 from steadybeat.schedules.times import Times, joined
 from steadybeat.schedules.viability import check_fires
-from steadybeat.schedules.wallclock import SECOND, micros, to_instant, to_moment
+from steadybeat.schedules.wallclock import SECOND, USUAL_RULE, ClockRule, micros, to_instant, to_moment
 
 _MILLISECOND = SECOND // 1000
 _WITHOUT_SLOTS = (Kind.MANUAL, Kind.STARTUP, Kind.AFTER)
@@ -47,7 +47,7 @@ class Timetable:
         cls,
         schedule: str,
         *,
-        timezone: str = "UTC",
+        timezone: str | None = None,
         start: str | None = None,
         end: str | None = None,
         initial_delay: timedelta | None = None,
@@ -56,11 +56,24 @@ class Timetable:
         calendar: str | None = None,
         days_off: tuple[date, ...] = (),
         spread: timedelta | None = None,
+        clock_change: ClockRule = USUAL_RULE,
         seed: str = "",
     ) -> "Timetable":
+        """Without `timezone`, the zone is the one that the schedule names, or UTC. `seed` is the job's name."""
+        name = seed if has_hash(schedule) else ""  # Jobs share a plan wherever they can.
         hours = None if between is None else tuple(between)
         plan = _cached_plan(
-            schedule, timezone, start, end, initial_delay, hours, tuple(only_on), calendar, tuple(days_off)
+            schedule,
+            timezone,
+            start,
+            end,
+            initial_delay,
+            hours,
+            tuple(only_on),
+            calendar,
+            tuple(days_off),
+            clock_change,
+            name,
         )
         return cls(plan, _spread_offset(spread, seed, plan.schedule.kind) if spread else None)
 
@@ -86,6 +99,11 @@ class Timetable:
         return self._plan.schedule.follows
 
     @property
+    def lacks_name(self) -> bool:
+        """Whether its slots are only an example, because it has an `H` and no job's name."""
+        return self._plan.schedule.lacks_name
+
+    @property
     def only_on(self) -> tuple[str, ...]:
         constraints = self._plan.constraints
         return constraints.days.only_on if constraints and constraints.days else ()
@@ -95,9 +113,11 @@ class Timetable:
         return self._plan.constraints.hours.between if self._plan.constraints else None
 
     def describe(self) -> str:
-        if not self._offset:
-            return self._plan.describe()
-        return f"{self._plan.describe()}, spread by {duration_in_words(timedelta(microseconds=self._offset))}"
+        words = self._plan.describe()
+        if self._offset:
+            words += f", spread by {duration_in_words(timedelta(microseconds=self._offset))}"
+        remarks = [*self._plan.schedule.remarks(), *self._plan.clock_rule.describe()]
+        return f"{words} ({'; '.join(remarks)})" if remarks else words
 
     def first(self, now: datetime, anchor: datetime) -> datetime | None:
         """The first slot, `now` included, of a job that is created, rescheduled or resumed at `now`."""
@@ -180,14 +200,19 @@ class Timetable:
         """Raise ScheduleError if the timetable would never fire from `now` on, or would skip whole months."""
         check_fires(self._plan, self._moment(now), to_moment(now))
 
-    def unix_crontab(self) -> str | None:
-        """A plain five-field crontab with the same slots, or None if there is none."""
+    def unix_crontab(self, now: datetime | None = None) -> str | None:
+        """A plain five-field crontab with the same slots, or None if there is none.
+
+        Given `now`, a rule for clock changes is no obstacle if it only adds slots in the years to come.
+        """
         plan = self._plan
         series = self._plan.schedule.series
         extras = (plan.start, plan.end, plan.initial_delay, plan.constraints, self._offset)
-        if isinstance(series, Cron) and all(extra is None for extra in extras):
-            return plain_crontab(series.pattern)
-        return None
+        if not isinstance(series, Cron) or any(extra is not None for extra in extras):
+            return None
+        usual = Cron.of(series.pattern, plan.zone, USUAL_RULE)
+        is_covered = series == usual or (now and series.includes(usual, to_moment(now)))
+        return plain_crontab(series.pattern) if is_covered else None
 
     def _preview(self, after: int, anchor: int) -> Iterator[int]:
         if self.kind in _WITHOUT_SLOTS:
@@ -213,8 +238,7 @@ def _spread_offset(spread: timedelta, seed: str, kind: Kind) -> int:
     if kind in (Kind.DELAY, Kind.STARTUP, Kind.AFTER):
         raise ScheduleError("this schedule has no fixed times to spread; remove the spread", "spread")
     steps, step = _spread_steps(spread)
-    # Not hash(): every beat and every release must compute the same offset.
-    return int.from_bytes(sha256(seed.encode()).digest()[:8]) % steps * step
+    return stable_hash(seed) % steps * step
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ datetimes, integers compare correctly in a fold and never overflow.
 
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 SECOND = 1_000_000
@@ -64,6 +64,28 @@ class Span(NamedTuple):
     jump: int  # How far the clock moved at `start`: forward over a gap, or back into a fold.
 
 
+Gap = Literal["run", "skip"]
+Fold = Literal["first", "second", "both"]
+
+
+class ClockRule(NamedTuple):
+    """What becomes of a slot in a gap, and of one in a fold. None leaves that to the kind of schedule."""
+
+    gap: Gap | None = None
+    fold: Fold | None = None
+
+    def describe(self) -> list[str]:
+        gaps = {"run": "run right after the change", "skip": "are dropped"}
+        folds = {"first": "the first time only", "second": "the second time only", "both": "both times"}
+        return [
+            *([f"times that a clock change skips {gaps[self.gap]}"] if self.gap else []),
+            *([f"times that a clock change repeats run {folds[self.fold]}"] if self.fold else []),
+        ]
+
+
+USUAL_RULE = ClockRule()
+
+
 def span_at(zone: ZoneInfo, moment: int) -> Span:
     return next(span for span in _spans(zone, moment // YEAR) if moment < span.end)
 
@@ -78,6 +100,26 @@ def moment_of(zone: ZoneInfo, wall: int) -> int:
     while wall - span.offset >= span.end:
         span = span_at(zone, span.end)
     return max(wall - span.offset, span.start)
+
+
+def moments_of(zone: ZoneInfo, wall: int, rule: ClockRule) -> tuple[int, ...]:
+    """The slots of one wall time: none, one or two."""
+    first = moment_of(zone, wall)
+    if rule == USUAL_RULE:
+        return (first,)
+    if wall_at(zone, first) != wall:
+        return () if rule.gap == "skip" else (first,)
+    following = span_after(zone, span_at(zone, first))
+    second = wall - following.offset
+    if second == first or second < following.start or rule.fold in (None, "first"):
+        return (first,)
+    return (first, second) if rule.fold == "both" else (second,)
+
+
+def span_after(zone: ZoneInfo, span: Span) -> Span:
+    """The span after the next clock change, if that is near. Spans are also cut once a year, without a change."""
+    following = span_at(zone, span.end)
+    return following if following.start == span.end else span_at(zone, following.end)
 
 
 @lru_cache(maxsize=2048)

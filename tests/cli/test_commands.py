@@ -231,6 +231,19 @@ def test_preview_takes_a_schedule_or_a_job():
     assert 'did you mean "close"?' in steadybeat("preview", "clsoe", status=1).stderr
 
 
+def test_preview_takes_schedules_of_other_schedulers():
+    tokyo = ("preview", "CRON_TZ=Asia/Tokyo 0 9 * * *", "--after", "2027-01-01 08:00", "--count", 1)
+    assert as_json(*tokyo) == ["2027-01-01T09:00:00+09:00"]
+    assert "remove one of the two" in steadybeat(*tokyo, "--timezone", "UTC", status=1).stderr
+    spring = ("preview", "TZ=Europe/Berlin 30 2 * * *", "--after", "2027-03-28", "--count", 1)
+    assert as_json(*spring, "--gap", "skip") == ["2027-03-29T02:30:00+02:00"]
+    engine.define("nightly", "H H * * *")
+    after = ("--after", "2030-01-01")
+    assert as_json("preview", "H H * * *", "--name", "nightly", *after) == as_json("preview", "nightly", *after)
+    assert "only an example" in steadybeat("preview", "H H * * *").stdout
+    assert 'write "0 0 * * *"' in steadybeat("preview", "daily", status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -45,6 +45,16 @@ class Field:
             data = data.get(step) if isinstance(data, dict) else None
         return data
 
+    def set_in(self, data: dict[str, Any], value: Any) -> None:
+        """None removes the key."""
+        for step in self.path[:-1]:
+            data[step] = data.get(step) or {}
+            data = data[step]
+        if value is None:
+            data.pop(self.path[-1], None)
+        else:
+            data[self.path[-1]] = value
+
     def text_of(self, value: Any) -> str:
         if value is None:
             return self.default

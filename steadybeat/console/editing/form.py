@@ -24,6 +24,7 @@ from steadybeat.ledger.bridge import policies
 from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin
+from steadybeat.schedules import zone_named_in
 
 _LIMITS = ("concurrency", "rate")
 
@@ -137,9 +138,11 @@ class JobForm:
         data = copy.deepcopy(self._shown)
         for field in self._edited_fields():
             try:
-                _set_path(data, field.path, field.value_of(self.texts[field.name]))
+                field.set_in(data, field.value_of(self.texts[field.name]))
             except ValueError as error:
                 self.errors[field.name] = [wording.sentence(error)]
+        if self.job and data.get("timezone") == self.job.timezone and zone_named_in(data.get("schedule")):
+            del data["timezone"]  # The form filled this in, so a zone in the schedule replaces it.
         return data | {key: data[key] or None for key in _LIMITS} | ({"name": self.job.name} if self.job else {})
 
     def _edited_fields(self) -> list[Field]:
@@ -182,16 +185,6 @@ class JobForm:
             if (name := next(owners, "")) not in unreadable:
                 message = messages.beside(fields[name], self.texts[name], problem) if name else _general(problem)
                 self.errors.setdefault(name, []).append(message)
-
-
-def _set_path(data: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
-    for step in path[:-1]:
-        data[step] = data.get(step) or {}
-        data = data[step]
-    if value is None:
-        data.pop(path[-1], None)
-    else:
-        data[path[-1]] = value
 
 
 def _general(problem: Problem) -> str:

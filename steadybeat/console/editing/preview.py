@@ -12,7 +12,7 @@ from steadybeat.executors.jobs.policy import Policy
 from steadybeat.executors.jobs.problems import problems_from
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job
-from steadybeat.schedules import Preview, ScheduleError
+from steadybeat.schedules import Preview, ScheduleError, zone_named_in
 
 TIMES_SHOWN = 6
 
@@ -21,7 +21,8 @@ def preview_draft(
     policy: Policy, schedule: str, *, timezone: str, name: str, after: datetime, count: int, job: Job | None = None
 ) -> Preview:
     """Raises ScheduleError for a schedule that could not be saved. `job` is the one being edited, if any."""
-    timetable = policy.timetable_for(schedule, timezone or definition.default_timezone(), name)
+    zone = timezone or zone_named_in(schedule) or definition.default_timezone()
+    timetable = policy.timetable_for(schedule, zone, name.strip())
     timetable.check_fires(after)
     # An interval keeps counting from the job's anchor, unless the edit changes the schedule.
     keeps_anchor = job and (job.schedule, job.policy.initial_delay) == (timetable.text, policy.initial_delay)
@@ -39,8 +40,12 @@ def preview_of(job: Job | None, texts: Mapping[str, Any], now: datetime) -> Form
     """Previews the editor's form while the user is typing, so any of its fields may be invalid."""
     if not (schedule := texts.get("schedule", "").strip()[:1000]):
         return FormPreview()
-    limits = {field.name: text for field in sections.timing() if (text := texts.get(field.name, "").strip())}
+    limits: dict[str, Any] = {}
+    for field in sections.timing():
+        field.set_in(limits, texts.get(field.name, "").strip() or None)
     timezone = texts.get("timezone", "").strip()
+    if job and timezone == job.timezone and zone_named_in(schedule):
+        timezone = ""  # As on saving.
     name = job.name if job else texts.get("name", "").strip()
     try:
         policy = Policy.model_validate(limits)

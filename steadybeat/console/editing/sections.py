@@ -40,9 +40,7 @@ def labels(author: Author) -> list[Field]:
 
 def schedule() -> list[Field]:
     return [
-        Field(
-            ("schedule",), _("Schedule"), _("Unix or Quartz cron, every, delay, at, after, solar, manual or @startup.")
-        ),
+        Field(("schedule",), _("Schedule"), _("Cron, every, delay, at, after, solar, manual or @startup.")),
         Field(("timezone",), _("Time zone"), placeholder=definition.default_timezone()),
     ]
 
@@ -64,7 +62,7 @@ def collapsible() -> list[Section]:
         _policy("parts.concurrency", _("Parts at once")),
     ]
     return [
-        Section("timing", _("Limits on the schedule"), _("Start, end, hours, business days"), timing()),
+        Section("timing", _("Limits on the schedule"), _("Start, end, hours, business days, clock changes"), timing()),
         Section("running", _("Running"), _("Overlap, missed slots, timeout, queue"), _running()),
         Section("limits", _("Limits on runs"), _("Concurrency, rate, locks"), _limits()),
         Section("retry", _("Retries"), _("Attempts and backoff"), _retry("retry")),
@@ -74,6 +72,13 @@ def collapsible() -> list[Section]:
 
 
 def timing() -> list[Field]:
+    gaps = (("", _("Default (run a fixed time)")), ("run", _("Run right after the change")), ("skip", _("Skip it")))
+    folds = (
+        ("", _("Default (run a fixed time once)")),
+        ("first", _("Run the first time")),
+        ("second", _("Run the second time")),
+        ("both", _("Run both times")),
+    )
     return [
         _policy("start", _("Start"), _("No slot before this date or time.")),
         _policy("end", _("End"), _("No slot after this date or time.")),
@@ -83,6 +88,8 @@ def timing() -> list[Field]:
         _policy("days_off", _("Further days off"), _("Dates, separated by commas."), kind="words"),
         _policy("initial_delay", _("Initial delay"), _("How long to wait before the first run.")),
         _policy("spread", _("Spread"), _("Shifts every slot by one fixed offset below this.")),
+        _policy("clock_change.gap", _("If a clock change skips a slot"), kind="choice", choices=gaps),
+        _policy("clock_change.fold", _("If a clock change repeats a slot"), kind="choice", choices=folds),
     ]
 
 
@@ -147,6 +154,7 @@ def _alerts() -> list[Field]:
         "recover_after": _("Recovered once healthy for"),
         "remind_after": _("Remind after"),
         "on_success": _("At every success"),
+        "on_output": _("When a run prints something"),
         "sentry_monitor": _("Check in with Sentry"),
     }
     fields = []

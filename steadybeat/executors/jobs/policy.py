@@ -19,9 +19,19 @@ from steadybeat.executors.jobs.fields import (
 )
 from steadybeat.executors.jobs.run_policy import COUNT_LIMIT, RunPolicy, count_or
 from steadybeat.executors.jobs.steps import StepSpec
-from steadybeat.schedules import Timetable
+from steadybeat.schedules import ClockRule, Fold, Gap, Timetable
 
-TIMING_FIELDS = ("start", "end", "initial_delay", "between", "only_on", "calendar", "days_off", "spread")
+TIMING_FIELDS = (
+    "start",
+    "end",
+    "initial_delay",
+    "between",
+    "only_on",
+    "calendar",
+    "days_off",
+    "spread",
+    "clock_change",
+)
 
 
 class Overlap(StrEnum):
@@ -72,6 +82,22 @@ class AlertRules(Section):
     sentry_monitor: bool | None = None
 
 
+class ClockChange(Section):
+    """Where a value is None, a fixed time runs once and a `*` hour or minute follows real time."""
+
+    gap: Annotated[Gap | None, BeforeValidator(lowered)] = None
+    """Whether times that the clock skips run right after the change."""
+    fold: Annotated[Fold | None, BeforeValidator(lowered)] = None
+    """In which pass the times that the clock repeats run."""
+
+    def __bool__(self) -> bool:
+        return bool(self.gap or self.fold)
+
+    @property
+    def rule(self) -> ClockRule:
+        return ClockRule(self.gap, self.fold)
+
+
 class Policy(RunPolicy):
     start: str | None = None
     end: str | None = None
@@ -81,6 +107,7 @@ class Policy(RunPolicy):
     calendar: str | None = None
     days_off: Annotated[tuple[date, ...], BeforeValidator(listed)] = ()
     spread: Duration | None = None
+    clock_change: ClockChange = ClockChange()
 
     overlap: Annotated[Overlap, BeforeValidator(lowered)] = Overlap.SKIP
     misfire: Annotated[Misfire, BeforeValidator(lowered)] = Misfire.ONCE
@@ -138,5 +165,6 @@ class Policy(RunPolicy):
             calendar=self.calendar,
             days_off=self.days_off,
             spread=self.spread,
-            seed=name if self.spread else "",
+            clock_change=self.clock_change.rule,
+            seed=name,
         )

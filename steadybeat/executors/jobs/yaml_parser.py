@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from steadybeat.executors.secrets import MASK
+from steadybeat.schedules import zone_named_in
 
 DEPTH_LIMIT = 50
 _TOO_DEEP = f"nested more than {DEPTH_LIMIT} levels deep"
@@ -155,10 +156,19 @@ class _Builder:
         return found[1].rstrip() if found else ""
 
     def _close(self, ended: _Collection) -> None:
-        for defaults in ended.merged or ():
-            for key, value in defaults.items():
-                ended.value.setdefault(key, value)
+        if ended.merged:
+            self._merge(ended.value, ended.merged)
         self._add(_Node(ended.value, ended.weight, ended.height), ended.anchor)
+
+    def _merge(self, mapping: dict[str, Any], sources: list[dict[str, Any]]) -> None:
+        has_own_zone = "timezone" in mapping
+        for defaults in sources:
+            for key, value in defaults.items():
+                mapping.setdefault(key, value)
+        # A zone that jobs share is only a default, so one in a job's schedule replaces it.
+        is_job = len(self._open) == 2 and self._open[0].key == "jobs"
+        if is_job and not has_own_zone and zone_named_in(mapping.get("schedule")):
+            mapping.pop("timezone", None)
 
     def _aliased(self, anchor: str) -> _Node:
         if not (node := self._anchors.get(anchor)):

@@ -37,6 +37,7 @@ class AlertKeys(TypedDict, total=False):
     stale_after: Length | None
     finish_by: str | time | None
     on_success: bool | None
+    on_output: bool | None
     sentry_monitor: bool | None
 
 
@@ -163,7 +164,7 @@ class TaskBuilder(RunBuilder):
         return self._set(schedule=text)
 
     def cron(self, expression: str) -> Self:
-        """Run on a Unix or Quartz cron expression, such as `"*/5 * * * *"`."""
+        """Run on a Unix, Quartz, AWS or Jenkins cron expression, such as `"*/5 * * * *"`."""
         return self.schedule(expression)
 
     def every(self, amount: Length, unit: str = "") -> Self:
@@ -258,6 +259,15 @@ class TaskBuilder(RunBuilder):
     def spread(self, width: Length) -> Self:
         """Delay every slot by the same offset, which is less than `width` and derived from the job's name."""
         return self._set(spread=width)
+
+    def clock_change(
+        self, *, gap: Literal["run", "skip"] | None = None, fold: Literal["first", "second", "both"] | None = None
+    ) -> Self:
+        """Choose whether a time that a clock change skips (`gap`) is run, and in which pass a repeated one (`fold`) is.
+
+        By default, a fixed time runs once, and cron with `*` as its hour or minute follows real time.
+        """
+        return self._set(clock_change=self._fields.get("clock_change", {}) | _given(gap=gap, fold=fold))
 
     def on_weekdays(self) -> Self:
         """Run only from Monday to Friday."""

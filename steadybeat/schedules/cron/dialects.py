@@ -1,6 +1,7 @@
-"""Parses Unix, Quartz and Celery expressions into a `Pattern`."""
+"""Parses Unix, Quartz, AWS, Jenkins and Celery expressions into a `Pattern`."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 
 from steadybeat.schedules.cron.days import CronDays, parse_days
@@ -16,6 +17,7 @@ from steadybeat.schedules.cron.fields import (
     YEAR,
     Field,
 )
+from steadybeat.schedules.cron.hashing import resolved
 from steadybeat.schedules.cron.slots import Pattern
 from steadybeat.schedules.errors import ScheduleError
 
@@ -69,8 +71,34 @@ def _pattern(fields: list[str], weekday_field: Field) -> Pattern:
         days=parse_days(day, weekday, weekday_field),
         months=MONTH.expand(month),
         years=None if year == "*" else YEAR.expand(year),
-        written=(second, minute, hour, day, month),
+        written=(second, minute, hour, day, month, weekday),
     )
+
+
+@lru_cache(maxsize=2048)
+def parse_aws_cron(text: str) -> Pattern:
+    """What is inside `cron(...)`: Quartz's fields, without the second."""
+    fields = text.upper().split()
+    if len(fields) != 6:
+        raise ScheduleError(
+            f"cron() takes 6 fields (minute, hour, day of month, month, day of week, year); this has {len(fields)}"
+        )
+    if (fields[2], fields[4]).count("?") != 1:
+        raise ScheduleError('cron() needs "?" as either day of month or day of week, as in "cron(0 12 * * ? *)"')
+    return _pattern(["0", *fields], QUARTZ_WEEKDAY)
+
+
+def parse_jenkins_cron(text: str, name: str) -> Pattern:
+    """An expression with `H`, for the job of this name."""
+    texts = text.upper().split()
+    if len(texts) != 5:
+        raise ScheduleError(
+            f'"H" needs 5 fields (minute, hour, day of month, month, day of week); this has {len(texts)}'
+        )
+    fields = zip(texts, (MINUTE, HOUR, DAY, MONTH, UNIX_WEEKDAY), strict=True)
+    pattern = parse_cron(" ".join(resolved(each, field, name) for each, field in fields))
+    # In Jenkins, both day fields must match.
+    return replace(pattern, days=replace(pattern.days, either=False)) if pattern.days.either else pattern
 
 
 @lru_cache(maxsize=2048)
@@ -88,5 +116,5 @@ def parse_celery_cron(text: str) -> Pattern:
         days=CronDays(DAY.expand_like_celery(day), CELERY_WEEKDAY.expand_like_celery(weekday)),
         months=MONTH.expand_like_celery(month),
         years=None,
-        written=("0", minute, hour, day, month),
+        written=("0", minute, hour, day, month, weekday),
     )

@@ -37,7 +37,7 @@ class Field:
             if match := _CELERY_ITEM.match(item):
                 first, last, step = match.groups()
                 ends = (self._celery_number(first), self._celery_number(last)) if first else None
-                values.update(self._between(*ends or (self.low, self.high))[:: self._step(step)])
+                values.update(self._between(*ends or (self.low, self.high))[:: self.step(step)])
             else:
                 values.add(self._celery_number(item))
         return tuple(sorted(values))
@@ -58,7 +58,7 @@ class Field:
         start = self.number(first) if first else self.low
         if first and not last and step is None:
             return [start]
-        return self._between(start, self.number(last) if last else self.high)[:: self._step(step)]
+        return self._between(start, self.number(last) if last else self.high)[:: self.step(step)]
 
     def _between(self, start: int, end: int) -> list[int]:
         if start <= end:
@@ -69,7 +69,7 @@ class Field:
         highest = 6 if self is UNIX_WEEKDAY else self.high
         return [*range(start, highest + 1), *range(self.low, end + 1)]
 
-    def _step(self, text: str | None) -> int:
+    def step(self, text: str | None) -> int:
         if text is None:
             return 1
         if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) == 0:

@@ -13,11 +13,16 @@ from steadybeat.schedules.wallclock import (
     DAY,
     LAST_MONTH,
     SECOND,
+    YEAR,
+    ClockRule,
+    Fold,
+    Gap,
     Span,
     date_of,
     first_of,
     midnight,
     month_of,
+    span_after,
     span_at,
 )
 
@@ -38,7 +43,7 @@ class Pattern:
     days: CronDays
     months: tuple[int, ...]
     years: tuple[int, ...] | None
-    written: tuple[str, ...]  # Second, minute, hour, day of month and month, as the user gave them.
+    written: tuple[str, ...]  # Second, minute, hour, day of month, month and day of week, as the user gave them.
 
     @property
     def fixed_time(self) -> bool:
@@ -117,10 +122,19 @@ def _times_of_day(hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tup
 
 @dataclass(frozen=True, slots=True)
 class Cron:
-    """A pattern in a zone. At a clock change, a fixed time runs once and a `*` hour or minute follows real time."""
+    """A pattern in a zone, with a rule for its clock changes."""
 
     pattern: Pattern
     zone: ZoneInfo
+    gap: Gap
+    fold: Fold
+
+    @classmethod
+    def of(cls, pattern: Pattern, zone: ZoneInfo, rule: ClockRule) -> "Cron":
+        """Unless the rule says otherwise, a fixed time runs once and a `*` hour or minute follows real time."""
+        if pattern.fixed_time:
+            return cls(pattern, zone, rule.gap or "run", rule.fold or "first")
+        return cls(pattern, zone, rule.gap or "skip", rule.fold or "both")
 
     def first_from(self, moment: int, origin: int) -> int | None:
         while True:
@@ -128,7 +142,7 @@ class Cron:
             if moment == span.start and self._makes_up_for_gap(span):
                 return moment
             wall = self.pattern.first_from(self._past_fold(moment, span) + span.offset)
-            if wall is not None and wall - span.offset < span.end:
+            if wall is not None and wall - span.offset < self._before_fold(span):
                 return wall - span.offset
             # A pattern with no later wall time can still match again if the clock is about to go back.
             if wall is None and span.end - moment > DAY:
@@ -141,10 +155,10 @@ class Cron:
             span = span_at(self.zone, start)
             total += start == span.start and self._makes_up_for_gap(span)
             first = self._past_fold(start, span)
-            stop = min(end, span.end)
+            stop = min(end, self._before_fold(span))
             if first < stop:
                 total += self.pattern.count(first + span.offset, stop + span.offset)
-            start = stop
+            start = span.end
         return total
 
     def ranges(self, start: int, end: int) -> Iterator[range]:
@@ -153,17 +167,35 @@ class Cron:
             span = span_at(self.zone, start)
             if start == span.start and self._makes_up_for_gap(span):
                 yield range(start, start + 1)
-            stop = min(end, span.end)
+            stop = min(end, self._before_fold(span))
             for walls in self.pattern.ranges(self._past_fold(start, span) + span.offset, stop + span.offset):
                 yield shifted(walls, -span.offset)
-            start = stop
+            start = span.end
+
+    def includes(self, other: "Cron", start: int) -> bool:
+        """Whether it has each slot that the same pattern has under another rule, in the five years from `start`."""
+        span = span_at(self.zone, start)
+        while span.start < start + 5 * YEAR:
+            reach = abs(span.jump)
+            for side in (span.start - reach, span.start), (span.start, span.start + reach):
+                if self.count(*side, origin=0) < other.count(*side, origin=0):
+                    return False
+            span = span_at(self.zone, span.end)
+        return True
 
     def _past_fold(self, moment: int, span: Span) -> int:
-        return max(moment, span.start - span.jump) if span.jump < 0 and self.pattern.fixed_time else moment
+        return max(moment, span.start - span.jump) if span.jump < 0 and self.fold == "first" else moment
+
+    def _before_fold(self, span: Span) -> int:
+        """Where the span's slots end: before the first pass of a fold, if only the second one counts."""
+        if self.fold != "second":
+            return span.end
+        following = span_after(self.zone, span)
+        return min(span.end, following.start + following.jump) if following.jump < 0 else span.end
 
     def _makes_up_for_gap(self, span: Span) -> bool:
         """Whether the span starts with an extra slot, which replaces the slots that the clock change skipped."""
-        if span.jump <= 0 or not self.pattern.fixed_time:
+        if span.jump <= 0 or self.gap == "skip":
             return False
         wall = span.start + span.offset
         return self.pattern.count(wall - span.jump, wall) > 0 and self.pattern.first_from(wall) != wall

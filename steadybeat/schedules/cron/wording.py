@@ -9,6 +9,7 @@ from cronsim import CronSim
 from steadybeat.schedules.cron.days import LAST, CronDays, MovingDay
 from steadybeat.schedules.cron.fields import CRON_WEEKDAYS, MONTHS, runs_of
 from steadybeat.schedules.cron.slots import Pattern
+from steadybeat.schedules.cron.steps import is_uneven
 from steadybeat.schedules.durations import counted
 from steadybeat.schedules.wallclock import to_instant
 
@@ -50,7 +51,13 @@ def _ranges(values: tuple[int, ...]) -> str:
 @lru_cache(maxsize=1024)
 def cron_in_words(pattern: Pattern) -> str:
     # cronsim supports neither Quartz's day forms nor years, so it describes only the time of day.
-    times = CronSim(f"{' '.join(_time_fields(pattern))} * * *", to_instant(0)).explain()
+    fields = [
+        ",".join(map(str, values)) if is_uneven(written, position) else written
+        for position, (written, values) in enumerate(
+            zip(_time_fields(pattern), (pattern.seconds, pattern.minutes, pattern.hours), strict=True)
+        )
+    ]
+    times = CronSim(f"{' '.join(fields)} * * *", to_instant(0)).explain()
     parts = [times.removesuffix(" every day"), _days_in_words(pattern.days)]
     if len(pattern.months) < 12:
         parts.append("in " + listed(_named_runs(pattern.months, lambda month: MONTHS[month - 1].title())))

@@ -86,7 +86,7 @@ def reports_starts(job: Job) -> bool:
 
 def _schedule_of(job: Job) -> Config | None:
     try:
-        crontab = job.timetable.unix_crontab()
+        crontab = job.timetable.unix_crontab(datetime.now(UTC))
     except ValueError:
         return None
     if crontab:

@@ -29,7 +29,7 @@ from steadybeat.executors.registry import CELERY_PREFIX, FUNCTION_PREFIX, WAIT, 
 from steadybeat.executors.secrets import malformed_references, refers_to_secret
 from steadybeat.executors.settings_models import TaskCall, model_of, settings_model
 from steadybeat.executors.text import storable_text
-from steadybeat.schedules import Kind, ScheduleError
+from steadybeat.schedules import Kind, ScheduleError, zone_named_in
 
 STEPS_SETTINGS_LIMIT = 2 * 1024 * 1024
 _KEYS = frozenset(JobSpec.model_fields)
@@ -39,7 +39,7 @@ def parse_job(data: Mapping[str, Any], *, default_timezone: str = "UTC") -> JobS
     """Validate a definition and normalize its values. Raises InvalidJobError with every problem found."""
     name = str(data.get("name") or "")[:NAME_LIMIT]
     # Null means the default, so drop it. Keep unknown keys, so that a misspelt key is still reported.
-    given = {"timezone": default_timezone} | {
+    given = {"timezone": zone_named_in(data.get("schedule")) or default_timezone} | {
         key: value for key, value in data.items() if value is not None or key not in _KEYS
     }
     problems = list(raw_data.check_kind(name, given))
