@@ -11,10 +11,10 @@ from steadybeat.schedules.cron.dialects import MACROS, parse_aws_cron, parse_cel
 from steadybeat.schedules.cron.hashing import has_hash
 from steadybeat.schedules.cron.slots import Cron
 from steadybeat.schedules.cron.steps import remarks_on_steps
+from steadybeat.schedules.cron.synonyms import argument_of, in_own_words
 from steadybeat.schedules.cron.wording import cron_in_words
 from steadybeat.schedules.durations import MONTHS_IN, counted, duration_in_words, format_duration, parse_duration
 from steadybeat.schedules.errors import ScheduleError, suggestion
-from steadybeat.schedules.cron.synonyms import argument_of, in_own_words
 from steadybeat.schedules.instants import WEEKDAY_NUMBERS, format_date_or_time, parse_instant, read_date_or_time
 from steadybeat.schedules.series import FixedInterval, MonthInterval, Once, Series
 from steadybeat.schedules.solar import parse_solar

@@ -22,10 +22,10 @@ from steadybeat.executors.jobs.problems import (
 )
 from steadybeat.executors.jobs.spec import JobSpec, as_json, storable_settings
 from steadybeat.executors.jobs.steps import StepSpec
-from steadybeat.executors.jobs.validation import durations, unknown_keys
+from steadybeat.executors.jobs.validation import durations, outside, unknown_keys
 from steadybeat.executors.jobs.workflows import checks, intake, raw_data, secrecy, sharing
 from steadybeat.executors.names import is_readable
-from steadybeat.executors.registry import CELERY_PREFIX, FUNCTION_PREFIX, WAIT, WORKFLOW, registry
+from steadybeat.executors.registry import CELERY_PREFIX, EXTERNAL, FUNCTION_PREFIX, WAIT, WORKFLOW, registry
 from steadybeat.executors.secrets import malformed_references, refers_to_secret
 from steadybeat.executors.settings_models import TaskCall, model_of, settings_model
 from steadybeat.executors.text import storable_text
@@ -137,6 +137,8 @@ def _check_job(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
     if spec.poll:
         yield field_problem(spec.name, "poll", "only a workflow's step can poll; move the executor into steps")
     yield from _check_executor(spec, canonical)
+    if canonical.get("executor") == EXTERNAL:
+        yield from outside.problems(spec, canonical.get("schedule", ""))
 
 
 def _check_workflow(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Problem]:
@@ -157,6 +159,8 @@ def _check_workflow(spec: JobSpec, canonical: dict[str, Any]) -> Iterator[Proble
         if "executor" in step.model_fields_set:
             of_step = spec.step_as_job(name).model_copy(update={"parameters": ()})
             found = [*_check_executor(of_step, dict(canonical)), *_check_arguments(of_step)]
+            if step.executor == EXTERNAL:
+                found = [outside.as_step(of_step.name)]
             problems += [(name, problem) for problem in found]
     yield from sharing.located(spec.name, graph, problems, spec.settings)
     if all(problem.field != "executor" for _, problem in problems):
