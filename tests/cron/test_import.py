@@ -114,10 +114,12 @@ def test_names_are_unique_and_do_not_depend_on_the_order_of_lines():
         ("@daily -n x", "not converted: an option", [True]),
         ("@daily x \0", "not converted: it is not UTF-8", [True]),
         ("@daily " + "x" * 70_000, "not converted: settings", [True]),
-        ("\x1b[2J hunter2", "not converted: it is neither", [True]),
+        ("x hunter2", "not converted: it is neither", [True]),
+        ("\x1b[32m@daily x", "not converted: it holds a terminal's colour codes", [True]),
         ("export A=hunter2", 'not converted: cron has no "export"', [False]),
         ('A="hunter2" # old', "not converted: a value that starts with a quote", [False]),
         ("CRON_TZ=Asia/Tokio", 'not converted: no time zone "Asia/Tokio"', [False]),
+        ("CRON_TZ=UTC 0 9 * * * x hunter2", "not converted: CRON_TZ takes only a zone", [False]),
         ("SHELL=bash", "not converted: cron does not search PATH", [False]),
         ("@reboot x", "disabled: @reboot meant", [False, True]),
         ("0 0 L * * x", 'disabled: day of month "L"', [False, True]),
@@ -166,17 +168,22 @@ def test_the_way_a_file_was_saved_changes_nothing(encoding, line_end):
 @settings(max_examples=200)
 def test_any_text_survives_the_job_file(text):
     conversion = Conversion(system=False, user="me", timezone="UTC")
-    conversion.read(f"A=a{text}a\n#{text}\n@daily x{text}%{text}.\n".encode())
+    conversion.read(f"A=a{text}a\n#{text}\n@daily x{text}x%{text}.\n".encode())
     [document] = read_documents(job_file(conversion, origin_of_zone="").encode())
     [job] = map(typed_definition, document.value["jobs"])
     written = job["settings"]
-    assert (written["env"]["A"], written["args"][2], written["stdin"]) == (f"a{text}a", f"x{text}", f"{text}.\n")
+    assert (written["env"]["A"], written["args"][2], written["stdin"]) == (f"a{text}a", f"x{text}x", f"{text}.\n")
 
 
 @pytest.mark.parametrize("crontab", ["#" * (SIZE_LIMIT + 1), "\n" * (LINE_LIMIT + 1), "A=b\n" * 1001], ids=len)
 def test_too_large_a_crontab_is_refused(crontab):
     result = run_import(crontab, status=1)
     assert ("the limit of" in result.stderr, result.stdout) == (True, "")
+
+
+def test_an_empty_input_is_refused_and_trailing_blanks_are_dropped():
+    assert "crontab is empty" in run_import("", status=1).stderr
+    assert [job.settings["args"][2] for job in jobs_of(run_import("@daily a \t\n@daily b\\ \n"))] == ["a", "b\\ "]
 
 
 @pytest.mark.parametrize("command", ["apply", "up"])

@@ -4,10 +4,13 @@ import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pytest
+
 from steadybeat.executors.jobs.files import read_job_files
 from steadybeat.ledger.models import Job, Run
 from tests.cron.debian_cron import run_cron
 from tests.support.commands import steadybeat
+from tests.support.receivers import HttpReceiver
 from tests.support.waiting import wait_for
 
 NOON = datetime(2027, 6, 1, 12, tzinfo=UTC)
@@ -33,7 +36,14 @@ def emptied(home):
     return files
 
 
-def test_a_worker_does_what_cron_did(cluster, tmp_path):
+@pytest.fixture
+def channel(cluster):
+    with HttpReceiver() as receiver:
+        cluster.env.update(STEADYBEAT_ALERT_URLS=receiver.url, STEADYBEAT_ALERT_GATHER_SECONDS="0.2")
+        yield receiver
+
+
+def test_a_worker_does_what_cron_did(cluster, channel, tmp_path):
     emptied(home := tmp_path / "user")
     crontab = Path(__file__).with_name("sample.crontab").read_text(encoding="utf-8").replace("@HOME@", str(home))
     mails = run_cron(tmp_path / "cron", crontab, home=home, start=NOON - HALF_A_MINUTE, end=NOON + HALF_A_MINUTE)
@@ -51,6 +61,8 @@ def test_a_worker_does_what_cron_did(cluster, tmp_path):
     assert Run.objects.count() == crontab.count("12 1 6") + 1
     failures = sorted(run.reason[:11] for run in Run.objects.exclude(status="succeeded"))
     assert failures == ["exit code 2", "exit code 3"]  # The quote that a bare % cut, and the last line.
+    wait_for(lambda: all(mail.strip() in str(channel.payloads) for mail in mails))
+    assert "no mail wanted" not in str(channel.payloads)
 
 
 def test_lines_fire_as_often_as_under_cron_or_are_disabled(db, tmp_path):

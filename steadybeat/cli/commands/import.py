@@ -46,6 +46,8 @@ def crontab(file: str, system: bool, user: str | None, timezone: str | None, pre
         raise Failure(f"{source}: cannot read it: {error.strerror}") from None
     except TooLargeError as error:
         raise Failure(f"{source}: {error}; split it into several files") from None
+    if not content.strip():  # As after a "crontab -l" that failed.
+        raise Failure(f"{source} is empty")
     origin = "as --timezone said" if timezone else "the zone of the machine that imported it"
     click.echo(writing.job_file(conversion, origin_of_zone=origin), nl=False)
     _report(source, conversion)
@@ -57,7 +59,7 @@ def _report(source: str, conversion: Conversion) -> None:
     if flagged := sum(remark.verdict is not Verdict.WARNING for remark in conversion.remarks):
         ready = sum(not job.why_disabled for job in conversion.jobs)
         raise Failure(f"converted {counted(ready, 'job')}; look at the {counted(flagged, 'line')} named above")
-    if not conversion.jobs:  # As after a "crontab -l" that failed.
+    if not conversion.jobs:
         click.echo(escaped(f"{source}: warning: it has no jobs"), err=True)
 
 

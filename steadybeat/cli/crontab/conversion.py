@@ -16,6 +16,7 @@ from steadybeat.executors.jobs.redaction import holds_secret
 from steadybeat.executors.jobs.schema import shape_of
 from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import registry
+from steadybeat.executors.text import shortened
 from steadybeat.schedules import ScheduleError, parse_zone
 
 VARIABLE_LIMIT = 1000
@@ -99,7 +100,7 @@ class Conversion:
             job.name = prefix + name
 
     def _leave_out(self, number: int, line: Unreadable) -> None:
-        self.remarks.append(Remark(number, Verdict.LEFT_OUT, line.reason))
+        self.remarks.append(Remark(number, Verdict.LEFT_OUT, shortened(line.reason, 300)))
         if line.variable:
             self._unset[line.variable] = number
 
@@ -179,6 +180,8 @@ def _why_invalid(name: str, value: str) -> str:
         return "cron does not search PATH for SHELL; give its full path"
     if name == "RANDOM_DELAY" and not re.fullmatch(r"[0-9]{0,4}", value):
         return "RANDOM_DELAY is a number of minutes"
+    if name == "CRON_TZ" and len(value.split()) > 2:
+        return "CRON_TZ takes only a zone; put the time and the command on the next line"
     if name == "CRON_TZ" and value:
         try:
             parse_zone(value)

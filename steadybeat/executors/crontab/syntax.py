@@ -70,6 +70,8 @@ def parse_line(text: str, *, system: bool = False) -> Line:
         return _variable(name, assignment[2].rstrip(_BLANKS))
     if entry := _ENTRY.fullmatch(text):
         return _entry(re.sub(r"[ \t]+", " ", entry[1]), entry[2] or "", system=system)
+    if "\x1b" in text:
+        return Unreadable("it holds a terminal's colour codes; import the output of crontab -l itself")
     return Unreadable("it is neither NAME=value, nor five time fields and a command")
 
 
@@ -119,7 +121,9 @@ def _entry(schedule: str, rest: str, *, system: bool) -> Entry | Unreadable:
     assert parts
     if not parts[1].strip():
         return Unreadable("it has no command")
-    return Entry(schedule, user, re.sub(r"\\([\\%])", r"\1", parts[1]), _standard_input(parts[2]))
+    command = re.sub(r"\\([\\%])", r"\1", parts[1])
+    trimmed = command.rstrip(_BLANKS)  # They mean nothing to a shell, unless a backslash escapes one.
+    return Entry(schedule, user, command if trimmed.endswith("\\") else trimmed, _standard_input(parts[2]))
 
 
 def _standard_input(text: str) -> str:
