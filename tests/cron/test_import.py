@@ -84,7 +84,7 @@ def test_variables_shape_the_jobs_below_them():
             "@daily cd /srv && A=b nice -n 5 flock -n a.lock python3 manage.py clearsessions",
             "manage-clearsessions",
         ),
-        ("@daily test -x /usr/sbin/anacron || { cd / && run-parts --report /etc/cron.daily; }", "run-parts"),
+        ("@daily test -x anacron || { cd / && run-parts --report /etc/cron.daily; }", "run-parts-cron-daily"),
         ("@daily true", "job"),
     ],
 )

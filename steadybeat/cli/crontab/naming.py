@@ -83,5 +83,7 @@ def _subject(command: str) -> str:
                 break
             if word and not (_WRAPPERS.fullmatch(program.name) or _NOT_A_PROGRAM.fullmatch(word)):
                 argument = next(words, "")
+                if program.name == "run-parts":  # Only its folder tells the lines of /etc/crontab apart.
+                    argument = next((each for each in (argument, *words) if each.startswith("/")), "")
                 return f"{program.stem} {PurePosixPath(argument).name if _SUBCOMMAND.fullmatch(argument) else ''}"
     return ""
