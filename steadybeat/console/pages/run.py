@@ -129,7 +129,7 @@ def _task_in_flower(found: Run) -> uuid.UUID | None:
     """A plain task's attempts share one page there, which shows the latest."""
     if found.job.is_plain_task:
         return None if found.retried else found.task_id
-    return None if found.job.is_wait else found.id
+    return None if found.job.is_wait or found.job.is_outside else found.id
 
 
 def _sees_followed_run(scope: Scope, found: Run) -> bool:

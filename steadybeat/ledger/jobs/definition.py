@@ -137,7 +137,8 @@ def retire(txn: Transaction, job: Job, *, actor: str) -> None:
     job.retired_at = txn.now
     job.next_run_at = None
     job.version += 1
-    expecting.stop_watching(txn, job, *gate.why_withdrawn(job))
+    if job.is_outside:
+        expecting.stop_watching(txn, job, *gate.why_withdrawn(job))
     edits.withdraw_queued_runs(txn, job)
     txn.audit(actor, "retired", job)
     txn.send_signal(signals.job_changed, job, action="retired")
@@ -149,7 +150,8 @@ def delete(txn: Transaction, job: Job, *, actor: str) -> None:
     job.next_run_at = None
     job.deleted = True
     PingKey.objects.filter(job_id=job.pk).delete()
-    expecting.stop_watching(txn, job, *gate.why_withdrawn(job))
+    if job.is_outside:
+        expecting.stop_watching(txn, job, *gate.why_withdrawn(job))
     edits.withdraw_queued_runs(txn, job)
     for run in finishing.cancel_all(txn, job, *gate.why_withdrawn(job), Status.RUNNING):
         places.force_grant(txn, run, places.of_deleted_job(job.name))

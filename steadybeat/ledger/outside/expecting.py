@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from steadybeat.executors.builtin.external import External
-from steadybeat.executors.outcome import Cause, Outcome, Status
+from steadybeat.executors.outcome import UNFINISHED, Cause, Outcome, Status
 from steadybeat.ledger.models import Job, Run, Stage, Trigger
 from steadybeat.ledger.runs import creation, finishing
 from steadybeat.ledger.runs.stages import Transition
@@ -50,7 +50,9 @@ def lock_open_runs(txn: Transaction, job: Job) -> list[Run]:
     if not job.unfinished:
         return []
     txn.flush()
-    return txn.lock(Run, "stage = %s AND job_id + 0 = %s ORDER BY id", [Stage.OUTSIDE, job.pk])
+    # By id, or MySQL would lock the runs of other jobs as it passes them.
+    found = Run.objects.filter(status__in=UNFINISHED, job_id=job.pk, stage=Stage.OUTSIDE)
+    return txn.lock_all(Run, ids) if (ids := list(found.values_list("id", flat=True))) else []
 
 
 def give_up(txn: Transaction, job: Job, run: Run) -> None:
@@ -58,7 +60,7 @@ def give_up(txn: Transaction, job: Job, run: Run) -> None:
     if run.started_at:
         reason = f"it started, but reported no end within {format_duration(run.due_at - run.started_at)}"
         finishing.finish(txn, job, run, Outcome.of_error(reason, cause=Cause.TIMEOUT), may_retry=False)
-    elif job.was_held_since(run.ready_at):
+    elif job.was_held_since(run.due_at):
         _end_unreported(txn, job, run, Status.MISSED, Cause.HOLD, "no report came, and the job was on hold")
     elif job.paused:
         _end_unreported(txn, job, run, Status.SKIPPED, Cause.PAUSED, "no report came, and the job was paused")

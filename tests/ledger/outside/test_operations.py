@@ -87,6 +87,14 @@ def test_silence_during_a_hold_alerts_nobody_and_reports_count(clock, script):
     assert (history(), alerting.raised()) == (["01:00 missed", "02:00 succeeded", "03:00 missed"], [])
 
 
+def test_a_hold_that_ends_within_the_grace_excuses_nothing(clock, script):
+    holding.hold(actor="test")
+    clock.set("01:02")
+    holding.release(actor="test")
+    beat_at(clock, "01:10")
+    assert alerting.raised() == ["overdue"]
+
+
 def test_disabling_ends_the_wait_and_reports_are_recorded(clock, script):
     outside.define(enabled=False)
     beat_at(clock, "03:30")

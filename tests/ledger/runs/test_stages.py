@@ -16,7 +16,7 @@ from steadybeat.ledger.models import Part, Run, Stage, Status
 from steadybeat.ledger.runs import finishing, leases, outbox, parts, plain_tasks
 from steadybeat.ledger.runs.stages import NEW, IllegalTransitionError, Transition
 from steadybeat.ledger.upkeep import reaping, resending
-from tests.support import engine
+from tests.support import engine, outside
 from tests.support.cluster import ROOT
 from tests.support.engine import claim, define, report, run_now, runs, tick
 
@@ -194,6 +194,15 @@ def walk_workflows(clock):
     assert stage_of(look) == "unsent"
 
 
+def walk_outside_runs(clock):
+    script = outside.Script(clock, "manual", "outside")
+    script.report("start")
+    [run] = runs("outside")
+    assert (run.stage, run.status) == ("outside", "running")
+    script.report()
+    assert stage_of(run) == "done"
+
+
 @pytest.mark.every_database
 def test_the_ledger_makes_every_transition(clock, monkeypatch):
     made = set()
@@ -204,7 +213,7 @@ def test_the_ledger_makes_every_transition(clock, monkeypatch):
 
     changes = Transition.changes
     monkeypatch.setattr(Transition, "changes", note)
-    for walk in (walk_runs, walk_enqueued_runs, walk_parts, walk_plain_tasks, walk_workflows):
+    for walk in (walk_runs, walk_enqueued_runs, walk_parts, walk_plain_tasks, walk_workflows, walk_outside_runs):
         walk(clock)
     assert made == set(Transition)
 
