@@ -32,6 +32,7 @@ from steadybeat.ledger.errors import RefusedError, StaleEditError
 from steadybeat.ledger.jobs import definition
 from steadybeat.ledger.models import Job, Origin
 from steadybeat.ledger.paging import searched
+from steadybeat.schedules import zone_named_in
 from steadybeat.tasks.bridge.states import States
 
 routes = Routes(tags=["Jobs"])
@@ -106,7 +107,10 @@ def update_job(
 ) -> Any:
     """Each key that is given is replaced whole, and null returns it to its default."""
     job = queries.get_job(name, request.principal.scope)
-    return _edit(request, job, _definition(job) | body)
+    stored = _definition(job)
+    if zone_named_in(body.get("schedule")):
+        del stored["timezone"]
+    return _edit(request, job, stored | body)
 
 
 @routes.route("DELETE", JOB_PATH, Role.ADMIN, None, status=204)

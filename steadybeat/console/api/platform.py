@@ -107,7 +107,7 @@ class PreviewRequest(Policy):
 
     schedule: str = Field(max_length=1000, examples=["0 9 * * mon-fri"])
     timezone: Text = ""
-    name: Text = Field("", description="The job's name, which decides its share of `spread`.")
+    name: Text = Field("", description="The job's name, which decides `H` and its share of `spread`.")
     after: Instant | None = None
     count: int = Field(10, ge=1, le=1000)
 

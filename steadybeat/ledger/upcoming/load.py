@@ -45,7 +45,7 @@ def load_of(entries: Sequence[Entry], window: Window, most_starts: float) -> Loa
     starts: list[int] = []
     ends: list[int] = []
     frequent = []
-    for entry in sorted(entries, key=_size):
+    for entry in sorted((each for each in entries if not each.job.is_outside), key=_size):
         if _size(entry) > min(_STARTS_OF_ONE_JOB, most_starts - len(starts)):
             frequent.append(entry)
             continue

@@ -161,6 +161,16 @@ def test_alert_rules_and_pause_after_apply(clock):
     assert engine.job().paused
 
 
+def test_workers_are_missed_only_once_some_job_needs_one(clock):
+    outside.define()
+    beat = engine.stay_alive(clock, 70)
+    alerting.check_platform(beat)
+    assert alerting.raised() == []
+    engine.define("inside")
+    alerting.check_platform(beat)
+    assert alerting.raised() == ["no-worker"]
+
+
 def test_its_runs_are_pruned(clock):
     script = Script(clock, "manual", keep_for="1h")
     script.report(text="done")
