@@ -191,3 +191,22 @@ def test_an_empty_input_is_refused_and_trailing_blanks_are_dropped():
 def test_a_crontab_given_as_a_job_file_points_to_the_import(db, command, user, option):
     Path("my cron").write_text(f"# Our jobs:\nexport A=b\nPATH=/a:/b\n*/5 * * * * {user} x\n")
     assert f"steadybeat import crontab 'my cron'{option} >" in steadybeat(command, "my cron", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "is_excused"),
+    [
+        ("maybe-report", True),
+        ("report > /dev/null", True),
+        ("report 2>&1", True),
+        ('[ "$(date +\\%d)" = 01 ] && report >> log 2>&1', True),
+        ("cd /app && is-primary && report &> log", True),
+        ("/usr/bin/flock -n /run/r.lock report > /dev/null 2>&1", True),
+        ("backup >> log 2>&1", False),
+        ("backup 2> /dev/null", False),
+        ("cd /app && . ./env && ./latest backup &>> log", False),
+    ],
+)
+def test_a_silent_exit_is_a_failure_if_the_line_hides_its_errors_and_has_no_guard(command, is_excused):
+    [job] = jobs_of(run_import(f"@daily {command}\n"))
+    assert job.settings["quiet_success"] is is_excused

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from steadybeat.cli.crontab import naming, times
+from steadybeat.cli.crontab import guards, naming, times
 from steadybeat.executors.builtin.command import Command, CommandSettings
 from steadybeat.executors.crontab import syntax
 from steadybeat.executors.crontab.syntax import Comment, Entry, Unreadable, Variable
@@ -122,6 +122,8 @@ class Conversion:
     def _add_job(self, number: int, entry: Entry, described: list[str]) -> None:
         env = {name: value for name, value in self._variables.items() if not _BEFORE_REFERENCE.search(value)}
         settings = _own_settings(entry, self._variables, env)
+        if not guards.may_end_quietly(entry.command):
+            settings = {"quiet_success": False} | settings
         name = naming.wanted_name(entry, described)
         policy = self._policy(entry)
         try:
