@@ -72,9 +72,11 @@ def collapsible() -> list[Section]:
 
 
 def timing() -> list[Field]:
-    gaps = (("", _("Default (run a fixed time)")), ("run", _("Run right after the change")), ("skip", _("Skip it")))
+    about_gaps = _("Cron runs a fixed time, and skips a slot whose hour or minute is *.")
+    about_folds = _("Cron runs a fixed time once, and an hour or minute of * both times.")
+    gaps = (("", _("Default (as in cron)")), ("run", _("Run right after the change")), ("skip", _("Skip it")))
     folds = (
-        ("", _("Default (run a fixed time once)")),
+        ("", _("Default (as in cron)")),
         ("first", _("Run the first time")),
         ("second", _("Run the second time")),
         ("both", _("Run both times")),
@@ -88,8 +90,8 @@ def timing() -> list[Field]:
         _policy("days_off", _("Further days off"), _("Dates, separated by commas."), kind="words"),
         _policy("initial_delay", _("Initial delay"), _("How long to wait before the first run.")),
         _policy("spread", _("Spread"), _("Shifts every slot by one fixed offset below this.")),
-        _policy("clock_change.gap", _("If a clock change skips a slot"), kind="choice", choices=gaps),
-        _policy("clock_change.fold", _("If a clock change repeats a slot"), kind="choice", choices=folds),
+        _policy("clock_change.gap", _("If a clock change skips a slot"), about_gaps, kind="choice", choices=gaps),
+        _policy("clock_change.fold", _("If a clock change repeats a slot"), about_folds, kind="choice", choices=folds),
     ]
 
 
