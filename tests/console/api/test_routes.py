@@ -207,6 +207,16 @@ def test_backfill_and_preview(api):
     assert preview["slots"] == ["2026-06-06T09:00:00+09:00", "2026-06-13T09:00:00+09:00"]
 
 
+def test_schedule_may_name_its_zone(api):
+    schedule = {"schedule": "CRON_TZ=Europe/Berlin 30 2 * * *", "clock_change": {"gap": "skip"}}
+    preview = api.post("/preview", schedule | {"after": "2027-03-27T12:00:00Z", "count": 1})
+    assert (preview["timezone"], preview["slots"]) == ("Europe/Berlin", ["2027-03-29T02:30:00+02:00"])
+    assert fields(api.post("/preview", schedule | {"timezone": "UTC"}, expect=422)) == ["schedule"]
+    define(timezone="Asia/Tokyo", origin=Origin.CONSOLE)
+    assert api.send("PATCH", "/jobs/job", schedule | {"version": engine.job().version}).status_code == 200
+    assert (engine.job().timezone, engine.job().policy.clock_change.gap) == ("Europe/Berlin", "skip")
+
+
 def test_a_run_shows_its_log_parts_and_attempts(api):
     define(retry={"attempts": 2})
     claim = engine.claim(operations.run_now("job", actor="test"))

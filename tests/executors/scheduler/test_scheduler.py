@@ -120,7 +120,7 @@ def test_every_key_of_the_job_model_has_a_method(task):
     task.concurrency(2).rate("1/s").keep_for("1d").parameters("who").team("ops").tags("nightly").pause_after(3)
     task.call(Echo, who="ops").daily_at("18:00").in_timezone("Europe/Berlin").description("Closes").disable()
     task.start_on("2027-01-01").end_on("2099-01-01").with_delay("1m").between("17:00", "19:00").spread("5m")
-    task.on_business_days().calendar("DE-BY").days_off(date(2027, 12, 24))
+    task.on_business_days().calendar("DE-BY").days_off(date(2027, 12, 24)).clock_change(gap="skip")
     task.overlap("queue").with_no_overlaps().misfire("skip", grace=5).timeout("10m").cancel_grace(1).expires("50m")
     task.retry(attempts=3, delay="30s", backoff=2, max_delay="5m").locks("a").locks(["b"]).queue("billing")
     task.keep_runs("all").alerts(failed=False).shards(range(2)).parts(concurrency=2, retry={"attempts": 2})
