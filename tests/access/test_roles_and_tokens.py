@@ -48,6 +48,7 @@ def test_the_role_of_each_route_follows_from_what_it_does():
         looks = method == "GET" or path in ("/preview", "/runs/{run_id}/approve")  # There the group decides.
         looks = looks and path != "/bulk/again"  # It plans an action.
         edits = path in ("/jobs", "/jobs/{name}", "/jobs/{name}/policies", "/teams/{team}/channels")
+        edits = edits or path.endswith("ping-url")
         is_on_access = path.startswith(("/users", "/groups", "/tokens"))
         expected = "admin" if is_on_access else "viewer" if looks else "admin" if edits else "operator"
         assert role == expected, (method, path)

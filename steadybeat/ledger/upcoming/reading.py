@@ -21,7 +21,7 @@ _JOBS_AT_ONCE = 1000
 _DELAYED_SIFTED = 5000
 _COLUMNS = (
     *("name", "origin", "owner", "team", "tags", "schedule", "timezone", "policy_json", "workflow_id", "bound_jobs"),
-    *("enabled", "paused", "on_hold", "retired_at", "problem", "anchor", "next_run_at", "unfinished"),
+    *("enabled", "paused", "on_hold", "retired_at", "problem", "anchor", "next_run_at", "unfinished", "executor"),
 )
 
 

@@ -23,7 +23,7 @@ class Revocation(Schema):
 
 
 @routes.route("POST", "/jobs/{path:name}/ping-url", Role.ADMIN, PingUrl, status=201)
-def create_ping_url(request: AuthenticatedRequest, name: str) -> Any:
+def make_ping_url(request: AuthenticatedRequest, name: str) -> Any:
     """For an outside job that has none."""
     return {"url": addresses.ping_url(keys.create(name, **_asker(request)), request)}
 
