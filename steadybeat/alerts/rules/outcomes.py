@@ -142,8 +142,8 @@ def _report_success(job: Job, run: Run, now: datetime, printed: str = "") -> boo
     if abs(moment - (get_alert_state(job, "noticed") or 0)) < SUCCESS_NOTICE_GAP.total_seconds():
         return False
     update_alert_state(job, noticed=moment)
-    took = incidents.roughly(now - (run.started_at or now))
-    event = Event.for_run(Rule.SUCCEEDED, f"It took {took}.", run)
+    summary = f"It took {incidents.roughly(now - run.started_at)}." if run.started_at else "It has succeeded."
+    event = Event.for_run(Rule.SUCCEEDED, summary, run)
     incidents.enqueue_alert(None, job, event._replace(printed=printed), now)
     return True
 

@@ -96,13 +96,16 @@ def _show(run_id: str, keep_following: bool, as_json: bool) -> None:
 
 
 def _run_named(text: str) -> "Run":
+    from steadybeat.executors.outcome import Status
     from steadybeat.ledger import queries
 
     try:
         run_id = uuid.UUID(text.strip())
     except ValueError:
         job = queries.get_job(text)
-        if latest := queries.last_started(job):
+        # An outside run that reported only its end has no start.
+        reported = job.is_outside and queries.newest(job, [Status.RUNNING, Status.SUCCEEDED, Status.FAILED], 1).first()
+        if latest := reported or queries.last_started(job):
             return latest
         raise Failure(f'no run of "{job.name}" has started yet') from None
     return queries.get_run(run_id)

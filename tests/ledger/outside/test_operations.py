@@ -171,6 +171,13 @@ def test_workers_are_missed_only_once_some_job_needs_one(clock):
     assert alerting.raised() == ["no-worker"]
 
 
+def test_a_run_that_reports_only_its_end_is_announced_and_shown_by_logs(clock):
+    script = Script(clock, "manual", alerts={"on_success": True})
+    script.report(text="12 tables dumped")
+    assert (alerting.raised(), alerting.last_summary()) == (["succeeded"], "It has succeeded.")
+    assert "12 tables dumped" in commands.steadybeat("logs", "job").stdout
+
+
 def test_its_runs_are_pruned(clock):
     script = Script(clock, "manual", keep_for="1h")
     script.report(text="done")
