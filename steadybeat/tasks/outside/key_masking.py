@@ -58,7 +58,7 @@ def _mask_sentry_events(environ: Any = None, scope: Any = None, **_: Any) -> Non
         sdk.get_isolation_scope().add_event_processor(partial(_without_key, found[0]))
         # Release 3 of the SDK sends spans on their own, past the processors of events.
         # The current one is that of this receiver, and the request's has no public name.
-        if hasattr(span := getattr(sdk.get_current_span(), "_segment", None), "get_attributes"):
+        if span := getattr(sdk.get_current_span(), "_segment", None):
             span.name = _masked(span.name)
             span.set_attributes({name: _masked(value) for name, value in span.get_attributes().items()})
 
