@@ -85,5 +85,7 @@ def _is_still_owed(job: Job, latest: Run, now: datetime) -> bool:
     slot = latest.scheduled_for
     if not (slot and latest.is_finished and latest.status != Status.SUCCEEDED and job.has_slots):
         return False
-    following = job.timetable.next_after(slot, job.anchor)
-    return latest.slot_count == 1 and slot >= job.anchor and not (following and following <= now)
+    if slot < job.anchor and not _counts_from_reports(job):
+        return False  # It is a slot of an earlier schedule.
+    following = job.timetable.next_after(max(slot, job.anchor), job.anchor)
+    return latest.slot_count == 1 and not (following and following <= now)

@@ -120,6 +120,15 @@ def test_an_interval_counts_from_the_latest_report(clock):
     assert engine.statuses()[-1] == "missed"
 
 
+def test_a_failed_slot_of_an_interval_can_be_made_up(clock):
+    script = Script(clock, "every 1h")
+    waits.define(wait={"wait_for": {"job": "job"}})
+    script.report("fail", "01:02")
+    flow = waits.start()
+    script.report("success", "01:30")
+    assert (history(), waits.step(flow).status) == (["01:00 failed", "01:00 succeeded"], "succeeded")
+
+
 @pytest.mark.every_database
 def test_runs_that_overlap_are_told_apart_by_rid_and_repeats_are_ignored(clock):
     script = Script(clock, "manual")
