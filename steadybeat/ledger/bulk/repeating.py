@@ -18,6 +18,7 @@ from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import RefusedError
 from steadybeat.ledger.models import Job, Revision, Run, Scope, Status, Trigger
 from steadybeat.ledger.on_demand import attempts, reruns
+from steadybeat.ledger.outside.refusals import refuse_to_run
 from steadybeat.ledger.search.run_filter import RunFilter
 from steadybeat.ledger.search.scanning import Scan
 
@@ -32,7 +33,7 @@ _OF_A_RUN = (
     *("job_id", "job_version", "status", "trigger", "step_id", "slot_count", "made_up"),
     *("scheduled_for", "requested_for", "created_at", "ready_at"),
 )
-_OF_A_JOB = ("team", "tags", "workflow_id", "retired_at", "problem", "policy_json")
+_OF_A_JOB = ("executor", "team", "tags", "workflow_id", "retired_at", "problem", "policy_json")
 
 Permit = Callable[[Job], object]
 """Raises if the caller may not run this job."""
@@ -172,6 +173,7 @@ def _with_changed_jobs(runs: Sequence[Run]) -> set[uuid.UUID]:
 def _check(run: Run, now: datetime, permit: Permit | None) -> None:
     if permit:
         permit(run.job)
+    refuse_to_run(run.job)
     if reason := _why_not(run, now):
         raise RefusedError(reason)
 

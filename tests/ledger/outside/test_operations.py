@@ -3,14 +3,17 @@
 import pytest
 
 import steadybeat
+from steadybeat.console.status import verdict
 from steadybeat.executors.jobs.problems import InvalidJobError
 from steadybeat.ledger import operations
+from steadybeat.ledger.bulk import repeating
+from steadybeat.ledger.db import database
 from steadybeat.ledger.errors import NotFoundError, RefusedError
-from steadybeat.ledger.health import demand
 from steadybeat.ledger.holds import holding
 from steadybeat.ledger.models import EVERYTHING, Change, Job, PingKey, Place, Run
 from steadybeat.ledger.on_demand import delays, reruns
 from steadybeat.ledger.outside import keys
+from steadybeat.ledger.search.run_filter import RunFilter
 from steadybeat.ledger.slots import backfills, pauses
 from steadybeat.ledger.upkeep import pruning
 from tests.support import alerting, commands, engine, outside, waits
@@ -40,7 +43,17 @@ def test_nothing_can_start_it(script):
         with pytest.raises(RefusedError, match="is an outside job"):
             ask()
     assert history() == ["01:00 failed"]
-    assert [kind.bodies for kind in demand.census(EVERYTHING).kinds] == [[]]
+    plan = repeating.plan(RunFilter(EVERYTHING))
+    assert (plan.runs, len(plan.refused)) == ([], 1)
+
+
+def test_no_worker_is_missed_until_some_job_needs_one(script, clock):
+    def kinds():
+        return [problem.kind for problem in verdict.of_scope(EVERYTHING, database.now()).problems]
+
+    assert "no-worker" not in kinds()
+    engine.define("inside")
+    assert "no-worker" in kinds()
 
 
 @pytest.mark.parametrize(
