@@ -191,9 +191,10 @@ def skip_next(name: str, *, actor: str, slot: datetime | None = None) -> Run:
             _refuse_if_left_to_stock(job, "no slot can be skipped")
             why = f"its schedule is {job.schedule}" if job.state() == "active" else f"it is {job.state()}"
             raise RefusedError(f'"{name}" has no next slot to skip right now: {why}')
-        timetable = job.timetable
-        find_following = timetable.cycle_after if timetable.kind is Kind.DELAY else timetable.next_after
-        following = find_following(next_run_at, job.anchor)
+        if job.timetable.kind is Kind.DELAY:
+            following = job.timetable.cycle_after(next_run_at, job.anchor)
+        else:
+            following = next_slot.slot_after(txn, job, next_run_at)
         if slot and not _is_same_slot(slot, next_run_at, following):
             actual, asked = (each.astimezone(job.zone).isoformat() for each in (next_run_at, slot))
             raise SlotChangedError(f'the next slot of "{name}" is {actual}, not {asked}; nothing was skipped')

@@ -32,6 +32,11 @@ def set_next_slot(job: Job, slot: datetime | None) -> None:
     job.skip_at = slot if job.paused and not job.is_second_delay else None
 
 
+def slot_after(txn: Transaction, job: Job, instant: datetime) -> datetime | None:
+    """The first later slot that has no record."""
+    return _unless_recorded(txn, job, job.timetable.next_after(instant, job.anchor))
+
+
 def plan_next_cycle(txn: Transaction, job: Job) -> None:
     """After a run ends: plan the next run of a second-delay job, if it has no unfinished run."""
     if job.next_run_at is None and job.is_second_delay:
@@ -54,10 +59,13 @@ def _first_slot(txn: Transaction, job: Job) -> datetime | None:
             return None
         earliest = timetable.cycle_after(job.last_finished_at, job.anchor) if job.last_finished_at else now
         return earliest and timetable.first(max(earliest, now), job.anchor)
-    slot = timetable.first(now, job.anchor)
-    # A slot that an operator skipped in advance has its record already.
+    return _unless_recorded(txn, job, timetable.first(now, job.anchor))
+
+
+def _unless_recorded(txn: Transaction, job: Job, slot: datetime | None) -> datetime | None:
+    """A slot that an operator skipped in advance has its record already, so a later one takes its place."""
     while slot and job.last_slot and slot <= job.last_slot and _is_recorded(txn, job, slot):
-        slot = timetable.next_after(slot, job.anchor)
+        slot = job.timetable.next_after(slot, job.anchor)
     return slot
 
 

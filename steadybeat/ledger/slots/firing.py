@@ -15,7 +15,7 @@ from steadybeat.ledger.models import Job, Part, Run, Stage, Status, Trigger
 from steadybeat.ledger.outside import expecting
 from steadybeat.ledger.runs import creation, finishing, next_slot, overlap
 from steadybeat.ledger.runs.outbox import Outgoing, reserve
-from steadybeat.ledger.slots import cron_deadline, pauses
+from steadybeat.ledger.slots import cron_deadline, pauses, unrecorded
 from steadybeat.ledger.transaction import Transaction, transaction
 from steadybeat.schedules import Kind, Timetable
 
@@ -89,16 +89,16 @@ def account_for_due_slots(txn: Transaction, job: Job, *, missed_because: Cause |
         if job.is_outside and not missed_because:
             expecting.expect_due_slots(txn, job, first)
             return
-        job.next_run_at = timetable.next_after(first, job.anchor)
+        job.next_run_at = next_slot.slot_after(txn, job, first)
         if job.next_run_at and job.next_run_at <= txn.now:
-            job.next_run_at = timetable.next_after(txn.now, job.anchor)
+            job.next_run_at = next_slot.slot_after(txn, job, txn.now)
         elif txn.now - first <= min(JITTER, job.policy.misfire_grace) and not missed_because:
             overlap.admit(txn, job, Trigger.SCHEDULE, first)
             return
         if missed_because:
-            _miss_until_now(txn, job, timetable, first, missed_because)
+            _miss_until_now(txn, job, first, missed_because)
         else:
-            _fire_late(txn, job, timetable, first)
+            _fire_late(txn, job, first)
     except db.Error:
         raise
     except Exception as error:
@@ -149,15 +149,17 @@ def _fire_cycle(txn: Transaction, job: Job, timetable: Timetable, slot: datetime
         job.next_run_at = allowed_from
 
 
-def _fire_late(txn: Transaction, job: Job, timetable: Timetable, first: datetime) -> None:
+def _fire_late(txn: Transaction, job: Job, first: datetime) -> None:
     policy = job.policy
     if txn.now - first <= min(JITTER, policy.misfire_grace) and policy.misfire is not Misfire.ALL:
-        for slot in (first, *timetable.slots(first, txn.now, job.anchor)):
+        for slot in unrecorded.slots(txn, job, first):
             overlap.admit(txn, job, Trigger.SCHEDULE, slot)
     elif policy.misfire is Misfire.ALL:
-        _catch_up(txn, job, timetable, first)
+        _catch_up(txn, job, first)
     else:
-        stretch = timetable.stretch(first, txn.now, job.anchor)
+        *earlier, (first, stretch) = unrecorded.stretches(txn, job, first, txn.now)
+        for start, passed in earlier:
+            record_missed(txn, job, start, passed.last, passed.count, Cause.NO_BEAT)
         if policy.misfire is Misfire.SKIP and txn.now - stretch.last > policy.misfire_grace:
             record_missed(txn, job, first, stretch.last, stretch.count, Cause.NO_BEAT)
             return
@@ -170,19 +172,19 @@ def _fire_late(txn: Transaction, job: Job, timetable: Timetable, first: datetime
         overlap.admit(txn, job, Trigger.SCHEDULE, stretch.last, is_late=True)
 
 
-def _catch_up(txn: Transaction, job: Job, timetable: Timetable, first: datetime) -> None:
+def _catch_up(txn: Transaction, job: Job, first: datetime) -> None:
     room = max(overlap.WAITING_LIMIT - job.held, 0)
-    slots = [first, *islice(timetable.slots(first, txn.now, job.anchor), room)]
+    slots = list(islice(unrecorded.slots(txn, job, first), room + 1))
     for slot in slots[:room]:
         creation.open_run(txn, job, Trigger.CATCH_UP, slot, held=True)
     if len(slots) > room:
-        _miss_until_now(txn, job, timetable, slots[room], Cause.TOO_MANY_WAITING)
+        _miss_until_now(txn, job, slots[room], Cause.TOO_MANY_WAITING)
     creation.give_turns(txn, job)
 
 
-def _miss_until_now(txn: Transaction, job: Job, timetable: Timetable, first: datetime, cause: Cause) -> None:
-    stretch = timetable.stretch(first, txn.now, job.anchor)
-    record_missed(txn, job, first, stretch.last, stretch.count, cause)
+def _miss_until_now(txn: Transaction, job: Job, first: datetime, cause: Cause) -> None:
+    for start, stretch in unrecorded.stretches(txn, job, first, txn.now):
+        record_missed(txn, job, start, stretch.last, stretch.count, cause)
 
 
 def _missed(cause: Cause, prefix: str = "") -> Outcome:

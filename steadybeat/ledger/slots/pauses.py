@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger.models import Job, Run, Trigger
 from steadybeat.ledger.runs import finishing, next_slot
-from steadybeat.ledger.slots import stretches
+from steadybeat.ledger.slots import stretches, unrecorded
 from steadybeat.ledger.transaction import Transaction, transaction
 
 BATCH = 100
@@ -32,15 +32,18 @@ def account_for_pause(txn: Transaction, job: Job) -> None:
     if not (job.paused and job.is_in_force):
         return
     try:
-        timetable = job.timetable
-        first = timetable.first(since, min(job.anchor, since))
-        stretch = timetable.stretch(first, until, job.anchor) if first and first <= until else None
-        next_slot.set_next_slot(job, timetable.next_after(until, job.anchor) if stretch else first)
+        first = job.timetable.first(since, min(job.anchor, since))
+        due = unrecorded.stretches(txn, job, first, until) if first else []
+        next_slot.set_next_slot(job, next_slot.slot_after(txn, job, until) if due else first)
     except (ValueError, OverflowError) as error:
         next_slot.flag(txn, job, error)
         return
-    if first and stretch:
-        _record(txn, job, first, stretch.last, stretch.count)
+    for start, stretch in due:
+        _record(txn, job, start, stretch.last, stretch.count)
+        # A record stands for consecutive slots, so it ends before one that was skipped in advance.
+        if next_slot.slot_after(txn, job, stretch.last) != job.timetable.next_after(stretch.last, job.anchor):
+            job.pause_record = None
+        txn.flush()  # The next stretch may extend this record.
 
 
 def record_blocked_send(txn: Transaction, job: Job, *, is_last: bool) -> None:
