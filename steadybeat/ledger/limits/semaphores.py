@@ -41,9 +41,7 @@ class State(NamedTuple):
 
     def free_at(self, txn: Transaction, need: Need) -> datetime | None:
         """When it has room for `need`, or None if a holder must give up its place first."""
-        # Jobs may disagree on a lock's size, and none of them may see its own exceeded.
-        size = min(need.size, self.smallest_size or need.size) if need.kind is Kind.LOCK else need.size
-        if self.held >= size:
+        if self.held >= _size_for(need, self.smallest_size):
             return None
         return rates.free_at(txn, need, reserved=self.held) if need.period else txn.now
 
@@ -71,6 +69,15 @@ def read(name: str) -> State:
     """
     [(held, smallest_size, *head)] = sql.fetch(query, [name, name])
     return State(name, held, smallest_size, table.read(columns, head) if head[0] else None)
+
+
+def is_any_overfull(granted: Collection[Need]) -> bool:
+    """An edit gives running work its places even in a full semaphore. This only reads, and so needs no `lock`."""
+    if not (by_name := {need.name: need for need in granted if not need.period}):
+        return False
+    among, names = sql.one_of("name", list(by_name))
+    query = f"SELECT name, COUNT(*), MIN(size) FROM {_TABLE} WHERE {among} AND granted = TRUE GROUP BY name"
+    return any(held > _size_for(by_name[name], smallest) for name, held, smallest in sql.fetch(query, names))
 
 
 def add(work: Work, needs: Collection[Need], waiting: Ticket | None = None) -> None:
@@ -106,6 +113,11 @@ def look_again(request: Place, at: datetime | None) -> None:
     """Have beat try to grant it at that time."""
     if request.due_at != at:
         sql.execute(f"UPDATE {_TABLE} SET due_at = %s WHERE id = %s", [at, request.pk])
+
+
+def _size_for(need: Need, smallest_of_holders: int | None) -> int:
+    """Jobs may disagree on a lock's size, and none of them may see its own exceeded."""
+    return min(need.size, smallest_of_holders or need.size) if need.kind is Kind.LOCK else need.size
 
 
 def _column(work: Work) -> str:

@@ -12,7 +12,7 @@ from enum import Enum, auto
 from steadybeat.executors.outcome import Cause, Outcome, Status
 from steadybeat.ledger import nodes
 from steadybeat.ledger.enqueued import admission
-from steadybeat.ledger.limits import needs
+from steadybeat.ledger.limits import needs, semaphores
 from steadybeat.ledger.models import Job, Part, Run, Stage, Trigger, Work
 from steadybeat.ledger.models.run import UNKNOWN_ARGUMENTS
 from steadybeat.ledger.runs import creation, finishing, next_slot, places
@@ -47,7 +47,7 @@ class Obstacle(Enum):
     UNREADABLE_POLICY = auto()
     MISSING_CODE = auto()
     TURN = auto()
-    KEY = auto()
+    SHARED_TURN = auto()
     PLACES = auto()
 
 
@@ -70,8 +70,8 @@ def obstacle(job: Job, run: Run, claimant: Claimant, now: datetime) -> Obstacle 
         return Obstacle.MISSING_CODE
     if not run.in_job_counts and admission.needs_job_lock(job):
         return Obstacle.TURN
-    if _shares_turn_with_its_key(job, run):
-        return Obstacle.KEY
+    if _shares_its_turn(job, run):
+        return Obstacle.SHARED_TURN
     return _lacks_places(job, run, run)
 
 
@@ -97,7 +97,7 @@ def admits(txn: Transaction, job: Job, run: Run, claimant: Claimant) -> bool:
                 finishing.finish(txn, job, run, failure)
         case Obstacle.TURN:
             return admission.take_turn(txn, job, run) and admits(txn, job, run, claimant)
-        case Obstacle.KEY:
+        case Obstacle.SHARED_TURN:
             admission.wait_for_turn(txn, job, run)
         case Obstacle.PLACES if not places.request(txn, run, needs.of_work(run.job_as_started(job), run, run)):
             if _waits_for_its_tenant_in_turn(job, run):
@@ -159,12 +159,16 @@ def why_withdrawn(job: Job) -> tuple[Cause, str]:
 
 
 def _is_on_hold(job: Job, run: Run) -> bool:
-    """A run that has started goes on to its end: through its parts, or the Celery tasks that replaced it.
+    return job.on_hold and run.status == Status.QUEUED and not _must_go_on(job, run)
+
+
+def _must_go_on(job: Job, run: Run) -> bool:
+    """A run that has started goes on to its end, through the Celery tasks that replaced it.
 
     So does a task's own retry whose message cannot be sent a second time.
     """
     is_replaced = job.is_plain_task and run.started_at
-    return job.on_hold and run.status == Status.QUEUED and not (is_replaced or run.arguments == UNKNOWN_ARGUMENTS)
+    return bool(is_replaced) or run.arguments == UNKNOWN_ARGUMENTS
 
 
 def _is_stopped(job: Job) -> bool:
@@ -172,15 +176,20 @@ def _is_stopped(job: Job) -> bool:
 
 
 def _lacks_places(job: Job, run: Run, work: Work) -> Obstacle | None:
-    """Also if an edit has changed a limit since it was granted its places."""
-    return Obstacle.PLACES if needs.stored(work) != needs.of_work(job, run, work) else None
+    """Also if, since it was granted its places, an edit has changed a limit or brought running work under it."""
+    granted = needs.stored(work)
+    is_outdated = granted != needs.of_work(job, run, work) or semaphores.is_any_overfull(granted)
+    return Obstacle.PLACES if is_outdated else None
 
 
-def _shares_turn_with_its_key(job: Job, run: Run) -> bool:
-    """Where runs take turns, a key needs no place. But all that were under way at the edit to turns have theirs."""
-    if not run.key_digest or job.policy.runs_side_by_side or job.unfinished - job.held < 2:
+def _shares_its_turn(job: Job, run: Run) -> bool:
+    """After an edit from side by side to turns, every run that had been admitted has a turn. Only one may run."""
+    if job.policy.runs_side_by_side or job.unfinished - job.held < 2:
         return False
-    return Run.objects.filter(key_digest=run.key_digest, status=Status.RUNNING).exclude(series=run.series).exists()
+    running = Run.objects.filter(status=Status.RUNNING, job_id=job.pk).exclude(series=run.series)
+    if _must_go_on(job, run):
+        return bool(run.key_digest) and running.filter(key_digest=run.key_digest).exists()
+    return running.exists()
 
 
 def _waits_for_its_tenant_in_turn(job: Job, run: Run) -> bool:

@@ -53,6 +53,9 @@ ALLOWED_COLUMNS: dict[type[Row], str] = {
 }
 """The columns that may hold any value. Every other must have its default."""
 
+_HAS_NO_RIVAL = """(unfinished - held < 2 OR strpos(policy_json, '"overlap":"allow"') > 0)"""
+"""After an edit, several runs of a job may have a turn at once. Only the gate sees whether one of them is running."""
+
 MAX_POLICY_LENGTH = 500
 MAX_RUN_SECONDS = 1
 """A longer run finishes by the general path: round trips no longer matter, and its job's row has probably changed."""
@@ -186,6 +189,7 @@ def _claim_sql(clock: str) -> str:
         WHERE {run}.id = %s AND {job}.id = {run}.job_id AND stage || '' IN ({sources})
             AND %s::jsonb ? executor AND (origin <> '{Origin.CODE}' OR name || '' = %s)
             AND %s::jsonb ? policy_json AND {others_have_defaults(Run)} AND {others_have_defaults(Job)}
+            AND {_HAS_NO_RIVAL}
         RETURNING {sql.table(Job).selection(("description",))[1]}, {sql.table(Run).selection()[1]}, {job}.xmin::text
     """
 
