@@ -25,7 +25,7 @@ ELSEWHERE := tests/hosts tests/acceptance/test_django_project.py tests/console/t
 	tests/tasks/broker/test_sentinel.py tests/tasks/worker/test_intake.py tests/chaos/test_sabotage.py \
 	tests/tasks/execution/test_isolation.py tests/tasks/execution/test_shared_loop.py tests/tasks/plain/test_attempts.py \
 	tests/tasks/worker/test_pool_processes.py tests/console/flower/test_flower.py tests/chaos/test_faults.py \
-	tests/console/sso/test_real_providers.py tests/console/sso/test_setup.py
+	tests/console/sso/test_real_providers.py tests/console/sso/test_setup.py tests/stateful
 
 # The tests mostly wait for processes, so four at once pay even on two cores.
 PYTEST := $(BIN)/pytest -n 4 --dist worksteal $(addprefix --ignore ,$(ELSEWHERE))
@@ -37,9 +37,9 @@ test: $(VENV)/dev.installed
 test-console: $(VENV)/dev.installed
 	$(PYTEST) $(CONSOLE) $(ARGS)
 
-# A short run of the fault suite. It has the machine to itself, since it starts dozens of processes.
+# The stateful test, and a short run of the fault suite. That has the machine to itself, since it starts dozens of processes.
 test-faults: $(VENV)/dev.installed
-	$(BIN)/pytest tests/chaos/test_faults.py $(ARGS)
+	$(BIN)/pytest tests/stateful tests/chaos/test_faults.py $(ARGS)
 
 # Single sign-on in a browser, against two providers. It needs node and npm.
 OIDC_PROVIDER := 9.16.1

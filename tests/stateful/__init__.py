@@ -1,0 +1,1 @@
+"""A stateful property test of the ledger, on a fake clock."""
