@@ -147,6 +147,13 @@ def test_another_users_lines_are_disabled():
     [
         ("PGPASSWORD=hunter2\n@daily x\n", "STEADYBEAT_SECRET_PGPASSWORD"),
         ("@daily curl https://me:hunter2@example.com\n", "seems to hold a password"),
+        ("@daily PGPASSWORD=hunter2 pg_dump x\n", "seems to hold a password"),
+        ("@daily mysqldump -u me -phunter2 shop\n", "seems to hold a password"),
+        ("@daily curl -u bob:hunter2 example.com\n", "seems to hold a password"),
+        ("@daily curl -H 'Authorization: Bearer hunter2' example.com\n", "seems to hold a password"),
+        ("@daily date +%F > today\n", "date format"),
+        ("@daily x &> log\n", "in the background"),
+        ("PATH=$PATH:/opt\n@daily x\n", "expands no variable"),
         ("@daily nohup x &\n", "occupies a worker"),
         ("@daily x", "lacks a line break"),
     ],
@@ -194,19 +201,31 @@ def test_a_crontab_given_as_a_job_file_points_to_the_import(db, command, user, o
 
 
 @pytest.mark.parametrize(
-    ("command", "is_excused"),
+    ("command", "excused", "is_warned_of"),
     [
-        ("maybe-report", True),
-        ("report > /dev/null", True),
-        ("report 2>&1", True),
-        ('[ "$(date +\\%d)" = 01 ] && report >> log 2>&1', True),
-        ("cd /app && is-primary && report &> log", True),
-        ("/usr/bin/flock -n /run/r.lock report > /dev/null 2>&1", True),
-        ("backup >> log 2>&1", False),
-        ("backup 2> /dev/null", False),
-        ("cd /app && . ./env && ./latest backup &>> log", False),
+        ("maybe-report", "any", False),
+        ("report > /dev/null", "any", False),
+        ("report 2>&1", "any", False),
+        ("command -v report > /dev/null 2>&1 && report", "any", False),
+        ("is-primary > /dev/null 2>&1 && report", "any", True),
+        ('[ "$(date +\\%d)" = 01 ] && report >> log 2>&1', [1], True),
+        ("mountpoint -q /mnt && backup >> log 2>&1", [1, 32], True),
+        ("cd /app && is-primary && report 2> log", [1], True),
+        ("/usr/bin/flock -n /run/r.lock report > /dev/null 2>&1", [1], True),
+        ("backup >> log 2>&1", False, False),
+        ("backup 2> /dev/null", False, False),
+        ("cd /app && . ./env && ./latest backup 2>> log", False, False),
+        ("backup >> log 2>&1 && curl example.com", False, False),
+        ("(backup && echo done) >> log 2>&1", False, False),
     ],
 )
-def test_a_silent_exit_is_a_failure_if_the_line_hides_its_errors_and_has_no_guard(command, is_excused):
-    [job] = jobs_of(run_import(f"@daily {command}\n"))
-    assert job.settings["quiet_success"] is is_excused
+def test_a_line_that_hides_its_errors_is_excused_only_its_guards_codes(command, excused, is_warned_of):
+    result = run_import(f"@daily {command}\n")
+    [job] = jobs_of(result)
+    assert (job.settings["quiet_success"] and job.settings.get("quiet_codes", "any")) == excused
+    assert ("can look like its guard" in result.stderr) == is_warned_of
+
+
+@pytest.mark.parametrize("command", ["postgres pg_dump shop", "shop cd /srv && make", "shop [ -x a ] && a"])
+def test_a_system_crontab_is_not_taken_for_a_users(command):
+    assert "give --system" in run_import(f"@daily {command}\n", status=1).stderr

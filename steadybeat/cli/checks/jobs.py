@@ -11,7 +11,7 @@ from steadybeat.cli.paging import in_pages
 from steadybeat.cli.terminal import counted
 from steadybeat.executors.jobs.problems import some_names
 from steadybeat.executors.jobs.steps import label_of
-from steadybeat.executors.registry import CELERY_PREFIX, WORKFLOW, registry
+from steadybeat.executors.registry import CELERY_PREFIX, EXTERNAL, WORKFLOW, registry
 from steadybeat.executors.scheduler.service import schedulers
 from steadybeat.executors.secrets import refers_to_secret
 from steadybeat.executors.text import suggestion
@@ -19,7 +19,7 @@ from steadybeat.ledger import nodes, queries
 from steadybeat.ledger.db import database
 from steadybeat.ledger.jobs.channel_names import KnownChannels
 from steadybeat.ledger.jobs.references import KnownJobs
-from steadybeat.ledger.models import EVERYTHING, Job, NodeKind
+from steadybeat.ledger.models import EVERYTHING, Job, NodeKind, PingKey
 from steadybeat.tasks.manage import command_line
 from steadybeat.tasks.manage.executor import Manage
 
@@ -44,6 +44,9 @@ def definitions() -> Iterator[Finding]:
     yield from (Finding("failed", error) for error in errors)
     if not errors:
         yield Finding("ok", f"{counted(current.count(), 'job')}, none flagged or without its executor")
+    unreachable = enabled.filter(executor=EXTERNAL).exclude(pk__in=PingKey.objects.values("job_id"))
+    if names := list(unreachable.order_by("name").values_list("name", flat=True)):
+        yield Finding("warning", f'job {some_names(names)}: nothing can report its runs; see "steadybeat ping-url"')
 
 
 def _errors_in_steps(jobs: QuerySet[Job], on_workers: set[str]) -> Iterator[str]:

@@ -2,18 +2,16 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from steadybeat.cli.crontab import guards, naming, times
-from steadybeat.executors.builtin.command import Command, CommandSettings
+from steadybeat.cli.crontab import guards, naming, pitfalls, times
+from steadybeat.executors.builtin.command import Command
 from steadybeat.executors.crontab import syntax
 from steadybeat.executors.crontab.syntax import Comment, Entry, Unreadable, Variable
 from steadybeat.executors.jobs.problems import InvalidJobError
-from steadybeat.executors.jobs.redaction import holds_secret
-from steadybeat.executors.jobs.schema import shape_of
 from steadybeat.executors.jobs.validation.parsing import parse_job
 from steadybeat.executors.registry import registry
 from steadybeat.executors.text import shortened
@@ -25,7 +23,10 @@ SHARED_SETTINGS = {"cwd": "~", "clean_env": True, "quiet_success": True, "wait_f
 _CRON_DEFAULTS = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}
 _BEFORE_REFERENCE = re.compile(r"\$(?=\{ *secret)", re.IGNORECASE)
 _DAEMON = re.compile(r"(?<![\w.-])(setsid|daemonize|start-stop-daemon|screen +-\w{0,4}d\w{0,4}|tmux +new\S*) ")
-_NOHUP = re.compile(r"\bnohup ")
+_HIDDEN_FAILURES = (
+    "it sends its errors elsewhere, so a failure can look like its guard and not alert; "
+    "to hear of all, remove the redirection"
+)
 
 
 class TooLargeError(ValueError):
@@ -112,18 +113,16 @@ class Conversion:
         self._unset.pop(name, None)
         if name != "LOGNAME":  # Cron overwrites it.
             self._variables[name] = value
-        if _holds_password(name, value):
-            reason = (
-                f"{name} looks like a password, and is now in the job file; "
-                f'write "${{secret:{name}}}" for its value, and set STEADYBEAT_SECRET_{name} on the workers'
-            )
-            self.remarks.append(Remark(number, Verdict.WARNING, reason))
+        self._warn(number, pitfalls.of_variable(name, value))
+
+    def _warn(self, number: int, reasons: Iterable[str]) -> None:
+        self.remarks += [Remark(number, Verdict.WARNING, reason) for reason in reasons]
 
     def _add_job(self, number: int, entry: Entry, described: list[str]) -> None:
         env = {name: value for name, value in self._variables.items() if not _BEFORE_REFERENCE.search(value)}
         settings = _own_settings(entry, self._variables, env)
-        if not guards.may_end_quietly(entry.command):
-            settings = {"quiet_success": False} | settings
+        if (excuse := guards.excuse_of(entry.command)).codes is not None:
+            settings = ({"quiet_codes": excuse.codes} if excuse.codes else {"quiet_success": False}) | settings
         name = naming.wanted_name(entry, described)
         policy = self._policy(entry)
         try:
@@ -140,7 +139,8 @@ class Conversion:
         self.jobs.append(ImportedJob(entry, name, description, schedule, policy, env, settings, why_disabled))
         if why_disabled:
             self.remarks.append(Remark(number, Verdict.DISABLED, why_disabled))
-        self.remarks += [Remark(number, Verdict.WARNING, reason) for reason in _warnings(entry.command)]
+        self._warn(number, pitfalls.of_entry(entry, self._variables["SHELL"]))
+        self._warn(number, [_HIDDEN_FAILURES] if excuse.hides_failures else [])
 
     def _policy(self, entry: Entry) -> dict[str, Any]:
         zone = self._variables.get("CRON_TZ")
@@ -163,18 +163,6 @@ class Conversion:
         if _DAEMON.search(entry.command):
             doubts.append("it starts a daemon, which would be killed when the run ends; use a service manager")
         return doubts
-
-
-def _warnings(command: str) -> Iterator[str]:
-    if _holds_password("command", command):
-        yield 'a URL in it seems to hold a password, which is now in the job file; use "${secret:NAME}"'
-    if _NOHUP.search(command):
-        yield "what nohup starts occupies a worker's process until it ends, and is killed with that worker"
-
-
-def _holds_password(name: str, text: str) -> bool:
-    """By the rule that hides a variable in the console."""
-    return holds_secret(name, text, shape_of(CommandSettings).child("env").child(name))
 
 
 def _why_invalid(name: str, value: str) -> str:

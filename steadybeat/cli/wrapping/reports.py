@@ -66,7 +66,7 @@ class Reports(threading.Thread):
             urllib.request.build_opener(_NoRedirects).open(request, timeout=self._seconds / 3).close()
         except HTTPError as error:
             error.close()
-            hint = "; is the key still valid?" if error.code == 404 else ""
+            hint = "; does the URL end with its key, and is that still valid?" if error.code == 404 else ""
             return _Problem(
                 f"the server answered HTTP {error.code}{hint}", error.code >= 500 or error.code in (408, 429)
             )

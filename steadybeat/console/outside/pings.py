@@ -55,9 +55,11 @@ def _answer(request: HttpRequest, path: str) -> HttpResponse:
         return _text("invalid uuid format", 400)
     exit_code = int(code) if code else None
     # A script that traces its commands prints its own ping URL.
-    text = re.sub(parts["key"], MASK, body.decode("utf-8-sig", errors="replace"), flags=re.IGNORECASE)
+    text = re.sub(parts["key"], MASK, body[:BODY_LIMIT].decode("utf-8-sig", errors="replace"), flags=re.IGNORECASE)
     action = Action(parts["word"] or (Action.FAIL if exit_code else Action.SUCCESS))
-    return _record(keys.digest_of(parts["key"]), Report(action, text, exit_code, uuid.UUID(rid) if rid else None))
+    is_text = request.content_type != "multipart/form-data"
+    report = Report(action, text, exit_code, uuid.UUID(rid) if rid else None, len(body) > BODY_LIMIT, is_text)
+    return _record(keys.digest_of(parts["key"]), report)
 
 
 def _record(digest: str, report: Report) -> HttpResponse:
@@ -82,7 +84,7 @@ def _read_body(request: HttpRequest) -> bytes:
     is_chunked = isinstance(request, WSGIRequest) and "Transfer-Encoding" in request.headers
     stream = request.META["wsgi.input"] if is_chunked and request.META.get("wsgi.input_terminated") else request
     try:
-        body: bytes = stream.read(BODY_LIMIT)
+        body: bytes = stream.read(BODY_LIMIT + 1)
         # A client that is still sending would see a broken connection, and report again.
         for _ in range(DISCARDED_LIMIT // BODY_LIMIT):
             if not stream.read(BODY_LIMIT):

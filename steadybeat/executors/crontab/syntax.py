@@ -16,6 +16,10 @@ _ASSIGNMENT = re.compile(r"""(?:export[ \t]+)?("[^"=]*"|'[^'=]*'|[^\s=]+)[ \t]*=
 _QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""")
 _ENTRY = re.compile(r"(@[^ \t]*|[\d*][^ \t]*(?:[ \t]+[^ \t]+){4})(?:[ \t]+(.*))?")
 _USER = re.compile(r"([\w.@-]+\$?)(?:[ \t]+(.*))?")
+# A well-known account, or any name before a word that only a command starts with.
+_USER_COLUMN = re.compile(
+    r"(root|www-data|nobody|postgres|jenkins|deploy|ubuntu|ec2-user)[ \t]+[^\s-]|[a-z][\w-]*[ \t]+(cd /|\[ |test -)"
+)
 _YAML = re.compile(r"""\s*(\{|[\w"'-]+\s*:)""")
 _COMMAND = re.compile(r"((?:[^\\%]|\\.?)*+)%?(.*)")
 
@@ -87,7 +91,7 @@ def advice_if_crontab(path: Path, content: bytes) -> str:
 
 def has_user_column(entry: Entry) -> bool:
     """Whether a line that was read as a user's seems to be from a system crontab."""
-    return bool(re.match(r"(root|www-data|nobody)[ \t]+\S", entry.command))
+    return bool(_USER_COLUMN.match(entry.command))
 
 
 def _variable(name: str, value: str) -> Variable | Unreadable:

@@ -134,6 +134,13 @@ class Policy(RunPolicy):
             raise ValueError("must be a number of failures in a row, such as 5; leave it out never to pause")
         return value
 
+    @field_validator("clock_change", mode="before")
+    @classmethod
+    def _rule_is_no_word(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError("must have the keys gap or fold, as in {gap: skip, fold: second}")
+        return value
+
     @field_validator("between", mode="before")
     @classmethod
     def _window_as_pair(cls, value: Any) -> Any:

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from steadybeat.executors.builtin.external import External
 from steadybeat.executors.outcome import UNFINISHED, Cause, Outcome, Status
 from steadybeat.ledger.models import Job, Run, Stage, Trigger
+from steadybeat.ledger.outside import keys
 from steadybeat.ledger.runs import creation, finishing
 from steadybeat.ledger.runs.stages import Transition
 from steadybeat.ledger.transaction import Transaction
@@ -66,6 +67,8 @@ def give_up(txn: Transaction, job: Job, run: Run) -> None:
         _end_unreported(txn, job, run, Status.SKIPPED, Cause.PAUSED, "no report came, and the job was paused")
     else:
         reason = f"no report came within {format_duration(run.due_at - run.ready_at)}"
+        if not keys.of_job(job):
+            reason += ', and the job has no ping URL; make one with "steadybeat ping-url"'
         _end_unreported(txn, job, run, Status.MISSED, Cause.NO_REPORT, reason)
 
 

@@ -39,6 +39,9 @@ class Report(NamedTuple):
     exit_code: int | None = None
     rid: uuid.UUID | None = None
     """The client's own id for the run."""
+    is_cut: bool = False
+    is_text: bool = True
+    """A form with files is not."""
 
 
 def receive(digest: str, report: Report) -> None:
@@ -64,6 +67,8 @@ def _record(txn: Transaction, job: Job, report: Report) -> None:
     open_runs = expecting.lock_open_runs(txn, job)
     named = _named_run(txn, job, report)
     lines = _lines(report.text, txn.now)
+    if report.is_cut:
+        lines.append(logs.Line(txn.now, logging.WARNING, f"The body was cut after {BODY_LIMIT:,} bytes."))
     if report.action is Action.LOG:
         logs.append(txn, named or _run_for_log(txn, job, open_runs), lines)
         return
@@ -71,7 +76,7 @@ def _record(txn: Transaction, job: Job, report: Report) -> None:
     if run and report.action is Action.START:
         return  # A repeat, which may even arrive after the end.
     if run and run.is_finished:
-        if _has_reported_end(run):
+        if _has_reported_end(run) and run.status == _outcome(report).status:
             return
         run = _reopen(txn, job, run)
     run = run or _begin(txn, job, report, matching.take_run(txn, job, open_runs))
@@ -114,7 +119,7 @@ def _has_reported_end(run: Run) -> bool:
 
 
 def _reopen(txn: Transaction, job: Job, earlier: Run) -> Run:
-    """The end of a run that has timed out or was cancelled makes another attempt, so that history stays as it was."""
+    """An end that differs from the recorded one makes another attempt, so that history stays as it was."""
     run = matching.next_attempt(txn, job, earlier)
     run.task_id = earlier.task_id
     run.started_at = earlier.started_at
@@ -149,7 +154,7 @@ def _outcome(report: Report) -> Outcome:
     if report.action is Action.SUCCESS:
         return Outcome(Status.SUCCEEDED, output)
     ending = "it reported a failure" if report.exit_code is None else f"exit code {report.exit_code}"
-    last_line = report.text.strip().splitlines()[-1:]
+    last_line = report.text.strip().splitlines()[-1:] if report.is_text and not report.is_cut else []
     reason = ": ".join([ending, *last_line])
     return Outcome(Status.FAILED, output, reason, reason, cause=Cause.ERROR).storable()
 

@@ -69,7 +69,7 @@ def test_any_body_becomes_the_log(send):
         (b"\xff\0\xed\xa0", "application/octet-stream", "\ufffd\N{SYMBOL FOR NULL}\ufffd\ufffd"),
         ("\ufeffgrün \N{ROCKET}\r\n\r\nend\r\n".encode(), "text/plain", "grün \N{ROCKET}\n\nend"),
         (f"+ curl /ping/{send.key}/0".encode(), "text/plain", "+ curl /ping/********/0"),
-        (b"123456789\n" * 500_000, "text/plain", "\n".join(["123456789"] * 10_000)),
+        (b"123456789\n" * 500_000, "text/plain", "123456789\n" * 10_000 + "The body was cut after 100,000 bytes."),
     ]:
         assert send("/1", body=body, content_type=content_type).status_code == 200
         assert last_log() == logged
@@ -144,3 +144,10 @@ def test_in_the_api_it_takes_an_admin_of_the_jobs_team(clock):
         assert [Client().get(url).status_code for url in (first, second)] == [404, 200]
         assert post("revoke-ping-url", Role.ADMIN, "ops").json() == {"revoked": True}
         assert post("run", Role.ADMIN, "ops").status_code == 409
+
+
+def test_a_failures_reason_quotes_only_the_real_end_of_a_text(send):
+    send("/1", body=b"12345\n" * 20_000 + b"the real error")
+    send("/1", body=b"--x\r\n\r\nfile\r\n--x--", content_type="multipart/form-data; boundary=x")
+    send("/1", body=b"first\nthe real error")
+    assert [run.reason for run in engine.runs()] == ["exit code 1"] * 2 + ["exit code 1: the real error"]

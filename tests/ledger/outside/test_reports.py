@@ -4,9 +4,10 @@ from datetime import timedelta
 
 import pytest
 
+from steadybeat.cli.checks.jobs import definitions
 from steadybeat.ledger import queries
 from steadybeat.ledger.outside.rate_limit import RateLimitedError
-from tests.support import alerting, engine, waits
+from tests.support import alerting, engine, outside, waits
 from tests.support.clock import at
 from tests.support.outside import Script, beat_at, history
 
@@ -186,3 +187,18 @@ def test_a_job_that_runs_every_second_can_report_each_start_and_end(clock):
         script.report("start")
         script.report()
     assert engine.statuses() == ["succeeded"] * 70
+
+
+def test_a_failure_after_a_success_with_the_same_rid_is_no_repeat(clock):
+    script = Script(clock, "manual")
+    for action in ("success", "fail", "fail"):
+        script.report(action, rid=1)
+    assert history() == ["succeeded", "failed"]
+
+
+def test_a_job_without_a_key_is_named_as_such(clock):
+    clock.set("00:30")
+    outside.define()
+    beat_at(clock, "01:00", "01:11")
+    assert "the job has no ping URL" in alerting.last_summary()
+    assert [finding.verdict for finding in definitions() if "ping-url" in finding.text] == ["warning"]
