@@ -9,8 +9,9 @@ from steadybeat.executors.builtin.external import External
 from steadybeat.executors.outcome import UNFINISHED, Cause, Outcome, Status
 from steadybeat.ledger.models import Job, Run, Stage, Trigger
 from steadybeat.ledger.outside import keys
-from steadybeat.ledger.runs import creation, finishing
+from steadybeat.ledger.runs import creation, finishing, next_slot
 from steadybeat.ledger.runs.stages import Transition
+from steadybeat.ledger.slots import unrecorded
 from steadybeat.ledger.transaction import Transaction
 from steadybeat.schedules import format_duration
 
@@ -24,9 +25,10 @@ def grace_of(job: Job) -> timedelta:
 
 def expect_due_slots(txn: Transaction, job: Job, first: datetime) -> None:
     """After an outage, the slots before the latest share one run."""
-    timetable = job.timetable
-    stretch = timetable.stretch(first, txn.now, job.anchor)
-    job.next_run_at = timetable.next_after(stretch.last, job.anchor)
+    *earlier, (first, stretch) = unrecorded.stretches(txn, job, first, txn.now)
+    job.next_run_at = next_slot.slot_after(txn, job, stretch.last)
+    for start, passed in earlier:
+        expect(txn, job, start, slot_count=passed.count, last_slot=passed.last)
     if stretch.before_last:
         expect(txn, job, first, slot_count=stretch.count - 1, last_slot=stretch.before_last)
     expect(txn, job, stretch.last)

@@ -69,7 +69,7 @@ def _is_nearly_due(job: Job, now: datetime) -> bool:
 def _take_early(txn: Transaction, job: Job) -> Run:
     assert job.next_run_at
     slot = job.next_run_at
-    job.next_run_at = job.timetable.next_after(slot, job.anchor)
+    job.next_run_at = next_slot.slot_after(txn, job, slot)
     return expecting.expect(txn, job, slot, ready_at=txn.now)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from steadybeat.ledger import operations
 from steadybeat.ledger.slots import pauses
+from tests.support import outside
 from tests.support.engine import define, runs, tick
 
 pytestmark = pytest.mark.every_database
@@ -51,3 +52,12 @@ def test_a_pause_does_not_count_it_again(clock, minutes):
 def test_skipping_passes_over_it(clock):
     skip_minute_three(clock)
     assert [operations.skip_next("job", actor="test").scheduled_for.minute for _ in range(3)] == [1, 2, 4]
+
+
+def test_an_outside_job_expects_no_report_for_it(clock):
+    clock.set("00:00:30")
+    outside.define("*/3 * * * *")
+    operations.skip_next("job", actor="test")
+    outside.define("* * * * *")
+    outside.beat_at(clock, "00:04:30")
+    assert records() == [(1, "queued", 2), SKIPPED, (4, "queued", 1)]
