@@ -20,7 +20,7 @@ pytestmark = pytest.mark.every_database
 
 
 def log_of(run):
-    return list(LogLine.objects.filter(run_id=run.id).order_by("id").values_list("at", "level", "text"))
+    return list(LogLine.objects.filter(run_id=run.id).order_by("id").values_list(*logs.Line._fields))
 
 
 def test_a_claim_is_what_was_stored(clock):
@@ -54,7 +54,7 @@ def test_each_success_keeps_its_own_output_progress_and_log(clock, limit):
         ("succeeded", None, None),
         ("succeeded", 0, None),
     ]
-    assert [log_of(run) for run in runs()] == [lines, [], [(clock.now, logging.WARNING, logs.CUT_MARK)]]
+    assert [log_of(run) for run in runs()] == [lines, [], [(clock.now, logging.WARNING, logs.CUT_MARK, False)]]
     assert (runs()[0].log_size, engine.job().total_succeeded) == (logs.size_of(lines), 3)
 
 
