@@ -25,11 +25,11 @@ INTERNAL_MODULES = re.compile(
 )
 PRIVATE_NAMES_OF_OTHERS = {
     "Python": (
-        "_actual_context _asdict _bootstrap _config _current_frames _data _default_context _event_loop_policy _exit "
-        "_fields _find_and_load _get_running_loop _local _replace _resource_tracker _set_running_loop "
+        "_actions _actual_context _asdict _bootstrap _config _current_frames _data _default_context _event_loop_policy "
+        "_exit _fields _find_and_load _get_running_loop _local _replace _resource_tracker _set_running_loop "
         "_threads"
     ),
-    "Django": "_base_manager _default_manager _meta _state",
+    "Django": "_base_manager _called_from_command_line _default_manager _meta _state",
     "pydantic, which takes no other attributes on a model": "_call",
     "the builders of schedulers, which hide them from users": "_label _required_body",
     "urllib3": "_new_conn",

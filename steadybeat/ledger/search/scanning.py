@@ -78,10 +78,11 @@ class Scan(Generic[T]):
             return []
         runs = self._beyond(self._matching(self._source(ENDED, self._shortcut(ENDED))), Position(ENDED))
         runs = runs.order_by(Coalesce("scheduled_for", "requested_for", "ready_at"), "id")
-        found = self._read(runs.values_list("id", "key", named=True)[:limit])
-        return [run.id for run in found if self._has_the_key(run)]
+        if self.wanted.key:
+            return [run.id for run in self._read(runs.only("key")[:limit]) if self._has_the_key(run)]
+        return list(self._read(runs.values_list("id", flat=True)[:limit]))
 
-    def _has_the_key(self, run: Any) -> bool:
+    def _has_the_key(self, run: Run) -> bool:
         """MySQL compares text without regard to case."""
         return not self.wanted.key or run.key == keys.as_stored(self.wanted.key)
 

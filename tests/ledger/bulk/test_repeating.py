@@ -10,8 +10,9 @@ from steadybeat.access.roles import Role
 from steadybeat.ledger import operations
 from steadybeat.ledger.bulk import repeating
 from steadybeat.ledger.errors import RefusedError
-from steadybeat.ledger.models import Job, Run, Status
+from steadybeat.ledger.models import EVERYTHING, Job, Run, Status
 from steadybeat.ledger.on_demand import reruns
+from steadybeat.ledger.search.run_filter import RunFilter
 from steadybeat.ledger.upkeep import pruning
 from tests.support import engine
 from tests.support.alerting import fail, succeed
@@ -144,3 +145,12 @@ def test_a_slot_that_was_skipped_in_advance_is_offered_only_once_its_time_has_co
     assert "has not come yet" in steadybeat("again", "--status", "skipped", "--yes", status=1).output
     clock.set(skipped.scheduled_for + timedelta(minutes=1))
     assert "Run this slot again" in Page(client.get(f"/runs/{skipped.id}/")).text
+
+
+@pytest.mark.every_database
+def test_a_filter_by_key_takes_that_key_exactly(clock):
+    define(schedule="manual", overlap="allow")
+    enqueue_many("job", [{"key": "a"}, {"key": "A"}], key=lambda settings: settings["key"])
+    for _ in range(2):
+        engine.end_pulled(engine.pull(), Status.FAILED)
+    assert repeating.plan(RunFilter(EVERYTHING, key="a")).runs == [run for run in engine.runs() if run.key == "a"] != []
