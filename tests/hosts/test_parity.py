@@ -75,9 +75,10 @@ def _run(sides, schedulers, expected):
         for side, scheduler in zip(sides, schedulers, strict=True)
     ]
     # Our beat goes on to the end, since it is the one that would give a message up for lost.
-    for side, beat in zip(sides, beats, strict=True):
+    # The stock one is killed: on SIGTERM it exits from the signal's handler, and can hang if it was publishing.
+    for side, stop in zip(sides, (beats[0].kill, beats[1].terminate), strict=True):
         wait_for(lambda side=side: side.has_done(expected))
-        beat.terminate()
+        stop()
     for worker in workers:
         worker.terminate()
     for process in (*beats, *workers):
