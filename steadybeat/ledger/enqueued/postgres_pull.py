@@ -19,6 +19,10 @@ from steadybeat.ledger.runs import logs
 ENDED_IDS = "(SELECT %(ended)s::uuid[])::uuid[]"
 
 _RUNS = Run._meta.db_table
+# When an update leaves out an index's columns, PostgreSQL searches each full page of it for dead versions before it
+# splits the page. Runs end too quickly for that to find many, so these updates assign the columns.
+_SAME_JOB = "job_id = job_id"
+_SAME_TASK = "task_id = task_id"
 
 
 def exchange(successes: Sequence[Ended], wanted: Wanted | None) -> Result:
@@ -86,7 +90,7 @@ def ending(clock: str, ids: str, condition: str, reported: Reported) -> str:
     logged = logs.insert_sql("%(lines)s", "(SELECT ids FROM tally) @> ARRAY[run_id]")
     return f"""
         ended AS (
-            UPDATE {_RUNS} SET {fast_pull.ending(clock)} {own if reported.details else ""}
+            UPDATE {_RUNS} SET {fast_pull.ending(clock)}, {_SAME_JOB}, {_SAME_TASK} {own if reported.details else ""}
             WHERE id = ANY({ids}) AND claim = ANY(%(tokens)s::uuid[]) AND {fast_pull.MAY_END} AND {condition}
                 {f"AND {log_size} <= {logs.LOG_LIMIT}" if reported.lines else ""}
             RETURNING id, job_id
@@ -107,7 +111,7 @@ def claiming(clock: str, match: str, places: str = "NULL") -> str:
     )
     return f"""
         claimed AS (
-            UPDATE {_RUNS} SET {changes}, places = {places} WHERE {match} AND {fast_pull.may_claim()}
+            UPDATE {_RUNS} SET {changes}, {_SAME_JOB}, places = {places} WHERE {match} AND {fast_pull.may_claim()}
             RETURNING {", ".join(fast_pull.CLAIMED_COLUMNS)}, parameters
         )
     """
