@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+from django.db import connection, transaction
 
 import steadybeat
 from steadybeat.ledger import nodes, operations
@@ -169,6 +170,31 @@ def test_a_killed_process_loses_only_its_running_runs_and_a_warm_shutdown_waits_
     cluster.open_gate("open")
     worker.wait(60)
     assert [cluster.wait_for_end(run).status for run in last] == ["succeeded"] * 3
+
+
+@pytest.mark.stacks("redis")
+def test_outcomes_outlast_a_stalled_database_and_the_process_goes_on(cluster):
+    shared()
+    cluster.start(concurrency=1)
+    run = waiting("wait")
+    with transaction.atomic():
+        Run.objects.select_for_update().get(pk=run.pk)
+        cluster.open_gate("open")
+        stalled = wait_for(lambda: backends_waiting_for_a_lock(seconds=1))
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_terminate_backend(pid) FROM unnest(%s::int[]) AS pid", [stalled])
+    steadybeat.enqueue_many("job", [{"do": "nothing"}] * 120)
+    assert {each.pid for each in cluster.wait_for_runs(count=121, status="succeeded")} == {runs()[0].pid}
+
+
+def backends_waiting_for_a_lock(seconds):
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT pid FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+            " AND waitstart < clock_timestamp() - make_interval(secs => %s)",
+            [seconds],
+        )
+        return [pid for (pid,) in cursor.fetchall()]
 
 
 def test_a_run_whose_task_is_cancelled_before_it_begins_fails(cluster):

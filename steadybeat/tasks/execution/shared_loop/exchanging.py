@@ -1,7 +1,11 @@
-"""Records a group's outcomes and claims its next runs. It has a thread, so that the database never stalls the loop."""
+"""Records a group's outcomes and claims its next runs. It has a thread, so that the database never stalls a body.
+
+When no body is left to stall, the loop's own thread does it, since switching threads adds a tenth to short runs.
+"""
 
 import logging
 import queue
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -68,30 +72,61 @@ class Exchanger:
         self._has_failed = False
         self._log = run_log.SuccessLog()
         self._calls: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._turn = threading.Lock()
+        self._turn_ended_at = time.monotonic()
 
     def wake(self) -> None:
         """Called by the loop, which shows that it could start runs now."""
         self._calls.put(None)
 
+    def may_serve_here(self) -> bool:
+        """Whether every run has ended. Not under Celery's time limits, which interrupt the main thread."""
+        return 0 < self._unrecorded == len(self.ended) and not self._slice.has_time_limit
+
     def serve(self, group: Runs) -> None:
         """Returns when every run has been recorded."""
-        while self._unrecorded:
+        while True:
             is_loop_free = self._wait()
-            ended = [self.ended.popleft() for _ in range(min(BATCH, len(self.ended)))]
-            self._unrecorded -= len(ended)
-            self._note_lengths(group)
-            successes = [each for run in ended if (each := self._record_unless_success(run))]
-            room = self._room(group, has_ended=bool(ended)) if is_loop_free else 0
-            if room and (adopted := self._claim_released(room)):
-                self._start(group, adopted)
-                room -= len(adopted)
-            claims = self._exchange(successes, room) if successes or room else []
-            for run in ended:
-                del group.in_hand[run]
-                del run.run  # It refers to its host in turn. Collecting such cycles would take longer than the runs.
-            if claims:
-                self._start(group, claims)
+            with self._turn:
+                is_blocked = time.monotonic() - self._turn_ended_at >= BLOCKED_SECONDS
+                if self._unrecorded and (is_loop_free or is_blocked or len(self.ended) >= BATCH):
+                    self._take_turn(group, is_loop_free=is_loop_free)
+                if not self._unrecorded:
+                    break
         self._log.flush()
+
+    def serve_here(self, group: Runs) -> None:
+        """Take one turn on the loop's thread, while the loop is stopped."""
+        if not self._turn.acquire(blocking=False):
+            self.wake()
+            return
+        try:
+            if self.may_serve_here():
+                self._take_turn(group, is_loop_free=True)
+        except BaseException:
+            self._unrecorded = 0  # The count may be wrong now, and `serve` must still return.
+            raise
+        finally:
+            self._turn.release()
+            if self.ended or not self._unrecorded:
+                self.wake()
+
+    def _take_turn(self, group: Runs, *, is_loop_free: bool) -> None:
+        ended = [self.ended.popleft() for _ in range(min(BATCH, len(self.ended)))]
+        self._unrecorded -= len(ended)
+        self._note_lengths(group)
+        successes = [each for run in ended if (each := self._record_unless_success(run))]
+        room = self._room(group, has_ended=bool(ended)) if is_loop_free else 0
+        if room and (adopted := self._claim_released(room)):
+            self._start(group, adopted)
+            room -= len(adopted)
+        claims = self._exchange(successes, room) if successes or room else []
+        for run in ended:
+            del group.in_hand[run]
+            del run.run  # It refers to its host in turn. Collecting such cycles would take longer than the runs.
+        if claims:
+            self._start(group, claims)
+        self._turn_ended_at = time.monotonic()
 
     def _wait(self) -> bool:
         try:

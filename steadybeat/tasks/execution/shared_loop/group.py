@@ -105,6 +105,7 @@ class Group:
             with run_monitor.watching(self):
                 while not self._is_over:
                     self._run_loop()
+                    self._exchange_here()
         except BaseException:
             self._is_closing = True
             self._save_what_is_known()
@@ -123,11 +124,21 @@ class Group:
         try:
             self._context.copy().run(self._exchanger.serve, self)
         except BaseException:
-            logger.exception("Enqueued runs could not be recorded, and are given up")
-            self._whole.was_stopped = True
+            self._give_up()
         finally:
             self._is_over = True
             self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _exchange_here(self) -> None:
+        try:
+            if not self._is_over:
+                self._context.copy().run(self._exchanger.serve_here, self)
+        except Exception:
+            self._give_up()
+
+    def _give_up(self) -> None:
+        logger.exception("Enqueued runs could not be recorded, and are given up")
+        self._whole.was_stopped = True
 
     def _run_loop(self) -> None:
         try:
@@ -198,7 +209,10 @@ class Group:
 
     def _wake(self) -> None:
         self._will_wake = False
-        self._exchanger.wake()
+        if self._exchanger.may_serve_here():
+            self._loop.stop()
+        else:
+            self._exchanger.wake()
 
     def _tick(self) -> None:
         self._deadlines.loop_seen_at = time.monotonic()
