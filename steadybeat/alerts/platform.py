@@ -1,7 +1,7 @@
 """Incidents that belong to no job: a missing beat, worker or broker, and the project's own conditions."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple, Protocol
 
@@ -105,6 +105,10 @@ def set_condition(
             event = Event(rule, storable_text(summary), since=since)
             incident = incidents.create(open_key, key[:255], event, txn.now, job=None)
             incidents.enqueue_alert(incident, None, event, txn.now)
+
+
+def is_any_open(keys: Iterable[str]) -> bool:
+    return Incident.objects.filter(open_key__in=map(_open_key, keys)).exists()
 
 
 def check(observer: Node, live: nodes.Snapshot, others: OtherSchedulers) -> None:

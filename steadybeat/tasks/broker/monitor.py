@@ -7,14 +7,13 @@ from datetime import datetime, timedelta
 from celery import Celery
 from django import db
 
-from steadybeat.config import list_option
 from steadybeat.config.mode import is_standalone
 from steadybeat.ledger import nodes
 from steadybeat.ledger.db import database
 from steadybeat.ledger.upkeep import resending
 from steadybeat.ledger.upkeep.resending import PlainResends
-from steadybeat.tasks.broker import other_workers
 from steadybeat.tasks.broker.connection import BrokerLink, is_fully_supported
+from steadybeat.tasks.broker.shared_queues import SharedQueues
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +26,7 @@ class BrokerMonitor:
         self.down_since: datetime | None = None
         self.depths: dict[str, int] = {}
         self._default_queue: str = app.conf.task_default_queue
-        self._app = app
+        self._shared_queues = SharedQueues(app)
         self._link = BrokerLink(app)
         self._plain_resends = _plain_resends(app)
         self._is_fully_supported = is_fully_supported(app)
@@ -60,8 +59,9 @@ class BrokerMonitor:
                 self._depth,
                 self._plain_resends,
                 is_exact=self._is_fully_supported,
-                queues_of_others=self._queues_of_others,
+                queues_of_others=self._shared_queues.find,
             )
+            self._shared_queues.check_open_incidents()
         except db.Error:
             raise
         except Exception as error:
@@ -74,9 +74,6 @@ class BrokerMonitor:
         for node in nodes.delete_dead(database.now()):
             if node.queues and self._is_fully_supported and not self.down_since:
                 self._link.purge(node.own_queue)
-
-    def _queues_of_others(self) -> set[str]:
-        return set() if is_standalone() else {*list_option("OUTSIDE_QUEUES"), *other_workers.served_queues(self._app)}
 
     def _depth(self, queue: str) -> int | None:
         return self._link.depth(queue) if queue else 0

@@ -3,7 +3,9 @@
 import pytest
 from celery import Celery
 
-from steadybeat.tasks.broker import other_workers
+from steadybeat.alerts.models import Incident
+from steadybeat.ledger import nodes
+from steadybeat.tasks.broker import other_workers, shared_queues
 from tests.support import engine
 from tests.support.own_servers import OwnRedis
 from tests.support.waiting import wait_for
@@ -35,12 +37,12 @@ from stock import app
 
 
 @pytest.mark.stacks("redis")
-def test_a_task_that_it_takes_is_sent_and_not_retried_as_lost(cluster):
+def test_a_task_that_it_takes_is_not_retried_as_lost_and_the_queue_has_an_incident_until_it_goes(cluster):
     (cluster.folder / "stock.py").write_text(STOCK)
     (cluster.folder / "host.py").write_text(HOST)
     with OwnRedis() as server, Celery(broker=server.url, set_as_current=False, fixups=[]) as app:
         cluster.env["STEADYBEAT_BROKER_URL"] = server.url
-        cluster.start_worker(concurrency=1, app="stock", env={"DJANGO_SETTINGS_MODULE": ""}, wait=False)
+        stock = cluster.start_worker(concurrency=1, app="stock", env={"DJANGO_SETTINGS_MODULE": ""}, wait=False)
         own = cluster.start_worker("-Q", f"{cluster.queue},ours", concurrency=1, app="host")
         cluster.start_beat(app="host")
         wait_for(lambda: len(app.control.ping()) == 2)
@@ -52,3 +54,18 @@ def test_a_task_that_it_takes_is_sent_and_not_retried_as_lost(cluster):
         run = cluster.wait_for_end(engine.run_now())
         assert (run.status, run.retried, (cluster.folder / "bills").read_text()) == ("sent", False, "billed")
         assert "also serves" in run.reason
+
+        incident = Incident.objects.get(subject__startswith="shared-queue")
+        assert incident.subject == f"shared-queue:{cluster.queue}"
+        stock.terminate()
+        wait_for(Incident.objects.filter(pk=incident.pk).exclude(healthy_since=None).exists)
+
+
+@pytest.mark.usefixtures("ledger")
+def test_a_queue_that_is_declared_or_not_shared_has_no_incident(monkeypatch):
+    monkeypatch.setenv("STEADYBEAT_OUTSIDE_QUEUES", "declared")
+    monkeypatch.setattr(shared_queues, "is_standalone", lambda: False)
+    monkeypatch.setattr(nodes, "known_queues", lambda: {"declared", "shared", "ours"})
+    monkeypatch.setattr(other_workers, "served_queues", lambda app: {"declared", "shared", "theirs"})
+    assert shared_queues.SharedQueues(None).find() == {"declared", "shared", "theirs"}
+    assert [incident.subject for incident in Incident.objects.all()] == ["shared-queue:shared"]
