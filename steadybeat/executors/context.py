@@ -180,7 +180,7 @@ class RunContext(Generic[SettingsT]):
 
     def concluded(self, returned: Any) -> Outcome:
         """The outcome of a method that returned `returned`: success, unless the method called `errored`."""
-        verdict = self.shared_verdict[0] or SUCCESS
+        verdict = self.verdict or SUCCESS
         return verdict if returned is None else replace(verdict, output=returned)
 
 

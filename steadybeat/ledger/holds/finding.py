@@ -18,7 +18,7 @@ def visible_in(scope: Scope) -> list[Hold]:
         for hold in in_force()
         if scope.is_everything
         or (not scope.is_empty and hold.scope.is_everything)
-        or may_begin(scope, hold.team)
+        or scope.includes_team(hold.team)
         or jobs_of(hold, scope).exists()
     ]
 
@@ -38,11 +38,6 @@ def running(hold: Hold, scope: Scope) -> QuerySet[Run]:
     return scope.narrowed(team=hold.team, tag=hold.tag).sift(runs, with_steps=True)
 
 
-def may_begin(operated: Scope, team: str) -> bool:
-    """Whether an operator of these jobs may begin a hold within a team or, with "", one across teams."""
-    return operated.includes_team(team)
-
-
 def may_change(operated: Scope, hold: Hold) -> bool:
     """Whether an operator of these jobs may end or replace it."""
-    return operated.is_everything if hold.by_global_role else may_begin(operated, hold.team)
+    return operated.is_everything if hold.by_global_role else operated.includes_team(hold.team)

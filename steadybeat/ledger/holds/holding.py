@@ -100,7 +100,7 @@ def mark_overlooked() -> bool:
 def _target(team: str | None, tag: str | None, operated: Scope) -> Hold:
     """Only None stands for any. A blank name, as from a script's empty variable, must not select everything."""
     target = Hold(team=_label("team", team), tag=_label("tag", tag))
-    if not finding.may_begin(operated, target.team):
+    if not operated.includes_team(target.team):
         raise NotAllowedError(
             gettext("this needs the role operator in this team")
             if target.team

@@ -15,7 +15,7 @@ from steadybeat.ledger.models import Node, NodeKind
 from steadybeat.ledger.runs import leases
 from steadybeat.ledger.upkeep import reaping
 from steadybeat.tasks.broker import messages
-from steadybeat.tasks.compat import celery
+from steadybeat.tasks.compat import celery, pools
 from steadybeat.tasks.execution import subprocesses
 from steadybeat.tasks.execution.isolation import process_table
 from steadybeat.tasks.worker import shutdown
@@ -84,7 +84,7 @@ class Heartbeat:
         for request in celery.active_requests():
             has_started = request.time_start and time.time() - request.time_start >= for_seconds
             if has_started and (task_id := messages.ledger_id(request.id)):
-                found[celery.process_of(self._worker, request)].add(task_id)
+                found[pools.process_of(self._worker, request)].add(task_id)
         return dict(found)
 
     def reap_if_no_beat(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from steadybeat.ledger import nodes
 from steadybeat.ledger.runs import leases
-from steadybeat.tasks.compat import celery
+from steadybeat.tasks.compat import pools
 from steadybeat.tasks.execution import subprocesses
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class PoolWatchdog:
         self._hung: dict[tuple[int, uuid.UUID], int] = {}
 
     def check(self) -> None:
-        children = celery.pool_pids(self._worker)
+        children = pools.pool_pids(self._worker)
         # The pool goes on handing tasks to a frozen child.
         self._frozen = _count_again(self._frozen, filter(subprocesses.is_frozen, children))
         for pid, count in self._frozen.items():

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from steadybeat.tasks.compat import billiard, celery
+from steadybeat.tasks.compat import billiard, pools
 from steadybeat.tasks.sentry import client
 
 STANDALONE_APP = "steadybeat.celery"
@@ -13,9 +13,9 @@ START_SECONDS = 60
 
 def prepare_worker(worker: Any) -> None:
     """In the main process, before the pool starts."""
-    if celery.pool_forks(worker):
+    if pools.pool_forks(worker):
         return
-    celery.announce_spawning()
+    pools.announce_spawning()
     conf = worker.app.conf
     conf.worker_proc_alive_timeout = max(conf.worker_proc_alive_timeout, START_SECONDS)
     # A spawned process gets a pickled copy of the app, without the transports and logging that its module sets up.
@@ -28,6 +28,6 @@ def complete_process(app: Any) -> None:
     """In a spawned process, once it has loaded users' modules."""
     client.start(in_worker=True)
     # Celery built the tracers before Sentry was set up, before some tasks existed, and before tasks were wrapped.
-    celery.rebuild_task_tracers(app)
+    pools.rebuild_task_tracers(app)
     # The fixup closes Django's connections around each task.
-    celery.install_django_fixup(app)
+    pools.install_django_fixup(app)

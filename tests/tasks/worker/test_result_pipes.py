@@ -11,7 +11,7 @@ from billiard.pool import READY
 from celery.concurrency.asynpool import AsynPool
 from kombu.asynchronous import Hub
 
-from steadybeat.tasks.compat import celery
+from steadybeat.tasks.compat import pools
 from tests.support.waiting import wait_for
 
 
@@ -26,11 +26,11 @@ class Pool:
         self.consumer = SimpleNamespace(pool=SimpleNamespace(_pool=self.pool))
 
     def connect(self):
-        celery.keep_half_read_results(self.consumer)
+        pools.keep_half_read_results(self.consumer)
         self.pool.register_with_event_loop(self.hub)
 
     def turn(self):
-        for descriptor, read in celery.result_readers(self.consumer).items():
+        for descriptor, read in pools.result_readers(self.consumer).items():
             if descriptor not in self.hub.readers:
                 self.hub.add_reader(descriptor, read, descriptor)
         self.hub.call_later(0.01, int)  # Ends the poll.

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from steadybeat.tasks.compat import billiard, celery
+from steadybeat.tasks.compat import billiard, pools
 from steadybeat.tasks.execution.subprocesses import wait_until
 
 RESULT_READ_SECONDS = 2
@@ -85,4 +85,4 @@ def replace_without_delay(sender: Any, **_: Any) -> None:
         for seconds in (0.01, 0.1, 1):
             hub.call_later(seconds, sender.maintain_pool)
 
-    celery.after_each_process_exit(sender, check_again_soon)
+    pools.after_each_process_exit(sender, check_again_soon)

@@ -14,7 +14,7 @@ from typing import Any
 
 from steadybeat.config.mode import is_standalone
 from steadybeat.tasks.broker import messages
-from steadybeat.tasks.compat import celery
+from steadybeat.tasks.compat import celery, pools
 from steadybeat.tasks.execution import batch, follow_on
 from steadybeat.tasks.plain import identity
 
@@ -63,7 +63,7 @@ class Batches:
         self._on_advance = on_advance
         self._open: list[_Batch] = []
         # A process must inherit the channels. One that is replaced by use must be counted or measured after each task.
-        forks = "prefork" in worker.pool_cls.__module__ and celery.pool_forks(worker)
+        forks = "prefork" in worker.pool_cls.__module__ and pools.pool_forks(worker)
         self._are_possible = forks and not (worker.max_tasks_per_child or worker.max_memory_per_child)
         count = min(worker.concurrency, MAX_CHANNELS) if self._are_possible else 0
         self._free_channels = [batch.Channel(partial(follow_on.acknowledge, worker.app)) for _ in range(count)]

@@ -7,7 +7,7 @@ from typing import Any
 from amqp.exceptions import PreconditionFailed, RecoverableConnectionError
 from kombu.common import ignore_errors
 
-from steadybeat.tasks.compat import celery
+from steadybeat.tasks.compat import celery, pools
 
 
 def install(consumer: Any) -> None:
@@ -20,7 +20,7 @@ def install(consumer: Any) -> None:
 
 def keep_running_tasks(sender: Any, **_: Any) -> None:
     """Otherwise a lost connection would let their leases expire, and they would be retried while still running."""
-    celery.keep_running_tasks_when_flushed(sender)
+    pools.keep_running_tasks_when_flushed(sender)
 
 
 def _survive_lost_connections(consumer: Any) -> None:
@@ -65,7 +65,7 @@ def _keep_watching_results(consumer: Any) -> None:
     loop = consumer.loop
 
     def loop_and_watch(*args: Any, **kwargs: Any) -> None:
-        celery.keep_half_read_results(consumer)
+        pools.keep_half_read_results(consumer)
         timer = consumer.hub.call_repeatedly(1, _watch_all_results, consumer)
         try:
             loop(*args, **kwargs)
@@ -82,6 +82,6 @@ def _watch_all_results(consumer: Any) -> None:
     process would count as busy forever.
     """
     if celery.is_running(consumer):
-        for descriptor, read in celery.result_readers(consumer).items():
+        for descriptor, read in pools.result_readers(consumer).items():
             if descriptor not in consumer.hub.readers:
                 consumer.hub.add_reader(descriptor, read, descriptor)
