@@ -61,8 +61,7 @@ def test_a_task_that_it_takes_is_not_retried_as_lost_and_the_queue_has_an_incide
         wait_for(Incident.objects.filter(pk=incident.pk).exclude(healthy_since=None).exists)
 
 
-@pytest.mark.usefixtures("ledger")
-def test_a_queue_that_is_declared_or_not_shared_has_no_incident(monkeypatch):
+def test_a_queue_that_is_declared_or_not_shared_has_no_incident(db, monkeypatch):
     monkeypatch.setenv("STEADYBEAT_OUTSIDE_QUEUES", "declared")
     monkeypatch.setattr(shared_queues, "is_standalone", lambda: False)
     monkeypatch.setattr(nodes, "known_queues", lambda: {"declared", "shared", "ours"})
