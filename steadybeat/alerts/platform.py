@@ -1,7 +1,7 @@
 """Incidents that belong to no job: a missing beat, worker or broker, and the project's own conditions."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple, Protocol
 
@@ -107,8 +107,9 @@ def set_condition(
             incidents.enqueue_alert(incident, None, event, txn.now)
 
 
-def is_any_open(keys: Iterable[str]) -> bool:
-    return Incident.objects.filter(open_key__in=map(_open_key, keys)).exists()
+def open_subjects(prefix: str) -> list[str]:
+    found = Incident.objects.filter(job_id__isnull=True, closed_at=None, subject__startswith=prefix)
+    return list(found.values_list("subject", flat=True))
 
 
 def check(observer: Node, live: nodes.Snapshot, others: OtherSchedulers) -> None:

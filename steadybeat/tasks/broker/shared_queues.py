@@ -12,6 +12,9 @@ from steadybeat.ledger import nodes
 from steadybeat.tasks.broker import other_workers
 
 RULE = "shared-queue"
+PREFIX = f"{RULE}:"
+LEASES_TO_SETTLE = 15
+"""A busy worker may leave several requests unanswered."""
 
 
 class SharedQueues:
@@ -25,14 +28,15 @@ class SharedQueues:
             return set()
         declared = set(list_option("OUTSIDE_QUEUES"))
         found = other_workers.served_queues(self._app) - declared
-        for queue in nodes.known_queues():
+        shared = found & nodes.known_queues()
+        settle = max(project_rules().recover_after, LEASES_TO_SETTLE * nodes.lease())
+        for queue in shared | {subject.removeprefix(PREFIX) for subject in platform.open_subjects(PREFIX)}:
             summary = (
                 f'A worker without Steadybeat takes tasks from the queue "{queue}", so their failures and lost '
                 "messages raise no alert. Give it Steadybeat, or accept this by naming the queue in "
                 "STEADYBEAT_OUTSIDE_QUEUES."
             )
-            settle = project_rules().recover_after
-            platform.set_condition(_key(queue), active=queue in found, rule=RULE, summary=summary, settle=settle)
+            platform.set_condition(PREFIX + queue, active=queue in shared, rule=RULE, summary=summary, settle=settle)
         return declared | found
 
     def check_open_incidents(self) -> None:
@@ -40,9 +44,5 @@ class SharedQueues:
         if is_standalone() or time.monotonic() < self._next_check:
             return
         self._next_check = time.monotonic() + 2 * nodes.lease().total_seconds()
-        if platform.is_any_open(map(_key, nodes.known_queues())):
+        if platform.open_subjects(PREFIX):
             self.find()
-
-
-def _key(queue: str) -> str:
-    return f"{RULE}:{queue}"

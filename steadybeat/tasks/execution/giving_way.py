@@ -41,7 +41,8 @@ class Slice:
     def __init__(self, task: Any, queue_of: Callable[[Job], str | None]) -> None:
         """`queue_of` gives None for a job that this worker cannot execute."""
         time_limit = min(filter(None, [task.time_limit, task.soft_time_limit, *_worker_time_limits]), default=math.inf)
-        self.has_time_limit = time_limit < math.inf
+        self.may_have_time_limit = time_limit < math.inf or not _worker_time_limits
+        """A spawned process does not know its worker's limits."""
         self._began = time.monotonic()
         self._length = LONG_SLICE_SECONDS if scope.seconds_without_plain_task() > QUIET_SECONDS else SLICE_SECONDS
         self._limit = max(SLICE_SECONDS, SHARE_OF_TIME_LIMIT * time_limit)

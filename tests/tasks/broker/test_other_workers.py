@@ -61,10 +61,14 @@ def test_a_task_that_it_takes_is_not_retried_as_lost_and_the_queue_has_an_incide
         wait_for(Incident.objects.filter(pk=incident.pk).exclude(healthy_since=None).exists)
 
 
-def test_a_queue_that_is_declared_or_not_shared_has_no_incident(db, monkeypatch):
+def test_only_an_undeclared_queue_has_an_incident_and_only_while_both_kinds_serve_it(db, monkeypatch):
     monkeypatch.setenv("STEADYBEAT_OUTSIDE_QUEUES", "declared")
     monkeypatch.setattr(shared_queues, "is_standalone", lambda: False)
     monkeypatch.setattr(nodes, "known_queues", lambda: {"declared", "shared", "ours"})
     monkeypatch.setattr(other_workers, "served_queues", lambda app: {"declared", "shared", "theirs"})
     assert shared_queues.SharedQueues(None).find() == {"declared", "shared", "theirs"}
     assert [incident.subject for incident in Incident.objects.all()] == ["shared-queue:shared"]
+
+    monkeypatch.setattr(nodes, "known_queues", lambda: {"ours"})
+    shared_queues.SharedQueues(None).check_open_incidents()
+    assert Incident.objects.get().recover_at

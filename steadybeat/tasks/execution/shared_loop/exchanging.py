@@ -81,7 +81,7 @@ class Exchanger:
 
     def may_serve_here(self) -> bool:
         """Whether every run has ended. Not under Celery's time limits, which interrupt the main thread."""
-        return 0 < self._unrecorded == len(self.ended) and not self._slice.has_time_limit
+        return 0 < self._unrecorded == len(self.ended) and not self._slice.may_have_time_limit
 
     def serve(self, group: Runs) -> None:
         """Returns when every run has been recorded."""
@@ -103,15 +103,20 @@ class Exchanger:
         try:
             if self.may_serve_here():
                 self._take_turn(group, is_loop_free=True)
-        except BaseException:
-            self._unrecorded = 0  # The count may be wrong now, and `serve` must still return.
-            raise
         finally:
             self._turn.release()
             if self.ended or not self._unrecorded:
                 self.wake()
 
     def _take_turn(self, group: Runs, *, is_loop_free: bool) -> None:
+        try:
+            self._record_and_claim(group, is_loop_free=is_loop_free)
+        except BaseException:
+            self._unrecorded = 0  # The count may be wrong now, and neither thread must go on.
+            raise
+        self._turn_ended_at = time.monotonic()
+
+    def _record_and_claim(self, group: Runs, *, is_loop_free: bool) -> None:
         ended = [self.ended.popleft() for _ in range(min(BATCH, len(self.ended)))]
         self._unrecorded -= len(ended)
         self._note_lengths(group)
@@ -126,7 +131,6 @@ class Exchanger:
             del run.run  # It refers to its host in turn. Collecting such cycles would take longer than the runs.
         if claims:
             self._start(group, claims)
-        self._turn_ended_at = time.monotonic()
 
     def _wait(self) -> bool:
         try:

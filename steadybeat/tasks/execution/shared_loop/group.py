@@ -126,13 +126,15 @@ class Group:
         except BaseException:
             self._give_up()
         finally:
-            self._is_over = True
-            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._loop.call_soon_threadsafe(self._finish)
+
+    def _finish(self) -> None:
+        self._is_over = True
+        self._loop.stop()
 
     def _exchange_here(self) -> None:
         try:
-            if not self._is_over:
-                self._context.copy().run(self._exchanger.serve_here, self)
+            self._context.copy().run(self._exchanger.serve_here, self)
         except Exception:
             self._give_up()
 
