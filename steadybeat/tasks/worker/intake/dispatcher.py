@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 SHORT_SECONDS = 0.1
 """A run that takes less than this is short. A run that waits this long in a full worker is requeued."""
 BACKLOG = 4
-"""With this many requests waiting, or its whole prefetch count, a worker asks the broker for more at once."""
+"""With this many requests waiting, also in batches, or its whole prefetch count, a worker fetches many at once."""
 
 
 class Dispatcher:
@@ -101,7 +101,8 @@ class Dispatcher:
         self._waiting[request] = time.monotonic()
         self._expects_runs = _is_a_run(request)
         self._advance()
-        has_backlog = self._waiting and len(self._waiting) >= min(BACKLOG, self._consumer.initial_prefetch_count)
+        unstarted = len(self._waiting) + self._batches.count_followers()
+        has_backlog = unstarted and unstarted >= min(BACKLOG, self._consumer.initial_prefetch_count)
         if has_backlog and not self._is_fetching and self._may_lead_a_batch(request):
             self._is_fetching = True
             self._consumer.hub.call_later(0, self._fetch_a_batch, request.delivery_info["routing_key"])
