@@ -33,7 +33,8 @@ def exchange(successes: Sequence[Ended], wanted: Wanted | None) -> Result:
     rows = sql.fetch(_statement(database.CLOCK_SQL["postgresql"], bool(wanted), Reported.of(params)), params)
     clock, recorded_ids, found = rows[0][:3]
     now = database.read_clock(clock)
-    claims = fast_pull.claims_of(wanted, [row[3:] for row in rows], now) if wanted and rows[0][3] else []
+    claimed = sorted((row[3:] for row in rows if row[3]), key=lambda row: row[0].int) if wanted else []
+    claims = fast_pull.claims_of(wanted, claimed, now) if wanted and claimed else []
     return Result(now, unrecorded(successes, recorded_ids), claims, found - len(claims))
 
 
@@ -49,6 +50,7 @@ def report_params(successes: Sequence[Ended]) -> dict[str, Any]:
             lines += ((run.id, line) for line in log)
     params = {
         "ended": _array([run.id for run in runs]),
+        "ended_job": runs[0].job_id if runs else 0,
         "count": len(runs),
         "tokens": _array({id(run.claim): run.claim for run in runs}.values()),  # Hashing a UUID is slow.
     }
@@ -81,7 +83,10 @@ def unrecorded(successes: Sequence[Ended], recorded_ids: list[uuid.UUID] | None)
 
 
 def ending(clock: str, ids: str, condition: str, reported: Reported) -> str:
-    """The queries that record the reported runs which meet the condition."""
+    """The queries that record the reported runs, all of one job, which meet the condition.
+
+    PostgreSQL sets up every node of a plan for each call. Aggregates and sorts are the slowest, so there are none.
+    """
     details = "%(details)s::jsonb -> id::text"
     log_size = f"log_size + COALESCE(({details} ->> 'log')::int, 0)" if reported.lines else "log_size"
     own = f""",
@@ -93,12 +98,12 @@ def ending(clock: str, ids: str, condition: str, reported: Reported) -> str:
             UPDATE {_RUNS} SET {fast_pull.ending(clock)}, {_SAME_JOB}, {_SAME_TASK} {own if reported.details else ""}
             WHERE id = ANY({ids}) AND claim = ANY(%(tokens)s::uuid[]) AND {fast_pull.MAY_END} AND {condition}
                 {f"AND {log_size} <= {logs.LOG_LIMIT}" if reported.lines else ""}
-            RETURNING id, job_id
+            RETURNING id
         ),
-        tally AS (SELECT MIN(job_id) AS job_id, COUNT(*) AS count, array_agg(id) AS ids FROM ended),
+        tally AS MATERIALIZED (SELECT ARRAY(SELECT id FROM ended) AS ids),
         counted AS (
             INSERT INTO {CountDelta._meta.db_table} (job_id, at, succeeded, cancelled, run_id)
-            SELECT job_id, {clock}, count, 0, ids[1] FROM tally WHERE count > 0
+            SELECT %(ended_job)s::bigint, {clock}, cardinality(ids), 0, ids[1] FROM tally WHERE ids[1] IS NOT NULL
         )
         {f", logged AS ({logged})" if reported.lines else ""}
     """
@@ -119,7 +124,7 @@ def claiming(clock: str, match: str, places: str = "NULL") -> str:
 
 def summary(clock: str) -> str:
     """Two columns from `tally`: the time and, unless all reported runs were recorded, those that were."""
-    return f"{clock}, CASE WHEN count < %(count)s::int THEN COALESCE(ids, '{{}}') END"
+    return f"{clock}, CASE WHEN cardinality(ids) < %(count)s::int THEN ids END"
 
 
 @cache
@@ -139,7 +144,7 @@ def _statement(clock: str, claims: bool, reported: Reported) -> str:
         ),
         {claiming(clock, "ctid = ANY((SELECT rows FROM front)::tid[])")}
         SELECT {summary(clock)}, (SELECT cardinality(rows) FROM front), claimed.*
-        FROM tally LEFT JOIN claimed ON TRUE ORDER BY claimed.id
+        FROM tally LEFT JOIN claimed ON TRUE
     """
 
 

@@ -259,10 +259,14 @@ def _claim_sql(clock: str, condition: str, run_id: str = "%s") -> str:
 def others_have_defaults(model: type[Row], also_allowed: str = "") -> str:
     table = sql.table(model)
     others = [column for column in table.columns if column not in f"{ALLOWED_COLUMNS[model]} {also_allowed}".split()]
-    conditions = []
-    for column, default in table.values(table.new(), others).items():
-        name = f"{table.name}.{table.quote(column)}"
-        conditions.append(f"{name} IS NULL" if default is None else f"{name} = {_literal_of(default)}")
+    values = table.values(table.new(), others)
+    defaults = {f"{table.name}.{table.quote(column)}": default for column, default in values.items()}
+    conditions = [f"{name} = {_literal_of(default)}" for name, default in defaults.items() if default is not None]
+    nulls = [name for name, default in defaults.items() if default is None]
+    if nulls and database.connection().vendor == "postgresql":  # It sets up each condition anew for every statement.
+        conditions.append(f"num_nonnulls({', '.join(nulls)}) = 0")
+    else:
+        conditions += (f"{name} IS NULL" for name in nulls)
     return f"({' AND '.join(conditions)}) IS TRUE"  # Otherwise the planner may take the index of one of them.
 
 
