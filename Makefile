@@ -69,7 +69,7 @@ fuzz: $(VENV)/dev.installed
 	set -e; for name in $(FUZZED); do $(BIN)/python -m tests.fuzz $$name $(SECONDS) build/fuzz/$$name; done
 	@! find $(FUZZED:%=build/fuzz/%/findings) -type f | grep .
 
-# About an hour, on an idle machine; ARGS=burst picks cases.
+# About two hours, on an idle machine; ARGS=burst picks cases.
 bench: $(VENV)/dev.installed
 	$(INSTALL) -r requirements/bench.txt
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -5,6 +5,7 @@ measured: that includes SQLite's and leaves out PostgreSQL's.
 """
 
 import json
+import logging
 import time
 from datetime import timedelta
 from itertools import count
@@ -42,6 +43,7 @@ class Configured(Executor):
 
 
 def actions():
+    logging.getLogger("steadybeat").setLevel(logging.ERROR)  # Hundreds of its runs fail on purpose.
     for stack, embedded in STACKS.items():
         with rig(embedded=embedded):
             rows = sorted(measure(SUBJECTS), key=lambda row: -row[1])

@@ -63,7 +63,7 @@ def plot(figures, path):
     if not charts:
         return
     heights = [len(bars) + 0.5 for bars in charts.values()]
-    page = matplotlib.figure.Figure(figsize=(8, 0.3 * sum(heights) + 0.5 * len(charts)), layout="constrained")
+    page = matplotlib.figure.Figure(figsize=(10, 0.3 * sum(heights) + 0.5 * len(charts)), layout="constrained")
     for axes, (title, bars) in zip(
         page.subplots(len(charts), height_ratios=heights, squeeze=False)[:, 0], charts.items(), strict=True
     ):
