@@ -85,7 +85,7 @@ def unrecorded(successes: Sequence[Ended], recorded_ids: list[uuid.UUID] | None)
 def ending(clock: str, ids: str, condition: str, reported: Reported) -> str:
     """The queries that record the reported runs, all of one job, which meet the condition.
 
-    PostgreSQL sets up every node of a plan for each call. Aggregates and sorts are the slowest, so there are none.
+    PostgreSQL sets up every node of a plan for each call, which is slow for an aggregate, so there is none.
     """
     details = "%(details)s::jsonb -> id::text"
     log_size = f"log_size + COALESCE(({details} ->> 'log')::int, 0)" if reported.lines else "log_size"
