@@ -90,7 +90,8 @@ def _read(content):
         file.flush()
         [read] = read_job_files([Path(file.name)])
     for problem in read.problems:
-        assert not (found := _PYTHONS_WORDS.search(str(problem))) or found[0].encode() in content, str(problem)
+        ours, _, _ = str(problem).partition("is not valid Python:")  # Python's words are the right ones for a script.
+        assert not (found := _PYTHONS_WORDS.search(ours)) or found[0].encode() in content, str(problem)
     return read
 
 

@@ -11,6 +11,8 @@ SIZE_LIMIT = 1024 * 1024
 LINE_LIMIT = 10_000
 """As in Debian's cron."""
 
+NAME_LIMIT = 1000
+"""A variable's name becomes a key in YAML, which ends those at 1,024 characters."""
 _BLANKS = " \t"
 _ASSIGNMENT = re.compile(r"""(?:export[ \t]+)?("[^"=]*"|'[^'=]*'|[^\s=]+)[ \t]*=[ \t]*(.*)""")
 _QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""")
@@ -98,6 +100,8 @@ def has_user_column(entry: Entry) -> bool:
 def _variable(name: str, value: str) -> Variable | Unreadable:
     if not (name.isascii() and name.isidentifier()):
         return Unreadable("a variable's name has only letters, digits and underscores, and no digit first", name)
+    if len(name) > NAME_LIMIT:
+        return Unreadable(f"a variable's name has at most {NAME_LIMIT:,} characters", name)
     if not value.startswith(("'", '"')):
         return Variable(name, value)
     if not (quoted := _QUOTED.fullmatch(value)):

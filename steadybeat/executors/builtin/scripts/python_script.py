@@ -42,11 +42,17 @@ def rewritten(script: str) -> str:
 
 def _parsed(source: bytes) -> ast.Module:
     try:
-        return ast.parse(source)
+        tree = ast.parse(source)
     except SyntaxError as error:
+        # For a long number, Python advises a call that would come too late in the script.
+        reason = "a number has too many digits" if "set_int_max_str_digits" in error.msg else _as_written(error.msg)
         raise UnsafeReferenceError(
-            f"the script refers to secrets, but is not valid Python: {_as_written(error.msg)} (line {error.lineno})"
+            f"the script refers to secrets, but is not valid Python: {reason} (line {error.lineno})"
         ) from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and type(node.value) is int:
+            node.value = 0  # The checks print nodes, and Python refuses to print a huge number.
+    return tree
 
 
 def _check(node: ast.AST) -> None:
