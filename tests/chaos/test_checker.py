@@ -169,6 +169,11 @@ class Story:
             self.skip_step(run_id)
         self.tell("flow", 54, "failed")
 
+    def fail_before_any_step(self, reason):
+        self.evidence.jobs.append(Job("flow", [], steps=(frozenset(),), is_workflow=True))
+        self.runs.append(Run("flow 1", "flow", "failed", 50, 50, 50, 54, reason=reason, is_manual=True))
+        self.tell("flow", 54, "failed")
+
     def do_again(self, *, asked=(), **starts):
         self.fail_workflow()
         change(self.row("join 1"), id="join skipped")
@@ -395,6 +400,7 @@ FAULTY = {
         flows.RESULT,
         lambda s: (s.workflow(), change(s.row("flow 1"), status="failed"), s.tell("flow", 54, "failed")),
     ),
+    "a workflow that fails before any step": (flows.RESULT, lambda s: s.fail_before_any_step("an error")),
     "a clean-up that is skipped": (flows.RESULT, lambda s: s.fail_workflow(skipping=("join 1", "unlock 1"))),
     "a step of a later edition": (flows.GRAPH, lambda s: (s.workflow(), change(s.body("join 1"), edition=2))),
     "a workflow that is cancelled unasked": (checker.TRUTH, lambda s: s.cancel_workflow(is_asked=False)),
@@ -458,6 +464,7 @@ SOUND = {
     "a lost body beyond a limit": lambda s: dead_holder(s, next_start=58, last_sign=58.5, fault_end=58),
     "a workflow": Story.workflow,
     "a failed workflow that cleans up": Story.fail_workflow,
+    "a workflow that times out before any step": lambda s: s.fail_before_any_step("timed out after 4s"),
     "a workflow that is done again": Story.do_again,
     "a success that is repeated on request": lambda s: s.do_again(a=60, asked=["flow/a"]),
     "a cancelled workflow": lambda s: s.cancel_workflow(is_asked=True),

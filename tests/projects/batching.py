@@ -18,6 +18,9 @@ Dispatcher._prefetches = lambda _: True
 if os.environ.get("AS_IN_A_PROJECT"):
     batches.is_standalone = lambda: False
 
+_fetch_a_batch = Dispatcher._fetch_a_batch
+Dispatcher._fetch_a_batch = lambda self, queue: (witness("fetch"), _fetch_a_batch(self, queue))
+
 
 @task_prerun.connect
 def _before(task_id, **_):

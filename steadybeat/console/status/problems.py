@@ -89,6 +89,17 @@ def overdue(first: str, count: int) -> Problem:
     return Problem(Kind.OVERDUE, text % {"job": first, "count": number(others)}, amount=count)
 
 
+def failing(first: str, count: int) -> Problem:
+    text = _("“%(job)s” is failing without an incident.")
+    if others := count - 1:
+        text = ngettext(
+            "“%(job)s” and %(count)s more job are failing without an incident.",
+            "“%(job)s” and %(count)s more jobs are failing without an incident.",
+            others,
+        )
+    return Problem(Kind.FAILING, text % {"job": first, "count": number(others)}, amount=count)
+
+
 def of_counts(counts: Mapping[Kind, int]) -> Iterator[Problem]:
     for kind, count in counts.items():
         if count:
@@ -101,14 +112,8 @@ def _counted(kind: Kind, count: int) -> str:
             return ngettext("The worker of %(count)s run is gone.", "The workers of %(count)s runs are gone.", count)
         case Kind.INVALID:
             return ngettext("%(count)s job is invalid.", "%(count)s jobs are invalid.", count)
-        case Kind.INCIDENT:
-            return ngettext("%(count)s incident is open.", "%(count)s incidents are open.", count)
         case _:
-            return ngettext(
-                "%(count)s job is failing without an incident.",
-                "%(count)s jobs are failing without an incident.",
-                count,
-            )
+            return ngettext("%(count)s incident is open.", "%(count)s incidents are open.", count)
 
 
 def _users(use: Use) -> str:

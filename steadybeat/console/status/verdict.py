@@ -39,14 +39,10 @@ def of_scope(scope: Scope, now: datetime) -> Verdict:
     vitals = Vitals.at(scope, now)
     kinds, jobs = demand.census(scope)
     covered = coverage.of_scope(scope, kinds, vitals.accepting)
-    open_incidents = incidents(scope, only_open=True)
-    with_incident = queries.jobs(scope, state="failing").filter(problem="", pk__in=open_incidents.values("job_id"))
-    failing = jobs["failing"] - jobs["invalid"]
     counts = {
         Kind.WORKER_GONE: workload.count_workerless(scope, now),
         Kind.INVALID: jobs["invalid"],
-        Kind.INCIDENT: open_incidents.count(),
-        Kind.FAILING: failing and max(failing - with_incident.count(), 0),
+        Kind.INCIDENT: incidents(scope, only_open=True).count(),
     }
     # While a worker takes runs, the answer does not matter, and its query is saved.
     needs_workers = not vitals.accepting and (
@@ -57,6 +53,7 @@ def of_scope(scope: Scope, now: datetime) -> Verdict:
         *problems.of_coverage(covered, vitals),
         *_overdue(scope, now),
         *problems.of_counts(counts),
+        *_failing_without_incident(scope, jobs["failing"] - jobs["invalid"]),
         *problems.of_deliveries(stuck_deliveries(scope, now)),
         *_of_platform(scope, now),
     ]
@@ -81,6 +78,16 @@ def _overdue(scope: Scope, now: datetime) -> Iterator[Problem]:
     due = due.filter(Q(released_at=None) | Q(released_at__lt=since))
     if (count := due.count()) and (first := due.order_by("next_run_at", "pk").values_list("name", flat=True).first()):
         yield problems.overdue(first, count)
+
+
+def _failing_without_incident(scope: Scope, all_failing: int) -> Iterator[Problem]:
+    if not all_failing:
+        return
+    failing = queries.jobs(scope, state="failing").filter(problem="")
+    has_incident = Q(pk__in=incidents(scope, only_open=True).filter(job_id__isnull=False).values("job_id"))
+    count = all_failing - failing.filter(has_incident).count()
+    if count > 0 and (first := failing.exclude(has_incident).order_by("pk").values_list("name", flat=True).first()):
+        yield problems.failing(first, count)
 
 
 def _of_platform(scope: Scope, now: datetime) -> Iterator[Problem]:

@@ -33,8 +33,9 @@ def exchange(successes: Sequence[Ended], wanted: Wanted | None) -> Result:
     rows = sql.fetch(_statement(database.CLOCK_SQL["postgresql"], bool(wanted), Reported.of(params)), params)
     clock, recorded_ids, found = rows[0][:3]
     now = database.read_clock(clock)
-    claimed = sorted((row[3:] for row in rows if row[3]), key=lambda row: row[0].int) if wanted else []
-    claims = fast_pull.claims_of(wanted, claimed, now) if wanted and claimed else []
+    claims = []
+    if wanted and (claimed := sorted((row[3:] for row in rows if row[3]), key=lambda row: row[0].int)):
+        claims = fast_pull.claims_of(wanted, claimed, now)
     return Result(now, unrecorded(successes, recorded_ids), claims, found - len(claims))
 
 

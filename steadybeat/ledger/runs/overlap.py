@@ -35,8 +35,8 @@ def admit(txn: Transaction, job: Job, trigger: Trigger, slot: datetime | None, *
     if overlap is Overlap.QUEUE and job.unfinished - job.replays > WAITING_LIMIT:
         return finishing.record_without_running(txn, job, trigger, slot, _TOO_MANY)
     if overlap is Overlap.REPLACE and job.unfinished > job.replays:
-        for status in (Status.QUEUED, Status.RUNNING):
-            finishing.cancel_all(txn, job, *_REPLACED, status, condition=_is_regular(), by_stage=True)
+        finishing.cancel_all(txn, job, *_REPLACED, Status.QUEUED, condition=_is_regular(), by_stage=True)
+        finishing.cancel_all(txn, job, *_REPLACED, Status.RUNNING, condition=_is_regular())
     return creation.open_run(txn, job, trigger, slot, held=job.unfinished > 0)
 
 

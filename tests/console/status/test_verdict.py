@@ -234,6 +234,20 @@ def test_what_else_is_not_all_clear(client, clock, worker, kind, spoil):
     assert problems(client) == [kind]
 
 
+def test_a_job_that_is_failing_without_an_incident_is_named(client, worker):
+    def texts():
+        return [each["text"] for each in client.get("/api/v1/overview").json()["problems"] if each["kind"] == "failing"]
+
+    platform.set_condition("feed", active=True, rule="feed-down", summary="No answer.")
+    for name, has_alerts in (("told", True), ("quiet", False)):
+        engine.define(name, alerts={"enabled": has_alerts})
+        fail(name)
+    assert texts() == ["“quiet” is failing without an incident."]
+    engine.define("silent", alerts={"enabled": False})
+    fail("silent")
+    assert texts() == ["“quiet” and 1 more job are failing without an incident."]
+
+
 def test_a_platform_incident_is_muted_and_resolved_everywhere(client, clock):
     def open_one():
         platform.set_condition("bank & feed", active=True, rule="feed-down", summary="No answer.")

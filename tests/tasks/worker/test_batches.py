@@ -83,6 +83,22 @@ def test_each_run_has_its_own_signals_and_can_be_revoked_alone(cluster):
     assert statuses(cluster, runs) == ["succeeded", "succeeded", "succeeded", "cancelled", "succeeded"]
 
 
+def test_a_worker_keeps_fetching_many_at_once_while_its_backlog_is_in_a_batch(cluster):
+    cluster.start_beat(wait=False)
+    cluster.start_worker(*PREFETCH, concurrency=1)
+    run("holder", "probe", gate="hold")
+    wait_for(lambda: cluster.witnessed(job="holder"))
+    runs = [run("long", "probe", gate="end"), *(run(f"short{number}") for number in range(4))]
+    wait_for(lambda: all(cluster.witnessed("received", id=str(each.id)) for each in runs))
+    cluster.open_gate("hold")
+    wait_for(lambda: cluster.witnessed(job="long"))
+    fetches = len(cluster.witnessed("fetch"))
+    runs.append(run("last"))
+    wait_for(lambda: len(cluster.witnessed("fetch")) > fetches)
+    cluster.open_gate("end")
+    assert statuses(cluster, runs) == ["succeeded"] * 6
+
+
 def test_plain_tasks_are_claimed_with_the_success_before_them_and_each_runs_once(cluster):
     _, runs = hold_back(cluster, *(("plain.audited", {"word": word, "times": 2}) for word in "abcd"))
     operations.cancel(runs[2].id, actor="test")
