@@ -37,10 +37,11 @@ def main(names, **options):
         workflows,
     )
     from benchmarks.queues import cases as queues
+    from steadybeat.executors.builtin import external
     from steadybeat.executors.loading import register_executors
     from tests.support import executors
 
-    register_executors([actions, bodies, executors])
+    register_executors([actions, bodies, executors, external])
     every_case = [
         bursts.burst,
         throughput.recorded_runs,
