@@ -9,8 +9,7 @@ from typing import Any
 from steadybeat.alerts import incidents, mutes
 from steadybeat.alerts.incidents import Event, get_alert_state, update_alert_state
 from steadybeat.alerts.models import Rule
-from steadybeat.alerts.rules import deadlines, output, stale, workflows
-from steadybeat.alerts.rules.waiting import WaitReasons
+from steadybeat.alerts.rules import deadlines, output, replacements, stale, workflows
 from steadybeat.alerts.settings import Rules, rules_of
 from steadybeat.ledger.models import Cause, Job, LogLine, Origin, Run, Status, Trigger
 from steadybeat.ledger.runs import finishing
@@ -37,8 +36,7 @@ def on_run_finished(job: Job, run: Run, now: datetime, new_lines: Sequence[LogLi
     rules = rules_of(job)
     if not rules.enabled or job.retired_at:
         return
-    if run.started_at and job.alert_state:
-        update_alert_state(job, unstarted_since=None, unstarted_told=None)
+    replacements.on_run_finished(job, run, rules, now)
     printed = output.printed_by(job, run, new_lines) if rules.on_output else ""
     has_alerted = False
     if run.status in (Status.SUCCEEDED, Status.SENT):
@@ -52,8 +50,6 @@ def on_run_finished(job: Job, run: Run, now: datetime, new_lines: Sequence[LogLi
         incidents.report(job, Event.for_run(Rule.OVERDUE, run.reason, run), now)
     elif rules.overdue and pauses.skipped_the_last_slot(job, run):
         incidents.report(job, Event.for_run(Rule.OVERDUE, f"{run.reason}, and has no later one", run), now)
-    elif rules.overdue and run.cause == Cause.REPLACED and not run.started_at:
-        _report_replacement(job, run, rules, now)
     if printed and not has_alerted:
         _report_output(job, run, now, printed)
 
@@ -146,18 +142,6 @@ def _report_success(job: Job, run: Run, now: datetime, printed: str = "") -> boo
     event = Event.for_run(Rule.SUCCEEDED, summary, run)
     incidents.enqueue_alert(None, job, event._replace(printed=printed), now)
     return True
-
-
-def _report_replacement(job: Job, run: Run, rules: Rules, now: datetime) -> None:
-    """Under `overlap: replace` no single run waits long enough to be overdue, so add up the wait across runs."""
-    since = get_alert_state(job, "unstarted_since") or run.ready_at.timestamp()
-    update_alert_state(job, unstarted_since=since)
-    # One transaction may replace hundreds of runs. It should write the incident only once.
-    is_reported = get_alert_state(job, "unstarted_told") == now.timestamp()
-    if not is_reported and (waited := timedelta(seconds=now.timestamp() - since)) > rules.overdue_after:
-        update_alert_state(job, unstarted_told=now.timestamp())
-        summary = f"No run has started for {incidents.roughly(waited)}: {WaitReasons(now).why_unclaimed(run)}"
-        incidents.report(job, Event.for_run(Rule.OVERDUE, summary, run), now)
 
 
 def _report_flag(job: Job, now: datetime) -> None:
