@@ -72,8 +72,8 @@ def read_date_or_time(text: str) -> date | datetime:
     text = " ".join(text.upper().split())
     match = _DATE_AND_TIME.fullmatch(text)
     if not match:
-        ambiguous = re.match(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}", text)
-        fault = "day and month could be read either way round" if ambiguous else "not a date"
+        year_is_last = re.match(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}", text)
+        fault = "dates in this form can be read either way round" if year_is_last else "not a date"
         raise ScheduleError(f'{fault}; write year-month-day, such as "2027-01-31" or "2027-01-31 09:00"')
     year, month, day, clock = match.groups()
     try:

@@ -157,6 +157,7 @@ def test_dead_children_restart_and_a_second_ctrl_c_forces_the_stop(cluster, up):
     assert process.wait(60) == 0
     assert survivors(everything) == []
     assert engine.statuses("spawner")[-1] == "lost"
+    assert engine.runs("spawner")[-1].reason.startswith("its process died while its worker was being stopped")
     assert "Traceback" not in process.log_path.read_text()
 
 

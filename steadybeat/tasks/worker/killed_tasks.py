@@ -26,6 +26,7 @@ from steadybeat.tasks.execution.active_run import TERMINATED
 from steadybeat.tasks.execution.isolation import process_table
 from steadybeat.tasks.execution.run_monitor import KILL_AFTER_SECONDS
 from steadybeat.tasks.plain import identity
+from steadybeat.tasks.worker import shutdown
 
 logger = logging.getLogger(__name__)
 
@@ -98,7 +99,8 @@ class KilledTasks:
         if isinstance(exception, TimeLimitExceeded):
             self._on_time_limit(task_id, exception.args[0])
         elif isinstance(exception, WorkerLostError):
-            lost = Outcome(Status.LOST, reason=f"its process died: {exception}", cause=Cause.WORKER_LOST)
+            when = " while its worker was being stopped" if shutdown.has_begun() else ""
+            lost = Outcome(Status.LOST, reason=f"its process died{when}: {exception}", cause=Cause.WORKER_LOST)
             self._add(task_id, lost, had_started=True)
 
     def _on_time_limit(self, task_id: str, seconds: float) -> None:
