@@ -2,6 +2,7 @@
 
 import pytest
 
+import steadybeat
 from steadybeat.ledger import operations
 from steadybeat.ledger.models import Status
 from tests.support import engine
@@ -63,6 +64,26 @@ def test_failures_whose_retries_are_always_replaced_count_too(clock):
     define(clock, retry={"attempts": 2, "delay": "10m"})
     run_slots(clock, range(1, 8), then=Status.FAILED)
     assert raised() == ["overdue"]
+
+
+def test_an_edit_starts_the_count_again(clock):
+    define(clock)
+    run_slots(clock, range(1, 6))
+    for is_enabled in (False, True):
+        engine.define(schedule="* * * * *", overlap="replace", alerts={"enabled": is_enabled})
+    run_slots(clock, range(6, 9))
+    assert raised() == []
+
+
+def test_the_success_of_an_enqueued_run_starts_the_count_again(clock):
+    define(clock, concurrency=1)
+    run_slots(clock, range(1, 5))
+    operations.cancel(engine.runs(status="running")[0].id, actor="ann")
+    engine.report(CLAIMS.pop(engine.runs(status="running")[0].id), Status.CANCELLED)
+    steadybeat.enqueue("job")
+    assert len(engine.drain()) == 1
+    run_slots(clock, range(5, 9))
+    assert (engine.statuses().count("cancelled"), raised()) == (7, [])
 
 
 def test_the_rule_can_be_switched_off(clock):

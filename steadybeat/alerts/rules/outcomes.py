@@ -57,6 +57,7 @@ def on_run_finished(job: Job, run: Run, now: datetime, new_lines: Sequence[LogLi
 def on_successes_counted(job: Job, run_id: uuid.UUID, count: int, now: datetime, **_: Any) -> None:
     rules = rules_of(job)
     if rules.enabled and not job.retired_at:
+        replacements.count_afresh(job)
         if not job.paused_after:
             incidents.record_success(job, now, count)
         if rules.on_success and (run := Run.objects.filter(pk=run_id).first()):
@@ -67,6 +68,7 @@ def on_job_changed(job: Job, action: str, now: datetime, failed_run: Run | None 
     rules = rules_of(job)
     stale.reschedule_check(job, rules, now)
     deadlines.reschedule_check(job, rules, now)
+    replacements.count_afresh(job)
     if action == "deleted":
         mutes.forget(job)
     if job.retired_at or not rules.enabled:

@@ -6,7 +6,7 @@ from steadybeat.alerts import incidents
 from steadybeat.alerts.incidents import Event, get_alert_state, roughly, update_alert_state
 from steadybeat.alerts.models import Rule
 from steadybeat.alerts.rules.late_runs import BLOCKED_SLOTS
-from steadybeat.alerts.rules.waiting import WaitReasons
+from steadybeat.alerts.rules.waiting import WaitReasons, free_since
 from steadybeat.alerts.settings import Rules
 from steadybeat.ledger.models import Cause, Job, Run, Status
 from steadybeat.ledger.runs import finishing
@@ -20,7 +20,12 @@ def on_run_finished(job: Job, run: Run, rules: Rules, now: datetime) -> None:
             _report_unstarted(job, run, rules, now)
         if run.scheduled_for and (run.started_at or run.retries):
             _report_unfinished(job, run, rules, now)
-    elif job.alert_state and (run.status in (Status.SUCCEEDED, Status.SENT) or finishing.counts_as_failure(job, run)):
+    elif run.status in (Status.SUCCEEDED, Status.SENT) or finishing.counts_as_failure(job, run):
+        count_afresh(job)
+
+
+def count_afresh(job: Job) -> None:
+    if get_alert_state(job, "replaced"):
         update_alert_state(job, replaced=None)
 
 
@@ -39,7 +44,7 @@ def _report_unfinished(job: Job, run: Run, rules: Rules, now: datetime) -> None:
     """Only the runs' own time counts, so that a pause between them does not."""
     count, seconds = get_alert_state(job, "replaced") or (0, 0)
     count += 1
-    lasted = timedelta(seconds=seconds) + (now - (run.started_at or run.created_at))
+    lasted = timedelta(seconds=seconds) + (now - free_since(job, run.started_at or run.created_at, now))
     update_alert_state(job, replaced=[count, lasted.total_seconds()])
     if count >= BLOCKED_SLOTS and lasted >= rules.blocked_after:
         summary = f"{count:,} runs in a row were replaced before they could finish. They lasted {roughly(lasted)}."
