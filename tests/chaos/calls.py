@@ -66,9 +66,9 @@ def keys(evidence):
 
 
 def _may_count(call, sharing):
-    """The first call for a waiting run gives its settings, or with `debounce` the last."""
-    if call.debounce:
-        return not any(other.asked > call.returned for other in sharing)
+    """The last call with `debounce` gives a waiting run its settings. If there is none, the first call does."""
+    if debounced := [other for other in sharing if other.debounce]:
+        return call in debounced and not any(other.asked > call.returned for other in debounced)
     return not any(other.returned < call.asked for other in sharing)
 
 

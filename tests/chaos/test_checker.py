@@ -118,6 +118,11 @@ class Story:
         for row in (self.runs[-1], self.bodies[-1]):
             change(row, call=f"call {settings_of}")
 
+    def mix_calls(self, *, debounced, settings_of):
+        """Of the calls at 50 and 51, only one has `debounce`."""
+        self.share_key(51, start=53, settings_of=settings_of)
+        change(self.evidence.calls[debounced - 50], debounce=2)
+
     def cancel(self, *, is_ended=True, **facts):
         self.enqueue(start=55, key="a")
         self.call(52, **{"key": "a", "is_cancel": True, "cancelled": int(is_ended)} | facts)
@@ -365,6 +370,8 @@ FAULTY = {
     "a change that no run follows": (calls.KEY, lambda s: s.share_key(51.5, start=51, settings_of=50)),
     "a debounce that keeps old settings": (calls.KEY, lambda s: s.share_key(51, start=53, settings_of=50, debounce=2)),
     "new settings without a debounce": (calls.KEY, lambda s: s.share_key(51, start=53, settings_of=51)),
+    "a plain call that overrides a debounce": (calls.KEY, lambda s: s.mix_calls(debounced=50, settings_of=51)),
+    "a debounce that yields to a plain call": (calls.KEY, lambda s: s.mix_calls(debounced=51, settings_of=50)),
     "two runs that wait for one key": (calls.KEY, lambda s: s.crowd(ONE_FOR_A_KEY, 51, 53, key="aa")),
     "two runs of a key at once": (
         limits.LIMIT,
@@ -450,6 +457,8 @@ SOUND = {
     "a delay that is kept": lambda s: s.enqueue(delay=1),
     "a second call for a waiting key": lambda s: s.share_key(51, start=53, settings_of=50),
     "a debounce": lambda s: s.share_key(51, start=53, settings_of=51, debounce=2),
+    "a plain call after a debounce": lambda s: s.mix_calls(debounced=50, settings_of=50),
+    "a debounce after a plain call": lambda s: s.mix_calls(debounced=51, settings_of=51),
     "a debounce at its limit": lambda s: s.share_key(59.5, start=60, settings_of=59.5, debounce=1),
     "a change during a run, and a later run": lambda s: (
         s.enqueue(key="a", limit=ONE_FOR_A_KEY),

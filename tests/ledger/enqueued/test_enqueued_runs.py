@@ -140,6 +140,17 @@ def test_debounce_replaces_the_settings_and_postpones_up_to_ten_times(clock):
     assert numbers(drain()) == [14]
 
 
+def test_a_call_without_debounce_leaves_a_debounced_run_as_it_is(clock):
+    define(overlap="allow")
+    enqueue("job", {"n": 1}, key="k", delay="5s")
+    enqueue("job", {"n": 2}, key="k", debounce="30s")
+    enqueue("job", {"n": 3}, key="k")
+    clock.advance(seconds=29)
+    assert drain() == []
+    clock.advance(seconds=1)
+    assert numbers(drain()) == [2]
+
+
 def test_debounce_also_postpones_a_run_that_waits_at_the_gate(clock):
     define(overlap="allow")
     enqueue("job", {"n": 1}, key="k")
