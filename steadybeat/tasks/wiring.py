@@ -59,7 +59,7 @@ _CELERY_RECEIVERS: _Receivers = (
     (celery_signals.worker_init, "tasks.worker.bootstrap:load"),
     (celery_signals.celeryd_after_setup, "tasks.worker.bootstrap:start"),
     (celery_signals.worker_before_create_process, "tasks.execution.isolation.pool_process:replace_without_delay"),
-    (celery_signals.worker_before_create_process, "tasks.worker.intake.reconnecting:keep_running_tasks"),
+    (celery_signals.worker_before_create_process, "tasks.worker.intake.reconnecting:prepare_pool"),
     (celery_signals.worker_ready, "tasks.worker.bootstrap:mark_ready"),
     (celery_signals.worker_shutdown, "tasks.worker.bootstrap:stop"),
     # In each pool process.

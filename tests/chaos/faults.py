@@ -121,7 +121,12 @@ def freeze_until_replaced(rig, dice, seconds, *, kind):
 def _pick_child(rig, dice):
     """Of a worker that is up, since Celery refuses to start with a pool that is not whole."""
     post, rank = dice.choice(rig.workers), dice.random()
-    children = wait_for(lambda: rig.is_up(post) and rig.family(post)[1:], 300)
+
+    def its_children():
+        rig.notice_exit_unless_struck(post)
+        return rig.is_up(post) and rig.family(post)[1:]
+
+    children = wait_for(its_children, 300)
     return post, children[int(rank * len(children))]
 
 

@@ -155,6 +155,13 @@ class Rig(ExitStack):
             self.mishaps.append(f"{post} exited by itself with {process.returncode}; see {process.log_path}")
             self.launch(post)
 
+    def notice_exit_unless_struck(self, post):
+        if self.turns[post].acquire(blocking=False):
+            try:
+                self.notice_exit(post)
+            finally:
+                self.turns[post].release()
+
     def notice_crashes(self):
         """Also those of processes that a fault was about to end anyway."""
         for process in self.cluster.processes:

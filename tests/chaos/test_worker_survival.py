@@ -51,3 +51,24 @@ def test_a_worker_that_holds_a_message_outlives_a_restart_of_redis(cluster):
 
         server.start()
         assert cluster.wait_for_end(operations.run_now("job", actor="test")).status == "succeeded"
+
+
+@pytest.mark.stacks("redis")
+def test_a_worker_outlives_losing_its_broker_while_a_pool_child_is_exiting(cluster):
+    with OwnRedis() as server:
+        cluster.env["STEADYBEAT_BROKER_URL"] = server.url
+        cluster.load(bodies)
+        engine.define(executor="probe")
+        engine.define("lingering", executor="celery:plain.linger")
+        _, worker = cluster.start(concurrency=2)
+        operations.run_now("lingering", actor="test")
+        [child] = wait_for(lambda: [each for each in psutil.Process(worker.pid).children() if each.name() == "sleep"])
+        assert cluster.wait_for_end(operations.run_now("job", actor="test")).status == "succeeded"
+        server.kill()
+        wait_for_line(worker, "Cannot connect to redis")
+        server.start()
+
+        assert cluster.wait_for_end(operations.run_now("job", actor="test")).status == "succeeded"
+        child.kill()
+        cluster.wait_for_runs("lingering", status="lost")
+        wait_for(lambda: not child.is_running() and len(psutil.Process(worker.pid).children()) == 2)

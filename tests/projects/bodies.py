@@ -104,3 +104,9 @@ class Whoami(Executor):
 def add(first, second):
     witness("start", job="add")
     return first + second
+
+
+@shared_task(name="plain.linger")
+def linger():
+    """To its pool this looks like a process that is exiting: its pipes are closed, but it cannot be reaped yet."""
+    os.execvp("sleep", ["sleep", "300"])

@@ -84,6 +84,24 @@ def after_each_process_exit(pool: Any, receiver: Callable[[Any], None]) -> None:
         pool._event_process_exit = on_exit_then_notify
 
 
+def reap_exiting_processes_on_reconnect(pool: Any) -> None:
+    """`pool` is the sender of `worker_before_create_process`. Only the first call for a pool has any effect.
+
+    Celery stops watching a process that is exiting, which may be too soon to reap it. After a reconnection it would
+    watch the descriptor that it has dropped, and crash.
+    """
+    if "_track_child_process" not in vars(pool):
+        track = pool._track_child_process
+
+        def track_or_reap(process: Any, hub: Any) -> None:
+            if hasattr(process, "_sentinel_poll") and process._sentinel_poll is None:
+                hub.call_later(0, pool._event_process_exit, hub, process)
+            else:
+                track(process, hub)
+
+        pool._track_child_process = track_or_reap
+
+
 def keep_running_tasks_when_flushed(pool: Any) -> None:
     """`pool` is the sender of `worker_before_create_process`. Celery flushes it on each disconnect from the broker.
 
@@ -123,7 +141,7 @@ def install_django_fixup(app: Any) -> None:
 def check() -> None:
     pool = "celery.concurrency.asynpool:AsynPool"
     require("celery", f"{pool}._event_process_exit", f"{pool}.flush", f"{pool}.process_flush_queues")
-    require("celery", "celery.concurrency.asynpool:ResultHandler._recv_message")
+    require("celery", f"{pool}._track_child_process", "celery.concurrency.asynpool:ResultHandler._recv_message")
     require("celery", "celery.app.task:Task.__trace__", "celery.app.trace:build_tracer")
     require("celery", "celery.fixups.django:DjangoFixup.worker_fixup")
     require_members("celery", pool, "_busy_workers", "_cache", "_fileno_to_outq", "_result_handler")

@@ -19,6 +19,7 @@ class Pool:
     def __init__(self):
         self.hub = Hub()
         self.pool = AsynPool(1, threads=False)
+        pools.reap_exiting_processes_on_reconnect(self.pool)
         self.messages = []
         handle = self.pool._result_handler.on_state_change
         self.pool._result_handler.on_state_change = lambda message: (self.messages.append(message), handle(message))
@@ -83,6 +84,15 @@ def test_a_process_that_dies_within_a_result_leaves_its_pipe_fit_for_the_next(po
     pool.write(data[4:1000])
     os.kill(pool.process.pid, 9)
     wait_for(lambda: pool.pool.maintain_pool() or pool.process not in pool.pool._pool)
+    pool.connect()
+    pool.wait_for_messages(2)
+    assert pool.messages[1][1] == (pool.pool._pool[0].pid,)
+
+
+def test_a_process_that_is_exiting_when_the_broker_is_lost_is_replaced(pool):
+    pool.pool._event_process_exit(pool.hub, pool.process)  # The pool may hear of an exit before it can reap.
+    os.kill(pool.process.pid, 9)
+    pool.hub.reset()
     pool.connect()
     pool.wait_for_messages(2)
     assert pool.messages[1][1] == (pool.pool._pool[0].pid,)

@@ -18,8 +18,9 @@ def install(consumer: Any) -> None:
         _keep_watching_results(consumer)
 
 
-def keep_running_tasks(sender: Any, **_: Any) -> None:
-    """Otherwise a lost connection would let their leases expire, and they would be retried while still running."""
+def prepare_pool(sender: Any, **_: Any) -> None:
+    pools.reap_exiting_processes_on_reconnect(sender)
+    # Otherwise a lost connection would let the leases of running tasks expire, and they would be retried.
     pools.keep_running_tasks_when_flushed(sender)
 
 
