@@ -72,3 +72,31 @@ def test_a_worker_outlives_losing_its_broker_while_a_pool_child_is_exiting(clust
         child.kill()
         cluster.wait_for_runs("lingering", status="lost")
         wait_for(lambda: not child.is_running() and len(psutil.Process(worker.pid).children()) == 2)
+
+
+LOSES_ACKNOWLEDGEMENTS = """
+import redis
+
+execute = redis.client.Pipeline.execute
+
+def execute_then_lose_answer(pipeline, *arguments):
+    is_acknowledgement = any(command[0] == "HDEL" for command, _ in pipeline.command_stack)
+    answer = execute(pipeline, *arguments)
+    if is_acknowledgement:
+        raise redis.ConnectionError("the answer was lost")
+    return answer
+
+redis.client.Pipeline.execute = execute_then_lose_answer
+"""
+
+
+@pytest.mark.stacks("redis")
+def test_a_worker_goes_on_after_more_failed_acknowledgements_than_it_prefetches(cluster):
+    (cluster.folder / "loses_acknowledgements.py").write_text(LOSES_ACKNOWLEDGEMENTS)
+    cluster.load(bodies)
+    cluster.env["STEADYBEAT_MODULES"] += ",loses_acknowledgements"
+    engine.define(executor="celery:plain.add", settings={"args": [1, 2]})
+    _, worker = cluster.start(concurrency=1)
+    for _ in range(3):
+        assert cluster.wait_for_end(operations.run_now("job", actor="test")).status == "succeeded"
+    wait_for_line(worker, "Couldn't ack")

@@ -46,6 +46,7 @@ class _QoS(_Base):  # type: ignore[misc]
         super().__init__(*args, **kwargs)
         self._not_in_redis: dict[str, Any] = {}
         self._expected_acks: dict[str, Any] = {}
+        self._undeleted: set[str] = set()
         self._copied_at = 0.0
         self._may_use_scripts = True
 
@@ -96,18 +97,26 @@ class _QoS(_Base):  # type: ignore[misc]
             message.copied_between = began, time.time()
 
     def ack(self, delivery_tag: str) -> None:
+        # First, or a message would count against the prefetch count for good if Redis did not answer.
+        virtual.QoS.ack(self, delivery_tag)
         if delivery_tag in (expected := self._expected_acks):
             self._expected_acks = {}
-            self._client.pipeline().zrem(self.unacked_index_key, *expected).hdel(self.unacked_key, *expected).execute()
-            self._not_in_redis |= expected
-        if self._not_in_redis.pop(delivery_tag, None):
-            virtual.QoS.ack(self, delivery_tag)
-        else:
-            super().ack(delivery_tag)
+            self._not_in_redis |= {tag: message for tag, message in expected.items() if tag != delivery_tag}
+            self._delete_copies(*expected)
+        elif not self._not_in_redis.pop(delivery_tag, None):
+            self._delete_copies(delivery_tag)
 
     def reject(self, delivery_tag: str, requeue: bool = False) -> None:
-        super().reject(delivery_tag, requeue)
-        self._not_in_redis.pop(delivery_tag, None)
+        if requeue:
+            virtual.QoS.ack(self, delivery_tag)
+            self.restore_by_tag(delivery_tag, leftmost=True)
+        else:
+            self.ack(delivery_tag)
+
+    def restore_visible(self, *args: Any, **kwargs: Any) -> None:
+        """Kombu calls this every few seconds."""
+        self._delete_copies()
+        super().restore_visible(*args, **kwargs)
 
     def restore_by_tag(self, tag: str, client: Any = None, leftmost: bool = False) -> None:
         """A stopping worker requeues the messages that it has not started, at the front of the queue."""
@@ -115,6 +124,13 @@ class _QoS(_Base):  # type: ignore[misc]
             kombu.redis_restore(self.channel, message, client, at_the_back=leftmost)
         else:
             super().restore_by_tag(tag, client, leftmost)
+
+    def _delete_copies(self, *tags: str) -> None:
+        """With those that could not be deleted before, which would otherwise be delivered again."""
+        self._undeleted.update(tags)
+        if due := [*self._undeleted]:
+            self._client.pipeline().zrem(self.unacked_index_key, *due).hdel(self.unacked_key, *due).execute()
+            self._undeleted.difference_update(due)
 
     @cached_property
     def _client(self) -> Any:

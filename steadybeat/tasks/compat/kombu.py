@@ -31,7 +31,7 @@ _NAMES_OF_DRIVERS = {
             "_brpop_read _brpop_start _do_restore_message _in_poll _q_for_pri ack_emulation active_queues "
             "conn_or_acquire global_keyprefix"
         ),
-        "kombu.transport.redis:QoS": "ack append reject restore_by_tag unacked_index_key unacked_key",
+        "kombu.transport.redis:QoS": "ack append reject restore_by_tag restore_visible unacked_index_key unacked_key",
     },
     "sqs": {"kombu.transport.SQS:Channel": "_update_queue_cache canonical_queue_name predefined_queues"},
 }
