@@ -100,3 +100,35 @@ def test_a_worker_goes_on_after_more_failed_acknowledgements_than_it_prefetches(
     for _ in range(3):
         assert cluster.wait_for_end(operations.run_now("job", actor="test")).status == "succeeded"
     wait_for_line(worker, "Couldn't ack")
+
+
+FAILS_TO_GREET = """
+from celery import current_app
+from celery.app.control import Inspect
+from kombu.exceptions import OperationalError
+
+current_app.conf.broker_connection_max_retries = 1
+hello = Inspect.hello
+
+def fail_once(*arguments, **options):
+    Inspect.hello = hello
+    raise OperationalError("the answer was lost")
+
+Inspect.hello = fail_once
+"""
+
+
+@pytest.mark.stacks("redis")
+def test_a_worker_outlives_a_failed_greeting_to_the_others_but_not_its_last_try_to_connect(cluster):
+    with OwnRedis() as server:
+        (cluster.folder / "fails_to_greet.py").write_text(FAILS_TO_GREET)
+        cluster.env["STEADYBEAT_BROKER_URL"] = server.url
+        env = {"STEADYBEAT_MODULES": f"{cluster.env['STEADYBEAT_MODULES']},fails_to_greet"}
+        engine.define(executor="probe")
+        cluster.start_beat()
+        worker = cluster.spawn("-m", "celery", "-A", "steadybeat", "worker", "-c", "1", label="worker", env=env)
+        wait_for_line(worker, "Connection to broker lost")
+        assert cluster.wait_for_end(operations.run_now("job", actor="test")).status == "succeeded"
+
+        server.kill()
+        assert worker.wait(60) == 1

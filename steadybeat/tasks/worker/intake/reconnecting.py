@@ -6,12 +6,14 @@ from typing import Any
 
 from amqp.exceptions import PreconditionFailed, RecoverableConnectionError
 from kombu.common import ignore_errors
+from kombu.exceptions import OperationalError
 
 from steadybeat.tasks.compat import celery, pools
 
 
 def install(consumer: Any) -> None:
     _survive_lost_connections(consumer)
+    _survive_failed_sends(consumer)
     _survive_consumer_timeouts(consumer)
     if consumer.hub:
         _restore_prefetching_on_the_loop(consumer)
@@ -39,6 +41,22 @@ def _survive_lost_connections(consumer: Any) -> None:
         recover(error)
 
     consumer.on_connection_error_after_connected = recover_safely
+
+
+def _survive_failed_sends(consumer: Any) -> None:
+    """When a send fails, such as the greeting to other workers, kombu raises an error that Celery treats as fatal."""
+    start = consumer.blueprint.start
+
+    def start_until_disconnected(parent: Any) -> None:
+        previous = consumer.connection
+        try:
+            start(parent)
+        except OperationalError as error:
+            if consumer.connection is previous:  # It has used up `broker_connection_max_retries`.
+                raise
+            raise RecoverableConnectionError(str(error)) from error
+
+    consumer.blueprint.start = start_until_disconnected
 
 
 def _survive_consumer_timeouts(consumer: Any) -> None:
