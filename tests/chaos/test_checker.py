@@ -75,6 +75,13 @@ class Story:
         self.bodies.append(Body("cron", self.runs[1].id, 20, thread_until, step="thread", pid=7))
         self.tell("cron", 21, "failed")
 
+    def freeze_part(self, *, until, lost=("part 1",), pids=(8,)):
+        """Its run times out at 21, and the frozen process resumes at 30."""
+        self.time_out(thread_until=20.5)
+        change(self.runs[1], lost_parts=frozenset(lost))
+        self.bodies.append(Body("cron", self.runs[1].id, 20.5, until, step="part 1", pid=8))
+        self.evidence.faults.append(Fault("frozen", "child", 20.6, 30, set(pids)))
+
     def request(self, job, at, *, start, end=None, pid=7, **policy):
         if job not in {each.name for each in self.evidence.jobs}:
             self.evidence.jobs.append(Job(job, [], **{"may_overlap": True} | policy))
@@ -323,6 +330,9 @@ FAULTY = {
         harm.HARM,
         lambda s: change(s.runs[1], status="cancelled", job_deleted=20.2, finished=20.5),
     ),
+    "a frozen part that outlives a timeout, and is not lost": (harm.HARM, lambda s: s.freeze_part(until=31, lost=())),
+    "a lost part that goes on, and was not frozen": (harm.HARM, lambda s: s.freeze_part(until=31, pids=(9,))),
+    "a lost part that goes on long after it resumes": (harm.HARM, lambda s: s.freeze_part(until=40)),
     "a change that reaches a later run": (harm.HARM, lambda s: change(s.bodies[1], leftovers=["logging"])),
     "a fork that executes a run": (harm.HARM, lambda s: change(s.bodies[1], pid=8)),
     "a wait beside an idle worker": (waits.WAIT, Story.wait),
@@ -438,6 +448,7 @@ SOUND = {
     "a run from before a new lock": lambda s: s.request("other", 10, start=10.5, passing_locks=[("till", 10.7, 12)]),
     "a cancel by a deletion": lambda s: change(s.runs[1], status="cancelled", job_deleted=20.5),
     "a timeout that ends its thread": lambda s: s.time_out(thread_until=20.9),
+    "a lost part that is stopped once it resumes": lambda s: s.freeze_part(until=31),
     "a wait while every process is busy": lambda s: (s.request("hog", 49, start=49, end=90), s.wait()),
     "a wait behind its own job's backlog": lambda s: (s.backlog("waiter"), s.wait()),
     "a backlog that drains out of order": lambda s: (s.backlog("waiter"), s.request("waiter", 48, start=90)),
