@@ -130,7 +130,8 @@ def do_workflow_again(rig, dice, seconds):
 
 def _ask(rig, kind, run, act, steps=()):
     """It is noted first, since a try that seems to have failed may have worked."""
-    rig.requests.append(Request(kind, str(run.id), run.scheduled_for.timestamp(), time.time(), steps))
+    rig.requests.append(request := Request(kind, str(run.id), run.scheduled_for.timestamp(), time.time(), steps))
     with suppress(RefusedError, NotFoundError):  # It has ended meanwhile, or another attempt is under way.
         insist(act)
+        request.took = time.time() - request.at
         rig.edits.append(f"{kind} of a workflow")

@@ -127,7 +127,8 @@ class Run:
         return self.status == "lost" or body.step in self.lost_parts
 
 
-class Request(NamedTuple):
+@dataclass
+class Request:
     """An operator has asked to cancel a workflow's run, or to do it again, and then maybe for steps that succeeded."""
 
     kind: str
@@ -135,6 +136,8 @@ class Request(NamedTuple):
     slot: float
     at: float
     steps: tuple = ()
+    took: float = 0
+    """It may have taken effect at any moment until it was answered."""
 
 
 class Spell(NamedTuple):

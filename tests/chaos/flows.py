@@ -74,8 +74,9 @@ def _was_asked_for(evidence, success, repeat):
     if flow and repeat.job in evidence.job_by_name[flow.job].clean_ups:
         return any(run.job != repeat.job for run in evidence.steps_of[flow.id])
     return any(
-        repeat.job in each.steps and each.slot == repeat.slot and success.created <= each.at <= repeat.created
+        success.created - each.took <= each.at <= repeat.created
         for each in evidence.requests
+        if repeat.job in each.steps and each.slot == repeat.slot
     )
 
 

@@ -193,6 +193,10 @@ class Story:
         self.workflow(at=60, attempt=2, **{"b": 60, "unlock": 63} | starts)
         self.add_step("join", 62, 1, "flow 2")
 
+    def ask_early(self, *, took):
+        self.do_again(a=60, asked=["flow/a"])
+        change(self.evidence.requests[-1], at=45, took=took)
+
     def cancel_workflow(self, *, is_asked):
         self.workflow()
         for run_id in ("flow 1", "join 1"):
@@ -403,6 +407,7 @@ FAULTY = {
         flows.ORDER,
         lambda s: (s.fail_workflow(), change(s.row("join 1"), created=53.5, finished=53.5)),
     ),
+    "a request to repeat that was answered before the success": (flows.REPEAT, lambda s: s.ask_early(took=1)),
     "a join that runs twice": (flows.JOIN, lambda s: (s.workflow(unlock=55), s.add_step("join", 53.5, 2, "flow 1"))),
     "a success that is repeated unasked": (flows.REPEAT, lambda s: s.do_again(a=60)),
     "a workflow that never ends": (
@@ -487,6 +492,7 @@ SOUND = {
     "a workflow that times out before any step": lambda s: s.fail_before_any_step("timed out after 4s"),
     "a workflow that is done again": Story.do_again,
     "a success that is repeated on request": lambda s: s.do_again(a=60, asked=["flow/a"]),
+    "a request to repeat that was answered after the success": lambda s: s.ask_early(took=14),
     "a cancelled workflow": lambda s: s.cancel_workflow(is_asked=True),
     "a workflow that stands still for a fault": lambda s: (
         s.workflow(join=80, unlock=81),
