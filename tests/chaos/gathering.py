@@ -92,7 +92,7 @@ def messages(channel):
 
 def bodies(folder):
     found = {}
-    for entry in _entries(folder / "witness.jsonl"):
+    for entry in map(_sign, _lines(folder / "witness.jsonl")):
         key, event, at = entry.pop("body"), entry.pop("event"), entry.pop("at")
         body = found.setdefault(key, Body(start=at, last_sign=at, **entry))
         body.last_sign, body.ending = at, event if event in ("succeeded", "failed") else ""
@@ -103,7 +103,8 @@ def latest_starters(folder, jobs):
     """The processes in which a body of these jobs began a moment ago. Reads only the end of the witness file."""
     with (folder / "witness.jsonl").open("ab+") as file:
         file.seek(max(file.tell() - 20_000, 0))
-        starts = [json.loads(line) for line in file.read().split(b"\n")[1:-1] if b'"event": "start"' in line]
+        signs = map(_sign, file.read().decode().split("\n")[1:-1])
+    starts = (entry for entry in signs if entry["event"] == "start")
     return {entry["pid"] for entry in starts if entry["job"] in jobs and entry["at"] > time.time() - 0.1}
 
 
@@ -112,7 +113,7 @@ def calls(rig):
         cursor.execute(f"SELECT id FROM {workload.CALLS_TABLE}")
         committed = {call_id for (call_id,) in cursor.fetchall()}
     facts = {}
-    for entry in _entries(rig.folder / "calls.jsonl"):
+    for entry in map(json.loads, _lines(rig.folder / "calls.jsonl")):
         facts.setdefault(entry["id"], {}).update(entry)
     found = [Call(**each) for each in facts.values()]
     for call in found:
@@ -122,8 +123,13 @@ def calls(rig):
     return found
 
 
-def _entries(path):
-    return map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else [])
+def _lines(path):
+    return path.read_text().split("\n")[:-1] if path.exists() else []
+
+
+def _sign(line):
+    """A kill may cut a write short at the end of a page. The next entry then follows on the same line."""
+    return json.loads(line[line.rindex('{"event"') :])
 
 
 def _seconds(instant):

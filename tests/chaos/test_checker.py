@@ -1,11 +1,13 @@
 """Each kind of violation, in evidence that is made up."""
 
+import json
 import math
+import time
 from dataclasses import replace
 
 import pytest
 
-from tests.chaos import calls, checker, faults, flows, harm, limits, storm, waits
+from tests.chaos import calls, checker, faults, flows, gathering, harm, limits, storm, waits
 from tests.chaos.evidence import (
     COMMITTED,
     ROLLED_BACK,
@@ -523,3 +525,11 @@ def test_a_long_run_deals_as_many_faults_as_it_is_asked_for_and_every_kind():
 def test_a_lost_body_may_overlap_only_where_its_worker_was_frozen_or_cut_off():
     overlap(story := Story(), pids=[8])
     assert checker.OVERLAP in story.broken_rules()
+
+
+def test_a_witness_line_that_a_kill_cut_short_is_passed_over(tmp_path):
+    facts = {"event": "start", "at": time.time() + 60, "job": "cron", "run": "run"}
+    first, cut, last = (json.dumps(facts | {"body": pid, "pid": pid}) for pid in (1, 2, 3))
+    (tmp_path / "witness.jsonl").write_text(f"{first}\n{cut[:40]}{last}\n")
+    assert [body.pid for body in gathering.bodies(tmp_path)] == [1, 3]
+    assert gathering.latest_starters(tmp_path, ["cron"]) == {3}
